@@ -1,0 +1,130 @@
+//! The one error type, and the codes that errors and refusals share.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Why an operation could not be carried out. The message gives the cause and the remedy.
+#[derive(Clone, Eq, PartialEq, Serialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    code: Code,
+    message: String,
+}
+
+impl Error {
+    /// Makes an error. Stores, transports and front doors use this for faults of their own.
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    /// Returns the code to match on. Messages may change between releases; codes do not.
+    pub fn code(&self) -> Code {
+        self.code
+    }
+
+    pub(crate) fn integrity(what: impl fmt::Display) -> Self {
+        Self::new(Code::LedgerIntegrityError, format!("{what}; verify the ledger, and restore it from a backup"))
+    }
+}
+
+/// Reads like `Display`, because `fn main() -> Result<..>` and `unwrap` print errors this way.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code, self.message)
+    }
+}
+
+/// A stable name for what went wrong. It is written in snake case, such as `policy_denied`.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Code {
+    /// The approval has been approved or rejected already.
+    ApprovalDecided,
+    /// The approval's time ran out.
+    ApprovalExpired,
+    /// No approval has that id.
+    ApprovalNotFound,
+    /// A person rejected the call.
+    ApprovalRejected,
+    /// The call is waiting for a person.
+    ApprovalRequired,
+    /// The principal may not do this, such as approve its own call.
+    AuthorizationFailed,
+    /// The read that has to precede the call got no answer.
+    CaptureFailed,
+    /// An undo call failed.
+    CompensationFailed,
+    /// A contract file is broken.
+    ContractInvalid,
+    /// The tool has no contract and is not known to be a read.
+    ContractMissing,
+    /// An expression is outside the grammar.
+    ExpressionInvalid,
+    /// The idempotency key was used before with other arguments.
+    IdempotencyConflict,
+    /// Another process is running a call with this idempotency key.
+    IdempotencyInProgress,
+    /// The arguments do not fit the tool's input schema.
+    InputValidationFailed,
+    /// A name, id, option or configuration is unusable.
+    InvalidRequest,
+    /// The ledger is not as Belay wrote it.
+    LedgerIntegrityError,
+    /// Something is larger than its limit.
+    LimitExceeded,
+    /// The result does not fit the contract's output schema.
+    OutputValidationFailed,
+    /// The plan is too old, or unknown.
+    PlanExpired,
+    /// The plan was made for another call.
+    PlanMismatch,
+    /// Policy forbids the call.
+    PolicyDenied,
+    /// A policy file is broken.
+    PolicyInvalid,
+    /// Another rewind of the session is running.
+    RewindInProgress,
+    /// The session was closed.
+    SessionClosed,
+    /// A rewind fenced the session, and no operator has reopened it.
+    SessionFenced,
+    /// No session has that id.
+    SessionNotFound,
+    /// The session was resumed through another handle.
+    SessionTakenOver,
+    /// A call may or may not have taken effect.
+    StepIndeterminate,
+    /// The store cannot be read or written.
+    StoreUnavailable,
+    /// No transport offers the tool.
+    ToolNotFound,
+    /// The tool answered with an error.
+    UpstreamRejected,
+    /// The tool could not be reached, or a read got no answer.
+    UpstreamUnavailable,
+    /// The undo ran, and the world is not as it was before the step.
+    VerificationFailed,
+}
+
+impl Code {
+    /// Says whether the same request, unchanged, may succeed later.
+    pub fn is_retryable(self) -> bool {
+        matches!(
+            self,
+            Self::ApprovalRequired
+                | Self::CaptureFailed
+                | Self::IdempotencyInProgress
+                | Self::RewindInProgress
+                | Self::StoreUnavailable
+                | Self::UpstreamUnavailable
+        )
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,183 @@
+//! Names for sessions, approvals, plans and people, and the seeded stream that ids come from.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::write_hex;
+use crate::{Code, Error};
+
+const ID_BYTES_MAX: usize = 64;
+const NAME_BYTES_MAX: usize = 256;
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident, $noun:literal, $prefix:literal, $random_bytes:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            /// Returns the id as text.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+
+            pub(crate) fn generate(entropy: &mut Entropy) -> Self {
+                let mut text = [0; $prefix.len() + 2 * $random_bytes];
+                let (prefix, digits) = text.split_at_mut($prefix.len());
+                prefix.copy_from_slice($prefix);
+                write_hex(&entropy.take::<$random_bytes>(), digits);
+                Self(str::from_utf8(&text).unwrap_or_default().into())
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self, Error> {
+                check_id(text, $noun).map(|()| Self(text.into()))
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = Error;
+
+            fn try_from(text: String) -> Result<Self, Error> {
+                text.parse()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+id!(
+    /// Names a session, and so one hash chain in the ledger.
+    SessionId, "a session", b"s_", 8
+);
+id!(
+    /// Names one request for a person's decision.
+    ApprovalId, "an approval", b"ap_", 8
+);
+id!(
+    /// Names a plan, so that a later call can be bound to it.
+    PlanId, "a plan", b"p_", 16
+);
+
+/// Ids go into record keys and JSON without escaping, which this alphabet makes safe.
+fn check_id(text: &str, noun: &str) -> Result<(), Error> {
+    let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-');
+    if plain && (1..=ID_BYTES_MAX).contains(&text.len()) {
+        return Ok(());
+    }
+    let message = format!(
+        "{:?} is not {noun} id; an id has 1 to {ID_BYTES_MAX} letters, digits, `_` and `-`",
+        &text[..text.floor_char_boundary(ID_BYTES_MAX)]
+    );
+    Err(Error::new(Code::InvalidRequest, message))
+}
+
+/// Who acts: an agent or a person. The host authenticates it; Belay records it.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Principal {
+    name: Arc<str>,
+    on_behalf_of: Option<Arc<str>>,
+}
+
+impl Principal {
+    /// Names a principal. The ledger shows the name as `initiated_by`, `approved_by` or `by`.
+    ///
+    /// # Errors
+    /// If the name is empty, over 256 bytes, padded with white space or has a control character.
+    pub fn new(name: impl AsRef<str>) -> Result<Self, Error> {
+        Ok(Self { name: checked_name(name.as_ref())?, on_behalf_of: None })
+    }
+
+    /// Names the person that an agent works for. That person may approve the agent's calls.
+    ///
+    /// # Errors
+    /// As for [`Principal::new`].
+    pub fn on_behalf_of(self, person: impl AsRef<str>) -> Result<Self, Error> {
+        Ok(Self { on_behalf_of: Some(checked_name(person.as_ref())?), ..self })
+    }
+
+    /// Returns the principal's own name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn person(&self) -> Option<&str> {
+        self.on_behalf_of.as_deref()
+    }
+}
+
+fn checked_name(name: &str) -> Result<Arc<str>, Error> {
+    if (1..=NAME_BYTES_MAX).contains(&name.len()) && name.trim() == name && !name.contains(char::is_control) {
+        return Ok(name.into());
+    }
+    let message = format!(
+        "{:?} cannot name a principal; use 1 to {NAME_BYTES_MAX} bytes, with no control characters and no white space at either end",
+        &name[..name.floor_char_boundary(NAME_BYTES_MAX)]
+    );
+    Err(Error::new(Code::InvalidRequest, message))
+}
+
+/// Stretches a seed into as many unguessable bytes as a session needs.
+pub(crate) struct Entropy {
+    stream: blake3::OutputReader,
+    buffer: [u8; 512],
+    used: usize,
+}
+
+impl Entropy {
+    pub(crate) fn new(seed: [u8; 32]) -> Self {
+        Self { stream: blake3::Hasher::new_keyed(&seed).finalize_xof(), buffer: [0; 512], used: 512 }
+    }
+
+    pub(crate) fn take<const N: usize>(&mut self) -> [u8; N] {
+        if self.used + N > self.buffer.len() {
+            self.stream.fill(&mut self.buffer);
+            self.used = 0;
+        }
+        let mut bytes = [0; N];
+        bytes.copy_from_slice(&self.buffer[self.used..self.used + N]);
+        self.used += N;
+        bytes
+    }
+
+    /// Returns a number that is never zero and fits a signed 64-bit column.
+    pub(crate) fn version(&mut self) -> u64 {
+        (u64::from_le_bytes(self.take()) >> 1).max(1)
+    }
+
+    /// Returns the text of a version 4 UUID.
+    pub(crate) fn uuid(&mut self) -> [u8; 36] {
+        let mut bytes = self.take::<16>();
+        bytes[6] = bytes[6] & 0x0f | 0x40;
+        bytes[8] = bytes[8] & 0x3f | 0x80;
+        let mut text = [b'-'; 36];
+        for (dashes, group) in [0..4, 4..6, 6..8, 8..10, 10..16].into_iter().enumerate() {
+            write_hex(&bytes[group.clone()], &mut text[2 * group.start + dashes..]);
+        }
+        text
+    }
+}
+
+impl fmt::Debug for Entropy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Entropy")
+    }
+}

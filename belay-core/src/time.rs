@@ -1,0 +1,139 @@
+//! Points in time and the durations that files spell, without a clock.
+
+use std::fmt;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+/// A point in time, to the microsecond, between 1970 and the year 9999.
+#[derive(Clone, Copy, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Timestamp(i64);
+
+/// 9999-01-01. Staying a year short of the calendar's end leaves room for any zone's offset.
+const LATEST: i64 = 253_370_764_800_000_000;
+
+impl Timestamp {
+    /// Makes a timestamp from microseconds since 1970, clamped to the supported range.
+    pub fn from_micros(micros: i64) -> Self {
+        Self(micros.clamp(0, LATEST))
+    }
+
+    /// Returns the microseconds since 1970.
+    pub fn as_micros(self) -> i64 {
+        self.0
+    }
+
+    pub(crate) fn plus(self, duration: Duration) -> Self {
+        let micros = i64::try_from(duration.as_micros()).unwrap_or(i64::MAX);
+        Self::from_micros(self.0.saturating_add(micros))
+    }
+
+    /// Returns the time left until `later`, or zero if that has passed.
+    pub(crate) fn until(self, later: Self) -> Duration {
+        Duration::from_micros(u64::try_from(later.0 - self.0).unwrap_or(0))
+    }
+
+    pub(crate) fn to_jiff(self) -> jiff::Timestamp {
+        jiff::Timestamp::from_microsecond(self.0).unwrap_or_default()
+    }
+
+    /// Lends the ledger's spelling, which has a fixed width, without allocating.
+    pub(crate) fn with_text<T>(self, read: impl FnOnce(&str) -> T) -> T {
+        let civil = jiff::tz::Offset::UTC.to_datetime(self.to_jiff());
+        let mut text = *b"0000-00-00T00:00:00.000000+00:00";
+        let fields = [
+            (0..4, i32::from(civil.year())),
+            (5..7, i32::from(civil.month())),
+            (8..10, i32::from(civil.day())),
+            (11..13, i32::from(civil.hour())),
+            (14..16, i32::from(civil.minute())),
+            (17..19, i32::from(civil.second())),
+            (20..26, civil.subsec_nanosecond() / 1000),
+        ];
+        for (place, mut number) in fields {
+            for digit in text[place].iter_mut().rev() {
+                *digit = b'0' + (number % 10) as u8;
+                number /= 10;
+            }
+        }
+        read(str::from_utf8(&text).unwrap_or_default())
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self(0).plus(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+    }
+}
+
+impl From<Timestamp> for SystemTime {
+    fn from(time: Timestamp) -> Self {
+        UNIX_EPOCH + Timestamp(0).until(time)
+    }
+}
+
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.with_text(|text| f.pad(text))
+    }
+}
+
+impl fmt::Debug for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.with_text(|text| serializer.serialize_str(text))
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let time: jiff::Timestamp = String::deserialize(deserializer)?.parse().map_err(de::Error::custom)?;
+        Ok(Self::from_micros(time.as_microsecond()))
+    }
+}
+
+/// Reads a whole number of seconds, minutes, hours or days, such as `30m`.
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    let units = [('s', 1), ('m', 60), ('h', 3_600), ('d', 86_400)];
+    units
+        .iter()
+        .find_map(|&(unit, seconds)| {
+            let number: u32 = text.trim().strip_suffix(unit)?.trim_end().parse().ok()?;
+            (number > 0).then(|| Duration::from_secs(u64::from(number) * seconds))
+        })
+        .ok_or_else(|| {
+            format!("`{text}` is not a duration; write a whole number above 0 and s, m, h or d, such as `30m`")
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timestamp_has_one_spelling_and_reads_back() {
+        for (micros, text) in [
+            (-5, "1970-01-01T00:00:00.000000+00:00"),
+            (1_709_210_096_000_070, "2024-02-29T12:34:56.000070+00:00"),
+            (i64::MAX, "9999-01-01T00:00:00.000000+00:00"),
+        ] {
+            let time = Timestamp::from_micros(micros);
+            assert_eq!(time.to_string(), text);
+            assert_eq!(serde_json::from_value::<Timestamp>(text.into()).unwrap(), time);
+        }
+    }
+
+    #[test]
+    fn a_duration_needs_a_whole_number_and_a_unit() {
+        assert_eq!(parse_duration("30m"), Ok(Duration::from_secs(1_800)));
+        assert_eq!(parse_duration("7 d"), Ok(Duration::from_secs(604_800)));
+        for text in ["", "30", "m", "0s", "-1h", "1.5h", "1w", "99999999999d", "5é"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+}

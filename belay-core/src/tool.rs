@@ -1,0 +1,112 @@
+//! What passes between the core and a transport.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+/// What a transport says about one of its tools.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ToolInfo {
+    /// The name that calls and contracts use.
+    pub name: String,
+    /// Whether the tool only reads, if the transport knows. A read needs no contract.
+    pub read_only: Option<bool>,
+    /// A JSON Schema for its arguments, used when the contract has none.
+    pub input_schema: Option<Value>,
+    /// The tool serves captures and undo only: an agent can neither see nor call it.
+    pub internal: bool,
+}
+
+impl ToolInfo {
+    /// Describes a tool of which only the name is known.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), read_only: None, input_schema: None, internal: false }
+    }
+
+    /// Says whether the tool only reads.
+    #[must_use]
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only: Some(read_only), ..self }
+    }
+
+    /// Gives the schema of its arguments.
+    #[must_use]
+    pub fn input_schema(self, schema: Value) -> Self {
+        Self { input_schema: Some(schema), ..self }
+    }
+
+    /// Keeps the tool from agents.
+    #[must_use]
+    pub fn internal(self) -> Self {
+        Self { internal: true, ..self }
+    }
+}
+
+/// One call for a transport to make.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub(crate) tool: Arc<str>,
+    pub(crate) args: Arc<Value>,
+    pub(crate) idempotency_key: Option<String>,
+}
+
+impl Request {
+    /// Makes a request by hand, as the tests of a transport do.
+    pub fn new(tool: impl Into<Arc<str>>, args: impl Into<Arc<Value>>) -> Self {
+        Self { tool: tool.into(), args: args.into(), idempotency_key: None }
+    }
+
+    /// Returns the tool's name.
+    pub fn tool(&self) -> &str {
+        &self.tool
+    }
+
+    /// Returns the arguments.
+    pub fn args(&self) -> &Value {
+        &self.args
+    }
+
+    /// Returns a key to forward to an upstream that deduplicates. It is a hash of the caller's key
+    /// and of the step that claimed it, so that a call that was rewound is not replayed upstream.
+    pub fn idempotency_key(&self) -> Option<&str> {
+        self.idempotency_key.as_deref()
+    }
+}
+
+/// Why a call gave no result, by what is known about the world.
+#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
+pub enum CallError {
+    /// The call provably never left. It is safe to try again.
+    #[error("{0}")]
+    NotSent(String),
+    /// The tool answered with an error, and so claims to have changed nothing.
+    #[error("{0}")]
+    Rejected(String),
+    /// The call was sent and no usable answer came: a time-out, a crash, a broken pipe. It may have
+    /// taken effect.
+    #[error("{0}")]
+    Lost(String),
+}
+
+impl CallError {
+    /// Makes a [`CallError::NotSent`] from any error or text.
+    pub fn not_sent(cause: impl ToString) -> Self {
+        Self::NotSent(cause.to_string())
+    }
+
+    /// Makes a [`CallError::Rejected`] from any error or text.
+    pub fn rejected(cause: impl ToString) -> Self {
+        Self::Rejected(cause.to_string())
+    }
+
+    /// Makes a [`CallError::Lost`] from any error or text.
+    pub fn lost(cause: impl ToString) -> Self {
+        Self::Lost(cause.to_string())
+    }
+
+    pub(crate) fn silent(waited: Duration) -> Self {
+        Self::Lost(format!("no answer within {waited:?}"))
+    }
+}

@@ -1,0 +1,141 @@
+//! A store in this process's memory.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
+use std::ops::Bound;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use belay_core::{SessionId, Timestamp};
+
+use super::{Append, Blob, Commit, Digest, Head, Listed, Page, Record, Store, StoreError, Write};
+
+/// Keeps everything in memory, and loses it when the process ends. Clones share their contents.
+///
+/// This is the store of a [`Governor`](crate::Governor) that was given none. It suits tests and
+/// short-lived agents: it keeps every event, and so grows by about 3 KB with each mutation.
+#[derive(Clone, Default)]
+pub struct MemoryStore(Arc<Mutex<Contents>>);
+
+#[derive(Default)]
+struct Contents {
+    chains: BTreeMap<SessionId, Chain>,
+    records: BTreeMap<String, Record>,
+    expiries: BTreeSet<(Timestamp, String)>,
+    blobs: HashMap<Digest, Blob>,
+}
+
+#[derive(Default)]
+struct Chain {
+    head: Head,
+    updated: Timestamp,
+    /// Each commit's events, with the count of events that the chain had after it.
+    commits: Vec<(u64, Box<[u8]>)>,
+}
+
+impl MemoryStore {
+    /// Makes an empty store.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Contents> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Contents {
+    fn admits(&self, commit: &Commit) -> bool {
+        let head = |session: &SessionId| self.chains.get(session).map(|chain| chain.head).unwrap_or_default();
+        let version = |key: &str| self.records.get(key).map_or(0, |record| record.version);
+        commit.append.iter().all(|append| head(&append.session) == append.expected)
+            && commit.records.iter().all(|change| version(&change.key) == change.expected)
+    }
+
+    fn remove(&mut self, key: &str) {
+        if let Some((key, Record { expires: Some(expires), .. })) = self.records.remove_entry(key) {
+            self.expiries.remove(&(expires, key));
+        }
+    }
+
+    fn drop_expired(&mut self, now: Timestamp) {
+        while self.expiries.first().is_some_and(|(expires, _)| *expires < now) {
+            if let Some((_, key)) = self.expiries.pop_first() {
+                self.records.remove(&key);
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    async fn commit(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
+        let mut contents = self.lock();
+        if !contents.admits(&commit) {
+            return Err(StoreError::Conflict);
+        }
+        if let Some(append) = &commit.append {
+            let chain = contents.chains.entry(append.session.clone()).or_default();
+            chain.commits.push((append.head.count, append.lines.as_slice().into()));
+            (chain.head, chain.updated) = (append.head, commit.at);
+        }
+        for change in &commit.records {
+            match &change.write {
+                Write::Keep => {}
+                Write::Delete => contents.remove(&change.key),
+                Write::Put(record) => {
+                    contents.remove(&change.key);
+                    contents.expiries.extend(record.expires.map(|expires| (expires, change.key.clone())));
+                    contents.records.insert(change.key.clone(), record.clone());
+                }
+            }
+        }
+        for blob in &commit.blobs {
+            contents.blobs.entry(blob.digest()).or_insert_with(|| blob.clone());
+        }
+        contents.drop_expired(commit.at);
+        Ok(())
+    }
+
+    async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
+        let contents = self.lock();
+        let Some(chain) = contents.chains.get(session) else { return Ok(Page::default()) };
+        let (earlier, wanted) = chain.commits.split_at(chain.commits.partition_point(|(end, _)| *end <= after));
+        let skip = after - earlier.last().map_or(0, |(end, _)| *end);
+        let events = wanted.iter().flat_map(|(_, lines)| Append::split(lines));
+        let events = events.skip(usize::try_from(skip).unwrap_or(usize::MAX)).take(limit);
+        Ok(Page { head: chain.head, events: events.map(<[u8]>::to_vec).collect() })
+    }
+
+    async fn record(&self, key: &str) -> Result<Option<Record>, StoreError> {
+        Ok(self.lock().records.get(key).cloned())
+    }
+
+    async fn scan(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<(String, Record)>, StoreError> {
+        let start = after.filter(|after| *after >= prefix).map_or(Bound::Included(prefix), Bound::Excluded);
+        let contents = self.lock();
+        let found = contents.records.range::<str, _>((start, Bound::Unbounded));
+        let found = found.take_while(|(key, _)| key.starts_with(prefix)).take(limit);
+        Ok(found.map(|(key, record)| (key.clone(), record.clone())).collect())
+    }
+
+    async fn blob(&self, digest: Digest) -> Result<Option<Vec<u8>>, StoreError> {
+        let blob = self.lock().blobs.get(&digest).cloned();
+        Ok(blob.map(|blob| blob.bytes().to_vec()))
+    }
+
+    async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
+        let contents = self.lock();
+        let found = contents.chains.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        Ok(found
+            .take(limit)
+            .map(|(id, chain)| Listed { id: id.clone(), head: chain.head, updated: chain.updated })
+            .collect())
+    }
+}
+
+impl fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryStore").field("sessions", &self.lock().chains.len()).finish_non_exhaustive()
+    }
+}

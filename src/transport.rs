@@ -1,0 +1,21 @@
+//! How calls reach tools.
+
+use async_trait::async_trait;
+use belay_core::{CallError, Request, ToolInfo};
+use serde_json::Value;
+
+/// Lists some tools and calls them: closures in this process, a server, anything.
+///
+/// A transport never sends a call a second time on its own.
+#[async_trait]
+pub trait Transport: Send + Sync + 'static {
+    /// Lists the tools. A governor asks when it first needs them.
+    async fn tools(&self) -> Result<Vec<ToolInfo>, CallError>;
+
+    /// Makes one call. The governor keeps the deadline, and treats a panic as a lost answer.
+    ///
+    /// # Errors
+    /// The kind of [`CallError`] is what the ledger will say about the world. In doubt, it is
+    /// [`CallError::Lost`].
+    async fn call(&self, request: &Request) -> Result<Value, CallError>;
+}
