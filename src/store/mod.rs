@@ -1,6 +1,7 @@
 //! Where the ledger is kept: the [`Store`] trait, and what passes through it.
 
 mod memory;
+pub mod suite;
 
 use std::sync::Arc;
 
