@@ -1,1 +1,26 @@
-//! x
+//! Keeps Belay's ledger in an embedded SQLite database.
+//!
+//! [`SqliteStore`] is a [`belay::Store`] in one file. It needs no server, syncs each commit to disk
+//! before it returns, and may be shared by several processes on one machine.
+//!
+//! ```
+//! use belay::Store;
+//! use belay_sqlite::SqliteStore;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), belay::Error> {
+//! # let dir = tempfile::tempdir().unwrap();
+//! # let path = dir.path().join("belay.db");
+//! let store = SqliteStore::open(&path).await?;
+//! assert!(store.sessions(None, 10).await?.is_empty());
+//! store.close().await?;
+//! # Ok(()) }
+//! ```
+
+mod fault;
+mod open;
+mod queue;
+mod read;
+mod store;
+mod write;
+
+pub use store::SqliteStore;

@@ -1,0 +1,197 @@
+//! Finds or creates the file, checks whose it is, and connects to it.
+//!
+//! Nothing writes to a database, not even to change its journal mode, until it is known to be blank
+//! or Belay's own. Any number of processes may do all of this at once.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
+use tokio::task::spawn_blocking;
+
+use crate::fault;
+
+/// "BLAY" in ASCII.
+const APPLICATION_ID: i64 = 0x424c_4159;
+const FORMAT: i64 = 1;
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+const BUSY_PAUSE: Duration = Duration::from_millis(2);
+const PAGE_BYTES: u64 = 4096;
+
+/// What to do when there is no ledger at the path.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Missing {
+    Create,
+    Refuse,
+}
+
+/// Why a path was not opened.
+pub(crate) enum Refusal {
+    /// The cause and the remedy.
+    Said(String),
+    Sqlite(sqlx::Error),
+}
+
+#[derive(PartialEq)]
+enum Contents {
+    Blank,
+    Ledger,
+}
+
+const NOT_A_DATABASE: &str = "it is not a SQLite database, and was left as it is; give another path";
+const NO_LEDGER: &str = "there is no ledger there; check the path, or create one by running a session first";
+
+/// Returns the file's real path, and a connection to it on which the tables exist.
+pub(crate) async fn ledger(path: &Path, missing: Missing) -> Result<(PathBuf, SqliteConnection), Refusal> {
+    let given = path.to_owned();
+    let (path, unfinished) = spawn_blocking(move || locate(&given, missing)).await.map_err(io::Error::from)??;
+    // Where waiting could deadlock, as in the switch to WAL, SQLite skips its own busy time-out.
+    let started = Instant::now();
+    loop {
+        match attempt(&path, missing, unfinished).await {
+            Err(Refusal::Sqlite(error)) if fault::is_busy(&error) && started.elapsed() < BUSY_TIMEOUT => {
+                // The host's runtime may have no timer.
+                spawn_blocking(|| std::thread::sleep(BUSY_PAUSE)).await.map_err(io::Error::from)?;
+            }
+            result => return result.map(|connection| (path, connection)),
+        }
+    }
+}
+
+/// Connects to a file that [`ledger`] has accepted, for reading.
+pub(crate) async fn reader(path: &Path) -> Result<SqliteConnection, sqlx::Error> {
+    options(path).pragma("query_only", "ON").connect().await
+}
+
+/// Makes the path absolute, so that SQLite cannot take it for a `file:` URL or `:memory:`. Also says
+/// whether the file has a log or a journal, whose contents SQLite would move into it.
+fn locate(path: &Path, missing: Missing) -> Result<(PathBuf, bool), Refusal> {
+    // Closing any handle on a file drops all of this process's POSIX locks on it, so no connection
+    // may be made while another thread still holds the handle that created the file.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _creating = CREATING.lock().unwrap_or_else(PoisonError::into_inner);
+
+    if path.to_str().is_none() {
+        return Err("the path is not valid UTF-8, which SQLite needs; give another path".into());
+    }
+    if missing == Missing::Create {
+        let mut file = OpenOptions::new();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
+        if let Err(error) = file.write(true).create_new(true).open(path)
+            && error.kind() != ErrorKind::AlreadyExists
+        {
+            return Err(error.into());
+        }
+    }
+    let path = match fs::canonicalize(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound && missing == Missing::Refuse => return Err(NO_LEDGER.into()),
+        path => path?,
+    };
+    let metadata = fs::metadata(&path)?;
+    if !metadata.is_file() {
+        return Err("it is not a file; give the path of a file, such as `belay.db`".into());
+    }
+    // SQLite takes a file of one byte for an empty one, and would write over it.
+    if metadata.len() == 1 {
+        return Err(NOT_A_DATABASE.into());
+    }
+    let has = |suffix: &str| {
+        let mut name = path.clone().into_os_string();
+        name.push(suffix);
+        Path::new(&name).exists()
+    };
+    // A journal beside one page is from a first open that was cut short. It must be rolled back.
+    let unfinished = has("-wal") || (has("-journal") && metadata.len() > PAGE_BYTES);
+    Ok((path, unfinished))
+}
+
+async fn attempt(path: &Path, missing: Missing, unfinished: bool) -> Result<SqliteConnection, Refusal> {
+    // Only a read-only connection leaves a log or a journal alone. It is not used for every file,
+    // since it cannot remove the empty log that it makes where there was none.
+    let mut probe = options(path).read_only(unfinished).connect().await?;
+    let contents = inspect(&mut probe).await;
+    probe.close().await?;
+    let contents = contents?;
+    if contents == Contents::Blank && missing == Missing::Refuse {
+        return Err(NO_LEDGER.into());
+    }
+
+    let options = options(path).synchronous(SqliteSynchronous::Full).pragma("temp_store", "MEMORY");
+    let mut connection = options.connect().await?;
+    match prepare(&mut connection, contents).await {
+        Ok(()) => Ok(connection),
+        Err(refusal) => {
+            connection.close().await?;
+            Err(refusal)
+        }
+    }
+}
+
+fn options(path: &Path) -> SqliteConnectOptions {
+    SqliteConnectOptions::new().filename(path).busy_timeout(BUSY_TIMEOUT).disable_statement_logging()
+}
+
+async fn inspect(connection: &mut SqliteConnection) -> Result<Contents, Refusal> {
+    // One statement, so that another process's first open is seen whole or not at all.
+    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema), encoding = 'UTF-8'
+                 FROM pragma_application_id, pragma_user_version, pragma_encoding";
+    match sqlx::query_as::<_, (i64, i64, i64, bool)>(query).fetch_one(connection).await? {
+        (0, 0, 0, true) => Ok(Contents::Blank),
+        (APPLICATION_ID, FORMAT, _, true) => Ok(Contents::Ledger),
+        (APPLICATION_ID, format, ..) if format > FORMAT => Err(Refusal::Said(format!(
+            "it is in format {format} and this version of Belay knows format {FORMAT}, so it was left as it is; upgrade Belay"
+        ))),
+        _ => Err("it is another program's database, and was left as it is; give Belay a file of its own".into()),
+    }
+}
+
+async fn prepare(connection: &mut SqliteConnection, contents: Contents) -> Result<(), Refusal> {
+    let modes: Vec<String> = sqlx::query_scalar("PRAGMA journal_mode = WAL").fetch_all(&mut *connection).await?;
+    if modes != ["wal"] {
+        return Err("its file system cannot keep a write-ahead log; give a path on a local disk".into());
+    }
+    if contents == Contents::Blank {
+        let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
+        // Another process may have filled it before this one got the lock.
+        if inspect(&mut transaction).await? == Contents::Blank {
+            let schema = include_str!("schema.sql");
+            let script = format!("{schema} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};");
+            sqlx::raw_sql(AssertSqlSafe(script)).execute(&mut *transaction).await?;
+        }
+        transaction.commit().await?;
+    }
+    Ok(())
+}
+
+impl Refusal {
+    pub(crate) fn explain(self) -> String {
+        match self {
+            Self::Said(text) => text,
+            Self::Sqlite(error) if fault::is_not_a_database(&error) => NOT_A_DATABASE.to_owned(),
+            Self::Sqlite(error) => fault::explain(&error),
+        }
+    }
+}
+
+impl From<&str> for Refusal {
+    fn from(text: &str) -> Self {
+        Self::Said(text.to_owned())
+    }
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        Self::Said(format!("{error}; check that its directory exists, and that this user may write to it"))
+    }
+}
+
+impl From<sqlx::Error> for Refusal {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Sqlite(error)
+    }
+}

@@ -1,0 +1,117 @@
+//! The public type: a [`Store`] that sends commits to the queue and reads to the readers.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
+use belay::{Code, Error, SessionId, Store};
+use tokio::runtime::Handle;
+
+use crate::open::{Missing, Refusal};
+use crate::queue::Queue;
+use crate::read::Readers;
+use crate::write::Writer;
+use crate::{fault, open, write};
+
+/// Keeps the ledger in one SQLite file. Clones are cheap, and share their connections.
+///
+/// A commit is synced to disk before it returns, and concurrent commits share one sync. One whose
+/// future is dropped, or whose process dies, is written whole or not at all. Several processes on one
+/// machine may use the same file. Every method must be called inside a tokio runtime.
+#[derive(Clone)]
+pub struct SqliteStore(Arc<Shared>);
+
+struct Shared {
+    path: Arc<Path>,
+    queue: Arc<Queue>,
+    readers: Readers,
+}
+
+impl SqliteStore {
+    /// Opens the ledger at `path`, and creates it if the file is missing or empty.
+    ///
+    /// `path` names a file and is never read as a URL. On Unix a new file has mode 0600. If this is
+    /// dropped or the process dies midway, it may leave a blank database, which the next call fills.
+    ///
+    /// # Errors
+    /// [`Code::StoreUnavailable`] if the file cannot be created or opened, is not a database, belongs
+    /// to another program or is in a newer format. In the last three cases it is left as it is.
+    pub async fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::open_as(path.as_ref(), Missing::Create).await
+    }
+
+    /// Opens the ledger at `path`, and never creates one, so that a mistyped path cannot pass for an
+    /// empty ledger. It is safe to drop at any point.
+    ///
+    /// # Errors
+    /// As for [`SqliteStore::open`], and if the file is missing or empty.
+    pub async fn open_existing(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::open_as(path.as_ref(), Missing::Refuse).await
+    }
+
+    /// Finishes the commits under way, moves the write-ahead log into the file, and releases it.
+    ///
+    /// This closes every clone, and later calls on any of them fail. If nothing else has the database
+    /// open, the one file then holds the whole ledger and may be copied. No commit depends on this:
+    /// nothing is lost if it is dropped midway or never called, and it may be called again.
+    ///
+    /// # Errors
+    /// [`Code::StoreUnavailable`] if the log could not be moved. Its commits are safe in the `-wal` file.
+    pub async fn close(&self) -> Result<(), Error> {
+        let readers = self.0.readers.close().await;
+        let writer = self.0.queue.close().await;
+        writer.and(readers).map_err(|error| unavailable("close", &self.0.path, &fault::explain(&error)))
+    }
+
+    async fn open_as(path: &Path, missing: Missing) -> Result<Self, Error> {
+        let opening = async {
+            Handle::try_current().map_err(|_| fault::NO_RUNTIME)?;
+            let (path, connection) = open::ledger(path, missing).await?;
+            let path: Arc<Path> = path.into();
+            let queue = Queue::new(Arc::clone(&path), Writer::new(Arc::clone(&path), connection).await?);
+            let readers = Readers::open(Arc::clone(&path)).await?;
+            Ok(Self(Arc::new(Shared { path, queue, readers })))
+        };
+        opening.await.map_err(|refusal: Refusal| unavailable("open", path, &refusal.explain()))
+    }
+}
+
+fn unavailable(verb: &str, path: &Path, why: &str) -> Error {
+    Error::new(Code::StoreUnavailable, format!("cannot {verb} `{}`: {why}", path.display()))
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn commit(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
+        write::check_range(&self.0.path, &commit)?;
+        self.0.queue.commit(commit).await
+    }
+
+    async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
+        self.0.readers.events(session, after, limit).await
+    }
+
+    async fn record(&self, key: &str) -> Result<Option<Record>, StoreError> {
+        self.0.readers.record(key).await
+    }
+
+    async fn scan(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<(String, Record)>, StoreError> {
+        self.0.readers.scan(prefix, after, limit).await
+    }
+
+    async fn blob(&self, digest: Digest) -> Result<Option<Vec<u8>>, StoreError> {
+        self.0.readers.blob(digest).await
+    }
+
+    async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
+        self.0.readers.sessions(after, limit).await
+    }
+}
+
+impl fmt::Debug for SqliteStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SqliteStore").field("path", &self.0.path).finish_non_exhaustive()
+    }
+}

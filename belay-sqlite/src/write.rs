@@ -1,0 +1,261 @@
+//! Writes a batch of commits in one transaction, as if they ran one after another.
+//!
+//! Each statement is a round trip to the connection's thread, so a commit is spelled as rows for the
+//! triggers of `write.sql`, and a batch is one INSERT that commits by itself. A failed check undoes
+//! that whole statement. The batch then runs again in an explicit transaction, a statement for each
+//! commit, where a failed check undoes that commit alone.
+
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use belay::store::{Blob, Commit, Record, StoreError, Write};
+use serde_json::Value;
+use sqlx::query::Query;
+use sqlx::sqlite::SqliteArguments;
+use sqlx::{AssertSqlSafe, Connection, Executor, SqlSafeStr, SqlStr, Sqlite, SqliteConnection};
+
+use crate::fault;
+
+/// The most parts in one statement. A power of two.
+const PARTS_MAX: usize = 256;
+/// The most bytes in a batch. A larger commit is a batch of its own.
+const BYTES_MAX: usize = 4 << 20;
+/// One batch in this many purges, whatever it holds.
+const PURGE_EVERY: u64 = 256;
+/// How many more expired records a purge may drop than its commit adds.
+const PURGE_EXTRA: usize = 64;
+
+/// How much of a batch some commits take up.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Size {
+    parts: usize,
+    bytes: usize,
+}
+
+impl Size {
+    pub(crate) fn of(commit: &Commit) -> Self {
+        let lines = commit.append.as_ref().map_or(0, |append| append.lines.len());
+        let keys: usize = commit.records.iter().map(|change| change.key.len()).sum();
+        parts(commit, false).fold(Self { parts: 0, bytes: lines + keys }, |size, part| {
+            let bytes = match part {
+                Part::Put(_, record) => record.value.len(),
+                Part::Blob(blob) => blob.bytes().len(),
+                _ => 0,
+            };
+            size.plus(Self { parts: 1, bytes })
+        })
+    }
+
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self { parts: self.parts + other.parts, bytes: self.bytes + other.bytes }
+    }
+
+    /// Says whether this is one statement of bounded size. One part is left over for a purge.
+    pub(crate) fn fits(self) -> bool {
+        self.parts < PARTS_MAX && self.bytes <= BYTES_MAX
+    }
+}
+
+/// The one connection of a store that writes.
+pub(crate) struct Writer {
+    path: Arc<Path>,
+    connection: Option<SqliteConnection>,
+    batches: u64,
+    /// Set while a transaction may be open, as after a rollback that failed. A bare INSERT would
+    /// then join it, and report success for something that was never committed.
+    unsettled: bool,
+}
+
+impl Writer {
+    pub(crate) async fn new(path: Arc<Path>, mut connection: SqliteConnection) -> Result<Self, sqlx::Error> {
+        sqlx::raw_sql(include_str!("write.sql")).execute(&mut connection).await?;
+        // A table that has gone missing shows here, and not at the first commit.
+        connection.prepare(insert_sql(1)).await?;
+        Ok(Self { path, connection: Some(connection), batches: 0, unsettled: false })
+    }
+
+    /// Says whether a lone commit that fits would be one statement, which ends without being polled.
+    pub(crate) fn is_settled(&self) -> bool {
+        !self.unsettled
+    }
+
+    /// Returns an outcome for each commit, in order.
+    pub(crate) async fn write(&mut self, commits: &[Arc<Commit>]) -> Vec<Result<(), StoreError>> {
+        let all = |outcome| vec![outcome; commits.len()];
+        let path = &*self.path;
+        let Some(connection) = &mut self.connection else { return all(Err(fault::unwritten(path, fault::CLOSED))) };
+        let purge = self.batches.is_multiple_of(PURGE_EVERY);
+        self.batches += 1;
+        let parts_of = |index: usize| parts(&commits[index], purge && index == 0);
+
+        let batch: Vec<_> = (0..commits.len()).flat_map(parts_of).collect();
+        if batch.len() <= PARTS_MAX && !self.unsettled {
+            let Err(error) = insert(&batch).execute(&mut *connection).await else { return all(Ok(())) };
+            match own_fault(path, &error) {
+                None => return all(Err(fault::at_commit(path, &error))),
+                Some(fault) if commits.len() == 1 => return all(Err(fault)),
+                Some(_) => {}
+            }
+        }
+
+        self.unsettled = true;
+        let each: Vec<Vec<_>> = (0..commits.len()).map(|index| parts_of(index).collect()).collect();
+        let outcomes = one_by_one(path, connection, &each).await;
+        self.unsettled = outcomes.is_err();
+        outcomes.unwrap_or_else(|error| all(Err(error)))
+    }
+
+    /// Moves the log into the file, as far as other processes' reads allow, and disconnects.
+    pub(crate) async fn close(&mut self) -> Result<(), sqlx::Error> {
+        let Some(mut connection) = self.connection.take() else { return Ok(()) };
+        // SQLite checkpoints on close too, but does not say when that fails.
+        let checkpoint = sqlx::raw_sql("PRAGMA main.wal_checkpoint(PASSIVE)").execute(&mut connection).await;
+        connection.close().await.and(checkpoint.map(drop))
+    }
+}
+
+/// An `Err` is the outcome of every commit. That includes those that had conflicted, since what they
+/// conflicted with may have been a neighbour that is now undone.
+async fn one_by_one(
+    path: &Path,
+    connection: &mut SqliteConnection,
+    commits: &[Vec<Part<'_>>],
+) -> Result<Vec<Result<(), StoreError>>, StoreError> {
+    let unwritten = |error| fault::unwritten(path, fault::explain(&error));
+    let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await.map_err(unwritten)?;
+    let mut outcomes = Vec::with_capacity(commits.len());
+    for parts in commits {
+        let mut outcome = Ok(());
+        for (index, parts) in parts.chunks(PARTS_MAX).enumerate() {
+            let Err(error) = insert(parts).execute(&mut *transaction).await else { continue };
+            // Every check is in a commit's first statement, so no savepoint is needed to undo it.
+            outcome = Err(own_fault(path, &error).filter(|_| index == 0).ok_or_else(|| unwritten(error))?);
+            break;
+        }
+        outcomes.push(outcome);
+    }
+    transaction.commit().await.map_err(|error| fault::at_commit(path, &error))?;
+    Ok(outcomes)
+}
+
+/// Picks out the errors that are one commit's own, and that undo their statement and nothing more.
+fn own_fault(path: &Path, error: &sqlx::Error) -> Option<StoreError> {
+    if fault::is_overlap(error) {
+        let why = format!("the session has events beyond its recorded head; {}", fault::RESTORE);
+        return Some(fault::unwritten(path, why));
+    }
+    fault::is_conflict(error).then_some(StoreError::Conflict)
+}
+
+/// Refuses numbers that SQLite's signed integers would store as something else.
+pub(crate) fn check_range(path: &Path, commit: &Commit) -> Result<(), StoreError> {
+    let counts = commit.append.iter().map(|append| append.head.count);
+    let versions = puts(commit).map(|record| record.version);
+    match counts.chain(versions).find(|number| !(1..=i64::MAX.cast_unsigned()).contains(number)) {
+        Some(number) => {
+            Err(fault::unwritten(path, format!("{number} cannot be a version or a count; use 1 to {}", i64::MAX)))
+        }
+        None => Ok(()),
+    }
+}
+
+/// One row for the view `parts`.
+enum Part<'a> {
+    Start(&'a Commit),
+    Put(&'a str, &'a Record),
+    Delete(&'a str),
+    Blob(&'a Blob),
+    Purge { commit: &'a Commit, limit: usize },
+}
+
+fn puts(commit: &Commit) -> impl Iterator<Item = &Record> {
+    commit.records.iter().filter_map(|change| if let Write::Put(record) = &change.write { Some(record) } else { None })
+}
+
+/// A commit that adds expiring records always purges, and may drop more than it adds. Expired records
+/// therefore cannot pile up, and a commit that only appends seldom pays.
+fn parts(commit: &Commit, purge: bool) -> impl Iterator<Item = Part<'_>> {
+    let writes = commit.records.iter().filter_map(|change| match &change.write {
+        Write::Keep => None,
+        Write::Put(record) => Some(Part::Put(&change.key, record)),
+        Write::Delete => Some(Part::Delete(&change.key)),
+    });
+    let expiring = puts(commit).filter(|record| record.expires.is_some()).count();
+    let purge = (purge || expiring > 0).then_some(Part::Purge { commit, limit: expiring + PURGE_EXTRA });
+    [Part::Start(commit)].into_iter().chain(writes).chain(commit.blobs.iter().map(Part::Blob)).chain(purge)
+}
+
+/// The columns of the view `parts`.
+#[derive(Default)]
+struct Row<'a> {
+    kind: &'a str,
+    name: Option<String>,
+    time: Option<i64>,
+    number: Option<i64>,
+    bytes: Option<&'a [u8]>,
+    hash: Option<String>,
+    expected_count: Option<i64>,
+    expected_hash: Option<String>,
+    checks: Option<String>,
+}
+
+impl Part<'_> {
+    fn row(&self) -> Row<'_> {
+        let row = |kind, name: &str| Row { kind, name: Some(name.to_owned()), ..Row::default() };
+        match *self {
+            Self::Start(commit) => {
+                let append = commit.append.as_ref();
+                Row {
+                    kind: "start",
+                    name: append.map(|append| append.session.as_str().to_owned()),
+                    time: Some(commit.at.as_micros()),
+                    number: append.map(|append| append.head.count.cast_signed()),
+                    bytes: append.map(|append| append.lines.as_slice()),
+                    hash: append.map(|append| append.head.hash.to_string()),
+                    expected_count: append.map(|append| append.expected.count.cast_signed()),
+                    expected_hash: append.map(|append| append.expected.hash.to_string()),
+                    checks: checks(commit),
+                }
+            }
+            Self::Put(key, record) => Row {
+                time: record.expires.map(|expires| expires.as_micros()),
+                number: Some(record.version.cast_signed()),
+                bytes: Some(&record.value),
+                ..row("put", key)
+            },
+            Self::Delete(key) => row("delete", key),
+            Self::Blob(blob) => Row { bytes: Some(blob.bytes()), ..row("blob", &blob.digest().to_string()) },
+            Self::Purge { commit, limit } => Row {
+                kind: "purge",
+                time: Some(commit.at.as_micros()),
+                number: Some(i64::try_from(limit).unwrap_or(i64::MAX)),
+                ..Row::default()
+            },
+        }
+    }
+}
+
+/// Spells the expected versions as a JSON object. As one value, any number of them fit in one row.
+fn checks(commit: &Commit) -> Option<String> {
+    let checks = commit.records.iter().map(|change| format!("{}:{}", Value::from(&*change.key), change.expected));
+    (!commit.records.is_empty()).then(|| format!("{{{}}}", checks.collect::<Vec<_>>().join(",")))
+}
+
+/// Builds the statement for 1 to [`PARTS_MAX`] parts.
+fn insert(parts: &[Part<'_>]) -> Query<'static, Sqlite, SqliteArguments> {
+    parts.iter().map(Part::row).fold(sqlx::query(insert_sql(parts.len())), |query, row| {
+        let query = query.bind(row.kind).bind(row.name).bind(row.time).bind(row.number).bind(row.bytes);
+        query.bind(row.hash).bind(row.expected_count).bind(row.expected_hash).bind(row.checks)
+    })
+}
+
+/// Rounds up to a power of two, so that a few prepared statements serve every batch. Rows that are
+/// left unbound are NULL, and fire no trigger.
+fn insert_sql(rows: usize) -> SqlStr {
+    static TEXTS: LazyLock<Vec<Arc<str>>> = LazyLock::new(|| {
+        let text =
+            |power| format!("INSERT INTO parts VALUES {}", vec!["(?,?,?,?,?,?,?,?,?)"; 1_usize << power].join(","));
+        (0..=PARTS_MAX.ilog2()).map(|power| text(power).into()).collect()
+    });
+    AssertSqlSafe(Arc::clone(&TEXTS[rows.next_power_of_two().ilog2() as usize])).into_sql_str()
+}
