@@ -20,6 +20,7 @@ const CONNECTIONS: usize = 4;
 
 /// The head, then the rows from the one that holds event `?2` to the last that `?3` events can need.
 /// Starting one event early means that a line added to the end of that row is not passed over.
+/// The first page starts below every integer, for the same reason.
 const EVENTS: &str = "
     SELECT count, hash, NULL FROM sessions WHERE id = ?1
     UNION ALL
@@ -49,6 +50,8 @@ const SESSIONS: &str = "
     SELECT id, coalesce(count, 0), hash, coalesce(updated, 0) FROM ids LEFT JOIN sessions USING (id)
     ORDER BY id LIMIT ?2";
 
+/// A count and a hash, or a position and lines.
+type EventsRow = (i64, Option<Vec<u8>>, Option<Vec<u8>>);
 type RecordRow = (String, i64, Option<i64>, Vec<u8>);
 
 /// sqlx's pool is not used: it pings, spawns and sets a timer around every query.
@@ -84,7 +87,7 @@ impl Readers {
     pub(crate) async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
         let after = clamp(after);
         let query = sqlx::query_as(EVENTS).bind(session.as_str()).bind(after).bind(clamp(limit));
-        let mut rows: Vec<(i64, Option<String>, Option<Vec<u8>>)> = self.fetch(query).await?;
+        let mut rows: Vec<EventsRow> = self.fetch(query).await?;
         rows.sort_by_key(|(position, ..)| *position);
 
         let mut page = Page::default();
@@ -129,7 +132,7 @@ impl Readers {
 
     pub(crate) async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
         let query = sqlx::query_as(SESSIONS).bind(after.map_or("", SessionId::as_str)).bind(clamp(limit));
-        let rows: Vec<(String, i64, Option<String>, i64)> = self.fetch(query).await?;
+        let rows: Vec<(String, i64, Option<Vec<u8>>, i64)> = self.fetch(query).await?;
         rows.into_iter()
             .map(|(id, count, hash, updated)| {
                 let head = self.head(&id, count, hash)?;
@@ -152,8 +155,8 @@ impl Readers {
         query.fetch_all(connection).await.map_err(|error| fault::unread(&self.path, fault::explain(&error)))
     }
 
-    fn head(&self, session: &str, count: i64, hash: Option<String>) -> Result<Head, StoreError> {
-        let hash = hash.map_or(Some(Digest::default()), |hex| Digest::from_hex(&hex));
+    fn head(&self, session: &str, count: i64, hash: Option<Vec<u8>>) -> Result<Head, StoreError> {
+        let hash = hash.map_or(Some(Digest::default()), |bytes| bytes.try_into().ok().map(Digest::from_bytes));
         let head = u64::try_from(count).ok().zip(hash).map(|(count, hash)| Head { count, hash });
         head.ok_or_else(|| self.damaged("head", session))
     }

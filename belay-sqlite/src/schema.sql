@@ -4,7 +4,7 @@
 CREATE TABLE sessions (
     id      TEXT PRIMARY KEY,
     count   INTEGER NOT NULL,
-    hash    TEXT NOT NULL,
+    hash    BLOB NOT NULL,
     updated INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 

@@ -5,6 +5,7 @@
 //! that whole statement. The batch then runs again in an explicit transaction, a statement for each
 //! commit, where a failed check undoes that commit alone.
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
@@ -17,7 +18,7 @@ use sqlx::{AssertSqlSafe, Connection, Executor, SqlSafeStr, SqlStr, Sqlite, Sqli
 use crate::fault;
 
 /// The most parts in one statement. A power of two.
-const PARTS_MAX: usize = 256;
+const PARTS_MAX: usize = 512;
 /// The most bytes in a batch. A larger commit is a batch of its own.
 const BYTES_MAX: usize = 4 << 20;
 /// One batch in this many purges, whatever it holds.
@@ -188,32 +189,33 @@ fn parts(commit: &Commit, purge: bool) -> impl Iterator<Item = Part<'_>> {
 /// The columns of the view `parts`.
 #[derive(Default)]
 struct Row<'a> {
-    kind: &'a str,
-    name: Option<String>,
+    /// Picks the trigger in `write.sql`. It is a number because binding text allocates.
+    kind: i32,
+    name: Option<Cow<'a, str>>,
     time: Option<i64>,
     number: Option<i64>,
     bytes: Option<&'a [u8]>,
-    hash: Option<String>,
+    hash: Option<&'a [u8; 32]>,
     expected_count: Option<i64>,
-    expected_hash: Option<String>,
+    expected_hash: Option<&'a [u8; 32]>,
     checks: Option<String>,
 }
 
 impl Part<'_> {
     fn row(&self) -> Row<'_> {
-        let row = |kind, name: &str| Row { kind, name: Some(name.to_owned()), ..Row::default() };
+        let row = |kind, name| Row { kind, name: Some(name), ..Row::default() };
         match *self {
             Self::Start(commit) => {
                 let append = commit.append.as_ref();
                 Row {
-                    kind: "start",
-                    name: append.map(|append| append.session.as_str().to_owned()),
+                    kind: 1,
+                    name: append.map(|append| append.session.as_str().into()),
                     time: Some(commit.at.as_micros()),
                     number: append.map(|append| append.head.count.cast_signed()),
                     bytes: append.map(|append| append.lines.as_slice()),
-                    hash: append.map(|append| append.head.hash.to_string()),
+                    hash: append.map(|append| append.head.hash.as_bytes()),
                     expected_count: append.map(|append| append.expected.count.cast_signed()),
-                    expected_hash: append.map(|append| append.expected.hash.to_string()),
+                    expected_hash: append.map(|append| append.expected.hash.as_bytes()),
                     checks: checks(commit),
                 }
             }
@@ -221,12 +223,12 @@ impl Part<'_> {
                 time: record.expires.map(|expires| expires.as_micros()),
                 number: Some(record.version.cast_signed()),
                 bytes: Some(&record.value),
-                ..row("put", key)
+                ..row(2, key.into())
             },
-            Self::Delete(key) => row("delete", key),
-            Self::Blob(blob) => Row { bytes: Some(blob.bytes()), ..row("blob", &blob.digest().to_string()) },
+            Self::Delete(key) => row(3, key.into()),
+            Self::Blob(blob) => Row { bytes: Some(blob.bytes()), ..row(4, blob.digest().to_string().into()) },
             Self::Purge { commit, limit } => Row {
-                kind: "purge",
+                kind: 5,
                 time: Some(commit.at.as_micros()),
                 number: Some(i64::try_from(limit).unwrap_or(i64::MAX)),
                 ..Row::default()

@@ -26,7 +26,7 @@ async fn queued(file: &File, store: &SqliteStore, commits: Vec<Commit>) -> (Vec<
 
 #[tokio::test]
 async fn concurrent_commits_share_a_transaction_of_bounded_size() {
-    for (count, transactions) in [(1, 1), (3, 1), (255, 1), (256, 2), (600, 3)] {
+    for (count, transactions) in [(1, 1), (3, 1), (300, 1), (511, 1), (512, 2), (1_100, 3)] {
         let file = File::new();
         let commits = (0..count).map(|n| append(&format!("s{n}"), 0, &["{}"])).collect();
         assert_eq!(queued(&file, &file.open().await, commits).await, (vec![Ok(()); count], transactions));
@@ -127,4 +127,16 @@ async fn a_version_that_cannot_be_stored_is_refused() {
         assert!(matches!(commit(&store, bad).await, Err(StoreError::Failed(_))), "{version}");
     }
     assert_eq!(file.number("SELECT count(*) FROM events").await, 0);
+}
+
+#[tokio::test]
+#[ignore = "waits out the busy time-out"]
+async fn a_lock_that_is_never_released_fails_the_commit() {
+    let file = File::new();
+    let store = file.open().await;
+    let lock = file.lock().await;
+    let outcome = commit(&store, append("s", 0, &["1"])).await;
+    assert!(matches!(&outcome, Err(StoreError::Failed(text)) if text.contains("locked")), "{outcome:?}");
+    lock.close().await.unwrap();
+    commit(&store, append("s", 0, &["2"])).await.unwrap();
 }

@@ -127,7 +127,7 @@ async fn a_session_is_listed_while_it_has_a_head_or_an_event() {
 
 #[tokio::test]
 async fn a_head_that_cannot_be_read_is_an_error() {
-    let (store, _file) = changed_by("UPDATE sessions SET hash = 'x'").await;
+    let (store, _file) = changed_by("UPDATE sessions SET hash = x'00'").await;
     let error = store.events(&id("s"), 0, 9).await.unwrap_err();
     assert!(error.to_string().contains("damaged"), "{error}");
 }
