@@ -1,0 +1,97 @@
+//! Finds the thing that the official MCP filesystem server (2026.8.31) would change for a path.
+//!
+//! The server expands `~` and collapses `..` before it looks at any link. It tries a relative path
+//! against each of its directories in turn, and takes a name that does not exist to mean the one
+//! that is the same in Unicode NFC. It is assumed to have the same roots, in the same order and
+//! spelling, and the same home directory.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use unicode_normalization::UnicodeNormalization;
+
+use super::os;
+use super::resolve::{Found, LastLink, check_text, walk};
+use super::roots::{OpenRoots, collapse};
+
+pub(super) fn resolve(roots: &OpenRoots<'_>, text: &str, home: Option<&Path>) -> Result<PathBuf, String> {
+    if !cfg!(unix) {
+        return Err("`resolve: mcp-filesystem` knows the server's rules for Unix only; run it there".to_owned());
+    }
+    check_text(text)?;
+    if let [letter, b':'] | [letter, b':', b'/' | b'\\', ..] = text.as_bytes()
+        && letter.is_ascii_alphabetic()
+    {
+        return Err(format!("the server refuses the Windows path {text:?}; use a Unix path"));
+    }
+    let (base, below) = locate(roots, &expand_home(text, home)?)?;
+    let (mut path, mut found) = walk(roots, &base, LastLink::Follow)?;
+    for name in &below {
+        let is_new = found == Found::Directory && walk(roots, &path.join(name), LastLink::Keep)?.1 == Found::Nothing;
+        let twin = if is_new { equivalent(roots, &path, name)? } else { None };
+        // The server fails on a dangling link. Following it still gives the right second snapshot
+        // for a move, which takes the target away and leaves the link.
+        (path, found) = walk(roots, &path.join(twin.as_deref().unwrap_or(name)), LastLink::Follow)?;
+    }
+    Ok(path)
+}
+
+fn expand_home(text: &str, home: Option<&Path>) -> Result<PathBuf, String> {
+    let Some(rest) = text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) else {
+        return Ok(text.into());
+    };
+    match home.filter(|home| home.is_absolute()) {
+        Some(home) => Ok(home.join(rest.trim_start_matches('/'))),
+        None => {
+            Err(format!("{text:?} starts with `~` and HOME is not an absolute path; set it, or spell the path out"))
+        }
+    }
+}
+
+/// Returns the innermost of the server's directories that holds `path`, and the way from there.
+fn locate(roots: &OpenRoots<'_>, path: &Path) -> Result<(PathBuf, PathBuf), String> {
+    let allowed: Vec<_> = roots.all().iter().flat_map(|root| [collapse(&root.given), root.real.clone()]).collect();
+    if let Some(root) = allowed.iter().find(|root| trimmed(root) != **root) {
+        return Err(format!("the server drops the space or quote that ends the root {root:?}; rename the directory"));
+    }
+    let holder =
+        |path: &Path| allowed.iter().filter(|dir| path.starts_with(dir)).max_by_key(|dir| dir.as_os_str().len());
+    for start in &allowed {
+        let candidate = collapse(&start.join(path));
+        // The server checks the trimmed path and then uses the untrimmed one.
+        if holder(&candidate) != holder(&trimmed(&candidate)) {
+            return Err(format!("the server may misread the space or quote that ends {path:?}; leave it out"));
+        }
+        if let Some(base) = holder(&candidate)
+            && let Ok(below) = candidate.strip_prefix(base)
+        {
+            return Ok((base.clone(), below.to_owned()));
+        }
+    }
+    Err(roots.outside(path))
+}
+
+/// Drops from the end what JavaScript counts as white space, and then one quote.
+fn trimmed(path: &Path) -> PathBuf {
+    let text = path.to_string_lossy();
+    let text = text.trim_end_matches(|c: char| c == '\u{feff}' || (c.is_whitespace() && c != '\u{85}'));
+    collapse(Path::new(text.strip_suffix(['"', '\'']).unwrap_or(text)))
+}
+
+/// Finds the entry of `directory` that differs from `name` only in its Unicode form.
+fn equivalent(roots: &OpenRoots<'_>, directory: &Path, name: &OsStr) -> Result<Option<OsString>, String> {
+    let (root, below) = roots.enter(directory).ok_or_else(|| roots.outside(directory))?;
+    let wanted: String = name.to_string_lossy().nfc().collect();
+    let mut twin = None;
+    for entry in root.read_dir(below).map_err(os::cannot("list", directory))? {
+        let other = entry.map_err(os::cannot("list", directory))?.file_name();
+        // The server sees the bad bytes of a name as U+FFFD, and can match them as that.
+        if other.to_string_lossy().nfc().eq(wanted.chars()) {
+            if twin.is_some() || other.to_str().is_none() {
+                return Err(format!("{name:?} in {directory:?} is ambiguous; spell the name as it is on disk"));
+            }
+            twin = Some(other);
+        }
+    }
+    Ok(twin)
+}

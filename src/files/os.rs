@@ -1,0 +1,163 @@
+//! Single operations on a directory handle, and all that differs between platforms.
+//!
+//! An open here never follows a link in the last component and never waits, so a link or a FIFO
+//! that takes a file's place after it was looked at does no harm.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::Path;
+
+use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
+use cap_std::fs::{Dir, File, Metadata, OpenOptions};
+
+pub(super) use self::platform::*;
+
+/// Returns what turns an I/O error into a sentence with a remedy.
+pub(super) fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> String {
+    move |cause| {
+        let remedy = match cause.kind() {
+            io::ErrorKind::PermissionDenied => "give this process access to it",
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space",
+            io::ErrorKind::InvalidFilename => "use a shorter or plainer name",
+            _ => "check the path and the disk, and that nothing else is changing it",
+        };
+        format!("cannot {verb} {path:?}: {cause}; {remedy}")
+    }
+}
+
+/// Describes an entry itself, not what it links to. Only "not found" counts as absent.
+pub(super) fn look(dir: &Dir, name: impl AsRef<Path>) -> io::Result<Option<Metadata>> {
+    match dir.symlink_metadata(name) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+/// Lists up to `count_max` names.
+pub(super) fn names(dir: &Dir, count_max: usize) -> io::Result<Vec<OsString>> {
+    dir.entries()?.take(count_max).map(|entry| Ok(entry?.file_name())).collect()
+}
+
+/// Opens a regular file for reading.
+pub(super) fn open_file(dir: &Dir, name: &OsStr) -> io::Result<(File, Metadata)> {
+    let file = dir.open_with(name, OpenOptions::new().read(true).follow(FollowSymlinks::No).nonblock(true))?;
+    let meta = file.metadata()?;
+    if meta.is_file() { Ok((file, meta)) } else { Err(io::Error::other("it is no longer a regular file")) }
+}
+
+#[cfg(unix)]
+mod platform {
+    use std::ffi::OsStr;
+    use std::io;
+
+    use cap_std::fs::{Dir, DirBuilder, File, Metadata, OpenOptions, Permissions};
+    use cap_std::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+
+    use crate::files::form::Owner;
+
+    pub(crate) fn mode(meta: &Metadata) -> u32 {
+        meta.mode() & 0o7777
+    }
+
+    pub(crate) fn owner(meta: &Metadata) -> Option<Owner> {
+        Some(Owner { user: meta.uid(), group: meta.gid() })
+    }
+
+    pub(crate) fn has_one_name(meta: &Metadata) -> bool {
+        meta.nlink() == 1
+    }
+
+    pub(crate) fn set_file_mode(file: &File, mode: u32) -> io::Result<()> {
+        file.set_permissions(Permissions::from_mode(mode))
+    }
+
+    pub(crate) fn set_dir_mode(dir: &Dir, name: &OsStr, mode: u32) -> io::Result<()> {
+        dir.set_permissions(name, Permissions::from_mode(mode))
+    }
+
+    pub(crate) fn set_owner(file: &File, owner: Owner) -> io::Result<()> {
+        std::os::unix::fs::fchown(file, Some(owner.user), Some(owner.group))
+    }
+
+    /// Creates a file that only its owner can use, and no more than `mode` allows.
+    pub(crate) fn create_file(dir: &Dir, name: &OsStr, mode: u32) -> io::Result<File> {
+        dir.open_with(name, OpenOptions::new().write(true).create_new(true).mode(mode & 0o600))
+    }
+
+    /// Creates a directory that only its owner can use.
+    pub(crate) fn create_dir(dir: &Dir, name: &OsStr) -> io::Result<()> {
+        dir.create_dir_with(name, DirBuilder::new().mode(0o700))
+    }
+
+    pub(crate) fn create_link(dir: &Dir, name: &OsStr, target: &str) -> io::Result<()> {
+        dir.symlink_contents(target, name)
+    }
+
+    /// Makes changes to a directory's entries durable.
+    pub(crate) fn sync_dir(dir: &Dir) -> io::Result<()> {
+        use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+        // The handle itself may be `O_PATH`, which cannot be synced.
+        match dir.open(".").and_then(|readable| readable.sync_all()) {
+            // A write-only directory cannot be synced at all, nor can any on some file systems.
+            Err(cause) if matches!(cause.kind(), InvalidInput | PermissionDenied | Unsupported) => Ok(()),
+            result => result,
+        }
+    }
+}
+
+/// Without Unix modes, all that a mode holds is whether a file is read-only.
+#[cfg(not(unix))]
+mod platform {
+    use std::ffi::OsStr;
+    use std::io;
+
+    use cap_std::fs::{Dir, File, Metadata, OpenOptions};
+
+    use crate::files::form::Owner;
+
+    pub(crate) fn mode(meta: &Metadata) -> u32 {
+        match (meta.is_dir(), meta.permissions().readonly()) {
+            (true, _) => 0o755,
+            (false, true) => 0o444,
+            (false, false) => 0o644,
+        }
+    }
+
+    pub(crate) fn owner(_: &Metadata) -> Option<Owner> {
+        None
+    }
+
+    pub(crate) fn has_one_name(_: &Metadata) -> bool {
+        false
+    }
+
+    pub(crate) fn set_file_mode(file: &File, mode: u32) -> io::Result<()> {
+        let mut permissions = file.metadata()?.permissions();
+        permissions.set_readonly(mode & 0o200 == 0);
+        file.set_permissions(permissions)
+    }
+
+    pub(crate) fn set_dir_mode(_: &Dir, _: &OsStr, _: u32) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub(crate) fn set_owner(_: &File, _: Owner) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub(crate) fn create_file(dir: &Dir, name: &OsStr, _: u32) -> io::Result<File> {
+        dir.open_with(name, OpenOptions::new().write(true).create_new(true))
+    }
+
+    pub(crate) fn create_dir(dir: &Dir, name: &OsStr) -> io::Result<()> {
+        dir.create_dir(name)
+    }
+
+    pub(crate) fn create_link(_: &Dir, _: &OsStr, _: &str) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub(crate) fn sync_dir(_: &Dir) -> io::Result<()> {
+        Ok(())
+    }
+}
