@@ -45,6 +45,11 @@ impl Digest {
         Self(hasher.finalize().into())
     }
 
+    /// Returns a record's key: the prefix, and the digest in hex.
+    pub(crate) fn under(&self, prefix: &str) -> String {
+        [prefix, str::from_utf8(&self.hex()).unwrap_or_default()].concat()
+    }
+
     pub(crate) fn hex(&self) -> [u8; 64] {
         let mut hex = [0; 64];
         write_hex(&self.0, &mut hex);
@@ -75,7 +80,7 @@ impl fmt::Debug for Digest {
 
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        serializer.serialize_str(str::from_utf8(&self.hex()).unwrap_or_default())
     }
 }
 

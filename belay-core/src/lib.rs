@@ -1,14 +1,76 @@
-//! Belay's decisions, without I/O.
+//! Belay's decisions, without I/O: contracts, policy, approvals, rewind and the ledger.
+//!
+//! Most hosts use the `belay` crate, which drives this one on tokio. This crate is for hosts that do
+//! their own I/O. It has no async, clock, randomness, file, socket or thread: time and seeds are
+//! arguments, and the same inputs give the same bytes.
+//!
+//! Each operation is a [`Machine`]. It returns the next [`Action`] and is fed the [`Input`] that
+//! came of it. This one starts a session:
+//!
+//! ```
+//! use belay_core::{Action, ContractSet, Input, Journal, Limits, Machine, Policy, Principal, Rules, Timestamp};
+//!
+//! let rules = Rules::new(ContractSet::default(), Policy::default(), Limits::default(), 1)?;
+//! let mut journal = Journal::new([7; 32]);
+//! let mut machine = Machine::start(rules, Principal::new("support-bot")?, false);
+//! let now = Timestamp::from_micros(1_700_000_000_000_000);
+//!
+//! let Action::Commit(commit) = machine.advance(&mut journal, now, Input::Ready) else { panic!() };
+//! assert_eq!(commit.append.as_ref().map(|append| append.head.count), Some(2));
+//! // A real driver stores the commit durably here.
+//! assert!(matches!(machine.advance(&mut journal, now, Input::Ready), Action::Answer(Ok(_))));
+//! # Ok::<(), belay_core::Error>(())
+//! ```
+//!
+//! The `sans_io` example is a whole driver.
 
+mod approval;
+mod call;
+mod claim;
+mod contract;
+mod difference;
 mod digest;
+mod effect;
 mod error;
+mod escape;
+mod expr;
 mod id;
+mod json;
+mod ledger;
+mod limits;
+mod machine;
+mod outcome;
+mod policy;
+mod rewind;
+mod rules;
+mod schema;
+mod session;
+mod source;
+mod state;
+mod step;
 pub mod store;
 mod time;
 mod tool;
+mod verify;
+mod watch;
 
+pub use approval::{Approval, ApprovalState, Decision};
+pub use call::{Call, Plan};
+pub use contract::{ContractSet, Reversibility};
+pub use difference::Difference;
 pub use digest::Digest;
+pub use effect::{Basis, Effect, EffectType, Money, Quantity};
 pub use error::{Code, Error};
+pub use escape::Escaped;
 pub use id::{ApprovalId, PlanId, Principal, SessionId};
+pub use json::canonical_json;
+pub use limits::Limits;
+pub use machine::{Action, Input, Journal, Machine};
+pub use outcome::{Done, Outcome, Pending, Problem};
+pub use policy::{Dimension, Explanation, Policy, Verdict};
+pub use rewind::{Class, Report, Rewind, StepReport};
+pub use rules::{Catalog, Owner, Rules};
+pub use source::Source;
 pub use time::Timestamp;
-pub use tool::{CallError, Request, ToolInfo};
+pub use tool::{CallError, Reply, Request, ToolInfo};
+pub use verify::{Check, Fault, Verification};

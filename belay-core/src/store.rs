@@ -149,10 +149,20 @@ pub enum StoreError {
     /// The commit may or may not have been written.
     #[error("{0}")]
     Uncertain(String),
+    /// What is stored is not as any commit left it.
+    #[error("{0}")]
+    Damaged(String),
 }
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
-        Self::new(Code::StoreUnavailable, format!("the store failed: {error}"))
+        match error {
+            StoreError::Damaged(what) => Self::new(Code::LedgerIntegrityError, what),
+            StoreError::Uncertain(cause) => Self::new(
+                Code::StoreUnavailable,
+                format!("the store could not say whether it kept the last write: {cause}"),
+            ),
+            other => Self::new(Code::StoreUnavailable, format!("the store failed: {other}")),
+        }
     }
 }

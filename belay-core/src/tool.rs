@@ -1,5 +1,6 @@
 //! What passes between the core and a transport.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,12 +51,17 @@ pub struct Request {
     pub(crate) tool: Arc<str>,
     pub(crate) args: Arc<Value>,
     pub(crate) idempotency_key: Option<String>,
+    pub(crate) attachment: Option<Attachment>,
+    pub(crate) undoable: bool,
 }
+
+/// Whatever a host passes along with a call, for its own transport.
+pub(crate) type Attachment = Arc<dyn Any + Send + Sync>;
 
 impl Request {
     /// Makes a request by hand, as the tests of a transport do.
     pub fn new(tool: impl Into<Arc<str>>, args: impl Into<Arc<Value>>) -> Self {
-        Self { tool: tool.into(), args: args.into(), idempotency_key: None }
+        Self { tool: tool.into(), args: args.into(), idempotency_key: None, attachment: None, undoable: false }
     }
 
     /// Returns the tool's name.
@@ -72,6 +78,43 @@ impl Request {
     /// and of the step that claimed it, so that a call that was rewound is not replayed upstream.
     pub fn idempotency_key(&self) -> Option<&str> {
         self.idempotency_key.as_deref()
+    }
+
+    /// Returns what the host [attached](crate::Call::attach) to the call, if it has this type.
+    /// Captures and undo calls have no attachment.
+    pub fn attachment<T: Any>(&self) -> Option<&T> {
+        self.attachment.as_ref()?.downcast_ref()
+    }
+
+    /// Says whether this is a mutation whose undo will be built from its answer. A transport that
+    /// is asked to cancel such a call does better to let it finish.
+    pub fn is_undoable(&self) -> bool {
+        self.undoable
+    }
+}
+
+/// What a tool returned. `Reply::from(value)` is all that most transports need.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The result, as contracts see it and as the ledger keeps it.
+    pub result: Value,
+    /// The answer in the transport's own form, if that is more than the result. It is handed back
+    /// with the outcome, also when that is replayed.
+    pub verbatim: Option<Value>,
+}
+
+impl Reply {
+    /// Adds the answer in the transport's own form.
+    #[must_use]
+    pub fn verbatim(self, verbatim: Value) -> Self {
+        Self { verbatim: Some(verbatim), ..self }
+    }
+}
+
+impl From<Value> for Reply {
+    fn from(result: Value) -> Self {
+        Self { result, verbatim: None }
     }
 }
 

@@ -1,0 +1,73 @@
+//! A call as an agent asks for it, and the plan of what it would do.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::tool::Attachment;
+use crate::{Effect, Explanation, PlanId, Reversibility, Timestamp, Verdict};
+
+/// A tool call that an agent wants to make.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub(crate) tool: String,
+    pub(crate) args: Value,
+    pub(crate) idempotency_key: Option<String>,
+    pub(crate) plan: Option<PlanId>,
+    pub(crate) attachment: Option<Attachment>,
+}
+
+impl Call {
+    /// Names a tool and its arguments.
+    pub fn new(tool: impl Into<String>, args: Value) -> Self {
+        Self { tool: tool.into(), args, idempotency_key: None, plan: None, attachment: None }
+    }
+
+    /// Makes a repeat of this mutation return the recorded result, for at least 24 hours and in any
+    /// session of the same principal. A key that the contract gives comes first.
+    #[must_use]
+    pub fn idempotency_key(self, key: impl Into<String>) -> Self {
+        Self { idempotency_key: Some(key.into()), ..self }
+    }
+
+    /// Binds the call to a plan: it is refused if the plan was for other arguments, or has expired.
+    #[must_use]
+    pub fn plan(self, plan: PlanId) -> Self {
+        Self { plan: Some(plan), ..self }
+    }
+
+    /// Passes something to the transport along with the call, such as a trace context. Belay does
+    /// not look at it or record it.
+    #[must_use]
+    pub fn attach(self, attachment: Arc<impl Any + Send + Sync>) -> Self {
+        Self { attachment: Some(attachment), ..self }
+    }
+}
+
+/// What a call would do, and what policy says of it.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// What [`Call::plan`] takes.
+    pub id: PlanId,
+    /// The tool.
+    pub tool: Arc<str>,
+    /// The arguments.
+    pub args: Value,
+    /// What it would do.
+    pub effects: Vec<Effect>,
+    /// What could not be worked out.
+    pub unknown: Vec<String>,
+    /// What the contract says of the tool.
+    pub reversibility: Reversibility,
+    /// Why this call could not be undone, if that is known already.
+    pub not_undoable: Option<String>,
+    /// What policy says now. It is asked again when the call is made.
+    pub verdict: Verdict,
+    /// The rules that fired, and why.
+    pub explanation: Explanation,
+    /// When the plan stops being usable.
+    pub expires_at: Timestamp,
+}

@@ -1,0 +1,263 @@
+//! Checks a written contract and compiles its expressions and schemas.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+use super::capture::{Capture, Compare};
+use super::file::{CaptureFile, ContractFile, EffectFile, RetryFile, UndoFile, VerificationFile, items};
+use super::measure::{EffectRule, Formula, currency_code};
+use super::undo::{Expect, UndoRule, VerificationRule};
+use super::{Contract, NAME_BYTES_MAX, Reversibility};
+use crate::effect::{Basis, Quantity};
+use crate::expr::{Edition, Expr, Grammar, Root, Template};
+use crate::schema::Schema;
+use crate::source::{Flaw, Located as _, Scalar, each};
+use crate::{Limits, json};
+
+const BEFORE_CALL: &[Root] = &[Root::Args, Root::State, Root::Context];
+const AFTER_CALL: &[Root] = &[Root::Args, Root::Result, Root::State, Root::Context];
+
+pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, Flaw> {
+    check_edition(file)?;
+    check_reversibility(file)?;
+    let names: Vec<&str> = items(&file.capture).iter().map(|capture| capture.name.as_str()).collect();
+    let before =
+        Grammar { edition: file.belay_contract, limits, roots: BEFORE_CALL, captures: Some(&names), in_each: false };
+    let after = Grammar { roots: AFTER_CALL, ..before };
+    check_unused_parts(file, before, after)?;
+
+    let undo = each("undo", items(&file.undo), |_, undo| undo_rule(undo, after))?;
+    let captures = each("capture", items(&file.capture), |at, written| {
+        Flaw::when(names[..at].contains(&names[at]), "as", "an earlier capture has this name; choose another")?;
+        capture(written, &undo, Grammar { captures: Some(&names[..at]), ..before })
+    })?;
+    let key_grammar = Grammar { roots: &[Root::Args, Root::Context], ..before };
+    Flaw::when(file.timeout_ms == Some(0), "timeout_ms", "no tool can answer in no time; give 1 or more")?;
+    Ok(Contract {
+        tool: name(&file.tool).at("tool")?,
+        version: file.version.as_ref().map(version).transpose().at("version")?,
+        reversibility: file.reversibility,
+        effects: each("effects", &file.effects, |_, written| effect(written, &captures, before))?,
+        idempotency_key: optional(&file.idempotency_key, key_grammar).at("idempotency_key")?,
+        input_schema: schema(&file.input_schema).at("input_schema")?,
+        output_schema: schema(&file.output_schema).at("output_schema")?,
+        timeout: file.timeout_ms.map(|ms| Duration::from_millis(ms.into())),
+        max_batch: file.constraints.as_ref().map_or(Ok(None), max_batch).at("max_batch").at("constraints")?,
+        used_as_capture: false,
+        conditions: each("conditions", file.conditions.as_deref().unwrap_or_default(), |_, text| {
+            Expr::compile(text, after)
+        })?,
+        verification: file
+            .verification
+            .as_ref()
+            .map(|written| verification(written, after))
+            .transpose()
+            .at("verification")?,
+        captures,
+        undo,
+    })
+}
+
+fn check_edition(file: &ContractFile) -> Result<(), Flaw> {
+    if file.belay_contract == Edition::V2 {
+        return Ok(());
+    }
+    Flaw::needs_v2(&[
+        ("version", file.version.is_some()),
+        ("reconcile", file.reconcile.is_some()),
+        ("input_schema", file.input_schema.is_some()),
+        ("output_schema", file.output_schema.is_some()),
+        ("timeout_ms", file.timeout_ms.is_some()),
+        ("retry", file.retry.is_some()),
+        ("confirm", file.confirm.is_some()),
+        ("capture", items(&file.capture).len() > 1),
+        ("undo", items(&file.undo).len() > 1),
+    ])?;
+    each("capture", items(&file.capture), |_, capture| {
+        let CaptureFile { dry_run, absent_if, compare, .. } = capture;
+        Flaw::needs_v2(&[
+            ("dry_run", dry_run.is_some()),
+            ("absent_if", absent_if.is_some()),
+            ("compare", compare.is_some()),
+        ])
+    })?;
+    each("undo", items(&file.undo), |_, undo| {
+        Flaw::needs_v2(&[("when", undo.when.is_some()), ("each", undo.each.is_some())])
+    })
+    .map(drop)
+}
+
+fn check_reversibility(file: &ContractFile) -> Result<(), Flaw> {
+    let has_undo = !items(&file.undo).is_empty();
+    let has_conditions = file.conditions.as_ref().is_some_and(|conditions| !conditions.is_empty());
+    let problem = match (file.reversibility, has_undo, has_conditions) {
+        (Reversibility::Irreversible, true, _) => "an irreversible tool has no `undo`; remove it, or say `reversible`",
+        (Reversibility::Reversible | Reversibility::Conditional, false, _) => {
+            "this needs an `undo`; add one, or say `irreversible`"
+        }
+        (Reversibility::Conditional, true, false) => "`conditional` needs `conditions`; add some, or say `reversible`",
+        _ => return Ok(()),
+    };
+    Err(Flaw::new(problem)).at("reversibility")
+}
+
+/// Checks the parts that count towards the hash and that nothing acts on.
+fn check_unused_parts(file: &ContractFile, before: Grammar<'_>, after: Grammar<'_>) -> Result<(), Flaw> {
+    each("redact", file.redact.as_deref().unwrap_or_default(), |_, text| {
+        let expr = Expr::compile(text, Grammar { roots: &[Root::Args, Root::Result, Root::State], ..after })?;
+        expr.as_path().map(drop).ok_or_else(|| Flaw::new("expected a path, such as `$args.password`"))
+    })?;
+    if let Some(sql) = &file.sql {
+        Flaw::when(sql.statement.trim().is_empty(), "statement", "it is empty; give one SELECT, UPDATE or DELETE")
+            .at("sql")?;
+        Template::compile(&sql.params.clone().unwrap_or_default().into(), before).at("params").at("sql")?;
+    }
+    if let Some(reconcile) = &file.reconcile {
+        call(&reconcile.tool, &reconcile.args, before).at("reconcile")?;
+        Expr::compile(&reconcile.applied_if, after).at("applied_if").at("reconcile")?;
+    }
+    file.retry
+        .iter()
+        .try_for_each(|&RetryFile { max_attempts, initial_delay_ms, maximum_delay_ms }| {
+            Flaw::when(!(1..=10).contains(&max_attempts), "max_attempts", "give a number from 1 to 10")?;
+            Flaw::when(maximum_delay_ms > 300_000, "maximum_delay_ms", "give at most 300000")?;
+            let too_long = initial_delay_ms > maximum_delay_ms.min(60_000);
+            Flaw::when(too_long, "initial_delay_ms", "give at most 60000, and no more than `maximum_delay_ms`")
+        })
+        .at("retry")
+}
+
+fn name(text: &str) -> Result<Arc<str>, Flaw> {
+    let fit = (1..=NAME_BYTES_MAX).contains(&text.len()) && text.trim() == text && !text.contains(char::is_control);
+    let remedy =
+        || Flaw::new(format!("a name has 1 to {NAME_BYTES_MAX} bytes on one line, and no white space at either end"));
+    fit.then(|| text.into()).ok_or_else(remedy)
+}
+
+fn version(Scalar(text): &Scalar) -> Result<Arc<str>, Flaw> {
+    let parsed = semver::Version::parse(text).map(|_| text.as_str().into());
+    parsed.map_err(|_| Flaw::new(format!("{text:?} is not an exact SemVer version; write one such as \"1.0.0\"")))
+}
+
+fn optional(text: &Option<String>, grammar: Grammar<'_>) -> Result<Option<Expr>, Flaw> {
+    text.as_ref().map(|text| Expr::compile(text, grammar)).transpose()
+}
+
+fn schema(schema: &Option<Map<String, Value>>) -> Result<Option<Schema>, Flaw> {
+    schema.as_ref().map(|schema| Schema::compile(&schema.clone().into()).map_err(Flaw::new)).transpose()
+}
+
+fn max_batch(constraints: &Map<String, Value>) -> Result<Option<Quantity>, Flaw> {
+    let read =
+        |value| json::decimal(value).and_then(Quantity::new).ok_or_else(|| Flaw::new("expected a number, 0 or more"));
+    constraints.get("max_batch").map(read).transpose()
+}
+
+fn call(tool: &str, args: &Value, grammar: Grammar<'_>) -> Result<(Arc<str>, Template), Flaw> {
+    let fit = args.is_object() || args.as_str().is_some_and(|text| text.starts_with('$'));
+    Flaw::when(!fit, "args", "expected `key: value` pairs; write `{}` for none")?;
+    Ok((name(tool).at("tool")?, Template::compile(args, grammar).at("args")?))
+}
+
+fn undo_rule(written: &UndoFile, grammar: Grammar<'_>) -> Result<UndoRule, Flaw> {
+    let inner = Grammar { in_each: written.each.is_some(), ..grammar };
+    let (tool, args) = call(&written.tool, &written.args, inner)?;
+    Ok(UndoRule {
+        tool,
+        args,
+        when: optional(&written.when, inner).at("when")?,
+        each: optional(&written.each, grammar).at("each")?,
+    })
+}
+
+fn verification(written: &VerificationFile, grammar: Grammar<'_>) -> Result<VerificationRule, Flaw> {
+    let (tool, args) = call(&written.tool, written.args.as_ref().unwrap_or(&Map::new().into()), grammar)?;
+    let expect = match &written.expect {
+        None => Expect::Success,
+        Some(value) if value == "not_found" => Expect::NotFound,
+        Some(value) => Expect::Value(Template::compile(value, grammar).at("expect")?),
+    };
+    Ok(VerificationRule { tool, args, expect })
+}
+
+fn capture(written: &CaptureFile, undo: &[UndoRule], grammar: Grammar<'_>) -> Result<Capture, Flaw> {
+    let (tool, args) = call(&written.tool, &written.args, grammar)?;
+    let dry_run = written.dry_run.is_some_and(|flag| flag.0);
+    let mut read: Vec<_> =
+        undo.iter().flat_map(UndoRule::paths).filter(|path| path.reads_capture(&written.name)).cloned().collect();
+    read.sort_by_cached_key(ToString::to_string);
+    read.dedup();
+    let compare = match &written.compare {
+        Some(Value::Bool(false)) => Compare::Nothing,
+        Some(Value::String(text)) => {
+            let expr = Expr::compile(text, Grammar { roots: &[Root::Snapshot], ..grammar }).at("compare")?;
+            Flaw::when(
+                expr.paths().is_empty(),
+                "compare",
+                "this never changes; name a part of `$snapshot`, or write `false`",
+            )?;
+            Compare::Expr(expr)
+        }
+        Some(_) => return Err(Flaw::new("expected a part of `$snapshot`, or `false`")).at("compare"),
+        None if dry_run => Compare::Nothing,
+        None if read.is_empty() || read.iter().any(|path| path.segments.len() < 2) => Compare::Whole,
+        None => Compare::Paths(read),
+    };
+    let absent_if = optional(&written.absent_if, Grammar { roots: &[Root::Error], ..grammar }).at("absent_if")?;
+    Ok(Capture {
+        name: name(&written.name).at("as")?,
+        tool,
+        args,
+        dry_run,
+        edition: grammar.edition,
+        absent_if,
+        compare,
+    })
+}
+
+fn effect(written: &EffectFile, captures: &[Capture], grammar: Grammar<'_>) -> Result<EffectRule, Flaw> {
+    let quantity = |field: &Option<Scalar>| field.as_ref().map(|Scalar(text)| formula(text, grammar)).transpose();
+    let amount = written.amount.as_ref().map(|amount| {
+        let value = match (&amount.value, json::decimal(&amount.value)) {
+            (Value::String(text), _) => formula(text, grammar),
+            (_, Some(number)) => formula(&number.to_string(), grammar),
+            _ => Err(Flaw::new("expected a number or an expression")),
+        };
+        let unfit = !amount.currency.starts_with('$') && currency_code(&amount.currency).is_none();
+        Flaw::when(unfit, "currency", "expected a code such as `EUR`, or an expression that starts with `$`")?;
+        Ok((value.at("value")?, Template::compile(&amount.currency.as_str().into(), grammar).at("currency")?))
+    });
+    let mut rule = EffectRule {
+        count: quantity(&written.count).at("count")?,
+        recipients: quantity(&written.recipients).at("recipients")?,
+        amount: amount.transpose().at("amount")?,
+        ..EffectRule::bare(written.kind, &name(&written.resource).at("resource")?)
+    };
+    // An effect is only as well founded as its weakest number.
+    let formulas = rule.count.iter().chain(&rule.recipients).chain(rule.amount.iter().map(|(value, _)| value));
+    rule.basis = formulas.map(|formula| basis(formula, captures)).min().unwrap_or(Basis::Contract);
+    Ok(rule)
+}
+
+fn formula(text: &str, grammar: Grammar<'_>) -> Result<Formula, Flaw> {
+    let text = text.trim();
+    if let Some(quantity) = Quantity::parse(text.strip_prefix('~').unwrap_or(text).trim_start()) {
+        return Ok(Formula::Fixed(quantity));
+    }
+    if !text.contains('$') {
+        return Err(Flaw::new(format!(
+            "{text:?} is no quantity; write a number such as `3` or `~500`, or an expression such as `$args.ids`"
+        )));
+    }
+    Expr::compile(text, grammar).map(Formula::Expr)
+}
+
+fn basis(formula: &Formula, captures: &[Capture]) -> Basis {
+    let Formula::Expr(expr) = formula else { return Basis::Contract };
+    let read = captures.iter().filter(|capture| expr.paths().iter().any(|path| path.reads_capture(&capture.name)));
+    read.map(|capture| if capture.dry_run { Basis::NativeDryRun } else { Basis::DryRun })
+        .min()
+        .unwrap_or(Basis::Contract)
+}

@@ -1,0 +1,129 @@
+//! Works out a call's effects from its arguments and captures.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Contract;
+use crate::effect::{Basis, Effect, EffectType, Money, Quantity};
+use crate::expr::{Expr, Gap, Root, Scope, Template};
+use crate::json;
+
+const CURRENCY_BYTES_MAX: usize = 16;
+
+/// One of a contract's `effects`.
+#[derive(Clone, Debug)]
+pub(crate) struct EffectRule {
+    pub(crate) kind: EffectType,
+    pub(super) resource: Arc<str>,
+    pub(super) count: Option<Formula>,
+    pub(super) recipients: Option<Formula>,
+    pub(super) amount: Option<(Formula, Template)>,
+    pub(super) basis: Basis,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Formula {
+    Fixed(Quantity),
+    Expr(Expr),
+}
+
+/// Which of an effect's quantities is meant.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub(crate) enum Measure {
+    Count,
+    Recipients,
+    /// In this currency.
+    Amount(String),
+}
+
+impl Measure {
+    pub(crate) fn of(&self, effect: &Effect) -> Option<Quantity> {
+        match self {
+            Self::Count => effect.count,
+            Self::Recipients => effect.recipients,
+            Self::Amount(currency) => {
+                effect.amount.as_ref().filter(|money| money.currency == *currency).map(|money| money.value)
+            }
+        }
+    }
+}
+
+impl EffectRule {
+    pub(super) fn bare(kind: EffectType, resource: &str) -> Self {
+        Self { kind, resource: resource.into(), count: None, recipients: None, amount: None, basis: Basis::Contract }
+    }
+
+    fn formula(&self, measure: &Measure) -> Option<&Formula> {
+        match measure {
+            Measure::Count => self.count.as_ref(),
+            Measure::Recipients => self.recipients.as_ref(),
+            Measure::Amount(_) => self.amount.as_ref().map(|(value, _)| value),
+        }
+    }
+
+    pub(crate) fn declares(&self, measure: &Measure) -> bool {
+        self.formula(measure).is_some()
+    }
+
+    /// Returns the argument that a quantity comes from, which is what a caller can change.
+    pub(crate) fn argument(&self, measure: &Measure) -> Option<&str> {
+        let Formula::Expr(expr) = self.formula(measure)? else { return None };
+        expr.paths().iter().filter(|path| path.root == Root::Args).find_map(|path| path.first_key())
+    }
+
+    fn measure(&self, scope: &Scope<'_>, unknown: &mut Vec<String>) -> Effect {
+        let mut doubt = |what: &str, gap: Gap| {
+            // A read of unknown size matters only to a cap, which notices for itself.
+            if self.kind != EffectType::Read {
+                unknown.push(format!("the {what} of \"{} {}\" is unknown: {gap}", self.kind, self.resource));
+            }
+        };
+        let amount = self.amount.as_ref().map(|(value, currency)| money(value, currency, scope));
+        let amount = amount.and_then(|amount| amount.map_err(|gap| doubt("amount", gap)).ok());
+        let [count, recipients] = [("count", &self.count), ("number of recipients", &self.recipients)]
+            .map(|(what, formula)| formula.as_ref()?.eval(scope, true).map_err(|gap| doubt(what, gap)).ok());
+        if self.count.is_none() && self.recipients.is_none() && self.amount.is_none() {
+            doubt("size", Gap::Invalid("the contract gives no count, amount or recipients".into()));
+        }
+        let (basis, resource) = (self.basis, self.resource.clone());
+        Effect { amount, basis, count, estimate: basis == Basis::Contract, recipients, resource, kind: self.kind }
+    }
+}
+
+impl Formula {
+    fn eval(&self, scope: &Scope<'_>, lists_count: bool) -> Result<Quantity, Gap> {
+        let expr = match self {
+            Self::Fixed(quantity) => return Ok(*quantity),
+            Self::Expr(expr) => expr,
+        };
+        let invalid = |what: &str| Gap::Invalid(format!("`{expr}` is {what}"));
+        match &*expr.eval(scope)? {
+            Value::Array(items) if lists_count => Ok((items.len() as u64).into()),
+            value => {
+                let number = json::decimal(value).ok_or_else(|| invalid("not a number of at most 28 digits"))?;
+                Quantity::new(number).ok_or_else(|| invalid("negative"))
+            }
+        }
+    }
+}
+
+fn money(value: &Formula, currency: &Template, scope: &Scope<'_>) -> Result<Money, Gap> {
+    let currency = currency.fill(scope)?.as_str().and_then(currency_code);
+    let currency = currency.ok_or_else(|| Gap::Invalid("the currency is not a code such as EUR".into()))?;
+    Ok(Money { currency, value: value.eval(scope, false)? })
+}
+
+/// Returns the one spelling of a currency.
+pub(crate) fn currency_code(text: &str) -> Option<String> {
+    let plain = (1..=CURRENCY_BYTES_MAX).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    plain.then(|| text.to_ascii_uppercase())
+}
+
+impl Contract {
+    /// Returns one effect for each rule, and what could not be worked out.
+    pub(crate) fn measure(&self, scope: &Scope<'_>) -> (Vec<Effect>, Vec<String>) {
+        let mut unknown = Vec::new();
+        (self.effects.iter().map(|rule| rule.measure(scope, &mut unknown)).collect(), unknown)
+    }
+}

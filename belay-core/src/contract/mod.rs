@@ -1,0 +1,90 @@
+//! Contracts: what each tool does, and how to undo it.
+
+mod capture;
+mod compile;
+mod file;
+mod measure;
+mod set;
+mod undo;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::capture::{Capture, Snapshot, as_object};
+pub(crate) use self::measure::{EffectRule, Measure, currency_code};
+pub use self::set::ContractSet;
+pub(crate) use self::set::Pinned;
+pub(crate) use self::undo::{ToolCall, Undo};
+use self::undo::{UndoRule, VerificationRule};
+use crate::effect::{EffectType, Quantity};
+use crate::expr::Expr;
+use crate::schema::Schema;
+
+/// The longest name of a tool, a capture or a resource.
+pub(crate) const NAME_BYTES_MAX: usize = 256;
+
+/// Whether a tool's calls can be undone.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reversibility {
+    /// Always. The contract has an `undo`.
+    Reversible,
+    /// While its `conditions` hold.
+    Conditional,
+    /// Never.
+    #[default]
+    Irreversible,
+}
+
+/// A compiled contract.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Contract {
+    pub(crate) tool: Arc<str>,
+    pub(crate) version: Option<Arc<str>>,
+    pub(crate) reversibility: Reversibility,
+    pub(crate) effects: Vec<EffectRule>,
+    pub(crate) captures: Vec<Capture>,
+    pub(crate) idempotency_key: Option<Expr>,
+    pub(crate) input_schema: Option<Schema>,
+    pub(crate) output_schema: Option<Schema>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) max_batch: Option<Quantity>,
+    /// Some contract of the set captures with this tool, and so vouches that it only reads.
+    pub(crate) used_as_capture: bool,
+    conditions: Vec<Expr>,
+    undo: Vec<UndoRule>,
+    verification: Option<VerificationRule>,
+}
+
+impl Contract {
+    /// Stands in for a tool that has no contract: irreversible, with unknown effects.
+    pub(crate) fn undeclared(tool: &str) -> Self {
+        Self { tool: tool.into(), ..Self::default() }
+    }
+
+    /// Stands in for a tool that has no contract and is hinted read-only.
+    pub(crate) fn hinted_read(tool: &str) -> Self {
+        Self { effects: vec![EffectRule::bare(EffectType::Read, tool)], ..Self::undeclared(tool) }
+    }
+
+    /// Reads are known by their effects, since existing files call them reversible or not at will.
+    pub(crate) fn is_read(&self, hinted_read_only: bool) -> bool {
+        match self.effects.is_empty() {
+            true => hinted_read_only || self.used_as_capture,
+            false => self.effects.iter().all(|effect| effect.kind == EffectType::Read),
+        }
+    }
+
+    /// Returns its name in a set.
+    pub(crate) fn key(&self) -> String {
+        key(&self.tool, self.version.as_deref())
+    }
+}
+
+fn key(tool: &str, version: Option<&str>) -> String {
+    version.map_or_else(|| tool.into(), |version| format!("{tool}@{version}"))
+}

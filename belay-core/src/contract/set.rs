@@ -1,0 +1,237 @@
+//! A set of contracts, its hash, and the form in which the ledger keeps it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::compile::compile;
+use super::file::ContractFile;
+use super::{Contract, key};
+use crate::source::{self, Flaw, Located as _, OneOrMany, Place, Source};
+use crate::store::Blob;
+use crate::{Code, Digest, Error, Limits, json};
+
+/// The contracts that govern a session. It is checked and compiled as it loads, and cheap to clone.
+///
+/// ```
+/// let contracts = belay_core::ContractSet::from_yaml(
+///     r#"
+/// belay_contract: "0.2"
+/// tool: charge
+/// reversibility: reversible
+/// effects: [{ type: spend, resource: card, amount: { value: $args.amount, currency: EUR } }]
+/// undo: { tool: refund, args: { id: $result.id } }
+/// "#,
+/// )?;
+/// assert_eq!(contracts.tools().collect::<Vec<_>>(), ["charge"]);
+/// # Ok::<(), belay_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct ContractSet(Arc<Inner>);
+
+struct Inner {
+    /// By `tool`, or `tool@version`.
+    by_key: BTreeMap<String, Arc<Contract>>,
+    /// The tools that have exactly one contract, which has a version.
+    by_bare_name: BTreeMap<Arc<str>, Arc<Contract>>,
+    hash: Arc<str>,
+    pinned: Blob,
+}
+
+/// A contract on its way into a set, with the file and the place that it came from.
+struct Loaded<'a> {
+    contract: Contract,
+    hashed: Value,
+    source: Source<'a>,
+    place: Vec<Place>,
+}
+
+impl ContractSet {
+    /// Loads one contract, a list, or several documents, from YAML or JSON.
+    ///
+    /// # Errors
+    /// If a contract is broken. The message gives the line and the remedy.
+    pub fn from_yaml(text: &str) -> Result<Self, Error> {
+        Self::from_sources([Source::new("contracts", text.as_bytes())], &Limits::default())
+    }
+
+    /// Loads several files as one set.
+    ///
+    /// # Errors
+    /// If a file is past a limit, a contract is broken, or two are for the same tool and version.
+    /// The message gives the file, the line and the remedy.
+    pub fn from_sources<'a>(sources: impl IntoIterator<Item = Source<'a>>, limits: &Limits) -> Result<Self, Error> {
+        limits.check()?;
+        let mut set: BTreeMap<String, Loaded<'_>> = BTreeMap::new();
+        for source in sources {
+            for (place, item) in items(source.documents(Code::ContractInvalid, limits)?) {
+                let blame = |flaw| source.blame(&place, flaw, Code::ContractInvalid, limits);
+                let (contract, hashed) = load(&item, limits).map_err(blame)?;
+                let key = contract.key();
+                if let Some(first) = set.get(&key) {
+                    let first = first.source.position(&first.place, limits);
+                    return Err(blame(Flaw::new(format!(
+                        "`{key}` has a contract already, at {first}; keep one of the two"
+                    ))));
+                }
+                set.insert(key, Loaded { contract, hashed, source, place });
+            }
+        }
+        let writers = set.values().map(|loaded| &loaded.contract).filter(|contract| !contract.is_read(true));
+        let writers: BTreeSet<&str> = writers.map(|contract| &*contract.tool).collect();
+        for Loaded { contract, source, place, .. } in set.values() {
+            check_reads(contract, &writers).map_err(|flaw| source.blame(place, flaw, Code::ContractInvalid, limits))?;
+        }
+        Ok(Self::assemble(set.into_values().map(|loaded| (loaded.contract, loaded.hashed))))
+    }
+
+    fn assemble(contracts: impl IntoIterator<Item = (Contract, Value)>) -> Self {
+        let (contracts, hashed): (Vec<_>, Vec<_>) = contracts.into_iter().unzip();
+        let hashed: Map<_, _> = contracts.iter().map(Contract::key).zip(hashed).collect();
+        let captures = contracts.iter().flat_map(|contract| &contract.captures).filter(|capture| !capture.dry_run);
+        let capture_tools: BTreeSet<_> = captures.map(|capture| capture.tool.clone()).collect();
+        let mut by_key = BTreeMap::new();
+        let mut versions: BTreeMap<Arc<str>, Vec<Arc<Contract>>> = BTreeMap::new();
+        for contract in contracts {
+            let contract = Arc::new(Contract { used_as_capture: capture_tools.contains(&contract.tool), ..contract });
+            if contract.version.is_some() {
+                versions.entry(contract.tool.clone()).or_default().push(contract.clone());
+            }
+            by_key.insert(contract.key(), contract);
+        }
+        let sole = versions.into_iter().filter_map(|(tool, all)| Some((tool, <[_; 1]>::try_from(all).ok()?)));
+        let by_bare_name = sole.map(|(tool, [only])| (tool, only)).collect();
+        let pinned = json::to_vec(&json::Sorted::new(&hashed.into(), json::DEPTH_MAX));
+        let hash = format!("sha256:{}", Digest::sha256(&[&pinned])).into();
+        Self(Arc::new(Inner { by_key, by_bare_name, hash, pinned: Blob::new(pinned) }))
+    }
+
+    /// Returns the `set_hash` that every event of a session carries: `sha256:` and 64 hex digits.
+    pub fn hash(&self) -> &str {
+        &self.0.hash
+    }
+
+    /// Lists the tools in order, as `tool@version` where a contract has a version.
+    pub fn tools(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.0.by_key.keys().map(String::as_str)
+    }
+
+    /// Returns the JSON Schema of a contract file, for editors.
+    pub fn file_schema() -> Value {
+        let mut schema = schemars::schema_for!(OneOrMany<ContractFile>);
+        schema.insert("title".into(), "Belay contracts".into());
+        schema.into()
+    }
+
+    pub(crate) fn get(&self, tool: &str) -> Option<&Arc<Contract>> {
+        self.0.by_key.get(tool).or_else(|| self.0.by_bare_name.get(tool))
+    }
+
+    /// Lists the versions of a tool that has several, by the names to call them by.
+    pub(crate) fn versions(&self, tool: &str) -> Vec<&str> {
+        let prefix = format!("{tool}@");
+        let from = self.0.by_key.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
+        from.filter(|(_, contract)| *contract.tool == *tool).map(|(key, _)| key.as_str()).collect()
+    }
+
+    pub(crate) fn pinned(&self) -> &Blob {
+        &self.0.pinned
+    }
+}
+
+/// The empty set: only tools that are hinted read-only can be called.
+impl Default for ContractSet {
+    fn default() -> Self {
+        Self::assemble([])
+    }
+}
+
+impl fmt::Debug for ContractSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ContractSet").field("hash", &self.hash()).field("contracts", &self.tools().len()).finish()
+    }
+}
+
+/// Flattens documents that are lists, and keeps the way to each contract.
+fn items(documents: Vec<Value>) -> impl Iterator<Item = (Vec<Place>, Value)> {
+    documents.into_iter().enumerate().flat_map(|(number, document)| match document {
+        Value::Array(items) => {
+            items.into_iter().enumerate().map(|(at, item)| (vec![number.into(), at.into()], item)).collect()
+        }
+        item => vec![(vec![number.into()], item)],
+    })
+}
+
+fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Flaw> {
+    let file: ContractFile = source::read(item)?;
+    Ok((compile(&file, limits)?, serde_json::to_value(&file).map_err(|error| Flaw::new(error.to_string()))?))
+}
+
+/// Captures and verifications are made with no intent on record, so they must only read.
+fn check_reads(contract: &Contract, writers: &BTreeSet<&str>) -> Result<(), Flaw> {
+    let check = |tool: &str| {
+        Flaw::when(writers.contains(tool), "tool", &format!("`{tool}` changes things, says its contract; name a read"))
+    };
+    source::each(
+        "capture",
+        &contract.captures,
+        |_, capture| if capture.dry_run { Ok(()) } else { check(&capture.tool) },
+    )?;
+    contract.verification.iter().try_for_each(|rule| check(&rule.tool)).at("verification")
+}
+
+/// A set as the ledger keeps it. Contracts are compiled as they are asked for, since a rewind needs
+/// few of them.
+#[derive(Debug, Default)]
+pub(crate) struct Pinned {
+    written: BTreeMap<String, Box<RawValue>>,
+    compiled: BTreeMap<String, Arc<Contract>>,
+}
+
+impl Pinned {
+    pub(crate) fn new(bytes: &[u8], set_hash: &str) -> Result<Self, Error> {
+        if set_hash.strip_prefix("sha256:").and_then(Digest::from_hex) != Some(Digest::sha256(&[bytes])) {
+            return Err(Error::integrity("the stored contracts do not have the session's `set_hash`"));
+        }
+        Ok(Self { written: serde_json::from_slice(bytes).map_err(unreadable)?, compiled: BTreeMap::new() })
+    }
+
+    pub(crate) fn get(&mut self, tool: &str, version: Option<&str>) -> Result<Option<Arc<Contract>>, Error> {
+        let key = key(tool, version);
+        if let Some(contract) = self.compiled.get(&key) {
+            return Ok(Some(contract.clone()));
+        }
+        let Some(written) = self.written.get(&key) else { return Ok(None) };
+        let contract = Arc::new(reload(written)?.0);
+        self.compiled.insert(key, contract.clone());
+        Ok(Some(contract))
+    }
+
+    /// Returns the contracts of all versions of a tool.
+    pub(crate) fn all(&mut self, tool: &str) -> Result<Vec<Arc<Contract>>, Error> {
+        let keys = self.written.range(tool.to_owned()..).map(|(key, _)| key).take_while(|key| key.starts_with(tool));
+        let keys: Vec<String> =
+            keys.filter(|key| matches!(key.as_bytes().get(tool.len()), None | Some(b'@'))).cloned().collect();
+        keys.iter().filter_map(|key| self.get(key, None).transpose()).collect()
+    }
+
+    pub(crate) fn into_set(self) -> Result<ContractSet, Error> {
+        self.written.values().map(|written| reload(written)).collect::<Result<Vec<_>, _>>().map(ContractSet::assemble)
+    }
+}
+
+fn reload(written: &RawValue) -> Result<(Contract, Value), Error> {
+    load(&json::parse(written.get().as_bytes()).map_err(unreadable)?, &Limits::widest()).map_err(unreadable)
+}
+
+fn unreadable(cause: impl fmt::Display) -> Error {
+    Error::new(
+        Code::ContractInvalid,
+        format!(
+            "the session's stored contracts cannot be read ({cause}); use the Belay that wrote them, or a newer one"
+        ),
+    )
+}

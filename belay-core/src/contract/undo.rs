@@ -1,0 +1,201 @@
+//! Makes a step's undo concrete. That happens once, when the step commits, because the values that
+//! it is built from may change later.
+
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use super::{Contract, Reversibility, as_object};
+use crate::expr::{Expr, Gap, Path, Scope, Template};
+use crate::{CallError, Request, json};
+
+#[derive(Clone, Debug)]
+pub(super) struct UndoRule {
+    pub(super) tool: Arc<str>,
+    pub(super) args: Template,
+    pub(super) when: Option<Expr>,
+    pub(super) each: Option<Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct VerificationRule {
+    pub(super) tool: Arc<str>,
+    pub(super) args: Template,
+    pub(super) expect: Expect<Template>,
+}
+
+/// What a verification must find.
+#[derive(Clone, Debug)]
+pub(super) enum Expect<T> {
+    Success,
+    NotFound,
+    Value(T),
+}
+
+/// A call with its arguments filled in, as the ledger keeps it: an undo or a capture.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct ToolCall {
+    #[serde(serialize_with = "sorted")]
+    pub(crate) args: Arc<Value>,
+    pub(crate) tool: Arc<str>,
+}
+
+fn sorted<S: Serializer>(args: &Arc<Value>, serializer: S) -> Result<S::Ok, S::Error> {
+    json::sorted(args, serializer)
+}
+
+impl ToolCall {
+    pub(crate) fn fill(tool: &Arc<str>, args: &Template, scope: &Scope<'_>) -> Result<Self, Gap> {
+        Ok(Self { args: Arc::new(args.fill(scope)?), tool: tool.clone() })
+    }
+
+    pub(crate) fn read_back(stored: &mut Value) -> Option<Self> {
+        Some(Self { args: Arc::new(stored.get_mut("args")?.take()), tool: stored.get("tool")?.as_str()?.into() })
+    }
+
+    pub(crate) fn request(&self) -> Request {
+        Request::new(self.tool.clone(), self.args.clone())
+    }
+}
+
+/// All that a rewind will send for one step.
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct Undo {
+    pub(crate) calls: Vec<ToolCall>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) verification: Option<Verification>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Verification {
+    pub(crate) call: ToolCall,
+    /// A list of at most one value, so that an expected null differs from no expectation.
+    #[serde(serialize_with = "json::sorted")]
+    expect: Value,
+    not_found: bool,
+}
+
+impl Undo {
+    pub(crate) fn read_back(mut stored: Value) -> Option<Self> {
+        let calls =
+            stored.get_mut("calls")?.as_array_mut()?.iter_mut().map(ToolCall::read_back).collect::<Option<_>>()?;
+        let verification = match stored.get_mut("verification") {
+            Some(stored) => Some(Verification {
+                call: ToolCall::read_back(stored.get_mut("call")?)?,
+                expect: json::take(stored, "expect"),
+                not_found: stored.get("not_found")?.as_bool()?,
+            }),
+            None => None,
+        };
+        Some(Self { calls, verification })
+    }
+}
+
+impl Verification {
+    pub(crate) fn judge(&self, reply: Result<Value, CallError>) -> Result<(), String> {
+        let tool = &self.call.tool;
+        let found = match reply {
+            Ok(found) => found,
+            Err(CallError::Rejected(_)) if self.not_found => return Ok(()),
+            Err(error) => return Err(format!("the verification `{tool}` failed: {error}")),
+        };
+        let passes = match self.expect.get(0) {
+            Some(expected) if expected.is_object() => includes(&as_object(found), expected),
+            Some(expected) => json::same(&found, expected),
+            None => !self.not_found || is_empty(&found) || found.get("existed") == Some(&false.into()),
+        };
+        passes.then_some(()).ok_or_else(|| format!("the verification `{tool}` did not find what the contract expects"))
+    }
+}
+
+fn includes(found: &Value, expected: &Value) -> bool {
+    match (found, expected) {
+        (Value::Object(found), Value::Object(expected)) => {
+            expected.iter().all(|(key, expected)| found.get(key).is_some_and(|found| includes(found, expected)))
+        }
+        _ => json::same(found, expected),
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(members) => members.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    }
+}
+
+impl UndoRule {
+    /// Visits the scope of each call that the rule makes.
+    fn visit(&self, scope: &Scope<'_>, mut visit: impl FnMut(&Scope<'_>) -> Result<(), Gap>) -> Result<(), Gap> {
+        let mut once = |scope: &Scope<'_>| match self.when.as_ref().map_or(Ok(true), |when| when.holds(scope))? {
+            true => visit(scope),
+            false => Ok(()),
+        };
+        let Some(each) = &self.each else { return once(scope) };
+        // A `when` that does not look at the items may be there to guard the list itself.
+        match self.when.as_ref().filter(|when| !when.reads(crate::expr::Root::Item)) {
+            Some(when) if !when.holds(scope)? => Ok(()),
+            _ => each.for_each(scope, once),
+        }
+    }
+
+    pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.when.iter().chain(&self.each).flat_map(Expr::paths).chain(self.args.paths())
+    }
+}
+
+impl Contract {
+    pub(crate) fn undo_tools(&self) -> impl Iterator<Item = &str> {
+        self.undo.iter().map(|rule| &*rule.tool)
+    }
+
+    pub(crate) fn reversible(&self) -> Result<(), String> {
+        if self.reversibility == Reversibility::Irreversible {
+            Err(format!("`{}` is irreversible", self.tool))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Finds, before the call, why the step will not be undoable. Only `$result` can still spoil it.
+    pub(crate) fn check_undo(&self, scope: &Scope<'_>) -> Result<(), String> {
+        self.check_conditions(scope)?;
+        let mut rules = self.undo.iter().map(|rule| rule.visit(scope, |scope| rule.args.check(scope)));
+        rules.try_for_each(Gap::unless_later).map_err(unbuildable)?;
+        let Some(rule) = &self.verification else { return Ok(()) };
+        let expected = if let Expect::Value(value) = &rule.expect { value.check(scope) } else { Ok(()) };
+        rule.args.check(scope).and(expected).map_err(unbuildable)
+    }
+
+    /// Builds the undo from a scope that has the result, or says why there is none.
+    pub(crate) fn build_undo(&self, scope: &Scope<'_>) -> Result<Undo, String> {
+        self.check_conditions(scope)?;
+        let mut calls = Vec::new();
+        for rule in &self.undo {
+            let add = |scope: &Scope<'_>| ToolCall::fill(&rule.tool, &rule.args, scope).map(|call| calls.push(call));
+            rule.visit(scope, add).map_err(unbuildable)?;
+        }
+        let verification = self.verification.as_ref().map(|rule| {
+            let expect = if let Expect::Value(value) = &rule.expect { vec![value.fill(scope)?] } else { Vec::new() };
+            let call = ToolCall::fill(&rule.tool, &rule.args, scope)?;
+            Ok(Verification { call, expect: expect.into(), not_found: matches!(rule.expect, Expect::NotFound) })
+        });
+        Ok(Undo { calls, verification: verification.transpose().map_err(unbuildable)? })
+    }
+
+    fn check_conditions(&self, scope: &Scope<'_>) -> Result<(), String> {
+        self.conditions.iter().try_for_each(|condition| match condition.test(scope) {
+            Ok(true) | Err(Gap::Later) => Ok(()),
+            Ok(false) => Err(format!("the condition `{condition}` does not hold")),
+            Err(gap) => Err(format!("the condition `{condition}` does not hold: {gap}")),
+        })
+    }
+}
+
+fn unbuildable(gap: Gap) -> String {
+    format!("the undo cannot be built: {gap}")
+}

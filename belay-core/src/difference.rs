@@ -1,0 +1,58 @@
+//! Shows where two JSON values differ.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::json;
+
+const DIFFERENCES_MAX: usize = 20;
+const SHOWN_CHARS_MAX: usize = 60;
+
+/// One place where the world is not as the ledger expects it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Difference {
+    /// The place, such as `$state.before.fields.name`.
+    pub path: String,
+    /// What should be there; `None` if nothing should.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected: Option<Value>,
+    /// What is there; `None` if nothing is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub found: Option<Value>,
+}
+
+/// Adds the innermost places that differ, up to twenty in all.
+pub(crate) fn collect(path: &str, expected: Option<&Value>, found: Option<&Value>, out: &mut Vec<Difference>) {
+    match (expected, found) {
+        _ if out.len() == DIFFERENCES_MAX => {}
+        (None, None) => {}
+        (Some(expected), Some(found)) if json::same(expected, found) => {}
+        (Some(Value::Object(expected)), Some(Value::Object(found))) => {
+            for key in expected.keys().chain(found.keys()).collect::<BTreeSet<_>>() {
+                collect(&format!("{path}.{}", key.escape_debug()), expected.get(key), found.get(key), out);
+            }
+        }
+        (Some(Value::Array(expected)), Some(Value::Array(found))) if expected.len() == found.len() => {
+            for (at, (expected, found)) in expected.iter().zip(found).enumerate() {
+                collect(&format!("{path}[{at}]"), Some(expected), Some(found), out);
+            }
+        }
+        _ => out.push(Difference { path: path.into(), expected: expected.cloned(), found: found.cloned() }),
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let brief = |value: &Option<Value>| {
+            let text = value.as_ref().map_or_else(|| "nothing".into(), Value::to_string);
+            let cut = text.char_indices().nth(SHOWN_CHARS_MAX).map(|(end, _)| format!("{}...", &text[..end]));
+            cut.unwrap_or(text)
+        };
+        let line = format!("{}: expected {}, found {}", self.path, brief(&self.expected), brief(&self.found));
+        write!(f, "{}", crate::Escaped(&line))
+    }
+}

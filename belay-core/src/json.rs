@@ -1,0 +1,253 @@
+//! Canonical JSON, and the few other things that Belay needs from a JSON value.
+//!
+//! The canonical form is that of Python's `json.dumps(sort_keys=True, ensure_ascii=False)` without
+//! white space, not RFC 8785. Nothing here depends on the features that a host turns on in
+//! `serde_json`.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use rust_decimal::Decimal;
+use serde::ser::{Error as _, SerializeMap, SerializeSeq};
+use serde::{Serialize, Serializer};
+use serde_json::ser::{CompactFormatter, Formatter};
+use serde_json::value::RawValue;
+use serde_json::{Number, Value};
+
+use crate::limits::Bound;
+use crate::{Code, Error};
+
+/// The deepest value that is ever written or read: the deepest allowed snapshot inside a template.
+pub(crate) const DEPTH_MAX: usize = 384;
+
+/// Returns the bytes that Belay hashes for `value`: keys sorted by code point, no white space,
+/// and floats as Python writes them.
+///
+/// # Errors
+/// If the value is nested more than 384 levels deep.
+pub fn canonical_json(value: &Value) -> Result<String, Error> {
+    let bound = Bound { name: "none", bytes: usize::MAX, depth: DEPTH_MAX };
+    let text = write_bounded(&Sorted::new(value, DEPTH_MAX), bound);
+    let text = text.map_err(|excess| Error::new(Code::LimitExceeded, format!("the value is {excess}")))?;
+    Ok(String::from_utf8(text).unwrap_or_default())
+}
+
+/// Appends `value` in canonical form. A struct must declare its fields in sorted order, and wrap
+/// any [`Value`] in [`Sorted`].
+pub(crate) fn write(out: &mut Vec<u8>, value: &impl Serialize) {
+    let written = value.serialize(&mut serde_json::Serializer::with_formatter(out, PythonFloats));
+    debug_assert!(written.is_ok(), "our own types always serialise");
+}
+
+pub(crate) fn to_vec(value: &impl Serialize) -> Vec<u8> {
+    let mut out = Vec::with_capacity(256);
+    write(&mut out, value);
+    out
+}
+
+/// Writes `value` in canonical form, and stops as soon as it is past `bound`. The error completes
+/// the sentence "the value is ...".
+pub(crate) fn write_bounded(value: &impl Serialize, bound: Bound) -> Result<Vec<u8>, String> {
+    let mut out = Bounded { bytes: Vec::with_capacity(128), max: bound.bytes };
+    match value.serialize(&mut serde_json::Serializer::with_formatter(&mut out, PythonFloats)) {
+        Ok(()) => Ok(out.bytes),
+        Err(error) if error.is_io() => Err(format!("larger than {} bytes (`{}`)", bound.bytes, bound.name)),
+        Err(_) => Err(format!("nested deeper than {} levels (`depth_max`)", bound.depth)),
+    }
+}
+
+struct Bounded {
+    bytes: Vec<u8>,
+    max: usize,
+}
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if bytes.len() > self.max - self.bytes.len() {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.bytes.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Serialises a value with its keys in order, and fails past a depth.
+#[derive(Clone, Copy)]
+pub(crate) struct Sorted<'a> {
+    value: &'a Value,
+    depth: usize,
+}
+
+impl<'a> Sorted<'a> {
+    pub(crate) fn new(value: &'a Value, depth: usize) -> Self {
+        Self { value, depth }
+    }
+}
+
+/// For `#[serde(serialize_with)]`. It leaves room for the struct around the value.
+pub(crate) fn sorted<S: Serializer>(value: &Value, serializer: S) -> Result<S::Ok, S::Error> {
+    Sorted::new(value, DEPTH_MAX - 8).serialize(serializer)
+}
+
+impl Serialize for Sorted<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let inner = || self.depth.checked_sub(1).ok_or_else(|| S::Error::custom("too deep"));
+        match self.value {
+            Value::Array(items) => {
+                let (depth, mut list) = (inner()?, serializer.serialize_seq(Some(items.len()))?);
+                items.iter().try_for_each(|value| list.serialize_element(&Self { value, depth }))?;
+                list.end()
+            }
+            Value::Object(members) => {
+                let (depth, mut map) = (inner()?, serializer.serialize_map(Some(members.len()))?);
+                let put = |(key, value): (&String, _)| map.serialize_entry(key, &Self { value, depth });
+                // With `preserve_order`, members come in the order of their insertion.
+                if members.keys().is_sorted() {
+                    members.iter().try_for_each(put)?;
+                } else {
+                    members.iter().collect::<BTreeMap<_, _>>().into_iter().try_for_each(put)?;
+                }
+                map.end()
+            }
+            // With `arbitrary_precision`, a number would keep the spelling that it was parsed from.
+            Value::Number(number) => match number.as_f64().filter(|_| number.is_f64()) {
+                Some(float) => serializer.serialize_f64(float),
+                None => number.serialize(serializer),
+            },
+            scalar => scalar.serialize(serializer),
+        }
+    }
+}
+
+struct PythonFloats;
+
+impl Formatter for PythonFloats {
+    fn write_f64<W: io::Write + ?Sized>(&mut self, out: &mut W, float: f64) -> io::Result<()> {
+        // serde_json finds the same shortest digits as Python, ties included, which `{:e}` does not.
+        let mut shortest = Vec::with_capacity(24);
+        CompactFormatter.write_f64(&mut shortest, float.abs())?;
+        let shortest = str::from_utf8(&shortest).unwrap_or_default();
+        let (mantissa, exponent) = shortest.split_once('e').unwrap_or((shortest, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let padded = [whole, fraction].concat();
+        let digits = padded.trim_matches('0');
+        let leading_zeros = padded.len() - padded.trim_start_matches('0').len();
+        let exponent = exponent.parse().unwrap_or(0) + whole.len() as i32 - leading_zeros as i32 - 1;
+
+        let sign = if float.is_sign_negative() { "-" } else { "" };
+        let width = exponent.unsigned_abs() as usize;
+        match (digits.split_at_checked(1), exponent) {
+            (None, _) => write!(out, "{sign}0.0"),
+            (_, -4..0) => write!(out, "{sign}0.{:0<zeros$}{digits}", "", zeros = width - 1),
+            (_, 0..16) => match digits.split_at_checked(width + 1).filter(|(_, fraction)| !fraction.is_empty()) {
+                Some((whole, fraction)) => write!(out, "{sign}{whole}.{fraction}"),
+                None => write!(out, "{sign}{digits:0<places$}.0", places = width + 1),
+            },
+            (Some((first, "")), _) => write!(out, "{sign}{first}e{exponent:+03}"),
+            (Some((first, rest)), _) => write!(out, "{sign}{first}.{rest}e{exponent:+03}"),
+        }
+    }
+}
+
+/// Reads back a value that [`write_bounded`] wrote.
+pub(crate) fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
+    // serde_json stops at 127 levels, and takes an object with one of its private keys for
+    // something else. Both are ordinary data here, and are read one level at a time instead.
+    if memchr::memmem::find(bytes, b"\"$serde_json::private").is_none()
+        && let Ok(value) = serde_json::from_slice(bytes)
+    {
+        return Ok(value);
+    }
+    parse_by_levels(serde_json::from_slice(bytes)?, DEPTH_MAX)
+}
+
+fn parse_by_levels(raw: &RawValue, depth: usize) -> Result<Value, serde_json::Error> {
+    let inner = |raw| parse_by_levels(raw, depth.checked_sub(1).ok_or_else(|| serde_json::Error::custom("too deep"))?);
+    match raw.get().as_bytes().first() {
+        Some(b'[') => serde_json::from_str::<Vec<&RawValue>>(raw.get())?.into_iter().map(inner).collect(),
+        Some(b'{') => {
+            let members: BTreeMap<String, &RawValue> = serde_json::from_str(raw.get())?;
+            members.into_iter().map(|(key, raw)| Ok((key, inner(raw)?))).collect()
+        }
+        _ => serde_json::from_str(raw.get()),
+    }
+}
+
+/// Drops a value without recursion, which one that was refused for its depth could not survive.
+pub(crate) fn dismantle(value: Value) {
+    let mut pile = vec![value];
+    while let Some(value) = pile.pop() {
+        match value {
+            Value::Array(items) => pile.extend(items),
+            Value::Object(members) => pile.extend(members.into_values()),
+            _ => {}
+        }
+    }
+}
+
+/// Compares two values, with numbers compared by what they are worth: `1` equals `1.0`.
+pub(crate) fn same(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Number(a), Value::Number(b)) => match (a.is_f64(), b.is_f64()) {
+            (true, true) => a.as_f64() == b.as_f64(),
+            (false, false) => a == b,
+            _ => number(a).is_some_and(|a| Some(a) == number(b)),
+        },
+        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b)),
+        (Value::Object(a), Value::Object(b)) => {
+            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| same(a, b)))
+        }
+        _ => a == b,
+    }
+}
+
+/// Reads a number, or text that spells one, exactly. What a decimal cannot hold is no number.
+pub(crate) fn decimal(value: &Value) -> Option<Decimal> {
+    match value {
+        Value::Number(value) => number(value),
+        Value::String(text) => decimal_text(text),
+        _ => None,
+    }
+}
+
+pub(crate) fn decimal_text(text: &str) -> Option<Decimal> {
+    let plain = text.strip_prefix('-').unwrap_or(text).bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    // The length keeps a long run of zeros from costing time or stack.
+    (plain && text.len() <= 64).then(|| Decimal::from_str_exact(text).ok()).flatten().map(|number| number.normalize())
+}
+
+fn number(number: &Number) -> Option<Decimal> {
+    let whole = number.as_i64().map(Decimal::from).or_else(|| number.as_u64().map(Decimal::from));
+    whole.or_else(|| decimal_text(&number.as_f64().filter(|_| number.is_f64())?.to_string()))
+}
+
+/// Turns a decimal into JSON: an integer where it is one, and otherwise the nearest float.
+pub(crate) fn from_decimal(number: Decimal) -> Value {
+    serde_json::from_str(&number.normalize().to_string()).unwrap_or_default()
+}
+
+/// Names a value's type for a message, without showing the value.
+pub(crate) fn kind(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "true or false",
+        Value::Number(_) => "a number",
+        Value::String(_) => "text",
+        Value::Array(_) => "a list",
+        Value::Object(_) => "an object",
+    }
+}
+
+/// Moves a member out of an object; null if there is none.
+pub(crate) fn take(object: &mut Value, key: &str) -> Value {
+    object.get_mut(key).map(Value::take).unwrap_or_default()
+}

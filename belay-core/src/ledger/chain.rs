@@ -1,0 +1,128 @@
+//! Writes events into a session's hash chain, and reads them back.
+//!
+//! An event is stored as the bytes that were hashed: its canonical JSON without `hash`. The hash is
+//! the SHA-256 of those bytes and of the previous hash in hex. It is the next event's `prev_hash`,
+//! or for the last event the session's recorded head.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::event::Identity;
+use super::{Entry, Event};
+use crate::id::Entropy;
+use crate::store::{Append, Head};
+use crate::{Digest, SessionId, Timestamp, json};
+
+/// Returns the head of a chain once `event` is added to it.
+pub(crate) fn extend(head: Head, event: &[u8]) -> Head {
+    Head { count: head.count + 1, hash: Digest::sha256(&[event, &head.hash.hex()]) }
+}
+
+/// What all the events of one commit have in common.
+pub(crate) struct Writer<'a> {
+    pub(crate) session: &'a SessionId,
+    pub(crate) set_hash: &'a str,
+    pub(crate) head: Head,
+    pub(crate) at: Timestamp,
+    /// The step whose events are marked `unsafe_passthrough`.
+    pub(crate) passthrough: Option<u64>,
+}
+
+impl Writer<'_> {
+    /// Serialises each event once, straight into the bytes that are hashed and stored.
+    pub(crate) fn write(&self, entries: &[Entry], entropy: &mut Entropy) -> Append {
+        let mut lines = Vec::with_capacity(640 * entries.len());
+        let mut head = self.head;
+        self.at.with_text(|at| {
+            for entry in entries {
+                if !lines.is_empty() {
+                    lines.push(b'\n');
+                }
+                let start = lines.len();
+                self.write_event(entry, at, &entropy.uuid(), head.hash, &mut lines);
+                head = extend(head, &lines[start..]);
+            }
+        });
+        Append::new(self.session.clone(), self.head, head, lines)
+    }
+
+    /// Times, ids, hashes and type names need no escaping.
+    fn write_event(&self, Entry { step, event }: &Entry, at: &str, id: &[u8], previous: Digest, out: &mut Vec<u8>) {
+        let put = |out: &mut Vec<u8>, parts: &[&[u8]]| parts.iter().for_each(|part| out.extend_from_slice(part));
+        put(out, &[b"{\"at\":\"", at.as_bytes(), b"\",\"event_id\":\"", id, b"\",\"initiated_by\":"]);
+        match event {
+            Event::SessionStarted(started) => {
+                json::write(out, &started.identity.initiated_by);
+                put(out, &[b",\"on_behalf_of\":"]);
+                json::write(out, &started.identity.on_behalf_of);
+            }
+            _ => put(out, &[b"null,\"on_behalf_of\":null"]),
+        }
+        put(out, &[b",\"payload\":"]);
+        let payload_start = out.len();
+        event.write_payload(out);
+        if step.is_some() && *step == self.passthrough {
+            let payload = out.split_off(payload_start);
+            let mut members: BTreeMap<&str, &RawValue> = serde_json::from_slice(&payload).unwrap_or_default();
+            members.insert("unsafe_passthrough", RawValue::TRUE);
+            json::write(out, &members);
+        }
+        put(out, &[b",\"prev_hash\":\"", &previous.hex(), b"\",\"session_id\":\"", self.session.as_str().as_bytes()]);
+        put(out, &[b"\",\"set_hash\":\"", self.set_hash.as_bytes(), b"\",\"step_seq\":"]);
+        json::write(out, step);
+        put(out, &[b",\"type\":\"", event.name().as_bytes(), b"\"}"]);
+    }
+}
+
+/// A stored event, with its payload still unread.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Envelope<'a> {
+    pub(crate) at: &'a str,
+    pub(crate) initiated_by: Option<String>,
+    pub(crate) on_behalf_of: Option<String>,
+    #[serde(borrow)]
+    pub(crate) payload: &'a RawValue,
+    prev_hash: &'a str,
+    #[serde(borrow)]
+    session_id: Cow<'a, str>,
+    pub(crate) set_hash: Option<&'a str>,
+    pub(crate) step_seq: Option<u64>,
+    #[serde(rename = "type", borrow)]
+    pub(crate) name: Cow<'a, str>,
+}
+
+impl<'a> Envelope<'a> {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, String> {
+        let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8".to_owned())?;
+        serde_json::from_str(text).map_err(|error| format!("it is not an event ({error})"))
+    }
+
+    pub(crate) fn follows(&self, head: Head) -> bool {
+        self.prev_hash.as_bytes() == head.hash.hex()
+    }
+
+    pub(crate) fn belongs_to(&self, session: &SessionId) -> bool {
+        self.session_id == session.as_str()
+    }
+
+    /// Returns the typed event, or `None` if this version does not know its type.
+    pub(crate) fn entry(&self) -> Result<Option<Entry>, String> {
+        let event = Event::read(&self.name, self.payload.get());
+        let Some(mut event) = event.map_err(|error| format!("its payload cannot be read ({error})"))? else {
+            return Ok(None);
+        };
+        if let Event::SessionStarted(started) = &mut event {
+            let set_hash =
+                self.set_hash.filter(|hash| hash.strip_prefix("sha256:").and_then(Digest::from_hex).is_some());
+            started.identity = Identity {
+                initiated_by: self.initiated_by.clone().ok_or("it names no principal")?,
+                on_behalf_of: self.on_behalf_of.clone(),
+                set_hash: set_hash.ok_or("it has no `set_hash`")?.into(),
+            };
+        }
+        Ok(Some(Entry { step: self.step_seq, event }))
+    }
+}

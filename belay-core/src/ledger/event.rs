@@ -1,0 +1,248 @@
+//! Every kind of event, with its payload.
+//!
+//! Fields are declared in the order of their names in JSON: they are written as they stand, and
+//! that is what makes the bytes canonical. An event holds at most one piece of users' data, in a
+//! field of its own or, if it is large, in `blob`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{BlobRef, Inline, Note};
+use crate::{ApprovalId, ApprovalState, Code, Digest, Effect, PlanId, Reversibility, Timestamp, Verdict, json};
+
+/// An event and the step that it belongs to.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) step: Option<u64>,
+    pub(crate) event: Event,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Declares each payload's struct, and [`Event`] over all of them. A field marked `?` is left out
+/// of the JSON while it is empty.
+macro_rules! events {
+    ($($(#[$doc:meta])* $name:literal $kind:ident { $($(#[$about:meta])* $field:ident $(? $skip:literal)?: $type:ty),* $(,)? })*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Debug, Deserialize, Serialize)]
+            pub(crate) struct $kind {
+                $($(#[$about])* $(#[serde(default, skip_serializing_if = $skip)])? pub(crate) $field: $type,)*
+            }
+
+            impl From<$kind> for Event {
+                fn from(payload: $kind) -> Self {
+                    Self::$kind(payload)
+                }
+            }
+        )*
+
+        #[derive(Clone, Debug)]
+        pub(crate) enum Event {
+            $($kind($kind),)*
+        }
+
+        impl Event {
+            pub(super) fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$kind(_) => $name,)*
+                }
+            }
+
+            pub(super) fn write_payload(&self, out: &mut Vec<u8>) {
+                match self {
+                    $(Self::$kind(payload) => json::write(out, payload),)*
+                }
+            }
+
+            /// Returns `None` for a type that this version does not know.
+            pub(super) fn read(name: &str, payload: &str) -> Result<Option<Self>, serde_json::Error> {
+                match name {
+                    $($name => serde_json::from_str(payload).map(Self::$kind).map(Some),)*
+                    _ => Ok(None),
+                }
+            }
+        }
+    };
+}
+
+events! {
+    "session_started" SessionStarted {
+        auto_compensate: bool,
+        /// Written in the envelope.
+        #[serde(skip)]
+        identity: Identity,
+        policy_hash: String,
+    }
+    "contract_set_pinned" ContractSetPinned { blob: BlobRef, tool_count: usize }
+    /// Another handle took the session over.
+    "session_resumed" SessionResumed { policy_hash: String }
+    "session_fenced" SessionFenced { by: String }
+    "session_reopened" SessionReopened { by: String }
+    "session_closed" SessionClosed {}
+    /// `rule` let through what `replaces` would have stopped.
+    "config_override" ConfigOverride { replaces: String, rule: String }
+
+    "plan_created" PlanCreated {
+        args ?"Option::is_none": Inline,
+        blob ?"Option::is_none": Option<BlobRef>,
+        effects: Vec<Effect>,
+        not_undoable ?"Option::is_none": Option<Note>,
+        plan_id: PlanId,
+        reversibility: Reversibility,
+        tool: Arc<str>,
+        unknown ?"Vec::is_empty": Vec<Note>,
+        version ?"Option::is_none": Option<Arc<str>>,
+    }
+    "policy_evaluated" PolicyEvaluated {
+        headline ?"Option::is_none": Option<Note>,
+        reasons: Vec<String>,
+        /// The verdict is on the step's undo.
+        undo ?"is_default": bool,
+        verdict: Verdict,
+    }
+    "approval_requested" ApprovalRequested {
+        approval_id: ApprovalId,
+        /// Stands for the principal, the tool and the arguments.
+        call: Digest,
+        expires_at: Timestamp,
+        plan_id: PlanId,
+        /// The digest of each part of the world that the approver was shown.
+        previewed: BTreeMap<String, Digest>,
+    }
+    "approval_resolved" ApprovalResolved {
+        approval_id: ApprovalId,
+        /// Whoever decided, either way.
+        approved_by: String,
+        blob ?"Option::is_none": Option<BlobRef>,
+        narrow ?"Option::is_none": Inline,
+        plan_id: PlanId,
+        reason: Option<Note>,
+        state: ApprovalState,
+    }
+
+    /// The durable intent. The tool and its arguments are in the step's `plan_created`.
+    "step_journaled" StepJournaled {
+        approval_id ?"Option::is_none": Option<ApprovalId>,
+        blob ?"Option::is_none": Option<BlobRef>,
+        /// Stands for the call without the arguments that its key is made from.
+        call: Digest,
+        /// The concrete calls of the captures that a rewind repeats, by name.
+        captures ?"Option::is_none": Inline,
+        deadline: Timestamp,
+        /// Names the idempotency record that the step claimed.
+        key ?"Option::is_none": Option<Digest>,
+        /// Added to the payload of each of the step's events as they are written.
+        #[serde(default, skip_serializing)]
+        unsafe_passthrough: bool,
+    }
+    "state_captured" StateCaptured {
+        #[serde(rename = "as")]
+        name: Arc<str>,
+        blob ?"Option::is_none": Option<BlobRef>,
+        /// Why there is no snapshot.
+        error ?"Option::is_none": Option<Note>,
+        moment: Moment,
+        snapshot ?"Option::is_none": Inline,
+    }
+    "tool_called" ToolCalled { tool: Arc<str> }
+    "result_recorded" ResultRecorded {
+        /// The approval that a read used.
+        approval_id ?"Option::is_none": Option<ApprovalId>,
+        blob ?"Option::is_none": Option<BlobRef>,
+        /// A read's result is kept only as this.
+        digest ?"Option::is_none": Option<Digest>,
+        /// Why the result is not here.
+        omitted ?"Option::is_none": Option<Note>,
+        result ?"Option::is_none": Inline,
+    }
+    "compensation_registered" CompensationRegistered {
+        blob ?"Option::is_none": Option<BlobRef>,
+        reason ?"Option::is_none": Option<Note>,
+        reversible: bool,
+        undo ?"Option::is_none": Inline,
+    }
+    "step_committed" StepCommitted {}
+    /// A refusal, or a call that had no effect. It has the arguments if no `plan_created` does.
+    "step_failed" StepFailed {
+        args ?"Option::is_none": Inline,
+        blob ?"Option::is_none": Option<BlobRef>,
+        error: Cause,
+        tool: Arc<str>,
+    }
+    "step_indeterminate" StepIndeterminate { reason: Note }
+    /// A repeated idempotency key was answered with the result of an earlier step.
+    "step_replayed" StepReplayed { of_session: crate::SessionId, of_step: u64, tool: Arc<str> }
+
+    "rewind_requested" RewindRequested {
+        by: String,
+        force: bool,
+        /// No other rewind starts before this, or before a later event of this one says.
+        held_until: Timestamp,
+        skip_and_continue: bool,
+        to_step: Option<u64>,
+    }
+    /// The rewind is still waiting for an undo call.
+    "rewind_continued" RewindContinued { held_until: Timestamp }
+    /// The durable intent of the undo call at position `call`.
+    "compensation_started" CompensationStarted {
+        approval_id ?"Option::is_none": Option<ApprovalId>,
+        call: usize,
+        held_until: Timestamp,
+        tool: Arc<str>,
+    }
+    "compensation_executed" CompensationExecuted {
+        blob ?"Option::is_none": Option<BlobRef>,
+        call: usize,
+        result ?"Option::is_none": Inline,
+        step_seq: u64,
+        tool: Arc<str>,
+    }
+    /// With `call`, that undo call failed; without, a check did.
+    "compensation_failed" CompensationFailed { call: Option<usize>, error: Cause, step_seq: u64 }
+    /// All of a step's undo calls are made, and all the checks that it has passed.
+    "step_compensated" StepCompensated { verified: bool }
+    "rewind_completed" RewindCompleted {
+        /// How many steps ended in each class.
+        classes: BTreeMap<String, u64>,
+        fully_rewound: bool,
+    }
+}
+
+/// Whose session it is, and under which contracts.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub(crate) struct Identity {
+    pub(crate) initiated_by: String,
+    pub(crate) on_behalf_of: Option<String>,
+    pub(crate) set_hash: String,
+}
+
+/// When a snapshot was taken.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Moment {
+    Before,
+    After,
+    /// Just before a forced undo wrote over it.
+    Overwritten,
+    /// When an undo of several calls stopped part of the way.
+    Interrupted,
+}
+
+/// An error as the ledger keeps it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct Cause {
+    pub(crate) code: Code,
+    pub(crate) detail: Note,
+    pub(crate) retryable: bool,
+}
+
+impl Cause {
+    pub(crate) fn new(code: Code, detail: &str) -> Self {
+        Self { code, detail: Note::new(detail), retryable: code.is_retryable() }
+    }
+}

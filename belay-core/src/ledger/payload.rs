@@ -1,0 +1,121 @@
+//! The one way by which users' data enters the ledger.
+//!
+//! Events and records hold arguments, snapshots and results only as a [`Stored`], and text that
+//! may quote them only as a [`Note`]. Neither can be made anywhere else, so this is the place for
+//! anything that must happen to all such data.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::json::{self, Sorted};
+use crate::limits::Bound;
+use crate::store::Blob;
+use crate::{Digest, Error};
+
+const INLINE_BYTES_MAX: usize = 8 << 10;
+const NOTE_BYTES_MAX: usize = 2 << 10;
+
+/// A value in canonical form, serialised once and ready for any number of commits.
+#[derive(Clone, Debug)]
+pub(crate) enum Payload {
+    Small(Box<RawValue>),
+    Large(Blob),
+}
+
+/// A payload as an event or a record holds it: the value itself, or where to find it.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub(crate) struct Stored {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) blob: Option<BlobRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) inline: Inline,
+}
+
+/// A small value. Null reads back as `None`.
+pub(crate) type Inline = Option<Box<RawValue>>;
+
+/// Stands in an event's `blob` field, beside the data's own field and never inside it, so that no
+/// data can imitate it.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub(crate) struct BlobRef {
+    pub(crate) digest: Digest,
+    pub(crate) size: u64,
+}
+
+impl Payload {
+    /// Serialises a value from outside. One that is past `bound` is replaced by null, and the
+    /// error completes the sentence "the value is ...".
+    pub(crate) fn of(value: &mut Value, bound: Bound) -> Result<Self, String> {
+        Self::of_typed(&Sorted::new(value, bound.depth), bound).inspect_err(|_| json::dismantle(value.take()))
+    }
+
+    pub(crate) fn of_typed(value: &impl Serialize, bound: Bound) -> Result<Self, String> {
+        let bytes = json::write_bounded(value, bound)?;
+        if bytes.len() > INLINE_BYTES_MAX {
+            return Ok(Self::Large(Blob::new(bytes)));
+        }
+        let raw = String::from_utf8(bytes).ok().and_then(|text| RawValue::from_string(text).ok());
+        raw.map(Self::Small).ok_or_else(|| "not JSON".into())
+    }
+
+    /// Returns the BLAKE3 digest of the canonical form.
+    pub(crate) fn digest(&self) -> Digest {
+        match self {
+            Self::Small(raw) => Digest::blake3(raw.get().as_bytes()),
+            Self::Large(blob) => blob.digest(),
+        }
+    }
+
+    /// Returns a digest of "`who` calls `tool` with this", without hashing a large value again.
+    pub(crate) fn call_digest(&self, who: &str, tool: &str) -> Digest {
+        let (who, tool) = (who.as_bytes(), tool.as_bytes());
+        match self {
+            Self::Small(raw) => Digest::of_parts(&[who, tool, raw.get().as_bytes()]),
+            Self::Large(blob) => Digest::of_parts(&[who, tool, &[], blob.digest().as_bytes()]),
+        }
+    }
+
+    /// Adds the payload's blob, if it has one, to those of a commit.
+    pub(crate) fn store(&self, blobs: &mut Vec<Blob>) -> Stored {
+        match self {
+            Self::Small(raw) => Stored { blob: None, inline: Some(raw.clone()) },
+            Self::Large(blob) => Stored { blob: Some(BlobRef::keep(blob, blobs)), inline: None },
+        }
+    }
+}
+
+impl BlobRef {
+    pub(crate) fn keep(blob: &Blob, blobs: &mut Vec<Blob>) -> Self {
+        if blobs.iter().all(|kept| kept.digest() != blob.digest()) {
+            blobs.push(blob.clone());
+        }
+        Self { digest: blob.digest(), size: blob.bytes().len() as u64 }
+    }
+
+    /// Accepts what a store returned only if it is the blob that was written.
+    pub(crate) fn check(&self, found: Option<Vec<u8>>) -> Result<Vec<u8>, Error> {
+        match found {
+            Some(bytes) if Digest::blake3(&bytes) == self.digest => Ok(bytes),
+            Some(_) => Err(Error::integrity(format_args!("blob {} was changed", self.digest))),
+            None => Err(Error::integrity(format_args!("blob {} is missing", self.digest))),
+        }
+    }
+}
+
+/// A message for the ledger, cut to a bounded length.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub(crate) struct Note(String);
+
+impl Note {
+    pub(crate) fn new(text: &str) -> Self {
+        match text.len() > NOTE_BYTES_MAX {
+            true => Self(format!("{}...", &text[..text.floor_char_boundary(NOTE_BYTES_MAX)])),
+            false => Self(text.into()),
+        }
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}

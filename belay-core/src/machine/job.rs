@@ -1,0 +1,250 @@
+//! The inside of a machine: a job that decides, and what it may ask for.
+//!
+//! A job is run again after every action. Asking for a record or a blob returns it if the machine
+//! has it, and otherwise halts the job with `?` until it has. So a decision reads from top to
+//! bottom, and is always made on the session's state as it is now.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Durable, Input};
+use crate::id::Entropy;
+use crate::ledger::{BlobRef, Entry, Event, Payload, Stored};
+use crate::state::State;
+use crate::store::{Blob, Change, Head, Record, Write};
+use crate::{CallError, Code, Digest, Error, Request, SessionId, Timestamp, json};
+
+pub(crate) trait Job: Send {
+    type Output;
+
+    /// Goes as far as it can without I/O.
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Self::Output, Halt>;
+
+    /// Says what would be lost if the machine ended now.
+    fn stake(&self) -> Stake {
+        Stake::Nothing
+    }
+
+    /// Says what the caller is told when the job cannot go on.
+    fn fail(&mut self, error: Error) -> Result<Self::Output, Error> {
+        Err(error)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Stake {
+    Nothing,
+    /// An intent is on its way to the store. If it gets there, an outcome must follow.
+    Intent,
+    /// Work that runs on without its caller, but that a failing store ends.
+    Work,
+    /// Something happened in the world, and is tried for as long as it takes to record it.
+    Outcome,
+}
+
+/// Why a job stopped short of its output.
+#[derive(Debug)]
+pub(crate) enum Halt {
+    Turn,
+    Read(Request, Duration),
+    /// The only way to a tool that changes something, and it takes proof of a commit.
+    Dispatch(Durable, Request, Duration),
+    Await(Duration),
+    /// The job is run again whether this landed or conflicted; [`Cx::landed`] says which.
+    Commit(Draft),
+    CatchUp,
+    Events(SessionId, u64),
+    Record(String),
+    Scan(&'static str, Option<String>),
+    Blob(BlobRef),
+    Sessions(Option<SessionId>),
+    Sleep(Duration),
+    Fail(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Fail(error)
+    }
+}
+
+/// Events and changes that are committed together.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Draft {
+    pub(super) entries: Vec<Entry>,
+    pub(crate) records: Vec<Change>,
+    pub(crate) blobs: Vec<Blob>,
+    /// The step whose events are marked `unsafe_passthrough`.
+    pub(crate) passthrough: Option<u64>,
+}
+
+impl Draft {
+    pub(crate) fn push(&mut self, step: impl Into<Option<u64>>, event: impl Into<Event>) {
+        self.entries.push(Entry { step: step.into(), event: event.into() });
+    }
+
+    pub(crate) fn of(step: impl Into<Option<u64>>, event: impl Into<Event>) -> Self {
+        let mut draft = Self::default();
+        draft.push(step, event);
+        draft
+    }
+
+    pub(crate) fn store(&mut self, payload: &Payload) -> Stored {
+        payload.store(&mut self.blobs)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+}
+
+/// What a machine has learnt for its job.
+#[derive(Debug, Default)]
+pub(super) struct Memo {
+    pub(super) records: Vec<(String, Option<Record>)>,
+    pub(super) blobs: Vec<(Digest, Result<Vec<u8>, Error>)>,
+    pub(super) input: Option<Input>,
+    pub(super) landed: Option<Durable>,
+    pub(super) has_turn: bool,
+    pub(super) caught_up: bool,
+    pub(super) conflicts: u32,
+    pub(super) answered: bool,
+}
+
+/// All that a job can see.
+pub(crate) struct Cx<'a> {
+    pub(crate) session: &'a SessionId,
+    pub(crate) state: &'a State,
+    pub(crate) head: Head,
+    pub(crate) now: Timestamp,
+    pub(crate) entropy: &'a mut Entropy,
+    pub(super) memo: &'a mut Memo,
+}
+
+/// A record as it was read, and so the version that a change to it expects.
+#[derive(Clone, Debug)]
+pub(crate) struct Slot<T> {
+    key: String,
+    version: u64,
+    pub(crate) value: Option<T>,
+    pub(crate) expires: Option<Timestamp>,
+}
+
+impl Cx<'_> {
+    pub(crate) fn turn(&self) -> Result<(), Halt> {
+        if self.memo.has_turn { Ok(()) } else { Err(Halt::Turn) }
+    }
+
+    /// Brings the state up to date, once, and again after each sleep.
+    pub(crate) fn catch_up(&self) -> Result<(), Halt> {
+        if !self.memo.caught_up {
+            return Err(Halt::CatchUp);
+        }
+        let unknown = || {
+            Error::new(
+                Code::SessionNotFound,
+                format!("there is no session {} in this store; check the id and the store", self.session),
+            )
+        };
+        if self.head.count == 0 { Err(unknown().into()) } else { Ok(()) }
+    }
+
+    /// Returns the proof that the job's last draft is in the store, once.
+    pub(crate) fn landed(&mut self) -> Option<Durable> {
+        self.memo.landed.take()
+    }
+
+    /// Says whether the caller has been answered, and so must not see anything new begin.
+    pub(crate) fn answered(&self) -> bool {
+        self.memo.answered
+    }
+
+    /// Takes the answer to the job's last call, scan or listing.
+    pub(crate) fn input(&mut self) -> Option<Input> {
+        self.memo.input.take()
+    }
+
+    /// Takes the answer to the job's last read.
+    pub(crate) fn reply(&mut self) -> Option<Result<Value, CallError>> {
+        match self.input() {
+            Some(Input::Reply(reply)) => Some(reply.map(|reply| reply.result)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn record<T: DeserializeOwned>(&self, key: String) -> Result<Slot<T>, Halt> {
+        match self.memo.records.iter().find(|(known, _)| *known == key) {
+            Some((_, record)) => Ok(Slot::read(key, record.as_ref())?),
+            None => Err(Halt::Record(key)),
+        }
+    }
+
+    /// For a record that is nearly always absent: takes it to be so until a commit conflicts. The
+    /// draft must [check](Slot::check) it.
+    pub(crate) fn unlikely_record<T: DeserializeOwned>(&self, key: String) -> Result<Slot<T>, Halt> {
+        if self.memo.conflicts == 0 { Ok(Slot::absent(key)) } else { self.record(key) }
+    }
+
+    pub(crate) fn blob(&self, blob: &BlobRef) -> Result<&[u8], Halt> {
+        match self.memo.blobs.iter().find(|(digest, _)| *digest == blob.digest) {
+            Some((_, bytes)) => bytes.as_deref().map_err(|error| error.clone().into()),
+            None => Err(Halt::Blob(*blob)),
+        }
+    }
+
+    pub(crate) fn bytes<'s>(&'s self, stored: &'s Stored) -> Result<&'s [u8], Halt> {
+        match (&stored.blob, &stored.inline) {
+            (Some(blob), _) => self.blob(blob),
+            (None, inline) => Ok(inline.as_ref().map_or("null", |raw| raw.get()).as_bytes()),
+        }
+    }
+
+    pub(crate) fn load(&self, stored: &Stored) -> Result<Value, Halt> {
+        json::parse(self.bytes(stored)?)
+            .map_err(|error| Error::integrity(format_args!("a stored value is not JSON ({error})")).into())
+    }
+
+    /// Frees the blobs that have been read.
+    pub(crate) fn forget_blobs(&mut self) {
+        self.memo.blobs.clear();
+    }
+}
+
+impl<T> Slot<T> {
+    pub(crate) fn absent(key: String) -> Self {
+        Self { key, version: 0, value: None, expires: None }
+    }
+
+    pub(crate) fn read(key: String, record: Option<&Record>) -> Result<Self, Error>
+    where
+        T: DeserializeOwned,
+    {
+        let Some(Record { version, value, expires }) = record else { return Ok(Self::absent(key)) };
+        match serde_json::from_slice(value) {
+            Ok(value) => Ok(Self { key, version: *version, value: Some(value), expires: *expires }),
+            Err(error) => Err(Error::integrity(format_args!("record {key} cannot be read ({error})"))),
+        }
+    }
+
+    pub(crate) fn check(self) -> Change {
+        self.change(Write::Keep)
+    }
+
+    pub(crate) fn delete(self) -> Change {
+        self.change(Write::Delete)
+    }
+
+    pub(crate) fn put(self, value: &T, expires: Option<Timestamp>, entropy: &mut Entropy) -> Change
+    where
+        T: Serialize,
+    {
+        self.change(Write::Put(Record { version: entropy.version(), value: json::to_vec(value), expires }))
+    }
+
+    fn change(self, write: Write) -> Change {
+        Change { key: self.key, expected: self.version, write }
+    }
+}

@@ -1,0 +1,105 @@
+//! One process's view of one session: the end of its chain, and the state folded up to there.
+
+use std::sync::Arc;
+
+use super::Draft;
+use crate::id::Entropy;
+use crate::ledger::{self, Entry, Envelope, Event, Writer};
+use crate::state::State;
+use crate::store::{Commit, Head, Page};
+use crate::{Error, SessionId, Timestamp};
+
+/// What a process knows of a session. All of the session's machines in that process share it.
+///
+/// It may lag behind the store. That is safe, because each decision is committed at the head that
+/// it was made on: a stale one conflicts, the journal catches up, and the decision is made again.
+#[derive(Debug)]
+pub struct Journal {
+    pub(super) session: SessionId,
+    pub(super) head: Head,
+    pub(super) state: State,
+    pub(super) entropy: Entropy,
+}
+
+/// A draft, chained to a head and ready for the store.
+#[derive(Debug)]
+pub(super) struct Sealed {
+    pub(super) commit: Arc<Commit>,
+    pub(super) after: Head,
+    end: Head,
+    entries: Vec<Entry>,
+}
+
+impl Journal {
+    /// Makes the journal of a session that does not exist yet, with a new id.
+    ///
+    /// Every id and nonce comes from `seed`, which must be secret and used only once.
+    pub fn new(seed: [u8; 32]) -> Self {
+        let mut entropy = Entropy::new(seed);
+        Self { session: SessionId::generate(&mut entropy), head: Head::default(), state: State::default(), entropy }
+    }
+
+    /// Makes the journal of an existing session. A machine reads its events when it needs them.
+    pub fn of(session: SessionId, seed: [u8; 32]) -> Self {
+        Self { session, ..Self::new(seed) }
+    }
+
+    /// Returns the session's id.
+    pub fn session(&self) -> &SessionId {
+        &self.session
+    }
+
+    pub(super) fn seal(&mut self, draft: Draft, at: Timestamp) -> Sealed {
+        let Draft { entries, records, blobs, passthrough } = draft;
+        let identity = match entries.first().map(|entry| &entry.event) {
+            Some(Event::SessionStarted(started)) => &started.identity,
+            _ => &self.state.identity,
+        };
+        let writer = Writer { session: &self.session, set_hash: &identity.set_hash, head: self.head, at, passthrough };
+        let append = writer.write(&entries, &mut self.entropy);
+        let end = append.head;
+        Sealed { commit: Arc::new(Commit { at, append: Some(append), records, blobs }), after: self.head, end, entries }
+    }
+
+    /// Applies a commit that the store has taken, unless another machine has read it back already.
+    pub(super) fn land(&mut self, sealed: Sealed) {
+        let seen = self.head.count.saturating_sub(sealed.after.count);
+        if self.head.count < sealed.end.count {
+            sealed.entries.into_iter().skip(seen as usize).for_each(|entry| self.state.apply(entry, sealed.commit.at));
+            self.head = sealed.end;
+        }
+    }
+
+    /// Applies a page of the events that follow the first `after`. Returns whether it was the last.
+    pub(super) fn catch_up(&mut self, after: u64, page: &Page) -> Result<bool, Error> {
+        let seen = (self.head.count - after) as usize;
+        for event in page.events.iter().skip(seen) {
+            let (head, entry) = read(&self.session, self.head, event)?;
+            entry.into_iter().for_each(|(entry, at)| self.state.apply(entry, at));
+            self.head = head;
+        }
+        let read_to = after + page.events.len() as u64;
+        let stalled = page.events.is_empty() && after < page.head.count;
+        if stalled || read_to > page.head.count || (self.head.count == page.head.count && self.head != page.head) {
+            return Err(Error::integrity(format_args!(
+                "session {} does not end where its last commit did",
+                self.session
+            )));
+        }
+        Ok(self.head.count >= page.head.count)
+    }
+}
+
+/// Reads the event that follows `head`. Nothing is ever decided on a chain that does not hold.
+pub(crate) fn read(session: &SessionId, head: Head, event: &[u8]) -> Result<(Head, Option<(Entry, Timestamp)>), Error> {
+    let read = || {
+        let envelope = Envelope::parse(event)?;
+        if !envelope.follows(head) || !envelope.belongs_to(session) {
+            return Err("it does not follow the event before it".to_owned());
+        }
+        let at = Timestamp::parse(envelope.at).ok_or("its time cannot be read")?;
+        Ok(envelope.entry()?.map(|entry| (entry, at)))
+    };
+    let broken = |why| Error::integrity(format_args!("event {} of session {session} is broken: {why}", head.count + 1));
+    Ok((ledger::extend(head, event), read().map_err(broken)?))
+}

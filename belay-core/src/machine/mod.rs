@@ -1,0 +1,287 @@
+//! Runs a job against a store that other processes write to, and that may fail.
+//!
+//! A job only ever hears that its draft landed, or that it should decide again. Conflicts, catching
+//! up, commits of uncertain fate and retries are all settled here.
+
+mod action;
+mod job;
+mod journal;
+
+use std::time::Duration;
+use std::{fmt, mem};
+
+pub use self::action::{Action, Input};
+use self::job::Memo;
+pub(crate) use self::job::{Cx, Draft, Halt, Job, Slot, Stake};
+pub use self::journal::Journal;
+use self::journal::Sealed;
+pub(crate) use self::journal::read as read_event;
+use crate::ledger::BlobRef;
+use crate::store::{Append, StoreError, Write};
+use crate::{CallError, Code, Error, Limits, SessionId, Timestamp};
+
+const PAGE_SIZE: usize = 512;
+const CONFLICTS_MAX: u32 = 1_000;
+const PAUSE_MIN: Duration = Duration::from_millis(5);
+const PAUSE_MAX: Duration = Duration::from_secs(2);
+
+/// One operation, such as a call or a rewind, as a state machine: it says what it needs next, and
+/// is fed the answer. The constructors are the operations.
+///
+/// A driver calls [`Machine::advance`] in a loop. Machines that share a [`Journal`] may interleave
+/// in any way; letting each finish its [`Action::Commit`] first only saves conflicts.
+pub struct Machine<T> {
+    job: Box<dyn Job<Output = T>>,
+    memo: Memo,
+    waiting: Waiting,
+    patience: Duration,
+    trouble: Option<Trouble>,
+}
+
+/// Proof that a draft is in the store. It is not `Clone`: one commit permits one dispatch.
+#[derive(Debug)]
+pub(crate) struct Durable(());
+
+/// What the next input is about.
+#[derive(Debug)]
+enum Waiting {
+    /// Something that is the job's business, or nothing.
+    Job,
+    Read(Duration),
+    /// With `doubt`, an earlier try of this same commit may have landed.
+    Commit {
+        sealed: Sealed,
+        doubt: bool,
+    },
+    /// A commit in doubt conflicted, perhaps with itself. The event in its place tells.
+    Whose(Sealed),
+    CatchUp(u64),
+    Events(SessionId, u64),
+    Record(String),
+    Scan(&'static str, Option<String>),
+    Blob(BlobRef),
+    Sessions(Option<SessionId>),
+    Finished,
+}
+
+/// A run of store failures that the machine is sitting out.
+#[derive(Debug)]
+struct Trouble {
+    since: Timestamp,
+    slept: Duration,
+    /// The next input only says that a pause is over.
+    pausing: bool,
+}
+
+impl<T> Machine<T> {
+    pub(crate) fn new(job: impl Job<Output = T> + 'static, limits: &Limits) -> Self {
+        Self {
+            job: Box::new(job),
+            memo: Memo::default(),
+            waiting: Waiting::Job,
+            patience: limits.store_patience,
+            trouble: None,
+        }
+    }
+
+    /// Takes what came of the last action, and returns the next. The first input is [`Input::Ready`].
+    pub fn advance(&mut self, journal: &mut Journal, now: Timestamp, input: Input) -> Action<T> {
+        if self.trouble.as_mut().is_some_and(|trouble| mem::take(&mut trouble.pausing)) {
+            return self.request(journal);
+        }
+        let waiting = mem::replace(&mut self.waiting, Waiting::Job);
+        match self.absorb(waiting, input, journal) {
+            Ok(()) if matches!(self.waiting, Waiting::Job) => self.run(journal, now),
+            Ok(()) => self.request(journal),
+            Err(error) => self.suffer(error, now),
+        }
+    }
+
+    /// Says whether the machine has given its answer and has nothing left to do.
+    pub fn is_finished(&self) -> bool {
+        matches!(self.waiting, Waiting::Finished)
+    }
+
+    /// Says whether a driver must carry on now even if its caller has gone away. While this is
+    /// false, dropping the machine leaves nothing half done.
+    pub fn must_finish(&self) -> bool {
+        match self.job.stake() {
+            _ if self.is_finished() => false,
+            Stake::Nothing => false,
+            Stake::Intent => self.in_doubt() || matches!(self.waiting, Waiting::Commit { .. }),
+            Stake::Work | Stake::Outcome => true,
+        }
+    }
+
+    fn in_doubt(&self) -> bool {
+        matches!(self.waiting, Waiting::Commit { doubt: true, .. } | Waiting::Whose(_))
+    }
+
+    /// Leaves in `self.waiting` what is to be asked next; on an error, what is to be asked again.
+    fn absorb(&mut self, waiting: Waiting, input: Input, journal: &mut Journal) -> Result<(), Error> {
+        match (waiting, input) {
+            (Waiting::Finished, _) => self.waiting = Waiting::Finished,
+            (Waiting::Job, Input::Ready) => {}
+            (Waiting::Read(waited), Input::Silence) => {
+                self.memo.input = Some(Input::Reply(Err(CallError::silent(waited))))
+            }
+            (Waiting::Job | Waiting::Read(_), input @ (Input::Reply(_) | Input::Silence))
+            | (Waiting::Events(..), input @ Input::Page(_))
+            | (Waiting::Scan(..), input @ Input::Records(_))
+            | (Waiting::Sessions(_), input @ Input::Sessions(_)) => self.memo.input = Some(input),
+            (Waiting::Record(key), Input::Record(record)) => self.memo.records.push((key, record)),
+            (Waiting::Blob(blob), Input::Blob(found)) => self.memo.blobs.push((blob.digest, blob.check(found))),
+            (Waiting::CatchUp(after), Input::Page(page)) => match journal.catch_up(after, &page)? {
+                true => self.memo.caught_up = true,
+                false => self.waiting = Waiting::CatchUp(journal.head.count),
+            },
+
+            (Waiting::Commit { sealed, .. }, Input::Ready) => self.land(sealed, journal),
+            (Waiting::Commit { sealed, doubt: true }, Input::StoreError(StoreError::Conflict)) => {
+                self.waiting = Waiting::Whose(sealed)
+            }
+            (Waiting::Commit { .. }, Input::StoreError(StoreError::Conflict)) => self.conflict(journal)?,
+            (Waiting::Commit { sealed, .. }, Input::StoreError(error @ StoreError::Uncertain(_))) => {
+                self.waiting = Waiting::Commit { sealed, doubt: true };
+                return Err(error.into());
+            }
+            (Waiting::Whose(sealed), Input::Page(page)) => {
+                let ours = sealed.commit.append.iter().flat_map(|append| Append::split(&append.lines)).next();
+                if page.events.first().map(Vec::as_slice) == ours {
+                    self.land(sealed, journal)
+                } else {
+                    self.conflict(journal)?
+                }
+            }
+
+            (waiting, Input::StoreError(error)) => {
+                self.waiting = waiting;
+                return Err(error.into());
+            }
+            _ => {
+                return Err(Error::new(
+                    Code::InvalidRequest,
+                    "the driver's input does not fit the machine's last action; see `Action`",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn land(&mut self, sealed: Sealed, journal: &mut Journal) {
+        // What the job has just written, it need not read back.
+        self.memo.records.clear();
+        self.memo.records.extend(sealed.commit.records.iter().filter_map(|change| match &change.write {
+            Write::Put(record) => Some((change.key.clone(), Some(record.clone()))),
+            Write::Keep | Write::Delete => None,
+        }));
+        (self.memo.landed, self.memo.conflicts, self.trouble) = (Some(Durable(())), 0, None);
+        journal.land(sealed);
+    }
+
+    fn conflict(&mut self, journal: &Journal) -> Result<(), Error> {
+        self.memo.records.clear();
+        self.memo.conflicts = self.memo.conflicts.saturating_add(1);
+        self.waiting = Waiting::CatchUp(journal.head.count);
+        if self.memo.conflicts > CONFLICTS_MAX {
+            let message = format!(
+                "other writers got to session {} first {CONFLICTS_MAX} times in a row; try again",
+                journal.session
+            );
+            return Err(Error::new(Code::StoreUnavailable, message));
+        }
+        Ok(())
+    }
+
+    /// Tries again where giving up would leave the ledger short of the truth, and otherwise fails.
+    fn suffer(&mut self, error: Error, now: Timestamp) -> Action<T> {
+        let stake = self.job.stake();
+        if error.code() != Code::StoreUnavailable || !(stake == Stake::Outcome || self.in_doubt()) {
+            return self.fail(error);
+        }
+        let trouble = self.trouble.get_or_insert(Trouble { since: now, slept: Duration::ZERO, pausing: false });
+        // Both measures count, so that neither a slow store nor a clock that steps back prolongs the wait.
+        let patient = trouble.slept.max(trouble.since.until(now)) < self.patience;
+        if !patient && stake == Stake::Nothing {
+            return self.fail(error);
+        }
+        trouble.pausing = true;
+        if patient || mem::replace(&mut self.memo.answered, true) {
+            let pause = trouble.slept.clamp(PAUSE_MIN, PAUSE_MAX);
+            let pause = if patient { pause.min(self.patience - trouble.slept) } else { pause };
+            trouble.slept += pause;
+            return Action::Sleep(pause);
+        }
+        Action::Answer(self.job.fail(error))
+    }
+
+    fn fail(&mut self, error: Error) -> Action<T> {
+        self.waiting = Waiting::Finished;
+        if mem::replace(&mut self.memo.answered, true) { Action::Stop } else { Action::Answer(self.job.fail(error)) }
+    }
+
+    fn run(&mut self, journal: &mut Journal, now: Timestamp) -> Action<T> {
+        let Journal { session, head, state, entropy } = journal;
+        let halt = match self.job.run(&mut Cx { session, state, head: *head, now, entropy, memo: &mut self.memo }) {
+            Err(halt) => halt,
+            Ok(output) => {
+                if self.job.stake() == Stake::Nothing {
+                    self.waiting = Waiting::Finished;
+                }
+                return match mem::replace(&mut self.memo.answered, true) {
+                    false => Action::Answer(Ok(output)),
+                    true if self.is_finished() => Action::Stop,
+                    true => Action::Sleep(Duration::ZERO),
+                };
+            }
+        };
+        self.waiting = match halt {
+            Halt::Fail(error) => return self.fail(error),
+            Halt::Dispatch(Durable(()), request, wait) => return Action::Dispatch(request, wait),
+            Halt::Await(wait) => return Action::Await(wait),
+            Halt::Turn => {
+                self.memo.has_turn = true;
+                return Action::Turn;
+            }
+            Halt::Read(request, wait) => {
+                self.waiting = Waiting::Read(wait);
+                return Action::Read(request, wait);
+            }
+            Halt::Sleep(pause) => {
+                self.memo.records.clear();
+                self.memo.caught_up = false;
+                return Action::Sleep(pause);
+            }
+            Halt::Commit(draft) => Waiting::Commit { sealed: journal.seal(draft, now), doubt: false },
+            Halt::CatchUp => Waiting::CatchUp(journal.head.count),
+            Halt::Events(session, after) => Waiting::Events(session, after),
+            Halt::Record(key) => Waiting::Record(key),
+            Halt::Scan(prefix, after) => Waiting::Scan(prefix, after),
+            Halt::Blob(blob) => Waiting::Blob(blob),
+            Halt::Sessions(after) => Waiting::Sessions(after),
+        };
+        self.request(journal)
+    }
+
+    /// Returns the request to the store that the machine is waiting on.
+    fn request(&self, journal: &Journal) -> Action<T> {
+        let events = |session: &SessionId, after, limit| Action::Events { session: session.clone(), after, limit };
+        match &self.waiting {
+            Waiting::Commit { sealed, .. } => Action::Commit(sealed.commit.clone()),
+            Waiting::Whose(sealed) => events(&journal.session, sealed.after.count, 1),
+            Waiting::CatchUp(after) => events(&journal.session, *after, PAGE_SIZE),
+            Waiting::Events(session, after) => events(session, *after, PAGE_SIZE),
+            Waiting::Record(key) => Action::Record(key.clone()),
+            Waiting::Scan(prefix, after) => Action::Scan { prefix, after: after.clone(), limit: PAGE_SIZE },
+            Waiting::Blob(blob) => Action::Blob(blob.digest),
+            Waiting::Sessions(after) => Action::Sessions { after: after.clone(), limit: PAGE_SIZE },
+            Waiting::Job | Waiting::Read(_) | Waiting::Finished => Action::Stop,
+        }
+    }
+}
+
+impl<T> fmt::Debug for Machine<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Machine").field("finished", &self.is_finished()).finish_non_exhaustive()
+    }
+}

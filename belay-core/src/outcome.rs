@@ -1,0 +1,179 @@
+//! What came of a governed call.
+
+use std::fmt;
+
+use serde_json::{Value, json};
+
+use crate::{ApprovalId, Code, Error, Explanation, Report, Timestamp};
+
+/// What came of a call. Each of these but [`Outcome::Unknown`] is in the ledger before it is returned.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use = "the call may have been paused or refused"]
+pub enum Outcome {
+    /// It ran.
+    Done(Done),
+    /// It is parked for a person. Make the same call again once they have decided.
+    Pending(Pending),
+    /// It did not run.
+    Refused(Problem),
+    /// The tool said no, or was never reached. Nothing changed.
+    Failed(Problem),
+    /// It may have run.
+    Unknown(Problem),
+}
+
+/// A call that ran.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Done {
+    /// Its number in the session.
+    pub step: u64,
+    /// What the tool returned; null if that was past a limit.
+    pub result: Value,
+    /// The answer in the transport's own form, if the transport [gave one](crate::Reply::verbatim).
+    pub verbatim: Option<Value>,
+    /// The result is that of an earlier step with the same idempotency key, and nothing was called.
+    pub replayed: bool,
+    /// The arguments that really ran, if an approver narrowed the call.
+    pub narrowed: Option<Value>,
+    /// Why a rewind cannot take this mutation back, if so.
+    pub not_undoable: Option<String>,
+}
+
+/// A call that waits for a person.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Pending {
+    /// Its number in the session.
+    pub step: u64,
+    /// What the person decides on.
+    pub approval: ApprovalId,
+    /// When the approval lapses, decided or not.
+    pub expires_at: Timestamp,
+    /// Why the call was paused.
+    pub explanation: Explanation,
+    /// If the call was approved before: the parts of the world that have changed since.
+    pub changed: Vec<String>,
+}
+
+/// Why a call was refused, failed, or has an unknown outcome.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Problem {
+    /// Its number in the session.
+    pub step: u64,
+    /// The code to match on.
+    pub code: Code,
+    /// The cause and the remedy, written for the model to act on.
+    pub message: String,
+    /// Policy's reasons, if policy refused.
+    pub explanation: Option<Box<Explanation>>,
+    /// What became of the earlier steps, if this failure made a saga rewind itself.
+    pub rewind: Option<Box<Report>>,
+}
+
+impl Problem {
+    /// The step's number is filled in once it has one.
+    pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { step: 0, code, message: message.into(), explanation: None, rewind: None }
+    }
+
+    pub(crate) fn at(self, step: u64) -> Self {
+        Self { step, ..self }
+    }
+}
+
+impl Outcome {
+    /// Returns the JSON to hand back to a model. `status` is `done`, `pending_approval`, `refused`,
+    /// `failed` or `unknown`.
+    pub fn to_json(&self) -> Value {
+        let mut json = match self {
+            Self::Done(Done { result, replayed, narrowed, not_undoable, .. }) => {
+                let mut json = json!({ "replayed": replayed.then_some(true), "not_undoable": not_undoable });
+                json["narrowed_to"] = narrowed.clone().unwrap_or_default();
+                without_nulls(json, [("result", result.clone())])
+            }
+            Self::Pending(pending) => json!({
+                "code": Code::ApprovalRequired,
+                "approval_id": pending.approval,
+                "expires_at": pending.expires_at,
+                "message": pending.to_string(),
+                "explanation": pending.explanation,
+                "retryable": true,
+            }),
+            Self::Refused(problem) | Self::Failed(problem) | Self::Unknown(problem) => {
+                let rewound = problem.rewind.as_ref().map(|report| report.is_fully_rewound());
+                let json = json!({ "code": problem.code, "message": problem.message, "explanation": problem.explanation, "fully_rewound": rewound });
+                without_nulls(json, [("retryable", (problem.code.is_retryable() && rewound.is_none()).into())])
+            }
+        };
+        json["status"] = self.status().into();
+        json["step"] = self.step().into();
+        json
+    }
+
+    /// Returns the call's number in the session.
+    pub fn step(&self) -> u64 {
+        match self {
+            Self::Done(Done { step, .. }) | Self::Pending(Pending { step, .. }) => *step,
+            Self::Refused(problem) | Self::Failed(problem) | Self::Unknown(problem) => problem.step,
+        }
+    }
+
+    fn status(&self) -> &'static str {
+        match self {
+            Self::Done(_) => "done",
+            Self::Pending(_) => "pending_approval",
+            Self::Refused(_) => "refused",
+            Self::Failed(_) => "failed",
+            Self::Unknown(_) => "unknown",
+        }
+    }
+}
+
+/// Drops the null members of an object, and then adds some that stay whatever they are.
+fn without_nulls<const N: usize>(mut json: Value, kept: [(&str, Value); N]) -> Value {
+    if let Value::Object(members) = &mut json {
+        members.retain(|_, member| !member.is_null());
+        members.extend(kept.map(|(key, value)| (key.to_owned(), value)));
+    }
+    json
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Done(done) => write!(f, "done: {}", crate::Escaped(&done.result.to_string())),
+            Self::Pending(pending) => write!(f, "pending: {pending}"),
+            Self::Refused(problem) | Self::Failed(problem) | Self::Unknown(problem) => {
+                write!(f, "{}: {problem}", self.status())
+            }
+        }
+    }
+}
+
+impl fmt::Display for Pending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "This call has not run: tell your user that it needs approval {} ({}",
+            self.approval, self.explanation.headline
+        )?;
+        if !self.changed.is_empty() {
+            write!(f, "; {} changed after the last approval", self.changed.join(" and "))?;
+        }
+        f.write_str("), and make the same call again once they have decided.")
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        crate::Escaped(&self.message).fmt(f)
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        Self::new(problem.code, problem.message)
+    }
+}

@@ -1,0 +1,135 @@
+//! Checks a written policy. Whatever would make a rule silently do nothing is an error.
+
+use jiff::civil::Time;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
+
+use super::cap::Cap;
+use super::file::{CapFile, Defaults, MatcherFile, Per, PolicyFile, QuietFile, ToolRuleFile};
+use super::pattern::{Matcher, Pattern};
+use super::{Compiled, QuietHours, ToolRule, Verdict};
+use crate::Limits;
+use crate::contract::{Measure, currency_code};
+use crate::effect::Quantity;
+use crate::expr::{Edition, Expr, Grammar, Root};
+use crate::source::{Flaw, Located as _, Scalar, each};
+use crate::time::parse_duration;
+
+pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Flaw> {
+    let edition = file.belay_policy.unwrap_or(Edition::V2);
+    if edition == Edition::V1 {
+        Flaw::needs_v2(&[("timezone", file.timezone.is_some()), ("approvals", file.approvals.is_some())])?;
+        each("tools", &file.tools, |_, rule| Flaw::needs_v2(&[("when", rule.when.is_some())]))?;
+    }
+    let grammar =
+        Grammar { edition, limits, roots: &[Root::Args, Root::State, Root::Context], captures: None, in_each: false };
+    let mut policy = Compiled::with_defaults(file);
+    let exclude = check_defaults(&file.defaults).at("defaults")?;
+    if let Some(anomaly) = &mut policy.anomaly {
+        anomaly.exclude = exclude;
+    }
+    policy.caps = each("caps", &file.caps, |_, written| cap(written))?;
+    policy.tools = each("tools", &file.tools, |_, written| tool_rule(written, grammar))?;
+    policy.quiet_hours = each("quiet_hours", &file.quiet_hours, |_, written| quiet_hours(written))?;
+    if let Some(name) = &file.timezone {
+        policy.zone = zone(name).at("timezone")?;
+    }
+    if let Some(Scalar(text)) = file.approvals.as_ref().and_then(|approvals| approvals.expires.as_ref()) {
+        policy.approvals_last = parse_duration(text).map_err(Flaw::new).at("expires").at("approvals")?;
+    }
+    Ok(policy)
+}
+
+/// Returns the tools that the anomaly rule leaves alone.
+fn check_defaults(Defaults { anomaly, quota, .. }: &Defaults) -> Result<Vec<Pattern>, Flaw> {
+    let unsupported = "this version of Belay cannot enforce quotas; use a cap with `per: session`";
+    Flaw::when(quota.enabled.0, "enabled", unsupported).at("quota")?;
+    parse_duration(&quota.window.0).map_err(Flaw::new).at("window").at("quota")?;
+    Flaw::when(anomaly.min_samples == 0, "min_samples", "give 1 or more").at("anomaly")?;
+    Flaw::when(anomaly.z_score_threshold <= 0.0, "z_score_threshold", "give a number above 0").at("anomaly")?;
+    each("exclude", &anomaly.exclude, |_, text| Pattern::compile(text)).at("anomaly")
+}
+
+fn matcher(written: &MatcherFile) -> Result<Matcher, Flaw> {
+    Ok(Matcher {
+        kind: written.effect,
+        resource: written.resource.as_deref().map(Pattern::compile).transpose().at("resource")?,
+    })
+}
+
+fn cap(written: &CapFile) -> Result<Cap, Flaw> {
+    let quantity = |Scalar(text): &Scalar| {
+        let remedy =
+            || Flaw::new(format!("{text:?} is no quantity; write a number, 0 or more, such as `25` or `19.99`"));
+        Quantity::parse(text.trim()).ok_or_else(remedy)
+    };
+    let mut limits = Vec::new();
+    if let Some(max) = &written.max_count {
+        limits.push((Measure::Count, quantity(max).at("max_count")?));
+    }
+    if let Some(max) = &written.max_amount {
+        let currency = currency_code(&max.currency).ok_or_else(|| Flaw::new("expected a code such as `EUR`"));
+        limits.push((
+            Measure::Amount(currency.at("currency").at("max_amount")?),
+            quantity(&max.value).at("value").at("max_amount")?,
+        ));
+    }
+    if let Some(max) = &written.max_recipients {
+        limits.push((Measure::Recipients, quantity(max).at("max_recipients")?));
+    }
+    if limits.is_empty() {
+        return Err(Flaw::new("this cap limits nothing; add `max_count`, `max_amount` or `max_recipients`"));
+    }
+    Flaw::when(written.over == Verdict::Allow, "over", "a cap that allows limits nothing; write `pause` or `deny`")?;
+    Ok(Cap {
+        matcher: matcher(&written.matcher).at("match")?,
+        limits,
+        per_session: written.per == Per::Session,
+        over: written.over,
+    })
+}
+
+fn tool_rule(written: &ToolRuleFile, grammar: Grammar<'_>) -> Result<ToolRule, Flaw> {
+    Ok(ToolRule {
+        pattern: Pattern::compile(&written.pattern).at("match")?,
+        when: written.when.as_ref().map(|text| Expr::compile(text, grammar)).transpose().at("when")?,
+        verdict: written.verdict,
+    })
+}
+
+fn quiet_hours(written: &QuietFile) -> Result<QuietHours, Flaw> {
+    let [start, end] = each("between", &written.between, |_, Scalar(text)| time_of_day(text))?[..] else {
+        return Err(Flaw::new("expected a start and an end, such as [\"22:00\", \"06:00\"]")).at("between");
+    };
+    Flaw::when(
+        start == end,
+        "between",
+        "the start is the end, so no time is between them; for all day use a `tools` rule",
+    )?;
+    Ok(QuietHours { start, end, scope: matcher(&written.scope).at("scope")?, verdict: written.verdict })
+}
+
+fn time_of_day(text: &str) -> Result<Time, Flaw> {
+    let read = || {
+        let (hour, minute) = text.split_once(':').filter(|(_, minute)| minute.len() == 2)?;
+        match (hour.parse().ok()?, minute.parse().ok()?) {
+            (24, 0) => Some(Time::midnight()),
+            (hour, minute) => Time::new(hour, minute, 0, 0).ok(),
+        }
+    };
+    read().ok_or_else(|| {
+        Flaw::new(format!("{text:?} is not a time of day; write it as \"HH:MM\", from \"00:00\" to \"24:00\""))
+    })
+}
+
+/// Zones come from the copy that is compiled in: the core reads no files.
+fn zone(name: &str) -> Result<TimeZone, Flaw> {
+    let zones = TimeZoneDatabase::bundled();
+    zones.get(name).ok().filter(|zone| zone.iana_name().is_some()).ok_or_else(|| {
+        let distance = |known: &String| strsim::levenshtein(&name[..name.floor_char_boundary(64)], known);
+        let nearest =
+            zones.available().map(|known| known.to_string()).min_by_key(distance).filter(|known| distance(known) <= 2);
+        let remedy = nearest
+            .map_or("use an IANA name such as `Europe/Madrid`".into(), |known| format!("did you mean `{known}`?"));
+        Flaw::new(format!("{name:?} is no time zone; {remedy}"))
+    })
+}

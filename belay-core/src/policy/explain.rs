@@ -1,0 +1,101 @@
+//! A verdict with its reasons, in words that a model or a person can act on.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Verdict;
+
+/// Why policy gave a verdict. It shows quantities, and never the value of any other argument.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The strictest verdict of all the dimensions.
+    pub verdict: Verdict,
+    /// One sentence, with the numbers.
+    pub headline: String,
+    /// Each rule that fired, strictest first.
+    pub dimensions: Vec<Dimension>,
+    /// What would change the verdict, where that follows mechanically.
+    pub suggested_action: Option<String>,
+}
+
+/// One rule that fired.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Dimension {
+    /// The kind of rule, such as `cap`, `tool` or `irreversible`.
+    pub name: String,
+    /// Its place in the policy, such as `caps[1]` or `defaults.irreversible`.
+    pub rule: String,
+    /// What it found.
+    pub detail: String,
+    /// What it says.
+    pub verdict: Verdict,
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.headline)?;
+        self.suggested_action.iter().try_for_each(|action| write!(f, "; {action}"))
+    }
+}
+
+/// Collects what the rules find. For a call that meets no rule it holds nothing, and costs nothing.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Judgement {
+    findings: Vec<(Dimension, Option<String>)>,
+    /// A `tools` rule, and the stricter default that it replaced.
+    pub(crate) relaxed: Option<(String, &'static str)>,
+}
+
+impl Judgement {
+    pub(super) fn add(
+        &mut self,
+        verdict: Verdict,
+        name: &str,
+        rule: String,
+        detail: String,
+        suggestion: Option<String>,
+    ) {
+        let at = self.findings.partition_point(|(found, _)| found.verdict >= verdict);
+        self.findings.insert(at, (Dimension { name: name.into(), rule, detail, verdict }, suggestion));
+    }
+
+    pub(crate) fn verdict(&self) -> Verdict {
+        self.findings.first().map_or(Verdict::Allow, |(found, _)| found.verdict)
+    }
+
+    pub(crate) fn reasons(&self) -> Vec<String> {
+        let mut rules: Vec<_> = self.findings.iter().map(|(found, _)| found.rule.clone()).collect();
+        rules.dedup();
+        rules
+    }
+
+    /// Makes each deny a pause, as for an undo, which a person may always let through.
+    pub(super) fn soften(&mut self) {
+        self.findings.iter_mut().for_each(|(found, _)| found.verdict = found.verdict.min(Verdict::Pause));
+    }
+
+    pub(crate) fn merge(&mut self, other: Self) {
+        for (found, suggestion) in other.findings {
+            if !self.findings.iter().any(|(known, _)| known.rule == found.rule) {
+                self.add(found.verdict, &found.name, found.rule, found.detail, suggestion);
+            }
+        }
+    }
+
+    pub(crate) fn explain(&self) -> Explanation {
+        let verdict = self.verdict();
+        let deciding = || self.findings.iter().filter(|(found, _)| found.verdict == verdict);
+        // Advice is given only if it covers every rule that decided, or following it would not help.
+        let advice: Option<Vec<&str>> = deciding().map(|(_, suggestion)| suggestion.as_deref()).collect();
+        let details: Vec<&str> = deciding().map(|(found, _)| found.detail.as_str()).collect();
+        Explanation {
+            verdict,
+            headline: if details.is_empty() { "no rule stands in the way".into() } else { details.join("; also, ") },
+            dimensions: self.findings.iter().map(|(found, _)| found.clone()).collect(),
+            suggested_action: advice.filter(|advice| !advice.is_empty()).map(|advice| advice.join(", and ")),
+        }
+    }
+}

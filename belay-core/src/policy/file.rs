@@ -1,0 +1,172 @@
+//! A policy as it is written. These types give the format, its JSON Schema and its hash.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Verdict;
+use crate::effect::EffectType;
+use crate::expr::Edition;
+use crate::source::{Flag, Scalar};
+
+/// Decides which calls run, which wait for a person, and which are refused.
+#[derive(Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "Belay policy")]
+pub(super) struct PolicyFile {
+    /// The version of this format. Without it, the newest.
+    pub(super) belay_policy: Option<Edition>,
+    pub(super) defaults: Defaults,
+    /// Limits on quantities. Every cap is checked.
+    pub(super) caps: Vec<CapFile>,
+    /// Verdicts by tool. The first match wins.
+    pub(super) tools: Vec<ToolRuleFile>,
+    /// Verdicts by time of day. The first match wins.
+    pub(super) quiet_hours: Vec<QuietFile>,
+    /// The IANA zone of the quiet hours, such as `Europe/Madrid`. Without it, UTC (0.2).
+    pub(super) timezone: Option<String>,
+    pub(super) approvals: Option<ApprovalsFile>,
+}
+
+/// What happens when no rule says otherwise.
+#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Defaults {
+    /// For a tool that can never be undone.
+    pub(super) irreversible: Verdict,
+    /// For a call whose undo will not work this time.
+    pub(super) conditional_unmet: Verdict,
+    /// For a call whose size is unknown.
+    pub(super) unknown_effects: Verdict,
+    pub(super) anomaly: AnomalyFile,
+    pub(super) quota: QuotaFile,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self {
+            irreversible: Verdict::Pause,
+            conditional_unmet: Verdict::Pause,
+            unknown_effects: Verdict::Pause,
+            anomaly: AnomalyFile::default(),
+            quota: QuotaFile::default(),
+        }
+    }
+}
+
+/// Stops a call that is far larger than the session's earlier calls of that tool.
+#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct AnomalyFile {
+    pub(super) enabled: Flag,
+    pub(super) min_samples: u64,
+    pub(super) z_score_threshold: f64,
+    pub(super) verdict: Verdict,
+    /// Patterns of tools to leave alone.
+    pub(super) exclude: Vec<String>,
+}
+
+impl Default for AnomalyFile {
+    fn default() -> Self {
+        Self {
+            enabled: Flag(true),
+            min_samples: 10,
+            z_score_threshold: 3.0,
+            verdict: Verdict::Pause,
+            exclude: Vec::new(),
+        }
+    }
+}
+
+/// A limit on irreversible steps across sessions. It cannot be enabled in this version of Belay.
+#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct QuotaFile {
+    pub(super) enabled: Flag,
+    pub(super) window: Scalar,
+    pub(super) max_irreversible_actions: u64,
+    pub(super) verdict: Verdict,
+}
+
+impl Default for QuotaFile {
+    fn default() -> Self {
+        Self {
+            enabled: Flag(false),
+            window: Scalar("1d".into()),
+            max_irreversible_actions: 20,
+            verdict: Verdict::Pause,
+        }
+    }
+}
+
+/// A limit on the effects that it matches, added up.
+#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CapFile {
+    #[serde(rename = "match", default)]
+    pub(super) matcher: MatcherFile,
+    pub(super) max_count: Option<Scalar>,
+    pub(super) max_amount: Option<MoneyFile>,
+    pub(super) max_recipients: Option<Scalar>,
+    #[serde(default)]
+    pub(super) per: Per,
+    /// The verdict past the limit.
+    pub(super) over: Verdict,
+}
+
+/// Picks effects. What is left out matches all.
+#[derive(Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct MatcherFile {
+    pub(super) effect: Option<EffectType>,
+    /// A shell glob.
+    pub(super) resource: Option<String>,
+}
+
+/// Money.
+#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct MoneyFile {
+    pub(super) value: Scalar,
+    pub(super) currency: String,
+}
+
+/// What a cap adds up.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Per {
+    #[default]
+    Call,
+    Session,
+}
+
+/// A verdict for some tools. It replaces the `irreversible` and `conditional_unmet` defaults.
+#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ToolRuleFile {
+    /// A shell glob.
+    #[serde(rename = "match")]
+    pub(super) pattern: String,
+    /// A predicate on `$args`, `$state` and `$context` (0.2).
+    pub(super) when: Option<String>,
+    pub(super) verdict: Verdict,
+}
+
+/// A verdict for a time of day.
+#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct QuietFile {
+    /// The start, included, and the end, excluded, as `HH:MM`.
+    #[schemars(length(equal = 2))]
+    pub(super) between: Vec<Scalar>,
+    #[serde(default)]
+    pub(super) scope: MatcherFile,
+    pub(super) verdict: Verdict,
+}
+
+/// How approvals behave (0.2).
+#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ApprovalsFile {
+    /// How long one lasts from the moment it is asked for, such as `30m`.
+    pub(super) expires: Option<Scalar>,
+}

@@ -1,0 +1,197 @@
+//! Judges a call. The verdict is the strictest that any dimension gives.
+
+use super::cap::Cap;
+use super::usage::counts;
+use super::{Judgement, Policy, ToolRule, Usage, Verdict};
+use crate::contract::{Contract, Reversibility};
+use crate::effect::{Effect, EffectType};
+use crate::expr::{Gap, Root, Scope};
+
+/// How a call is governed.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Kind {
+    Read,
+    Mutation,
+    /// A mutation with no contract, which the host lets through.
+    Passthrough,
+}
+
+/// All that policy looks at.
+pub(crate) struct Case<'a> {
+    pub(crate) contract: &'a Contract,
+    pub(crate) kind: Kind,
+    /// One for each of the contract's effects.
+    pub(crate) effects: &'a [Effect],
+    pub(crate) unknown: &'a [String],
+    pub(crate) not_undoable: Option<&'a str>,
+    pub(crate) scope: &'a Scope<'a>,
+    pub(crate) usage: &'a Usage,
+}
+
+/// The `tools` rule that matched, and why its `when` could not be evaluated, if so.
+struct Matched<'a> {
+    at: usize,
+    rule: &'a ToolRule,
+    gap: Option<Gap>,
+}
+
+impl Policy {
+    /// Finds a deny that needs no capture, so that a forbidden call touches no tool at all.
+    pub(crate) fn deny_early(&self, contract: &Contract, scope: &Scope<'_>) -> Option<Judgement> {
+        let matched =
+            self.tool_rule(&contract.tool, scope, false).filter(|matched| matched.rule.verdict == Verdict::Deny)?;
+        let mut out = Judgement::default();
+        matched.report(&contract.tool, &mut out);
+        Some(out)
+    }
+
+    pub(crate) fn judge(&self, case: &Case<'_>) -> Judgement {
+        let mut out = Judgement::default();
+        let matched = self.tool_rule(&case.contract.tool, case.scope, true);
+        matched.iter().for_each(|matched| matched.report(&case.contract.tool, &mut out));
+        let mut stopped = self.judge_caps(case, true, &mut out);
+        if let Some(max) = case.contract.max_batch {
+            Cap::batch(max).judge(
+                || "constraints.max_batch".into(),
+                case,
+                self.0.unknown_effects,
+                &mut out,
+                &mut stopped,
+            );
+        }
+        if case.kind == Kind::Mutation {
+            self.judge_defaults(case, matched.as_ref(), &mut out);
+            self.judge_anomaly(case, &stopped, &mut out);
+        }
+        self.judge_quiet_hours(case, &mut out);
+        out
+    }
+
+    /// An undo meets only the `tools` rules and the caps per call, and is never denied outright.
+    pub(crate) fn judge_undo(&self, case: &Case<'_>) -> Judgement {
+        let mut out = Judgement::default();
+        let matched = self.tool_rule(&case.contract.tool, case.scope, true);
+        matched.iter().for_each(|matched| matched.report(&case.contract.tool, &mut out));
+        self.judge_caps(case, false, &mut out);
+        out.soften();
+        out
+    }
+
+    fn tool_rule(&self, tool: &str, scope: &Scope<'_>, captured: bool) -> Option<Matched<'_>> {
+        for (at, rule) in self.0.tools.iter().enumerate().filter(|(_, rule)| rule.pattern.matches(tool)) {
+            if !captured && rule.when.as_ref().is_some_and(|when| when.reads(Root::State)) {
+                return None;
+            }
+            match rule.when.as_ref().map_or(Ok(true), |when| when.test(scope)) {
+                Ok(true) => return Some(Matched { at, rule, gap: None }),
+                Err(gap) if rule.verdict != Verdict::Allow => return Some(Matched { at, rule, gap: Some(gap) }),
+                Ok(false) | Err(_) => {}
+            }
+        }
+        None
+    }
+
+    fn judge_caps(&self, case: &Case<'_>, with_totals: bool, out: &mut Judgement) -> Vec<EffectType> {
+        let mut stopped = Vec::new();
+        for (at, cap) in self.0.caps.iter().enumerate().filter(|(_, cap)| with_totals || !cap.per_session) {
+            cap.judge(|| format!("caps[{at}]"), case, self.0.unknown_effects, out, &mut stopped);
+        }
+        stopped
+    }
+
+    fn judge_defaults(&self, case: &Case<'_>, matched: Option<&Matched<'_>>, out: &mut Judgement) {
+        if let Some(reason) = case.not_undoable {
+            let (name, rule, verdict, detail) = match case.contract.reversibility {
+                Reversibility::Irreversible => {
+                    ("irreversible", "defaults.irreversible", self.0.irreversible, reason.into())
+                }
+                _ => (
+                    "conditional_unmet",
+                    "defaults.conditional_unmet",
+                    self.0.conditional_unmet,
+                    format!("this call could not be undone: {reason}"),
+                ),
+            };
+            // A rule that fired only out of doubt must not weaken a default.
+            match matched.filter(|matched| matched.gap.is_none()) {
+                Some(matched) => {
+                    out.relaxed = (matched.rule.verdict < verdict).then(|| (format!("tools[{}]", matched.at), rule))
+                }
+                None => out.add(verdict, name, rule.into(), detail, None),
+            }
+        }
+        if !case.unknown.is_empty() {
+            out.add(
+                self.0.unknown_effects,
+                "unknown_effects",
+                "defaults.unknown_effects".into(),
+                case.unknown.join("; "),
+                None,
+            );
+        }
+    }
+
+    fn judge_anomaly(&self, case: &Case<'_>, stopped: &[EffectType], out: &mut Judgement) {
+        let tool = &case.contract.tool;
+        let Some(anomaly) =
+            self.0.anomaly.as_ref().filter(|anomaly| !anomaly.exclude.iter().any(|pattern| pattern.matches(tool)))
+        else {
+            return;
+        };
+        for (kind, count) in counts(case.effects).filter(|(kind, _)| !stopped.contains(kind)) {
+            let baseline = case.usage.baseline(tool, kind);
+            let usual_max = baseline.mean + anomaly.z_score_max * baseline.deviation();
+            if baseline.samples >= anomaly.samples_min && count.to_f64() > usual_max {
+                let detail = format!(
+                    "would {kind} {count}; the {} earlier calls of `{tool}` averaged {:.1}",
+                    baseline.samples, baseline.mean
+                );
+                let advice = format!("narrow the request to at most {}", usual_max.floor());
+                out.add(anomaly.verdict, "anomaly", "defaults.anomaly".into(), detail, Some(advice));
+            }
+        }
+    }
+
+    fn judge_quiet_hours(&self, case: &Case<'_>, out: &mut Judgement) {
+        // A mutation that declares no effects may have any.
+        let undeclared = case.effects.is_empty() && case.kind == Kind::Mutation;
+        let found = self.0.quiet_hours.iter().enumerate().find(|(_, quiet)| {
+            let now = self.0.zone.to_datetime(case.scope.context.now.to_jiff()).time();
+            let (started, not_ended) = (quiet.start <= now, now < quiet.end);
+            let in_scope = quiet.scope.matches_all()
+                || case.effects.iter().any(|effect| quiet.scope.matches(effect.kind, &effect.resource));
+            (in_scope || undeclared)
+                && if quiet.start < quiet.end { started && not_ended } else { started || not_ended }
+        });
+        if let Some((at, quiet)) = found {
+            let zone = self.0.zone.iana_name().unwrap_or("UTC");
+            let [start, end] = [quiet.start, quiet.end].map(|time| format!("{:02}:{:02}", time.hour(), time.minute()));
+            let detail = format!("it is quiet hours, from {start} to {end} {zone}");
+            out.add(
+                quiet.verdict,
+                "quiet_hours",
+                format!("quiet_hours[{at}]"),
+                detail,
+                Some(format!("call again after {end} {zone}")),
+            );
+        }
+    }
+}
+
+impl Matched<'_> {
+    fn report(&self, tool: &str, out: &mut Judgement) {
+        let says = match self.rule.verdict {
+            Verdict::Allow => "allows",
+            Verdict::Pause => "pauses",
+            Verdict::Deny => "forbids",
+        };
+        let detail = match (&self.rule.when, &self.gap) {
+            (None, _) => format!("policy {says} `{tool}`"),
+            (Some(when), None) => format!("policy {says} `{tool}` when `{when}`"),
+            (Some(when), Some(gap)) => {
+                format!("policy {says} `{tool}` when `{when}`, which cannot be ruled out: {gap}")
+            }
+        };
+        out.add(self.rule.verdict, "tool", format!("tools[{}]", self.at), detail, None);
+    }
+}

@@ -1,0 +1,173 @@
+//! Policy: which calls run, which wait for a person, and which are refused.
+
+mod cap;
+mod compile;
+mod explain;
+mod file;
+mod judge;
+mod pattern;
+mod usage;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::civil::Time;
+use jiff::tz::TimeZone;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::cap::Cap;
+pub(crate) use self::explain::Judgement;
+pub use self::explain::{Dimension, Explanation};
+use self::file::PolicyFile;
+pub(crate) use self::judge::{Case, Kind};
+use self::pattern::{Matcher, Pattern};
+pub(crate) use self::usage::Usage;
+use crate::expr::Expr;
+use crate::source::{self, Flaw, Source};
+use crate::{Code, Digest, Error, Limits, json};
+
+/// What policy says of a call. They are ordered from the mildest to the strictest.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// It runs.
+    #[default]
+    Allow,
+    /// It waits for a person.
+    Pause,
+    /// It is refused.
+    Deny,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The rules that calls are judged by. It is checked and compiled as it loads, and cheap to clone.
+///
+/// The default policy pauses what cannot be undone, what is of unknown size, and what is far larger
+/// than the session's earlier calls.
+///
+/// ```
+/// let policy = belay_core::Policy::from_yaml(
+///     "caps: [{ match: { effect: delete }, max_count: 25, over: pause }]",
+/// )?;
+/// assert_ne!(policy.hash(), belay_core::Policy::default().hash());
+/// # Ok::<(), belay_core::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Policy(Arc<Compiled>);
+
+#[derive(Debug)]
+struct Compiled {
+    hash: String,
+    irreversible: Verdict,
+    conditional_unmet: Verdict,
+    unknown_effects: Verdict,
+    anomaly: Option<Anomaly>,
+    caps: Vec<Cap>,
+    tools: Vec<ToolRule>,
+    quiet_hours: Vec<QuietHours>,
+    zone: TimeZone,
+    approvals_last: Duration,
+}
+
+#[derive(Debug)]
+struct Anomaly {
+    samples_min: u64,
+    z_score_max: f64,
+    verdict: Verdict,
+    exclude: Vec<Pattern>,
+}
+
+#[derive(Debug)]
+struct ToolRule {
+    pattern: Pattern,
+    when: Option<Expr>,
+    verdict: Verdict,
+}
+
+#[derive(Debug)]
+struct QuietHours {
+    start: Time,
+    end: Time,
+    scope: Matcher,
+    verdict: Verdict,
+}
+
+impl Policy {
+    /// Loads a policy from YAML or JSON.
+    ///
+    /// # Errors
+    /// If it is broken. The message gives the line and the remedy.
+    pub fn from_yaml(text: &str) -> Result<Self, Error> {
+        Self::from_source(Source::new("policy", text.as_bytes()), &Limits::default())
+    }
+
+    /// Loads a policy file.
+    ///
+    /// # Errors
+    /// If it is past a limit or broken. The message gives the file, the line and the remedy.
+    pub fn from_source(source: Source<'_>, limits: &Limits) -> Result<Self, Error> {
+        limits.check()?;
+        let blame = |document: usize, flaw| source.blame(&[document.into()], flaw, Code::PolicyInvalid, limits);
+        let compiled = match source.documents(Code::PolicyInvalid, limits)?.as_slice() {
+            [] => Ok(Compiled::with_defaults(&PolicyFile::default())),
+            [document] => {
+                source::read(document).and_then(|file| compile::compile(&file, limits)).map_err(|flaw| blame(0, flaw))
+            }
+            _ => Err(blame(1, Flaw::new("a policy is one document; remove the `---` and merge the two"))),
+        };
+        compiled.map(|compiled| Self(Arc::new(compiled)))
+    }
+
+    /// Returns the `policy_hash` that sessions record: `sha256:` and 64 hex digits.
+    pub fn hash(&self) -> &str {
+        &self.0.hash
+    }
+
+    /// Returns the JSON Schema of a policy file, for editors.
+    pub fn file_schema() -> Value {
+        schemars::schema_for!(PolicyFile).into()
+    }
+
+    pub(crate) fn approvals_last(&self) -> Duration {
+        self.0.approvals_last
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self(Arc::new(Compiled::with_defaults(&PolicyFile::default())))
+    }
+}
+
+impl Compiled {
+    /// Takes the parts of a file that need no checking, and no rules.
+    fn with_defaults(file: &PolicyFile) -> Self {
+        let written = serde_json::to_value(file).unwrap_or_default();
+        let file::Defaults { irreversible, conditional_unmet, unknown_effects, ref anomaly, .. } = file.defaults;
+        Self {
+            hash: format!("sha256:{}", Digest::sha256(&[&json::to_vec(&json::Sorted::new(&written, json::DEPTH_MAX))])),
+            irreversible,
+            conditional_unmet,
+            unknown_effects,
+            anomaly: anomaly.enabled.0.then_some(Anomaly {
+                samples_min: anomaly.min_samples,
+                z_score_max: anomaly.z_score_threshold,
+                verdict: anomaly.verdict,
+                exclude: Vec::new(),
+            }),
+            caps: Vec::new(),
+            tools: Vec::new(),
+            quiet_hours: Vec::new(),
+            zone: TimeZone::UTC,
+            approvals_last: Duration::from_secs(30 * 60),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! What a session has used so far. Its size depends on the contracts, and not on the session's length.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::pattern::Matcher;
+use crate::contract::Measure;
+use crate::effect::{Effect, EffectType, Quantity};
+
+/// Running totals and baselines. They are kept by effect and not by cap, so that they follow from
+/// the ledger alone, whatever policy is in force later.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Usage {
+    totals: BTreeMap<(EffectType, Arc<str>), Total>,
+    baselines: BTreeMap<(EffectType, Arc<str>), Baseline>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Total {
+    count: Quantity,
+    recipients: Quantity,
+    amounts: BTreeMap<String, Quantity>,
+}
+
+/// Welford's running mean and variance.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Baseline {
+    pub(super) samples: u64,
+    pub(super) mean: f64,
+    squares: f64,
+}
+
+impl Usage {
+    pub(crate) fn charge(&mut self, effects: &[Effect]) {
+        self.adjust(effects, |total, quantity| total + quantity);
+    }
+
+    pub(crate) fn refund(&mut self, effects: &[Effect]) {
+        self.adjust(effects, Quantity::minus);
+    }
+
+    fn adjust(&mut self, effects: &[Effect], by: impl Fn(Quantity, Quantity) -> Quantity) {
+        for effect in effects {
+            let total = self.totals.entry((effect.kind, effect.resource.clone())).or_default();
+            total.count = by(total.count, effect.count.unwrap_or_default());
+            total.recipients = by(total.recipients, effect.recipients.unwrap_or_default());
+            if let Some(money) = &effect.amount {
+                let amount = total.amounts.entry(money.currency.clone()).or_default();
+                *amount = by(*amount, money.value);
+            }
+        }
+    }
+
+    /// Adds a committed step to its tool's baselines.
+    pub(crate) fn train(&mut self, tool: &Arc<str>, effects: &[Effect]) {
+        for (kind, count) in counts(effects) {
+            let baseline = self.baselines.entry((kind, tool.clone())).or_default();
+            let surprise = count.to_f64() - baseline.mean;
+            baseline.samples += 1;
+            baseline.mean += surprise / baseline.samples as f64;
+            baseline.squares += surprise * (count.to_f64() - baseline.mean);
+        }
+    }
+
+    pub(super) fn used(&self, matcher: &Matcher, measure: &Measure) -> Quantity {
+        let matching = self.totals.iter().filter(|((kind, resource), _)| matcher.matches(*kind, resource));
+        matching.fold(Quantity::default(), |sum, (_, total)| {
+            sum + match measure {
+                Measure::Count => total.count,
+                Measure::Recipients => total.recipients,
+                Measure::Amount(currency) => total.amounts.get(currency).copied().unwrap_or_default(),
+            }
+        })
+    }
+
+    pub(super) fn baseline(&self, tool: &Arc<str>, kind: EffectType) -> Baseline {
+        self.baselines.get(&(kind, tool.clone())).copied().unwrap_or_default()
+    }
+}
+
+impl Baseline {
+    /// The floors keep a 2 after ten 1s from being an alarm.
+    pub(super) fn deviation(&self) -> f64 {
+        let variance = self.squares / self.samples.saturating_sub(1).max(1) as f64;
+        variance.sqrt().max(1.0).max(self.mean / 4.0)
+    }
+}
+
+/// Adds up a call's known counts for each type of effect that changes something.
+pub(super) fn counts(effects: &[Effect]) -> impl Iterator<Item = (EffectType, Quantity)> {
+    let firsts = effects
+        .iter()
+        .enumerate()
+        .filter(|(at, effect)| effects[..*at].iter().all(|earlier| earlier.kind != effect.kind));
+    firsts.filter(|(_, first)| first.kind != EffectType::Read).filter_map(|(_, first)| {
+        let alike = effects.iter().filter(|effect| effect.kind == first.kind);
+        Some((first.kind, alike.filter_map(|effect| effect.count).reduce(|sum, count| sum + count)?))
+    })
+}

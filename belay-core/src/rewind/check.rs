@@ -1,0 +1,123 @@
+//! Decides, from the world as it is now, whether and where a step's undo may go on.
+//!
+//! An undo call is sent again only if it is known to have had no effect. `force` overrides
+//! conflicts and nothing else.
+
+use serde_json::{Map, Value};
+
+use super::history::{Past, Snapshots};
+use super::{Class, StepReport};
+use crate::contract::{Snapshot, Undo};
+use crate::machine::{Cx, Halt};
+use crate::watch::Watch;
+use crate::{Difference, Limits};
+
+/// A step's undo, with all that the ledger holds for checking it.
+#[derive(Debug)]
+pub(super) struct Loaded {
+    pub(super) undo: Undo,
+    pub(super) watch: Watch,
+    pub(super) before: Value,
+    /// The world as it should be before the next undo call; `None` if nobody saw it.
+    expected: Option<Value>,
+    /// The world as it was before the last undo call, if that is the only one.
+    before_only_call: Option<Value>,
+    done: usize,
+    lost: bool,
+}
+
+#[derive(Debug)]
+pub(super) enum Course {
+    /// Send the calls from this position on. With `forced`, that writes over someone's change.
+    Send {
+        from: usize,
+        forced: bool,
+    },
+    /// All the calls have been made; what is left is to check.
+    Verify,
+    Stop(StepReport),
+}
+
+impl Loaded {
+    pub(super) fn new(cx: &Cx<'_>, past: &Past, undo: Undo, watch: Watch) -> Result<Self, Halt> {
+        let (done, lost) = (past.progress.done, past.progress.lost);
+        let last_seen = if done == 0 { &past.after } else { &past.progress.interrupted };
+        let expected = (done == 0 || !last_seen.is_empty() || watch.is_empty())
+            .then(|| load(cx, last_seen, &watch))
+            .transpose()?;
+        let before_only_call =
+            (done == 1 && undo.calls.len() == 1).then(|| load(cx, &past.after, &watch)).transpose()?;
+        Ok(Self { before: load(cx, &past.before, &watch)?, undo, watch, expected, before_only_call, done, lost })
+    }
+
+    pub(super) fn course(&self, now: &[Snapshot], force: bool, limits: &Limits) -> Course {
+        if let Some(Err(why)) = now.iter().find(|snapshot| snapshot.is_err()) {
+            return Course::Stop(StepReport::new(
+                Class::Failed,
+                format!("nothing was sent, because the check for conflicts failed: {why}; rewind again"),
+            ));
+        }
+        let compare = |with: &Value| self.watch.differences(with, now, limits);
+        let is = |with: &Value| compare(with).is_ok_and(|differences| differences.is_empty());
+        let calls = self.undo.calls.len();
+        // The last call has to bring the world back to how it was before. If it is instead just as
+        // it was before that call, the call did nothing. Of an earlier call the captures prove nothing.
+        let restored = is(&self.before);
+        let untouched = |earlier: &Option<Value>| !restored && earlier.as_ref().is_some_and(is);
+
+        if self.lost {
+            let is_last = self.done + 1 == calls;
+            return match &self.expected {
+                earlier if is_last && untouched(earlier) => Course::Send { from: self.done, forced: false },
+                Some(earlier)
+                    if is_last && restored && compare(earlier).is_ok_and(|differences| !differences.is_empty()) =>
+                {
+                    Course::Verify
+                }
+                _ => Course::Stop(lost(
+                    self.undo.calls.get(self.done).map_or("", |call| &call.tool),
+                    "an earlier rewind got no answer",
+                )),
+            };
+        }
+        if self.done >= calls && calls > 0 {
+            return if untouched(&self.before_only_call) {
+                Course::Send { from: 0, forced: false }
+            } else {
+                Course::Verify
+            };
+        }
+        let unseen = || "an earlier rewind stopped part of the way and did not see what it left".to_owned();
+        match self.expected.as_ref().ok_or_else(unseen).and_then(compare) {
+            Ok(differences) if differences.is_empty() => Course::Send { from: self.done, forced: false },
+            _ if force => Course::Send { from: self.done, forced: true },
+            Ok(differences) => Course::Stop(conflict("it has been changed since the step", differences)),
+            Err(why) => Course::Stop(conflict(
+                &format!("there is no telling whether it has been changed since the step: {why}"),
+                Vec::new(),
+            )),
+        }
+    }
+}
+
+fn load(cx: &Cx<'_>, snapshots: &Snapshots, watch: &Watch) -> Result<Value, Halt> {
+    let watched = snapshots.iter().filter(|(name, _)| watch.iter().any(|(capture, _)| capture.name == *name));
+    watched
+        .map(|(name, stored)| Ok((name.to_string(), cx.load(stored)?)))
+        .collect::<Result<Map<_, _>, _>>()
+        .map(Value::Object)
+}
+
+fn conflict(cause: &str, differences: Vec<Difference>) -> StepReport {
+    StepReport {
+        differences,
+        ..StepReport::new(Class::Conflict, format!("{cause}; look at it, and rewind with `force` to write over it"))
+    }
+}
+
+pub(super) fn lost(tool: &str, cause: &str) -> StepReport {
+    StepReport::new(
+        Class::Indeterminate,
+        format!("its undo `{tool}` may or may not have taken effect ({cause}); check by hand"),
+    )
+}

@@ -1,0 +1,75 @@
+//! A running rewind's hold on its session, and the events that it has yet to commit.
+//!
+//! A session has one rewind at a time. The hold lapses unless the rewind keeps writing, so one that
+//! died blocks the next for seconds, and one that was overtaken finds out before it sends anything.
+
+use std::time::Duration;
+
+use crate::machine::{Cx, Draft, Durable, Halt};
+use crate::{Code, Digest, Error, SessionId, Timestamp, claim};
+
+pub(super) const HOLD: Duration = Duration::from_secs(10);
+
+/// How often a rewind that is waiting for a tool renews its hold.
+pub(super) const HEARTBEAT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Default)]
+pub(super) struct Lease {
+    /// Which of the session's rewinds this is.
+    pub(super) number: u64,
+    /// What has happened and is not yet on record. It rides with the next commit.
+    pub(super) outbox: Draft,
+    /// The compensated steps in the outbox whose idempotency keys are to be freed.
+    pub(super) freed: Vec<(u64, Digest)>,
+    /// Proof that the commit made last has landed.
+    pub(super) landed: Option<Durable>,
+}
+
+impl Lease {
+    /// Call first on each run: it notes whether the last commit landed.
+    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>) {
+        self.landed = cx.landed();
+        if self.landed.is_some() {
+            (self.outbox, self.freed) = Default::default();
+        }
+    }
+
+    pub(super) fn is_held(&self, cx: &Cx<'_>) -> bool {
+        cx.state.rewinds == self.number && cx.state.rewind_held_until.is_some()
+    }
+
+    pub(super) fn held_until(cx: &Cx<'_>) -> Timestamp {
+        cx.now.plus(HOLD)
+    }
+
+    /// Halts until the outbox is in the store.
+    pub(super) fn flush(&self, cx: &Cx<'_>) -> Result<(), Halt> {
+        if self.outbox.is_empty() { Ok(()) } else { Err(Halt::Commit(self.draft(cx)?)) }
+    }
+
+    /// Returns the outbox, to which the caller adds what only the holder may write. A rewind that
+    /// has lost its hold or its caller records what it did, and stops.
+    pub(super) fn proceed(&self, cx: &Cx<'_>) -> Result<Draft, Halt> {
+        if self.is_held(cx) && !cx.answered() {
+            return self.draft(cx);
+        }
+        self.flush(cx)?;
+        let message = format!(
+            "this rewind of session {} stalled, and was overtaken; rewind again to see where it stands",
+            cx.session
+        );
+        Err(Error::new(Code::RewindInProgress, message).into())
+    }
+
+    fn draft(&self, cx: &Cx<'_>) -> Result<Draft, Halt> {
+        let mut draft = self.outbox.clone();
+        for &(step, key) in &self.freed {
+            draft.records.extend(claim::held_by(cx, step, Some(key))?.map(|(slot, _)| slot.delete()));
+        }
+        Ok(draft)
+    }
+}
+
+pub(crate) fn in_progress(session: &SessionId) -> Error {
+    Error::new(Code::RewindInProgress, format!("session {session} is being rewound; wait until that has ended"))
+}

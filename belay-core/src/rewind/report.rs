@@ -1,0 +1,142 @@
+//! What a rewind did, and what it could not.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::{ApprovalId, Difference, Escaped, SessionId};
+
+/// Puts each step that changed something, or may have, in exactly one [`Class`].
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+#[must_use = "a rewind may leave steps standing"]
+pub struct Report {
+    /// The session.
+    pub session: SessionId,
+    /// Nothing was changed: this is what a rewind would do.
+    pub dry_run: bool,
+    /// The steps in scope, newest first. Those that an earlier rewind undid are among them.
+    pub steps: Vec<StepReport>,
+}
+
+/// What became of one step.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct StepReport {
+    /// Its number in the session.
+    pub step: u64,
+    /// The tool that it called.
+    pub tool: Arc<str>,
+    /// Where it stands.
+    pub class: Class,
+    /// The cause, and what to do about it.
+    pub detail: String,
+    /// The world was read back after the undo, and is as it was. It is false for a compensated step
+    /// whose contract gives nothing to check with.
+    pub verified: bool,
+    /// For a conflict or a failed check: up to twenty places that differ.
+    pub differences: Vec<Difference>,
+    /// For a paused undo: what a person has to decide.
+    pub approval: Option<ApprovalId>,
+}
+
+/// Where a step stands after a rewind.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Class {
+    /// It is undone.
+    Compensated,
+    /// A dry run found nothing in the way of its undo.
+    WouldCompensate,
+    /// It has no undo.
+    Irreversible,
+    /// Nobody knows whether the step, or a call of its undo, took effect.
+    Indeterminate,
+    /// Someone else has changed the same thing since.
+    Conflict,
+    /// Its undo failed, or did not put things back.
+    Failed,
+    /// Its undo waits for a person.
+    Paused,
+    /// The rewind did not get as far.
+    NotReached,
+}
+
+impl Report {
+    /// Says whether every step in scope is undone, with no check failed.
+    pub fn is_fully_rewound(&self) -> bool {
+        self.steps.iter().all(|step| step.class == Class::Compensated)
+    }
+
+    /// Says whether a dry run expects a full rewind.
+    pub fn would_fully_rewind(&self) -> bool {
+        self.steps.iter().all(|step| matches!(step.class, Class::Compensated | Class::WouldCompensate))
+    }
+
+    pub(super) fn counts(&self) -> BTreeMap<Class, u64> {
+        let mut counts = BTreeMap::new();
+        self.steps.iter().for_each(|step| *counts.entry(step.class).or_default() += 1);
+        counts
+    }
+
+    /// Returns one line, such as "not fully rewound: 2 compensated, 1 irreversible".
+    pub fn summary(&self) -> String {
+        let verdict = match (self.is_fully_rewound(), self.dry_run, self.would_fully_rewind()) {
+            _ if self.steps.is_empty() => return "nothing to undo".into(),
+            (true, ..) => "fully rewound",
+            (false, false, _) => "not fully rewound",
+            (false, true, true) => "would be fully rewound",
+            (false, true, false) => "would not be fully rewound",
+        };
+        let counts: Vec<_> =
+            self.counts().iter().map(|(class, count)| format!("{count} {}", class.in_words())).collect();
+        format!("{verdict}: {}", counts.join(", "))
+    }
+}
+
+impl StepReport {
+    /// The step and its tool are filled in by whoever knows them.
+    pub(super) fn new(class: Class, detail: impl Into<String>) -> Self {
+        Self {
+            step: 0,
+            tool: Arc::default(),
+            class,
+            detail: detail.into(),
+            verified: false,
+            differences: Vec::new(),
+            approval: None,
+        }
+    }
+
+    pub(super) fn compensated(verified: bool) -> Self {
+        let detail = if verified { "verified" } else { "unchecked: its contract gives nothing to check with" };
+        Self { verified, ..Self::new(Class::Compensated, detail) }
+    }
+}
+
+impl Class {
+    fn in_words(self) -> String {
+        self.to_string().replace('_', " ")
+    }
+}
+
+impl fmt::Display for Class {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The summary and a line for each step, safe for a terminal.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.summary())?;
+        for StepReport { step, tool, class, detail, differences, .. } in &self.steps {
+            write!(f, "\n  step {step}, {}: {} ({})", Escaped(tool), class.in_words(), Escaped(detail))?;
+            differences.iter().try_for_each(|difference| write!(f, "\n    {difference}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! What a host has configured, and what its transports offer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::schema::Schema;
+use crate::{Code, ContractSet, Error, Limits, Policy, ToolInfo};
+
+/// All that a host decides once: contracts, policy and limits. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub(crate) contracts: ContractSet,
+    pub(crate) policy: Policy,
+    pub(crate) limits: Limits,
+    pub(crate) passthrough: Arc<BTreeSet<String>>,
+    pub(crate) process: u64,
+}
+
+impl Rules {
+    /// Joins the parts. `process` is a random number by which the sessions of one process know each
+    /// other: a call that repeats a key in flight there waits for its outcome.
+    ///
+    /// # Errors
+    /// If a limit on depth is set too high to protect the stack.
+    pub fn new(contracts: ContractSet, policy: Policy, limits: Limits, process: u64) -> Result<Self, Error> {
+        limits.check()?;
+        Ok(Self { contracts, policy, limits, passthrough: Arc::default(), process })
+    }
+
+    /// Lets these tools run although they have no contract. Their steps are irreversible, do not
+    /// pause for that, and are marked `unsafe_passthrough` in each of their events.
+    #[must_use]
+    pub fn unsafe_passthrough(self, tools: impl IntoIterator<Item = String>) -> Self {
+        Self { passthrough: Arc::new(tools.into_iter().collect()), ..self }
+    }
+
+    /// Returns the limits.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+}
+
+/// The right to make calls in a session, under the contracts that the session pinned. Starting a
+/// session gives one, and resuming it gives another and ends the first.
+#[derive(Debug)]
+pub struct Owner {
+    pub(crate) rules: Rules,
+    pub(crate) epoch: u64,
+}
+
+impl Owner {
+    pub(crate) fn check(&self, cx: &crate::machine::Cx<'_>) -> Result<(), Error> {
+        let message =
+            || format!("session {} was resumed elsewhere; use the newer handle, or resume it again", cx.session);
+        if cx.state.epoch == self.epoch { Ok(()) } else { Err(Error::new(Code::SessionTakenOver, message())) }
+    }
+}
+
+/// The tools that a host's transports offer, with their schemas compiled.
+#[derive(Debug, Default)]
+pub struct Catalog(BTreeMap<String, Offered>);
+
+#[derive(Debug)]
+pub(crate) struct Offered {
+    pub(crate) read_only: Option<bool>,
+    pub(crate) internal: bool,
+    /// A broken schema stops only the calls that would be checked against it.
+    pub(crate) input_schema: Option<Result<Schema, String>>,
+}
+
+impl Catalog {
+    /// Takes the listings of all transports.
+    ///
+    /// # Errors
+    /// If two tools have the same name.
+    pub fn new(tools: impl IntoIterator<Item = ToolInfo>) -> Result<Self, Error> {
+        let mut catalog = BTreeMap::new();
+        for ToolInfo { name, read_only, input_schema, internal } in tools {
+            if catalog.contains_key(&name) {
+                return Err(Error::new(
+                    Code::InvalidRequest,
+                    format!("two tools are called {name:?}; rename or remove one"),
+                ));
+            }
+            catalog.insert(
+                name,
+                Offered { read_only, internal, input_schema: input_schema.as_ref().map(Schema::compile) },
+            );
+        }
+        Ok(Self(catalog))
+    }
+
+    pub(crate) fn get(&self, tool: &str) -> Option<&Offered> {
+        self.0.get(tool)
+    }
+}

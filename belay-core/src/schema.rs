@@ -1,0 +1,51 @@
+//! JSON Schemas for arguments and results. A reference never leads outside the schema.
+
+use std::sync::Arc;
+
+use jsonschema::{ValidationError, Validator};
+use serde_json::Value;
+
+use crate::json::{self, Sorted};
+use crate::limits::Bound;
+
+const BOUND: Bound = Bound { name: "the limit on a schema", bytes: 1 << 20, depth: 64 };
+const ISSUES_SHOWN_MAX: usize = 5;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Schema(Arc<Validator>);
+
+impl Schema {
+    pub(crate) fn compile(schema: &Value) -> Result<Self, String> {
+        json::write_bounded(&Sorted::new(schema, BOUND.depth), BOUND).map_err(|_| {
+            format!("the schema is over {} bytes or {} levels deep; simplify it", BOUND.bytes, BOUND.depth)
+        })?;
+        let validator = jsonschema::options().offline().build(schema).map_err(|error| {
+            let remedy = match error.kind() {
+                jsonschema::error::ValidationErrorKind::Referencing(_) => "copy what it refers to into `$defs`",
+                _ => "correct it",
+            };
+            format!("this is not a usable JSON Schema ({}); {remedy}", place(&error, &error.to_string()))
+        })?;
+        Ok(Self(Arc::new(validator)))
+    }
+
+    /// The error names places and rules, and never a value, which may be a secret.
+    pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
+        if self.0.is_valid(value) {
+            return Ok(());
+        }
+        let issues = self.0.iter_errors(value).take(ISSUES_SHOWN_MAX);
+        Err(issues
+            .map(|issue| place(&issue, &issue.masked_with("the value").to_string()))
+            .collect::<Vec<_>>()
+            .join("; "))
+    }
+}
+
+fn place(error: &ValidationError<'_>, text: &str) -> String {
+    let text = match error.instance_path().as_str() {
+        "" => text.to_owned(),
+        path => format!("at `{path}`, {text}"),
+    };
+    text[..text.floor_char_boundary(400)].to_owned()
+}

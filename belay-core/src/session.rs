@@ -1,0 +1,143 @@
+//! Starts, resumes, closes and reopens sessions.
+
+use std::sync::Arc;
+
+use crate::contract::Pinned;
+use crate::ledger::BlobRef;
+use crate::ledger::event::{
+    ContractSetPinned, Identity, SessionClosed, SessionReopened, SessionResumed, SessionStarted,
+};
+use crate::machine::{Cx, Draft, Halt, Job};
+use crate::{Code, Error, Limits, Machine, Owner, Principal, Rules, claim};
+
+/// A job whose output is ready once one draft has landed. The closure halts with that draft.
+struct Once<F, T> {
+    decide: F,
+    output: Option<T>,
+}
+
+impl<T, F> Job for Once<F, T>
+where
+    T: Send,
+    F: FnMut(&mut Cx<'_>) -> Result<(T, Draft), Halt> + Send,
+{
+    type Output = T;
+
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<T, Halt> {
+        if let Some((output, _)) = self.output.take().zip(cx.landed()) {
+            return Ok(output);
+        }
+        let (output, draft) = (self.decide)(cx)?;
+        if draft.is_empty() {
+            return Ok(output);
+        }
+        self.output = Some(output);
+        Err(Halt::Commit(draft))
+    }
+}
+
+fn once<T: Send + 'static>(
+    limits: &Limits,
+    decide: impl FnMut(&mut Cx<'_>) -> Result<(T, Draft), Halt> + Send + 'static,
+) -> Machine<T> {
+    Machine::new(Once { decide, output: None }, limits)
+}
+
+impl Machine<Owner> {
+    /// Starts the session of a [new](crate::Journal::new) journal, and pins its contracts. With
+    /// `auto_compensate` it is a saga, which rewinds itself when a mutation fails.
+    pub fn start(rules: Rules, principal: Principal, auto_compensate: bool) -> Self {
+        once(&rules.limits.clone(), move |cx| {
+            if cx.head.count > 0 {
+                return Err(Error::new(
+                    Code::InvalidRequest,
+                    format!("session {} exists already; resume it, or use a fresh seed", cx.session),
+                )
+                .into());
+            }
+            let identity = Identity {
+                initiated_by: principal.name().into(),
+                on_behalf_of: principal.person().map(Into::into),
+                set_hash: rules.contracts.hash().into(),
+            };
+            let mut draft =
+                Draft::of(None, SessionStarted { auto_compensate, identity, policy_hash: rules.policy.hash().into() });
+            let blob = BlobRef::keep(rules.contracts.pinned(), &mut draft.blobs);
+            draft.push(None, ContractSetPinned { blob, tool_count: rules.contracts.tools().len() });
+            Ok((Owner { rules: rules.clone(), epoch: 0 }, draft))
+        })
+    }
+
+    /// Takes a session over, and marks a step that it left in flight as indeterminate. The session
+    /// keeps the contracts that it pinned, and gets the policy of `rules`.
+    pub fn resume(mut rules: Rules, principal: Principal) -> Self {
+        once(&rules.limits.clone(), move |cx| {
+            cx.catch_up()?;
+            let (state, session) = (cx.state, cx.session);
+            let Identity { initiated_by, on_behalf_of, set_hash } = &state.identity;
+            if principal.name() != initiated_by
+                || principal.person().is_some_and(|person| Some(person) != on_behalf_of.as_deref())
+            {
+                let message =
+                    format!("session {session} belongs to another principal; resume it as the one that started it");
+                return Err(Error::new(Code::AuthorizationFailed, message).into());
+            }
+            if state.closed {
+                return Err(
+                    Error::new(Code::SessionClosed, format!("session {session} is closed; start a new one")).into()
+                );
+            }
+            if rules.contracts.hash() != set_hash {
+                rules.contracts = pinned(cx)?.into_set()?;
+            }
+            let mut draft = Draft::of(None, SessionResumed { policy_hash: rules.policy.hash().into() });
+            if let Some(open) = &state.in_flight {
+                claim::mark_indeterminate(
+                    cx,
+                    open,
+                    "the session was resumed while the call was in flight",
+                    &mut draft,
+                )?;
+            }
+            Ok((Owner { rules: rules.clone(), epoch: state.epoch + 1 }, draft))
+        })
+    }
+}
+
+impl Machine<()> {
+    /// Ends a session, once its mutation in flight has ended. It can still be rewound.
+    pub fn close(owner: Arc<Owner>) -> Self {
+        once(&owner.rules.limits.clone(), move |cx| {
+            cx.turn()?;
+            owner.check(cx)?;
+            Ok(((), if cx.state.closed { Draft::default() } else { Draft::of(None, SessionClosed {}) }))
+        })
+    }
+
+    /// Lets a session that a rewind fenced make changes again.
+    pub fn reopen(by: Principal, limits: &Limits) -> Self {
+        once(limits, move |cx| {
+            cx.catch_up()?;
+            if cx.state.rewind_held_until.is_some_and(|until| cx.now < until) {
+                return Err(crate::rewind::in_progress(cx.session).into());
+            }
+            Ok((
+                (),
+                if cx.state.fenced {
+                    Draft::of(None, SessionReopened { by: by.name().into() })
+                } else {
+                    Draft::default()
+                },
+            ))
+        })
+    }
+}
+
+/// Reads the contracts that the session started with.
+pub(crate) fn pinned(cx: &Cx<'_>) -> Result<Pinned, Halt> {
+    let blob = cx
+        .state
+        .contracts
+        .ok_or_else(|| Error::integrity(format_args!("session {} pinned no contracts", cx.session)))?;
+    Ok(Pinned::new(cx.blob(&blob)?, &cx.state.identity.set_hash)?)
+}

@@ -1,0 +1,150 @@
+//! What is wrong with a document, and the path to it.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use crate::Code;
+
+/// One step down into a document.
+#[derive(Clone, Debug)]
+pub(crate) enum Place {
+    Key(String),
+    Index(usize),
+}
+
+impl From<&str> for Place {
+    fn from(key: &str) -> Self {
+        Self::Key(key.into())
+    }
+}
+
+impl From<usize> for Place {
+    fn from(index: usize) -> Self {
+        Self::Index(index)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Flaw {
+    pub(super) path: Vec<Place>,
+    /// Set where the file's own code is not specific enough.
+    pub(super) code: Option<Code>,
+    message: String,
+}
+
+impl Flaw {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self { path: Vec::new(), code: None, message: message.into() }
+    }
+
+    pub(crate) fn coded(self, code: Code) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    /// Fails at `key` if `broken`.
+    pub(crate) fn when(broken: bool, key: &str, message: &str) -> Result<(), Self> {
+        if broken { Err(Self::new(message)).at(key) } else { Ok(()) }
+    }
+
+    /// Fails at the first of `keys` that is in use, all of which came with version 0.2.
+    pub(crate) fn needs_v2(keys: &[(&str, bool)]) -> Result<(), Self> {
+        let remedy = "this is not in version 0.1; set the version to \"0.2\"";
+        keys.iter().try_for_each(|(key, used)| Self::when(*used, key, remedy))
+    }
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (at, place) in self.path.iter().enumerate() {
+            match place {
+                Place::Key(key) => write!(f, "{}{}", if at == 0 { "" } else { "." }, key.escape_debug())?,
+                Place::Index(index) => write!(f, "[{index}]")?,
+            }
+        }
+        write!(f, "{}{}", if self.path.is_empty() { "" } else { ": " }, self.message)
+    }
+}
+
+/// Builds a flaw's path on the way out of a document.
+pub(crate) trait Located {
+    fn at(self, place: impl Into<Place>) -> Self;
+}
+
+impl<T> Located for Result<T, Flaw> {
+    fn at(self, place: impl Into<Place>) -> Self {
+        self.map_err(|mut flaw| {
+            flaw.path.insert(0, place.into());
+            flaw
+        })
+    }
+}
+
+/// Compiles each item of the list at `key`.
+pub(crate) fn each<T, U>(
+    key: &str,
+    items: &[T],
+    compile: impl Fn(usize, &T) -> Result<U, Flaw>,
+) -> Result<Vec<U>, Flaw> {
+    items.iter().enumerate().map(|(at, item)| compile(at, item).at(at).at(key)).collect()
+}
+
+/// Reads a document into its type, strictly.
+pub(crate) fn read<T: DeserializeOwned>(document: &Value) -> Result<T, Flaw> {
+    if !document.is_object() {
+        return Err(Flaw::new(format!("expected `key: value` lines, found {}", crate::json::kind(document))));
+    }
+    serde_path_to_error::deserialize(document).map_err(|error| {
+        let path = error.path().iter().filter_map(|segment| match segment {
+            Segment::Seq { index } => Some(Place::Index(*index)),
+            Segment::Map { key } => Some(Place::Key(key.clone())),
+            Segment::Enum { .. } | Segment::Unknown => None,
+        });
+        Flaw { path: path.collect(), code: None, message: reword(&error.inner().to_string()) }
+    })
+}
+
+/// Puts serde's messages in the words of someone who writes YAML, and adds the remedy.
+fn reword(said: &str) -> String {
+    let quoted: Vec<&str> = said.split('`').skip(1).step_by(2).collect();
+    match quoted.split_first() {
+        Some((name, known)) if said.starts_with("unknown field") => {
+            format!("there is no such key; {}", choices(name, known))
+        }
+        Some((name, known)) if said.starts_with("unknown variant") => {
+            format!("`{name}` is not allowed; {}", choices(name, known))
+        }
+        Some((name, _)) if said.starts_with("missing field") => format!("`{name}` is missing; add it"),
+        _ => match said
+            .split_once(": ")
+            .and_then(|(_, rest)| rest.rsplit_once(", expected "))
+            .filter(|_| said.starts_with("invalid "))
+        {
+            Some((found, wanted)) => {
+                let wanted = match wanted {
+                    "a sequence" => "a list",
+                    "a string" | "string or map" => "text",
+                    "u32" | "u64" => "a whole number, 0 or more",
+                    "f64" => "a number",
+                    other if other == "a map" || other.starts_with("struct ") => "`key: value` pairs",
+                    other => other,
+                };
+                format!("expected {wanted}, found {found}")
+            }
+            None => said.into(),
+        },
+    }
+}
+
+/// Suggests the nearest of `known` to `name`, or lists them all if none is near.
+pub(crate) fn choices(name: &str, known: &[&str]) -> String {
+    let name = name[..name.floor_char_boundary(64)].to_lowercase();
+    let distances = known.iter().map(|known| (strsim::damerau_levenshtein(&name, known), known));
+    match distances.min().filter(|(distance, nearest)| *distance <= nearest.len().div_ceil(4)) {
+        Some((_, nearest)) => format!("did you mean `{nearest}`?"),
+        None if known.len() == 1 => format!("use `{}`", known.concat()),
+        None => format!("use one of `{}`", known.join("`, `")),
+    }
+}

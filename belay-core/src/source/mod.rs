@@ -1,0 +1,166 @@
+//! Reads contract and policy files, and says where in a file a flaw is.
+//!
+//! A file becomes plain JSON values first, and everything after that reports flaws by their path.
+//! Lines are looked up only once there is something to report.
+
+mod field;
+mod flaw;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_saphyr::{Budget, Options, Spanned, UserMessageFormatter};
+
+pub(crate) use self::field::{Flag, OneOrMany, Scalar, present};
+pub(crate) use self::flaw::{Flaw, Located, Place, choices, each, read};
+use crate::{Code, Error, Limits};
+
+/// The contents of a contract or policy file, in YAML or JSON, and its name for error messages.
+#[derive(Clone, Copy, Debug)]
+pub struct Source<'a> {
+    name: &'a str,
+    bytes: &'a [u8],
+}
+
+impl<'a> Source<'a> {
+    /// Names some bytes.
+    pub fn new(name: &'a str, bytes: &'a [u8]) -> Self {
+        Self { name, bytes }
+    }
+
+    /// Parses the file into its documents, leaving out the empty ones.
+    pub(crate) fn documents(&self, code: Code, limits: &Limits) -> Result<Vec<Value>, Error> {
+        let Self { name, bytes } = *self;
+        if bytes.len() > limits.file_bytes_max {
+            let message =
+                format!("{name}: it is larger than {} bytes (`file_bytes_max`); split it", limits.file_bytes_max);
+            return Err(Error::new(Code::LimitExceeded, message));
+        }
+        let text = self.text().map_err(|line| {
+            let found = if bytes.contains(&0) { "UTF-16" } else { "another encoding" };
+            Error::new(
+                code,
+                format!("{name}:{line}: this is not UTF-8, and looks like {found}; save the file as UTF-8"),
+            )
+        })?;
+        let documents = serde_saphyr::from_multiple_with_options::<Value>(text, options(limits)).map_err(|error| {
+            if error.budget_breach().is_some() {
+                let message =
+                    "it is nested too deep, or its aliases expand past `file_bytes_max`; simplify or split it";
+                return Error::new(Code::LimitExceeded, format!("{name}: {message}"));
+            }
+            let said = error.render_with_formatter(&UserMessageFormatter);
+            let cause = said.split(" at line ").next().unwrap_or_default();
+            let remedy = if cause.contains("duplicate") {
+                "keep one of the two"
+            } else {
+                "check the indentation and the quotes"
+            };
+            Error::new(code, format!("{name}:{}: {cause}; {remedy}", error.location().map_or(1, |at| at.line())))
+        })?;
+        Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
+    }
+
+    /// Returns the text, or the line where it stops being UTF-8.
+    fn text(&self) -> Result<&'a str, usize> {
+        let line = |end: usize| 1 + self.bytes.iter().take(end).filter(|byte| **byte == b'\n').count();
+        let text = str::from_utf8(self.bytes).map_err(|error| line(error.valid_up_to()))?;
+        text.find('\0').map_or(Ok(text.trim_start_matches('\u{feff}')), |at| Err(line(at)))
+    }
+
+    /// Returns `name:line` for a path whose first step is the number of a document.
+    pub(crate) fn position(&self, path: &[Place], limits: &Limits) -> String {
+        let text = self.text().unwrap_or_default();
+        let documents = serde_saphyr::from_multiple_with_options::<Spanned<Outline>>(text, options(limits));
+        let documents =
+            documents.unwrap_or_default().into_iter().filter(|document| !matches!(document.value, Outline::Null));
+        let (mut outline, mut line) = (&Outline::List(documents.collect()), 1);
+        for place in path {
+            let found = match (outline, place) {
+                (Outline::List(items), Place::Index(index)) => {
+                    items.get(*index).map(|item| (item.defined.line(), &item.value))
+                }
+                (Outline::Map(members), Place::Key(key)) => members.get(key).map(|(line, member)| (*line, member)),
+                // A lone block stands for a list of one.
+                (Outline::Map(_), Place::Index(0)) => continue,
+                _ => None,
+            };
+            let Some(found) = found else { break };
+            (line, outline) = found;
+        }
+        format!("{}:{line}", self.name)
+    }
+
+    /// Turns a flaw in the item at `item` into an error with file and line.
+    pub(crate) fn blame(&self, item: &[Place], flaw: Flaw, code: Code, limits: &Limits) -> Error {
+        let position = self.position(&[item, &flaw.path].concat(), limits);
+        Error::new(flaw.code.unwrap_or(code), format!("{position}: {flaw}"))
+    }
+}
+
+fn options(limits: &Limits) -> Options {
+    let mut budget = Budget::default();
+    // No file within the size limit has more than this without aliases.
+    (budget.max_nodes, budget.max_events) = (limits.file_bytes_max / 2, limits.file_bytes_max);
+    (budget.max_total_scalar_bytes, budget.max_documents) = (limits.file_bytes_max, limits.file_bytes_max);
+    budget.enforce_alias_anchor_ratio = false;
+    let mut options = Options::default();
+    (options.budget, options.with_snippet) = (Some(budget), false);
+    // A key or value such as `on`, `no` or `y` stays text.
+    options.strict_booleans = true;
+    options
+}
+
+/// The shape of a document, with the line of each part.
+enum Outline {
+    Null,
+    Scalar,
+    List(Vec<Spanned<Outline>>),
+    Map(BTreeMap<String, (u64, Outline)>),
+}
+
+impl<'de> Deserialize<'de> for Outline {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(OutlineVisitor)
+    }
+}
+
+struct OutlineVisitor;
+
+macro_rules! visit_scalars {
+    ($($method:ident($kind:ty)),*) => {
+        $(fn $method<E>(self, _: $kind) -> Result<Outline, E> {
+            Ok(Outline::Scalar)
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for OutlineVisitor {
+    type Value = Outline;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    visit_scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_unit<E>(self) -> Result<Outline, E> {
+        Ok(Outline::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Outline, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(items)).map(Outline::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Outline, A::Error> {
+        let mut outline = BTreeMap::new();
+        while let Some((key, member)) = members.next_entry::<Spanned<String>, Outline>()? {
+            outline.insert(key.value, (key.defined.line(), member));
+        }
+        Ok(Outline::Map(outline))
+    }
+}

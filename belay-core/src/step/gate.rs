@@ -1,0 +1,354 @@
+//! Decides whether a call may run: everything between the call's arrival and its intent.
+//!
+//! The gate writes nothing and may be asked any number of times. It keeps only the snapshots, so
+//! each answer is true of the session as it is at that moment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::repeat::{Guard, Repeat};
+use super::subject::{Judged, Subject};
+use crate::claim::{self, Recorded, StepRef};
+use crate::contract::{Contract, NAME_BYTES_MAX};
+use crate::ledger::event::{ApprovalRequested, Cause, PolicyEvaluated, StepFailed};
+use crate::ledger::{Note, Payload, Stored};
+use crate::machine::{Cx, Draft, Halt};
+use crate::policy::{Judgement, Kind};
+use crate::state::Asked;
+use crate::tool::Attachment;
+use crate::{
+    ApprovalId, ApprovalState, Call, Catalog, Code, Digest, Error, Explanation, Owner, PlanId, Problem, Rules, Verdict,
+};
+
+#[derive(Debug)]
+pub(super) struct Gate {
+    pub(super) owner: Arc<Owner>,
+    catalog: Arc<Catalog>,
+    /// The call as it was asked for; or its name, its arguments and why it got no further.
+    asked: Result<Subject, (Arc<str>, Option<Payload>, Problem)>,
+    /// The call as an approver narrowed it.
+    narrowed: Option<(ApprovalId, Subject)>,
+    key: Option<String>,
+    plan: Option<PlanId>,
+    pub(super) attachment: Option<Attachment>,
+    /// How many rewinds the session had had when the snapshots were taken.
+    rewinds: u64,
+}
+
+/// Why a call gets no plan.
+#[derive(Debug)]
+pub(super) enum Stop {
+    Halt(Halt),
+    Refused(Problem),
+}
+
+impl From<Halt> for Stop {
+    fn from(halt: Halt) -> Self {
+        Self::Halt(halt)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Halt(error.into())
+    }
+}
+
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
+        Self::Refused(problem)
+    }
+}
+
+/// A call that has passed all the checks that touch no tool.
+#[derive(Debug)]
+pub(super) struct Admitted {
+    call: Digest,
+    guard: Option<Guard>,
+    /// The earlier step that has made this call under the same key, and its result.
+    pub(super) replay: Option<(StepRef, Recorded)>,
+}
+
+#[derive(Debug)]
+pub(super) struct Decision {
+    pub(super) judged: Judged,
+    pub(super) clearance: Clearance,
+    /// Stands for the principal, the tool and the arguments as they were asked for.
+    pub(super) call: Digest,
+    /// For a mutation, what its intent must check and claim.
+    pub(super) guard: Option<Guard>,
+    /// The plan that the call or its approval is bound to.
+    pub(super) plan: Option<PlanId>,
+}
+
+#[derive(Debug)]
+pub(super) enum Clearance {
+    /// It may run, and in doing so uses up this approval.
+    Run(Option<ApprovalId>),
+    /// It needs a new approval, bound to this. The list says what changed since an earlier one.
+    Ask {
+        previewed: BTreeMap<String, Digest>,
+        changed: Vec<String>,
+    },
+    /// It has an approval that nobody has decided yet.
+    Wait(ApprovalRequested),
+    Refuse(Problem),
+}
+
+impl Gate {
+    /// Does the work that grows with the arguments, so that a driver can do it outside any lock.
+    pub(super) fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
+        let Call { tool, mut args, idempotency_key: key, plan, attachment } = call;
+        let name = &tool[..tool.floor_char_boundary(NAME_BYTES_MAX)];
+        let asked = match (resolve(&tool, name, &owner.rules, &catalog), serialise(&mut args, &owner.rules)) {
+            (Ok((contract, kind)), Ok(payload)) => Ok(Subject::new(contract, kind, args, payload, &catalog)),
+            (_, Err(problem)) => Err((name.into(), None, problem)),
+            (Err(problem), Ok(payload)) => Err((name.into(), Some(payload), problem)),
+        };
+        Self { owner, catalog, asked, narrowed: None, key, plan, attachment, rewinds: 0 }
+    }
+
+    /// Returns the call that would run.
+    pub(super) fn subject(&self) -> Result<&Subject, Problem> {
+        let asked = self.asked.as_ref().map_err(|(.., problem)| problem.clone())?;
+        Ok(self.narrowed.as_ref().map_or(asked, |(_, narrowed)| narrowed))
+    }
+
+    pub(super) fn is_narrowed(&self) -> bool {
+        self.narrowed.is_some()
+    }
+
+    pub(super) fn mutates(&self) -> bool {
+        self.asked.as_ref().is_ok_and(|subject| subject.kind != Kind::Read)
+    }
+
+    /// Checks all that needs no tool: the session, the arguments, earlier calls and the named plan.
+    pub(super) fn admit(&mut self, cx: &mut Cx<'_>, preview: bool) -> Result<Admitted, Stop> {
+        let Self { owner, asked, narrowed, key, plan, .. } = self;
+        let rules = &owner.rules;
+        asked
+            .iter_mut()
+            .chain(narrowed.iter_mut().map(|(_, subject)| subject))
+            .for_each(|subject| subject.absorb(cx, &rules.limits));
+        owner.check(cx)?;
+        let subject = asked.as_mut().map_err(|(.., problem)| problem.clone())?;
+        check_session(cx, subject.kind, preview)?;
+        subject.screen(cx, rules)?;
+
+        let principal = &cx.state.identity.initiated_by;
+        let call = match subject.contract.version {
+            Some(_) => subject.payload.call_digest(principal, &subject.contract.key()),
+            None => subject.payload.call_digest(principal, &subject.contract.tool),
+        };
+        let checked = (subject.kind != Kind::Read).then(|| Guard::check(cx, subject, call, key.as_deref(), rules));
+        let (repeat, guard) = checked.transpose()?.unzip();
+        match repeat {
+            Some(Repeat::Done(by, recorded)) => return Ok(Admitted { call, guard, replay: Some((by, recorded)) }),
+            Some(Repeat::InFlightHere) if !preview => {
+                subject.forget();
+                return Err(Halt::Sleep(Duration::from_millis(5)).into());
+            }
+            _ => {}
+        }
+        plan.iter().try_for_each(|plan| super::preview::check_binding(cx, plan, call))?;
+        Ok(Admitted { call, guard, replay: None })
+    }
+
+    /// Makes the captures, plans the call and asks policy. A preview looks at no approval.
+    pub(super) fn decide(
+        &mut self,
+        cx: &Cx<'_>,
+        Admitted { call, guard, .. }: Admitted,
+        preview: bool,
+    ) -> Result<Decision, Stop> {
+        let Self { owner, catalog, asked, narrowed, plan, rewinds, .. } = self;
+        let rules = &owner.rules;
+        let subject = asked.as_mut().map_err(|(.., problem)| problem.clone())?;
+        if std::mem::replace(rewinds, cx.state.rewinds) != cx.state.rewinds {
+            subject.forget();
+            *narrowed = None;
+        }
+        subject.capture(cx, rules, catalog)?;
+        let mut judged = subject.judge(cx, rules, catalog);
+
+        let approval = cx.state.approval(&call, cx.now).filter(|_| !preview);
+        let changed = approval
+            .map(|asked| changes(&asked.request.previewed, &subject.previewed(&judged, &rules.limits)))
+            .unwrap_or_default();
+        let granted = approval.filter(|asked| asked.state == ApprovalState::Approved && changed.is_empty());
+        narrowed.take_if(|(id, _)| granted.is_none_or(|asked| asked.request.approval_id != *id));
+        if let Some((asked, patch)) = granted.and_then(|asked| Some((asked, asked.narrow.as_ref()?))) {
+            let (_, narrowed) = match narrowed {
+                Some(narrowed) => narrowed,
+                None => narrowed
+                    .insert((asked.request.approval_id.clone(), narrow(subject, cx.load(patch)?, rules, catalog)?)),
+            };
+            narrowed.screen(cx, rules)?;
+            narrowed.capture(cx, rules, catalog)?;
+            judged = narrowed.judge(cx, rules, catalog);
+        }
+
+        let clearance = match (judged.judgement.verdict(), approval) {
+            (Verdict::Deny, _) => Clearance::Refuse(denial(&judged.judgement)),
+            (_, Some(asked)) if granted.is_some() => Clearance::Run(Some(asked.request.approval_id.clone())),
+            (_, Some(asked)) if asked.state == ApprovalState::Rejected => Clearance::Refuse(rejection(asked)),
+            // What a person has cut down does not run whole just because the rule that paused it has lapsed.
+            (Verdict::Allow, _) if approval.is_none_or(|asked| asked.narrow.is_none()) => Clearance::Run(None),
+            (_, Some(asked)) if asked.state == ApprovalState::Pending => Clearance::Wait(asked.request.clone()),
+            _ if cx.state.pending_approvals(cx.now) >= rules.limits.pending_approvals_max && !preview => {
+                Clearance::Refuse(crowded(rules))
+            }
+            _ => Clearance::Ask { previewed: subject.previewed(&judged, &rules.limits), changed },
+        };
+        let bound = approval.filter(|_| matches!(clearance, Clearance::Run(Some(_)) | Clearance::Wait(_)));
+        Ok(Decision {
+            judged,
+            clearance,
+            call,
+            guard,
+            plan: bound.map(|asked| &asked.request.plan_id).or(plan.as_ref()).cloned(),
+        })
+    }
+
+    /// Drafts the record of a call that was stopped before it had a plan.
+    pub(super) fn refusal(&self, step: Option<u64>, problem: &Problem) -> Draft {
+        let (tool, payload) = match &self.asked {
+            Ok(subject) => (subject.contract.tool.clone(), Some(&subject.payload)),
+            Err((tool, payload, _)) => (tool.clone(), payload.as_ref()),
+        };
+        let mut draft = Draft::default();
+        draft.passthrough = step.filter(|_| self.asked.as_ref().is_ok_and(|subject| subject.kind == Kind::Passthrough));
+        if let Some(Explanation { verdict, headline, dimensions, .. }) = problem.explanation.as_deref() {
+            let reasons = dimensions.iter().map(|dimension| dimension.rule.clone()).collect();
+            draft.push(
+                step,
+                PolicyEvaluated { headline: Some(Note::new(headline)), reasons, undo: false, verdict: *verdict },
+            );
+        }
+        let Stored { blob, inline: args } = payload.map(|payload| draft.store(payload)).unwrap_or_default();
+        draft.push(step, StepFailed { args, blob, error: Cause::new(problem.code, &problem.message), tool });
+        draft
+    }
+
+    /// Gives up the call that will run, with its snapshots.
+    pub(super) fn take_subject(&mut self) -> Result<Subject, Problem> {
+        let spent = Err(("".into(), None, Problem::new(Code::InvalidRequest, "the call has been made already")));
+        let asked = std::mem::replace(&mut self.asked, spent).map_err(|(.., problem)| problem)?;
+        Ok(self.narrowed.take().map_or(asked, |(_, narrowed)| narrowed))
+    }
+}
+
+fn serialise(args: &mut Value, rules: &Rules) -> Result<Payload, Problem> {
+    Payload::of(args, rules.limits.args())
+        .map_err(|excess| Problem::new(Code::LimitExceeded, format!("the arguments are {excess}; send less at a time")))
+}
+
+/// `shown` is the tool's name, cut to a length that a message can hold.
+fn resolve(tool: &str, shown: &str, rules: &Rules, catalog: &Catalog) -> Result<(Arc<Contract>, Kind), Problem> {
+    let contract = rules.contracts.get(tool);
+    let offered = catalog.get(contract.map_or(tool, |contract| &contract.tool)).filter(|offered| !offered.internal);
+    let hinted = offered.is_some_and(|offered| offered.read_only == Some(true));
+    let shown = shown.escape_debug();
+    match contract {
+        Some(_) if offered.is_none() => Err(Problem::new(
+            Code::ToolNotFound,
+            format!("`{shown}` has a contract, but no transport offers it; use another tool"),
+        )),
+        Some(contract) => Ok((contract.clone(), if contract.is_read(hinted) { Kind::Read } else { Kind::Mutation })),
+        None => match rules.contracts.versions(tool).as_slice() {
+            [] if hinted => Ok((Contract::hinted_read(tool).into(), Kind::Read)),
+            [] if offered.is_some() && rules.passthrough.contains(tool) => {
+                Ok((Contract::undeclared(tool).into(), Kind::Passthrough))
+            }
+            [] => Err(format!(
+                "`{shown}` has no contract, so it was not called; use another tool, or have a contract added for it"
+            )),
+            versions => Err(format!(
+                "`{shown}` has several contracts, so it was not called; name one of `{}`",
+                versions.join("`, `")
+            )),
+        }
+        .map_err(|message| Problem::new(Code::ContractMissing, message)),
+    }
+}
+
+/// Checks that the session takes calls of this kind now.
+fn check_session(cx: &mut Cx<'_>, kind: Kind, preview: bool) -> Result<(), Stop> {
+    let state = cx.state;
+    if state.closed {
+        return Err(Problem::new(Code::SessionClosed, "the session is closed; start a new one").into());
+    }
+    if kind == Kind::Read {
+        return Ok(());
+    }
+    if state.fenced {
+        let message = "the session was rewound, and makes no changes until an operator reopens it; it can still read";
+        return Err(Problem::new(Code::SessionFenced, message).into());
+    }
+    // This call has the turn, so a step in flight is one whose outcome the store has not taken.
+    let Some(open) = state.in_flight.as_ref().filter(|_| !preview) else { return Ok(()) };
+    if cx.now < open.deadline {
+        let message = format!(
+            "the outcome of step {} is not in the store yet, so nothing else is changed; try again shortly",
+            open.step
+        );
+        return Err(Error::new(Code::StoreUnavailable, message).into());
+    }
+    let mut draft = Draft::default();
+    claim::mark_indeterminate(cx, open, "its deadline passed with no outcome on record", &mut draft)?;
+    Err(Halt::Commit(draft).into())
+}
+
+fn narrow(subject: &Subject, patch: Value, rules: &Rules, catalog: &Catalog) -> Result<Subject, Problem> {
+    let mut args = (*subject.args).clone();
+    merge_patch(&mut args, patch);
+    let payload = serialise(&mut args, rules)?;
+    Ok(Subject::new(subject.contract.clone(), subject.kind, args, payload, catalog))
+}
+
+/// RFC 7396.
+fn merge_patch(target: &mut Value, patch: Value) {
+    let Value::Object(patch) = patch else { return *target = patch };
+    let mut members = if let Value::Object(members) = target.take() { members } else { Default::default() };
+    for (key, patch) in patch {
+        match patch {
+            Value::Null => drop(members.remove(&key)),
+            patch => merge_patch(members.entry(key).or_insert(Value::Null), patch),
+        }
+    }
+    *target = members.into();
+}
+
+fn changes(then: &BTreeMap<String, Digest>, now: &BTreeMap<String, Digest>) -> Vec<String> {
+    let gone = then.keys().filter(|part| !now.contains_key(*part));
+    now.iter()
+        .filter(|(part, digest)| then.get(*part) != Some(digest))
+        .map(|(part, _)| part)
+        .chain(gone)
+        .cloned()
+        .collect()
+}
+
+pub(super) fn denial(judgement: &Judgement) -> Problem {
+    let explanation = judgement.explain();
+    Problem {
+        explanation: Some(Box::new(explanation.clone())),
+        ..Problem::new(Code::PolicyDenied, format!("the call was denied: {explanation}"))
+    }
+}
+
+fn rejection(asked: &Asked) -> Problem {
+    let reason = asked.reason.as_ref().map_or_else(String::new, |reason| format!(" ({})", reason.as_str()));
+    Problem::new(Code::ApprovalRejected, format!("a person rejected this call{reason}; do not repeat it"))
+}
+
+fn crowded(rules: &Rules) -> Problem {
+    let max = rules.limits.pending_approvals_max;
+    Problem::new(
+        Code::LimitExceeded,
+        format!("{max} approvals are pending already (`pending_approvals_max`); wait until some are decided"),
+    )
+}

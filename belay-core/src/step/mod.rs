@@ -1,0 +1,320 @@
+//! The life of one call.
+//!
+//! The [`Gate`] decides, this module records the decision, and a [`Flight`] takes a mutation from its
+//! durable intent to its outcome. A mutation costs two commits, and anything else one.
+
+mod flight;
+mod gate;
+mod preview;
+mod repeat;
+mod subject;
+
+use std::mem;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use self::flight::Flight;
+use self::gate::{Admitted, Clearance, Decision, Gate, Stop};
+use self::repeat::Guard;
+use self::subject::Subject;
+pub(crate) use self::subject::evaluated;
+use crate::approval::Petition;
+use crate::claim::{Recorded, StepRef};
+use crate::ledger::event::{Cause, ResultRecorded, StepFailed, StepJournaled, StepReplayed, ToolCalled};
+use crate::ledger::{Payload, Stored};
+use crate::machine::{Cx, Draft, Halt, Input, Job, Stake};
+use crate::policy::Kind;
+use crate::watch::Watch;
+use crate::{
+    ApprovalId, Call, CallError, Catalog, Code, Digest, Done, Error, Machine, Outcome, Owner, Pending, PlanId, Problem,
+    Reply, Request, Rules,
+};
+
+struct Step {
+    gate: Gate,
+    phase: Phase,
+    /// A read's answer, with the arguments that it answers. It is withheld until it is on record.
+    read: Option<(Arc<Value>, Result<(Reply, Digest), Problem>)>,
+}
+
+enum Phase {
+    Deciding,
+    /// A read was allowed on the chain of this length, and has been sent.
+    Reading(u64, Box<Decision>),
+    /// The record of this outcome is on its way to the store.
+    Answering(Outcome),
+    /// The intent of this step is on its way to the store.
+    Journaling {
+        step: u64,
+        request: Request,
+        watch: Watch,
+    },
+    Flying(Box<Flight>),
+}
+
+impl Machine<Outcome> {
+    /// Governs one call. An error as the answer means that no mutation was dispatched.
+    pub fn govern(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
+        Self::new(
+            Step { gate: Gate::new(owner.clone(), catalog, call), phase: Phase::Deciding, read: None },
+            &owner.rules.limits,
+        )
+    }
+}
+
+impl Job for Step {
+    type Output = Outcome;
+
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Outcome, Halt> {
+        if let Phase::Flying(flight) = &mut self.phase {
+            return flight.run(cx, &self.gate.owner.rules);
+        }
+        let mut decided = None;
+        match (mem::replace(&mut self.phase, Phase::Deciding), cx.landed()) {
+            (Phase::Answering(mut outcome), Some(_)) => {
+                if let (Outcome::Done(done), Some((_, Ok((reply, _))))) = (&mut outcome, self.read.take()) {
+                    (done.result, done.verbatim) = (reply.result, reply.verbatim);
+                }
+                return Ok(outcome);
+            }
+            (Phase::Journaling { step, request, watch }, Some(durable)) => {
+                let narrowed = self.gate.is_narrowed();
+                let mut flight = Flight::new(step, self.gate.take_subject().map_err(Error::from)?, narrowed, watch);
+                let next = flight.depart(cx, durable, request, &self.gate.owner.rules);
+                self.phase = Phase::Flying(Box::new(flight));
+                return next;
+            }
+            (Phase::Reading(at, decision), _) => {
+                self.absorb_read(cx)?;
+                // If the session has moved on, the read is judged again, so that parallel reads cannot overshoot a budget.
+                decided = (at == cx.head.count).then_some(*decision);
+            }
+            _ if cx.answered() => {
+                return Err(
+                    Error::new(Code::StoreUnavailable, "the caller has been told that the call did not run").into()
+                );
+            }
+            _ => {}
+        }
+        // Mutations take turns from their captures to their outcome, so that snapshots cannot interleave.
+        if self.gate.mutates() {
+            cx.turn()?;
+        }
+        let step = cx.state.next_step();
+        let (phase, draft) = match self.decide(cx, step, decided) {
+            Ok(next) => next,
+            Err(Stop::Halt(halt)) => return Err(halt),
+            Err(Stop::Refused(problem)) => {
+                let draft = self.gate.refusal(Some(step), &problem);
+                (Phase::Answering(Outcome::Refused(problem.at(step))), draft)
+            }
+        };
+        self.phase = phase;
+        Err(Halt::Commit(draft))
+    }
+
+    fn stake(&self) -> Stake {
+        match &self.phase {
+            Phase::Journaling { .. } => Stake::Intent,
+            Phase::Flying(flight) => flight.stake(),
+            _ => Stake::Nothing,
+        }
+    }
+
+    fn fail(&mut self, error: Error) -> Result<Outcome, Error> {
+        match &mut self.phase {
+            Phase::Flying(flight) => Ok(flight.fail(error)),
+            _ => Err(Error::new(error.code(), format!("nothing was changed: {error}"))),
+        }
+    }
+}
+
+impl Step {
+    fn decide(&mut self, cx: &mut Cx<'_>, step: u64, decided: Option<Decision>) -> Result<(Phase, Draft), Stop> {
+        let decision = match decided {
+            Some(decision) => decision,
+            None => match self.gate.admit(cx, false)? {
+                Admitted { replay: Some((of, recorded)), .. } => return Ok(self.replay(cx, step, of, &recorded)?),
+                admitted => self.gate.decide(cx, admitted, false)?,
+            },
+        };
+        Ok(self.act(cx, step, decision)?)
+    }
+
+    /// Drafts the record of a decision.
+    fn act(&mut self, cx: &mut Cx<'_>, step: u64, decision: Decision) -> Result<(Phase, Draft), Halt> {
+        let rules = &self.gate.owner.rules;
+        let subject = self.gate.subject().map_err(Error::from)?;
+        let answer = self.read.as_ref().filter(|(args, _)| Arc::ptr_eq(args, &subject.args)).map(|(_, answer)| answer);
+        let Decision { judged, clearance, call, guard, plan } = decision;
+        let plan_id = plan.unwrap_or_else(|| PlanId::generate(cx.entropy));
+        let tool = subject.contract.tool.clone();
+        let request =
+            || Request { attachment: self.gate.attachment.clone(), ..Request::new(tool.clone(), subject.args.clone()) };
+        let begin = |judged| {
+            let mut draft = subject.draft(Some(step), plan_id.clone(), judged);
+            subject.record_snapshots(step, &mut draft);
+            draft
+        };
+        let (outcome, mut draft, guard) = match (clearance, guard, answer) {
+            (Clearance::Run(approval), Some(guard), _) => {
+                let request = Request {
+                    undoable: judged.not_undoable.is_none(),
+                    idempotency_key: guard.forwarded_key(cx, step),
+                    ..request()
+                };
+                let mut draft = subject.draft(Some(step), plan_id, judged);
+                let watch = journal(cx, step, subject, (call, guard, approval), rules, &mut draft)?;
+                return Ok((Phase::Journaling { step, request, watch }, draft));
+            }
+            (clearance @ Clearance::Run(_), guard @ None, None) => {
+                self.phase = Phase::Reading(
+                    cx.head.count,
+                    Box::new(Decision { judged, clearance, call, guard, plan: Some(plan_id) }),
+                );
+                return Err(Halt::Read(request(), subject.timeout(&rules.limits)));
+            }
+            (Clearance::Run(approval_id), None, Some(Ok((_, digest)))) => {
+                let mut draft = begin(judged);
+                draft.push(
+                    step,
+                    ResultRecorded { approval_id, blob: None, digest: Some(*digest), omitted: None, result: None },
+                );
+                let narrowed = self.gate.is_narrowed().then(|| (*subject.args).clone());
+                (
+                    Outcome::Done(Done {
+                        step,
+                        result: Value::Null,
+                        verbatim: None,
+                        replayed: false,
+                        narrowed,
+                        not_undoable: None,
+                    }),
+                    draft,
+                    None,
+                )
+            }
+            (Clearance::Run(_), None, Some(Err(problem))) => {
+                let mut draft = begin(judged);
+                draft.push(step, failed(tool, problem));
+                (Outcome::Failed(problem.clone().at(step)), draft, None)
+            }
+            (Clearance::Refuse(problem), guard, _) => {
+                let mut draft = begin(judged);
+                draft.push(step, failed(tool, &problem));
+                (Outcome::Refused(problem.at(step)), draft, guard)
+            }
+            (Clearance::Ask { previewed, changed }, guard, _) => {
+                let plan = subject.plan(&judged, plan_id.clone(), cx.now.plus(rules.policy.approvals_last()));
+                let (expires_at, explanation, mut draft) = (plan.expires_at, plan.explanation.clone(), begin(judged));
+                let (args, snapshots) = (draft.store(&subject.payload), subject.stored_snapshots(&mut draft));
+                let approval =
+                    Petition { step, call, previewed, plan, args, snapshots, is_undo: false }.file(cx, &mut draft);
+                (Outcome::Pending(Pending { step, approval, expires_at, explanation, changed }), draft, guard)
+            }
+            (Clearance::Wait(request), guard, _) => {
+                let (approval, expires_at, explanation) =
+                    (request.approval_id.clone(), request.expires_at, judged.judgement.explain());
+                let mut draft = begin(judged);
+                draft.push(step, request);
+                (
+                    Outcome::Pending(Pending { step, approval, expires_at, explanation, changed: Vec::new() }),
+                    draft,
+                    guard,
+                )
+            }
+        };
+        guard.into_iter().for_each(|guard| guard.hold(&mut draft));
+        Ok((Phase::Answering(outcome), draft))
+    }
+
+    fn absorb_read(&mut self, cx: &mut Cx<'_>) -> Result<(), Error> {
+        let subject = self.gate.subject()?;
+        let tool = &subject.contract.tool;
+        let Some(Input::Reply(reply)) = cx.input() else { return Ok(()) };
+        let read = reply.map_err(|error| call_failure(tool, &error)).and_then(|mut reply| {
+            let payload = Payload::of(&mut reply.result, self.gate.owner.rules.limits.result());
+            let payload = payload.map_err(|excess| {
+                Problem::new(Code::LimitExceeded, format!("the result of `{tool}` is {excess}; ask for less"))
+            })?;
+            let misfit = |issues| {
+                Problem::new(
+                    Code::OutputValidationFailed,
+                    format!("the result of `{tool}` does not fit its schema: {issues}"),
+                )
+            };
+            subject.contract.output_schema.iter().try_for_each(|schema| schema.check(&reply.result)).map_err(misfit)?;
+            Ok((reply, payload.digest()))
+        });
+        self.read = Some((subject.args.clone(), read));
+        Ok(())
+    }
+
+    fn replay(&self, cx: &Cx<'_>, step: u64, of: StepRef, recorded: &Recorded) -> Result<(Phase, Draft), Halt> {
+        let [narrowed, verbatim] = [&recorded.narrowed, &recorded.verbatim]
+            .map(|part| part.as_ref().map(|stored| cx.load(stored)).transpose());
+        let not_undoable = recorded.not_undoable.as_ref().map(|why| why.as_str().into());
+        let done = Done {
+            step,
+            result: cx.load(&recorded.result)?,
+            verbatim: verbatim?,
+            replayed: true,
+            narrowed: narrowed?,
+            not_undoable,
+        };
+        let tool = self.gate.subject().map_err(Error::from)?.contract.tool.clone();
+        Ok((
+            Phase::Answering(Outcome::Done(done)),
+            Draft::of(step, StepReplayed { of_session: of.session, of_step: of.step, tool }),
+        ))
+    }
+}
+
+/// Completes the draft of an intent. That one commit also uses up the approval, claims the key and
+/// charges the budgets, so that none of them can be spent twice.
+fn journal(
+    cx: &mut Cx<'_>,
+    step: u64,
+    subject: &Subject,
+    (call, guard, approval_id): (Digest, Guard, Option<ApprovalId>),
+    rules: &Rules,
+    draft: &mut Draft,
+) -> Result<Watch, Error> {
+    let watch = subject.watch();
+    let too_large =
+        |excess| Error::new(Code::LimitExceeded, format!("the arguments of the captures are {excess}; capture less"));
+    let captures = watch.payload(&rules.limits).map_err(too_large)?;
+    let Stored { blob, inline: captures } = captures.map(|payload| draft.store(&payload)).unwrap_or_default();
+    let (key, deadline) = (guard.key, cx.now.plus(subject.timeout(&rules.limits)));
+    let unsafe_passthrough = subject.kind == Kind::Passthrough;
+    draft.push(
+        step,
+        StepJournaled { approval_id, blob, call: guard.keyless_call, captures, deadline, key, unsafe_passthrough },
+    );
+    subject.record_snapshots(step, draft);
+    draft.push(step, ToolCalled { tool: subject.contract.tool.clone() });
+    guard.claim(cx, step, call, deadline, rules, draft);
+    Ok(watch)
+}
+
+/// The event for a failure of a step whose arguments are in its plan.
+fn failed(tool: Arc<str>, problem: &Problem) -> StepFailed {
+    StepFailed { args: None, blob: None, error: Cause::new(problem.code, &problem.message), tool }
+}
+
+/// Describes a call that is known to have changed nothing.
+fn call_failure(tool: &str, error: &CallError) -> Problem {
+    match error {
+        CallError::Rejected(said) => {
+            Problem::new(Code::UpstreamRejected, format!("`{tool}` answered with an error: {said}"))
+        }
+        CallError::NotSent(cause) => {
+            Problem::new(Code::UpstreamUnavailable, format!("`{tool}` could not be reached ({cause}); try again later"))
+        }
+        CallError::Lost(cause) => Problem::new(
+            Code::UpstreamUnavailable,
+            format!("`{tool}` gave no usable answer ({cause}); try again later"),
+        ),
+    }
+}

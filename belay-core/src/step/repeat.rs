@@ -1,0 +1,148 @@
+//! Finds out whether a mutation has been made before, or may have been.
+
+use serde_json::Value;
+
+use super::gate::Stop;
+use super::subject::Subject;
+use crate::claim::{self, Claim, Progress, Recorded, StepRef};
+use crate::expr::{Root, Segment};
+use crate::json::{self, Sorted};
+use crate::ledger::Payload;
+use crate::machine::{Cx, Draft, Slot};
+use crate::{Code, Digest, Problem, Rules, Timestamp};
+
+/// What a call's idempotency key leads to, short of a refusal.
+#[derive(Debug)]
+pub(super) enum Repeat {
+    No,
+    Done(StepRef, Recorded),
+    /// Another session of this process is making the call, and its outcome is worth waiting for.
+    InFlightHere,
+}
+
+/// The records that a decision rests on. Its commit fails if they have changed.
+#[derive(Debug)]
+pub(super) struct Guard {
+    /// Stands for the call without the arguments that its key is made from, because a model that
+    /// retries makes up a new key.
+    pub(super) keyless_call: Digest,
+    pub(super) key: Option<Digest>,
+    claim: Option<Slot<Claim>>,
+    doubt: Slot<Vec<StepRef>>,
+}
+
+impl Guard {
+    pub(super) fn check(
+        cx: &Cx<'_>,
+        subject: &Subject,
+        call: Digest,
+        given: Option<&str>,
+        rules: &Rules,
+    ) -> Result<(Repeat, Self), Stop> {
+        let (principal, tool) = (&cx.state.identity.initiated_by, &subject.contract.tool);
+        let key =
+            key(cx, subject, given, rules).map(|key| Digest::of_parts(&[principal.as_bytes(), tool.as_bytes(), &key]));
+        let mut claim = key.map(|key| cx.record::<Claim>(claim::claim_key(key))).transpose()?;
+        let repeat = match claim.as_mut().and_then(|slot| slot.value.take()) {
+            None => Repeat::No,
+            Some(held) if held.call != call => {
+                let message = format!(
+                    "this idempotency key was used for `{tool}` with other arguments; repeat those, or use a new key for a new request"
+                );
+                return Err(Problem::new(Code::IdempotencyConflict, message).into());
+            }
+            Some(Claim { by, progress: Progress::Done(recorded), .. }) => Repeat::Done(by, recorded),
+            Some(Claim { progress: Progress::InFlight { deadline, process }, .. }) if cx.now < deadline => {
+                match process == rules.process {
+                    true => Repeat::InFlightHere,
+                    false => {
+                        return Err(Problem::new(
+                            Code::IdempotencyInProgress,
+                            "another process is making this call now; repeat it shortly for its result",
+                        )
+                        .into());
+                    }
+                }
+            }
+            Some(Claim { by, .. }) => return Err(doubted(tool, &by).into()),
+        };
+        let keyless_call = keyless(subject, rules).map_or(call, |args| args.call_digest(principal, tool));
+        let doubt = cx.unlikely_record::<Vec<StepRef>>(claim::doubt_key(keyless_call))?;
+        match (&repeat, doubt.value.iter().flatten().next()) {
+            (Repeat::No, Some(earlier)) => Err(doubted(tool, earlier).into()),
+            _ => Ok((repeat, Self { keyless_call, key, claim, doubt })),
+        }
+    }
+
+    /// Returns the key for an upstream. It names the step, so that a call that was rewound and is
+    /// made again is new there too.
+    pub(super) fn forwarded_key(&self, cx: &Cx<'_>, step: u64) -> Option<String> {
+        Some(Digest::of_parts(&[self.key?.as_bytes(), cx.session.as_str().as_bytes(), &step.to_le_bytes()]).to_string())
+    }
+
+    /// Makes a draft depend on the records being as they were.
+    pub(super) fn hold(self, draft: &mut Draft) {
+        draft.records.extend(self.claim.map(Slot::check).into_iter().chain([self.doubt.check()]));
+    }
+
+    /// Makes a draft claim the key for a step.
+    pub(super) fn claim(
+        mut self,
+        cx: &mut Cx<'_>,
+        step: u64,
+        call: Digest,
+        deadline: Timestamp,
+        rules: &Rules,
+        draft: &mut Draft,
+    ) {
+        if let Some(slot) = self.claim.take() {
+            let (by, progress) = (
+                StepRef { session: cx.session.clone(), step },
+                Progress::InFlight { deadline, process: rules.process },
+            );
+            draft.records.push(slot.put(&Claim { by, call, progress }, None, cx.entropy));
+        }
+        self.hold(draft);
+    }
+}
+
+/// A key that comes to nothing is no key: it is never the text `null`.
+fn key(cx: &Cx<'_>, subject: &Subject, given: Option<&str>, rules: &Rules) -> Option<Vec<u8>> {
+    let declared = subject.contract.idempotency_key.as_ref().and_then(|expr| {
+        match &*expr.eval(&subject.scope(cx, cx.state.next_step(), &rules.limits)).ok()? {
+            Value::Null => None,
+            Value::String(text) => Some(text.as_bytes().to_vec()),
+            other => Some(json::to_vec(&Sorted::new(other, json::DEPTH_MAX))),
+        }
+    });
+    declared.into_iter().chain(given.map(|key| key.as_bytes().to_vec())).find(|key| !key.is_empty())
+}
+
+fn keyless(subject: &Subject, rules: &Rules) -> Option<Payload> {
+    let paths = subject.contract.idempotency_key.as_ref()?.paths();
+    let mut args = (*subject.args).clone();
+    paths.iter().filter(|path| path.root == Root::Args).for_each(|path| remove(&mut args, &path.segments));
+    Payload::of(&mut args, rules.limits.args()).ok()
+}
+
+fn remove(value: &mut Value, segments: &[Segment]) {
+    match (value, segments) {
+        (Value::Object(members), [Segment::Key(key)]) => drop(members.remove(key)),
+        (Value::Object(members), [Segment::Key(key), rest @ ..]) => {
+            members.get_mut(key).into_iter().for_each(|member| remove(member, rest))
+        }
+        (Value::Array(items), [Segment::Index(at), rest @ ..]) => {
+            items.get_mut(*at).into_iter().for_each(|item| remove(item, rest))
+        }
+        (Value::Array(items), [Segment::Every, rest @ ..]) => items.iter_mut().for_each(|item| remove(item, rest)),
+        // A key that is all of the arguments is not one that a model makes up.
+        _ => {}
+    }
+}
+
+fn doubted(tool: &str, StepRef { session, step }: &StepRef) -> Problem {
+    let message = format!(
+        "this call of `{tool}` may have taken effect already, as step {step} of session {session}; do not repeat it, and ask a person to check"
+    );
+    Problem::new(Code::StepIndeterminate, message)
+}

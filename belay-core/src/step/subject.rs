@@ -1,0 +1,267 @@
+//! One tool with one set of arguments: its captures, and the plan that follows from them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+use super::gate::{Stop, denial};
+use crate::contract::{Contract, ToolCall};
+use crate::expr::{Context, Scope};
+use crate::json::{self, Sorted};
+use crate::ledger::event::{ConfigOverride, Moment, PlanCreated, PolicyEvaluated};
+use crate::ledger::{Note, Payload, Stored};
+use crate::machine::{Cx, Draft, Halt};
+use crate::policy::{Case, Judgement, Kind};
+use crate::watch::{self, Watch};
+use crate::{CallError, Catalog, Code, Digest, Effect, Limits, Plan, PlanId, Problem, Rules, Timestamp, Verdict};
+
+#[derive(Debug)]
+pub(super) struct Subject {
+    pub(super) contract: Arc<Contract>,
+    pub(super) kind: Kind,
+    pub(super) args: Arc<Value>,
+    pub(super) payload: Payload,
+    /// Why the arguments do not fit the schema.
+    invalid: Option<String>,
+    /// `$state`: the snapshots so far, by name.
+    pub(super) state: Value,
+    /// For each capture so far: its call, if one could be made, and what the ledger keeps of it.
+    taken: Vec<(Option<ToolCall>, Result<Payload, String>)>,
+    asked: Option<ToolCall>,
+    /// Why a capture got no answer.
+    unanswered: Option<String>,
+}
+
+/// A plan, before it has an id.
+#[derive(Clone, Debug)]
+pub(super) struct Judged {
+    effects: Vec<Effect>,
+    unknown: Vec<String>,
+    pub(super) not_undoable: Option<String>,
+    pub(super) judgement: Judgement,
+}
+
+impl Subject {
+    pub(super) fn new(contract: Arc<Contract>, kind: Kind, args: Value, payload: Payload, catalog: &Catalog) -> Self {
+        let own_schema = || catalog.get(&contract.tool)?.input_schema.as_ref().map(Result::as_ref);
+        let invalid = contract.input_schema.as_ref().map(Ok).or_else(own_schema).and_then(|schema| match schema {
+            Ok(schema) => schema
+                .check(&args)
+                .err()
+                .map(|issues| format!("the arguments do not fit `{}`: {issues}; correct them", contract.tool)),
+            Err(flaw) => {
+                Some(format!("`{}` needs an `input_schema` in its contract, because of its own: {flaw}", contract.tool))
+            }
+        });
+        Self {
+            contract,
+            kind,
+            args: args.into(),
+            payload,
+            invalid,
+            state: Map::new().into(),
+            taken: Vec::new(),
+            asked: None,
+            unanswered: None,
+        }
+    }
+
+    pub(super) fn scope<'a>(&'a self, cx: &Cx<'a>, step: u64, limits: &Limits) -> Scope<'a> {
+        let context =
+            Context { session: cx.session.as_str(), step, now: cx.now, principal: &cx.state.identity.initiated_by };
+        Scope::new(&self.args, &self.state, context, limits)
+    }
+
+    pub(super) fn timeout(&self, limits: &Limits) -> Duration {
+        self.contract.timeout.unwrap_or(limits.deadline)
+    }
+
+    /// Refuses what can be refused without touching any tool.
+    pub(super) fn screen(&self, cx: &Cx<'_>, rules: &Rules) -> Result<(), Stop> {
+        if let Some(message) = &self.invalid {
+            return Err(Problem::new(Code::InputValidationFailed, message).into());
+        }
+        match rules.policy.deny_early(&self.contract, &self.scope(cx, cx.state.next_step(), &rules.limits)) {
+            Some(judgement) => Err(denial(&judgement).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes the answer to a capture, if this subject asked for one.
+    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, limits: &Limits) {
+        let Some((call, capture)) = self.asked.take().zip(self.contract.captures.get(self.taken.len())) else { return };
+        match cx.reply() {
+            Some(Err(error @ (CallError::NotSent(_) | CallError::Lost(_)))) => {
+                self.unanswered = Some(format!("`{}` got no answer: {error}", call.tool))
+            }
+            Some(reply) => {
+                let kept = capture.snapshot(reply, limits).map(|(snapshot, payload)| {
+                    self.state[&*capture.name] = snapshot;
+                    payload
+                });
+                self.taken.push((Some(call), kept));
+            }
+            None => {}
+        }
+    }
+
+    /// Makes the captures that are still to be made.
+    pub(super) fn capture(&mut self, cx: &Cx<'_>, rules: &Rules, catalog: &Catalog) -> Result<(), Stop> {
+        let failed = |cause: &str| {
+            Problem::new(
+                Code::CaptureFailed,
+                format!("`{}` was not called, because its capture {cause}", self.contract.tool),
+            )
+        };
+        if let Some(cause) = &self.unanswered {
+            return Err(failed(&format!("{cause}; try again later")).into());
+        }
+        while let Some(capture) = self.contract.captures.get(self.taken.len()) {
+            let writes = catalog.get(&capture.tool).is_some_and(|offered| offered.read_only == Some(false));
+            if writes && !capture.dry_run && rules.contracts.get(&capture.tool).is_none() {
+                return Err(failed(&format!(
+                    "`{}` is not known to be a read; give that tool a contract that says so",
+                    capture.tool
+                ))
+                .into());
+            }
+            match ToolCall::fill(&capture.tool, &capture.args, &self.scope(cx, cx.state.next_step(), &rules.limits)) {
+                Ok(call) => {
+                    return Err(Halt::Read(self.asked.insert(call).request(), self.timeout(&rules.limits)).into());
+                }
+                Err(gap) => self.taken.push((None, Err(format!("its arguments cannot be built: {gap}")))),
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets the snapshots, for when the world may have moved on.
+    pub(super) fn forget(&mut self) {
+        (self.state, self.unanswered) = (Map::new().into(), None);
+        self.taken.clear();
+    }
+
+    pub(super) fn watch(&self) -> Watch {
+        Watch::new(self.contract.clone(), |(at, _)| Some((at, self.taken.get(at)?.0.clone()?)))
+    }
+
+    /// Says why the earlier state is unknown, if it is. No undo can be trusted then.
+    pub(super) fn blind(&self) -> Result<(), String> {
+        let mut watched = self.contract.captures.iter().zip(&self.taken).filter(|(capture, _)| capture.is_watched());
+        watched.try_for_each(|(capture, (_, kept))| {
+            kept.as_ref().map(drop).map_err(|why| format!("there is no `{}` snapshot: {why}", capture.name))
+        })
+    }
+
+    pub(super) fn judge(&self, cx: &Cx<'_>, rules: &Rules, catalog: &Catalog) -> Judged {
+        let contract = &*self.contract;
+        let scope = self.scope(cx, cx.state.next_step(), &rules.limits);
+        let (effects, mut unknown) = contract.measure(&scope);
+        if effects.is_empty() && self.kind == Kind::Mutation {
+            unknown.push(format!("the contract of `{}` declares no effects", contract.tool));
+        }
+        let offered = || match contract.undo_tools().find(|tool| catalog.get(tool).is_none()) {
+            Some(tool) => Err(format!("no transport here offers its undo, `{tool}`")),
+            None => Ok(()),
+        };
+        let undoable = || {
+            contract
+                .reversible()
+                .and_then(|()| self.blind())
+                .and_then(|()| contract.check_undo(&scope))
+                .and_then(|()| offered())
+        };
+        let not_undoable = if self.kind == Kind::Read { None } else { undoable().err() };
+        let (kind, usage) = (self.kind, &cx.state.usage);
+        let case = Case {
+            contract,
+            kind,
+            effects: &effects,
+            unknown: &unknown,
+            not_undoable: not_undoable.as_deref(),
+            scope: &scope,
+            usage,
+        };
+        Judged { judgement: rules.policy.judge(&case), effects, unknown, not_undoable }
+    }
+
+    /// Returns the digest of each part of the world that an approval is bound to.
+    pub(super) fn previewed(&self, judged: &Judged, limits: &Limits) -> BTreeMap<String, Digest> {
+        let digest = |part: &Value| Digest::blake3(&json::to_vec(&Sorted::new(part, json::DEPTH_MAX)));
+        let snapshots =
+            self.contract.captures.iter().filter_map(|capture| Some((capture, self.state.get(&*capture.name)?)));
+        let parts = snapshots.flat_map(|(capture, snapshot)| capture.parts(snapshot, limits));
+        let mut previewed: BTreeMap<_, _> = parts.filter_map(|(name, part)| Some((name, digest(&*part?)))).collect();
+        previewed.insert("the effects".into(), Digest::blake3(&json::to_vec(&judged.effects)));
+        previewed.insert("whether it can be undone".into(), digest(&judged.not_undoable.is_some().into()));
+        previewed
+    }
+
+    /// Returns the plan without its arguments, which callers have in different forms.
+    pub(super) fn plan(&self, judged: &Judged, id: PlanId, expires_at: Timestamp) -> Plan {
+        let Judged { effects, unknown, not_undoable, judgement } = judged.clone();
+        let (tool, reversibility) = (self.contract.tool.clone(), self.contract.reversibility);
+        let (verdict, explanation) = (judgement.verdict(), judgement.explain());
+        Plan {
+            id,
+            tool,
+            args: Value::Null,
+            effects,
+            unknown,
+            reversibility,
+            not_undoable,
+            verdict,
+            explanation,
+            expires_at,
+        }
+    }
+
+    /// Starts a draft with the plan and the verdict.
+    pub(super) fn draft(&self, step: Option<u64>, plan_id: PlanId, judged: Judged) -> Draft {
+        let Judged { effects, unknown, not_undoable, judgement } = judged;
+        let mut draft = Draft::default();
+        draft.passthrough = step.filter(|_| self.kind == Kind::Passthrough);
+        let Stored { blob, inline: args } = draft.store(&self.payload);
+        let (not_undoable, unknown) =
+            (not_undoable.as_deref().map(Note::new), unknown.iter().map(|text| Note::new(text)).collect());
+        let (reversibility, tool, version) =
+            (self.contract.reversibility, self.contract.tool.clone(), self.contract.version.clone());
+        draft.push(
+            step,
+            PlanCreated { args, blob, effects, not_undoable, plan_id, reversibility, tool, unknown, version },
+        );
+        draft.push(step, evaluated(&judgement, false));
+        if self.kind == Kind::Passthrough {
+            draft.push(
+                step,
+                ConfigOverride { replaces: Code::ContractMissing.to_string(), rule: "unsafe_passthrough".into() },
+            );
+        }
+        if let Some((rule, replaces)) = judgement.relaxed {
+            draft.push(step, ConfigOverride { replaces: replaces.into(), rule });
+        }
+        draft
+    }
+
+    pub(super) fn record_snapshots(&self, step: u64, draft: &mut Draft) {
+        for (capture, (_, kept)) in self.contract.captures.iter().zip(&self.taken) {
+            watch::record(step.into(), capture, Moment::Before, kept.as_ref(), draft);
+        }
+    }
+
+    /// Returns the snapshots by name, for an approver.
+    pub(super) fn stored_snapshots(&self, draft: &mut Draft) -> BTreeMap<String, Stored> {
+        let taken = self.contract.captures.iter().zip(&self.taken);
+        taken
+            .filter_map(|(capture, (_, kept))| Some((capture.name.to_string(), draft.store(kept.as_ref().ok()?))))
+            .collect()
+    }
+}
+
+pub(crate) fn evaluated(judgement: &Judgement, undo: bool) -> PolicyEvaluated {
+    let verdict = judgement.verdict();
+    let headline = (verdict != Verdict::Allow).then(|| Note::new(&judgement.explain().headline));
+    PolicyEvaluated { headline, reasons: judgement.reasons(), undo, verdict }
+}
