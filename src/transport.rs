@@ -1,8 +1,7 @@
 //! How calls reach tools.
 
 use async_trait::async_trait;
-use belay_core::{CallError, Request, ToolInfo};
-use serde_json::Value;
+use belay_core::{CallError, Reply, Request, ToolInfo};
 
 /// Lists some tools and calls them: closures in this process, a server, anything.
 ///
@@ -17,5 +16,5 @@ pub trait Transport: Send + Sync + 'static {
     /// # Errors
     /// The kind of [`CallError`] is what the ledger will say about the world. In doubt, it is
     /// [`CallError::Lost`].
-    async fn call(&self, request: &Request) -> Result<Value, CallError>;
+    async fn call(&self, request: &Request) -> Result<Reply, CallError>;
 }

@@ -81,6 +81,10 @@ pub(crate) fn unread(path: &Path, why: impl Display) -> StoreError {
     StoreError::Failed(format!("cannot read `{}`: {why}", path.display()))
 }
 
+pub(crate) fn damaged(path: &Path, why: impl Display) -> StoreError {
+    StoreError::Damaged(format!("in `{}`, {why}", path.display()))
+}
+
 pub(crate) fn unwritten(path: &Path, why: impl Display) -> StoreError {
     StoreError::Failed(format!("nothing was written to `{}`: {why}", path.display()))
 }

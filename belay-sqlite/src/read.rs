@@ -100,7 +100,7 @@ impl Readers {
             // A row that claims a place on this page and does not fit would be skipped by the next.
             if page.events.len() == limit && number <= after + clamp(limit) {
                 let why = format!("events of session {session} overlap at position {number}; restore it from a backup");
-                return Err(fault::unread(&self.path, why));
+                return Err(fault::damaged(&self.path, why));
             }
             let events = Append::split(&lines).skip(usize::try_from(read).unwrap_or(usize::MAX));
             page.events.extend(events.take(limit - page.events.len()).map(<[u8]>::to_vec));
@@ -162,7 +162,7 @@ impl Readers {
     }
 
     fn damaged(&self, what: &str, session: &str) -> StoreError {
-        fault::unread(&self.path, format!("the {what} of session {session:?} is damaged; restore it from a backup"))
+        fault::damaged(&self.path, format!("the {what} of session {session:?} is damaged; restore it from a backup"))
     }
 }
 

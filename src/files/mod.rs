@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use belay_core::{CallError, Code, Error, Request, ToolInfo};
+use belay_core::{CallError, Code, Error, Reply, Request, ToolInfo};
 use serde_json::{Value, json};
 
 use self::fields::Fields;
@@ -56,7 +56,7 @@ const RESTORE: &str = "belay.files.restore";
 /// let root = tempfile::tempdir()?;
 /// let files = Files::new([root.path()])?;
 ///
-/// let before = files.call(&Request::new("belay.files.snapshot", json!({ "path": "notes.txt" }))).await?;
+/// let before = files.call(&Request::new("belay.files.snapshot", json!({ "path": "notes.txt" }))).await?.result;
 /// std::fs::write(root.path().join("notes.txt"), "draft")?;
 /// files.call(&Request::new("belay.files.restore", json!({ "snapshot": before }))).await?;
 ///
@@ -144,7 +144,7 @@ impl Transport for Files {
         ])
     }
 
-    async fn call(&self, request: &Request) -> Result<Value, CallError> {
+    async fn call(&self, request: &Request) -> Result<Reply, CallError> {
         let runtime = tokio::runtime::Handle::try_current()
             .map_err(|_| CallError::not_sent("`Files` was called outside a Tokio runtime; call it inside one"))?;
         let (files, request) = (self.clone(), request.clone());
@@ -155,6 +155,7 @@ impl Transport for Files {
                 Err(CallError::Rejected(format!("`Files` has no tool {other:?}; use `{SNAPSHOT}` or `{RESTORE}`")))
             }
         });
-        work.await.map_err(|cause| CallError::Lost(format!("the call did not finish: {cause}; check the files")))?
+        let unfinished = |cause| CallError::Lost(format!("the call did not finish: {cause}; check the files"));
+        work.await.map_err(unfinished)?.map(Reply::from)
     }
 }

@@ -80,7 +80,7 @@ impl World {
 
     fn call(&self, tool: &str, args: Value) -> Result<Value, CallError> {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        runtime.block_on(self.files.call(&Request::new(tool, args)))
+        runtime.block_on(self.files.call(&Request::new(tool, args))).map(|reply| reply.result)
     }
 
     fn snapshot(&self, path: &str) -> Result<Value, CallError> {

@@ -1,0 +1,60 @@
+//! The call that is measured: a reversible mutation with two small arguments, an input schema, an
+//! undo built from the result and one session cap, on a tool that does nothing.
+
+use belay::{Call, ContractSet, Governor, Outcome, Policy, Principal, Session, Store, Tools, Value, json};
+
+use crate::Result;
+
+const CONTRACTS: &str = r#"
+- belay_contract: "0.2"
+  tool: kv_set
+  reversibility: reversible
+  input_schema: &schema
+    type: object
+    required: [key, value]
+    properties: { key: { type: string }, value: { type: integer } }
+  effects: [{ type: update, resource: kv.key, count: 1 }]
+  undo: { tool: kv_set, args: { key: $result.key, value: 0 } }
+- belay_contract: "0.2"
+  tool: kv_get
+  reversibility: irreversible
+  input_schema: *schema
+  effects: [{ type: read, resource: kv.key, count: 1 }]
+"#;
+
+const POLICY: &str = "caps: [{ match: { effect: update }, max_count: 1000000000, per: session, over: deny }]";
+
+pub(crate) struct Workload {
+    pub(crate) session: Session,
+    calls: u64,
+}
+
+impl Workload {
+    pub(crate) async fn start(store: impl Store) -> Result<Self> {
+        let tool = |args: Value| async move { Ok(json!({ "key": args["key"] })) };
+        let governor = Governor::builder()
+            .contracts(ContractSet::from_yaml(CONTRACTS)?)
+            .policy(Policy::from_yaml(POLICY)?)
+            .store(store)
+            .transport(Tools::new().mutation("kv_set", tool).read("kv_get", tool))
+            .build()?;
+        Ok(Self { session: governor.start(Principal::new("bench")?).await?, calls: 0 })
+    }
+
+    pub(crate) async fn mutate(&mut self) -> Result<()> {
+        self.call("kv_set").await
+    }
+
+    pub(crate) async fn read(&mut self) -> Result<()> {
+        self.call("kv_get").await
+    }
+
+    async fn call(&mut self, tool: &str) -> Result<()> {
+        self.calls += 1;
+        let args = json!({ "key": format!("k{}", self.calls), "value": self.calls });
+        match self.session.govern(Call::new(tool, args)).await? {
+            Outcome::Done(done) if done.not_undoable.is_none() => Ok(()),
+            other => Err(format!("the workload did not run as it should: {other:?}").into()),
+        }
+    }
+}

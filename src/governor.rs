@@ -1,0 +1,162 @@
+//! The entry point: contracts, a policy, a store and some tools, put together.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use belay_core::{ContractSet, Error, Limits, Machine, Policy, Principal, Rules, SessionId, Timestamp, Verification};
+
+use crate::host::{Clock, Host, random};
+use crate::{MemoryStore, Operator, Session, Store, Transport, driver};
+
+/// Starts sessions for agents, and gives operators their powers. Cheap to clone.
+///
+/// Its methods need a tokio runtime with timers enabled.
+///
+/// ```
+/// use belay::{Call, Governor, Outcome, Principal, Tools, json};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), belay::Error> {
+/// let tools = Tools::new().read("weather", |_: belay::Value| async { Ok("sunny") });
+/// let governor = Governor::builder().transport(tools).build()?;
+/// let session = governor.start(Principal::new("assistant")?).await?;
+///
+/// let outcome = session.govern(Call::new("weather", json!({}))).await?;
+/// assert!(matches!(outcome, Outcome::Done(done) if done.result == "sunny"));
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Governor(Arc<Host>);
+
+/// Collects the parts of a [`Governor`]. Each is optional.
+#[derive(Default)]
+#[must_use]
+pub struct Builder {
+    contracts: ContractSet,
+    policy: Policy,
+    limits: Limits,
+    store: Option<Box<dyn Store>>,
+    transports: Vec<Box<dyn Transport>>,
+    passthrough: Vec<String>,
+    clock: Option<Clock>,
+}
+
+impl Governor {
+    /// Starts with no contracts, the default policy, a [`MemoryStore`] and no tools.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Starts a session for an agent, and pins the contracts to it.
+    ///
+    /// If the future is dropped, an empty session may be left in the store.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn start(&self, agent: Principal) -> Result<Session, Error> {
+        Session::open(self.0.journal(None)?, Machine::start(self.0.rules.clone(), agent, false)).await
+    }
+
+    /// Starts a session with `auto_compensate`: it rewinds itself when a mutation fails, or on
+    /// [`Session::abort`]. A refusal, a pause or an unknown outcome does not set that off.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn start_saga(&self, agent: Principal) -> Result<Session, Error> {
+        Session::open(self.0.journal(None)?, Machine::start(self.0.rules.clone(), agent, true)).await
+    }
+
+    /// Takes a session over, after a restart or from another process.
+    ///
+    /// A step that was in flight becomes indeterminate. Earlier handles can still record that
+    /// step's outcome, and nothing else. The session keeps the contracts that it started with, and
+    /// gets this governor's policy. If the future is dropped, the takeover may have happened.
+    ///
+    /// # Errors
+    /// If the session is unknown, closed or another principal's, if its chain is broken, or if the
+    /// store fails.
+    pub async fn resume(&self, session: &SessionId, agent: Principal) -> Result<Session, Error> {
+        Session::open(self.0.journal(Some(session))?, Machine::resume(self.0.rules.clone(), agent)).await
+    }
+
+    /// Returns the powers of a person: to approve, rewind and reopen. The host must have
+    /// authenticated them, and must never hand this to an agent.
+    pub fn operator(&self, person: Principal) -> Operator {
+        Operator::new(self.0.clone(), person)
+    }
+
+    /// Checks every session in the store: its chain, its story, its head and its blobs. It only
+    /// reads, and may be dropped at any time.
+    ///
+    /// # Errors
+    /// If the store cannot be read. A fault in the ledger is no error, but part of the answer.
+    pub async fn verify(&self) -> Result<Verification, Error> {
+        driver::run(self.0.journal(None)?, None, Machine::verify(self.0.rules.limits())).await
+    }
+}
+
+impl Builder {
+    /// Sets the contracts. A tool that has none can be called only if it is known to be a read.
+    pub fn contracts(self, contracts: ContractSet) -> Self {
+        Self { contracts, ..self }
+    }
+
+    /// Sets the policy.
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// Sets where the ledger is kept.
+    pub fn store(self, store: impl Store) -> Self {
+        Self { store: Some(Box::new(store)), ..self }
+    }
+
+    /// Adds tools. Several transports may be added, as long as no two have a tool of the same name.
+    pub fn transport(mut self, transport: impl Transport) -> Self {
+        self.transports.push(Box::new(transport));
+        self
+    }
+
+    /// Sets the limits on sizes and times.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Lets a tool run although it has no contract. Its steps are irreversible, do not pause for
+    /// that, and are marked `unsafe_passthrough` in each of their events.
+    pub fn unsafe_passthrough(mut self, tool: impl Into<String>) -> Self {
+        self.passthrough.push(tool.into());
+        self
+    }
+
+    /// Replaces the system's clock, for testing expiry and quiet hours.
+    pub fn clock(self, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
+        Self { clock: Some(Box::new(clock)), ..self }
+    }
+
+    /// Makes the governor. It does no I/O yet.
+    ///
+    /// # Errors
+    /// If a limit on depth is set too high.
+    pub fn build(self) -> Result<Governor, Error> {
+        let rules = Rules::new(self.contracts, self.policy, self.limits, u64::from_le_bytes(random()?))?
+            .unsafe_passthrough(self.passthrough);
+        let store = self.store.unwrap_or_else(|| Box::new(MemoryStore::new()));
+        let clock = self.clock.unwrap_or_else(|| Box::new(|| SystemTime::now().into()));
+        Ok(Governor(Arc::new(Host::new(rules, store, self.transports, clock))))
+    }
+}
+
+impl fmt::Debug for Governor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Governor").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("contracts", &self.contracts).finish_non_exhaustive()
+    }
+}

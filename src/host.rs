@@ -1,0 +1,128 @@
+//! What all the handles of one governor share: the store, the transports, and the open journals.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use belay_core::{CallError, Catalog, Code, Error, Journal, Reply, Request, Rules, SessionId, Timestamp};
+use futures_util::FutureExt as _;
+use tokio::sync::OnceCell;
+
+use crate::driver::within;
+use crate::{Store, Transport};
+
+pub(crate) type Clock = Box<dyn Fn() -> Timestamp + Send + Sync>;
+
+pub(crate) struct Host {
+    pub(crate) rules: Rules,
+    pub(crate) store: Box<dyn Store>,
+    transports: Vec<Box<dyn Transport>>,
+    clock: Clock,
+    routes: OnceCell<Routes>,
+    /// Sessions and operators in one process share a journal, so that neither rereads the ledger.
+    journals: Mutex<HashMap<SessionId, Weak<Shared>>>,
+}
+
+pub(crate) struct Routes {
+    pub(crate) catalog: Arc<Catalog>,
+    /// The position of each tool's transport.
+    by_tool: HashMap<String, usize>,
+}
+
+/// One session's journal.
+pub(crate) struct Shared {
+    pub(crate) host: Arc<Host>,
+    pub(crate) session: SessionId,
+    pub(crate) journal: tokio::sync::Mutex<Journal>,
+}
+
+impl Host {
+    pub(crate) fn new(rules: Rules, store: Box<dyn Store>, transports: Vec<Box<dyn Transport>>, clock: Clock) -> Self {
+        Self { rules, store, transports, clock, routes: OnceCell::new(), journals: Mutex::default() }
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        (self.clock)()
+    }
+
+    /// Returns the journal of an existing session, or with `None` of a new one.
+    pub(crate) fn journal(self: &Arc<Self>, session: Option<&SessionId>) -> Result<Arc<Shared>, Error> {
+        let seed = random()?;
+        let mut journals = self.journals();
+        if let Some(shared) = session.and_then(|session| journals.get(session)?.upgrade()) {
+            return Ok(shared);
+        }
+        let journal = session.map_or_else(|| Journal::new(seed), |session| Journal::of(session.clone(), seed));
+        let shared =
+            Arc::new(Shared { host: self.clone(), session: journal.session().clone(), journal: journal.into() });
+        journals.insert(shared.session.clone(), Arc::downgrade(&shared));
+        Ok(shared)
+    }
+
+    fn journals(&self) -> MutexGuard<'_, HashMap<SessionId, Weak<Shared>>> {
+        self.journals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Lists the transports' tools the first time that they are needed.
+    pub(crate) async fn routes(&self) -> Result<&Routes, Error> {
+        match self.routes.get() {
+            Some(routes) => Ok(routes),
+            // Boxed, so that what happens once does not make every call's future large.
+            None => self.routes.get_or_try_init(|| self.list()).boxed().await,
+        }
+    }
+
+    async fn list(&self) -> Result<Routes, Error> {
+        let (mut tools, mut by_tool) = (Vec::new(), HashMap::new());
+        for (at, transport) in self.transports.iter().enumerate() {
+            let listed = within(self.rules.limits().deadline, contain(async { transport.tools().await })).await;
+            let listed = listed.unwrap_or_else(|| Err(CallError::lost("no answer before the deadline")));
+            let listed = listed.map_err(|error| {
+                Error::new(Code::UpstreamUnavailable, format!("a transport could not list its tools: {error}"))
+            })?;
+            by_tool.extend(listed.iter().map(|tool| (tool.name.clone(), at)));
+            tools.extend(listed);
+        }
+        Ok(Routes { catalog: Arc::new(Catalog::new(tools)?), by_tool })
+    }
+
+    /// The only place where a call reaches a transport.
+    pub(crate) async fn call(&self, request: &Request) -> Result<Reply, CallError> {
+        let routes = self.routes().await.map_err(CallError::not_sent)?;
+        match routes.by_tool.get(request.tool()).and_then(|at| self.transports.get(*at)) {
+            Some(transport) => contain(async { transport.call(request).await }).await,
+            None => Err(CallError::NotSent(format!(
+                "no transport offers `{}`; add one that does to the governor",
+                request.tool()
+            ))),
+        }
+    }
+}
+
+/// A tool that panics may have done part of its work, so a panic is a lost answer.
+async fn contain<T>(call: impl Future<Output = Result<T, CallError>>) -> Result<T, CallError> {
+    AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|panic| {
+        let said = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+        Err(CallError::Lost(format!("it panicked: {}", said.unwrap_or("no message"))))
+    })
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let mut journals = self.host.journals();
+        if journals.get(&self.session).is_some_and(|known| known.strong_count() == 0) {
+            journals.remove(&self.session);
+        }
+    }
+}
+
+pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    let failed = |error| {
+        Error::new(
+            Code::InvalidRequest,
+            format!("the system gives no random bytes ({error}); allow this process to ask for them"),
+        )
+    };
+    getrandom::fill(&mut bytes).map(|()| bytes).map_err(failed)
+}

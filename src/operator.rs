@@ -1,0 +1,92 @@
+//! What a person may do, and an agent may not.
+
+use std::fmt;
+use std::sync::Arc;
+
+use belay_core::{Approval, ApprovalId, Decision, Error, Machine, Principal, Report, Rewind, SessionId};
+
+use crate::driver;
+use crate::host::Host;
+
+/// A named person's powers over every session in the store, in whichever process it runs. Each act
+/// is recorded with the name. Cheap to clone.
+#[derive(Clone)]
+pub struct Operator {
+    host: Arc<Host>,
+    person: Principal,
+}
+
+impl Operator {
+    pub(crate) fn new(host: Arc<Host>, person: Principal) -> Self {
+        Self { host, person }
+    }
+
+    /// Lists the pending approvals, oldest first and without their snapshots. It only reads.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn approvals(&self) -> Result<Vec<Approval>, Error> {
+        self.run(None, Machine::approvals(self.host.rules.limits())).await
+    }
+
+    /// Reads one approval, with the plan and the snapshots that it is bound to.
+    ///
+    /// # Errors
+    /// If there is no such approval, or the store fails.
+    pub async fn approval(&self, id: &ApprovalId) -> Result<Approval, Error> {
+        self.run(None, Machine::approval(id.clone(), true, self.host.rules.limits())).await
+    }
+
+    /// Lets a paused call run once, as it is.
+    ///
+    /// # Errors
+    /// As for [`Operator::decide`].
+    pub async fn approve(&self, id: &ApprovalId) -> Result<(), Error> {
+        self.decide(id, Decision::approve()).await
+    }
+
+    /// Approves, narrows or rejects a paused call. If the future is dropped, the decision may or
+    /// may not be recorded; [`Operator::approval`] tells.
+    ///
+    /// # Errors
+    /// If the approval is unknown, decided or expired, if this person is the agent that asked for
+    /// it, or if the store fails.
+    pub async fn decide(&self, id: &ApprovalId, decision: Decision) -> Result<(), Error> {
+        let limits = self.host.rules.limits();
+        let session = self.run(None, Machine::approval(id.clone(), false, limits)).await?.session;
+        self.run(Some(&session), Machine::decide(id.clone(), self.person.clone(), decision, limits)).await
+    }
+
+    /// Takes a session's steps back, newest first, and reports on each. The session is fenced
+    /// first, and stays so until it is [reopened](Operator::reopen).
+    ///
+    /// It needs this governor's transports and policy, and not its contracts. If the future is
+    /// dropped, the rewind goes on in a task. If the process dies, the next rewind takes up what is
+    /// left, and sends no undo call again unless that is known to have had no effect.
+    ///
+    /// # Errors
+    /// If the session is unknown or its chain is broken, if another rewind holds it for more than
+    /// ten seconds, or if the store fails. A step that could not be undone is no error: see
+    /// [`Report::is_fully_rewound`].
+    pub async fn rewind(&self, session: &SessionId, rewind: Rewind) -> Result<Report, Error> {
+        self.run(Some(session), Machine::rewind(self.host.rules.clone(), &self.person, rewind)).await
+    }
+
+    /// Lets a rewound session make changes again. If the future is dropped, that may have happened.
+    ///
+    /// # Errors
+    /// If the session is unknown or is being rewound, or the store fails.
+    pub async fn reopen(&self, session: &SessionId) -> Result<(), Error> {
+        self.run(Some(session), Machine::reopen(self.person.clone(), self.host.rules.limits())).await
+    }
+
+    async fn run<T: Send + 'static>(&self, session: Option<&SessionId>, machine: Machine<T>) -> Result<T, Error> {
+        driver::run(self.host.journal(session)?, None, machine).await
+    }
+}
+
+impl fmt::Debug for Operator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Operator").field(&self.person.name()).finish()
+    }
+}

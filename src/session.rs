@@ -1,0 +1,96 @@
+//! What agent-facing code holds.
+
+use std::fmt;
+use std::sync::Arc;
+
+use belay_core::{ApprovalId, ApprovalState, Call, Error, Machine, Outcome, Owner, Plan, Report, SessionId};
+use tokio::sync::Mutex;
+
+use crate::driver;
+use crate::host::Shared;
+
+/// One agent's run of calls, and one hash chain in the ledger. Cheap to clone.
+///
+/// It has no way to approve a call or to reach an [`Operator`](crate::Operator), so it is safe to
+/// hand to the code that a model drives.
+#[derive(Clone)]
+pub struct Session {
+    shared: Arc<Shared>,
+    owner: Arc<Owner>,
+    turn: Arc<Mutex<()>>,
+}
+
+impl Session {
+    pub(crate) async fn open(shared: Arc<Shared>, machine: Machine<Owner>) -> Result<Self, Error> {
+        let owner = driver::run(shared.clone(), None, machine).await?;
+        Ok(Self { shared, owner: Arc::new(owner), turn: Arc::default() })
+    }
+
+    /// Returns the id by which the session is resumed and rewound.
+    pub fn id(&self) -> &SessionId {
+        &self.shared.session
+    }
+
+    /// Makes a call, if its contract, policy and people allow it, and records how to undo it.
+    ///
+    /// Mutations of one session run one at a time, in the order of their arrival. Reads run at once.
+    ///
+    /// If the future is dropped before a mutation's intent is committed, the tool is not called.
+    /// After that the step runs on in a task, and its outcome is recorded. If the process dies,
+    /// the step is indeterminate once the session is resumed or rewound.
+    ///
+    /// # Errors
+    /// If the store fails, the tools cannot be listed, or the session was resumed elsewhere. An
+    /// error always means that no mutation was dispatched.
+    pub async fn govern(&self, call: Call) -> Result<Outcome, Error> {
+        let catalog = self.shared.host.routes().await?.catalog.clone();
+        self.run(Machine::govern(self.owner.clone(), catalog, call)).await
+    }
+
+    /// Says what a call would do and what policy says of it. Only its captures are called, and the
+    /// future may be dropped at any time.
+    ///
+    /// # Errors
+    /// As for [`Session::govern`], and with the refusal's code if the call gets no plan at all: it
+    /// has no contract, say, or its arguments do not fit.
+    pub async fn plan(&self, call: Call) -> Result<Plan, Error> {
+        let catalog = self.shared.host.routes().await?.catalog.clone();
+        self.run(Machine::plan(self.owner.clone(), catalog, call)).await
+    }
+
+    /// Waits until an approval is decided, in any process, or expires. Then make the call again.
+    /// The future may be dropped at any time.
+    ///
+    /// # Errors
+    /// If the approval is not one of this session's, or the store fails.
+    pub async fn wait(&self, approval: &ApprovalId) -> Result<ApprovalState, Error> {
+        self.run(Machine::wait(approval.clone(), self.shared.host.rules.limits())).await
+    }
+
+    /// Rewinds a [saga](crate::Governor::start_saga). If the future is dropped, the rewind goes on.
+    ///
+    /// # Errors
+    /// If the session is not a saga, and as for [`Operator::rewind`](crate::Operator::rewind).
+    pub async fn abort(&self) -> Result<Report, Error> {
+        self.run(Machine::abort(self.owner.clone())).await
+    }
+
+    /// Ends the session, after the mutations that are already under way. It can still be rewound.
+    /// If the future is dropped, the session may or may not be closed.
+    ///
+    /// # Errors
+    /// If the store fails, or the session was resumed elsewhere.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.run(Machine::close(self.owner.clone())).await
+    }
+
+    fn run<T: Send + 'static>(&self, machine: Machine<T>) -> impl Future<Output = Result<T, Error>> {
+        driver::run(self.shared.clone(), Some(self.turn.clone()), machine)
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Session").field(self.id()).finish()
+    }
+}

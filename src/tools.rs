@@ -1,0 +1,111 @@
+//! Async closures in this process, as a transport.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use async_trait::async_trait;
+use belay_core::{CallError, Reply, Request, ToolInfo};
+use futures_util::FutureExt as _;
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::Transport;
+
+type Handler = Box<dyn Fn(&Value) -> Result<BoxFuture<'static, Result<Value, CallError>>, CallError> + Send + Sync>;
+
+/// Tools that are async closures. Arguments and results are [`Value`]s, or any types that serde
+/// can read and write.
+///
+/// A closure's error says what is known about the world. Return [`CallError::rejected`] only if
+/// nothing was changed, and [`CallError::lost`] in doubt. A panic counts as lost. A closure must
+/// not block its thread, or no deadline can end it.
+///
+/// ```
+/// use belay::{CallError, Tools, Value};
+///
+/// #[derive(serde::Deserialize)]
+/// struct Transfer {
+///     cents: u64,
+/// }
+///
+/// let tools = Tools::new()
+///     .read("balance", |_: Value| async { Ok(1_200) })
+///     .mutation("transfer", |transfer: Transfer| async move {
+///         if transfer.cents > 1_200 { Err(CallError::rejected("not enough money")) } else { Ok("sent") }
+///     });
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Tools {
+    listed: Vec<ToolInfo>,
+    handlers: HashMap<String, Handler>,
+}
+
+impl Tools {
+    /// Starts with no tools.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a tool that changes nothing. It needs no contract, and can serve as a capture.
+    pub fn read<A, R, F>(self, name: impl Into<String>, tool: impl Fn(A) -> F + Send + Sync + 'static) -> Self
+    where
+        A: DeserializeOwned,
+        R: Serialize,
+        F: Future<Output = Result<R, CallError>> + Send + 'static,
+    {
+        self.tool(ToolInfo::new(name).read_only(true), tool)
+    }
+
+    /// Adds a tool that changes something. An agent can call it only if it has a contract; an undo
+    /// can call it in any case.
+    pub fn mutation<A, R, F>(self, name: impl Into<String>, tool: impl Fn(A) -> F + Send + Sync + 'static) -> Self
+    where
+        A: DeserializeOwned,
+        R: Serialize,
+        F: Future<Output = Result<R, CallError>> + Send + 'static,
+    {
+        self.tool(ToolInfo::new(name).read_only(false), tool)
+    }
+
+    /// Adds a tool with a description of its own, such as an input schema.
+    pub fn tool<A, R, F>(mut self, info: ToolInfo, tool: impl Fn(A) -> F + Send + Sync + 'static) -> Self
+    where
+        A: DeserializeOwned,
+        R: Serialize,
+        F: Future<Output = Result<R, CallError>> + Send + 'static,
+    {
+        let handler = move |args: &Value| {
+            let args = A::deserialize(args)
+                .map_err(|error| CallError::Rejected(format!("the arguments do not fit: {error}")))?;
+            let unwritable = |error| CallError::Lost(format!("it ran, and its result is not JSON: {error}"));
+            Ok(tool(args).map(move |result| serde_json::to_value(result?).map_err(unwritable)).boxed())
+        };
+        self.handlers.insert(info.name.clone(), Box::new(handler));
+        self.listed.push(info);
+        self
+    }
+}
+
+#[async_trait]
+impl Transport for Tools {
+    async fn tools(&self) -> Result<Vec<ToolInfo>, CallError> {
+        Ok(self.listed.clone())
+    }
+
+    async fn call(&self, request: &Request) -> Result<Reply, CallError> {
+        let handler = self
+            .handlers
+            .get(request.tool())
+            .ok_or_else(|| CallError::NotSent(format!("there is no tool `{}`", request.tool())))?;
+        handler(request.args())?.await.map(Reply::from)
+    }
+}
+
+impl fmt::Debug for Tools {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.listed.iter().map(|tool| &tool.name)).finish()
+    }
+}
