@@ -1,0 +1,1 @@
+//! Governs MCP servers with Belay.
