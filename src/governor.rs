@@ -81,6 +81,21 @@ impl Governor {
         Session::open(self.0.journal(Some(session))?, Machine::resume(self.0.rules.clone(), agent)).await
     }
 
+    /// Finds the session that an agent should [resume](Governor::resume) after a restart: its latest
+    /// under these contracts, if that was active in the last hour and has an unused approval or an
+    /// unsettled step. It only reads. Whether another process still runs it is for the host to know.
+    ///
+    /// # Errors
+    /// If the store fails, or that session's chain is broken.
+    pub async fn unfinished(&self, agent: &Principal) -> Result<Option<SessionId>, Error> {
+        let recent =
+            driver::run(self.0.journal(None)?, None, Machine::recent_session(&self.0.rules, agent.clone())).await?;
+        let Some(session) = recent else { return Ok(None) };
+        let summary =
+            driver::run(self.0.journal(Some(&session))?, None, Machine::summary(self.0.rules.limits())).await?;
+        Ok(summary.is_unfinished().then_some(session))
+    }
+
     /// Returns the powers of a person: to approve, rewind and reopen. The host must have
     /// authenticated them, and must never hand this to an agent.
     pub fn operator(&self, person: Principal) -> Operator {

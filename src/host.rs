@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
 
-use belay_core::{CallError, Catalog, Code, Error, Journal, Reply, Request, Rules, SessionId, Timestamp};
+use belay_core::{
+    CallError, Catalog, Code, Error, Journal, Machine, Reply, Request, Rules, SessionId, Timestamp, ToolInfo,
+};
 use futures_util::FutureExt as _;
 use tokio::sync::OnceCell;
 
-use crate::driver::within;
+use crate::driver::{self, within};
 use crate::{Store, Transport};
 
 pub(crate) type Clock = Box<dyn Fn() -> Timestamp + Send + Sync>;
@@ -18,13 +20,18 @@ pub(crate) struct Host {
     pub(crate) store: Box<dyn Store>,
     transports: Vec<Box<dyn Transport>>,
     clock: Clock,
-    routes: OnceCell<Routes>,
+    routes: RwLock<Option<Arc<Routes>>>,
+    /// Held while the transports are listed, so that an older listing never replaces a newer one.
+    listing: tokio::sync::Mutex<()>,
     /// Sessions and operators in one process share a journal, so that neither rereads the ledger.
     journals: Mutex<HashMap<SessionId, Weak<Shared>>>,
 }
 
+/// One listing of the transports' tools.
 pub(crate) struct Routes {
-    pub(crate) catalog: Arc<Catalog>,
+    tools: Vec<ToolInfo>,
+    /// Made when an agent first needs it. A rewind does not, and so pins nothing.
+    catalog: OnceCell<Arc<Catalog>>,
     /// The position of each tool's transport.
     by_tool: HashMap<String, usize>,
 }
@@ -38,7 +45,15 @@ pub(crate) struct Shared {
 
 impl Host {
     pub(crate) fn new(rules: Rules, store: Box<dyn Store>, transports: Vec<Box<dyn Transport>>, clock: Clock) -> Self {
-        Self { rules, store, transports, clock, routes: OnceCell::new(), journals: Mutex::default() }
+        Self {
+            rules,
+            store,
+            transports,
+            clock,
+            routes: RwLock::default(),
+            listing: Default::default(),
+            journals: Mutex::default(),
+        }
     }
 
     pub(crate) fn now(&self) -> Timestamp {
@@ -63,13 +78,36 @@ impl Host {
         self.journals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Lists the transports' tools the first time that they are needed.
-    pub(crate) async fn routes(&self) -> Result<&Routes, Error> {
-        match self.routes.get() {
-            Some(routes) => Ok(routes),
-            // Boxed, so that what happens once does not make every call's future large.
-            None => self.routes.get_or_try_init(|| self.list()).boxed().await,
+    fn listed(&self) -> Option<Arc<Routes>> {
+        self.routes.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Lists the transports' tools if that has not been done yet, or `again`.
+    async fn routes(&self, again: bool) -> Result<Arc<Routes>, Error> {
+        if let Some(routes) = self.listed().filter(|_| !again) {
+            return Ok(routes);
         }
+        let _listing = self.listing.lock().await;
+        if let Some(routes) = self.listed().filter(|_| !again) {
+            return Ok(routes);
+        }
+        // Boxed, so that what happens once does not make every call's future large.
+        let routes = Arc::new(self.list().boxed().await?);
+        *self.routes.write().unwrap_or_else(PoisonError::into_inner) = Some(routes.clone());
+        Ok(routes)
+    }
+
+    pub(crate) async fn catalog(self: &Arc<Self>, again: bool) -> Result<Arc<Catalog>, Error> {
+        let routes = self.routes(again).await?;
+        if let Some(catalog) = routes.catalog.get() {
+            return Ok(catalog.clone());
+        }
+        let make = async || {
+            driver::run(self.journal(None)?, None, Machine::catalog(routes.tools.clone(), self.rules.limits()))
+                .await
+                .map(Arc::new)
+        };
+        routes.catalog.get_or_try_init(make).boxed().await.cloned()
     }
 
     async fn list(&self) -> Result<Routes, Error> {
@@ -83,12 +121,16 @@ impl Host {
             by_tool.extend(listed.iter().map(|tool| (tool.name.clone(), at)));
             tools.extend(listed);
         }
-        Ok(Routes { catalog: Arc::new(Catalog::new(tools)?), by_tool })
+        if by_tool.len() < tools.len() {
+            // It gives the error that names the tool.
+            Catalog::new(&tools)?;
+        }
+        Ok(Routes { tools, catalog: OnceCell::new(), by_tool })
     }
 
     /// The only place where a call reaches a transport.
     pub(crate) async fn call(&self, request: &Request) -> Result<Reply, CallError> {
-        let routes = self.routes().await.map_err(CallError::not_sent)?;
+        let routes = self.routes(false).await.map_err(CallError::not_sent)?;
         match routes.by_tool.get(request.tool()).and_then(|at| self.transports.get(*at)) {
             Some(transport) => contain(async { transport.call(request).await }).await,
             None => Err(CallError::NotSent(format!(

@@ -15,10 +15,11 @@ mod transport;
 /// For implementing [`Store`] and [`Transport`].
 pub use async_trait::async_trait;
 pub use belay_core::{
-    Approval, ApprovalId, ApprovalState, Basis, Call, CallError, Check, Class, Code, ContractSet, Decision, Difference,
-    Dimension, Done, Effect, EffectType, Error, Explanation, Fault, Limits, Money, Outcome, Pending, Plan, PlanId,
-    Policy, Principal, Problem, Quantity, Reply, Report, Request, Reversibility, Rewind, SessionId, Source, StepReport,
-    Timestamp, ToolInfo, Verdict, Verification,
+    Approval, ApprovalId, ApprovalState, Basis, Call, CallError, Change, Check, Class, Code, ContractSet, Decision,
+    Difference, Dimension, Done, Effect, EffectType, Error, Escaped, Explanation, Fault, Limits, LoggedStep, Money,
+    Outcome, Pending, PinnedTool, Plan, PlanId, Policy, Principal, Problem, Quantity, Reply, Report, Request,
+    Reversibility, Rewind, SessionId, Source, Status, StepData, StepReport, Summary, Timestamp, ToolInfo, Verdict,
+    Verification,
 };
 #[cfg(feature = "files")]
 pub use files::Files;

@@ -3,10 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use belay_core::{Approval, ApprovalId, Decision, Error, Machine, Principal, Report, Rewind, SessionId};
+use belay_core::{
+    Approval, ApprovalId, Decision, Error, LoggedStep, Machine, PinnedTool, Principal, Report, Rewind, SessionId,
+    StepData, Summary,
+};
 
 use crate::driver;
 use crate::host::Host;
+use crate::store::Listed;
 
 /// A named person's powers over every session in the store, in whichever process it runs. Each act
 /// is recorded with the name. Cheap to clone.
@@ -78,6 +82,55 @@ impl Operator {
     /// If the session is unknown or is being rewound, or the store fails.
     pub async fn reopen(&self, session: &SessionId) -> Result<(), Error> {
         self.run(Some(session), Machine::reopen(self.person.clone(), self.host.rules.limits())).await
+    }
+
+    /// Lists the sessions, the one written to last first. It only reads.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn sessions(&self) -> Result<Vec<Listed>, Error> {
+        self.run(None, Machine::sessions(self.host.rules.limits())).await
+    }
+
+    /// Says where a session stands. It only reads.
+    ///
+    /// # Errors
+    /// If the session is unknown or its chain is broken, or the store fails.
+    pub async fn summary(&self, session: &SessionId) -> Result<Summary, Error> {
+        self.run(Some(session), Machine::summary(self.host.rules.limits())).await
+    }
+
+    /// Lists a session's calls, oldest first. It only reads.
+    ///
+    /// # Errors
+    /// As for [`Operator::summary`].
+    pub async fn log(&self, session: &SessionId) -> Result<Vec<LoggedStep>, Error> {
+        self.run(Some(session), Machine::log(self.host.rules.limits())).await
+    }
+
+    /// Reads a logged step's arguments, and what its captures saw before and after it.
+    ///
+    /// # Errors
+    /// If a blob was changed or lost, or the store fails.
+    pub async fn step_data(&self, step: &LoggedStep) -> Result<StepData, Error> {
+        self.run(None, Machine::step_data(step.clone(), self.host.rules.limits())).await
+    }
+
+    /// Lists the tools whose metadata is pinned, with any change that waits to be accepted.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn pinned_tools(&self) -> Result<Vec<PinnedTool>, Error> {
+        self.run(None, Machine::pinned_tools(self.host.rules.limits())).await
+    }
+
+    /// Trusts the change that `seen` shows, so that the tool can be called again. If the future is
+    /// dropped, that may have happened.
+    ///
+    /// # Errors
+    /// If the tool has changed again since it was listed, or the store fails.
+    pub async fn accept_tool(&self, seen: &PinnedTool) -> Result<(), Error> {
+        self.run(None, Machine::accept_tool(seen.clone(), self.person.clone(), self.host.rules.limits())).await
     }
 
     async fn run<T: Send + 'static>(&self, session: Option<&SessionId>, machine: Machine<T>) -> Result<T, Error> {

@@ -43,7 +43,7 @@ impl Session {
     /// If the store fails, the tools cannot be listed, or the session was resumed elsewhere. An
     /// error always means that no mutation was dispatched.
     pub async fn govern(&self, call: Call) -> Result<Outcome, Error> {
-        let catalog = self.shared.host.routes().await?.catalog.clone();
+        let catalog = self.shared.host.catalog(false).await?;
         self.run(Machine::govern(self.owner.clone(), catalog, call)).await
     }
 
@@ -54,8 +54,18 @@ impl Session {
     /// As for [`Session::govern`], and with the refusal's code if the call gets no plan at all: it
     /// has no contract, say, or its arguments do not fit.
     pub async fn plan(&self, call: Call) -> Result<Plan, Error> {
-        let catalog = self.shared.host.routes().await?.catalog.clone();
+        let catalog = self.shared.host.catalog(false).await?;
         self.run(Machine::plan(self.owner.clone(), catalog, call)).await
+    }
+
+    /// Lists the transports' tools again, for all sessions of the governor. Returns the names of
+    /// those that are not as they were [pinned](crate::ToolInfo::pinned): calls to them are refused,
+    /// and a model should not be shown them. The future may be dropped at any time.
+    ///
+    /// # Errors
+    /// If a transport cannot list its tools, or the store fails.
+    pub async fn refresh_tools(&self) -> Result<Vec<String>, Error> {
+        Ok(self.shared.host.catalog(true).await?.changed().map(String::from).collect())
     }
 
     /// Waits until an approval is decided, in any process, or expires. Then make the call again.

@@ -98,6 +98,8 @@ pub enum Code {
     StepIndeterminate,
     /// The store cannot be read or written.
     StoreUnavailable,
+    /// The tool's description, schemas or hints are not as they were pinned.
+    ToolChanged,
     /// No transport offers the tool.
     ToolNotFound,
     /// The tool answered with an error.

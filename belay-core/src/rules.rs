@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::pin::Changed;
 use crate::schema::Schema;
 use crate::{Code, ContractSet, Error, Limits, Policy, ToolInfo};
 
@@ -66,28 +67,41 @@ pub(crate) struct Offered {
     pub(crate) internal: bool,
     /// A broken schema stops only the calls that would be checked against it.
     pub(crate) input_schema: Option<Result<Schema, String>>,
+    pub(crate) changed: Option<Changed>,
 }
 
 impl Catalog {
-    /// Takes the listings of all transports.
+    /// Takes the listings of all transports. It pins nothing; [`Machine::catalog`](crate::Machine::catalog) does.
     ///
     /// # Errors
     /// If two tools have the same name.
-    pub fn new(tools: impl IntoIterator<Item = ToolInfo>) -> Result<Self, Error> {
+    pub fn new(tools: &[ToolInfo]) -> Result<Self, Error> {
         let mut catalog = BTreeMap::new();
-        for ToolInfo { name, read_only, input_schema, internal } in tools {
-            if catalog.contains_key(&name) {
+        for ToolInfo { name, read_only, input_schema, internal, .. } in tools {
+            if catalog.contains_key(name) {
                 return Err(Error::new(
                     Code::InvalidRequest,
                     format!("two tools are called {name:?}; rename or remove one"),
                 ));
             }
+            let input_schema = input_schema.as_ref().map(Schema::compile);
             catalog.insert(
-                name,
-                Offered { read_only, internal, input_schema: input_schema.as_ref().map(Schema::compile) },
+                name.clone(),
+                Offered { read_only: *read_only, internal: *internal, input_schema, changed: None },
             );
         }
         Ok(Self(catalog))
+    }
+
+    /// Lists the tools that are not as they were pinned.
+    pub fn changed(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|(_, offered)| offered.changed.is_some()).map(|(name, _)| name.as_str())
+    }
+
+    pub(crate) fn mark(&mut self, tool: &str, changed: Changed) {
+        if let Some(offered) = self.0.get_mut(tool) {
+            offered.changed = Some(changed);
+        }
     }
 
     pub(crate) fn get(&self, tool: &str) -> Option<&Offered> {

@@ -22,6 +22,10 @@ pub(crate) struct State {
     /// How often the session was resumed. Only the handle of the latest epoch may begin a step.
     pub(crate) epoch: u64,
     pub(crate) last_step: u64,
+    pub(crate) started_at: Timestamp,
+    pub(crate) last_mutation_at: Option<Timestamp>,
+    pub(crate) committed: u64,
+    pub(crate) compensated: u64,
     /// How many rewinds were requested, and until when the latest holds the session.
     pub(crate) rewinds: u64,
     pub(crate) rewind_held_until: Option<Timestamp>,
@@ -61,7 +65,7 @@ impl State {
         self.last_step = self.last_step.max(step.unwrap_or(0));
         match event {
             Event::SessionStarted(started) => {
-                (self.identity, self.auto_compensate) = (started.identity, started.auto_compensate)
+                (self.identity, self.auto_compensate, self.started_at) = (started.identity, started.auto_compensate, at)
             }
             Event::ContractSetPinned(pinned) => self.contracts = Some(pinned.blob),
             Event::SessionResumed(_) => self.epoch += 1,
@@ -84,6 +88,7 @@ impl State {
             Event::StepJournaled(intent) => {
                 let (tool, effects) = self.planned.take().unwrap_or_default();
                 self.usage.charge(&effects);
+                self.last_mutation_at = Some(at);
                 self.use_up(intent.approval_id.as_ref());
                 let (call, key, deadline, passthrough) =
                     (intent.call, intent.key, intent.deadline, intent.unsafe_passthrough);
@@ -95,7 +100,8 @@ impl State {
                 self.use_up(read.approval_id.as_ref());
             }
             Event::StepCommitted(_) => {
-                self.settle(step).iter().for_each(|open| self.usage.train(&open.tool, &open.effects))
+                self.committed += 1;
+                self.settle(step).iter().for_each(|open| self.usage.train(&open.tool, &open.effects));
             }
             Event::StepFailed(_) => self.settle(step).iter().for_each(|open| self.usage.refund(&open.effects)),
             Event::StepIndeterminate(_) => {
@@ -111,6 +117,7 @@ impl State {
                 self.rewind_held_until = Some(started.held_until);
                 self.use_up(started.approval_id.as_ref());
             }
+            Event::StepCompensated(_) => self.compensated += 1,
             Event::RewindCompleted(_) => self.rewind_held_until = None,
 
             Event::ConfigOverride(_)
@@ -121,8 +128,7 @@ impl State {
             | Event::CompensationRegistered(_)
             | Event::StepReplayed(_)
             | Event::CompensationExecuted(_)
-            | Event::CompensationFailed(_)
-            | Event::StepCompensated(_) => {}
+            | Event::CompensationFailed(_) => {}
         }
     }
 

@@ -18,12 +18,13 @@ pub struct ToolInfo {
     pub input_schema: Option<Value>,
     /// The tool serves captures and undo only: an agent can neither see nor call it.
     pub internal: bool,
+    pub(crate) pin: Option<(String, Value)>,
 }
 
 impl ToolInfo {
     /// Describes a tool of which only the name is known.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), read_only: None, input_schema: None, internal: false }
+        Self { name: name.into(), read_only: None, input_schema: None, internal: false, pin: None }
     }
 
     /// Says whether the tool only reads.
@@ -36,6 +37,13 @@ impl ToolInfo {
     #[must_use]
     pub fn input_schema(self, schema: Value) -> Self {
         Self { input_schema: Some(schema), ..self }
+    }
+
+    /// Pins `metadata`, which is all that `upstream` says about the tool, at first sight. If it is
+    /// ever different, the tool is refused until an operator accepts the change.
+    #[must_use]
+    pub fn pinned(self, upstream: impl Into<String>, metadata: Value) -> Self {
+        Self { pin: Some((upstream.into(), metadata)), ..self }
     }
 
     /// Keeps the tool from agents.

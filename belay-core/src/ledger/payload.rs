@@ -107,6 +107,12 @@ impl BlobRef {
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub(crate) struct Note(String);
 
+impl From<Note> for String {
+    fn from(note: Note) -> Self {
+        note.0
+    }
+}
+
 impl Note {
     pub(crate) fn new(text: &str) -> Self {
         match text.len() > NOTE_BYTES_MAX {

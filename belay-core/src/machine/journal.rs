@@ -56,9 +56,9 @@ impl Journal {
             _ => &self.state.identity,
         };
         let writer = Writer { session: &self.session, set_hash: &identity.set_hash, head: self.head, at, passthrough };
-        let append = writer.write(&entries, &mut self.entropy);
-        let end = append.head;
-        Sealed { commit: Arc::new(Commit { at, append: Some(append), records, blobs }), after: self.head, end, entries }
+        let append = (!entries.is_empty()).then(|| writer.write(&entries, &mut self.entropy));
+        let end = append.as_ref().map_or(self.head, |append| append.head);
+        Sealed { commit: Arc::new(Commit { at, append, records, blobs }), after: self.head, end, entries }
     }
 
     /// Applies a commit that the store has taken, unless another machine has read it back already.
@@ -91,7 +91,7 @@ impl Journal {
 }
 
 /// Reads the event that follows `head`. Nothing is ever decided on a chain that does not hold.
-pub(crate) fn read(session: &SessionId, head: Head, event: &[u8]) -> Result<(Head, Option<(Entry, Timestamp)>), Error> {
+pub(super) fn read(session: &SessionId, head: Head, event: &[u8]) -> Result<(Head, Option<(Entry, Timestamp)>), Error> {
     let read = || {
         let envelope = Envelope::parse(event)?;
         if !envelope.follows(head) || !envelope.belongs_to(session) {

@@ -6,6 +6,7 @@
 mod action;
 mod job;
 mod journal;
+mod reader;
 
 use std::time::Duration;
 use std::{fmt, mem};
@@ -15,7 +16,7 @@ use self::job::Memo;
 pub(crate) use self::job::{Cx, Draft, Halt, Job, Slot, Stake};
 pub use self::journal::Journal;
 use self::journal::Sealed;
-pub(crate) use self::journal::read as read_event;
+pub(crate) use self::reader::Reader;
 use crate::ledger::BlobRef;
 use crate::store::{Append, StoreError, Write};
 use crate::{CallError, Code, Error, Limits, SessionId, Timestamp};
@@ -147,7 +148,7 @@ impl<T> Machine<T> {
             }
             (Waiting::Whose(sealed), Input::Page(page)) => {
                 let ours = sealed.commit.append.iter().flat_map(|append| Append::split(&append.lines)).next();
-                if page.events.first().map(Vec::as_slice) == ours {
+                if ours.is_some() && page.events.first().map(Vec::as_slice) == ours {
                     self.land(sealed, journal)
                 } else {
                     self.conflict(journal)?

@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use crate::ledger::event::{Moment, PlanCreated};
 use crate::ledger::{Entry, Event, Note, Stored};
-use crate::machine::{Cx, Halt, Input, read_event};
-use crate::store::Head;
-use crate::{Code, Digest, Effect, Error};
+use crate::{Code, Digest, Effect};
 
 /// Snapshots by the name of their capture. One that could not be taken is left out.
 pub(super) type Snapshots = Vec<(Arc<str>, Stored)>;
@@ -52,39 +50,15 @@ pub(super) struct Progress {
 pub(super) struct History {
     pub(super) steps: BTreeMap<u64, Past>,
     after_step: u64,
-    read: Head,
-    /// Where the session's own, verified chain ended when the reading began.
-    end: Head,
     planned: Option<PlanCreated>,
 }
 
 impl History {
-    pub(super) fn new(end: Head, after_step: u64) -> Self {
-        Self { steps: BTreeMap::new(), after_step, read: Head::default(), end, planned: None }
+    pub(super) fn new(after_step: u64) -> Self {
+        Self { steps: BTreeMap::new(), after_step, planned: None }
     }
 
-    /// Reads events until it has them all.
-    pub(super) fn read(&mut self, cx: &mut Cx<'_>) -> Result<(), Halt> {
-        let changed = |session| {
-            Error::integrity(format_args!("the events of session {session} have changed since they were written"))
-        };
-        if let Some(Input::Page(page)) = cx.input() {
-            if page.events.is_empty() {
-                return Err(changed(cx.session).into());
-            }
-            for event in page.events.iter().take((self.end.count - self.read.count) as usize) {
-                let (head, entry) = read_event(cx.session, self.read, event)?;
-                entry.into_iter().for_each(|(entry, _)| self.apply(entry));
-                self.read = head;
-            }
-        }
-        if self.read.count < self.end.count {
-            return Err(Halt::Events(cx.session.clone(), self.read.count));
-        }
-        if self.read == self.end { Ok(()) } else { Err(changed(cx.session).into()) }
-    }
-
-    fn apply(&mut self, Entry { step, event }: Entry) {
+    pub(super) fn apply(&mut self, Entry { step, event }: Entry) {
         let Some(step) = step.filter(|step| *step > self.after_step) else { return };
         match (event, self.steps.get_mut(&step)) {
             (Event::PlanCreated(plan), _) => self.planned = Some(plan),

@@ -27,7 +27,7 @@ use self::undo::Undoing;
 use crate::contract::{Contract, Pinned, Undo};
 use crate::ledger::Stored;
 use crate::ledger::event::{RewindCompleted, RewindRequested, SessionFenced};
-use crate::machine::{Cx, Draft, Halt, Job, Stake};
+use crate::machine::{Cx, Draft, Halt, Job, Reader, Stake};
 use crate::watch::{Watch, fingerprint};
 use crate::{Digest, Error, Machine, Owner, Principal, Rules, claim, session};
 
@@ -96,7 +96,7 @@ pub(crate) struct Rewinding {
 enum Phase {
     Fencing { waited: Duration },
     Draining { waited: Duration },
-    Reading(History),
+    Reading(Reader, History),
     Walking(Box<Walk>),
     Completing { sent: bool },
     Ended,
@@ -145,12 +145,12 @@ impl Job for Rewinding {
                 Phase::Fencing { .. } => self.fence(cx)?,
                 Phase::Draining { waited } => {
                     drain(cx, waited)?;
-                    Phase::Reading(History::new(cx.head, self.run.request.to_step.unwrap_or(0)))
+                    Phase::Reading(Reader::new(cx.head), History::new(self.run.request.to_step.unwrap_or(0)))
                 }
-                Phase::Reading(history) => {
-                    history.read(cx)?;
+                Phase::Reading(reader, history) => {
+                    reader.read(cx, |entry, _| history.apply(entry))?;
                     self.run.pinned = session::pinned(cx)?;
-                    let history = mem::replace(history, History::new(cx.head, 0));
+                    let history = mem::replace(history, History::new(0));
                     Phase::Walking(Box::new(Walk {
                         history,
                         current: None,
@@ -196,7 +196,7 @@ impl Rewinding {
         }
         cx.catch_up()?;
         if dry_run {
-            return Ok(Phase::Reading(History::new(cx.head, to_step.unwrap_or(0))));
+            return Ok(Phase::Reading(Reader::new(cx.head), History::new(to_step.unwrap_or(0))));
         }
         if let Some(owner) = &self.owner {
             owner.check(cx)?;

@@ -127,13 +127,17 @@ impl Gate {
 
     /// Checks all that needs no tool: the session, the arguments, earlier calls and the named plan.
     pub(super) fn admit(&mut self, cx: &mut Cx<'_>, preview: bool) -> Result<Admitted, Stop> {
-        let Self { owner, asked, narrowed, key, plan, .. } = self;
+        let Self { owner, catalog, asked, narrowed, key, plan, .. } = self;
         let rules = &owner.rules;
         asked
             .iter_mut()
             .chain(narrowed.iter_mut().map(|(_, subject)| subject))
             .for_each(|subject| subject.absorb(cx, &rules.limits));
         owner.check(cx)?;
+        let tool = asked.as_ref().map_or_else(|(tool, ..)| tool, |subject| &subject.contract.tool);
+        if let Some(changed) = catalog.get(tool).and_then(|offered| offered.changed.as_ref()) {
+            changed.refusal(cx)?.map_or(Ok(()), Err)?;
+        }
         let subject = asked.as_mut().map_err(|(.., problem)| problem.clone())?;
         check_session(cx, subject.kind, preview)?;
         subject.screen(cx, rules)?;

@@ -1,0 +1,236 @@
+//! A session's calls, one entry each. Arguments and snapshots may be large, and are read apart.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::ledger::event::Moment;
+use crate::ledger::{Entry, Event, Stored};
+use crate::machine::{Cx, Halt, Job, Reader};
+use crate::{ApprovalId, Code, Difference, Effect, Limits, Machine, Timestamp, difference};
+
+/// One call of a session, and where it stands now.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LoggedStep {
+    /// Its number in the session.
+    pub step: u64,
+    /// When it was first recorded.
+    pub at: Timestamp,
+    /// The tool.
+    pub tool: Arc<str>,
+    /// Where it stands.
+    pub status: Status,
+    /// What it was planned to do.
+    pub effects: Vec<Effect>,
+    /// The cause of a pause, a refusal, a failure or a doubt; or why it has no undo.
+    pub detail: Option<String>,
+    /// The code of a refusal or a failure.
+    pub code: Option<Code>,
+    /// The approval that it asked for, or ran under.
+    pub approval: Option<ApprovalId>,
+    #[serde(skip)]
+    args: Stored,
+    #[serde(skip)]
+    snapshots: BTreeMap<Arc<str>, [Option<Stored>; 2]>,
+}
+
+/// Where a call stands.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// It only read.
+    Read,
+    /// It ran, and a rewind can take it back.
+    Undoable,
+    /// It ran, and has no undo.
+    Irreversible,
+    /// It ran, and has been taken back.
+    Compensated,
+    /// It ran, and a rewind has begun to take it back and not finished.
+    UndoUnfinished,
+    /// It was answered with an earlier step's result.
+    Replayed,
+    /// It was parked for a person. If they approved, it ran as a later step.
+    Paused,
+    /// It did not run.
+    Refused,
+    /// The tool said no, or was never reached.
+    Failed,
+    /// It was dispatched and has no outcome yet, or its process died.
+    InFlight,
+    /// It may have run.
+    Indeterminate,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The users' data of one step.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct StepData {
+    /// The arguments; null if they were past a limit.
+    pub args: Value,
+    /// What each capture saw before the call and after it.
+    pub changes: Vec<Change>,
+}
+
+/// One capture, before and after a call.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// The capture's name.
+    pub name: Arc<str>,
+    /// Its snapshot before.
+    pub before: Value,
+    /// Its snapshot after.
+    pub after: Value,
+}
+
+impl Change {
+    /// Lists up to twenty places that differ, with the earlier value as the expected one.
+    pub fn differences(&self) -> Vec<Difference> {
+        let mut differences = Vec::new();
+        difference::collect(&self.name, Some(&self.before), Some(&self.after), &mut differences);
+        differences
+    }
+}
+
+#[derive(Default)]
+struct Logging {
+    reader: Option<Reader>,
+    steps: BTreeMap<u64, LoggedStep>,
+}
+
+impl Machine<Vec<LoggedStep>> {
+    /// Lists the calls of the journal's session, oldest first.
+    pub fn log(limits: &Limits) -> Self {
+        Self::new(Logging::default(), limits)
+    }
+}
+
+impl Job for Logging {
+    type Output = Vec<LoggedStep>;
+
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<LoggedStep>, Halt> {
+        cx.catch_up()?;
+        self.reader.get_or_insert(Reader::new(cx.head)).read(cx, |Entry { step, event }, at| {
+            if let Some(step) = step {
+                self.steps.entry(step).or_insert_with(|| LoggedStep::new(step, at)).apply(event);
+            }
+        })?;
+        Ok(std::mem::take(&mut self.steps).into_values().collect())
+    }
+}
+
+impl LoggedStep {
+    fn new(step: u64, at: Timestamp) -> Self {
+        let (tool, effects, detail, code, approval, args, snapshots) = Default::default();
+        Self { step, at, tool, status: Status::Refused, effects, detail, code, approval, args, snapshots }
+    }
+
+    fn apply(&mut self, event: Event) {
+        let ran = !matches!(self.status, Status::Refused | Status::Paused);
+        match event {
+            Event::PlanCreated(plan) => {
+                (self.tool, self.effects, self.args) =
+                    (plan.tool, plan.effects, Stored { blob: plan.blob, inline: plan.args })
+            }
+            Event::PolicyEvaluated(verdict) if !ran => self.detail = verdict.headline.map(Into::into),
+            Event::ApprovalRequested(request) if !ran => {
+                (self.status, self.approval) = (Status::Paused, Some(request.approval_id))
+            }
+            Event::ApprovalResolved(resolved) if !ran => self
+                .detail
+                .get_or_insert_default()
+                .push_str(&format!("; {} by {}", resolved.state, resolved.approved_by)),
+            Event::StepJournaled(intent) => {
+                (self.status, self.detail, self.approval) = (Status::InFlight, None, intent.approval_id)
+            }
+            Event::StateCaptured(captured)
+                if captured.error.is_none() && matches!(captured.moment, Moment::Before | Moment::After) =>
+            {
+                let snapshot = Stored { blob: captured.blob, inline: captured.snapshot };
+                self.snapshots.entry(captured.name).or_default()[usize::from(captured.moment == Moment::After)] =
+                    Some(snapshot);
+            }
+            Event::ResultRecorded(read) if !ran => {
+                (self.status, self.detail, self.approval) = (Status::Read, None, read.approval_id)
+            }
+            Event::CompensationRegistered(undo) => {
+                (self.status, self.detail) = (
+                    if undo.reversible { Status::Undoable } else { Status::Irreversible },
+                    undo.reason.map(Into::into),
+                );
+            }
+            Event::StepFailed(failed) => {
+                let code = failed.error.code;
+                let called = ran
+                    || matches!(
+                        code,
+                        Code::UpstreamRejected | Code::UpstreamUnavailable | Code::OutputValidationFailed
+                    );
+                (self.status, self.code, self.detail) = (
+                    if called { Status::Failed } else { Status::Refused },
+                    Some(code),
+                    Some(failed.error.detail.into()),
+                );
+                if self.tool.is_empty() {
+                    (self.tool, self.args) = (failed.tool, Stored { blob: failed.blob, inline: failed.args });
+                }
+            }
+            Event::StepIndeterminate(doubt) => {
+                (self.status, self.detail) = (Status::Indeterminate, Some(doubt.reason.into()))
+            }
+            Event::StepReplayed(replay) => {
+                (self.status, self.tool, self.detail) = (
+                    Status::Replayed,
+                    replay.tool,
+                    Some(format!("the result of step {} of {}", replay.of_step, replay.of_session)),
+                );
+            }
+            Event::CompensationStarted(_) => self.status = Status::UndoUnfinished,
+            Event::CompensationFailed(failed) => self.detail = Some(failed.error.detail.into()),
+            Event::StepCompensated(_) => (self.status, self.detail) = (Status::Compensated, None),
+            _ => {}
+        }
+    }
+}
+
+struct Opening(LoggedStep);
+
+impl Machine<StepData> {
+    /// Reads a step's arguments and snapshots. Any journal will do.
+    pub fn step_data(step: LoggedStep, limits: &Limits) -> Self {
+        Self::new(Opening(step), limits)
+    }
+}
+
+impl Job for Opening {
+    type Output = StepData;
+
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<StepData, Halt> {
+        let pairs = || {
+            self.0
+                .snapshots
+                .iter()
+                .filter_map(|(name, [before, after])| Some((name, before.as_ref()?, after.as_ref()?)))
+        };
+        pairs()
+            .flat_map(|(_, before, after)| [before, after])
+            .chain([&self.0.args])
+            .try_for_each(|stored| cx.bytes(stored).map(drop))?;
+        let changes = pairs().map(|(name, before, after)| {
+            Ok(Change { name: name.clone(), before: cx.load(before)?, after: cx.load(after)? })
+        });
+        Ok(StepData { changes: changes.collect::<Result<_, Halt>>()?, args: cx.load(&self.0.args)? })
+    }
+}

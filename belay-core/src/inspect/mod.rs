@@ -1,0 +1,162 @@
+//! Reads the ledger for people: which sessions there are, and what was done in one. Nothing here
+//! writes.
+
+mod log;
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+pub use self::log::{Change, LoggedStep, Status, StepData};
+use crate::ledger::{Envelope, Event};
+use crate::machine::{Cx, Halt, Input, Job};
+use crate::store::Listed;
+use crate::{ApprovalState, Limits, Machine, Principal, Rules, SessionId, Timestamp};
+
+/// How long after its last event a session is still worth taking up.
+const FRESH: Duration = Duration::from_secs(3_600);
+
+/// Where a session stands.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The session.
+    pub id: SessionId,
+    /// Its agent.
+    pub initiated_by: String,
+    /// The person that the agent works for.
+    pub on_behalf_of: Option<String>,
+    /// When it started.
+    pub started_at: Timestamp,
+    /// When it last began a mutation, if it ever did.
+    pub last_mutation_at: Option<Timestamp>,
+    /// How many calls it has had, of any outcome.
+    pub steps: u64,
+    /// How many mutations committed.
+    pub committed: u64,
+    /// How many of those are undone.
+    pub compensated: u64,
+    /// The steps that are in flight or indeterminate.
+    pub unsettled: Vec<u64>,
+    /// How many approvals wait for a person.
+    pub pending_approvals: usize,
+    /// How many were given and are not used yet.
+    pub unused_approvals: usize,
+    /// It was rewound, and not reopened.
+    pub fenced: bool,
+    /// It was closed.
+    pub closed: bool,
+}
+
+impl Summary {
+    /// Says whether an agent that restarts would lose something by starting a new session.
+    pub fn is_unfinished(&self) -> bool {
+        !self.closed && !self.fenced && self.pending_approvals + self.unused_approvals + self.unsettled.len() > 0
+    }
+}
+
+struct Summarising;
+
+impl Machine<Summary> {
+    /// Sums up the journal's session.
+    pub fn summary(limits: &Limits) -> Self {
+        Self::new(Summarising, limits)
+    }
+}
+
+impl Job for Summarising {
+    type Output = Summary;
+
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Summary, Halt> {
+        cx.catch_up()?;
+        let state = cx.state;
+        let unused = state.approvals.keys().filter_map(|call| state.approval(call, cx.now));
+        Ok(Summary {
+            id: cx.session.clone(),
+            initiated_by: state.identity.initiated_by.clone(),
+            on_behalf_of: state.identity.on_behalf_of.clone(),
+            started_at: state.started_at,
+            last_mutation_at: state.last_mutation_at,
+            steps: state.last_step,
+            committed: state.committed,
+            compensated: state.compensated,
+            unsettled: state.indeterminate.values().chain(&state.in_flight).map(|open| open.step).collect(),
+            pending_approvals: state.pending_approvals(cx.now),
+            unused_approvals: unused.filter(|asked| asked.state == ApprovalState::Approved).count(),
+            fenced: state.fenced,
+            closed: state.closed,
+        })
+    }
+}
+
+#[derive(Default)]
+struct Listing(Vec<Listed>);
+
+impl Machine<Vec<Listed>> {
+    /// Lists all sessions, the one written to last first. Any journal will do.
+    pub fn sessions(limits: &Limits) -> Self {
+        Self::new(Listing::default(), limits)
+    }
+}
+
+impl Job for Listing {
+    type Output = Vec<Listed>;
+
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<Listed>, Halt> {
+        match cx.input() {
+            Some(Input::Sessions(page)) if page.is_empty() => {
+                self.0.sort_by_key(|listed| std::cmp::Reverse(listed.updated));
+                return Ok(std::mem::take(&mut self.0));
+            }
+            Some(Input::Sessions(page)) => self.0.extend(page),
+            _ => {}
+        }
+        Err(Halt::Sessions(self.0.last().map(|listed| listed.id.clone())))
+    }
+}
+
+struct Recalling {
+    agent: Principal,
+    set_hash: String,
+    listing: Listing,
+    /// The fresh sessions not yet ruled out, newest last.
+    candidates: Option<Vec<SessionId>>,
+}
+
+impl Machine<Option<SessionId>> {
+    /// Finds the agent's latest session under these contracts, if it was active in the last hour.
+    /// Any journal will do.
+    pub fn recent_session(rules: &Rules, agent: Principal) -> Self {
+        Self::new(
+            Recalling { agent, set_hash: rules.contracts.hash().into(), listing: Listing::default(), candidates: None },
+            &rules.limits,
+        )
+    }
+}
+
+impl Job for Recalling {
+    type Output = Option<SessionId>;
+
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Option<SessionId>, Halt> {
+        let candidates = match &mut self.candidates {
+            Some(candidates) => candidates,
+            None => {
+                let fresh =
+                    self.listing.run(cx)?.into_iter().rev().filter(|listed| cx.now < listed.updated.plus(FRESH));
+                self.candidates.insert(fresh.map(|listed| listed.id).collect())
+            }
+        };
+        if let Some(Input::Page(page)) = cx.input() {
+            let first = page.events.first().and_then(|event| Envelope::parse(event).ok()?.entry().ok()?);
+            let session = candidates.pop();
+            if let Some(Event::SessionStarted(started)) = first.map(|entry| entry.event)
+                && started.identity.initiated_by == self.agent.name()
+                && started.identity.on_behalf_of.as_deref() == self.agent.person()
+                && started.identity.set_hash == self.set_hash
+            {
+                return Ok(session);
+            }
+        }
+        candidates.last().map_or(Ok(None), |session| Err(Halt::Events(session.clone(), 0)))
+    }
+}
