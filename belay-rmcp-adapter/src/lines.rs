@@ -1,0 +1,67 @@
+//! Cuts a byte stream into lines of bounded length.
+//!
+//! A line past the bound is reported once, as soon as it is known to be too long, and the rest of
+//! it is dropped unread, so that the next line is understood.
+
+use std::{io, mem};
+
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt as _, AsyncRead, BufReader};
+
+const READ_BYTES: usize = 64 << 10;
+
+pub(crate) enum Line {
+    Whole(Vec<u8>),
+    TooLong,
+}
+
+pub(crate) struct Lines<R> {
+    input: BufReader<R>,
+    bytes_max: usize,
+    partial: Vec<u8>,
+    skipping: bool,
+}
+
+impl<R: AsyncRead + Unpin> Lines<R> {
+    pub(crate) fn new(input: R, bytes_max: usize) -> Self {
+        Self { input: BufReader::with_capacity(READ_BYTES, input), bytes_max, partial: Vec::new(), skipping: false }
+    }
+
+    /// Returns the next line that is not blank. Nothing is lost if the future is dropped.
+    pub(crate) async fn next(&mut self) -> io::Result<Option<Line>> {
+        loop {
+            let buffer = self.input.fill_buf().await?;
+            if buffer.is_empty() {
+                return Ok(self.take());
+            }
+            let end = buffer.iter().position(|byte| *byte == b'\n');
+            let piece = &buffer[..end.unwrap_or(buffer.len())];
+            let overflows = !self.skipping && self.partial.len() + piece.len() > self.bytes_max;
+            if !self.skipping && !overflows {
+                self.partial.extend_from_slice(piece);
+            }
+            let used = piece.len() + usize::from(end.is_some());
+            self.input.consume(used);
+            self.skipping = (self.skipping || overflows) && end.is_none();
+            if overflows {
+                self.partial = Vec::new();
+                return Ok(Some(Line::TooLong));
+            }
+            if let Some(line) = end.and_then(|_| self.take()) {
+                return Ok(Some(line));
+            }
+        }
+    }
+
+    fn take(&mut self) -> Option<Line> {
+        let line = mem::take(&mut self.partial);
+        (!line.trim_ascii().is_empty()).then_some(Line::Whole(line))
+    }
+}
+
+/// Writes a message as one line.
+pub(crate) fn encode(message: &Value) -> Vec<u8> {
+    let mut line = message.to_string().into_bytes();
+    line.push(b'\n');
+    line
+}

@@ -1,0 +1,125 @@
+//! The words of MCP that both sides of the proxy use.
+//!
+//! Messages stay JSON values, because typed models drop the fields that they do not know. "Legacy"
+//! is every revision that opens with `initialize`; "modern" is 2026-07-28, which has no sessions.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde_json::{Map, Value, json};
+
+pub(crate) type Object = Map<String, Value>;
+
+pub(crate) const MODERN: &str = "2026-07-28";
+pub(crate) const LEGACY_NEWEST: &str = "2025-11-25";
+pub(crate) const LEGACY: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", LEGACY_NEWEST];
+
+/// The `_meta` keys that describe one hop, and so are never passed on to the next.
+pub(crate) mod hop {
+    pub(crate) const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+    pub(crate) const CLIENT: &str = "io.modelcontextprotocol/clientInfo";
+    pub(crate) const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+    pub(crate) const PROGRESS: &str = "progressToken";
+    pub(crate) const SERVER: &str = "io.modelcontextprotocol/serverInfo";
+    pub(crate) const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
+    pub(crate) const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+
+    pub(crate) const ALL: [&str; 7] = [CAPABILITIES, CLIENT, LOG_LEVEL, PROGRESS, SERVER, SUBSCRIPTION, VERSION];
+}
+
+/// The methods of notifications.
+pub(crate) mod note {
+    pub(crate) const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
+    pub(crate) const CANCELLED: &str = "notifications/cancelled";
+    pub(crate) const INITIALIZED: &str = "notifications/initialized";
+    pub(crate) const LOG: &str = "notifications/message";
+    pub(crate) const PROGRESS: &str = "notifications/progress";
+    pub(crate) const PROMPTS_CHANGED: &str = "notifications/prompts/list_changed";
+    pub(crate) const RESOURCE_UPDATED: &str = "notifications/resources/updated";
+    pub(crate) const RESOURCES_CHANGED: &str = "notifications/resources/list_changed";
+    pub(crate) const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
+}
+
+/// The lists that can change: the capability, the key in a subscription's filter, the notification.
+pub(crate) const LISTS: [(&str, &str, &str); 3] = [
+    ("tools", "toolsListChanged", note::TOOLS_CHANGED),
+    ("prompts", "promptsListChanged", note::PROMPTS_CHANGED),
+    ("resources", "resourcesListChanged", note::RESOURCES_CHANGED),
+];
+
+pub(crate) const IDEMPOTENCY_KEY: &str = "belay/idempotency_key";
+
+/// A notification.
+#[derive(Clone, Debug)]
+pub(crate) struct Note {
+    pub(crate) method: String,
+    pub(crate) params: Object,
+}
+
+impl Note {
+    pub(crate) fn new(method: &str, params: Value) -> Self {
+        Self { method: method.to_owned(), params: object(params) }
+    }
+
+    pub(crate) fn into_message(self) -> Value {
+        let mut message = json!({ "jsonrpc": "2.0", "method": self.method });
+        if !self.params.is_empty() {
+            message["params"] = self.params.into();
+        }
+        message
+    }
+}
+
+/// How severe a log message is.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct Level(usize);
+
+impl Level {
+    pub(crate) const NAMES: [&str; 8] =
+        ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+
+    pub(crate) fn parse(name: Option<&Value>) -> Option<Self> {
+        let name = name?.as_str()?;
+        Self::NAMES.iter().position(|known| *known == name).map(Self)
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        Self::NAMES[self.0]
+    }
+}
+
+/// Returns the members of an object, and none for anything else.
+pub(crate) fn object(value: Value) -> Object {
+    match value {
+        Value::Object(members) => members,
+        _ => Object::new(),
+    }
+}
+
+/// Sets one key of `_meta`, whatever a peer has put there.
+pub(crate) fn set_meta(holder: &mut Object, key: &str, value: Value) {
+    let mut meta = holder.remove("_meta").map(object).unwrap_or_default();
+    meta.insert(key.to_owned(), value);
+    holder.insert("_meta".to_owned(), meta.into());
+}
+
+/// Removes the keys that belong to the hop on which a message came.
+pub(crate) fn strip_hop(holder: &mut Object) {
+    if let Some(Value::Object(meta)) = holder.get_mut("_meta") {
+        meta.retain(|key, _| !hop::ALL.contains(&key.as_str()));
+        if meta.is_empty() {
+            holder.remove("_meta");
+        }
+    }
+}
+
+/// Quotes the start of a peer's text for a message, with control characters escaped.
+pub(crate) fn excerpt(bytes: &[u8]) -> String {
+    const BYTES_MAX: usize = 200;
+    let start = String::from_utf8_lossy(&bytes[..bytes.len().min(BYTES_MAX)]);
+    format!("{:?}{}", start.trim(), if bytes.len() > BYTES_MAX { "..." } else { "" })
+}
+
+/// No lock in this crate guards an invariant that a panic could break, so poison is ignored.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,129 @@
+//! Turns `tools/call` into a governed call, and its outcome into a tool result.
+//!
+//! What a tool said is passed on as it said it. What Belay says itself is JSON in a text block, with
+//! `isError` and no `structuredContent`, because clients check all else against the tool's schema.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use belay::{Call, Code, Error, Outcome};
+use rmcp::ErrorData;
+use serde_json::{Value, json};
+
+use super::relay::Relay;
+use super::shape::push_text;
+use crate::caller::Caller;
+use crate::protocol::{IDEMPOTENCY_KEY, Object, object, set_meta};
+
+const OUTCOME: &str = "belay/outcome";
+
+impl Relay {
+    pub(super) async fn call_tool(
+        &self,
+        params: Object,
+        key: Option<Value>,
+        rounded: Option<String>,
+        caller: Caller,
+    ) -> Result<Object, ErrorData> {
+        let call = parse(params, key).map_err(|flaw| ErrorData::invalid_params(flaw, None))?;
+        if let Some(integer) = rounded {
+            let message =
+                format!("the integer {integer} does not fit in 64 bits and would be rounded; send it as text");
+            return Ok(self.refusal(&Error::new(Code::InputValidationFailed, message)));
+        }
+        let caller = Arc::new(caller);
+        let mut governed = pin!(async {
+            self.ready().await?;
+            self.session.govern(call.attach(caller.clone())).await
+        });
+        let outcome = tokio::select! {
+            biased;
+            () = caller.cancelled.cancelled() => match caller.dispatched.load(Ordering::SeqCst) {
+                // Waited for, so that a proxy that is ending knows that a call is still in flight.
+                true => governed.await,
+                false => return Err(ErrorData::internal_error("the call was cancelled", None)),
+            },
+            outcome = &mut governed => outcome,
+        };
+        match outcome {
+            Ok(outcome) => self.render(outcome, &caller),
+            Err(error) => Ok(self.refusal(&error)),
+        }
+    }
+
+    fn render(&self, mut outcome: Outcome, caller: &Caller) -> Result<Object, ErrorData> {
+        // Taken out first, so that a large result is not copied into the facts.
+        let result = match &mut outcome {
+            Outcome::Done(done) => done.result.take(),
+            _ => Value::Null,
+        };
+        let facts = self.facts(outcome.to_json());
+        let mut reply = match (outcome, caller.rejection.get()) {
+            (Outcome::Done(done), _) => {
+                let mut reply = match done.verbatim {
+                    Some(Value::Object(verbatim)) => verbatim,
+                    _ => improvise(result),
+                };
+                if let Some(args) = done.narrowed {
+                    let notice = "An approver narrowed this call. It ran with these arguments, and not with yours:";
+                    push_text(&mut reply, format!("{notice} {args}"));
+                }
+                reply
+            }
+            (Outcome::Failed(problem), Some(words)) if problem.rewind.is_none() => words.clone()?,
+            _ => own_words(&facts),
+        };
+        set_meta(&mut reply, OUTCOME, facts);
+        Ok(reply)
+    }
+
+    /// Answers a call that got no step, and so was not dispatched.
+    fn refusal(&self, error: &Error) -> Object {
+        let (code, message) = (error.code(), error.to_string());
+        let facts = json!({ "status": "refused", "code": code, "message": message, "retryable": code.is_retryable() });
+        let facts = self.facts(facts);
+        let mut reply = own_words(&facts);
+        set_meta(&mut reply, OUTCOME, facts);
+        reply
+    }
+
+    fn facts(&self, outcome: Value) -> Value {
+        let mut facts = object(outcome);
+        facts.remove("result");
+        facts.insert("session_id".to_owned(), json!(self.session.id()));
+        facts.into()
+    }
+}
+
+fn parse(mut params: Object, key: Option<Value>) -> Result<Call, String> {
+    let Some(Value::String(tool)) = params.remove("name") else { return Err("`name` must name a tool".to_owned()) };
+    let call = match params.remove("arguments") {
+        None | Some(Value::Null) => Call::new(tool, json!({})),
+        Some(args @ Value::Object(_)) => Call::new(tool, args),
+        Some(_) => return Err("`arguments` must be an object".to_owned()),
+    };
+    match key {
+        None => Ok(call),
+        Some(Value::String(key)) => Ok(call.idempotency_key(key)),
+        Some(_) => Err(format!("`{IDEMPOTENCY_KEY}` in `_meta` must be text")),
+    }
+}
+
+fn own_words(facts: &Value) -> Object {
+    object(json!({ "content": [{ "type": "text", "text": facts.to_string() }], "isError": true }))
+}
+
+/// Stands in for an answer that was not kept. It is no error, lest the agent repeat a call that ran.
+fn improvise(result: Value) -> Object {
+    let mut reply = Object::new();
+    match result {
+        Value::Null => push_text(&mut reply, "The call ran, and Belay has no result of it to show.".to_owned()),
+        Value::String(text) => push_text(&mut reply, text),
+        result => {
+            push_text(&mut reply, result.to_string());
+            reply.insert("structuredContent".to_owned(), result);
+        }
+    }
+    reply
+}

@@ -1,0 +1,309 @@
+//! Serves one client on a pair of byte streams, one message a line.
+//!
+//! Every line that is not a notification or a response gets an answer, however malformed, unless
+//! the client cancels it. rmcp's stdio server would skip some, and drop the fields of a result that
+//! it does not know, so the lines are read here.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use belay::{Code, Error};
+use futures_util::FutureExt as _;
+use rmcp::ErrorData;
+use rmcp::model::{ErrorCode, ProtocolVersion, ServerCapabilities, SubscriptionFilter};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt as _};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::audience::Audience;
+use super::relay::{Incoming, Outlet, Relay};
+use super::{MESSAGE_BYTES_MAX, numbers, shape};
+use crate::lines::{Line, Lines, encode};
+use crate::protocol::{LEGACY, LEGACY_NEWEST, MODERN, Note, Object, hop, lock, note, object, set_meta};
+
+const REQUESTS_MAX: usize = 1024;
+const QUEUED_LINES_MAX: usize = 64;
+/// How long calls in flight have to land once the input has ended.
+const LANDING: Duration = Duration::from_secs(2);
+const FLUSHING: Duration = Duration::from_secs(1);
+
+struct Client {
+    relay: Arc<Relay>,
+    audience: Audience,
+    output: mpsc::Sender<Vec<u8>>,
+    /// The requests in flight, by the JSON of their ids.
+    open: Mutex<HashMap<String, CancellationToken>>,
+    /// A legacy client has said `initialize`, and so takes notifications unasked.
+    greeted: CancellationToken,
+    input_ended: CancellationToken,
+}
+
+/// What can still be read of a request whose content cannot: it is too deep, say.
+#[derive(Deserialize)]
+struct Envelope {
+    id: Value,
+}
+
+pub(super) async fn serve(
+    relay: Arc<Relay>,
+    input: impl AsyncRead + Unpin,
+    output: impl AsyncWrite + Unpin,
+) -> Result<(), Error> {
+    let (queue, queued) = mpsc::channel(QUEUED_LINES_MAX);
+    let client = Arc::new(Client {
+        relay,
+        audience: Audience::default(),
+        output: queue,
+        open: Mutex::default(),
+        greeted: CancellationToken::new(),
+        input_ended: CancellationToken::new(),
+    });
+    let mut tasks = JoinSet::new();
+    tasks.spawn(client.clone().tell_unasked());
+    let mut writing = pin!(write(output, queued).fuse());
+    let ended = tokio::select! {
+        ended = client.read(input, &mut tasks) => ended,
+        ended = &mut writing => ended,
+    };
+    client.input_ended.cancel();
+    drop(client);
+
+    let landing = async {
+        timeout(LANDING, async { while tasks.join_next().await.is_some() {} }).await.ok();
+        tasks.shutdown().await;
+    };
+    let flushing = async {
+        if !futures_util::future::FusedFuture::is_terminated(&writing) {
+            timeout(LANDING + FLUSHING, writing).await.ok();
+        }
+    };
+    tokio::join!(landing, flushing);
+    match ended {
+        Err(error) if !matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {
+            let message =
+                format!("the connection to the MCP client failed ({error}); let the host start the proxy again");
+            Err(Error::new(Code::InvalidRequest, message))
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn write(mut output: impl AsyncWrite + Unpin, mut queued: mpsc::Receiver<Vec<u8>>) -> io::Result<()> {
+    while let Some(line) = queued.recv().await {
+        output.write_all(&line).await?;
+        if queued.is_empty() {
+            output.flush().await?;
+        }
+    }
+    Ok(())
+}
+
+impl Client {
+    async fn read(self: &Arc<Self>, input: impl AsyncRead + Unpin, tasks: &mut JoinSet<()>) -> io::Result<()> {
+        let mut lines = Lines::new(input, MESSAGE_BYTES_MAX);
+        while let Some(line) = lines.next().await? {
+            while tasks.try_join_next().is_some() {}
+            match self.admit(line) {
+                Ok(Some((id, request))) => drop(tasks.spawn(self.clone().respond(id, request))),
+                Ok(None) => {}
+                Err((id, error)) => self.reply(id, Err(error)).await,
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the request in a line, if it holds one, or the error to answer it with.
+    fn admit(&self, line: Line) -> Result<Option<(Value, Incoming)>, (Value, ErrorData)> {
+        let invalid = |id: &Value, flaw: &str| (id.clone(), ErrorData::invalid_request(flaw.to_owned(), None));
+        let Line::Whole(line) = line else {
+            let flaw = format!("the message is longer than {} MiB; send less at a time", MESSAGE_BYTES_MAX >> 20);
+            return Err(invalid(&Value::Null, &flaw));
+        };
+        let mut message = parse(&line)?;
+        let id = message.remove("id");
+        let shown = id.clone().filter(is_id).unwrap_or_default();
+        let method = match message.remove("method") {
+            None if message.contains_key("result") || message.contains_key("error") => return Ok(None),
+            Some(Value::String(method)) if message.get("jsonrpc").is_some_and(|version| version == "2.0") => method,
+            _ => return Err(invalid(&shown, "a message needs `\"jsonrpc\": \"2.0\"` and the name of a `method`")),
+        };
+        let params = message.remove("params").unwrap_or_default();
+        let Some(id) = id else {
+            if method == note::CANCELLED {
+                lock(&self.open).get(&params["requestId"].to_string()).inspect(|request| request.cancel());
+            }
+            return Ok(None);
+        };
+        if !is_id(&id) {
+            return Err(invalid(&shown, "`id` must be text or an integer"));
+        }
+        if !params.is_object() && !params.is_null() {
+            return Err((id, ErrorData::invalid_params("`params` must be an object", None)));
+        }
+        let mut params = object(params);
+        let meta = params.remove("_meta").map(object).unwrap_or_default();
+        let is_modern = is_modern(&method, &meta).map_err(|error| (id.clone(), error))?;
+
+        let mut open = lock(&self.open);
+        if open.len() >= REQUESTS_MAX {
+            return Err(invalid(&id, &format!("{REQUESTS_MAX} requests are in flight; wait for an answer first")));
+        }
+        if open.contains_key(&id.to_string()) {
+            // Under its own id, this would read as the answer to the request that is running.
+            return Err(invalid(&Value::Null, &format!("request {id} is still in flight; give each its own `id`")));
+        }
+        let cancelled = open.entry(id.to_string()).or_default().clone();
+        let rounded = if method == "tools/call" { numbers::rounded(&line) } else { None };
+        Ok(Some((id, Incoming { method, params, meta, is_modern, rounded, cancelled })))
+    }
+
+    async fn respond(self: Arc<Self>, id: Value, request: Incoming) {
+        let (method, is_modern, cancelled) = (request.method.clone(), request.is_modern, request.cancelled.clone());
+        let answer = AssertUnwindSafe(self.answer(&id, request)).catch_unwind().await.unwrap_or_else(|_| {
+            Err(ErrorData::internal_error("Belay failed while it answered; the ledger says whether a call ran", None))
+        });
+        let answer = match answer {
+            Ok(mut result) if is_modern => {
+                shape::for_modern(&method, &mut result);
+                set_meta(&mut result, hop::SERVER, self.relay.greeting.server.clone());
+                Ok(result)
+            }
+            Ok(mut result) => {
+                shape::for_legacy(&mut result);
+                Ok(result)
+            }
+            Err(error) if is_modern && error.code == ErrorCode::RESOURCE_NOT_FOUND => {
+                Err(ErrorData { code: ErrorCode::INVALID_PARAMS, ..error })
+            }
+            Err(error) => Err(error),
+        };
+        // Room is taken first, so that answers that the client does not read count as in flight.
+        let room = self.output.reserve().await;
+        lock(&self.open).remove(&id.to_string());
+        if let Some(room) = room.ok().filter(|_| !cancelled.is_cancelled()) {
+            room.send(response(id, answer));
+        }
+        if method == "initialize" {
+            self.greeted.cancel();
+        }
+    }
+
+    async fn answer(&self, id: &Value, request: Incoming) -> Result<Object, ErrorData> {
+        let (key, value) = match request.method.as_str() {
+            "initialize" => {
+                let asked = request.params.get("protocolVersion").and_then(Value::as_str);
+                ("protocolVersion", json!(asked.filter(|asked| LEGACY.contains(asked)).unwrap_or(LEGACY_NEWEST)))
+            }
+            "server/discover" => ("supportedVersions", LEGACY.into_iter().chain([MODERN]).collect()),
+            "subscriptions/listen" if request.is_modern => return self.listen(id, request).await,
+            _ => return self.relay.answer(request, &self.audience, self).await,
+        };
+        let mut introduction = self.relay.introduction();
+        introduction.insert(key.to_owned(), value);
+        if !request.is_modern {
+            introduction.insert("serverInfo".to_owned(), self.relay.greeting.server.clone());
+        }
+        Ok(introduction)
+    }
+
+    async fn listen(&self, id: &Value, mut request: Incoming) -> Result<Object, ErrorData> {
+        let asked = request.params.remove("notifications").unwrap_or_default();
+        let asked = serde_json::from_value::<SubscriptionFilter>(asked)
+            .map_err(|flaw| ErrorData::invalid_params(format!("`notifications` must be a filter: {flaw}"), None))?;
+        let offered = ServerCapabilities::deserialize(&self.relay.greeting.capabilities).unwrap_or_default();
+        let filter = asked.supported_by(&offered);
+
+        let (notes, outlet) = (self.relay.notes.subscribe(), Tagged { client: self, subscription: id });
+        let listening = async {
+            let audience = Audience::modern(&self.relay.upstream, filter.clone()).await?;
+            outlet.send(Note::new(note::ACKNOWLEDGED, json!({ "notifications": filter }))).await;
+            self.input_ended.run_until_cancelled(audience.tell(notes, &outlet)).await;
+            Ok::<_, ErrorData>(())
+        };
+        request.cancelled.run_until_cancelled(listening).await.transpose()?;
+        Ok(object(json!({ "_meta": { hop::SUBSCRIPTION: id } })))
+    }
+
+    async fn tell_unasked(self: Arc<Self>) {
+        let notes = self.relay.notes.subscribe();
+        let telling = async {
+            self.greeted.cancelled().await;
+            self.audience.tell(notes, &*self).await;
+        };
+        self.input_ended.run_until_cancelled(telling).await;
+    }
+
+    async fn reply(&self, id: Value, answer: Result<Object, ErrorData>) {
+        self.output.send(response(id, answer)).await.ok();
+    }
+}
+
+impl Outlet for Client {
+    async fn send(&self, event: Note) -> bool {
+        self.output.send(encode(&event.into_message())).await.is_ok()
+    }
+}
+
+/// Marks notifications as those of one modern subscription.
+struct Tagged<'a> {
+    client: &'a Client,
+    subscription: &'a Value,
+}
+
+impl Outlet for Tagged<'_> {
+    async fn send(&self, mut event: Note) -> bool {
+        set_meta(&mut event.params, hop::SUBSCRIPTION, self.subscription.clone());
+        self.client.send(event).await
+    }
+}
+
+fn parse(line: &[u8]) -> Result<Object, (Value, ErrorData)> {
+    match serde_json::from_slice(line) {
+        Ok(Value::Object(message)) => Ok(message),
+        Ok(_) => Err((Value::Null, ErrorData::invalid_request("send one JSON object a line, and no batches", None))),
+        Err(flaw) => {
+            let id = serde_json::from_slice(line).ok().map(|Envelope { id }| id).filter(is_id);
+            let message = format!("the line cannot be read ({flaw}); send one JSON object a line");
+            Err((id.unwrap_or_default(), ErrorData::parse_error(message, None)))
+        }
+    }
+}
+
+fn is_id(id: &Value) -> bool {
+    id.is_string() || id.is_i64() || id.is_u64()
+}
+
+/// Tells a request's era from its `_meta`, and checks that a modern one has what it must.
+fn is_modern(method: &str, meta: &Object) -> Result<bool, ErrorData> {
+    match meta.get(hop::VERSION).and_then(Value::as_str) {
+        _ if method == "initialize" => Ok(false),
+        Some(version) if version != MODERN && !LEGACY.contains(&version) => {
+            let asked = ProtocolVersion::deserialize(json!(version)).unwrap_or_default();
+            let known = ProtocolVersion::known_up_to(&ProtocolVersion::V_2026_07_28);
+            Err(ErrorData::unsupported_protocol_version(asked, known))
+        }
+        version if version != Some(MODERN) && method != "server/discover" => Ok(false),
+        Some(_) if meta.get(hop::CAPABILITIES).is_some_and(Value::is_object) => Ok(true),
+        _ => Err(ErrorData::invalid_params(
+            format!("`_meta` needs `{}` and `{}`", hop::VERSION, hop::CAPABILITIES),
+            None,
+        )),
+    }
+}
+
+fn response(id: Value, answer: Result<Object, ErrorData>) -> Vec<u8> {
+    let mut message = json!({ "jsonrpc": "2.0", "id": id });
+    match answer {
+        Ok(result) => message["result"] = result.into(),
+        Err(error) => message["error"] = json!(error),
+    }
+    encode(&message)
+}

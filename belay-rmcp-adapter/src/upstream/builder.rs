@@ -1,0 +1,177 @@
+//! Collects where a server is and how to reach it.
+//!
+//! Credentials go to the server and nowhere else: not into messages, `Debug` or the pinning scope.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use belay::{Code, Error};
+use reqwest::Url;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+
+use super::Upstream;
+use super::child::Program;
+use super::http::Address;
+
+/// Long enough for `npx` to download a server.
+const START_TIMEOUT: Duration = Duration::from_secs(20);
+const SECRET_WORDS: [&str; 6] = ["auth", "header", "key", "pass", "secret", "token"];
+
+/// The settings of an [`Upstream`] that is not connected yet.
+#[derive(Clone)]
+#[must_use]
+pub struct UpstreamBuilder {
+    place: Place,
+    env: Vec<(OsString, OsString)>,
+    dir: Option<PathBuf>,
+    headers: Vec<(String, String)>,
+    scope: Option<String>,
+    start_timeout: Duration,
+}
+
+#[derive(Clone)]
+pub(super) enum Place {
+    Command(OsString, Vec<OsString>),
+    Url(String),
+}
+
+pub(super) enum Target {
+    Child(Program),
+    Http(Address),
+}
+
+/// Settings that have been checked.
+pub(super) struct Settings {
+    pub(super) target: Target,
+    /// What messages call the server.
+    pub(super) name: String,
+    pub(super) scope: String,
+    pub(super) start_timeout: Duration,
+}
+
+impl UpstreamBuilder {
+    pub(super) fn new(place: Place) -> Self {
+        Self { place, env: Vec::new(), dir: None, headers: Vec::new(), scope: None, start_timeout: START_TIMEOUT }
+    }
+
+    /// Sets a variable for a child, which also gets all of this process's but `BELAY_*`.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Sets a child's working directory.
+    pub fn current_dir(self, dir: impl Into<PathBuf>) -> Self {
+        Self { dir: Some(dir.into()), ..self }
+    }
+
+    /// Adds a header to every HTTP request, such as `Authorization`.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// Names the scope in which the tools' descriptions, schemas and hints are pinned. The default
+    /// is the command line or the URL, without what looks like a credential.
+    pub fn pin_as(self, scope: impl Into<String>) -> Self {
+        Self { scope: Some(scope.into()), ..self }
+    }
+
+    /// Sets how long the server has to answer the handshake, and to list its tools. 20 seconds.
+    pub fn start_timeout(self, start_timeout: Duration) -> Self {
+        Self { start_timeout, ..self }
+    }
+
+    /// Starts or reaches the server, and shakes hands. If the future is dropped, a child is ended.
+    ///
+    /// # Errors
+    /// [`Code::InvalidRequest`] if the URL or a header is unusable. [`Code::UpstreamUnavailable`]
+    /// if the server cannot be started or reached, ends, stays silent, or does not speak MCP.
+    pub async fn connect(self) -> Result<Upstream, Error> {
+        Upstream::start(self.check().map_err(|flaw| Error::new(Code::InvalidRequest, flaw))?).await
+    }
+
+    fn check(self) -> Result<Settings, String> {
+        let (target, name, scope) = match self.place {
+            Place::Command(..) if !self.headers.is_empty() => {
+                return Err("a server that is a command takes no headers; pass it variables instead".to_owned());
+            }
+            Place::Command(command, args) => {
+                let (name, scope) = (command.to_string_lossy().into_owned(), command_line(&command, &args));
+                (Target::Child(Program { command, args, env: self.env, dir: self.dir }), name, scope)
+            }
+            Place::Url(url) => {
+                let remedy = "write it like `https://example.org/mcp`";
+                let url =
+                    Url::parse(&url).map_err(|flaw| format!("the server's URL is unusable ({flaw}); {remedy}"))?;
+                if !matches!(url.scheme(), "http" | "https") {
+                    return Err(format!("the server's URL starts with `{}:`; {remedy}", url.scheme()));
+                }
+                let name = without_credentials(url.clone());
+                let address = Address::new(url, header_map(self.headers)?)
+                    .map_err(|flaw| format!("no HTTP client can be made ({flaw}); check the system's certificates"))?;
+                (Target::Http(address), name.clone(), name)
+            }
+        };
+        Ok(Settings { target, name, scope: self.scope.unwrap_or(scope), start_timeout: self.start_timeout })
+    }
+}
+
+fn header_map(headers: Vec<(String, String)>) -> Result<HeaderMap, String> {
+    let mut map = HeaderMap::new();
+    for (name, value) in headers {
+        // A whole header may have been given as the name, so only its first word is shown.
+        let shown = name.split([':', ' ']).next().unwrap_or_default();
+        let flaw = || format!("the header {shown:?} is unusable; give a bare name, and a value of one line");
+        let mut value = HeaderValue::try_from(value).map_err(|_| flaw())?;
+        value.set_sensitive(true);
+        map.try_append(HeaderName::try_from(&name).map_err(|_| flaw())?, value).map_err(|_| flaw())?;
+    }
+    Ok(map)
+}
+
+fn without_credentials(mut url: Url) -> String {
+    url.set_username("").and_then(|()| url.set_password(None)).ok();
+    url.set_query(None);
+    url.set_fragment(None);
+    url.into()
+}
+
+/// Leaves out the values of options such as `--api-key`, so that a new key is not a new server.
+fn command_line(command: &OsStr, args: &[OsString]) -> String {
+    let is_secret = |name: &str| SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word));
+    let bare = |word: &str| Url::parse(word).ok().filter(Url::has_host).map_or(word.to_owned(), without_credentials);
+    let mut words = vec![command.to_string_lossy().into_owned()];
+    let mut follows_secret_option = false;
+    for arg in args.iter().map(|arg| arg.to_string_lossy()) {
+        let assignment = arg.split_once('=').filter(|(name, _)| !name.contains('/'));
+        words.push(match assignment {
+            _ if follows_secret_option && !arg.starts_with("--") => "***".to_owned(),
+            Some((name, _)) if is_secret(name) => format!("{name}=***"),
+            Some((name, value)) => format!("{name}={}", bare(value)),
+            None => bare(&arg),
+        });
+        follows_secret_option = arg.starts_with('-') && assignment.is_none() && is_secret(&arg);
+    }
+    words.join(" ")
+}
+
+impl fmt::Debug for UpstreamBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UpstreamBuilder").field("start_timeout", &self.start_timeout).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_scope_leaves_out_credentials() {
+        let args = ["-y", "db", "--api-key", "s1", "--token=s2", "postgres://me:s3@db/shop?password=s4", "/keys"];
+        let scope = command_line("npx".as_ref(), &args.map(OsString::from));
+        assert_eq!(scope, "npx -y db --api-key *** --token=*** postgres://db/shop /keys");
+    }
+}

@@ -1,0 +1,182 @@
+//! A server as a child process, one message a line on its standard input and output.
+//!
+//! When the connection ends, for any reason, the process and all that it started end too. Its
+//! standard error is this process's own.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::pin::pin;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt as _;
+use futures_util::future::FusedFuture as _;
+use serde_json::Value;
+use tokio::io::AsyncWriteExt as _;
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::group::Group;
+use super::inbox::{Inbox, MESSAGE_BYTES_MAX};
+use super::link::{Fault, Ticket};
+use crate::lines::{Line, Lines, encode};
+
+const QUEUED_LINES_MAX: usize = 1024;
+/// How long a server has after its input ends, and again after SIGTERM. Hosts give the proxy itself
+/// two seconds for each.
+const GRACE: Duration = Duration::from_millis(400);
+/// How long to wait for the last answers of a process that has exited, or for the exit status of
+/// one that has closed a pipe.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+/// How to start a server.
+#[derive(Clone)]
+pub(super) struct Program {
+    pub(super) command: OsString,
+    pub(super) args: Vec<OsString>,
+    pub(super) env: Vec<(OsString, OsString)>,
+    pub(super) dir: Option<PathBuf>,
+}
+
+/// The sending half of the connection to a child.
+pub(super) struct Pipes {
+    queue: mpsc::Sender<Queued>,
+    gone: CancellationToken,
+}
+
+type Queued = (Vec<u8>, Ticket);
+
+impl Program {
+    pub(super) fn spawn(&self, inbox: Arc<Inbox>) -> Result<Pipes, String> {
+        let mut command = Command::new(&self.command);
+        command.args(&self.args).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+        // Belay's own variables hold its secrets.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"BELAY_")) {
+            command.env_remove(name);
+        }
+        command.envs(self.env.iter().cloned());
+        if let Some(dir) = &self.dir {
+            command.current_dir(dir);
+        }
+        let (mut child, group) = Group::spawn(&mut command).map_err(|error| self.explain(&error))?;
+        let (Some(stdin), Some(stdout)) = (child.stdin.take(), child.stdout.take()) else {
+            return Err("its standard input and output could not be opened; raise the limit on open files".to_owned());
+        };
+        let (queue, queued) = mpsc::channel(QUEUED_LINES_MAX);
+        let (replies, gone) = (queue.clone(), CancellationToken::new());
+        let done = gone.clone().drop_guard();
+        tokio::spawn(async move {
+            supervise(child, group, &inbox, read(stdout, &inbox, replies), write(stdin, queued)).await;
+            drop(done);
+        });
+        Ok(Pipes { queue, gone })
+    }
+
+    fn explain(&self, error: &io::Error) -> String {
+        match (&self.dir, error.kind()) {
+            (Some(dir), _) if !dir.is_dir() => {
+                format!("its working directory `{}` does not exist; create it, or name another", dir.display())
+            }
+            (_, ErrorKind::NotFound) => "the executable was not found; install it, or give its full path".to_owned(),
+            (_, ErrorKind::PermissionDenied) => {
+                "it is not executable; make it so, or name its interpreter as the command".to_owned()
+            }
+            _ => format!("{error}; check the command"),
+        }
+    }
+}
+
+impl Pipes {
+    /// Queues a request. Its answer, or the end of the connection, comes through the inbox.
+    pub(super) async fn carry(&self, message: Value, ticket: Ticket) -> Fault {
+        let line = encode(&message);
+        drop(message);
+        self.queue.send((line, ticket)).await.ok();
+        std::future::pending().await
+    }
+
+    /// Queues a message that gets no answer, unless the server has stopped reading.
+    pub(super) fn tell(&self, message: &Value) {
+        self.queue.try_send((encode(message), Ticket::default())).ok();
+    }
+
+    pub(super) async fn gone(&self) {
+        self.gone.cancelled().await;
+    }
+}
+
+async fn read(stdout: ChildStdout, inbox: &Inbox, replies: mpsc::Sender<Queued>) {
+    let mut lines = Lines::new(stdout, MESSAGE_BYTES_MAX);
+    while let Ok(Some(line)) = lines.next().await {
+        match line {
+            Line::Whole(line) => {
+                if let Some(reply) = inbox.receive(&line, None) {
+                    replies.try_send((encode(&reply), Ticket::default())).ok();
+                }
+            }
+            Line::TooLong => {
+                inbox.lose_all(&format!("the server sent a line of more than {} MiB", MESSAGE_BYTES_MAX >> 20));
+            }
+        }
+        // Lines that are buffered already would otherwise let a flood starve the other tasks.
+        tokio::task::coop::consume_budget().await;
+    }
+}
+
+/// The only writer, so that a caller who goes away never leaves half a line.
+async fn write(mut stdin: ChildStdin, mut queued: mpsc::Receiver<Queued>) {
+    while let Some((line, ticket)) = queued.recv().await {
+        if !ticket.punch() {
+            continue;
+        }
+        let Ok(written) = stdin.write(&line).await else { return ticket.refund() };
+        if stdin.write_all(&line[written..]).await.is_err() || stdin.flush().await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn supervise(
+    mut child: Child,
+    group: Group,
+    inbox: &Inbox,
+    reading: impl Future<Output = ()>,
+    writing: impl Future<Output = ()>,
+) {
+    let mut reading = pin!(reading.fuse());
+    // Leaving this drops the writer, which closes the server's input.
+    tokio::select! {
+        () = &mut reading => {}
+        () = writing => {}
+        _ = child.wait() => {}
+        () = inbox.ended.cancelled() => {}
+    }
+    // Processes that the server started hold its output open, so its end means that they are gone too.
+    let mut is_gone_within = async |limit, child: &mut Child| {
+        let gone = async {
+            if !reading.is_terminated() {
+                reading.as_mut().await;
+            }
+            child.wait().await
+        };
+        timeout(limit, gone).await.is_ok()
+    };
+    if !inbox.ended.is_cancelled() {
+        inbox.retired.cancel();
+        is_gone_within(LAST_WORDS, &mut child).await;
+        inbox.end(match child.try_wait() {
+            Ok(Some(status)) => format!("the server ended with {status}"),
+            _ => "the server closed its standard input or output".to_owned(),
+        });
+    }
+    if !is_gone_within(GRACE, &mut child).await {
+        group.terminate();
+        is_gone_within(GRACE, &mut child).await;
+    }
+    child.start_kill().ok();
+    timeout(GRACE, async { tokio::join!(group.kill(), child.wait()) }).await.ok();
+}

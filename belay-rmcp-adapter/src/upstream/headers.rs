@@ -1,0 +1,45 @@
+//! The HTTP headers in which a modern request repeats parts of its body.
+//!
+//! They are built from the body that is sent, so they agree with it after an approver has narrowed
+//! a call, and for captures and undo calls.
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::Value;
+
+pub(super) fn mirror(message: &Value, schema: Option<&Value>) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    let params = &message["params"];
+    add(&mut headers, "mcp-method", &message["method"]);
+    match message["method"].as_str() {
+        Some("tools/call" | "prompts/get") => add(&mut headers, "mcp-name", &params["name"]),
+        Some("resources/read") => add(&mut headers, "mcp-name", &params["uri"]),
+        _ => {}
+    }
+    let mut open = Vec::from_iter(schema.map(|schema| (schema, &params["arguments"])));
+    while let Some((schema, value)) = open.pop() {
+        if let Some(name) = schema["x-mcp-header"].as_str() {
+            add(&mut headers, &format!("mcp-param-{name}"), value);
+        }
+        let properties = schema["properties"].as_object().into_iter().flatten();
+        open.extend(properties.filter_map(|(name, schema)| Some((schema, value.get(name)?))));
+    }
+    headers
+}
+
+fn add(headers: &mut HeaderMap, name: &str, value: &Value) {
+    let text = match value {
+        Value::String(text) if is_plain(text) => text.clone(),
+        Value::String(text) => format!("=?base64?{}?=", BASE64_STANDARD.encode(text)),
+        Value::Bool(_) | Value::Number(_) => value.to_string(),
+        _ => return,
+    };
+    if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(text)) {
+        headers.try_insert(name, value).ok();
+    }
+}
+
+fn is_plain(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && text.trim() == text && !text.starts_with("=?base64?")
+}

@@ -1,0 +1,258 @@
+//! A server behind Streamable HTTP.
+//!
+//! A message is posted once: no redirect is followed, nothing is retried, and an expired session is
+//! not renewed behind a request's back. Only streams are asked for again, with GET.
+
+use std::error::Error as _;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
+use rmcp::ErrorData;
+use serde_json::Value;
+
+use super::headers::mirror;
+use super::inbox::{Inbox, MESSAGE_BYTES_MAX};
+use super::link::{Fault, Ticket};
+use super::sse::Decoder;
+use crate::protocol::{MODERN, excerpt};
+
+const SESSION: &str = "mcp-session-id";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A request on a connection that the server is just closing is lost, so idle ones are dropped
+/// before the five seconds after which common servers do.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+const TELL_TIMEOUT: Duration = Duration::from_secs(10);
+const LEAVE_TIMEOUT: Duration = Duration::from_millis(500);
+/// How often in a row a stream may be asked for again without bringing an event.
+const RESUMES_MAX: u32 = 3;
+const PAUSE_MAX: Duration = Duration::from_secs(30);
+
+/// Where a server is, and the client that reaches it.
+#[derive(Clone)]
+pub(super) struct Address {
+    client: Client,
+    url: Url,
+}
+
+/// The sending half of one connection.
+pub(super) struct Endpoint {
+    address: Address,
+    inbox: Arc<Inbox>,
+    version: Arc<OnceLock<String>>,
+    session: OnceLock<HeaderValue>,
+}
+
+impl Address {
+    pub(super) fn new(url: Url, headers: HeaderMap) -> Result<Self, String> {
+        // This fails only if the host has chosen a provider already.
+        rustls::crypto::ring::default_provider().install_default().ok();
+        let mut client = Client::builder()
+            .default_headers(headers)
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT);
+        if url.scheme() == "http" {
+            // Reading the system's certificates is slow, and fails where there are none.
+            client = client.tls_certs_only([]);
+        }
+        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            client = client.no_proxy();
+        }
+        Ok(Self { client: client.build().map_err(describe)?, url })
+    }
+
+    pub(super) fn open(&self, inbox: Arc<Inbox>, version: Arc<OnceLock<String>>) -> Endpoint {
+        Endpoint { address: self.clone(), inbox, version, session: OnceLock::new() }
+    }
+}
+
+impl Endpoint {
+    /// Posts a request, and feeds what comes back to the inbox. The fault counts if the inbox has
+    /// seen no answer by then.
+    pub(super) async fn carry(&self, id: u64, message: Value, schema: Option<&Value>, ticket: &Ticket) -> Fault {
+        let request = self.post(&message, schema);
+        let opens = message["method"] == "initialize";
+        drop(message);
+        if !ticket.punch() {
+            return Fault::NotSent("the call was withdrawn".to_owned());
+        }
+        let mut response = match request.send().await {
+            Ok(response) => response,
+            Err(error) if error.is_connect() || error.is_builder() => {
+                self.inbox.retired.cancel();
+                return Fault::NotSent(format!("the server cannot be reached ({})", describe(error)));
+            }
+            Err(error) => return Fault::Lost(format!("the connection to the server broke ({})", describe(error))),
+        };
+        if !response.status().is_success() {
+            return self.refusal(id, response).await;
+        }
+        if let Some(session) = response.headers().get(SESSION).filter(|_| opens) {
+            self.session.get_or_init(|| session.clone());
+        }
+        if !is_stream(&response) {
+            return match body(&mut response).await {
+                Ok(body) => {
+                    self.inbox.receive(&body, Some(id));
+                    Fault::Lost(format!("the server sent HTTP {} with no answer in it", response.status()))
+                }
+                Err(cause) => Fault::Lost(cause),
+            };
+        }
+        self.await_answer(id, response).await
+    }
+
+    /// Posts a message that gets no answer.
+    pub(super) async fn tell(&self, message: Value) {
+        if let Err(error) = self.post(&message, None).timeout(TELL_TIMEOUT).send().await {
+            tracing::debug!(error = describe(error), "a notification did not reach the server");
+        }
+    }
+
+    /// Keeps open the stream on which a legacy server speaks unasked, if it has one.
+    pub(super) async fn overhear(&self) {
+        let (mut decoder, mut pause) = (Decoder::default(), Duration::ZERO);
+        loop {
+            match self.get(&decoder).send().await {
+                Ok(response) if is_stream(&response) => {
+                    self.drain(response, &mut decoder, None).await;
+                    pause = decoder.pause();
+                }
+                Ok(response) if !response.status().is_server_error() => return,
+                _ => pause = (pause * 2).max(decoder.pause()),
+            }
+            pause = pause.min(PAUSE_MAX);
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// Ends a legacy session.
+    pub(super) async fn leave(&self) {
+        if self.session.get().is_some() {
+            self.start(Method::DELETE).timeout(LEAVE_TIMEOUT).send().await.ok();
+        }
+    }
+
+    /// A legacy server may close a stream early, and give the rest to a GET that names its last event.
+    async fn await_answer(&self, id: u64, response: Response) -> Fault {
+        let mut decoder = Decoder::default();
+        let cause = self.drain(response, &mut decoder, Some(id)).await;
+        let mut barren = 0;
+        while barren < RESUMES_MAX
+            && !self.is_modern()
+            && self.inbox.is_waiting(id)
+            && let Some(last) = decoder.last_id.clone()
+        {
+            tokio::time::sleep(decoder.pause().min(PAUSE_MAX)).await;
+            let Some(response) = self.get(&decoder).send().await.ok().filter(is_stream) else { break };
+            self.drain(response, &mut decoder, Some(id)).await;
+            barren = if decoder.last_id == Some(last) { barren + 1 } else { 0 };
+        }
+        Fault::Lost(cause)
+    }
+
+    /// Reads a stream to its end, and says how it ended.
+    async fn drain(&self, mut response: Response, decoder: &mut Decoder, during: Option<u64>) -> String {
+        decoder.restart();
+        loop {
+            let messages = match response.chunk().await {
+                Ok(Some(chunk)) => decoder.feed(&chunk),
+                Ok(None) => return "the server ended its stream before it answered".to_owned(),
+                Err(error) => return format!("the connection to the server broke ({})", describe(error)),
+            };
+            for message in messages {
+                if let Some(reply) = self.inbox.receive(&message, during) {
+                    self.tell(reply).await;
+                }
+            }
+            if decoder.held_bytes() > MESSAGE_BYTES_MAX {
+                decoder.last_id = None;
+                return too_large();
+            }
+        }
+    }
+
+    async fn refusal(&self, id: u64, mut response: Response) -> Fault {
+        let status = response.status();
+        let body = body(&mut response).await.unwrap_or_default();
+        let said = format!("the server answered HTTP {status} {}", excerpt(&body));
+        let mut message = serde_json::from_slice::<crate::protocol::Object>(&body).unwrap_or_default();
+        let error = message.remove("error").and_then(|error| serde_json::from_value::<ErrorData>(error).ok());
+        let error = error.filter(|_| message.get("id").is_some_and(|answered| *answered == id));
+        let in_session = self.session.get().is_some();
+        match (status.as_u16(), error) {
+            // The first two are a gateway's words for a request that it had passed on.
+            (408 | 499 | 500.., _) => Fault::Lost(said),
+            (404, _) | (400, None) if in_session => {
+                self.inbox.retired.cancel();
+                Fault::NotSent(format!("{said}, so its session has ended; make the call again to start another"))
+            }
+            (400.., Some(error)) => Fault::Answered(error),
+            _ if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+                Fault::NotSent(format!("{said}, so it needs other credentials in its headers"))
+            }
+            (307 | 308, _) => {
+                Fault::NotSent(format!("{said}, and Belay follows no redirect, so it needs the final URL"))
+            }
+            (400.., None) => Fault::NotSent(said),
+            _ => Fault::Lost(said),
+        }
+    }
+
+    fn is_modern(&self) -> bool {
+        self.version.get().is_some_and(|version| version == MODERN)
+    }
+
+    fn post(&self, message: &Value, schema: Option<&Value>) -> RequestBuilder {
+        let mirrored = if self.is_modern() { mirror(message, schema) } else { HeaderMap::new() };
+        let request = self.start(Method::POST).header(ACCEPT, "application/json, text/event-stream");
+        request.header(CONTENT_TYPE, "application/json").headers(mirrored).body(message.to_string())
+    }
+
+    fn get(&self, decoder: &Decoder) -> RequestBuilder {
+        let request = self.start(Method::GET).header(ACCEPT, "text/event-stream");
+        decoder.last_id.iter().fold(request, |request, id| request.header("last-event-id", id.as_slice()))
+    }
+
+    fn start(&self, method: Method) -> RequestBuilder {
+        let mut request = self.address.client.request(method, self.address.url.clone());
+        if let Some(version) = self.version.get() {
+            request = request.header("mcp-protocol-version", version);
+        }
+        if let Some(session) = self.session.get() {
+            request = request.header(SESSION, session);
+        }
+        request
+    }
+}
+
+fn is_stream(response: &Response) -> bool {
+    let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+    response.status().is_success() && kind.is_some_and(|kind| kind.to_lowercase().starts_with("text/event-stream"))
+}
+
+async fn body(response: &mut Response) -> Result<Vec<u8>, String> {
+    let broke = |error| format!("the connection to the server broke ({})", describe(error));
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(broke)? {
+        if body.len() + chunk.len() > MESSAGE_BYTES_MAX {
+            return Err(too_large());
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+fn too_large() -> String {
+    format!("the server sent a message of more than {} MiB", MESSAGE_BYTES_MAX >> 20)
+}
+
+/// Gives the innermost cause, and never the URL, which may hold a credential.
+fn describe(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    innermost.map_or_else(|| error.to_string(), ToString::to_string)
+}

@@ -1,0 +1,247 @@
+//! Sorts what a server sends: answers to those who wait, notifications to those who listen.
+//!
+//! Nothing here waits, so a slow client never holds up another call's answer. An answer that cannot
+//! be read is a lost answer, and is not skipped: its caller would wait for nothing.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rmcp::ErrorData;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::sync::{broadcast, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::link::Fault;
+use crate::caller::Ear;
+use crate::protocol::{Note, Object, excerpt, hop, lock, note, object, strip_hop};
+
+/// The largest message that a server may send.
+pub(super) const MESSAGE_BYTES_MAX: usize = 64 << 20;
+/// Some servers print a banner or a log to standard output. This many lines in a row is a flood.
+const RUBBISH_LINES_MAX: usize = 10_000;
+const EVENTS_MAX: usize = 256;
+
+pub(super) type Answer = Result<Object, Fault>;
+
+/// The notifications that belong to no request. They outlive any one connection.
+pub(crate) struct Events {
+    notes: broadcast::Sender<Note>,
+    tool_changes: AtomicU64,
+}
+
+impl Events {
+    pub(super) fn new() -> Self {
+        Self { notes: broadcast::Sender::new(EVENTS_MAX), tool_changes: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn subscribe(&self) -> broadcast::Receiver<Note> {
+        self.notes.subscribe()
+    }
+
+    /// Counts the moments at which the tools may have changed.
+    pub(crate) fn tool_changes(&self) -> u64 {
+        self.tool_changes.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn publish(&self, event: Note) {
+        if event.method == note::TOOLS_CHANGED {
+            self.tool_changes.fetch_add(1, Ordering::SeqCst);
+        }
+        self.notes.send(event).ok();
+    }
+}
+
+/// The receiving half of one connection.
+pub(super) struct Inbox {
+    pub(super) events: Arc<Events>,
+    /// No answer will come any more.
+    pub(super) ended: CancellationToken,
+    /// The connection takes no new requests. Ending it retires it too.
+    pub(super) retired: CancellationToken,
+    /// The server has sent something that is not MCP.
+    pub(super) babbled: CancellationToken,
+    cause: OnceLock<String>,
+    rubbish: OnceLock<String>,
+    rubbish_lines: AtomicUsize,
+    last_id: AtomicU64,
+    waiting: Mutex<BTreeMap<u64, Waiter>>,
+}
+
+struct Waiter {
+    answer: oneshot::Sender<Answer>,
+    ear: Option<Ear>,
+}
+
+/// What can still be read of a message whose content cannot: it is too deep, say, or not Unicode.
+#[derive(Deserialize)]
+struct Envelope {
+    id: u64,
+    method: Option<IgnoredAny>,
+}
+
+impl Inbox {
+    pub(super) fn new(events: Arc<Events>) -> Self {
+        let ended = CancellationToken::new();
+        Self {
+            events,
+            retired: ended.child_token(),
+            ended,
+            babbled: CancellationToken::new(),
+            cause: OnceLock::new(),
+            rubbish: OnceLock::new(),
+            rubbish_lines: AtomicUsize::new(0),
+            last_id: AtomicU64::new(0),
+            waiting: Mutex::default(),
+        }
+    }
+
+    /// Returns a new request id, and where its answer will arrive.
+    pub(super) fn open(&self, ear: Option<Ear>) -> (u64, oneshot::Receiver<Answer>) {
+        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let (answer, answered) = oneshot::channel();
+        lock(&self.waiting).insert(id, Waiter { answer, ear });
+        (id, answered)
+    }
+
+    pub(super) fn is_waiting(&self, id: u64) -> bool {
+        lock(&self.waiting).contains_key(&id)
+    }
+
+    pub(super) fn forget(&self, id: u64) {
+        lock(&self.waiting).remove(&id);
+    }
+
+    pub(super) fn end(&self, cause: impl Into<String>) {
+        self.cause.get_or_init(|| cause.into());
+        self.ended.cancel();
+    }
+
+    pub(super) fn cause(&self) -> &str {
+        self.cause.get().map_or("the connection ended", String::as_str)
+    }
+
+    /// Returns the first thing that the server sent that was not MCP.
+    pub(super) fn rubbish(&self) -> Option<&str> {
+        self.rubbish.get().map(String::as_str)
+    }
+
+    /// Gives up on every open request, because one of their answers went by unread.
+    pub(super) fn lose_all(&self, cause: &str) {
+        for waiter in std::mem::take(&mut *lock(&self.waiting)).into_values() {
+            waiter.answer.send(Err(Fault::Lost(cause.to_owned()))).ok();
+        }
+    }
+
+    /// Takes one message, and returns the reply if it is a request. `during` is the request on
+    /// whose stream it came, where the transport knows.
+    pub(super) fn receive(&self, bytes: &[u8], during: Option<u64>) -> Option<Value> {
+        let mut message = match serde_json::from_slice::<Object>(bytes) {
+            Ok(message) if message.contains_key("jsonrpc") => message,
+            unusable => {
+                self.unreadable(bytes, during, unusable.err());
+                return None;
+            }
+        };
+        self.rubbish_lines.store(0, Ordering::Relaxed);
+        match (message.remove("method"), message.remove("id")) {
+            (Some(Value::String(method)), None) => {
+                self.notify(Note { method, params: message.remove("params").map(object).unwrap_or_default() }, during);
+            }
+            (Some(method), Some(id)) if method == "ping" => {
+                return Some(json!({ "jsonrpc": "2.0", "id": id, "result": {} }));
+            }
+            (Some(method), Some(id)) => {
+                let error =
+                    json!({ "code": -32601, "message": format!("Belay does not relay {method} to its client") });
+                return Some(json!({ "jsonrpc": "2.0", "id": id, "error": error }));
+            }
+            (_, id) => match id.as_ref().and_then(Value::as_u64) {
+                Some(id) => self.settle(id, answer(message)),
+                None => tracing::warn!(message = %excerpt(bytes), "the server answered no request"),
+            },
+        }
+        None
+    }
+
+    fn settle(&self, id: u64, answer: Answer) {
+        if let Some(waiter) = lock(&self.waiting).remove(&id) {
+            waiter.answer.send(answer).ok();
+        }
+    }
+
+    fn unreadable(&self, bytes: &[u8], during: Option<u64>, error: Option<serde_json::Error>) {
+        let flaw = error.map_or_else(|| "it has no `jsonrpc` member".to_owned(), |error| error.to_string());
+        let cause = format!("the server's answer cannot be read ({flaw})");
+        let text = String::from_utf8_lossy(bytes);
+        if text.contains("\"jsonrpc\"") {
+            match (serde_json::from_str(&text), during) {
+                (Ok(Envelope { method: Some(_), .. }), _) => {}
+                (Ok(Envelope { id, .. }), _) => self.settle(id, Err(Fault::Lost(cause))),
+                (Err(_), _) if !text.contains("\"result\"") && !text.contains("\"error\"") => {}
+                (Err(_), Some(id)) => self.settle(id, Err(Fault::Lost(cause))),
+                (Err(_), None) => self.lose_all(&cause),
+            }
+        }
+        if self.rubbish.set(excerpt(bytes)).is_ok() {
+            tracing::warn!(%flaw, "the server sent something that is not MCP");
+            self.babbled.cancel();
+        }
+        if self.rubbish_lines.fetch_add(1, Ordering::Relaxed) >= RUBBISH_LINES_MAX {
+            self.end(format!("the server sent {RUBBISH_LINES_MAX} lines in a row that are not MCP"));
+        }
+    }
+
+    fn notify(&self, mut event: Note, during: Option<u64>) {
+        let subscription = event.params.get("_meta").and_then(|meta| meta[hop::SUBSCRIPTION].as_u64());
+        strip_hop(&mut event.params);
+        let waiting = lock(&self.waiting);
+        let ear_of = |id: Option<u64>| waiting.get(&id?)?.ear.as_ref();
+        let ear = match event.method.as_str() {
+            note::PROGRESS => {
+                let ear = ear_of(event.params.get(hop::PROGRESS).and_then(Value::as_u64));
+                let Some(token) = ear.and_then(|ear| ear.progress_token.clone()) else { return };
+                event.params.insert(hop::PROGRESS.to_owned(), token);
+                ear
+            }
+            note::ACKNOWLEDGED => ear_of(subscription),
+            note::LOG => {
+                // On stdio nothing ties a log to a request. Sent with one, it keeps its place before the answer.
+                let mut ears = waiting.values().filter_map(|waiter| waiter.ear.as_ref());
+                match ear_of(during).or_else(|| ears.find(|ear| ear.logs.admit(&event))) {
+                    Some(ear) => Some(ear).filter(|ear| ear.logs.admit(&event)),
+                    None => return self.events.publish(event),
+                }
+            }
+            note::TOOLS_CHANGED | note::PROMPTS_CHANGED | note::RESOURCES_CHANGED | note::RESOURCE_UPDATED => {
+                return self.events.publish(event);
+            }
+            _ => None,
+        };
+        if let Some(ear) = ear {
+            ear.notes.try_send(event).ok();
+        }
+    }
+}
+
+fn answer(mut message: Object) -> Answer {
+    let mut part = |name| message.remove(name).filter(|part| !part.is_null());
+    match (part("result"), part("error").map(serde_json::from_value::<ErrorData>)) {
+        (Some(Value::Object(mut result)), None) => match result.get("resultType") {
+            Some(kind) if kind != "complete" => {
+                Err(Fault::Lost(format!("the server's answer is of type {kind}, which Belay cannot follow to its end")))
+            }
+            _ => {
+                // The answer to `server/discover` names the server in this hop's `_meta`.
+                if !result.contains_key("supportedVersions") {
+                    strip_hop(&mut result);
+                }
+                Ok(result)
+            }
+        },
+        (None, Some(Ok(error))) => Err(Fault::Answered(error)),
+        _ => Err(Fault::Lost("the server's answer is neither a result nor an error".to_owned())),
+    }
+}
