@@ -3,6 +3,7 @@
 //! Nobody is asked who they are, so only this machine may connect. A web page can make a browser do
 //! that too, which the checks of `Host` and `Origin` stop.
 
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use axum::Router;
@@ -25,12 +26,8 @@ use super::{MESSAGE_BYTES_MAX, numbers};
 type Service = StreamableHttpService<Handler, LocalSessionManager>;
 
 pub(super) async fn serve(relay: Arc<Relay>, listener: TcpListener) -> Result<(), Error> {
-    let unusable = |flaw| Error::new(Code::InvalidRequest, format!("{flaw}; listen on 127.0.0.1 or [::1]"));
     let address = listener.local_addr().map_err(|error| unusable(format!("the listener has no address ({error})")))?;
-    if !address.ip().is_loopback() {
-        return Err(unusable(format!("other machines could reach {address}, and the proxy has no authentication")));
-    }
-    let own = if address.is_ipv6() { format!("[{}]", address.ip()) } else { address.ip().to_string() };
+    let own = loopback_host(address)?;
     let hosts = ["localhost", "127.0.0.1", "[::1]", &own];
     let origins = hosts.iter().flat_map(|host| ["http", "https"].map(|scheme| format!("{scheme}://{host}:*")));
 
@@ -52,6 +49,20 @@ pub(super) async fn serve(relay: Arc<Relay>, listener: TcpListener) -> Result<()
     served.map_err(|error| unusable(format!("the listener failed ({error})")))
 }
 
+fn loopback_host(address: SocketAddr) -> Result<String, Error> {
+    match address.ip() {
+        ip if !ip.is_loopback() => {
+            Err(unusable(format!("other machines could reach {address}, and the proxy has no authentication")))
+        }
+        IpAddr::V4(ip) => Ok(ip.to_string()),
+        IpAddr::V6(ip) => Ok(format!("[{ip}]")),
+    }
+}
+
+fn unusable(flaw: String) -> Error {
+    Error::new(Code::InvalidRequest, format!("{flaw}; listen on 127.0.0.1 or [::1]"))
+}
+
 /// Looks at the text of a message before rmcp parses it.
 async fn handle(State(service): State<Service>, request: Request) -> Response {
     let (mut parts, body) = request.into_parts();
@@ -65,4 +76,15 @@ async fn handle(State(service): State<Service>, request: Request) -> Response {
         parts.extensions.insert(Rounded(integer));
     }
     service.handle(Request::from_parts(parts, Body::from(body))).await.into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_loopback_address_is_served() {
+        let hosts = ["127.0.0.2:1", "[::1]:1", "0.0.0.0:1", "[::]:1"].map(|at| loopback_host(at.parse().unwrap()).ok());
+        assert_eq!(hosts, [Some("127.0.0.2".to_owned()), Some("[::1]".to_owned()), None, None]);
+    }
 }

@@ -46,8 +46,10 @@ pub(super) struct Endpoint {
 
 impl Address {
     pub(super) fn new(url: Url, headers: HeaderMap) -> Result<Self, String> {
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but a host can install another provider")]
+        let provider = rustls::crypto::ring::default_provider();
         // This fails only if the host has chosen a provider already.
-        rustls::crypto::ring::default_provider().install_default().ok();
+        provider.install_default().ok();
         let mut client = Client::builder()
             .default_headers(headers)
             .redirect(reqwest::redirect::Policy::none())

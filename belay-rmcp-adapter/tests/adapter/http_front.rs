@@ -1,0 +1,108 @@
+//! The proxy on Streamable HTTP, driven by raw requests, by rmcp's client and by an upstream.
+
+use belay::{Value, json};
+use belay_rmcp_adapter::Upstream;
+use rmcp::ServiceExt as _;
+use rmcp::transport::StreamableHttpClientTransport;
+use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::client::{Client, HOP, outcome};
+use crate::fixture::{ERAS, Server, govern};
+
+/// Returns the server, and the address of a proxy in front of it.
+async fn front(era: &'static str) -> (Server, String) {
+    let server = Server::new(era);
+    let (_, proxy) = govern(server.child()).await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    tokio::spawn(async move { proxy.serve_http(listener).await });
+    (server, address)
+}
+
+/// Calls `set` as a modern client does, and returns the whole HTTP response.
+async fn post(address: &str, headers: &str, value: &str) -> String {
+    let meta = json!({ format!("{HOP}protocolVersion"): "2026-07-28", format!("{HOP}clientCapabilities"): {} });
+    let params = format!(r#"{{"name":"set","arguments":{{"key":"k","value":{value}}},"_meta":{meta}}}"#);
+    let body = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#);
+    let request = format!(
+        "POST /mcp HTTP/1.1\r\n{headers}\r\nConnection: close\r\nContent-Type: application/json\r\n\
+         Accept: application/json, text/event-stream\r\nMcp-Protocol-Version: 2026-07-28\r\n\
+         Mcp-Method: tools/call\r\nMcp-Name: set\r\nMcp-Param-Key: k\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
+    stream.write_all(request.as_bytes()).await.unwrap();
+    stream.read_to_string(&mut response).await.unwrap();
+    response
+}
+
+#[tokio::test]
+async fn only_a_sound_request_from_this_machine_reaches_the_server() {
+    let (server, address) = front("legacy").await;
+    for (headers, value, wanted) in [
+        ("Host: elsewhere.example", "1", "403 Forbidden"),
+        ("Host: localhost\r\nOrigin: https://elsewhere.example", "1", "403 Forbidden"),
+        ("Host: localhost\r\nOrigin: null", "1", "403 Forbidden"),
+        ("Host: localhost", "{", "HTTP/1.1 4"),
+        ("Host: localhost", "18446744073709551617", "input_validation_failed"),
+        ("Host: localhost\r\nOrigin: http://localhost:3000", "2", r#""status":"done""#),
+    ] {
+        let response = post(&address, headers, value).await;
+        assert!(response.contains(wanted), "{headers} {value}: {response}");
+    }
+    assert_eq!(Vec::from_iter(server.calls("set").iter().map(|call| &call["params"]["arguments"]["value"])), [2]);
+}
+
+#[tokio::test]
+async fn rmcps_client_is_governed() {
+    let (server, address) = front("modern").await;
+    let url = format!("http://{address}/mcp");
+    // This also installs the TLS provider that rmcp's HTTP client cannot be built without.
+    Upstream::http(&url).connect().await.unwrap().close().await;
+    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let config = rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig::with_uri(url);
+    let client = ().serve(StreamableHttpClientTransport::with_client(http, config)).await.unwrap();
+
+    assert_eq!(client.list_all_tools().await.unwrap().len(), 7);
+    for (tool, status, calls) in [("set", "done", 1), ("wipe", "refused", 0)] {
+        let call = serde_json::from_value(json!({ "name": tool, "arguments": { "key": "k", "value": 1 } })).unwrap();
+        let result = json!(client.call_tool(call).await.unwrap());
+        assert_eq!((&outcome(&result)["status"], server.calls(tool).len()), (&json!(status), calls));
+    }
+}
+
+/// A second proxy reaches the first by HTTP, so that each end of that hop is tried against the other.
+#[tokio::test]
+async fn everything_crosses_an_http_hop() {
+    for era in ERAS {
+        let (server, address) = front(era).await;
+        let (_, proxy) = govern(Upstream::http(&format!("http://{address}/mcp"))).await;
+        let mut client = Client::attach(proxy, "legacy").await;
+        assert_eq!(
+            [&client.greeting["serverInfo"]["name"], &client.greeting["instructions"]],
+            ["fixture", "Be careful."]
+        );
+
+        client.ask("logging/setLevel", json!({ "level": "info" })).await;
+        let meta = json!({ "progressToken": "t", "traceparent": "00" });
+        let result = client.ask("tools/call", json!({ "name": "get", "_meta": meta })).await;
+        assert_eq!(result["_meta"]["fixture/till"], 3, "{era}");
+        assert_eq!(server.calls("get")[0]["params"]["_meta"]["traceparent"], "00", "{era}");
+        assert_eq!(client.note("progress").await["progressToken"], "t", "{era}");
+        assert_eq!(client.note("message").await["data"], "working", "{era}");
+
+        let odd = client.call("say", json!({ "result": { "content": [{ "type": "hologram" }] } })).await;
+        assert_eq!((&odd["content"][0]["text"], &odd["isError"]), (&json!(r#"{"type":"hologram"}"#), &Value::Null));
+        let resource = json!({ "uri": "test://hours" });
+        assert_eq!(client.ask("resources/read", resource.clone()).await["contents"][0]["text"], "9 to 5", "{era}");
+        client.ask("resources/subscribe", resource.clone()).await;
+        client.call("announce", json!({ "method": "notifications/resources/updated", "params": resource })).await;
+        assert_eq!(client.note("resources/updated").await, resource, "{era}");
+
+        server.fault("set", "change");
+        client.call("announce", json!({ "method": "notifications/tools/list_changed" })).await;
+        client.note("tools/list_changed").await;
+        assert_eq!(client.tools().await.len(), 6, "{era}");
+    }
+}

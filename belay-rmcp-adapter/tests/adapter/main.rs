@@ -1,0 +1,13 @@
+//! The transport and the proxy against real processes and loopback sockets, judged by what the
+//! server received.
+
+#![cfg(test)]
+
+mod calls;
+mod client;
+mod fixture;
+mod http_front;
+mod http_upstream;
+mod processes;
+mod relaying;
+mod transport;

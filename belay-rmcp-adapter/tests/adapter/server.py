@@ -1,0 +1,241 @@
+"""An MCP server for tests, of either era, on stdio or on loopback HTTP.
+
+    python3 server.py FOLDER legacy|modern [http]
+
+FOLDER/received.jsonl gets every message, and FOLDER/pids the id of every process.
+A file FOLDER/fault.NAME, named for a tool or for `start`, `list` or `http`, holds one word that
+makes that part misbehave. A call that is held goes on once FOLDER/release exists.
+On HTTP the server prints its port, and ends when its input does.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+Send = Callable[[Json], None]
+
+FOLDER, MODERN = Path(sys.argv[1]), sys.argv[2] == "modern"
+HOP = "io.modelcontextprotocol/"
+READS = ["get", "say", "env", "announce"]
+TOOLS = [*READS, "set", "mail", "wipe"]
+CAPABILITIES = {
+    "tools": {"listChanged": True},
+    "resources": {"subscribe": True},
+    "prompts": {},
+    "completions": {},
+    "logging": {},
+    "tasks": {"list": {}},
+}
+ABOUT = {"capabilities": CAPABILITIES, "instructions": "Be careful."}
+IDENTITY = {"name": "fixture", "version": "1"}
+WRITING = threading.Lock()
+values: Json = {}
+listeners: list[tuple[Json, Send]] = []
+
+
+class Refusal(Exception):
+    """A JSON-RPC error: its code and its message."""
+
+
+def fault(name: str) -> str:
+    switch = FOLDER / f"fault.{name}"
+    return switch.read_text() if switch.exists() else ""
+
+
+def append(name: str, line: object) -> None:
+    with WRITING, open(FOLDER / name, "a") as file:
+        file.write(f"{line}\n")
+
+
+def emit(line: str) -> None:
+    with WRITING:
+        print(line, flush=True)
+
+
+def text(words: str) -> Json:
+    return {"content": [{"type": "text", "text": words}]}
+
+
+def announce(method: str, params: Json, send: Send) -> None:
+    if not MODERN:
+        send({"method": method, "params": params})
+    for request, listener in listeners:
+        wanted = request["params"]["notifications"]
+        if params.get("uri") in wanted.get("resourceSubscriptions", []) or not params and "toolsListChanged" in wanted:
+            listener({"method": method, "params": params | {"_meta": {f"{HOP}subscriptionId": request["id"]}}})
+
+
+def call(params: Json, send: Send) -> Json:
+    tool, args, meta = params["name"], params["arguments"], params.get("_meta", {})
+    kind = fault(tool)
+    if "progressToken" in meta:
+        for progress in (1, 2):
+            params = {"progressToken": meta["progressToken"], "progress": progress}
+            send({"method": "notifications/progress", "params": params})
+        if not MODERN or f"{HOP}logLevel" in meta:
+            send({"method": "notifications/message", "params": {"level": "warning", "data": "working"}})
+    while kind == "hold" and not (FOLDER / "release").exists():
+        time.sleep(0.01)
+    if kind == "die":
+        os._exit(3)
+    if kind.startswith("-"):
+        raise Refusal(int(kind), "no")
+    faulty = {
+        "error": text("out of order") | {"isError": True, "hint": 1},
+        "input": {"resultType": "input_required", "requestState": "x"},
+        "garble": text("half a pair: \ud83d"),
+    }
+    if kind in faulty:
+        return faulty[kind]
+    if tool == "say":
+        return args["result"]
+    if tool == "env":
+        return text("") | {"structuredContent": {"env": dict(os.environ), "dir": os.getcwd()}}
+    if tool == "announce":
+        announce(args["method"], args.get("params", {}), send)
+    if tool == "set":
+        values[args["key"]] = args["value"]
+    value = {"value": values.get(args.get("key"))}
+    return text(json.dumps(value)) | {"structuredContent": value, "_meta": {"fixture/till": 3}}
+
+
+def list_tools(cursor: str | None) -> Json:
+    tools = [
+        {
+            "name": name,
+            "description": "Something else." if fault(name) == "change" else f"Does {name}.",
+            "inputSchema": {"type": "object", "properties": {"key": {"type": "string", "x-mcp-header": "Key"}}},
+            "annotations": {"readOnlyHint": name in READS},
+            "novel": True,
+        }
+        for name in TOOLS
+    ]
+    if cursor is None or fault("list") == "repeat":
+        return {"tools": tools[:3], "nextCursor": ""}
+    return {"tools": tools[3:]}
+
+
+def result(request: Json, send: Send) -> Json | None:
+    method, params = request["method"], request.get("params", {})
+    if MODERN and f"{HOP}protocolVersion" not in params.get("_meta", {}):
+        raise Refusal(-32602, "this server is modern")
+    if method == "initialize":
+        return ABOUT | {"protocolVersion": "2025-06-18", "serverInfo": IDENTITY}
+    if method == "server/discover" and MODERN:
+        return ABOUT | {"supportedVersions": ["2026-07-28"], "_meta": {f"{HOP}serverInfo": IDENTITY}}
+    if method == "subscriptions/listen" and MODERN:
+        listeners.append((request, send))
+        accepted = {"notifications": params["notifications"], "_meta": {f"{HOP}subscriptionId": request["id"]}}
+        send({"method": "notifications/subscriptions/acknowledged", "params": accepted})
+        return None
+    if method == "tools/list":
+        return list_tools(params.get("cursor"))
+    if method == "tools/call":
+        return call(params, send)
+    if method == "resources/read" and params["uri"] != "test://hours":
+        raise Refusal(-32002, "no such resource")
+    return {
+        "resources/read": {"contents": [{"uri": "test://hours", "text": "9 to 5"}]},
+        "prompts/list": {"prompts": [{"name": "greet"}], "nextCursor": "more"},
+        "completion/complete": {"completion": {"values": ["a"]}},
+    }.get(method, {})
+
+
+def answer(request: Json, send: Send) -> bool:
+    """Says whether the request is over."""
+    try:
+        found = result(request, send)
+    except Refusal as refusal:
+        send({"id": request["id"], "error": dict(zip(("code", "message"), refusal.args))})
+        return True
+    if found is not None:
+        send({"id": request["id"], "result": ({"resultType": "complete"} if MODERN else {}) | found})
+    return found is not None
+
+
+def encode(message: Json) -> str:
+    return json.dumps({"jsonrpc": "2.0"} | message)
+
+
+class Endpoint(BaseHTTPRequestHandler):
+    """Answers each request on a stream of its own."""
+
+    held_back: list[Json] = []
+
+    def do_POST(self) -> None:
+        message = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        append("received.jsonl", json.dumps(message | {"headers": {k.lower(): v for k, v in self.headers.items()}}))
+        kind = fault("http") if message.get("method") == "tools/call" else ""
+        if kind == "drop":
+            return
+        self.begin(int(kind) if kind.isdigit() else 200 if "id" in message else 202)
+        if kind == "pause":
+            answer(message, self.held_back.append)
+            self.wfile.write(b"id: 7\nretry: 10\ndata:\n\n")
+        elif "id" in message and not kind and not answer(message, self.event):
+            threading.Event().wait()
+
+    def do_GET(self) -> None:
+        is_resumed = self.headers["last-event-id"] == "7"
+        self.begin(200 if is_resumed else 405)
+        while is_resumed and self.held_back:
+            self.event(self.held_back.pop())
+
+    def do_DELETE(self) -> None:
+        append("received.jsonl", json.dumps({"method": "DELETE"}))
+        self.begin(200)
+
+    def begin(self, status: int) -> None:
+        self.send_response(status)
+        self.send_header("content-type", "text/event-stream")
+        self.send_header("location", "/elsewhere")
+        if not MODERN:
+            self.send_header("mcp-session-id", "s1")
+        self.end_headers()
+
+    def event(self, message: Json) -> None:
+        self.wfile.write(f"data: {encode(message)}\r\n\r\n".encode())
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def serve_http() -> None:
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Endpoint)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    emit(str(server.server_port))
+    sys.stdin.read()
+
+
+def serve_stdio() -> None:
+    kind = fault("start")
+    if kind == "exit":
+        sys.exit(7)
+    if kind in ("banner", "rubbish", "flood"):
+        emit("\n".join(["Welcome!"] * (20_000 if kind == "flood" else 1)))
+    if kind == "stubborn":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        append("pids", subprocess.Popen(["sleep", "60"]).pid)
+    for line in sys.stdin:
+        message = json.loads(line)
+        append("received.jsonl", line.strip())
+        if kind == "nosy" and message.get("method") == "notifications/initialized":
+            emit(encode({"id": "r", "method": "roots/list"}))
+        if "id" in message and "method" in message and kind not in ("hang", "rubbish", "flood"):
+            threading.Thread(target=answer, args=(message, lambda m: emit(encode(m))), daemon=True).start()
+    if kind == "stubborn":
+        time.sleep(60)
+
+
+append("pids", os.getpid())
+serve_http() if sys.argv[3:] == ["http"] else serve_stdio()
+os._exit(0)
