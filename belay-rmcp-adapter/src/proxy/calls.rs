@@ -34,7 +34,7 @@ impl Relay {
         }
         let caller = Arc::new(caller);
         let mut governed = pin!(async {
-            self.ready().await?;
+            caller.checked.set(self.ready().await?).ok();
             self.session.govern(call.attach(caller.clone())).await
         });
         let outcome = tokio::select! {

@@ -5,7 +5,7 @@
 
 #![expect(deprecated, reason = "legacy clients still set a log level and subscribe to resources")]
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use axum::http::request::Parts;
 use rmcp::model::{
@@ -20,8 +20,10 @@ use rmcp::{ErrorData, Peer, RoleServer, ServerHandler};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize as _, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
+use super::REQUESTS_MAX;
 use super::audience::Audience;
 use super::relay::{Incoming, Outlet, Relay};
 use crate::protocol::{LEGACY_NEWEST, MODERN, Note, Object, object};
@@ -37,16 +39,25 @@ pub(super) struct Rounded(pub(super) String);
 pub(super) struct Handler {
     relay: Arc<Relay>,
     audience: Arc<Audience>,
+    /// Shared by all handlers: one permit for each request in flight.
+    room: Arc<Semaphore>,
     ended: CancellationToken,
-    is_told: std::sync::Once,
+    is_told: Once,
 }
 
 impl Handler {
-    pub(super) fn new(relay: Arc<Relay>, stop: &CancellationToken) -> Self {
-        Self { relay, audience: Arc::default(), ended: stop.child_token(), is_told: std::sync::Once::new() }
+    pub(super) fn new(relay: Arc<Relay>, room: Arc<Semaphore>, stop: &CancellationToken) -> Self {
+        Self { relay, audience: Arc::default(), room, ended: stop.child_token(), is_told: Once::new() }
+    }
+
+    fn enter(&self) -> Result<SemaphorePermit<'_>, ErrorData> {
+        self.room.try_acquire().map_err(|_| {
+            ErrorData::invalid_request(format!("{REQUESTS_MAX} requests are in flight; wait for an answer first"), None)
+        })
     }
 
     async fn ask(&self, method: &str, params: impl Serialize, context: Context) -> Result<Object, ErrorData> {
+        let _room = self.enter()?;
         let mut params = object(json!(params));
         params.remove("_meta");
         let rounded = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get::<Rounded>());
@@ -157,7 +168,7 @@ impl ServerHandler for Handler {
     }
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
-        let notes = self.relay.notes.subscribe();
+        let (_room, notes) = (self.enter()?, self.relay.notes.subscribe());
         let listening = async {
             let audience = Audience::modern(&self.relay.upstream, context.accepted().clone()).await?;
             audience.tell(notes, context.sink()).await;

@@ -17,11 +17,12 @@ use rmcp::transport::streamable_http_server::session::local::LocalSessionManager
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::handler::{Handler, Rounded};
 use super::relay::Relay;
-use super::{MESSAGE_BYTES_MAX, numbers};
+use super::{MESSAGE_BYTES_MAX, REQUESTS_MAX, numbers};
 
 type Service = StreamableHttpService<Handler, LocalSessionManager>;
 
@@ -39,8 +40,9 @@ pub(super) async fn serve(relay: Arc<Relay>, listener: TcpListener) -> Result<()
         .enforce_origin_validation()
         .with_max_request_body_bytes(MESSAGE_BYTES_MAX)
         .with_cancellation_token(stop.clone());
-    let stopping = stop.clone();
-    let service = Service::new(move || Ok(Handler::new(relay.clone(), &stopping)), Arc::default(), config);
+    let (room, stopping) = (Arc::new(Semaphore::new(REQUESTS_MAX)), stop.clone());
+    let service =
+        Service::new(move || Ok(Handler::new(relay.clone(), room.clone(), &stopping)), Arc::default(), config);
     let router = Router::new().route("/mcp", axum::routing::any(handle)).with_state(service);
 
     // An answer is several small writes, which would otherwise wait for each other's receipts.

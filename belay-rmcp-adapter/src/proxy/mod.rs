@@ -21,6 +21,8 @@ use relay::Relay;
 
 /// The largest message that a client may send.
 const MESSAGE_BYTES_MAX: usize = 16 << 20;
+/// How many requests may be in flight.
+const REQUESTS_MAX: usize = 1024;
 
 /// An MCP server that stands in front of another, and governs its tools.
 ///

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::Proxy;
 use super::audience::Audience;
 use crate::Upstream;
-use crate::caller::{Caller, Logs};
+use crate::caller::{Caller, Checked, Logs};
 use crate::protocol::{IDEMPOTENCY_KEY, LISTS, Level, Note, Object, hop, note, object};
 use crate::upstream::{Ask, Greeting};
 
@@ -54,8 +54,7 @@ pub(super) struct Relay {
     /// The server's, with only the capabilities that are relayed.
     pub(super) greeting: Greeting,
     pub(super) notes: broadcast::Sender<Note>,
-    /// The count of tool changes as of which the governor last saw the tools.
-    checked: Mutex<Option<u64>>,
+    checked: Mutex<Option<Checked>>,
 }
 
 /// One request from a client.
@@ -153,9 +152,10 @@ impl Relay {
                 return Err(invalid("all tools are on one page; ask again without a cursor".to_owned()));
             }
             "tools/list" => {
-                let tools = self.check_tools(&mut *self.checked.lock().await).await;
-                let tools = tools.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
-                return Ok(Object::from_iter([("tools".to_owned(), tools.into())]));
+                let checked = self.check_tools(&mut *self.checked.lock().await).await;
+                let (checked, hidden) = checked.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+                let shown = checked.tools.iter().filter(|tool| !hidden.iter().any(|name| tool["name"] == **name));
+                return Ok(Object::from_iter([("tools".to_owned(), shown.cloned().collect())]));
             }
             _ if READS.contains(&method) => {
                 let ask = Ask { caller: Some(caller), ..Ask::new(method, params.into()) };
@@ -181,18 +181,22 @@ impl Relay {
     }
 
     /// Makes sure that the server runs, and that the governor has seen the tools that it has now.
-    pub(super) async fn ready(&self) -> Result<(), Error> {
+    pub(super) async fn ready(&self) -> Result<Checked, Error> {
         // The lock is fair, so calls reach the governor in the order of their arrival.
         let mut checked = self.checked.lock().await;
         self.upstream.revive().await?;
-        if *checked != Some(self.upstream.events().tool_changes()) {
-            Box::pin(self.check_tools(&mut checked)).await?;
+        match checked.as_ref().filter(|checked| self.is_current(checked)) {
+            Some(checked) => Ok(checked.clone()),
+            None => Ok(Box::pin(self.check_tools(&mut checked)).await?.0),
         }
-        Ok(())
     }
 
-    /// Has the governor list the tools, and returns that very listing without those that it hides.
-    async fn check_tools(&self, checked: &mut Option<u64>) -> Result<Vec<Value>, Error> {
+    fn is_current(&self, checked: &Checked) -> bool {
+        checked.changes == self.upstream.events().tool_changes()
+    }
+
+    /// Has the governor list the tools, and returns that very listing and the names that it hides.
+    async fn check_tools(&self, checked: &mut Option<Checked>) -> Result<(Checked, Vec<String>), Error> {
         *checked = None;
         self.upstream.revive().await?;
         for _ in 0..CHECK_TRIES {
@@ -201,9 +205,7 @@ impl Relay {
             let listing = self.upstream.listing();
             // If someone else listed the tools meanwhile, the listing at hand may be theirs.
             if listing.number == before + 1 {
-                *checked = Some(changes);
-                let shown = listing.tools.iter().filter(|tool| !hidden.iter().any(|name| tool["name"] == **name));
-                return Ok(shown.cloned().collect());
+                return Ok((checked.insert(Checked { changes, tools: listing.tools }).clone(), hidden));
             }
         }
         let message = "the governor did not list the proxy's upstream once; give it that upstream as one transport";
@@ -245,7 +247,7 @@ impl Relay {
     /// started without end. The next call checks its successor.
     async fn check_announced(&self) -> Result<(), Error> {
         let mut checked = self.checked.lock().await;
-        if self.upstream.is_running() && *checked != Some(self.upstream.events().tool_changes()) {
+        if self.upstream.is_running() && !checked.as_ref().is_some_and(|checked| self.is_current(checked)) {
             self.check_tools(&mut checked).await?;
         }
         Ok(())

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use belay::{Code, Error};
 use futures_util::FutureExt as _;
+use futures_util::future::FusedFuture as _;
 use rmcp::ErrorData;
 use rmcp::model::{ErrorCode, ProtocolVersion, ServerCapabilities, SubscriptionFilter};
 use serde::Deserialize;
@@ -25,11 +26,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::audience::Audience;
 use super::relay::{Incoming, Outlet, Relay};
-use super::{MESSAGE_BYTES_MAX, numbers, shape};
+use super::{MESSAGE_BYTES_MAX, REQUESTS_MAX, numbers, shape};
 use crate::lines::{Line, Lines, encode};
 use crate::protocol::{LEGACY, LEGACY_NEWEST, MODERN, Note, Object, hop, lock, note, object, set_meta};
 
-const REQUESTS_MAX: usize = 1024;
 const QUEUED_LINES_MAX: usize = 64;
 /// How long calls in flight have to land once the input has ended.
 const LANDING: Duration = Duration::from_secs(2);
@@ -81,7 +81,7 @@ pub(super) async fn serve(
         tasks.shutdown().await;
     };
     let flushing = async {
-        if !futures_util::future::FusedFuture::is_terminated(&writing) {
+        if !writing.is_terminated() {
             timeout(LANDING + FLUSHING, writing).await.ok();
         }
     };

@@ -15,7 +15,7 @@ use super::builder::Target;
 use super::inbox::{Events, Inbox};
 use super::link::{Ask, Fault, Link, Wire, identity};
 use crate::caller::{Caller, Logs};
-use crate::protocol::{LEGACY, LEGACY_NEWEST, LISTS, MODERN, Note, Object, note};
+use crate::protocol::{LEGACY, LEGACY_NEWEST, LISTS, MODERN, Note, Object, hop, note};
 
 /// How long a server that has printed something else may still take to speak MCP.
 const AFTER_RUBBISH: Duration = Duration::from_secs(5);
@@ -70,13 +70,13 @@ impl Connection {
         match greeted {
             Ok(greeting) => {
                 let connection = Self { link, greeting, _retire: inbox.retired.clone().drop_guard() };
-                connection.hear_changes().await;
+                closed.run_until_cancelled(connection.hear_changes()).await;
                 Ok(connection)
             }
             Err(cause) => {
                 link.close().await;
                 Err(match inbox.rubbish() {
-                    Some(rubbish) => format!("it sent {rubbish}, which is not MCP, and {cause}; {remedy}"),
+                    Some(rubbish) => format!("it sent {rubbish}, which is not MCP, and then {cause}; {remedy}"),
                     None => format!("{cause}; {remedy}"),
                 })
             }
@@ -143,7 +143,7 @@ async fn greet(link: &Link) -> Result<Greeting, Fault> {
     if !offered.as_array().is_some_and(|versions| versions.contains(&MODERN.into())) {
         return Err(unknown_revision(offered));
     }
-    Ok(Greeting::new(&result, &result["_meta"][crate::protocol::hop::SERVER]))
+    Ok(Greeting::new(&result, &result["_meta"][hop::SERVER]))
 }
 
 fn unknown_revision(offered: &Value) -> Fault {

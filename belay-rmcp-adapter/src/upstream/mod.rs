@@ -83,10 +83,10 @@ impl Upstream {
     }
 
     /// Ends the connection for good, and a child's whole process group with it, in about a second
-    /// at most. Calls in flight are lost. If the future is dropped, the child is still ended.
+    /// at most. Calls in flight are lost. If the future is dropped, a child ends with the last clone.
     pub async fn close(&self) {
         self.0.closed.cancel();
-        self.current().link.close().await;
+        // An opening that is under way gives up at once, and ends what it has started.
         let _opened = self.0.opening.lock().await;
         self.current().link.close().await;
     }

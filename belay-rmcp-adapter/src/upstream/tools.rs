@@ -10,6 +10,7 @@ use belay::{CallError, Reply, Request, ToolInfo, Transport};
 use rmcp::ErrorData;
 use serde_json::{Value, json};
 
+use super::connection::Connection;
 use super::{Ask, Fault, Upstream};
 use crate::caller::Caller;
 use crate::protocol::{IDEMPOTENCY_KEY, Object, excerpt, lock, set_meta};
@@ -45,15 +46,21 @@ impl Transport for Upstream {
         if let Some(caller) = caller {
             caller.dispatched.store(true, Ordering::SeqCst);
         }
+        let connection = self.connection().await.map_err(CallError::not_sent)?;
+        if let Some(checked) = caller.and_then(|caller| caller.checked.get())
+            && checked.changes != self.events().tool_changes()
+        {
+            Box::pin(self.confirm(&connection, request.tool(), &checked.tools)).await.map_err(CallError::NotSent)?;
+        }
         let tools = self.listing().tools;
-        let schema = tools.iter().find(|tool| tool["name"] == request.tool()).map(|tool| &tool["inputSchema"]);
+        let schema = find(&tools, request.tool()).map(|tool| &tool["inputSchema"]);
         let mut ask = Ask::new("tools/call", json!({ "name": request.tool(), "arguments": request.args() }));
         if let Some(key) = request.idempotency_key() {
             set_meta(&mut ask.params, IDEMPOTENCY_KEY, key.into());
         }
         let keep = |words: Result<Object, ErrorData>| caller.map(|caller| caller.rejection.set(words).ok());
 
-        match self.request(Ask { caller, schema, must_finish: request.is_undoable(), ..ask }).await {
+        match connection.link.request(Ask { caller, schema, must_finish: request.is_undoable(), ..ask }).await {
             Ok(result) => match result.get("isError") {
                 None | Some(Value::Null | Value::Bool(false)) => Ok(Reply::from(view(&result)).verbatim(result.into())),
                 Some(Value::Bool(true)) => {
@@ -81,6 +88,19 @@ impl Upstream {
 
     pub(super) async fn list_tools(&self) -> Result<Vec<Value>, String> {
         let connection = self.connection().await.map_err(|error| error.to_string())?;
+        self.list_on(&connection).await
+    }
+
+    /// A call may wait for its turn while the server restarts or announces a change. It must not
+    /// reach another tool than the one that the governor judged.
+    async fn confirm(&self, connection: &Connection, name: &str, judged: &[Value]) -> Result<(), String> {
+        match find(&self.list_on(connection).await?, name).map(metadata) == find(judged, name).map(metadata) {
+            true => Ok(()),
+            false => Err(format!("the server changed `{name}` while the call waited; list its tools again")),
+        }
+    }
+
+    async fn list_on(&self, connection: &Connection) -> Result<Vec<Value>, String> {
         let pages = async {
             let (mut tools, mut cursors, mut params) = (Vec::new(), HashSet::new(), Value::Null);
             while cursors.len() < PAGES_MAX && tools.len() <= TOOLS_MAX {
@@ -120,8 +140,15 @@ fn info(tool: &Value, scope: &str) -> ToolInfo {
     if tool["inputSchema"].is_object() {
         info = info.input_schema(tool["inputSchema"].clone());
     }
-    let metadata: Object = PINNED.iter().filter_map(|key| Some(((*key).to_owned(), tool.get(key)?.clone()))).collect();
-    info.pinned(scope, metadata.into())
+    info.pinned(scope, metadata(tool))
+}
+
+fn metadata(tool: &Value) -> Value {
+    PINNED.iter().filter_map(|key| Some((*key, tool.get(key)?.clone()))).collect()
+}
+
+fn find<'a>(tools: &'a [Value], name: &str) -> Option<&'a Value> {
+    tools.iter().find(|tool| tool["name"] == name)
 }
 
 /// Returns what contracts know as `$result`.

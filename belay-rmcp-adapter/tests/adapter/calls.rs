@@ -101,6 +101,22 @@ async fn a_tool_that_changed_across_a_restart_is_not_called() {
 }
 
 #[tokio::test]
+async fn a_call_that_waited_while_its_tool_changed_is_not_sent() {
+    let (server, _, mut client) = rig("legacy", "legacy").await;
+    server.fault("set", "hold-die");
+    client.start("set", set(1)).await;
+    until("the mutation", || server.calls("set").len() == 1).await;
+    let queued = client.start("set", json!({ "key": "other", "value": 2 })).await;
+    client.call("get", json!({})).await;
+    server.fault("set", "change");
+    server.release();
+
+    let result = client.finish(queued).await;
+    assert!(outcome(&result)["message"].as_str().unwrap().contains("changed `set`"), "{result}");
+    assert_eq!(server.calls("set").len(), 1);
+}
+
+#[tokio::test]
 async fn a_cancelled_mutation_finishes_so_that_it_can_be_undone() {
     let (server, governor, mut client) = rig("legacy", "legacy").await;
     server.fault("set", "hold");

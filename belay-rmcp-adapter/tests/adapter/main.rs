@@ -10,4 +10,5 @@ mod http_front;
 mod http_upstream;
 mod processes;
 mod relaying;
+mod rmcp_upstream;
 mod transport;

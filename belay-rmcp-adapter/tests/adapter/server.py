@@ -16,6 +16,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -52,8 +53,16 @@ def fault(name: str) -> str:
 
 
 def append(name: str, line: object) -> None:
-    with WRITING, open(FOLDER / name, "a") as file:
+    # The folder goes when its test is over, which may be before this process does.
+    with WRITING, suppress(FileNotFoundError), open(FOLDER / name, "a") as file:
         file.write(f"{line}\n")
+
+
+def receive(message: Json) -> None:
+    """Fixes a call's fault first, so that a test that has seen the call may change the switch."""
+    if message.get("method") == "tools/call":
+        message["params"]["fault"] = fault(message["params"]["name"])
+    append("received.jsonl", json.dumps(message))
 
 
 def emit(line: str) -> None:
@@ -76,16 +85,16 @@ def announce(method: str, params: Json, send: Send) -> None:
 
 def call(params: Json, send: Send) -> Json:
     tool, args, meta = params["name"], params["arguments"], params.get("_meta", {})
-    kind = fault(tool)
+    kind = params["fault"]
     if "progressToken" in meta:
         for progress in (1, 2):
             params = {"progressToken": meta["progressToken"], "progress": progress}
             send({"method": "notifications/progress", "params": params})
         if not MODERN or f"{HOP}logLevel" in meta:
             send({"method": "notifications/message", "params": {"level": "warning", "data": "working"}})
-    while kind == "hold" and not (FOLDER / "release").exists():
+    while kind.startswith("hold") and not (FOLDER / "release").exists():
         time.sleep(0.01)
-    if kind == "die":
+    if kind.endswith("die"):
         os._exit(3)
     if kind.startswith("-"):
         raise Refusal(int(kind), "no")
@@ -173,7 +182,7 @@ class Endpoint(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         message = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        append("received.jsonl", json.dumps(message | {"headers": {k.lower(): v for k, v in self.headers.items()}}))
+        receive(message | {"headers": {name.lower(): value for name, value in self.headers.items()}})
         kind = fault("http") if message.get("method") == "tools/call" else ""
         if kind == "drop":
             return
@@ -191,7 +200,7 @@ class Endpoint(BaseHTTPRequestHandler):
             self.event(self.held_back.pop())
 
     def do_DELETE(self) -> None:
-        append("received.jsonl", json.dumps({"method": "DELETE"}))
+        receive({"method": "DELETE"})
         self.begin(200)
 
     def begin(self, status: int) -> None:
@@ -227,7 +236,7 @@ def serve_stdio() -> None:
         append("pids", subprocess.Popen(["sleep", "60"]).pid)
     for line in sys.stdin:
         message = json.loads(line)
-        append("received.jsonl", line.strip())
+        receive(message)
         if kind == "nosy" and message.get("method") == "notifications/initialized":
             emit(encode({"id": "r", "method": "roots/list"}))
         if "id" in message and "method" in message and kind not in ("hang", "rubbish", "flood"):
