@@ -5,14 +5,13 @@
 //! `serde_json`.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::{io, mem};
 
 use rust_decimal::Decimal;
 use serde::ser::{Error as _, SerializeMap, SerializeSeq};
 use serde::{Serialize, Serializer};
 use serde_json::ser::{CompactFormatter, Formatter};
-use serde_json::value::RawValue;
-use serde_json::{Number, Value};
+use serde_json::{Map, Number, Value};
 
 use crate::limits::Bound;
 use crate::{Code, Error};
@@ -161,25 +160,48 @@ impl Formatter for PythonFloats {
 /// Reads back a value that [`write_bounded`] wrote.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
     // serde_json stops at 127 levels, and takes an object with one of its private keys for
-    // something else. Both are ordinary data here, and are read one level at a time instead.
+    // something else. Both are ordinary data here. `RawValue` is no way round: it refuses such a key.
     if memchr::memmem::find(bytes, b"\"$serde_json::private").is_none()
         && let Ok(value) = serde_json::from_slice(bytes)
     {
         return Ok(value);
     }
-    parse_by_levels(serde_json::from_slice(bytes)?, DEPTH_MAX)
+    let mut rest = bytes;
+    let value = parse_front(&mut rest, DEPTH_MAX)?;
+    if rest.is_empty() { Ok(value) } else { Err(serde_json::Error::custom("text follows the value")) }
 }
 
-fn parse_by_levels(raw: &RawValue, depth: usize) -> Result<Value, serde_json::Error> {
-    let inner = |raw| parse_by_levels(raw, depth.checked_sub(1).ok_or_else(|| serde_json::Error::custom("too deep"))?);
-    match raw.get().as_bytes().first() {
-        Some(b'[') => serde_json::from_str::<Vec<&RawValue>>(raw.get())?.into_iter().map(inner).collect(),
-        Some(b'{') => {
-            let members: BTreeMap<String, &RawValue> = serde_json::from_str(raw.get())?;
-            members.into_iter().map(|(key, raw)| Ok((key, inner(raw)?))).collect()
+/// Takes one value off the front of canonical text, and leaves only the scalars to serde_json.
+fn parse_front(rest: &mut &[u8], depth: usize) -> Result<Value, serde_json::Error> {
+    let broken = || serde_json::Error::custom("not canonical JSON, or too deep");
+    let eat = |rest: &mut &[u8], byte| rest.strip_prefix(&[byte]).map(|after| *rest = after).is_some();
+    let (mut whole, close) = if eat(rest, b'[') {
+        (Value::Array(Vec::new()), b']')
+    } else if eat(rest, b'{') {
+        (Value::Object(Map::new()), b'}')
+    } else if rest.first().is_some_and(u8::is_ascii_graphic) {
+        let mut scalars = serde_json::Deserializer::from_slice(rest).into_iter();
+        let scalar = scalars.next().ok_or_else(broken)??;
+        *rest = rest.get(scalars.byte_offset()..).ok_or_else(broken)?;
+        return Ok(scalar);
+    } else {
+        return Err(broken());
+    };
+    let depth = depth.checked_sub(1).ok_or_else(broken)?;
+    let mut first = true;
+    while !eat(rest, close) {
+        if !mem::take(&mut first) && !eat(rest, b',') {
+            return Err(broken());
         }
-        _ => serde_json::from_str(raw.get()),
+        match (&mut whole, parse_front(rest, depth)?) {
+            (Value::Array(items), item) => items.push(item),
+            (Value::Object(members), Value::String(key)) if eat(rest, b':') => {
+                members.insert(key, parse_front(rest, depth)?);
+            }
+            _ => return Err(broken()),
+        }
     }
+    Ok(whole)
 }
 
 /// Drops a value without recursion, which one that was refused for its depth could not survive.
@@ -250,4 +272,47 @@ pub(crate) fn kind(value: &Value) -> &'static str {
 /// Moves a member out of an object; null if there is none.
 pub(crate) fn take(object: &mut Value, key: &str) -> Value {
     object.get_mut(key).map(Value::take).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_serde_json_would_refuse_or_misread_reads_back() {
+        let deep = (0..DEPTH_MAX - 2)
+            .fold(json!({ "a\"]": [0.1, -2, null, true], "b": {} }), |inner, _| Value::Array(vec![inner]));
+        let private = Value::from_iter([("$serde_json::private::RawValue", "[1]")]);
+        for value in [deep, private] {
+            assert_eq!(parse(canonical_json(&value).unwrap().as_bytes()).unwrap(), value);
+        }
+    }
+
+    #[test]
+    fn broken_text_does_not_read_back() {
+        for text in
+            ["", "[", "[1", "[1,]", "[,1]", "[1]]", "[\"a\"1]", "{1:2}", "{\"a\"}", "{\"a\":1]", &"[".repeat(9_999)]
+        {
+            assert!(parse(text.as_bytes()).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_bound_admits_its_own_size_and_no_more() {
+        let write =
+            |bytes, depth| write_bounded(&Sorted::new(&json!([[1]]), depth), Bound { name: "max", bytes, depth });
+        assert_eq!(write(5, 2).unwrap(), b"[[1]]");
+        assert_eq!(write(4, 2).unwrap_err(), "larger than 4 bytes (`max`)");
+        assert_eq!(write(5, 1).unwrap_err(), "nested deeper than 1 levels (`depth_max`)");
+    }
+
+    #[test]
+    fn only_plain_digits_spell_a_decimal() {
+        assert_eq!(decimal_text("-019.90"), Some(Decimal::new(-199, 1)));
+        for text in ["", "-", ".", "-.", "1.2.3", "1e3", "1_000", "1,5", " 1", "+1", "--1", "NaN", &"9".repeat(29)] {
+            assert_eq!(decimal_text(text), None, "{text}");
+        }
+    }
 }
