@@ -56,3 +56,28 @@ impl fmt::Display for Difference {
         write!(f, "{}", crate::Escaped(&line))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn lines(expected: &Value, found: &Value) -> Vec<String> {
+        let mut out = Vec::new();
+        collect("$", Some(expected), Some(found), &mut out);
+        out.iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn the_innermost_places_are_named_and_null_is_not_nothing() {
+        let found = lines(&json!({ "a": [1, 2], "b": null, "c": 1 }), &json!({ "a": [1, 3], "c": 1.0 }));
+        assert_eq!(found, ["$.a[1]: expected 2, found 3", "$.b: expected null, found nothing"]);
+    }
+
+    #[test]
+    fn differences_are_bounded_in_number_and_length() {
+        assert_eq!(lines(&vec![0; 50].into(), &vec![1; 50].into()).len(), DIFFERENCES_MAX);
+        assert_eq!(lines(&"é".repeat(99).into(), &1.into()), [format!("$: expected \"{}..., found 1", "é".repeat(59))]);
+    }
+}

@@ -12,9 +12,21 @@ impl fmt::Display for Escaped<'_> {
         self.0.chars().try_for_each(|c| {
             let unseen = matches!(
                 c,
-                '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}'
+                '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
+                    | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e01ef}'
             );
             if c.is_control() || unseen { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_reader_cannot_see_is_escaped() {
+        assert_eq!(Escaped("é \"日本\" \\").to_string(), "é \"日本\" \\");
+        assert_eq!(Escaped("\u{1b}[2J\n\u{202e}\u{ad}\u{e0100}").to_string(), r"\u{1b}[2J\n\u{202e}\u{ad}\u{e0100}");
     }
 }

@@ -181,3 +181,33 @@ impl fmt::Debug for Entropy {
         f.write_str("Entropy")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_is_short_and_needs_no_escaping() {
+        assert_eq!("a".repeat(64).parse::<SessionId>().unwrap().as_str().len(), 64);
+        for text in ["", "a/b", "a\"", "é", &"a".repeat(65), &"é".repeat(33)] {
+            assert_eq!(text.parse::<SessionId>().unwrap_err().code(), Code::InvalidRequest, "{text}");
+            assert!(serde_json::from_value::<PlanId>(text.into()).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_principal_is_one_unpadded_line() {
+        assert_eq!(Principal::new("é".repeat(128)).unwrap().name().len(), 256);
+        for name in ["", " ana", "ana\n", "a\u{1b}b", &"a".repeat(257)] {
+            assert!(Principal::new(name).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn uuids_are_version_4_and_do_not_repeat_across_refills() {
+        let mut entropy = Entropy::new([1; 32]);
+        let uuids: std::collections::BTreeSet<_> = (0..200).map(|_| entropy.uuid()).collect();
+        let form = regex::Regex::new("^[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$").unwrap();
+        assert_eq!(uuids.iter().filter(|uuid| form.is_match(str::from_utf8(*uuid).unwrap())).count(), 200);
+    }
+}

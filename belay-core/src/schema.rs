@@ -49,3 +49,28 @@ fn place(error: &ValidationError<'_>, text: &str) -> String {
     };
     text[..text.floor_char_boundary(400)].to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_issue_names_the_place_and_never_the_value() {
+        for rule in [json!({ "type": "integer" }), json!({ "enum": [1] }), json!({ "pattern": "^a" }), json!(false)] {
+            let schema = Schema::compile(&json!({ "properties": { "pin": rule } })).unwrap();
+            let issue = schema.check(&json!({ "pin": "hunter2" })).unwrap_err();
+            assert!(issue.contains("/pin") && !issue.contains("hunter2"), "{issue}");
+        }
+    }
+
+    #[test]
+    fn a_schema_that_refers_to_itself_still_ends() {
+        let looped = json!({ "type": "object", "allOf": [{ "$ref": "#" }] });
+        assert!(Schema::compile(&looped).and_then(|schema| schema.check(&json!(1))).is_err());
+        let tree = Schema::compile(&json!({ "type": "array", "items": { "$ref": "#" } })).unwrap();
+        assert_eq!(tree.check(&json!([[[]]])), Ok(()));
+        assert!(tree.check(&json!([[1]])).is_err());
+    }
+}

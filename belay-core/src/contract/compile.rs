@@ -13,7 +13,7 @@ use super::{Contract, NAME_BYTES_MAX, Reversibility};
 use crate::effect::{Basis, Quantity};
 use crate::expr::{Edition, Expr, Grammar, Root, Template};
 use crate::schema::Schema;
-use crate::source::{Flaw, Located as _, Scalar, each};
+use crate::source::{Flaw, Located as _, Scalar, as_typed, each};
 use crate::{Limits, json};
 
 const BEFORE_CALL: &[Root] = &[Root::Args, Root::State, Root::Context];
@@ -44,7 +44,7 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
         input_schema: schema(&file.input_schema).at("input_schema")?,
         output_schema: schema(&file.output_schema).at("output_schema")?,
         timeout: file.timeout_ms.map(|ms| Duration::from_millis(ms.into())),
-        max_batch: file.constraints.as_ref().map_or(Ok(None), max_batch).at("max_batch").at("constraints")?,
+        max_batch: file.constraints.as_ref().map_or(Ok(None), max_batch).at("constraints")?,
         used_as_capture: false,
         conditions: each("conditions", file.conditions.as_deref().unwrap_or_default(), |_, text| {
             Expr::compile(text, after)
@@ -133,7 +133,7 @@ fn name(text: &str) -> Result<Arc<str>, Flaw> {
     let fit = (1..=NAME_BYTES_MAX).contains(&text.len()) && text.trim() == text && !text.contains(char::is_control);
     let remedy =
         || Flaw::new(format!("a name has 1 to {NAME_BYTES_MAX} bytes on one line, and no white space at either end"));
-    fit.then(|| text.into()).ok_or_else(remedy)
+    if fit { as_typed(text).map(|()| text.into()) } else { Err(remedy()) }
 }
 
 fn version(Scalar(text): &Scalar) -> Result<Arc<str>, Flaw> {
@@ -152,7 +152,12 @@ fn schema(schema: &Option<Map<String, Value>>) -> Result<Option<Schema>, Flaw> {
 fn max_batch(constraints: &Map<String, Value>) -> Result<Option<Quantity>, Flaw> {
     let read =
         |value| json::decimal(value).and_then(Quantity::new).ok_or_else(|| Flaw::new("expected a number, 0 or more"));
-    constraints.get("max_batch").map(read).transpose()
+    // Other members are kept unread, so a slip of one letter would lift the limit unseen.
+    for key in constraints.keys().filter(|key| *key != "max_batch" && key.len() < 16) {
+        let near = strsim::damerau_levenshtein(&key.to_lowercase(), "max_batch") <= 1;
+        Flaw::when(near, key, "this limits nothing; did you mean `max_batch`?")?;
+    }
+    constraints.get("max_batch").map(read).transpose().at("max_batch")
 }
 
 fn call(tool: &str, args: &Value, grammar: Grammar<'_>) -> Result<(Arc<str>, Template), Flaw> {

@@ -41,13 +41,13 @@ pub(super) struct ContractFile {
     pub(super) conditions: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) verification: Option<VerificationFile>,
-    /// The tool itself tolerates a repeat.
+    /// The tool itself tolerates a repeat. Not acted on yet.
     #[serde(default)]
     pub(super) idempotent: Flag,
     /// An expression. A repeat with the same key gets the recorded result.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) idempotency_key: Option<String>,
-    /// Paths under `$args`, `$result` or `$state` that hold secrets.
+    /// Paths under `$args`, `$result` or `$state` that hold secrets. Not acted on yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) redact: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,7 +70,7 @@ pub(super) struct ContractFile {
     pub(super) timeout_ms: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) retry: Option<RetryFile>,
-    /// A call runs only when it names a plan (0.2).
+    /// A call runs only when it names a plan (0.2). Not acted on yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) confirm: Option<Flag>,
 }
@@ -150,7 +150,7 @@ pub(super) struct VerificationFile {
     pub(super) expect: Option<Value>,
 }
 
-/// A read that tells whether a call with a lost answer was applied (0.2).
+/// A read that tells whether a call with a lost answer was applied (0.2). Not acted on yet.
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ReconcileFile {
@@ -161,7 +161,7 @@ pub(super) struct ReconcileFile {
     pub(super) applied_if: String,
 }
 
-/// A statement whose rows can be counted before the call.
+/// A statement whose rows can be counted before the call. Not acted on yet.
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SqlFile {
@@ -171,7 +171,7 @@ pub(super) struct SqlFile {
     pub(super) params: Option<Map<String, Value>>,
 }
 
-/// How often a call that is safe to repeat is tried (0.2).
+/// How often a call that is safe to repeat is tried (0.2). Not acted on yet.
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct RetryFile {

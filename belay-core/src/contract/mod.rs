@@ -5,6 +5,8 @@ mod compile;
 mod file;
 mod measure;
 mod set;
+#[cfg(test)]
+mod tests;
 mod undo;
 
 use std::sync::Arc;

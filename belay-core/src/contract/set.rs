@@ -166,8 +166,8 @@ fn items(documents: Vec<Value>) -> impl Iterator<Item = (Vec<Place>, Value)> {
 }
 
 fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Flaw> {
-    let file: ContractFile = source::read(item)?;
-    Ok((compile(&file, limits)?, serde_json::to_value(&file).map_err(|error| Flaw::new(error.to_string()))?))
+    let (file, hashed) = source::read::<ContractFile>(item)?;
+    Ok((compile(&file, limits)?, hashed))
 }
 
 /// Captures and verifications are made with no intent on record, so they must only read.

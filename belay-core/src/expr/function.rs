@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::Node;
 use super::eval::{Evaluated, Gap, Scope, contains, number};
+use super::file_path::{resolved, within};
 use crate::json;
 use crate::source::choices;
 
@@ -44,7 +45,7 @@ impl Function {
             })
         };
         let glob = || {
-            let glob = GlobBuilder::new(pattern()?).literal_separator(true).backslash_escape(true).build();
+            let glob = GlobBuilder::new(&resolved(pattern()?)).literal_separator(true).backslash_escape(true).build();
             glob.and_then(|glob| GlobSet::new([glob]))
                 .map_err(|error| format!("the pattern is broken ({})", error.kind()))
         };
@@ -82,7 +83,7 @@ impl Function {
             Self::Matches(regex) => regex.is_match(text(&*argument(0)?)?).into(),
             Self::Extract(regex) => extract(regex, text(&*argument(0)?)?, scope)?,
             Self::Concat => concat(arguments, scope)?,
-            Self::Glob(glob) => glob.is_match(text(&*argument(0)?)?).into(),
+            Self::Glob(glob) => glob.is_match(resolved(text(&*argument(0)?)?)).into(),
             Self::Within => within(text(&*argument(0)?)?, text(&*argument(1)?)?)?.into(),
         }))
     }
@@ -143,31 +144,11 @@ fn concat(arguments: &[Node], scope: &Scope<'_>) -> Result<Value, Gap> {
         match (&mut joined, part) {
             (Value::Array(joined), Value::Array(part)) => joined.extend(part),
             (Value::String(joined), Value::String(part)) => joined.push_str(&part),
-            (Value::String(joined), Value::Number(part)) => joined.push_str(&part.to_string()),
+            (Value::String(joined), number @ Value::Number(_)) => {
+                joined.push_str(&json::canonical_json(&number).unwrap_or_default())
+            }
             (joined, part) => return Err(unexpected(json::kind(joined), &part)),
         }
     }
     Ok(joined)
-}
-
-/// Compares the spelling of two paths once `.` and `..` are resolved. Links are not followed.
-fn within(path: &str, directory: &str) -> Result<bool, Gap> {
-    let windows = |path: &str| path.starts_with(r"\\") || path.as_bytes().get(1) == Some(&b':');
-    let absolute = |path: &str| path.starts_with('/') || windows(path);
-    if absolute(path) != absolute(directory) {
-        return Err(Gap::Invalid("`within` cannot compare a relative path with an absolute one".into()));
-    }
-    let separators: &[char] = if windows(directory) { &['/', '\\'] } else { &['/'] };
-    let resolve = |path| {
-        let mut parts = Vec::new();
-        for part in str::split(path, separators).filter(|part| !matches!(*part, "" | ".")) {
-            match (part, parts.last()) {
-                ("..", None) if absolute(path) => {}
-                ("..", Some(&last)) if last != ".." => drop(parts.pop()),
-                _ => parts.push(part),
-            }
-        }
-        parts
-    };
-    Ok(resolve(path).strip_prefix(resolve(directory).as_slice()).is_some_and(|rest| !rest.contains(&"..")))
 }

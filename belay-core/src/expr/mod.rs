@@ -4,10 +4,13 @@
 //! always ends. Values are never evaluated in their turn, however much they look like expressions.
 
 mod eval;
+mod file_path;
 mod function;
 mod lex;
 mod parse;
 mod template;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 

@@ -235,6 +235,8 @@ impl Parser<'_> {
 }
 
 fn number(digits: &str) -> Parsed {
-    let value = json::decimal_text(digits).and_then(|_| serde_json::from_str(digits).ok());
-    value.map(Node::Literal).ok_or_else(|| format!("`{digits}` is not a number of at most 28 digits"))
+    let exact = |value: &Value| json::decimal(value).is_some_and(|kept| Some(kept) == json::decimal_text(digits));
+    serde_json::from_str(digits).ok().filter(exact).map(Node::Literal).ok_or_else(|| {
+        format!("`{digits}` is not a number that JSON holds exactly; write one such as `7` or `0.5`, or quote it")
+    })
 }

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use serde_json::{Map, Value};
 
 use super::function::list;
-use super::{Edition, Expr, Gap, Grammar, Path, Scope};
-use crate::source::{Flaw, Located as _};
+use super::{Edition, Expr, Gap, Grammar, Path, Root, Scope};
+use crate::source::{CURLY_QUOTES, Flaw, Located as _};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Template {
@@ -31,6 +31,10 @@ impl Template {
         Ok(match value {
             Value::String(text) if v2 && text.starts_with("$$") => Self::Fixed(text[1..].into()),
             Value::String(text) if text.starts_with('$') => Self::Expr(Expr::compile(text, grammar)?),
+            Value::String(text) if is_disguised(text) => {
+                let remedy = "an expression starts with `$`; remove the white space or the curly quotes around it";
+                return Err(Flaw::new(remedy));
+            }
             Value::Array(items) => {
                 let items = items.iter().enumerate().map(|(at, item)| Self::compile(item, grammar).at(at));
                 Self::List(items.collect::<Result<_, _>>()?)
@@ -99,6 +103,12 @@ impl Template {
             }
         }
     }
+}
+
+/// Finds a path that would be sent as text, so that an undo would write `“$state.old”` itself.
+fn is_disguised(text: &str) -> bool {
+    let bare = text.trim_start_matches(|c: char| c.is_whitespace() || CURLY_QUOTES.contains(&c));
+    Root::ALL.iter().any(|root| bare.strip_prefix(root.name()).is_some_and(|rest| rest.starts_with(['.', '['])))
 }
 
 impl Each {

@@ -55,6 +55,7 @@ impl Cap {
                     (Measure::Count, _) => ("with an unknown count", None),
                 };
                 out.add(self.over.max(doubt), "cap", rule(), format!("would {effect}, {what}; {}", limit()), advice);
+                stopped.extend(covered().map(|(_, effect)| effect.kind));
                 continue;
             }
             let wanted = covered()
@@ -103,6 +104,7 @@ impl Cap {
 fn spell(measure: &Measure, quantity: Quantity) -> String {
     match measure {
         Measure::Count => quantity.to_string(),
+        Measure::Recipients if quantity == 1.into() => "1 recipient".into(),
         Measure::Recipients => format!("{quantity} recipients"),
         Measure::Amount(currency) => format!("{quantity} {currency}"),
     }

@@ -103,14 +103,15 @@ fn quiet_hours(written: &QuietFile) -> Result<QuietHours, Flaw> {
     Flaw::when(
         start == end,
         "between",
-        "the start is the end, so no time is between them; for all day use a `tools` rule",
+        "the start and the end are the same time of day; for all day use a `tools` rule or a cap of 0",
     )?;
     Ok(QuietHours { start, end, scope: matcher(&written.scope).at("scope")?, verdict: written.verdict })
 }
 
 fn time_of_day(text: &str) -> Result<Time, Flaw> {
     let read = || {
-        let (hour, minute) = text.split_once(':').filter(|(_, minute)| minute.len() == 2)?;
+        let (hour, minute) =
+            text.split_once(':').filter(|(_, minute)| minute.len() == 2 && !text.contains(['+', '-']))?;
         match (hour.parse().ok()?, minute.parse().ok()?) {
             (24, 0) => Some(Time::midnight()),
             (hour, minute) => Time::new(hour, minute, 0, 0).ok(),

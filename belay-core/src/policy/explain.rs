@@ -95,7 +95,7 @@ impl Judgement {
             verdict,
             headline: if details.is_empty() { "no rule stands in the way".into() } else { details.join("; also, ") },
             dimensions: self.findings.iter().map(|(found, _)| found.clone()).collect(),
-            suggested_action: advice.filter(|advice| !advice.is_empty()).map(|advice| advice.join(", and ")),
+            suggested_action: advice.filter(|_| verdict != Verdict::Allow).map(|advice| advice.join(", and ")),
         }
     }
 }

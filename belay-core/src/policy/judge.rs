@@ -77,18 +77,23 @@ impl Policy {
         out
     }
 
+    /// A pause that fires out of doubt does not hide a later deny: leaving out an argument must not
+    /// earn a milder verdict than any value of it would.
     fn tool_rule(&self, tool: &str, scope: &Scope<'_>, captured: bool) -> Option<Matched<'_>> {
+        let mut doubted = None;
         for (at, rule) in self.0.tools.iter().enumerate().filter(|(_, rule)| rule.pattern.matches(tool)) {
             if !captured && rule.when.as_ref().is_some_and(|when| when.reads(Root::State)) {
                 return None;
             }
             match rule.when.as_ref().map_or(Ok(true), |when| when.test(scope)) {
-                Ok(true) => return Some(Matched { at, rule, gap: None }),
-                Err(gap) if rule.verdict != Verdict::Allow => return Some(Matched { at, rule, gap: Some(gap) }),
-                Ok(false) | Err(_) => {}
+                Ok(false) => {}
+                found if rule.verdict == Verdict::Deny => return Some(Matched { at, rule, gap: found.err() }),
+                Ok(true) => return doubted.or(Some(Matched { at, rule, gap: None })),
+                Err(_) if rule.verdict == Verdict::Allow => {}
+                Err(gap) => doubted = doubted.or(Some(Matched { at, rule, gap: Some(gap) })),
             }
         }
-        None
+        doubted
     }
 
     fn judge_caps(&self, case: &Case<'_>, with_totals: bool, out: &mut Judgement) -> Vec<EffectType> {
@@ -153,14 +158,14 @@ impl Policy {
     }
 
     fn judge_quiet_hours(&self, case: &Case<'_>, out: &mut Judgement) {
-        // A mutation that declares no effects may have any.
-        let undeclared = case.effects.is_empty() && case.kind == Kind::Mutation;
+        // A mutation that declares no effects may have any, and so meets every rule but an exemption.
+        let undeclared = case.effects.is_empty() && case.kind != Kind::Read;
         let found = self.0.quiet_hours.iter().enumerate().find(|(_, quiet)| {
             let now = self.0.zone.to_datetime(case.scope.context.now.to_jiff()).time();
             let (started, not_ended) = (quiet.start <= now, now < quiet.end);
             let in_scope = quiet.scope.matches_all()
                 || case.effects.iter().any(|effect| quiet.scope.matches(effect.kind, &effect.resource));
-            (in_scope || undeclared)
+            (in_scope || (undeclared && quiet.verdict != Verdict::Allow))
                 && if quiet.start < quiet.end { started && not_ended } else { started || not_ended }
         });
         if let Some((at, quiet)) = found {

@@ -118,9 +118,10 @@ impl Policy {
         let blame = |document: usize, flaw| source.blame(&[document.into()], flaw, Code::PolicyInvalid, limits);
         let compiled = match source.documents(Code::PolicyInvalid, limits)?.as_slice() {
             [] => Ok(Compiled::with_defaults(&PolicyFile::default())),
-            [document] => {
-                source::read(document).and_then(|file| compile::compile(&file, limits)).map_err(|flaw| blame(0, flaw))
-            }
+            [document] => source::no_blanks(document)
+                .and_then(|()| source::read(document))
+                .and_then(|(file, _)| compile::compile(&file, limits))
+                .map_err(|flaw| blame(0, flaw)),
             _ => Err(blame(1, Flaw::new("a policy is one document; remove the `---` and merge the two"))),
         };
         compiled.map(|compiled| Self(Arc::new(compiled)))

@@ -3,7 +3,7 @@
 use globset::{GlobBuilder, GlobSet};
 
 use crate::effect::EffectType;
-use crate::source::Flaw;
+use crate::source::{Flaw, as_typed};
 
 /// Nearly all patterns are a name or a prefix, and are matched without a regular expression, so
 /// that hundreds of rules cost a call next to nothing.
@@ -19,6 +19,7 @@ impl Pattern {
         if text.is_empty() || text.trim() != text {
             return Err(Flaw::new("this matches no name; remove the white space around it, or write \"*\" for all"));
         }
+        as_typed(text)?;
         let plain = |text: &str| !text.contains(['*', '?', '[', ']', '{', '}', '\\']);
         match text.strip_suffix('*') {
             Some(prefix) if plain(prefix) => Ok(Self::Prefix(prefix.into())),

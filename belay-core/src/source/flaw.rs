@@ -2,11 +2,16 @@
 
 use std::fmt;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use crate::Code;
+use crate::{Code, Escaped};
+
+/// What a word processor makes of quotes. To YAML they are part of the text.
+pub(crate) const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
+const NOT_A_LIST: &str = "expected `key: value` pairs, found a list";
 
 /// One step down into a document.
 #[derive(Clone, Debug)]
@@ -91,19 +96,59 @@ pub(crate) fn each<T, U>(
     items.iter().enumerate().map(|(at, item)| compile(at, item).at(at).at(key)).collect()
 }
 
-/// Reads a document into its type, strictly.
-pub(crate) fn read<T: DeserializeOwned>(document: &Value) -> Result<T, Flaw> {
+/// Reads a document into its type, strictly, and also returns the form that is hashed.
+pub(crate) fn read<T: DeserializeOwned + Serialize>(document: &Value) -> Result<(T, Value), Flaw> {
     if !document.is_object() {
         return Err(Flaw::new(format!("expected `key: value` lines, found {}", crate::json::kind(document))));
     }
-    serde_path_to_error::deserialize(document).map_err(|error| {
+    let file = serde_path_to_error::deserialize(document).map_err(|error| {
         let path = error.path().iter().filter_map(|segment| match segment {
             Segment::Seq { index } => Some(Place::Index(*index)),
             Segment::Map { key } => Some(Place::Key(key.clone())),
             Segment::Enum { .. } | Segment::Unknown => None,
         });
         Flaw { path: path.collect(), code: None, message: reword(&error.inner().to_string()) }
-    })
+    })?;
+    let hashed = serde_json::to_value(&file).map_err(|error| Flaw::new(error.to_string()))?;
+    same_shape(document, &hashed).map(|()| (file, hashed))
+}
+
+/// serde fills a struct from a list by position, which would make `match: [delete, update]` a rule
+/// for deletes of a resource called `update`.
+fn same_shape(written: &Value, read: &Value) -> Result<(), Flaw> {
+    match (written, read) {
+        (Value::Object(written), Value::Object(_)) => {
+            written.iter().try_for_each(|(key, member)| same_shape(member, &read[key]).at(key.as_str()))
+        }
+        (Value::Array(written), Value::Array(read)) => {
+            written.iter().zip(read).enumerate().try_for_each(|(at, (item, read))| same_shape(item, read).at(at))
+        }
+        (Value::Array(written), Value::Object(_)) => match written.as_slice() {
+            // A list of one block is hashed as that block.
+            [only @ Value::Object(_)] => same_shape(only, read).at(0),
+            _ => Err(Flaw::new(NOT_A_LIST)),
+        },
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a name or a pattern that was pasted with curly quotes or invisible characters, and so
+/// looks right and matches nothing.
+pub(crate) fn as_typed(text: &str) -> Result<(), Flaw> {
+    if text.starts_with(CURLY_QUOTES) || Escaped(text).to_string() != text {
+        return Err(Flaw::new(format!("`{text}` has a curly quote or an invisible character; type it again plainly")));
+    }
+    Ok(())
+}
+
+/// Refuses a key with no value, for files in which leaving the key out would widen a rule.
+pub(crate) fn no_blanks(value: &Value) -> Result<(), Flaw> {
+    match value {
+        Value::Null => Err(Flaw::new("this has no value; give it one, or remove it")),
+        Value::Array(items) => items.iter().enumerate().try_for_each(|(at, item)| no_blanks(item).at(at)),
+        Value::Object(members) => members.iter().try_for_each(|(key, member)| no_blanks(member).at(key.as_str())),
+        _ => Ok(()),
+    }
 }
 
 /// Puts serde's messages in the words of someone who writes YAML, and adds the remedy.
@@ -117,6 +162,7 @@ fn reword(said: &str) -> String {
             format!("`{name}` is not allowed; {}", choices(name, known))
         }
         Some((name, _)) if said.starts_with("missing field") => format!("`{name}` is missing; add it"),
+        _ if said.starts_with("invalid length") => NOT_A_LIST.into(),
         _ => match said
             .split_once(": ")
             .and_then(|(_, rest)| rest.rsplit_once(", expected "))

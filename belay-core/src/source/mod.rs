@@ -16,8 +16,8 @@ use serde_json::Value;
 use serde_saphyr::{Budget, Options, Spanned, UserMessageFormatter};
 
 pub(crate) use self::field::{Flag, OneOrMany, Scalar, present};
-pub(crate) use self::flaw::{Flaw, Located, Place, choices, each, read};
-use crate::{Code, Error, Limits};
+pub(crate) use self::flaw::{CURLY_QUOTES, Flaw, Located, Place, as_typed, choices, each, no_blanks, read};
+use crate::{Code, Error, Escaped, Limits};
 
 /// The contents of a contract or policy file, in YAML or JSON, and its name for error messages.
 #[derive(Clone, Copy, Debug)]
@@ -48,19 +48,24 @@ impl<'a> Source<'a> {
             )
         })?;
         let documents = serde_saphyr::from_multiple_with_options::<Value>(text, options(limits)).map_err(|error| {
-            if error.budget_breach().is_some() {
-                let message =
-                    "it is nested too deep, or its aliases expand past `file_bytes_max`; simplify or split it";
-                return Error::new(Code::LimitExceeded, format!("{name}: {message}"));
-            }
+            let line = error.location().map_or(1, |at| at.line());
             let said = error.render_with_formatter(&UserMessageFormatter);
             let cause = said.split(" at line ").next().unwrap_or_default();
+            if error.budget_breach().is_some() || cause.starts_with("recursion limit") {
+                let message =
+                    "it is nested too deep, or its aliases expand past `file_bytes_max`; simplify or split it";
+                return Error::new(Code::LimitExceeded, format!("{name}:{line}: {message}"));
+            }
             let remedy = if cause.contains("duplicate") {
                 "keep one of the two"
+            } else if cause.contains(" tag") {
+                "put a value that starts with `!` in quotes"
+            } else if cause.contains("unknown value") || cause.contains("alias") {
+                "put a value that starts with `*` in quotes, or define its anchor first"
             } else {
                 "check the indentation and the quotes"
             };
-            Error::new(code, format!("{name}:{}: {cause}; {remedy}", error.location().map_or(1, |at| at.line())))
+            Error::new(code, format!("{name}:{line}: {}; {remedy}", Escaped(cause)))
         })?;
         Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
     }
@@ -98,7 +103,7 @@ impl<'a> Source<'a> {
     /// Turns a flaw in the item at `item` into an error with file and line.
     pub(crate) fn blame(&self, item: &[Place], flaw: Flaw, code: Code, limits: &Limits) -> Error {
         let position = self.position(&[item, &flaw.path].concat(), limits);
-        Error::new(flaw.code.unwrap_or(code), format!("{position}: {flaw}"))
+        Error::new(flaw.code.unwrap_or(code), format!("{position}: {}", Escaped(&flaw.to_string())))
     }
 }
 
@@ -107,11 +112,20 @@ fn options(limits: &Limits) -> Options {
     // No file within the size limit has more than this without aliases.
     (budget.max_nodes, budget.max_events) = (limits.file_bytes_max / 2, limits.file_bytes_max);
     (budget.max_total_scalar_bytes, budget.max_documents) = (limits.file_bytes_max, limits.file_bytes_max);
+    // Aliases are bounded by what they expand to, and not by their number.
+    (budget.max_aliases, budget.max_anchors, budget.max_merge_keys) = (usize::MAX, usize::MAX, usize::MAX);
+    budget.max_recorded_anchor_events = limits.file_bytes_max;
     budget.enforce_alias_anchor_ratio = false;
     let mut options = Options::default();
     (options.budget, options.with_snippet) = (Some(budget), false);
     // A key or value such as `on`, `no` or `y` stays text.
     options.strict_booleans = true;
+    // `0755` is octal in YAML 1.1, decimal in 1.2 and text to most people. Text loses nothing.
+    options.leading_zero_numbers_as_strings = true;
+    // Otherwise `!not $args.force` would be read as `$args.force`.
+    options.reject_unsupported_tags = true;
+    // The budget counts replayed events too, and is reported as the limit that it is.
+    options.alias_limits.max_total_replayed_events = usize::MAX;
     options
 }
 
