@@ -150,8 +150,9 @@ impl State {
     fn ask(&mut self, request: ApprovalRequested, at: Timestamp) {
         self.approvals.retain(|_, asked| at < asked.request.expires_at);
         if self.approvals.get(&request.call).is_none_or(|asked| asked.request.approval_id != request.approval_id) {
-            self.approvals
-                .insert(request.call, Asked { request, state: ApprovalState::Pending, narrow: None, reason: None });
+            // A narrowing that went stale keeps the call from running whole until someone decides again.
+            let narrow = self.approvals.remove(&request.call).and_then(|stale| stale.narrow);
+            self.approvals.insert(request.call, Asked { request, state: ApprovalState::Pending, narrow, reason: None });
         }
     }
 
