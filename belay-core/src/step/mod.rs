@@ -263,11 +263,11 @@ impl Step {
             narrowed: narrowed?,
             not_undoable,
         };
-        let tool = self.gate.subject().map_err(Error::from)?.contract.tool.clone();
-        Ok((
-            Phase::Answering(Outcome::Done(done)),
-            Draft::of(step, StepReplayed { of_session: of.session, of_step: of.step, tool }),
-        ))
+        let subject = self.gate.subject().map_err(Error::from)?;
+        let tool = subject.contract.tool.clone();
+        let mut draft = Draft::of(step, StepReplayed { of_session: of.session, of_step: of.step, tool });
+        draft.passthrough = (subject.kind == Kind::Passthrough).then_some(step);
+        Ok((Phase::Answering(Outcome::Done(done)), draft))
     }
 }
 
