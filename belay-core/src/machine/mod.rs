@@ -148,7 +148,10 @@ impl<T> Machine<T> {
             (Waiting::Whose(sealed), Input::Page(page)) => {
                 let ours = sealed.commit.append.iter().flat_map(|append| Append::split(&append.lines)).next();
                 if page.events.first().map(Vec::as_slice) == ours {
-                    self.land(sealed, journal)
+                    // The job must see what others have written on top of it meanwhile, before it dispatches.
+                    let after = sealed.after.count;
+                    self.land(sealed, journal);
+                    journal.catch_up(after, &page)?;
                 } else {
                     self.conflict(journal)?
                 }
@@ -268,7 +271,7 @@ impl<T> Machine<T> {
         let events = |session: &SessionId, after, limit| Action::Events { session: session.clone(), after, limit };
         match &self.waiting {
             Waiting::Commit { sealed, .. } => Action::Commit(sealed.commit.clone()),
-            Waiting::Whose(sealed) => events(&journal.session, sealed.after.count, 1),
+            Waiting::Whose(sealed) => events(&journal.session, sealed.after.count, PAGE_SIZE),
             Waiting::CatchUp(after) => events(&journal.session, *after, PAGE_SIZE),
             Waiting::Events(session, after) => events(session, *after, PAGE_SIZE),
             Waiting::Record(key) => Action::Record(key.clone()),

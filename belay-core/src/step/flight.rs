@@ -58,7 +58,8 @@ impl Flight {
         rules: &Rules,
     ) -> Result<Outcome, Halt> {
         // The store took so long that the caller has been told that nothing ran. That must stay true.
-        if cx.answered() {
+        // Nor may a step begin once a resume or a rewind has given up on it.
+        if cx.answered() || cx.state.indeterminate.contains_key(&self.step) {
             let unsent = CallError::not_sent("the store confirmed its intent too late");
             self.stage =
                 Stage::Recording(Ending::Failed(call_failure(&self.subject.contract.tool, &unsent)), Vec::new());
