@@ -22,6 +22,8 @@ pub(super) struct Loaded {
     expected: Option<Value>,
     /// The world as it was before the last undo call, if that is the only one.
     before_only_call: Option<Value>,
+    /// The world as it was before that only call was forced.
+    overwritten: Option<Value>,
     done: usize,
     lost: bool,
 }
@@ -47,7 +49,11 @@ impl Loaded {
             .transpose()?;
         let before_only_call =
             (done == 1 && undo.calls.len() == 1).then(|| load(cx, &past.after, &watch)).transpose()?;
-        Ok(Self { before: load(cx, &past.before, &watch)?, undo, watch, expected, before_only_call, done, lost })
+        let overwritten = (undo.calls.len() == 1 && !past.overwritten.is_empty())
+            .then(|| load(cx, &past.overwritten, &watch))
+            .transpose()?;
+        let before = load(cx, &past.before, &watch)?;
+        Ok(Self { before, undo, watch, expected, before_only_call, overwritten, done, lost })
     }
 
     pub(super) fn course(&self, now: &[Snapshot], force: bool, limits: &Limits) -> Course {
@@ -65,6 +71,15 @@ impl Loaded {
         let restored = is(&self.before);
         let untouched = |earlier: &Option<Value>| !restored && earlier.as_ref().is_some_and(is);
 
+        // A forced call that did nothing leaves the conflict as it was.
+        if untouched(&self.overwritten) {
+            let after = self.before_only_call.as_ref().or(self.expected.as_ref());
+            let differences = after.and_then(|after| compare(after).ok()).unwrap_or_default();
+            return match force {
+                true => Course::Send { from: 0, forced: true },
+                false => Course::Stop(conflict("it has been changed since the step", differences)),
+            };
+        }
         if self.lost {
             let is_last = self.done + 1 == calls;
             return match &self.expected {

@@ -22,6 +22,8 @@ pub(super) struct Past {
     pub(super) captures: Stored,
     pub(super) before: Snapshots,
     pub(super) after: Snapshots,
+    /// What the last forced undo set out to write over.
+    pub(super) overwritten: Snapshots,
     pub(super) fate: Fate,
     pub(super) progress: Progress,
 }
@@ -95,10 +97,21 @@ impl History {
                     Stored { blob: intent.blob, inline: intent.captures },
                     Fate::Unknown(Note::new("it is still in flight")),
                 );
-                let (before, after, progress) = Default::default();
+                let (before, after, overwritten, progress) = Default::default();
                 self.steps.insert(
                     step,
-                    Past { tool, version, effects, key: intent.key, captures, before, after, fate, progress },
+                    Past {
+                        tool,
+                        version,
+                        effects,
+                        key: intent.key,
+                        captures,
+                        before,
+                        after,
+                        overwritten,
+                        fate,
+                        progress,
+                    },
                 );
             }
             (Event::StepFailed(_), _) => drop(self.steps.remove(&step)),
@@ -116,7 +129,7 @@ impl Past {
                     Moment::Before => &mut self.before,
                     Moment::After => &mut self.after,
                     Moment::Interrupted => &mut self.progress.interrupted,
-                    Moment::Overwritten => return,
+                    Moment::Overwritten => &mut self.overwritten,
                 };
                 snapshots.retain(|(name, _)| *name != captured.name);
                 if captured.error.is_none() {
