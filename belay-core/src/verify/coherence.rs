@@ -18,6 +18,7 @@ pub(super) struct Probe {
     #[serde(rename = "as")]
     capture: Option<String>,
     pub(super) blob: Option<BlobRef>,
+    moment: Option<String>,
     plan_id: Option<String>,
     state: Option<String>,
     tool: Option<String>,
@@ -92,7 +93,10 @@ impl Coherence {
             ("tool_called", _) if !self.journaled.contains(step) => {
                 return Err("the tool was called with no `step_journaled` before it".into());
             }
-            ("state_captured", Some(open)) => open.captures.extend(probe.capture),
+            // A snapshot from after the call cannot stand in for the one that the undo was built from.
+            ("state_captured", Some(open)) if probe.moment.as_deref().is_none_or(|moment| moment == "before") => {
+                open.captures.extend(probe.capture)
+            }
             ("result_recorded", Some(open)) if self.journaled.contains(step) => open.result = true,
             // A read has no intent, and ends here.
             ("result_recorded", Some(_)) => {
