@@ -28,6 +28,11 @@ pub(crate) trait Job: Send {
         Stake::Nothing
     }
 
+    /// Says whether this is an agent's call, which gives way to operators and never knocks itself.
+    fn is_call(&self) -> bool {
+        false
+    }
+
     /// Says what the caller is told when the job cannot go on.
     fn fail(&mut self, error: Error) -> Result<Self::Output, Error> {
         Err(error)
@@ -55,6 +60,8 @@ pub(crate) enum Halt {
     Await(Duration),
     /// The job is run again whether this landed or conflicted; [`Cx::landed`] says which.
     Commit(Draft),
+    /// Asks the session's agent to pause. To the job this is like a commit that conflicted.
+    Knock(Change),
     CatchUp,
     Events(SessionId, u64),
     Record(String),
@@ -109,6 +116,7 @@ pub(super) struct Memo {
     pub(super) input: Option<Input>,
     pub(super) landed: Option<Durable>,
     pub(super) has_turn: bool,
+    pub(super) gave_way: bool,
     pub(super) caught_up: bool,
     pub(super) conflicts: u32,
     pub(super) answered: bool,

@@ -4,9 +4,11 @@
 //! up, commits of uncertain fate and retries are all settled here.
 
 mod action;
+mod courtesy;
 mod job;
 mod journal;
 
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
 
@@ -17,7 +19,7 @@ pub use self::journal::Journal;
 use self::journal::Sealed;
 pub(crate) use self::journal::read as read_event;
 use crate::ledger::BlobRef;
-use crate::store::{Append, StoreError, Write};
+use crate::store::{Append, Commit, StoreError, Write};
 use crate::{CallError, Code, Error, Limits, SessionId, Timestamp};
 
 const PAGE_SIZE: usize = 512;
@@ -55,6 +57,7 @@ enum Waiting {
     },
     /// A commit in doubt conflicted, perhaps with itself. The event in its place tells.
     Whose(Sealed),
+    Knock(Arc<Commit>),
     CatchUp(u64),
     Events(SessionId, u64),
     Record(String),
@@ -157,6 +160,8 @@ impl<T> Machine<T> {
                 }
             }
 
+            (Waiting::Knock(_), Input::Ready | Input::StoreError(StoreError::Conflict)) => self.conflict(journal)?,
+
             (waiting, Input::StoreError(error)) => {
                 self.waiting = waiting;
                 return Err(error.into());
@@ -225,7 +230,9 @@ impl<T> Machine<T> {
 
     fn run(&mut self, journal: &mut Journal, now: Timestamp) -> Action<T> {
         let Journal { session, head, state, entropy } = journal;
-        let halt = match self.job.run(&mut Cx { session, state, head: *head, now, entropy, memo: &mut self.memo }) {
+        let mut cx = Cx { session, state, head: *head, now, entropy, memo: &mut self.memo };
+        let halt = match self.job.run(&mut cx) {
+            Err(commit @ Halt::Commit(_)) if !self.job.is_call() => cx.knock().err().unwrap_or(commit),
             Err(halt) => halt,
             Ok(output) => {
                 if self.job.stake() == Stake::Nothing {
@@ -256,6 +263,9 @@ impl<T> Machine<T> {
                 return Action::Sleep(pause);
             }
             Halt::Commit(draft) => Waiting::Commit { sealed: journal.seal(draft, now), doubt: false },
+            Halt::Knock(change) => {
+                Waiting::Knock(Arc::new(Commit { at: now, records: vec![change], ..Commit::default() }))
+            }
             Halt::CatchUp => Waiting::CatchUp(journal.head.count),
             Halt::Events(session, after) => Waiting::Events(session, after),
             Halt::Record(key) => Waiting::Record(key),
@@ -271,6 +281,7 @@ impl<T> Machine<T> {
         let events = |session: &SessionId, after, limit| Action::Events { session: session.clone(), after, limit };
         match &self.waiting {
             Waiting::Commit { sealed, .. } => Action::Commit(sealed.commit.clone()),
+            Waiting::Knock(commit) => Action::Commit(commit.clone()),
             Waiting::Whose(sealed) => events(&journal.session, sealed.after.count, PAGE_SIZE),
             Waiting::CatchUp(after) => events(&journal.session, *after, PAGE_SIZE),
             Waiting::Events(session, after) => events(session, *after, PAGE_SIZE),

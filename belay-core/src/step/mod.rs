@@ -101,6 +101,7 @@ impl Job for Step {
         if self.gate.mutates() {
             cx.turn()?;
         }
+        cx.give_way()?;
         let step = cx.state.next_step();
         let (phase, draft) = match self.decide(cx, step, decided) {
             Ok(next) => next,
@@ -120,6 +121,10 @@ impl Job for Step {
             Phase::Flying(flight) => flight.stake(),
             _ => Stake::Nothing,
         }
+    }
+
+    fn is_call(&self) -> bool {
+        true
     }
 
     fn fail(&mut self, error: Error) -> Result<Outcome, Error> {
