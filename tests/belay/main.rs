@@ -1,0 +1,20 @@
+//! The library as a host uses it. Each test judges by the world and the stored bytes, and not by
+//! what Belay says of itself.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod approvals;
+mod calls;
+mod faults;
+mod files;
+mod fixture;
+mod idempotency;
+mod ledger;
+mod messages;
+mod properties;
+mod rewind;
+mod sagas;
+mod sessions;
+mod sqlite;
+mod undo;
+mod verify;
