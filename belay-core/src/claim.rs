@@ -1,8 +1,8 @@
 //! The records that keep a call from taking effect twice, across sessions and processes.
 //!
-//! A *claim* holds an idempotency key from a step's intent on. A *doubt* lists the indeterminate
-//! steps of one call, whatever key a retry of it invents. Both change in the same commit as the
-//! step that they speak of.
+//! A *claim* holds an idempotency key from a step's intent on. A *doubt* lists the steps of one
+//! call that have no outcome, whatever key a retry of it invents. Both change in the same commit as
+//! the step that they speak of.
 
 use std::time::Duration;
 
@@ -37,6 +37,14 @@ pub(crate) enum Progress {
     InFlight { deadline: Timestamp, process: u64 },
     Indeterminate,
     Done(Recorded),
+}
+
+/// A step is listed from its intent on, because a process that dies cannot say so afterwards.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct Doubt {
+    pub(crate) by: StepRef,
+    /// Until then the step may simply be in flight. `None` once it is on record as indeterminate.
+    pub(crate) deadline: Option<Timestamp>,
 }
 
 /// What a repeat of a finished step is told.
@@ -75,13 +83,16 @@ pub(crate) fn settle(cx: &mut Cx<'_>, open: &OpenStep, ran: Option<Recorded>, dr
             None => slot.delete(),
         });
     }
-    if cx.state.indeterminate.contains_key(&open.step) {
-        let mut slot = cx.record::<Vec<StepRef>>(doubt_key(open.call))?;
-        let mut steps = slot.value.take().unwrap_or_default();
-        steps.retain(|doubted| doubted.session != *cx.session || doubted.step != open.step);
-        draft.records.push(if steps.is_empty() { slot.delete() } else { slot.put(&steps, None, cx.entropy) });
-    }
+    let (slot, others) = other_doubts(cx, open)?;
+    draft.records.push(if others.is_empty() { slot.delete() } else { slot.put(&others, None, cx.entropy) });
     Ok(())
+}
+
+fn other_doubts(cx: &Cx<'_>, open: &OpenStep) -> Result<(Slot<Vec<Doubt>>, Vec<Doubt>), Halt> {
+    let mut slot = cx.record::<Vec<Doubt>>(doubt_key(open.call))?;
+    let mut doubts = slot.value.take().unwrap_or_default();
+    doubts.retain(|Doubt { by, .. }| by.session != *cx.session || by.step != open.step);
+    Ok((slot, doubts))
 }
 
 /// Records that the step in flight may or may not have taken effect.
@@ -94,10 +105,9 @@ pub(crate) fn mark_indeterminate(
     if let Some((slot, claim)) = held_by(cx, open.step, open.key)? {
         draft.records.push(slot.put(&Claim { progress: Progress::Indeterminate, ..claim }, None, cx.entropy));
     }
-    let mut slot = cx.record::<Vec<StepRef>>(doubt_key(open.call))?;
-    let mut steps = slot.value.take().unwrap_or_default();
-    steps.push(StepRef { session: cx.session.clone(), step: open.step });
-    draft.records.push(slot.put(&steps, None, cx.entropy));
+    let (slot, mut doubts) = other_doubts(cx, open)?;
+    doubts.push(Doubt { by: StepRef { session: cx.session.clone(), step: open.step }, deadline: None });
+    draft.records.push(slot.put(&doubts, None, cx.entropy));
     draft.passthrough = open.passthrough.then_some(open.step);
     draft.push(open.step, StepIndeterminate { reason: Note::new(reason) });
     Ok(())

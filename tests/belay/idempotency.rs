@@ -118,3 +118,38 @@ async fn a_call_in_doubt_is_refused_under_any_key_and_others_go_on() {
     rig.run(charge(11, "r2")).await;
     assert_eq!(rig.world.shop().charges, [10, 11]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_crashed_call_is_in_doubt_everywhere_once_its_deadline_has_passed() {
+    let rig = Rig::new().await;
+    rig.crash_during(charge(10, "r1")).await;
+    pass(11 * MINUTE).await;
+    let fresh = rig.elsewhere().start(agent()).await.unwrap();
+    for request in ["r1", "invented"] {
+        assert_eq!(refused(fresh.govern(charge(10, request)).await.unwrap()), Code::StepIndeterminate, "{request}");
+    }
+    assert_eq!(rig.world.count("charge"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crashed_call_needs_no_key_to_be_in_doubt() {
+    let rig = Rig::new().await;
+    rig.crash_during(set("k", 1)).await;
+    pass(11 * MINUTE).await;
+    assert_eq!(
+        refused(rig.elsewhere().start(agent()).await.unwrap().govern(set("k", 1)).await.unwrap()),
+        Code::StepIndeterminate
+    );
+    assert_eq!(rig.world.count("set"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_sessions_can_make_the_same_call_at_once() {
+    let rig = Rig::new().await;
+    let calls = (0..40)
+        .map(async |n| rig.governor.start(agent()).await.unwrap().govern(charge(10, &n.to_string())).await.unwrap());
+    for outcome in futures_util::future::join_all(calls).await {
+        done(outcome);
+    }
+    assert_eq!((rig.world.count("charge"), rig.store.scan("doubt/", None, 10).await.unwrap()), (40, Vec::new()));
+}

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::gate::Stop;
 use super::subject::Subject;
-use crate::claim::{self, Claim, Progress, Recorded, StepRef};
+use crate::claim::{self, Claim, Doubt, Progress, Recorded, StepRef};
 use crate::expr::{Root, Segment};
 use crate::json::{self, Sorted};
 use crate::ledger::Payload;
@@ -28,7 +28,7 @@ pub(super) struct Guard {
     pub(super) keyless_call: Digest,
     pub(super) key: Option<Digest>,
     claim: Option<Slot<Claim>>,
-    doubt: Slot<Vec<StepRef>>,
+    doubt: Slot<Vec<Doubt>>,
 }
 
 impl Guard {
@@ -67,9 +67,10 @@ impl Guard {
             Some(Claim { by, .. }) => return Err(doubted(tool, &by).into()),
         };
         let keyless_call = keyless(subject, rules).map_or(call, |args| args.call_digest(principal, tool));
-        let doubt = cx.unlikely_record::<Vec<StepRef>>(claim::doubt_key(keyless_call))?;
-        match (&repeat, doubt.value.iter().flatten().next()) {
-            (Repeat::No, Some(earlier)) => Err(doubted(tool, earlier).into()),
+        let doubt = cx.unlikely_record::<Vec<Doubt>>(claim::doubt_key(keyless_call))?;
+        let overdue = |earlier: &&Doubt| earlier.deadline.is_none_or(|deadline| cx.now >= deadline);
+        match (&repeat, doubt.value.iter().flatten().find(overdue)) {
+            (Repeat::No, Some(earlier)) => Err(doubted(tool, &earlier.by).into()),
             _ => Ok((repeat, Self { keyless_call, key, claim, doubt })),
         }
     }
@@ -85,7 +86,7 @@ impl Guard {
         draft.records.extend(self.claim.map(Slot::check).into_iter().chain([self.doubt.check()]));
     }
 
-    /// Makes a draft claim the key for a step.
+    /// Makes a draft claim the key for a step, and list the step until it has an outcome.
     pub(super) fn claim(
         mut self,
         cx: &mut Cx<'_>,
@@ -95,14 +96,14 @@ impl Guard {
         rules: &Rules,
         draft: &mut Draft,
     ) {
-        if let Some(slot) = self.claim.take() {
-            let (by, progress) = (
-                StepRef { session: cx.session.clone(), step },
-                Progress::InFlight { deadline, process: rules.process },
-            );
+        let by = StepRef { session: cx.session.clone(), step };
+        let mut doubts = self.doubt.value.take().unwrap_or_default();
+        doubts.push(Doubt { by: by.clone(), deadline: Some(deadline) });
+        draft.records.push(self.doubt.put(&doubts, None, cx.entropy));
+        if let Some(slot) = self.claim {
+            let progress = Progress::InFlight { deadline, process: rules.process };
             draft.records.push(slot.put(&Claim { by, call, progress }, None, cx.entropy));
         }
-        self.hold(draft);
     }
 }
 
