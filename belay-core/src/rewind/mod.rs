@@ -96,7 +96,7 @@ pub(crate) struct Rewinding {
 enum Phase {
     Fencing { waited: Duration },
     Draining { waited: Duration },
-    Reading(History),
+    Reading(Box<History>),
     Walking(Box<Walk>),
     Completing { sent: bool },
     Ended,
@@ -145,12 +145,12 @@ impl Job for Rewinding {
                 Phase::Fencing { .. } => self.fence(cx)?,
                 Phase::Draining { waited } => {
                     drain(cx, waited)?;
-                    Phase::Reading(History::new(cx.head, self.run.request.to_step.unwrap_or(0)))
+                    Phase::Reading(History::new(cx.head, self.run.request.to_step.unwrap_or(0)).into())
                 }
                 Phase::Reading(history) => {
                     history.read(cx)?;
                     self.run.pinned = session::pinned(cx)?;
-                    let history = mem::replace(history, History::new(cx.head, 0));
+                    let history = mem::replace(&mut **history, History::new(cx.head, 0));
                     Phase::Walking(Box::new(Walk {
                         history,
                         current: None,
@@ -196,7 +196,7 @@ impl Rewinding {
         }
         cx.catch_up()?;
         if dry_run {
-            return Ok(Phase::Reading(History::new(cx.head, to_step.unwrap_or(0))));
+            return Ok(Phase::Reading(History::new(cx.head, to_step.unwrap_or(0)).into()));
         }
         if let Some(owner) = &self.owner {
             owner.check(cx)?;

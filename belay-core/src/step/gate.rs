@@ -146,7 +146,7 @@ impl Gate {
         let checked = (subject.kind != Kind::Read).then(|| Guard::check(cx, subject, call, key.as_deref(), rules));
         let (repeat, guard) = checked.transpose()?.unzip();
         match repeat {
-            Some(Repeat::Done(by, recorded)) => return Ok(Admitted { call, guard, replay: Some((by, recorded)) }),
+            Some(Repeat::Done(by, recorded)) => return Ok(Admitted { call, guard, replay: Some((by, *recorded)) }),
             Some(Repeat::InFlightHere) if !preview => {
                 subject.forget();
                 return Err(Halt::Sleep(Duration::from_millis(5)).into());

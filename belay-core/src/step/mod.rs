@@ -35,8 +35,11 @@ struct Step {
     gate: Gate,
     phase: Phase,
     /// A read's answer, with the arguments that it answers. It is withheld until it is on record.
-    read: Option<(Arc<Value>, Result<(Reply, Digest), Problem>)>,
+    read: Option<(Arc<Value>, Answer)>,
 }
+
+/// A read's reply with the digest that the ledger keeps of it, or why it failed.
+type Answer = Result<(Reply, Digest), Problem>;
 
 enum Phase {
     Deciding,

@@ -15,7 +15,7 @@ use crate::{Code, Digest, Problem, Rules, Timestamp};
 #[derive(Debug)]
 pub(super) enum Repeat {
     No,
-    Done(StepRef, Recorded),
+    Done(StepRef, Box<Recorded>),
     /// Another session of this process is making the call, and its outcome is worth waiting for.
     InFlightHere,
 }
@@ -51,7 +51,7 @@ impl Guard {
                 );
                 return Err(Problem::new(Code::IdempotencyConflict, message).into());
             }
-            Some(Claim { by, progress: Progress::Done(recorded), .. }) => Repeat::Done(by, recorded),
+            Some(Claim { by, progress: Progress::Done(recorded), .. }) => Repeat::Done(by, recorded.into()),
             Some(Claim { progress: Progress::InFlight { deadline, process }, .. }) if cx.now < deadline => {
                 match process == rules.process {
                     true => Repeat::InFlightHere,
