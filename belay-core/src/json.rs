@@ -161,7 +161,7 @@ impl Formatter for PythonFloats {
 pub(crate) fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
     // serde_json stops at 127 levels, and takes an object with one of its private keys for
     // something else. Both are ordinary data here. `RawValue` is no way round: it refuses such a key.
-    if memchr::memmem::find(bytes, b"\"$serde_json::private").is_none()
+    if !has_private_key(bytes)
         && let Ok(value) = serde_json::from_slice(bytes)
     {
         return Ok(value);
@@ -169,6 +169,10 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
     let mut rest = bytes;
     let value = parse_front(&mut rest, DEPTH_MAX)?;
     if rest.is_empty() { Ok(value) } else { Err(serde_json::Error::custom("text follows the value")) }
+}
+
+pub(crate) fn has_private_key(bytes: &[u8]) -> bool {
+    memchr::memchr_iter(b'$', bytes).any(|at| bytes[at..].starts_with(b"$serde_json::private"))
 }
 
 /// Takes one value off the front of canonical text, and leaves only the scalars to serde_json.

@@ -116,6 +116,16 @@ async fn data_cannot_imitate_a_blob_or_an_expression() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn data_with_a_key_that_serde_json_reserves_is_kept_and_restored() {
+    let rig = Rig::new().await;
+    let odd = serde_json::Value::from_iter([("$serde_json::private::RawValue", "[1]")]);
+    rig.world.edit("odd", odd.clone());
+    assert_eq!(rig.run(set("odd", 1)).await.not_undoable, None);
+    assert!(rig.rewind(Rewind::all()).await.is_fully_rewound());
+    assert_eq!(rig.world.entries()["odd"], odd);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_result_outside_its_schema_fails_a_read_and_leaves_a_mutation_irreversible() {
     let rig = Rig::new().await;
     rig.world.quirk("stock", Quirk::Answer(json!("many")));

@@ -52,7 +52,8 @@ impl Payload {
 
     pub(crate) fn of_typed(value: &impl Serialize, bound: Bound) -> Result<Self, String> {
         let bytes = json::write_bounded(value, bound)?;
-        if bytes.len() > INLINE_BYTES_MAX {
+        // serde_json cannot hold raw JSON that uses one of its private keys, and a blob can hold anything.
+        if bytes.len() > INLINE_BYTES_MAX || json::has_private_key(&bytes) {
             return Ok(Self::Large(Blob::new(bytes)));
         }
         let raw = String::from_utf8(bytes).ok().and_then(|text| RawValue::from_string(text).ok());
