@@ -1,6 +1,7 @@
 //! The built-in functions. Patterns are literals, so that they are compiled once, at load.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
 use globset::{GlobBuilder, GlobSet};
 use regex::{Regex, RegexBuilder};
@@ -12,8 +13,24 @@ use super::eval::{Evaluated, Gap, Scope, contains, number};
 use crate::json;
 use crate::source::choices;
 
-const NAMES: [&str; 11] =
-    ["coalesce", "len", "sum", "exists", "starts_with", "contains", "matches", "extract", "concat", "glob", "within"];
+const NAMES: [&str; 16] = [
+    "coalesce",
+    "len",
+    "sum",
+    "exists",
+    "starts_with",
+    "contains",
+    "matches",
+    "extract",
+    "concat",
+    "glob",
+    "within",
+    "if",
+    "sorted",
+    "unique",
+    "flatten",
+    "excluding",
+];
 const REGEX_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
@@ -29,6 +46,11 @@ pub(super) enum Function {
     Concat,
     Glob(GlobSet),
     Within,
+    If,
+    Sorted,
+    Unique,
+    Flatten,
+    Excluding,
 }
 
 impl Function {
@@ -50,6 +72,7 @@ impl Function {
         };
         let (one, two, several) =
             ((1..=1, "one argument"), (2..=2, "two arguments"), (2..=usize::MAX, "two or more arguments"));
+        let three = (3..=3, "three arguments");
         let (function, (arity, in_words)) = match name {
             "coalesce" => (Self::Coalesce, several),
             "len" => (Self::Len, one),
@@ -62,6 +85,11 @@ impl Function {
             "concat" => (Self::Concat, several),
             "glob" => (Self::Glob(glob()?), two),
             "within" => (Self::Within, two),
+            "if" => (Self::If, three),
+            "sorted" => (Self::Sorted, one),
+            "unique" => (Self::Unique, one),
+            "flatten" => (Self::Flatten, one),
+            "excluding" => (Self::Excluding, three),
             _ => return Err(format!("there is no function `{name}`; {}", choices(name, &NAMES))),
         };
         if arity.contains(&arguments.len()) { Ok(function) } else { Err(format!("`{name}` takes {in_words}")) }
@@ -84,6 +112,13 @@ impl Function {
             Self::Concat => concat(arguments, scope)?,
             Self::Glob(glob) => glob.is_match(text(&*argument(0)?)?).into(),
             Self::Within => within(text(&*argument(0)?)?, text(&*argument(1)?)?)?.into(),
+            Self::If => return argument(if truth(&*argument(0)?)? { 1 } else { 2 }),
+            Self::Sorted => copy(sorted(list(&*argument(0)?)?), scope)?,
+            Self::Unique => copy(unique(list(&*argument(0)?)?), scope)?,
+            Self::Flatten => copy(flatten(list(&*argument(0)?)?)?, scope)?,
+            Self::Excluding => {
+                copy(excluding(list(&*argument(0)?)?, text(&*argument(1)?)?, list(&*argument(2)?)?)?, scope)?
+            }
         }))
     }
 }
@@ -94,6 +129,10 @@ fn unexpected(wanted: &str, found: &Value) -> Gap {
 
 fn text(value: &Value) -> Result<&str, Gap> {
     value.as_str().ok_or_else(|| unexpected("text", value))
+}
+
+fn truth(value: &Value) -> Result<bool, Gap> {
+    value.as_bool().ok_or_else(|| unexpected("true or false", value))
 }
 
 pub(super) fn list(value: &Value) -> Result<&[Value], Gap> {
@@ -170,4 +209,118 @@ fn within(path: &str, directory: &str) -> Result<bool, Gap> {
         parts
     };
     Ok(resolve(path).strip_prefix(resolve(directory).as_slice()).is_some_and(|rest| !rest.contains(&"..")))
+}
+
+fn copy(items: Vec<&Value>, scope: &Scope<'_>) -> Result<Value, Gap> {
+    items.into_iter().map(|item| scope.own(Cow::Borrowed(item))).collect()
+}
+
+fn sorted(items: &[Value]) -> Vec<&Value> {
+    let mut items: Vec<_> = items.iter().collect();
+    items.sort_by(|a, b| order(a, b));
+    items
+}
+
+/// Returns each element once, sorted.
+fn unique(items: &[Value]) -> Vec<&Value> {
+    let mut items = sorted(items);
+    items.dedup_by(|a, b| order(a, b).is_eq());
+    items
+}
+
+fn flatten(lists: &[Value]) -> Result<Vec<&Value>, Gap> {
+    Ok(lists.iter().map(list).collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
+}
+
+/// Returns the elements whose member `key` is none of `values`.
+fn excluding<'v>(items: &'v [Value], key: &str, values: &[Value]) -> Result<Vec<&'v Value>, Gap> {
+    let (values, mut kept) = (sorted(values), Vec::new());
+    for item in items {
+        let member = item.get(key).ok_or_else(|| Gap::Missing("the member that `excluding` looks at".into()))?;
+        if values.binary_search_by(|value| order(value, member)).is_err() {
+            kept.push(item);
+        }
+    }
+    Ok(kept)
+}
+
+/// Orders all values: by kind, and then by content. The order of an object's members plays no part.
+fn order(a: &Value, b: &Value) -> Ordering {
+    fn members(object: &serde_json::Map<String, Value>) -> Vec<(&String, &Value)> {
+        let mut members: Vec<_> = object.iter().collect();
+        members.sort_by_key(|(key, _)| *key);
+        members
+    }
+    match (a, b) {
+        (Value::Bool(a), Value::Bool(b)) => a.cmp(b),
+        (Value::String(a), Value::String(b)) => a.cmp(b),
+        (Value::Number(x), Value::Number(y)) => {
+            // Decimals tell apart the large integers that are one float. Adding zero makes -0 plain 0.
+            let float = |number: &serde_json::Number| number.as_f64().unwrap_or(f64::NAN) + 0.0;
+            float(x).total_cmp(&float(y)).then_with(|| json::decimal(a).cmp(&json::decimal(b)))
+        }
+        (Value::Array(a), Value::Array(b)) => {
+            let first_unequal = a.iter().zip(b).map(|(a, b)| order(a, b)).find(|order| order.is_ne());
+            first_unequal.unwrap_or(a.len().cmp(&b.len()))
+        }
+        (Value::Object(a), Value::Object(b)) => {
+            let pairs = members(a).into_iter().zip(members(b));
+            let first_unequal =
+                pairs.map(|(a, b)| a.0.cmp(b.0).then_with(|| order(a.1, b.1))).find(|order| order.is_ne());
+            first_unequal.unwrap_or(a.len().cmp(&b.len()))
+        }
+        _ => json::kind(a).cmp(json::kind(b)),
+    }
+}
+
+#[cfg(test)]
+mod list_tests {
+    use serde_json::json;
+
+    use super::super::{Context, Edition, Expr, Grammar, Root};
+    use super::*;
+    use crate::Limits;
+
+    fn eval(text: &str, args: &Value) -> Result<Value, Gap> {
+        let limits = Limits::default();
+        let grammar =
+            Grammar { edition: Edition::V2, limits: &limits, roots: &[Root::Args], captures: None, in_each: false };
+        let expr = Expr::compile(text, grammar).unwrap();
+        expr.eval(&Scope::new(args, &Value::Null, Context::default(), &limits)).map(Cow::into_owned)
+    }
+
+    #[test]
+    fn lists_are_sorted_thinned_and_flattened() {
+        let args = json!({ "rows": [{ "k": "b", "v": [2] }, { "k": "a", "v": [1, 3] }, { "k": "b", "v": [] }] });
+        for (text, want) in [
+            ("sorted([10, 9, 1.5, 9])", json!([1.5, 9, 9, 10])),
+            ("sorted([['a', 'b'], ['b'], ['a']])", json!([["a"], ["a", "b"], ["b"]])),
+            ("sorted([1, 'a', null, true]) == sorted([true, null, 1, 'a'])", json!(true)),
+            ("sorted($args.rows)", json!([args["rows"][1], args["rows"][2], args["rows"][0]])),
+            ("unique($args.rows[*].k)", json!(["a", "b"])),
+            ("len(unique([1, 1.0, 9007199254740992, 9007199254740993]))", json!(3)),
+            ("flatten($args.rows[*].v)", json!([2, 1, 3])),
+            ("excluding($args.rows, 'k', ['z', 'b'])", json!([args["rows"][1]])),
+            ("excluding($args.rows, 'k', [])", args["rows"].clone()),
+        ] {
+            assert_eq!(eval(text, &args), Ok(want), "{text}");
+        }
+    }
+
+    #[test]
+    fn if_evaluates_only_the_side_that_it_takes() {
+        assert_eq!(eval("if(true, 1, $args.absent)", &json!({})), Ok(json!(1)));
+        assert_eq!(eval("if(false, $args.absent, 2)", &json!({})), Ok(json!(2)));
+    }
+
+    #[test]
+    fn doubt_gives_no_value() {
+        let args = json!({ "rows": [{ "k": 1 }, {}] });
+        for text in ["if($args.absent, 1, 2)", "excluding($args.rows, 'k', [1])"] {
+            assert!(matches!(eval(text, &args), Err(Gap::Missing(_))), "{text}");
+        }
+        for text in ["if('yes', 1, 2)", "sorted('ba')", "unique(1)", "flatten([[1], 2])"] {
+            assert!(matches!(eval(text, &args), Err(Gap::Invalid(_))), "{text}");
+        }
+    }
 }
