@@ -1,1 +1,5 @@
 //! Governs MCP servers with Belay.
+
+mod pack;
+
+pub use pack::Pack;
