@@ -22,9 +22,11 @@
 
 mod caller;
 mod lines;
+mod pack;
 mod protocol;
 mod proxy;
 mod upstream;
 
+pub use pack::Pack;
 pub use proxy::Proxy;
 pub use upstream::{Upstream, UpstreamBuilder};

@@ -35,8 +35,11 @@ struct Step {
     gate: Gate,
     phase: Phase,
     /// A read's answer, with the arguments that it answers. It is withheld until it is on record.
-    read: Option<(Arc<Value>, Result<(Reply, Digest), Problem>)>,
+    read: Option<(Arc<Value>, Answer)>,
 }
+
+/// A read's reply with the digest that the ledger keeps of it, or why it failed.
+type Answer = Result<(Reply, Digest), Problem>;
 
 enum Phase {
     Deciding,
@@ -101,6 +104,7 @@ impl Job for Step {
         if self.gate.mutates() {
             cx.turn()?;
         }
+        cx.give_way()?;
         let step = cx.state.next_step();
         let (phase, draft) = match self.decide(cx, step, decided) {
             Ok(next) => next,
@@ -120,6 +124,10 @@ impl Job for Step {
             Phase::Flying(flight) => flight.stake(),
             _ => Stake::Nothing,
         }
+    }
+
+    fn is_call(&self) -> bool {
+        true
     }
 
     fn fail(&mut self, error: Error) -> Result<Outcome, Error> {
@@ -263,11 +271,11 @@ impl Step {
             narrowed: narrowed?,
             not_undoable,
         };
-        let tool = self.gate.subject().map_err(Error::from)?.contract.tool.clone();
-        Ok((
-            Phase::Answering(Outcome::Done(done)),
-            Draft::of(step, StepReplayed { of_session: of.session, of_step: of.step, tool }),
-        ))
+        let subject = self.gate.subject().map_err(Error::from)?;
+        let tool = subject.contract.tool.clone();
+        let mut draft = Draft::of(step, StepReplayed { of_session: of.session, of_step: of.step, tool });
+        draft.passthrough = (subject.kind == Kind::Passthrough).then_some(step);
+        Ok((Phase::Answering(Outcome::Done(done)), draft))
     }
 }
 
