@@ -1,3 +1,75 @@
-//! The `belay` command.
+//! The `belay` command. It parses arguments and prints; the library decides.
 
-fn main() {}
+mod changes;
+mod commands;
+mod config;
+mod flags;
+mod output;
+mod server;
+
+use std::process::ExitCode;
+
+use belay::{Code, Error};
+use clap::Parser;
+
+use crate::commands::Command;
+use crate::output::Out;
+
+/// Govern an MCP server, see what an agent did, and take it back.
+#[derive(Parser)]
+#[command(
+    name = "belay",
+    version,
+    after_help = "Start with:  belay wrap --pack filesystem -- COMMAND FOLDER\n\n\
+                  Exit codes: 0 done or sound; 1 ran, and the answer is no; 2 could not run."
+)]
+struct Cli {
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// What a command that ran has to say.
+#[derive(Clone, Copy)]
+enum Answer {
+    Yes,
+    No,
+}
+
+impl From<bool> for Answer {
+    fn from(yes: bool) -> Self {
+        if yes { Self::Yes } else { Self::No }
+    }
+}
+
+type Result<T = Answer> = std::result::Result<T, Error>;
+
+/// An error in the flags, the files or the surroundings.
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(Code::InvalidRequest, message)
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let out = Out::new(cli.json);
+    output::log_to_stderr();
+    let answer = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let answer = runtime.block_on(cli.command.run(&out));
+            // A read of standard input may be pending, and would keep the runtime from ending.
+            runtime.shutdown_background();
+            answer
+        }
+        Err(error) => Err(invalid(format!("cannot start ({error}); check the limits on threads and open files"))),
+    };
+    match answer.and_then(|answer| out.finish().map(|()| answer)) {
+        Ok(Answer::Yes) => ExitCode::SUCCESS,
+        Ok(Answer::No) => ExitCode::from(1),
+        Err(error) => {
+            out.error(&error);
+            ExitCode::from(2)
+        }
+    }
+}

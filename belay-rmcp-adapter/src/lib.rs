@@ -21,12 +21,14 @@
 //! ```
 
 mod caller;
+mod draft;
 mod lines;
 mod pack;
 mod protocol;
 mod proxy;
 mod upstream;
 
+pub use draft::draft_contracts;
 pub use pack::Pack;
 pub use proxy::Proxy;
 pub use upstream::{Upstream, UpstreamBuilder};

@@ -1,0 +1,128 @@
+//! `belay approvals`
+
+use belay::{Approval, ApprovalId, ApprovalState, Code, Decision, Value};
+
+use super::plan::{describe, json_object};
+use crate::flags::{ByFlag, LedgerFlags};
+use crate::output::{BOLD, DIM, Out, Styled, WARY, brief, plain, relative};
+use crate::{Answer, Result};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Args {
+    /// List the calls that wait for a person
+    List(LedgerFlags),
+    /// Show a paused call whole, with the state that it is bound to
+    Show {
+        /// The approval
+        id: ApprovalId,
+        #[command(flatten)]
+        ledger: LedgerFlags,
+    },
+    /// Let a paused call run once
+    Approve {
+        #[command(flatten)]
+        decide: DecideFlags,
+        /// A JSON merge patch for the call's arguments
+        #[arg(long, value_name = "JSON", value_parser = json_object)]
+        narrow: Option<Value>,
+    },
+    /// Refuse a paused call
+    Reject(DecideFlags),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct DecideFlags {
+    /// The approval
+    id: ApprovalId,
+    /// Why, for the ledger; the agent is told the reason for a rejection
+    #[arg(long)]
+    reason: Option<String>,
+    #[command(flatten)]
+    by: ByFlag,
+    #[command(flatten)]
+    ledger: LedgerFlags,
+}
+
+pub(crate) async fn run(args: Args, out: &Out) -> Result {
+    match args {
+        Args::List(ledger) => {
+            let approvals = ledger.reader().await?.approvals().await?;
+            out.either(&approvals, || list(&approvals, &ledger, out));
+            Ok(Answer::Yes)
+        }
+        Args::Show { id, ledger } => {
+            let approval = ledger.reader().await?.approval(&id).await?;
+            out.either(&approval, || show(&approval, out));
+            Ok(Answer::Yes)
+        }
+        Args::Approve { decide: flags, narrow } => {
+            decide(flags, narrow.map_or_else(Decision::approve, Decision::narrow), out).await
+        }
+        Args::Reject(flags) => decide(flags, Decision::reject(), out).await,
+    }
+}
+
+fn list(approvals: &[Approval], ledger: &LedgerFlags, out: &Out) {
+    for Approval { id, plan, initiated_by, is_undo, .. } in approvals {
+        let asker = if *is_undo { "a rewind" } else { initiated_by };
+        out.line(format_args!("{}  {} {}", Styled(WARY, id), Styled(BOLD, &plan.tool), plain(brief(&plan.args, 80))));
+        out.line(format_args!("  {}", plain(&plan.explanation.headline)));
+        out.line(format_args!(
+            "  {}\n",
+            Styled(DIM, format!("asked by {asker}; expires {}", relative(plan.expires_at)))
+        ));
+    }
+    match approvals.is_empty() {
+        true => out.line("Nothing waits for approval."),
+        false => out.line(format_args!("Next: belay approvals show|approve|reject ID{}", plain(ledger.hint()))),
+    }
+}
+
+fn show(approval: &Approval, out: &Out) {
+    let Approval { id, state, session, step, initiated_by, plan, .. } = approval;
+    let decided = approval.decided_by.as_ref().map_or_else(String::new, |by| format!(" by {by}"));
+    out.line(format_args!(
+        "{} is {}; its time is up {}.",
+        Styled(BOLD, id),
+        plain(format!("{state}{decided}")),
+        relative(plan.expires_at)
+    ));
+    match approval.is_undo {
+        true => out.line(format_args!("A rewind asks to undo step {step} of session {session}.\n")),
+        false => out.line(format_args!("{} asks, at step {step} of session {session}.\n", plain(initiated_by))),
+    }
+    describe(plan, out);
+    let reason = approval.reason.as_deref().map(Value::from);
+    let snapshots = approval.snapshots.iter().map(|(name, snapshot)| (format!("$state.{name}"), Some(snapshot)));
+    for (title, value) in
+        snapshots.chain([("narrowed with".into(), approval.narrow.as_ref()), ("reason".into(), reason.as_ref())])
+    {
+        if let Some(value) = value {
+            out.line(Styled(DIM, title));
+            out.pretty("  ", value);
+        }
+    }
+}
+
+async fn decide(flags: DecideFlags, decision: Decision, out: &Out) -> Result {
+    let operator = flags.ledger.operator(flags.by.person()?).await?;
+    match operator.decide(&flags.id, flags.reason.into_iter().fold(decision, Decision::reason)).await {
+        Err(refusal)
+            if matches!(refusal.code(), Code::AuthorizationFailed | Code::ApprovalExpired | Code::ApprovalDecided) =>
+        {
+            out.error(&refusal);
+            return Ok(Answer::No);
+        }
+        other => other?,
+    }
+    let approval = operator.approval(&flags.id).await?;
+    let next = match (approval.state, approval.is_undo) {
+        (ApprovalState::Approved, false) => "It runs once, when the agent makes the call again.",
+        (ApprovalState::Approved, true) => "It runs once, when the session is rewound again.",
+        _ => "It will not run.",
+    };
+    out.either(&approval, || {
+        out.line(format_args!("{} ({}) is {}. {next}", approval.id, Styled(BOLD, &approval.plan.tool), approval.state))
+    });
+    Ok(Answer::Yes)
+}

@@ -1,0 +1,55 @@
+//! `belay draft-contracts`
+
+use std::fs::File;
+use std::io::Write as _;
+use std::path::PathBuf;
+
+use belay::json;
+
+use super::wrap::unwritable;
+use crate::config::{Config, absolute};
+use crate::flags::{ConfigFlag, ServerFlags};
+use crate::output::{Out, count, plain};
+use crate::{Answer, Result};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Write to this new file instead of standard output
+    #[arg(short, long, value_name = "FILE", alias = "output")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    config: ConfigFlag,
+    #[command(flatten)]
+    server: ServerFlags,
+}
+
+pub(crate) async fn run(args: Args, out: &Out) -> Result {
+    let mut config = Config::default();
+    match args.server.server()? {
+        Some(server) => (config.upstream, config.folder) = (server, absolute(".")?),
+        None => config = args.config.load()?,
+    }
+    let busy = out.busy("asking the server");
+    let upstream = config.connect().await?;
+    let tools = upstream.describe().await;
+    upstream.close().await;
+    drop(busy);
+    let tools = tools?;
+    let text = belay_rmcp_adapter::draft_contracts(&tools)?;
+
+    // A file that exists may hold somebody's edits, and is never replaced by a draft.
+    if let Some(path) = &args.out {
+        File::create_new(path)
+            .and_then(|mut file| file.write_all(text.as_bytes()))
+            .map_err(|error| unwritable(path, &error))?;
+    }
+    out.either(&json!({ "tools": tools.len(), "yaml": text }), || match &args.out {
+        Some(path) => out.line(format_args!(
+            "Drafted {} in {}. Read them before you use them.",
+            count(tools.len(), "contract"),
+            plain(path.display())
+        )),
+        None => out.line(text.trim_end()),
+    });
+    Ok(Answer::Yes)
+}

@@ -1,0 +1,70 @@
+//! One file for each command.
+
+mod approvals;
+mod check;
+mod completions;
+mod draft_contracts;
+mod plan;
+mod reopen;
+mod rewind;
+mod run;
+mod sessions;
+mod show;
+mod tools;
+mod verify;
+mod wrap;
+
+use crate::Result;
+use crate::output::Out;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Set up a server to be governed, and print what to paste into the host
+    Wrap(wrap::Args),
+    /// Be the governed server; this is what the host starts
+    Run(run::Args),
+    /// List sessions, and what needs attention in them
+    Sessions(sessions::Args),
+    /// Show what an agent did, step by step
+    Show(show::Args),
+    /// Take a session's changes back
+    Rewind(rewind::Args),
+    /// Let a rewound session make changes again
+    Reopen(reopen::Args),
+    /// See and decide paused calls
+    #[command(subcommand)]
+    Approvals(approvals::Args),
+    /// Say what a call would do and what policy says of it, without making it
+    Plan(plan::Args),
+    /// Review and accept tools whose description or schemas have changed
+    #[command(subcommand)]
+    Tools(tools::Args),
+    /// Check that a ledger is as Belay wrote it
+    Verify(verify::Args),
+    /// Check contract, policy and wrap files
+    Check(check::Args),
+    /// Draft cautious contracts for a live server's tools
+    DraftContracts(draft_contracts::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+}
+
+impl Command {
+    pub(crate) async fn run(self, out: &Out) -> Result {
+        match self {
+            Self::Wrap(args) => wrap::run(args, out).await,
+            Self::Run(args) => run::run(args, out).await,
+            Self::Sessions(args) => sessions::run(args, out).await,
+            Self::Show(args) => show::run(args, out).await,
+            Self::Rewind(args) => rewind::run(args, out).await,
+            Self::Reopen(args) => reopen::run(args, out).await,
+            Self::Approvals(args) => approvals::run(args, out).await,
+            Self::Plan(args) => plan::run(args, out).await,
+            Self::Tools(args) => tools::run(args, out).await,
+            Self::Verify(args) => verify::run(args, out).await,
+            Self::Check(args) => check::run(&args, out),
+            Self::DraftContracts(args) => draft_contracts::run(args, out).await,
+            Self::Completions(args) => Ok(completions::run(&args, out)),
+        }
+    }
+}

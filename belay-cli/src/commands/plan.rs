@@ -1,0 +1,90 @@
+//! `belay plan`
+
+use std::path::PathBuf;
+
+use belay::{Call, Code, Plan, Value, Verdict};
+
+use crate::flags::ConfigFlag;
+use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARY, plain};
+use crate::{Answer, Result};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The tool
+    tool: String,
+    /// Its arguments
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = json_object)]
+    args: Value,
+    #[command(flatten)]
+    config: ConfigFlag,
+    /// A policy file [default: the wrap file's]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+}
+
+/// The plan is made in a session of its own, in memory, so the ledger is left as it is.
+pub(crate) async fn run(args: Args, out: &Out) -> Result {
+    let config = args.config.load()?;
+    let (contracts, policy, agent) = (config.contracts()?, config.policy(args.policy.as_deref())?, config.agent()?);
+    let busy = out.busy("planning");
+    let upstream = config.connect().await?;
+    let planned = async {
+        config.check_roots(&upstream).await?;
+        let governor = config.builder(Some(&upstream))?.contracts(contracts).policy(policy).build()?;
+        governor.start(agent).await?.plan(Call::new(args.tool, args.args)).await
+    };
+    let planned = planned.await;
+    upstream.close().await;
+    drop(busy);
+    match planned {
+        Ok(plan) => {
+            out.either(&plan, || describe(&plan, out));
+            Ok((plan.verdict != Verdict::Deny).into())
+        }
+        Err(refusal)
+            if matches!(refusal.code(), Code::PolicyDenied | Code::ContractMissing | Code::InputValidationFailed) =>
+        {
+            out.error(&refusal);
+            Ok(Answer::No)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Prints a plan whole: an approver decides on this, and not on a summary of it.
+pub(super) fn describe(plan: &Plan, out: &Out) {
+    let field = |name: &str, text: &dyn std::fmt::Display| out.line(format_args!("{:<10}{text}", Styled(DIM, name)));
+    field("tool", &Styled(BOLD, &plan.tool));
+    out.line(Styled(DIM, "arguments"));
+    out.pretty("  ", &plan.args);
+    for effect in &plan.effects {
+        field(
+            "would",
+            &plain(format!("{effect}{}", if effect.estimate { " (by its contract)" } else { " (as read just now)" })),
+        );
+    }
+    plan.unknown.iter().for_each(|unknown| field("unknown", &Styled(WARY, unknown)));
+    match &plan.not_undoable {
+        Some(reason) => field("undo", &Styled(WARY, format!("none: {reason}"))),
+        None if plan.effects.iter().all(|effect| effect.kind == belay::EffectType::Read) => {
+            field("undo", &"not needed")
+        }
+        None => field("undo", &Styled(GOOD, "yes")),
+    }
+    let style = match plan.verdict {
+        Verdict::Allow => GOOD,
+        Verdict::Pause => WARY,
+        Verdict::Deny => BAD,
+    };
+    field("verdict", &Styled(style, plan.verdict));
+    plan.explanation.dimensions.iter().for_each(|found| field("", &plain(format!("{}: {}", found.rule, found.detail))));
+    plan.explanation.suggested_action.iter().for_each(|action| field("instead", &plain(action)));
+}
+
+pub(super) fn json_object(text: &str) -> std::result::Result<Value, String> {
+    match serde_json::from_str(text) {
+        Ok(object @ Value::Object(_)) => Ok(object),
+        Ok(_) => Err("give a JSON object, such as '{\"id\": 7}'".into()),
+        Err(error) => Err(format!("this is not JSON ({error}); put it in single quotes, such as '{{\"id\": 7}}'")),
+    }
+}

@@ -1,0 +1,131 @@
+//! `belay rewind`
+
+use std::path::PathBuf;
+
+use belay::{Class, Governor, Report, Rewind, json};
+
+use crate::Result;
+use crate::changes::Painter;
+use crate::flags::{ByFlag, LedgerFlags, find_session};
+use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARY, brief, plain};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A session's id, the start of one, or `last`
+    session: String,
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Keep this step and those before it
+    #[arg(long, value_name = "N")]
+    to_step: Option<u64>,
+    /// Go on to older steps after one that conflicts, fails or pauses
+    #[arg(long)]
+    skip_and_continue: bool,
+    /// Write over changes that others have made since; those are saved in the ledger first
+    #[arg(long)]
+    force: bool,
+    /// Show differences whole
+    #[arg(long)]
+    full: bool,
+    /// A policy file for the undo calls [default: the wrap file's]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    by: ByFlag,
+    #[command(flatten)]
+    ledger: LedgerFlags,
+}
+
+pub(crate) async fn run(args: Args, out: &Out) -> Result {
+    let config = args.ledger.config.load()?;
+    let (policy, person, store) =
+        (config.policy(args.policy.as_deref())?, args.by.person()?, args.ledger.store().await?);
+    let reader = Governor::builder().store(store.clone()).build()?.operator(person.clone());
+    let session = find_session(&reader, &args.session).await?;
+    let options = [
+        (args.dry_run, Rewind::dry_run as fn(_) -> _),
+        (args.skip_and_continue, Rewind::skip_and_continue),
+        (args.force, Rewind::force),
+    ];
+    let request = options
+        .iter()
+        .filter(|(on, _)| *on)
+        .fold(args.to_step.map_or_else(Rewind::all, Rewind::to_step), |request, (_, set)| set(request));
+
+    let busy = out.busy(if args.dry_run { "looking" } else { "rewinding" });
+    // Files are restored without the server, so one that will not start need not stop everything.
+    let upstream = config.connect().await;
+    let upstream = upstream
+        .inspect_err(|error| busy.suspend(|| out.warn(format!("steps that need the server cannot be undone: {error}"))))
+        .ok();
+    let rewound = async {
+        config
+            .builder(upstream.as_ref())?
+            .policy(policy)
+            .store(store)
+            .build()?
+            .operator(person)
+            .rewind(&session, request)
+            .await
+    };
+    let report = rewound.await;
+    if let Some(upstream) = upstream {
+        upstream.close().await;
+    }
+    drop(busy);
+    let report = report?;
+
+    let clear = if args.dry_run { report.would_fully_rewind() } else { report.is_fully_rewound() };
+    let mut data = json!(report);
+    data[if args.dry_run { "would_fully_rewind" } else { "fully_rewound" }] = clear.into();
+    if out.is_json() {
+        out.either(&data, || ());
+        return Ok(clear.into());
+    }
+    // The report is what matters: if the steps' arguments cannot be read, it is shown without them.
+    let log = reader.log(&session).await.unwrap_or_default();
+    for step in &report.steps {
+        let (style, word) = match step.class {
+            Class::Compensated => (GOOD, "undone"),
+            Class::WouldCompensate => (GOOD, "would undo"),
+            Class::Irreversible => (WARY, "cannot undo"),
+            Class::Indeterminate => (BAD, "unknown"),
+            Class::Conflict => (BAD, "conflict"),
+            Class::Paused => (WARY, "paused"),
+            Class::NotReached => (DIM, "not reached"),
+            _ => (BAD, "failed"),
+        };
+        let called_with = match log.binary_search_by_key(&step.step, |logged| logged.step) {
+            Ok(at) => {
+                reader.step_data(&log[at]).await.map(|data| super::show::arguments(&data.args)).unwrap_or_default()
+            }
+            Err(_) => String::new(),
+        };
+        out.step(step.step, Styled(style, word), Styled(BOLD, &step.tool), plain(brief(called_with, 90)));
+        if !step.verified {
+            out.line(format_args!("       {}", plain(&step.detail)));
+        }
+        step.differences
+            .iter()
+            .for_each(|difference| Painter { out, full: args.full }.difference(difference, ["expected", "found"]));
+    }
+    conclude(&report, clear, out);
+    Ok(clear.into())
+}
+
+fn conclude(report: &Report, clear: bool, out: &Out) {
+    let gap = if report.steps.is_empty() { "" } else { "\n" };
+    out.line(format_args!(
+        "{gap}Session {}: {}.",
+        report.session,
+        Styled(if clear { GOOD } else { BAD }, report.summary())
+    ));
+    match report.dry_run {
+        true => out.line(Styled(DIM, "This was a dry run: nothing was changed.")),
+        false => out.line(Styled(
+            DIM,
+            format!("The agent can change nothing more in it, until `belay reopen {}`.", report.session),
+        )),
+    }
+}

@@ -1,0 +1,198 @@
+//! `belay run`
+
+use std::fs::{self, File};
+use std::io::Write as _;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use belay::{Governor, Principal, Session, SessionId, json};
+use belay_rmcp_adapter::Proxy;
+use belay_sqlite::SqliteStore;
+use tokio::net::TcpListener;
+
+use crate::flags::{ConfigFlag, IdentityFlags, find_session};
+use crate::output::Out;
+use crate::{Answer, Result, invalid};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    config: ConfigFlag,
+    /// A policy file [default: the wrap file's]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    identity: IdentityFlags,
+    /// Continue this session
+    #[arg(long, value_name = "SESSION")]
+    session: Option<String>,
+    /// Serve Streamable HTTP on a loopback address, such as 127.0.0.1:8931, instead of stdio
+    #[arg(long, value_name = "ADDR", value_parser = loopback)]
+    listen: Option<SocketAddr>,
+}
+
+pub(crate) async fn run(args: Args, out: &Out) -> Result {
+    let mut stop = std::pin::pin!(stop_signal()?);
+    let mut config = args.config.load()?;
+    args.identity.apply(&mut config);
+    let (contracts, policy, agent, ledger) =
+        (config.contracts()?, config.policy(args.policy.as_deref())?, config.agent()?, config.ledger()?);
+    let listener = match args.listen {
+        Some(address) => Some(listen(address).await?),
+        None => None,
+    };
+    let (upstream, store) = tokio::select! {
+        opened = async { tokio::join!(config.connect(), SqliteStore::open(&ledger)) } => opened,
+        () = &mut stop => return Ok(Answer::Yes),
+    };
+    let upstream = upstream?;
+    let mut owned = None;
+    let serve = async {
+        config.check_roots(&upstream).await?;
+        let governor =
+            config.builder(Some(&upstream))?.contracts(contracts).policy(policy).store(store.clone()?).build()?;
+        let (session, lock) = open_session(&governor, agent, args.session.as_deref(), &ledger, out).await?;
+        owned = Some(lock);
+        let proxy = Proxy::new(session, upstream.clone());
+        let Some((listener, address)) = listener else { return proxy.serve_stdio().await };
+        let url = format!("http://{address}/mcp");
+        let _ = writeln!(
+            std::io::stderr(),
+            "{}",
+            if out.is_json() { json!({ "listening": url }).to_string() } else { format!("listening on {url}") }
+        );
+        proxy.serve_http(listener).await
+    };
+    let served = tokio::select! {
+        served = serve => served,
+        () = &mut stop => Ok(()),
+    };
+    upstream.close().await;
+    served?;
+    store?.close().await?;
+    Ok(Answer::Yes)
+}
+
+fn loopback(text: &str) -> std::result::Result<SocketAddr, &'static str> {
+    let address: SocketAddr = text.parse().map_err(|_| "give an address and a port, such as 127.0.0.1:8931")?;
+    address
+        .ip()
+        .is_loopback()
+        .then_some(address)
+        .ok_or("the proxy has no authentication, so it listens on loopback only; use 127.0.0.1 or [::1]")
+}
+
+async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+    let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
+    bound
+        .map(|(address, listener)| (listener, address))
+        .map_err(|error| invalid(format!("cannot listen on {address} ({error}); choose another port")))
+}
+
+/// Continues the named session, or an unfinished one that no live proxy has, or starts a new one.
+async fn open_session(
+    governor: &Governor,
+    agent: Principal,
+    named: Option<&str>,
+    ledger: &Path,
+    out: &Out,
+) -> Result<(Session, Ownership)> {
+    let earlier = match named {
+        Some(name) => Some(find_session(&governor.operator(agent.clone()), name).await?),
+        None => governor
+            .unfinished(&agent)
+            .await
+            .inspect_err(|error| out.warn(format!("starting a new session: {error}")))
+            .unwrap_or_default(),
+    };
+    if let Some(id) = earlier {
+        match Ownership::take(ledger, &id)? {
+            Some(owned) => return Ok((governor.resume(&id, agent).await?, owned)),
+            None if named.is_some() => {
+                return Err(invalid(format!(
+                    "another `belay run` has session {id}; stop that one, or leave out --session"
+                )));
+            }
+            None => {}
+        }
+    }
+    let session = governor.start(agent).await?;
+    let owned = Ownership::take(ledger, session.id())?
+        .ok_or_else(|| invalid("another `belay run` took the new session; start again"))?;
+    Ok((session, owned))
+}
+
+/// A lock on a file beside the ledger. The system lets go of it however the process ends.
+struct Ownership {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Ownership {
+    fn take(ledger: &Path, session: &SessionId) -> Result<Option<Self>> {
+        let mut folder = ledger.canonicalize().unwrap_or_else(|_| ledger.to_owned()).into_os_string();
+        folder.push("-owners");
+        let path = Path::new(&folder).join(session.as_str());
+        let failed = |error: std::io::Error| {
+            invalid(format!(
+                "cannot lock {} ({error}); keep the ledger in a local folder that you may write to",
+                path.display()
+            ))
+        };
+        let file = fs::create_dir_all(&folder).and_then(|()| File::create(&path)).map_err(failed)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self { path, _lock: file })),
+            Err(fs::TryLockError::WouldBlock) => Ok(None),
+            Err(fs::TryLockError::Error(error)) => Err(failed(error)),
+        }
+    }
+}
+
+impl Drop for Ownership {
+    fn drop(&mut self) {
+        // A file that stays behind holds no lock, and does no harm.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// The handlers are set at once, so that no signal can end the process before its server.
+#[cfg(unix)]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let watch = |kind| {
+        signal(kind).map_err(|error| invalid(format!("cannot handle signals ({error}); check the limit on open files")))
+    };
+    let (mut interrupt, mut terminate, mut hangup) =
+        (watch(SignalKind::interrupt())?, watch(SignalKind::terminate())?, watch(SignalKind::hangup())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::loopback;
+
+    #[test]
+    fn only_a_loopback_address_is_listened_on() {
+        for (text, accepted) in [
+            ("127.0.0.1:0", true),
+            ("[::1]:80", true),
+            ("0.0.0.0:80", false),
+            ("[::]:80", false),
+            ("192.0.2.1:80", false),
+            ("80", false),
+        ] {
+            assert_eq!(loopback(text).is_ok(), accepted, "{text}");
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! `belay show`
+
+use belay::{LoggedStep, Status, StepData, Value, json};
+
+use crate::changes::Painter;
+use crate::flags::{LedgerFlags, find_session};
+use crate::output::{BAD, BOLD, DIM, GOOD, Out, PLAIN, Styled, WARY, brief, count, plain, relative};
+use crate::{Answer, Result, invalid};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A session's id, the start of one, or `last`
+    session: String,
+    /// Show this step only
+    #[arg(long, value_name = "N")]
+    step: Option<u64>,
+    /// Show arguments and differences whole
+    #[arg(long)]
+    full: bool,
+    #[command(flatten)]
+    ledger: LedgerFlags,
+}
+
+pub(crate) async fn run(args: Args, out: &Out) -> Result {
+    let reader = args.ledger.reader().await?;
+    let busy = out.busy("reading");
+    let session = find_session(&reader, &args.session).await?;
+    let (summary, mut log) = (reader.summary(&session).await?, reader.log(&session).await?);
+    drop(busy);
+    let undoable = log.iter().filter(|step| matches!(step.status, Status::Undoable | Status::UndoUnfinished)).count();
+    if let Some(wanted) = args.step {
+        log.retain(|step| step.step == wanted);
+        if log.is_empty() {
+            return Err(invalid(format!(
+                "session {session} has no step {wanted}; it has {}",
+                count(summary.steps, "step")
+            )));
+        }
+    }
+
+    if out.is_json() {
+        let mut steps = Vec::new();
+        for step in &log {
+            let (StepData { args, changes, .. }, mut entry) = (reader.step_data(step).await?, json!(step));
+            (entry["args"], entry["changes"]) = (args, json!(changes));
+            steps.push(entry);
+        }
+        out.either(&json!({ "session": summary, "steps": steps }), || ());
+        return Ok(Answer::Yes);
+    }
+
+    let person = summary.on_behalf_of.as_ref().map_or_else(String::new, |person| format!(" for {person}"));
+    out.line(format_args!(
+        "Session {}, by {}, started {}\n",
+        Styled(BOLD, &session),
+        plain(format!("{}{person}", summary.initiated_by)),
+        relative(summary.started_at)
+    ));
+    for step in &log {
+        describe(step, &reader.step_data(step).await?, &Painter { out, full: args.full });
+    }
+    out.line(format_args!(
+        "\n{}, {}, {} undone.",
+        count(summary.steps, "call"),
+        count(summary.committed, "change"),
+        summary.compensated
+    ));
+    if undoable > 0 {
+        out.line(format_args!(
+            "{undoable} can be undone; see how with `belay rewind {session} --dry-run{}`.",
+            plain(args.ledger.config.hint())
+        ));
+    }
+    Ok(Answer::Yes)
+}
+
+fn describe(step: &LoggedStep, data: &StepData, painter: &Painter<'_>) {
+    let (style, word) = match step.status {
+        Status::Read => (DIM, "read"),
+        Status::Undoable => (GOOD, "changed"),
+        Status::Irreversible => (WARY, "no undo"),
+        Status::Compensated => (DIM, "undone"),
+        Status::UndoUnfinished => (BAD, "half undone"),
+        Status::Replayed => (DIM, "repeated"),
+        Status::Paused => (WARY, "paused"),
+        Status::Refused => (BAD, "refused"),
+        Status::Failed => (BAD, "failed"),
+        Status::InFlight => (BAD, "in flight"),
+        _ => (BAD, "unknown"),
+    };
+    let out = painter.out;
+    let [name, rest] = if step.status == Status::Read { [DIM, DIM] } else { [BOLD, PLAIN] };
+    let args = if painter.full { data.args.to_string() } else { brief(arguments(&data.args), 90) };
+    out.step(step.step, Styled(style, word), Styled(name, &step.tool), Styled(rest, args));
+    let approval = step.approval.as_ref().map(|id| format!("approval {id}"));
+    let notes: Vec<_> = approval.into_iter().chain(step.detail.clone()).collect();
+    if !notes.is_empty() {
+        out.line(format_args!("       {}", Styled(DIM, notes.join(": "))));
+    }
+    data.changes.iter().for_each(|change| painter.change(change));
+}
+
+/// Spells arguments for one line. The short ones come first, since those name the thing.
+pub(super) fn arguments(args: &Value) -> String {
+    let Value::Object(members) = args else { return if args.is_null() { String::new() } else { brief(args, 60) } };
+    let mut members: Vec<_> = members.iter().map(|(name, value)| (name, value.to_string())).collect();
+    members.sort_by_key(|(_, value)| value.contains("\\n") || value.len() > 60);
+    members.iter().map(|(name, value)| format!("{name}={}", brief(value, 60))).collect::<Vec<_>>().join(" ")
+}

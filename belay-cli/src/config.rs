@@ -1,0 +1,195 @@
+//! The wrap file: which server to govern, under which contracts, and where its ledger is.
+//!
+//! Relative paths start at the file, because hosts launch servers from anywhere.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read as _};
+use std::path::{Path, PathBuf};
+
+use belay::{ContractSet, Limits, Policy, Principal, Source};
+use belay_rmcp_adapter::Pack;
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, invalid};
+
+pub(crate) const FILE_NAME: &str = "belay.wrap.json";
+const VERSION: &str = "0.1";
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    belay_wrap: String,
+    pub(crate) upstream: Server,
+    pub(crate) contracts: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) packs: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) policy: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) file_roots: Vec<PathBuf>,
+    pub(crate) unsafe_passthrough: Vec<String>,
+    pub(crate) db: PathBuf,
+    pub(crate) initiated_by: Option<String>,
+    pub(crate) on_behalf_of: Option<String>,
+    /// The absolute path of the folder that the file is in.
+    #[serde(skip)]
+    pub(crate) folder: PathBuf,
+}
+
+/// A command or a URL.
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Server {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) command: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) args: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cwd: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) url: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) headers: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) start_timeout_ms: Option<u32>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let (upstream, contracts, packs, policy, file_roots, unsafe_passthrough, initiated_by, on_behalf_of, folder) =
+            Default::default();
+        Self {
+            belay_wrap: VERSION.into(),
+            db: "belay.db".into(),
+            upstream,
+            contracts,
+            packs,
+            policy,
+            file_roots,
+            unsafe_passthrough,
+            initiated_by,
+            on_behalf_of,
+            folder,
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        let name = path.display();
+        let bytes = read(path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => {
+                invalid(format!("there is no {name}; make one with `belay wrap`, or name it with -c"))
+            }
+            _ => unreadable(path, &error),
+        })?;
+        let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
+        let text = text.ok_or_else(|| invalid(format!("{name}: this is not UTF-8; save the file as UTF-8")))?;
+        let config: Self = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+            let said = error.to_string();
+            let remedy = if error.is_data() {
+                "correct it"
+            } else {
+                "it must be plain JSON, with no comments or trailing commas, and `\\\\` for a backslash"
+            };
+            invalid(format!(
+                "{name}:{}: {}; {remedy}",
+                error.line(),
+                said.split(" at line ").next().unwrap_or_default()
+            ))
+        })?;
+        if config.belay_wrap != VERSION {
+            return Err(invalid(format!(
+                "{name}: `belay_wrap` is {:?}; write \"{VERSION}\", or use a newer Belay",
+                config.belay_wrap
+            )));
+        }
+        config.upstream.check().map_err(|problem| invalid(format!("{name}: {problem}")))?;
+        Ok(Self { folder: folder_of(path)?, ..config })
+    }
+
+    pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.folder.join(path)
+    }
+
+    pub(crate) fn ledger(&self) -> Result<PathBuf> {
+        ledger_path(&self.db).map(|path| self.resolve(path))
+    }
+
+    pub(crate) fn packs(&self) -> Result<Vec<Pack>> {
+        self.packs.iter().map(|name| Pack::named(name)).collect()
+    }
+
+    pub(crate) fn contracts(&self) -> Result<ContractSet> {
+        let file = |path: PathBuf| {
+            read(&path).map(|bytes| (path.display().to_string(), bytes)).map_err(|error| unreadable(&path, &error))
+        };
+        let files = self.contracts.iter().map(|path| file(self.resolve(path))).collect::<Result<Vec<_>>>()?;
+        let packs = self.packs()?;
+        let sources =
+            packs.iter().map(|pack| pack.source()).chain(files.iter().map(|(name, bytes)| Source::new(name, bytes)));
+        ContractSet::from_sources(sources, &Limits::default())
+    }
+
+    /// A file named on the command line comes first.
+    pub(crate) fn policy(&self, flag: Option<&Path>) -> Result<Policy> {
+        let path = flag.map(Path::to_owned).or_else(|| self.policy.as_ref().map(|path| self.resolve(path)));
+        path.map_or_else(|| Ok(Policy::default()), belay::load_policy)
+    }
+
+    pub(crate) fn agent(&self) -> Result<Principal> {
+        let agent = Principal::new(self.initiated_by.as_deref().unwrap_or("agent"))?;
+        match self.on_behalf_of.clone().or_else(|| whoami::username().ok()) {
+            Some(person) => agent.on_behalf_of(person),
+            None => Ok(agent),
+        }
+    }
+}
+
+impl Server {
+    pub(crate) fn check(&self) -> std::result::Result<(), &'static str> {
+        match (&self.command, &self.url) {
+            (None, None) => Err("no server is named; give the upstream a `command` or a `url`"),
+            (Some(_), Some(_)) => Err("the upstream has both a `command` and a `url`; keep one"),
+            (Some(_), None) if !self.headers.is_empty() => Err("`headers` go with a `url`; for a command use `env`"),
+            (None, Some(_)) if !self.args.is_empty() || !self.env.is_empty() || self.cwd.is_some() => {
+                Err("`args`, `env` and `cwd` go with a `command`; for a URL use `headers`")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Refuses a URL without showing it, since it may hold a password.
+pub(crate) fn ledger_path(db: &Path) -> Result<&Path> {
+    let is_url = db.to_string_lossy().contains("://");
+    if is_url {
+        Err(invalid("the ledger is given as a URL, and this Belay keeps it only in SQLite; give the path of a file"))
+    } else {
+        Ok(db)
+    }
+}
+
+pub(crate) fn absolute(path: impl AsRef<Path>) -> Result<PathBuf> {
+    let path = path.as_ref();
+    std::path::absolute(path)
+        .map_err(|error| invalid(format!("{:?} is no usable path ({error}); give another", path.display())))
+}
+
+pub(crate) fn folder_of(file: &Path) -> Result<PathBuf> {
+    Ok(absolute(file)?.parent().map(Path::to_owned).unwrap_or_default())
+}
+
+/// Reads one byte more than a file may have, which is enough to refuse one of any size.
+pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(Limits::default().file_bytes_max as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub(crate) fn unreadable(path: &Path, error: &io::Error) -> belay::Error {
+    invalid(format!("{}: it cannot be read ({error}); check the path and its permissions", path.display()))
+}

@@ -1,0 +1,193 @@
+//! The flags that several commands share.
+
+use std::path::PathBuf;
+
+use belay::{Code, Error, Governor, Operator, Principal, SessionId};
+use belay_sqlite::SqliteStore;
+
+use crate::config::{self, Config, Server};
+use crate::{Result, invalid};
+
+#[derive(clap::Args)]
+pub(crate) struct ConfigFlag {
+    /// The wrap file
+    #[arg(short, long, value_name = "FILE", default_value = config::FILE_NAME)]
+    pub(crate) config: PathBuf,
+}
+
+impl ConfigFlag {
+    pub(crate) fn load(&self) -> Result<Config> {
+        Config::load(&self.config)
+    }
+
+    /// Returns what a suggested command needs in order to find the same file.
+    pub(crate) fn hint(&self) -> String {
+        if self.config.as_os_str() == config::FILE_NAME {
+            String::new()
+        } else {
+            format!(" -c {}", quoted(&self.config))
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct LedgerFlags {
+    /// The ledger [default: the wrap file's]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) db: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) config: ConfigFlag,
+}
+
+impl LedgerFlags {
+    /// Opens a ledger that exists. A mistyped path must not pass for an empty ledger.
+    pub(crate) async fn store(&self) -> Result<SqliteStore> {
+        let default = Config::default().db;
+        let unwrapped = self.config.hint().is_empty() && !self.config.config.exists() && default.exists();
+        let path = match &self.db {
+            Some(db) => config::ledger_path(db)?.to_owned(),
+            None if unwrapped => default,
+            None => self.config.load()?.ledger()?,
+        };
+        SqliteStore::open_existing(path).await
+    }
+
+    pub(crate) async fn operator(&self, person: Principal) -> Result<Operator> {
+        Ok(Governor::builder().store(self.store().await?).build()?.operator(person))
+    }
+
+    /// For commands that record nothing, and so need nobody's name.
+    pub(crate) async fn reader(&self) -> Result<Operator> {
+        self.operator(Principal::new("reader")?).await
+    }
+
+    pub(crate) fn hint(&self) -> String {
+        self.db.as_ref().map_or_else(|| self.config.hint(), |db| format!(" --db {}", quoted(db)))
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ByFlag {
+    /// Who does this, for the ledger [default: your user name]
+    #[arg(long, value_name = "NAME")]
+    by: Option<String>,
+}
+
+impl ByFlag {
+    pub(crate) fn person(&self) -> Result<Principal> {
+        let name = self.by.clone().or_else(|| whoami::username().ok());
+        Principal::new(name.ok_or_else(|| invalid("this user has no name; say who you are with --by"))?)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct IdentityFlags {
+    /// The agent's name [default: agent]
+    #[arg(long, value_name = "NAME")]
+    initiated_by: Option<String>,
+    /// The person that the agent works for [default: your user name]
+    #[arg(long, value_name = "NAME")]
+    on_behalf_of: Option<String>,
+}
+
+impl IdentityFlags {
+    pub(crate) fn apply(self, config: &mut Config) {
+        config.initiated_by = self.initiated_by.or(config.initiated_by.take());
+        config.on_behalf_of = self.on_behalf_of.or(config.on_behalf_of.take());
+    }
+}
+
+/// The four ways to name a server.
+#[derive(clap::Args)]
+pub(crate) struct ServerFlags {
+    /// A folder that holds the server as server.py
+    #[arg(value_name = "DIR")]
+    dir: Option<PathBuf>,
+    /// The program that starts the server
+    #[arg(long, value_name = "PROGRAM", conflicts_with_all = ["url", "line"])]
+    command: Option<String>,
+    /// An argument for --command; may be repeated
+    #[arg(long = "arg", value_name = "ARG", allow_hyphen_values = true, requires = "command")]
+    args: Vec<String>,
+    /// The URL of a server on Streamable HTTP
+    #[arg(long, conflicts_with_all = ["dir", "line", "env"])]
+    url: Option<String>,
+    /// A variable for the server's environment; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// The server's command line
+    #[arg(last = true, value_name = "COMMAND")]
+    line: Vec<String>,
+}
+
+impl ServerFlags {
+    /// Returns `None` if no server is named.
+    pub(crate) fn server(self) -> Result<Option<Server>> {
+        let mut line = self.command.into_iter().chain(self.args).chain(self.line).collect::<Vec<_>>();
+        if let Some(dir) = self.dir.filter(|_| line.is_empty()) {
+            let script = config::absolute(dir.join("server.py"))?;
+            if !script.is_file() {
+                return Err(invalid(format!(
+                    "there is no {}; put the server's command line after `--`",
+                    script.display()
+                )));
+            }
+            line = vec![if cfg!(windows) { "python" } else { "python3" }.into(), script.display().to_string()];
+        }
+        let mut line = line.into_iter();
+        let server = Server {
+            command: line.next(),
+            args: line.collect(),
+            env: self.env.into_iter().collect(),
+            url: self.url,
+            ..Server::default()
+        };
+        Ok(server.check().is_ok().then_some(server))
+    }
+}
+
+fn variable(text: &str) -> std::result::Result<(String, String), &'static str> {
+    text.split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("write it as NAME=VALUE")
+}
+
+/// Finds a session by its id, by the start of its id, or as `last`: the one that changed something
+/// most recently.
+pub(crate) async fn find_session(operator: &Operator, name: &str) -> Result<SessionId> {
+    let sessions = operator.sessions().await?;
+    let unknown = |message: String| Error::new(Code::SessionNotFound, message);
+    if name == "last" {
+        let mut latest = None;
+        for listed in sessions {
+            // They come by their last write, so none of the rest can have a later mutation.
+            if latest.as_ref().is_some_and(|(at, _)| listed.updated < *at) {
+                break;
+            }
+            latest = latest.max(operator.summary(&listed.id).await?.last_mutation_at.map(|at| (at, listed.id)));
+        }
+        return latest
+            .map(|(_, id)| id)
+            .ok_or_else(|| unknown("no session has changed anything yet; `belay sessions` lists them all".into()));
+    }
+    let ids = sessions.into_iter().map(|listed| listed.id);
+    let matching: Vec<_> = ids
+        .filter(|id| {
+            !name.is_empty()
+                && [id.as_str(), id.as_str().trim_start_matches("s_")].iter().any(|id| id.starts_with(name))
+        })
+        .collect();
+    match matching.as_slice() {
+        [only] => Ok(only.clone()),
+        [] => Err(unknown(format!("no session starts with {name:?}; `belay sessions` lists them"))),
+        several => Err(invalid(format!("{} sessions start with {name:?}; give more of the id", several.len()))),
+    }
+}
+
+/// Quotes a path for a POSIX shell, where it needs that.
+pub(crate) fn quoted(path: &std::path::Path) -> String {
+    let text = path.display().to_string();
+    let plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:".contains(c));
+    if plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

@@ -1,0 +1,146 @@
+//! Prints for people or for programs. Colour and progress appear on a terminal only.
+
+use std::cell::Cell;
+use std::fmt::{self, Display};
+use std::io::{self, Write as _};
+use std::time::{Duration, SystemTime};
+
+use anstyle::{AnsiColor, Style};
+use belay::{Error, Escaped, Timestamp, Value, json};
+use indicatif::{ProgressBar, ProgressFinish};
+use serde::Serialize;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt as _;
+use tracing_subscriber::util::SubscriberInitExt as _;
+
+use crate::{Result, invalid};
+
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default();
+pub(crate) const WARY: Style = AnsiColor::Yellow.on_default();
+pub(crate) const NOTE: Style = AnsiColor::Cyan.on_default();
+pub(crate) const BOLD: Style = Style::new().bold();
+pub(crate) const DIM: Style = Style::new().dimmed();
+pub(crate) const PLAIN: Style = Style::new();
+
+/// Text in a style. It is escaped, so it may come from anyone.
+pub(crate) struct Styled<T>(pub(crate) Style, pub(crate) T);
+
+impl<T: Display> Display for Styled<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(style, text) = self;
+        write!(f, "{style}")?;
+        f.pad(&Escaped(&text.to_string()).to_string())?;
+        write!(f, "{style:#}")
+    }
+}
+
+pub(crate) fn plain<T>(text: T) -> Styled<T> {
+    Styled(PLAIN, text)
+}
+
+pub(crate) struct Out {
+    json: bool,
+    failure: Cell<Option<io::Error>>,
+}
+
+impl Out {
+    pub(crate) fn new(json: bool) -> Self {
+        Self { json, failure: Cell::new(None) }
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        self.json
+    }
+
+    /// Prints `data` with `--json`, and otherwise lets `for_people` print.
+    pub(crate) fn either(&self, data: &impl Serialize, for_people: impl FnOnce()) {
+        if self.json { self.line(serde_json::to_string_pretty(data).unwrap_or_default()) } else { for_people() }
+    }
+
+    /// Text that came from outside must be wrapped in [`Styled`].
+    pub(crate) fn line(&self, line: impl Display) {
+        if let Err(error) = writeln!(anstream::stdout().lock(), "{line}") {
+            self.failure.set(Some(error));
+        }
+    }
+
+    /// Prints the first line of a step, in the columns that `show` and `rewind` share.
+    pub(crate) fn step(&self, number: u64, state: Styled<&str>, tool: Styled<&str>, args: Styled<String>) {
+        let gap = if args.1.is_empty() { "" } else { " " };
+        self.line(format_args!("{number:>5}  {state:<12} {tool}{gap}{args}"));
+    }
+
+    pub(crate) fn pretty(&self, indent: &str, value: &Value) {
+        let text = serde_json::to_string_pretty(value).unwrap_or_default();
+        text.lines().for_each(|line| self.line(format_args!("{indent}{}", plain(line))));
+    }
+
+    pub(crate) fn warn(&self, message: impl Display) {
+        self.complain(&json!({ "warning": message.to_string() }), Styled(WARY, "warning:"), message);
+    }
+
+    pub(crate) fn error(&self, error: &Error) {
+        self.complain(&json!({ "error": error }), Styled(BAD.bold(), "error:"), error);
+    }
+
+    fn complain(&self, data: &Value, label: Styled<&str>, message: impl Display) {
+        // If standard error is gone too, there is nobody left to tell.
+        let _ = match self.json {
+            true => writeln!(io::stderr(), "{data}"),
+            false => writeln!(anstream::stderr(), "{label} {}", plain(message)),
+        };
+    }
+
+    /// Shows that work is going on, until the bar is dropped.
+    pub(crate) fn busy(&self, doing: &'static str) -> ProgressBar {
+        let bar = if self.json { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(120));
+        }
+        bar.with_message(doing).with_finish(ProgressFinish::AndClear)
+    }
+
+    /// A reader that stops early, as `head` does, is no failure. A full disk is.
+    pub(crate) fn finish(&self) -> Result<()> {
+        match self.failure.take().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            Some(error) => Err(invalid(format!("the output could not be written ({error}); check where it goes"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Belay's own warnings go to standard error. Those of its dependencies may hold payloads, and do not.
+pub(crate) fn log_to_stderr() {
+    let ours = Targets::new().with_target("belay", Level::WARN);
+    let _ = tracing_subscriber::registry()
+        .with(tracing_subscriber::fmt::layer().with_writer(io::stderr))
+        .with(ours)
+        .try_init();
+}
+
+/// Cuts text to a length that suits one line.
+pub(crate) fn brief(text: impl Display, chars_max: usize) -> String {
+    let text = text.to_string();
+    text.char_indices().nth(chars_max).map(|(end, _)| format!("{}...", &text[..end])).unwrap_or(text)
+}
+
+pub(crate) fn count(number: impl Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// Says how far a time is from now, which needs no time zone: "5 minutes ago", "in 2 hours".
+pub(crate) fn relative(time: Timestamp) -> String {
+    let span = |span: Duration| match span.as_secs() {
+        seconds @ ..120 => count(seconds, "second"),
+        seconds @ ..7_200 => count(seconds / 60, "minute"),
+        seconds @ ..172_800 => count(seconds / 3_600, "hour"),
+        seconds => count(seconds / 86_400, "day"),
+    };
+    match SystemTime::from(time).elapsed() {
+        Ok(past) => format!("{} ago", span(past)),
+        Err(future) => format!("in {}", span(future.duration())),
+    }
+}

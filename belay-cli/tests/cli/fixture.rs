@@ -1,0 +1,147 @@
+//! A wrapped notes server in a scratch folder, and a host that talks to it.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub(crate) const CONTRACTS: &str = r#"
+- belay_contract: "0.2"
+  tool: put
+  reversibility: reversible
+  effects: [{ type: update, resource: note, count: 1 }]
+  capture: { as: note, tool: get, args: { name: $args.name } }
+  undo: { tool: put, args: { name: $args.name, text: $state.note.text } }
+- belay_contract: "0.2"
+  tool: mail
+  reversibility: irreversible
+  effects: [{ type: send, resource: mail, recipients: $args.to }]
+"#;
+
+pub(crate) struct Desk(TempDir);
+
+pub(crate) struct Ran {
+    pub(crate) code: i32,
+    pub(crate) out: String,
+    pub(crate) err: String,
+}
+
+impl Desk {
+    pub(crate) fn bare() -> Self {
+        let desk = Self(tempfile::tempdir().unwrap());
+        desk.write("server.py", include_str!("server.py"));
+        desk.write("contracts.yaml", CONTRACTS);
+        desk.write("notes.json", r#"{"plan": "one\ntwo\nthree\n"}"#);
+        desk
+    }
+
+    pub(crate) fn wrapped() -> Self {
+        let desk = Self::bare();
+        desk.belay("wrap --contracts contracts.yaml --on-behalf-of dana -- python3 server.py").expect(0);
+        desk
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().canonicalize().unwrap().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, text: impl AsRef<[u8]>) {
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    /// Null if there is no such file.
+    pub(crate) fn read(&self, name: &str) -> Value {
+        fs::read(self.path(name)).map(|bytes| serde_json::from_slice(&bytes).unwrap()).unwrap_or_default()
+    }
+
+    pub(crate) fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_belay"));
+        command.args(line.split(' ')).current_dir(self.path("")).env_remove("CLICOLOR_FORCE");
+        command
+    }
+
+    pub(crate) fn belay(&self, line: &str) -> Ran {
+        let output = self.command(line).stdin(Stdio::null()).output().unwrap();
+        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Ran { code: output.status.code().unwrap(), out, err }
+    }
+
+    pub(crate) fn host(&self) -> Host {
+        Host::start(&mut self.command("run"))
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub(crate) fn expect(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "\n{}\n{}", self.out, self.err);
+        self
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap()
+    }
+
+    /// The output, without what differs from run to run.
+    pub(crate) fn steady(&self) -> String {
+        let word = |word: &str| match word.trim_end_matches(|c: char| !c.is_alphanumeric()) {
+            id if id.starts_with("s_") || id.starts_with("ap_") => word.replace(id, "ID"),
+            _ => word.to_owned(),
+        };
+        let line =
+            |line: &str| line.split(", started ").next().unwrap().split(' ').map(word).collect::<Vec<_>>().join(" ");
+        self.out.lines().map(line).collect::<Vec<_>>().join("\n")
+    }
+}
+
+pub(crate) struct Host {
+    pub(crate) proxy: Child,
+    replies: BufReader<ChildStdout>,
+    asked: u64,
+}
+
+impl Host {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let mut proxy = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut host = Self { replies: BufReader::new(proxy.stdout.take().unwrap()), proxy, asked: 0 };
+        host.ask("initialize", json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "host", "version": "1" } }));
+        host.send(json!({ "method": "notifications/initialized" }));
+        host
+    }
+
+    pub(crate) fn send(&mut self, mut message: Value) {
+        message["jsonrpc"] = "2.0".into();
+        writeln!(self.proxy.stdin.as_mut().unwrap(), "{message}").unwrap();
+    }
+
+    pub(crate) fn ask(&mut self, method: &str, params: Value) -> Value {
+        self.asked += 1;
+        self.send(json!({ "id": self.asked, "method": method, "params": params }));
+        let mut replies =
+            (&mut self.replies).lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+        replies.find(|reply| reply["id"] == self.asked).unwrap()["result"].take()
+    }
+
+    /// Returns Belay's account of the call.
+    pub(crate) fn call(&mut self, tool: &str, args: Value) -> Value {
+        self.ask("tools/call", json!({ "name": tool, "arguments": args }))["_meta"]["belay/outcome"].take()
+    }
+
+    pub(crate) fn put(&mut self, name: &str, text: &str) -> Value {
+        self.call("put", json!({ "name": name, "text": text }))
+    }
+
+    pub(crate) fn mail(&mut self) -> Value {
+        self.call("mail", json!({ "to": ["a@example.org", "b@example.org"] }))
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        drop(self.proxy.stdin.take());
+        self.proxy.wait().unwrap();
+    }
+}

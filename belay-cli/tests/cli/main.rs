@@ -1,0 +1,9 @@
+//! Drives the built binary as a person and a host do, and judges by the server's own files.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod approvals;
+mod fixture;
+mod rewinding;
+mod running;
+mod setting_up;

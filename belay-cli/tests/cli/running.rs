@@ -1,0 +1,67 @@
+//! `run`, across restarts.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::fixture::{Desk, Host};
+
+#[test]
+fn a_restart_takes_up_a_session_only_while_it_is_unfinished_and_has_no_proxy() {
+    let desk = Desk::wrapped();
+    let mut first = desk.host();
+    let paused = first.mail();
+    drop(first);
+    desk.belay(&format!("approvals approve {}", paused["approval_id"].as_str().unwrap())).expect(0);
+
+    let mut second = desk.host();
+    assert_ne!(desk.host().put("a", "x")["session_id"], paused["session_id"]);
+    assert!(
+        desk.belay(&format!("run --session {}", paused["session_id"].as_str().unwrap()))
+            .expect(2)
+            .err
+            .contains("another `belay run`")
+    );
+    assert_eq!(second.mail()["session_id"], paused["session_id"]);
+    drop(second);
+    assert_eq!(desk.read("mail.json").as_array().unwrap().len(), 1);
+    assert_ne!(desk.host().put("a", "y")["session_id"], paused["session_id"]);
+
+    let mut named =
+        Host::start(&mut desk.command(&format!("run --session {}", paused["session_id"].as_str().unwrap())));
+    assert_eq!(named.put("a", "z")["session_id"], paused["session_id"]);
+}
+
+#[test]
+fn a_call_cut_off_by_a_kill_is_not_made_again() {
+    let desk = Desk::wrapped();
+    desk.write("policy.yaml", "tools: [{ match: mail, verdict: allow }]");
+    desk.write("hang", "");
+    let mut host = Host::start(&mut desk.command("run --policy policy.yaml"));
+    host.send(json!({ "id": 99, "method": "tools/call", "params": { "name": "mail", "arguments": { "to": ["a@example.org", "b@example.org"] } } }));
+    let sent = (0..3_000).any(|_| {
+        std::thread::sleep(Duration::from_millis(10));
+        !desk.read("mail.json").is_null()
+    });
+    assert!(sent);
+    host.proxy.kill().unwrap();
+    drop(host);
+
+    std::fs::remove_file(desk.path("hang")).unwrap();
+    assert_eq!(Host::start(&mut desk.command("run --policy policy.yaml")).mail()["code"], "step_indeterminate");
+    assert_eq!(desk.read("mail.json").as_array().unwrap().len(), 1);
+    assert!(desk.belay("sessions").expect(0).out.contains("1 step with no known outcome"));
+    desk.belay("rewind last").expect(1);
+}
+
+#[test]
+fn several_proxies_create_a_missing_ledger_at_once() {
+    let desk = Desk::wrapped();
+    std::fs::remove_file(desk.path("belay.db")).unwrap();
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| assert_eq!(desk.host().call("get", json!({ "name": "plan" }))["status"], "done"));
+        }
+    });
+    assert_eq!(desk.belay("verify --json").expect(0).json()["sessions"], 4);
+}

@@ -1,0 +1,51 @@
+//! Drafts contracts from what a server says about its tools.
+//!
+//! A draft never guesses an undo: a wrong one would make a rewind claim what is not so. Whatever
+//! is not hinted read-only is irreversible, and so waits for a person until someone writes its undo.
+
+use std::fmt::Write as _;
+
+use belay::{ContractSet, Error, Value};
+
+const SUMMARY_CHARS_MAX: usize = 100;
+
+const PREAMBLE: &str = "\
+# Drafted from the server's own description of its tools, which nobody has checked.
+# Make sure that each read only reads. Give each other tool its real effects, and an undo if it has one.
+";
+
+/// Returns a contract file for the tool definitions that [`Upstream::describe`](crate::Upstream::describe) gave.
+///
+/// # Errors
+/// If a tool's name is one that no contract can have.
+pub fn draft_contracts(tools: &[Value]) -> Result<String, Error> {
+    let mut text = PREAMBLE.to_owned();
+    for tool in tools {
+        let name = quoted(tool["name"].as_str().unwrap_or_default());
+        let first_line = tool["description"]
+            .as_str()
+            .and_then(|description| description.lines().find(|line| !line.trim().is_empty()));
+        let summary =
+            quoted(&first_line.unwrap_or_default().trim().chars().take(SUMMARY_CHARS_MAX).collect::<String>());
+        let effect = if tool["annotations"]["readOnlyHint"] == true { "read" } else { "execute" };
+        text += &format!(
+            "\n- belay_contract: \"0.2\"\n  tool: {name}\n  summary: {summary}\n  reversibility: irreversible\n  \
+             effects: [{{ type: {effect}, resource: {name}, count: 1 }}]\n  \
+             provenance: {{ declared_by: integrator, verified: false }}\n"
+        );
+    }
+    ContractSet::from_yaml(&text).map(|_| text)
+}
+
+/// Quotes a server's text for YAML, leaving nothing in it that a terminal or an editor would act on.
+fn quoted(text: &str) -> String {
+    let mut quoted = String::from('"');
+    for c in text.chars() {
+        let _ = match c {
+            '"' | '\\' => write!(quoted, "\\{c}"),
+            c if matches!(c, ' '..='~') || c.is_alphanumeric() => write!(quoted, "{c}"),
+            c => write!(quoted, "\\U{:08x}", u32::from(c)),
+        };
+    }
+    quoted + "\""
+}
