@@ -96,7 +96,7 @@ pub(crate) struct Rewinding {
 enum Phase {
     Fencing { waited: Duration },
     Draining { waited: Duration },
-    Reading(Reader, History),
+    Reading(Reader, Box<History>),
     Walking(Box<Walk>),
     Completing { sent: bool },
     Ended,
@@ -145,12 +145,12 @@ impl Job for Rewinding {
                 Phase::Fencing { .. } => self.fence(cx)?,
                 Phase::Draining { waited } => {
                     drain(cx, waited)?;
-                    Phase::Reading(Reader::new(cx.head), History::new(self.run.request.to_step.unwrap_or(0)))
+                    Phase::Reading(Reader::new(cx.head), History::new(self.run.request.to_step.unwrap_or(0)).into())
                 }
                 Phase::Reading(reader, history) => {
                     reader.read(cx, |entry, _| history.apply(entry))?;
                     self.run.pinned = session::pinned(cx)?;
-                    let history = mem::replace(history, History::new(0));
+                    let history = mem::replace(&mut **history, History::new(0));
                     Phase::Walking(Box::new(Walk {
                         history,
                         current: None,
@@ -196,7 +196,7 @@ impl Rewinding {
         }
         cx.catch_up()?;
         if dry_run {
-            return Ok(Phase::Reading(Reader::new(cx.head), History::new(to_step.unwrap_or(0))));
+            return Ok(Phase::Reading(Reader::new(cx.head), History::new(to_step.unwrap_or(0)).into()));
         }
         if let Some(owner) = &self.owner {
             owner.check(cx)?;
