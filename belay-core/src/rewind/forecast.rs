@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::check::{Course, Loaded};
 use super::history::Past;
 use super::permit::Permit;
@@ -30,6 +32,8 @@ struct Reach {
     resources: Vec<Arc<str>>,
     /// Each capture's tool, and the `path` of its snapshot if it has one.
     captures: Vec<(Arc<str>, Option<String>)>,
+    /// The tools of the captures that are given a list, and so show several things at once.
+    bulk: Vec<Arc<str>>,
 }
 
 impl Forecast {
@@ -88,13 +92,20 @@ impl Forecast {
 impl Reach {
     fn of(past: &Past, loaded: &Loaded) -> Self {
         let path = |name: &str| Some(loaded.before.get(name)?.get("path")?.as_str()?.to_owned());
+        let has_list = |args: &Value| args.as_object().is_some_and(|args| args.values().any(Value::is_array));
         Self {
+            bulk: loaded
+                .watch
+                .iter()
+                .filter(|(_, call)| has_list(&call.args))
+                .map(|(_, call)| call.tool.clone())
+                .collect(),
             resources: past.effects.iter().map(|effect| effect.resource.clone()).collect(),
             captures: loaded.watch.iter().map(|(capture, call)| (call.tool.clone(), path(&capture.name))).collect(),
         }
     }
 
-    /// One capture tool with other arguments shows another thing, unless the two are nested paths.
+    /// One capture tool with other arguments shows another thing, unless the two are nested paths or lists.
     fn overlaps(&self, other: &Self) -> bool {
         let pairs = || self.captures.iter().flat_map(|ours| other.captures.iter().map(move |theirs| (ours, theirs)));
         let nested = pairs().any(|((_, ours), (_, theirs))| {
@@ -103,6 +114,7 @@ impl Reach {
                 .is_some_and(|(a, b)| Path::new(a).starts_with(b) || Path::new(b).starts_with(a))
         });
         let comparable = pairs().next().is_some() && pairs().all(|((ours, _), (theirs, _))| ours == theirs);
-        nested || (!comparable && self.resources.iter().any(|resource| other.resources.contains(resource)))
+        let in_bulk = self.bulk.iter().any(|tool| other.bulk.contains(tool));
+        nested || in_bulk || (!comparable && self.resources.iter().any(|resource| other.resources.contains(resource)))
     }
 }
