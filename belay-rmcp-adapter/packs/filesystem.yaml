@@ -73,7 +73,8 @@
       args: { path: "$(coalesce($state.named.path, $args.destination))", resolve: mcp-filesystem }
   conditions:
     # Nothing may be written outside the allowed directories, so one of them cannot be put back.
-    - "not contains(concat($state.allowed.content, '\n'), concat('\n', $state.source.path, '\n'))"
+    - "require(not contains(concat($state.allowed.content, '\n'), concat('\n', $state.source.path, '\n')),
+      'the source is one of the directories that the server was given')"
   undo:
     # The source comes first, so that an undo that stops halfway leaves two copies and not none.
     - { tool: belay.files.restore, args: { snapshot: $state.source } }

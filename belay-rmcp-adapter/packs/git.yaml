@@ -24,13 +24,14 @@
       args: { repo_path: $args.repo_path, max_count: 1 }
       compare: "extract($snapshot.text, 'Commit: (\\w+)')"
   conditions:
-    # The only way back unstages everything, so nothing may be staged, or marked with `git add -N`.
+    # A file marked with `git add -N` is listed as new among the unstaged ones, and so fails this too.
     - |-
-      matches($state.status.text, '(?x) \A Repository\ status:\n (On\ branch|HEAD\ detached)\ .*\n
+      require(matches($state.status.text, '(?x) \A Repository\ status:\n (On\ branch|HEAD\ detached)\ .*\n
       (Your\ branch\ .*\n (.+\n)* \n)?
       (Changes\ not\ staged\ for\ commit:\n (\ \ .*\n | \t(modified|deleted|typechange):.*\n)+ \n)?
       (Untracked\ files:\n ([\ \t].*\n)+ \n)?
-      (no\ changes\ added|nothing\ added|nothing\ to\ commit) .* \z')
+      (no\ changes\ added|nothing\ added|nothing\ to\ commit) .* \z'),
+      'the only way back unstages everything, and git status does not show a plain index with nothing staged')
   undo: { tool: git_reset, args: *repository }
   provenance: &provenance { declared_by: community, verified: false }
 
@@ -48,14 +49,14 @@
     - *staged
     - *head
   conditions:
-    # The only way back stages everything, so the working tree must be just what is staged. A staged
-    # new or deleted file may be an ignored one, which that would pass over.
+    # A staged new or deleted file may be an ignored one, which the undo would pass over.
     - |-
-      matches($state.status.text, '(?x) \A Repository\ status:\n (On\ branch|HEAD\ detached)\ .*\n
+      require(matches($state.status.text, '(?x) \A Repository\ status:\n (On\ branch|HEAD\ detached)\ .*\n
       (Your\ branch\ .*\n (.+\n)* \n)?
-      (Changes\ to\ be\ committed: (\n\ \ .* | \n\tmodified:.*)+ \n* | nothing\ to\ commit,\ working\ tree\ clean) \z')
+      (Changes\ to\ be\ committed: (\n\ \ .* | \n\tmodified:.*)+ \n* | nothing\ to\ commit,\ working\ tree\ clean) \z'),
+      'the only way back stages everything, and git status shows more than staged edits to tracked files')
     # Where `core.fileMode` is off, a staged mode is nowhere in the working tree.
-    - not matches($state.staged.text, '(?m)^old mode ')
+    - require(not matches($state.staged.text, '(?m)^old mode '), 'a change of mode is staged')
   undo:
     when: contains($state.status.text, 'Changes to be committed:')
     tool: git_add
@@ -81,23 +82,26 @@
       tool: git_diff
       args:
         repo_path: $args.repo_path
-        target: $(concat('refs/heads/', extract($state.status.text, '\ARepository status:\nOn branch (.+)')))
+        target: >-
+          $(coalesce(concat('refs/heads/', extract($state.status.text, '\ARepository status:\nOn branch (.+)')), 'HEAD'))
         context_lines: 0
       compare: $snapshot.text
     - *staged
     - *head
   conditions:
-    # No tracked file has changes.
     - |-
-      matches($state.status.text, '(?x) \A Repository\ status:\n On\ branch\ .*\n
+      require(matches($state.status.text, '(?x) \A Repository\ status:\n On\ branch\ .*\n
       (Your\ branch\ .*\n (.+\n)* \n)?
       (Untracked\ files:\n ([\ \t].*\n)+ \n)?
-      (nothing\ added|nothing\ to\ commit) .* \z')
-    # The target is a local branch, and the difference from it is in the usual format.
-    - matches($state.target.text, '\ADiff with .*\n(diff --git |\z)')
-    # Both branches track the same paths. A checkout, there or back, writes over an ignored file that
-    # is in its way, and no tool shows ignored files.
-    - not matches($state.target.text, '(?m)^(new file|deleted file|rename from|copy from) ')
+      (nothing\ added|nothing\ to\ commit) .* \z'),
+      'git status does not show a branch whose tracked files are unchanged')
+    - >-
+      require(matches($state.target.text, '\ADiff with .*\n(diff --git |\z)'),
+      'the target is not a local branch, or its diff is not in the usual format')
+    # No tool shows ignored files, and the way back can write over one as well as the way there.
+    - >-
+      require(not matches($state.target.text, '(?m)^(new file|deleted file|rename from|copy from) '),
+      'the branches track different paths, so a checkout may write over an ignored file')
   undo:
     tool: git_checkout
     args:

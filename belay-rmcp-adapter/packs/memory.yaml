@@ -131,8 +131,9 @@
     args: { names: "$args.deletions[*].entityName" }
     compare: sorted($snapshot.entities)
   conditions:
-    # Of two entities with one name, the server can reach only the first.
-    - len(unique($state.nodes.entities[*].name)) == len($state.nodes.entities)
+    - >-
+      require(len(unique($state.nodes.entities[*].name)) == len($state.nodes.entities),
+      'two entities share a name, and the server can reach only the first')
   undo:
     # The server can only append. Emptying each list and filling it again brings back its order.
     - when: $state.nodes.entities

@@ -191,6 +191,7 @@ impl Contract {
         self.conditions.iter().try_for_each(|condition| match condition.test(scope) {
             Ok(true) | Err(Gap::Later) => Ok(()),
             Ok(false) => Err(format!("the condition `{condition}` does not hold")),
+            Err(Gap::Unmet(reason)) => Err(reason),
             Err(gap) => Err(format!("the condition `{condition}` does not hold: {gap}")),
         })
     }

@@ -20,6 +20,9 @@ pub(crate) enum Gap {
     Missing(String),
     #[error("{0}")]
     Invalid(String),
+    /// A `require` failed, for this reason in the author's words.
+    #[error("{0}")]
+    Unmet(String),
     /// It reads `$result`, and the call has not been made yet.
     #[error("it depends on the result")]
     Later,

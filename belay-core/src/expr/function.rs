@@ -13,7 +13,7 @@ use super::eval::{Evaluated, Gap, Scope, contains, number};
 use crate::json;
 use crate::source::choices;
 
-const NAMES: [&str; 16] = [
+const NAMES: [&str; 17] = [
     "coalesce",
     "len",
     "sum",
@@ -30,6 +30,7 @@ const NAMES: [&str; 16] = [
     "unique",
     "flatten",
     "excluding",
+    "require",
 ];
 const REGEX_BYTES_MAX: usize = 1 << 20;
 
@@ -51,6 +52,7 @@ pub(super) enum Function {
     Unique,
     Flatten,
     Excluding,
+    Require(String),
 }
 
 impl Function {
@@ -90,6 +92,10 @@ impl Function {
             "unique" => (Self::Unique, one),
             "flatten" => (Self::Flatten, one),
             "excluding" => (Self::Excluding, three),
+            "require" => match arguments {
+                [_, Node::Literal(Value::String(reason))] => (Self::Require(reason.clone()), two),
+                _ => return Err("`require` takes a predicate and, in quotes, what to say if it does not hold".into()),
+            },
             _ => return Err(format!("there is no function `{name}`; {}", choices(name, &NAMES))),
         };
         if arity.contains(&arguments.len()) { Ok(function) } else { Err(format!("`{name}` takes {in_words}")) }
@@ -113,6 +119,10 @@ impl Function {
             Self::Glob(glob) => glob.is_match(text(&*argument(0)?)?).into(),
             Self::Within => within(text(&*argument(0)?)?, text(&*argument(1)?)?)?.into(),
             Self::If => return argument(if truth(&*argument(0)?)? { 1 } else { 2 }),
+            Self::Require(reason) => match argument(0).and_then(|holds| truth(&holds)) {
+                Ok(false) | Err(Gap::Missing(_)) => return Err(Gap::Unmet(reason.clone())),
+                other => other?.into(),
+            },
             Self::Sorted => copy(sorted(list(&*argument(0)?)?), scope)?,
             Self::Unique => copy(unique(list(&*argument(0)?)?), scope)?,
             Self::Flatten => copy(flatten(list(&*argument(0)?)?)?, scope)?,
@@ -274,7 +284,7 @@ fn order(a: &Value, b: &Value) -> Ordering {
 }
 
 #[cfg(test)]
-mod list_tests {
+mod tests {
     use serde_json::json;
 
     use super::super::{Context, Edition, Expr, Grammar, Root};
@@ -311,6 +321,14 @@ mod list_tests {
     fn if_evaluates_only_the_side_that_it_takes() {
         assert_eq!(eval("if(true, 1, $args.absent)", &json!({})), Ok(json!(1)));
         assert_eq!(eval("if(false, $args.absent, 2)", &json!({})), Ok(json!(2)));
+    }
+
+    #[test]
+    fn require_gives_its_reason_unless_the_predicate_holds() {
+        assert_eq!(eval("require(1 < 2, 'why')", &json!({})), Ok(json!(true)));
+        for text in ["require(2 < 1, 'why')", "require($args.absent < 1, 'why')"] {
+            assert_eq!(eval(text, &json!({})), Err(Gap::Unmet("why".into())), "{text}");
+        }
     }
 
     #[test]
