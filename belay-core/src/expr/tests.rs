@@ -205,7 +205,7 @@ fn a_broken_expression_is_explained() {
     in `(1`: a `)` is missing
     in `1 < 2 < 3`: `<` follows a complete expression; an operator is missing, or text needs `concat`
     in `True`: `True` means nothing alone; quote text, and start a path with a root such as `$args`
-    in `lenght($args.a)`: there is no function `lenght`; use one of `coalesce`, `len`, `sum`, `exists`, `starts_with`, `contains`, `matches`, `extract`, `concat`, `glob`, `within`
+    in `lenght($args.a)`: there is no function `lenght`; use one of `coalesce`, `len`, `sum`, `exists`, `starts_with`, `contains`, `matches`, `extract`, `concat`, `glob`, `within`, `if`, `sorted`, `unique`, `flatten`, `excluding`, `require`
     in `len(1, 2)`: `len` takes one argument
     in `coalesce(1)`: `coalesce` takes two or more arguments
     in `matches('a', $args.a)`: `matches` takes a value and a pattern in quotes
