@@ -2,6 +2,9 @@
 #
 # The server answers in prose. Each condition on `git_status` spells out all that the text may say,
 # so a merge, a rebase, a sparse checkout or a format that is not foreseen makes a step not undoable.
+#
+# A diff of text that is not UTF-8 brings the server down. So diffs are captured only where nothing
+# else can show that an undo is exact, and those contracts have a short time limit.
 
 - belay_contract: "0.2"
   tool: git_add
@@ -9,15 +12,13 @@
   reversibility: conditional
   effects: [{ type: update, resource: git.index, count: 1 }]
   capture:
+    # While both lists are as the step left them, all that is staged is in the working tree too.
     - as: status
       tool: git_status
       args: &repository { repo_path: $args.repo_path }
-      compare: coalesce(extract($snapshot.text, '(?m)^Changes not staged for commit:(?:\n[ \t].*)*'), '')
-    - &staged
-      as: staged
-      tool: git_diff_staged
-      args: { repo_path: $args.repo_path, context_lines: 0 }
-      compare: $snapshot.text
+      compare: >-
+        concat(coalesce(extract($snapshot.text, '(?m)^Changes to be committed:(?:\n[ \t].*)*'), ''),
+        coalesce(extract($snapshot.text, '(?m)^Changes not staged for commit:(?:\n[ \t].*)*'), ''))
     - &head
       as: head
       tool: git_log
@@ -39,6 +40,7 @@
   tool: git_reset
   summary: Unstages everything.
   reversibility: conditional
+  timeout_ms: 30000
   effects: [{ type: update, resource: git.index, count: 1 }]
   capture:
     - { as: status, tool: git_status, args: *repository, compare: $snapshot.text }
@@ -46,7 +48,10 @@
       tool: git_diff_unstaged
       args: { repo_path: $args.repo_path, context_lines: 0 }
       compare: $snapshot.text
-    - *staged
+    - as: staged
+      tool: git_diff_staged
+      args: { repo_path: $args.repo_path, context_lines: 0 }
+      compare: $snapshot.text
     - *head
   conditions:
     # A staged new or deleted file may be an ignored one, which the undo would pass over.
@@ -67,12 +72,15 @@
   tool: git_checkout
   summary: Switches to a branch or a revision.
   reversibility: conditional
+  timeout_ms: 30000
   effects: [{ type: update, resource: git.head, count: 1 }]
   capture:
     - as: status
       tool: git_status
       args: *repository
-      compare: coalesce(extract($snapshot.text, '\ARepository status:\nOn branch (.+)'), '')
+      compare: >-
+        [coalesce(extract($snapshot.text, '\ARepository status:\nOn branch (.+)'), ''),
+        matches($snapshot.text, '(?m)^Changes ')]
     - as: target
       tool: git_diff
       args: { repo_path: $args.repo_path, target: "$(concat('refs/heads/', $args.branch_name))", context_lines: 0 }
@@ -86,7 +94,6 @@
           $(coalesce(concat('refs/heads/', extract($state.status.text, '\ARepository status:\nOn branch (.+)')), 'HEAD'))
         context_lines: 0
       compare: $snapshot.text
-    - *staged
     - *head
   conditions:
     - |-
@@ -114,8 +121,13 @@
   summary: Commits what is staged, and runs the repository's hooks. No tool takes a commit back.
   reversibility: irreversible
   effects: [{ type: create, resource: git.commit, count: 1 }]
-  # These bind an approval to what would be committed, and onto what.
-  capture: [*staged, *head]
+  # These bind an approval to the files that would be committed, and to the commit that they would follow.
+  capture:
+    - as: status
+      tool: git_status
+      args: *repository
+      compare: coalesce(extract($snapshot.text, '(?m)^Changes to be committed:(?:\n[ \t].*)*'), '')
+    - *head
   provenance: *provenance
 
 - belay_contract: "0.2"
