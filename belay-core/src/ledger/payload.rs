@@ -52,7 +52,8 @@ impl Payload {
 
     pub(crate) fn of_typed(value: &impl Serialize, bound: Bound) -> Result<Self, String> {
         let bytes = json::write_bounded(value, bound)?;
-        if bytes.len() > INLINE_BYTES_MAX {
+        // serde_json cannot hold raw JSON that uses one of its private keys, and a blob can hold anything.
+        if bytes.len() > INLINE_BYTES_MAX || json::has_private_key(&bytes) {
             return Ok(Self::Large(Blob::new(bytes)));
         }
         let raw = String::from_utf8(bytes).ok().and_then(|text| RawValue::from_string(text).ok());
@@ -106,6 +107,12 @@ impl BlobRef {
 /// A message for the ledger, cut to a bounded length.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub(crate) struct Note(String);
+
+impl From<Note> for String {
+    fn from(note: Note) -> Self {
+        note.0
+    }
+}
 
 impl Note {
     pub(crate) fn new(text: &str) -> Self {

@@ -7,6 +7,7 @@ mod action;
 mod courtesy;
 mod job;
 mod journal;
+mod reader;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use self::job::Memo;
 pub(crate) use self::job::{Cx, Draft, Halt, Job, Slot, Stake};
 pub use self::journal::Journal;
 use self::journal::Sealed;
-pub(crate) use self::journal::read as read_event;
+pub(crate) use self::reader::Reader;
 use crate::ledger::BlobRef;
 use crate::store::{Append, Commit, StoreError, Write};
 use crate::{CallError, Code, Error, Limits, SessionId, Timestamp};
@@ -150,7 +151,7 @@ impl<T> Machine<T> {
             }
             (Waiting::Whose(sealed), Input::Page(page)) => {
                 let ours = sealed.commit.append.iter().flat_map(|append| Append::split(&append.lines)).next();
-                if page.events.first().map(Vec::as_slice) == ours {
+                if ours.is_some() && page.events.first().map(Vec::as_slice) == ours {
                     // The job must see what others have written on top of it meanwhile, before it dispatches.
                     let after = sealed.after.count;
                     self.land(sealed, journal);
