@@ -91,7 +91,8 @@
       args:
         repo_path: $args.repo_path
         target: >-
-          $(coalesce(concat('refs/heads/', extract($state.status.text, '\ARepository status:\nOn branch (.+)')), 'HEAD'))
+          $(coalesce(concat('refs/heads/',
+          extract($state.status.text, '\ARepository status:\nOn branch (.+)')), 'HEAD'))
         context_lines: 0
       compare: $snapshot.text
     - *head

@@ -1,0 +1,278 @@
+//! The `filesystem` pack against the official server.
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt as _, symlink};
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use crate::client::Client;
+use crate::installed::node_program;
+use crate::site::{Site, assert_covers};
+use crate::tree::tree;
+
+/// Wraps the server on two directories. The first holds all that is hard to put back.
+fn site() -> Site {
+    let site = Site::new();
+    site.write("one/plain.txt", "b a\n");
+    site.write("one/empty", "");
+    site.write("one/binary", (0..=255).collect::<Vec<u8>>());
+    site.write("one/latin1.txt", b"caf\xe9 au lait\n");
+    site.write("one/crlf.txt", "\u{feff}first\r\nsecond\r\n");
+    site.write("one/cafe\u{301}.txt", "decomposed\n");
+    site.write("one/run.sh", "echo old\n");
+    site.write("one/folder/deep/secret", b"\xff\x00");
+    site.write("two/other.txt", "other\n");
+    fs::create_dir(site.path("one/folder/void")).unwrap();
+    for (path, mode) in [("one/run.sh", 0o4750), ("one/folder/deep/secret", 0o600), ("one/folder/deep", 0o700)] {
+        fs::set_permissions(site.path(path), Permissions::from_mode(mode)).unwrap();
+    }
+    for (link, target) in [("link", "plain.txt"), ("folder/across", "../../two"), ("folder/dangling", "nowhere")] {
+        symlink(target, site.path("one").join(link)).unwrap();
+    }
+    let server = node_program("server-filesystem");
+    site.wrap(&["--pack", "filesystem"], &["node", &server, &site.name("one"), &site.name("two")]);
+    site
+}
+
+fn state(site: &Site) -> BTreeMap<PathBuf, String> {
+    tree(&site.path("one")).into_iter().chain(tree(&site.path("two"))).collect()
+}
+
+/// Makes calls that must each change something, and checks that a rewind leaves no trace of them.
+fn assert_rewinds(site: &Site, calls: &[(&str, Value)]) {
+    let (start, mut agent) = (state(site), site.connect());
+    for (tool, args) in calls {
+        let before = state(site);
+        agent.done(tool, args.clone());
+        assert_ne!(state(site), before, "{tool} {args} changed nothing");
+    }
+    drop(agent);
+    let end = state(site);
+    site.rewind(&["--dry-run"], &vec!["would_compensate"; calls.len()]);
+    assert_eq!(state(site), end);
+    site.rewind_fully(calls.len());
+    assert_eq!(state(site), start);
+}
+
+fn write(path: &str) -> (&'static str, Value) {
+    ("write_file", json!({ "path": path, "content": format!("written to {path}\n") }))
+}
+
+fn edit(path: &str, old: &str, new: &str) -> (&'static str, Value) {
+    ("edit_file", json!({ "path": path, "edits": [{ "oldText": old, "newText": new }] }))
+}
+
+fn create(path: &str) -> (&'static str, Value) {
+    ("create_directory", json!({ "path": path }))
+}
+
+fn rename(source: &str, destination: &str) -> (&'static str, Value) {
+    ("move_file", json!({ "source": source, "destination": destination }))
+}
+
+fn make(agent: &mut Client, (tool, args): (&str, Value)) {
+    agent.done(tool, args);
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn the_pack_covers_exactly_the_servers_tools() {
+    let site = Site::new();
+    assert_covers("filesystem", site.command("node", &[&node_program("server-filesystem"), &site.name("")]));
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn reads_run_and_leave_nothing_to_undo() {
+    let site = site();
+    let mut agent = site.connect();
+    for tool in ["read_file", "read_text_file", "read_media_file", "get_file_info"] {
+        agent.done(tool, json!({ "path": "plain.txt" }));
+    }
+    for tool in ["list_directory", "list_directory_with_sizes", "directory_tree"] {
+        agent.done(tool, json!({ "path": "folder/deep" }));
+    }
+    agent.done("read_multiple_files", json!({ "paths": ["plain.txt", "empty"] }));
+    agent.done("search_files", json!({ "path": ".", "pattern": "*.txt" }));
+    agent.done("list_allowed_directories", json!({}));
+    make(&mut agent, write("new.txt"));
+    site.rewind_fully(1);
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn writes_rewind_to_the_byte_and_the_mode() {
+    let paths = ["plain.txt", "empty", "binary", "latin1.txt", "crlf.txt", "run.sh", "folder/deep/secret", "new.txt"];
+    assert_rewinds(&site(), &paths.map(write));
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn each_spelling_of_a_path_rewinds_the_file_that_the_server_wrote() {
+    let site = site();
+    let paths = [
+        &site.name("two/other.txt"),
+        "link",
+        "./folder/../plain.txt",
+        "folder/across/other.txt",
+        "folder/across/new.txt",
+        "folder/across/../beside.txt",
+        "../two/relative.txt",
+        "~/one/home.txt",
+        "caf\u{e9}.txt",
+        "$args.path",
+    ];
+    assert_rewinds(&site, &paths.map(write));
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn edits_rewind_with_the_damage_that_their_diff_hides() {
+    let edits = [
+        edit("plain.txt", "a", "b"),
+        edit("link", "b b", "c"),
+        edit("crlf.txt", "second", "last"),
+        edit("latin1.txt", "lait", "sucre"),
+        edit("run.sh", "old", "new"),
+    ];
+    assert_rewinds(&site(), &edits);
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn new_directories_rewind_with_their_new_parents() {
+    let calls = [create("a/b/c"), write("a/b/c/file"), write("a/file"), create("folder/across/x/y"), create("a/d/")];
+    assert_rewinds(&site(), &calls);
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn moves_of_files_directories_and_links_rewind() {
+    let calls = [
+        rename("binary", "folder/binary"),
+        write("binary"),
+        rename("run.sh", "../two/run.sh"),
+        rename("link", "target.txt"),
+        rename("caf\u{e9}.txt", "cafe.txt"),
+        rename("folder", "moved"),
+        write("moved/deep/secret"),
+        rename("moved", "moved/across/moved"),
+    ];
+    assert_rewinds(&site(), &calls);
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn edits_sent_at_once_all_land_and_rewind() {
+    let site = site();
+    let start = state(&site);
+    site.connect().done_at_once("edit_file", (0..20).map(|_| edit("plain.txt", "a", "xa").1));
+    assert_eq!(site.read("one/plain.txt"), format!("b {}a\n", "x".repeat(20)));
+    site.rewind_fully(20);
+    assert_eq!(state(&site), start);
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn calls_that_the_server_refuses_are_not_steps_to_undo() {
+    let site = site();
+    let (start, mut agent) = (state(&site), site.connect());
+    make(&mut agent, write("new.txt"));
+    for (tool, args) in
+        [write("absent/file"), edit("plain.txt", "absent", ""), rename("binary", "empty"), create("plain.txt")]
+    {
+        agent.expect("failed", tool, args);
+    }
+    site.rewind_fully(1);
+    assert_eq!(state(&site), start);
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn a_dry_run_never_makes_a_rewind_write() {
+    let site = site();
+    let (start, (tool, mut args)) = (state(&site), edit("crlf.txt", "first", "1st"));
+    args["dryRun"] = true.into();
+    site.connect().done(tool, args.clone());
+    site.rewind_fully(1);
+    assert_eq!(state(&site), start);
+
+    site.connect().done(tool, args);
+    site.write("one/crlf.txt", "a person's\n");
+    site.rewind(&[], &["conflict"]);
+    site.rewind(&["--force"], &["failed"]);
+    assert_eq!(site.read("one/crlf.txt"), "a person's\n");
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn creating_a_directory_that_exists_lays_no_claim_to_what_it_holds() {
+    let site = site();
+    make(&mut site.connect(), create("folder"));
+    site.write("one/folder/deep/secret", "a person's\n");
+    let edited = state(&site);
+    site.rewind_fully(1);
+    assert_eq!(state(&site), edited);
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn a_later_edit_conflicts_until_the_rewind_is_forced() {
+    for (call, touched) in [
+        (write("binary"), "one/binary"),
+        (edit("link", "a", "c"), "one/plain.txt"),
+        (create("a/b"), "one/a/b/theirs"),
+        (rename("folder", "moved"), "one/moved/deep/secret"),
+        (rename("folder", "folder/across/moved"), "two/moved/deep/secret"),
+        (rename("binary", "moved"), "one/binary"),
+    ] {
+        let site = site();
+        let start = state(&site);
+        make(&mut site.connect(), call);
+        site.write(touched, "a person's\n");
+        let edited = state(&site);
+        site.rewind(&[], &["conflict"]);
+        assert_eq!(state(&site), edited, "{touched}");
+        site.rewind(&["--force"], &["compensated"]);
+        assert_eq!(state(&site), start, "{touched}");
+    }
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn a_new_parent_that_holds_a_persons_file_stays_and_is_reported() {
+    let site = site();
+    make(&mut site.connect(), create("a/b"));
+    site.write("one/a/theirs", "a person's\n");
+    site.rewind(&[], &["failed"]);
+    assert!(!site.path("one/a/b").exists());
+    assert_eq!(site.read("one/a/theirs"), "a person's\n");
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn a_link_that_leads_elsewhere_since_the_step_conflicts() {
+    let site = site();
+    make(&mut site.connect(), write("link"));
+    fs::rename(site.path("one/plain.txt"), site.path("one/copy.txt")).unwrap();
+    site.write("one/plain.txt", "a person's\n");
+    fs::remove_file(site.path("one/link")).unwrap();
+    symlink("copy.txt", site.path("one/link")).unwrap();
+    site.rewind(&[], &["conflict"]);
+    assert_eq!(site.read("one/plain.txt"), "a person's\n");
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn what_could_not_be_put_back_is_paused() {
+    let site = site();
+    let mut agent = site.connect();
+    fs::File::create(site.path("one/huge")).unwrap().set_len(33 << 20).unwrap();
+    for (tool, args) in [write("huge"), rename("huge", "moved"), rename("../two", "two"), write("../outside.txt")] {
+        agent.paused(tool, args);
+    }
+    assert_eq!(site.path("one/huge").metadata().unwrap().len(), 33 << 20);
+    assert_eq!(site.read("two/other.txt"), "other\n");
+}
