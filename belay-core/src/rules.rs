@@ -1,5 +1,6 @@
 //! What a host has configured, and what its transports offer.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -75,9 +76,10 @@ impl Catalog {
     ///
     /// # Errors
     /// If two tools have the same name.
-    pub fn new(tools: &[ToolInfo]) -> Result<Self, Error> {
+    pub fn new(tools: impl IntoIterator<Item = impl Borrow<ToolInfo>>) -> Result<Self, Error> {
         let mut catalog = BTreeMap::new();
-        for ToolInfo { name, read_only, input_schema, internal, .. } in tools {
+        for tool in tools {
+            let ToolInfo { name, read_only, input_schema, internal, .. } = tool.borrow();
             if catalog.contains_key(name) {
                 return Err(Error::new(
                     Code::InvalidRequest,
