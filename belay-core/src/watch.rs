@@ -47,6 +47,10 @@ impl Watch {
         (!by_name.is_empty()).then(|| Payload::of_typed(&by_name, limits.derived())).transpose()
     }
 
+    pub(crate) fn clear(&mut self) {
+        self.calls.clear();
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.calls.is_empty()
     }

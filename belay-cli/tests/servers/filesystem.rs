@@ -201,8 +201,7 @@ fn a_dry_run_never_makes_a_rewind_write() {
 
     site.connect().done(tool, args);
     site.write("one/crlf.txt", "a person's\n");
-    site.rewind(&[], &["conflict"]);
-    site.rewind(&["--force"], &["failed"]);
+    site.rewind(&["--force"], &["compensated"]);
     assert_eq!(site.read("one/crlf.txt"), "a person's\n");
 }
 

@@ -10,7 +10,7 @@ use super::{Class, StepReport};
 use crate::contract::{Snapshot, Undo};
 use crate::machine::{Cx, Halt};
 use crate::watch::Watch;
-use crate::{Difference, Limits};
+use crate::{Difference, Limits, json};
 
 /// A step's undo, with all that the ledger holds for checking it.
 #[derive(Debug)]
@@ -41,7 +41,12 @@ pub(super) enum Course {
 }
 
 impl Loaded {
-    pub(super) fn new(cx: &Cx<'_>, past: &Past, undo: Undo, watch: Watch) -> Result<Self, Halt> {
+    pub(super) fn new(cx: &Cx<'_>, past: &Past, undo: Undo, mut watch: Watch) -> Result<Self, Halt> {
+        let before = load(cx, &past.before, &watch)?;
+        // A step that changed nothing and has nothing to send lays no claim to what others do later.
+        if undo.calls.is_empty() && json::same(&before, &load(cx, &past.after, &watch)?) {
+            watch.clear();
+        }
         let (done, lost) = (past.progress.done, past.progress.lost);
         let last_seen = if done == 0 { &past.after } else { &past.progress.interrupted };
         let expected = (done == 0 || !last_seen.is_empty() || watch.is_empty())
@@ -52,7 +57,6 @@ impl Loaded {
         let overwritten = (undo.calls.len() == 1 && !past.overwritten.is_empty())
             .then(|| load(cx, &past.overwritten, &watch))
             .transpose()?;
-        let before = load(cx, &past.before, &watch)?;
         Ok(Self { before, undo, watch, expected, before_only_call, overwritten, done, lost })
     }
 
