@@ -23,6 +23,7 @@
 mod caller;
 mod draft;
 mod lines;
+mod numbers;
 mod pack;
 mod protocol;
 mod proxy;

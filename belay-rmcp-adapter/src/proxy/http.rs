@@ -22,7 +22,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::handler::{Handler, Rounded};
 use super::relay::Relay;
-use super::{MESSAGE_BYTES_MAX, REQUESTS_MAX, numbers};
+use super::{MESSAGE_BYTES_MAX, REQUESTS_MAX};
+use crate::numbers;
 
 type Service = StreamableHttpService<Handler, LocalSessionManager>;
 

@@ -7,7 +7,7 @@ mod audience;
 mod calls;
 mod handler;
 mod http;
-mod numbers;
+
 mod relay;
 mod shape;
 mod stdio;

@@ -26,8 +26,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::audience::Audience;
 use super::relay::{Incoming, Outlet, Relay};
-use super::{MESSAGE_BYTES_MAX, REQUESTS_MAX, numbers, shape};
+use super::{MESSAGE_BYTES_MAX, REQUESTS_MAX, shape};
 use crate::lines::{Line, Lines, encode};
+use crate::numbers;
 use crate::protocol::{LEGACY, LEGACY_NEWEST, MODERN, Note, Object, hop, lock, note, object, set_meta};
 
 const QUEUED_LINES_MAX: usize = 64;

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::link::Fault;
 use crate::caller::Ear;
+use crate::numbers;
 use crate::protocol::{Note, Object, excerpt, hop, lock, note, object, strip_hop};
 
 /// The largest message that a server may send.
@@ -73,6 +74,7 @@ pub(super) struct Inbox {
 struct Waiter {
     answer: oneshot::Sender<Answer>,
     ear: Option<Ear>,
+    exact: bool,
 }
 
 /// What can still be read of a message whose content cannot: it is too deep, say, or not Unicode.
@@ -98,11 +100,12 @@ impl Inbox {
         }
     }
 
-    /// Returns a new request id, and where its answer will arrive.
-    pub(super) fn open(&self, ear: Option<Ear>) -> (u64, oneshot::Receiver<Answer>) {
+    /// Returns a new request id, and where its answer will arrive. With `exact`, an undo may be built
+    /// from the answer, and so one that cannot be read without rounding is lost.
+    pub(super) fn open(&self, ear: Option<Ear>, exact: bool) -> (u64, oneshot::Receiver<Answer>) {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let (answer, answered) = oneshot::channel();
-        lock(&self.waiting).insert(id, Waiter { answer, ear });
+        lock(&self.waiting).insert(id, Waiter { answer, ear, exact });
         (id, answered)
     }
 
@@ -159,7 +162,16 @@ impl Inbox {
                 return Some(json!({ "jsonrpc": "2.0", "id": id, "error": error }));
             }
             (_, id) => match id.as_ref().and_then(Value::as_u64) {
-                Some(id) => self.settle(id, answer(message)),
+                Some(id) => {
+                    let exact = lock(&self.waiting).get(&id).is_some_and(|waiter| waiter.exact);
+                    let rounded = exact.then(|| numbers::first(bytes)).flatten();
+                    let lost = |_| {
+                        Err(Fault::Lost(
+                            "the server's answer has an integer beyond 64 bits, which would be rounded".to_owned(),
+                        ))
+                    };
+                    self.settle(id, rounded.map_or_else(|| answer(message), lost));
+                }
                 None => tracing::warn!(message = %excerpt(bytes), "the server answered no request"),
             },
         }

@@ -87,7 +87,9 @@ impl Link {
     /// Makes one request. If the future is dropped, the server is asked to cancel it.
     pub(super) async fn request(&self, ask: Ask<'_>) -> Answer {
         let Ask { method, params, caller, must_finish, schema } = ask;
-        let (id, mut answered) = self.inbox.open(caller.map(|caller| caller.ear.clone()));
+        // Captures and undo calls are those that have no caller.
+        let exact = method == "tools/call" && (must_finish || caller.is_none());
+        let (id, mut answered) = self.inbox.open(caller.map(|caller| caller.ear.clone()), exact);
         let mut flight = Flight { link: self, id, ticket: Ticket::default(), cancels: !must_finish };
         let mut message = json!({ "jsonrpc": "2.0", "id": id, "method": method });
         message["params"] = self.stamp(params, id, caller).into();

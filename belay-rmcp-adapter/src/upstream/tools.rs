@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::connection::Connection;
 use super::{Ask, Fault, Upstream};
 use crate::caller::Caller;
+use crate::numbers;
 use crate::protocol::{IDEMPOTENCY_KEY, Object, excerpt, lock, set_meta};
 
 const PAGES_MAX: usize = 1000;
@@ -157,7 +158,9 @@ fn view(result: &Object) -> Value {
         None | Some(Value::Null) => {
             let text = text(result);
             let mut view = json!({ "content": result.get("content").unwrap_or(&json!([])) });
-            if let Ok(value) = serde_json::from_str::<Value>(&text) {
+            if let Ok(value) = serde_json::from_str::<Value>(&text)
+                && numbers::first(text.as_bytes()).is_none()
+            {
                 view["value"] = value;
             }
             view["text"] = text.into();

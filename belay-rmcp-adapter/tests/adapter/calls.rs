@@ -91,6 +91,15 @@ async fn an_integer_that_would_be_rounded_is_refused() {
 }
 
 #[tokio::test]
+async fn no_undo_is_built_from_a_rounded_snapshot() {
+    let (server, _, mut client) = rig("legacy", "legacy").await;
+    server.fault("get", "long");
+    assert_eq!(outcome(&client.call("set", set(1)).await)["code"], "capture_failed");
+    assert_eq!(server.calls("set").len(), 0);
+    assert_eq!(outcome(&client.call("get", json!({ "key": "k" })).await)["status"], "done");
+}
+
+#[tokio::test]
 async fn a_tool_that_changed_across_a_restart_is_not_called() {
     let (server, _, mut client) = rig("legacy", "legacy").await;
     server.fault("say", "die");

@@ -1,4 +1,4 @@
-//! Finds the integers in a call's arguments that parsing would round.
+//! Finds the integers in a message that parsing would round.
 //!
 //! Past 64 bits an integer becomes a float, and the server would get another number than the agent
 //! sent: another account, say. Only the message's text still shows that.
@@ -22,15 +22,16 @@ struct Params<'a> {
     arguments: &'a RawValue,
 }
 
-/// Returns the first such integer in a message.
-pub(super) fn rounded(message: &[u8]) -> Option<String> {
+/// Returns the first such integer in a call's arguments.
+pub(crate) fn rounded(message: &[u8]) -> Option<String> {
     let anywhere = first(message)?;
     // A message that repeats a member is not taken apart, and any such integer in it counts.
     serde_json::from_slice::<Message<'_>>(message)
         .map_or(Some(anywhere), |message| first(message.params.arguments.get().as_bytes()))
 }
 
-fn first(json: &[u8]) -> Option<String> {
+/// Returns the first such integer in any JSON text.
+pub(crate) fn first(json: &[u8]) -> Option<String> {
     let (mut at, mut in_text) = (0, false);
     while let Some(byte) = json.get(at) {
         at += match byte {
