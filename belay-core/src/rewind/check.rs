@@ -18,6 +18,8 @@ pub(super) struct Loaded {
     pub(super) undo: Undo,
     pub(super) watch: Watch,
     pub(super) before: Value,
+    /// Its captures showed, right after the step, that it had changed nothing.
+    pub(super) unchanged: bool,
     /// The world as it should be before the next undo call; `None` if nobody saw it.
     expected: Option<Value>,
     /// The world as it was before the last undo call, if that is the only one.
@@ -44,7 +46,9 @@ impl Loaded {
     pub(super) fn new(cx: &Cx<'_>, past: &Past, undo: Undo, mut watch: Watch) -> Result<Self, Halt> {
         let before = load(cx, &past.before, &watch)?;
         // A step that changed nothing and has nothing to send lays no claim to what others do later.
-        if undo.calls.is_empty() && json::same(&before, &load(cx, &past.after, &watch)?) {
+        let unchanged =
+            undo.calls.is_empty() && !watch.is_empty() && json::same(&before, &load(cx, &past.after, &watch)?);
+        if unchanged {
             watch.clear();
         }
         let (done, lost) = (past.progress.done, past.progress.lost);
@@ -57,7 +61,7 @@ impl Loaded {
         let overwritten = (undo.calls.len() == 1 && !past.overwritten.is_empty())
             .then(|| load(cx, &past.overwritten, &watch))
             .transpose()?;
-        Ok(Self { before, undo, watch, expected, before_only_call, overwritten, done, lost })
+        Ok(Self { before, unchanged, undo, watch, expected, before_only_call, overwritten, done, lost })
     }
 
     pub(super) fn course(&self, now: &[Snapshot], force: bool, limits: &Limits) -> Course {

@@ -34,7 +34,7 @@ pub struct StepReport {
     /// The cause, and what to do about it.
     pub detail: String,
     /// The world was read back after the undo, and is as it was. It is false for a compensated step
-    /// whose contract gives nothing to check with, or that had nothing to undo.
+    /// whose contract gives nothing to check with.
     pub verified: bool,
     /// For a conflict or a failed check: up to twenty places that differ.
     pub differences: Vec<Difference>,
@@ -112,7 +112,7 @@ impl StepReport {
     }
 
     pub(super) fn compensated(verified: bool) -> Self {
-        let detail = if verified { "verified" } else { "unchecked: there is nothing to check it with" };
+        let detail = if verified { "verified" } else { "unchecked: its contract gives nothing to check with" };
         Self { verified, ..Self::new(Class::Compensated, detail) }
     }
 }

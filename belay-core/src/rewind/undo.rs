@@ -200,7 +200,7 @@ impl Undoing {
                 return Ok(self.unverified(&why, run));
             }
         }
-        let verified = verification.is_some() || !self.loaded.watch.is_empty();
+        let verified = verification.is_some() || self.loaded.unchanged || !self.loaded.watch.is_empty();
         run.lease.outbox.push(self.step, StepCompensated { verified });
         run.lease.freed.extend(self.key.map(|key| (self.step, key)));
         Ok(StepReport::compensated(verified))
