@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use belay_core::{ContractSet, Error, Limits, Machine, Policy, Principal, Rules, SessionId, Timestamp, Verification};
+use belay_core::{
+    ContractSet, Error, Limits, Machine, Policy, Principal, Rules, SessionId, Summary, Timestamp, Verification,
+};
 
 use crate::host::{Clock, Host, random};
 use crate::{MemoryStore, Operator, Session, Store, Transport, driver};
@@ -81,19 +83,23 @@ impl Governor {
         Session::open(self.0.journal(Some(session))?, Machine::resume(self.0.rules.clone(), agent)).await
     }
 
-    /// Finds the session that an agent should [resume](Governor::resume) after a restart: its latest
-    /// under these contracts, if that was active in the last hour and has an unused approval or an
-    /// unsettled step. It only reads. Whether another process still runs it is for the host to know.
+    /// Finds the sessions that an agent should [resume](Governor::resume) after a restart, newest
+    /// first: its own under these contracts that were active in the last hour, and have an unused
+    /// approval or an unsettled step. It only reads. Whether another process still runs one is for the
+    /// host to know.
     ///
     /// # Errors
-    /// If the store fails, or that session's chain is broken.
-    pub async fn unfinished(&self, agent: &Principal) -> Result<Option<SessionId>, Error> {
-        let recent =
-            driver::run(self.0.journal(None)?, None, Machine::recent_session(&self.0.rules, agent.clone())).await?;
-        let Some(session) = recent else { return Ok(None) };
-        let summary =
-            driver::run(self.0.journal(Some(&session))?, None, Machine::summary(self.0.rules.limits())).await?;
-        Ok(summary.is_unfinished().then_some(session))
+    /// If the store fails, or the chain of such a session is broken.
+    pub async fn unfinished(&self, agent: &Principal) -> Result<Vec<Summary>, Error> {
+        let mut unfinished = Vec::new();
+        for session in
+            driver::run(self.0.journal(None)?, None, Machine::recent_sessions(&self.0.rules, agent.clone())).await?
+        {
+            let summary =
+                driver::run(self.0.journal(Some(&session))?, None, Machine::summary(self.0.rules.limits())).await?;
+            unfinished.extend(Some(summary).filter(Summary::is_unfinished));
+        }
+        Ok(unfinished)
     }
 
     /// Returns the powers of a person: to approve, rewind and reopen. The host must have

@@ -65,11 +65,13 @@ impl Painter<'_> {
 
     pub(crate) fn text(&self, old: &str, new: &str) {
         let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new);
+        let ends_differ = !old.is_empty() && !new.is_empty() && old.ends_with('\n') != new.ends_with('\n');
         let mut lines = Vec::new();
         for hunk in diff.unified_diff().context_radius(2).iter_hunks() {
             lines.push((DIM, hunk.header().to_string()));
             lines.extend(hunk.iter_changes().map(|line| {
-                let text = line.value().strip_suffix('\n').unwrap_or(line.value()).replace('\t', "    ");
+                let mark = if line.missing_newline() && ends_differ { " (no line break at the end)" } else { "" };
+                let text = line.value().strip_suffix('\n').unwrap_or(line.value()).replace('\t', "    ") + mark;
                 match line.tag() {
                     ChangeTag::Delete => (BAD, format!("-{text}")),
                     ChangeTag::Insert => (GOOD, format!("+{text}")),

@@ -158,6 +158,11 @@ impl Server {
             (None, Some(_)) if !self.args.is_empty() || !self.env.is_empty() || self.cwd.is_some() => {
                 Err("`args`, `env` and `cwd` go with a `command`; for a URL use `headers`")
             }
+            (None, Some(url))
+                if !["http://", "https://"].iter().any(|scheme| url.to_ascii_lowercase().starts_with(scheme)) =>
+            {
+                Err("the `url` must start with http:// or https://")
+            }
             _ => Ok(()),
         }
     }

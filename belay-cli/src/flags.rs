@@ -62,7 +62,7 @@ impl LedgerFlags {
     }
 
     pub(crate) fn hint(&self) -> String {
-        self.db.as_ref().map_or_else(|| self.config.hint(), |db| format!(" --db {}", quoted(db)))
+        self.config.hint() + &self.db.as_ref().map_or_else(String::new, |db| format!(" --db {}", quoted(db)))
     }
 }
 
@@ -142,7 +142,10 @@ impl ServerFlags {
             url: self.url,
             ..Server::default()
         };
-        Ok(server.check().is_ok().then_some(server))
+        if server.command.is_none() && server.url.is_none() {
+            return Ok(None);
+        }
+        server.check().map(|()| Some(server)).map_err(invalid)
     }
 }
 

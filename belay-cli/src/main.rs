@@ -5,7 +5,9 @@ mod commands;
 mod config;
 mod flags;
 mod output;
+mod roots;
 mod server;
+mod signals;
 
 use std::process::ExitCode;
 
@@ -52,9 +54,15 @@ fn invalid(message: impl Into<String>) -> Error {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        if !error.use_stderr() || !std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == "--json") {
+            error.exit()
+        }
+        Out::new(true).error(&invalid(error.to_string().trim_start_matches("error: ").trim_end()));
+        std::process::exit(2)
+    });
     let out = Out::new(cli.json);
-    output::log_to_stderr();
+    output::log_to_stderr(cli.json);
     let answer = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let answer = runtime.block_on(cli.command.run(&out));

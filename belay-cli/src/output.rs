@@ -9,9 +9,10 @@ use anstyle::{AnsiColor, Style};
 use belay::{Error, Escaped, Timestamp, Value, json};
 use indicatif::{ProgressBar, ProgressFinish};
 use serde::Serialize;
-use tracing::Level;
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt as _;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt as _};
 use tracing_subscriber::util::SubscriberInitExt as _;
 
 use crate::{Result, invalid};
@@ -56,7 +57,7 @@ impl Out {
 
     /// Prints `data` with `--json`, and otherwise lets `for_people` print.
     pub(crate) fn either(&self, data: &impl Serialize, for_people: impl FnOnce()) {
-        if self.json { self.line(serde_json::to_string_pretty(data).unwrap_or_default()) } else { for_people() }
+        if self.json { self.line(inert(&serde_json::to_string_pretty(data).unwrap_or_default())) } else { for_people() }
     }
 
     /// Text that came from outside must be wrapped in [`Styled`].
@@ -88,7 +89,7 @@ impl Out {
     fn complain(&self, data: &Value, label: Styled<&str>, message: impl Display) {
         // If standard error is gone too, there is nobody left to tell.
         let _ = match self.json {
-            true => writeln!(io::stderr(), "{data}"),
+            true => writeln!(io::stderr(), "{}", inert(&data.to_string())),
             false => writeln!(anstream::stderr(), "{label} {}", plain(message)),
         };
     }
@@ -111,13 +112,36 @@ impl Out {
     }
 }
 
+/// Writes as `\uXXXX` what JSON allows raw and a terminal would act on.
+fn inert(json: &str) -> String {
+    let mut inert = String::with_capacity(json.len());
+    for c in json.chars() {
+        let is_plain = c < '\u{7f}' || Escaped(c.encode_utf8(&mut [0; 4])).to_string().starts_with(c);
+        if is_plain {
+            inert.push(c)
+        } else {
+            inert.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")))
+        }
+    }
+    inert
+}
+
 /// Belay's own warnings go to standard error. Those of its dependencies may hold payloads, and do not.
-pub(crate) fn log_to_stderr() {
+pub(crate) fn log_to_stderr(json: bool) {
     let ours = Targets::new().with_target("belay", Level::WARN);
-    let _ = tracing_subscriber::registry()
-        .with(tracing_subscriber::fmt::layer().with_writer(io::stderr))
-        .with(ours)
-        .try_init();
+    let _ = tracing_subscriber::registry().with(Warnings { json }).with(ours).try_init();
+}
+
+struct Warnings {
+    json: bool,
+}
+
+impl<S: Subscriber> Layer<S> for Warnings {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut parts = Vec::new();
+        event.record(&mut |_: &Field, value: &dyn fmt::Debug| parts.push(format!("{value:?}")));
+        Out::new(self.json).warn(parts.join(": "));
+    }
 }
 
 /// Cuts text to a length that suits one line.

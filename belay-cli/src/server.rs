@@ -3,14 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use belay::{Builder, Files, Governor, Request, Transport as _, json};
-use belay_rmcp_adapter::{Pack, Upstream};
+use belay::{Builder, Governor};
+use belay_rmcp_adapter::Upstream;
 
+use crate::Result;
 use crate::config::Config;
-use crate::{Result, invalid};
-
-/// Programs whose first argument is what to run, and so no folder of the server's.
-const LAUNCHERS: [&str; 5] = ["node", "npx", "bun", "bunx", "deno"];
 
 impl Config {
     pub(crate) fn working_folder(&self) -> PathBuf {
@@ -39,78 +36,21 @@ impl Config {
         }
     }
 
-    fn needs_files(&self) -> Result<bool> {
-        Ok(self.packs()?.iter().any(Pack::needs_files))
-    }
-
-    /// Returns the folders that snapshots may read. A pack takes them from the server's own
-    /// arguments each time, so that editing those cannot leave the two apart.
-    pub(crate) fn roots(&self) -> Result<Vec<PathBuf>> {
-        if !self.file_roots.is_empty() || !self.needs_files()? {
-            return Ok(self.file_roots.iter().map(|root| self.resolve(root)).collect());
-        }
-        let program = self.upstream.command.as_deref().and_then(|command| Path::new(command).file_stem()?.to_str());
-        let launched = program.is_some_and(|program| LAUNCHERS.contains(&program));
-        let operands = self.upstream.args.iter().filter(|arg| !arg.starts_with('-')).skip(launched.into());
-        let folder = |arg: &String| match (Path::new(arg).strip_prefix("~"), std::env::home_dir()) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => self.working_folder().join(arg),
-        };
-        let roots: Vec<_> = operands.map(folder).filter(|path| path.is_dir()).collect();
-        if roots.is_empty() {
-            return Err(invalid(
-                "none of the server's arguments is a folder that exists; end its command with the folders that it may use",
-            ));
-        }
-        Ok(roots)
-    }
-
-    /// A snapshot of the wrong file would make a rewind claim what is not so. So the server is asked
-    /// which folders it has, and they must be the ones that snapshots use, in the same order.
-    pub(crate) async fn check_roots(&self, upstream: &Upstream) -> Result<()> {
-        if !self.needs_files()? {
-            return Ok(());
-        }
-        if self.upstream.env.contains_key("HOME") {
-            return Err(invalid(
-                "the server gets its own HOME, so `~` would mean two things; set HOME for `belay run` instead",
-            ));
-        }
-        let asked = Request::new("list_allowed_directories", json!({}));
-        let reply = tokio::time::timeout(Duration::from_secs(10), upstream.call(&asked)).await;
-        let listing = reply.ok().and_then(std::result::Result::ok).map(|reply| reply.result).unwrap_or_default();
-        let listing = listing["content"].as_str().ok_or_else(|| {
-            invalid(
-                "the server does not list its folders; the filesystem pack is for the official filesystem server only",
-            )
-        })?;
-        let (theirs, ours) = (distinct(listing.lines().skip(1).map(PathBuf::from)), distinct(self.roots()?));
-        if theirs != ours {
-            return Err(invalid(format!(
-                "the server works in {theirs:?}, and snapshots would be taken in {ours:?}; set `file_roots` to the server's folders"
-            )));
-        }
-        Ok(())
-    }
-
     /// Returns a builder that has this config's transports and passthrough tools.
     pub(crate) fn builder(&self, upstream: Option<&Upstream>) -> Result<Builder> {
-        let mut builder = self.unsafe_passthrough.iter().fold(Governor::builder(), Builder::unsafe_passthrough);
-        let roots = self.roots()?;
-        if !roots.is_empty() {
-            builder = builder.transport(Files::new(roots)?);
-        }
-        Ok(upstream.into_iter().cloned().fold(builder, Builder::transport))
+        Ok(self.files()?.into_iter().fold(self.builder_without_files(upstream), Builder::transport))
     }
-}
 
-/// Resolves links, and drops the repeats that that leaves.
-fn distinct(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let mut seen = Vec::new();
-    for path in paths.into_iter().map(|path| path.canonicalize().unwrap_or(path)) {
-        if !seen.contains(&path) {
-            seen.push(path);
+    /// The same for making new calls, whose snapshots must be of the files that the server will change.
+    pub(crate) async fn builder_for_agent(&self, upstream: &Upstream) -> Result<Builder> {
+        match self.files_of_server(upstream).await? {
+            Some(files) => Ok(self.builder_without_files(Some(upstream)).transport(files)),
+            None => self.builder(Some(upstream)),
         }
     }
-    seen
+
+    fn builder_without_files(&self, upstream: Option<&Upstream>) -> Builder {
+        let builder = self.unsafe_passthrough.iter().fold(Governor::builder(), Builder::unsafe_passthrough);
+        upstream.into_iter().cloned().fold(builder, Builder::transport)
+    }
 }

@@ -157,13 +157,24 @@ impl fmt::Display for Pending {
         write!(
             f,
             "This call has not run: tell your user that it needs approval {} ({}",
-            self.approval, self.explanation.headline
+            self.approval,
+            gist(&self.explanation.headline)
         )?;
         if !self.changed.is_empty() {
             write!(f, "; {} changed after the last approval", self.changed.join(" and "))?;
         }
         f.write_str("), and make the same call again once they have decided.")
     }
+}
+
+/// A long headline is cut before its chain of causes, which the explanation has in full.
+fn gist(headline: &str) -> &str {
+    const BYTES_MAX: usize = 160;
+    if headline.len() <= BYTES_MAX {
+        return headline;
+    }
+    let start = &headline[..headline.floor_char_boundary(BYTES_MAX)];
+    start.split_once(": ").or_else(|| start.rsplit_once(' ')).map_or(start, |(gist, _)| gist)
 }
 
 impl fmt::Display for Problem {

@@ -5,7 +5,7 @@
 
 use std::fmt::Write as _;
 
-use belay::{ContractSet, Error, Value};
+use belay::{ContractSet, Value};
 
 const SUMMARY_CHARS_MAX: usize = 100;
 
@@ -15,10 +15,8 @@ const PREAMBLE: &str = "\
 ";
 
 /// Returns a contract file for the tool definitions that [`Upstream::describe`](crate::Upstream::describe) gave.
-///
-/// # Errors
-/// If a tool's name is one that no contract can have.
-pub fn draft_contracts(tools: &[Value]) -> Result<String, Error> {
+/// A tool whose name no contract can have gets a comment instead.
+pub fn draft_contracts(tools: &[Value]) -> String {
     let mut text = PREAMBLE.to_owned();
     for tool in tools {
         let name = quoted(tool["name"].as_str().unwrap_or_default());
@@ -28,13 +26,17 @@ pub fn draft_contracts(tools: &[Value]) -> Result<String, Error> {
         let summary =
             quoted(&first_line.unwrap_or_default().trim().chars().take(SUMMARY_CHARS_MAX).collect::<String>());
         let effect = if tool["annotations"]["readOnlyHint"] == true { "read" } else { "execute" };
-        text += &format!(
+        let contract = format!(
             "\n- belay_contract: \"0.2\"\n  tool: {name}\n  summary: {summary}\n  reversibility: irreversible\n  \
              effects: [{{ type: {effect}, resource: {name}, count: 1 }}]\n  \
              provenance: {{ declared_by: integrator, verified: false }}\n"
         );
+        match ContractSet::from_yaml(&contract) {
+            Ok(_) => text += &contract,
+            Err(_) => text += &format!("\n# No contract can have the name {name}, so that tool is refused.\n"),
+        }
     }
-    ContractSet::from_yaml(&text).map(|_| text)
+    text
 }
 
 /// Quotes a server's text for YAML, leaving nothing in it that a terminal or an editor would act on.
@@ -48,4 +50,18 @@ fn quoted(text: &str) -> String {
         };
     }
     quoted + "\""
+}
+
+#[cfg(test)]
+mod tests {
+    use belay::json;
+
+    use super::*;
+
+    #[test]
+    fn one_unusable_name_does_not_spoil_the_draft() {
+        let draft = draft_contracts(&[json!({ "name": "two\nlines" }), json!({ "name": "fine" })]);
+        assert_eq!(ContractSet::from_yaml(&draft).unwrap().tools().collect::<Vec<_>>(), ["fine"]);
+        assert!(draft.contains("# No contract can have the name \"two"), "{draft}");
+    }
 }

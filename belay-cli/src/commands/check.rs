@@ -32,7 +32,7 @@ pub(crate) fn run(args: &Args, out: &Out) -> Result {
         let says = |key: &str| text.lines().any(|line| !line.trim_start().starts_with('#') && line.contains(key));
         if says("belay_contract") || says("reversibility") {
             contracts.push((name.as_str(), source));
-        } else if says("belay_wrap") || says("\"upstream\"") {
+        } else if name.ends_with("wrap.json") || says("belay_wrap") || says("\"upstream\"") {
             let whole = |config: Config| {
                 config.policy(None).and(config.agent()).and(config.builder(None)).and(config.contracts())
             };

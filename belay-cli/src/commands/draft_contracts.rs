@@ -35,7 +35,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     upstream.close().await;
     drop(busy);
     let tools = tools?;
-    let text = belay_rmcp_adapter::draft_contracts(&tools)?;
+    let text = belay_rmcp_adapter::draft_contracts(&tools);
 
     // A file that exists may hold somebody's edits, and is never replaced by a draft.
     if let Some(path) = &args.out {

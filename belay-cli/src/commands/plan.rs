@@ -29,8 +29,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let busy = out.busy("planning");
     let upstream = config.connect().await?;
     let planned = async {
-        config.check_roots(&upstream).await?;
-        let governor = config.builder(Some(&upstream))?.contracts(contracts).policy(policy).build()?;
+        let governor = config.builder_for_agent(&upstream).await?.contracts(contracts).policy(policy).build()?;
         governor.start(agent).await?.plan(Call::new(args.tool, args.args)).await
     };
     let planned = planned.await;

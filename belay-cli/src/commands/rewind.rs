@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
-use belay::{Class, Governor, Report, Rewind, json};
+use belay::{Class, Governor, Operator, Report, Rewind, SessionId, json};
 
-use crate::Result;
 use crate::changes::Painter;
 use crate::flags::{ByFlag, LedgerFlags, find_session};
-use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARY, brief, plain};
+use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARY, brief, count, plain, relative};
+use crate::signals::stop_signal;
+use crate::{Result, invalid};
+
+const OTHERS_MAX: usize = 5;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -69,7 +72,18 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             .rewind(&session, request)
             .await
     };
-    let report = rewound.await;
+    let interrupted = async {
+        // An undo that is cut off leaves its step in doubt, so one stray Ctrl-C must not do that.
+        stop_signal()?.await;
+        busy.suspend(|| out.warn("the rewind goes on to its end; interrupt again to cut it off"));
+        stop_signal()?.await;
+        Err(invalid("the rewind was cut off; run it again to see where it stands"))
+    };
+    let report = tokio::select! {
+    biased;
+    cut_off = interrupted => cut_off,
+    report = rewound => report,
+    };
     if let Some(upstream) = upstream {
         upstream.close().await;
     }
@@ -87,6 +101,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let log = reader.log(&session).await.unwrap_or_default();
     for step in &report.steps {
         let (style, word) = match step.class {
+            Class::Compensated if step.already => (DIM, "was undone"),
             Class::Compensated => (GOOD, "undone"),
             Class::WouldCompensate => (GOOD, "would undo"),
             Class::Irreversible => (WARY, "cannot undo"),
@@ -111,7 +126,27 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             .for_each(|difference| Painter { out, full: args.full }.difference(difference, ["expected", "found"]));
     }
     conclude(&report, clear, out);
+    if args.session == "last" {
+        mention_others(&reader, &session, out).await;
+    }
     Ok(clear.into())
+}
+
+/// Hosts restart proxies unseen, so what a person thinks of as one run may be several sessions.
+async fn mention_others(reader: &Operator, rewound: &SessionId, out: &Out) {
+    let sessions = reader.sessions().await.unwrap_or_default();
+    for listed in sessions.iter().filter(|listed| listed.id != *rewound).take(OTHERS_MAX) {
+        if let Ok(other) = reader.summary(&listed.id).await
+            && other.committed > other.compensated
+        {
+            let standing = count(other.committed - other.compensated, "change");
+            out.line(format_args!(
+                "Session {}, active {}, has {standing} that this does not touch.",
+                other.id,
+                relative(listed.updated)
+            ));
+        }
+    }
 }
 
 fn conclude(report: &Report, clear: bool, out: &Out) {

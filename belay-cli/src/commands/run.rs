@@ -12,6 +12,7 @@ use tokio::net::TcpListener;
 
 use crate::flags::{ConfigFlag, IdentityFlags, find_session};
 use crate::output::Out;
+use crate::signals::stop_signal;
 use crate::{Answer, Result, invalid};
 
 #[derive(clap::Args)]
@@ -48,9 +49,13 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let upstream = upstream?;
     let mut owned = None;
     let serve = async {
-        config.check_roots(&upstream).await?;
-        let governor =
-            config.builder(Some(&upstream))?.contracts(contracts).policy(policy).store(store.clone()?).build()?;
+        let governor = config
+            .builder_for_agent(&upstream)
+            .await?
+            .contracts(contracts)
+            .policy(policy)
+            .store(store.clone()?)
+            .build()?;
         let (session, lock) = open_session(&governor, agent, args.session.as_deref(), &ledger, out).await?;
         owned = Some(lock);
         let proxy = Proxy::new(session, upstream.clone());
@@ -97,24 +102,25 @@ async fn open_session(
     ledger: &Path,
     out: &Out,
 ) -> Result<(Session, Ownership)> {
-    let earlier = match named {
-        Some(name) => Some(find_session(&governor.operator(agent.clone()), name).await?),
-        None => governor
-            .unfinished(&agent)
-            .await
-            .inspect_err(|error| out.warn(format!("starting a new session: {error}")))
-            .unwrap_or_default(),
-    };
-    if let Some(id) = earlier {
-        match Ownership::take(ledger, &id)? {
-            Some(owned) => return Ok((governor.resume(&id, agent).await?, owned)),
-            None if named.is_some() => {
-                return Err(invalid(format!(
-                    "another `belay run` has session {id}; stop that one, or leave out --session"
-                )));
-            }
-            None => {}
+    if let Some(name) = named {
+        let id = find_session(&governor.operator(agent.clone()), name).await?;
+        let taken = || invalid(format!("another `belay run` has session {id}; stop that one, or leave out --session"));
+        let owned = Ownership::take(ledger, &id)?.ok_or_else(taken)?;
+        return Ok((governor.resume(&id, agent).await?, owned));
+    }
+    let unfinished =
+        governor.unfinished(&agent).await.inspect_err(|error| out.warn(format!("starting a new session: {error}")));
+    let mut continued = None;
+    for summary in unfinished.unwrap_or_default() {
+        // Resuming is what puts a dead proxy's call in doubt, and so keeps the agent from repeating it here.
+        if (continued.is_none() || summary.in_flight.is_some())
+            && let Some(owned) = Ownership::take(ledger, &summary.id)?
+        {
+            continued.get_or_insert((governor.resume(&summary.id, agent.clone()).await?, owned));
         }
+    }
+    if let Some(continued) = continued {
+        return Ok(continued);
     }
     let session = governor.start(agent).await?;
     let owned = Ownership::take(ledger, session.id())?
@@ -153,29 +159,6 @@ impl Drop for Ownership {
         // A file that stays behind holds no lock, and does no harm.
         let _ = fs::remove_file(&self.path);
     }
-}
-
-/// The handlers are set at once, so that no signal can end the process before its server.
-#[cfg(unix)]
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let watch = |kind| {
-        signal(kind).map_err(|error| invalid(format!("cannot handle signals ({error}); check the limit on open files")))
-    };
-    let (mut interrupt, mut terminate, mut hangup) =
-        (watch(SignalKind::interrupt())?, watch(SignalKind::terminate())?, watch(SignalKind::hangup())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
 #[cfg(test)]

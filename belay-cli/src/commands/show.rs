@@ -27,7 +27,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let session = find_session(&reader, &args.session).await?;
     let (summary, mut log) = (reader.summary(&session).await?, reader.log(&session).await?);
     drop(busy);
-    let undoable = log.iter().filter(|step| matches!(step.status, Status::Undoable | Status::UndoUnfinished)).count();
+    let undoable = log.iter().filter(|step| step.status == Status::Undoable).count();
     if let Some(wanted) = args.step {
         log.retain(|step| step.step == wanted);
         if log.is_empty() {
@@ -68,7 +68,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     if undoable > 0 {
         out.line(format_args!(
             "{undoable} can be undone; see how with `belay rewind {session} --dry-run{}`.",
-            plain(args.ledger.config.hint())
+            plain(args.ledger.hint())
         ));
     }
     Ok(Answer::Yes)
@@ -80,7 +80,7 @@ fn describe(step: &LoggedStep, data: &StepData, painter: &Painter<'_>) {
         Status::Undoable => (GOOD, "changed"),
         Status::Irreversible => (WARY, "no undo"),
         Status::Compensated => (DIM, "undone"),
-        Status::UndoUnfinished => (BAD, "half undone"),
+        Status::UndoUnfinished => (BAD, "undo begun"),
         Status::Replayed => (DIM, "repeated"),
         Status::Paused => (WARY, "paused"),
         Status::Refused => (BAD, "refused"),

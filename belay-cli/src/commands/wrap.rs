@@ -29,12 +29,15 @@ pub(crate) struct Args {
     /// Tools that may run with no contract, no pause and no undo
     #[arg(long, value_name = "TOOLS", value_delimiter = ',')]
     unsafe_passthrough: Vec<String>,
-    /// The ledger [default: belay.db beside the wrap file]
+    /// The ledger [default: belay.db beside the wrap file, or a new name if that is taken]
     #[arg(long, value_name = "FILE")]
     db: Option<PathBuf>,
     /// The wrap file to write
     #[arg(short, long, value_name = "FILE", default_value = config::FILE_NAME, alias = "output")]
     out: PathBuf,
+    /// Replace a wrap file that is for another server
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     identity: IdentityFlags,
     #[command(flatten)]
@@ -53,7 +56,11 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     config.contracts = args.contracts.iter().map(absolute).collect::<Result<_>>()?;
     config.file_roots = args.root.iter().map(absolute).collect::<Result<_>>()?;
     config.policy = args.policy.map(absolute).transpose()?;
-    config.db = args.db.map_or(Ok(config.db), |db| absolute(config::ledger_path(&db)?))?;
+    let earlier = earlier_ledger(&path, &config, args.force)?;
+    config.db = match args.db {
+        Some(db) => absolute(config::ledger_path(&db)?)?,
+        None => earlier.unwrap_or_else(|| unused_ledger(&config)),
+    };
     config.packs = args.pack;
     config.unsafe_passthrough =
         args.unsafe_passthrough.iter().map(|tool| tool.trim().to_owned()).filter(|tool| !tool.is_empty()).collect();
@@ -66,6 +73,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     config.agent().and(config.policy(None)).and(config.builder(None).map(drop))?;
     config.upstream.command.iter().try_for_each(|command| find_program(command))?;
     let ledger = config.ledger()?;
+    if ledger == path {
+        return Err(invalid("the wrap file and the ledger have the same path; change -o or --db"));
+    }
     std::fs::create_dir_all(&config.folder).map_err(|error| unwritable(&config.folder, &error))?;
     SqliteStore::open(&ledger).await?.close().await?;
     save(&config, &path)?;
@@ -106,18 +116,54 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     Ok(Answer::Yes)
 }
 
+/// Returns the ledger of the file that is being replaced, if that was for the same server.
+fn earlier_ledger(path: &Path, new: &Config, force: bool) -> Result<Option<PathBuf>> {
+    if !path.exists() {
+        return Ok(None);
+    }
+    let name = path.display();
+    let server =
+        |config: &Config| (config.upstream.command.clone(), config.upstream.args.clone(), config.upstream.url.clone());
+    match Config::load(path) {
+        Ok(old) if server(&old) == server(new) => Ok(Some(old.db)),
+        Ok(_) if force => Ok(None),
+        Ok(_) => Err(invalid(format!(
+            "{name} is for another server, whose sessions are rewound with it; choose another file with -o, or replace it with --force"
+        ))),
+        Err(_) => {
+            Err(invalid(format!("{name} exists and is no valid wrap file; remove it, or choose another file with -o")))
+        }
+    }
+}
+
+/// A server never gets another's ledger by default: a rewind would send undo calls to the wrong one.
+fn unused_ledger(config: &Config) -> PathBuf {
+    let mut names =
+        std::iter::once(config.db.clone()).chain((2_u32..).map(|number| format!("belay-{number}.db").into()));
+    names.find(|name| !config.resolve(name).exists()).unwrap_or_default()
+}
+
 fn find_program(command: &str) -> Result<()> {
     let folders = std::env::var_os("PATH").unwrap_or_default();
     let found = match Path::new(command).components().count() {
         1 => std::env::split_paths(&folders)
-            .any(|folder| ["", ".exe", ".cmd"].iter().any(|end| folder.join(format!("{command}{end}")).is_file())),
-        _ => Path::new(command).is_file(),
+            .any(|folder| ["", ".exe", ".cmd"].iter().any(|end| is_program(&folder.join(format!("{command}{end}"))))),
+        _ => is_program(Path::new(command)),
     };
     if found {
         Ok(())
     } else {
-        Err(invalid(format!("there is no program {command:?}; install it, or give its full path")))
+        Err(invalid(format!("there is no program {command:?}; install it, make it executable, or give its full path")))
     }
+}
+
+fn is_program(path: &Path) -> bool {
+    let Ok(metadata) = path.metadata() else { return false };
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::mode(&metadata) & 0o111 == 0 {
+        return false;
+    }
+    metadata.is_file()
 }
 
 fn is_inside(file: &Path, root: &Path) -> bool {

@@ -57,6 +57,15 @@ impl Desk {
         fs::read(self.path(name)).map(|bytes| serde_json::from_slice(&bytes).unwrap()).unwrap_or_default()
     }
 
+    /// Waits for the server to make a file.
+    pub(crate) fn await_file(&self, name: &str) {
+        let made = (0..3_000).any(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            self.path(name).exists()
+        });
+        assert!(made, "{name}");
+    }
+
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_belay"));
         command.args(line.split(' ')).current_dir(self.path("")).env_remove("CLICOLOR_FORCE");

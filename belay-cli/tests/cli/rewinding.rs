@@ -34,6 +34,8 @@ fn show_reads_like_a_log_of_changes() {
     5 calls, 2 changes, 0 undone.
     2 can be undone; see how with `belay rewind ID --dry-run`.
     "#);
+    let all = desk.belay("show last --json").expect(0);
+    assert!(all.out.is_ascii() && all.json()["steps"][2]["args"]["text"] == "\u{1b}[2J\u{202e}");
     let shown = desk.belay("show last --json --step 2").expect(0).json();
     assert_eq!(shown["steps"][0]["changes"][0]["after"], json!({ "text": "one\n2\nthree\n" }));
 }
@@ -121,4 +123,39 @@ fn verify_finds_an_edit_and_never_passes_a_missing_ledger() {
     desk.belay("sessions").expect(1);
     desk.belay("rewind last").expect(2);
     assert_eq!(desk.read("notes.json")["plan"], "periwinkle");
+}
+
+#[test]
+fn a_second_rewind_claims_no_new_work_and_names_the_sessions_that_stand() {
+    let desk = Desk::wrapped();
+    let [older, _] = ["a", "b"].map(|name| desk.host().put(name, "x")["session_id"].as_str().unwrap().to_owned());
+    assert!(!desk.belay("rewind last").expect(0).out.contains("was undone"));
+    let again = desk.belay("rewind last").expect(0).out;
+    assert!(again.contains("was undone") && again.contains(&older), "{again}");
+    assert_eq!(desk.read("notes.json")["a"], "x");
+}
+
+#[test]
+fn a_lost_line_break_shows_in_a_difference() {
+    let desk = Desk::wrapped();
+    desk.host().put("plan", "one\ntwo\nthree");
+    assert!(desk.belay("show last").expect(0).out.contains("+three (no line break at the end)"));
+}
+
+#[cfg(unix)]
+#[test]
+fn one_interrupt_does_not_cut_an_undo_off() {
+    use std::io::{BufRead as _, BufReader};
+    use std::process::{Command, Stdio};
+
+    let desk = Desk::wrapped();
+    desk.host().put("plan", "new");
+    desk.write("hold", "");
+    let mut rewind = desk.command("rewind last").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    desk.await_file("held");
+    assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", rewind.id())]).status().unwrap().success());
+    let said = BufReader::new(rewind.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    std::fs::remove_file(desk.path("hold")).unwrap();
+    assert!(rewind.wait().unwrap().success() && said.contains("goes on to its end"), "{said}");
+    assert_eq!(desk.read("notes.json")["plan"], "one\ntwo\nthree\n");
 }

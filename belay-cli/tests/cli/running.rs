@@ -1,7 +1,5 @@
 //! `run`, across restarts.
 
-use std::time::Duration;
-
 use serde_json::json;
 
 use crate::fixture::{Desk, Host};
@@ -39,11 +37,9 @@ fn a_call_cut_off_by_a_kill_is_not_made_again() {
     desk.write("hang", "");
     let mut host = Host::start(&mut desk.command("run --policy policy.yaml"));
     host.send(json!({ "id": 99, "method": "tools/call", "params": { "name": "mail", "arguments": { "to": ["a@example.org", "b@example.org"] } } }));
-    let sent = (0..3_000).any(|_| {
-        std::thread::sleep(Duration::from_millis(10));
-        !desk.read("mail.json").is_null()
-    });
-    assert!(sent);
+    desk.await_file("mail.json");
+    // A newer session that is unfinished too, as a second window of the host would leave.
+    assert_eq!(desk.host().call("mail", json!({ "to": ["c@example.org"] }))["status"], "pending_approval");
     host.proxy.kill().unwrap();
     drop(host);
 
@@ -64,4 +60,21 @@ fn several_proxies_create_a_missing_ledger_at_once() {
         }
     });
     assert_eq!(desk.belay("verify --json").expect(0).json()["sessions"], 4);
+}
+
+#[test]
+fn no_file_is_changed_while_the_server_has_other_folders_than_the_snapshots() {
+    let desk = Desk::bare();
+    let [one, two] = ["one", "two"].map(|name| desk.path(name));
+    [&one, &two].into_iter().for_each(|folder| std::fs::create_dir(folder).unwrap());
+    desk.write("folders", format!("{}\n{}", one.display(), two.display()));
+    desk.belay("wrap --pack filesystem -- python3 server.py one two").expect(0);
+    let mut host = desk.host();
+    let mut write = |path| host.call("write_file", json!({ "path": path, "content": "1" }));
+    assert_eq!(write("first")["status"], "done");
+
+    desk.write("folders", two.display().to_string());
+    assert_eq!(write("second")["code"], "capture_failed");
+    assert!(one.join("first").exists() && !two.join("second").exists());
+    assert!(desk.belay("run").expect(2).err.contains("snapshots would be taken in"));
 }

@@ -37,7 +37,11 @@ fn wrap_writes_nothing_when_anything_is_wrong() {
         ("--contracts missing.yaml -- python3", "missing.yaml: it cannot be read"),
         ("--contracts notes.json -- python3", "notes.json:1:"),
         ("--pack filesytem -- python3", "filesystem"),
-        ("--pack filesystem -- python3 no-such-folder", "is a folder that exists"),
+        ("--pack filesystem -- python3 . no-such-folder", "no-such-folder is not there"),
+        ("--pack filesystem -- python3 server.py", "none of the server's arguments is a folder"),
+        ("--url localhost", "must start with http"),
+        ("-- ./server.py", "make it executable"),
+        ("-o belay.db --db belay.db -- python3", "the same path"),
         ("-- no-such-program", "there is no program \"no-such-program\""),
         ("--contracts contracts.yaml", "no server is named"),
         ("--db postgres://sam:hunter2@localhost/db -- python3", "only in SQLite"),
@@ -54,7 +58,7 @@ fn wrap_warns_when_the_agent_could_write_its_own_config() {
     let desk = Desk::bare();
     std::fs::create_dir(desk.path("work")).unwrap();
     assert!(desk.belay("wrap --pack filesystem -- python3 .").expect(0).err.contains("the agent can write to"));
-    assert_eq!(desk.belay("wrap --pack filesystem -- python3 work").expect(0).err, "");
+    assert_eq!(desk.belay("wrap --force --pack filesystem -- python3 work").expect(0).err, "");
 }
 
 #[test]
@@ -104,6 +108,8 @@ fn check_tells_the_kinds_of_file_apart() {
     desk.write("policy.yaml", "tools:\n  - { match: mail, verdict: denny }");
     assert!(desk.belay("check policy.yaml contracts.yaml").expect(1).err.contains("policy.yaml:2:"));
     desk.belay("check missing.yaml").expect(2);
+    desk.write("belay.wrap.json", "");
+    desk.belay("check belay.wrap.json").expect(1);
 }
 
 #[test]
@@ -151,4 +157,27 @@ fn a_plan_changes_neither_the_world_nor_the_ledger() {
 #[test]
 fn completions_know_the_commands() {
     assert!(Desk::bare().belay("completions bash").expect(0).out.contains("draft-contracts"));
+}
+
+#[test]
+fn wrap_destroys_no_file_and_gives_each_server_its_own_ledger() {
+    let desk = Desk::wrapped();
+    desk.host().put("plan", "new");
+    let kept = || ["belay.db", "belay.wrap.json"].map(|name| std::fs::read(desk.path(name)).unwrap());
+    let before = kept();
+    desk.belay("wrap --force -o belay.db -- python3 server.py").expect(2);
+    assert!(desk.belay("wrap -- python3 other.py").expect(2).err.contains("is for another server"));
+    assert!(kept() == before);
+
+    desk.belay("wrap -o other.json -- python3 other.py").expect(0);
+    desk.belay("rewind last -c other.json").expect(2);
+    desk.belay("wrap --contracts contracts.yaml -- python3 server.py").expect(0);
+    desk.belay("rewind last").expect(0);
+    assert_eq!(desk.read("notes.json")["plan"], "one\ntwo\nthree\n");
+}
+
+#[test]
+fn a_usage_error_is_json_when_json_is_asked_for() {
+    let ran = Desk::bare().belay("show --json").expect(2);
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&ran.err).unwrap()["error"]["code"], "invalid_request");
 }

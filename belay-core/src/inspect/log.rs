@@ -198,7 +198,13 @@ impl LoggedStep {
                 );
             }
             Event::CompensationStarted(_) => self.status = Status::UndoUnfinished,
-            Event::CompensationFailed(failed) => self.detail = Some(failed.error.detail.into()),
+            Event::CompensationFailed(failed) => {
+                // A first call that was turned down left the step as it was.
+                if failed.call == Some(0) && failed.error.code == Code::CompensationFailed {
+                    self.status = Status::Undoable;
+                }
+                self.detail = Some(failed.error.detail.into());
+            }
             Event::StepCompensated(_) => (self.status, self.detail) = (Status::Compensated, None),
             _ => {}
         }

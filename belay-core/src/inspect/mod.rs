@@ -38,6 +38,8 @@ pub struct Summary {
     pub compensated: u64,
     /// The steps that are in flight or indeterminate.
     pub unsettled: Vec<u64>,
+    /// The one among them that is in flight, unless its process has died.
+    pub in_flight: Option<u64>,
     /// How many approvals wait for a person.
     pub pending_approvals: usize,
     /// How many were given and are not used yet.
@@ -81,6 +83,7 @@ impl Job for Summarising {
             committed: state.committed,
             compensated: state.compensated,
             unsettled: state.indeterminate.values().chain(&state.in_flight).map(|open| open.step).collect(),
+            in_flight: state.in_flight.as_ref().map(|open| open.step),
             pending_approvals: state.pending_approvals(cx.now),
             unused_approvals: unused.filter(|asked| asked.state == ApprovalState::Approved).count(),
             fenced: state.fenced,
@@ -121,23 +124,30 @@ struct Recalling {
     listing: Listing,
     /// The fresh sessions not yet ruled out, newest last.
     candidates: Option<Vec<SessionId>>,
+    found: Vec<SessionId>,
 }
 
-impl Machine<Option<SessionId>> {
-    /// Finds the agent's latest session under these contracts, if it was active in the last hour.
-    /// Any journal will do.
-    pub fn recent_session(rules: &Rules, agent: Principal) -> Self {
+impl Machine<Vec<SessionId>> {
+    /// Finds the agent's sessions under these contracts that were active in the last hour, newest
+    /// first. Any journal will do.
+    pub fn recent_sessions(rules: &Rules, agent: Principal) -> Self {
         Self::new(
-            Recalling { agent, set_hash: rules.contracts.hash().into(), listing: Listing::default(), candidates: None },
+            Recalling {
+                agent,
+                set_hash: rules.contracts.hash().into(),
+                listing: Listing::default(),
+                candidates: None,
+                found: Vec::new(),
+            },
             &rules.limits,
         )
     }
 }
 
 impl Job for Recalling {
-    type Output = Option<SessionId>;
+    type Output = Vec<SessionId>;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Option<SessionId>, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<SessionId>, Halt> {
         let candidates = match &mut self.candidates {
             Some(candidates) => candidates,
             None => {
@@ -154,9 +164,12 @@ impl Job for Recalling {
                 && started.identity.on_behalf_of.as_deref() == self.agent.person()
                 && started.identity.set_hash == self.set_hash
             {
-                return Ok(session);
+                self.found.extend(session);
             }
         }
-        candidates.last().map_or(Ok(None), |session| Err(Halt::Events(session.clone(), 0)))
+        match candidates.last() {
+            Some(session) => Err(Halt::Events(session.clone(), 0)),
+            None => Ok(std::mem::take(&mut self.found)),
+        }
     }
 }

@@ -268,7 +268,7 @@ impl Walk {
     fn step(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Result<Option<StepReport>, Halt> {
         let Some((&step, past)) = self.history.steps.last_key_value() else { return Ok(None) };
         let mut report = match &past.fate {
-            Fate::Compensated { verified } => StepReport::compensated(*verified),
+            Fate::Compensated { verified } => StepReport { already: true, ..StepReport::compensated(*verified) },
             Fate::Irreversible(reason) => StepReport::new(Class::Irreversible, reason.as_str()),
             Fate::Unknown(reason) => {
                 self.doubted.extend(watch(cx, past, run)?.iter().map(|(_, call)| fingerprint(call)));

@@ -36,6 +36,8 @@ pub struct StepReport {
     /// The world was read back after the undo, and is as it was. It is false for a compensated step
     /// whose contract gives nothing to check with.
     pub verified: bool,
+    /// An earlier rewind undid it, and this one did nothing.
+    pub already: bool,
     /// For a conflict or a failed check: up to twenty places that differ.
     pub differences: Vec<Difference>,
     /// For a paused undo: what a person has to decide.
@@ -106,6 +108,7 @@ impl StepReport {
             class,
             detail: detail.into(),
             verified: false,
+            already: false,
             differences: Vec::new(),
             approval: None,
         }

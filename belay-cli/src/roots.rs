@@ -1,0 +1,136 @@
+//! The folders that file snapshots use, and the check that they are the server's own.
+//!
+//! A relative path starts at the first folder. If the server and the snapshots disagreed on that, a
+//! snapshot would be of the wrong file, and a rewind would claim what is not so.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use belay::{CallError, Files, Reply, Request, ToolInfo, Transport, json};
+use belay_rmcp_adapter::{Pack, Upstream};
+
+use crate::config::Config;
+use crate::{Result, invalid};
+
+const SERVER: &str = "server-filesystem";
+
+/// Programs whose first argument is what to run, and so no folder of the server's.
+const LAUNCHERS: [&str; 5] = ["node", "npx", "bun", "bunx", "deno"];
+
+impl Config {
+    fn needs_files(&self) -> Result<bool> {
+        Ok(self.packs()?.iter().any(Pack::needs_files))
+    }
+
+    /// A pack takes the folders from the server's own arguments each time, so that editing those
+    /// cannot leave the two apart.
+    pub(crate) fn roots(&self) -> Result<Vec<PathBuf>> {
+        if !self.file_roots.is_empty() || !self.needs_files()? {
+            return Ok(self.file_roots.iter().map(|root| self.resolve(root)).collect());
+        }
+        let program = self
+            .upstream
+            .command
+            .as_deref()
+            .and_then(|command| Path::new(command).file_stem()?.to_str())
+            .unwrap_or_default();
+        let operands: Vec<_> = self.upstream.args.iter().filter(|arg| !arg.starts_with('-')).collect();
+        let named = operands.iter().position(|arg| arg.contains(SERVER)).filter(|_| !program.contains(SERVER));
+        let first = named.map_or(LAUNCHERS.contains(&program).into(), |at| at + 1);
+        let mut roots = Vec::new();
+        for arg in operands.into_iter().skip(first) {
+            let path = match (Path::new(arg).strip_prefix("~"), std::env::home_dir()) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => self.working_folder().join(arg),
+            };
+            if path.is_dir() {
+                roots.push(path);
+            } else if !path.exists() {
+                return Err(invalid(format!(
+                    "the server's folder {} is not there; put it back, correct the argument, or set `file_roots`",
+                    path.display()
+                )));
+            }
+        }
+        if roots.is_empty() {
+            return Err(invalid(
+                "none of the server's arguments is a folder; end its command with the folders that it may use",
+            ));
+        }
+        Ok(roots)
+    }
+
+    pub(crate) fn files(&self) -> Result<Option<Files>> {
+        let roots = self.roots()?;
+        (!roots.is_empty()).then(|| Files::new(roots)).transpose()
+    }
+
+    /// Returns `None` if no pack ties the folders to the server's.
+    pub(crate) async fn files_of_server(&self, upstream: &Upstream) -> Result<Option<ServerFiles>> {
+        if !self.needs_files()? {
+            return Ok(None);
+        }
+        if self.upstream.env.contains_key("HOME") {
+            return Err(invalid(
+                "the server gets its own HOME, so `~` would mean two things; set HOME for `belay run` instead",
+            ));
+        }
+        let roots = self.roots()?;
+        let files = ServerFiles { files: Files::new(&roots)?, roots: distinct(roots), upstream: upstream.clone() };
+        files.agree().await.map_err(invalid)?;
+        Ok(Some(files))
+    }
+}
+
+/// Snapshots that are taken only while the server has the same folders. It is asked each time,
+/// because a server that restarts leaves out the folders that are missing at that moment.
+pub(crate) struct ServerFiles {
+    files: Files,
+    roots: Vec<PathBuf>,
+    upstream: Upstream,
+}
+
+impl ServerFiles {
+    async fn agree(&self) -> std::result::Result<(), String> {
+        let asked = Request::new("list_allowed_directories", json!({}));
+        let reply = tokio::time::timeout(Duration::from_secs(30), self.upstream.call(&asked)).await;
+        let reply = reply.unwrap_or_else(|elapsed| Err(CallError::lost(elapsed)));
+        let listing = match &reply {
+            Err(CallError::NotSent(cause)) => return Err(cause.clone()),
+            reply => reply.as_ref().ok().and_then(|reply| reply.result["content"].as_str()),
+        };
+        let listing = listing.ok_or(
+            "the server does not list its folders; the filesystem pack is for the official filesystem server only",
+        )?;
+        let (theirs, ours) = (distinct(listing.lines().skip(1).map(PathBuf::from)), &self.roots);
+        if theirs == *ours {
+            return Ok(());
+        }
+        Err(format!(
+            "the server works in {theirs:?}, and snapshots would be taken in {ours:?}; restart it with all its folders there, or set `file_roots` to them"
+        ))
+    }
+}
+
+#[belay::async_trait]
+impl Transport for ServerFiles {
+    async fn tools(&self) -> std::result::Result<Vec<ToolInfo>, CallError> {
+        self.files.tools().await
+    }
+
+    async fn call(&self, request: &Request) -> std::result::Result<Reply, CallError> {
+        self.agree().await.map_err(CallError::NotSent)?;
+        self.files.call(request).await
+    }
+}
+
+/// Resolves links, and drops the repeats that that leaves.
+fn distinct(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let mut seen = Vec::new();
+    for path in paths.into_iter().map(|path| path.canonicalize().unwrap_or(path)) {
+        if !seen.contains(&path) {
+            seen.push(path);
+        }
+    }
+    seen
+}
