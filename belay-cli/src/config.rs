@@ -124,10 +124,7 @@ impl Config {
     }
 
     pub(crate) fn contracts(&self) -> Result<ContractSet> {
-        let file = |path: PathBuf| {
-            read(&path).map(|bytes| (path.display().to_string(), bytes)).map_err(|error| unreadable(&path, &error))
-        };
-        let files = self.contracts.iter().map(|path| file(self.resolve(path))).collect::<Result<Vec<_>>>()?;
+        let files = self.contracts.iter().map(|path| read_named(&self.resolve(path))).collect::<Result<Vec<_>>>()?;
         let packs = self.packs()?;
         let sources =
             packs.iter().map(|pack| pack.source()).chain(files.iter().map(|(name, bytes)| Source::new(name, bytes)));
@@ -189,12 +186,17 @@ pub(crate) fn folder_of(file: &Path) -> Result<PathBuf> {
 }
 
 /// Reads one byte more than a file may have, which is enough to refuse one of any size.
-pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
+fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(Limits::default().file_bytes_max as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-pub(crate) fn unreadable(path: &Path, error: &io::Error) -> belay::Error {
+/// Returns a file's name and bytes, as a [`Source`] takes them.
+pub(crate) fn read_named(path: &Path) -> Result<(String, Vec<u8>)> {
+    read(path).map(|bytes| (path.display().to_string(), bytes)).map_err(|error| unreadable(path, &error))
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> belay::Error {
     invalid(format!("{}: it cannot be read ({error}); check the path and its permissions", path.display()))
 }

@@ -17,12 +17,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args, out: &Out) -> Result {
     let limits = Limits::default();
-    let read = |path: &PathBuf| {
-        config::read(path)
-            .map(|bytes| (path.display().to_string(), bytes))
-            .map_err(|error| config::unreadable(path, &error))
-    };
-    let files = args.files.iter().map(read).collect::<Result<Vec<_>>>()?;
+    let files = args.files.iter().map(|path| config::read_named(path)).collect::<Result<Vec<_>>>()?;
     let of_set = |set: ContractSet| (count(set.tools().len(), "contract"), "set_hash", set.hash().to_owned());
 
     let (mut checked, mut contracts) = (Vec::new(), Vec::new());

@@ -46,15 +46,16 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         (config.policy(args.policy.as_deref())?, args.by.person()?, args.ledger.store().await?);
     let reader = Governor::builder().store(store.clone()).build()?.operator(person.clone());
     let session = find_session(&reader, &args.session).await?;
-    let options = [
-        (args.dry_run, Rewind::dry_run as fn(_) -> _),
-        (args.skip_and_continue, Rewind::skip_and_continue),
-        (args.force, Rewind::force),
-    ];
-    let request = options
-        .iter()
-        .filter(|(on, _)| *on)
-        .fold(args.to_step.map_or_else(Rewind::all, Rewind::to_step), |request, (_, set)| set(request));
+    let mut request = args.to_step.map_or_else(Rewind::all, Rewind::to_step);
+    if args.dry_run {
+        request = request.dry_run();
+    }
+    if args.skip_and_continue {
+        request = request.skip_and_continue();
+    }
+    if args.force {
+        request = request.force();
+    }
 
     let busy = out.busy(if args.dry_run { "looking" } else { "rewinding" });
     // Files are restored without the server, so one that will not start need not stop everything.
@@ -80,9 +81,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         Err(invalid("the rewind was cut off; run it again to see where it stands"))
     };
     let report = tokio::select! {
-    biased;
-    cut_off = interrupted => cut_off,
-    report = rewound => report,
+        biased;
+        cut_off = interrupted => cut_off,
+        report = rewound => report,
     };
     if let Some(upstream) = upstream {
         upstream.close().await;
@@ -91,9 +92,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let report = report?;
 
     let clear = if args.dry_run { report.would_fully_rewind() } else { report.is_fully_rewound() };
-    let mut data = json!(report);
-    data[if args.dry_run { "would_fully_rewind" } else { "fully_rewound" }] = clear.into();
     if out.is_json() {
+        let mut data = json!(report);
+        data[if args.dry_run { "would_fully_rewind" } else { "fully_rewound" }] = clear.into();
         out.either(&data, || ());
         return Ok(clear.into());
     }
