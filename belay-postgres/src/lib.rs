@@ -1,0 +1,1 @@
+//! Keeps Belay's ledger in PostgreSQL.
