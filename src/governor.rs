@@ -72,9 +72,10 @@ impl Governor {
 
     /// Takes a session over, after a restart or from another process.
     ///
-    /// A step that was in flight becomes indeterminate. Earlier handles can still record that
-    /// step's outcome, and nothing else. The session keeps the contracts that it started with, and
-    /// gets this governor's policy. If the future is dropped, the takeover may have happened.
+    /// A step that was in flight becomes indeterminate, and is then [recovered](Operator::recover) if
+    /// its contract says how. Earlier handles can still record that step's outcome, and nothing else.
+    /// The session keeps the contracts that it started with, and gets this governor's policy. If the
+    /// future is dropped, the takeover may have happened.
     ///
     /// # Errors
     /// If the session is unknown, closed or another principal's, if its chain is broken, or if the

@@ -18,8 +18,8 @@ pub use belay_core::{
     Approval, ApprovalId, ApprovalState, Basis, Call, CallError, Change, Check, Class, Code, ContractSet, Decision,
     Difference, Dimension, Done, Effect, EffectType, Error, Escaped, Explanation, Fault, Limits, LoggedStep, Money,
     Outcome, Pending, PinnedTool, Plan, PlanId, Policy, Principal, Problem, Quantity, Reply, Report, Request,
-    Reversibility, Rewind, SessionId, Source, Status, StepData, StepReport, Summary, Timestamp, ToolInfo, Verdict,
-    Verification,
+    Resolution, Reversibility, Rewind, SessionId, Source, Status, StepData, StepReport, Summary, Timestamp, ToolInfo,
+    Verdict, Verification,
 };
 #[cfg(feature = "files")]
 pub use files::Files;

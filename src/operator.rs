@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use belay_core::{
-    Approval, ApprovalId, Decision, Error, LoggedStep, Machine, PinnedTool, Principal, Report, Rewind, SessionId,
-    StepData, Summary,
+    Approval, ApprovalId, Decision, Error, LoggedStep, Machine, PinnedTool, Principal, Report, Resolution, Rewind,
+    SessionId, StepData, Summary,
 };
 
 use crate::driver;
@@ -74,6 +74,27 @@ impl Operator {
     /// [`Report::is_fully_rewound`].
     pub async fn rewind(&self, session: &SessionId, rewind: Rewind) -> Result<Report, Error> {
         self.run(Some(session), Machine::rewind(self.host.rules.clone(), &self.person, rewind)).await
+    }
+
+    /// Settles those of a session's indeterminate steps that their contracts can: it makes their
+    /// `reconcile` reads, and sends an `idempotent` call again. Returns where the session then stands.
+    ///
+    /// The agent keeps the session. If the future is dropped, a step that is being settled goes on in a task.
+    ///
+    /// # Errors
+    /// If the session is unknown or its chain is broken, or the store fails.
+    pub async fn recover(&self, session: &SessionId) -> Result<Summary, Error> {
+        self.run(Some(session), Machine::recover(self.host.rules.clone())).await
+    }
+
+    /// Settles an indeterminate step, or its lost undo call, on this person's word. It changes nothing
+    /// in the world. If the future is dropped, the word may or may not be recorded.
+    ///
+    /// # Errors
+    /// If the step is not in doubt or may still be running, if its undo needs a result and none is
+    /// given, if this person is the session's agent, or if the store fails.
+    pub async fn resolve(&self, session: &SessionId, step: u64, resolution: Resolution) -> Result<(), Error> {
+        self.run(Some(session), Machine::resolve(self.host.rules.clone(), self.person.clone(), step, resolution)).await
     }
 
     /// Lets a rewound session make changes again. If the future is dropped, that may have happened.

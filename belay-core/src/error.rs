@@ -40,6 +40,8 @@ impl fmt::Debug for Error {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Code {
+    /// An earlier try of the call, whose answer was lost, turned out to have taken effect.
+    AlreadyApplied,
     /// The approval has been approved or rejected already.
     ApprovalDecided,
     /// The approval's time ran out.

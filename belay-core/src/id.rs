@@ -122,6 +122,17 @@ impl Principal {
     pub(crate) fn person(&self) -> Option<&str> {
         self.on_behalf_of.as_deref()
     }
+
+    /// Keeps an agent from being its own operator. `act` completes "cannot ...".
+    pub(crate) fn check_is_not(&self, agent: &str, act: &str) -> Result<(), Error> {
+        if self.name.to_lowercase() != agent.to_lowercase() {
+            return Ok(());
+        }
+        let message = format!(
+            "`{agent}` made this call and cannot {act}; if that is a person's name, give the agent its own (`initiated_by`) and name the person in `on_behalf_of`"
+        );
+        Err(Error::new(Code::AuthorizationFailed, message))
+    }
 }
 
 fn checked_name(name: &str) -> Result<Arc<str>, Error> {

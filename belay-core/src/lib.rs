@@ -75,6 +75,7 @@ pub use policy::{Dimension, Explanation, Policy, Verdict};
 pub use rewind::{Class, Report, Rewind, StepReport};
 pub use rules::{Catalog, Owner, Rules};
 pub use source::Source;
+pub use step::Resolution;
 pub use time::Timestamp;
 pub use tool::{CallError, Reply, Request, ToolInfo};
 pub use verify::{Check, Fault, Verification};

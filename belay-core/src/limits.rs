@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Code, Error, json};
+use crate::{Code, Error, Timestamp, json};
 
 const MIB: usize = 1 << 20;
 
@@ -33,6 +33,9 @@ pub struct Limits {
     pub deadline: Duration,
     /// How long after the deadline a mutation's late answer is still recorded. 10 minutes.
     pub late_answer: Duration,
+    /// How far the clocks of hosts that share a store may differ. A call is believed to be over only
+    /// this long after its deadline. 1 second.
+    pub clock_skew_max: Duration,
     /// How long the store has to answer one request. 30 seconds.
     pub store_deadline: Duration,
     /// How long a caller waits for a failing store to take an outcome, before it is told that the
@@ -52,6 +55,7 @@ impl Default for Limits {
             pending_approvals_max: 1_000,
             deadline: Duration::from_secs(600),
             late_answer: Duration::from_secs(600),
+            clock_skew_max: Duration::from_secs(1),
             store_deadline: Duration::from_secs(30),
             store_patience: Duration::from_secs(5),
         }
@@ -83,6 +87,11 @@ impl Limits {
             }
             None => Ok(()),
         }
+    }
+
+    /// Says whether a deadline has passed on every host's clock.
+    pub(crate) fn is_past(&self, deadline: Timestamp, now: Timestamp) -> bool {
+        deadline.plus(self.clock_skew_max) <= now
     }
 
     pub(crate) fn args(&self) -> Bound {

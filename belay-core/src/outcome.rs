@@ -32,8 +32,11 @@ pub struct Done {
     pub result: Value,
     /// The answer in the transport's own form, if the transport [gave one](crate::Reply::verbatim).
     pub verbatim: Option<Value>,
-    /// The result is that of an earlier step with the same idempotency key, and nothing was called.
+    /// The result is that of an earlier try of the same call, and the tool was not called again.
     pub replayed: bool,
+    /// The tool's own answer was lost. The result is that of the contract's `reconcile` read, or what
+    /// an operator gave.
+    pub recovered: bool,
     /// The arguments that really ran, if an approver narrowed the call.
     pub narrowed: Option<Value>,
     /// Why a rewind cannot take this mutation back, if so.
@@ -88,8 +91,9 @@ impl Outcome {
     /// `failed` or `unknown`.
     pub fn to_json(&self) -> Value {
         let mut json = match self {
-            Self::Done(Done { result, replayed, narrowed, not_undoable, .. }) => {
+            Self::Done(Done { result, replayed, recovered, narrowed, not_undoable, .. }) => {
                 let mut json = json!({ "replayed": replayed.then_some(true), "not_undoable": not_undoable });
+                json["recovered"] = recovered.then_some(true).into();
                 json["narrowed_to"] = narrowed.clone().unwrap_or_default();
                 without_nulls(json, [("result", result.clone())])
             }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::contract::Pinned;
+use crate::contract::{Contract, Pinned};
 use crate::ledger::BlobRef;
 use crate::ledger::event::{
-    ContractSetPinned, Identity, SessionClosed, SessionReopened, SessionResumed, SessionStarted,
+    ContractSetPinned, Identity, SessionClosed, SessionReopened, SessionResumed, SessionStarted, StepIndeterminate,
 };
-use crate::machine::{Cx, Draft, Halt, Job};
+use crate::machine::{Cx, Draft, Halt, Job, Stake};
+use crate::state::OpenStep;
+use crate::step::{Purpose, Recovery};
 use crate::{Code, Error, Limits, Machine, Owner, Principal, Rules, claim};
 
 /// A job whose output is ready once one draft has landed. The closure halts with that draft.
@@ -68,10 +70,11 @@ impl Machine<Owner> {
         })
     }
 
-    /// Takes a session over, and marks a step that it left in flight as indeterminate. The session
-    /// keeps the contracts that it pinned, and gets the policy of `rules`.
+    /// Takes a session over, marks a step that it left in flight as indeterminate, and settles what
+    /// contracts can. The session keeps the contracts that it pinned, and gets the policy of `rules`.
     pub fn resume(mut rules: Rules, principal: Principal) -> Self {
-        once(&rules.limits.clone(), move |cx| {
+        let limits = rules.limits.clone();
+        let decide = move |cx: &mut Cx<'_>| {
             cx.catch_up()?;
             let (state, session) = (cx.state, cx.session);
             let Identity { initiated_by, on_behalf_of, set_hash } = &state.identity;
@@ -95,12 +98,42 @@ impl Machine<Owner> {
                 claim::mark_indeterminate(
                     cx,
                     open,
-                    "the session was resumed while the call was in flight",
+                    StepIndeterminate::because("the session was resumed while the call was in flight"),
                     &mut draft,
                 )?;
             }
             Ok((Owner { rules: rules.clone(), epoch: state.epoch + 1 }, draft))
-        })
+        };
+        let takeover = Once { decide, output: None };
+        Self::new(Resuming { takeover, owner: None, recovery: Recovery::new(Purpose::Recover, 0) }, &limits)
+    }
+}
+
+struct Resuming<J> {
+    takeover: J,
+    owner: Option<Owner>,
+    recovery: Recovery,
+}
+
+impl<J: Job<Output = Owner>> Job for Resuming<J> {
+    type Output = Owner;
+
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Owner, Halt> {
+        let owner = match &self.owner {
+            Some(owner) => owner,
+            None => self.owner.insert(self.takeover.run(cx)?),
+        };
+        self.recovery.run(cx, &owner.rules)?;
+        Ok(Owner { rules: owner.rules.clone(), ..*owner })
+    }
+
+    fn stake(&self) -> Stake {
+        self.recovery.stake()
+    }
+
+    /// Once the session is taken over it can be used, with its steps as indeterminate as they were.
+    fn fail(&mut self, error: Error) -> Result<Owner, Error> {
+        self.owner.as_ref().map(|owner| Owner { rules: owner.rules.clone(), ..*owner }).ok_or(error)
     }
 }
 
@@ -118,7 +151,7 @@ impl Machine<()> {
     pub fn reopen(by: Principal, limits: &Limits) -> Self {
         once(limits, move |cx| {
             cx.catch_up()?;
-            if cx.state.rewind_held_until.is_some_and(|until| cx.now < until) {
+            if cx.state.is_being_rewound(cx.now) {
                 return Err(crate::rewind::in_progress(cx.session).into());
             }
             Ok((
@@ -140,4 +173,14 @@ pub(crate) fn pinned(cx: &Cx<'_>) -> Result<Pinned, Halt> {
         .contracts
         .ok_or_else(|| Error::integrity(format_args!("session {} pinned no contracts", cx.session)))?;
     Ok(Pinned::new(cx.blob(&blob)?, &cx.state.identity.set_hash)?)
+}
+
+/// Returns the contract that an open step ran under, whatever contracts this process has.
+pub(crate) fn contract(cx: &Cx<'_>, open: &OpenStep, rules: &Rules) -> Result<Arc<Contract>, Halt> {
+    let (tool, version) = (&*open.tool, open.version.as_deref());
+    let contract = match rules.contracts.hash() == cx.state.identity.set_hash {
+        true => rules.contracts.exact(tool, version).cloned(),
+        false => pinned(cx)?.get(tool, version)?,
+    };
+    Ok(contract.unwrap_or_else(|| Contract::undeclared(tool).into()))
 }

@@ -1,16 +1,19 @@
 //! A session's state, as a fold over its events.
 //!
 //! [`State::apply`] is the only thing that changes it, whether an event was just committed here or
-//! is read back from the store. It keeps totals and open items and no payloads, so a call costs the
+//! is read back from the store. It keeps totals and open items, so a call costs the
 //! same however long the session is.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::ledger::event::{ApprovalRequested, Identity, PlanCreated};
+use crate::ledger::event::{
+    ApprovalRequested, CompensationExecuted, CompensationStarted, Identity, Moment, PlanCreated, StateCaptured,
+    StepJournaled, StepResent, StepResolved,
+};
 use crate::ledger::{BlobRef, Entry, Event, Note, Stored};
 use crate::policy::Usage;
-use crate::{ApprovalId, ApprovalState, Digest, Effect, Timestamp};
+use crate::{ApprovalId, ApprovalState, Code, Digest, Effect, Timestamp};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct State {
@@ -23,6 +26,7 @@ pub(crate) struct State {
     pub(crate) epoch: u64,
     pub(crate) last_step: u64,
     pub(crate) started_at: Timestamp,
+    pub(crate) last_mutation: u64,
     pub(crate) last_mutation_at: Option<Timestamp>,
     pub(crate) committed: u64,
     pub(crate) compensated: u64,
@@ -33,22 +37,51 @@ pub(crate) struct State {
     /// The mutation that has an intent and no outcome. There is at most one.
     pub(crate) in_flight: Option<OpenStep>,
     pub(crate) indeterminate: BTreeMap<u64, OpenStep>,
+    /// The steps that were settled as not applied, in case the tool answers after all.
+    pub(crate) dismissed: BTreeMap<u64, OpenStep>,
+    /// The undo calls that have an intent and no outcome, by step.
+    pub(crate) lost_undos: BTreeMap<u64, LostUndo>,
     /// The latest unused approval of each call.
     pub(crate) approvals: BTreeMap<Digest, Asked>,
     /// The last plan, until the event in the same commit that says what came of it.
-    planned: Option<(Arc<str>, Vec<Effect>)>,
+    planned: Option<PlanCreated>,
 }
 
-/// A mutation whose outcome is not known.
+/// A mutation whose outcome is not known, with all that it takes to settle it.
 #[derive(Clone, Debug)]
 pub(crate) struct OpenStep {
     pub(crate) step: u64,
     pub(crate) tool: Arc<str>,
+    pub(crate) version: Option<Arc<str>>,
+    pub(crate) args: Stored,
+    pub(crate) narrowed: bool,
+    pub(crate) undoable: bool,
+    pub(crate) passthrough: bool,
     pub(crate) call: Digest,
     pub(crate) key: Option<Digest>,
+    /// The calls of its captures, and what they saw before it.
+    pub(crate) captures: Stored,
+    pub(crate) before: Vec<StateCaptured>,
+    pub(crate) began_at: Timestamp,
+    pub(crate) first_deadline: Timestamp,
+    /// That of its latest sending.
     pub(crate) deadline: Timestamp,
-    pub(crate) passthrough: bool,
+    /// From when no sending of it is running any more.
+    pub(crate) quiet_at: Timestamp,
+    pub(crate) resends: u32,
+    /// Why it is indeterminate, if it is.
+    pub(crate) doubt: Option<Note>,
     effects: Vec<Effect>,
+}
+
+/// An undo call that may or may not have taken effect.
+#[derive(Clone, Debug)]
+pub(crate) struct LostUndo {
+    pub(crate) call: usize,
+    pub(crate) deadline: Timestamp,
+    pub(crate) key: Option<Digest>,
+    /// The rewind that sent it, unless it was sent twice. Only that one's failure settles it.
+    sender: Option<u64>,
 }
 
 /// An approval, as far as decisions need it.
@@ -73,7 +106,7 @@ impl State {
             Event::SessionReopened(_) => (self.fenced, self.rewind_held_until) = (false, None),
             Event::SessionClosed(_) => self.closed = true,
 
-            Event::PlanCreated(PlanCreated { tool, effects, .. }) => self.planned = Some((tool, effects)),
+            Event::PlanCreated(plan) => self.planned = Some(plan),
             Event::ApprovalRequested(request) => self.ask(request, at),
             Event::ApprovalResolved(resolved) => {
                 if let Some(asked) =
@@ -86,17 +119,21 @@ impl State {
             }
 
             Event::StepJournaled(intent) => {
-                let (tool, effects) = self.planned.take().unwrap_or_default();
-                self.usage.charge(&effects);
-                self.last_mutation_at = Some(at);
                 self.use_up(intent.approval_id.as_ref());
-                let (call, key, deadline, passthrough) =
-                    (intent.call, intent.key, intent.deadline, intent.unsafe_passthrough);
-                self.in_flight = step.map(|step| OpenStep { step, tool, call, key, deadline, passthrough, effects });
+                if let Some((step, plan)) = step.zip(self.planned.take()) {
+                    self.usage.charge(&plan.effects);
+                    (self.last_mutation, self.last_mutation_at) = (step, Some(at));
+                    self.in_flight = Some(OpenStep::new(step, plan, intent, at));
+                }
+            }
+            Event::StateCaptured(captured) if captured.moment == Moment::Before => {
+                if let Some(open) = self.in_flight.as_mut().filter(|open| Some(open.step) == step) {
+                    open.before.push(captured);
+                }
             }
             // A read has no intent, and is charged as it is recorded.
             Event::ResultRecorded(read) if read.digest.is_some() => {
-                self.usage.charge(&self.planned.take().unwrap_or_default().1);
+                self.planned.take().iter().for_each(|plan| self.usage.charge(&plan.effects));
                 self.use_up(read.approval_id.as_ref());
             }
             Event::StepCommitted(_) => {
@@ -104,9 +141,28 @@ impl State {
                 self.settle(step).iter().for_each(|open| self.usage.train(&open.tool, &open.effects));
             }
             Event::StepFailed(_) => self.settle(step).iter().for_each(|open| self.usage.refund(&open.effects)),
-            Event::StepIndeterminate(_) => {
-                let open = self.settle(step);
-                self.indeterminate.extend(open.map(|open| (open.step, open)));
+            Event::StepIndeterminate(doubt) => {
+                let reopened = step.and_then(|step| self.dismissed.remove(&step));
+                reopened.iter().for_each(|open| self.usage.charge(&open.effects));
+                if let Some(open) = reopened.or_else(|| self.settle(step)) {
+                    let quiet_at = open.quiet_at.max(doubt.running_until.unwrap_or_default());
+                    self.indeterminate.insert(open.step, OpenStep { quiet_at, doubt: Some(doubt.reason), ..open });
+                }
+            }
+            Event::StepResent(StepResent { deadline }) => {
+                self.in_flight = self.settle(step).map(|open| OpenStep {
+                    deadline,
+                    quiet_at: open.quiet_at.max(deadline),
+                    resends: open.resends.saturating_add(1),
+                    ..open
+                });
+            }
+            Event::StepResolved(StepResolved { call: Some(call), .. })
+            | Event::CompensationExecuted(CompensationExecuted { call, .. }) => {
+                self.settle_undo(step, |lost| lost.call == call)
+            }
+            Event::StepResolved(StepResolved { applied: false, .. }) => {
+                self.dismissed.extend(step.and_then(|step| Some((step, self.indeterminate.get(&step)?.clone()))));
             }
 
             Event::RewindRequested(requested) => {
@@ -116,8 +172,17 @@ impl State {
             Event::CompensationStarted(started) => {
                 self.rewind_held_until = Some(started.held_until);
                 self.use_up(started.approval_id.as_ref());
+                let (step, CompensationStarted { call, deadline, key, .. }) = (step.unwrap_or(0), started);
+                let sender = (!self.lost_undos.contains_key(&step)).then_some(self.rewinds);
+                self.lost_undos.insert(step, LostUndo { call, deadline, key, sender });
             }
-            Event::StepCompensated(_) => self.compensated += 1,
+            Event::CompensationFailed(failed) if failed.error.code != Code::StepIndeterminate => {
+                self.settle_undo(step, |lost| Some(lost.call) == failed.call && lost.sender == Some(failed.rewind))
+            }
+            Event::StepCompensated(_) => {
+                self.compensated += 1;
+                self.settle_undo(step, |_| true);
+            }
             Event::RewindCompleted(_) => self.rewind_held_until = None,
 
             Event::ConfigOverride(_)
@@ -127,13 +192,17 @@ impl State {
             | Event::ResultRecorded(_)
             | Event::CompensationRegistered(_)
             | Event::StepReplayed(_)
-            | Event::CompensationExecuted(_)
+            | Event::StepResolved(_)
             | Event::CompensationFailed(_) => {}
         }
     }
 
     pub(crate) fn next_step(&self) -> u64 {
         self.last_step.saturating_add(1)
+    }
+
+    pub(crate) fn is_being_rewound(&self, now: Timestamp) -> bool {
+        self.rewind_held_until.is_some_and(|until| now < until)
     }
 
     /// Returns a step that is in flight or indeterminate.
@@ -170,5 +239,42 @@ impl State {
 
     fn settle(&mut self, step: Option<u64>) -> Option<OpenStep> {
         self.in_flight.take_if(|open| Some(open.step) == step).or_else(|| self.indeterminate.remove(&step?))
+    }
+
+    fn settle_undo(&mut self, step: Option<u64>, is_meant: impl FnOnce(&LostUndo) -> bool) {
+        if let Some(step) = step.filter(|step| self.lost_undos.get(step).is_some_and(is_meant)) {
+            self.lost_undos.remove(&step);
+        }
+    }
+}
+
+impl LostUndo {
+    pub(crate) fn is_resent(&self) -> bool {
+        self.sender.is_none()
+    }
+}
+
+impl OpenStep {
+    fn new(step: u64, plan: PlanCreated, intent: StepJournaled, began_at: Timestamp) -> Self {
+        Self {
+            step,
+            tool: plan.tool,
+            version: plan.version,
+            args: Stored { blob: plan.blob, inline: plan.args },
+            narrowed: intent.narrowed,
+            undoable: plan.not_undoable.is_none(),
+            passthrough: intent.unsafe_passthrough,
+            call: intent.call,
+            key: intent.key,
+            captures: Stored { blob: intent.blob, inline: intent.captures },
+            before: Vec::new(),
+            began_at,
+            first_deadline: intent.deadline,
+            deadline: intent.deadline,
+            quiet_at: intent.deadline,
+            resends: 0,
+            doubt: None,
+            effects: plan.effects,
+        }
     }
 }

@@ -47,6 +47,10 @@ impl Watch {
         (!by_name.is_empty()).then(|| Payload::of_typed(&by_name, limits.derived())).transpose()
     }
 
+    pub(crate) fn restores(&self) -> bool {
+        self.contract.undo_restores()
+    }
+
     pub(crate) fn clear(&mut self) {
         self.calls.clear();
     }

@@ -6,6 +6,7 @@ mod completions;
 mod draft_contracts;
 mod plan;
 mod reopen;
+mod resolve;
 mod rewind;
 mod run;
 mod sessions;
@@ -29,6 +30,8 @@ pub(crate) enum Command {
     Show(show::Args),
     /// Take a session's changes back
     Rewind(rewind::Args),
+    /// Settle a call whose outcome is not known
+    Resolve(resolve::Args),
     /// Let a rewound session make changes again
     Reopen(reopen::Args),
     /// See and decide paused calls
@@ -57,6 +60,7 @@ impl Command {
             Self::Sessions(args) => sessions::run(args, out).await,
             Self::Show(args) => show::run(args, out).await,
             Self::Rewind(args) => rewind::run(args, out).await,
+            Self::Resolve(args) => resolve::run(args, out).await,
             Self::Reopen(args) => reopen::run(args, out).await,
             Self::Approvals(args) => approvals::run(args, out).await,
             Self::Plan(args) => plan::run(args, out).await,

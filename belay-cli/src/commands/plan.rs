@@ -81,9 +81,10 @@ pub(super) fn describe(plan: &Plan, out: &Out) {
 }
 
 pub(super) fn json_object(text: &str) -> std::result::Result<Value, String> {
-    match serde_json::from_str(text) {
-        Ok(object @ Value::Object(_)) => Ok(object),
-        Ok(_) => Err("give a JSON object, such as '{\"id\": 7}'".into()),
-        Err(error) => Err(format!("this is not JSON ({error}); put it in single quotes, such as '{{\"id\": 7}}'")),
-    }
+    Some(json(text)?).filter(Value::is_object).ok_or_else(|| "give a JSON object, such as '{\"id\": 7}'".into())
+}
+
+pub(super) fn json(text: &str) -> std::result::Result<Value, String> {
+    serde_json::from_str(text)
+        .map_err(|error| format!("this is not JSON ({error}); put it in single quotes, such as '{{\"id\": 7}}'"))
 }

@@ -11,6 +11,9 @@ pub(crate) struct Args {
     /// How many to list, newest first
     #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
     limit: usize,
+    /// List only those that wait for a person, however old
+    #[arg(long)]
+    attention: bool,
     #[command(flatten)]
     ledger: LedgerFlags,
 }
@@ -20,8 +23,14 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let busy = out.busy("reading");
     let sessions = reader.sessions().await?;
     let mut rows = Vec::new();
-    for listed in sessions.iter().take(args.limit) {
-        rows.push((listed, reader.summary(&listed.id).await));
+    let mut unread = sessions.iter();
+    while rows.len() < args.limit
+        && let Some(listed) = unread.next()
+    {
+        let summary = reader.summary(&listed.id).await;
+        if !args.attention || summary.as_ref().map_or(true, Summary::needs_attention) {
+            rows.push((listed, summary));
+        }
     }
     drop(busy);
 
@@ -31,6 +40,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     out.either(&data.collect::<Vec<_>>(), || {
         if sessions.is_empty() {
             return out.line("There are no sessions yet. One starts when a host runs `belay run`.");
+        }
+        if rows.is_empty() && args.attention {
+            return out.line("No session needs attention.");
         }
         out.line(Styled(
             DIM,
@@ -56,11 +68,15 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
                 Err(error) => out.line(format_args!("{start}{}", Styled(BAD, error))),
             }
         }
-        if sessions.len() > rows.len() {
-            out.line(Styled(
-                DIM,
-                format!("... and {}; --limit shows more", count(sessions.len() - rows.len(), "older session")),
-            ));
+        if let Some(doubtful) = rows
+            .iter()
+            .filter_map(|(_, summary)| summary.as_ref().ok())
+            .find(|summary| summary.unsettled.len() + summary.lost_undos.len() > 0)
+        {
+            out.line(format_args!("To settle what has no known outcome: belay resolve {}", doubtful.id));
+        }
+        if unread.len() > 0 {
+            out.line(Styled(DIM, format!("... and {}; --limit shows more", count(unread.len(), "older session"))));
         }
     });
     Ok(rows.iter().all(|(_, summary)| summary.is_ok()).into())
@@ -72,6 +88,11 @@ fn state(summary: &Summary) -> String {
             !summary.unsettled.is_empty(),
             BAD,
             format!("{} with no known outcome", count(summary.unsettled.len(), "step")),
+        ),
+        (
+            !summary.lost_undos.is_empty(),
+            BAD,
+            format!("{} with no known outcome", count(summary.lost_undos.len(), "undo call")),
         ),
         (summary.pending_approvals > 0, WARY, format!("{} pending", count(summary.pending_approvals, "approval"))),
         (summary.fenced, DIM, "fenced".into()),

@@ -2,6 +2,7 @@
 
 A file named `description` replaces the description of `put`. A file named `hang` makes `mail` act and never answer.
 A file named `folders` makes it pose as a filesystem server with those folders. While `hold` exists, `put` waits.
+While `die` exists, `put` acts and the server ends.
 """
 
 import json
@@ -40,6 +41,8 @@ def call(name: str, args: Json) -> Json | None:
     if name == "put":
         notes[args["name"]] = args["text"]
         Path("notes.json").write_text(json.dumps({key: text for key, text in notes.items() if text is not None}))
+    if name == "put" and Path("die").exists():
+        sys.exit(1)
     if name == "mail":
         Path("mail.new").write_text(json.dumps(load("mail.json", []) + [args["to"]]))
         Path("mail.new").replace("mail.json")

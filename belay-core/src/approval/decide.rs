@@ -106,14 +106,11 @@ impl Job for Deciding {
 impl Deciding {
     fn check(&self, cx: &Cx<'_>, filed: &Filed) -> Result<(), Error> {
         let (id, approval, agent) = (&self.id, &filed.approval, &cx.state.identity.initiated_by);
+        if approval.session != *cx.session {
+            return Err(not_found(id));
+        }
+        self.by.check_is_not(agent, "decide on it")?;
         let (code, message) = match filed.state(cx.now) {
-            _ if approval.session != *cx.session => return Err(not_found(id)),
-            _ if self.by.name().to_lowercase() == agent.to_lowercase() => (
-                Code::AuthorizationFailed,
-                format!(
-                    "`{agent}` made this call and cannot decide on it; if that is a person's name, give the agent its own (`initiated_by`) and name the person in `on_behalf_of`"
-                ),
-            ),
             ApprovalState::Expired => (
                 Code::ApprovalExpired,
                 format!("approval {id} expired at {}; repeating the call asks for a new one", approval.plan.expires_at),

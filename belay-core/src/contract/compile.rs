@@ -9,7 +9,7 @@ use super::capture::{Capture, Compare};
 use super::file::{CaptureFile, ContractFile, EffectFile, RetryFile, UndoFile, VerificationFile, items};
 use super::measure::{EffectRule, Formula, currency_code};
 use super::undo::{Expect, UndoRule, VerificationRule};
-use super::{Contract, NAME_BYTES_MAX, Reversibility};
+use super::{Contract, NAME_BYTES_MAX, Reconcile, Reversibility};
 use crate::effect::{Basis, Quantity};
 use crate::expr::{Edition, Expr, Grammar, Root, Template};
 use crate::schema::Schema;
@@ -27,6 +27,16 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
         Grammar { edition: file.belay_contract, limits, roots: BEFORE_CALL, captures: Some(&names), in_each: false };
     let after = Grammar { roots: AFTER_CALL, ..before };
     check_unused_parts(file, before, after)?;
+    let reconcile = file.reconcile.as_ref().map(|written| {
+        let (tool, args) = call(&written.tool, &written.args, before)?;
+        let applied_if = Expr::compile(&written.applied_if, after).at("applied_if")?;
+        Flaw::when(
+            !applied_if.reads(Root::Result),
+            "applied_if",
+            "this ignores what the read finds; test a part of `$result`",
+        )?;
+        Ok(Reconcile { tool, args, applied_if })
+    });
 
     let undo = each("undo", items(&file.undo), |_, undo| undo_rule(undo, after))?;
     let captures = each("capture", items(&file.capture), |at, written| {
@@ -41,6 +51,8 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
         reversibility: file.reversibility,
         effects: each("effects", &file.effects, |_, written| effect(written, &captures, before))?,
         idempotency_key: optional(&file.idempotency_key, key_grammar).at("idempotency_key")?,
+        idempotent: file.idempotent.0,
+        reconcile: reconcile.transpose().at("reconcile")?,
         input_schema: schema(&file.input_schema).at("input_schema")?,
         output_schema: schema(&file.output_schema).at("output_schema")?,
         timeout: file.timeout_ms.map(|ms| Duration::from_millis(ms.into())),
@@ -113,10 +125,6 @@ fn check_unused_parts(file: &ContractFile, before: Grammar<'_>, after: Grammar<'
         Flaw::when(sql.statement.trim().is_empty(), "statement", "it is empty; give one SELECT, UPDATE or DELETE")
             .at("sql")?;
         Template::compile(&sql.params.clone().unwrap_or_default().into(), before).at("params").at("sql")?;
-    }
-    if let Some(reconcile) = &file.reconcile {
-        call(&reconcile.tool, &reconcile.args, before).at("reconcile")?;
-        Expr::compile(&reconcile.applied_if, after).at("applied_if").at("reconcile")?;
     }
     file.retry
         .iter()

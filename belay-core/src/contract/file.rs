@@ -41,7 +41,7 @@ pub(super) struct ContractFile {
     pub(super) conditions: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) verification: Option<VerificationFile>,
-    /// The tool itself tolerates a repeat. Not acted on yet.
+    /// The tool itself tolerates a repeat, so a call whose answer was lost is sent again.
     #[serde(default)]
     pub(super) idempotent: Flag,
     /// An expression. A repeat with the same key gets the recorded result.
@@ -150,7 +150,7 @@ pub(super) struct VerificationFile {
     pub(super) expect: Option<Value>,
 }
 
-/// A read that tells whether a call with a lost answer was applied (0.2). Not acted on yet.
+/// A read that tells whether a call with a lost answer was applied (0.2).
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ReconcileFile {

@@ -4,6 +4,7 @@ mod capture;
 mod compile;
 mod file;
 mod measure;
+mod reconcile;
 mod set;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::capture::{Capture, Snapshot, as_object};
 pub(crate) use self::measure::{EffectRule, Measure, currency_code};
+pub(crate) use self::reconcile::{Reading, Reconcile};
 pub use self::set::ContractSet;
 pub(crate) use self::set::Pinned;
 pub(crate) use self::undo::{ToolCall, Undo};
@@ -51,6 +53,9 @@ pub(crate) struct Contract {
     pub(crate) effects: Vec<EffectRule>,
     pub(crate) captures: Vec<Capture>,
     pub(crate) idempotency_key: Option<Expr>,
+    /// The tool tolerates a repeat.
+    pub(crate) idempotent: bool,
+    pub(crate) reconcile: Option<Reconcile>,
     pub(crate) input_schema: Option<Schema>,
     pub(crate) output_schema: Option<Schema>,
     pub(crate) timeout: Option<Duration>,
@@ -79,6 +84,11 @@ impl Contract {
             true => hinted_read_only || self.used_as_capture,
             false => self.effects.iter().all(|effect| effect.kind == EffectType::Read),
         }
+    }
+
+    /// Says whether a call with a lost answer can be settled with no person.
+    pub(crate) fn can_settle(&self) -> bool {
+        self.idempotent || self.reconcile.is_some()
     }
 
     /// Returns its name in a set.

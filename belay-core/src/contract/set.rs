@@ -130,6 +130,10 @@ impl ContractSet {
         self.0.by_key.get(tool).or_else(|| self.0.by_bare_name.get(tool))
     }
 
+    pub(crate) fn exact(&self, tool: &str, version: Option<&str>) -> Option<&Arc<Contract>> {
+        self.0.by_key.get(&key(tool, version))
+    }
+
     /// Lists the versions of a tool that has several, by the names to call them by.
     pub(crate) fn versions(&self, tool: &str) -> Vec<&str> {
         let prefix = format!("{tool}@");
@@ -170,7 +174,7 @@ fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Flaw> {
     Ok((compile(&file, limits)?, hashed))
 }
 
-/// Captures and verifications are made with no intent on record, so they must only read.
+/// Captures, verifications and reconcile reads are made with no intent on record, so they must only read.
 fn check_reads(contract: &Contract, writers: &BTreeSet<&str>) -> Result<(), Flaw> {
     let check = |tool: &str| {
         Flaw::when(writers.contains(tool), "tool", &format!("`{tool}` changes things, says its contract; name a read"))
@@ -180,6 +184,7 @@ fn check_reads(contract: &Contract, writers: &BTreeSet<&str>) -> Result<(), Flaw
         &contract.captures,
         |_, capture| if capture.dry_run { Ok(()) } else { check(&capture.tool) },
     )?;
+    contract.reconcile.iter().try_for_each(|rule| check(&rule.tool)).at("reconcile")?;
     contract.verification.iter().try_for_each(|rule| check(&rule.tool)).at("verification")
 }
 

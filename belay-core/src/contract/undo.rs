@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::{Contract, Reversibility, as_object};
-use crate::expr::{Expr, Gap, Path, Scope, Template};
+use crate::expr::{Expr, Gap, Path, Root, Scope, Template};
 use crate::{CallError, Request, json};
 
 #[derive(Clone, Debug)]
@@ -137,7 +137,7 @@ impl UndoRule {
         };
         let Some(each) = &self.each else { return once(scope) };
         // A `when` that does not look at the items may be there to guard the list itself.
-        match self.when.as_ref().filter(|when| !when.reads(crate::expr::Root::Item)) {
+        match self.when.as_ref().filter(|when| !when.reads(Root::Item)) {
             Some(when) if !when.holds(scope)? => Ok(()),
             _ => each.for_each(scope, once),
         }
@@ -151,6 +151,22 @@ impl UndoRule {
 impl Contract {
     pub(crate) fn undo_tools(&self) -> impl Iterator<Item = &str> {
         self.undo.iter().map(|rule| &*rule.tool)
+    }
+
+    pub(crate) fn undo_reads_result(&self) -> bool {
+        let conditions = self.conditions.iter().flat_map(Expr::paths);
+        let verification = self.verification.iter().flat_map(|rule| rule.args.paths());
+        self.undo
+            .iter()
+            .flat_map(UndoRule::paths)
+            .chain(conditions)
+            .chain(verification)
+            .any(|path| path.root == Root::Result)
+    }
+
+    /// Says whether the undo writes back what a capture saw, so that making it twice does no more than once.
+    pub(crate) fn undo_restores(&self) -> bool {
+        self.undo.last().is_some_and(|rule| rule.args.paths().into_iter().any(|path| path.root == Root::State))
     }
 
     pub(crate) fn reversible(&self) -> Result<(), String> {

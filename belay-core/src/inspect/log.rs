@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::ledger::event::Moment;
+use crate::ledger::event::{Moment, StepResolved};
 use crate::ledger::{Entry, Event, Stored};
 use crate::machine::{Cx, Halt, Job, Reader};
 use crate::{ApprovalId, Code, Difference, Effect, Limits, Machine, Timestamp, difference};
@@ -189,6 +189,13 @@ impl LoggedStep {
             }
             Event::StepIndeterminate(doubt) => {
                 (self.status, self.detail) = (Status::Indeterminate, Some(doubt.reason.into()))
+            }
+            Event::StepResent(_) => {
+                (self.status, self.detail) = (Status::InFlight, Some("it is being sent again".into()))
+            }
+            Event::StepResolved(StepResolved { call: Some(call), applied, .. }) => {
+                self.status = if call == 0 && !applied { Status::Undoable } else { Status::UndoUnfinished };
+                self.detail = None;
             }
             Event::StepReplayed(replay) => {
                 (self.status, self.tool, self.detail) = (

@@ -40,6 +40,8 @@ pub struct Summary {
     pub unsettled: Vec<u64>,
     /// The one among them that is in flight, unless its process has died.
     pub in_flight: Option<u64>,
+    /// The steps with an undo call that may or may not have taken effect.
+    pub lost_undos: Vec<u64>,
     /// How many approvals wait for a person.
     pub pending_approvals: usize,
     /// How many were given and are not used yet.
@@ -51,6 +53,11 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Says whether it waits for a person: to decide an approval, or to say what came of a call.
+    pub fn needs_attention(&self) -> bool {
+        self.pending_approvals + self.unsettled.len() + self.lost_undos.len() > 0
+    }
+
     /// Says whether an agent that restarts would lose something by starting a new session.
     pub fn is_unfinished(&self) -> bool {
         !self.closed && !self.fenced && self.pending_approvals + self.unused_approvals + self.unsettled.len() > 0
@@ -71,9 +78,15 @@ impl Job for Summarising {
 
     fn run(&mut self, cx: &mut Cx<'_>) -> Result<Summary, Halt> {
         cx.catch_up()?;
+        Ok(Summary::of(cx))
+    }
+}
+
+impl Summary {
+    pub(crate) fn of(cx: &Cx<'_>) -> Self {
         let state = cx.state;
         let unused = state.approvals.keys().filter_map(|call| state.approval(call, cx.now));
-        Ok(Summary {
+        Self {
             id: cx.session.clone(),
             initiated_by: state.identity.initiated_by.clone(),
             on_behalf_of: state.identity.on_behalf_of.clone(),
@@ -84,11 +97,12 @@ impl Job for Summarising {
             compensated: state.compensated,
             unsettled: state.indeterminate.values().chain(&state.in_flight).map(|open| open.step).collect(),
             in_flight: state.in_flight.as_ref().map(|open| open.step),
+            lost_undos: state.lost_undos.keys().copied().filter(|_| !state.is_being_rewound(cx.now)).collect(),
             pending_approvals: state.pending_approvals(cx.now),
             unused_approvals: unused.filter(|asked| asked.state == ApprovalState::Approved).count(),
             fenced: state.fenced,
             closed: state.closed,
-        })
+        }
     }
 }
 

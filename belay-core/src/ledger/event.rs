@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BlobRef, Inline, Note};
+use super::{BlobRef, Inline, Note, Stored};
 use crate::{ApprovalId, ApprovalState, Code, Digest, Effect, PlanId, Reversibility, Timestamp, Verdict, json};
 
 /// An event and the step that it belongs to.
@@ -136,6 +136,8 @@ events! {
         deadline: Timestamp,
         /// Names the idempotency record that the step claimed.
         key ?"Option::is_none": Option<Digest>,
+        /// The arguments are not the agent's, but as an approver narrowed them.
+        narrowed ?"is_default": bool,
         /// Added to the payload of each of the step's events as they are written.
         #[serde(default, skip_serializing)]
         unsafe_passthrough: bool,
@@ -174,7 +176,21 @@ events! {
         error: Cause,
         tool: Arc<str>,
     }
-    "step_indeterminate" StepIndeterminate { reason: Note }
+    "step_indeterminate" StepIndeterminate {
+        reason: Note,
+        /// The call is known to be still running, and its answer is awaited until then.
+        running_until ?"Option::is_none": Option<Timestamp>,
+    }
+    /// The durable intent to send an indeterminate step's call again.
+    "step_resent" StepResent { deadline: Timestamp }
+    /// Stands in for a lost answer: the step's, whose outcome follows, or with `call` that undo call's.
+    "step_resolved" StepResolved {
+        applied: bool,
+        by ?"Option::is_none": Option<String>,
+        call ?"Option::is_none": Option<usize>,
+        means: Means,
+        reason ?"Option::is_none": Option<Note>,
+    }
     /// A repeated idempotency key was answered with the result of an earlier step.
     "step_replayed" StepReplayed { of_session: crate::SessionId, of_step: u64, tool: Arc<str> }
 
@@ -192,7 +208,10 @@ events! {
     "compensation_started" CompensationStarted {
         approval_id ?"Option::is_none": Option<ApprovalId>,
         call: usize,
+        deadline: Timestamp,
         held_until: Timestamp,
+        /// Forwarded to an `idempotent` tool, and again if the call is sent again.
+        key ?"Option::is_none": Option<Digest>,
         tool: Arc<str>,
     }
     "compensation_executed" CompensationExecuted {
@@ -203,7 +222,13 @@ events! {
         tool: Arc<str>,
     }
     /// With `call`, that undo call failed; without, a check did.
-    "compensation_failed" CompensationFailed { call: Option<usize>, error: Cause, step_seq: u64 }
+    "compensation_failed" CompensationFailed {
+        call: Option<usize>,
+        error: Cause,
+        /// Which of the session's rewinds says so, from 1.
+        rewind: u64,
+        step_seq: u64,
+    }
     /// All of a step's undo calls are made, and all the checks that it has passed.
     "step_compensated" StepCompensated { verified: bool }
     "rewind_completed" RewindCompleted {
@@ -231,6 +256,30 @@ pub(crate) enum Moment {
     Overwritten,
     /// When an undo of several calls stopped part of the way.
     Interrupted,
+}
+
+/// How the fate of a call with a lost answer came to be known.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Means {
+    Capture,
+    Operator,
+    Reconcile,
+}
+
+impl StateCaptured {
+    /// Returns the snapshot, or why there is none.
+    pub(crate) fn stored(&self) -> Result<Stored, String> {
+        self.error
+            .clone()
+            .map_or_else(|| Ok(Stored { blob: self.blob, inline: self.snapshot.clone() }), |why| Err(why.into()))
+    }
+}
+
+impl StepIndeterminate {
+    pub(crate) fn because(reason: &str) -> Self {
+        Self { reason: Note::new(reason), running_until: None }
+    }
 }
 
 /// An error as the ledger keeps it.

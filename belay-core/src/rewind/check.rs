@@ -9,6 +9,7 @@ use super::history::{Past, Snapshots};
 use super::{Class, StepReport};
 use crate::contract::{Snapshot, Undo};
 use crate::machine::{Cx, Halt};
+use crate::state::LostUndo;
 use crate::watch::Watch;
 use crate::{Difference, Limits, json};
 
@@ -27,7 +28,7 @@ pub(super) struct Loaded {
     /// The world as it was before that only call was forced.
     overwritten: Option<Value>,
     done: usize,
-    lost: bool,
+    pub(super) lost: Option<LostUndo>,
 }
 
 #[derive(Debug)]
@@ -36,6 +37,10 @@ pub(super) enum Course {
     Send {
         from: usize,
         forced: bool,
+    },
+    /// Nobody knows what came of a call. With `untouched`, nothing has changed since before it.
+    Lost {
+        untouched: bool,
     },
     /// All the calls have been made; what is left is to check.
     Verify,
@@ -51,7 +56,7 @@ impl Loaded {
         if unchanged {
             watch.clear();
         }
-        let (done, lost) = (past.progress.done, past.progress.lost);
+        let (done, lost) = (past.progress.done, past.progress.lost.clone());
         let last_seen = if done == 0 { &past.after } else { &past.progress.interrupted };
         let expected = (done == 0 || !last_seen.is_empty() || watch.is_empty())
             .then(|| load(cx, last_seen, &watch))
@@ -64,7 +69,23 @@ impl Loaded {
         Ok(Self { before, unchanged, undo, watch, expected, before_only_call, overwritten, done, lost })
     }
 
-    pub(super) fn course(&self, now: &[Snapshot], force: bool, limits: &Limits) -> Course {
+    /// Takes note that the lost call was made after all, or was not.
+    pub(super) fn settle(&mut self, applied: bool) {
+        if self.lost.take().is_some() && applied {
+            self.done += 1;
+            self.expected.take_if(|_| !self.watch.is_empty());
+        }
+    }
+
+    pub(super) fn doubt(&self) -> StepReport {
+        lost(self.undo.calls.get(self.done).map_or("", |call| &call.tool), "an earlier rewind got no answer")
+    }
+
+    pub(super) fn is_all_sent(&self) -> bool {
+        self.done >= self.undo.calls.len()
+    }
+
+    pub(super) fn course(&self, cx: &Cx<'_>, now: &[Snapshot], force: bool, limits: &Limits) -> Course {
         if let Some(Err(why)) = now.iter().find(|snapshot| snapshot.is_err()) {
             return Course::Stop(StepReport::new(
                 Class::Failed,
@@ -79,8 +100,11 @@ impl Loaded {
         let restored = is(&self.before);
         let untouched = |earlier: &Option<Value>| !restored && earlier.as_ref().is_some_and(is);
 
+        // Until its deadline a lost call may still land, so it is sent again only if twice does no more than once.
+        let over = self.lost.as_ref().is_none_or(|lost| self.watch.restores() || limits.is_past(lost.deadline, cx.now));
+
         // A forced call that did nothing leaves the conflict as it was.
-        if untouched(&self.overwritten) {
+        if over && untouched(&self.overwritten) {
             let after = self.before_only_call.as_ref().or(self.expected.as_ref());
             let differences = after.and_then(|after| compare(after).ok()).unwrap_or_default();
             return match force {
@@ -88,19 +112,16 @@ impl Loaded {
                 false => Course::Stop(conflict("it has been changed since the step", differences)),
             };
         }
-        if self.lost {
+        if self.lost.is_some() {
             let is_last = self.done + 1 == calls;
             return match &self.expected {
-                earlier if is_last && untouched(earlier) => Course::Send { from: self.done, forced: false },
+                earlier if is_last && over && untouched(earlier) => Course::Send { from: self.done, forced: false },
                 Some(earlier)
                     if is_last && restored && compare(earlier).is_ok_and(|differences| !differences.is_empty()) =>
                 {
                     Course::Verify
                 }
-                _ => Course::Stop(lost(
-                    self.undo.calls.get(self.done).map_or("", |call| &call.tool),
-                    "an earlier rewind got no answer",
-                )),
+                earlier => Course::Lost { untouched: earlier.as_ref().is_some_and(is) },
             };
         }
         if self.done >= calls && calls > 0 {
@@ -141,6 +162,6 @@ fn conflict(cause: &str, differences: Vec<Difference>) -> StepReport {
 pub(super) fn lost(tool: &str, cause: &str) -> StepReport {
     StepReport::new(
         Class::Indeterminate,
-        format!("its undo `{tool}` may or may not have taken effect ({cause}); check by hand"),
+        format!("its undo `{tool}` may or may not have taken effect ({cause}); check by hand, and `resolve` the step"),
     )
 }

@@ -57,7 +57,7 @@ impl Forecast {
         }
         let reach = Reach::of(past, loaded);
         let since = known.iter().map(|known| known.map_or(0, |(_, since)| *since)).min().unwrap_or(0);
-        let (from, detail) = match loaded.course(&now, run.request.force, limits) {
+        let (from, detail) = match loaded.course(cx, &now, run.request.force, limits) {
             Course::Send { from, forced: false } => (from, "nothing is in the way"),
             Course::Send { from, forced: true } => (from, "it would write over a change made since the step"),
             Course::Verify => match loaded.watch.differences(&loaded.before, &now, limits) {
@@ -73,6 +73,7 @@ impl Forecast {
             {
                 (past.progress.done, "it can be checked for conflicts only once the later steps are undone")
             }
+            Course::Lost { .. } => return Ok(loaded.doubt()),
             Course::Stop(report) => return Ok(report),
         };
         let permit =

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::ledger::event::{Moment, PlanCreated};
+use crate::ledger::event::{CompensationExecuted, Moment, PlanCreated, StepResolved};
 use crate::ledger::{Entry, Event, Note, Stored};
-use crate::{Code, Digest, Effect};
+use crate::state::{LostUndo, State};
+use crate::{Digest, Effect};
 
 /// Snapshots by the name of their capture. One that could not be taken is left out.
 pub(super) type Snapshots = Vec<(Arc<str>, Stored)>;
@@ -17,6 +18,9 @@ pub(super) struct Past {
     pub(super) version: Option<Arc<str>>,
     pub(super) effects: Vec<Effect>,
     pub(super) key: Option<Digest>,
+    /// Stands for its call, if it was ever indeterminate: that call's doubt may then still list it.
+    pub(super) doubted: Option<Digest>,
+    call: Digest,
     pub(super) captures: Stored,
     pub(super) before: Snapshots,
     pub(super) after: Snapshots,
@@ -43,25 +47,30 @@ pub(super) struct Progress {
     /// How many of its undo calls are known to be done.
     pub(super) done: usize,
     /// The next one was sent, and nobody knows what came of it.
-    pub(super) lost: bool,
+    pub(super) lost: Option<LostUndo>,
     /// The world as it was once those calls were done, if a rewind stopped there and looked.
     pub(super) interrupted: Snapshots,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct History {
     pub(super) steps: BTreeMap<u64, Past>,
     after_step: u64,
     planned: Option<PlanCreated>,
+    /// Steps that were settled as not applied. The tool's answer may come after all.
+    dismissed: BTreeMap<u64, Past>,
+    lost_undos: BTreeMap<u64, LostUndo>,
 }
 
 impl History {
-    pub(super) fn new(after_step: u64) -> Self {
-        Self { steps: BTreeMap::new(), after_step, planned: None }
+    /// `state` is the fold of the very events that will be applied.
+    pub(super) fn new(after_step: u64, state: &State) -> Self {
+        Self { after_step, lost_undos: state.lost_undos.clone(), ..Self::default() }
     }
 
     pub(super) fn apply(&mut self, Entry { step, event }: Entry) {
         let Some(step) = step.filter(|step| *step > self.after_step) else { return };
+        self.steps.extend(self.dismissed.remove_entry(&step).filter(|_| matches!(event, Event::StepIndeterminate(_))));
         match (event, self.steps.get_mut(&step)) {
             (Event::PlanCreated(plan), _) => self.planned = Some(plan),
             (Event::StepJournaled(intent), _) => {
@@ -71,7 +80,8 @@ impl History {
                     Stored { blob: intent.blob, inline: intent.captures },
                     Fate::Unknown(Note::new("it is still in flight")),
                 );
-                let (before, after, overwritten, progress) = Default::default();
+                let (before, after, overwritten, doubted) = Default::default();
+                let progress = Progress { lost: self.lost_undos.remove(&step), ..Progress::default() };
                 self.steps.insert(
                     step,
                     Past {
@@ -79,6 +89,8 @@ impl History {
                         version,
                         effects,
                         key: intent.key,
+                        doubted,
+                        call: intent.call,
                         captures,
                         before,
                         after,
@@ -88,7 +100,9 @@ impl History {
                     },
                 );
             }
-            (Event::StepFailed(_), _) => drop(self.steps.remove(&step)),
+            (Event::StepFailed(_), _) => {
+                self.dismissed.extend(self.steps.remove_entry(&step).filter(|(_, past)| past.doubted.is_some()))
+            }
             (event, Some(past)) => past.apply(event),
             (_, None) => {}
         }
@@ -110,19 +124,23 @@ impl Past {
                     snapshots.push((captured.name, Stored { blob: captured.blob, inline: captured.snapshot }));
                 }
             }
-            Event::StepIndeterminate(event) => self.fate = Fate::Unknown(event.reason),
+            Event::StepIndeterminate(event) => {
+                (self.fate, self.doubted) = (Fate::Unknown(event.reason), Some(self.call))
+            }
             Event::CompensationRegistered(registered) => {
                 self.fate = match registered.reason {
                     Some(reason) => Fate::Irreversible(reason),
                     None => Fate::Undoable(Stored { blob: registered.blob, inline: registered.undo }),
                 }
             }
-            Event::CompensationStarted(started) => (self.progress.done, self.progress.lost) = (started.call, true),
-            Event::CompensationExecuted(executed) => {
-                self.progress = Progress { done: executed.call.saturating_add(1), ..Progress::default() }
-            }
-            Event::CompensationFailed(failed) if failed.call.is_some() => {
-                self.progress.lost = failed.error.code == Code::StepIndeterminate
+            Event::CompensationStarted(started) => self.progress.done = started.call,
+            // The late answer of a rewind that was overtaken says nothing of the calls after it.
+            Event::CompensationExecuted(CompensationExecuted { call, .. })
+            | Event::StepResolved(StepResolved { call: Some(call), applied: true, .. })
+                if call == self.progress.done =>
+            {
+                self.progress.done = call.saturating_add(1);
+                self.progress.interrupted.clear();
             }
             Event::StepCompensated(compensated) => self.fate = Fate::Compensated { verified: compensated.verified },
             _ => {}

@@ -3,6 +3,7 @@
 //! A session has one rewind at a time. The hold lapses unless the rewind keeps writing, so one that
 //! died blocks the next for seconds, and one that was overtaken finds out before it sends anything.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::machine::{Cx, Draft, Durable, Halt};
@@ -19,10 +20,18 @@ pub(super) struct Lease {
     pub(super) number: u64,
     /// What has happened and is not yet on record. It rides with the next commit.
     pub(super) outbox: Draft,
-    /// The compensated steps in the outbox whose idempotency keys are to be freed.
-    pub(super) freed: Vec<(u64, Digest)>,
+    /// The compensated steps in the outbox, whose calls may now be made again.
+    pub(super) freed: Vec<Freed>,
     /// Proof that the commit made last has landed.
     pub(super) landed: Option<Durable>,
+}
+
+/// A step, and the records that speak of it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Freed {
+    pub(super) step: u64,
+    pub(super) key: Option<Digest>,
+    pub(super) doubted: Option<Digest>,
 }
 
 impl Lease {
@@ -43,13 +52,13 @@ impl Lease {
     }
 
     /// Halts until the outbox is in the store.
-    pub(super) fn flush(&self, cx: &Cx<'_>) -> Result<(), Halt> {
+    pub(super) fn flush(&self, cx: &mut Cx<'_>) -> Result<(), Halt> {
         if self.outbox.is_empty() { Ok(()) } else { Err(Halt::Commit(self.draft(cx)?)) }
     }
 
     /// Returns the outbox, to which the caller adds what only the holder may write. A rewind that
     /// has lost its hold or its caller records what it did, and stops.
-    pub(super) fn proceed(&self, cx: &Cx<'_>) -> Result<Draft, Halt> {
+    pub(super) fn proceed(&self, cx: &mut Cx<'_>) -> Result<Draft, Halt> {
         if self.is_held(cx) && !cx.answered() {
             return self.draft(cx);
         }
@@ -61,10 +70,15 @@ impl Lease {
         Err(Error::new(Code::RewindInProgress, message).into())
     }
 
-    fn draft(&self, cx: &Cx<'_>) -> Result<Draft, Halt> {
+    fn draft(&self, cx: &mut Cx<'_>) -> Result<Draft, Halt> {
         let mut draft = self.outbox.clone();
-        for &(step, key) in &self.freed {
-            draft.records.extend(claim::held_by(cx, step, Some(key))?.map(|(slot, _)| slot.delete()));
+        let mut doubted: BTreeMap<Digest, Vec<u64>> = BTreeMap::new();
+        for freed in &self.freed {
+            draft.records.extend(claim::held_by(cx, freed.step, freed.key)?.map(|(slot, _)| slot.delete()));
+            freed.doubted.iter().for_each(|call| doubted.entry(*call).or_default().push(freed.step));
+        }
+        for (call, steps) in doubted {
+            draft.records.push(claim::restate(cx, call, &steps, None)?);
         }
         Ok(draft)
     }

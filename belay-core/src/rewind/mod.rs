@@ -8,6 +8,7 @@ mod check;
 mod forecast;
 mod history;
 mod lease;
+mod lost;
 mod permit;
 mod report;
 mod undo;
@@ -21,13 +22,14 @@ use self::check::Loaded;
 use self::forecast::Forecast;
 use self::history::{Fate, History, Past};
 pub(crate) use self::lease::in_progress;
-use self::lease::{HOLD, Lease};
+use self::lease::{Freed, HOLD, Lease};
 pub use self::report::{Class, Report, StepReport};
 use self::undo::Undoing;
 use crate::contract::{Contract, Pinned, Undo};
 use crate::ledger::Stored;
-use crate::ledger::event::{RewindCompleted, RewindRequested, SessionFenced};
+use crate::ledger::event::{RewindCompleted, RewindRequested, SessionFenced, StepIndeterminate};
 use crate::machine::{Cx, Draft, Halt, Job, Reader, Stake};
+use crate::step::{Purpose, Recovery};
 use crate::watch::{Watch, fingerprint};
 use crate::{Digest, Error, Machine, Owner, Principal, Rules, claim, session};
 
@@ -94,11 +96,19 @@ pub(crate) struct Rewinding {
 }
 
 enum Phase {
-    Fencing { waited: Duration },
-    Draining { waited: Duration },
+    Fencing {
+        waited: Duration,
+    },
+    Draining {
+        waited: Duration,
+    },
+    /// Contracts' reconcile reads are asked about the indeterminate steps.
+    Inquiring(Recovery),
     Reading(Reader, Box<History>),
     Walking(Box<Walk>),
-    Completing { sent: bool },
+    Completing {
+        sent: bool,
+    },
     Ended,
 }
 
@@ -139,18 +149,25 @@ impl Job for Rewinding {
     type Output = Report;
 
     fn run(&mut self, cx: &mut Cx<'_>) -> Result<Report, Halt> {
-        self.run.lease.absorb(cx);
+        if !matches!(self.phase, Phase::Inquiring(_)) {
+            self.run.lease.absorb(cx);
+        }
+        let after_step = self.run.request.to_step.unwrap_or(0);
         loop {
             self.phase = match &mut self.phase {
                 Phase::Fencing { .. } => self.fence(cx)?,
                 Phase::Draining { waited } => {
                     drain(cx, waited)?;
-                    Phase::Reading(Reader::new(cx.head), History::new(self.run.request.to_step.unwrap_or(0)).into())
+                    Phase::Inquiring(Recovery::new(Purpose::Inquire, after_step))
+                }
+                Phase::Inquiring(recovery) => {
+                    recovery.run(cx, &self.run.rules)?;
+                    Phase::Reading(Reader::new(cx.head), History::new(after_step, cx.state).into())
                 }
                 Phase::Reading(reader, history) => {
                     reader.read(cx, |entry, _| history.apply(entry))?;
                     self.run.pinned = session::pinned(cx)?;
-                    let history = mem::replace(&mut **history, History::new(0));
+                    let history = mem::take(&mut **history);
                     Phase::Walking(Box::new(Walk {
                         history,
                         current: None,
@@ -196,7 +213,7 @@ impl Rewinding {
         }
         cx.catch_up()?;
         if dry_run {
-            return Ok(Phase::Reading(Reader::new(cx.head), History::new(to_step.unwrap_or(0)).into()));
+            return Ok(Phase::Reading(Reader::new(cx.head), History::new(to_step.unwrap_or(0), cx.state).into()));
         }
         if let Some(owner) = &self.owner {
             owner.check(cx)?;
@@ -207,7 +224,7 @@ impl Rewinding {
             self.by.clone_from(&cx.state.identity.initiated_by);
         }
         // Waiting out one hold lets a rewind follow one that was killed, with no second try by hand.
-        let held = cx.state.rewind_held_until.is_some_and(|until| cx.now < until);
+        let held = cx.state.is_being_rewound(cx.now);
         match &mut self.phase {
             Phase::Fencing { waited } if held && *waited <= HOLD => {
                 *waited += POLL;
@@ -259,7 +276,12 @@ fn drain(cx: &mut Cx<'_>, waited: &mut Duration) -> Result<(), Halt> {
         return Err(Halt::Sleep(POLL));
     }
     let mut draft = Draft::default();
-    claim::mark_indeterminate(cx, open, "it was still in flight when the session was rewound", &mut draft)?;
+    claim::mark_indeterminate(
+        cx,
+        open,
+        StepIndeterminate::because("it was still in flight when the session was rewound"),
+        &mut draft,
+    )?;
     Err(Halt::Commit(draft))
 }
 
@@ -274,7 +296,10 @@ impl Walk {
                 self.doubted.extend(watch(cx, past, run)?.iter().map(|(_, call)| fingerprint(call)));
                 StepReport::new(
                     Class::Indeterminate,
-                    format!("it may or may not have taken effect ({}); check by hand", reason.as_str()),
+                    format!(
+                        "it may or may not have taken effect ({}); check by hand, and `resolve` the step",
+                        reason.as_str()
+                    ),
                 )
             }
             Fate::Undoable(_) if self.stopped_at.is_some() && !run.request.dry_run => {
@@ -297,7 +322,10 @@ impl Walk {
                             self.current = Some(if run.request.dry_run {
                                 Current::Dry(loaded)
                             } else {
-                                Current::Real(Undoing::new(step, past.key, loaded))
+                                Current::Real(Undoing::new(
+                                    Freed { step, key: past.key, doubted: past.doubted },
+                                    loaded,
+                                ))
                             });
                             return self.step(cx, run);
                         }

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::repeat::{Guard, Repeat};
 use super::subject::{Judged, Subject};
-use crate::claim::{self, Recorded, StepRef};
+use crate::claim;
 use crate::contract::{Contract, NAME_BYTES_MAX};
 use crate::ledger::event::{ApprovalRequested, Cause, PolicyEvaluated, StepFailed};
 use crate::ledger::{Note, Payload, Stored};
@@ -67,9 +67,8 @@ impl From<Problem> for Stop {
 #[derive(Debug)]
 pub(super) struct Admitted {
     call: Digest,
-    guard: Option<Guard>,
-    /// The earlier step that has made this call under the same key, and its result.
-    pub(super) replay: Option<(StepRef, Recorded)>,
+    pub(super) guard: Option<Guard>,
+    pub(super) repeat: Repeat,
 }
 
 #[derive(Debug)]
@@ -149,32 +148,40 @@ impl Gate {
         };
         let checked = (subject.kind != Kind::Read).then(|| Guard::check(cx, subject, call, key.as_deref(), rules));
         let (repeat, guard) = checked.transpose()?.unzip();
+        let repeat = repeat.unwrap_or(Repeat::No);
         match repeat {
-            Some(Repeat::Done(by, recorded)) => return Ok(Admitted { call, guard, replay: Some((by, *recorded)) }),
-            Some(Repeat::InFlightHere) if !preview => {
+            Repeat::InFlightHere if !preview => {
                 subject.forget();
                 return Err(Halt::Sleep(Duration::from_millis(5)).into());
             }
-            _ => {}
+            Repeat::No | Repeat::InFlightHere => {
+                plan.iter().try_for_each(|plan| super::preview::check_binding(cx, plan, call))?
+            }
+            Repeat::Done(..) | Repeat::Doubted(_) | Repeat::Untold(_) => {}
         }
-        plan.iter().try_for_each(|plan| super::preview::check_binding(cx, plan, call))?;
-        Ok(Admitted { call, guard, replay: None })
+        Ok(Admitted { call, guard, repeat })
+    }
+
+    /// Forgets the snapshots, for when the world may have moved on.
+    pub(super) fn forget(&mut self) {
+        self.asked.iter_mut().for_each(Subject::forget);
+        self.narrowed = None;
     }
 
     /// Makes the captures, plans the call and asks policy. A preview looks at no approval.
     pub(super) fn decide(
         &mut self,
         cx: &Cx<'_>,
-        Admitted { call, guard, .. }: Admitted,
+        Admitted { call, guard, repeat }: Admitted,
         preview: bool,
     ) -> Result<Decision, Stop> {
-        let Self { owner, catalog, asked, narrowed, plan, rewinds, .. } = self;
+        if std::mem::replace(&mut self.rewinds, cx.state.rewinds) != cx.state.rewinds {
+            self.forget();
+        }
+        let Self { owner, catalog, asked, narrowed, plan, .. } = self;
         let rules = &owner.rules;
         let subject = asked.as_mut().map_err(|(.., problem)| problem.clone())?;
-        if std::mem::replace(rewinds, cx.state.rewinds) != cx.state.rewinds {
-            subject.forget();
-            *narrowed = None;
-        }
+        repeat.refusal(&subject.contract.tool).map_or(Ok(()), Err)?;
         subject.capture(cx, rules, catalog)?;
         let mut judged = subject.judge(cx, rules, catalog);
 
@@ -294,16 +301,12 @@ fn check_session(cx: &mut Cx<'_>, kind: Kind, preview: bool) -> Result<(), Stop>
     }
     // This call has the turn, so a step in flight is one whose outcome the store has not taken.
     let Some(open) = state.in_flight.as_ref().filter(|_| !preview) else { return Ok(()) };
-    if cx.now < open.deadline {
-        let message = format!(
-            "the outcome of step {} is not in the store yet, so nothing else is changed; try again shortly",
-            open.step
-        );
-        return Err(Error::new(Code::StoreUnavailable, message).into());
-    }
-    let mut draft = Draft::default();
-    claim::mark_indeterminate(cx, open, "its deadline passed with no outcome on record", &mut draft)?;
-    Err(Halt::Commit(draft).into())
+    claim::mark_if_overdue(cx)?;
+    let message = format!(
+        "the outcome of step {} is not in the store yet, so nothing else is changed; try again shortly",
+        open.step
+    );
+    Err(Error::new(Code::StoreUnavailable, message).into())
 }
 
 fn narrow(subject: &Subject, patch: Value, rules: &Rules, catalog: &Catalog) -> Result<Subject, Problem> {

@@ -6,7 +6,9 @@
 mod flight;
 mod gate;
 mod preview;
+mod recover;
 mod repeat;
+mod resolve;
 mod subject;
 
 use std::mem;
@@ -15,9 +17,12 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use self::flight::Flight;
+pub(crate) use self::flight::Purpose;
 use self::gate::{Admitted, Clearance, Decision, Gate, Stop};
-use self::repeat::Guard;
-use self::subject::Subject;
+pub(crate) use self::recover::Recovery;
+use self::repeat::{Guard, Repeat};
+pub use self::resolve::Resolution;
+
 pub(crate) use self::subject::evaluated;
 use crate::approval::Petition;
 use crate::claim::{Recorded, StepRef};
@@ -28,7 +33,7 @@ use crate::policy::Kind;
 use crate::watch::Watch;
 use crate::{
     ApprovalId, Call, CallError, Catalog, Code, Digest, Done, Error, Machine, Outcome, Owner, Pending, PlanId, Problem,
-    Reply, Request, Rules,
+    Reply, Request,
 };
 
 struct Step {
@@ -36,6 +41,8 @@ struct Step {
     phase: Phase,
     /// A read's answer, with the arguments that it answers. It is withheld until it is on record.
     read: Option<(Arc<Value>, Answer)>,
+    /// An earlier try of this call has been looked into. That is done once.
+    inquired: bool,
 }
 
 /// A read's reply with the digest that the ledger keeps of it, or why it failed.
@@ -50,7 +57,6 @@ enum Phase {
     /// The intent of this step is on its way to the store.
     Journaling {
         step: u64,
-        request: Request,
         watch: Watch,
     },
     Flying(Box<Flight>),
@@ -60,7 +66,7 @@ impl Machine<Outcome> {
     /// Governs one call. An error as the answer means that no mutation was dispatched.
     pub fn govern(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
         Self::new(
-            Step { gate: Gate::new(owner.clone(), catalog, call), phase: Phase::Deciding, read: None },
+            Step { gate: Gate::new(owner.clone(), catalog, call), phase: Phase::Deciding, read: None, inquired: false },
             &owner.rules.limits,
         )
     }
@@ -71,7 +77,12 @@ impl Job for Step {
 
     fn run(&mut self, cx: &mut Cx<'_>) -> Result<Outcome, Halt> {
         if let Phase::Flying(flight) = &mut self.phase {
-            return flight.run(cx, &self.gate.owner.rules);
+            let outcome = flight.run(cx, &self.gate.owner.rules)?;
+            if !flight.leaves_open(&outcome) {
+                return Ok(outcome);
+            }
+            self.gate.forget();
+            self.phase = Phase::Deciding;
         }
         let mut decided = None;
         match (mem::replace(&mut self.phase, Phase::Deciding), cx.landed()) {
@@ -81,10 +92,10 @@ impl Job for Step {
                 }
                 return Ok(outcome);
             }
-            (Phase::Journaling { step, request, watch }, Some(durable)) => {
+            (Phase::Journaling { step, watch }, Some(durable)) => {
                 let narrowed = self.gate.is_narrowed();
                 let mut flight = Flight::new(step, self.gate.take_subject().map_err(Error::from)?, narrowed, watch);
-                let next = flight.depart(cx, durable, request, &self.gate.owner.rules);
+                let next = flight.depart(cx, durable, self.gate.attachment.take(), &self.gate.owner.rules);
                 self.phase = Phase::Flying(Box::new(flight));
                 return next;
             }
@@ -107,6 +118,10 @@ impl Job for Step {
         cx.give_way()?;
         let step = cx.state.next_step();
         let (phase, draft) = match self.decide(cx, step, decided) {
+            Ok((phase @ Phase::Flying(_), _)) => {
+                self.phase = phase;
+                return self.run(cx);
+            }
             Ok(next) => next,
             Err(Stop::Halt(halt)) => return Err(halt),
             Err(Stop::Refused(problem)) => {
@@ -142,12 +157,31 @@ impl Step {
     fn decide(&mut self, cx: &mut Cx<'_>, step: u64, decided: Option<Decision>) -> Result<(Phase, Draft), Stop> {
         let decision = match decided {
             Some(decision) => decision,
-            None => match self.gate.admit(cx, false)? {
-                Admitted { replay: Some((of, recorded)), .. } => return Ok(self.replay(cx, step, of, &recorded)?),
-                admitted => self.gate.decide(cx, admitted, false)?,
-            },
+            None => {
+                let admitted = self.gate.admit(cx, false)?;
+                if let Some(flight) = self.inquire(cx, &admitted)? {
+                    return Ok((Phase::Flying(flight.into()), Draft::default()));
+                }
+                match admitted {
+                    Admitted {
+                        repeat: repeat @ (Repeat::Done(..) | Repeat::Untold(_)), guard: Some(guard), ..
+                    } => return self.recount(cx, step, repeat, guard),
+                    admitted => self.gate.decide(cx, admitted, false)?,
+                }
+            }
         };
         Ok(self.act(cx, step, decision)?)
+    }
+
+    /// Takes up this session's indeterminate step, if the call repeats one that its contract can settle.
+    fn inquire(&mut self, cx: &Cx<'_>, admitted: &Admitted) -> Result<Option<Flight>, Stop> {
+        let (Repeat::Doubted(by), Some(guard)) = (&admitted.repeat, &admitted.guard) else { return Ok(None) };
+        let due = !self.inquired && by.session == *cx.session && self.gate.subject()?.contract.can_settle();
+        let Some(open) = cx.state.indeterminate.get(&by.step).filter(|_| due) else { return Ok(None) };
+        let flight =
+            Flight::recall(cx, open, Purpose::Repeat { same_key: guard.key == open.key }, &self.gate.owner.rules)?;
+        self.inquired = true;
+        Ok(Some(flight))
     }
 
     /// Drafts the record of a decision.
@@ -167,14 +201,9 @@ impl Step {
         };
         let (outcome, mut draft, guard) = match (clearance, guard, answer) {
             (Clearance::Run(approval), Some(guard), _) => {
-                let request = Request {
-                    undoable: judged.not_undoable.is_none(),
-                    idempotency_key: guard.forwarded_key(cx, step),
-                    ..request()
-                };
                 let mut draft = subject.draft(Some(step), plan_id, judged);
-                let watch = journal(cx, step, subject, (call, guard, approval), rules, &mut draft)?;
-                return Ok((Phase::Journaling { step, request, watch }, draft));
+                let watch = journal(cx, step, &self.gate, (call, guard, approval), &mut draft)?;
+                return Ok((Phase::Journaling { step, watch }, draft));
             }
             (clearance @ Clearance::Run(_), guard @ None, None) => {
                 self.phase = Phase::Reading(
@@ -196,6 +225,7 @@ impl Step {
                         result: Value::Null,
                         verbatim: None,
                         replayed: false,
+                        recovered: false,
                         narrowed,
                         not_undoable: None,
                     }),
@@ -259,7 +289,21 @@ impl Step {
         Ok(())
     }
 
-    fn replay(&self, cx: &Cx<'_>, step: u64, of: StepRef, recorded: &Recorded) -> Result<(Phase, Draft), Halt> {
+    /// Answers a call with what an earlier try of it did.
+    fn recount(&self, cx: &mut Cx<'_>, step: u64, repeat: Repeat, guard: Guard) -> Result<(Phase, Draft), Stop> {
+        let refusal = repeat.refusal(&self.gate.subject()?.contract.tool);
+        let (of, (outcome, mut draft)) = match (&repeat, refusal) {
+            (Repeat::Done(of, recorded), _) => (of, self.replay(cx, step, of.clone(), recorded)?),
+            (Repeat::Untold(of), Some(problem)) => {
+                (of, (Outcome::Refused(problem.clone().at(step)), self.gate.refusal(Some(step), &problem)))
+            }
+            _ => return Err(Error::new(Code::InvalidRequest, "the call repeats no earlier one").into()),
+        };
+        guard.tell(cx, of, &mut draft);
+        Ok((Phase::Answering(outcome), draft))
+    }
+
+    fn replay(&self, cx: &Cx<'_>, step: u64, of: StepRef, recorded: &Recorded) -> Result<(Outcome, Draft), Halt> {
         let [narrowed, verbatim] = [&recorded.narrowed, &recorded.verbatim]
             .map(|part| part.as_ref().map(|stored| cx.load(stored)).transpose());
         let not_undoable = recorded.not_undoable.as_ref().map(|why| why.as_str().into());
@@ -268,6 +312,7 @@ impl Step {
             result: cx.load(&recorded.result)?,
             verbatim: verbatim?,
             replayed: true,
+            recovered: recorded.recovered,
             narrowed: narrowed?,
             not_undoable,
         };
@@ -275,7 +320,7 @@ impl Step {
         let tool = subject.contract.tool.clone();
         let mut draft = Draft::of(step, StepReplayed { of_session: of.session, of_step: of.step, tool });
         draft.passthrough = (subject.kind == Kind::Passthrough).then_some(step);
-        Ok((Phase::Answering(Outcome::Done(done)), draft))
+        Ok((Outcome::Done(done), draft))
     }
 }
 
@@ -284,11 +329,11 @@ impl Step {
 fn journal(
     cx: &mut Cx<'_>,
     step: u64,
-    subject: &Subject,
+    gate: &Gate,
     (call, guard, approval_id): (Digest, Guard, Option<ApprovalId>),
-    rules: &Rules,
     draft: &mut Draft,
 ) -> Result<Watch, Error> {
+    let (subject, narrowed, rules) = (gate.subject()?, gate.is_narrowed(), &gate.owner.rules);
     let watch = subject.watch();
     let too_large =
         |excess| Error::new(Code::LimitExceeded, format!("the arguments of the captures are {excess}; capture less"));
@@ -298,7 +343,16 @@ fn journal(
     let unsafe_passthrough = subject.kind == Kind::Passthrough;
     draft.push(
         step,
-        StepJournaled { approval_id, blob, call: guard.keyless_call, captures, deadline, key, unsafe_passthrough },
+        StepJournaled {
+            approval_id,
+            blob,
+            call: guard.keyless_call,
+            captures,
+            deadline,
+            key,
+            narrowed,
+            unsafe_passthrough,
+        },
     );
     subject.record_snapshots(step, draft);
     draft.push(step, ToolCalled { tool: subject.contract.tool.clone() });

@@ -4,20 +4,45 @@ use serde_json::Value;
 
 use super::gate::Stop;
 use super::subject::Subject;
-use crate::claim::{self, Claim, Doubt, Progress, Recorded, StepRef};
+use crate::claim::{self, Claim, Doubt, Progress, Recorded, Standing, StepRef};
 use crate::expr::{Root, Segment};
 use crate::json::{self, Sorted};
 use crate::ledger::Payload;
 use crate::machine::{Cx, Draft, Slot};
 use crate::{Code, Digest, Problem, Rules, Timestamp};
 
-/// What a call's idempotency key leads to, short of a refusal.
+/// What earlier tries of a call mean for it.
 #[derive(Debug)]
 pub(super) enum Repeat {
     No,
     Done(StepRef, Box<Recorded>),
     /// Another session of this process is making the call, and its outcome is worth waiting for.
     InFlightHere,
+    /// The call may have taken effect, as this step.
+    Doubted(StepRef),
+    /// It has, as this step, and the agent has not heard so.
+    Untold(StepRef),
+}
+
+impl Repeat {
+    pub(super) fn refusal(&self, tool: &str) -> Option<Problem> {
+        let (code, message) = match self {
+            Self::Doubted(StepRef { session, step }) => (
+                Code::StepIndeterminate,
+                format!(
+                    "this call of `{tool}` may have taken effect already, as step {step} of session {session}; do not repeat it, and ask a person to check"
+                ),
+            ),
+            Self::Untold(StepRef { session, step }) => (
+                Code::AlreadyApplied,
+                format!(
+                    "this call of `{tool}` has taken effect already, as step {step} of session {session}, although its answer was lost; repeat it only if it is meant to happen a second time"
+                ),
+            ),
+            Self::No | Self::Done(..) | Self::InFlightHere => return None,
+        };
+        Some(Problem::new(code, message))
+    }
 }
 
 /// The records that a decision rests on. Its commit fails if they have changed.
@@ -51,7 +76,7 @@ impl Guard {
                 );
                 return Err(Problem::new(Code::IdempotencyConflict, message).into());
             }
-            Some(Claim { by, progress: Progress::Done(recorded), .. }) => Repeat::Done(by, recorded.into()),
+            Some(Claim { by, progress: Progress::Done(recorded), .. }) => Repeat::Done(by, recorded),
             Some(Claim { progress: Progress::InFlight { deadline, process }, .. }) if cx.now < deadline => {
                 match process == rules.process {
                     true => Repeat::InFlightHere,
@@ -64,21 +89,35 @@ impl Guard {
                     }
                 }
             }
-            Some(Claim { by, .. }) => return Err(doubted(tool, &by).into()),
+            Some(Claim { by, .. }) => Repeat::Doubted(by),
         };
         let keyless_call = keyless(subject, rules).map_or(call, |args| args.call_digest(principal, tool));
-        let doubt = cx.unlikely_record::<Vec<Doubt>>(claim::doubt_key(keyless_call))?;
-        let overdue = |earlier: &&Doubt| earlier.deadline.is_none_or(|deadline| cx.now >= deadline);
-        match (&repeat, doubt.value.iter().flatten().find(overdue)) {
-            (Repeat::No, Some(earlier)) => Err(doubted(tool, &earlier.by).into()),
-            _ => Ok((repeat, Self { keyless_call, key, claim, doubt })),
-        }
+        let name = claim::doubt_key(keyless_call);
+        let doubt: Slot<Vec<Doubt>> =
+            if matches!(repeat, Repeat::No) { cx.unlikely_record(name) } else { cx.record(name) }?;
+        let earlier = || doubt.value.iter().flatten();
+        let doubted = earlier().find_map(|Doubt { by, standing }| match standing {
+            Standing::InFlight { deadline } if cx.now < *deadline => None,
+            Standing::InFlight { .. } | Standing::Indeterminate => Some(Repeat::Doubted(by.clone())),
+            Standing::Untold { .. } => None,
+        });
+        let untold = earlier().find(|doubt| matches!(doubt.standing, Standing::Untold { until } if cx.now < until));
+        let repeat = match repeat {
+            Repeat::No => doubted.or(untold.map(|doubt| Repeat::Untold(doubt.by.clone()))).unwrap_or(Repeat::No),
+            keyed => keyed,
+        };
+        Ok((repeat, Self { keyless_call, key, claim, doubt }))
     }
 
-    /// Returns the key for an upstream. It names the step, so that a call that was rewound and is
-    /// made again is new there too.
-    pub(super) fn forwarded_key(&self, cx: &Cx<'_>, step: u64) -> Option<String> {
-        Some(Digest::of_parts(&[self.key?.as_bytes(), cx.session.as_str().as_bytes(), &step.to_le_bytes()]).to_string())
+    /// Makes a draft note that the agent has now heard the outcome of an earlier step.
+    pub(super) fn tell(mut self, cx: &mut Cx<'_>, of: &StepRef, draft: &mut Draft) {
+        let mut doubts = self.doubt.value.take().unwrap_or_default();
+        if let Some(at) =
+            doubts.iter().position(|doubt| doubt.by == *of && matches!(doubt.standing, Standing::Untold { .. }))
+        {
+            doubts.remove(at);
+            draft.records.push(claim::write_doubts(cx, self.doubt, doubts));
+        }
     }
 
     /// Makes a draft depend on the records being as they were.
@@ -98,8 +137,8 @@ impl Guard {
     ) {
         let by = StepRef { session: cx.session.clone(), step };
         let mut doubts = self.doubt.value.take().unwrap_or_default();
-        doubts.push(Doubt { by: by.clone(), deadline: Some(deadline) });
-        draft.records.push(self.doubt.put(&doubts, None, cx.entropy));
+        doubts.push(Doubt { by: by.clone(), standing: Standing::InFlight { deadline } });
+        draft.records.push(claim::write_doubts(cx, self.doubt, doubts));
         if let Some(slot) = self.claim {
             let progress = Progress::InFlight { deadline, process: rules.process };
             draft.records.push(slot.put(&Claim { by, call, progress }, None, cx.entropy));
@@ -139,11 +178,4 @@ fn remove(value: &mut Value, segments: &[Segment]) {
         // A key that is all of the arguments is not one that a model makes up.
         _ => {}
     }
-}
-
-fn doubted(tool: &str, StepRef { session, step }: &StepRef) -> Problem {
-    let message = format!(
-        "this call of `{tool}` may have taken effect already, as step {step} of session {session}; do not repeat it, and ask a person to check"
-    );
-    Problem::new(Code::StepIndeterminate, message)
 }

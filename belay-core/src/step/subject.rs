@@ -10,12 +10,15 @@ use super::gate::{Stop, denial};
 use crate::contract::{Contract, ToolCall};
 use crate::expr::{Context, Scope};
 use crate::json::{self, Sorted};
-use crate::ledger::event::{ConfigOverride, Moment, PlanCreated, PolicyEvaluated};
+use crate::ledger::event::{ConfigOverride, Moment, PlanCreated, PolicyEvaluated, StateCaptured};
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
 use crate::policy::{Case, Judgement, Kind};
+use crate::state::OpenStep;
 use crate::watch::{self, Watch};
-use crate::{CallError, Catalog, Code, Digest, Effect, Limits, Plan, PlanId, Problem, Rules, Timestamp, Verdict};
+use crate::{
+    CallError, Catalog, Code, Digest, Effect, Error, Limits, Plan, PlanId, Problem, Rules, Timestamp, Verdict,
+};
 
 #[derive(Debug)]
 pub(super) struct Subject {
@@ -66,6 +69,49 @@ impl Subject {
             asked: None,
             unanswered: None,
         }
+    }
+
+    /// Rebuilds a step that has its intent, and the captures that it repeats.
+    pub(super) fn recall(
+        cx: &Cx<'_>,
+        open: &OpenStep,
+        contract: Arc<Contract>,
+        limits: &Limits,
+    ) -> Result<(Self, Watch), Halt> {
+        let before = |name: &str| open.before.iter().find(|captured| *captured.name == *name);
+        let snapshots: Vec<_> = contract
+            .captures
+            .iter()
+            .map(|capture| before(&capture.name).map_or(Err("it was not recorded".into()), StateCaptured::stored))
+            .collect();
+        // Every blob is fetched before any is parsed, since each fetch starts this function afresh.
+        snapshots
+            .iter()
+            .flatten()
+            .chain([&open.args, &open.captures])
+            .try_for_each(|stored| cx.bytes(stored).map(drop))?;
+        let load = |stored| {
+            let mut value = cx.load(stored)?;
+            let payload = Payload::of(&mut value, limits.derived())
+                .map_err(|excess| Error::new(Code::LimitExceeded, format!("a stored value is {excess}")))?;
+            Ok::<_, Halt>((value, payload))
+        };
+        let (args, payload) = load(&open.args)?;
+        let kind = if open.passthrough { Kind::Passthrough } else { Kind::Mutation };
+        let mut subject =
+            Self { invalid: None, ..Self::new(contract.clone(), kind, args, payload, &Catalog::default()) };
+        for (capture, stored) in contract.captures.iter().zip(&snapshots) {
+            let kept = match stored {
+                Ok(stored) => {
+                    let (snapshot, payload) = load(stored)?;
+                    subject.state[&*capture.name] = snapshot;
+                    Ok(payload)
+                }
+                Err(why) => Err(why.clone()),
+            };
+            subject.taken.push((None, kept));
+        }
+        Ok((subject, Watch::read_back(contract.clone(), cx.load(&open.captures)?)))
     }
 
     pub(super) fn scope<'a>(&'a self, cx: &Cx<'a>, step: u64, limits: &Limits) -> Scope<'a> {

@@ -42,6 +42,8 @@ struct Open {
     denied: bool,
     result: bool,
     compensation: bool,
+    /// It was settled without the tool's answer, which may still come.
+    resolved: bool,
     captures: Vec<String>,
 }
 
@@ -90,7 +92,7 @@ impl Coherence {
                 }
                 self.permit(step)?;
             }
-            ("tool_called", _) if !self.journaled.contains(step) => {
+            ("tool_called" | "step_resent", _) if !self.journaled.contains(step) => {
                 return Err("the tool was called with no `step_journaled` before it".into());
             }
             // A snapshot from after the call cannot stand in for the one that the undo was built from.
@@ -105,6 +107,8 @@ impl Coherence {
             }
             ("compensation_registered", Some(open)) => open.compensation = true,
             ("step_committed", _) => self.commit(step, pinned)?,
+            ("step_resolved", Some(open)) => open.resolved = true,
+            ("step_failed", Some(open)) if open.resolved => {}
             ("step_failed" | "approval_requested", _) => drop(self.open.remove(&step)),
             ("compensation_started" | "compensation_executed" | "step_compensated", _)
                 if !self.committed.contains(step) =>

@@ -26,6 +26,7 @@ impl Relay {
         rounded: Option<String>,
         caller: Caller,
     ) -> Result<Object, ErrorData> {
+        let tool = params.get("name").cloned().unwrap_or_default();
         let call = parse(params, key).map_err(|flaw| ErrorData::invalid_params(flaw, None))?;
         if let Some(integer) = rounded {
             let message =
@@ -47,12 +48,12 @@ impl Relay {
             outcome = &mut governed => outcome,
         };
         match outcome {
-            Ok(outcome) => self.render(outcome, &caller),
+            Ok(outcome) => self.render(outcome, &tool, &caller),
             Err(error) => Ok(self.refusal(&error)),
         }
     }
 
-    fn render(&self, mut outcome: Outcome, caller: &Caller) -> Result<Object, ErrorData> {
+    fn render(&self, mut outcome: Outcome, tool: &Value, caller: &Caller) -> Result<Object, ErrorData> {
         // Taken out first, so that a large result is not copied into the facts.
         let result = match &mut outcome {
             Outcome::Done(done) => done.result.take(),
@@ -63,6 +64,7 @@ impl Relay {
             (Outcome::Done(done), _) => {
                 let mut reply = match done.verbatim {
                     Some(Value::Object(verbatim)) => verbatim,
+                    _ if done.recovered => self.recovered(tool, &result),
                     _ => improvise(result),
                 };
                 if let Some(args) = done.narrowed {
@@ -76,6 +78,15 @@ impl Relay {
         };
         set_meta(&mut reply, OUTCOME, facts);
         Ok(reply)
+    }
+
+    /// What stands in for a lost answer need not fit the tool's schema, and only an error may go without.
+    fn recovered(&self, tool: &Value, result: &Value) -> Object {
+        let tools = self.upstream.listing().tools;
+        let has_schema = tools.iter().any(|listed| listed["name"] == *tool && listed["outputSchema"].is_object());
+        let text =
+            format!("The call took effect, and must not be repeated. Its answer was lost; a check found: {result}");
+        object(json!({ "content": [{ "type": "text", "text": text }], "isError": has_schema }))
     }
 
     /// Answers a call that got no step, and so was not dispatched.

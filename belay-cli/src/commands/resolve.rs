@@ -1,0 +1,81 @@
+//! `belay resolve`
+
+use belay::{Operator, Resolution, SessionId, Summary, Value};
+
+use super::plan::json;
+use crate::Result;
+use crate::flags::{ByFlag, LedgerFlags, find_session};
+use crate::output::{BAD, GOOD, Out, Styled};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A session's id, the start of one, or `last`
+    session: String,
+    /// The step whose call, or undo call, has no known outcome [default: let contracts settle what they can]
+    #[arg(requires = "word")]
+    step: Option<u64>,
+    /// The call took effect
+    #[arg(long, group = "word", requires = "step")]
+    applied: bool,
+    /// The call did not take effect, and no longer can
+    #[arg(long, group = "word", requires = "step")]
+    not_applied: bool,
+    /// What the tool would have answered, if the undo needs it
+    #[arg(long, value_name = "JSON", requires = "applied", value_parser = json)]
+    result: Option<Value>,
+    /// How you know, for the ledger
+    #[arg(long, value_name = "TEXT", requires = "step")]
+    reason: Option<String>,
+    #[command(flatten)]
+    by: ByFlag,
+    #[command(flatten)]
+    ledger: LedgerFlags,
+}
+
+pub(crate) async fn run(args: Args, out: &Out) -> Result {
+    let (config, person, store) = (args.ledger.config.load()?, args.by.person()?, args.ledger.store().await?);
+    let session = find_session(&args.ledger.reader().await?, &args.session).await?;
+    let upstream = config.connect().await;
+    let upstream = upstream.inspect_err(|error| out.warn(format!("the server cannot be asked: {error}"))).ok();
+    let summary = async {
+        let governor = config.builder(upstream.as_ref())?.policy(config.policy(None)?).store(store).build()?;
+        settle(&args, &governor.operator(person), &session).await
+    };
+    let summary = summary.await;
+    if let Some(upstream) = upstream {
+        upstream.close().await;
+    }
+    let summary = summary?;
+
+    let left: Vec<u64> = summary.unsettled.iter().chain(&summary.lost_undos).copied().collect();
+    out.either(&summary, || {
+        if let Some(step) = args.step {
+            let word = if args.applied { "applied" } else { "not applied" };
+            out.line(format_args!("Step {step} of session {session} is on record as {}.", Styled(GOOD, word)));
+        }
+        for step in &left {
+            let what = if summary.lost_undos.contains(step) { "The undo of step" } else { "Step" };
+            out.line(format_args!(
+                "{what} {step} has {}. Check, then: belay resolve {session} {step} --applied (or --not-applied)",
+                Styled(BAD, "no known outcome")
+            ));
+        }
+        if left.is_empty() {
+            out.line(format_args!("Nothing in session {session} is in doubt."));
+        }
+    });
+    Ok((args.step.is_some() || left.is_empty()).into())
+}
+
+async fn settle(args: &Args, operator: &Operator, session: &SessionId) -> Result<Summary> {
+    let Some(step) = args.step else { return operator.recover(session).await };
+    let mut resolution = if args.applied { Resolution::applied() } else { Resolution::not_applied() };
+    if let Some(result) = &args.result {
+        resolution = resolution.with_result(result.clone());
+    }
+    if let Some(reason) = &args.reason {
+        resolution = resolution.reason(reason);
+    }
+    operator.resolve(session, step, resolution).await?;
+    operator.summary(session).await
+}

@@ -1,0 +1,256 @@
+//! A mutation from its durable intent to its outcome.
+//!
+//! From here on nothing is an error. The step ends as committed, failed or indeterminate, and is
+//! failed only when it is known to have changed nothing. An indeterminate step takes flight again
+//! to be [settled](settle).
+
+mod ending;
+mod settle;
+
+use std::mem;
+
+use self::ending::Ending;
+use super::subject::Subject;
+use crate::contract::Snapshot;
+use crate::ledger::event::StepResolved;
+use crate::machine::{Cx, Durable, Halt, Input, Job, Stake};
+use crate::rewind::Rewinding;
+use crate::tool::Attachment;
+use crate::watch::Watch;
+use crate::{CallError, Code, Done, Error, Outcome, Problem, Reply, Request, Rewind, Rules, Timestamp, claim};
+
+pub(super) struct Flight {
+    step: u64,
+    subject: Subject,
+    narrowed: bool,
+    watch: Watch,
+    attachment: Option<Attachment>,
+    purpose: Purpose,
+    stage: Stage,
+    /// How many resends the step had had when this flight last acted. It knows nothing of later ones.
+    resends: u32,
+    /// The call that is out, or was, is a resend.
+    resent: bool,
+    /// What stands in for the tool's own answer.
+    resolved: Option<StepResolved>,
+    /// When the reconcile read was sent that found the call not applied.
+    absent_at: Option<Timestamp>,
+    /// The ledger has this flight's ending, and not someone else's.
+    recorded: bool,
+}
+
+/// Who has set a flight going.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Purpose {
+    /// The agent, with a new call.
+    Call,
+    /// The agent, by making an indeterminate call again.
+    Repeat { same_key: bool },
+    /// A resume or an operator.
+    Recover,
+    /// A rewind or a person's word, which send nothing again.
+    Inquire,
+}
+
+enum Stage {
+    Calling,
+    /// The tool has answered, and the captures are being repeated.
+    Looking(Result<Reply, CallError>),
+    Recording(Ending, Vec<Snapshot>),
+    /// The step is on record as indeterminate, and the tool may still answer.
+    Overdue {
+        waiting: bool,
+    },
+    Settling(settle::Stage),
+    /// The step failed in a saga.
+    Rewinding(Problem, Box<Rewinding>),
+    Landed,
+}
+
+impl Flight {
+    pub(super) fn new(step: u64, subject: Subject, narrowed: bool, watch: Watch) -> Self {
+        Self {
+            step,
+            subject,
+            narrowed,
+            watch,
+            attachment: None,
+            purpose: Purpose::Call,
+            stage: Stage::Calling,
+            resends: 0,
+            resent: false,
+            resolved: None,
+            absent_at: None,
+            recorded: false,
+        }
+    }
+
+    /// Sends the call whose intent has just landed.
+    pub(super) fn depart(
+        &mut self,
+        cx: &mut Cx<'_>,
+        durable: Durable,
+        attachment: Option<Attachment>,
+        rules: &Rules,
+    ) -> Result<Outcome, Halt> {
+        self.attachment = attachment;
+        self.stage = self.dispatch(cx, durable, rules)?;
+        self.run(cx, rules)
+    }
+
+    /// Halts with the call, or returns how to record that it was not made.
+    fn dispatch(&mut self, cx: &Cx<'_>, durable: Durable, rules: &Rules) -> Result<Stage, Halt> {
+        // The store may have taken so long that the caller has been told that nothing ran, that a resume
+        // or a rewind has given up on the step, or that others would believe the call to be over.
+        let ours = cx.state.in_flight.as_ref().filter(|open| open.step == self.step && open.resends == self.resends);
+        let Some(open) = ours.filter(|open| cx.now < open.deadline && !cx.answered()) else {
+            let unsent = CallError::not_sent("the store confirmed its intent too late");
+            return Ok(Stage::Recording(self.failure(&unsent), Vec::new()));
+        };
+        let request = Request {
+            idempotency_key: open.key.map(|key| claim::forwarded_key(key, cx.session, self.step)),
+            attachment: self.attachment.clone(),
+            undoable: open.undoable,
+            ..Request::new(open.tool.clone(), self.subject.args.clone())
+        };
+        self.stage = Stage::Calling;
+        Err(Halt::Dispatch(durable, request, cx.now.until(open.deadline).min(self.subject.timeout(&rules.limits))))
+    }
+
+    pub(super) fn run(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Result<Outcome, Halt> {
+        loop {
+            self.stage = match &mut self.stage {
+                Stage::Overdue { waiting: waiting @ false } => {
+                    *waiting = true;
+                    return Err(Halt::Await(rules.limits.late_answer));
+                }
+                Stage::Calling | Stage::Overdue { .. } => self.receive(cx.input(), rules),
+                Stage::Looking(reply) => {
+                    let after = self.watch.look(cx, &rules.limits)?;
+                    let reply = mem::replace(reply, Ok(Reply::default()));
+                    Stage::Recording(self.conclude(cx, reply, &after, rules), after)
+                }
+                Stage::Recording(..) => {
+                    self.recorded = cx.landed().is_some();
+                    if !self.recorded {
+                        self.record(cx, rules)?;
+                    }
+                    match self.finish(cx, rules) {
+                        Some(outcome) => return Ok(outcome),
+                        None => continue,
+                    }
+                }
+                &mut Stage::Settling(stage) => match self.settle(cx, stage, rules)? {
+                    Some(next) => next,
+                    None => {
+                        self.stage = Stage::Landed;
+                        return Ok(self.unknown(&self.doubt(cx)));
+                    }
+                },
+                Stage::Rewinding(problem, rewinding) => {
+                    let report = rewinding.run(cx)?;
+                    let message = format!("{}; the session was then rewound: {}", problem.message, report.summary());
+                    let problem = Problem { message, rewind: Some(Box::new(report)), ..problem.clone() };
+                    self.stage = Stage::Landed;
+                    return Ok(Outcome::Failed(problem));
+                }
+                Stage::Landed => return Err(Error::new(Code::InvalidRequest, "the step has ended").into()),
+            };
+        }
+    }
+
+    pub(super) fn stake(&self) -> Stake {
+        match &self.stage {
+            Stage::Landed => Stake::Nothing,
+            Stage::Settling(settle::Stage::Journaling) => Stake::Intent,
+            Stage::Rewinding(_, rewinding) if rewinding.stake() == Stake::Outcome => Stake::Outcome,
+            Stage::Rewinding(..) | Stage::Settling(_) => Stake::Work,
+            // The step is on record as indeterminate, which stays true if this is never written.
+            _ if self.resolved.is_some() => Stake::Work,
+            _ => Stake::Outcome,
+        }
+    }
+
+    pub(super) fn is_recorded(&self) -> bool {
+        self.recorded
+    }
+
+    /// Says whether the agent's repeat has to be decided on after all, since nothing was sent or found.
+    pub(super) fn leaves_open(&self, outcome: &Outcome) -> bool {
+        self.purpose != Purpose::Call && !self.resent && !matches!(outcome, Outcome::Done(_))
+    }
+
+    /// Says what is known when the ledger cannot be brought up to date.
+    pub(super) fn fail(&self, error: Error) -> Outcome {
+        match &self.stage {
+            Stage::Rewinding(problem, _) => Outcome::Failed(Problem {
+                message: format!("{}; rewinding the session then stopped: {error}", problem.message),
+                ..problem.clone()
+            }),
+            _ => self.unknown(&format!("its outcome could not be recorded: {error}")),
+        }
+    }
+
+    fn doubt(&self, cx: &Cx<'_>) -> String {
+        let reason = cx.state.open_step(self.step).and_then(|open| open.doubt.clone());
+        reason.map_or_else(|| "it was settled elsewhere meanwhile".into(), Into::into)
+    }
+
+    fn unknown(&self, reason: &str) -> Outcome {
+        let message = format!(
+            "`{}` may or may not have taken effect ({reason}); do not repeat it, and ask a person to check",
+            self.subject.contract.tool
+        );
+        Outcome::Unknown(Problem::new(Code::StepIndeterminate, message).at(self.step))
+    }
+
+    fn receive(&self, input: Option<Input>, rules: &Rules) -> Stage {
+        let ending = match input {
+            Some(Input::Reply(reply @ (Ok(_) | Err(CallError::Rejected(_))))) => return Stage::Looking(reply),
+            Some(Input::Reply(Err(error @ CallError::NotSent(_)))) => self.failure(&error),
+            Some(Input::Reply(Err(CallError::Lost(reason)))) => Ending::Indeterminate { reason, overdue: false },
+            _ => {
+                let reason = CallError::silent(self.subject.timeout(&rules.limits)).to_string();
+                Ending::Indeterminate { reason, overdue: matches!(self.stage, Stage::Calling) }
+            }
+        };
+        Stage::Recording(ending, Vec::new())
+    }
+
+    /// Moves on from a recorded ending. Returns the outcome, unless there is more to do first.
+    fn finish(&mut self, cx: &Cx<'_>, rules: &Rules) -> Option<Outcome> {
+        let Stage::Recording(ending, _) = mem::replace(&mut self.stage, Stage::Landed) else { return None };
+        let awaited = self.purpose == Purpose::Call && !cx.answered();
+        match ending {
+            Ending::Committed { reply: Reply { result, verbatim }, undo, .. } => Some(Outcome::Done(Done {
+                step: self.step,
+                result,
+                verbatim,
+                replayed: self.purpose != Purpose::Call && !self.resent,
+                recovered: self.resolved.is_some(),
+                narrowed: self.narrowed.then(|| (*self.subject.args).clone()),
+                not_undoable: undo.err(),
+            })),
+            // Another sending of the call, or someone's word, says more than this failure does.
+            Ending::Failed(_) if !self.recorded && !cx.state.dismissed.contains_key(&self.step) => {
+                Some(self.unknown(&self.doubt(cx)))
+            }
+            Ending::Failed(problem) if cx.state.auto_compensate && awaited => {
+                let rewinding = Rewinding::new(rules.clone(), cx.state.identity.initiated_by.clone(), Rewind::all());
+                self.stage = Stage::Rewinding(problem.at(self.step), Box::new(rewinding));
+                None
+            }
+            Ending::Failed(problem) => Some(Outcome::Failed(problem.at(self.step))),
+            // A call that is still running is waited for, since to end the flight would cut it off.
+            Ending::Indeterminate { reason, overdue: true } => {
+                self.stage = Stage::Overdue { waiting: false };
+                Some(self.unknown(&reason))
+            }
+            Ending::Indeterminate { .. } if awaited && !self.resent && self.subject.contract.can_settle() => {
+                self.stage = Stage::Settling(settle::Stage::Asking);
+                None
+            }
+            Ending::Indeterminate { reason, .. } => Some(self.unknown(&reason)),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Finds out what became of an indeterminate step: by its contract's `reconcile` read, by sending
+//! it again if the contract says `idempotent`, or by a person's word.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Ending, Flight, Purpose, Stage as Next};
+use crate::contract::Reading;
+use crate::ledger::event::{Means, StepResent, StepResolved};
+use crate::machine::{Cx, Draft, Halt};
+use crate::state::OpenStep;
+use crate::step::subject::Subject;
+use crate::{Code, Problem, Rules, Timestamp, session};
+
+const RESENDS_MAX: u32 = 3;
+
+/// Upstreams that deduplicate by key commonly forget one after a day.
+const RESENDS_END: Duration = Duration::from_secs(23 * 3_600);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Stage {
+    Asking,
+    /// The reconcile read was sent at this time.
+    Asked(Timestamp),
+    /// The captures are being repeated, to see whether anything has changed since the step began.
+    Weighing,
+    /// The intent to send the call again is on its way to the store.
+    Journaling,
+}
+
+impl Flight {
+    /// Rebuilds the flight of an indeterminate step from the ledger.
+    pub(in crate::step) fn recall(cx: &Cx<'_>, open: &OpenStep, purpose: Purpose, rules: &Rules) -> Result<Self, Halt> {
+        let (subject, watch) = Subject::recall(cx, open, session::contract(cx, open, rules)?, &rules.limits)?;
+        let flight = Self::new(open.step, subject, open.narrowed, watch);
+        Ok(Self { purpose, stage: Next::Settling(Stage::Asking), resends: open.resends, ..flight })
+    }
+
+    /// Takes someone's word for the outcome. `result` counts only if they say that it was applied.
+    pub(in crate::step) fn accept(&mut self, resolved: StepResolved, result: Value) {
+        let witness = resolved.by.as_deref().map_or("its contract's `reconcile` read", |person| person);
+        let message = format!(
+            "`{}` did not take effect, says {witness}; make the call again if it is still wanted",
+            self.subject.contract.tool
+        );
+        self.stage = match resolved.applied {
+            true => Next::Looking(Ok(result.into())),
+            false => Next::Recording(Ending::Failed(Problem::new(Code::UpstreamUnavailable, message)), Vec::new()),
+        };
+        self.resolved = Some(resolved);
+    }
+
+    pub(in crate::step) fn needs_result(&self) -> bool {
+        self.subject.contract.undo_reads_result()
+    }
+
+    /// Returns the next stage, or nothing if the step stays as it is.
+    pub(super) fn settle(&mut self, cx: &mut Cx<'_>, stage: Stage, rules: &Rules) -> Result<Option<Next>, Halt> {
+        if let (Stage::Journaling, Some(durable)) = (stage, cx.landed()) {
+            (self.resends, self.resent, self.absent_at) = (self.resends + 1, true, None);
+            return self.dispatch(cx, durable, rules).map(Some);
+        }
+        let Some(open) = cx.state.indeterminate.get(&self.step).filter(|open| open.resends == self.resends) else {
+            // The answer to a read that is no longer wanted must not be taken for that of a later one.
+            cx.input();
+            return Ok(None);
+        };
+        let (contract, limits) = (self.subject.contract.clone(), &rules.limits);
+        match (stage, &contract.reconcile) {
+            (Stage::Asking, Some(reconcile)) => {
+                if let Some(request) = reconcile.request(&self.subject.scope(cx, self.step, limits)) {
+                    self.stage = Next::Settling(Stage::Asked(cx.now));
+                    return Err(Halt::Read(request, self.subject.timeout(limits)));
+                }
+            }
+            (Stage::Asked(at), Some(reconcile)) => {
+                match reconcile.read(cx.reply(), self.subject.scope(cx, self.step, limits)) {
+                    Reading::Applied(result) => return Ok(Some(self.reconciled(true, result))),
+                    Reading::NotApplied => self.absent_at = Some(at).filter(|at| limits.is_past(open.quiet_at, *at)),
+                    Reading::Unclear => {}
+                }
+            }
+            (Stage::Weighing, _) => return self.weigh(cx, open, rules),
+            (Stage::Journaling, _) if self.may_resend(cx, open, rules) => {
+                let mut draft =
+                    Draft::of(self.step, StepResent { deadline: cx.now.plus(self.subject.timeout(limits)) });
+                draft.passthrough = open.passthrough.then_some(self.step);
+                return Err(Halt::Commit(draft));
+            }
+            (Stage::Journaling, _) => return Ok(None),
+            (_, None) => {}
+        }
+        let promising = self.absent_at.is_some() || self.may_resend(cx, open, rules);
+        Ok(promising.then_some(Next::Settling(Stage::Weighing)))
+    }
+
+    fn weigh(&mut self, cx: &mut Cx<'_>, open: &OpenStep, rules: &Rules) -> Result<Option<Next>, Halt> {
+        let now = self.watch.look(cx, &rules.limits)?;
+        let unchanged =
+            self.watch.differences(&self.subject.state, &now, &rules.limits).is_ok_and(|found| found.is_empty());
+        if unchanged && self.absent_at.is_some() {
+            return Ok(Some(self.reconciled(false, Value::Null)));
+        }
+        // Past the deadline, a change may be someone else's, and the call would write over it.
+        Ok((unchanged || cx.now < open.first_deadline).then_some(Next::Settling(Stage::Journaling)))
+    }
+
+    fn reconciled(&mut self, applied: bool, result: Value) -> Next {
+        self.accept(StepResolved { applied, by: None, call: None, means: Means::Reconcile, reason: None }, result);
+        std::mem::replace(&mut self.stage, Next::Landed)
+    }
+
+    fn may_resend(&self, cx: &Cx<'_>, open: &OpenStep, rules: &Rules) -> bool {
+        let state = cx.state;
+        let wanted = match self.purpose {
+            Purpose::Call | Purpose::Repeat { .. } => true,
+            // Unasked, a call that sets something must not land on top of the session's later work.
+            Purpose::Recover => state.last_mutation == open.step || (open.key.is_some() && self.watch.is_empty()),
+            Purpose::Inquire => false,
+        };
+        wanted
+            && self.subject.contract.idempotent
+            && open.resends < RESENDS_MAX
+            && cx.now < open.began_at.plus(RESENDS_END)
+            && !(state.fenced || state.closed || state.in_flight.is_some() || cx.answered())
+            && self.subject.screen(cx, rules).is_ok()
+    }
+}

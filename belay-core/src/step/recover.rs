@@ -1,0 +1,80 @@
+//! Settles those of a session's indeterminate steps that their contracts can.
+
+use super::flight::{Flight, Purpose};
+use crate::machine::{Cx, Halt, Job, Stake};
+use crate::{Machine, Rules, Summary, claim, session};
+
+/// Takes the steps one by one, oldest first.
+pub(crate) struct Recovery {
+    purpose: Purpose,
+    /// The steps up to this one are dealt with, or out of scope.
+    after: u64,
+    flight: Option<Box<Flight>>,
+}
+
+impl Recovery {
+    pub(crate) fn new(purpose: Purpose, after: u64) -> Self {
+        Self { purpose, after, flight: None }
+    }
+
+    /// If it returns with something [at stake](Recovery::stake), a call that it sent again is
+    /// overdue, and running it further waits for that.
+    pub(crate) fn run(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Result<(), Halt> {
+        loop {
+            if let Some(flight) = &mut self.flight {
+                drop(flight.run(cx, rules)?);
+                if flight.stake() != Stake::Nothing {
+                    self.after = u64::MAX;
+                    return Ok(());
+                }
+                self.flight = None;
+                cx.forget_blobs();
+            }
+            let Some(open) = cx.state.indeterminate.values().find(|open| open.step > self.after) else { return Ok(()) };
+            let recalled = session::contract(cx, open, rules).and_then(|contract| {
+                contract.can_settle().then(|| Flight::recall(cx, open, self.purpose, rules)).transpose()
+            });
+            self.flight = match recalled {
+                Ok(flight) => flight.map(Box::new),
+                // A step whose data is lost stays indeterminate, and must not hold up the others.
+                Err(Halt::Fail(_)) => None,
+                Err(halt) => return Err(halt),
+            };
+            self.after = open.step;
+        }
+    }
+
+    pub(crate) fn stake(&self) -> Stake {
+        self.flight.as_ref().map_or(Stake::Nothing, |flight| flight.stake())
+    }
+}
+
+struct Recovering {
+    rules: Rules,
+    recovery: Option<Recovery>,
+}
+
+impl Machine<Summary> {
+    /// Settles what it can of the journal's session without taking it over, and sums up what is left.
+    pub fn recover(rules: Rules) -> Self {
+        Self::new(Recovering { rules: rules.clone(), recovery: None }, &rules.limits)
+    }
+}
+
+impl Job for Recovering {
+    type Output = Summary;
+
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Summary, Halt> {
+        if self.recovery.is_none() {
+            cx.landed();
+            cx.catch_up()?;
+            claim::mark_if_overdue(cx)?;
+        }
+        self.recovery.get_or_insert(Recovery::new(Purpose::Recover, 0)).run(cx, &self.rules)?;
+        Ok(Summary::of(cx))
+    }
+
+    fn stake(&self) -> Stake {
+        self.recovery.as_ref().map_or(Stake::Nothing, Recovery::stake)
+    }
+}
