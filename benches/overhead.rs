@@ -66,6 +66,8 @@ async fn main() -> Result<()> {
     for (name, against) in [
         ("floor_hash_ns", None),
         ("memory_mutation_ns", Some("floor_hash_ns")),
+        ("memory_judged_mutation_ns", Some("memory_mutation_ns")),
+        ("memory_charged_mutation_ns", Some("memory_mutation_ns")),
         ("memory_read_ns", Some("memory_mutation_ns")),
         ("long_session_mutation_ns", Some("memory_mutation_ns")),
         ("floor_sqlite_ns", None),
@@ -97,8 +99,11 @@ async fn in_memory(events: &[Vec<u8>], timings: &mut Timings) -> Result<()> {
     let store = MemoryStore::new();
     for _ in 0..ROUNDS {
         let mut short = Workload::start(store.clone()).await?;
+        let mut judged = Workload::with_quota(store.clone()).await?;
         timings.round("floor_hash_ns", MEMORY_CALLS, async || floor.run()).await?;
         timings.round("memory_mutation_ns", MEMORY_CALLS, async || short.mutate().await).await?;
+        timings.round("memory_judged_mutation_ns", MEMORY_CALLS, async || judged.mutate().await).await?;
+        timings.round("memory_charged_mutation_ns", MEMORY_CALLS, async || judged.burn().await).await?;
         timings.round("long_session_mutation_ns", MEMORY_CALLS, async || long.mutate().await).await?;
         timings.round("memory_read_ns", MEMORY_CALLS, async || short.read().await).await?;
     }

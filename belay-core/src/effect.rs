@@ -1,6 +1,7 @@
 //! What a call will do, in numbers.
 
 use std::fmt;
+use std::iter::Sum;
 use std::ops::Add;
 use std::sync::Arc;
 
@@ -113,6 +114,12 @@ impl Add for Quantity {
 
     fn add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl Sum for Quantity {
+    fn sum<I: Iterator<Item = Self>>(quantities: I) -> Self {
+        quantities.fold(Self::default(), Add::add)
     }
 }
 

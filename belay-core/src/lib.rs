@@ -24,6 +24,7 @@
 //!
 //! The `sans_io` example is a whole driver.
 
+mod account;
 mod approval;
 mod call;
 mod claim;

@@ -12,7 +12,7 @@ use crate::ledger::event::{
     StepJournaled, StepResent, StepResolved,
 };
 use crate::ledger::{BlobRef, Entry, Event, Note, Stored};
-use crate::policy::Usage;
+use crate::policy::{Tally, Usage};
 use crate::{ApprovalId, ApprovalState, Code, Digest, Effect, Timestamp};
 
 #[derive(Clone, Debug, Default)]
@@ -45,6 +45,7 @@ pub(crate) struct State {
     pub(crate) approvals: BTreeMap<Digest, Asked>,
     /// The last plan, until the event in the same commit that says what came of it.
     planned: Option<PlanCreated>,
+    tallies: Vec<Tally>,
 }
 
 /// A mutation whose outcome is not known, with all that it takes to settle it.
@@ -71,6 +72,8 @@ pub(crate) struct OpenStep {
     pub(crate) resends: u32,
     /// Why it is indeterminate, if it is.
     pub(crate) doubt: Option<Note>,
+    /// What it was charged across sessions.
+    pub(crate) tallies: Vec<Tally>,
     effects: Vec<Effect>,
 }
 
@@ -107,6 +110,7 @@ impl State {
             Event::SessionClosed(_) => self.closed = true,
 
             Event::PlanCreated(plan) => self.planned = Some(plan),
+            Event::PolicyEvaluated(evaluated) => self.tallies = evaluated.budgets,
             Event::ApprovalRequested(request) => self.ask(request, at),
             Event::ApprovalResolved(resolved) => {
                 if let Some(asked) =
@@ -123,7 +127,7 @@ impl State {
                 if let Some((step, plan)) = step.zip(self.planned.take()) {
                     self.usage.charge(&plan.effects);
                     (self.last_mutation, self.last_mutation_at) = (step, Some(at));
-                    self.in_flight = Some(OpenStep::new(step, plan, intent, at));
+                    self.in_flight = Some(OpenStep::new(step, plan, std::mem::take(&mut self.tallies), intent, at));
                 }
             }
             Event::StateCaptured(captured) if captured.moment == Moment::Before => {
@@ -186,7 +190,6 @@ impl State {
             Event::RewindCompleted(_) => self.rewind_held_until = None,
 
             Event::ConfigOverride(_)
-            | Event::PolicyEvaluated(_)
             | Event::StateCaptured(_)
             | Event::ToolCalled(_)
             | Event::ResultRecorded(_)
@@ -255,7 +258,7 @@ impl LostUndo {
 }
 
 impl OpenStep {
-    fn new(step: u64, plan: PlanCreated, intent: StepJournaled, began_at: Timestamp) -> Self {
+    fn new(step: u64, plan: PlanCreated, tallies: Vec<Tally>, intent: StepJournaled, began_at: Timestamp) -> Self {
         Self {
             step,
             tool: plan.tool,
@@ -274,6 +277,7 @@ impl OpenStep {
             quiet_at: intent.deadline,
             resends: 0,
             doubt: None,
+            tallies,
             effects: plan.effects,
         }
     }

@@ -16,6 +16,11 @@ const CONTRACTS: &str = r#"
   effects: [{ type: update, resource: kv.key, count: 1 }]
   undo: { tool: kv_set, args: { key: $result.key, value: 0 } }
 - belay_contract: "0.2"
+  tool: kv_burn
+  reversibility: irreversible
+  input_schema: *schema
+  effects: [{ type: update, resource: kv.key, count: 1 }]
+- belay_contract: "0.2"
   tool: kv_get
   reversibility: irreversible
   input_schema: *schema
@@ -24,6 +29,9 @@ const CONTRACTS: &str = r#"
 
 const POLICY: &str = "caps: [{ match: { effect: update }, max_count: 1000000000, per: session, over: deny }]";
 
+/// Baselines are on unless a policy turns them off.
+const QUOTA: &str = "defaults: { irreversible: allow, quota: { enabled: true, max_irreversible_actions: 1000000000 } }";
+
 pub(crate) struct Workload {
     pub(crate) session: Session,
     calls: u64,
@@ -31,18 +39,31 @@ pub(crate) struct Workload {
 
 impl Workload {
     pub(crate) async fn start(store: impl Store) -> Result<Self> {
+        Self::under(POLICY, store).await
+    }
+
+    pub(crate) async fn with_quota(store: impl Store) -> Result<Self> {
+        Self::under(&format!("{POLICY}\n{QUOTA}"), store).await
+    }
+
+    async fn under(policy: &str, store: impl Store) -> Result<Self> {
         let tool = |args: Value| async move { Ok(json!({ "key": args["key"] })) };
         let governor = Governor::builder()
             .contracts(ContractSet::from_yaml(CONTRACTS)?)
-            .policy(Policy::from_yaml(POLICY)?)
+            .policy(Policy::from_yaml(policy)?)
             .store(store)
-            .transport(Tools::new().mutation("kv_set", tool).read("kv_get", tool))
+            .transport(Tools::new().mutation("kv_set", tool).mutation("kv_burn", tool).read("kv_get", tool))
             .build()?;
         Ok(Self { session: governor.start(Principal::new("bench")?).await?, calls: 0 })
     }
 
     pub(crate) async fn mutate(&mut self) -> Result<()> {
         self.call("kv_set").await
+    }
+
+    /// Makes a mutation with no undo, which is what a quota counts.
+    pub(crate) async fn burn(&mut self) -> Result<()> {
+        self.call("kv_burn").await
     }
 
     pub(crate) async fn read(&mut self) -> Result<()> {
@@ -53,7 +74,7 @@ impl Workload {
         self.calls += 1;
         let args = json!({ "key": format!("k{}", self.calls), "value": self.calls });
         match self.session.govern(Call::new(tool, args)).await? {
-            Outcome::Done(done) if done.not_undoable.is_none() => Ok(()),
+            Outcome::Done(done) if done.not_undoable.is_some() == (tool == "kv_burn") => Ok(()),
             other => Err(format!("the workload did not run as it should: {other:?}").into()),
         }
     }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{BlobRef, Inline, Note, Stored};
+use crate::policy::Tally;
 use crate::{ApprovalId, ApprovalState, Code, Digest, Effect, PlanId, Reversibility, Timestamp, Verdict, json};
 
 /// An event and the step that it belongs to.
@@ -99,6 +100,8 @@ events! {
         version ?"Option::is_none": Option<Arc<str>>,
     }
     "policy_evaluated" PolicyEvaluated {
+        /// What the principal had used, and what the step is charged if it runs.
+        budgets ?"Vec::is_empty": Vec<Tally>,
         headline ?"Option::is_none": Option<Note>,
         reasons: Vec<String>,
         /// The verdict is on the step's undo.

@@ -117,6 +117,8 @@ pub(super) struct Memo {
     pub(super) landed: Option<Durable>,
     pub(super) has_turn: bool,
     pub(super) gave_way: bool,
+    /// How many conflicts it had had when it last queued for a shared record.
+    pub(super) queued: Option<u32>,
     pub(super) caught_up: bool,
     pub(super) conflicts: u32,
     pub(super) answered: bool,
@@ -235,6 +237,10 @@ impl<T> Slot<T> {
             Ok(value) => Ok(Self { key, version: *version, value: Some(value), expires: *expires }),
             Err(error) => Err(Error::integrity(format_args!("record {key} cannot be read ({error})"))),
         }
+    }
+
+    pub(crate) fn key(&self) -> &str {
+        &self.key
     }
 
     pub(crate) fn check(self) -> Change {

@@ -1,7 +1,10 @@
 //! Caps: limits on counts, amounts and recipients. Doubt about a quantity is the worst case.
 
+use std::fmt;
+
 use super::pattern::Matcher;
-use super::{Case, Judgement, Verdict};
+use super::quota::spell_window;
+use super::{Case, Judgement, Meter, Verdict};
 use crate::contract::{EffectRule, Measure};
 use crate::effect::{Effect, EffectType, Quantity};
 
@@ -9,8 +12,27 @@ use crate::effect::{Effect, EffectType, Quantity};
 pub(super) struct Cap {
     pub(super) matcher: Matcher,
     pub(super) limits: Vec<(Measure, Quantity)>,
-    pub(super) per_session: bool,
+    pub(super) span: Span,
     pub(super) over: Verdict,
+}
+
+/// What a cap adds up.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Span {
+    Call,
+    Session,
+    /// All of the principal's sessions, over this many seconds.
+    Identity(u64),
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Call => f.write_str("a call"),
+            Self::Session => f.write_str("a session"),
+            Self::Identity(window) => write!(f, "in {}", spell_window(*window)),
+        }
+    }
 }
 
 impl Cap {
@@ -19,7 +41,7 @@ impl Cap {
         Self {
             matcher: Matcher { kind: None, resource: None },
             limits: vec![(Measure::Count, max)],
-            per_session: false,
+            span: Span::Call,
             over: Verdict::Deny,
         }
     }
@@ -34,17 +56,9 @@ impl Cap {
         stopped: &mut Vec<EffectType>,
     ) {
         for (measure, max) in &self.limits {
-            let covered = || {
-                case.contract
-                    .effects
-                    .iter()
-                    .zip(case.effects)
-                    .filter(|(declared, effect)| self.covers(measure, declared, effect))
-            };
+            let covered = || self.covered(measure, case);
             let Some((_, first)) = covered().next() else { continue };
-            let limit = || {
-                format!("the cap is {} a {}", spell(measure, *max), if self.per_session { "session" } else { "call" })
-            };
+            let limit = || format!("the cap is {} {}", spell(measure, *max), self.span);
             if let Some((_, effect)) = covered().find(|(_, effect)| measure.of(effect).is_none()) {
                 let (what, advice) = match (measure, &effect.amount) {
                     (Measure::Amount(currency), Some(_)) => {
@@ -58,10 +72,13 @@ impl Cap {
                 stopped.extend(covered().map(|(_, effect)| effect.kind));
                 continue;
             }
-            let wanted = covered()
-                .filter_map(|(_, effect)| measure.of(effect))
-                .fold(Quantity::default(), |sum, more| sum + more);
-            let used = if self.per_session { case.usage.used(&self.matcher, measure) } else { Quantity::default() };
+            let wanted: Quantity = covered().filter_map(|(_, effect)| measure.of(effect)).sum();
+            let counts = |meter: &Meter| self.counts(measure, meter);
+            let used = match self.span {
+                Span::Call => Quantity::default(),
+                Span::Session => case.usage.used(&self.matcher, measure),
+                Span::Identity(window) => case.used(counts, window),
+            };
             if used + wanted <= *max {
                 continue;
             }
@@ -71,21 +88,48 @@ impl Cap {
                 detail += &format!(", which counts as {wanted}");
             }
             detail += &format!("; {}", limit());
-            if self.per_session {
+            if self.span != Span::Call {
                 detail += &format!(", of which {} is used", spell(measure, used));
             }
             let left = max.minus(used);
+            let mut frees = None;
+            if let Span::Identity(window) = self.span {
+                frees = case.budget.frees(counts, (used + wanted).minus(*max), window, case.scope.context.now);
+                detail += &format!(" and {} is left", spell(measure, left));
+                detail.extend(frees.map(|frees| format!("; this call fits from {frees}")));
+            }
             let argument = covered().find_map(|(declared, _)| declared.argument(measure));
             let advice = match argument {
                 _ if left == Quantity::default() => {
-                    self.per_session.then(|| "nothing is left of this session's budget".into())
+                    (self.span == Span::Session).then(|| "nothing is left of this session's budget".into())
                 }
                 Some(argument) => Some(format!("narrow `{argument}` to at most {}", spell(measure, left))),
                 None => Some(format!("narrow the request to at most {}", spell(measure, left))),
             };
+            let wait = frees.map(|frees| format!("call again after {frees}"));
+            let advice = advice.into_iter().chain(wait).reduce(|narrow, wait| format!("{narrow}, or {wait}"));
             out.add(self.over, "cap", rule(), detail, advice);
             stopped.extend(covered().map(|(_, effect)| effect.kind));
         }
+    }
+
+    pub(super) fn applies(&self, case: &Case<'_>) -> bool {
+        self.limits.iter().any(|(measure, _)| self.covered(measure, case).next().is_some())
+    }
+
+    /// Lists the effects of a call that one of the limits adds up.
+    pub(super) fn covered<'a>(
+        &self,
+        measure: &Measure,
+        case: &Case<'a>,
+    ) -> impl Iterator<Item = (&'a EffectRule, &'a Effect)> {
+        let effects = case.contract.effects.iter().zip(case.effects);
+        effects.filter(move |(declared, effect)| self.covers(measure, declared, effect))
+    }
+
+    /// Says whether one of the limits adds up this meter.
+    pub(super) fn counts(&self, measure: &Measure, meter: &Meter) -> bool {
+        matches!(meter, Meter::Effect(kind, resource, of) if of == measure && self.matcher.matches(*kind, resource))
     }
 
     /// A cap that names no type of effect leaves alone the effects that have no such quantity by

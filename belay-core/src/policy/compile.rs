@@ -3,10 +3,10 @@
 use jiff::civil::Time;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 
-use super::cap::Cap;
-use super::file::{CapFile, Defaults, MatcherFile, Per, PolicyFile, QuietFile, ToolRuleFile};
+use super::cap::{Cap, Span};
+use super::file::{AnomalyFile, CapFile, MatcherFile, Per, PolicyFile, QuietFile, QuotaFile, ToolRuleFile};
 use super::pattern::{Matcher, Pattern};
-use super::{Compiled, QuietHours, ToolRule, Verdict};
+use super::{Compiled, QuietHours, Quota, ToolRule, Verdict};
 use crate::Limits;
 use crate::contract::{Measure, currency_code};
 use crate::effect::Quantity;
@@ -19,11 +19,13 @@ pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Fl
     if edition == Edition::V1 {
         Flaw::needs_v2(&[("timezone", file.timezone.is_some()), ("approvals", file.approvals.is_some())])?;
         each("tools", &file.tools, |_, rule| Flaw::needs_v2(&[("when", rule.when.is_some())]))?;
+        each("caps", &file.caps, |_, cap| Flaw::needs_v2(&[("window", cap.window.is_some())]))?;
     }
     let grammar =
         Grammar { edition, limits, roots: &[Root::Args, Root::State, Root::Context], captures: None, in_each: false };
     let mut policy = Compiled::with_defaults(file);
-    let exclude = check_defaults(&file.defaults).at("defaults")?;
+    policy.quota = quota(&file.defaults.quota).at("quota").at("defaults")?;
+    let exclude = check_anomaly(&file.defaults.anomaly).at("defaults")?;
     if let Some(anomaly) = &mut policy.anomaly {
         anomaly.exclude = exclude;
     }
@@ -39,11 +41,17 @@ pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Fl
     Ok(policy)
 }
 
-/// Returns the tools that the anomaly rule leaves alone.
-fn check_defaults(Defaults { anomaly, quota, .. }: &Defaults) -> Result<Vec<Pattern>, Flaw> {
-    let unsupported = "this version of Belay cannot enforce quotas; use a cap with `per: session`";
-    Flaw::when(quota.enabled.0, "enabled", unsupported).at("quota")?;
-    parse_duration(&quota.window.0).map_err(Flaw::new).at("window").at("quota")?;
+fn quota(written: &QuotaFile) -> Result<Option<Quota>, Flaw> {
+    let (max, window, verdict) = (written.max_irreversible_actions, window(&written.window)?, written.verdict);
+    Ok(written.enabled.0.then_some(Quota { max, window, verdict }))
+}
+
+fn window(Scalar(text): &Scalar) -> Result<u64, Flaw> {
+    Ok(parse_duration(text).map_err(Flaw::new).at("window")?.as_secs())
+}
+
+/// Returns the tools that the rule leaves alone.
+fn check_anomaly(anomaly: &AnomalyFile) -> Result<Vec<Pattern>, Flaw> {
     Flaw::when(anomaly.min_samples == 0, "min_samples", "give 1 or more").at("anomaly")?;
     Flaw::when(anomaly.z_score_threshold <= 0.0, "z_score_threshold", "give a number above 0").at("anomaly")?;
     each("exclude", &anomaly.exclude, |_, text| Pattern::compile(text)).at("anomaly")
@@ -80,12 +88,16 @@ fn cap(written: &CapFile) -> Result<Cap, Flaw> {
         return Err(Flaw::new("this cap limits nothing; add `max_count`, `max_amount` or `max_recipients`"));
     }
     Flaw::when(written.over == Verdict::Allow, "over", "a cap that allows limits nothing; write `pause` or `deny`")?;
-    Ok(Cap {
-        matcher: matcher(&written.matcher).at("match")?,
-        limits,
-        per_session: written.per == Per::Session,
-        over: written.over,
-    })
+    let span = match (written.per, &written.window) {
+        (Per::Call, None) => Span::Call,
+        (Per::Session, None) => Span::Session,
+        (Per::Identity, Some(written)) => Span::Identity(window(written)?),
+        (Per::Identity, None) => return Err(Flaw::new("say how far back it adds up, such as `window: 7d`")).at("per"),
+        (_, Some(_)) => {
+            return Err(Flaw::new("only a cap `per: identity` has one; add that, or remove this")).at("window");
+        }
+    };
+    Ok(Cap { matcher: matcher(&written.matcher).at("match")?, limits, span, over: written.over })
 }
 
 fn tool_rule(written: &ToolRuleFile, grammar: Grammar<'_>) -> Result<ToolRule, Flaw> {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Verdict;
+use super::{Tally, Verdict};
 
 /// Why policy gave a verdict. It shows quantities, and never the value of any other argument.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -47,6 +47,8 @@ pub(crate) struct Judgement {
     findings: Vec<(Dimension, Option<String>)>,
     /// A `tools` rule, and the stricter default that it replaced.
     pub(crate) relaxed: Option<(String, &'static str)>,
+    /// What the rules that reach across sessions found used.
+    pub(crate) tallies: Vec<Tally>,
 }
 
 impl Judgement {

@@ -77,7 +77,7 @@ impl Default for AnomalyFile {
     }
 }
 
-/// A limit on irreversible steps across sessions. It cannot be enabled in this version of Belay.
+/// A limit on one principal's steps that cannot be undone, across sessions and in a rolling window.
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct QuotaFile {
@@ -109,6 +109,9 @@ pub(super) struct CapFile {
     pub(super) max_recipients: Option<Scalar>,
     #[serde(default)]
     pub(super) per: Per,
+    /// With `per: identity`, how far back it adds up, such as `7d` (0.2).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) window: Option<Scalar>,
     /// The verdict past the limit.
     pub(super) over: Verdict,
 }
@@ -137,6 +140,7 @@ pub(super) enum Per {
     #[default]
     Call,
     Session,
+    Identity,
 }
 
 /// A verdict for some tools. It replaces the `irreversible` and `conditional_unmet` defaults.

@@ -1,8 +1,8 @@
 //! Judges a call. The verdict is the strictest that any dimension gives.
 
-use super::cap::Cap;
+use super::cap::{Cap, Span};
 use super::usage::counts;
-use super::{Judgement, Policy, ToolRule, Usage, Verdict};
+use super::{Budget, Judgement, Policy, Tally, ToolRule, Usage, Verdict};
 use crate::contract::{Contract, Reversibility};
 use crate::effect::{Effect, EffectType};
 use crate::expr::{Gap, Root, Scope};
@@ -26,6 +26,10 @@ pub(crate) struct Case<'a> {
     pub(crate) not_undoable: Option<&'a str>,
     pub(crate) scope: &'a Scope<'a>,
     pub(crate) usage: &'a Usage,
+    /// What the principal has used, as [`Policy::tallies`] read it.
+    pub(crate) tallies: &'a [Tally],
+    /// Tells when that leaves its window.
+    pub(crate) budget: &'a Budget,
 }
 
 /// The `tools` rule that matched, and why its `when` could not be evaluated, if so.
@@ -47,6 +51,7 @@ impl Policy {
 
     pub(crate) fn judge(&self, case: &Case<'_>) -> Judgement {
         let mut out = Judgement::default();
+        out.tallies = case.tallies.to_vec();
         let matched = self.tool_rule(&case.contract.tool, case.scope, true);
         matched.iter().for_each(|matched| matched.report(&case.contract.tool, &mut out));
         let mut stopped = self.judge_caps(case, true, &mut out);
@@ -63,6 +68,7 @@ impl Policy {
             self.judge_defaults(case, matched.as_ref(), &mut out);
             self.judge_anomaly(case, &stopped, &mut out);
         }
+        self.judge_quota(case, &mut out);
         self.judge_quiet_hours(case, &mut out);
         out
     }
@@ -98,7 +104,7 @@ impl Policy {
 
     fn judge_caps(&self, case: &Case<'_>, with_totals: bool, out: &mut Judgement) -> Vec<EffectType> {
         let mut stopped = Vec::new();
-        for (at, cap) in self.0.caps.iter().enumerate().filter(|(_, cap)| with_totals || !cap.per_session) {
+        for (at, cap) in self.0.caps.iter().enumerate().filter(|(_, cap)| with_totals || cap.span == Span::Call) {
             cap.judge(|| format!("caps[{at}]"), case, self.0.unknown_effects, out, &mut stopped);
         }
         stopped

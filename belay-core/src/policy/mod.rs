@@ -1,11 +1,13 @@
 //! Policy: which calls run, which wait for a person, and which are refused.
 
+mod budget;
 mod cap;
 mod compile;
 mod explain;
 mod file;
 mod judge;
 mod pattern;
+mod quota;
 mod usage;
 
 use std::fmt;
@@ -18,12 +20,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub(crate) use self::budget::{Budget, Meter, Tally};
 use self::cap::Cap;
 pub(crate) use self::explain::Judgement;
 pub use self::explain::{Dimension, Explanation};
 use self::file::PolicyFile;
 pub(crate) use self::judge::{Case, Kind};
 use self::pattern::{Matcher, Pattern};
+use self::quota::Quota;
 pub(crate) use self::usage::Usage;
 use crate::expr::Expr;
 use crate::source::{self, Flaw, Source};
@@ -70,6 +74,7 @@ struct Compiled {
     conditional_unmet: Verdict,
     unknown_effects: Verdict,
     anomaly: Option<Anomaly>,
+    quota: Option<Quota>,
     caps: Vec<Cap>,
     tools: Vec<ToolRule>,
     quiet_hours: Vec<QuietHours>,
@@ -164,6 +169,7 @@ impl Compiled {
                 verdict: anomaly.verdict,
                 exclude: Vec::new(),
             }),
+            quota: None,
             caps: Vec::new(),
             tools: Vec::new(),
             quiet_hours: Vec::new(),

@@ -10,7 +10,7 @@ use crate::contract::{Contract, Pinned, ToolCall};
 use crate::expr::{Context, Scope};
 use crate::ledger::Payload;
 use crate::machine::{Cx, Draft};
-use crate::policy::{Case, Judgement, Kind};
+use crate::policy::{Budget, Case, Judgement, Kind};
 use crate::step::evaluated;
 use crate::{ApprovalId, ApprovalState, Code, Digest, Effect, Error, Plan, PlanId, Reversibility, Rules, Verdict};
 
@@ -52,6 +52,8 @@ impl<'a> Permit<'a> {
                     not_undoable: None,
                     scope: &scope,
                     usage,
+                    tallies: &[],
+                    budget: Budget::EMPTY,
                 };
                 permit.judgement.merge(rules.policy.judge_undo(&case));
                 permit.effects.extend(effects);

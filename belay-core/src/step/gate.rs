@@ -183,7 +183,7 @@ impl Gate {
         let subject = asked.as_mut().map_err(|(.., problem)| problem.clone())?;
         repeat.refusal(&subject.contract.tool).map_or(Ok(()), Err)?;
         subject.capture(cx, rules, catalog)?;
-        let mut judged = subject.judge(cx, rules, catalog);
+        let mut judged = subject.judge(cx, rules, catalog)?;
 
         let approval = cx.state.approval(&call, cx.now).filter(|_| !preview);
         let changed = approval
@@ -199,7 +199,7 @@ impl Gate {
             };
             narrowed.screen(cx, rules)?;
             narrowed.capture(cx, rules, catalog)?;
-            judged = narrowed.judge(cx, rules, catalog);
+            judged = narrowed.judge(cx, rules, catalog)?;
         }
 
         let clearance = match (judged.judgement.verdict(), approval) {
@@ -236,7 +236,13 @@ impl Gate {
             let reasons = dimensions.iter().map(|dimension| dimension.rule.clone()).collect();
             draft.push(
                 step,
-                PolicyEvaluated { headline: Some(Note::new(headline)), reasons, undo: false, verdict: *verdict },
+                PolicyEvaluated {
+                    budgets: Vec::new(),
+                    headline: Some(Note::new(headline)),
+                    reasons,
+                    undo: false,
+                    verdict: *verdict,
+                },
             );
         }
         let Stored { blob, inline: args } = payload.map(|payload| draft.store(payload)).unwrap_or_default();

@@ -189,7 +189,9 @@ impl Step {
         let rules = &self.gate.owner.rules;
         let subject = self.gate.subject().map_err(Error::from)?;
         let answer = self.read.as_ref().filter(|(args, _)| Arc::ptr_eq(args, &subject.args)).map(|(_, answer)| answer);
-        let Decision { judged, clearance, call, guard, plan } = decision;
+        let Decision { mut judged, clearance, call, guard, plan } = decision;
+        let runs = matches!(clearance, Clearance::Run(_)) && (guard.is_some() || matches!(answer, Some(Ok(_))));
+        judged.account.close(cx, &judged.judgement.tallies, runs)?;
         let plan_id = plan.unwrap_or_else(|| PlanId::generate(cx.entropy));
         let tool = subject.contract.tool.clone();
         let request =

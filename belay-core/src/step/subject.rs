@@ -7,13 +7,14 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use super::gate::{Stop, denial};
+use crate::account::Account;
 use crate::contract::{Contract, ToolCall};
 use crate::expr::{Context, Scope};
 use crate::json::{self, Sorted};
 use crate::ledger::event::{ConfigOverride, Moment, PlanCreated, PolicyEvaluated, StateCaptured};
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
-use crate::policy::{Case, Judgement, Kind};
+use crate::policy::{Budget, Case, Judgement, Kind};
 use crate::state::OpenStep;
 use crate::watch::{self, Watch};
 use crate::{
@@ -44,6 +45,7 @@ pub(super) struct Judged {
     unknown: Vec<String>,
     pub(super) not_undoable: Option<String>,
     pub(super) judgement: Judgement,
+    pub(super) account: Account,
 }
 
 impl Subject {
@@ -201,7 +203,7 @@ impl Subject {
         })
     }
 
-    pub(super) fn judge(&self, cx: &Cx<'_>, rules: &Rules, catalog: &Catalog) -> Judged {
+    pub(super) fn judge(&self, cx: &Cx<'_>, rules: &Rules, catalog: &Catalog) -> Result<Judged, Halt> {
         let contract = &*self.contract;
         let scope = self.scope(cx, cx.state.next_step(), &rules.limits);
         let (effects, mut unknown) = contract.measure(&scope);
@@ -229,8 +231,11 @@ impl Subject {
             not_undoable: not_undoable.as_deref(),
             scope: &scope,
             usage,
+            tallies: &[],
+            budget: Budget::EMPTY,
         };
-        Judged { judgement: rules.policy.judge(&case), effects, unknown, not_undoable }
+        let (account, judgement) = Account::judge(cx, &rules.policy, case)?;
+        Ok(Judged { judgement, account, effects, unknown, not_undoable })
     }
 
     /// Returns the digest of each part of the world that an approval is bound to.
@@ -247,7 +252,7 @@ impl Subject {
 
     /// Returns the plan without its arguments, which callers have in different forms.
     pub(super) fn plan(&self, judged: &Judged, id: PlanId, expires_at: Timestamp) -> Plan {
-        let Judged { effects, unknown, not_undoable, judgement } = judged.clone();
+        let Judged { effects, unknown, not_undoable, judgement, .. } = judged.clone();
         let (tool, reversibility) = (self.contract.tool.clone(), self.contract.reversibility);
         let (verdict, explanation) = (judgement.verdict(), judgement.explain());
         Plan {
@@ -266,8 +271,9 @@ impl Subject {
 
     /// Starts a draft with the plan and the verdict.
     pub(super) fn draft(&self, step: Option<u64>, plan_id: PlanId, judged: Judged) -> Draft {
-        let Judged { effects, unknown, not_undoable, judgement } = judged;
+        let Judged { effects, unknown, not_undoable, judgement, account } = judged;
         let mut draft = Draft::default();
+        draft.records.extend(step.and(account.into_change()));
         draft.passthrough = step.filter(|_| self.kind == Kind::Passthrough);
         let Stored { blob, inline: args } = draft.store(&self.payload);
         let (not_undoable, unknown) =
@@ -309,5 +315,5 @@ impl Subject {
 pub(crate) fn evaluated(judgement: &Judgement, undo: bool) -> PolicyEvaluated {
     let verdict = judgement.verdict();
     let headline = (verdict != Verdict::Allow).then(|| Note::new(&judgement.explain().headline));
-    PolicyEvaluated { headline, reasons: judgement.reasons(), undo, verdict }
+    PolicyEvaluated { budgets: judgement.tallies.clone(), headline, reasons: judgement.reasons(), undo, verdict }
 }

@@ -196,7 +196,7 @@ fn a_policy_rule_that_would_do_nothing_or_too_much_is_refused() {
         "defaults:\n  irreversable: deny",
         "defaults:\n  irreversible: block",
         "defaults: [allow]",
-        "defaults:\n  quota:\n    enabled: true",
+        "defaults:\n  quota:\n    window: 1w",
         "defaults:\n  anomaly: { z_score_threshold: 0 }",
         "caps: []\ncaps: []",
         "caps:\n  - { match: { effect: delet }, max_count: 1, over: deny }",
@@ -222,7 +222,7 @@ fn a_policy_rule_that_would_do_nothing_or_too_much_is_refused() {
     policy_invalid: p.yaml:2: defaults.irreversable: there is no such key; did you mean `irreversible`?
     policy_invalid: p.yaml:2: defaults.irreversible: `block` is not allowed; use one of `allow`, `pause`, `deny`
     policy_invalid: p.yaml:1: defaults: expected `key: value` pairs, found a list
-    policy_invalid: p.yaml:3: defaults.quota.enabled: this version of Belay cannot enforce quotas; use a cap with `per: session`
+    policy_invalid: p.yaml:3: defaults.quota.window: `1w` is not a duration; write a whole number above 0 and s, m, h or d, such as `30m`
     policy_invalid: p.yaml:2: defaults.anomaly.z_score_threshold: give a number above 0
     policy_invalid: p.yaml:2: duplicate mapping key `caps` is not allowed here; keep one of the two
     policy_invalid: p.yaml:2: caps[0].match.effect: `delet` is not allowed; did you mean `delete`?
@@ -230,7 +230,7 @@ fn a_policy_rule_that_would_do_nothing_or_too_much_is_refused() {
     policy_invalid: p.yaml:2: caps[0]: this cap limits nothing; add `max_count`, `max_amount` or `max_recipients`
     policy_invalid: p.yaml:2: caps[0].over: a cap that allows limits nothing; write `pause` or `deny`
     policy_invalid: p.yaml:2: caps[0].max_count: "1,000" is no quantity; write a number, 0 or more, such as `25` or `19.99`
-    policy_invalid: p.yaml:2: caps[0].per: `identity` is not allowed; use one of `call`, `session`
+    policy_invalid: p.yaml:2: caps[0].per: say how far back it adds up, such as `window: 7d`
     policy_invalid: p.yaml:3: tools[0].when: this has no value; give it one, or remove it
     expression_invalid: p.yaml:3: tools[0].when: in `$result.ok`: `$result` is not available here; use one of `$args`, `$state`, `$context`
     policy_invalid: p.yaml:2: tools[0].match: the pattern is broken (unclosed character class; missing ']'); correct it

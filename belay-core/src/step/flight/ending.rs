@@ -11,7 +11,7 @@ use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
 use crate::state::OpenStep;
 use crate::step::{call_failure, failed};
-use crate::{CallError, Problem, Reply, Rules};
+use crate::{CallError, Problem, Reply, Rules, account};
 
 pub(super) enum Ending {
     Committed { reply: Reply, kept: Result<Payload, String>, undo: Result<Payload, String> },
@@ -83,6 +83,7 @@ impl Flight {
                     step,
                     StepIndeterminate::because("the tool answered after the step was settled as not applied"),
                 );
+                account::charge_again(cx, open, &mut draft)?;
                 open
             }
             _ => return Ok(()),
@@ -109,6 +110,7 @@ impl Flight {
             }
             Ending::Failed(problem) => {
                 claim::settle(cx, open, Settled::NotApplied, &mut draft)?;
+                account::refund(cx, open, &mut draft)?;
                 self.resolved.iter().for_each(|resolved| draft.push(step, resolved.clone()));
                 draft.push(step, failed(open.tool.clone(), problem));
                 // Fencing in the same commit keeps a saga from going on, even if its process dies now.
