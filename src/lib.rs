@@ -16,8 +16,8 @@ mod transport;
 pub use async_trait::async_trait;
 pub use belay_core::{
     Approval, ApprovalId, ApprovalState, Basis, Call, CallError, Change, Check, Class, Code, ContractSet, Decision,
-    Difference, Dimension, Done, Effect, EffectType, Error, Escaped, Explanation, Fault, Limits, LoggedStep, Money,
-    Outcome, Pending, PinnedTool, Plan, PlanId, Policy, Principal, Problem, Quantity, Reply, Report, Request,
+    Difference, Dimension, Done, Effect, EffectType, Error, Escaped, Explanation, Fault, HaltOrder, Limits, LoggedStep,
+    Money, Outcome, Pending, PinnedTool, Plan, PlanId, Policy, Principal, Problem, Quantity, Reply, Report, Request,
     Resolution, Reversibility, Rewind, SessionId, Source, Status, StepData, StepReport, Summary, Timestamp, ToolInfo,
     Verdict, Verification,
 };

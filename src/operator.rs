@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use belay_core::{
-    Approval, ApprovalId, Decision, Error, LoggedStep, Machine, PinnedTool, Principal, Report, Resolution, Rewind,
-    SessionId, StepData, Summary,
+    Approval, ApprovalId, Decision, Error, HaltOrder, LoggedStep, Machine, PinnedTool, Principal, Report, Resolution,
+    Rewind, SessionId, StepData, Summary,
 };
 
 use crate::driver;
@@ -103,6 +103,43 @@ impl Operator {
     /// If the session is unknown or is being rewound, or the store fails.
     pub async fn reopen(&self, session: &SessionId) -> Result<(), Error> {
         self.run(Some(session), Machine::reopen(self.person.clone(), self.host.rules.limits())).await
+    }
+
+    /// Stops the mutations of one agent, or of all, in every process on the store. Returns the halts
+    /// that are then on.
+    ///
+    /// Once it has returned, no new intent commits and no lost call is sent again. A call that has
+    /// its intent runs on, and so do reads and rewinds. If the future is dropped, the halt may be on.
+    ///
+    /// # Errors
+    /// If 1,000 agents are halted by name already, or the store fails.
+    pub async fn halt(&self, agent: Option<&Principal>, reason: Option<&str>) -> Result<Vec<HaltOrder>, Error> {
+        self.run(None, Machine::halt(&self.person, agent, reason, self.host.rules.limits())).await
+    }
+
+    /// Lifts the halt of one agent, or the halt of all; neither lifts the other. Returns the halts
+    /// that are still on. If the future is dropped, it may be lifted.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn lift_halt(&self, agent: Option<&Principal>, reason: Option<&str>) -> Result<Vec<HaltOrder>, Error> {
+        self.run(None, Machine::lift_halt(&self.person, agent, reason, self.host.rules.limits())).await
+    }
+
+    /// Lists the halts that are on. It only reads.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn halts(&self) -> Result<Vec<HaltOrder>, Error> {
+        self.run(None, Machine::halts(self.host.rules.limits())).await
+    }
+
+    /// Lists every halt and every lifting, oldest first. It only reads.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn halt_log(&self) -> Result<Vec<HaltOrder>, Error> {
+        self.run(None, Machine::halt_log(self.host.rules.limits())).await
     }
 
     /// Lists the sessions, the one written to last first. It only reads.

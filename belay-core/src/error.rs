@@ -64,6 +64,8 @@ pub enum Code {
     ContractMissing,
     /// An expression is outside the grammar.
     ExpressionInvalid,
+    /// An operator has halted mutations.
+    Halted,
     /// The idempotency key was used before with other arguments.
     IdempotencyConflict,
     /// Another process is running a call with this idempotency key.

@@ -9,6 +9,7 @@ mod calls;
 mod faults;
 mod files;
 mod fixture;
+mod halting;
 mod idempotency;
 mod ledger;
 mod lost_undos;

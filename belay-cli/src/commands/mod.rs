@@ -4,6 +4,7 @@ mod approvals;
 mod check;
 mod completions;
 mod draft_contracts;
+mod halt;
 mod plan;
 mod reopen;
 mod resolve;
@@ -34,6 +35,8 @@ pub(crate) enum Command {
     Resolve(resolve::Args),
     /// Let a rewound session make changes again
     Reopen(reopen::Args),
+    /// Stop all changes, or one agent's, in every process on the ledger
+    Halt(halt::Args),
     /// See and decide paused calls
     #[command(subcommand)]
     Approvals(approvals::Args),
@@ -62,6 +65,7 @@ impl Command {
             Self::Rewind(args) => rewind::run(args, out).await,
             Self::Resolve(args) => resolve::run(args, out).await,
             Self::Reopen(args) => reopen::run(args, out).await,
+            Self::Halt(args) => halt::run(args, out).await,
             Self::Approvals(args) => approvals::run(args, out).await,
             Self::Plan(args) => plan::run(args, out).await,
             Self::Tools(args) => tools::run(args, out).await,

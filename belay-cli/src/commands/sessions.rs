@@ -32,7 +32,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             rows.push((listed, summary));
         }
     }
+    let halts = reader.halts().await?;
     drop(busy);
+    halts.iter().for_each(|halt| out.warn(super::halt::describe(halt)));
 
     let data = rows.iter().map(|(listed, summary)| {
         summary.as_ref().map_or_else(|error| json!({ "id": listed.id, "error": error }), |summary| json!(summary))

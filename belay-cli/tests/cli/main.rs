@@ -4,6 +4,7 @@
 
 mod approvals;
 mod fixture;
+mod judging;
 mod resolving;
 mod rewinding;
 mod running;

@@ -131,6 +131,7 @@ pub(crate) struct Cx<'a> {
     pub(crate) head: Head,
     pub(crate) now: Timestamp,
     pub(crate) entropy: &'a mut Entropy,
+    pub(crate) unhalted: &'a mut Option<u64>,
     pub(super) memo: &'a mut Memo,
 }
 
@@ -195,7 +196,11 @@ impl Cx<'_> {
     /// For a record that is nearly always absent: takes it to be so until a commit conflicts. The
     /// draft must [check](Slot::check) it.
     pub(crate) fn unlikely_record<T: DeserializeOwned>(&self, key: String) -> Result<Slot<T>, Halt> {
-        if self.memo.conflicts == 0 { Ok(Slot::absent(key)) } else { self.record(key) }
+        if self.has_conflicted() { self.record(key) } else { Ok(Slot::absent(key)) }
+    }
+
+    pub(crate) fn has_conflicted(&self) -> bool {
+        self.memo.conflicts > 0
     }
 
     pub(crate) fn blob(&self, blob: &BlobRef) -> Result<&[u8], Halt> {

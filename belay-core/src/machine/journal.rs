@@ -19,6 +19,8 @@ pub struct Journal {
     pub(super) head: Head,
     pub(super) state: State,
     pub(super) entropy: Entropy,
+    /// The version of the record of halts that last left this session free, unless it is halted.
+    pub(super) unhalted: Option<u64>,
 }
 
 /// A draft, chained to a head and ready for the store.
@@ -36,7 +38,8 @@ impl Journal {
     /// Every id and nonce comes from `seed`, which must be secret and used only once.
     pub fn new(seed: [u8; 32]) -> Self {
         let mut entropy = Entropy::new(seed);
-        Self { session: SessionId::generate(&mut entropy), head: Head::default(), state: State::default(), entropy }
+        let session = SessionId::generate(&mut entropy);
+        Self { session, head: Head::default(), state: State::default(), entropy, unhalted: Some(0) }
     }
 
     /// Makes the journal of an existing session. A machine reads its events when it needs them.

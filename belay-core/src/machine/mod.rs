@@ -230,8 +230,8 @@ impl<T> Machine<T> {
     }
 
     fn run(&mut self, journal: &mut Journal, now: Timestamp) -> Action<T> {
-        let Journal { session, head, state, entropy } = journal;
-        let mut cx = Cx { session, state, head: *head, now, entropy, memo: &mut self.memo };
+        let Journal { session, head, state, entropy, unhalted } = journal;
+        let mut cx = Cx { session, state, head: *head, now, entropy, unhalted, memo: &mut self.memo };
         let halt = match self.job.run(&mut cx) {
             Err(commit @ Halt::Commit(_)) if !self.job.is_call() => cx.knock().err().unwrap_or(commit),
             Err(halt) => halt,

@@ -9,7 +9,8 @@ use crate::expr::{Root, Segment};
 use crate::json::{self, Sorted};
 use crate::ledger::Payload;
 use crate::machine::{Cx, Draft, Slot};
-use crate::{Code, Digest, Problem, Rules, Timestamp};
+use crate::store::Change;
+use crate::{Code, Digest, Problem, Rules, Timestamp, halting};
 
 /// What earlier tries of a call mean for it.
 #[derive(Debug)]
@@ -54,16 +55,18 @@ pub(super) struct Guard {
     pub(super) key: Option<Digest>,
     claim: Option<Slot<Claim>>,
     doubt: Slot<Vec<Doubt>>,
+    unhalted: Change,
 }
 
 impl Guard {
     pub(super) fn check(
-        cx: &Cx<'_>,
+        cx: &mut Cx<'_>,
         subject: &Subject,
         call: Digest,
         given: Option<&str>,
         rules: &Rules,
     ) -> Result<(Repeat, Self), Stop> {
+        let unhalted = halting::check(cx)??;
         let (principal, tool) = (&cx.state.identity.initiated_by, &subject.contract.tool);
         let key =
             key(cx, subject, given, rules).map(|key| Digest::of_parts(&[principal.as_bytes(), tool.as_bytes(), &key]));
@@ -106,11 +109,12 @@ impl Guard {
             Repeat::No => doubted.or(untold.map(|doubt| Repeat::Untold(doubt.by.clone()))).unwrap_or(Repeat::No),
             keyed => keyed,
         };
-        Ok((repeat, Self { keyless_call, key, claim, doubt }))
+        Ok((repeat, Self { keyless_call, key, claim, doubt, unhalted }))
     }
 
     /// Makes a draft note that the agent has now heard the outcome of an earlier step.
     pub(super) fn tell(mut self, cx: &mut Cx<'_>, of: &StepRef, draft: &mut Draft) {
+        draft.records.push(self.unhalted);
         let mut doubts = self.doubt.value.take().unwrap_or_default();
         if let Some(at) =
             doubts.iter().position(|doubt| doubt.by == *of && matches!(doubt.standing, Standing::Untold { .. }))
@@ -122,7 +126,7 @@ impl Guard {
 
     /// Makes a draft depend on the records being as they were.
     pub(super) fn hold(self, draft: &mut Draft) {
-        draft.records.extend(self.claim.map(Slot::check).into_iter().chain([self.doubt.check()]));
+        draft.records.extend(self.claim.map(Slot::check).into_iter().chain([self.doubt.check(), self.unhalted]));
     }
 
     /// Makes a draft claim the key for a step, and list the step until it has an outcome.
@@ -139,6 +143,7 @@ impl Guard {
         let mut doubts = self.doubt.value.take().unwrap_or_default();
         doubts.push(Doubt { by: by.clone(), standing: Standing::InFlight { deadline } });
         draft.records.push(claim::write_doubts(cx, self.doubt, doubts));
+        draft.records.push(self.unhalted);
         if let Some(slot) = self.claim {
             let progress = Progress::InFlight { deadline, process: rules.process };
             draft.records.push(slot.put(&Claim { by, call, progress }, None, cx.entropy));

@@ -11,7 +11,7 @@ use crate::ledger::event::{Means, StepResent, StepResolved};
 use crate::machine::{Cx, Draft, Halt};
 use crate::state::OpenStep;
 use crate::step::subject::Subject;
-use crate::{Code, Problem, Rules, Timestamp, session};
+use crate::{Code, Problem, Rules, Timestamp, halting, session};
 
 const RESENDS_MAX: u32 = 3;
 
@@ -83,9 +83,11 @@ impl Flight {
             }
             (Stage::Weighing, _) => return self.weigh(cx, open, rules),
             (Stage::Journaling, _) if self.may_resend(cx, open, rules) => {
+                let Ok(unhalted) = halting::check(cx)? else { return Ok(None) };
                 let mut draft =
                     Draft::of(self.step, StepResent { deadline: cx.now.plus(self.subject.timeout(limits)) });
                 draft.passthrough = open.passthrough.then_some(self.step);
+                draft.records.push(unhalted);
                 return Err(Halt::Commit(draft));
             }
             (Stage::Journaling, _) => return Ok(None),

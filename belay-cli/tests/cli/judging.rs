@@ -1,0 +1,23 @@
+use serde_json::json;
+
+use crate::fixture::Desk;
+
+#[test]
+fn a_halt_reaches_a_running_proxy_and_shows_until_it_is_lifted() {
+    let desk = Desk::wrapped();
+    let mut host = desk.host();
+    host.put("plan", "first");
+    desk.belay("halt --by dana --reason incident").expect(0);
+    desk.belay("halt --by dana --principal agent").expect(0);
+    assert_eq!(host.put("plan", "second")["code"], "halted");
+    assert!(desk.belay("sessions").expect(0).err.contains("dana halted all changes (incident)"));
+    assert!(desk.belay("halt --lift --by lee").expect(1).out.contains("--lift --principal agent"));
+    assert_eq!(host.put("plan", "third")["code"], "halted");
+    assert_eq!(desk.read("notes.json")["plan"], "first");
+
+    desk.belay("halt --lift --principal agent --by lee").expect(0);
+    host.put("plan", "fourth");
+    assert_eq!(desk.read("notes.json")["plan"], "fourth");
+    assert_eq!(desk.belay("sessions").expect(0).err, "");
+    assert_eq!(desk.belay("halt --log --json").expect(0).json()[3]["by"], json!("lee"));
+}
