@@ -66,6 +66,9 @@ pub struct Plan {
     pub not_undoable: Option<String>,
     /// What policy says now. It is asked again when the call is made.
     pub verdict: Verdict,
+    /// The verdict would stop the call, but the policy has `mode: observe`, so the call would run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub observed: bool,
     /// The rules that fired, and why.
     pub explanation: Explanation,
     /// When the plan stops being usable.

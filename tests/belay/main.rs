@@ -14,6 +14,7 @@ mod idempotency;
 mod ledger;
 mod lost_undos;
 mod messages;
+mod observing;
 mod properties;
 mod recovery;
 mod resolving;

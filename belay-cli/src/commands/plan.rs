@@ -38,7 +38,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     match planned {
         Ok(plan) => {
             out.either(&plan, || describe(&plan, out));
-            Ok((plan.verdict != Verdict::Deny).into())
+            Ok((plan.verdict != Verdict::Deny || plan.observed).into())
         }
         Err(refusal)
             if matches!(refusal.code(), Code::PolicyDenied | Code::ContractMissing | Code::InputValidationFailed) =>
@@ -76,6 +76,9 @@ pub(super) fn describe(plan: &Plan, out: &Out) {
         Verdict::Deny => BAD,
     };
     field("verdict", &Styled(style, plan.verdict));
+    if plan.observed {
+        field("", &Styled(WARY, "the policy only observes, so the call would run"));
+    }
     plan.explanation.dimensions.iter().for_each(|found| field("", &plain(format!("{}: {}", found.rule, found.detail))));
     plan.explanation.suggested_action.iter().for_each(|action| field("instead", &plain(action)));
 }

@@ -38,6 +38,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     args.identity.apply(&mut config);
     let (contracts, policy, agent, ledger) =
         (config.contracts()?, config.policy(args.policy.as_deref())?, config.agent()?, config.ledger()?);
+    if policy.observes() {
+        out.warn("the policy has `mode: observe`, so it pauses and denies nothing");
+    }
     let listener = match args.listen {
         Some(address) => Some(listen(address).await?),
         None => None,

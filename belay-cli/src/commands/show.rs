@@ -97,6 +97,9 @@ fn describe(step: &LoggedStep, data: &StepData, painter: &Painter<'_>) {
     if !notes.is_empty() {
         out.line(format_args!("       {}", Styled(DIM, notes.join(": "))));
     }
+    step.observed
+        .iter()
+        .for_each(|note| out.line(format_args!("       {}", Styled(WARY, format!("observed: {note}")))));
     data.changes.iter().for_each(|change| painter.change(change));
 }
 

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::fixture::Desk;
+use crate::fixture::{Desk, Host};
 
 #[test]
 fn a_halt_reaches_a_running_proxy_and_shows_until_it_is_lifted() {
@@ -20,4 +20,16 @@ fn a_halt_reaches_a_running_proxy_and_shows_until_it_is_lifted() {
     assert_eq!(desk.read("notes.json")["plan"], "fourth");
     assert_eq!(desk.belay("sessions").expect(0).err, "");
     assert_eq!(desk.belay("halt --log --json").expect(0).json()[3]["by"], json!("lee"));
+}
+
+#[test]
+fn a_policy_that_only_observes_says_so_in_plans_and_in_the_log() {
+    let desk = Desk::wrapped();
+    desk.write("trial.yaml", "mode: observe\ntools: [{ match: put, verdict: deny }]");
+    let plan = desk.belay(r#"plan put --policy trial.yaml --args {"name":"plan","text":"new"}"#).expect(0);
+    assert!(plan.out.contains("only observes"), "{}", plan.out);
+    Host::start(&mut desk.command("run --policy trial.yaml")).put("plan", "new");
+    assert_eq!(desk.read("notes.json")["plan"], "new");
+    assert!(desk.belay("show last").expect(0).out.contains("observed: policy would deny it"));
+    desk.belay("verify").expect(0);
 }

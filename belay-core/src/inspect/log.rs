@@ -32,6 +32,9 @@ pub struct LoggedStep {
     pub code: Option<Code>,
     /// The approval that it asked for, or ran under.
     pub approval: Option<ApprovalId>,
+    /// What `mode: observe` let pass: each verdict on the call or its undo that was not enforced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub observed: Vec<String>,
     #[serde(skip)]
     args: Stored,
     #[serde(skip)]
@@ -133,8 +136,8 @@ impl Job for Logging {
 
 impl LoggedStep {
     fn new(step: u64, at: Timestamp) -> Self {
-        let (tool, effects, detail, code, approval, args, snapshots) = Default::default();
-        Self { step, at, tool, status: Status::Refused, effects, detail, code, approval, args, snapshots }
+        let (tool, effects, detail, code, approval, observed, args, snapshots) = Default::default();
+        Self { step, at, tool, status: Status::Refused, effects, detail, code, approval, observed, args, snapshots }
     }
 
     fn apply(&mut self, event: Event) {
@@ -143,6 +146,10 @@ impl LoggedStep {
             Event::PlanCreated(plan) => {
                 (self.tool, self.effects, self.args) =
                     (plan.tool, plan.effects, Stored { blob: plan.blob, inline: plan.args })
+            }
+            Event::PolicyEvaluated(found) if found.observed => {
+                let (what, why) = (if found.undo { "its undo" } else { "it" }, found.headline.map(String::from));
+                self.observed.push(format!("policy would {} {what}: {}", found.verdict, why.unwrap_or_default()));
             }
             Event::PolicyEvaluated(verdict) if !ran => self.detail = verdict.headline.map(Into::into),
             Event::ApprovalRequested(request) if !ran => {

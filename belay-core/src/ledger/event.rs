@@ -103,6 +103,8 @@ events! {
         /// What the principal had used, and what the step is charged if it runs.
         budgets ?"Vec::is_empty": Vec<Tally>,
         headline ?"Option::is_none": Option<Note>,
+        /// The verdict is a pause or a deny that `mode: observe` does not enforce.
+        observed ?"is_default": bool,
         reasons: Vec<String>,
         /// The verdict is on the step's undo.
         undo ?"is_default": bool,

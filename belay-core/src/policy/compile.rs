@@ -17,7 +17,11 @@ use crate::time::parse_duration;
 pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Flaw> {
     let edition = file.belay_policy.unwrap_or(Edition::V2);
     if edition == Edition::V1 {
-        Flaw::needs_v2(&[("timezone", file.timezone.is_some()), ("approvals", file.approvals.is_some())])?;
+        Flaw::needs_v2(&[
+            ("timezone", file.timezone.is_some()),
+            ("approvals", file.approvals.is_some()),
+            ("mode", file.mode.is_some()),
+        ])?;
         each("tools", &file.tools, |_, rule| Flaw::needs_v2(&[("when", rule.when.is_some())]))?;
         each("caps", &file.caps, |_, cap| Flaw::needs_v2(&[("window", cap.window.is_some())]))?;
     }

@@ -49,6 +49,8 @@ pub(crate) struct Judgement {
     pub(crate) relaxed: Option<(String, &'static str)>,
     /// What the rules that reach across sessions found used.
     pub(crate) tallies: Vec<Tally>,
+    /// The policy only observes.
+    pub(super) on_trial: bool,
 }
 
 impl Judgement {
@@ -68,6 +70,16 @@ impl Judgement {
         self.findings.first().map_or(Verdict::Allow, |(found, _)| found.verdict)
     }
 
+    /// Returns the verdict that is acted on.
+    pub(crate) fn enforced(&self) -> Verdict {
+        if self.on_trial { Verdict::Allow } else { self.verdict() }
+    }
+
+    /// Says whether the verdict would stop the call, and is only observed.
+    pub(crate) fn is_observed(&self) -> bool {
+        self.enforced() != self.verdict()
+    }
+
     pub(crate) fn reasons(&self) -> Vec<String> {
         let mut rules: Vec<_> = self.findings.iter().map(|(found, _)| found.rule.clone()).collect();
         rules.dedup();
@@ -80,6 +92,7 @@ impl Judgement {
     }
 
     pub(crate) fn merge(&mut self, other: Self) {
+        self.on_trial = other.on_trial;
         for (found, suggestion) in other.findings {
             if !self.findings.iter().any(|(known, _)| known.rule == found.rule) {
                 self.add(found.verdict, &found.name, found.rule, found.detail, suggestion);

@@ -25,6 +25,16 @@ pub(super) struct PolicyFile {
     /// The IANA zone of the quiet hours, such as `Europe/Madrid`. Without it, UTC (0.2).
     pub(super) timezone: Option<String>,
     pub(super) approvals: Option<ApprovalsFile>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) mode: Option<Mode>,
+}
+
+/// With `observe`, verdicts are recorded and every call runs (0.2).
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Mode {
+    Enforce,
+    Observe,
 }
 
 /// What happens when no rule says otherwise.

@@ -42,6 +42,9 @@ struct Matched<'a> {
 impl Policy {
     /// Finds a deny that needs no capture, so that a forbidden call touches no tool at all.
     pub(crate) fn deny_early(&self, contract: &Contract, scope: &Scope<'_>) -> Option<Judgement> {
+        if self.0.observes {
+            return None;
+        }
         let matched =
             self.tool_rule(&contract.tool, scope, false).filter(|matched| matched.rule.verdict == Verdict::Deny)?;
         let mut out = Judgement::default();
@@ -51,7 +54,7 @@ impl Policy {
 
     pub(crate) fn judge(&self, case: &Case<'_>) -> Judgement {
         let mut out = Judgement::default();
-        out.tallies = case.tallies.to_vec();
+        (out.tallies, out.on_trial) = (case.tallies.to_vec(), self.0.observes);
         let matched = self.tool_rule(&case.contract.tool, case.scope, true);
         matched.iter().for_each(|matched| matched.report(&case.contract.tool, &mut out));
         let mut stopped = self.judge_caps(case, true, &mut out);
@@ -80,6 +83,7 @@ impl Policy {
         matched.iter().for_each(|matched| matched.report(&case.contract.tool, &mut out));
         self.judge_caps(case, false, &mut out);
         out.soften();
+        out.on_trial = self.0.observes;
         out
     }
 

@@ -80,6 +80,7 @@ struct Compiled {
     quiet_hours: Vec<QuietHours>,
     zone: TimeZone,
     approvals_last: Duration,
+    observes: bool,
 }
 
 #[derive(Debug)]
@@ -137,6 +138,11 @@ impl Policy {
         &self.0.hash
     }
 
+    /// Says whether it has `mode: observe`, and so stops no call.
+    pub fn observes(&self) -> bool {
+        self.0.observes
+    }
+
     /// Returns the JSON Schema of a policy file, for editors.
     pub fn file_schema() -> Value {
         schemars::schema_for!(PolicyFile).into()
@@ -175,6 +181,7 @@ impl Compiled {
             quiet_hours: Vec::new(),
             zone: TimeZone::UTC,
             approvals_last: Duration::from_secs(30 * 60),
+            observes: file.mode == Some(file::Mode::Observe),
         }
     }
 }

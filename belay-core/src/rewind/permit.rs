@@ -71,7 +71,7 @@ impl<'a> Permit<'a> {
         mut draft: Option<&mut Draft>,
     ) -> Result<Option<ApprovalId>, StepReport> {
         draft.iter_mut().for_each(|draft| draft.push(self.step, evaluated(&self.judgement, true)));
-        let (Verdict::Pause, Some(first)) = (self.judgement.verdict(), self.calls.first()) else { return Ok(None) };
+        let (Verdict::Pause, Some(first)) = (self.judgement.enforced(), self.calls.first()) else { return Ok(None) };
         let explanation = self.judgement.explain();
         let too_large =
             |excess| StepReport::new(Class::Failed, format!("{}: its undo is {excess}", Code::LimitExceeded));
@@ -98,6 +98,7 @@ impl<'a> Permit<'a> {
                     reversibility: Reversibility::Irreversible,
                     not_undoable: Some("an undo is not undone in its turn".into()),
                     verdict: Verdict::Pause,
+                    observed: false,
                     explanation: explanation.clone(),
                     expires_at: cx.now.plus(rules.policy.approvals_last()),
                 };

@@ -202,7 +202,7 @@ impl Gate {
             judged = narrowed.judge(cx, rules, catalog)?;
         }
 
-        let clearance = match (judged.judgement.verdict(), approval) {
+        let clearance = match (judged.judgement.enforced(), approval) {
             (Verdict::Deny, _) => Clearance::Refuse(denial(&judged.judgement)),
             (_, Some(asked)) if granted.is_some() => Clearance::Run(Some(asked.request.approval_id.clone())),
             (_, Some(asked)) if asked.state == ApprovalState::Rejected => Clearance::Refuse(rejection(asked)),
@@ -238,6 +238,7 @@ impl Gate {
                 step,
                 PolicyEvaluated {
                     budgets: Vec::new(),
+                    observed: false,
                     headline: Some(Note::new(headline)),
                     reasons,
                     undo: false,

@@ -264,6 +264,7 @@ impl Subject {
             reversibility,
             not_undoable,
             verdict,
+            observed: judgement.is_observed(),
             explanation,
             expires_at,
         }
@@ -315,5 +316,12 @@ impl Subject {
 pub(crate) fn evaluated(judgement: &Judgement, undo: bool) -> PolicyEvaluated {
     let verdict = judgement.verdict();
     let headline = (verdict != Verdict::Allow).then(|| Note::new(&judgement.explain().headline));
-    PolicyEvaluated { budgets: judgement.tallies.clone(), headline, reasons: judgement.reasons(), undo, verdict }
+    PolicyEvaluated {
+        budgets: judgement.tallies.clone(),
+        observed: judgement.is_observed(),
+        headline,
+        reasons: judgement.reasons(),
+        undo,
+        verdict,
+    }
 }

@@ -19,6 +19,7 @@ pub(super) struct Probe {
     capture: Option<String>,
     pub(super) blob: Option<BlobRef>,
     moment: Option<String>,
+    observed: bool,
     plan_id: Option<String>,
     state: Option<String>,
     tool: Option<String>,
@@ -79,7 +80,7 @@ impl Coherence {
         let Some(step) = step else { return Ok(()) };
         match (name, self.open.get_mut(&step)) {
             ("plan_created", _) => drop(self.open.insert(step, Open { plan: probe, ..Open::default() })),
-            ("policy_evaluated", Some(open)) => {
+            ("policy_evaluated", Some(open)) if !probe.observed => {
                 (open.paused, open.denied) =
                     (probe.verdict.as_deref() == Some("pause"), probe.verdict.as_deref() == Some("deny"));
             }

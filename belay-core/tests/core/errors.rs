@@ -215,7 +215,7 @@ fn a_policy_rule_that_would_do_nothing_or_too_much_is_refused() {
         "quiet_hours:\n  - { between: ['00:00', '24:00'], verdict: deny }",
         "timezone: Europe/Madird",
         "approvals: { expires: 30 }",
-        "mode: observe",
+        "mode: trial",
         "caps: []\n---\ntools: []",
     ];
     assert_snapshot!(policy_errors(&texts), @r#"
@@ -241,7 +241,7 @@ fn a_policy_rule_that_would_do_nothing_or_too_much_is_refused() {
     policy_invalid: p.yaml:2: quiet_hours[0].between: the start and the end are the same time of day; for all day use a `tools` rule or a cap of 0
     policy_invalid: p.yaml:1: timezone: "Europe/Madird" is no time zone; did you mean `Europe/Madrid`?
     policy_invalid: p.yaml:1: approvals.expires: `30` is not a duration; write a whole number above 0 and s, m, h or d, such as `30m`
-    policy_invalid: p.yaml:1: mode: there is no such key; use one of `belay_policy`, `defaults`, `caps`, `tools`, `quiet_hours`, `timezone`, `approvals`
+    policy_invalid: p.yaml:1: mode: `trial` is not allowed; use one of `enforce`, `observe`
     policy_invalid: p.yaml:3: a policy is one document; remove the `---` and merge the two
     "#);
 }
