@@ -4,6 +4,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod approvals;
+mod baselines;
 mod budgets;
 mod calls;
 mod faults;

@@ -108,7 +108,8 @@ impl Cap {
             };
             let wait = frees.map(|frees| format!("call again after {frees}"));
             let advice = advice.into_iter().chain(wait).reduce(|narrow, wait| format!("{narrow}, or {wait}"));
-            out.add(self.over, "cap", rule(), detail, advice);
+            let found = out.add(self.over, "cap", rule(), detail, advice);
+            (found.argument, found.at_most, found.frees_at) = (argument.map(Into::into), Some(left), frees);
             stopped.extend(covered().map(|(_, effect)| effect.kind));
         }
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Tally, Verdict};
+use crate::{Quantity, Timestamp};
 
 /// Why policy gave a verdict. It shows quantities, and never the value of any other argument.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -32,6 +33,15 @@ pub struct Dimension {
     pub detail: String,
     /// What it says.
     pub verdict: Verdict,
+    /// The argument that the quantity is worked out from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub argument: Option<String>,
+    /// The largest quantity that it would let through now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at_most: Option<Quantity>,
+    /// When its window will have room for the same call, if nothing else is charged meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frees_at: Option<Timestamp>,
 }
 
 impl fmt::Display for Explanation {
@@ -61,9 +71,16 @@ impl Judgement {
         rule: String,
         detail: String,
         suggestion: Option<String>,
-    ) {
-        let at = self.findings.partition_point(|(found, _)| found.verdict >= verdict);
-        self.findings.insert(at, (Dimension { name: name.into(), rule, detail, verdict }, suggestion));
+    ) -> &mut Dimension {
+        let found =
+            Dimension { name: name.into(), rule, detail, verdict, argument: None, at_most: None, frees_at: None };
+        self.insert(found, suggestion)
+    }
+
+    fn insert(&mut self, found: Dimension, suggestion: Option<String>) -> &mut Dimension {
+        let at = self.findings.partition_point(|(known, _)| known.verdict >= found.verdict);
+        self.findings.insert(at, (found, suggestion));
+        &mut self.findings[at].0
     }
 
     pub(crate) fn verdict(&self) -> Verdict {
@@ -95,7 +112,7 @@ impl Judgement {
         self.on_trial = other.on_trial;
         for (found, suggestion) in other.findings {
             if !self.findings.iter().any(|(known, _)| known.rule == found.rule) {
-                self.add(found.verdict, &found.name, found.rule, found.detail, suggestion);
+                self.insert(found, suggestion);
             }
         }
     }

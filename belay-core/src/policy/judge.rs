@@ -3,7 +3,7 @@
 use super::cap::{Cap, Span};
 use super::usage::counts;
 use super::{Budget, Judgement, Policy, Tally, ToolRule, Usage, Verdict};
-use crate::contract::{Contract, Reversibility};
+use crate::contract::{Contract, Measure, Reversibility};
 use crate::effect::{Effect, EffectType};
 use crate::expr::{Gap, Root, Scope};
 
@@ -132,7 +132,9 @@ impl Policy {
                 Some(matched) => {
                     out.relaxed = (matched.rule.verdict < verdict).then(|| (format!("tools[{}]", matched.at), rule))
                 }
-                None => out.add(verdict, name, rule.into(), detail, None),
+                None => {
+                    out.add(verdict, name, rule.into(), detail, None);
+                }
             }
         }
         if !case.unknown.is_empty() {
@@ -161,8 +163,12 @@ impl Policy {
                     "would {kind} {count}; the {} earlier calls of `{tool}` averaged {:.1}",
                     baseline.samples, baseline.mean
                 );
-                let advice = format!("narrow the request to at most {}", usual_max.floor());
-                out.add(anomaly.verdict, "anomaly", "defaults.anomaly".into(), detail, Some(advice));
+                let mut alike = case.contract.effects.iter().filter(|declared| declared.kind == kind);
+                let (argument, at_most) = (alike.find_map(|it| it.argument(&Measure::Count)), usual_max as u64);
+                let what = argument.map_or("the request".into(), |argument| format!("`{argument}`"));
+                let advice = format!("narrow {what} to at most {at_most}");
+                let found = out.add(anomaly.verdict, "anomaly", "defaults.anomaly".into(), detail, Some(advice));
+                (found.argument, found.at_most) = (argument.map(Into::into), Some(at_most.into()));
             }
         }
     }

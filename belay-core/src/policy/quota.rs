@@ -59,7 +59,7 @@ impl Policy {
         let frees = case.budget.frees(picks, (used + 1.into()).minus(max.into()), window, case.scope.context.now);
         detail.extend(frees.map(|frees| format!(" until {frees}")));
         let advice = frees.map(|frees| format!("call again after {frees}"));
-        out.add(verdict, "quota", "defaults.quota".into(), detail, advice);
+        out.add(verdict, "quota", "defaults.quota".into(), detail, advice).frees_at = frees;
     }
 }
 
