@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use belay_core::{
-    ContractSet, Error, Limits, Machine, Policy, Principal, Rules, SessionId, Summary, Timestamp, Verification,
+    ContractSet, Error, Limits, Machine, Policy, Principal, Rules, SealingKey, SessionId, Summary, Timestamp,
+    Verification,
 };
 
 use crate::host::{Clock, Host, random};
@@ -42,6 +43,7 @@ pub struct Builder {
     store: Option<Box<dyn Store>>,
     transports: Vec<Box<dyn Transport>>,
     passthrough: Vec<String>,
+    sealing_key: Option<SealingKey>,
     clock: Option<Clock>,
 }
 
@@ -153,6 +155,12 @@ impl Builder {
         self
     }
 
+    /// Sets the key that seals redacted values, where an undo or a repeated call will need them. All
+    /// governors on one ledger must have the same key.
+    pub fn sealing_key(self, key: SealingKey) -> Self {
+        Self { sealing_key: Some(key), ..self }
+    }
+
     /// Replaces the system's clock, for testing expiry and quiet hours.
     pub fn clock(self, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
         Self { clock: Some(Box::new(clock)), ..self }
@@ -161,10 +169,11 @@ impl Builder {
     /// Makes the governor. It does no I/O yet.
     ///
     /// # Errors
-    /// If a limit on depth is set too high.
+    /// If a contract needs a sealing key and there is none, or a limit on depth is set too high.
     pub fn build(self) -> Result<Governor, Error> {
         let rules = Rules::new(self.contracts, self.policy, self.limits, u64::from_le_bytes(random()?))?
-            .unsafe_passthrough(self.passthrough);
+            .unsafe_passthrough(self.passthrough)
+            .sealing_key(self.sealing_key)?;
         let store = self.store.unwrap_or_else(|| Box::new(MemoryStore::new()));
         let clock = self.clock.unwrap_or_else(|| Box::new(|| SystemTime::now().into()));
         Ok(Governor(Arc::new(Host::new(rules, store, self.transports, clock))))

@@ -7,6 +7,7 @@ mod governor;
 mod host;
 mod load;
 mod operator;
+mod sealing;
 mod session;
 pub mod store;
 mod tools;
@@ -18,14 +19,15 @@ pub use belay_core::{
     Approval, ApprovalId, ApprovalState, Basis, Call, CallError, Change, Check, Class, Code, ContractSet, Decision,
     Difference, Dimension, Done, Effect, EffectType, Error, Escaped, Explanation, Fault, Limits, LoggedStep, Money,
     Outcome, Pending, PinnedTool, Plan, PlanId, Policy, Principal, Problem, Quantity, Reply, Report, Request,
-    Resolution, Reversibility, Rewind, SessionId, Source, Status, StepData, StepReport, Summary, Timestamp, ToolInfo,
-    Verdict, Verification,
+    Resolution, Reversibility, Rewind, SealingKey, SessionId, Source, Status, StepData, StepReport, Summary, Timestamp,
+    ToolInfo, Verdict, Verification,
 };
 #[cfg(feature = "files")]
 pub use files::Files;
 pub use governor::{Builder, Governor};
 pub use load::{load_contracts, load_policy};
 pub use operator::Operator;
+pub use sealing::{load_or_create_sealing_key, load_sealing_key};
 #[doc(no_inline)]
 pub use serde_json::{Value, json};
 pub use session::Session;

@@ -58,7 +58,7 @@ impl Operator {
     pub async fn decide(&self, id: &ApprovalId, decision: Decision) -> Result<(), Error> {
         let limits = self.host.rules.limits();
         let session = self.run(None, Machine::approval(id.clone(), false, limits)).await?.session;
-        self.run(Some(&session), Machine::decide(id.clone(), self.person.clone(), decision, limits)).await
+        self.run(Some(&session), Machine::decide(id.clone(), self.person.clone(), decision, &self.host.rules)).await
     }
 
     /// Takes a session's steps back, newest first, and reports on each. The session is fenced

@@ -11,7 +11,8 @@ use crate::json;
 const DIFFERENCES_MAX: usize = 20;
 const SHOWN_CHARS_MAX: usize = 60;
 
-/// One place where the world is not as the ledger expects it.
+/// One place where the world is not as the ledger expects it. For a contract with `redact`, both
+/// values are left out.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Difference {
@@ -52,7 +53,10 @@ impl fmt::Display for Difference {
             let cut = text.char_indices().nth(SHOWN_CHARS_MAX).map(|(end, _)| format!("{}...", &text[..end]));
             cut.unwrap_or(text)
         };
-        let line = format!("{}: expected {}, found {}", self.path, brief(&self.expected), brief(&self.found));
+        let line = match (&self.expected, &self.found) {
+            (None, None) => format!("{} differs", self.path),
+            (expected, found) => format!("{}: expected {}, found {}", self.path, brief(expected), brief(found)),
+        };
         write!(f, "{}", crate::Escaped(&line))
     }
 }

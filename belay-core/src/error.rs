@@ -88,6 +88,8 @@ pub enum Code {
     PolicyInvalid,
     /// Another rewind of the session is running.
     RewindInProgress,
+    /// The sealing key is missing, unusable, or not the one that the ledger was written with.
+    SealingKeyInvalid,
     /// The session was closed.
     SessionClosed,
     /// A rewind fenced the session, and no operator has reopened it.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::pin::Changed;
 use crate::schema::Schema;
-use crate::{Code, ContractSet, Error, Limits, Policy, ToolInfo};
+use crate::{Code, ContractSet, Error, Limits, Policy, SealingKey, ToolInfo, secret};
 
 /// All that a host decides once: contracts, policy and limits. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -16,6 +16,7 @@ pub struct Rules {
     pub(crate) limits: Limits,
     pub(crate) passthrough: Arc<BTreeSet<String>>,
     pub(crate) process: u64,
+    pub(crate) sealing_key: Option<SealingKey>,
 }
 
 impl Rules {
@@ -26,7 +27,7 @@ impl Rules {
     /// If a limit on depth is set too high to protect the stack.
     pub fn new(contracts: ContractSet, policy: Policy, limits: Limits, process: u64) -> Result<Self, Error> {
         limits.check()?;
-        Ok(Self { contracts, policy, limits, passthrough: Arc::default(), process })
+        Ok(Self { contracts, policy, limits, passthrough: Arc::default(), process, sealing_key: None })
     }
 
     /// Lets these tools run although they have no contract. Their steps are irreversible, do not
@@ -34,6 +35,15 @@ impl Rules {
     #[must_use]
     pub fn unsafe_passthrough(self, tools: impl IntoIterator<Item = String>) -> Self {
         Self { passthrough: Arc::new(tools.into_iter().collect()), ..self }
+    }
+
+    /// Sets the key that seals redacted values.
+    ///
+    /// # Errors
+    /// If there is none, and a contract needs one. Its calls would all end in that error.
+    pub fn sealing_key(self, sealing_key: Option<SealingKey>) -> Result<Self, Error> {
+        self.contracts.iter().try_for_each(|contract| secret::check_key(contract, sealing_key.as_ref()))?;
+        Ok(Self { sealing_key, ..self })
     }
 
     /// Returns the limits.

@@ -11,6 +11,7 @@ use crate::difference::Difference;
 use crate::ledger::event::{Moment, StateCaptured};
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
+use crate::secret::{Place, Veil};
 use crate::{Digest, Limits, json};
 
 /// One step's repeatable captures, with the arguments that they had before the step.
@@ -63,10 +64,10 @@ impl Watch {
         self.calls.iter().map(|(at, call)| (&self.contract.captures[*at], call))
     }
 
-    /// Makes each capture in turn, and returns the snapshots once it has them all.
-    pub(crate) fn look(&mut self, cx: &mut Cx<'_>, limits: &Limits) -> Result<Vec<Snapshot>, Halt> {
+    /// Makes each capture in turn, and returns the snapshots once it has them all. `veil` learns their secrets.
+    pub(crate) fn look(&mut self, cx: &mut Cx<'_>, veil: &mut Veil, limits: &Limits) -> Result<Vec<Snapshot>, Halt> {
         if let Some((reply, (at, _))) = cx.reply().zip(self.calls.get(self.taken.len())) {
-            self.taken.push(self.contract.captures[*at].snapshot(reply, limits));
+            self.taken.push(self.contract.captures[*at].snapshot(reply, veil, limits));
         }
         match self.calls.get(self.taken.len()) {
             Some((_, call)) => Err(Halt::Read(call.request(), self.contract.timeout.unwrap_or(limits.deadline))),
@@ -80,6 +81,7 @@ impl Watch {
         &self,
         expected: &Value,
         found: &[Snapshot],
+        veil: &Veil,
         limits: &Limits,
     ) -> Result<Vec<Difference>, String> {
         let mut differences = Vec::new();
@@ -89,25 +91,33 @@ impl Watch {
                 .ok_or_else(|| format!("the ledger has no `{}` snapshot to compare with", capture.name))?;
             differences.extend(capture.differences(expected, &found.as_ref()?.0, limits));
         }
+        if !self.contract.redact.is_empty() {
+            differences = differences
+                .into_iter()
+                .map(|Difference { path, .. }| Difference { path: veil.text(path), expected: None, found: None })
+                .collect();
+        }
         Ok(differences)
     }
 
-    pub(crate) fn record(&self, step: u64, moment: Moment, snapshots: &[Snapshot], draft: &mut Draft) {
+    pub(crate) fn record(&self, step: u64, moment: Moment, snapshots: &[Snapshot], veil: &Veil, draft: &mut Draft) {
         for ((capture, _), snapshot) in self.iter().zip(snapshots) {
-            record(step.into(), capture, moment, snapshot.as_ref().map(|(_, payload)| payload), draft);
+            record(step, capture, moment, snapshot.as_ref().map(|(_, payload)| payload), veil, draft);
         }
     }
 }
 
 pub(crate) fn record(
-    step: Option<u64>,
+    step: u64,
     capture: &Capture,
     moment: Moment,
     snapshot: Result<&Payload, &String>,
+    veil: &Veil,
     draft: &mut Draft,
 ) {
-    let Stored { blob, inline } = snapshot.map(|payload| draft.store(payload)).unwrap_or_default();
-    let error = snapshot.err().map(|why| Note::new(why));
+    let Stored { blob, inline } =
+        snapshot.map(|payload| draft.store(&veil.conceal(Place::Snapshot(&capture.name), payload))).unwrap_or_default();
+    let error = snapshot.err().map(|why| Note::new(&veil.text(why.clone())));
     draft.push(step, StateCaptured { name: capture.name.clone(), blob, error, moment, snapshot: inline });
 }
 

@@ -17,6 +17,7 @@ mod recovery;
 mod resolving;
 mod rewind;
 mod sagas;
+mod secrets;
 mod sessions;
 mod sqlite;
 mod undo;

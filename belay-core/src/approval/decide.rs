@@ -1,12 +1,16 @@
 //! A person's decision on an approval.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::{ApprovalState, Filed, not_found};
+use crate::contract::Contract;
 use crate::ledger::event::ApprovalResolved;
 use crate::ledger::{Note, Payload};
 use crate::machine::{Cx, Draft, Halt, Job};
-use crate::{ApprovalId, Code, Error, Limits, Machine, Principal};
+use crate::secret::{self, Place, Veil};
+use crate::{ApprovalId, Code, Error, Machine, Principal, Rules, json, session};
 
 /// What a person says to a paused call.
 #[derive(Clone, Debug)]
@@ -43,16 +47,20 @@ impl Decision {
 }
 
 struct Deciding {
+    rules: Rules,
     id: ApprovalId,
     by: Principal,
     state: ApprovalState,
     narrow: Result<Option<Payload>, Error>,
     reason: Option<Note>,
+    /// The decision is on its way to the store.
+    sent: bool,
 }
 
 impl Machine<()> {
     /// Records a decision. The journal is that of the approval's session.
-    pub fn decide(id: ApprovalId, by: Principal, decision: Decision, limits: &Limits) -> Self {
+    pub fn decide(id: ApprovalId, by: Principal, decision: Decision, rules: &Rules) -> Self {
+        let limits = &rules.limits;
         let narrow = decision.narrow.map(|mut patch| {
             let is_object = patch.is_object();
             match Payload::of(&mut patch, limits.args()) {
@@ -67,7 +75,18 @@ impl Machine<()> {
             }
         });
         let reason = decision.reason.as_deref().map(Note::new);
-        Self::new(Deciding { id, by, state: decision.state, narrow: narrow.transpose(), reason }, limits)
+        Self::new(
+            Deciding {
+                rules: rules.clone(),
+                id,
+                by,
+                state: decision.state,
+                narrow: narrow.transpose(),
+                reason,
+                sent: false,
+            },
+            limits,
+        )
     }
 }
 
@@ -75,14 +94,16 @@ impl Job for Deciding {
     type Output = ();
 
     fn run(&mut self, cx: &mut Cx<'_>) -> Result<(), Halt> {
-        if cx.landed().is_some() {
+        if cx.landed().is_some() && self.sent {
             return Ok(());
         }
+        self.sent = false;
         cx.catch_up()?;
         let (slot, mut filed) = Filed::find(cx, &self.id)?;
         self.check(cx, &filed)?;
         let mut draft = Draft::default();
-        filed.narrow = self.narrow.as_ref().map_err(Error::clone)?.as_ref().map(|patch| draft.store(patch));
+        let patch = self.narrow.clone()?.map(|patch| self.conceal(cx, &filed, patch)).transpose()?;
+        filed.narrow = patch.map(|patch| draft.store(&patch));
         let narrow = filed.narrow.clone().unwrap_or_default();
         let approval = &mut filed.approval;
         (approval.state, approval.decided_by) = (self.state, Some(self.by.name().into()));
@@ -99,11 +120,29 @@ impl Job for Deciding {
         draft.push(approval.step, resolved);
         let expires = slot.expires;
         draft.records.push(slot.put(&filed, expires, cx.entropy));
+        self.sent = true;
         Err(Halt::Commit(draft))
     }
 }
 
 impl Deciding {
+    /// A patch may set a secret, and the agent's call then needs its real value.
+    fn conceal(&self, cx: &mut Cx<'_>, filed: &Filed, patch: Payload) -> Result<Payload, Halt> {
+        let contracts = session::pinned(cx)?.all(&filed.approval.plan.tool)?;
+        let redact = contracts.iter().flat_map(|contract| contract.redact.clone()).collect();
+        let all_versions = Arc::new(Contract::redacting(&filed.approval.plan.tool, redact));
+        let value = json::parse(patch.bytes()).unwrap_or_default();
+        if !secret::is_in_args(&all_versions, &value) {
+            return Ok(patch);
+        }
+        let mut veil = Veil::new(cx, &all_versions, &self.rules)?;
+        if !veil.keep() {
+            let message = "the narrowing sets a redacted argument, and there is no sealing key to keep it with; leave that argument out";
+            return Err(Error::new(Code::SealingKeyInvalid, message).into());
+        }
+        veil.learn(Place::Args, &value);
+        Ok(veil.conceal(Place::Args, &patch).into_owned())
+    }
     fn check(&self, cx: &Cx<'_>, filed: &Filed) -> Result<(), Error> {
         let (id, approval, agent) = (&self.id, &filed.approval, &cx.state.identity.initiated_by);
         if approval.session != *cx.session {

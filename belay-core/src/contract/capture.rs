@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::difference::{self, Difference};
 use crate::expr::{Edition, Expr, Path, Scope, Template};
 use crate::ledger::Payload;
+use crate::secret::{Place, Veil};
 use crate::{CallError, Limits, json};
 
 /// One of a contract's captures.
@@ -41,14 +42,15 @@ impl Capture {
         !self.dry_run && !matches!(self.compare, Compare::Nothing)
     }
 
-    pub(crate) fn snapshot(&self, reply: Result<Value, CallError>, limits: &Limits) -> Snapshot {
+    pub(crate) fn snapshot(&self, reply: Result<Value, CallError>, veil: &mut Veil, limits: &Limits) -> Snapshot {
         let mut value = match reply {
             Ok(value) => as_object(value),
             Err(CallError::Rejected(_)) if self.edition == Edition::V1 => json!({ "isError": true }),
             Err(CallError::Rejected(message)) if self.means_absent(&message, limits) => Value::Null,
-            Err(error) => return Err(format!("`{}` failed: {error}", self.tool)),
+            Err(error) => return Err(format!("`{}` failed: {}", self.tool, veil.error(error))),
         };
         let payload = Payload::of(&mut value, limits.result());
+        veil.learn(Place::Snapshot(&self.name), &value);
         Ok((value, payload.map_err(|excess| format!("the answer of `{}` is {excess}", self.tool))?))
     }
 

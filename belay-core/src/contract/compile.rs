@@ -9,9 +9,9 @@ use super::capture::{Capture, Compare};
 use super::file::{CaptureFile, ContractFile, EffectFile, RetryFile, UndoFile, VerificationFile, items};
 use super::measure::{EffectRule, Formula, currency_code};
 use super::undo::{Expect, UndoRule, VerificationRule};
-use super::{Contract, NAME_BYTES_MAX, Reconcile, Reversibility};
+use super::{Contract, NAME_BYTES_MAX, Reconcile, Reversibility, secrets};
 use crate::effect::{Basis, Quantity};
-use crate::expr::{Edition, Expr, Grammar, Root, Template};
+use crate::expr::{Edition, Expr, Grammar, Path, Root, Template};
 use crate::schema::Schema;
 use crate::source::{Flaw, Located as _, Scalar, as_typed, each};
 use crate::{Limits, json};
@@ -26,7 +26,11 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
     let before =
         Grammar { edition: file.belay_contract, limits, roots: BEFORE_CALL, captures: Some(&names), in_each: false };
     let after = Grammar { roots: AFTER_CALL, ..before };
-    check_unused_parts(file, before, after)?;
+    check_unused_parts(file, before)?;
+    let redact = each("redact", file.redact.as_deref().unwrap_or_default(), |_, text| {
+        let expr = Expr::compile(text, Grammar { roots: &[Root::Args, Root::Result, Root::State], ..after })?;
+        expr.as_path().cloned().ok_or_else(|| Flaw::new("expected a path, such as `$args.password`"))
+    })?;
     let reconcile = file.reconcile.as_ref().map(|written| {
         let (tool, args) = call(&written.tool, &written.args, before)?;
         let applied_if = Expr::compile(&written.applied_if, after).at("applied_if")?;
@@ -49,7 +53,7 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
         tool: name(&file.tool).at("tool")?,
         version: file.version.as_ref().map(version).transpose().at("version")?,
         reversibility: file.reversibility,
-        effects: each("effects", &file.effects, |_, written| effect(written, &captures, before))?,
+        effects: each("effects", &file.effects, |_, written| effect(written, &captures, &redact, before))?,
         idempotency_key: optional(&file.idempotency_key, key_grammar).at("idempotency_key")?,
         idempotent: file.idempotent.0,
         reconcile: reconcile.transpose().at("reconcile")?,
@@ -68,6 +72,7 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
             .transpose()
             .at("verification")?,
         captures,
+        redact,
         undo,
     })
 }
@@ -116,11 +121,7 @@ fn check_reversibility(file: &ContractFile) -> Result<(), Flaw> {
 }
 
 /// Checks the parts that count towards the hash and that nothing acts on.
-fn check_unused_parts(file: &ContractFile, before: Grammar<'_>, after: Grammar<'_>) -> Result<(), Flaw> {
-    each("redact", file.redact.as_deref().unwrap_or_default(), |_, text| {
-        let expr = Expr::compile(text, Grammar { roots: &[Root::Args, Root::Result, Root::State], ..after })?;
-        expr.as_path().map(drop).ok_or_else(|| Flaw::new("expected a path, such as `$args.password`"))
-    })?;
+fn check_unused_parts(file: &ContractFile, before: Grammar<'_>) -> Result<(), Flaw> {
     if let Some(sql) = &file.sql {
         Flaw::when(sql.statement.trim().is_empty(), "statement", "it is empty; give one SELECT, UPDATE or DELETE")
             .at("sql")?;
@@ -230,8 +231,20 @@ fn capture(written: &CaptureFile, undo: &[UndoRule], grammar: Grammar<'_>) -> Re
     })
 }
 
-fn effect(written: &EffectFile, captures: &[Capture], grammar: Grammar<'_>) -> Result<EffectRule, Flaw> {
-    let quantity = |field: &Option<Scalar>| field.as_ref().map(|Scalar(text)| formula(text, grammar)).transpose();
+fn effect(
+    written: &EffectFile,
+    captures: &[Capture],
+    redact: &[Path],
+    grammar: Grammar<'_>,
+) -> Result<EffectRule, Flaw> {
+    // Quantities are kept in the clear, since totals and explanations are made of them.
+    let is_secret = |path: &Path| redact.iter().any(|secret| secrets::overlap(secret, path));
+    let quantity = |field: &Option<Scalar>| {
+        Ok(match field.as_ref().map(|Scalar(text)| formula(text, grammar)).transpose()? {
+            Some(Formula::Expr(expr)) if expr.as_path().is_some_and(is_secret) => Some(Formula::Length(expr)),
+            other => other,
+        })
+    };
     let amount = written.amount.as_ref().map(|amount| {
         let value = match (&amount.value, json::decimal(&amount.value)) {
             (Value::String(text), _) => formula(text, grammar),
@@ -240,7 +253,15 @@ fn effect(written: &EffectFile, captures: &[Capture], grammar: Grammar<'_>) -> R
         };
         let unfit = !amount.currency.starts_with('$') && currency_code(&amount.currency).is_none();
         Flaw::when(unfit, "currency", "expected a code such as `EUR`, or an expression that starts with `$`")?;
-        Ok((value.at("value")?, Template::compile(&amount.currency.as_str().into(), grammar).at("currency")?))
+        let (value, currency) =
+            (value.at("value")?, Template::compile(&amount.currency.as_str().into(), grammar).at("currency")?);
+        let exposes = value.paths().iter().chain(currency.paths()).any(is_secret);
+        Flaw::when(
+            exposes,
+            "value",
+            "this reads a redacted value, and amounts are kept in the clear; do one or the other",
+        )?;
+        Ok((value, currency))
     });
     let mut rule = EffectRule {
         count: quantity(&written.count).at("count")?,
@@ -268,8 +289,7 @@ fn formula(text: &str, grammar: Grammar<'_>) -> Result<Formula, Flaw> {
 }
 
 fn basis(formula: &Formula, captures: &[Capture]) -> Basis {
-    let Formula::Expr(expr) = formula else { return Basis::Contract };
-    let read = captures.iter().filter(|capture| expr.paths().iter().any(|path| path.reads_capture(&capture.name)));
+    let read = captures.iter().filter(|capture| formula.paths().iter().any(|path| path.reads_capture(&capture.name)));
     read.map(|capture| if capture.dry_run { Basis::NativeDryRun } else { Basis::DryRun })
         .min()
         .unwrap_or(Basis::Contract)

@@ -47,7 +47,7 @@ pub(super) struct ContractFile {
     /// An expression. A repeat with the same key gets the recorded result.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) idempotency_key: Option<String>,
-    /// Paths under `$args`, `$result` or `$state` that hold secrets. Not acted on yet.
+    /// Paths under `$args`, `$result` or `$state` that hold secrets, which the ledger keeps only as hashes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) redact: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]

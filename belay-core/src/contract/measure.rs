@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Contract;
 use crate::effect::{Basis, Effect, EffectType, Money, Quantity};
-use crate::expr::{Expr, Gap, Root, Scope, Template};
+use crate::expr::{Expr, Gap, Path, Root, Scope, Template};
 use crate::json;
 
 const CURRENCY_BYTES_MAX: usize = 16;
@@ -26,6 +26,8 @@ pub(crate) struct EffectRule {
 pub(super) enum Formula {
     Fixed(Quantity),
     Expr(Expr),
+    /// A redacted value, which may count only as the length of a list.
+    Length(Expr),
 }
 
 /// Which of an effect's quantities is meant.
@@ -68,8 +70,7 @@ impl EffectRule {
 
     /// Returns the argument that a quantity comes from, which is what a caller can change.
     pub(crate) fn argument(&self, measure: &Measure) -> Option<&str> {
-        let Formula::Expr(expr) = self.formula(measure)? else { return None };
-        expr.paths().iter().filter(|path| path.root == Root::Args).find_map(|path| path.first_key())
+        self.formula(measure)?.paths().iter().filter(|path| path.root == Root::Args).find_map(|path| path.first_key())
     }
 
     fn measure(&self, scope: &Scope<'_>, unknown: &mut Vec<String>) -> Effect {
@@ -92,14 +93,22 @@ impl EffectRule {
 }
 
 impl Formula {
+    pub(super) fn paths(&self) -> &[Path] {
+        match self {
+            Self::Fixed(_) => &[],
+            Self::Expr(expr) | Self::Length(expr) => expr.paths(),
+        }
+    }
+
     fn eval(&self, scope: &Scope<'_>, lists_count: bool) -> Result<Quantity, Gap> {
         let expr = match self {
             Self::Fixed(quantity) => return Ok(*quantity),
-            Self::Expr(expr) => expr,
+            Self::Expr(expr) | Self::Length(expr) => expr,
         };
         let invalid = |what: &str| Gap::Invalid(format!("`{expr}` is {what}"));
         match &*expr.eval(scope)? {
             Value::Array(items) if lists_count => Ok((items.len() as u64).into()),
+            _ if matches!(self, Self::Length(_)) => Err(invalid("redacted, and not a list")),
             value => {
                 let number = json::decimal(value).ok_or_else(|| invalid("not a number of at most 28 digits"))?;
                 Quantity::new(number).ok_or_else(|| invalid("negative"))

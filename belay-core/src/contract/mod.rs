@@ -5,6 +5,7 @@ mod compile;
 mod file;
 mod measure;
 mod reconcile;
+mod secrets;
 mod set;
 #[cfg(test)]
 mod tests;
@@ -24,7 +25,7 @@ pub(crate) use self::set::Pinned;
 pub(crate) use self::undo::{ToolCall, Undo};
 use self::undo::{UndoRule, VerificationRule};
 use crate::effect::{EffectType, Quantity};
-use crate::expr::Expr;
+use crate::expr::{Expr, Path};
 use crate::schema::Schema;
 
 /// The longest name of a tool, a capture or a resource.
@@ -56,6 +57,7 @@ pub(crate) struct Contract {
     /// The tool tolerates a repeat.
     pub(crate) idempotent: bool,
     pub(crate) reconcile: Option<Reconcile>,
+    pub(crate) redact: Vec<Path>,
     pub(crate) input_schema: Option<Schema>,
     pub(crate) output_schema: Option<Schema>,
     pub(crate) timeout: Option<Duration>,

@@ -119,6 +119,21 @@ impl ContractSet {
         self.0.by_key.keys().map(String::as_str)
     }
 
+    /// Lists what is allowed and looks like a mistake: values that are named like secrets and not redacted.
+    pub fn warnings(&self) -> Vec<String> {
+        let written = json::parse(self.0.pinned.bytes()).unwrap_or_default();
+        let exposed = self
+            .0
+            .by_key
+            .iter()
+            .flat_map(|(key, contract)| contract.exposed(&written[key]).into_iter().map(move |path| (key, path)));
+        exposed
+            .map(|(key, path)| {
+                format!("`{key}`: `{path}` is named like a secret, and is stored in the clear; add it to `redact`")
+            })
+            .collect()
+    }
+
     /// Returns the JSON Schema of a contract file, for editors.
     pub fn file_schema() -> Value {
         let mut schema = schemars::schema_for!(OneOrMany<ContractFile>);
@@ -128,6 +143,10 @@ impl ContractSet {
 
     pub(crate) fn get(&self, tool: &str) -> Option<&Arc<Contract>> {
         self.0.by_key.get(tool).or_else(|| self.0.by_bare_name.get(tool))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Contract> {
+        self.0.by_key.values().map(|contract| &**contract)
     }
 
     pub(crate) fn exact(&self, tool: &str, version: Option<&str>) -> Option<&Arc<Contract>> {

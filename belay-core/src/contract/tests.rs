@@ -75,7 +75,10 @@ fn a_verification_passes_only_on_what_it_expects() {
 fn a_tool_error_is_a_snapshot_only_where_the_contract_says_so() {
     let snapshot = |edition, more, reply| {
         let contract = contract(edition, &format!("undo: {{ tool: u }}\ncapture:\n  as: b\n  tool: r\n  {more}"));
-        contract.captures[0].snapshot(reply, &Limits::default()).ok().map(|(snapshot, _)| snapshot)
+        contract.captures[0]
+            .snapshot(reply, &mut Default::default(), &Limits::default())
+            .ok()
+            .map(|(snapshot, _)| snapshot)
     };
     let absent = "absent_if: contains($error.message, 'ENOENT')";
     assert_eq!(snapshot("0.1", "", Err(CallError::rejected("no"))), Some(json!({ "isError": true })));

@@ -237,10 +237,7 @@ impl Job for Opening {
                 .iter()
                 .filter_map(|(name, [before, after])| Some((name, before.as_ref()?, after.as_ref()?)))
         };
-        pairs()
-            .flat_map(|(_, before, after)| [before, after])
-            .chain([&self.0.args])
-            .try_for_each(|stored| cx.bytes(stored).map(drop))?;
+        cx.fetch(pairs().flat_map(|(_, before, after)| [before, after]).chain([&self.0.args]))?;
         let changes = pairs().map(|(name, before, after)| {
             Ok(Change { name: name.clone(), before: cx.load(before)?, after: cx.load(after)? })
         });

@@ -21,6 +21,8 @@ const NOTE_BYTES_MAX: usize = 2 << 10;
 pub(crate) enum Payload {
     Small(Box<RawValue>),
     Large(Blob),
+    /// A view, if it is small, and a blob with the real value sealed. See [`Payload::with_sealed`].
+    Sealed(Inline, Blob),
 }
 
 /// A payload as an event or a record holds it: the value itself, or where to find it.
@@ -40,6 +42,9 @@ pub(crate) type Inline = Option<Box<RawValue>>;
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub(crate) struct BlobRef {
     pub(crate) digest: Digest,
+    /// The blob is no JSON, but holds a sealed value.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) sealed: bool,
     pub(crate) size: u64,
 }
 
@@ -51,20 +56,39 @@ impl Payload {
     }
 
     pub(crate) fn of_typed(value: &impl Serialize, bound: Bound) -> Result<Self, String> {
-        let bytes = json::write_bounded(value, bound)?;
+        json::write_bounded(value, bound).map(Self::from_json)
+    }
+
+    /// Takes canonical JSON.
+    pub(crate) fn from_json(bytes: Vec<u8>) -> Self {
         // serde_json cannot hold raw JSON that uses one of its private keys, and a blob can hold anything.
         if bytes.len() > INLINE_BYTES_MAX || json::has_private_key(&bytes) {
-            return Ok(Self::Large(Blob::new(bytes)));
+            return Self::Large(Blob::new(bytes));
         }
         let raw = String::from_utf8(bytes).ok().and_then(|text| RawValue::from_string(text).ok());
-        raw.map(Self::Small).ok_or_else(|| "not JSON".into())
+        Self::Small(raw.unwrap_or_default())
+    }
+
+    /// Adds the real value to its view. The blob holds the view if that is large, a line feed, and `sealed`.
+    pub(crate) fn with_sealed(self, sealed: &[u8]) -> Self {
+        match self {
+            Self::Small(view) => Self::Sealed(Some(view), Blob::new([b"\n", sealed].concat())),
+            large => Self::Sealed(None, Blob::new([large.bytes(), b"\n", sealed].concat())),
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Small(raw) => raw.get().as_bytes(),
+            Self::Large(blob) | Self::Sealed(_, blob) => blob.bytes(),
+        }
     }
 
     /// Returns the BLAKE3 digest of the canonical form.
     pub(crate) fn digest(&self) -> Digest {
         match self {
             Self::Small(raw) => Digest::blake3(raw.get().as_bytes()),
-            Self::Large(blob) => blob.digest(),
+            Self::Large(blob) | Self::Sealed(_, blob) => blob.digest(),
         }
     }
 
@@ -73,7 +97,7 @@ impl Payload {
         let (who, tool) = (who.as_bytes(), tool.as_bytes());
         match self {
             Self::Small(raw) => Digest::of_parts(&[who, tool, raw.get().as_bytes()]),
-            Self::Large(blob) => Digest::of_parts(&[who, tool, &[], blob.digest().as_bytes()]),
+            Self::Large(blob) | Self::Sealed(_, blob) => Digest::of_parts(&[who, tool, &[], blob.digest().as_bytes()]),
         }
     }
 
@@ -82,7 +106,21 @@ impl Payload {
         match self {
             Self::Small(raw) => Stored { blob: None, inline: Some(raw.clone()) },
             Self::Large(blob) => Stored { blob: Some(BlobRef::keep(blob, blobs)), inline: None },
+            Self::Sealed(view, blob) => {
+                Stored { blob: Some(BlobRef { sealed: true, ..BlobRef::keep(blob, blobs) }), inline: view.clone() }
+            }
         }
+    }
+}
+
+impl Stored {
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.blob.is_some_and(|blob| blob.sealed)
+    }
+
+    /// Splits the blob of a sealed value into the view, if it is there, and the sealed part.
+    pub(crate) fn split(blob: &[u8]) -> (&[u8], &[u8]) {
+        memchr::memchr(b'\n', blob).map_or((blob, &[]), |at| (&blob[..at], &blob[at + 1..]))
     }
 }
 
@@ -91,7 +129,7 @@ impl BlobRef {
         if blobs.iter().all(|kept| kept.digest() != blob.digest()) {
             blobs.push(blob.clone());
         }
-        Self { digest: blob.digest(), size: blob.bytes().len() as u64 }
+        Self { digest: blob.digest(), sealed: false, size: blob.bytes().len() as u64 }
     }
 
     /// Accepts what a store returned only if it is the blob that was written.

@@ -15,7 +15,7 @@ use crate::id::Entropy;
 use crate::ledger::{BlobRef, Entry, Event, Payload, Stored};
 use crate::state::State;
 use crate::store::{Blob, Change, Head, Record, Write};
-use crate::{CallError, Code, Digest, Error, Request, SessionId, Timestamp, json};
+use crate::{CallError, Code, Digest, Error, Request, Rules, SealingKey, SessionId, Timestamp, json};
 
 pub(crate) trait Job: Send {
     type Output;
@@ -203,22 +203,38 @@ impl Cx<'_> {
         }
     }
 
-    pub(crate) fn bytes<'s>(&'s self, stored: &'s Stored) -> Result<&'s [u8], Halt> {
-        match (&stored.blob, &stored.inline) {
-            (Some(blob), _) => self.blob(blob),
-            (None, inline) => Ok(inline.as_ref().map_or("null", |raw| raw.get()).as_bytes()),
-        }
+    /// Halts until the blobs of all these values are at hand. Each fetch starts a job afresh, so one
+    /// that reads several fetches them all before it parses any.
+    pub(crate) fn fetch<'s>(&self, values: impl IntoIterator<Item = &'s Stored>) -> Result<(), Halt> {
+        values.into_iter().filter_map(|stored| stored.blob.as_ref()).try_for_each(|blob| self.blob(blob).map(drop))
     }
 
+    /// Returns a value as it may be shown, with its secrets redacted.
     pub(crate) fn load(&self, stored: &Stored) -> Result<Value, Halt> {
-        json::parse(self.bytes(stored)?)
-            .map_err(|error| Error::integrity(format_args!("a stored value is not JSON ({error})")).into())
+        parse(match (&stored.inline, &stored.blob) {
+            (Some(raw), _) => raw.get().as_bytes(),
+            (None, Some(blob)) if blob.sealed => Stored::split(self.blob(blob)?).0,
+            (None, Some(blob)) => self.blob(blob)?,
+            (None, None) => b"null",
+        })
+    }
+
+    /// Returns a value as it really was, for a tool, a comparison or the caller.
+    pub(crate) fn reveal(&self, stored: &Stored, rules: &Rules) -> Result<Value, Halt> {
+        match stored.blob.filter(|blob| blob.sealed) {
+            Some(blob) => parse(&SealingKey::open(rules.sealing_key.as_ref(), Stored::split(self.blob(&blob)?).1)?),
+            None => self.load(stored),
+        }
     }
 
     /// Frees the blobs that have been read.
     pub(crate) fn forget_blobs(&mut self) {
         self.memo.blobs.clear();
     }
+}
+
+fn parse(bytes: &[u8]) -> Result<Value, Halt> {
+    json::parse(bytes).map_err(|error| Error::integrity(format_args!("a stored value is not JSON ({error})")).into())
 }
 
 impl<T> Slot<T> {

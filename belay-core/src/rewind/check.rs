@@ -6,18 +6,21 @@
 use serde_json::{Map, Value};
 
 use super::history::{Past, Snapshots};
-use super::{Class, StepReport};
+use super::{Class, Run, StepReport};
 use crate::contract::{Snapshot, Undo};
+use crate::ledger::Stored;
 use crate::machine::{Cx, Halt};
+use crate::secret::Veil;
 use crate::state::LostUndo;
 use crate::watch::Watch;
-use crate::{Difference, Limits, json};
+use crate::{Difference, Error, Limits, Rules, json};
 
 /// A step's undo, with all that the ledger holds for checking it.
 #[derive(Debug)]
 pub(super) struct Loaded {
     pub(super) undo: Undo,
     pub(super) watch: Watch,
+    pub(super) veil: Veil,
     pub(super) before: Value,
     /// Its captures showed, right after the step, that it had changed nothing.
     pub(super) unchanged: bool,
@@ -48,25 +51,35 @@ pub(super) enum Course {
 }
 
 impl Loaded {
-    pub(super) fn new(cx: &Cx<'_>, past: &Past, undo: Undo, mut watch: Watch) -> Result<Self, Halt> {
-        let before = load(cx, &past.before, &watch)?;
+    pub(super) fn new(cx: &mut Cx<'_>, past: &Past, undo: &Stored, run: &mut Run) -> Result<Self, Halt> {
+        let (contract, rules) = (past.contract(&mut run.pinned)?, &run.rules);
+        let snapshots =
+            [&past.before, &past.after, &past.overwritten, &past.progress.interrupted].into_iter().flatten();
+        let stored = snapshots.map(|(_, stored)| stored).chain([undo, &past.captures, &past.secret_args]);
+        cx.fetch(stored.clone())?;
+        let mut veil = Veil::recall(cx, &contract, rules)?;
+        stored.into_iter().try_for_each(|stored| veil.learn_hidden(cx, stored, rules))?;
+        let undo = Undo::read_back(cx.reveal(undo, rules)?)
+            .ok_or_else(|| Error::integrity("the step's undo cannot be read"))?;
+        let mut watch = Watch::read_back(contract, cx.reveal(&past.captures, rules)?);
+        let before = load(cx, &past.before, &watch, rules)?;
         // A step that changed nothing and has nothing to send lays no claim to what others do later.
         let unchanged =
-            undo.calls.is_empty() && !watch.is_empty() && json::same(&before, &load(cx, &past.after, &watch)?);
+            undo.calls.is_empty() && !watch.is_empty() && json::same(&before, &load(cx, &past.after, &watch, rules)?);
         if unchanged {
             watch.clear();
         }
         let (done, lost) = (past.progress.done, past.progress.lost.clone());
         let last_seen = if done == 0 { &past.after } else { &past.progress.interrupted };
         let expected = (done == 0 || !last_seen.is_empty() || watch.is_empty())
-            .then(|| load(cx, last_seen, &watch))
+            .then(|| load(cx, last_seen, &watch, rules))
             .transpose()?;
         let before_only_call =
-            (done == 1 && undo.calls.len() == 1).then(|| load(cx, &past.after, &watch)).transpose()?;
+            (done == 1 && undo.calls.len() == 1).then(|| load(cx, &past.after, &watch, rules)).transpose()?;
         let overwritten = (undo.calls.len() == 1 && !past.overwritten.is_empty())
-            .then(|| load(cx, &past.overwritten, &watch))
+            .then(|| load(cx, &past.overwritten, &watch, rules))
             .transpose()?;
-        Ok(Self { before, unchanged, undo, watch, expected, before_only_call, overwritten, done, lost })
+        Ok(Self { before, unchanged, undo, watch, veil, expected, before_only_call, overwritten, done, lost })
     }
 
     /// Takes note that the lost call was made after all, or was not.
@@ -92,7 +105,7 @@ impl Loaded {
                 format!("nothing was sent, because the check for conflicts failed: {why}; rewind again"),
             ));
         }
-        let compare = |with: &Value| self.watch.differences(with, now, limits);
+        let compare = |with: &Value| self.watch.differences(with, now, &self.veil, limits);
         let is = |with: &Value| compare(with).is_ok_and(|differences| differences.is_empty());
         let calls = self.undo.calls.len();
         // The last call has to bring the world back to how it was before. If it is instead just as
@@ -144,10 +157,10 @@ impl Loaded {
     }
 }
 
-fn load(cx: &Cx<'_>, snapshots: &Snapshots, watch: &Watch) -> Result<Value, Halt> {
+fn load(cx: &Cx<'_>, snapshots: &Snapshots, watch: &Watch, rules: &Rules) -> Result<Value, Halt> {
     let watched = snapshots.iter().filter(|(name, _)| watch.iter().any(|(capture, _)| capture.name == *name));
     watched
-        .map(|(name, stored)| Ok((name.to_string(), cx.load(stored)?)))
+        .map(|(name, stored)| Ok((name.to_string(), cx.reveal(stored, rules)?)))
         .collect::<Result<Map<_, _>, _>>()
         .map(Value::Object)
 }

@@ -47,12 +47,12 @@ impl Forecast {
     ) -> Result<StepReport, Halt> {
         let limits = &run.rules.limits;
         let known: Vec<_> = loaded.watch.iter().map(|(_, call)| self.restored.get(&fingerprint(call))).collect();
-        known.iter().flatten().try_for_each(|(stored, _)| cx.bytes(stored).map(drop))?;
-        let mut now = loaded.watch.look(cx, limits)?;
+        cx.fetch(known.iter().flatten().map(|(stored, _)| stored))?;
+        let mut now = loaded.watch.look(cx, &mut loaded.veil, limits)?;
         for (snapshot, (stored, _)) in
             now.iter_mut().zip(&known).filter_map(|(snapshot, known)| Some((snapshot, (*known)?)))
         {
-            let mut value = cx.load(stored)?;
+            let mut value = cx.reveal(stored, &run.rules)?;
             *snapshot = Payload::of(&mut value, limits.derived()).map(|payload| (value, payload));
         }
         let reach = Reach::of(past, loaded);
@@ -60,7 +60,7 @@ impl Forecast {
         let (from, detail) = match loaded.course(cx, &now, run.request.force, limits) {
             Course::Send { from, forced: false } => (from, "nothing is in the way"),
             Course::Send { from, forced: true } => (from, "it would write over a change made since the step"),
-            Course::Verify => match loaded.watch.differences(&loaded.before, &now, limits) {
+            Course::Verify => match loaded.watch.differences(&loaded.before, &now, &loaded.veil, limits) {
                 Ok(differences) if !differences.is_empty() => {
                     let detail = "its undo ran, but things are not as they were before the step";
                     return Ok(StepReport { differences, ..StepReport::new(Class::Failed, detail) });
@@ -78,7 +78,7 @@ impl Forecast {
         };
         let permit =
             Permit::new(cx, step, loaded.undo.calls.get(from..).unwrap_or_default(), &mut run.pinned, &run.rules)?;
-        if let Err(report) = permit.clear(cx, &run.rules, None) {
+        if let Err(report) = permit.clear(cx, &run.rules, &loaded.veil, None) {
             return Ok(report);
         }
         self.undone.push(reach);

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::contract::{Contract, Pinned};
 use crate::ledger::event::{CompensationExecuted, Moment, PlanCreated, StepResolved};
 use crate::ledger::{Entry, Event, Note, Stored};
 use crate::state::{LostUndo, State};
-use crate::{Digest, Effect};
+use crate::{Digest, Effect, Error};
 
 /// Snapshots by the name of their capture. One that could not be taken is left out.
 pub(super) type Snapshots = Vec<(Arc<str>, Stored)>;
@@ -21,6 +22,8 @@ pub(super) struct Past {
     /// Stands for its call, if it was ever indeterminate: that call's doubt may then still list it.
     pub(super) doubted: Option<Digest>,
     call: Digest,
+    /// Its arguments, if they hold a secret, of which the undo may bring up copies.
+    pub(super) secret_args: Stored,
     pub(super) captures: Stored,
     pub(super) before: Snapshots,
     pub(super) after: Snapshots,
@@ -74,8 +77,8 @@ impl History {
         match (event, self.steps.get_mut(&step)) {
             (Event::PlanCreated(plan), _) => self.planned = Some(plan),
             (Event::StepJournaled(intent), _) => {
-                let (tool, version, effects) =
-                    self.planned.take().map(|plan| (plan.tool, plan.version, plan.effects)).unwrap_or_default();
+                let Some(PlanCreated { tool, version, effects, args, blob, .. }) = self.planned.take() else { return };
+                let secret_args = Some(Stored { blob, inline: args }).filter(Stored::is_sealed).unwrap_or_default();
                 let (captures, fate) = (
                     Stored { blob: intent.blob, inline: intent.captures },
                     Fate::Unknown(Note::new("it is still in flight")),
@@ -91,6 +94,7 @@ impl History {
                         key: intent.key,
                         doubted,
                         call: intent.call,
+                        secret_args,
                         captures,
                         before,
                         after,
@@ -110,6 +114,10 @@ impl History {
 }
 
 impl Past {
+    pub(super) fn contract(&self, pinned: &mut Pinned) -> Result<Arc<Contract>, Error> {
+        Ok(pinned.get(&self.tool, self.version.as_deref())?.unwrap_or_else(|| Contract::undeclared(&self.tool).into()))
+    }
+
     fn apply(&mut self, event: Event) {
         match event {
             Event::StateCaptured(captured) => {

@@ -25,8 +25,7 @@ pub(crate) use self::lease::in_progress;
 use self::lease::{Freed, HOLD, Lease};
 pub use self::report::{Class, Report, StepReport};
 use self::undo::Undoing;
-use crate::contract::{Contract, Pinned, Undo};
-use crate::ledger::Stored;
+use crate::contract::Pinned;
 use crate::ledger::event::{RewindCompleted, RewindRequested, SessionFenced, StepIndeterminate};
 use crate::machine::{Cx, Draft, Halt, Job, Reader, Stake};
 use crate::step::{Purpose, Recovery};
@@ -293,7 +292,7 @@ impl Walk {
             Fate::Compensated { verified } => StepReport { already: true, ..StepReport::compensated(*verified) },
             Fate::Irreversible(reason) => StepReport::new(Class::Irreversible, reason.as_str()),
             Fate::Unknown(reason) => {
-                self.doubted.extend(watch(cx, past, run)?.iter().map(|(_, call)| fingerprint(call)));
+                self.doubted.extend(watched(cx, past, run)?.iter().map(|(_, call)| fingerprint(call)));
                 StepReport::new(
                     Class::Indeterminate,
                     format!(
@@ -309,7 +308,7 @@ impl Walk {
                 let report = match &mut self.current {
                     Some(Current::Real(undoing)) => undoing.run(cx, run)?,
                     Some(Current::Dry(loaded)) => self.forecast.step(cx, step, past, loaded, run)?,
-                    None => match load(cx, past, undo, run) {
+                    None => match Loaded::new(cx, past, undo, run) {
                         Err(Halt::Fail(error)) => StepReport::new(Class::Failed, error.to_string()),
                         Err(halt) => return Err(halt),
                         Ok(loaded)
@@ -359,15 +358,8 @@ impl Walk {
     }
 }
 
-fn watch(cx: &Cx<'_>, past: &Past, run: &mut Run) -> Result<Watch, Halt> {
-    let contract = run.pinned.get(&past.tool, past.version.as_deref())?;
-    Ok(Watch::read_back(contract.unwrap_or_else(|| Contract::undeclared(&past.tool).into()), cx.load(&past.captures)?))
-}
-
-fn load(cx: &Cx<'_>, past: &Past, undo: &Stored, run: &mut Run) -> Result<Loaded, Halt> {
-    // Every blob is fetched before any is parsed, since each fetch starts this function afresh.
-    let snapshots = past.before.iter().chain(&past.after).chain(&past.progress.interrupted).map(|(_, stored)| stored);
-    snapshots.chain([undo, &past.captures]).try_for_each(|stored| cx.bytes(stored).map(drop))?;
-    let undo = Undo::read_back(cx.load(undo)?).ok_or_else(|| Error::integrity("the step's undo cannot be read"))?;
-    Loaded::new(cx, past, undo, watch(cx, past, run)?)
+/// Where its secrets cannot be opened, a step's captures are known by their views.
+fn watched(cx: &Cx<'_>, past: &Past, run: &mut Run) -> Result<Watch, Halt> {
+    let calls = cx.reveal(&past.captures, &run.rules).or_else(|_| cx.load(&past.captures))?;
+    Ok(Watch::read_back(past.contract(&mut run.pinned)?, calls))
 }

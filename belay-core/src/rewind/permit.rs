@@ -11,6 +11,7 @@ use crate::expr::{Context, Scope};
 use crate::ledger::Payload;
 use crate::machine::{Cx, Draft};
 use crate::policy::{Case, Judgement, Kind};
+use crate::secret::{Place, Veil};
 use crate::step::evaluated;
 use crate::{ApprovalId, ApprovalState, Code, Digest, Effect, Error, Plan, PlanId, Reversibility, Rules, Verdict};
 
@@ -66,6 +67,7 @@ impl<'a> Permit<'a> {
         self,
         cx: &mut Cx<'_>,
         rules: &Rules,
+        veil: &Veil,
         mut draft: Option<&mut Draft>,
     ) -> Result<Option<ApprovalId>, StepReport> {
         draft.iter_mut().for_each(|draft| draft.push(self.step, evaluated(&self.judgement, true)));
@@ -74,7 +76,7 @@ impl<'a> Permit<'a> {
         let too_large =
             |excess| StepReport::new(Class::Failed, format!("{}: its undo is {excess}", Code::LimitExceeded));
         let calls = Payload::of_typed(&self.calls, rules.limits.derived()).map_err(too_large)?;
-        let call = Digest::of_parts(&[&self.step.to_le_bytes(), calls.digest().as_bytes()]);
+        let call = Digest::of_parts(&[&self.step.to_le_bytes(), veil.digest(calls.digest()).as_bytes()]);
         let paused = |approval, detail: String| StepReport { approval, ..StepReport::new(Class::Paused, detail) };
         let approval = match (cx.state.approval(&call, cx.now), draft) {
             (Some(asked), _) if asked.state == ApprovalState::Approved => {
@@ -99,7 +101,8 @@ impl<'a> Permit<'a> {
                     explanation: explanation.clone(),
                     expires_at: cx.now.plus(rules.policy.approvals_last()),
                 };
-                let (args, previewed, snapshots) = (draft.store(&calls), BTreeMap::new(), BTreeMap::new());
+                let (args, previewed, snapshots) =
+                    (draft.store(&veil.conceal(Place::Elsewhere, &calls)), BTreeMap::new(), BTreeMap::new());
                 Petition { step: self.step, call, previewed, plan, args, snapshots, is_undo: true }.file(cx, draft)
             }
             (None, _) => return Err(paused(None, format!("its undo needs an approval: {}", explanation.headline))),

@@ -16,6 +16,7 @@ use crate::ledger::event::{
 };
 use crate::ledger::{Payload, Stored};
 use crate::machine::{Cx, Halt, Input};
+use crate::secret::Place;
 use crate::state::LostUndo;
 use crate::{ApprovalId, CallError, Code, Digest, Error, Request};
 
@@ -82,7 +83,13 @@ impl Undoing {
                 Stage::Interrupted(report) => {
                     let report = report.clone();
                     let snapshots = self.look(cx, run)?;
-                    self.loaded.watch.record(self.step, Moment::Interrupted, &snapshots, &mut run.lease.outbox);
+                    self.loaded.watch.record(
+                        self.step,
+                        Moment::Interrupted,
+                        &snapshots,
+                        &self.loaded.veil,
+                        &mut run.lease.outbox,
+                    );
                     Err(report)
                 }
                 Stage::Comparing => self.compare(cx, run)?,
@@ -100,7 +107,7 @@ impl Undoing {
         if !self.loaded.watch.is_empty() {
             run.lease.flush(cx)?;
         }
-        self.loaded.watch.look(cx, &run.rules.limits)
+        self.loaded.watch.look(cx, &mut self.loaded.veil, &run.rules.limits)
     }
 
     fn check(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Next {
@@ -120,7 +127,7 @@ impl Undoing {
         }
         let next = self.permit(cx, run, at)?;
         if forced && next.is_ok() {
-            self.loaded.watch.record(self.step, Moment::Overwritten, &now, &mut run.lease.outbox);
+            self.loaded.watch.record(self.step, Moment::Overwritten, &now, &self.loaded.veil, &mut run.lease.outbox);
         }
         Ok(next)
     }
@@ -128,7 +135,7 @@ impl Undoing {
     fn permit(&self, cx: &mut Cx<'_>, run: &mut Run, at: usize) -> Next {
         let calls = self.loaded.undo.calls.get(at..).unwrap_or_default();
         let permit = Permit::new(cx, self.step, calls, &mut run.pinned, &run.rules)?;
-        let cleared = permit.clear(cx, &run.rules, Some(&mut run.lease.outbox));
+        let cleared = permit.clear(cx, &run.rules, &self.loaded.veil, Some(&mut run.lease.outbox));
         Ok(cleared.map(|approval| Stage::Journaling { at, approval, sent: false }))
     }
 
@@ -227,11 +234,13 @@ impl Undoing {
         let error = match reply {
             Ok(mut result) => {
                 let kept = Payload::of(&mut result, run.rules.limits.result());
-                let Stored { blob, inline: result } = kept.map(|payload| outbox.store(&payload)).unwrap_or_default();
+                let Stored { blob, inline: result } = kept
+                    .map(|payload| outbox.store(&self.loaded.veil.conceal(Place::Private, &payload)))
+                    .unwrap_or_default();
                 outbox.push(step, CompensationExecuted { blob, call: at, result, step_seq: step, tool: tool.clone() });
                 return Ok(Stage::Journaling { at: at + 1, approval: None, sent: false });
             }
-            Err(error) => error,
+            Err(error) => self.loaded.veil.error(error),
         };
         let (code, report) = match &error {
             CallError::Lost(cause) => (Code::StepIndeterminate, check::lost(tool, cause)),
@@ -259,7 +268,7 @@ impl Undoing {
 
     fn compare(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Next {
         let now = self.look(cx, run)?;
-        Ok(match self.loaded.watch.differences(&self.loaded.before, &now, &run.rules.limits) {
+        Ok(match self.loaded.watch.differences(&self.loaded.before, &now, &self.loaded.veil, &run.rules.limits) {
             Ok(differences) if differences.is_empty() => Ok(Stage::Confirming { asked: false }),
             Ok(differences) => {
                 Err(StepReport { differences, ..self.unverified("things are not as they were before the step", run) })
@@ -276,7 +285,7 @@ impl Undoing {
                 self.stage = Stage::Confirming { asked: true };
                 return Err(Halt::Read(verification.call.request(), timeout(&verification.call, run)?));
             };
-            if let Err(why) = verification.judge(reply) {
+            if let Err(why) = verification.judge(reply.map_err(|error| self.loaded.veil.error(error))) {
                 return Ok(self.unverified(&why, run));
             }
         }

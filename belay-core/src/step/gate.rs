@@ -105,6 +105,10 @@ impl Gate {
         let asked = match (resolve(&tool, name, &owner.rules, &catalog), serialise(&mut args, &owner.rules)) {
             (Ok((contract, kind)), Ok(payload)) => Ok(Subject::new(contract, kind, args, payload, &catalog)),
             (_, Err(problem)) => Err((name.into(), None, problem)),
+            // A call with a misspelt name may hold the secrets of the tool that was meant.
+            (Err(problem), Ok(_)) if owner.rules.contracts.iter().any(|contract| !contract.redact.is_empty()) => {
+                Err((name.into(), None, problem))
+            }
             (Err(problem), Ok(payload)) => Err((name.into(), Some(payload), problem)),
         };
         Self { owner, catalog, asked, narrowed: None, key, plan, attachment, rewinds: 0 }
@@ -133,6 +137,7 @@ impl Gate {
             .chain(narrowed.iter_mut().map(|(_, subject)| subject))
             .for_each(|subject| subject.absorb(cx, &rules.limits));
         owner.check(cx)?;
+        asked.iter_mut().try_for_each(|subject| subject.cover(cx, rules))?;
         let tool = asked.as_ref().map_or_else(|(tool, ..)| tool, |subject| &subject.contract.tool);
         if let Some(changed) = catalog.get(tool).and_then(|offered| offered.changed.as_ref()) {
             changed.refusal(cx)?.map_or(Ok(()), Err)?;
@@ -143,8 +148,8 @@ impl Gate {
 
         let principal = &cx.state.identity.initiated_by;
         let call = match subject.contract.version {
-            Some(_) => subject.payload.call_digest(principal, &subject.contract.key()),
-            None => subject.payload.call_digest(principal, &subject.contract.tool),
+            Some(_) => subject.digest(principal, &subject.contract.key()),
+            None => subject.digest(principal, &subject.contract.tool),
         };
         let checked = (subject.kind != Kind::Read).then(|| Guard::check(cx, subject, call, key.as_deref(), rules));
         let (repeat, guard) = checked.transpose()?.unzip();
@@ -194,8 +199,10 @@ impl Gate {
         if let Some((asked, patch)) = granted.and_then(|asked| Some((asked, asked.narrow.as_ref()?))) {
             let (_, narrowed) = match narrowed {
                 Some(narrowed) => narrowed,
-                None => narrowed
-                    .insert((asked.request.approval_id.clone(), narrow(subject, cx.load(patch)?, rules, catalog)?)),
+                None => narrowed.insert((
+                    asked.request.approval_id.clone(),
+                    narrow(subject, cx.reveal(patch, rules)?, rules, catalog)?,
+                )),
             };
             narrowed.screen(cx, rules)?;
             narrowed.capture(cx, rules, catalog)?;
@@ -226,11 +233,15 @@ impl Gate {
 
     /// Drafts the record of a call that was stopped before it had a plan.
     pub(super) fn refusal(&self, step: Option<u64>, problem: &Problem) -> Draft {
-        let (tool, payload) = match &self.asked {
-            Ok(subject) => (subject.contract.tool.clone(), Some(&subject.payload)),
-            Err((tool, payload, _)) => (tool.clone(), payload.as_ref()),
-        };
         let mut draft = Draft::default();
+        let (tool, args) = match &self.asked {
+            // In arguments that do not fit, a secret may be where no `redact` path leads.
+            Ok(subject) if problem.code == Code::InputValidationFailed && !subject.veil.is_empty() => {
+                (&subject.contract.tool, None)
+            }
+            Ok(subject) => (&subject.contract.tool, Some(subject.store_args(&mut draft))),
+            Err((tool, payload, _)) => (tool, payload.as_ref().map(|payload| draft.store(payload))),
+        };
         draft.passthrough = step.filter(|_| self.asked.as_ref().is_ok_and(|subject| subject.kind == Kind::Passthrough));
         if let Some(Explanation { verdict, headline, dimensions, .. }) = problem.explanation.as_deref() {
             let reasons = dimensions.iter().map(|dimension| dimension.rule.clone()).collect();
@@ -239,8 +250,11 @@ impl Gate {
                 PolicyEvaluated { headline: Some(Note::new(headline)), reasons, undo: false, verdict: *verdict },
             );
         }
-        let Stored { blob, inline: args } = payload.map(|payload| draft.store(payload)).unwrap_or_default();
-        draft.push(step, StepFailed { args, blob, error: Cause::new(problem.code, &problem.message), tool });
+        let Stored { blob, inline: args } = args.unwrap_or_default();
+        draft.push(
+            step,
+            StepFailed { args, blob, error: Cause::new(problem.code, &problem.message), tool: tool.clone() },
+        );
         draft
     }
 
@@ -313,7 +327,9 @@ fn narrow(subject: &Subject, patch: Value, rules: &Rules, catalog: &Catalog) -> 
     let mut args = (*subject.args).clone();
     merge_patch(&mut args, patch);
     let payload = serialise(&mut args, rules)?;
-    Ok(Subject::new(subject.contract.clone(), subject.kind, args, payload, catalog))
+    let mut narrowed = Subject::new(subject.contract.clone(), subject.kind, args, payload, catalog);
+    narrowed.wear(subject.veil.clone());
+    Ok(narrowed)
 }
 
 /// RFC 7396.

@@ -174,7 +174,7 @@ impl Step {
     }
 
     /// Takes up this session's indeterminate step, if the call repeats one that its contract can settle.
-    fn inquire(&mut self, cx: &Cx<'_>, admitted: &Admitted) -> Result<Option<Flight>, Stop> {
+    fn inquire(&mut self, cx: &mut Cx<'_>, admitted: &Admitted) -> Result<Option<Flight>, Stop> {
         let (Repeat::Doubted(by), Some(guard)) = (&admitted.repeat, &admitted.guard) else { return Ok(None) };
         let due = !self.inquired && by.session == *cx.session && self.gate.subject()?.contract.can_settle();
         let Some(open) = cx.state.indeterminate.get(&by.step).filter(|_| due) else { return Ok(None) };
@@ -246,7 +246,7 @@ impl Step {
             (Clearance::Ask { previewed, changed }, guard, _) => {
                 let plan = subject.plan(&judged, plan_id.clone(), cx.now.plus(rules.policy.approvals_last()));
                 let (expires_at, explanation, mut draft) = (plan.expires_at, plan.explanation.clone(), begin(judged));
-                let (args, snapshots) = (draft.store(&subject.payload), subject.stored_snapshots(&mut draft));
+                let (args, snapshots) = (subject.store_args(&mut draft), subject.stored_snapshots(&mut draft));
                 let approval =
                     Petition { step, call, previewed, plan, args, snapshots, is_undo: false }.file(cx, &mut draft);
                 (Outcome::Pending(Pending { step, approval, expires_at, explanation, changed }), draft, guard)
@@ -271,7 +271,7 @@ impl Step {
         let subject = self.gate.subject()?;
         let tool = &subject.contract.tool;
         let Some(Input::Reply(reply)) = cx.input() else { return Ok(()) };
-        let read = reply.map_err(|error| call_failure(tool, &error)).and_then(|mut reply| {
+        let read = reply.map_err(|error| call_failure(tool, &subject.veil.error(error))).and_then(|mut reply| {
             let payload = Payload::of(&mut reply.result, self.gate.owner.rules.limits.result());
             let payload = payload.map_err(|excess| {
                 Problem::new(Code::LimitExceeded, format!("the result of `{tool}` is {excess}; ask for less"))
@@ -283,7 +283,7 @@ impl Step {
                 )
             };
             subject.contract.output_schema.iter().try_for_each(|schema| schema.check(&reply.result)).map_err(misfit)?;
-            Ok((reply, payload.digest()))
+            Ok((reply, subject.veil.digest(payload.digest())))
         });
         self.read = Some((subject.args.clone(), read));
         Ok(())
@@ -305,11 +305,11 @@ impl Step {
 
     fn replay(&self, cx: &Cx<'_>, step: u64, of: StepRef, recorded: &Recorded) -> Result<(Outcome, Draft), Halt> {
         let [narrowed, verbatim] = [&recorded.narrowed, &recorded.verbatim]
-            .map(|part| part.as_ref().map(|stored| cx.load(stored)).transpose());
+            .map(|part| part.as_ref().map(|stored| cx.reveal(stored, &self.gate.owner.rules)).transpose());
         let not_undoable = recorded.not_undoable.as_ref().map(|why| why.as_str().into());
         let done = Done {
             step,
-            result: cx.load(&recorded.result)?,
+            result: cx.reveal(&recorded.result, &self.gate.owner.rules)?,
             verbatim: verbatim?,
             replayed: true,
             recovered: recorded.recovered,
@@ -334,10 +334,10 @@ fn journal(
     draft: &mut Draft,
 ) -> Result<Watch, Error> {
     let (subject, narrowed, rules) = (gate.subject()?, gate.is_narrowed(), &gate.owner.rules);
-    let watch = subject.watch();
+
     let too_large =
         |excess| Error::new(Code::LimitExceeded, format!("the arguments of the captures are {excess}; capture less"));
-    let captures = watch.payload(&rules.limits).map_err(too_large)?;
+    let (watch, captures) = subject.watch(&subject.scope(cx, step, &rules.limits), &rules.limits).map_err(too_large)?;
     let Stored { blob, inline: captures } = captures.map(|payload| draft.store(&payload)).unwrap_or_default();
     let (key, deadline) = (guard.key, cx.now.plus(subject.timeout(&rules.limits)));
     let unsafe_passthrough = subject.kind == Kind::Passthrough;

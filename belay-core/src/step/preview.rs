@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::gate::{Gate, Stop};
 use crate::machine::{Cx, Halt, Job, Slot};
+use crate::secret::Place;
 use crate::{Call, Catalog, Code, Digest, Machine, Owner, Plan, PlanId, Problem};
 
 const PLANS_LAST: Duration = Duration::from_secs(600);
@@ -44,7 +45,7 @@ impl Job for Preview {
                     cx.entropy,
                 ));
                 decision.guard.into_iter().for_each(|guard| guard.hold(&mut draft));
-                (Ok(Plan { args: (*subject.args).clone(), ..plan }), draft)
+                (Ok(Plan { args: subject.veil.view(Place::Args, (*subject.args).clone()), ..plan }), draft)
             }
             Err(Stop::Halt(halt)) => return Err(halt),
             Err(Stop::Refused(problem)) => {

@@ -65,8 +65,8 @@ impl Guard {
         rules: &Rules,
     ) -> Result<(Repeat, Self), Stop> {
         let (principal, tool) = (&cx.state.identity.initiated_by, &subject.contract.tool);
-        let key =
-            key(cx, subject, given, rules).map(|key| Digest::of_parts(&[principal.as_bytes(), tool.as_bytes(), &key]));
+        let key = key(cx, subject, given, rules)
+            .map(|key| subject.veil.digest(Digest::of_parts(&[principal.as_bytes(), tool.as_bytes(), &key])));
         let mut claim = key.map(|key| cx.record::<Claim>(claim::claim_key(key))).transpose()?;
         let repeat = match claim.as_mut().and_then(|slot| slot.value.take()) {
             None => Repeat::No,
@@ -91,7 +91,8 @@ impl Guard {
             }
             Some(Claim { by, .. }) => Repeat::Doubted(by),
         };
-        let keyless_call = keyless(subject, rules).map_or(call, |args| args.call_digest(principal, tool));
+        let keyless_call =
+            keyless(subject, rules).map_or(call, |args| subject.veil.digest(args.call_digest(principal, tool)));
         let name = claim::doubt_key(keyless_call);
         let doubt: Slot<Vec<Doubt>> =
             if matches!(repeat, Repeat::No) { cx.unlikely_record(name) } else { cx.record(name) }?;

@@ -7,13 +7,14 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use super::gate::{Stop, denial};
-use crate::contract::{Contract, ToolCall};
+use crate::contract::{Capture, Contract, ToolCall};
 use crate::expr::{Context, Scope};
 use crate::json::{self, Sorted};
 use crate::ledger::event::{ConfigOverride, Moment, PlanCreated, PolicyEvaluated, StateCaptured};
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
 use crate::policy::{Case, Judgement, Kind};
+use crate::secret::{Place, Veil};
 use crate::state::OpenStep;
 use crate::watch::{self, Watch};
 use crate::{
@@ -25,7 +26,9 @@ pub(super) struct Subject {
     pub(super) contract: Arc<Contract>,
     pub(super) kind: Kind,
     pub(super) args: Arc<Value>,
-    pub(super) payload: Payload,
+    /// The real arguments, which reach the ledger only through the veil.
+    payload: Payload,
+    pub(super) veil: Veil,
     /// Why the arguments do not fit the schema.
     invalid: Option<String>,
     /// `$state`: the snapshots so far, by name.
@@ -63,6 +66,7 @@ impl Subject {
             kind,
             args: args.into(),
             payload,
+            veil: Veil::default(),
             invalid,
             state: Map::new().into(),
             taken: Vec::new(),
@@ -73,10 +77,10 @@ impl Subject {
 
     /// Rebuilds a step that has its intent, and the captures that it repeats.
     pub(super) fn recall(
-        cx: &Cx<'_>,
+        cx: &mut Cx<'_>,
         open: &OpenStep,
         contract: Arc<Contract>,
-        limits: &Limits,
+        rules: &Rules,
     ) -> Result<(Self, Watch), Halt> {
         let before = |name: &str| open.before.iter().find(|captured| *captured.name == *name);
         let snapshots: Vec<_> = contract
@@ -84,14 +88,10 @@ impl Subject {
             .iter()
             .map(|capture| before(&capture.name).map_or(Err("it was not recorded".into()), StateCaptured::stored))
             .collect();
-        // Every blob is fetched before any is parsed, since each fetch starts this function afresh.
-        snapshots
-            .iter()
-            .flatten()
-            .chain([&open.args, &open.captures])
-            .try_for_each(|stored| cx.bytes(stored).map(drop))?;
+        cx.fetch(snapshots.iter().flatten().chain([&open.args, &open.captures]))?;
+        let (veil, limits) = (Veil::recall(cx, &contract, rules)?, &rules.limits);
         let load = |stored| {
-            let mut value = cx.load(stored)?;
+            let mut value = cx.reveal(stored, rules)?;
             let payload = Payload::of(&mut value, limits.derived())
                 .map_err(|excess| Error::new(Code::LimitExceeded, format!("a stored value is {excess}")))?;
             Ok::<_, Halt>((value, payload))
@@ -100,10 +100,12 @@ impl Subject {
         let kind = if open.passthrough { Kind::Passthrough } else { Kind::Mutation };
         let mut subject =
             Self { invalid: None, ..Self::new(contract.clone(), kind, args, payload, &Catalog::default()) };
+        subject.wear(veil);
         for (capture, stored) in contract.captures.iter().zip(&snapshots) {
             let kept = match stored {
                 Ok(stored) => {
                     let (snapshot, payload) = load(stored)?;
+                    subject.veil.learn(Place::Snapshot(&capture.name), &snapshot);
                     subject.state[&*capture.name] = snapshot;
                     Ok(payload)
                 }
@@ -111,7 +113,61 @@ impl Subject {
             };
             subject.taken.push((None, kept));
         }
-        Ok((subject, Watch::read_back(contract.clone(), cx.load(&open.captures)?)))
+        Ok((subject, Watch::read_back(contract.clone(), cx.reveal(&open.captures, rules)?)))
+    }
+
+    /// Gets ready to redact. Nothing of the call may be recorded before this.
+    pub(super) fn cover(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Result<(), Halt> {
+        if self.veil.is_empty() {
+            let veil = Veil::new(cx, &self.contract, rules)?;
+            self.wear(veil);
+        }
+        Ok(())
+    }
+
+    pub(super) fn wear(&mut self, veil: Veil) {
+        self.veil = veil;
+        self.veil.learn(Place::Args, &self.args);
+        self.invalid = self.invalid.take().map(|why| self.veil.text(why));
+    }
+
+    pub(super) fn store_args(&self, draft: &mut Draft) -> Stored {
+        draft.store(&self.veil.conceal(Place::Args, &self.payload))
+    }
+
+    /// Returns a digest of "`who` calls `tool` with these arguments".
+    pub(super) fn digest(&self, who: &str, tool: &str) -> Digest {
+        self.veil.digest(self.payload.call_digest(who, tool))
+    }
+
+    /// Conceals what `build` makes of the call. It is given a scope with nothing but views.
+    pub(super) fn conceal_derived(
+        &self,
+        real: Payload,
+        scope: &Scope<'_>,
+        limits: &Limits,
+        build: impl FnOnce(&Scope<'_>) -> Option<Payload>,
+    ) -> Payload {
+        self.veil.conceal_derived(real, || {
+            let (args, state) = (self.veil.view(Place::Args, (*self.args).clone()), self.veil.view_state(&self.state));
+            let result = scope.result.map(|result| self.veil.view(Place::Result, result.clone()));
+            let mut views = Scope::new(&args, &state, scope.context, limits);
+            views.result = result.as_ref();
+            build(&views)
+        })
+    }
+
+    /// Returns the captures to repeat, and their form for the ledger.
+    pub(super) fn watch(&self, scope: &Scope<'_>, limits: &Limits) -> Result<(Watch, Option<Payload>), String> {
+        let watch = Watch::new(self.contract.clone(), |(at, _)| Some((at, self.taken.get(at)?.0.clone()?)));
+        let shadow = |views: &Scope<'_>| {
+            let fill = |(at, capture): (usize, &Capture)| {
+                Some((at, ToolCall::fill(&capture.tool, &capture.args, views).ok()?))
+            };
+            Watch::new(self.contract.clone(), fill).payload(limits).ok()?
+        };
+        let stored = watch.payload(limits)?.map(|real| self.conceal_derived(real, scope, limits, shadow));
+        Ok((watch, stored))
     }
 
     pub(super) fn scope<'a>(&'a self, cx: &Cx<'a>, step: u64, limits: &Limits) -> Scope<'a> {
@@ -140,10 +196,10 @@ impl Subject {
         let Some((call, capture)) = self.asked.take().zip(self.contract.captures.get(self.taken.len())) else { return };
         match cx.reply() {
             Some(Err(error @ (CallError::NotSent(_) | CallError::Lost(_)))) => {
-                self.unanswered = Some(format!("`{}` got no answer: {error}", call.tool))
+                self.unanswered = Some(format!("`{}` got no answer: {}", call.tool, self.veil.error(error)))
             }
             Some(reply) => {
-                let kept = capture.snapshot(reply, limits).map(|(snapshot, payload)| {
+                let kept = capture.snapshot(reply, &mut self.veil, limits).map(|(snapshot, payload)| {
                     self.state[&*capture.name] = snapshot;
                     payload
                 });
@@ -189,10 +245,6 @@ impl Subject {
         self.taken.clear();
     }
 
-    pub(super) fn watch(&self) -> Watch {
-        Watch::new(self.contract.clone(), |(at, _)| Some((at, self.taken.get(at)?.0.clone()?)))
-    }
-
     /// Says why the earlier state is unknown, if it is. No undo can be trusted then.
     pub(super) fn blind(&self) -> Result<(), String> {
         let mut watched = self.contract.captures.iter().zip(&self.taken).filter(|(capture, _)| capture.is_watched());
@@ -235,7 +287,8 @@ impl Subject {
 
     /// Returns the digest of each part of the world that an approval is bound to.
     pub(super) fn previewed(&self, judged: &Judged, limits: &Limits) -> BTreeMap<String, Digest> {
-        let digest = |part: &Value| Digest::blake3(&json::to_vec(&Sorted::new(part, json::DEPTH_MAX)));
+        let digest =
+            |part: &Value| self.veil.digest(Digest::blake3(&json::to_vec(&Sorted::new(part, json::DEPTH_MAX))));
         let snapshots =
             self.contract.captures.iter().filter_map(|capture| Some((capture, self.state.get(&*capture.name)?)));
         let parts = snapshots.flat_map(|(capture, snapshot)| capture.parts(snapshot, limits));
@@ -269,7 +322,7 @@ impl Subject {
         let Judged { effects, unknown, not_undoable, judgement } = judged;
         let mut draft = Draft::default();
         draft.passthrough = step.filter(|_| self.kind == Kind::Passthrough);
-        let Stored { blob, inline: args } = draft.store(&self.payload);
+        let Stored { blob, inline: args } = self.store_args(&mut draft);
         let (not_undoable, unknown) =
             (not_undoable.as_deref().map(Note::new), unknown.iter().map(|text| Note::new(text)).collect());
         let (reversibility, tool, version) =
@@ -293,7 +346,7 @@ impl Subject {
 
     pub(super) fn record_snapshots(&self, step: u64, draft: &mut Draft) {
         for (capture, (_, kept)) in self.contract.captures.iter().zip(&self.taken) {
-            watch::record(step.into(), capture, Moment::Before, kept.as_ref(), draft);
+            watch::record(step, capture, Moment::Before, kept.as_ref(), &self.veil, draft);
         }
     }
 
@@ -301,7 +354,12 @@ impl Subject {
     pub(super) fn stored_snapshots(&self, draft: &mut Draft) -> BTreeMap<String, Stored> {
         let taken = self.contract.captures.iter().zip(&self.taken);
         taken
-            .filter_map(|(capture, (_, kept))| Some((capture.name.to_string(), draft.store(kept.as_ref().ok()?))))
+            .filter_map(|(capture, (_, kept))| {
+                Some((
+                    capture.name.to_string(),
+                    draft.store(&self.veil.conceal(Place::Snapshot(&capture.name), kept.as_ref().ok()?)),
+                ))
+            })
             .collect()
     }
 }

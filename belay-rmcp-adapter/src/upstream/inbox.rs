@@ -172,7 +172,7 @@ impl Inbox {
                     };
                     self.settle(id, rounded.map_or_else(|| answer(message), lost));
                 }
-                None => tracing::warn!(message = %excerpt(bytes), "the server answered no request"),
+                None => tracing::warn!(bytes = bytes.len(), "the server answered no request"),
             },
         }
         None

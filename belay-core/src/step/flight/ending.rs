@@ -1,54 +1,77 @@
 //! What a tool's answer means for its step, and the commit that says so.
 
+use std::borrow::Cow;
+
 use super::{Flight, Purpose, Stage};
 use crate::claim::{self, Recorded, Settled};
 use crate::contract::{Snapshot, as_object};
+use crate::expr::Scope;
 use crate::json::{self, Sorted};
 use crate::ledger::event::{
     CompensationRegistered, Moment, ResultRecorded, SessionFenced, StepCommitted, StepIndeterminate,
 };
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
+use crate::secret::Place;
 use crate::state::OpenStep;
+use crate::step::subject::Subject;
 use crate::step::{call_failure, failed};
 use crate::{CallError, Problem, Reply, Rules};
 
 pub(super) enum Ending {
-    Committed { reply: Reply, kept: Result<Payload, String>, undo: Result<Payload, String> },
+    Committed { reply: Reply, kept: Kept },
     Failed(Problem),
     Indeterminate { reason: String, overdue: bool },
 }
 
+/// What the ledger gets of a step that ran, or why it cannot.
+pub(super) struct Kept {
+    result: Result<Payload, String>,
+    verbatim: Option<Payload>,
+    /// It is concealed already.
+    pub(super) undo: Result<Payload, String>,
+}
+
 impl Flight {
     /// Ends a sending that changed nothing. A resend that fails says nothing of the one before it.
-    pub(super) fn failure(&self, error: &CallError) -> Ending {
+    pub(super) fn failure(&self, error: CallError) -> Ending {
+        let error = self.subject.veil.error(error);
         match self.resent {
             true => Ending::Indeterminate { reason: format!("sending it again failed: {error}"), overdue: false },
-            false => Ending::Failed(call_failure(&self.subject.contract.tool, error)),
+            false => Ending::Failed(call_failure(&self.subject.contract.tool, &error)),
         }
     }
 
     pub(super) fn conclude(
-        &self,
+        &mut self,
         cx: &Cx<'_>,
         reply: Result<Reply, CallError>,
         after: &[Snapshot],
         rules: &Rules,
     ) -> Ending {
-        let (contract, limits) = (&self.subject.contract, &rules.limits);
+        let (Subject { contract, state, veil, .. }, limits) = (&mut self.subject, &rules.limits);
         let Reply { mut result, verbatim } = match reply {
             Ok(reply) => reply,
             Err(error) => {
-                return match self.watch.differences(&self.subject.state, after, limits).unwrap_or_default().is_empty() {
-                    true => self.failure(&error),
+                return match self.watch.differences(state, after, veil, limits).unwrap_or_default().is_empty() {
+                    true => self.failure(error),
                     false => Ending::Indeterminate {
-                        reason: format!("it answered with an error, yet something changed: {error}"),
+                        reason: format!("it answered with an error, yet something changed: {}", veil.error(error)),
                         overdue: false,
                     },
                 };
             }
         };
         let kept = Payload::of(&mut result, limits.result()).map_err(|excess| format!("the result is {excess}"));
+        veil.learn(Place::Result, &result);
+        // A repeat of the key is owed the real answer, where there is a key to seal it with.
+        let repeatable = cx.state.open_step(self.step).is_some_and(|open| open.key.is_some()) && veil.keep();
+        let bound = limits.derived();
+        let kept_verbatim = verbatim
+            .as_ref()
+            .filter(|_| repeatable)
+            .and_then(|value| Payload::of_typed(&Sorted::new(value, bound.depth), bound).ok());
+        let (contract, veil) = (contract.clone(), &self.subject.veil);
         // The schema is that of the tool's own answer, and not of what stands in for it.
         let schema = contract.output_schema.as_ref().filter(|_| self.resolved.is_none());
         let fits = |result| schema.iter().try_for_each(|schema| schema.check(result));
@@ -56,19 +79,25 @@ impl Flight {
             .reversible()
             .and_then(|()| self.subject.blind())
             .and_then(|()| kept.as_ref().map(drop).map_err(String::clone));
-        let usable = usable
-            .and_then(|()| fits(&result).map_err(|issues| format!("the result does not fit its schema: {issues}")));
+        let usable = usable.and_then(|()| {
+            fits(&result).map_err(|issues| format!("the result does not fit its schema: {}", veil.text(issues)))
+        });
 
         let wrapped = !result.is_object();
         let mut seen = as_object(result);
         let undo = usable.and_then(|()| {
             let mut scope = self.subject.scope(cx, self.step, limits);
             scope.result = Some(&seen);
-            Payload::of_typed(&contract.build_undo(&scope)?, limits.derived())
-                .map_err(|excess| format!("the undo is {excess}"))
+            let build = |scope: &Scope<'_>| {
+                Payload::of_typed(&contract.build_undo(scope)?, bound).map_err(|excess| format!("the undo is {excess}"))
+            };
+            Ok(self.subject.conceal_derived(build(&scope)?, &scope, limits, |views| build(views).ok()))
         });
         let result = if wrapped { json::take(&mut seen, "value") } else { seen };
-        Ending::Committed { reply: Reply { result, verbatim }, kept, undo }
+        Ending::Committed {
+            reply: Reply { result, verbatim },
+            kept: Kept { result: kept, verbatim: kept_verbatim, undo },
+        }
     }
 
     /// Halts with the outcome's commit, unless the ledger says all that there is to say already.
@@ -89,13 +118,11 @@ impl Flight {
         };
         draft.passthrough = open.passthrough.then_some(step);
         match ending {
-            Ending::Committed { reply, kept, undo } => {
-                self.commit(cx, open, (reply, kept, undo), after, rules, &mut draft)?
-            }
+            Ending::Committed { kept, .. } => self.commit(cx, open, kept, after, &mut draft)?,
             _ if open.resends != self.resends => return Ok(()),
             Ending::Indeterminate { overdue: false, .. } if state.indeterminate.contains_key(&step) => return Ok(()),
             Ending::Indeterminate { reason, overdue } => {
-                self.watch.record(step, Moment::After, after, &mut draft);
+                self.watch.record(step, Moment::After, after, &self.subject.veil, &mut draft);
                 let running_until = overdue.then(|| cx.now.plus(rules.limits.late_answer));
                 claim::mark_indeterminate(
                     cx,
@@ -124,25 +151,21 @@ impl Flight {
         &self,
         cx: &mut Cx<'_>,
         open: &OpenStep,
-        (reply, kept, undo): (&Reply, &Result<Payload, String>, &Result<Payload, String>),
+        kept: &Kept,
         after: &[Snapshot],
-        rules: &Rules,
         draft: &mut Draft,
     ) -> Result<(), Halt> {
-        let step = self.step;
-        let [(result, omitted), (undo, reason)] = [kept, undo].map(|part| match part {
-            Ok(payload) => (draft.store(payload), None),
-            Err(why) => (Stored::default(), Some(Note::new(why))),
-        });
+        let (step, veil) = (self.step, &self.subject.veil);
+        let result = kept.result.as_ref().map(|real| veil.conceal(Place::Result, real));
+        let [(result, omitted), (undo, reason)] =
+            [result, kept.undo.as_ref().map(Cow::Borrowed)].map(|part| match part {
+                Ok(payload) => (draft.store(&payload), None),
+                Err(why) => (Stored::default(), Some(Note::new(why))),
+            });
         let recorded = open.key.map(|_| {
-            let bound = rules.limits.derived();
-            let verbatim = reply
-                .verbatim
-                .as_ref()
-                .and_then(|value| Payload::of_typed(&Sorted::new(value, bound.depth), bound).ok());
             Box::new(Recorded {
                 result: result.clone(),
-                verbatim: verbatim.map(|payload| draft.store(&payload)),
+                verbatim: kept.verbatim.as_ref().map(|real| draft.store(&veil.conceal(Place::Private, real))),
                 narrowed: self.narrowed.then(|| open.args.clone()),
                 not_undoable: reason.clone(),
                 recovered: self.resolved.is_some(),
@@ -159,7 +182,7 @@ impl Flight {
         );
         // Long after the call, a snapshot may show other people's work, which a rewind would take for the step's.
         if self.resolved.is_none() || cx.now < open.first_deadline {
-            self.watch.record(step, Moment::After, after, draft);
+            self.watch.record(step, Moment::After, after, veil, draft);
         }
         draft.push(
             step,

@@ -105,7 +105,7 @@ impl Flight {
         let ours = cx.state.in_flight.as_ref().filter(|open| open.step == self.step && open.resends == self.resends);
         let Some(open) = ours.filter(|open| cx.now < open.deadline && !cx.answered()) else {
             let unsent = CallError::not_sent("the store confirmed its intent too late");
-            return Ok(Stage::Recording(self.failure(&unsent), Vec::new()));
+            return Ok(Stage::Recording(self.failure(unsent), Vec::new()));
         };
         let request = Request {
             idempotency_key: open.key.map(|key| claim::forwarded_key(key, cx.session, self.step)),
@@ -126,7 +126,7 @@ impl Flight {
                 }
                 Stage::Calling | Stage::Overdue { .. } => self.receive(cx.input(), rules),
                 Stage::Looking(reply) => {
-                    let after = self.watch.look(cx, &rules.limits)?;
+                    let after = self.watch.look(cx, &mut self.subject.veil, &rules.limits)?;
                     let reply = mem::replace(reply, Ok(Reply::default()));
                     Stage::Recording(self.conclude(cx, reply, &after, rules), after)
                 }
@@ -205,11 +205,14 @@ impl Flight {
     }
 
     fn receive(&self, input: Option<Input>, rules: &Rules) -> Stage {
-        let ending = match input {
-            Some(Input::Reply(reply @ (Ok(_) | Err(CallError::Rejected(_))))) => return Stage::Looking(reply),
-            Some(Input::Reply(Err(error @ CallError::NotSent(_)))) => self.failure(&error),
-            Some(Input::Reply(Err(CallError::Lost(reason)))) => Ending::Indeterminate { reason, overdue: false },
-            _ => {
+        let reply = if let Some(Input::Reply(reply)) = input { Some(reply) } else { None };
+        let ending = match reply {
+            Some(reply @ (Ok(_) | Err(CallError::Rejected(_)))) => return Stage::Looking(reply),
+            Some(Err(error @ CallError::NotSent(_))) => self.failure(error),
+            Some(Err(CallError::Lost(reason))) => {
+                Ending::Indeterminate { reason: self.subject.veil.text(reason), overdue: false }
+            }
+            None => {
                 let reason = CallError::silent(self.subject.timeout(&rules.limits)).to_string();
                 Ending::Indeterminate { reason, overdue: matches!(self.stage, Stage::Calling) }
             }
@@ -222,14 +225,14 @@ impl Flight {
         let Stage::Recording(ending, _) = mem::replace(&mut self.stage, Stage::Landed) else { return None };
         let awaited = self.purpose == Purpose::Call && !cx.answered();
         match ending {
-            Ending::Committed { reply: Reply { result, verbatim }, undo, .. } => Some(Outcome::Done(Done {
+            Ending::Committed { reply: Reply { result, verbatim }, kept } => Some(Outcome::Done(Done {
                 step: self.step,
                 result,
                 verbatim,
                 replayed: self.purpose != Purpose::Call && !self.resent,
                 recovered: self.resolved.is_some(),
                 narrowed: self.narrowed.then(|| (*self.subject.args).clone()),
-                not_undoable: undo.err(),
+                not_undoable: kept.undo.err(),
             })),
             // Another sending of the call, or someone's word, says more than this failure does.
             Ending::Failed(_) if !self.recorded && !cx.state.dismissed.contains_key(&self.step) => {

@@ -31,8 +31,14 @@ pub(super) enum Stage {
 
 impl Flight {
     /// Rebuilds the flight of an indeterminate step from the ledger.
-    pub(in crate::step) fn recall(cx: &Cx<'_>, open: &OpenStep, purpose: Purpose, rules: &Rules) -> Result<Self, Halt> {
-        let (subject, watch) = Subject::recall(cx, open, session::contract(cx, open, rules)?, &rules.limits)?;
+    pub(in crate::step) fn recall(
+        cx: &mut Cx<'_>,
+        open: &OpenStep,
+        purpose: Purpose,
+        rules: &Rules,
+    ) -> Result<Self, Halt> {
+        let contract = session::contract(cx, open, rules)?;
+        let (subject, watch) = Subject::recall(cx, open, contract, rules)?;
         let flight = Self::new(open.step, subject, open.narrowed, watch);
         Ok(Self { purpose, stage: Next::Settling(Stage::Asking), resends: open.resends, ..flight })
     }
@@ -96,9 +102,11 @@ impl Flight {
     }
 
     fn weigh(&mut self, cx: &mut Cx<'_>, open: &OpenStep, rules: &Rules) -> Result<Option<Next>, Halt> {
-        let now = self.watch.look(cx, &rules.limits)?;
-        let unchanged =
-            self.watch.differences(&self.subject.state, &now, &rules.limits).is_ok_and(|found| found.is_empty());
+        let now = self.watch.look(cx, &mut self.subject.veil, &rules.limits)?;
+        let unchanged = self
+            .watch
+            .differences(&self.subject.state, &now, &self.subject.veil, &rules.limits)
+            .is_ok_and(|found| found.is_empty());
         if unchanged && self.absent_at.is_some() {
             return Ok(Some(self.reconciled(false, Value::Null)));
         }
