@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use belay_core::{
-    ContractSet, Error, Limits, Machine, Policy, Principal, Rules, SessionId, Summary, Timestamp, Verification,
+    Checkpoint, ContractSet, Error, Limits, Machine, Policy, Principal, Rules, SessionId, Summary, Timestamp,
+    Verification,
 };
 
 use crate::host::{Clock, Host, random};
@@ -115,6 +116,20 @@ impl Governor {
     /// If the store cannot be read. A fault in the ledger is no error, but part of the answer.
     pub async fn verify(&self) -> Result<Verification, Error> {
         driver::run(self.0.journal(None)?, None, Machine::verify(self.0.rules.limits())).await
+    }
+
+    /// Verifies, and also finds a session of `checkpoint` that was deleted, cut short or rewritten.
+    /// `progress` is told how many events are checked so far.
+    ///
+    /// # Errors
+    /// As for [`Governor::verify`].
+    pub async fn verify_with(
+        &self,
+        checkpoint: Option<&Checkpoint>,
+        progress: impl FnMut(u64) + Send + 'static,
+    ) -> Result<Verification, Error> {
+        driver::run(self.0.journal(None)?, None, Machine::verify_with(checkpoint, progress, self.0.rules.limits()))
+            .await
     }
 }
 

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod driver;
+mod evidence;
 #[cfg(feature = "files")]
 mod files;
 mod governor;
@@ -21,6 +22,8 @@ pub use belay_core::{
     Reversibility, Rewind, SessionId, Source, Status, StepData, StepReport, Summary, Timestamp, ToolInfo, Verdict,
     Verification,
 };
+pub use belay_core::{Checkpoint, Evidence, Failure, PublicKey, SigningKey, Statement, verify_bundle};
+pub use evidence::{create_signing_key, load_checkpoint, load_public_key, load_signing_key, verify_bundle_file};
 #[cfg(feature = "files")]
 pub use files::Files;
 pub use governor::{Builder, Governor};

@@ -16,7 +16,7 @@ use crate::store::Listed;
 /// is recorded with the name. Cheap to clone.
 #[derive(Clone)]
 pub struct Operator {
-    host: Arc<Host>,
+    pub(crate) host: Arc<Host>,
     person: Principal,
 }
 
@@ -133,7 +133,11 @@ impl Operator {
         self.run(None, Machine::accept_tool(seen.clone(), self.person.clone(), self.host.rules.limits())).await
     }
 
-    async fn run<T: Send + 'static>(&self, session: Option<&SessionId>, machine: Machine<T>) -> Result<T, Error> {
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        session: Option<&SessionId>,
+        machine: Machine<T>,
+    ) -> Result<T, Error> {
         driver::run(self.host.journal(session)?, None, machine).await
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use anstyle::{AnsiColor, Style};
 use belay::{Error, Escaped, Timestamp, Value, json};
-use indicatif::{ProgressBar, ProgressFinish};
+use indicatif::{HumanCount, ProgressBar, ProgressFinish};
 use serde::Serialize;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
@@ -101,6 +101,12 @@ impl Out {
             bar.enable_steady_tick(Duration::from_millis(120));
         }
         bar.with_message(doing).with_finish(ProgressFinish::AndClear)
+    }
+
+    /// Shows how far work has come, until the closure is dropped.
+    pub(crate) fn counting(&self, doing: &'static str, unit: &'static str) -> impl FnMut(u64) + Send + use<> {
+        let bar = self.busy(doing);
+        move |done| bar.set_message(format!("{doing}: {} {unit}", HumanCount(done)))
     }
 
     /// A reader that stops early, as `head` does, is no failure. A full disk is.

@@ -94,6 +94,8 @@ pub enum Code {
     SessionNotFound,
     /// The session was resumed through another handle.
     SessionTakenOver,
+    /// A checkpoint was changed, or signed by another key.
+    SignatureInvalid,
     /// A call may or may not have taken effect.
     StepIndeterminate,
     /// The store cannot be read or written.

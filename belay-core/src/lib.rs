@@ -33,6 +33,7 @@ mod digest;
 mod effect;
 mod error;
 mod escape;
+mod evidence;
 mod expr;
 mod id;
 mod inspect;
@@ -64,6 +65,9 @@ pub use digest::Digest;
 pub use effect::{Basis, Effect, EffectType, Money, Quantity};
 pub use error::{Code, Error};
 pub use escape::Escaped;
+pub use evidence::{
+    BundlePart, Checkpoint, Evidence, Export, Failure, PublicKey, SigningKey, Statement, verify_bundle,
+};
 pub use id::{ApprovalId, PlanId, Principal, SessionId};
 pub use inspect::{Change, LoggedStep, Status, StepData, Summary};
 pub use json::canonical_json;

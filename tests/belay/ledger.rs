@@ -14,7 +14,7 @@ pub(crate) fn extend(head: Head, line: &[u8]) -> Head {
 }
 
 /// Leaves every type of event in one session.
-async fn eventful() -> Rig {
+pub(crate) async fn eventful() -> Rig {
     let rig = Rig::with(|builder| {
         builder
             .unsafe_passthrough("wipe")

@@ -5,6 +5,7 @@
 
 mod approvals;
 mod calls;
+mod evidence;
 mod faults;
 mod files;
 mod fixture;

@@ -11,11 +11,11 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 
 use crate::fixture::*;
 
-async fn open(world: &World, path: &Path) -> Governor {
+pub(crate) async fn open(world: &World, path: &Path) -> Governor {
     builder(world, tokio::time::Instant::now()).store(SqliteStore::open(path).await.unwrap()).build().unwrap()
 }
 
-async fn work(world: &World, path: &Path) -> SessionId {
+pub(crate) async fn work(world: &World, path: &Path) -> SessionId {
     let session = open(world, path).await.start(agent()).await.unwrap();
     for call in [set("colour", "blue"), set("text", "x".repeat(9_000)), charge(10, "r1")] {
         done(session.govern(call).await.unwrap());

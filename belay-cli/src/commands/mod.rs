@@ -2,8 +2,10 @@
 
 mod approvals;
 mod check;
+mod checkpoint;
 mod completions;
 mod draft_contracts;
+mod keygen;
 mod plan;
 mod reopen;
 mod rewind;
@@ -12,6 +14,8 @@ mod sessions;
 mod show;
 mod tools;
 mod verify;
+mod verify_evidence;
+mod verify_export;
 mod wrap;
 
 use crate::Result;
@@ -41,6 +45,14 @@ pub(crate) enum Command {
     Tools(tools::Args),
     /// Check that a ledger is as Belay wrote it
     Verify(verify::Args),
+    /// Make a key for signing bundles and checkpoints
+    Keygen(keygen::Args),
+    /// Verify a session, and write it as a signed bundle
+    VerifyExport(verify_export::Args),
+    /// Check a signed bundle, with no ledger
+    VerifyEvidence(verify_evidence::Args),
+    /// Sign where every session ends now, so that a later deletion or rewrite shows
+    Checkpoint(checkpoint::Args),
     /// Check contract, policy and wrap files
     Check(check::Args),
     /// Draft cautious contracts for a live server's tools
@@ -62,6 +74,10 @@ impl Command {
             Self::Plan(args) => plan::run(args, out).await,
             Self::Tools(args) => tools::run(args, out).await,
             Self::Verify(args) => verify::run(args, out).await,
+            Self::Keygen(args) => keygen::run(&args, out),
+            Self::VerifyExport(args) => verify_export::run(args, out).await,
+            Self::VerifyEvidence(args) => verify_evidence::run(&args, out),
+            Self::Checkpoint(args) => checkpoint::run(args, out).await,
             Self::Check(args) => check::run(&args, out),
             Self::DraftContracts(args) => draft_contracts::run(args, out).await,
             Self::Completions(args) => Ok(completions::run(&args, out)),

@@ -2,17 +2,23 @@
 
 use std::path::PathBuf;
 
-use belay::{Check, Governor, json};
+use belay::{Check, Code, Governor, json};
 
-use crate::Result;
 use crate::flags::LedgerFlags;
 use crate::output::{BAD, GOOD, Out, Styled, WARY, count, plain};
+use crate::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The ledger [default: the wrap file's]
     #[arg(value_name = "DB", conflicts_with = "db")]
     path: Option<PathBuf>,
+    /// A checkpoint, whose sessions must all be there and may only have grown
+    #[arg(long, value_name = "FILE", requires = "pubkey")]
+    checkpoint: Option<PathBuf>,
+    /// The public key of the checkpoint's signer
+    #[arg(long, value_name = "FILE", requires = "checkpoint")]
+    pubkey: Option<PathBuf>,
     #[command(flatten)]
     ledger: LedgerFlags,
 }
@@ -20,16 +26,30 @@ pub(crate) struct Args {
 pub(crate) async fn run(mut args: Args, out: &Out) -> Result {
     args.ledger.db = args.path.or(args.ledger.db);
     let governor = Governor::builder().store(args.ledger.store().await?).build()?;
-    let busy = out.busy("verifying");
-    let found = governor.verify().await?;
-    drop(busy);
+    let load = |(file, key)| belay::load_checkpoint(file, belay::load_public_key(key)?);
+    let checkpoint = match args.checkpoint.zip(args.pubkey).map(load).transpose() {
+        Err(error) if error.code() == Code::SignatureInvalid => {
+            out.error(&error);
+            return Ok(Answer::No);
+        }
+        other => other?,
+    };
+    let found = governor.verify_with(checkpoint.as_ref(), out.counting("verifying", "events")).await?;
 
     let mut data = json!(found);
     data["sound"] = found.is_sound().into();
+    if let Some(checkpoint) = &checkpoint {
+        data["checkpoint"] = json!({ "sessions": checkpoint.heads().len(), "signed_at": checkpoint.signed_at() });
+    }
     out.either(&data, || {
         out.line(format_args!("{} in {}", count(found.events, "event"), count(found.sessions, "session")));
+        if let Some(checkpoint) = &checkpoint {
+            let sessions = count(checkpoint.heads().len(), "session");
+            out.line(format_args!("against a checkpoint of {sessions}, signed at {}", checkpoint.signed_at()));
+        }
         let fault = |check| found.faults.iter().find(|fault| fault.check == check);
-        for check in [Check::Chain, Check::Coherence, Check::Blobs] {
+        let checks = [Check::Chain, Check::Coherence, Check::Blobs];
+        for check in checks.into_iter().chain(checkpoint.as_ref().map(|_| Check::Checkpoint)) {
             match fault(check) {
                 Some(fault) => out.line(format_args!("{check}: {}\n  {}", Styled(BAD, "FAILED"), plain(fault))),
                 None if fault(Check::Chain).is_some() => {

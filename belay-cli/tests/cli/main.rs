@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod approvals;
+mod evidence;
 mod fixture;
 mod rewinding;
 mod running;

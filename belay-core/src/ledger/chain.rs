@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::event::Identity;
-use super::{Entry, Event};
+use super::{BlobRef, Entry, Event};
 use crate::id::Entropy;
 use crate::store::{Append, Head};
 use crate::{Digest, SessionId, Timestamp, json};
@@ -87,7 +87,7 @@ pub(crate) struct Envelope<'a> {
     pub(crate) payload: &'a RawValue,
     prev_hash: &'a str,
     #[serde(borrow)]
-    session_id: Cow<'a, str>,
+    pub(crate) session_id: Cow<'a, str>,
     pub(crate) set_hash: Option<&'a str>,
     pub(crate) step_seq: Option<u64>,
     #[serde(rename = "type", borrow)]
@@ -106,6 +106,19 @@ impl<'a> Envelope<'a> {
 
     pub(crate) fn belongs_to(&self, session: &SessionId) -> bool {
         self.session_id == session.as_str()
+    }
+
+    /// Returns the blobs that the event refers to. Verification and export know of no others.
+    ///
+    /// Another writer's event may use the field for something else, which is then no reference.
+    pub(crate) fn blobs(&self) -> Vec<BlobRef> {
+        #[derive(Deserialize)]
+        struct References {
+            blob: Option<BlobRef>,
+        }
+        let payload = Some(self.payload.get()).filter(|payload| payload.contains("blob\":"));
+        let references = payload.and_then(|payload| serde_json::from_str(payload).ok());
+        references.into_iter().flat_map(|References { blob }| blob).collect()
     }
 
     /// Returns the typed event, or `None` if this version does not know its type.

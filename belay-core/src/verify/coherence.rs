@@ -8,16 +8,15 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::contract::Pinned;
-use crate::ledger::BlobRef;
+use crate::ledger::Envelope;
 
 /// The parts of any payload that verification looks at.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Probe {
+struct Probe {
     approval_id: Option<String>,
     #[serde(rename = "as")]
     capture: Option<String>,
-    pub(super) blob: Option<BlobRef>,
     moment: Option<String>,
     plan_id: Option<String>,
     state: Option<String>,
@@ -27,7 +26,7 @@ pub(super) struct Probe {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Coherence {
+pub(crate) struct Coherence {
     open: BTreeMap<u64, Open>,
     journaled: Steps,
     committed: Steps,
@@ -62,18 +61,20 @@ impl Steps {
 }
 
 impl Coherence {
+    /// Takes the session's next event, and says what is wrong with it.
+    pub(crate) fn follow(&mut self, event: &Envelope<'_>, pinned: &mut Pinned) -> Result<(), String> {
+        let probe =
+            if Self::reads(&event.name) { serde_json::from_str(event.payload.get()) } else { Ok(Probe::default()) };
+        let probe = probe.map_err(|error| format!("its payload cannot be read ({error})"))?;
+        self.check(&event.name, event.step_seq, probe, pinned)
+    }
+
     /// Says whether [`Coherence::check`] looks into the payload of this type of event.
-    pub(super) fn reads(name: &str) -> bool {
+    fn reads(name: &str) -> bool {
         matches!(name, "plan_created" | "policy_evaluated" | "approval_resolved" | "state_captured")
     }
 
-    pub(super) fn check(
-        &mut self,
-        name: &str,
-        step: Option<u64>,
-        probe: Probe,
-        pinned: &mut Pinned,
-    ) -> Result<(), String> {
+    fn check(&mut self, name: &str, step: Option<u64>, probe: Probe, pinned: &mut Pinned) -> Result<(), String> {
         let Some(step) = step else { return Ok(()) };
         match (name, self.open.get_mut(&step)) {
             ("plan_created", _) => drop(self.open.insert(step, Open { plan: probe, ..Open::default() })),

@@ -2,19 +2,19 @@
 //!
 //! It streams. At any time it holds one page of events and one blob.
 
+mod audit;
 mod coherence;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 
 use serde::Serialize;
 
-use self::coherence::{Coherence, Probe};
-use crate::contract::Pinned;
-use crate::ledger::{self, Envelope};
+pub(crate) use self::audit::{Audit, Findings};
+pub(crate) use self::coherence::Coherence;
 use crate::machine::{Cx, Halt, Input, Job};
 use crate::store::Head;
-use crate::{Code, Error, Escaped, Limits, Machine, SessionId};
+use crate::{Checkpoint, Code, Error, Escaped, Limits, Machine, SessionId};
 
 /// What verifying a ledger found.
 #[derive(Clone, Debug, Default, Eq, PartialEq, Serialize)]
@@ -56,6 +56,12 @@ pub enum Check {
     Coherence,
     /// No blob was changed or lost.
     Blobs,
+    /// Each session of a checkpoint is still there, and has only grown.
+    Checkpoint,
+    /// A bundle was signed as it stands, and by the trusted key.
+    Signature,
+    /// A bundle's events are those that its signed summary describes.
+    SummaryMismatch,
 }
 
 impl Verification {
@@ -95,57 +101,74 @@ impl fmt::Display for Check {
     }
 }
 
-#[derive(Default)]
-struct Verifying {
-    found: Verification,
+struct Verifying<P> {
+    findings: Findings,
     queue: VecDeque<SessionId>,
     last: Option<SessionId>,
     current: Option<Audit>,
-    /// The contracts read last, by their hash. Most sessions pin the same ones.
-    pinned: Option<(String, Pinned)>,
-}
-
-/// One session's progress.
-struct Audit {
-    session: SessionId,
-    head: Head,
-    /// The step of the event at the head.
-    step: Option<u64>,
-    unread: VecDeque<Vec<u8>>,
-    /// The recorded head, once a page has shown it.
-    recorded: Option<Head>,
-    exhausted: bool,
-    coherence: Coherence,
+    /// The checkpoint's sessions that the store has not listed yet.
+    signed: BTreeMap<SessionId, Head>,
+    progress: P,
 }
 
 impl Machine<Verification> {
     /// Verifies every session in the store. Any journal will do.
     pub fn verify(limits: &Limits) -> Self {
-        Self::new(Verifying::default(), limits)
+        Self::verify_with(None, |_| {}, limits)
+    }
+
+    /// Also holds the store to a checkpoint, and tells `progress` how many events are checked so far.
+    pub fn verify_with(
+        checkpoint: Option<&Checkpoint>,
+        progress: impl FnMut(u64) + Send + 'static,
+        limits: &Limits,
+    ) -> Self {
+        let signed = checkpoint.iter().flat_map(|checkpoint| checkpoint.heads());
+        let signed = signed.map(|(session, head)| (session.clone(), head)).collect();
+        let (findings, queue) = Default::default();
+        Self::new(Verifying { findings, queue, last: None, current: None, signed, progress }, limits)
     }
 }
 
-impl Job for Verifying {
+impl<P> Verifying<P> {
+    fn finish(&mut self) -> Verification {
+        if let Some((session, head)) = self.signed.pop_first() {
+            let detail = match self.signed.len() {
+                0 => "the checkpoint has this session, and the ledger does not: it was deleted".into(),
+                more => format!(
+                    "the checkpoint has this session and {more} more that the ledger does not: they were deleted"
+                ),
+            };
+            self.findings.blame(Fault { check: Check::Checkpoint, session, event: head.count, step: None, detail });
+        }
+        std::mem::take(&mut self.findings.found)
+    }
+}
+
+impl<P: FnMut(u64) + Send> Job for Verifying<P> {
     type Output = Verification;
 
     fn run(&mut self, cx: &mut Cx<'_>) -> Result<Verification, Halt> {
         match (cx.input(), &mut self.current) {
-            (Some(Input::Sessions(listed)), _) if listed.is_empty() => return Ok(std::mem::take(&mut self.found)),
+            (Some(Input::Sessions(listed)), _) if listed.is_empty() => return Ok(self.finish()),
             (Some(Input::Sessions(listed)), _) => self.queue.extend(listed.into_iter().map(|listed| listed.id)),
             (Some(Input::Page(page)), Some(audit)) => {
-                (audit.recorded, audit.exhausted, audit.unread) =
-                    (Some(page.head), page.events.is_empty(), page.events.into());
+                audit.feed(page);
+                (self.progress)(self.findings.found.events);
             }
             _ => {}
         }
         loop {
             if let Some(audit) = &mut self.current {
-                audit.run(cx, &mut self.found, &mut self.pinned)?;
+                while audit.next(cx, &mut self.findings)?.is_some() {
+                    cx.forget_blobs();
+                }
             }
-            self.current = self.queue.pop_front().map(Audit::new);
-            let Some(audit) = &self.current else { return Err(Halt::Sessions(self.last.clone())) };
-            self.last = Some(audit.session.clone());
-            self.found.sessions += 1;
+            self.current = None;
+            let Some(session) = self.queue.pop_front() else { return Err(Halt::Sessions(self.last.clone())) };
+            self.current = Some(Audit::new(session.clone(), self.signed.remove(&session)));
+            self.last = Some(session);
+            self.findings.found.sessions += 1;
         }
     }
 
@@ -154,129 +177,7 @@ impl Job for Verifying {
         let Some(audit) = self.current.as_ref().filter(|_| error.code() == Code::LedgerIntegrityError) else {
             return Err(error);
         };
-        audit.blame(&mut self.found, Check::Chain, audit.head.count + 1, None, error.to_string());
-        Ok(std::mem::take(&mut self.found))
-    }
-}
-
-impl Audit {
-    fn new(session: SessionId) -> Self {
-        Self {
-            session,
-            head: Head::default(),
-            step: None,
-            unread: VecDeque::new(),
-            recorded: None,
-            exhausted: false,
-            coherence: Coherence::default(),
-        }
-    }
-
-    /// Returns when the session is done with. Past a break in the chain nothing can be trusted.
-    fn run(
-        &mut self,
-        cx: &mut Cx<'_>,
-        found: &mut Verification,
-        pinned: &mut Option<(String, Pinned)>,
-    ) -> Result<(), Halt> {
-        while let Some(event) = self.unread.pop_front() {
-            match self.event(cx, &event, found, pinned) {
-                Ok(true) => found.events += 1,
-                Ok(false) => return Ok(()),
-                Err(halt) => {
-                    self.unread.push_front(event);
-                    return Err(halt);
-                }
-            }
-        }
-        let count = self.head.count;
-        let detail = match self.recorded {
-            // Stopping at the head that came with the page lets a session that is in use verify.
-            Some(recorded) if recorded == self.head && count > 0 => return Ok(()),
-            Some(recorded) if count > recorded.count || recorded.count == 0 => format!(
-                "the session's recorded head is at event {}, so events were added or the head was lost",
-                recorded.count
-            ),
-            Some(recorded) if count == recorded.count => {
-                "it is not the event that the session's recorded head names: it was edited or replaced".into()
-            }
-            Some(recorded) if self.exhausted => format!(
-                "the session ends here, and its recorded head is at event {}: its tail was cut off",
-                recorded.count
-            ),
-            _ => return Err(Halt::Events(self.session.clone(), count)),
-        };
-        self.blame(found, Check::Chain, count, self.step, detail);
-        Ok(())
-    }
-
-    /// Returns whether the chain holds up to and with this event.
-    fn event(
-        &mut self,
-        cx: &mut Cx<'_>,
-        event: &[u8],
-        found: &mut Verification,
-        pinned: &mut Option<(String, Pinned)>,
-    ) -> Result<bool, Halt> {
-        let position = self.head.count + 1;
-        let broken = |event, step, detail: &str, found| {
-            self.blame(found, Check::Chain, event, step, detail.into());
-            Ok(false)
-        };
-        let envelope = match Envelope::parse(event) {
-            Err(why) => return broken(position, None, &why, found),
-            Ok(envelope) if !envelope.belongs_to(&self.session) => {
-                return broken(position, envelope.step_seq, "it belongs to another session", found);
-            }
-            Ok(envelope) if envelope.follows(self.head) => envelope,
-            Ok(envelope) if position == 1 => {
-                return broken(1, envelope.step_seq, "it does not start a chain: events before it were removed", found);
-            }
-            Ok(_) => {
-                return broken(
-                    position - 1,
-                    self.step,
-                    "the next event is not chained to it: it was edited, or events here were inserted, removed or moved",
-                    found,
-                );
-            }
-        };
-        let (name, step, payload) = (&*envelope.name, envelope.step_seq, envelope.payload.get());
-        let probe = if Coherence::reads(name) || payload.contains("\"blob\":") {
-            serde_json::from_str(payload)
-        } else {
-            Ok(Probe::default())
-        };
-        let probe = probe.map_err(|error| format!("its payload cannot be read ({error})"));
-
-        let set_hash = envelope.set_hash.unwrap_or_default();
-        let is_pinned = |pinned: &Option<(String, Pinned)>| pinned.as_ref().is_some_and(|(hash, _)| hash == set_hash);
-        if let Some(blob) = probe.as_ref().ok().and_then(|probe| probe.blob) {
-            let read = cx.blob(&blob).and_then(|bytes| {
-                if name == "contract_set_pinned" && !is_pinned(pinned) {
-                    *pinned = Some((set_hash.into(), Pinned::new(bytes, set_hash)?));
-                }
-                Ok(())
-            });
-            match read {
-                Err(Halt::Fail(error)) => self.blame(found, Check::Blobs, position, step, error.to_string()),
-                other => other?,
-            }
-            cx.forget_blobs();
-        }
-        let mut unknown = Pinned::default();
-        let contracts =
-            pinned.as_mut().filter(|(hash, _)| hash == set_hash).map_or(&mut unknown, |(_, contracts)| contracts);
-        if let Err(detail) = probe.and_then(|probe| self.coherence.check(name, step, probe, contracts)) {
-            self.blame(found, Check::Coherence, position, step, detail);
-        }
-        (self.head, self.step) = (ledger::extend(self.head, event), step);
-        Ok(true)
-    }
-
-    fn blame(&self, found: &mut Verification, check: Check, event: u64, step: Option<u64>, detail: String) {
-        if found.faults.iter().all(|fault| fault.check != check) {
-            found.faults.push(Fault { check, session: self.session.clone(), event, step, detail });
-        }
+        self.findings.blame(audit.fault(Check::Chain, audit.head.count + 1, None, error));
+        Ok(std::mem::take(&mut self.findings.found))
     }
 }

@@ -8,6 +8,7 @@
     reason = "helpers fail as the tests that call them do"
 )]
 
+mod bundles;
 mod canonical;
 mod caps;
 mod errors;

@@ -1,0 +1,48 @@
+//! `belay verify-export`
+
+use std::path::PathBuf;
+
+use belay::{Code, json};
+
+use crate::flags::{LedgerFlags, find_session};
+use crate::output::{Out, count, plain};
+use crate::{Answer, Result};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A session's id, the start of one, or `last`
+    session: String,
+    /// The private key, from `belay keygen`
+    #[arg(long, value_name = "FILE")]
+    key: PathBuf,
+    /// Where the bundle goes; its blobs go to FILE.blobs
+    #[arg(short, long, visible_alias = "out", value_name = "FILE")]
+    output: PathBuf,
+    #[command(flatten)]
+    ledger: LedgerFlags,
+}
+
+pub(crate) async fn run(args: Args, out: &Out) -> Result {
+    let key = belay::load_signing_key(&args.key)?;
+    let operator = args.ledger.reader().await?;
+    let export = async {
+        let session = find_session(&operator, &args.session).await?;
+        operator.export(&session, &key, &args.output, out.counting("exporting", "events")).await
+    };
+    let statement = match export.await {
+        Err(error) if error.code() == Code::LedgerIntegrityError => {
+            out.error(&error);
+            return Ok(Answer::No);
+        }
+        other => other?,
+    };
+    let file = args.output.display().to_string();
+    out.either(&json!({ "file": file, "public_key": key.public_key(), "statement": statement }), || {
+        let (events, file) = (count(statement.event_count, "event"), plain(&file));
+        out.line(format_args!("Signed {events} of session {} with key {}.", statement.session_id, key.public_key()));
+        out.line(format_args!(
+            "Wrote {file} and {file}.blobs. They hold the session's arguments, snapshots and results."
+        ));
+    });
+    Ok(Answer::Yes)
+}

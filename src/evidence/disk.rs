@@ -1,0 +1,156 @@
+//! Writes files so that each is whole and durable before it has its name.
+
+use std::fs::{self, File};
+use std::io::{self, Read as _, Write as _};
+use std::path::{Path, PathBuf};
+
+use belay_core::store::Blob;
+use belay_core::{Code, Digest, Error};
+use tempfile::{Builder, NamedTempFile, TempDir};
+
+const PREFIX: &str = ".belay-";
+
+/// Who may read a file, as far as the umask allows.
+#[derive(Clone, Copy)]
+pub(super) enum Access {
+    Owner = 0o600,
+    Anyone = 0o666,
+}
+
+/// Writes a file that must not exist yet.
+pub(super) fn create(path: &Path, bytes: &[u8], access: Access) -> Result<(), Error> {
+    let write = || {
+        let mut file = temporary(folder_of(path), access)?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        file.persist_noclobber(path)?;
+        sync_folder(folder_of(path))
+    };
+    write().map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => refuse(path, "it exists, and is never replaced; choose another name"),
+        _ => unwritable(path, &error),
+    })
+}
+
+/// A bundle and its blobs under temporary names. Dropping it removes them.
+pub(super) struct Staged {
+    path: PathBuf,
+    bundle: NamedTempFile,
+    blobs: TempDir,
+}
+
+impl Staged {
+    pub(super) fn new(path: PathBuf) -> Result<Self, Error> {
+        // A slip in the name must not cost a key or the ledger.
+        if !is_replaceable(&path).map_err(|error| unwritable(&path, &error))? {
+            return Err(refuse(&path, "it exists, and is not a bundle; choose another name"));
+        }
+        let folder = folder_of(&path);
+        let stage = || Ok((temporary(folder, Access::Owner)?, Builder::new().prefix(PREFIX).tempdir_in(folder)?));
+        let (bundle, blobs) = stage().map_err(|error| unwritable(&path, &error))?;
+        Ok(Self { path, bundle, blobs })
+    }
+
+    pub(super) fn add(&mut self, text: &[u8], blobs: &[Blob]) -> Result<(), Error> {
+        let keep = |blob: &Blob| {
+            let mut file = temporary(self.blobs.path(), Access::Owner)?;
+            file.write_all(blob.bytes())?;
+            file.persist(self.blobs.path().join(blob.digest().to_string()))?.sync_all()
+        };
+        let written = blobs.iter().try_for_each(keep).and_then(|()| self.bundle.write_all(text));
+        written.map_err(|error| unwritable(&self.path, &error))
+    }
+
+    /// The new blobs come before the bundle and the old ones go after it, so that whichever bundle
+    /// has the name also has its blobs.
+    pub(super) fn finish(self) -> Result<(), Error> {
+        let folder = with_suffix(&self.path, ".blobs");
+        let stale = self.move_blobs(&folder).map_err(|error| unwritable(&folder, &error))?;
+        let name = || {
+            self.bundle.as_file().sync_all()?;
+            self.bundle.persist(&self.path)?;
+            sync_folder(folder_of(&self.path))
+        };
+        name().map_err(|error| unwritable(&self.path, &error))?;
+        stale.iter().try_for_each(|path| fs::remove_file(path).map_err(|error| unwritable(path, &error)))
+    }
+
+    /// Returns the blobs that only an earlier bundle had. They must not be sent along with this one.
+    fn move_blobs(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        fs::create_dir_all(folder)?;
+        let mut stale = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let name = entry?.file_name();
+            if name.to_str().and_then(Digest::from_hex).is_some() && !self.blobs.path().join(&name).try_exists()? {
+                stale.push(folder.join(name));
+            }
+        }
+        for entry in fs::read_dir(self.blobs.path())? {
+            let entry = entry?;
+            fs::rename(entry.path(), folder.join(entry.file_name()))?;
+        }
+        sync_folder(folder).map(|()| stale)
+    }
+}
+
+/// Says whether nothing is at `path`, or an empty file, or one that starts as bundles are written.
+fn is_replaceable(path: &Path) -> io::Result<bool> {
+    match path.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(true),
+        Ok(found) if !found.is_file() => return Ok(false),
+        _ => {}
+    }
+    let mut start = Vec::new();
+    File::open(path)?.take(64).read_to_end(&mut start)?;
+    start.retain(|byte| !byte.is_ascii_whitespace());
+    Ok(start.is_empty() || start.starts_with(br#"{"schema_version":"1","#))
+}
+
+#[cfg_attr(not(unix), allow(unused_variables, unused_mut, reason = "only Unix has modes"))]
+fn temporary(folder: &Path, access: Access) -> io::Result<NamedTempFile> {
+    let mut builder = Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(access as u32));
+    builder.prefix(PREFIX).tempfile_in(folder)
+}
+
+/// Makes the names in a folder durable, where the system can.
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Keeps a slow disk from holding up the runtime.
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    let stopped =
+        |error| Error::new(Code::InvalidRequest, format!("the writing of a file was stopped ({error}); try again"));
+    tokio::task::spawn_blocking(work).await.map_err(stopped)?
+}
+
+/// Says which file an error is about.
+pub(super) fn within(path: &Path, error: &Error) -> Error {
+    Error::new(error.code(), format!("{}: {error}", path.display()))
+}
+
+pub(super) fn unreadable(path: &Path, error: &io::Error) -> Error {
+    refuse(path, &format!("it cannot be read ({error}); check the path and its permissions"))
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> Error {
+    refuse(path, &format!("it cannot be written ({error}); check the folder, its permissions and the free space"))
+}
+
+fn refuse(path: &Path, why: &str) -> Error {
+    within(path, &Error::new(Code::InvalidRequest, why))
+}

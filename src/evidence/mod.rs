@@ -1,0 +1,150 @@
+//! Keeps keys, bundles and checkpoints in files. The core decides what is in them.
+
+mod disk;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use belay_core::{Checkpoint, Code, Error, Evidence, Export, Machine, PublicKey, SessionId, SigningKey, Statement};
+
+use self::disk::{Access, Staged, blocking, create, unreadable, with_suffix, within};
+use crate::Operator;
+use crate::host::random;
+
+const KEY_BYTES_MAX: u64 = 16 << 10;
+
+/// Makes a signing key. It is written to `path` for its owner only, and its public half to `path.pub`.
+///
+/// # Errors
+/// If either file exists or cannot be written. Neither is then changed.
+pub fn create_signing_key(path: impl AsRef<Path>) -> Result<SigningKey, Error> {
+    let (path, key) = (path.as_ref(), SigningKey::from_seed(random()?));
+    create(path, key.to_pem()?.as_ref(), Access::Owner)?;
+    let public = create(&with_suffix(path, ".pub"), format!("{}\n", key.public_key()).as_bytes(), Access::Anyone);
+    // The key has signed nothing yet, and would be in the way of the next try.
+    public.inspect_err(|_| drop(std::fs::remove_file(path))).map(|()| key)
+}
+
+/// Loads a signing key from a PKCS#8 PEM file.
+///
+/// # Errors
+/// If the file cannot be read, or holds no unencrypted Ed25519 key.
+pub fn load_signing_key(path: impl AsRef<Path>) -> Result<SigningKey, Error> {
+    load_key(path.as_ref(), SigningKey::from_pem)
+}
+
+/// Loads a public key from a file that has it in hex or PEM.
+///
+/// # Errors
+/// If the file cannot be read, or holds no Ed25519 public key.
+pub fn load_public_key(path: impl AsRef<Path>) -> Result<PublicKey, Error> {
+    load_key(path.as_ref(), str::parse)
+}
+
+fn load_key<K>(path: &Path, parse: fn(&str) -> Result<K, Error>) -> Result<K, Error> {
+    let mut bytes = Vec::new();
+    open(path)?.take(KEY_BYTES_MAX).read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
+    let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
+        Error::new(Code::InvalidRequest, "this is not UTF-8, and may be UTF-16 or DER; save the key as text in UTF-8")
+    });
+    text.and_then(parse).map_err(|error| within(path, &error))
+}
+
+/// Loads a checkpoint that `trusted` signed, for [`Governor::verify_with`](crate::Governor::verify_with).
+///
+/// # Errors
+/// As for [`Checkpoint::read`].
+pub fn load_checkpoint(path: impl AsRef<Path>, trusted: PublicKey) -> Result<Checkpoint, Error> {
+    Checkpoint::read(open(path.as_ref())?, trusted).map_err(|error| within(path.as_ref(), &error))
+}
+
+/// Verifies the bundle at `path`, and those of its blobs that are in `path.blobs`. It blocks, and
+/// tells `progress` how many of the bundle's bytes are read so far.
+///
+/// # Errors
+/// As for [`verify_bundle`](crate::verify_bundle).
+pub fn verify_bundle_file(
+    path: impl AsRef<Path>,
+    trusted: Option<PublicKey>,
+    progress: impl FnMut(u64),
+) -> Result<Evidence, Error> {
+    let (path, folder) = (path.as_ref(), with_suffix(path.as_ref(), ".blobs"));
+    let blob = |digest: belay_core::Digest| {
+        let path = folder.join(digest.to_string());
+        match path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            // A pipe or a device in its place might never end.
+            Ok(found) if !found.is_file() => Err(io::Error::other("it is not a plain file")),
+            _ => File::open(path).map(Some),
+        }
+    };
+    belay_core::verify_bundle(Counted { file: open(path)?, bytes: 0, progress }, trusted, blob)
+        .map_err(|error| within(path, &error))
+}
+
+impl Operator {
+    /// Verifies a session and writes it as a signed bundle at `path`, with its blobs in the folder
+    /// `path.blobs`. It replaces an earlier bundle there, and no other file. `progress` is told how many
+    /// events are written so far.
+    ///
+    /// The bundle gets its name only once it is whole. If the future is dropped, there is a whole
+    /// bundle or no new one; if the process dies, files named `.belay-*` may be left too.
+    ///
+    /// # Errors
+    /// With `ledger_integrity_error` if the session does not verify. Also if it is unknown, if the
+    /// store fails, or if the files cannot be written.
+    pub async fn export(
+        &self,
+        session: &SessionId,
+        key: &SigningKey,
+        path: impl AsRef<Path>,
+        mut progress: impl FnMut(u64),
+    ) -> Result<Statement, Error> {
+        let path = path.as_ref().to_owned();
+        let mut staged = blocking(move || Staged::new(path)).await?;
+        let mut export = Export::new(session.clone(), key.clone());
+        loop {
+            let part = self.run(None, Machine::export(export, self.host.rules.limits())).await?;
+            let (text, blobs) = (part.text, part.blobs);
+            staged = blocking(move || staged.add(&text, &blobs).map(|()| staged)).await?;
+            progress(part.events);
+            match part.next {
+                ControlFlow::Continue(rest) => export = rest,
+                ControlFlow::Break(statement) => return blocking(move || staged.finish().map(|()| statement)).await,
+            }
+        }
+    }
+
+    /// Signs the recorded head of every session, and writes the checkpoint to a new file. It reads no
+    /// events, and so says nothing of whether they verify. If the future is dropped, there is a whole
+    /// file or none.
+    ///
+    /// # Errors
+    /// If the file exists or cannot be written, or the store fails.
+    pub async fn checkpoint(&self, key: &SigningKey, path: impl AsRef<Path>) -> Result<Checkpoint, Error> {
+        let path = path.as_ref().to_owned();
+        let checkpoint = Checkpoint::sign(self.sessions().await?, key, self.host.now())?;
+        blocking(move || create(&path, checkpoint.to_json().as_bytes(), Access::Anyone).map(|()| checkpoint)).await
+    }
+}
+
+fn open(path: &Path) -> Result<File, Error> {
+    File::open(path).map_err(|error| unreadable(path, &error))
+}
+
+struct Counted<P> {
+    file: File,
+    bytes: u64,
+    progress: P,
+}
+
+impl<P: FnMut(u64)> Read for Counted<P> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.file.read(buffer)?;
+        self.bytes += length as u64;
+        (self.progress)(self.bytes);
+        Ok(length)
+    }
+}
