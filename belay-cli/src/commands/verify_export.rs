@@ -6,7 +6,8 @@ use belay::{Code, json};
 
 use crate::flags::{LedgerFlags, find_session};
 use crate::output::{Out, count, plain};
-use crate::{Answer, Result};
+use crate::signals::stop_signal;
+use crate::{Answer, Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -29,7 +30,13 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         let session = find_session(&operator, &args.session).await?;
         operator.export(&session, &key, &args.output, out.counting("exporting", "events")).await
     };
-    let statement = match export.await {
+    // Dropping the export removes its temporary files, which dying of the signal would not.
+    let stop = stop_signal()?;
+    let exported = tokio::select! {
+        exported = export => exported,
+        () = stop => Err(invalid("the export was interrupted; run it again")),
+    };
+    let statement = match exported {
         Err(error) if error.code() == Code::LedgerIntegrityError => {
             out.error(&error);
             return Ok(Answer::No);

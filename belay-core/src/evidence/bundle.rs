@@ -163,8 +163,12 @@ impl Walk {
         if self.has_failed(Check::Chain) {
             return Ok(());
         }
-        let (bytes, hash) = split(event);
+        let (mut bytes, hash) = split(event);
         let head = ledger::extend(self.head, &bytes);
+        // Another writer's data may have such a key, which serde_json reads only if it is spelled otherwise.
+        if json::has_private_key(&bytes) {
+            bytes = String::from_utf8_lossy(&bytes).replace("$serde_json", r"\u0024serde_json").into();
+        }
         let (step, broken) = match Envelope::parse(&bytes) {
             Err(why) => (None, why),
             Ok(event) if !event.follows(self.head) => {

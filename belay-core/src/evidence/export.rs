@@ -118,7 +118,13 @@ impl Exporting {
             let read = Scanner::open(line.as_slice(), "it", EVENT_BYTES_MAX).and_then(|mut scanner| scanner.members(0));
             match read.map(bundle::split) {
                 Ok((canonical, _)) if canonical == event => {}
-                Err(error) if error.code() == Code::LimitExceeded => return Err(unfit(error.to_string()).into()),
+                Err(error) if error.code() == Code::LimitExceeded => {
+                    let message = format!(
+                        "event {} does not fit a bundle ({error}); sign a checkpoint instead",
+                        audit.head.count
+                    );
+                    return Err(Error::new(Code::LimitExceeded, message).into());
+                }
                 _ => return Err(unfit("it is not canonical JSON, so Belay did not write it".into()).into()),
             }
             let before = if audit.head.count == 1 { "{\"schema_version\":\"1\",\"events\":[\n" } else { ",\n" };
