@@ -165,9 +165,9 @@ impl Walk {
         }
         let (mut bytes, hash) = split(event);
         let head = ledger::extend(self.head, &bytes);
-        // Another writer's data may have such a key, which serde_json reads only if it is spelled otherwise.
+        // Another writer's data may have the one key that serde_json refuses. It is hashed by now, and no check reads it.
         if json::has_private_key(&bytes) {
-            bytes = String::from_utf8_lossy(&bytes).replace("$serde_json", r"\u0024serde_json").into();
+            bytes = String::from_utf8_lossy(&bytes).replace("::private::RawValue\":", "\":").into();
         }
         let (step, broken) = match Envelope::parse(&bytes) {
             Err(why) => (None, why),
