@@ -19,8 +19,8 @@ pub use belay_core::{
     Approval, ApprovalId, ApprovalState, Basis, Call, CallError, Change, Check, Class, Code, ContractSet, Decision,
     Difference, Dimension, Done, Effect, EffectType, Error, Escaped, Explanation, Fault, Limits, LoggedStep, Money,
     Outcome, Pending, PinnedTool, Plan, PlanId, Policy, Principal, Problem, Quantity, Reply, Report, Request,
-    Reversibility, Rewind, SessionId, Source, Status, StepData, StepReport, Summary, Timestamp, ToolInfo, Verdict,
-    Verification,
+    Resolution, Reversibility, Rewind, SessionId, Source, Status, StepData, StepReport, Summary, Timestamp, ToolInfo,
+    Verdict, Verification,
 };
 pub use belay_core::{Checkpoint, Evidence, Failure, PublicKey, SigningKey, Statement, verify_bundle};
 pub use evidence::{create_signing_key, load_checkpoint, load_public_key, load_signing_key, verify_bundle_file};

@@ -8,6 +8,7 @@ mod draft_contracts;
 mod keygen;
 mod plan;
 mod reopen;
+mod resolve;
 mod rewind;
 mod run;
 mod sessions;
@@ -33,6 +34,8 @@ pub(crate) enum Command {
     Show(show::Args),
     /// Take a session's changes back
     Rewind(rewind::Args),
+    /// Settle a call whose outcome is not known
+    Resolve(resolve::Args),
     /// Let a rewound session make changes again
     Reopen(reopen::Args),
     /// See and decide paused calls
@@ -69,6 +72,7 @@ impl Command {
             Self::Sessions(args) => sessions::run(args, out).await,
             Self::Show(args) => show::run(args, out).await,
             Self::Rewind(args) => rewind::run(args, out).await,
+            Self::Resolve(args) => resolve::run(args, out).await,
             Self::Reopen(args) => reopen::run(args, out).await,
             Self::Approvals(args) => approvals::run(args, out).await,
             Self::Plan(args) => plan::run(args, out).await,

@@ -5,6 +5,7 @@
 mod approvals;
 mod evidence;
 mod fixture;
+mod resolving;
 mod rewinding;
 mod running;
 mod setting_up;
