@@ -14,16 +14,16 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     key: PathBuf,
     /// Where the checkpoint goes; it must not exist
-    #[arg(short, long, value_name = "FILE")]
-    output: PathBuf,
+    #[arg(short, long, value_name = "FILE", alias = "output")]
+    out: PathBuf,
     #[command(flatten)]
     ledger: LedgerFlags,
 }
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let key = belay::load_signing_key(&args.key)?;
-    let checkpoint = args.ledger.reader().await?.checkpoint(&key, &args.output).await?;
-    let (file, sessions) = (args.output.display().to_string(), checkpoint.heads().len());
+    let checkpoint = args.ledger.reader().await?.checkpoint(&key, &args.out).await?;
+    let (file, sessions) = (args.out.display().to_string(), checkpoint.heads().len());
     let data = json!({
         "file": file, "public_key": key.public_key(), "sessions": sessions, "signed_at": checkpoint.signed_at(),
     });

@@ -17,8 +17,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     key: PathBuf,
     /// Where the bundle goes; its blobs go to FILE.blobs
-    #[arg(short, long, visible_alias = "out", value_name = "FILE")]
-    output: PathBuf,
+    #[arg(short, long, value_name = "FILE", alias = "output")]
+    out: PathBuf,
     #[command(flatten)]
     ledger: LedgerFlags,
 }
@@ -28,7 +28,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let operator = args.ledger.reader().await?;
     let export = async {
         let session = find_session(&operator, &args.session).await?;
-        operator.export(&session, &key, &args.output, out.counting("exporting", "events")).await
+        operator.export(&session, &key, &args.out, out.counting("exporting", "events")).await
     };
     // Dropping the export removes its temporary files, which dying of the signal would not.
     let stop = stop_signal()?;
@@ -43,7 +43,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         }
         other => other?,
     };
-    let file = args.output.display().to_string();
+    let file = args.out.display().to_string();
     out.either(&json!({ "file": file, "public_key": key.public_key(), "statement": statement }), || {
         let (events, file) = (count(statement.event_count, "event"), plain(&file));
         out.line(format_args!("Signed {events} of session {} with key {}.", statement.session_id, key.public_key()));
