@@ -90,6 +90,8 @@ pub enum Code {
     PolicyInvalid,
     /// Another rewind of the session is running.
     RewindInProgress,
+    /// The sealing key is missing, unusable, or not the one that the ledger was written with.
+    SealingKeyInvalid,
     /// The session was closed.
     SessionClosed,
     /// A rewind fenced the session, and no operator has reopened it.
@@ -98,6 +100,8 @@ pub enum Code {
     SessionNotFound,
     /// The session was resumed through another handle.
     SessionTakenOver,
+    /// A checkpoint was changed, or signed by another key.
+    SignatureInvalid,
     /// A call may or may not have taken effect.
     StepIndeterminate,
     /// The store cannot be read or written.
