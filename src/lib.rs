@@ -19,11 +19,11 @@ mod transport;
 /// For implementing [`Store`] and [`Transport`].
 pub use async_trait::async_trait;
 pub use belay_core::{
-    Approval, ApprovalId, ApprovalState, Basis, Call, CallError, Change, Check, Class, Code, ContractSet, Decision,
-    Difference, Dimension, Done, Effect, EffectType, Error, Escaped, Explanation, Fault, HaltOrder, Limits, LoggedStep,
-    Money, Outcome, Pending, PinnedTool, Plan, PlanId, Policy, Principal, Problem, Quantity, Reply, Report, Request,
-    Resolution, Reversibility, Rewind, SealingKey, SessionId, Source, Status, StepData, StepReport, Summary, Timestamp,
-    ToolInfo, Verdict, Verification,
+    Approval, ApprovalId, ApprovalState, Basis, BranchStep, Call, CallError, Change, Check, Class, Code, ContractSet,
+    Counterfactual, Decision, Difference, Dimension, Divergence, Done, Effect, EffectType, Error, Escaped, Explanation,
+    Fault, HaltOrder, Limits, LoggedStep, Money, Outcome, Pending, PinnedTool, Plan, PlanId, Policy, Principal,
+    Problem, Quantity, Reply, Report, Request, Resolution, Reversibility, Rewind, SealingKey, SessionId, Source,
+    Status, StepData, StepReport, Summary, Timestamp, ToolInfo, Verdict, Verification, WhatIf,
 };
 pub use belay_core::{Checkpoint, Evidence, Failure, PublicKey, SigningKey, Statement, verify_bundle};
 pub use evidence::{load_checkpoint, verify_bundle_file};

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use belay_core::{
-    Approval, ApprovalId, Decision, Error, HaltOrder, LoggedStep, Machine, PinnedTool, Principal, Report, Resolution,
-    Rewind, SessionId, StepData, Summary,
+    Approval, ApprovalId, Counterfactual, Decision, Error, HaltOrder, LoggedStep, Machine, PinnedTool, Principal,
+    Report, Resolution, Rewind, SessionId, StepData, Summary, WhatIf,
 };
 
 use crate::driver;
@@ -172,6 +172,16 @@ impl Operator {
     /// If a blob was changed or lost, or the store fails.
     pub async fn step_data(&self, step: &LoggedStep) -> Result<StepData, Error> {
         self.run(None, Machine::step_data(step.clone(), self.host.rules.limits())).await
+    }
+
+    /// Decides a session's calls again, with one step overridden or under another policy. It reads only
+    /// the ledger, calls no tool and writes nothing.
+    ///
+    /// # Errors
+    /// If the override names no step that policy judged, if a blob was changed or lost, and as for
+    /// [`Operator::summary`].
+    pub async fn counterfactual(&self, session: &SessionId, what_if: WhatIf) -> Result<Counterfactual, Error> {
+        self.run(Some(session), Machine::counterfactual(self.host.rules.clone(), what_if)).await
     }
 
     /// Lists the tools whose metadata is pinned, with any change that waits to be accepted.

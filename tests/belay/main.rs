@@ -7,6 +7,7 @@ mod approvals;
 mod baselines;
 mod budgets;
 mod calls;
+mod counterfactuals;
 mod evidence;
 mod faults;
 mod files;

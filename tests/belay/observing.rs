@@ -39,7 +39,7 @@ async fn what_is_not_policy_still_holds() {
     rig.operator.halt(None, None).await.unwrap();
     assert_eq!(refused(rig.govern(set("a", 1)).await), Code::Halted);
     rig.operator.lift_halt(None, None).await.unwrap();
-    rig.rewind(Rewind::all()).await;
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Compensated]);
     assert_eq!(refused(rig.govern(set("a", 1)).await), Code::SessionFenced);
     assert_eq!((rig.world.entries(), rig.world.count("charge")), (start(), 1));
 }

@@ -4,6 +4,7 @@ mod approvals;
 mod check;
 mod checkpoint;
 mod completions;
+mod counterfactual;
 mod draft_contracts;
 mod halt;
 mod keygen;
@@ -46,6 +47,8 @@ pub(crate) enum Command {
     Approvals(approvals::Args),
     /// Say what a call would do and what policy says of it, without making it
     Plan(plan::Args),
+    /// Decide a recorded session again, under another policy or with one step overridden
+    Counterfactual(counterfactual::Args),
     /// Review and accept tools whose description or schemas have changed
     #[command(subcommand)]
     Tools(tools::Args),
@@ -80,6 +83,7 @@ impl Command {
             Self::Halt(args) => halt::run(args, out).await,
             Self::Approvals(args) => approvals::run(args, out).await,
             Self::Plan(args) => plan::run(args, out).await,
+            Self::Counterfactual(args) => counterfactual::run(args, out).await,
             Self::Tools(args) => tools::run(args, out).await,
             Self::Verify(args) => verify::run(args, out).await,
             Self::Keygen(args) => keygen::run(&args, out),

@@ -16,7 +16,7 @@ const CURRENCY_BYTES_MAX: usize = 16;
 #[derive(Clone, Debug)]
 pub(crate) struct EffectRule {
     pub(crate) kind: EffectType,
-    pub(super) resource: Arc<str>,
+    pub(crate) resource: Arc<str>,
     pub(super) count: Option<Formula>,
     pub(super) recipients: Option<Formula>,
     pub(super) amount: Option<(Formula, Template)>,
@@ -68,6 +68,12 @@ impl EffectRule {
 
     pub(crate) fn declares(&self, measure: &Measure) -> bool {
         self.formula(measure).is_some()
+    }
+
+    /// Lists all that its quantities read.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        let formulas = self.count.iter().chain(&self.recipients).chain(self.amount.iter().map(|(value, _)| value));
+        formulas.flat_map(Formula::paths).chain(self.amount.iter().flat_map(|(_, currency)| currency.paths()))
     }
 
     /// Returns the argument that a quantity comes from, which is what a caller can change.
@@ -136,5 +142,14 @@ impl Contract {
     pub(crate) fn measure(&self, scope: &Scope<'_>) -> (Vec<Effect>, Vec<String>) {
         let mut unknown = Vec::new();
         (self.effects.iter().map(|rule| rule.measure(scope, &mut unknown)).collect(), unknown)
+    }
+
+    /// Measures a call for its plan, in which a mutation that declares no effects is of unknown size.
+    pub(crate) fn foresee(&self, scope: &Scope<'_>, mutates: bool) -> (Vec<Effect>, Vec<String>) {
+        let (effects, mut unknown) = self.measure(scope);
+        if effects.is_empty() && mutates {
+            unknown.push(format!("the contract of `{}` declares no effects", self.tool));
+        }
+        (effects, unknown)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::cap::{Cap, Span};
 use super::usage::counts;
-use super::{Budget, Judgement, Policy, Tally, ToolRule, Usage, Verdict};
+use super::{Anomaly, Budget, Judgement, Policy, Tally, ToolRule, Usage, Verdict};
 use crate::contract::{Contract, Measure, Reversibility};
 use crate::effect::{Effect, EffectType};
 use crate::expr::{Gap, Root, Scope};
@@ -17,6 +17,7 @@ pub(crate) enum Kind {
 }
 
 /// All that policy looks at.
+#[derive(Clone, Copy)]
 pub(crate) struct Case<'a> {
     pub(crate) contract: &'a Contract,
     pub(crate) kind: Kind,
@@ -148,13 +149,13 @@ impl Policy {
         }
     }
 
+    pub(super) fn anomaly(&self, tool: &str) -> Option<&Anomaly> {
+        self.0.anomaly.as_ref().filter(|anomaly| !anomaly.exclude.iter().any(|pattern| pattern.matches(tool)))
+    }
+
     fn judge_anomaly(&self, case: &Case<'_>, stopped: &[EffectType], out: &mut Judgement) {
         let tool = &case.contract.tool;
-        let Some(anomaly) =
-            self.0.anomaly.as_ref().filter(|anomaly| !anomaly.exclude.iter().any(|pattern| pattern.matches(tool)))
-        else {
-            return;
-        };
+        let Some(anomaly) = self.anomaly(tool) else { return };
         for (kind, count) in counts(case.effects).filter(|(kind, _)| !stopped.contains(kind)) {
             let baseline = case.usage.baseline(tool, kind);
             let usual_max = baseline.mean + anomaly.z_score_max * baseline.deviation();

@@ -22,6 +22,9 @@ use crate::ledger::{Payload, Stored};
 use crate::machine::{Cx, Halt};
 use crate::{CallError, Code, Digest, Error, Rules};
 
+/// What stands for a secret starts with this.
+const MARK: &str = "redacted:";
+
 /// Redacts for one step. For a contract without `redact` it is empty, and changes nothing.
 #[derive(Clone, Default)]
 pub(crate) struct Veil(Option<Box<Cover>>);
@@ -145,6 +148,21 @@ impl Veil {
     }
 }
 
+/// Says whether a path into a view leads to anything redacted, or through it.
+pub(crate) fn hides(view: &Value, path: &[Segment]) -> bool {
+    let rest = path.get(1..).unwrap_or_default();
+    match (view, path.first()) {
+        (Value::String(text), _) => text.starts_with(MARK),
+        (Value::Object(members), Some(Segment::Key(key))) if members.contains_key(key) => hides(&members[key], rest),
+        (Value::Object(members), first) => {
+            members.iter().any(|(key, member)| key.starts_with(MARK) || (first.is_none() && hides(member, rest)))
+        }
+        (Value::Array(items), Some(Segment::Index(at))) => items.get(*at).is_some_and(|item| hides(item, rest)),
+        (Value::Array(items), _) => items.iter().any(|item| hides(item, rest)),
+        _ => false,
+    }
+}
+
 impl fmt::Debug for Veil {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Veil").finish_non_exhaustive()
@@ -157,7 +175,7 @@ impl Cover {
     }
 
     fn mark(&self, secret: &Value) -> String {
-        format!("redacted:{:.32}", self.hash(&json::to_vec(&Sorted::new(secret, json::DEPTH_MAX))))
+        format!("{MARK}{:.32}", self.hash(&json::to_vec(&Sorted::new(secret, json::DEPTH_MAX))))
     }
 
     /// Replaces each part of `real` that `allowed` does not have, and with `copies` each copy of a secret.

@@ -258,10 +258,7 @@ impl Subject {
     pub(super) fn judge(&self, cx: &Cx<'_>, rules: &Rules, catalog: &Catalog) -> Result<Judged, Halt> {
         let contract = &*self.contract;
         let scope = self.scope(cx, cx.state.next_step(), &rules.limits);
-        let (effects, mut unknown) = contract.measure(&scope);
-        if effects.is_empty() && self.kind == Kind::Mutation {
-            unknown.push(format!("the contract of `{}` declares no effects", contract.tool));
-        }
+        let (effects, unknown) = contract.foresee(&scope, self.kind == Kind::Mutation);
         let offered = || match contract.undo_tools().find(|tool| catalog.get(tool).is_none()) {
             Some(tool) => Err(format!("no transport here offers its undo, `{tool}`")),
             None => Ok(()),

@@ -1,0 +1,97 @@
+//! `belay counterfactual`
+
+use std::path::PathBuf;
+
+use belay::{BranchStep, Divergence, Governor, Principal, Value, Verdict, WhatIf};
+use serde::Deserialize;
+
+use crate::flags::{LedgerFlags, find_session};
+use crate::output::{BOLD, DIM, NOTE, Out, Styled, WARY, count, plain};
+use crate::{Answer, Result};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A session's id, the start of one, or `last`
+    session: String,
+    /// The step to override
+    #[arg(long, value_name = "N", requires = "change", required_unless_present = "policy")]
+    at_step: Option<u64>,
+    /// Its other verdict or arguments, such as '{"verdict": "deny"}' or '{"args": {"id": 7}}'
+    #[arg(long = "override", value_name = "JSON", requires = "at_step", value_parser = change)]
+    change: Option<Override>,
+    /// The policy to try; with --at-step, the one that the session ran under [default: the wrap file's]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    ledger: LedgerFlags,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Override {
+    verdict: Option<Verdict>,
+    args: Option<Value>,
+}
+
+fn change(text: &str) -> std::result::Result<Override, String> {
+    serde_json::from_value(super::plan::json_object(text)?).map_err(|error| error.to_string())
+}
+
+pub(crate) async fn run(args: Args, out: &Out) -> Result {
+    let policy = match &args.policy {
+        Some(path) => belay::load_policy(path)?,
+        None if args.ledger.config.config.exists() => args.ledger.config.load()?.policy(None)?,
+        None => belay::Policy::default(),
+    };
+    let what_if = match args.at_step.zip(args.change) {
+        Some((step, Override { verdict, args })) => {
+            args.into_iter().fold(verdict.into_iter().fold(WhatIf::at_step(step), WhatIf::verdict), WhatIf::args)
+        }
+        None => WhatIf::policy(policy.clone()),
+    };
+    let governor = Governor::builder().policy(policy).store(args.ledger.store().await?).build()?;
+    let reader = governor.operator(Principal::new("reader")?);
+    let busy = out.busy("replaying");
+    let report = reader.counterfactual(&find_session(&reader, &args.session).await?, what_if).await?;
+    drop(busy);
+
+    out.either(&report, || {
+        report.steps.iter().for_each(|step| describe(step, out));
+        let unlisted = report.diverged + report.unknown - report.steps.len() as u64;
+        if unlisted > 0 {
+            out.line(Styled(DIM, format!("... and {} more", count(unlisted, "step"))));
+        }
+        out.line(format_args!(
+            "{} unchanged, {} diverged, {} unknown.",
+            report.unchanged, report.diverged, report.unknown
+        ));
+        report
+            .assumptions
+            .iter()
+            .for_each(|assumption| out.line(Styled(DIM, format!("This assumes that {assumption}."))));
+    });
+    Ok(Answer::Yes)
+}
+
+fn describe(step: &BranchStep, out: &Out) {
+    let state = match step.outcome {
+        Divergence::Diverged => Styled(NOTE, "diverged"),
+        Divergence::Unknown => Styled(WARY, "unknown"),
+    };
+    let verdicts = [
+        step.was.map(|was| format!("was {was}")),
+        step.verdict.map(|verdict| format!("would be {verdict}")),
+        step.explanation
+            .as_ref()
+            .filter(|_| step.verdict.is_none())
+            .map(|it| format!("{} on the recorded data", it.verdict)),
+        step.runs.map(|runs| if runs { "would run" } else { "would not run" }.into()),
+    ];
+    out.step(
+        step.step,
+        state,
+        Styled(BOLD, &step.tool),
+        plain(verdicts.into_iter().flatten().collect::<Vec<_>>().join(", ")),
+    );
+    out.line(format_args!("       {}", Styled(DIM, &step.basis)));
+}

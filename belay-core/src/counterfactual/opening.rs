@@ -1,0 +1,85 @@
+//! The first commit of a step: what was asked, and what was decided.
+
+use std::sync::Arc;
+
+use crate::ledger::event::{PlanCreated, PolicyEvaluated, StateCaptured};
+use crate::ledger::{Entry, Event, Stored};
+use crate::{Code, Timestamp, Verdict};
+
+pub(super) struct Opening {
+    pub(super) step: u64,
+    pub(super) at: Timestamp,
+    pub(super) entries: Vec<Entry>,
+}
+
+/// What a decision comes to.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Fate {
+    Runs,
+    Paused,
+    Refused,
+}
+
+impl Opening {
+    fn events(&self) -> impl Iterator<Item = &Event> {
+        self.entries.iter().map(|entry| &entry.event)
+    }
+
+    pub(super) fn ending(&self) -> Option<&Event> {
+        self.entries.last().map(|entry| &entry.event)
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        use Event::{ApprovalRequested, ResultRecorded, StepFailed, StepReplayed, ToolCalled};
+        matches!(
+            self.ending(),
+            Some(ApprovalRequested(_) | ResultRecorded(_) | StepFailed(_) | StepReplayed(_) | ToolCalled(_))
+        )
+    }
+
+    pub(super) fn plan(&self) -> Option<&PlanCreated> {
+        self.events().find_map(|event| if let Event::PlanCreated(plan) = event { Some(plan) } else { None })
+    }
+
+    pub(super) fn evaluated(&self) -> Option<&PolicyEvaluated> {
+        self.events().find_map(|event| if let Event::PolicyEvaluated(found) = event { Some(found) } else { None })
+    }
+
+    pub(super) fn snapshots(&self) -> impl Iterator<Item = &StateCaptured> {
+        self.events().filter_map(|event| if let Event::StateCaptured(seen) = event { Some(seen) } else { None })
+    }
+
+    pub(super) fn code(&self) -> Option<Code> {
+        if let Some(Event::StepFailed(failed)) = self.ending() { Some(failed.error.code) } else { None }
+    }
+
+    /// Returns the tool and its arguments.
+    pub(super) fn call(&self) -> (Arc<str>, Stored) {
+        match (self.plan(), self.ending()) {
+            (Some(plan), _) => (plan.tool.clone(), Stored { blob: plan.blob, inline: plan.args.clone() }),
+            (_, Some(Event::StepFailed(it))) => (it.tool.clone(), Stored { blob: it.blob, inline: it.args.clone() }),
+            (_, Some(Event::StepReplayed(replay))) => (replay.tool.clone(), Stored::default()),
+            _ => Default::default(),
+        }
+    }
+
+    pub(super) fn fate(&self) -> Fate {
+        let stopped = self.evaluated().is_none_or(|found| found.verdict != Verdict::Allow && !found.observed);
+        match (self.ending(), self.code()) {
+            (Some(Event::ApprovalRequested(_)), _) => Fate::Paused,
+            (_, Some(Code::PolicyDenied | Code::ApprovalRejected)) => Fate::Refused,
+            (_, Some(Code::LimitExceeded)) if stopped => Fate::Refused,
+            // Any other failure of a step with a plan is that of a read which was sent.
+            _ if self.plan().is_some() => Fate::Runs,
+            _ => Fate::Refused,
+        }
+    }
+
+    pub(super) fn was_approved(&self) -> bool {
+        self.events().any(|event| match event {
+            Event::StepJournaled(intent) => intent.approval_id.is_some(),
+            Event::PolicyEvaluated(it) => it.verdict == Verdict::Pause && !it.observed && self.fate() == Fate::Runs,
+            _ => false,
+        })
+    }
+}

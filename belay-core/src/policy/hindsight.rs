@@ -1,0 +1,51 @@
+//! What a verdict rests on, for a counterfactual that may not know all of it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::cap::Span;
+use super::usage::counts;
+use super::{Case, Kind, Policy, Verdict};
+use crate::contract::Contract;
+use crate::effect::EffectType;
+use crate::expr::Path;
+
+/// The totals and baselines that a step of unknown fate may have added to.
+#[derive(Debug, Default)]
+pub(crate) struct Unsure {
+    effects: BTreeSet<(EffectType, Arc<str>)>,
+    tools: BTreeSet<Arc<str>>,
+    pub(crate) quota: bool,
+}
+
+impl Unsure {
+    pub(crate) fn add(&mut self, contract: &Contract, may_be_irreversible: bool) {
+        self.effects.extend(contract.effects.iter().map(|effect| (effect.kind, effect.resource.clone())));
+        self.tools.insert(contract.tool.clone());
+        self.quota |= may_be_irreversible;
+    }
+}
+
+impl Policy {
+    /// Lists what the `when`s of a tool's rules read.
+    pub(crate) fn paths(&self, tool: &str) -> impl Iterator<Item = &Path> {
+        let rules = self.0.tools.iter().filter(move |rule| rule.pattern.matches(tool));
+        rules.flat_map(|rule| &rule.when).flat_map(|when| when.paths())
+    }
+
+    /// Says whether some call of a tool could be denied before it has a plan.
+    pub(crate) fn may_forbid(&self, tool: &str) -> bool {
+        !self.0.observes && self.0.tools.iter().any(|rule| rule.verdict == Verdict::Deny && rule.pattern.matches(tool))
+    }
+
+    pub(crate) fn rests_on(&self, case: &Case<'_>, unsure: &Unsure) -> bool {
+        let mut totals = self.0.caps.iter().filter(|cap| cap.span != Span::Call && cap.applies(case));
+        // No mean is below 0 and no deviation below 1, so no baseline minds a small count.
+        let stands_out = self.anomaly(&case.contract.tool).is_some_and(|anomaly| {
+            case.kind == Kind::Mutation && counts(case.effects).any(|(_, count)| count.to_f64() > anomaly.z_score_max)
+        });
+        totals.any(|cap| unsure.effects.iter().any(|(kind, resource)| cap.matcher.matches(*kind, resource)))
+            || (unsure.quota && self.quota(case).is_some())
+            || (stands_out && unsure.tools.contains(&case.contract.tool))
+    }
+}
