@@ -108,7 +108,8 @@ impl Users {
         }
         self.passwords.insert(user, args["password"].clone());
         self.undos.extend((tool == "put_back").then(|| args.clone()));
-        Ok(json!({ "ticket": "t-otters-9", "echo": args, "again": "see t-otters-9" }))
+        let ticket = args.get("to").is_none().then_some("t-otters-9");
+        Ok(json!({ "ticket": ticket, "echo": args, "again": ticket.map(|ticket| format!("see {ticket}")) }))
     }
 }
 

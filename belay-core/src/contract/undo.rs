@@ -204,7 +204,7 @@ impl Contract {
     }
 
     fn check_conditions(&self, scope: &Scope<'_>) -> Result<(), String> {
-        self.conditions.iter().try_for_each(|condition| match condition.test(scope) {
+        self.conditions.iter().filter(|_| !scope.redacted).try_for_each(|condition| match condition.test(scope) {
             Ok(true) | Err(Gap::Later) => Ok(()),
             Ok(false) => Err(format!("the condition `{condition}` does not hold")),
             Err(Gap::Unmet(reason)) => Err(reason),

@@ -48,13 +48,23 @@ pub(crate) struct Scope<'a> {
     /// `$item`, `$error` or `$snapshot`. No place allows more than one of them.
     pub(crate) local: &'a Value,
     pub(crate) context: Context<'a>,
+    /// The values are views with their secrets redacted. What cannot be worked out from them is null.
+    pub(crate) redacted: bool,
     /// The bytes that may still be copied, which bounds both time and memory.
     fuel: Cell<usize>,
 }
 
 impl<'a> Scope<'a> {
     pub(crate) fn new(args: &'a Value, state: &'a Value, context: Context<'a>, limits: &Limits) -> Self {
-        Self { args, state, result: None, local: &Value::Null, context, fuel: Cell::new(limits.derived().bytes) }
+        Self {
+            args,
+            state,
+            result: None,
+            local: &Value::Null,
+            context,
+            redacted: false,
+            fuel: Cell::new(limits.derived().bytes),
+        }
     }
 
     /// A scope with nothing but `$error` or `$snapshot`.

@@ -57,6 +57,7 @@ impl Template {
     pub(crate) fn fill(&self, scope: &Scope<'_>) -> Result<Value, Gap> {
         match self {
             Self::Fixed(value) => scope.own(Cow::Borrowed(value)),
+            Self::Expr(expr) if scope.redacted => scope.own(expr.eval(scope).unwrap_or_default()),
             Self::Expr(expr) => scope.own(expr.eval(scope)?),
             Self::List(items) => items.iter().map(|item| item.fill(scope)).collect(),
             Self::Object(members) => {

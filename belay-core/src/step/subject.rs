@@ -152,7 +152,7 @@ impl Subject {
             let (args, state) = (self.veil.view(Place::Args, (*self.args).clone()), self.veil.view_state(&self.state));
             let result = scope.result.map(|result| self.veil.view(Place::Result, result.clone()));
             let mut views = Scope::new(&args, &state, scope.context, limits);
-            views.result = result.as_ref();
+            (views.result, views.redacted) = (result.as_ref(), true);
             build(&views)
         })
     }
