@@ -1,1 +1,27 @@
-//! Keeps Belay's ledger in PostgreSQL.
+//! Keeps Belay's ledger in a PostgreSQL database that many hosts share.
+//!
+//! [`PostgresStore`] is a [`belay::Store`] in one schema. Each commit is one round trip, and is
+//! durable before it returns.
+//!
+//! ```no_run
+//! use belay::Governor;
+//! use belay_postgres::PostgresStore;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), belay::Error> {
+//! let store = PostgresStore::connect("postgres://agent@localhost/app").await?;
+//! let governor = Governor::builder().store(store.clone()).build()?;
+//! store.close().await?;
+//! # Ok(()) }
+//! ```
+
+mod address;
+mod claim;
+mod fault;
+mod link;
+mod open;
+mod read;
+mod store;
+mod write;
+
+pub use claim::Claim;
+pub use store::PostgresStore;

@@ -3,10 +3,8 @@
 //! An error counts as "nothing was written" only if its code is on a list of those that SQLite
 //! raises before it starts to commit. Any other may have come after the commit reached the log.
 
-use std::fmt::Display;
-use std::path::Path;
-
 use belay::store::StoreError;
+use belay::store::sql::{Place, RESTORE};
 
 // From <https://www.sqlite.org/rescode.html>. An extended code has its primary code in the low byte.
 const ERROR: u32 = 1;
@@ -24,10 +22,6 @@ const NOTADB: u32 = 26;
 const READONLY_ROLLBACK: u32 = 776;
 const CONSTRAINT_PRIMARYKEY: u32 = 1555;
 const CONSTRAINT_TRIGGER: u32 = 1811;
-
-pub(crate) const CLOSED: &str = "the store was closed; open it again";
-pub(crate) const NO_RUNTIME: &str = "no tokio runtime is running; call the store from inside one";
-pub(crate) const RESTORE: &str = "verify the ledger, and restore it from a backup";
 
 fn code(error: &sqlx::Error) -> Option<u32> {
     error.as_database_error()?.code()?.parse().ok()
@@ -77,28 +71,12 @@ pub(crate) fn explain(error: &sqlx::Error) -> String {
     }
 }
 
-pub(crate) fn unread(path: &Path, why: impl Display) -> StoreError {
-    StoreError::Failed(format!("cannot read `{}`: {why}", path.display()))
-}
-
-pub(crate) fn damaged(path: &Path, why: impl Display) -> StoreError {
-    StoreError::Damaged(format!("in `{}`, {why}", path.display()))
-}
-
-pub(crate) fn unwritten(path: &Path, why: impl Display) -> StoreError {
-    StoreError::Failed(format!("nothing was written to `{}`: {why}", path.display()))
-}
-
-pub(crate) fn uncertain(path: &Path, why: impl Display) -> StoreError {
-    StoreError::Uncertain(format!("a commit to `{}` may or may not have been written: {why}", path.display()))
-}
-
 /// Classifies the error of a statement that would have committed.
-pub(crate) fn at_commit(path: &Path, error: &sqlx::Error) -> StoreError {
+pub(crate) fn at_commit(place: &Place, error: &sqlx::Error) -> StoreError {
     if code(error).is_some_and(precedes_commit) {
-        unwritten(path, explain(error))
+        place.unwritten(explain(error))
     } else {
-        uncertain(path, explain(error))
+        place.uncertain(explain(error))
     }
 }
 
@@ -120,6 +98,6 @@ mod tests {
         for code in [IOERR, failed_sync, FULL, CORRUPT, no_memory, CONSTRAINT_TRIGGER] {
             assert!(!precedes_commit(code), "{code}");
         }
-        assert!(matches!(at_commit(Path::new("x"), &sqlx::Error::WorkerCrashed), StoreError::Uncertain(_)));
+        assert!(matches!(at_commit(&Place::new("x"), &sqlx::Error::WorkerCrashed), StoreError::Uncertain(_)));
     }
 }

@@ -18,7 +18,6 @@
 
 mod fault;
 mod open;
-mod queue;
 mod read;
 mod store;
 mod write;

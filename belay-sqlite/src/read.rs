@@ -1,14 +1,13 @@
 //! Reads, on connections of their own, so that none waits for a writer.
 //!
-//! Each read is one statement, and so one snapshot. Rows that were changed by hand are returned as
-//! they are wherever that is possible, since it is for `verify` to say what is wrong with a chain.
+//! Each read is one statement, and so one snapshot.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use belay::store::{Append, Digest, Head, Listed, Page, Record, StoreError};
-use belay::{SessionId, Timestamp};
+use belay::SessionId;
+use belay::store::sql::{self, CLOSED, EventsRow, Place, SessionRow, clamp, keyed_record};
+use belay::store::{Digest, Listed, Page, Record, StoreError};
 use sqlx::query::QueryAs;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
 use sqlx::{Connection, FromRow, Sqlite, SqliteConnection};
@@ -19,8 +18,7 @@ use crate::{fault, open};
 const CONNECTIONS: usize = 4;
 
 /// The head, then the rows from the one that holds event `?2` to the last that `?3` events can need.
-/// Starting one event early means that a line added to the end of that row is not passed over.
-/// The first page starts below every integer, for the same reason.
+/// The first page starts below every integer, so that a row put before the first is not passed over.
 const EVENTS: &str = "
     SELECT count, hash, NULL FROM sessions WHERE id = ?1
     UNION ALL
@@ -50,13 +48,9 @@ const SESSIONS: &str = "
     SELECT id, coalesce(count, 0), hash, coalesce(updated, 0) FROM ids LEFT JOIN sessions USING (id)
     ORDER BY id LIMIT ?2";
 
-/// A count and a hash, or a position and lines.
-type EventsRow = (i64, Option<Vec<u8>>, Option<Vec<u8>>);
-type RecordRow = (String, i64, Option<i64>, Vec<u8>);
-
 /// sqlx's pool is not used: it pings, spawns and sets a timer around every query.
 pub(crate) struct Readers {
-    path: Arc<Path>,
+    place: Place,
     /// `None` once closed.
     connections: Vec<Mutex<Option<SqliteConnection>>>,
     next: AtomicUsize,
@@ -64,12 +58,12 @@ pub(crate) struct Readers {
 
 impl Readers {
     /// Connects now, while the path still names the file that was checked.
-    pub(crate) async fn open(path: Arc<Path>) -> Result<Self, sqlx::Error> {
+    pub(crate) async fn open(path: &Path, place: Place) -> Result<Self, sqlx::Error> {
         let mut connections = Vec::new();
         for _ in 0..CONNECTIONS {
-            connections.push(Mutex::new(Some(open::reader(&path).await?)));
+            connections.push(Mutex::new(Some(open::reader(path).await?)));
         }
-        Ok(Self { path, connections, next: AtomicUsize::new(0) })
+        Ok(Self { place, connections, next: AtomicUsize::new(0) })
     }
 
     pub(crate) async fn close(&self) -> Result<(), sqlx::Error> {
@@ -87,30 +81,13 @@ impl Readers {
     pub(crate) async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
         let after = clamp(after);
         let query = sqlx::query_as(EVENTS).bind(session.as_str()).bind(after).bind(clamp(limit));
-        let mut rows: Vec<EventsRow> = self.fetch(query).await?;
-        rows.sort_by_key(|(position, ..)| *position);
-
-        let mut page = Page::default();
-        for (number, hash, lines) in rows {
-            let Some(lines) = lines else {
-                page.head = self.head(session.as_str(), number, hash)?;
-                continue;
-            };
-            let read = if after > 0 && number <= after { after.abs_diff(number).saturating_add(1) } else { 0 };
-            // A row that claims a place on this page and does not fit would be skipped by the next.
-            if page.events.len() == limit && number <= after + clamp(limit) {
-                let why = format!("events of session {session} overlap at position {number}; restore it from a backup");
-                return Err(fault::damaged(&self.path, why));
-            }
-            let events = Append::split(&lines).skip(usize::try_from(read).unwrap_or(usize::MAX));
-            page.events.extend(events.take(limit - page.events.len()).map(<[u8]>::to_vec));
-        }
-        Ok(page)
+        let rows: Vec<EventsRow> = self.fetch(query).await?;
+        sql::page(&self.place, session, after, limit, rows)
     }
 
     pub(crate) async fn record(&self, key: &str) -> Result<Option<Record>, StoreError> {
         let query = sqlx::query_as("SELECT key, version, expires, value FROM records WHERE key = ?").bind(key);
-        Ok(self.fetch(query).await?.pop().map(|row| keyed_record(row).1))
+        Ok(self.fetch(query).await?.pop().map(|row| keyed_record::<String>(row).1))
     }
 
     pub(crate) async fn scan(
@@ -132,14 +109,8 @@ impl Readers {
 
     pub(crate) async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
         let query = sqlx::query_as(SESSIONS).bind(after.map_or("", SessionId::as_str)).bind(clamp(limit));
-        let rows: Vec<(String, i64, Option<Vec<u8>>, i64)> = self.fetch(query).await?;
-        rows.into_iter()
-            .map(|(id, count, hash, updated)| {
-                let head = self.head(&id, count, hash)?;
-                let id = id.parse().map_err(|_| self.damaged("id", &id))?;
-                Ok(Listed { id, head, updated: Timestamp::from_micros(updated) })
-            })
-            .collect()
+        let rows: Vec<SessionRow> = self.fetch(query).await?;
+        rows.into_iter().map(|row| sql::listed(&self.place, row)).collect()
     }
 
     /// If this is dropped, sqlx ends the statement before the connection runs its next.
@@ -151,26 +122,7 @@ impl Readers {
             Some(free) => free,
             None => self.connections[self.next.fetch_add(1, Ordering::Relaxed) % CONNECTIONS].lock().await,
         };
-        let connection = slot.as_mut().ok_or_else(|| fault::unread(&self.path, fault::CLOSED))?;
-        query.fetch_all(connection).await.map_err(|error| fault::unread(&self.path, fault::explain(&error)))
+        let connection = slot.as_mut().ok_or_else(|| self.place.unread(CLOSED))?;
+        query.fetch_all(connection).await.map_err(|error| self.place.unread(fault::explain(&error)))
     }
-
-    fn head(&self, session: &str, count: i64, hash: Option<Vec<u8>>) -> Result<Head, StoreError> {
-        let hash = hash.map_or(Some(Digest::default()), |bytes| bytes.try_into().ok().map(Digest::from_bytes));
-        let head = u64::try_from(count).ok().zip(hash).map(|(count, hash)| Head { count, hash });
-        head.ok_or_else(|| self.damaged("head", session))
-    }
-
-    fn damaged(&self, what: &str, session: &str) -> StoreError {
-        fault::damaged(&self.path, format!("the {what} of session {session:?} is damaged; restore it from a backup"))
-    }
-}
-
-fn keyed_record((key, version, expires, value): RecordRow) -> (String, Record) {
-    (key, Record { version: version.cast_unsigned(), value, expires: expires.map(Timestamp::from_micros) })
-}
-
-/// Caps a number at one that no table reaches, and of which two can be added in SQL.
-fn clamp(number: impl TryInto<i64>) -> i64 {
-    number.try_into().unwrap_or(i64::MAX).min(i64::MAX / 4)
 }

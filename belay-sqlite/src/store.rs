@@ -1,19 +1,19 @@
 //! The public type: a [`Store`] that sends commits to the queue and reads to the readers.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use belay::store::sql::{NO_RUNTIME, Place, Queue};
 use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
-use belay::{Code, Error, SessionId, Store};
+use belay::{Error, SessionId, Store};
 use tokio::runtime::Handle;
 
 use crate::open::{Missing, Refusal};
-use crate::queue::Queue;
 use crate::read::Readers;
 use crate::write::Writer;
-use crate::{fault, open, write};
+use crate::{fault, open};
 
 /// Keeps the ledger in one SQLite file. Clones are cheap, and share their connections.
 ///
@@ -24,8 +24,8 @@ use crate::{fault, open, write};
 pub struct SqliteStore(Arc<Shared>);
 
 struct Shared {
-    path: Arc<Path>,
-    queue: Arc<Queue>,
+    path: PathBuf,
+    queue: Arc<Queue<Writer>>,
     readers: Readers,
 }
 
@@ -36,7 +36,7 @@ impl SqliteStore {
     /// dropped or the process dies midway, it may leave a blank database, which the next call fills.
     ///
     /// # Errors
-    /// [`Code::StoreUnavailable`] if the file cannot be created or opened, is not a database, belongs
+    /// [`StoreUnavailable`](belay::Code::StoreUnavailable) if the file cannot be created or opened, is not a database, belongs
     /// to another program or is in a newer format. In the last three cases it is left as it is.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::open_as(path.as_ref(), Missing::Create).await
@@ -58,34 +58,31 @@ impl SqliteStore {
     /// nothing is lost if it is dropped midway or never called, and it may be called again.
     ///
     /// # Errors
-    /// [`Code::StoreUnavailable`] if the log could not be moved. Its commits are safe in the `-wal` file.
+    /// [`StoreUnavailable`](belay::Code::StoreUnavailable) if the log could not be moved. Its commits are safe in the `-wal` file.
     pub async fn close(&self) -> Result<(), Error> {
+        let unavailable = |why: &str| Place::new(self.0.path.display()).unavailable("close", why);
+        let runtime = Handle::try_current().map_err(|_| unavailable(NO_RUNTIME))?;
         let readers = self.0.readers.close().await;
-        let writer = self.0.queue.close().await;
-        writer.and(readers).map_err(|error| unavailable("close", &self.0.path, &fault::explain(&error)))
+        let writer = self.0.queue.close(&runtime).await.close().await;
+        writer.and(readers).map_err(|error| unavailable(&fault::explain(&error)))
     }
 
     async fn open_as(path: &Path, missing: Missing) -> Result<Self, Error> {
         let opening = async {
-            Handle::try_current().map_err(|_| fault::NO_RUNTIME)?;
+            Handle::try_current().map_err(|_| NO_RUNTIME)?;
             let (path, connection) = open::ledger(path, missing).await?;
-            let path: Arc<Path> = path.into();
-            let queue = Queue::new(Arc::clone(&path), Writer::new(Arc::clone(&path), connection).await?);
-            let readers = Readers::open(Arc::clone(&path)).await?;
+            let place = Place::new(path.display());
+            let queue = Queue::new(place.clone(), Writer::new(place.clone(), connection).await?);
+            let readers = Readers::open(&path, place).await?;
             Ok(Self(Arc::new(Shared { path, queue, readers })))
         };
-        opening.await.map_err(|refusal: Refusal| unavailable("open", path, &refusal.explain()))
+        opening.await.map_err(|refusal: Refusal| Place::new(path.display()).unavailable("open", refusal.explain()))
     }
-}
-
-fn unavailable(verb: &str, path: &Path, why: &str) -> Error {
-    Error::new(Code::StoreUnavailable, format!("cannot {verb} `{}`: {why}", path.display()))
 }
 
 #[async_trait]
 impl Store for SqliteStore {
     async fn commit(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
-        write::check_range(&self.0.path, &commit)?;
         self.0.queue.commit(commit).await
     }
 

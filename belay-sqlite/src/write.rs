@@ -6,9 +6,9 @@
 //! commit, where a failed check undoes that commit alone.
 
 use std::borrow::Cow;
-use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
+use belay::store::sql::{self, CLOSED, OVERLAP, PURGE_EVERY, Place, purge_limit};
 use belay::store::{Blob, Commit, Record, StoreError, Write};
 use serde_json::Value;
 use sqlx::query::Query;
@@ -19,47 +19,10 @@ use crate::fault;
 
 /// The most parts in one statement. A power of two.
 const PARTS_MAX: usize = 512;
-/// The most bytes in a batch. A larger commit is a batch of its own.
-const BYTES_MAX: usize = 4 << 20;
-/// One batch in this many purges, whatever it holds.
-const PURGE_EVERY: u64 = 256;
-/// How many more expired records a purge may drop than its commit adds.
-const PURGE_EXTRA: usize = 64;
-
-/// How much of a batch some commits take up.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Size {
-    parts: usize,
-    bytes: usize,
-}
-
-impl Size {
-    pub(crate) fn of(commit: &Commit) -> Self {
-        let lines = commit.append.as_ref().map_or(0, |append| append.lines.len());
-        let keys: usize = commit.records.iter().map(|change| change.key.len()).sum();
-        parts(commit, false).fold(Self { parts: 0, bytes: lines + keys }, |size, part| {
-            let bytes = match part {
-                Part::Put(_, record) => record.value.len(),
-                Part::Blob(blob) => blob.bytes().len(),
-                _ => 0,
-            };
-            size.plus(Self { parts: 1, bytes })
-        })
-    }
-
-    pub(crate) fn plus(self, other: Self) -> Self {
-        Self { parts: self.parts + other.parts, bytes: self.bytes + other.bytes }
-    }
-
-    /// Says whether this is one statement of bounded size. One part is left over for a purge.
-    pub(crate) fn fits(self) -> bool {
-        self.parts < PARTS_MAX && self.bytes <= BYTES_MAX
-    }
-}
 
 /// The one connection of a store that writes.
 pub(crate) struct Writer {
-    path: Arc<Path>,
+    place: Place,
     connection: Option<SqliteConnection>,
     batches: u64,
     /// Set while a transaction may be open, as after a rollback that failed. A bare INSERT would
@@ -68,42 +31,11 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub(crate) async fn new(path: Arc<Path>, mut connection: SqliteConnection) -> Result<Self, sqlx::Error> {
+    pub(crate) async fn new(place: Place, mut connection: SqliteConnection) -> Result<Self, sqlx::Error> {
         sqlx::raw_sql(include_str!("write.sql")).execute(&mut connection).await?;
         // A table that has gone missing shows here, and not at the first commit.
         connection.prepare(insert_sql(1)).await?;
-        Ok(Self { path, connection: Some(connection), batches: 0, unsettled: false })
-    }
-
-    /// Says whether a lone commit that fits would be one statement, which ends without being polled.
-    pub(crate) fn is_settled(&self) -> bool {
-        !self.unsettled
-    }
-
-    /// Returns an outcome for each commit, in order.
-    pub(crate) async fn write(&mut self, commits: &[Arc<Commit>]) -> Vec<Result<(), StoreError>> {
-        let all = |outcome| vec![outcome; commits.len()];
-        let path = &*self.path;
-        let Some(connection) = &mut self.connection else { return all(Err(fault::unwritten(path, fault::CLOSED))) };
-        let purge = self.batches.is_multiple_of(PURGE_EVERY);
-        self.batches += 1;
-        let parts_of = |index: usize| parts(&commits[index], purge && index == 0);
-
-        let batch: Vec<_> = (0..commits.len()).flat_map(parts_of).collect();
-        if batch.len() <= PARTS_MAX && !self.unsettled {
-            let Err(error) = insert(&batch).execute(&mut *connection).await else { return all(Ok(())) };
-            match own_fault(path, &error) {
-                None => return all(Err(fault::at_commit(path, &error))),
-                Some(fault) if commits.len() == 1 => return all(Err(fault)),
-                Some(_) => {}
-            }
-        }
-
-        self.unsettled = true;
-        let each: Vec<Vec<_>> = (0..commits.len()).map(|index| parts_of(index).collect()).collect();
-        let outcomes = one_by_one(path, connection, &each).await;
-        self.unsettled = outcomes.is_err();
-        outcomes.unwrap_or_else(|error| all(Err(error)))
+        Ok(Self { place, connection: Some(connection), batches: 0, unsettled: false })
     }
 
     /// Moves the log into the file, as far as other processes' reads allow, and disconnects.
@@ -115,14 +47,52 @@ impl Writer {
     }
 }
 
+impl sql::Writer for Writer {
+    /// One part is left over for a purge.
+    const PARTS_MAX: usize = PARTS_MAX - 1;
+
+    fn parts(commit: &Commit) -> usize {
+        parts(commit, false).count()
+    }
+
+    fn is_settled(&self) -> bool {
+        !self.unsettled
+    }
+
+    async fn write(&mut self, commits: &[Arc<Commit>]) -> Vec<Result<(), StoreError>> {
+        let all = |outcome| vec![outcome; commits.len()];
+        let place = &self.place;
+        let Some(connection) = &mut self.connection else { return all(Err(place.unwritten(CLOSED))) };
+        let purge = self.batches.is_multiple_of(PURGE_EVERY);
+        self.batches += 1;
+        let parts_of = |index: usize| parts(&commits[index], purge && index == 0);
+
+        let batch: Vec<_> = (0..commits.len()).flat_map(parts_of).collect();
+        if batch.len() <= PARTS_MAX && !self.unsettled {
+            let Err(error) = insert(&batch).execute(&mut *connection).await else { return all(Ok(())) };
+            match own_fault(place, &error) {
+                None => return all(Err(fault::at_commit(place, &error))),
+                Some(fault) if commits.len() == 1 => return all(Err(fault)),
+                Some(_) => {}
+            }
+        }
+
+        self.unsettled = true;
+        let each: Vec<Vec<_>> = (0..commits.len()).map(|index| parts_of(index).collect()).collect();
+        let outcomes = one_by_one(place, connection, &each).await;
+        self.unsettled = outcomes.is_err();
+        outcomes.unwrap_or_else(|error| all(Err(error)))
+    }
+}
+
 /// An `Err` is the outcome of every commit. That includes those that had conflicted, since what they
 /// conflicted with may have been a neighbour that is now undone.
 async fn one_by_one(
-    path: &Path,
+    place: &Place,
     connection: &mut SqliteConnection,
     commits: &[Vec<Part<'_>>],
 ) -> Result<Vec<Result<(), StoreError>>, StoreError> {
-    let unwritten = |error| fault::unwritten(path, fault::explain(&error));
+    let unwritten = |error| place.unwritten(fault::explain(&error));
     let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await.map_err(unwritten)?;
     let mut outcomes = Vec::with_capacity(commits.len());
     for parts in commits {
@@ -130,34 +100,21 @@ async fn one_by_one(
         for (index, parts) in parts.chunks(PARTS_MAX).enumerate() {
             let Err(error) = insert(parts).execute(&mut *transaction).await else { continue };
             // Every check is in a commit's first statement, so no savepoint is needed to undo it.
-            outcome = Err(own_fault(path, &error).filter(|_| index == 0).ok_or_else(|| unwritten(error))?);
+            outcome = Err(own_fault(place, &error).filter(|_| index == 0).ok_or_else(|| unwritten(error))?);
             break;
         }
         outcomes.push(outcome);
     }
-    transaction.commit().await.map_err(|error| fault::at_commit(path, &error))?;
+    transaction.commit().await.map_err(|error| fault::at_commit(place, &error))?;
     Ok(outcomes)
 }
 
 /// Picks out the errors that are one commit's own, and that undo their statement and nothing more.
-fn own_fault(path: &Path, error: &sqlx::Error) -> Option<StoreError> {
+fn own_fault(place: &Place, error: &sqlx::Error) -> Option<StoreError> {
     if fault::is_overlap(error) {
-        let why = format!("the session has events beyond its recorded head; {}", fault::RESTORE);
-        return Some(fault::unwritten(path, why));
+        return Some(place.unwritten(OVERLAP));
     }
     fault::is_conflict(error).then_some(StoreError::Conflict)
-}
-
-/// Refuses numbers that SQLite's signed integers would store as something else.
-pub(crate) fn check_range(path: &Path, commit: &Commit) -> Result<(), StoreError> {
-    let counts = commit.append.iter().map(|append| append.head.count);
-    let versions = puts(commit).map(|record| record.version);
-    match counts.chain(versions).find(|number| !(1..=i64::MAX.cast_unsigned()).contains(number)) {
-        Some(number) => {
-            Err(fault::unwritten(path, format!("{number} cannot be a version or a count; use 1 to {}", i64::MAX)))
-        }
-        None => Ok(()),
-    }
 }
 
 /// One row for the view `parts`.
@@ -169,20 +126,13 @@ enum Part<'a> {
     Purge { commit: &'a Commit, limit: usize },
 }
 
-fn puts(commit: &Commit) -> impl Iterator<Item = &Record> {
-    commit.records.iter().filter_map(|change| if let Write::Put(record) = &change.write { Some(record) } else { None })
-}
-
-/// A commit that adds expiring records always purges, and may drop more than it adds. Expired records
-/// therefore cannot pile up, and a commit that only appends seldom pays.
 fn parts(commit: &Commit, purge: bool) -> impl Iterator<Item = Part<'_>> {
     let writes = commit.records.iter().filter_map(|change| match &change.write {
         Write::Keep => None,
         Write::Put(record) => Some(Part::Put(&change.key, record)),
         Write::Delete => Some(Part::Delete(&change.key)),
     });
-    let expiring = puts(commit).filter(|record| record.expires.is_some()).count();
-    let purge = (purge || expiring > 0).then_some(Part::Purge { commit, limit: expiring + PURGE_EXTRA });
+    let purge = purge_limit(commit, purge).map(|limit| Part::Purge { commit, limit });
     [Part::Start(commit)].into_iter().chain(writes).chain(commit.blobs.iter().map(Part::Blob)).chain(purge)
 }
 

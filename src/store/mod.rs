@@ -1,6 +1,8 @@
 //! Where the ledger is kept: the [`Store`] trait, and what passes through it.
 
 mod memory;
+#[doc(hidden)]
+pub mod sql;
 pub mod suite;
 
 use std::sync::Arc;

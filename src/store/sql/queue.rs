@@ -9,25 +9,42 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::mem;
-use std::path::Path;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
+use std::{fmt, mem};
 
-use belay::store::{Commit, StoreError};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot::error::TryRecvError;
-use tokio::sync::{Mutex as AsyncMutex, oneshot};
+use tokio::sync::{Mutex as AsyncMutex, MutexGuard as AsyncMutexGuard, oneshot};
 
-use crate::fault;
-use crate::write::{Size, Writer};
+use super::{CLOSED, NO_RUNTIME, Place, puts};
+use crate::store::{Commit, StoreError};
+
+/// The most bytes in a batch. A larger commit is a batch of its own.
+const BYTES_MAX: usize = 4 << 20;
 
 type Outcome = Result<(), StoreError>;
 
-pub(crate) struct Queue {
-    path: Arc<Path>,
-    writer: Arc<AsyncMutex<Writer>>,
+/// The one connection of a store that writes.
+pub trait Writer: Send + 'static {
+    /// The most parts in a batch. A larger commit is a batch of its own.
+    const PARTS_MAX: usize;
+
+    /// Says how many parts a commit takes up.
+    fn parts(commit: &Commit) -> usize;
+
+    /// Says whether a lone commit that fits would be one statement, which ends without being polled.
+    fn is_settled(&self) -> bool;
+
+    /// Writes commits as if they ran one after another, and returns an outcome for each, in order.
+    fn write(&mut self, commits: &[Arc<Commit>]) -> impl Future<Output = Vec<Outcome>> + Send;
+}
+
+/// Takes commits from any number of callers to one [`Writer`].
+pub struct Queue<W> {
+    place: Place,
+    writer: Arc<AsyncMutex<W>>,
     state: Mutex<State>,
 }
 
@@ -62,22 +79,47 @@ struct Waiting {
     reply: oneshot::Sender<Outcome>,
 }
 
-impl Queue {
-    pub(crate) fn new(path: Arc<Path>, writer: Writer) -> Arc<Self> {
-        Arc::new(Self { path, writer: Arc::new(AsyncMutex::new(writer)), state: Mutex::default() })
+/// How much of a batch some commits take up.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    parts: usize,
+    bytes: usize,
+}
+
+impl Size {
+    fn of<W: Writer>(commit: &Commit) -> Self {
+        let lines = commit.append.iter().map(|append| append.lines.len());
+        let keys = commit.records.iter().map(|change| change.key.len());
+        let values = puts(commit).map(|record| record.value.len());
+        let blobs = commit.blobs.iter().map(|blob| blob.bytes().len());
+        Self { parts: W::parts(commit), bytes: lines.chain(keys).chain(values).chain(blobs).sum() }
     }
 
-    pub(crate) async fn commit(self: &Arc<Self>, commit: Arc<Commit>) -> Outcome {
+    fn plus(self, other: Self) -> Self {
+        Self { parts: self.parts + other.parts, bytes: self.bytes + other.bytes }
+    }
+
+    fn fits<W: Writer>(self) -> bool {
+        self.parts <= W::PARTS_MAX && self.bytes <= BYTES_MAX
+    }
+}
+
+impl<W: Writer> Queue<W> {
+    pub fn new(place: Place, writer: W) -> Arc<Self> {
+        Arc::new(Self { place, writer: Arc::new(AsyncMutex::new(writer)), state: Mutex::default() })
+    }
+
+    pub async fn commit(self: &Arc<Self>, commit: Arc<Commit>) -> Outcome {
+        self.check_range(&commit)?;
         let mut answer = self.submit(commit)?;
         let outcome = poll_fn(|context| self.poll(&mut answer, context)).await;
         outcome.unwrap_or_else(|| {
-            Err(fault::uncertain(&self.path, "the tokio runtime shut down; submit it again from one that is running"))
+            Err(self.place.uncertain("the tokio runtime shut down; submit it again from one that is running"))
         })
     }
 
-    /// Refuses new commits, waits for those already submitted, and closes the writer.
-    pub(crate) async fn close(self: &Arc<Self>) -> Result<(), sqlx::Error> {
-        let runtime = Handle::try_current().map_err(|error| sqlx::Error::Configuration(error.into()))?;
+    /// Refuses new commits, waits for those already submitted, and gives the writer to be closed.
+    pub async fn close(self: &Arc<Self>, runtime: &Handle) -> AsyncMutexGuard<'_, W> {
         let (reply, drained) = oneshot::channel();
         let task = {
             let mut state = self.lock();
@@ -89,7 +131,19 @@ impl Queue {
             runtime.spawn(task);
         }
         let _ = drained.await;
-        self.writer.lock().await.close().await
+        self.writer.lock().await
+    }
+
+    /// Refuses numbers that a database's signed integers would store as something else.
+    fn check_range(&self, commit: &Commit) -> Outcome {
+        let counts = commit.append.iter().map(|append| append.head.count);
+        let versions = puts(commit).map(|record| record.version);
+        match counts.chain(versions).find(|number| !(1..=i64::MAX.cast_unsigned()).contains(number)) {
+            Some(number) => {
+                Err(self.place.unwritten(format!("{number} cannot be a version or a count; use 1 to {}", i64::MAX)))
+            }
+            None => Ok(()),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -97,13 +151,13 @@ impl Queue {
     }
 
     fn submit(self: &Arc<Self>, commit: Arc<Commit>) -> Result<oneshot::Receiver<Outcome>, StoreError> {
-        let (size, (reply, answer)) = (Size::of(&commit), oneshot::channel());
+        let (size, (reply, answer)) = (Size::of::<W>(&commit), oneshot::channel());
         let mut state = self.lock();
         if state.closed {
-            return Err(fault::unwritten(&self.path, fault::CLOSED));
+            return Err(self.place.unwritten(CLOSED));
         }
         if matches!(state.turn, Turn::Free)
-            && size.fits()
+            && size.fits::<W>()
             && let Ok(mut writer) = Arc::clone(&self.writer).try_lock_owned()
             && writer.is_settled()
         {
@@ -111,7 +165,7 @@ impl Queue {
             state.turn = Turn::Caller(Lone { write, reply });
             return Ok(answer);
         }
-        let runtime = Handle::try_current().map_err(|_| fault::unwritten(&self.path, fault::NO_RUNTIME))?;
+        let runtime = Handle::try_current().map_err(|_| self.place.unwritten(NO_RUNTIME))?;
         state.waiting.push_back(Waiting { commit, size, reply });
         let task = self.call_task(&mut state);
         // A runtime that is shutting down drops the task at once, and that takes the lock.
@@ -143,7 +197,7 @@ impl Queue {
     }
 
     /// Gives the turn to the task, and returns that task unless it is running already.
-    fn call_task(self: &Arc<Self>, state: &mut State) -> Option<impl Future<Output = ()> + use<>> {
+    fn call_task(self: &Arc<Self>, state: &mut State) -> Option<impl Future<Output = ()> + use<W>> {
         let lone = match mem::replace(&mut state.turn, Turn::Task) {
             Turn::Task => return None,
             Turn::Free => None,
@@ -153,16 +207,22 @@ impl Queue {
     }
 }
 
+impl<W> fmt::Debug for Queue<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue").field("place", &self.place).finish_non_exhaustive()
+    }
+}
+
 /// Holds the turn. It frees it when dropped, so that a store outlives the runtime that it was used on.
-struct Task {
-    queue: Arc<Queue>,
+struct Task<W: Writer> {
+    queue: Arc<Queue<W>>,
     lone: Option<Lone>,
     /// For the batch that is being written.
     replies: Vec<oneshot::Sender<Outcome>>,
     finished: bool,
 }
 
-impl Task {
+impl<W: Writer> Task<W> {
     async fn run(mut self) {
         if let Some(lone) = &mut self.lone
             && let Some(outcome) = lone.write.as_mut().await
@@ -183,7 +243,7 @@ impl Task {
     fn next_batch(&mut self) -> Option<Vec<Arc<Commit>>> {
         let mut state = self.queue.lock();
         let (mut batch, mut size) = (Vec::new(), Size::default());
-        while let Some(next) = state.waiting.pop_front_if(|next| batch.is_empty() || size.plus(next.size).fits()) {
+        while let Some(next) = state.waiting.pop_front_if(|next| batch.is_empty() || size.plus(next.size).fits::<W>()) {
             size = size.plus(next.size);
             batch.push(next.commit);
             self.replies.push(next.reply);
@@ -197,7 +257,7 @@ impl Task {
     }
 }
 
-impl Drop for Task {
+impl<W: Writer> Drop for Task<W> {
     fn drop(&mut self) {
         if !self.finished {
             self.lone = None;

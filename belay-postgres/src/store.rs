@@ -1,0 +1,138 @@
+//! The public type: a [`Store`] that sends commits to the queue and reads to the readers.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use belay::store::sql::{NO_RUNTIME, Queue};
+use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
+use belay::{Code, Error, SessionId, Store};
+use tokio::runtime::Handle;
+
+use crate::address::Address;
+use crate::link::{self, ANSWER_TIMEOUT, within};
+use crate::open::{self, Missing, Refusal};
+use crate::read::Readers;
+use crate::write::Writer;
+use crate::{Claim, fault};
+
+/// Keeps the ledger in one schema of a PostgreSQL database. Clones are cheap, and share their connections.
+///
+/// A commit is durable before it returns, and concurrent commits share one transaction. One whose
+/// future is dropped, or whose process dies, is written whole or not at all. A lost connection is made
+/// again by the next call. Every method must be called inside a tokio runtime with I/O and time enabled.
+///
+/// It displays as the URL of its ledger, without the password.
+#[derive(Clone)]
+pub struct PostgresStore(Arc<Shared>);
+
+struct Shared {
+    address: Arc<Address>,
+    queue: Arc<Queue<Writer>>,
+    readers: Readers,
+}
+
+impl PostgresStore {
+    /// Connects to the ledger at `url`, and creates it if its schema is missing or empty.
+    ///
+    /// The schema is `belay`, unless the URL has `?options=-csearch_path%3DNAME`. What the URL leaves out
+    /// comes from variables such as `PGPASSWORD`, and from `~/.pgpass`. If this is dropped or the process
+    /// dies midway, the ledger is made whole or not at all.
+    ///
+    /// # Errors
+    /// [`Code::InvalidRequest`] if the URL is malformed. [`Code::StoreUnavailable`] if the server cannot be
+    /// reached or refuses, or if the schema belongs to another program or is in a newer format. In the last
+    /// two cases it is left as it is.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::connect_as(url.as_ref(), Missing::Create).await
+    }
+
+    /// Connects to the ledger at `url`, and never creates one, so that a mistyped URL cannot pass for an
+    /// empty ledger. It is safe to drop at any point.
+    ///
+    /// # Errors
+    /// As for [`PostgresStore::connect`], and if the schema is missing or empty.
+    pub async fn connect_existing(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::connect_as(url.as_ref(), Missing::Refuse).await
+    }
+
+    /// Claims a session for this process, or gives `None` if another claim has it.
+    ///
+    /// Processes that resume unfinished sessions use this to tell a dead process's session from a live
+    /// one's. It stops no commit. A claim has a connection of its own, and lapses while that is lost.
+    ///
+    /// # Errors
+    /// [`Code::StoreUnavailable`] if the server cannot be reached or refuses.
+    pub async fn claim(&self, session: &SessionId) -> Result<Option<Claim>, Error> {
+        let unavailable = |why: &str| self.0.address.place.unavailable("claim a session in", why);
+        Handle::try_current().map_err(|_| unavailable(NO_RUNTIME))?;
+        Claim::take(Arc::clone(&self.0.address), session).await.map_err(|error| unavailable(&fault::explain(&error)))
+    }
+
+    /// Finishes the commits under way, and disconnects.
+    ///
+    /// This closes every clone, and later reads and commits on any of them fail. No commit depends on this:
+    /// nothing is lost if it is dropped midway or never called, and it may be called again.
+    ///
+    /// # Errors
+    /// [`Code::StoreUnavailable`] if it is called outside a tokio runtime.
+    pub async fn close(&self) -> Result<(), Error> {
+        let runtime = Handle::try_current().map_err(|_| self.0.address.place.unavailable("close", NO_RUNTIME))?;
+        self.0.readers.close().await;
+        self.0.queue.close(&runtime).await.close().await;
+        Ok(())
+    }
+
+    async fn connect_as(url: &str, missing: Missing) -> Result<Self, Error> {
+        let invalid = |why| Error::new(Code::InvalidRequest, format!("cannot use the ledger's URL: {why}"));
+        let address = Arc::new(Address::parse(url).map_err(invalid)?);
+        let opening = async {
+            Handle::try_current().map_err(|_| Refusal(NO_RUNTIME.into()))?;
+            let mut connection = link::connect(&address).await?;
+            within(ANSWER_TIMEOUT, async { Ok(open::ledger(&mut connection, &address, missing).await) }).await??;
+            Ok(connection)
+        };
+        let connection = Box::pin(opening).await.map_err(|Refusal(why)| address.place.unavailable("open", why))?;
+        let queue = Queue::new(address.place.clone(), Writer::new(Arc::clone(&address), connection));
+        Ok(Self(Arc::new(Shared { readers: Readers::new(Arc::clone(&address)), address, queue })))
+    }
+}
+
+#[async_trait]
+impl Store for PostgresStore {
+    async fn commit(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
+        self.0.queue.commit(commit).await
+    }
+
+    async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
+        self.0.readers.events(session, after, limit).await
+    }
+
+    async fn record(&self, key: &str) -> Result<Option<Record>, StoreError> {
+        self.0.readers.record(key).await
+    }
+
+    async fn scan(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<(String, Record)>, StoreError> {
+        self.0.readers.scan(prefix, after, limit).await
+    }
+
+    async fn blob(&self, digest: Digest) -> Result<Option<Vec<u8>>, StoreError> {
+        self.0.readers.blob(digest).await
+    }
+
+    async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
+        self.0.readers.sessions(after, limit).await
+    }
+}
+
+impl fmt::Display for PostgresStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.address.place.fmt(f)
+    }
+}
+
+impl fmt::Debug for PostgresStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PostgresStore").field("url", &self.to_string()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,188 @@
+//! Writes a batch of commits in one round trip: a call of the function in `write.sql`, which commits
+//! by itself.
+//!
+//! The server sends the function's row before it commits. An error with no row before it therefore
+//! proves that nothing was written. Any other end, short of success, leaves that unknown.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use belay::store::sql::{self, OVERLAP, PURGE_EVERY, purge_limit};
+use belay::store::{Commit, Record, StoreError, Write};
+use futures_util::TryStreamExt;
+use sqlx::postgres::PgArguments;
+use sqlx::query::QueryScalar;
+use sqlx::{PgConnection, Postgres, SqlStr};
+
+use crate::address::{Address, Lock};
+use crate::fault;
+use crate::link::{ANSWER_TIMEOUT, Link, within};
+
+const WRITE: &str = "SELECT $schema.write($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18,$19)";
+/// The server's table of locks is small and shared, so a commit that needs more locks the whole ledger.
+const LOCKS_MAX: usize = 256;
+
+type Outcome = Result<(), StoreError>;
+
+pub(crate) struct Writer {
+    address: Arc<Address>,
+    link: Link,
+    statement: SqlStr,
+    batches: u64,
+}
+
+enum Fault {
+    /// One of the commits is to blame.
+    Overlap,
+    Batch(StoreError),
+}
+
+impl Writer {
+    pub(crate) fn new(address: Arc<Address>, connection: PgConnection) -> Self {
+        let mut link = Link::new(Arc::clone(&address));
+        link.give_back(connection);
+        Self { statement: address.sql(WRITE), address, link, batches: 0 }
+    }
+
+    pub(crate) async fn close(&mut self) {
+        self.link.close().await;
+    }
+
+    /// Says of each commit whether it passed its checks.
+    async fn send(&mut self, commits: &[Arc<Commit>]) -> Result<Vec<bool>, Fault> {
+        let place = &self.address.place;
+        let unwritten = |error| Fault::Batch(place.unwritten(fault::explain(&error)));
+        let mut connection = self.link.take().await.map_err(unwritten)?;
+        let query = bind(self.statement.clone(), &self.address, commits, self.batches.is_multiple_of(PURGE_EVERY));
+        self.batches += 1;
+
+        let mut passed = None;
+        let ended = within(ANSWER_TIMEOUT, async {
+            let mut rows = query.fetch(&mut connection);
+            while let Some(row) = rows.try_next().await? {
+                passed = Some(row);
+            }
+            Ok(())
+        });
+        // After any error the connection is let go, so that the next finds a new primary or new settings.
+        match (ended.await, passed) {
+            (Ok(()), Some(passed)) if passed.len() == commits.len() => {
+                self.link.give_back(connection);
+                Ok(passed)
+            }
+            (Ok(()), _) => Err(Fault::Batch(place.uncertain("its function `write` was changed; restore it"))),
+            (Err(error), None) if fault::is_overlap(&error) => {
+                self.link.give_back(connection);
+                Err(Fault::Overlap)
+            }
+            (Err(error), None) if fault::is_refusal(&error) => Err(unwritten(error)),
+            (Err(error), _) => Err(Fault::Batch(place.uncertain(fault::explain(&error)))),
+        }
+    }
+
+    fn outcomes(&self, sent: Result<Vec<bool>, Fault>, count: usize) -> Vec<Outcome> {
+        match sent {
+            Ok(passed) => passed.into_iter().map(|passed| passed.then_some(()).ok_or(StoreError::Conflict)).collect(),
+            Err(Fault::Overlap) => vec![Err(self.address.place.unwritten(OVERLAP)); count],
+            Err(Fault::Batch(error)) => vec![Err(error); count],
+        }
+    }
+}
+
+impl sql::Writer for Writer {
+    const PARTS_MAX: usize = LOCKS_MAX;
+
+    fn parts(commit: &Commit) -> usize {
+        1 + commit.records.len()
+    }
+
+    fn is_settled(&self) -> bool {
+        self.link.is_connected()
+    }
+
+    async fn write(&mut self, commits: &[Arc<Commit>]) -> Vec<Outcome> {
+        let sent = self.send(commits).await;
+        if commits.len() == 1 || !matches!(sent, Err(Fault::Overlap)) {
+            return self.outcomes(sent, commits.len());
+        }
+        // One damaged session must not stop the others.
+        let mut outcomes = Vec::new();
+        for commit in commits.chunks(1) {
+            let sent = self.send(commit).await;
+            outcomes.extend(self.outcomes(sent, 1));
+        }
+        outcomes
+    }
+}
+
+/// Returns the locks in the order to take them, and whether each is exclusive. A record that is only
+/// checked is shared, so that processes which all check one record do not wait for each other.
+fn locks(address: &Address, commits: &[Arc<Commit>]) -> (Vec<i64>, Vec<bool>) {
+    let heads = commits.iter().flat_map(|commit| &commit.append).map(|it| (Lock::Head(it.session.as_str()), true));
+    let records = commits.iter().flat_map(|commit| &commit.records);
+    let mut locks = BTreeMap::new();
+    for (lock, exclusive) in heads.chain(records.map(|it| (Lock::Record(&it.key), !matches!(it.write, Write::Keep)))) {
+        *locks.entry(address.lock(lock)).or_default() |= exclusive;
+    }
+    let whole = locks.len() > LOCKS_MAX;
+    if whole {
+        locks.clear();
+    }
+    [(address.lock(Lock::Ledger), whole)].into_iter().chain(locks).unzip()
+}
+
+/// Spells a batch as the arguments of `write.sql`, in their order there.
+fn bind<'q>(
+    statement: SqlStr,
+    address: &Address,
+    commits: &'q [Arc<Commit>],
+    purge: bool,
+) -> QueryScalar<'q, Postgres, Vec<bool>, PgArguments> {
+    let (locks, exclusive) = locks(address, commits);
+    let appends = column(commits, |commit| commit.append.as_ref());
+    let changes: Vec<_> = commits.iter().flat_map(|commit| &commit.records).collect();
+    let mut blobs: Vec<_> =
+        commits.iter().zip(1_i32..).flat_map(|(it, number)| it.blobs.iter().map(move |blob| (number, blob))).collect();
+    blobs.sort_by_key(|(_, blob)| blob.digest().as_bytes().to_owned());
+    let mut changes_so_far = 0;
+
+    sqlx::query_scalar(statement)
+        .bind(locks)
+        .bind(exclusive)
+        .bind(column(&appends, |append| append.map(|it| it.session.as_str())))
+        .bind(column(&appends, |append| append.map(|it| it.expected.count.cast_signed())))
+        .bind(column(&appends, |append| append.map(|it| it.expected.hash.as_bytes())))
+        .bind(column(&appends, |append| append.map(|it| it.head.count.cast_signed())))
+        .bind(column(&appends, |append| append.map(|it| it.head.hash.as_bytes())))
+        .bind(column(commits, |commit| commit.at.as_micros()))
+        .bind(column(&appends, |append| append.map(|it| it.lines.as_slice())))
+        .bind(column(commits, |commit| {
+            changes_so_far += commit.records.len();
+            integer(changes_so_far)
+        }))
+        .bind(column(&changes, |change| change.key.as_bytes()))
+        .bind(column(&changes, |change| change.expected.cast_signed()))
+        .bind(column(&changes, |change| match &change.write {
+            Write::Keep => None,
+            Write::Put(record) => Some(record.version.cast_signed()),
+            Write::Delete => Some(0),
+        }))
+        .bind(column(&changes, |change| put(&change.write)?.expires.map(|expires| expires.as_micros())))
+        .bind(column(&changes, |change| put(&change.write).map(|record| record.value.as_slice())))
+        .bind(column(&blobs, |(number, _)| *number))
+        .bind(column(&blobs, |(_, blob)| blob.digest().to_string()))
+        .bind(column(&blobs, |(_, blob)| blob.bytes()))
+        .bind(column(commits, |commit| purge_limit(commit, purge).map_or(0, integer)))
+}
+
+fn column<'a, Row, Cell>(rows: &'a [Row], cell: impl FnMut(&'a Row) -> Cell) -> Vec<Cell> {
+    rows.iter().map(cell).collect()
+}
+
+fn put(write: &Write) -> Option<&Record> {
+    if let Write::Put(record) = write { Some(record) } else { None }
+}
+
+fn integer(number: usize) -> i32 {
+    number.try_into().unwrap_or(i32::MAX)
+}
