@@ -13,17 +13,25 @@ use std::path::Path;
 use std::time::Instant;
 
 use belay::{MemoryStore, Store as _};
+use belay_postgres::PostgresStore;
 use belay_sqlite::SqliteStore;
+use futures_util::future::try_join_all;
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions as _};
+use url::Url;
 use workload::Workload;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const ROUNDS: usize = 41;
 const MEMORY_CALLS: usize = 250;
 const DISK_CALLS: usize = 50;
 const LONG_SESSION_STEPS: usize = 100_000;
+const SESSIONS: u64 = 256;
+const CALLS_PER_SESSION: u64 = 8;
+const RESUMES: usize = 5;
 
-/// The mean time of one call in each round, by the name of the row.
+/// The figure of each round, by the name of the row.
 #[derive(Default)]
 struct Timings(BTreeMap<&'static str, Vec<f64>>);
 
@@ -38,8 +46,12 @@ impl Timings {
         for _ in 0..calls {
             call().await?;
         }
-        self.0.entry(name).or_default().push(started.elapsed().as_nanos() as f64 / calls as f64);
+        self.add(name, started.elapsed().as_nanos() as f64 / calls as f64);
         Ok(())
+    }
+
+    fn add(&mut self, name: &'static str, figure: f64) {
+        self.0.entry(name).or_default().push(figure);
     }
 
     fn medians(self) -> BTreeMap<&'static str, f64> {
@@ -60,9 +72,14 @@ async fn main() -> Result<()> {
     let mut timings = Timings::default();
     in_memory(&events, &mut timings).await?;
     on_sqlite(&events, tempfile::tempdir_in(&out)?.path(), &mut timings).await?;
+    resuming(tempfile::tempdir_in(&out)?.path(), &mut timings).await?;
+    match std::env::var("BELAY_TEST_POSTGRES_URL") {
+        Ok(url) => on_postgres(&events, url.parse()?, &mut timings).await?,
+        Err(_) => println!("BELAY_TEST_POSTGRES_URL is not set, so the PostgreSQL rows are left out."),
+    }
 
     let medians = timings.medians();
-    println!("{:<28}{:>10}  ratio", "row", "ns");
+    println!("{:<28}{:>10}  ratio", "row", "median");
     for (name, against) in [
         ("floor_hash_ns", None),
         ("memory_mutation_ns", Some("floor_hash_ns")),
@@ -70,9 +87,17 @@ async fn main() -> Result<()> {
         ("long_session_mutation_ns", Some("memory_mutation_ns")),
         ("floor_sqlite_ns", None),
         ("sqlite_mutation_ns", Some("floor_sqlite_ns")),
+        ("resume_100k_ms", None),
+        ("floor_postgres_ns", None),
+        ("postgres_mutation_ns", Some("floor_postgres_ns")),
+        ("postgres_256_per_s", Some("postgres_mutation_ns")),
     ] {
-        let ratio = against.map(|against| format!("{:.2} x {against}", medians[name] / medians[against]));
-        println!("{name:<28}{:>10}  {}", medians[name], ratio.unwrap_or_default());
+        let Some(median) = medians.get(name) else { continue };
+        let ratio = against.map(|against| match name.ends_with("_per_s") {
+            true => format!("{:.2} x the rate of {against}", median * medians[against] / 1e9),
+            false => format!("{:.2} x {against}", median / medians[against]),
+        });
+        println!("{name:<28}{median:>10}  {}", ratio.unwrap_or_default());
     }
     std::fs::write(out.join("overhead.json"), serde_json::to_string_pretty(&medians)? + "\n")?;
     Ok(())
@@ -113,4 +138,59 @@ async fn on_sqlite(events: &[Vec<u8>], folder: &Path, timings: &mut Timings) -> 
         timings.round("sqlite_mutation_ns", DISK_CALLS, async || workload.mutate().await).await?;
     }
     Ok(())
+}
+
+async fn resuming(folder: &Path, timings: &mut Timings) -> Result<()> {
+    let path = folder.join("belay.db");
+    let store = SqliteStore::open(&path).await?;
+    let mut long = Workload::start(store.clone()).await?;
+    for _ in 0..LONG_SESSION_STEPS {
+        long.mutate().await?;
+    }
+    store.close().await?;
+    for _ in 0..RESUMES {
+        let started = Instant::now();
+        let store = SqliteStore::open(&path).await?;
+        // The first call is inside the timing, so that no work can be put off until then.
+        Workload::resume(store.clone(), long.session.id()).await?.mutate().await?;
+        timings.add("resume_100k_ms", started.elapsed().as_secs_f64() * 1e3);
+        store.close().await?;
+    }
+    Ok(())
+}
+
+/// Works in a schema of its own, and drops it.
+async fn on_postgres(events: &[Vec<u8>], mut url: Url, timings: &mut Timings) -> Result<()> {
+    let schema = format!("belay_bench_{}", std::process::id());
+    url.query_pairs_mut().append_pair("options", &format!("-csearch_path={schema}"));
+    let options = PgConnectOptions::from_url(&url)?.disable_statement_logging();
+    let store = PostgresStore::connect(&url).await?;
+    let mut floor = floor::InsertingRemotely::new(events, options.connect().await?).await?;
+    let mut one = Workload::start(store.clone()).await?;
+    let mut many = Workload::start_many(store.clone(), SESSIONS).await?;
+    for _ in 0..ROUNDS {
+        timings.round("floor_postgres_ns", DISK_CALLS, async || floor.run().await).await?;
+        timings.round("postgres_mutation_ns", DISK_CALLS, async || one.mutate().await).await?;
+        let started = Instant::now();
+        many = at_once(many).await?;
+        timings.add("postgres_256_per_s", (SESSIONS * CALLS_PER_SESSION) as f64 / started.elapsed().as_secs_f64());
+    }
+    store.close().await?;
+    sqlx::raw_sql(AssertSqlSafe(format!("DROP SCHEMA {schema} CASCADE")))
+        .execute(&mut options.connect().await?)
+        .await?;
+    Ok(())
+}
+
+/// Runs each session on a task of its own, and gives them back.
+async fn at_once(sessions: Vec<Workload>) -> Result<Vec<Workload>> {
+    let tasks = sessions.into_iter().map(|mut workload| {
+        tokio::spawn(async move {
+            for _ in 0..CALLS_PER_SESSION {
+                workload.mutate().await?;
+            }
+            Ok(workload)
+        })
+    });
+    try_join_all(tasks).await?.into_iter().collect()
 }

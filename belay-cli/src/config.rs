@@ -11,12 +11,14 @@ use belay::{ContractSet, Limits, Policy, Principal, Source};
 use belay_rmcp_adapter::Pack;
 use serde::{Deserialize, Serialize};
 
+use crate::ledger::Location;
 use crate::{Result, invalid};
 
 pub(crate) const FILE_NAME: &str = "belay.wrap.json";
 const VERSION: &str = "0.1";
 
-#[derive(Debug, Deserialize, Serialize)]
+/// Not `Debug`, since `db` may hold a password.
+#[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     belay_wrap: String,
@@ -115,8 +117,14 @@ impl Config {
         self.folder.join(path)
     }
 
-    pub(crate) fn ledger(&self) -> Result<PathBuf> {
-        ledger_path(&self.db).map(|path| self.resolve(path))
+    pub(crate) fn ledger(&self) -> Result<Location> {
+        Location::new(&self.db, &self.folder)
+    }
+
+    /// Takes a value from the command line, where a relative path starts at the current folder.
+    pub(crate) fn set_ledger(&mut self, db: &Path) -> Result<()> {
+        self.db = Location::new(db, Path::new(""))?.file().map_or_else(|| Ok(db.to_owned()), absolute)?;
+        Ok(())
     }
 
     pub(crate) fn packs(&self) -> Result<Vec<Pack>> {
@@ -162,16 +170,6 @@ impl Server {
             }
             _ => Ok(()),
         }
-    }
-}
-
-/// Refuses a URL without showing it, since it may hold a password.
-pub(crate) fn ledger_path(db: &Path) -> Result<&Path> {
-    let is_url = db.to_string_lossy().contains("://");
-    if is_url {
-        Err(invalid("the ledger is given as a URL, and this Belay keeps it only in SQLite; give the path of a file"))
-    } else {
-        Ok(db)
     }
 }
 

@@ -1,11 +1,11 @@
 //! The flags that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use belay::{Code, Error, Governor, Operator, Principal, SessionId};
-use belay_sqlite::SqliteStore;
 
 use crate::config::{self, Config, Server};
+use crate::ledger::{Ledger, Location, has_password};
 use crate::{Result, invalid};
 
 #[derive(clap::Args)]
@@ -32,8 +32,8 @@ impl ConfigFlag {
 
 #[derive(clap::Args)]
 pub(crate) struct LedgerFlags {
-    /// The ledger [default: the wrap file's]
-    #[arg(long, value_name = "FILE")]
+    /// The ledger: a file or a postgres:// URL [default: the wrap file's]
+    #[arg(long, value_name = "DB")]
     pub(crate) db: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) config: ConfigFlag,
@@ -41,15 +41,21 @@ pub(crate) struct LedgerFlags {
 
 impl LedgerFlags {
     /// Opens a ledger that exists. A mistyped path must not pass for an empty ledger.
-    pub(crate) async fn store(&self) -> Result<SqliteStore> {
+    pub(crate) async fn store(&self) -> Result<Ledger> {
         let default = Config::default().db;
         let unwrapped = self.config.hint().is_empty() && !self.config.config.exists() && default.exists();
-        let path = match &self.db {
-            Some(db) => config::ledger_path(db)?.to_owned(),
-            None if unwrapped => default,
+        let location = match self.db.as_ref().or(unwrapped.then_some(&default)) {
+            Some(db) => Location::new(db, Path::new(""))?,
             None => self.config.load()?.ledger()?,
         };
-        SqliteStore::open_existing(path).await
+        location.open_existing().await
+    }
+
+    /// Loads the wrap file with `--db` in place of its own, for commands that start the server.
+    pub(crate) fn wrap_file(&self) -> Result<Config> {
+        let mut config = self.config.load()?;
+        self.db.iter().try_for_each(|db| config.set_ledger(db))?;
+        Ok(config)
     }
 
     pub(crate) async fn operator(&self, person: Principal) -> Result<Operator> {
@@ -62,7 +68,8 @@ impl LedgerFlags {
     }
 
     pub(crate) fn hint(&self) -> String {
-        self.config.hint() + &self.db.as_ref().map_or_else(String::new, |db| format!(" --db {}", quoted(db)))
+        let shown = |db: &Path| if has_password(&db.to_string_lossy()) { "URL".into() } else { quoted(db) };
+        self.config.hint() + &self.db.as_ref().map_or_else(String::new, |db| format!(" --db {}", shown(db)))
     }
 }
 
@@ -189,7 +196,7 @@ pub(crate) async fn find_session(operator: &Operator, name: &str) -> Result<Sess
 }
 
 /// Quotes a path for a POSIX shell, where it needs that.
-pub(crate) fn quoted(path: &std::path::Path) -> String {
+pub(crate) fn quoted(path: &Path) -> String {
     let text = path.display().to_string();
     let plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:".contains(c));
     if plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }

@@ -4,6 +4,7 @@ mod changes;
 mod commands;
 mod config;
 mod flags;
+mod ledger;
 mod output;
 mod roots;
 mod server;
@@ -53,12 +54,29 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new(Code::InvalidRequest, message)
 }
 
+/// The URLs on the command line that have a password.
+fn secret_args() -> impl Iterator<Item = String> {
+    let args = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned());
+    let values = args.map(|arg| match arg.split_once('=') {
+        Some((flag, value)) if flag.starts_with('-') => value.to_owned(),
+        _ => arg,
+    });
+    values.filter(|value| ledger::has_password(value))
+}
+
+/// An error may quote an argument, such as a URL that was put in the wrong place.
+fn without_secrets(error: &Error) -> Error {
+    Error::new(error.code(), secret_args().fold(error.to_string(), |message, url| message.replace(&url, "URL")))
+}
+
 fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| {
-        if !error.use_stderr() || !std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == "--json") {
+        let json = std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == "--json");
+        if !error.use_stderr() || (!json && secret_args().next().is_none()) {
             error.exit()
         }
-        Out::new(true).error(&invalid(error.to_string().trim_start_matches("error: ").trim_end()));
+        let message = error.to_string();
+        Out::new(json).error(&without_secrets(&invalid(message.trim_start_matches("error: ").trim_end())));
         std::process::exit(2)
     });
     let out = Out::new(cli.json);
@@ -76,7 +94,7 @@ fn main() -> ExitCode {
         Ok(Answer::Yes) => ExitCode::SUCCESS,
         Ok(Answer::No) => ExitCode::from(1),
         Err(error) => {
-            out.error(&error);
+            out.error(&without_secrets(&error));
             ExitCode::from(2)
         }
     }

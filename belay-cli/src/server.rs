@@ -8,6 +8,10 @@ use belay_rmcp_adapter::Upstream;
 
 use crate::Result;
 use crate::config::Config;
+use crate::ledger::Location;
+
+/// What opens a ledger on PostgreSQL. A server that had these could rewrite the record of its own calls.
+const POSTGRES_SECRETS: [&str; 4] = ["PGPASSWORD", "PGPASSFILE", "PGSSLCERT", "PGSSLKEY"];
 
 impl Config {
     pub(crate) fn working_folder(&self) -> PathBuf {
@@ -23,6 +27,8 @@ impl Config {
                 let is_path = Path::new(command).components().count() > 1;
                 let builder =
                     Upstream::child(if is_path { folder.join(command) } else { command.into() }, &server.args);
+                let secrets = POSTGRES_SECRETS.iter().filter(|_| matches!(self.ledger(), Ok(Location::Postgres(_))));
+                let builder = secrets.fold(builder, |builder, name| builder.env_remove(name));
                 server.env.iter().fold(builder.current_dir(folder), |builder, (name, value)| builder.env(name, value))
             }
             None => {

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteJournalMode, SqliteSynchronous};
-use sqlx::{ConnectOptions as _, Executor as _};
+use sqlx::{ConnectOptions as _, Executor as _, PgConnection};
 
 use crate::Result;
 
@@ -111,10 +111,7 @@ impl Inserting {
         let options = options.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full);
         let mut connection = options.disable_statement_logging().connect().await?;
         connection.execute("CREATE TABLE commits (lines BLOB NOT NULL)").await?;
-        let called =
-            events.iter().position(|event| event.ends_with(b"\"tool_called\"}")).ok_or("no tool was called")?;
-        let (intent, outcome) = events.split_at(called + 1);
-        Ok(Self { connection, commits: [intent.join(&b'\n'), outcome.join(&b'\n')] })
+        Ok(Self { connection, commits: commits(events)? })
     }
 
     pub(crate) async fn run(&mut self) -> Result<()> {
@@ -123,4 +120,30 @@ impl Inserting {
         }
         Ok(())
     }
+}
+
+/// The same on PostgreSQL, in the schema that the connection searches.
+pub(crate) struct InsertingRemotely {
+    connection: PgConnection,
+    commits: [Vec<u8>; 2],
+}
+
+impl InsertingRemotely {
+    pub(crate) async fn new(events: &[Vec<u8>], mut connection: PgConnection) -> Result<Self> {
+        connection.execute("SET synchronous_commit = on; CREATE TABLE floor (lines bytea NOT NULL)").await?;
+        Ok(Self { connection, commits: commits(events)? })
+    }
+
+    pub(crate) async fn run(&mut self) -> Result<()> {
+        for lines in &self.commits {
+            sqlx::query("INSERT INTO floor VALUES ($1)").bind(lines).execute(&mut self.connection).await?;
+        }
+        Ok(())
+    }
+}
+
+fn commits(events: &[Vec<u8>]) -> Result<[Vec<u8>; 2]> {
+    let called = events.iter().position(|event| event.ends_with(b"\"tool_called\"}")).ok_or("no tool was called")?;
+    let (intent, outcome) = events.split_at(called + 1);
+    Ok([intent.join(&b'\n'), outcome.join(&b'\n')])
 }

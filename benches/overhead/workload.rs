@@ -1,7 +1,7 @@
 //! The call that is measured: a reversible mutation with two small arguments, an input schema, an
 //! undo built from the result and one session cap, on a tool that does nothing.
 
-use belay::{Call, ContractSet, Governor, Outcome, Policy, Principal, Session, Store, Tools, Value, json};
+use belay::{Call, ContractSet, Governor, Outcome, Policy, Principal, Session, SessionId, Store, Tools, Value, json};
 
 use crate::Result;
 
@@ -29,16 +29,29 @@ pub(crate) struct Workload {
     calls: u64,
 }
 
+fn governor(store: impl Store) -> Result<Governor> {
+    let tool = |args: Value| async move { Ok(json!({ "key": args["key"] })) };
+    let builder = Governor::builder().contracts(ContractSet::from_yaml(CONTRACTS)?).policy(Policy::from_yaml(POLICY)?);
+    Ok(builder.store(store).transport(Tools::new().mutation("kv_set", tool).read("kv_get", tool)).build()?)
+}
+
 impl Workload {
     pub(crate) async fn start(store: impl Store) -> Result<Self> {
-        let tool = |args: Value| async move { Ok(json!({ "key": args["key"] })) };
-        let governor = Governor::builder()
-            .contracts(ContractSet::from_yaml(CONTRACTS)?)
-            .policy(Policy::from_yaml(POLICY)?)
-            .store(store)
-            .transport(Tools::new().mutation("kv_set", tool).read("kv_get", tool))
-            .build()?;
-        Ok(Self { session: governor.start(Principal::new("bench")?).await?, calls: 0 })
+        Ok(Self { session: governor(store)?.start(Principal::new("bench")?).await?, calls: 0 })
+    }
+
+    /// Sessions of one governor. Each counts from a number of its own, since equal calls take turns.
+    pub(crate) async fn start_many(store: impl Store, count: u64) -> Result<Vec<Self>> {
+        let (governor, mut all) = (governor(store)?, Vec::new());
+        for number in 1..=count {
+            all.push(Self { session: governor.start(Principal::new("bench")?).await?, calls: number * 1_000_000 });
+        }
+        Ok(all)
+    }
+
+    /// Takes a session up in a governor that has never seen it.
+    pub(crate) async fn resume(store: impl Store, id: &SessionId) -> Result<Self> {
+        Ok(Self { session: governor(store)?.resume(id, Principal::new("bench")?).await?, calls: 0 })
     }
 
     pub(crate) async fn mutate(&mut self) -> Result<()> {

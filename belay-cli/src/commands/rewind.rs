@@ -41,7 +41,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
-    let config = args.ledger.config.load()?;
+    let config = args.ledger.wrap_file()?;
     let (policy, person, store) =
         (config.policy(args.policy.as_deref())?, args.by.person()?, args.ledger.store().await?);
     let reader = Governor::builder().store(store.clone()).build()?.operator(person.clone());

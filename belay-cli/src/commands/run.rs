@@ -1,16 +1,15 @@
 //! `belay run`
 
-use std::fs::{self, File};
 use std::io::Write as _;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use belay::{Governor, Principal, Session, SessionId, json};
+use belay::{Governor, Principal, Session, json};
 use belay_rmcp_adapter::Proxy;
-use belay_sqlite::SqliteStore;
 use tokio::net::TcpListener;
 
 use crate::flags::{ConfigFlag, IdentityFlags, find_session};
+use crate::ledger::{Ledger, Ownership};
 use crate::output::Out;
 use crate::signals::stop_signal;
 use crate::{Answer, Result, invalid};
@@ -43,20 +42,21 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         None => None,
     };
     let (upstream, store) = tokio::select! {
-        opened = async { tokio::join!(config.connect(), SqliteStore::open(&ledger)) } => opened,
+        opened = async { tokio::join!(config.connect(), ledger.open()) } => opened,
         () = &mut stop => return Ok(Answer::Yes),
     };
     let upstream = upstream?;
     let mut owned = None;
     let serve = async {
+        let store = store.clone()?;
         let governor = config
             .builder_for_agent(&upstream)
             .await?
             .contracts(contracts)
             .policy(policy)
-            .store(store.clone()?)
+            .store(store.clone())
             .build()?;
-        let (session, lock) = open_session(&governor, agent, args.session.as_deref(), &ledger, out).await?;
+        let (session, lock) = open_session(&governor, agent, args.session.as_deref(), &store, out).await?;
         owned = Some(lock);
         let proxy = Proxy::new(session, upstream.clone());
         let Some((listener, address)) = listener else { return proxy.serve_stdio().await };
@@ -99,13 +99,13 @@ async fn open_session(
     governor: &Governor,
     agent: Principal,
     named: Option<&str>,
-    ledger: &Path,
+    ledger: &Ledger,
     out: &Out,
 ) -> Result<(Session, Ownership)> {
     if let Some(name) = named {
         let id = find_session(&governor.operator(agent.clone()), name).await?;
         let taken = || invalid(format!("another `belay run` has session {id}; stop that one, or leave out --session"));
-        let owned = Ownership::take(ledger, &id)?.ok_or_else(taken)?;
+        let owned = ledger.own(&id).await?.ok_or_else(taken)?;
         return Ok((governor.resume(&id, agent).await?, owned));
     }
     let unfinished =
@@ -114,7 +114,7 @@ async fn open_session(
     for summary in unfinished.unwrap_or_default() {
         // Resuming is what puts a dead proxy's call in doubt, and so keeps the agent from repeating it here.
         if (continued.is_none() || summary.in_flight.is_some())
-            && let Some(owned) = Ownership::take(ledger, &summary.id)?
+            && let Some(owned) = ledger.own(&summary.id).await?
         {
             continued.get_or_insert((governor.resume(&summary.id, agent.clone()).await?, owned));
         }
@@ -123,42 +123,11 @@ async fn open_session(
         return Ok(continued);
     }
     let session = governor.start(agent).await?;
-    let owned = Ownership::take(ledger, session.id())?
+    let owned = ledger
+        .own(session.id())
+        .await?
         .ok_or_else(|| invalid("another `belay run` took the new session; start again"))?;
     Ok((session, owned))
-}
-
-/// A lock on a file beside the ledger. The system lets go of it however the process ends.
-struct Ownership {
-    path: PathBuf,
-    _lock: File,
-}
-
-impl Ownership {
-    fn take(ledger: &Path, session: &SessionId) -> Result<Option<Self>> {
-        let mut folder = ledger.canonicalize().unwrap_or_else(|_| ledger.to_owned()).into_os_string();
-        folder.push("-owners");
-        let path = Path::new(&folder).join(session.as_str());
-        let failed = |error: std::io::Error| {
-            invalid(format!(
-                "cannot lock {} ({error}); keep the ledger in a local folder that you may write to",
-                path.display()
-            ))
-        };
-        let file = fs::create_dir_all(&folder).and_then(|()| File::create(&path)).map_err(failed)?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Self { path, _lock: file })),
-            Err(fs::TryLockError::WouldBlock) => Ok(None),
-            Err(fs::TryLockError::Error(error)) => Err(failed(error)),
-        }
-    }
-}
-
-impl Drop for Ownership {
-    fn drop(&mut self) {
-        // A file that stays behind holds no lock, and does no harm.
-        let _ = fs::remove_file(&self.path);
-    }
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use crate::output::{BAD, GOOD, Out, Styled, WARY, count, plain};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The ledger [default: the wrap file's]
+    /// The ledger: a file or a postgres:// URL [default: the wrap file's]
     #[arg(value_name = "DB", conflicts_with = "db")]
     path: Option<PathBuf>,
     #[command(flatten)]

@@ -5,10 +5,10 @@ use std::io::Write as _;
 use std::path::{Path, PathBuf};
 
 use belay::json;
-use belay_sqlite::SqliteStore;
 
 use crate::config::{self, Config, absolute};
 use crate::flags::{ConfigFlag, IdentityFlags, ServerFlags};
+use crate::ledger::has_password;
 use crate::output::{BOLD, Out, Styled, count, plain};
 use crate::{Answer, Result, invalid};
 
@@ -29,8 +29,8 @@ pub(crate) struct Args {
     /// Tools that may run with no contract, no pause and no undo
     #[arg(long, value_name = "TOOLS", value_delimiter = ',')]
     unsafe_passthrough: Vec<String>,
-    /// The ledger [default: belay.db beside the wrap file, or a new name if that is taken]
-    #[arg(long, value_name = "FILE")]
+    /// The ledger: a file or a postgres:// URL [default: belay.db beside the wrap file, or a new name if that is taken]
+    #[arg(long, value_name = "DB")]
     db: Option<PathBuf>,
     /// The wrap file to write
     #[arg(short, long, value_name = "FILE", default_value = config::FILE_NAME, alias = "output")]
@@ -57,10 +57,10 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     config.file_roots = args.root.iter().map(absolute).collect::<Result<_>>()?;
     config.policy = args.policy.map(absolute).transpose()?;
     let earlier = earlier_ledger(&path, &config, args.force)?;
-    config.db = match args.db {
-        Some(db) => absolute(config::ledger_path(&db)?)?,
-        None => earlier.unwrap_or_else(|| unused_ledger(&config)),
-    };
+    match args.db {
+        Some(db) => config.set_ledger(&db)?,
+        None => config.db = earlier.unwrap_or_else(|| unused_ledger(&config)),
+    }
     config.packs = args.pack;
     config.unsafe_passthrough =
         args.unsafe_passthrough.iter().map(|tool| tool.trim().to_owned()).filter(|tool| !tool.is_empty()).collect();
@@ -72,18 +72,22 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let contracts = config.contracts()?;
     config.agent().and(config.policy(None)).and(config.builder(None).map(drop))?;
     config.upstream.command.iter().try_for_each(|command| find_program(command))?;
-    let ledger = config.ledger()?;
-    if ledger == path {
+    let location = config.ledger()?;
+    if location.file() == Some(&path) {
         return Err(invalid("the wrap file and the ledger have the same path; change -o or --db"));
     }
     std::fs::create_dir_all(&config.folder).map_err(|error| unwritable(&config.folder, &error))?;
-    SqliteStore::open(&ledger).await?.close().await?;
+    let ledger = location.open().await?;
+    ledger.close().await?;
     save(&config, &path)?;
 
     if contracts.tools().len() == 0 {
         out.warn("there are no contracts, so only reads will run; add --pack or --contracts, or start from `belay draft-contracts`");
     }
-    let exposed = |root: &&PathBuf| [&path, &ledger].into_iter().any(|file| is_inside(file, root));
+    if has_password(&config.db.to_string_lossy()) {
+        out.warn("the wrap file holds the ledger's password; to share the file, move that to ~/.pgpass or PGPASSWORD");
+    }
+    let exposed = |root: &&PathBuf| location.file().into_iter().chain([&*path]).any(|file| is_inside(file, root));
     if let Some(root) = config.roots()?.iter().find(exposed) {
         out.warn(format!(
             "the agent can write to {}, which holds the wrap file or the ledger; keep those elsewhere with -o",
@@ -94,13 +98,13 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let program = std::env::current_exe().unwrap_or_else(|_| "belay".into());
     let name = config.packs.first().map_or("governed", String::as_str);
     let entry = json!({ "mcpServers": { name: { "command": program.to_string_lossy(), "args": ["run", "-c", path.to_string_lossy()] } } });
-    let data = json!({ "config": path.to_string_lossy(), "db": ledger.to_string_lossy(), "set_hash": contracts.hash(), "contracts": contracts.tools().len(), "host": entry });
+    let data = json!({ "config": path.to_string_lossy(), "db": ledger.to_string(), "set_hash": contracts.hash(), "contracts": contracts.tools().len(), "host": entry });
     out.either(&data, || {
         out.line(format_args!(
             "Wrote {}, with {}. The ledger is {}.\n",
             plain(path.display()),
             count(contracts.tools().len(), "contract"),
-            plain(ledger.display())
+            plain(&ledger)
         ));
         out.line(format_args!(
             "{}\n",
@@ -170,15 +174,19 @@ fn is_inside(file: &Path, root: &Path) -> bool {
     file.canonicalize().ok().zip(root.canonicalize().ok()).is_some_and(|(file, root)| file.starts_with(root))
 }
 
-/// Only its owner may read the file, since a server's environment may hold secrets.
+/// Only its owner may read the file, since a server's environment and the ledger's URL may hold secrets.
 fn save(config: &Config, path: &Path) -> Result<()> {
     let text = serde_json::to_string_pretty(config)
         .map_err(|error| invalid(format!("a path cannot be written as JSON ({error}); rename it")))?;
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let written =
-        options.write(true).create(true).truncate(true).open(path).and_then(|mut file| writeln!(file, "{text}"));
+    let written = options.write(true).create(true).truncate(true).open(path).and_then(|mut file| {
+        // The mode above holds only for a new file.
+        #[cfg(unix)]
+        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+        writeln!(file, "{text}")
+    });
     written.map_err(|error| unwritable(path, &error))
 }
 

@@ -4,6 +4,7 @@
 
 mod approvals;
 mod fixture;
+mod postgres;
 mod rewinding;
 mod running;
 mod setting_up;

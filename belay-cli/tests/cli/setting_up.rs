@@ -44,7 +44,8 @@ fn wrap_writes_nothing_when_anything_is_wrong() {
         ("-o belay.db --db belay.db -- python3", "the same path"),
         ("-- no-such-program", "there is no program \"no-such-program\""),
         ("--contracts contracts.yaml", "no server is named"),
-        ("--db postgres://sam:hunter2@localhost/db -- python3", "only in SQLite"),
+        ("--db mysql://sam:hunter2@localhost/db -- python3", "or a postgres:// URL"),
+        ("--db postgres://sam:hunter2/x@localhost/db -- python3", "percent-encode"),
     ] {
         let desk = Desk::bare();
         let ran = desk.belay(&format!("wrap {flags}")).expect(2);

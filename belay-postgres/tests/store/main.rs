@@ -5,14 +5,35 @@
 
 #![cfg(test)]
 
+mod batches;
+#[path = "../../../belay-sqlite/tests/store/commits.rs"]
+mod commits;
+mod faults;
 mod fixture;
+mod opening;
+mod roles;
+mod schema;
+mod tables;
 
 mod suite {
     belay::store_suite!(
         #[ignore = "needs PostgreSQL"]
         {
-            let ledger = crate::fixture::Ledger::new();
-            (ledger.open().await, ledger)
+            let schema = crate::schema::Schema::new();
+            (schema.open().await, schema)
+        }
+    );
+}
+
+/// The suite again, on a database that cannot hold most of Unicode and does not sort by bytes, as the
+/// role that can only append, through two stores that take turns as two processes would.
+mod hard_suite {
+    belay::store_suite!(
+        #[ignore = "needs PostgreSQL"]
+        {
+            let schema = crate::schema::Schema::in_latin1().await;
+            let url = crate::roles::appender(&schema).await;
+            (crate::fixture::Pair::connect(&url).await, schema)
         }
     );
 }

@@ -24,7 +24,7 @@ const SECRET_WORDS: [&str; 6] = ["auth", "header", "key", "pass", "secret", "tok
 #[must_use]
 pub struct UpstreamBuilder {
     place: Place,
-    env: Vec<(OsString, OsString)>,
+    env: Vec<(OsString, Option<OsString>)>,
     dir: Option<PathBuf>,
     headers: Vec<(String, String)>,
     scope: Option<String>,
@@ -58,7 +58,13 @@ impl UpstreamBuilder {
 
     /// Sets a variable for a child, which also gets all of this process's but `BELAY_*`.
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
-        self.env.push((name.into(), value.into()));
+        self.env.push((name.into(), Some(value.into())));
+        self
+    }
+
+    /// Keeps a variable from a child, unless a later [`env`](Self::env) sets it.
+    pub fn env_remove(mut self, name: impl Into<OsString>) -> Self {
+        self.env.push((name.into(), None));
         self
     }
 

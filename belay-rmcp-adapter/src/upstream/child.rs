@@ -38,7 +38,7 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 pub(super) struct Program {
     pub(super) command: OsString,
     pub(super) args: Vec<OsString>,
-    pub(super) env: Vec<(OsString, OsString)>,
+    pub(super) env: Vec<(OsString, Option<OsString>)>,
     pub(super) dir: Option<PathBuf>,
 }
 
@@ -58,7 +58,12 @@ impl Program {
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"BELAY_")) {
             command.env_remove(name);
         }
-        command.envs(self.env.iter().cloned());
+        for (name, value) in &self.env {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
         if let Some(dir) = &self.dir {
             command.current_dir(dir);
         }

@@ -1,17 +1,16 @@
-//! A temporary database file, and short ways to build commits.
+//! A temporary database file.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use belay::store::{Append, Change, Commit, Digest, Head, Record, StoreError, Write};
-use belay::{SessionId, Store, Timestamp};
 use belay_sqlite::SqliteStore;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection, SqliteConnection};
 use tempfile::TempDir;
+
+pub(crate) use crate::commits::*;
 
 pub(crate) struct File {
     pub(crate) dir: TempDir,
@@ -65,37 +64,4 @@ impl File {
         let page_bytes = u32::from_be_bytes(log[8..12].try_into().unwrap()) as usize;
         log[32..].chunks_exact(24 + page_bytes).filter(|frame| frame[4..8] != [0; 4]).count()
     }
-}
-
-pub(crate) fn id(name: &str) -> SessionId {
-    name.parse().unwrap()
-}
-
-pub(crate) fn head(count: u64) -> Head {
-    let mut hash = [0; 32];
-    hash[..8].copy_from_slice(&count.to_le_bytes());
-    Head { count, hash: Digest::from_bytes(hash) }
-}
-
-pub(crate) fn append(session: &str, after: u64, events: &[&str]) -> Commit {
-    let mut commit = Commit::default();
-    let end = head(after + events.len() as u64);
-    commit.append = Some(Append::new(id(session), head(after), end, events.join("\n").into_bytes()));
-    commit
-}
-
-/// Adds the creation of a record to `commit`.
-pub(crate) fn with_record(mut commit: Commit, key: &str, expires: Option<i64>) -> Commit {
-    let record = Record { version: 1, value: key.into(), expires: expires.map(Timestamp::from_micros) };
-    commit.records.push(Change { key: key.to_owned(), expected: 0, write: Write::Put(record) });
-    commit
-}
-
-pub(crate) async fn commit(store: &SqliteStore, commit: Commit) -> Result<(), StoreError> {
-    store.commit(Arc::new(commit)).await
-}
-
-pub(crate) async fn events(store: &SqliteStore, session: &str, after: u64, limit: usize) -> Vec<String> {
-    let page = store.events(&id(session), after, limit).await.unwrap();
-    page.events.into_iter().map(|event| String::from_utf8(event).unwrap()).collect()
 }

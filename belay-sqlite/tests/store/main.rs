@@ -5,6 +5,7 @@
 #![cfg(test)]
 
 mod batches;
+mod commits;
 mod fixture;
 mod opening;
 mod sharing;

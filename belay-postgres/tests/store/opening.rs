@@ -1,0 +1,89 @@
+//! Making a ledger, and refusing what is not one.
+
+use belay::{Code, Store};
+use belay_postgres::PostgresStore;
+use futures_util::future::join_all;
+
+use crate::commits::{append, commit, events};
+use crate::fixture::{CONNECTIONS, assert_failed, eventually};
+use crate::schema::Schema;
+
+const RELATIONS: &str = "SELECT count(*) FROM pg_class WHERE relnamespace = '$name'::regnamespace";
+
+async fn refusal(url: impl AsRef<str>) -> String {
+    let error = PostgresStore::connect(url).await.unwrap_err();
+    assert_eq!(error.code(), Code::StoreUnavailable);
+    format!("{error} {error:?}")
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn connect_existing_creates_nothing() {
+    let schema = Schema::new();
+    assert!(PostgresStore::connect_existing(&schema.url).await.unwrap_err().to_string().contains("there is no ledger"));
+    assert_eq!(schema.number("SELECT count(*) FROM pg_namespace WHERE nspname = '$name'").await, 0);
+    commit(&schema.open().await, append("s", 0, &["{}"])).await.unwrap();
+    assert_eq!(events(&PostgresStore::connect_existing(&schema.url).await.unwrap(), "s", 0, 9).await, ["{}"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn many_stores_make_one_ledger_at_once() {
+    let schema = Schema::new();
+    let start = async |number| commit(&schema.open().await, append(&format!("s{number}"), 0, &["{}"])).await.unwrap();
+    join_all((0..8).map(start)).await;
+    assert_eq!(schema.number("SELECT count(*) FROM sessions").await, 8);
+    assert_eq!(schema.number("SELECT count(*) FROM belay_format").await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn another_programs_schema_and_a_newer_format_are_left_as_they_are() {
+    let foreign = Schema::new();
+    foreign.run("CREATE SCHEMA $name; CREATE TABLE customers (id int)").await;
+    assert!(refusal(&foreign.url).await.contains("another program's"));
+    assert_eq!(foreign.number(RELATIONS).await, 1);
+
+    let newer = Schema::new();
+    newer.open().await;
+    newer.run("UPDATE belay_format SET version = 2").await;
+    assert!(refusal(&newer.url).await.contains("upgrade Belay"));
+    assert_eq!(newer.number("SELECT sum(version) FROM belay_format").await, 2);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_refusal_gives_the_remedy_and_never_the_password() {
+    let schema = Schema::new();
+    let url = crate::roles::appender(&schema).await;
+    let (mut wrong_password, mut no_database) = (url.clone(), url.clone());
+    wrong_password.set_password(Some("hunter22")).unwrap();
+    no_database.set_path(&schema.name);
+    for (url, words) in [(wrong_password, "PGPASSWORD"), (no_database, "createdb")] {
+        let said = refusal(url).await;
+        assert!(said.contains(words) && !said.contains("hunter2"), "{said}");
+    }
+    let store = PostgresStore::connect(url).await.unwrap();
+    assert!(!format!("{store} {store:?}").contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_server_that_hangs_up_is_an_error() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("postgres://u:hunter2@{}/d", listener.local_addr().unwrap());
+    std::thread::spawn(move || listener.accept().map(drop));
+    let said = refusal(url).await;
+    assert!(said.contains("check that the") && !said.contains("hunter2"), "{said}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn closing_disconnects_every_clone() {
+    let schema = Schema::new();
+    let store = schema.open().await;
+    store.record("k").await.unwrap();
+    store.clone().close().await.unwrap();
+    assert_failed(commit(&store, append("s", 0, &["{}"])).await, "closed");
+    assert_failed(store.record("k").await, "closed");
+    eventually(async || schema.number(&format!("SELECT count(*) FROM {CONNECTIONS}")).await == 0).await;
+}
