@@ -5,6 +5,7 @@
 mod approvals;
 mod fixture;
 mod postgres;
+mod resolving;
 mod rewinding;
 mod running;
 mod setting_up;
