@@ -1,7 +1,11 @@
 //! Turns PostgreSQL's errors into a cause and a remedy. The codes are those of the manual's appendix A.
 
+use std::io::ErrorKind;
+
 use belay::store::sql::RESTORE;
 use sqlx::postgres::{PgDatabaseError, PgSeverity};
+
+const TLS: &str = "check `sslmode` and `sslrootcert` in the URL";
 
 fn from_server(error: &sqlx::Error) -> Option<&PgDatabaseError> {
     error.as_database_error()?.try_downcast_ref()
@@ -22,8 +26,14 @@ pub(crate) fn is_overlap(error: &sqlx::Error) -> bool {
 pub(crate) fn explain(error: &sqlx::Error) -> String {
     let Some(cause) = from_server(error) else {
         return match error {
-            sqlx::Error::Io(cause) => format!("{cause}; check that the server runs, and the host, port and `sslmode`"),
-            sqlx::Error::Tls(cause) => format!("TLS failed ({cause}); check `sslmode` and `sslrootcert` in the URL"),
+            // This is how rustls reports a certificate that it does not trust.
+            sqlx::Error::Io(cause) if cause.kind() == ErrorKind::InvalidData => format!("TLS failed ({cause}); {TLS}"),
+            sqlx::Error::Io(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
+                "the connection was closed; check that the server runs, and look in its log".to_owned()
+            }
+            sqlx::Error::Io(cause) => format!("{cause}; check that the server runs, and the URL's host and port"),
+            sqlx::Error::InvalidArgument(said) => said.clone(),
+            sqlx::Error::Tls(cause) => format!("TLS failed ({cause}); {TLS}"),
             _ => format!("{error}; check that the URL names a PostgreSQL server, and that its tables are unchanged"),
         };
     };

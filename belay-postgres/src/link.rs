@@ -7,7 +7,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use belay::store::sql::NO_RUNTIME;
 use sqlx::{ConnectOptions, Connection, PgConnection};
+use tokio::runtime::Handle;
 
 use crate::address::Address;
 
@@ -42,6 +44,7 @@ impl Link {
     }
 
     pub(crate) async fn take(&mut self) -> Result<PgConnection, sqlx::Error> {
+        require_runtime()?;
         if let Some((mut connection, since)) = self.idle.take()
             && (since.elapsed() < IDLE_MAX || is_alive(&mut connection).await)
         {
@@ -64,12 +67,18 @@ impl Link {
 }
 
 pub(crate) async fn connect(address: &Address) -> Result<PgConnection, sqlx::Error> {
+    require_runtime()?;
     within(CONNECT_TIMEOUT, async {
         let mut connection = address.options.connect().await?;
         sqlx::raw_sql(SETTINGS).execute(&mut connection).await?;
         Ok(connection)
     })
     .await
+}
+
+/// Sockets and timers panic without one.
+fn require_runtime() -> Result<(), sqlx::Error> {
+    Handle::try_current().map(drop).map_err(|_| sqlx::Error::InvalidArgument(NO_RUNTIME.into()))
 }
 
 pub(crate) async fn is_alive(connection: &mut PgConnection) -> bool {

@@ -56,7 +56,8 @@ pub(crate) async fn ledger(connection: &mut PgConnection, address: &Address, mis
         // `IF NOT EXISTS` would need the right to create schemas even where this one exists.
         let create = if contents == Contents::NoSchema { "CREATE SCHEMA $schema;" } else { "" };
         let (tables, write) = (include_str!("schema.sql"), include_str!("write.sql"));
-        let script = format!("{create} {tables} {write} INSERT INTO $schema.belay_format VALUES ({FORMAT})");
+        let mark = format!("INSERT INTO $schema.belay_format VALUES ({FORMAT}, '{}')", address.schema);
+        let script = [create, tables, write, &mark].concat();
         sqlx::raw_sql(address.sql(&script)).execute(&mut *transaction).await?;
     }
     Ok(transaction.commit().await?)
@@ -70,11 +71,13 @@ async fn inspect(connection: &mut PgConnection, address: &Address) -> Result<Con
         (true, false, _) => return Ok(Contents::Blank),
         (true, true, false) => Vec::new(),
         (true, true, true) => {
-            sqlx::query_scalar(address.sql("SELECT version FROM $schema.belay_format")).fetch_all(connection).await?
+            sqlx::query_scalar(address.sql("SELECT version FROM $schema.belay_format"))
+                .fetch_all(&mut *connection)
+                .await?
         }
     };
     match formats[..] {
-        [FORMAT] => Ok(Contents::Ledger),
+        [FORMAT] => check_name(connection, address).await.map(|()| Contents::Ledger),
         [format] if format > FORMAT => Err(Refusal(format!(
             "it is in format {format} and this version of Belay knows format {FORMAT}, so it was left as it is; upgrade Belay"
         ))),
@@ -83,6 +86,16 @@ async fn inspect(connection: &mut PgConnection, address: &Address) -> Result<Con
             address.schema
         ))),
     }
+}
+
+/// The function `write` spells out its schema, so once renamed it would write to whichever ledger took the name.
+async fn check_name(connection: &mut PgConnection, address: &Address) -> Result<(), Refusal> {
+    let query = sqlx::query_scalar(address.sql("SELECT schema FROM $schema.belay_format"));
+    let made_as: String = query.fetch_one(connection).await?;
+    if made_as == address.schema {
+        return Ok(());
+    }
+    Err(Refusal(format!("its schema was made as {made_as:?} and then renamed; give it that name again")))
 }
 
 impl From<sqlx::Error> for Refusal {

@@ -3,7 +3,7 @@
 
 SET LOCAL search_path = pg_catalog, pg_temp;
 
-CREATE TABLE $schema.belay_format (version integer NOT NULL);
+CREATE TABLE $schema.belay_format (version integer NOT NULL, schema text NOT NULL);
 
 -- Each session's head, kept apart from its events so that a tail that was cut off shows.
 -- The free space lets a new head stay on its page, which spares the index.

@@ -64,9 +64,8 @@ impl PostgresStore {
     /// # Errors
     /// [`Code::StoreUnavailable`] if the server cannot be reached or refuses.
     pub async fn claim(&self, session: &SessionId) -> Result<Option<Claim>, Error> {
-        let unavailable = |why: &str| self.0.address.place.unavailable("claim a session in", why);
-        Handle::try_current().map_err(|_| unavailable(NO_RUNTIME))?;
-        Claim::take(Arc::clone(&self.0.address), session).await.map_err(|error| unavailable(&fault::explain(&error)))
+        let claim = Claim::take(Arc::clone(&self.0.address), session).await;
+        claim.map_err(|error| self.0.address.place.unavailable("claim a session in", fault::explain(&error)))
     }
 
     /// Finishes the commits under way, and disconnects.
@@ -87,7 +86,6 @@ impl PostgresStore {
         let invalid = |why| Error::new(Code::InvalidRequest, format!("cannot use the ledger's URL: {why}"));
         let address = Arc::new(Address::parse(url).map_err(invalid)?);
         let opening = async {
-            Handle::try_current().map_err(|_| Refusal(NO_RUNTIME.into()))?;
             let mut connection = link::connect(&address).await?;
             within(ANSWER_TIMEOUT, async { Ok(open::ledger(&mut connection, &address, missing).await) }).await??;
             Ok(connection)

@@ -71,7 +71,10 @@ BEGIN
             FOR c IN first_change .. last_changes[i] LOOP
                 IF new_versions[c] = 0 THEN
                     DELETE FROM $schema.records WHERE key = keys[c];
-                ELSIF new_versions[c] IS NOT NULL THEN
+                ELSIF new_versions[c] > 0 AND old_versions[c] = 0 THEN
+                    INSERT INTO $schema.records VALUES (keys[c], new_versions[c], expiries[c], contents[c]);
+                ELSIF new_versions[c] > 0 THEN
+                    -- Not an UPDATE, since a purge takes no advisory lock and may have dropped it meanwhile.
                     INSERT INTO $schema.records VALUES (keys[c], new_versions[c], expiries[c], contents[c])
                     ON CONFLICT (key) DO UPDATE
                     SET version = excluded.version, expires = excluded.expires, value = excluded.value;

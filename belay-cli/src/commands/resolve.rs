@@ -33,7 +33,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
-    let (config, person, store) = (args.ledger.config.load()?, args.by.person()?, args.ledger.store().await?);
+    let (config, person, store) = (args.ledger.wrap_file()?, args.by.person()?, args.ledger.store().await?);
     let session = find_session(&args.ledger.reader().await?, &args.session).await?;
     let upstream = config.connect().await;
     let upstream = upstream.inspect_err(|error| out.warn(format!("the server cannot be asked: {error}"))).ok();

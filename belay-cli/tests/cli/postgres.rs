@@ -44,6 +44,7 @@ async fn the_commands_take_a_url_and_never_print_its_password() {
         belay(command, 0);
         belay(&format!("{command} --db {long}"), 0);
     }
+    belay(&format!("resolve last --db {url}"), 0);
     belay("check belay.wrap.json", 0);
     belay(&format!("approvals reject {approval} --by sam --db {url}"), 0);
     belay(&format!("rewind last --db {url}"), 0);

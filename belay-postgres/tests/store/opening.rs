@@ -1,7 +1,9 @@
 //! Making a ledger, and refusing what is not one.
 
+use belay::store::StoreError;
 use belay::{Code, Store};
 use belay_postgres::PostgresStore;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use crate::commits::{append, commit, events};
@@ -86,4 +88,28 @@ async fn closing_disconnects_every_clone() {
     assert_failed(commit(&store, append("s", 0, &["{}"])).await, "closed");
     assert_failed(store.record("k").await, "closed");
     eventually(async || schema.number(&format!("SELECT count(*) FROM {CONNECTIONS}")).await == 0).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_renamed_ledger_is_refused() {
+    let (old, new) = (Schema::new(), Schema::new());
+    old.open().await;
+    old.run(&format!("ALTER SCHEMA $name RENAME TO {}", new.name)).await;
+    assert!(refusal(&new.url).await.contains("renamed"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_store_fails_outside_a_runtime_and_goes_on_in_another() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let schema = Schema::new();
+    let store = runtime().block_on(schema.open());
+    let first = || commit(&store, append("s", 0, &["{}"]));
+    assert_failed(first().now_or_never().unwrap(), "no tokio runtime");
+    assert_failed(store.record("k").now_or_never().unwrap(), "no tokio runtime");
+    // The connection went with its runtime, and may still have carried the first try.
+    assert!(matches!(runtime().block_on(first()), Err(StoreError::Uncertain(_))));
+    assert!(matches!(runtime().block_on(first()), Ok(()) | Err(StoreError::Conflict)));
+    assert_eq!(runtime().block_on(events(&store, "s", 0, 9)), ["{}"]);
 }

@@ -11,9 +11,11 @@ pub(crate) struct Schema {
     pub(crate) url: Url,
 }
 
-pub(crate) fn server() -> Url {
-    let url = std::env::var("BELAY_TEST_POSTGRES_URL");
-    url.expect("set BELAY_TEST_POSTGRES_URL, as from `scripts/postgres start DIR`").parse().unwrap()
+fn server() -> Url {
+    let Ok(url) = std::env::var("BELAY_TEST_POSTGRES_URL") else {
+        panic!("set BELAY_TEST_POSTGRES_URL, as from `scripts/postgres start DIR`")
+    };
+    url.parse().unwrap()
 }
 
 impl Schema {
