@@ -10,7 +10,7 @@ use crate::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The ledger [default: the wrap file's]
+    /// The ledger: a file or a postgres:// URL [default: the wrap file's]
     #[arg(value_name = "DB", conflicts_with = "db")]
     path: Option<PathBuf>,
     /// A checkpoint, whose sessions must all be there and may only have grown
