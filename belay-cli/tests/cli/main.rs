@@ -6,6 +6,7 @@ mod approvals;
 mod evidence;
 mod fixture;
 mod judging;
+mod postgres;
 mod resolving;
 mod rewinding;
 mod running;
