@@ -68,7 +68,6 @@ impl Branch {
 
     pub(super) fn decide(&mut self, cx: &Cx<'_>, opening: &Opening, what_if: &WhatIf) -> Result<(), Halt> {
         let is_target = what_if.step == Some(opening.step);
-        let recorded = opening.evaluated().map_or(&[][..], |evaluated| &evaluated.budgets);
         match opening.evaluated() {
             Some(real) if is_target || what_if.policy.is_some() || !self.report.is_unchanged() => {
                 let policy = what_if.policy.clone().or(self.in_force.clone());
@@ -85,7 +84,7 @@ impl Branch {
             }
             _ => self.pass(opening, what_if),
         }
-        self.real.open(opening, recorded);
+        self.real.open(opening, opening.tallies());
         Ok(())
     }
 
@@ -107,7 +106,7 @@ impl Branch {
             }
             _ => (follows && self.world_differs).then_some("it was refused because of what earlier steps had done"),
         };
-        self.branch.open(opening, opening.evaluated().map_or(&[], |evaluated| &evaluated.budgets));
+        self.branch.open(opening, opening.tallies());
         let Some(missing) = missing else { return self.report.unchanged += 1 };
         for contract in self.pinned.all(&opening.call().0).unwrap_or_default() {
             self.unsure.add(&contract, true);
@@ -124,11 +123,9 @@ impl Branch {
         if let Some(issues) = &call.misfit {
             return Ok((None, Fate::Refused, format!("the arguments do not fit its schema: {issues}")));
         }
-        let judgement = call.forbidden.as_ref().unwrap_or(&call.judgement);
-        let (verdict, enforced, basis) = match (forced, call.doubt.filter(|_| call.forbidden.is_none())) {
-            (Some(forced), _) => (forced, forced, "the override".into()),
-            (None, Some(doubt)) => return Err(doubt),
-            (None, None) => (judgement.verdict(), judgement.enforced(), judgement.explain().headline),
+        let (verdict, enforced, basis) = match forced {
+            Some(forced) => (forced, forced, "the override".into()),
+            None => call.certain().map(|found| (found.verdict(), found.enforced(), found.explain().headline))?,
         };
         let is_taken = |key| self.keys.len() >= KEYS_MAX || self.keys.contains(&key);
         let fate = match enforced {
@@ -158,7 +155,7 @@ impl Branch {
         let (ran, fate) = (opening.fate() == Fate::Runs, ruling.as_ref().ok().map(|(_, fate, _)| *fate));
         let runs = fate.map(|fate| fate == Fate::Runs);
         let as_recorded = runs.is_some_and(|runs| runs == ran && !(runs && call.rewritten));
-        let tallies = &call.judgement.tallies;
+        let tallies = call.judgement.as_ref().map_or(&[][..], |judgement| &judgement.tallies);
         if as_recorded || runs.is_none() {
             self.branch.open(opening, tallies);
         } else if runs == Some(true) {
@@ -174,9 +171,8 @@ impl Branch {
         }
         self.note_approval(opening, &call, fate);
 
-        let explanation = Some(call.forbidden.as_ref().unwrap_or(&call.judgement))
-            .filter(|_| !forced && call.was_judged)
-            .map(|it| it.explain());
+        let explanation =
+            call.forbidden.as_ref().or(call.judgement.as_ref()).filter(|_| !forced).map(|it| it.explain());
         match ruling {
             Ok((verdict, fate, _)) if (verdict, fate) == (Some(real.verdict), opening.fate()) && !call.rewritten => {
                 self.report.unchanged += 1

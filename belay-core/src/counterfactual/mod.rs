@@ -6,6 +6,7 @@
 mod assess;
 mod branch;
 mod opening;
+mod recalled;
 mod report;
 mod timeline;
 

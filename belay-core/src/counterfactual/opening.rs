@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::ledger::event::{PlanCreated, PolicyEvaluated, StateCaptured};
 use crate::ledger::{Entry, Event, Stored};
+use crate::policy::Tally;
 use crate::{Code, Timestamp, Verdict};
 
 pub(super) struct Opening {
@@ -43,6 +44,10 @@ impl Opening {
 
     pub(super) fn evaluated(&self) -> Option<&PolicyEvaluated> {
         self.events().find_map(|event| if let Event::PolicyEvaluated(found) = event { Some(found) } else { None })
+    }
+
+    pub(super) fn tallies(&self) -> &[Tally] {
+        self.evaluated().map_or(&[], |evaluated| &evaluated.budgets)
     }
 
     pub(super) fn snapshots(&self) -> impl Iterator<Item = &StateCaptured> {

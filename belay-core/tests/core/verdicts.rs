@@ -168,7 +168,7 @@ quiet_hours: [{ between: ['22:00', '06:00'], scope: { effect: send }, verdict: p
     `burn` is irreversible
     this call could not be undone: the condition `$args.soft` does not hold
     policy forbids `batch` when `$args.key > 1`, which cannot be ruled out: expected a number of at most 28 digits, found text
-    would delete 40; the 10 earlier calls of `delete` averaged 2.0; narrow the request to at most 5
+    would delete 40; the 10 earlier calls of `delete` averaged 2.0; narrow `ids` to at most 5
     it is quiet hours, from 22:00 to 06:00 Europe/Madrid; call again after 06:00 Europe/Madrid
     the number of recipients of "send chat" is unknown: `$args.to` is missing; also, it is quiet hours, from 22:00 to 06:00 Europe/Madrid
     "#);
