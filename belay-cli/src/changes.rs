@@ -36,6 +36,9 @@ impl Painter<'_> {
             self.out.line(format_args!("{INDENT}{} (- {}, + {})", Styled(NOTE, path), words[0], words[1]));
             return self.text(old, new);
         }
+        if expected.is_none() && found.is_none() {
+            return self.out.line(format_args!("{INDENT}{} differs; its values are redacted", Styled(NOTE, path)));
+        }
         let [old, new] =
             [expected, found].map(|side| side.as_ref().map_or_else(|| "nothing".into(), |value| self.cut(value)));
         self.out.line(format_args!(

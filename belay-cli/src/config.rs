@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 
-use belay::{ContractSet, Limits, Policy, Principal, Source};
+use belay::{ContractSet, Limits, Policy, Principal, SealingKey, Source};
 use belay_rmcp_adapter::Pack;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ const VERSION: &str = "0.1";
 #[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
-    belay_wrap: String,
+    pub(crate) belay_wrap: String,
     pub(crate) upstream: Server,
     pub(crate) contracts: Vec<PathBuf>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -32,6 +32,8 @@ pub(crate) struct Config {
     pub(crate) file_roots: Vec<PathBuf>,
     pub(crate) unsafe_passthrough: Vec<String>,
     pub(crate) db: PathBuf,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) sealing_key: Option<PathBuf>,
     pub(crate) initiated_by: Option<String>,
     pub(crate) on_behalf_of: Option<String>,
     /// The absolute path of the folder that the file is in.
@@ -66,6 +68,7 @@ impl Default for Config {
         Self {
             belay_wrap: VERSION.into(),
             db: "belay.db".into(),
+            sealing_key: None,
             upstream,
             contracts,
             packs,
@@ -125,6 +128,20 @@ impl Config {
     pub(crate) fn set_ledger(&mut self, db: &Path) -> Result<()> {
         self.db = Location::new(db, Path::new(""))?.file().map_or_else(|| Ok(db.to_owned()), absolute)?;
         Ok(())
+    }
+
+    fn sealing_key_path(&self) -> Result<PathBuf> {
+        Ok(match (&self.sealing_key, self.ledger()?) {
+            (Some(path), _) => self.resolve(path),
+            (None, Location::File(ledger)) => ledger.with_added_extension("key"),
+            (None, Location::Postgres(_)) => self.resolve("belay.key"),
+        })
+    }
+
+    /// Reads the sealing key, if there is one. With `create`, a missing one is made.
+    pub(crate) fn sealing_key(&self, create: bool) -> Result<Option<SealingKey>> {
+        let path = self.sealing_key_path()?;
+        (create || path.exists()).then(|| belay::load_or_create_sealing_key(path)).transpose()
     }
 
     pub(crate) fn packs(&self) -> Result<Vec<Pack>> {

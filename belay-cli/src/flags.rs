@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use belay::{Code, Error, Governor, Operator, Principal, SessionId};
+use belay::{Builder, Code, Error, Governor, Operator, Principal, SessionId};
 
 use crate::config::{self, Config, Server};
 use crate::ledger::{Ledger, Location, has_password};
@@ -59,7 +59,13 @@ impl LedgerFlags {
     }
 
     pub(crate) async fn operator(&self, person: Principal) -> Result<Operator> {
-        Ok(Governor::builder().store(self.store().await?).build()?.operator(person))
+        // Only a narrowing that sets a secret needs the key, and that says so if there is none.
+        let config = self
+            .wrap_file()
+            .unwrap_or_else(|_| Config { db: self.db.clone().unwrap_or(Config::default().db), ..Config::default() });
+        let builder =
+            config.sealing_key(false).ok().flatten().into_iter().fold(Governor::builder(), Builder::sealing_key);
+        Ok(builder.store(self.store().await?).build()?.operator(person))
     }
 
     /// For commands that record nothing, and so need nobody's name.

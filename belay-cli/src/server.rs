@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use belay::{Builder, Governor};
+use belay::{Builder, ContractSet, Governor};
 use belay_rmcp_adapter::Upstream;
 
 use crate::Result;
@@ -42,17 +42,23 @@ impl Config {
         }
     }
 
-    /// Returns a builder that has this config's transports and passthrough tools.
+    /// Returns a builder that has this config's transports, passthrough tools and sealing key.
     pub(crate) fn builder(&self, upstream: Option<&Upstream>) -> Result<Builder> {
-        Ok(self.files()?.into_iter().fold(self.builder_without_files(upstream), Builder::transport))
+        let builder = self.files()?.into_iter().fold(self.builder_without_files(upstream), Builder::transport);
+        Ok(self.sealing_key(false)?.into_iter().fold(builder, Builder::sealing_key))
     }
 
     /// The same for making new calls, whose snapshots must be of the files that the server will change.
-    pub(crate) async fn builder_for_agent(&self, upstream: &Upstream) -> Result<Builder> {
-        match self.files_of_server(upstream).await? {
-            Some(files) => Ok(self.builder_without_files(Some(upstream)).transport(files)),
-            None => self.builder(Some(upstream)),
-        }
+    pub(crate) async fn builder_for_agent(&self, upstream: &Upstream, contracts: ContractSet) -> Result<Builder> {
+        let builder = match self.files_of_server(upstream).await? {
+            Some(files) => self.builder_without_files(Some(upstream)).transport(files),
+            None => self.builder(Some(upstream))?,
+        };
+        Ok(self
+            .sealing_key(contracts.has_secrets())?
+            .into_iter()
+            .fold(builder, Builder::sealing_key)
+            .contracts(contracts))
     }
 
     fn builder_without_files(&self, upstream: Option<&Upstream>) -> Builder {

@@ -18,7 +18,10 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args, out: &Out) -> Result {
     let limits = Limits::default();
     let files = args.files.iter().map(|path| config::read_named(path)).collect::<Result<Vec<_>>>()?;
-    let of_set = |set: ContractSet| (count(set.tools().len(), "contract"), "set_hash", set.hash().to_owned());
+    let of_set = |set: ContractSet| {
+        set.warnings().iter().for_each(|warning| out.warn(warning));
+        (count(set.tools().len(), "contract"), "set_hash", set.hash().to_owned())
+    };
 
     let (mut checked, mut contracts) = (Vec::new(), Vec::new());
     for (path, (name, bytes)) in args.files.iter().zip(&files) {

@@ -29,7 +29,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let busy = out.busy("planning");
     let upstream = config.connect().await?;
     let planned = async {
-        let governor = config.builder_for_agent(&upstream).await?.contracts(contracts).policy(policy).build()?;
+        let governor = config.builder_for_agent(&upstream, contracts).await?.policy(policy).build()?;
         governor.start(agent).await?.plan(Call::new(args.tool, args.args)).await
     };
     let planned = planned.await;

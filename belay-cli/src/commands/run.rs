@@ -49,13 +49,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let mut owned = None;
     let serve = async {
         let store = store.clone()?;
-        let governor = config
-            .builder_for_agent(&upstream)
-            .await?
-            .contracts(contracts)
-            .policy(policy)
-            .store(store.clone())
-            .build()?;
+        let governor =
+            config.builder_for_agent(&upstream, contracts).await?.policy(policy).store(store.clone()).build()?;
         let (session, lock) = open_session(&governor, agent, args.session.as_deref(), &store, out).await?;
         owned = Some(lock);
         let proxy = Proxy::new(session, upstream.clone());

@@ -9,4 +9,5 @@ mod postgres;
 mod resolving;
 mod rewinding;
 mod running;
+mod secrets;
 mod setting_up;

@@ -119,6 +119,11 @@ impl ContractSet {
         self.0.by_key.keys().map(String::as_str)
     }
 
+    /// Says whether any contract has `redact` paths.
+    pub fn has_secrets(&self) -> bool {
+        self.iter().any(|contract| !contract.redact.is_empty())
+    }
+
     /// Lists what is allowed and looks like a mistake: values that are named like secrets and not redacted.
     pub fn warnings(&self) -> Vec<String> {
         let written = json::parse(self.0.pinned.bytes()).unwrap_or_default();

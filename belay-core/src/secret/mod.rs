@@ -198,7 +198,7 @@ pub(crate) fn check_key(contract: &Contract, key: Option<&SealingKey>) -> Result
         return Ok(());
     }
     let message = format!(
-        "`{}` redacts values that an undo or a repeated call may need, and there is no key to seal them with; give the governor a `sealing_key`",
+        "`{}` redacts values that an undo or a repeated call may need, and there is no sealing key; give one as `sealing_key`",
         contract.tool
     );
     Err(Error::new(Code::SealingKeyInvalid, message))

@@ -106,9 +106,7 @@ impl Gate {
             (Ok((contract, kind)), Ok(payload)) => Ok(Subject::new(contract, kind, args, payload, &catalog)),
             (_, Err(problem)) => Err((name.into(), None, problem)),
             // A call with a misspelt name may hold the secrets of the tool that was meant.
-            (Err(problem), Ok(_)) if owner.rules.contracts.iter().any(|contract| !contract.redact.is_empty()) => {
-                Err((name.into(), None, problem))
-            }
+            (Err(problem), Ok(_)) if owner.rules.contracts.has_secrets() => Err((name.into(), None, problem)),
             (Err(problem), Ok(payload)) => Err((name.into(), Some(payload), problem)),
         };
         Self { owner, catalog, asked, narrowed: None, key, plan, attachment, rewinds: 0 }

@@ -19,7 +19,7 @@ use crate::step::{call_failure, failed};
 use crate::{CallError, Problem, Reply, Rules};
 
 pub(super) enum Ending {
-    Committed { reply: Reply, kept: Kept },
+    Committed { reply: Reply, kept: Box<Kept> },
     Failed(Problem),
     Indeterminate { reason: String, overdue: bool },
 }
@@ -96,7 +96,7 @@ impl Flight {
         let result = if wrapped { json::take(&mut seen, "value") } else { seen };
         Ending::Committed {
             reply: Reply { result, verbatim },
-            kept: Kept { result: kept, verbatim: kept_verbatim, undo },
+            kept: Kept { result: kept, verbatim: kept_verbatim, undo }.into(),
         }
     }
 
