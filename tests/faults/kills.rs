@@ -1,0 +1,152 @@
+//! `kill -9`, in processes that resume a session, repeat its last calls, make new ones and rewind.
+//!
+//! The seed fixes each process's orders and the point at which it is killed. Half of the kills come
+//! at that point, and half a random time later, wherever in Belay or the database that may be.
+
+use std::time::Duration;
+use std::{env, thread};
+
+use belay::{SessionId, json};
+use fastrand::Rng;
+
+use crate::child::orders::{Death, Point, Setup};
+use crate::rig::{Evidence, Order, Process, Site, Step, add, session_of};
+
+/// Processes that run at the same time, so that some kills meet another writer and some do not.
+const LANES: usize = 2;
+const SESSIONS: usize = 20;
+const KILLS_EACH: usize = 10;
+const CALLS_EACH: usize = 4;
+
+const TOOLS: [&str; 4] = ["add", "add_reconciled", "add_idempotent", "add_blind"];
+const PAST_A_REWINDS_HOLD: Duration = Duration::from_secs(11);
+const PAST_A_DEADLINE: Duration = Duration::from_secs(601);
+
+on_both_databases!(two_hundred_kills_hide_no_effect_and_repeat_none);
+
+fn two_hundred_kills_hide_no_effect_and_repeat_none(site: fn() -> Site) {
+    let seed: u64 = env::var("BELAY_SEED").map_or(0, |seed| seed.parse().expect("BELAY_SEED is a number"));
+    let (site, mut rng) = (&site(), Rng::with_seed(seed));
+    let mut starter = site.spawn();
+    let mut victims: Vec<_> =
+        (0..SESSIONS).map(|_| Victim::new(session_of(&starter.expect(Order::Start, "ok")), rng.fork())).collect();
+    drop(starter);
+
+    thread::scope(|scope| {
+        for lane in victims.chunks_mut(SESSIONS / LANES) {
+            scope.spawn(move || {
+                for victim in lane {
+                    (0..KILLS_EACH).for_each(|life| victim.live_and_die(site, life));
+                    victim.survive(site);
+                }
+            });
+        }
+    });
+    assert_windows_were_hit(&site.audit());
+}
+
+/// One session, through its processes.
+struct Victim {
+    session: SessionId,
+    rng: Rng,
+    ahead: Duration,
+    /// The last keyed calls that were begun, answered or not. A rewind frees keys, and so empties it.
+    repeats: Vec<Order>,
+}
+
+impl Victim {
+    fn new(session: SessionId, rng: Rng) -> Self {
+        Self { session, rng, ahead: Duration::ZERO, repeats: Vec::new() }
+    }
+
+    fn live_and_die(&mut self, site: &Site, life: usize) {
+        self.ahead += if self.rng.bool() { PAST_A_REWINDS_HOLD } else { PAST_A_DEADLINE };
+        let death = self.death();
+        let mut orders = vec![Order::Resume(self.session.clone()), Order::Reopen];
+        orders.extend(self.repeats.iter().cloned());
+        let first_new = orders.len();
+        orders.extend((0..CALLS_EACH).map(|call| self.call(&format!("{}-{life}-{call}", self.session))));
+        if self.rng.u8(..4) == 0 || matches!(death.point, Point::Removing | Point::Removed) {
+            orders.push(Order::Rewind);
+        }
+
+        let mut process = Process::spawn(site, &Setup { ahead: self.ahead, death: Some(death), ..site.setup() });
+        orders.iter().chain([&Order::Die]).for_each(|order| process.send(0, order));
+        let answers = process.last_words();
+        for (order, answer) in orders.iter().zip(&answers) {
+            let is_expected = match answer["status"].as_str().unwrap() {
+                "refused" => answer["code"] == "step_indeterminate",
+                "failed" => answer["code"] == "upstream_rejected",
+                status => ["ok", "done", "rewound"].contains(&status),
+            };
+            assert!(is_expected, "{order:?}: {answer}");
+        }
+
+        for order in orders.into_iter().take(answers.len() + 1).skip(first_new) {
+            match &order {
+                Order::Govern { tool, .. } if tool != "add_blind" => self.repeats.push(order),
+                Order::Rewind => self.repeats.clear(),
+                _ => {}
+            }
+        }
+        self.repeats.drain(..self.repeats.len().saturating_sub(2));
+    }
+
+    fn death(&mut self) -> Death {
+        let (point, passes) = self
+            .rng
+            .choice([
+                (Point::Opening, 1),
+                (Point::Committing, 3 * CALLS_EACH),
+                (Point::Committed, 3 * CALLS_EACH),
+                (Point::Adding, CALLS_EACH - 1),
+                (Point::Added, CALLS_EACH - 1),
+                (Point::Removing, 2),
+                (Point::Removed, 2),
+            ])
+            .unwrap();
+        // Spread over orders of magnitude, since a commit takes 0.1 ms on one disk and 10 ms on another.
+        let micros = if self.rng.bool() { 0.0 } else { 10_f64.powf(1.0 + 3.0 * self.rng.f64()) };
+        Death { point, nth: self.rng.usize(..passes), delay: Duration::from_micros(micros as u64) }
+    }
+
+    fn call(&mut self, item: &str) -> Order {
+        let tool = self.rng.choice(TOOLS).unwrap();
+        if self.rng.u8(..10) == 0 {
+            return Order::Govern { tool: tool.into(), args: json!({ "item": item, "key": item, "unwanted": true }) };
+        }
+        add(tool, item)
+    }
+
+    /// After all that, the session still rewinds and works.
+    fn survive(&self, site: &Site) {
+        let mut process = Process::spawn(site, &Setup { ahead: self.ahead + PAST_A_DEADLINE, ..site.setup() });
+        process.expect(Order::Resume(self.session.clone()), "ok");
+        process.expect(Order::Rewind, "rewound");
+        process.expect(Order::Reopen, "ok");
+        process.expect(add("add", &format!("{}-last", self.session)), "done");
+    }
+}
+
+fn assert_windows_were_hit(evidence: &Evidence) {
+    let effects = |step: &Step| evidence.effects(step.item().unwrap()).len();
+    let was_cut = |step: &Step, tool| step.has("step_indeterminate") && step.tool() == Some(tool);
+    let undos = |step: &Step| step.payloads("compensation_started").count();
+    let undo_was_cut = |step: &Step| undos(step) > step.payloads("compensation_executed").count();
+    let windows: [(&str, &dyn Fn(&Step) -> bool); _] = [
+        ("in doubt, with its effect", &|step| !step.is_settled() && effects(step) == 1),
+        ("in doubt, without its effect", &|step| !step.is_settled() && effects(step) == 0),
+        ("reconciled as applied", &|step| was_cut(step, "add_reconciled") && step.has("step_committed")),
+        ("reconciled as not applied", &|step| was_cut(step, "add_reconciled") && step.has("step_failed")),
+        ("sent again", &|step| was_cut(step, "add_idempotent") && step.has("step_committed")),
+        ("with an undo cut short before its effect, and sent again", &|step| undos(step) > 1),
+        ("with an undo cut short after its effect", &|step| {
+            undo_was_cut(step) && undos(step) == 1 && effects(step) == 2
+        }),
+    ];
+    let counts = windows.map(|(window, holds)| (window, evidence.intents().filter(|step| holds(step)).count()));
+    println!("of {} steps: {counts:#?}", evidence.intents().count());
+    assert!(counts.iter().all(|(_, count)| *count > 0), "the kills missed a window");
+    assert!(evidence.told.iter().any(|answer| answer["replayed"] == true), "no repeat found its call done");
+    assert!(evidence.told.iter().any(|answer| answer["status"] == "refused"), "no repeat found its call in doubt");
+}

@@ -1,0 +1,28 @@
+//! A store of either kind, opened from a path or a URL.
+
+use std::sync::Arc;
+
+use belay::{Error, Store};
+use belay_sqlite::SqliteStore;
+
+pub(crate) enum Ledger {
+    Sqlite(SqliteStore),
+}
+
+impl Ledger {
+    pub(crate) async fn open(location: &str) -> Result<Self, Error> {
+        SqliteStore::open(location).await.map(Self::Sqlite)
+    }
+
+    pub(crate) fn store(&self) -> Arc<dyn Store> {
+        match self {
+            Self::Sqlite(store) => Arc::new(store.clone()),
+        }
+    }
+
+    pub(crate) async fn close(&self) -> Result<(), Error> {
+        match self {
+            Self::Sqlite(store) => store.close().await,
+        }
+    }
+}
