@@ -63,7 +63,9 @@ pub(crate) fn explain(error: &sqlx::Error) -> String {
     }
     let remedy = match primary(error) {
         Some(BUSY | LOCKED) => "end the transaction that another program holds open on it, then try again",
-        Some(PERM | READONLY | CANTOPEN) => "check that this user may write to the file and to its directory",
+        Some(PERM | READONLY | CANTOPEN) => {
+            "check that this user may write to the file, its `-wal` and `-shm` files, and its directory"
+        }
         Some(FULL) => "free some disk space, then try again",
         Some(IOERR) => "check the disk and its free space, then try again",
         Some(TOOBIG) => "keep each value under 1 GB",

@@ -16,6 +16,7 @@
 //! # Ok(()) }
 //! ```
 
+mod cut;
 mod fault;
 mod open;
 mod queue;

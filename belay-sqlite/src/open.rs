@@ -13,6 +13,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 use tokio::task::spawn_blocking;
 
+use crate::cut::{self, companion};
 use crate::fault;
 
 /// "BLAY" in ASCII.
@@ -42,7 +43,10 @@ enum Contents {
     Ledger,
 }
 
-const NOT_A_DATABASE: &str = "it is not a SQLite database, and was left as it is; give another path";
+const NOT_A_DATABASE: &str =
+    "it is not a SQLite database, and was left as it is; give another path, or restore the ledger from a backup";
+const CUT_SHORT: &str = "it has been cut short, and was left as it is; restore it from a backup";
+const EMPTIED: &str = "it is empty but its `-wal` file is not, so it has been cut short; restore it from a backup, or delete both to start afresh";
 const NO_LEDGER: &str = "there is no ledger there; check the path, or create one by running a session first";
 
 /// Returns the file's real path, and a connection to it on which the tables exist.
@@ -78,20 +82,22 @@ fn locate(path: &Path, missing: Missing) -> Result<(PathBuf, bool), Refusal> {
     if path.to_str().is_none() {
         return Err("the path is not valid UTF-8, which SQLite needs; give another path".into());
     }
+    let mut created = false;
     if missing == Missing::Create {
         let mut file = OpenOptions::new();
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
-        if let Err(error) = file.write(true).create_new(true).open(path)
-            && error.kind() != ErrorKind::AlreadyExists
-        {
-            return Err(error.into());
+        match file.write(true).create_new(true).open(path) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
+            result => created = result.is_ok(),
         }
     }
     let path = match fs::canonicalize(path) {
         Err(error) if error.kind() == ErrorKind::NotFound && missing == Missing::Refuse => return Err(NO_LEDGER.into()),
         path => path?,
     };
+    // The log is looked at first, because a first open elsewhere fills the file before the log.
+    let has_commits = fs::metadata(companion(&path, "-wal")).is_ok_and(|log| log.len() > 0);
     let metadata = fs::metadata(&path)?;
     if !metadata.is_file() {
         return Err("it is not a file; give the path of a file, such as `belay.db`".into());
@@ -100,11 +106,11 @@ fn locate(path: &Path, missing: Missing) -> Result<(PathBuf, bool), Refusal> {
     if metadata.len() == 1 {
         return Err(NOT_A_DATABASE.into());
     }
-    let has = |suffix: &str| {
-        let mut name = path.clone().into_os_string();
-        name.push(suffix);
-        Path::new(&name).exists()
-    };
+    // SQLite would delete the log, and start an empty ledger.
+    if metadata.len() == 0 && has_commits && !created {
+        return Err(EMPTIED.into());
+    }
+    let has = |suffix| companion(&path, suffix).exists();
     // A journal beside one page is from a first open that was cut short. It must be rolled back.
     let unfinished = has("-wal") || (has("-journal") && metadata.len() > PAGE_BYTES);
     Ok((path, unfinished))
@@ -114,7 +120,7 @@ async fn attempt(path: &Path, missing: Missing, unfinished: bool) -> Result<Sqli
     // Only a read-only connection leaves a log or a journal alone. It is not used for every file,
     // since it cannot remove the empty log that it makes where there was none.
     let mut probe = options(path).read_only(unfinished).connect().await?;
-    let contents = inspect(&mut probe).await;
+    let contents = examine(&mut probe, path).await;
     probe.close().await?;
     let contents = contents?;
     if contents == Contents::Blank && missing == Missing::Refuse {
@@ -134,6 +140,37 @@ async fn attempt(path: &Path, missing: Missing, unfinished: bool) -> Result<Sqli
 
 fn options(path: &Path) -> SqliteConnectOptions {
     SqliteConnectOptions::new().filename(path).busy_timeout(BUSY_TIMEOUT).disable_statement_logging()
+}
+
+async fn examine(probe: &mut SqliteConnection, path: &Path) -> Result<Contents, Refusal> {
+    let mut snapshot = probe.begin().await?;
+    if inspect(&mut snapshot).await? == Contents::Blank {
+        return Ok(Contents::Blank);
+    }
+    let query = "SELECT page_count, page_size FROM pragma_page_count, pragma_page_size";
+    let (pages, page_bytes) = sqlx::query_as(query).fetch_one(&mut *snapshot).await?;
+    let path = path.to_owned();
+    let checking = spawn_blocking(move || {
+        if cut::lacks_a_page(&path, pages, page_bytes)? {
+            return Err(CUT_SHORT.into());
+        }
+        thaw_companions(&path);
+        Ok(Contents::Ledger)
+    });
+    checking.await.map_err(io::Error::from)?
+}
+
+/// SQLite gives a new log and its index the file's permissions, and leaves them behind when it may
+/// not write. They would then keep the ledger read-only after the file was made writable again.
+fn thaw_companions(path: &Path) {
+    let permissions = |path: &Path| fs::metadata(path).map(|metadata| metadata.permissions()).ok();
+    let Some(writable) = permissions(path).filter(|file| !file.readonly()) else { return };
+    for companion in ["-wal", "-shm"].map(|suffix| companion(path, suffix)) {
+        if permissions(&companion).is_some_and(|companion| companion.readonly()) {
+            // If it is another user's, the first commit says what to check.
+            let _ = fs::set_permissions(companion, writable.clone());
+        }
+    }
 }
 
 async fn inspect(connection: &mut SqliteConnection) -> Result<Contents, Refusal> {

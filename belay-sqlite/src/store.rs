@@ -36,8 +36,8 @@ impl SqliteStore {
     /// dropped or the process dies midway, it may leave a blank database, which the next call fills.
     ///
     /// # Errors
-    /// [`Code::StoreUnavailable`] if the file cannot be created or opened, is not a database, belongs
-    /// to another program or is in a newer format. In the last three cases it is left as it is.
+    /// [`Code::StoreUnavailable`] if the file cannot be created or opened, is not a database, has been
+    /// cut short, belongs to another program or is in a newer format. In the last four cases it is left as it is.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::open_as(path.as_ref(), Missing::Create).await
     }

@@ -145,7 +145,7 @@ fn assert_windows_were_hit(evidence: &Evidence) {
         }),
     ];
     let counts = windows.map(|(window, holds)| (window, evidence.intents().filter(|step| holds(step)).count()));
-    println!("of {} steps: {counts:#?}", evidence.intents().count());
+    println!("of {} steps: {counts:?}", evidence.intents().count());
     assert!(counts.iter().all(|(_, count)| *count > 0), "the kills missed a window");
     assert!(evidence.told.iter().any(|answer| answer["replayed"] == true), "no repeat found its call done");
     assert!(evidence.told.iter().any(|answer| answer["status"] == "refused"), "no repeat found its call in doubt");

@@ -141,6 +141,20 @@ async fn a_path_is_never_read_as_a_url() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_is_growing_is_never_taken_for_one_that_was_cut_short() {
+    let file = File::new();
+    let (_store, mut other) = (file.open().await, file.connect().await);
+    // Each transaction leaves new pages that are already free, and every few cause a checkpoint.
+    let grow = "BEGIN; INSERT INTO blobs VALUES (hex(randomblob(8)), zeroblob(200000)), ('gone', zeroblob(900000));
+                DELETE FROM blobs WHERE digest = 'gone'; COMMIT";
+    for _ in 0..40 {
+        let (grown, store) = tokio::join!(sqlx::raw_sql(grow).execute(&mut other), file.open());
+        grown.unwrap();
+        drop(store);
+    }
+}
+
 #[tokio::test]
 async fn opening_and_reading_wait_for_no_writer() {
     let file = File::new();
