@@ -2,22 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::time::Duration;
 
-use belay::{SessionId, Value};
+use belay::Value;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions as _, Connection as _};
 
-use crate::child::orders::Setup;
-use crate::rig::{Order, Process, Site, add, assert_unavailable, chmod, session_of};
+use crate::rig::{Order, Process, Site, add, assert_unavailable, chmod};
 
 const PAGE: u64 = 4096;
-
-fn work(process: &mut Process<'_>, items: impl IntoIterator<Item = usize>) -> SessionId {
-    let session = session_of(&process.expect(Order::Start, "ok"));
-    items.into_iter().for_each(|item| drop(process.expect(add("add", &format!("item-{item}")), "done")));
-    session
-}
 
 fn length(site: &Site, suffix: &str) -> u64 {
     fs::metadata(site.file(suffix)).unwrap().len()
@@ -26,9 +18,8 @@ fn length(site: &Site, suffix: &str) -> u64 {
 #[test]
 fn a_full_disk_stops_dispatch_and_the_same_governor_goes_on_once_there_is_room() {
     let site = Site::sqlite();
-    let setup = Setup { store_patience: Some(Duration::from_millis(200)), ..site.setup() };
-    let mut process = Process::spawn(&site, &setup);
-    work(&mut process, []);
+    let mut process = site.spawn_impatient();
+    process.work([]);
     let mut seen = BTreeSet::new();
     // The room grows by an odd amount, so that the log ends in every part of an intent and an outcome.
     for room in (0..).step_by(9_001) {
@@ -58,7 +49,7 @@ fn a_full_disk_stops_dispatch_and_the_same_governor_goes_on_once_there_is_room()
 fn a_disk_that_fills_while_the_log_is_moved_loses_nothing() {
     let site = Site::sqlite();
     let mut process = site.spawn();
-    let session = work(&mut process, 0..10);
+    let session = process.work(0..10);
     // The file is left with a torn last page, as one that was cut short is.
     process.expect(Order::LimitFiles(Some(length(&site, "") + 3 * PAGE + 100)), "ok");
     assert_unavailable(&process.ask(Order::Close), &["belay.db", "free space"]);
@@ -75,7 +66,7 @@ fn a_read_only_ledger_runs_nothing_and_works_again_once_it_is_writable() {
         let site = Site::sqlite();
         let (file, dir) = (site.file(""), site.dir().join("ledger"));
         let mut process = Process::unprivileged(&site);
-        let session = work(&mut process, 0..2);
+        let session = process.work(0..2);
         if closed {
             process.expect(Order::Close, "ok");
         }
@@ -101,7 +92,7 @@ fn a_read_only_ledger_runs_nothing_and_works_again_once_it_is_writable() {
 fn a_ledger_that_stays_locked_runs_nothing_even_once_it_is_free() {
     let site = Site::sqlite();
     let mut process = site.spawn();
-    work(&mut process, 0..2);
+    process.work(0..2);
     let mut lock = site.runtime.block_on(SqliteConnectOptions::new().filename(site.file("")).connect()).unwrap();
     site.runtime.block_on(sqlx::raw_sql("BEGIN IMMEDIATE").execute(&mut lock)).unwrap();
     assert_unavailable(&process.ask(add("add", "locked")), &["belay.db", "locked", "end the transaction"]);
@@ -116,7 +107,7 @@ fn a_ledger_that_stays_locked_runs_nothing_even_once_it_is_free() {
 fn a_file_that_is_not_a_database_starts_no_session_and_is_left_as_it_is() {
     let site = Site::sqlite();
     let mut process = site.spawn();
-    let session = work(&mut process, 0..2);
+    let session = process.work(0..2);
     process.expect(Order::Close, "ok");
     let ledger = fs::read(site.file("")).unwrap();
 
@@ -152,7 +143,7 @@ fn assert_says_to_restore(answer: &Value) {
 fn a_ledger_that_was_cut_short_is_refused_and_left_as_it_is() {
     let site = Site::sqlite();
     let mut process = site.spawn();
-    let session = work(&mut process, 0..12);
+    let session = process.work(0..12);
     process.expect(Order::Close, "ok");
     let whole = fs::read(site.file("")).unwrap();
 
@@ -174,10 +165,10 @@ fn a_ledger_that_was_cut_short_is_refused_and_left_as_it_is() {
 fn a_ledger_that_was_cut_short_beside_its_log_is_refused_unless_it_is_whole() {
     let site = Site::sqlite();
     let mut process = site.spawn();
-    work(&mut process, 0..12);
+    process.work(0..12);
     process.expect(Order::Close, "ok");
     let mut process = site.spawn();
-    work(&mut process, [12]);
+    process.work([12]);
     let events = process.expect(Order::Verify, "sound")["events"].clone();
     drop(process);
     let files = ["", "-wal"].map(|suffix| (site.file(suffix), fs::read(site.file(suffix)).unwrap()));

@@ -10,7 +10,7 @@ use belay::{SessionId, json};
 use fastrand::Rng;
 
 use crate::child::orders::{Death, Point, Setup};
-use crate::rig::{Evidence, Order, Process, Site, Step, add, session_of};
+use crate::rig::{Evidence, Order, Process, Site, Step, add};
 
 /// Processes that run at the same time, so that some kills meet another writer and some do not.
 const LANES: usize = 2;
@@ -29,7 +29,7 @@ fn two_hundred_kills_hide_no_effect_and_repeat_none(site: fn() -> Site) {
     let (site, mut rng) = (&site(), Rng::with_seed(seed));
     let mut starter = site.spawn();
     let mut victims: Vec<_> =
-        (0..SESSIONS).map(|_| Victim::new(session_of(&starter.expect(Order::Start, "ok")), rng.fork())).collect();
+        (0..SESSIONS).map(|_| Victim::new(starter.work([]), rng.fork())).collect();
     drop(starter);
 
     thread::scope(|scope| {

@@ -15,10 +15,19 @@ macro_rules! on_both_databases {
                 super::$test(crate::rig::Site::sqlite);
             })*
         }
+
+        mod postgres {
+            $(#[test]
+            #[ignore = "needs PostgreSQL"]
+            fn $test() {
+                super::$test(crate::rig::Site::postgres);
+            })*
+        }
     };
 }
 
 mod bad_file;
+mod bad_server;
 mod child;
 mod control;
 mod kills;

@@ -2,6 +2,7 @@
 
 mod audit;
 mod ledger;
+mod postgres;
 mod process;
 mod race;
 
@@ -9,13 +10,15 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::Duration;
 
-use belay::{SessionId, Value};
+use belay::Value;
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 
 pub(crate) use self::audit::{Evidence, Step};
 pub(crate) use self::ledger::Ledger;
+pub(crate) use self::postgres::Server;
 pub(crate) use self::process::Process;
 pub(crate) use self::race::Race;
 use crate::child::orders::Setup;
@@ -27,6 +30,8 @@ pub(crate) struct Site {
     dir: TempDir,
     /// A path or a URL.
     pub(crate) ledger: String,
+    /// The schema to drop, if the ledger is on the shared server.
+    schema: Option<String>,
     pub(crate) world: World,
     pub(crate) runtime: Runtime,
     told: Mutex<Vec<Value>>,
@@ -40,11 +45,11 @@ impl Site {
         site
     }
 
-    pub(crate) fn at(ledger: String) -> Self {
+    fn at(ledger: String) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let (world, runtime) = (World::at(dir.path()), Builder::new_current_thread().enable_all().build().unwrap());
         fs::create_dir(world.dir()).unwrap();
-        Self { dir, ledger, world, runtime, told: Mutex::default() }
+        Self { dir, ledger, schema: None, world, runtime, told: Mutex::default() }
     }
 
     pub(crate) fn dir(&self) -> &Path {
@@ -64,6 +69,11 @@ impl Site {
         Process::spawn(self, &self.setup())
     }
 
+    /// Spawns one that soon answers when its store fails. A store that is only slow is still waited for.
+    pub(crate) fn spawn_impatient(&self) -> Process<'_> {
+        Process::spawn(self, &Setup { store_patience: Some(Duration::from_millis(100)), ..self.setup() })
+    }
+
     /// Asserts every promise, and returns what they were judged on. No step may be in flight.
     #[track_caller]
     pub(crate) fn audit(&self) -> Evidence {
@@ -73,10 +83,6 @@ impl Site {
         self.spawn().expect(Order::Verify, "sound");
         evidence
     }
-}
-
-pub(crate) fn session_of(answer: &Value) -> SessionId {
-    answer["session"].as_str().unwrap().parse().unwrap()
 }
 
 pub(crate) fn chmod(path: &Path, mode: u32) {

@@ -7,10 +7,10 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use belay::{Value, json};
+use belay::{SessionId, Value, json};
 use rustix::process::{Signal, geteuid};
 
-use super::{Order, Site, chmod};
+use super::{Order, Site, add, chmod};
 use crate::child::orders::{SETUP, Setup};
 
 const NOBODY: u32 = 65_534;
@@ -79,6 +79,16 @@ impl<'a> Process<'a> {
         let answer = self.ask_client(0, &order);
         assert_eq!(answer["status"], status, "{order:?}: {answer}");
         answer
+    }
+
+    /// Starts a session, and adds the items with these numbers.
+    #[track_caller]
+    pub(crate) fn work(&mut self, items: impl IntoIterator<Item = usize>) -> SessionId {
+        let session = self.expect(Order::Start, "ok")["session"].as_str().unwrap().parse().unwrap();
+        for item in items {
+            self.expect(add("add", &format!("item-{item}")), "done");
+        }
+        session
     }
 
     /// Repeats a call until it is done, as an agent does while its store comes back.
