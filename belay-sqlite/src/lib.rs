@@ -19,7 +19,6 @@
 mod cut;
 mod fault;
 mod open;
-mod queue;
 mod read;
 mod store;
 mod write;
