@@ -28,8 +28,7 @@ fn two_hundred_kills_hide_no_effect_and_repeat_none(site: fn() -> Site) {
     let seed: u64 = env::var("BELAY_SEED").map_or(0, |seed| seed.parse().expect("BELAY_SEED is a number"));
     let (site, mut rng) = (&site(), Rng::with_seed(seed));
     let mut starter = site.spawn();
-    let mut victims: Vec<_> =
-        (0..SESSIONS).map(|_| Victim::new(starter.work([]), rng.fork())).collect();
+    let mut victims: Vec<_> = (0..SESSIONS).map(|_| Victim::new(starter.work([]), rng.fork())).collect();
     drop(starter);
 
     thread::scope(|scope| {
