@@ -19,6 +19,7 @@ const KILLS_EACH: usize = 10;
 const CALLS_EACH: usize = 4;
 
 const TOOLS: [&str; 4] = ["add", "add_reconciled", "add_idempotent", "add_blind"];
+const IN_A_TOOL: [Point; 4] = [Point::Adding, Point::Added, Point::Removing, Point::Removed];
 const PAST_A_REWINDS_HOLD: Duration = Duration::from_secs(11);
 const PAST_A_DEADLINE: Duration = Duration::from_secs(601);
 
@@ -28,7 +29,8 @@ fn two_hundred_kills_hide_no_effect_and_repeat_none(site: fn() -> Site) {
     let seed: u64 = env::var("BELAY_SEED").map_or(0, |seed| seed.parse().expect("BELAY_SEED is a number"));
     let (site, mut rng) = (&site(), Rng::with_seed(seed));
     let mut starter = site.spawn();
-    let mut victims: Vec<_> = (0..SESSIONS).map(|_| Victim::new(starter.work([]), rng.fork())).collect();
+    let mut aims = TOOLS.into_iter().flat_map(|tool| IN_A_TOOL.map(|point| (tool, point)));
+    let mut victims: Vec<_> = (0..SESSIONS).map(|_| Victim::new(starter.work([]), aims.next(), rng.fork())).collect();
     drop(starter);
 
     thread::scope(|scope| {
@@ -47,6 +49,8 @@ fn two_hundred_kills_hide_no_effect_and_repeat_none(site: fn() -> Site) {
 /// One session, through its processes.
 struct Victim {
     session: SessionId,
+    /// The tool and the point of its first kill, so that no window is left to luck.
+    aim: Option<(&'static str, Point)>,
     rng: Rng,
     ahead: Duration,
     /// The last keyed calls that were begun, answered or not. A rewind frees keys, and so empties it.
@@ -54,17 +58,21 @@ struct Victim {
 }
 
 impl Victim {
-    fn new(session: SessionId, rng: Rng) -> Self {
-        Self { session, rng, ahead: Duration::ZERO, repeats: Vec::new() }
+    fn new(session: SessionId, aim: Option<(&'static str, Point)>, rng: Rng) -> Self {
+        Self { session, aim, rng, ahead: Duration::ZERO, repeats: Vec::new() }
     }
 
     fn live_and_die(&mut self, site: &Site, life: usize) {
         self.ahead += if self.rng.bool() { PAST_A_REWINDS_HOLD } else { PAST_A_DEADLINE };
-        let death = self.death();
+        let aim = self.aim.take();
+        let death = aim.map_or_else(|| self.death(), |(_, point)| Death { point, nth: 0, delay: Duration::ZERO });
         let mut orders = vec![Order::Resume(self.session.clone()), Order::Reopen];
         orders.extend(self.repeats.iter().cloned());
         let first_new = orders.len();
-        orders.extend((0..CALLS_EACH).map(|call| self.call(&format!("{}-{life}-{call}", self.session))));
+        for call in 0..CALLS_EACH {
+            let item = format!("{}-{life}-{call}", self.session);
+            orders.push(aim.map_or_else(|| self.call(&item), |(tool, _)| add(tool, &item)));
+        }
         if self.rng.u8(..4) == 0 || matches!(death.point, Point::Removing | Point::Removed) {
             orders.push(Order::Rewind);
         }
