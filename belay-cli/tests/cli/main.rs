@@ -4,6 +4,7 @@
 
 mod approvals;
 mod fixture;
+mod postgres;
 mod resolving;
 mod rewinding;
 mod running;
