@@ -21,7 +21,7 @@ const CALLS_EACH: usize = 4;
 const TOOLS: [&str; 4] = ["add", "add_reconciled", "add_idempotent", "add_blind"];
 const IN_A_TOOL: [Point; 4] = [Point::Adding, Point::Added, Point::Removing, Point::Removed];
 const PAST_A_REWINDS_HOLD: Duration = Duration::from_secs(11);
-const PAST_A_DEADLINE: Duration = Duration::from_secs(601);
+const PAST_A_DEADLINE: Duration = Duration::from_secs(660);
 
 on_both_databases!(two_hundred_kills_hide_no_effect_and_repeat_none);
 
@@ -43,7 +43,10 @@ fn two_hundred_kills_hide_no_effect_and_repeat_none(site: fn() -> Site) {
             });
         }
     });
-    assert_windows_were_hit(&site.audit());
+    let evidence = site.audit();
+    let left = evidence.intents().find(|step| step.tool() == Some("add_reconciled") && !step.is_settled());
+    assert!(left.is_none(), "a step that a read could settle is still in doubt: {left:?}");
+    assert_windows_were_hit(&evidence);
 }
 
 /// One session, through its processes.

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use sqlx::{AssertSqlSafe, Connection as _, PgConnection};
 use tempfile::TempDir;
+use url::Url;
 
 use super::Site;
 
@@ -14,8 +15,9 @@ impl Site {
     pub(crate) fn postgres() -> Self {
         let url = env::var("BELAY_TEST_POSTGRES_URL")
             .expect("set BELAY_TEST_POSTGRES_URL to what `scripts/postgres start DIR` prints");
-        let (schema, join) = (format!("faults_{:016x}", fastrand::u64(..)), if url.contains('?') { '&' } else { '?' });
-        let mut site = Self::at(format!("{url}{join}options=-csearch_path%3D{schema}"));
+        let (schema, mut url) = (format!("faults_{:016x}", fastrand::u64(..)), Url::parse(&url).unwrap());
+        url.query_pairs_mut().append_pair("options", &format!("-csearch_path={schema}"));
+        let mut site = Self::at(url.into());
         site.schema = Some(schema);
         site
     }
