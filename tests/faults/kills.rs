@@ -1,7 +1,7 @@
 //! `kill -9`, in processes that resume a session, repeat its last calls, make new ones and rewind.
 //!
-//! The seed fixes each process's orders and the point at which it is killed. Half of the kills come
-//! at that point, and half a random time later, wherever in Belay or the database that may be.
+//! `BELAY_SEED` fixes each process's new calls and the point at which it is killed. Some kills come
+//! at that point, and the rest a random time later, wherever in Belay or the database that may be.
 
 use std::time::Duration;
 use std::{env, thread};
@@ -143,20 +143,18 @@ fn assert_windows_were_hit(evidence: &Evidence) {
     let was_cut = |step: &Step, tool| step.has("step_indeterminate") && step.tool() == Some(tool);
     let undos = |step: &Step| step.payloads("compensation_started").count();
     let undo_was_cut = |step: &Step| undos(step) > step.payloads("compensation_executed").count();
-    let windows: [(&str, &dyn Fn(&Step) -> bool); _] = [
-        ("in doubt, with its effect", &|step| !step.is_settled() && effects(step) == 1),
-        ("in doubt, without its effect", &|step| !step.is_settled() && effects(step) == 0),
-        ("reconciled as applied", &|step| was_cut(step, "add_reconciled") && step.has("step_committed")),
-        ("reconciled as not applied", &|step| was_cut(step, "add_reconciled") && step.has("step_failed")),
-        ("sent again", &|step| was_cut(step, "add_idempotent") && step.has("step_committed")),
-        ("with an undo cut short before its effect, and sent again", &|step| undos(step) > 1),
-        ("with an undo cut short after its effect", &|step| {
-            undo_was_cut(step) && undos(step) == 1 && effects(step) == 2
-        }),
-    ];
-    let counts = windows.map(|(window, holds)| (window, evidence.intents().filter(|step| holds(step)).count()));
-    println!("of {} steps: {counts:?}", evidence.intents().count());
-    assert!(counts.iter().all(|(_, count)| *count > 0), "the kills missed a window");
+    let hit = |window: &str, holds: &dyn Fn(&Step) -> bool| {
+        let count = evidence.intents().filter(|step| holds(step)).count();
+        println!("{count} of {} steps: {window}", evidence.intents().count());
+        assert!(count > 0, "the kills missed a window: {window}");
+    };
+    hit("in doubt, with its effect", &|step| !step.is_settled() && effects(step) == 1);
+    hit("in doubt, without its effect", &|step| !step.is_settled() && effects(step) == 0);
+    hit("reconciled as applied", &|step| was_cut(step, "add_reconciled") && step.has("step_committed"));
+    hit("reconciled as not applied", &|step| was_cut(step, "add_reconciled") && step.has("step_failed"));
+    hit("sent again", &|step| step.has("step_resent") && step.has("step_committed"));
+    hit("undo cut before its effect, and sent again", &|step| undos(step) > 1);
+    hit("undo cut after its effect", &|step| undo_was_cut(step) && undos(step) == 1 && effects(step) == 2);
     assert!(evidence.told.iter().any(|answer| answer["replayed"] == true), "no repeat found its call done");
     assert!(evidence.told.iter().any(|answer| answer["status"] == "refused"), "no repeat found its call in doubt");
 }
