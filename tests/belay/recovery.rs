@@ -147,7 +147,8 @@ async fn the_first_sending_s_late_failure_does_not_speak_for_a_resend() {
     let first = rig.launch(charge(10, "r1")).await;
     rig.elsewhere().resume(rig.session.id(), agent()).await.unwrap();
     unknown(first.await.unwrap());
-    assert_eq!((rig.world.shop().charges.len(), rig.stored("step_failed").await.len()), (1, 0));
+    assert_eq!(rig.stored("step_failed").await.len(), 0);
+    assert_eq!(rig.world.shop().charges, [10]);
 }
 
 #[tokio::test(start_paused = true)]

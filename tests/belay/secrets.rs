@@ -64,8 +64,10 @@ impl Vault {
             let users = self.users.clone();
             move |args: Value| std::future::ready(users.lock().unwrap().serve(name, args))
         };
-        let tools =
-            Tools::new().read("look", tool("look")).mutation("rotate", tool("rotate")).mutation("put_back", tool("put_back"));
+        let tools = Tools::new()
+            .read("look", tool("look"))
+            .mutation("rotate", tool("rotate"))
+            .mutation("put_back", tool("put_back"));
         Governor::builder()
             .contracts(ContractSet::from_yaml(contracts).unwrap())
             .store(self.store.clone())

@@ -122,8 +122,8 @@ struct Walk {
 }
 
 enum Current {
-    Real(Undoing),
-    Dry(Loaded),
+    Real(Box<Undoing>),
+    Dry(Box<Loaded>),
 }
 
 impl Machine<Report> {
@@ -319,12 +319,11 @@ impl Walk {
                         }
                         Ok(loaded) => {
                             self.current = Some(if run.request.dry_run {
-                                Current::Dry(loaded)
+                                Current::Dry(loaded.into())
                             } else {
-                                Current::Real(Undoing::new(
-                                    Freed { step, key: past.key, doubted: past.doubted },
-                                    loaded,
-                                ))
+                                Current::Real(
+                                    Undoing::new(Freed { step, key: past.key, doubted: past.doubted }, loaded).into(),
+                                )
                             });
                             return self.step(cx, run);
                         }
