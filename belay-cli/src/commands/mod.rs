@@ -4,7 +4,9 @@ mod approvals;
 mod check;
 mod checkpoint;
 mod completions;
+mod counterfactual;
 mod draft_contracts;
+mod halt;
 mod keygen;
 mod plan;
 mod reopen;
@@ -38,11 +40,15 @@ pub(crate) enum Command {
     Resolve(resolve::Args),
     /// Let a rewound session make changes again
     Reopen(reopen::Args),
+    /// Stop all changes, or one agent's, in every process on the ledger
+    Halt(halt::Args),
     /// See and decide paused calls
     #[command(subcommand)]
     Approvals(approvals::Args),
     /// Say what a call would do and what policy says of it, without making it
     Plan(plan::Args),
+    /// Decide a recorded session again, under another policy or with one step overridden
+    Counterfactual(counterfactual::Args),
     /// Review and accept tools whose description or schemas have changed
     #[command(subcommand)]
     Tools(tools::Args),
@@ -74,8 +80,10 @@ impl Command {
             Self::Rewind(args) => rewind::run(args, out).await,
             Self::Resolve(args) => resolve::run(args, out).await,
             Self::Reopen(args) => reopen::run(args, out).await,
+            Self::Halt(args) => halt::run(args, out).await,
             Self::Approvals(args) => approvals::run(args, out).await,
             Self::Plan(args) => plan::run(args, out).await,
+            Self::Counterfactual(args) => counterfactual::run(args, out).await,
             Self::Tools(args) => tools::run(args, out).await,
             Self::Verify(args) => verify::run(args, out).await,
             Self::Keygen(args) => keygen::run(&args, out),

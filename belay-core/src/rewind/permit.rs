@@ -10,7 +10,7 @@ use crate::contract::{Contract, Pinned, ToolCall};
 use crate::expr::{Context, Scope};
 use crate::ledger::Payload;
 use crate::machine::{Cx, Draft};
-use crate::policy::{Case, Judgement, Kind};
+use crate::policy::{Budget, Case, Judgement, Kind};
 use crate::secret::{Place, Veil};
 use crate::step::evaluated;
 use crate::{ApprovalId, ApprovalState, Code, Digest, Effect, Error, Plan, PlanId, Reversibility, Rules, Verdict};
@@ -53,6 +53,8 @@ impl<'a> Permit<'a> {
                     not_undoable: None,
                     scope: &scope,
                     usage,
+                    tallies: &[],
+                    budget: Budget::EMPTY,
                 };
                 permit.judgement.merge(rules.policy.judge_undo(&case));
                 permit.effects.extend(effects);
@@ -71,7 +73,7 @@ impl<'a> Permit<'a> {
         mut draft: Option<&mut Draft>,
     ) -> Result<Option<ApprovalId>, StepReport> {
         draft.iter_mut().for_each(|draft| draft.push(self.step, evaluated(&self.judgement, true)));
-        let (Verdict::Pause, Some(first)) = (self.judgement.verdict(), self.calls.first()) else { return Ok(None) };
+        let (Verdict::Pause, Some(first)) = (self.judgement.enforced(), self.calls.first()) else { return Ok(None) };
         let explanation = self.judgement.explain();
         let too_large =
             |excess| StepReport::new(Class::Failed, format!("{}: its undo is {excess}", Code::LimitExceeded));
@@ -98,6 +100,7 @@ impl<'a> Permit<'a> {
                     reversibility: Reversibility::Irreversible,
                     not_undoable: Some("an undo is not undone in its turn".into()),
                     verdict: Verdict::Pause,
+                    observed: false,
                     explanation: explanation.clone(),
                     expires_at: cx.now.plus(rules.policy.approvals_last()),
                 };
