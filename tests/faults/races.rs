@@ -11,6 +11,7 @@ const ROUNDS: usize = 5;
 on_both_databases!(
     one_of_32_clients_decides_an_approval,
     one_of_32_clients_claims_an_idempotency_key,
+    one_of_32_clients_gets_the_last_unit_of_a_budget,
     eight_processes_create_one_ledger_at_once,
 );
 
@@ -63,6 +64,32 @@ fn one_of_32_clients_claims_an_idempotency_key(site: fn() -> Site) {
         assert_eq!(site.world.effects(&item).len(), 1);
     }
     assert_eq!(site.audit().intents().count(), ROUNDS);
+}
+
+fn one_of_32_clients_gets_the_last_unit_of_a_budget(site: fn() -> Site) {
+    const CLIENTS: usize = PROCESSES * CLIENTS_EACH;
+    let quota: fn(usize) -> String = |max| {
+        let quota = format!("{{ enabled: true, max_irreversible_actions: {max}, verdict: deny }}");
+        format!("defaults: {{ irreversible: allow, quota: {quota} }}")
+    };
+    let cap: fn(usize) -> String =
+        |max| format!("caps: [{{ max_count: {max}, per: identity, window: 1d, over: deny }}]");
+    let site = site();
+    let mut race = Race::new(&site, PROCESSES, CLIENTS_EACH);
+    for (tool, policy) in [("add_forever", quota), ("add", cap)] {
+        // All find room, and none may be turned away for having lost a race. That leaves one unit.
+        race.prepare(|_| Order::StartUnder(policy(CLIENTS + 1)), "ok");
+        let answers = race.run(|client| add(tool, &format!("{tool}-{client}")));
+        assert!(answers.iter().all(|answer| answer["status"] == "done"), "{answers:#?}");
+        for round in 1..=2 {
+            race.prepare(|_| Order::StartUnder(policy(CLIENTS + round)), "ok");
+            let item = |client| format!("{tool}-{round}-{client}");
+            let answers = race.run(|client| add(tool, &item(client)));
+            sole_winner(&answers, |won| won["status"] == "done", |lost| lost["code"] == "policy_denied");
+            assert_eq!((0..CLIENTS).map(|client| site.world.effects(&item(client)).len()).sum::<usize>(), 1);
+        }
+    }
+    assert_eq!(site.audit().intents().count(), 2 * (CLIENTS + 2));
 }
 
 fn eight_processes_create_one_ledger_at_once(site: fn() -> Site) {

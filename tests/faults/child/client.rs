@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use belay::{
-    Call, Class, ContractSet, Decision, Error, Governor, Limits, Operator, Principal, Rewind, Session, Value, json,
+    Call, Class, ContractSet, Decision, Error, Governor, Limits, Operator, Policy, Principal, Rewind, Session, Value,
+    json,
 };
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -35,13 +36,14 @@ pub(super) struct Client {
     host: Arc<Host>,
     gate: Arc<Gate>,
     governor: OnceCell<Governor>,
+    policy: Policy,
     session: Option<Session>,
 }
 
 impl Client {
     pub(super) fn new(host: Arc<Host>, number: usize) -> Self {
         let gate = Arc::new(Gate::new(host.setup.site.join(GATE), number));
-        Self { host, gate, governor: OnceCell::new(), session: None }
+        Self { host, gate, governor: OnceCell::new(), policy: Policy::default(), session: None }
     }
 
     /// The answer names the client's session, and the item if the order has one.
@@ -57,6 +59,10 @@ impl Client {
     async fn attempt(&mut self, order: Order) -> Result<Value, Error> {
         match order {
             Order::Start => self.session = Some(self.governor().await?.start(agent()).await?),
+            Order::StartUnder(policy) => {
+                (self.policy, self.governor) = (Policy::from_yaml(&policy)?, OnceCell::new());
+                return Box::pin(self.attempt(Order::Start)).await;
+            }
             Order::Resume(id) => self.session = Some(self.governor().await?.resume(&id, agent()).await?),
             Order::Govern { tool, args } => return Ok(self.session().govern(Call::new(tool, args)).await?.to_json()),
             Order::Decide { approval, by, approve } => {
@@ -115,6 +121,7 @@ impl Client {
             limits.store_patience = setup.store_patience.unwrap_or(limits.store_deadline);
             Governor::builder()
                 .contracts(contracts.clone())
+                .policy(self.policy.clone())
                 .store(Hooked { store, fate: fate.clone(), gate: self.gate.clone() })
                 .transport(Tools { world: World::at(&setup.site), fate: fate.clone() })
                 .clock(move || (SystemTime::now() + ahead).into())

@@ -46,6 +46,8 @@ pub(crate) enum Point {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) enum Order {
     Start,
+    /// Starts a session under this policy.
+    StartUnder(String),
     Resume(SessionId),
     Govern {
         tool: String,
