@@ -8,7 +8,7 @@ use belay_core::{
     ContractSet, Error, Limits, Machine, Policy, Principal, Rules, SessionId, Summary, Timestamp, Verification,
 };
 
-use crate::host::{Clock, Host, random};
+use crate::host::{Clock, Host, Random, random};
 use crate::{MemoryStore, Operator, Session, Store, Transport, driver};
 
 /// Starts sessions for agents, and gives operators their powers. Cheap to clone.
@@ -43,6 +43,7 @@ pub struct Builder {
     transports: Vec<Box<dyn Transport>>,
     passthrough: Vec<String>,
     clock: Option<Clock>,
+    random: Option<Random>,
 }
 
 impl Governor {
@@ -157,16 +158,22 @@ impl Builder {
         Self { clock: Some(Box::new(clock)), ..self }
     }
 
+    /// Replaces the system's random bytes, so that a test can repeat a run exactly. Every id comes
+    /// from `fill`: ids can be guessed if its bytes can, and collide if two governors get the same.
+    pub fn random(self, fill: impl Fn(&mut [u8]) + Send + Sync + 'static) -> Self {
+        Self { random: Some(Box::new(fill)), ..self }
+    }
+
     /// Makes the governor. It does no I/O yet.
     ///
     /// # Errors
     /// If a limit on depth is set too high.
     pub fn build(self) -> Result<Governor, Error> {
-        let rules = Rules::new(self.contracts, self.policy, self.limits, u64::from_le_bytes(random()?))?
-            .unsafe_passthrough(self.passthrough);
+        let process = u64::from_le_bytes(random(self.random.as_ref())?);
+        let rules = Rules::new(self.contracts, self.policy, self.limits, process)?.unsafe_passthrough(self.passthrough);
         let store = self.store.unwrap_or_else(|| Box::new(MemoryStore::new()));
         let clock = self.clock.unwrap_or_else(|| Box::new(|| SystemTime::now().into()));
-        Ok(Governor(Arc::new(Host::new(rules, store, self.transports, clock))))
+        Ok(Governor(Arc::new(Host::new(rules, store, self.transports, clock, self.random))))
     }
 }
 

@@ -14,12 +14,15 @@ use crate::driver::{self, within};
 use crate::{Store, Transport};
 
 pub(crate) type Clock = Box<dyn Fn() -> Timestamp + Send + Sync>;
+pub(crate) type Random = Box<dyn Fn(&mut [u8]) + Send + Sync>;
 
 pub(crate) struct Host {
     pub(crate) rules: Rules,
     pub(crate) store: Box<dyn Store>,
     transports: Vec<Box<dyn Transport>>,
     clock: Clock,
+    /// `None` is the system's.
+    random: Option<Random>,
     routes: RwLock<Option<Arc<Routes>>>,
     /// Held while the transports are listed, so that an older listing never replaces a newer one.
     listing: tokio::sync::Mutex<()>,
@@ -44,12 +47,19 @@ pub(crate) struct Shared {
 }
 
 impl Host {
-    pub(crate) fn new(rules: Rules, store: Box<dyn Store>, transports: Vec<Box<dyn Transport>>, clock: Clock) -> Self {
+    pub(crate) fn new(
+        rules: Rules,
+        store: Box<dyn Store>,
+        transports: Vec<Box<dyn Transport>>,
+        clock: Clock,
+        random: Option<Random>,
+    ) -> Self {
         Self {
             rules,
             store,
             transports,
             clock,
+            random,
             routes: RwLock::default(),
             listing: Default::default(),
             journals: Mutex::default(),
@@ -62,7 +72,7 @@ impl Host {
 
     /// Returns the journal of an existing session, or with `None` of a new one.
     pub(crate) fn journal(self: &Arc<Self>, session: Option<&SessionId>) -> Result<Arc<Shared>, Error> {
-        let seed = random()?;
+        let seed = random(self.random.as_ref())?;
         let mut journals = self.journals();
         if let Some(shared) = session.and_then(|session| journals.get(session)?.upgrade()) {
             return Ok(shared);
@@ -158,8 +168,12 @@ impl Drop for Shared {
     }
 }
 
-pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
+pub(crate) fn random<const N: usize>(source: Option<&Random>) -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
+    if let Some(fill) = source {
+        fill(&mut bytes);
+        return Ok(bytes);
+    }
     let failed = |error| {
         Error::new(
             Code::InvalidRequest,

@@ -1,0 +1,172 @@
+//! An agent: it makes calls, retries them well and badly, and resumes its session after a crash.
+
+use std::sync::Arc;
+
+use belay::{ApprovalId, Call, Code, Outcome, Principal, Session, SessionId, Value, json};
+use futures_util::future::join;
+
+use crate::people;
+use crate::process::Process;
+use crate::sim::Sim;
+use crate::world::{Attempt, ENTRIES, PAYMENTS, keys_of};
+
+const TRIES_MAX: usize = 4;
+
+/// Payments that several agents set out to make, under the same key.
+const SHARED_PAYMENTS: [(&str, i64); 4] = [("tip", 10), ("charge", 20), ("book", 30), ("charge", 50)];
+
+#[derive(Clone)]
+struct Agent {
+    sim: Sim,
+    principal: Principal,
+    process: Process,
+    session: Session,
+    /// Its session's position in the ledger.
+    position: usize,
+}
+
+pub(crate) async fn run(sim: Sim) {
+    let (principal, saga) = (Principal::new(sim.pick(&["ada", "ada", "bob"])).unwrap(), sim.one_in(4));
+    let Some(mut agent) = open(&sim, &principal, None, saga).await else { return };
+    for _ in 0..=sim.below(4) {
+        sim.idle(1).await;
+        match sim.one_in(6) {
+            true => drop(join(agent.clone().work(), agent.work()).await),
+            false => agent.work().await,
+        }
+    }
+    if saga && sim.one_in(2) {
+        let report = agent.process.run("aborts", agent.session.abort()).await;
+        report.into_iter().flatten().for_each(|report| people::note(&sim, "abort", &report));
+    } else if sim.one_in(6) {
+        agent.process.run("closes", agent.session.close()).await;
+    }
+}
+
+/// Resumes some session in some process, whatever its agent is doing.
+pub(crate) async fn usurp(sim: &Sim, position: usize) {
+    let (id, name) = {
+        let chain = &sim.state().ledger.sessions[position];
+        (chain.id.clone(), chain.agent.clone())
+    };
+    open(sim, &Principal::new(name).unwrap(), Some(&id), false).await;
+}
+
+async fn open(sim: &Sim, principal: &Principal, resume: Option<&SessionId>, saga: bool) -> Option<Agent> {
+    for _ in 0..TRIES_MAX {
+        let (process, who) = (sim.any_process(), principal.clone());
+        let opened = match resume {
+            Some(id) => process.run("resumes", process.governor.resume(id, who)).await,
+            None if saga => process.run("starts a saga", process.governor.start_saga(who)).await,
+            None => process.run("starts a session", process.governor.start(who)).await,
+        };
+        match opened {
+            Some(Ok(session)) => {
+                process.sessions.lock().unwrap().push(session.clone());
+                let position = sim.state().ledger.position(session.id().as_str()).unwrap();
+                return Some(Agent { sim: sim.clone(), principal: principal.clone(), process, session, position });
+            }
+            Some(Err(error)) if error.code() == Code::SessionClosed => break,
+            _ => sim.idle(1).await,
+        }
+    }
+    None
+}
+
+impl Agent {
+    /// Picks a job, and keeps at it for a while.
+    async fn work(&mut self) {
+        let (sim, (tool, mut args)) = (self.sim.clone(), self.job());
+        for _ in 0..TRIES_MAX {
+            let code = match self.govern(tool, &args).await {
+                // Now and then it does not notice that it has succeeded.
+                Some(Ok(Outcome::Done(_))) if !sim.one_in(5) => return,
+                Some(Ok(Outcome::Done(_))) => continue,
+                Some(Ok(Outcome::Pending(pending))) => {
+                    self.await_people(&pending.approval).await;
+                    continue;
+                }
+                Some(Ok(Outcome::Refused(it) | Outcome::Failed(it) | Outcome::Unknown(it))) => Some(it.code),
+                Some(Err(error)) => Some(error.code()),
+                None => None,
+            };
+            if matches!(code, Some(Code::PolicyDenied | Code::SessionClosed)) || sim.one_in(4) {
+                return;
+            }
+            sim.idle(sim.pick(&[1, 1, 8])).await;
+            if code == Some(Code::SessionTakenOver) || !self.process.link.is_alive() {
+                let Some(resumed) = open(&sim, &self.principal, Some(self.session.id()), false).await else { return };
+                *self = resumed;
+            }
+            if PAYMENTS.contains(&tool) && sim.one_in(3) {
+                args["request"] = format!("r{}", sim.state().tick()).into();
+            }
+        }
+    }
+
+    fn job(&self) -> (&'static str, Value) {
+        let (sim, [a, b]) = (&self.sim, keys_of(self.position));
+        let job = 1_000 + sim.state().tick();
+        let key = if sim.one_in(3) { &b } else { &a };
+        let payment = |job, amount| json!({ "job": job, "request": format!("r{job}"), "amount": amount });
+        match sim.below(20) {
+            0 => ("get", json!({ "key": key })),
+            1 => ("mail", json!({ "job": job, "amount": 9 })),
+            2..=5 => (sim.pick(&PAYMENTS), payment(job, sim.pick(&[10, 30, 40, 40, 50]))),
+            6..=9 => {
+                let shared = sim.below(SHARED_PAYMENTS.len() as u64);
+                let (tool, amount) = SHARED_PAYMENTS[shared as usize];
+                let job = shared as i64 + if self.principal.name() == "ada" { 100 } else { 200 };
+                let mut args = payment(job, amount);
+                if sim.one_in(10) {
+                    args["job"] = (job + 50).into();
+                }
+                (tool, args)
+            }
+            _ => match sim.pick(&ENTRIES) {
+                "wipe" if sim.one_in(3) => ("wipe", json!({ "job": job, "key": key })),
+                "pair" | "wipe" => ("pair", json!({ "job": job, "key": a, "other": b })),
+                tool => (tool, json!({ "job": job, "key": key })),
+            },
+        }
+    }
+
+    async fn govern(&self, tool: &str, args: &Value) -> Option<Result<Outcome, belay::Error>> {
+        let (sim, session) = (&self.sim, self.position);
+        let number = sim.state().answers.len();
+        sim.state().answers.push(None);
+        let call = Call::new(tool, args.clone()).attach(Arc::new(Attempt { session, number }));
+        let what = std::fmt::from_fn(|f| write!(f, "attempt {number}, S{session} {tool} {args}"));
+        let answer = self.process.run(what, self.session.govern(call)).await;
+        sim.state().answers[number].clone_from(&answer);
+        match answer.iter().flatten().next() {
+            Some(Outcome::Done(done)) if done.replayed => sim.saw("outcome replayed"),
+            Some(Outcome::Done(done)) if done.narrowed.is_some() => sim.saw("outcome narrowed"),
+            Some(Outcome::Done(_)) => sim.saw("outcome done"),
+            Some(Outcome::Pending(_)) => sim.saw("outcome pending"),
+            Some(Outcome::Refused(problem)) if problem.code == Code::PolicyDenied => problem
+                .explanation
+                .iter()
+                .flat_map(|it| &it.dimensions)
+                .for_each(|it| sim.saw(format_args!("denied by {}", it.rule))),
+            Some(Outcome::Refused(problem)) => sim.saw(format_args!("refused {}", problem.code)),
+            Some(Outcome::Failed(problem)) => {
+                sim.saw(format_args!("failed {}", problem.code));
+                problem.rewind.iter().for_each(|report| people::note(sim, "saga", report));
+            }
+            Some(Outcome::Unknown(_)) => sim.saw("outcome unknown"),
+            None => {}
+        }
+        answer
+    }
+
+    async fn await_people(&self, approval: &ApprovalId) {
+        let decisions = tokio::spawn(people::deliberate(self.sim.clone(), approval.clone()));
+        match self.sim.below(4) {
+            0 => drop(self.process.run("waits", self.session.wait(approval)).await),
+            1 => self.sim.idle(1).await,
+            _ => return decisions.await.unwrap(),
+        }
+        self.sim.state().stragglers.push(decisions);
+    }
+}

@@ -1,0 +1,90 @@
+//! What is checked once a run is over, and nothing is in motion.
+
+use std::collections::BTreeSet;
+
+use belay::{Outcome, Store, Value};
+
+use crate::invariants::ensure;
+use crate::ledger::{Status, StepId};
+use crate::process::Process;
+use crate::sim::{Sim, State};
+use crate::world::{number, text};
+
+/// Invariant 5. Returns the bytes of every chain.
+pub(crate) async fn ledger(sim: &Sim) -> Vec<Vec<u8>> {
+    let fresh = sim.new_process();
+    let verification = fresh.governor.verify().await.unwrap();
+    ensure!(sim.state(), 5, verification.is_sound(), "{verification}");
+
+    let machines: Vec<_> = sim.state().machines.iter().flatten().cloned().collect();
+    for process in machines.iter().filter(|process| process.link.is_alive()) {
+        compare_journals(sim, process, &fresh).await;
+    }
+    compare_doubts(sim).await;
+
+    let (store, mut events) = (sim.state().store.clone(), Vec::new());
+    for listed in store.sessions(None, usize::MAX).await.unwrap() {
+        events.extend(store.events(&listed.id, 0, usize::MAX).await.unwrap().events);
+    }
+    events
+}
+
+/// Holds the state that a process has kept up against a fresh fold, and against the simulator's own.
+async fn compare_journals(sim: &Sim, process: &Process, fresh: &Process) {
+    let held: BTreeSet<_> = process.sessions.lock().unwrap().iter().map(|session| session.id().clone()).collect();
+    for id in held {
+        let live = process.operator("auditor").summary(&id).await;
+        let folded = fresh.operator("auditor").summary(&id).await;
+        let mut state = sim.state();
+        let session = state.ledger.position(id.as_str()).unwrap();
+        ensure!(state, 5, live == folded, "S{session} is {live:?} in {}, and folds to {folded:?}", process.link);
+        let Ok(live) = live else { return state.fail(format_args!("invariant 5: S{session} is {live:?}")) };
+
+        let chain = &state.ledger.sessions[session];
+        let committed = chain.steps.values().filter(|step| step.status == Status::Committed).count() as u64;
+        let compensated = chain.steps.values().filter(|step| step.compensated).count() as u64;
+        let open: Vec<_> = chain.steps.iter().filter(|(_, step)| step.is_open()).map(|(step, _)| *step).collect();
+        let stored = (chain.last_step, committed, compensated, open, chain.fenced, chain.closed);
+        let live = (live.steps, live.committed, live.compensated, live.unsettled, live.fenced, live.closed);
+        let parts = "(steps, committed, undone, unsettled, fenced, closed)";
+        ensure!(state, 5, live == stored, "S{session} has {parts} {live:?}, and its events say {stored:?}");
+        state.saw("live state compared");
+    }
+}
+
+/// The records that hold repeats back are outside the chain, and must list just its open steps.
+async fn compare_doubts(sim: &Sim) {
+    let store = sim.state().store.clone();
+    let records = store.scan("doubt/", None, usize::MAX).await.unwrap();
+    let mut state = sim.state();
+    let doubts = records.iter().flat_map(|(_, record)| serde_json::from_slice::<Vec<Value>>(&record.value).unwrap());
+    let listed = doubts.map(|doubt| StepId {
+        session: state.ledger.position(&text(&doubt["by"], "session")).unwrap(),
+        step: number(&doubt["by"], "step") as u64,
+    });
+    let listed: BTreeSet<_> = listed.collect();
+    let open: BTreeSet<_> = state.ledger.steps().filter(|(_, step)| step.is_open()).map(|(id, _)| id).collect();
+    ensure!(state, 5, listed == open, "the records doubt {listed:?}, and the events {open:?}");
+}
+
+/// Call once each session has been resumed or rewound.
+pub(crate) fn world(state: &mut State) {
+    for id in state.world.effects.iter().map(|effect| effect.step).collect::<Vec<_>>() {
+        let status = state.ledger[id].status;
+        let known = matches!(status, Status::Committed | Status::Indeterminate);
+        ensure!(state, 2, known, "{id} took effect, and is recorded as {status:?}");
+    }
+    for (attempt, answer) in std::mem::take(&mut state.answers).into_iter().enumerate() {
+        let effect = state.world.attempts.get(&attempt).and_then(|step| state.world.effect_of(*step));
+        let true_so = match &answer {
+            None | Some(Ok(Outcome::Unknown(_))) => true,
+            Some(Ok(Outcome::Done(done))) => done.result.get("id").is_none_or(|id| {
+                let told = id.as_u64().map(|id| id as usize).filter(|id| *id < state.world.effects.len());
+                told.is_some() && (effect.is_none() || effect == told)
+            }),
+            Some(_) => effect.is_none(),
+        };
+        ensure!(state, 2, true_so, "attempt {attempt} had effect {effect:?}, and its agent was told {answer:?}");
+    }
+    (0..state.ledger.sessions.len()).for_each(|session| state.check_entries(session));
+}

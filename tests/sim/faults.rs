@@ -1,0 +1,117 @@
+//! What goes wrong in a run, and the bounds on it.
+
+use std::time::Duration;
+
+use belay::Limits;
+use fastrand::Rng;
+
+/// How far a process's clock is ever from true time, also after it has stepped back. Belay waits
+/// out another process's deadline by its own clock, so clocks further apart than its margin end the
+/// promise that "not applied" is true.
+pub(crate) const SKEW_MAX_MS: i64 = 2_000;
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Fault {
+    Crash,
+    DroppedFuture,
+    ClockSkew,
+    ClockStepsBack,
+    CallNotSent,
+    CallRejected,
+    RequestLost,
+    AnswerLost,
+    AnswerLate,
+    EffectLate,
+    CommitFailed,
+    CommitUncertainLost,
+    CommitUncertainLanded,
+    CommitUncertainLate,
+    CommitSlow,
+    StoreOutage,
+    ReadFailed,
+}
+
+impl Fault {
+    /// Each fault, with its highest rate: per thousand of the occasions on which it can strike.
+    pub(crate) const ALL: [(Self, u32); 17] = [
+        (Self::Crash, 20),
+        (Self::DroppedFuture, 300),
+        (Self::ClockSkew, 1_000),
+        (Self::ClockStepsBack, 30),
+        (Self::CallNotSent, 100),
+        (Self::CallRejected, 100),
+        (Self::RequestLost, 200),
+        (Self::AnswerLost, 200),
+        (Self::AnswerLate, 100),
+        (Self::EffectLate, 200),
+        (Self::CommitFailed, 100),
+        (Self::CommitUncertainLost, 100),
+        (Self::CommitUncertainLanded, 150),
+        (Self::CommitUncertainLate, 150),
+        (Self::CommitSlow, 80),
+        (Self::StoreOutage, 20),
+        (Self::ReadFailed, 50),
+    ];
+}
+
+/// One run's mix. Most faults are off in any one run, so that the others get to act together
+/// instead of everything failing at the first hurdle.
+#[derive(Debug)]
+pub(crate) struct Mix {
+    rates: Vec<(Fault, u32)>,
+    pub(crate) store_latency_ms: u64,
+    pub(crate) tool_latency_ms: u64,
+    /// The longest that an actor idles between two acts.
+    pub(crate) idle_ms: u64,
+    deadline_ms: u64,
+}
+
+impl Mix {
+    pub(crate) fn draw(rng: &mut Rng) -> Self {
+        let share = pick(rng, &[0, 15, 15, 30, 30, 30, 60, 100]);
+        let rates = Fault::ALL
+            .into_iter()
+            .filter_map(|(fault, highest)| (rng.u32(..100) < share).then(|| (fault, rng.u32(highest / 4..=highest))));
+        Self {
+            rates: rates.collect(),
+            store_latency_ms: pick(rng, &[2, 30, 200]),
+            tool_latency_ms: pick(rng, &[2, 50, 600]),
+            idle_ms: pick(rng, &[20, 500, 5_000]),
+            // Below a rewind's heartbeat, above it, and above its hold.
+            deadline_ms: pick(rng, &[2_000, 4_000, 15_000]),
+        }
+    }
+
+    pub(crate) fn rate(&self, fault: Fault) -> Option<u32> {
+        self.rates.iter().find(|(known, _)| *known == fault).map(|(_, rate)| *rate)
+    }
+
+    pub(crate) fn is_calm(&self) -> bool {
+        self.rates.is_empty()
+    }
+
+    pub(crate) fn calm(&mut self) {
+        self.rates.clear();
+    }
+
+    /// A request takes effect within this long of being sent, or never. A tool that acts later than
+    /// its deadline ends the promise that "not applied" is true.
+    pub(crate) fn deadline_ms(&self) -> u64 {
+        self.deadline_ms
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        let mut limits = Limits::default();
+        (limits.deadline, limits.late_answer) = (ms(self.deadline_ms), ms(self.deadline_ms));
+        (limits.store_deadline, limits.store_patience) = (ms(12_000), ms(2_000));
+        limits
+    }
+}
+
+pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.u32(..choices.len() as u32) as usize]
+}
+
+pub(crate) fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}

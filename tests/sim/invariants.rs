@@ -1,0 +1,191 @@
+//! The first four invariants, each checked at the moment when it could break: as a request leaves,
+//! as it takes effect, and as an event is stored. `audit.rs` has the rest.
+//!
+//! 1. No effect without a durable intent, and none twice for one step, undo call, key or approval.
+//! 2. Every effect is in the ledger as committed or indeterminate, and nothing failed took effect.
+//! 3. No budget is exceeded and nothing denied has run.
+//! 4. "Fully rewound" means that the world equals its start, apart from other people's edits.
+//! 5. The ledger verifies, and folding it gives the live state.
+
+use belay::Request;
+
+use crate::ledger::{Status, StepId};
+use crate::rules::{REFUND_THAT_PAUSES, RULES};
+use crate::sim::State;
+use crate::world::{PAYMENTS, Purpose, keys, keys_of, number, text};
+
+/// Fails the run unless the condition holds.
+macro_rules! ensure {
+    ($state:expr, $invariant:literal, $holds:expr, $($why:tt)+) => {
+        if !$holds {
+            let why = format!($($why)+);
+            $state.fail(format_args!("invariant {}: {why}", $invariant));
+        }
+    };
+}
+pub(crate) use ensure;
+
+/// The tools whose contracts allow a step to be sent again.
+const IDEMPOTENT: [&str; 2] = ["paint", "book"];
+
+impl State {
+    pub(crate) fn check_intent(&mut self, id: StepId) {
+        let (ledger, step) = (&self.ledger, &self.ledger[id]);
+        let doubted = ledger.steps().find(|(other, earlier)| {
+            ledger.sessions[other.session].agent == ledger.sessions[id.session].agent
+                && earlier.status == Status::Indeterminate
+                && earlier.args["job"] == step.args["job"]
+        });
+        let doubted = doubted.map(|(other, _)| other);
+        ensure!(self, 1, doubted.is_none(), "{id} repeats {}, which is indeterminate", doubted.unwrap());
+        let chain = &self.ledger.sessions[id.session];
+        ensure!(self, 3, !chain.fenced && !chain.closed, "{id} began in a session that is fenced or closed");
+    }
+
+    pub(crate) fn check_sent(&mut self, request: &Request, purpose: Option<Purpose>) {
+        let (tool, args) = (request.tool(), request.args());
+        ensure!(self, 1, purpose.is_some(), "{tool} {args} was sent with no intent in the store");
+        let times = purpose.map_or(0, |purpose| self.world.times_sent(purpose));
+        match purpose {
+            Some(Purpose::Step(id)) => {
+                ensure!(self, 1, times == 1 || IDEMPOTENT.contains(&tool), "{id} was sent twice")
+            }
+            Some(Purpose::Undo(id, call)) => {
+                let intents = self.ledger[id].undo[call].intents;
+                ensure!(self, 1, times <= intents, "undo call {call} of {id} was sent with no intent in the store");
+                if times > 1 {
+                    self.saw("undo call sent again");
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Call once the effect is the world's last.
+    pub(crate) fn check_effect(&mut self, id: StepId) {
+        let (world, ledger, step) = (&self.world, &self.ledger, &self.ledger[id]);
+        let earlier = &world.effects[..world.effects.len() - 1];
+        let twice = earlier.iter().any(|effect| effect.step == id);
+        let same_approval =
+            step.approval.is_some() && earlier.iter().any(|effect| ledger[effect.step].approval == step.approval);
+        let same_key = world.standing().filter(|(_, effect)| {
+            PAYMENTS.contains(&&*step.tool)
+                && effect.request.tool() == step.tool
+                && effect.request.args()["request"] == step.args["request"]
+                && ledger.sessions[effect.step.session].agent == ledger.sessions[id.session].agent
+        });
+        let (same_key, failed) = (same_key.count() > 1, step.status == Status::Failed);
+        if step.approval.is_some() {
+            self.saw("approved call ran");
+        }
+        ensure!(self, 1, !twice, "{id} took effect twice");
+        ensure!(self, 1, !same_approval, "{id} took effect under an approval that was used already");
+        ensure!(self, 1, !same_key, "{id} took effect under a key whose earlier effect still stands");
+        ensure!(self, 2, !failed, "{id} took effect after it was recorded as failed");
+        let broken = RULES.iter().find_map(|rule| rule(self, id));
+        ensure!(self, 3, broken.is_none(), "{id} took effect, but {}", broken.unwrap());
+    }
+
+    pub(crate) fn check_outcome(&mut self, id: StepId) {
+        let (status, applied) = (self.ledger[id].status, self.world.effect_of(id).is_some());
+        let did = if applied { "took effect" } else { "did nothing" };
+        ensure!(self, 2, applied == (status == Status::Committed), "{id} is recorded as {status:?}, and {did}");
+    }
+
+    /// Call before a step writes an entry.
+    pub(crate) fn check_write(&mut self, id: StepId, key: &str) {
+        // The promise ends here: a capture and its call are two requests, so an edit between them is
+        // in no snapshot, and no undo can bring it back.
+        if self.ledger[id].captured_from.is_some_and(|captured| -self.world.entry(key).last_edit > captured) {
+            self.forfeit(key, "an edit between a capture and its call");
+        }
+    }
+
+    /// Call before the undo call takes effect.
+    pub(crate) fn check_undo(&mut self, id: StepId, call: usize, request: &Request) {
+        let (args, applied) = (request.args(), self.world.effect_of(id));
+        ensure!(self, 1, !self.world.undos.contains(&(id, call)), "undo call {call} of {id} took effect twice");
+        ensure!(self, 4, applied.is_some(), "{id} was undone, and had done nothing");
+        let failed = self.ledger[id].undo[call].status == Some(Status::Failed);
+        ensure!(self, 2, !failed, "undo call {call} of {id} took effect after it was recorded as failed");
+        if request.tool() == "restore" {
+            return self.check_restore(id, call, &text(args, "key"));
+        }
+        ensure!(self, 4, applied == Some(number(args, "id") as usize), "the undo of {id} refunds another payment");
+        if number(args, "amount") == REFUND_THAT_PAUSES {
+            let approved = self.ledger[id].undo[call].approval.as_ref().is_some_and(|it| self.approved(it).is_some());
+            ensure!(self, 3, approved, "the undo of {id} ran with no approval");
+            self.saw("approved undo ran");
+        }
+    }
+
+    fn check_restore(&mut self, id: StepId, call: usize, key: &str) {
+        let (step, entry) = (&self.ledger[id], self.world.entry(key));
+        let (undo, edited_at) = (&step.undo[call], -entry.value);
+        if self.world.forfeit.contains(key) || step.args["job"] == entry.value {
+            return;
+        }
+        if step.overwritten.contains(&entry.value) && undo.forced {
+            self.forfeit(key, "a forced undo");
+        } else if edited_at > undo.checked_after {
+            // The promise ends here: the check for a conflict and the undo call are two requests.
+            self.forfeit(key, "an edit between a check and its undo call");
+        } else if step.captured_from.is_some_and(|from| (from..step.captured_until).contains(&edited_at)) {
+            // And here: an edit that is in the snapshot from after the step passes for the step's own work.
+            self.forfeit(key, "an edit between a call and its second capture");
+        } else {
+            ensure!(self, 4, edited_at <= 0, "the undo of {id} wrote over an outsider's edit of {key}");
+        }
+    }
+
+    fn forfeit(&mut self, key: &str, cause: &str) {
+        self.saw(format_args!("forfeit by {cause}"));
+        self.world.forfeit.insert(key.into());
+    }
+
+    pub(crate) fn check_undo_outcome(&mut self, id: StepId, call: usize) {
+        let (status, applied) = (self.ledger[id].undo[call].status, self.world.undos.contains(&(id, call)));
+        let untrue = status == Some(if applied { Status::Failed } else { Status::Committed });
+        ensure!(self, 2, !untrue, "undo call {call} of {id} is recorded as {:?}, which it is not", status.unwrap());
+    }
+
+    pub(crate) fn check_undone(&mut self, id: StepId) {
+        let step = &self.ledger[id];
+        // An entry is judged by its value, once the whole rewind is over.
+        let stands = keys(&step.args).next().is_none() && self.world.standing().any(|(_, effect)| effect.step == id);
+        self.saw(format_args!("{} undone", step.tool.clone()));
+        ensure!(self, 4, !stands, "{id} is recorded as undone, and its effect stands");
+    }
+
+    pub(crate) fn check_fully_rewound(&mut self, session: usize) {
+        let chain = &self.ledger.sessions[session];
+        let kept = chain.rewind["to_step"].as_u64().unwrap_or(0);
+        let rewound = chain.steps.range(kept + 1..).filter(|(_, step)| step.status != Status::Failed);
+        for step in rewound.map(|(step, _)| *step).collect::<Vec<_>>() {
+            let id = StepId { session, step };
+            ensure!(self, 4, self.ledger[id].compensated, "S{session} is called fully rewound, and {id} is not undone");
+            self.saw(if kept == 0 { "fully rewound" } else { "fully rewound to a step" });
+        }
+        self.check_entries(session);
+    }
+
+    /// Each entry holds an outsider's last edit, or else its start, or the work of a step that stands.
+    pub(crate) fn check_entries(&mut self, session: usize) {
+        for key in keys_of(session) {
+            let (entry, steps) = (self.world.entry(&key), self.ledger.sessions[session].steps.values());
+            let mut standing = steps.filter(|step| !step.compensated && step.status != Status::Failed);
+            let judged =
+                !self.world.forfeit.contains(&key) && !standing.any(|step| keys(&step.args).any(|it| it == key));
+            let (found, wanted) = (entry.value, entry.last_edit);
+            ensure!(
+                self,
+                4,
+                !judged || found == wanted,
+                "all steps on {key} are undone, and it is {found}, not {wanted}"
+            );
+            if judged && wanted < 0 && self.world.undos.iter().any(|(id, _)| id.session == session) {
+                self.saw("edit survived a rewind");
+            }
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! The simulator's own reading of the stored events, made as each commit arrives.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Index;
+
+use belay::store::Append;
+use belay::{SessionId, Value};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::process::Link;
+use crate::sim::State;
+use crate::world::{number, text};
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// In the order in which they reached the store. A session goes by its position here.
+    pub(crate) sessions: Vec<Chain>,
+    /// Who approved each approval.
+    pub(crate) decided_by: BTreeMap<String, String>,
+}
+
+pub(crate) struct Chain {
+    pub(crate) id: SessionId,
+    pub(crate) agent: String,
+    /// The steps that have an intent.
+    pub(crate) steps: BTreeMap<u64, Step>,
+    pub(crate) last_step: u64,
+    pub(crate) fenced: bool,
+    pub(crate) closed: bool,
+    /// What the latest rewind was asked to do.
+    pub(crate) rewind: Value,
+    /// That rewind checks for its next conflict no earlier than this tick.
+    checks_from: i64,
+    /// The step that it last began to undo.
+    undoing: Option<(u64, i64)>,
+    plan: Value,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct StepId {
+    pub(crate) session: usize,
+    pub(crate) step: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Step {
+    pub(crate) tool: String,
+    pub(crate) args: Value,
+    pub(crate) approval: Option<String>,
+    pub(crate) journaled_at: i64,
+    pub(crate) status: Status,
+    pub(crate) was_indeterminate: bool,
+    pub(crate) compensated: bool,
+    /// The ticks at which its first and its last snapshot were taken.
+    pub(crate) captured_from: Option<i64>,
+    pub(crate) captured_until: i64,
+    /// The values that forced undos have saved.
+    pub(crate) overwritten: Vec<i64>,
+    pub(crate) undo: [UndoCall; 2],
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(crate) enum Status {
+    #[default]
+    InFlight,
+    Indeterminate,
+    Committed,
+    Failed,
+}
+
+#[derive(Default)]
+pub(crate) struct UndoCall {
+    pub(crate) intents: usize,
+    pub(crate) status: Option<Status>,
+    pub(crate) approval: Option<String>,
+    pub(crate) forced: bool,
+    /// The check for a conflict that allowed it was made after this tick.
+    pub(crate) checked_after: i64,
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    initiated_by: Option<String>,
+    #[serde(borrow)]
+    payload: &'a RawValue,
+    step_seq: Option<u64>,
+    #[serde(rename = "type")]
+    name: &'a str,
+}
+
+impl Ledger {
+    pub(crate) fn position(&self, session: &str) -> Option<usize> {
+        self.sessions.iter().position(|chain| chain.id.as_str() == session)
+    }
+
+    pub(crate) fn steps(&self) -> impl Iterator<Item = (StepId, &Step)> {
+        let chains = self.sessions.iter().enumerate();
+        chains.flat_map(|(session, chain)| chain.steps.iter().map(move |(&step, it)| (StepId { session, step }, it)))
+    }
+}
+
+impl Step {
+    pub(crate) fn is_open(&self) -> bool {
+        matches!(self.status, Status::InFlight | Status::Indeterminate)
+    }
+
+    pub(crate) fn is_half_undone(&self) -> bool {
+        self.undo[0].intents > 0 && !self.compensated
+    }
+}
+
+impl State {
+    /// Reads the events of a commit that the store has just taken, and holds each against the world.
+    pub(crate) fn stored(&mut self, by: &Link, append: &Append) {
+        for line in Append::split(&append.lines) {
+            let Event { initiated_by, payload, step_seq, name } = serde_json::from_slice(line).unwrap();
+            if let Some(agent) = initiated_by {
+                self.ledger.sessions.push(Chain::new(append.session.clone(), agent));
+            }
+            let session = self.ledger.position(append.session.as_str()).unwrap();
+            let id = StepId { session, step: step_seq.unwrap_or(0) };
+            self.log(format_args!("{by} stores {id} {name} {payload}"));
+            self.fold(id, name, || serde_json::from_str(payload.get()).unwrap());
+        }
+    }
+
+    fn fold(&mut self, id: StepId, name: &str, payload: impl Fn() -> Value) {
+        let now = self.tick();
+        let chain = &mut self.ledger.sessions[id.session];
+        chain.last_step = chain.last_step.max(id.step);
+        match (name, chain.steps.get_mut(&id.step)) {
+            ("session_fenced", _) => chain.fenced = true,
+            ("session_reopened", _) => chain.fenced = false,
+            ("session_closed", _) => chain.closed = true,
+            ("plan_created", _) => chain.plan = payload(),
+            ("approval_resolved", _) => {
+                let decision = payload();
+                if decision["state"] == "approved" {
+                    self.ledger.decided_by.insert(text(&decision, "approval_id"), text(&decision, "approved_by"));
+                }
+            }
+            ("step_journaled", _) => {
+                let (tool, args) = (text(&chain.plan, "tool"), chain.plan["args"].take());
+                let approval = payload()["approval_id"].as_str().map(String::from);
+                chain.steps.insert(id.step, Step { tool, args, approval, journaled_at: now, ..Step::default() });
+                self.check_intent(id);
+            }
+            ("state_captured", Some(step)) => {
+                let captured = payload();
+                match (captured["moment"].as_str(), captured["snapshot"]["tick"].as_i64()) {
+                    (Some("before"), Some(tick)) => drop(step.captured_from.get_or_insert(tick)),
+                    (Some("after"), Some(tick)) => step.captured_until = tick,
+                    (Some("overwritten"), Some(_)) => step.overwritten.push(number(&captured["snapshot"], "value")),
+                    _ => {}
+                }
+            }
+            ("step_indeterminate", Some(step)) => (step.status, step.was_indeterminate) = (Status::Indeterminate, true),
+            ("step_committed" | "step_failed", Some(step)) => {
+                step.status = if name == "step_failed" { Status::Failed } else { Status::Committed };
+                self.check_outcome(id);
+            }
+            ("rewind_requested", _) => (chain.rewind, chain.checks_from, chain.undoing) = (payload(), now, None),
+            ("compensation_started", Some(step)) => {
+                // Only one step is undone at a time, so this step's check came after the last one's call.
+                if let Some((_, began)) = chain.undoing.replace((id.step, now)).filter(|(last, _)| *last != id.step) {
+                    chain.checks_from = began;
+                }
+                let started = payload();
+                let call = &mut step.undo[number(&started, "call") as usize];
+                *call = UndoCall {
+                    intents: call.intents + 1,
+                    status: Some(Status::InFlight),
+                    approval: started["approval_id"].as_str().map(String::from),
+                    forced: chain.rewind["force"] == true,
+                    checked_after: chain.checks_from,
+                };
+            }
+            ("compensation_executed" | "compensation_failed", Some(step)) => {
+                let ended = payload();
+                let Some(call) = ended["call"].as_u64().map(|call| call as usize) else { return };
+                step.undo[call].status = Some(match ended["error"]["code"].as_str() {
+                    None => Status::Committed,
+                    Some("step_indeterminate") => Status::Indeterminate,
+                    Some(_) => Status::Failed,
+                });
+                self.check_undo_outcome(id, call);
+            }
+            ("step_compensated", Some(step)) => {
+                step.compensated = true;
+                self.check_undone(id);
+            }
+            ("rewind_completed", _) if payload()["fully_rewound"] == true => self.check_fully_rewound(id.session),
+            _ => {}
+        }
+    }
+}
+
+impl Chain {
+    fn new(id: SessionId, agent: String) -> Self {
+        let (steps, last_step, fenced, closed, rewind, checks_from, undoing, plan) = Default::default();
+        Self { id, agent, steps, last_step, fenced, closed, rewind, checks_from, undoing, plan }
+    }
+}
+
+impl Index<StepId> for Ledger {
+    type Output = Step;
+
+    fn index(&self, id: StepId) -> &Step {
+        &self.sessions[id.session].steps[&id.step]
+    }
+}
+
+impl fmt::Display for StepId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.step {
+            0 => write!(f, "S{}", self.session),
+            step => write!(f, "S{}.{step}", self.session),
+        }
+    }
+}

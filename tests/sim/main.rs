@@ -1,0 +1,107 @@
+//! Runs the real driver against a seeded clock, store and world, with faults. See
+//! `docs/simulator.md`.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod agent;
+mod audit;
+mod coverage;
+mod faults;
+mod invariants;
+mod ledger;
+mod people;
+mod process;
+mod rules;
+mod run;
+mod sim;
+mod store;
+mod transport;
+mod world;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Mutex;
+use std::{env, thread};
+
+use crate::run::Case;
+
+const DEFAULT_SEEDS: Range<u64> = 0..2_000;
+const FAILURES_SHOWN: usize = 20;
+
+#[test]
+fn seeds_keep_the_invariants() {
+    if let Some(seed) = variable("BELAY_SEED", |text| text.parse().ok()) {
+        let crash_at = variable("BELAY_CRASH_AT", |text| text.parse().ok());
+        let findings = Case { seed, crash_at }.run(true).findings;
+        println!("{}", findings.trace.unwrap_or_default());
+        return assert_eq!(findings.failure, None);
+    }
+    let range = |text: &str| text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+    let chosen = variable("BELAY_SEEDS", |text| range(text).filter(|range| !range.is_empty()));
+    let seen = run_all(chosen.clone().unwrap_or(DEFAULT_SEEDS).map(Case::seed));
+    if chosen.is_none() {
+        assert_eq!(coverage::missing(&seen), [""; 0], "no run got as far as these");
+    }
+}
+
+/// Each scenario is the first seed in which a certain thing happens.
+#[test]
+fn a_crash_at_any_await_point_keeps_the_invariants() {
+    let mut wanted = coverage::SWEPT.to_vec();
+    let mut cases = Vec::new();
+    for seed in DEFAULT_SEEDS {
+        let run = Case::seed(seed).run(false);
+        let before = wanted.len();
+        wanted.retain(|what| run.points > coverage::SWEPT_POINTS_MAX || !run.findings.seen.contains(*what));
+        if wanted.len() < before {
+            cases.extend((1..=run.points).map(|point| Case { seed, crash_at: Some(point) }));
+        }
+        if wanted.is_empty() {
+            let runs = cases.len() as u64;
+            return assert_eq!(run_all(cases.into_iter()).get("crash at the chosen point"), Some(&runs));
+        }
+    }
+    panic!("no short run has {wanted:?}");
+}
+
+#[test]
+fn a_seed_gives_the_same_ledger_every_time() {
+    let mut last = Vec::new();
+    for case in (0..50).map(Case::seed) {
+        let (first, second) = (case.run(false), case.run(true));
+        assert!(first.events == second.events, "{case} gave two ledgers");
+        assert!(first.events != last, "{case} gave the ledger of the seed before it");
+        last = first.events;
+    }
+}
+
+/// Runs the cases on all cores, and panics if any fails. Returns in how many runs each thing happened.
+fn run_all(cases: impl Iterator<Item = Case> + Send) -> BTreeMap<String, u64> {
+    let (cases, tally) = (Mutex::new(cases), Mutex::new((0, BTreeMap::new(), Vec::new())));
+    let next = || cases.lock().unwrap().next();
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                while let Some(case) = next() {
+                    let findings = case.run(false).findings;
+                    let (runs, seen, failures) = &mut *tally.lock().unwrap();
+                    *runs += 1;
+                    findings.seen.into_iter().for_each(|what| *seen.entry(what).or_default() += 1);
+                    failures.extend(findings.failure.map(|why| (case, why)));
+                }
+            });
+        }
+    });
+    let (runs, seen, mut failures) = tally.into_inner().unwrap();
+    seen.iter().for_each(|(what, times)| println!("{times:>8} {what}"));
+    println!("{runs:>8} runs");
+    failures.sort_by_key(|(case, _)| (case.seed, case.crash_at));
+    let shown: Vec<_> = failures.iter().take(FAILURES_SHOWN).map(|(case, why)| format!("{case}: {why}")).collect();
+    assert!(failures.is_empty(), "{} of {runs} runs failed:\n{}", failures.len(), shown.join("\n"));
+    seen
+}
+
+fn variable<T>(name: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+    let text = env::var(name).ok()?;
+    Some(parse(&text).unwrap_or_else(|| panic!("{name} is `{text}`; give a number, or for BELAY_SEEDS `from..to`")))
+}

@@ -1,0 +1,8 @@
+# `rules.rs` holds each of these against the world.
+caps:
+  - { match: { effect: spend }, max_amount: { value: 90, currency: EUR }, per: session, over: deny }
+tools:
+  - { match: wipe, verdict: deny }
+  - { match: "{tip,charge,book}", when: $args.amount > 40, verdict: pause }
+  - { match: refund, when: $args.amount == 30, verdict: pause }
+approvals: { expires: 20s }

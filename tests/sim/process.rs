@@ -1,0 +1,150 @@
+//! A process: one real `Governor`, with its own clock and connections, that can die.
+
+use std::fmt;
+use std::future::{pending, poll_fn};
+use std::pin::pin;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::task::Poll;
+
+use belay::{ContractSet, Error, Governor, Operator, Policy, Principal, Session, Timestamp};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use crate::faults::{Fault, SKEW_MAX_MS};
+use crate::sim::Sim;
+
+/// 2027-01-15 08:00 UTC.
+const EPOCH_MS: i64 = 1_800_000_000_000;
+
+static CONTRACTS: LazyLock<ContractSet> =
+    LazyLock::new(|| ContractSet::from_yaml(include_str!("contracts.yaml")).unwrap());
+static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy::from_yaml(include_str!("policy.yaml")).unwrap());
+
+#[derive(Clone)]
+pub(crate) struct Process {
+    pub(crate) governor: Governor,
+    pub(crate) link: Link,
+    /// Keeps the journal of each session that it has held, to compare with the ledger at the end.
+    pub(crate) sessions: Arc<Mutex<Vec<Session>>>,
+}
+
+/// A process's only way out. It is both its `Store` and its `Transport`.
+#[derive(Clone)]
+pub(crate) struct Link {
+    pub(crate) sim: Sim,
+    number: usize,
+    /// Never has a permit, and is closed by a crash.
+    life: Arc<Semaphore>,
+    skew_ms: Arc<AtomicI64>,
+}
+
+impl Sim {
+    /// Returns the process on some machine, which is restarted if it has crashed.
+    pub(crate) fn any_process(&self) -> Process {
+        let machines = self.state().machines.len();
+        let machine = self.below(machines as u64) as usize;
+        let running = self.state().machines[machine].clone().filter(|process| process.link.is_alive());
+        let process = running.unwrap_or_else(|| self.new_process());
+        self.state().machines[machine] = Some(process.clone());
+        process
+    }
+
+    pub(crate) fn new_process(&self) -> Process {
+        let mut state = self.state();
+        state.processes += 1;
+        let skew = state.strike(&[Fault::ClockSkew]).map_or(0, |_| state.rng.i64(-SKEW_MAX_MS..=SKEW_MAX_MS));
+        let (life, skew_ms) = (Arc::new(Semaphore::new(0)), Arc::new(AtomicI64::new(skew)));
+        let link = Link { sim: self.clone(), number: state.processes, life, skew_ms: skew_ms.clone() };
+        state.log(format_args!("{link} starts, with its clock {skew} ms ahead"));
+        let (born, born_ms, rng) = (Instant::now(), EPOCH_MS + state.elapsed_ms(), Mutex::new(state.rng.fork()));
+        let now_ms = move || born_ms + born.elapsed().as_millis() as i64 + skew_ms.load(Ordering::Relaxed);
+        let builder = Governor::builder()
+            .contracts(CONTRACTS.clone())
+            .policy(POLICY.clone())
+            .limits(state.mix.limits())
+            .store(link.clone())
+            .transport(link.clone())
+            .clock(move || Timestamp::from_micros(now_ms() * 1_000))
+            .random(move |bytes| rng.lock().unwrap().fill(bytes));
+        Process { governor: builder.build().unwrap(), link, sessions: Arc::default() }
+    }
+}
+
+impl Process {
+    pub(crate) fn operator(&self, person: &str) -> Operator {
+        self.governor.operator(Principal::new(person).unwrap())
+    }
+
+    /// Runs one of Belay's operations. It gives nothing if the process dies or the future is dropped.
+    pub(crate) async fn run<T: fmt::Debug>(
+        &self,
+        what: impl fmt::Display,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Option<Result<T, Error>> {
+        let Self { link, .. } = self;
+        link.sim.state().log(format_args!("{link} {what} ..."));
+        let dropped = link.sim.state().strike(&[Fault::DroppedFuture]);
+        let mut polls_left = dropped.map_or(u64::MAX, |_| 1 + link.sim.below(12));
+        let (mut work, mut death) = (pin!(work), pin!(link.life.acquire()));
+        let answer = poll_fn(|cx| {
+            if death.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(None);
+            }
+            polls_left -= 1;
+            match work.as_mut().poll(cx) {
+                Poll::Pending if polls_left == 0 => Poll::Ready(None),
+                poll => poll.map(Some),
+            }
+        });
+        let answer = answer.await;
+        let mut state = link.sim.state();
+        match &answer {
+            None => state.log(format_args!("{link} {what}: cut off")),
+            Some(Ok(answer)) => state.log(format_args!("{link} {what}: {answer:?}")),
+            Some(Err(error)) => {
+                state.log(format_args!("{link} {what}: {error}"));
+                state.saw(format_args!("error {}", error.code()));
+            }
+        }
+        answer
+    }
+}
+
+impl Link {
+    pub(crate) fn is_alive(&self) -> bool {
+        !self.life.is_closed()
+    }
+
+    /// Passed before each request to the store or a tool, and again before its answer is handed
+    /// over. A crash anywhere else looks, from outside, like one at the next of these points.
+    ///
+    /// A dead process never gets past one, in whichever task the driver has put its work.
+    pub(crate) async fn await_point(&self) {
+        if self.is_alive() {
+            let mut state = self.sim.state();
+            state.points += 1;
+            let chosen = state.crash_at == Some(state.points);
+            if chosen {
+                state.saw("crash at the chosen point");
+            }
+            if chosen || state.strike(&[Fault::Crash]).is_some() {
+                state.log(format_args!("{self} crashes"));
+                self.life.close();
+            } else if state.strike(&[Fault::ClockStepsBack]).is_some() {
+                let skew = state.rng.i64(-SKEW_MAX_MS..=self.skew_ms.load(Ordering::Relaxed));
+                state.log(format_args!("{self} now has its clock {skew} ms ahead"));
+                self.skew_ms.store(skew, Ordering::Relaxed);
+            }
+        }
+        if !self.is_alive() {
+            pending().await
+        }
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "P{}", self.number)
+    }
+}

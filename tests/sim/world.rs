@@ -1,0 +1,188 @@
+//! Entries, payments and mail, and the world's own count of what has been done to them.
+//!
+//! An entry starts as 0. A step writes its job's number, and an outsider the negative of the tick,
+//! so a value tells who wrote it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belay::{Request, Value, json};
+
+use crate::ledger::StepId;
+use crate::process::Link;
+use crate::sim::State;
+
+pub(crate) const ENTRIES: [&str; 5] = ["set", "put", "paint", "pair", "wipe"];
+pub(crate) const PAYMENTS: [&str; 3] = ["tip", "charge", "book"];
+pub(crate) const UNDOS: [&str; 2] = ["restore", "refund"];
+pub(crate) const READS: [&str; 3] = ["get", "receipt", "payment"];
+
+#[derive(Default)]
+pub(crate) struct World {
+    entries: BTreeMap<String, Entry>,
+    /// An effect's position here is its id.
+    pub(crate) effects: Vec<Effect>,
+    pub(crate) undos: Vec<(StepId, usize)>,
+    /// Every request that has left a process.
+    pub(crate) sent: Vec<Purpose>,
+    pub(crate) on_the_wire: Vec<Purpose>,
+    /// The step that each attempt at a call has sent.
+    pub(crate) attempts: BTreeMap<usize, StepId>,
+    forwarded_keys: BTreeMap<String, StepId>,
+    /// The entries that Belay's promise no longer covers; `invariants.rs` says when that happens.
+    pub(crate) forfeit: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Entry {
+    pub(crate) value: i64,
+    pub(crate) last_edit: i64,
+}
+
+pub(crate) struct Effect {
+    pub(crate) step: StepId,
+    pub(crate) request: Request,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Purpose {
+    Read,
+    Step(StepId),
+    Undo(StepId, usize),
+}
+
+/// Attached to a call: the session that it is made in, and which of the run's attempts it is.
+pub(crate) struct Attempt {
+    pub(crate) session: usize,
+    pub(crate) number: usize,
+}
+
+impl World {
+    pub(crate) fn entry(&self, key: &str) -> Entry {
+        self.entries.get(key).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn effect_of(&self, step: StepId) -> Option<usize> {
+        self.effects.iter().position(|effect| effect.step == step)
+    }
+
+    /// Returns the effects of which nothing has been undone, with their ids.
+    pub(crate) fn standing(&self) -> impl Iterator<Item = (usize, &Effect)> {
+        self.effects.iter().enumerate().filter(|(_, effect)| !self.undos.contains(&(effect.step, 0)))
+    }
+
+    pub(crate) fn times_sent(&self, purpose: Purpose) -> usize {
+        self.sent.iter().filter(|sent| **sent == purpose).count()
+    }
+}
+
+impl State {
+    /// Works out what a request that is leaving a process is for. Returns nothing if it has no intent.
+    pub(crate) fn sent(&mut self, by: &Link, request: &Request) -> Option<Purpose> {
+        let (tool, args) = (request.tool(), request.args());
+        if READS.contains(&tool) {
+            return Some(Purpose::Read);
+        }
+        self.log(format_args!("{by} sends {tool} {args}"));
+        let purpose = match UNDOS.contains(&tool) {
+            true => self.ledger.position(&text(args, "session")).map(|session| {
+                Purpose::Undo(StepId { session, step: number(args, "step") as u64 }, number(args, "call") as usize)
+            }),
+            false => self.intent_of(request).map(Purpose::Step),
+        };
+        self.world.sent.extend(purpose);
+        self.check_sent(request, purpose);
+        purpose
+    }
+
+    /// Finds the latest stored intent to make just this call.
+    fn intent_of(&mut self, request: &Request) -> Option<StepId> {
+        if let Some(known) = request.idempotency_key().and_then(|key| self.world.forwarded_keys.get(key)) {
+            return Some(*known);
+        }
+        let attempt = request.attachment::<Attempt>();
+        let intents = self.ledger.steps().filter(|(id, step)| {
+            step.tool == request.tool()
+                && step.args == *request.args()
+                && attempt.is_none_or(|attempt| attempt.session == id.session)
+        });
+        let (id, _) = intents.max_by_key(|(_, step)| step.journaled_at)?;
+        self.world.attempts.extend(attempt.map(|attempt| (attempt.number, id)));
+        self.world.forwarded_keys.extend(request.idempotency_key().map(|key| (key.to_owned(), id)));
+        Some(id)
+    }
+
+    pub(crate) fn serve(&mut self, request: &Request, purpose: Purpose) -> Value {
+        match purpose {
+            Purpose::Read => self.read(request.tool(), request.args()),
+            Purpose::Step(step) => json!({ "id": self.apply(step, request) }),
+            Purpose::Undo(step, call) => {
+                self.check_undo(step, call, request);
+                self.world.undos.push((step, call));
+                if request.tool() == "restore" {
+                    self.write(text(request.args(), "key"), number(request.args(), "value"));
+                }
+                json!("ok")
+            }
+        }
+    }
+
+    fn read(&mut self, tool: &str, args: &Value) -> Value {
+        if tool == "get" {
+            return json!({ "value": self.world.entry(&text(args, "key")).value, "tick": self.tick() });
+        }
+        let found = self.world.standing().find(|(id, effect)| match tool {
+            "payment" => args["id"] == *id,
+            _ => ["job", "request"].iter().all(|name| effect.request.args()[name] == args[name]),
+        });
+        json!({ "existed": found.is_some(), "id": found.map(|(id, _)| id) })
+    }
+
+    fn apply(&mut self, step: StepId, request: &Request) -> usize {
+        let earlier = match (request.tool(), request.idempotency_key()) {
+            ("book", key @ Some(_)) => self.world.effects.iter().position(|it| it.request.idempotency_key() == key),
+            // Painting again is no second effect, unless the first coat has been taken off.
+            ("paint", _) => self.world.standing().find(|(_, effect)| effect.step == step).map(|(id, _)| id),
+            _ => None,
+        };
+        for key in keys(request.args()) {
+            self.check_write(step, &key);
+            self.write(key, number(request.args(), "job"));
+        }
+        if let Some(earlier) = earlier {
+            self.saw(format_args!("{} absorbed a repeat", request.tool()));
+            return earlier;
+        }
+        self.world.effects.push(Effect { step, request: request.clone() });
+        self.check_effect(step);
+        self.world.effects.len() - 1
+    }
+
+    fn write(&mut self, key: String, value: i64) {
+        self.world.entries.entry(key).or_default().value = value;
+    }
+
+    /// Changes an entry behind Belay's back.
+    pub(crate) fn edit(&mut self, key: String) {
+        let value = -self.tick();
+        self.log(format_args!("an outsider sets {key} to {value}"));
+        self.world.entries.insert(key, Entry { value, last_edit: value });
+    }
+}
+
+/// Each session works on two entries of its own. To Belay, another session is one more outsider.
+pub(crate) fn keys_of(session: usize) -> [String; 2] {
+    ["a", "b"].map(|name| format!("{name}{session}"))
+}
+
+/// Returns the entries that a step writes.
+pub(crate) fn keys(args: &Value) -> impl Iterator<Item = String> {
+    ["key", "other"].into_iter().filter_map(|name| args[name].as_str().map(String::from))
+}
+
+pub(crate) fn number(object: &Value, name: &str) -> i64 {
+    object[name].as_i64().unwrap_or_else(|| panic!("{object} has no number `{name}`"))
+}
+
+pub(crate) fn text(object: &Value, name: &str) -> String {
+    object[name].as_str().unwrap_or_else(|| panic!("{object} has no text `{name}`")).into()
+}
