@@ -140,6 +140,7 @@ impl Agent {
         let answer = self.process.run(what, self.session.govern(call)).await;
         sim.state().answers[number].clone_from(&answer);
         match answer.iter().flatten().next() {
+            Some(Outcome::Done(done)) if done.recovered => sim.saw("outcome recovered"),
             Some(Outcome::Done(done)) if done.replayed => sim.saw("outcome replayed"),
             Some(Outcome::Done(done)) if done.narrowed.is_some() => sim.saw("outcome narrowed"),
             Some(Outcome::Done(_)) => sim.saw("outcome done"),

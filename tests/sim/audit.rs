@@ -58,7 +58,7 @@ async fn compare_doubts(sim: &Sim) {
     let records = store.scan("doubt/", None, usize::MAX).await.unwrap();
     let mut state = sim.state();
     let doubts = records.iter().flat_map(|(_, record)| serde_json::from_slice::<Vec<Value>>(&record.value).unwrap());
-    let listed = doubts.map(|doubt| StepId {
+    let listed = doubts.filter(|doubt| doubt["standing"].get("untold").is_none()).map(|doubt| StepId {
         session: state.ledger.position(&text(&doubt["by"], "session")).unwrap(),
         step: number(&doubt["by"], "step") as u64,
     });

@@ -43,18 +43,35 @@
   idempotency_key: $args.request
   effects: [{ type: spend, resource: card, amount: { value: $args.amount, currency: EUR } }]
   undo:
-    tool: refund
-    args: { session: $context.session_id, step: $context.step_seq, call: 0, id: $result.id, amount: $args.amount }
+    tool: repay
+    args: &payment_undo
+      { session: $context.session_id, step: $context.step_seq, call: 0, id: $result.id, amount: $args.amount }
 
 - <<: *payment
   tool: charge
   summary: A read settles it
   reconcile: { tool: receipt, args: { job: $args.job, request: $args.request }, applied_if: $result.existed }
+  undo: { tool: refund, args: *payment_undo }
   verification: { tool: payment, args: { id: $result.id }, expect: not_found }
 
 - <<: *payment
   tool: book
   summary: Its upstream answers a repeated key with the first result
+  idempotent: true
+  undo: { tool: cancel, args: *payment_undo }
+
+- belay_contract: "0.2"
+  tool: refund
+  summary: An undo that a read settles
+  reversibility: irreversible
+  effects: []
+  reconcile: { tool: payment, args: { id: $args.id }, applied_if: not $result.existed }
+
+- belay_contract: "0.2"
+  tool: cancel
+  summary: An undo whose upstream knows a repeated key
+  reversibility: irreversible
+  effects: []
   idempotent: true
 
 - belay_contract: "0.2"

@@ -6,9 +6,9 @@ use belay::Limits;
 use fastrand::Rng;
 
 /// How far a process's clock is ever from true time, also after it has stepped back. Belay waits
-/// out another process's deadline by its own clock, so clocks further apart than its margin end the
+/// out another process's deadline by its own clock, so clocks further apart than `clock_skew_max` end the
 /// promise that "not applied" is true.
-pub(crate) const SKEW_MAX_MS: i64 = 2_000;
+pub(crate) const SKEW_MAX_MS: i64 = 500;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Fault {
@@ -63,7 +63,7 @@ pub(crate) struct Mix {
     pub(crate) tool_latency_ms: u64,
     /// The longest that an actor idles between two acts.
     pub(crate) idle_ms: u64,
-    deadline_ms: u64,
+    pub(crate) deadline_ms: u64,
 }
 
 impl Mix {
@@ -94,14 +94,9 @@ impl Mix {
         self.rates.clear();
     }
 
-    /// A request takes effect within this long of being sent, or never. A tool that acts later than
-    /// its deadline ends the promise that "not applied" is true.
-    pub(crate) fn deadline_ms(&self) -> u64 {
-        self.deadline_ms
-    }
-
     pub(crate) fn limits(&self) -> Limits {
         let mut limits = Limits::default();
+        limits.clock_skew_max = ms(2 * SKEW_MAX_MS as u64);
         (limits.deadline, limits.late_answer) = (ms(self.deadline_ms), ms(self.deadline_ms));
         (limits.store_deadline, limits.store_patience) = (ms(12_000), ms(2_000));
         limits

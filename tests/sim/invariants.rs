@@ -48,7 +48,13 @@ impl State {
         let times = purpose.map_or(0, |purpose| self.world.times_sent(purpose));
         match purpose {
             Some(Purpose::Step(id)) => {
-                ensure!(self, 1, times == 1 || IDEMPOTENT.contains(&tool), "{id} was sent twice")
+                ensure!(
+                    self,
+                    1,
+                    times <= 1 + self.ledger[id].resends,
+                    "{id} was sent again with no intent in the store"
+                );
+                ensure!(self, 1, times == 1 || IDEMPOTENT.contains(&tool), "{id} was sent twice");
             }
             Some(Purpose::Undo(id, call)) => {
                 let intents = self.ledger[id].undo[call].intents;
@@ -92,6 +98,15 @@ impl State {
         ensure!(self, 2, applied == (status == Status::Committed), "{id} is recorded as {status:?}, and {did}");
     }
 
+    /// `stale`: the call was sent again, or another was, after the person had looked at the world.
+    pub(crate) fn check_word(&mut self, stale: bool) {
+        // The promise ends here: Belay takes a person's word for whichever call is in doubt when it arrives.
+        if stale {
+            self.saw("misled by a stale word");
+            self.findings.misled = true;
+        }
+    }
+
     /// Call before a step writes an entry.
     pub(crate) fn check_write(&mut self, id: StepId, key: &str) {
         // The promise ends here: a capture and its call are two requests, so an edit between them is
@@ -99,11 +114,25 @@ impl State {
         if self.ledger[id].captured_from.is_some_and(|captured| -self.world.entry(key).last_edit > captured) {
             self.forfeit(key, "an edit between a capture and its call");
         }
+        // And here: a call that tolerates a repeat is sent again at once, and the first may still be on its way.
+        let step = &self.ledger[id];
+        if step.resends > 0 && step.undo[0].intents > 0 {
+            self.forfeit(key, "a sending that was overtaken by its repeat");
+        }
     }
 
     /// Call before the undo call takes effect.
     pub(crate) fn check_undo(&mut self, id: StepId, call: usize, request: &Request) {
-        let (args, applied) = (request.args(), self.world.effect_of(id));
+        let (args, applied, undo) = (request.args(), self.world.effect_of(id), &self.ledger[id].undo[call]);
+        // The promise ends here: an undo that puts a snapshot back is sent again before its deadline
+        // if the captures show no change, and the first sending may still be on its way.
+        let hasty = undo.hasty && request.tool() == "restore";
+        if hasty && (undo.status == Some(Status::Failed) || self.world.undos.contains(&(id, call))) {
+            if self.world.entry(&text(args, "key")).value != number(args, "value") {
+                self.forfeit(&text(args, "key"), "a sending that was overtaken by its repeat");
+            }
+            return;
+        }
         ensure!(self, 1, !self.world.undos.contains(&(id, call)), "undo call {call} of {id} took effect twice");
         ensure!(self, 4, applied.is_some(), "{id} was undone, and had done nothing");
         let failed = self.ledger[id].undo[call].status == Some(Status::Failed);
@@ -145,7 +174,8 @@ impl State {
 
     pub(crate) fn check_undo_outcome(&mut self, id: StepId, call: usize) {
         let (status, applied) = (self.ledger[id].undo[call].status, self.world.undos.contains(&(id, call)));
-        let untrue = status == Some(if applied { Status::Failed } else { Status::Committed });
+        let hasty = self.ledger[id].undo[call].hasty;
+        let untrue = if applied { status == Some(Status::Failed) && !hasty } else { status == Some(Status::Committed) };
         ensure!(self, 2, !untrue, "undo call {call} of {id} is recorded as {:?}, which it is not", status.unwrap());
     }
 

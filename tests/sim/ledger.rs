@@ -5,13 +5,14 @@ use std::fmt;
 use std::ops::Index;
 
 use belay::store::Append;
-use belay::{SessionId, Value};
+use belay::{SessionId, Timestamp, Value};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::faults::SKEW_MAX_MS;
 use crate::process::Link;
 use crate::sim::State;
-use crate::world::{number, text};
+use crate::world::{Purpose, number, text};
 
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -31,6 +32,7 @@ pub(crate) struct Chain {
     pub(crate) closed: bool,
     /// What the latest rewind was asked to do.
     pub(crate) rewind: Value,
+    rewinds: u64,
     /// That rewind checks for its next conflict no earlier than this tick.
     checks_from: i64,
     /// The step that it last began to undo.
@@ -51,7 +53,10 @@ pub(crate) struct Step {
     pub(crate) approval: Option<String>,
     pub(crate) journaled_at: i64,
     pub(crate) status: Status,
-    pub(crate) was_indeterminate: bool,
+    pub(crate) resends: usize,
+    resolved: bool,
+    /// That of its latest sending.
+    deadline_ms: i64,
     pub(crate) compensated: bool,
     /// The ticks at which its first and its last snapshot were taken.
     pub(crate) captured_from: Option<i64>,
@@ -74,8 +79,13 @@ pub(crate) enum Status {
 pub(crate) struct UndoCall {
     pub(crate) intents: usize,
     pub(crate) status: Option<Status>,
+    deadline_ms: i64,
+    /// A capture was taken to show that a sending did nothing, before that sending's deadline.
+    pub(crate) hasty: bool,
     pub(crate) approval: Option<String>,
     pub(crate) forced: bool,
+    /// Which of the session's rewinds sent it last.
+    sender: u64,
     /// The check for a conflict that allowed it was made after this tick.
     pub(crate) checked_after: i64,
 }
@@ -95,6 +105,14 @@ impl Ledger {
         self.sessions.iter().position(|chain| chain.id.as_str() == session)
     }
 
+    pub(crate) fn deadline_ms(&self, purpose: Purpose) -> Option<i64> {
+        match purpose {
+            Purpose::Read => None,
+            Purpose::Step(id) => Some(self[id].deadline_ms),
+            Purpose::Undo(id, call) => Some(self[id].undo[call].deadline_ms),
+        }
+    }
+
     pub(crate) fn steps(&self) -> impl Iterator<Item = (StepId, &Step)> {
         let chains = self.sessions.iter().enumerate();
         chains.flat_map(|(session, chain)| chain.steps.iter().map(move |(&step, it)| (StepId { session, step }, it)))
@@ -104,6 +122,17 @@ impl Ledger {
 impl Step {
     pub(crate) fn is_open(&self) -> bool {
         matches!(self.status, Status::InFlight | Status::Indeterminate)
+    }
+
+    /// Counts the intents of the step and of its undo.
+    pub(crate) fn intents(&self) -> usize {
+        1 + self.resends + self.undo.iter().map(|call| call.intents).sum::<usize>()
+    }
+
+    /// Returns the undo call that has an intent and no outcome.
+    pub(crate) fn lost_undo(&self) -> Option<usize> {
+        let last = self.undo.iter().rposition(|call| call.intents > 0).filter(|_| !self.compensated);
+        last.filter(|call| matches!(self.undo[*call].status, Some(Status::InFlight | Status::Indeterminate)))
     }
 
     pub(crate) fn is_half_undone(&self) -> bool {
@@ -127,7 +156,7 @@ impl State {
     }
 
     fn fold(&mut self, id: StepId, name: &str, payload: impl Fn() -> Value) {
-        let now = self.tick();
+        let (now, now_ms) = (self.tick(), self.now_ms());
         let chain = &mut self.ledger.sessions[id.session];
         chain.last_step = chain.last_step.max(id.step);
         match (name, chain.steps.get_mut(&id.step)) {
@@ -143,8 +172,11 @@ impl State {
             }
             ("step_journaled", _) => {
                 let (tool, args) = (text(&chain.plan, "tool"), chain.plan["args"].take());
-                let approval = payload()["approval_id"].as_str().map(String::from);
-                chain.steps.insert(id.step, Step { tool, args, approval, journaled_at: now, ..Step::default() });
+                let intent = payload();
+                let (approval, deadline_ms) = (intent["approval_id"].as_str().map(String::from), deadline_ms(&intent));
+                chain
+                    .steps
+                    .insert(id.step, Step { tool, args, approval, deadline_ms, journaled_at: now, ..Step::default() });
                 self.check_intent(id);
             }
             ("state_captured", Some(step)) => {
@@ -156,12 +188,38 @@ impl State {
                     _ => {}
                 }
             }
-            ("step_indeterminate", Some(step)) => (step.status, step.was_indeterminate) = (Status::Indeterminate, true),
+            ("step_indeterminate", Some(step)) => step.status = Status::Indeterminate,
+            ("step_resent", Some(step)) => {
+                (step.status, step.resends, step.deadline_ms) =
+                    (Status::InFlight, step.resends + 1, deadline_ms(&payload()));
+            }
+            ("step_resolved", Some(step)) => {
+                let word = payload();
+                let (applied, call) = (word["applied"] == true, word["call"].as_u64().map(|call| call as usize));
+                step.resolved = true;
+                let stale = word["reason"].as_str().is_some_and(|seen| seen != step.intents().to_string());
+                if let Some(undo) = call.map(|call| &mut step.undo[call]) {
+                    undo.status = Some(if applied { Status::Committed } else { Status::Failed });
+                    undo.hasty |= word["means"] == "capture" && now_ms < undo.deadline_ms + SKEW_MAX_MS;
+                }
+                self.check_word(stale);
+                call.into_iter().for_each(|call| self.check_undo_outcome(id, call));
+                let (what, how) = (call.map_or("step", |_| "undo"), if applied { "applied" } else { "not applied" });
+                self.saw(format_args!("{what} {how}, says {}", text(&word, "means")));
+            }
             ("step_committed" | "step_failed", Some(step)) => {
+                let late = step.status == Status::Indeterminate && !step.resolved;
+                let resent = step.resends > 0 && !step.resolved;
                 step.status = if name == "step_failed" { Status::Failed } else { Status::Committed };
                 self.check_outcome(id);
+                if late || resent {
+                    self.saw(if resent { "settled by a resend" } else { "settled by a late answer" });
+                }
             }
-            ("rewind_requested", _) => (chain.rewind, chain.checks_from, chain.undoing) = (payload(), now, None),
+            ("rewind_requested", _) => {
+                (chain.rewind, chain.checks_from, chain.undoing) = (payload(), now, None);
+                chain.rewinds += 1;
+            }
             ("compensation_started", Some(step)) => {
                 // Only one step is undone at a time, so this step's check came after the last one's call.
                 if let Some((_, began)) = chain.undoing.replace((id.step, now)).filter(|(last, _)| *last != id.step) {
@@ -172,7 +230,11 @@ impl State {
                 *call = UndoCall {
                     intents: call.intents + 1,
                     status: Some(Status::InFlight),
-                    approval: started["approval_id"].as_str().map(String::from),
+                    deadline_ms: deadline_ms(&started),
+                    hasty: call.hasty,
+                    sender: chain.rewinds,
+                    // A call that did nothing the first time may be sent again on the same approval.
+                    approval: started["approval_id"].as_str().map(String::from).or(call.approval.take()),
                     forced: chain.rewind["force"] == true,
                     checked_after: chain.checks_from,
                 };
@@ -180,6 +242,13 @@ impl State {
             ("compensation_executed" | "compensation_failed", Some(step)) => {
                 let ended = payload();
                 let Some(call) = ended["call"].as_u64().map(|call| call as usize) else { return };
+                // An overtaken rewind's failure says nothing of what a later one has sent or found.
+                let failed = name == "compensation_failed";
+                if failed
+                    && (ended["rewind"] != step.undo[call].sender || step.undo[call].status == Some(Status::Committed))
+                {
+                    return;
+                }
                 step.undo[call].status = Some(match ended["error"]["code"].as_str() {
                     None => Status::Committed,
                     Some("step_indeterminate") => Status::Indeterminate,
@@ -197,10 +266,14 @@ impl State {
     }
 }
 
+fn deadline_ms(intent: &Value) -> i64 {
+    Timestamp::deserialize(&intent["deadline"]).unwrap().as_micros() / 1_000
+}
+
 impl Chain {
     fn new(id: SessionId, agent: String) -> Self {
-        let (steps, last_step, fenced, closed, rewind, checks_from, undoing, plan) = Default::default();
-        Self { id, agent, steps, last_step, fenced, closed, rewind, checks_from, undoing, plan }
+        let (steps, last_step, fenced, closed, rewind, rewinds, checks_from, undoing, plan) = Default::default();
+        Self { id, agent, steps, last_step, fenced, closed, rewind, rewinds, checks_from, undoing, plan }
     }
 }
 

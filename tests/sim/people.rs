@@ -1,11 +1,13 @@
 //! Operators, who decide, rewind, reopen and settle; and outsiders, who just edit.
 
-use belay::{ApprovalId, Decision, Report, Rewind, SessionId, json};
+use belay::{ApprovalId, Decision, Report, Resolution, Rewind, SessionId, json};
 use futures_util::future::join;
 
 use crate::agent;
-use crate::sim::Sim;
-use crate::world::keys_of;
+use crate::faults::SKEW_MAX_MS;
+use crate::ledger::StepId;
+use crate::sim::{Sim, State, pass};
+use crate::world::{Purpose, keys_of};
 
 /// One or two people look at an approval, and need not agree.
 pub(crate) async fn deliberate(sim: Sim, approval: ApprovalId) {
@@ -60,7 +62,41 @@ pub(crate) async fn operator(sim: Sim) {
     }
 }
 
-pub(crate) async fn settle(_sim: &Sim, _position: usize) {}
+/// Lets the contracts settle what they can, or looks at the world and says what became of a call.
+pub(crate) async fn settle(sim: &Sim, position: usize) {
+    let (process, id) = (sim.any_process(), sim.state().ledger.sessions[position].id.clone());
+    let operator = process.operator("dana");
+    if !sim.one_in(3) {
+        process.run("recovers", operator.recover(&id)).await;
+    }
+    let steps: Vec<_> = sim.state().ledger.sessions[position].steps.keys().copied().collect();
+    for step in steps {
+        let truth = truth(&sim.state(), StepId { session: position, step });
+        if let Some(resolution) = truth {
+            let what = std::fmt::from_fn(|f| write!(f, "S{position}.{step} {resolution:?}"));
+            process.run(what, operator.resolve(&id, step, resolution.clone())).await;
+        }
+    }
+}
+
+/// Returns what became of a step or its undo call, if that is in doubt and can no longer change.
+fn truth(state: &State, id: StepId) -> Option<Resolution> {
+    let (step, world) = (&state.ledger[id], &state.world);
+    let (purpose, applied) = match step.lost_undo() {
+        Some(call) => (Purpose::Undo(id, call), world.undos.contains(&(id, call)).then(Resolution::applied)),
+        None if step.is_open() => {
+            let applied = |effect| Resolution::applied().with_result(json!({ "id": effect }));
+            (Purpose::Step(id), world.effect_of(id).map(applied))
+        }
+        None => return None,
+    };
+    // Until the deadline, a process that is slow to hear of its own commit may still send the call.
+    let over = state.ledger.deadline_ms(purpose)? + SKEW_MAX_MS < state.now_ms();
+    let resolution =
+        applied.or(over.then(Resolution::not_applied)).filter(|_| !world.on_the_wire.contains(&purpose))?;
+    // The reason lets `ledger.rs` tell whether anything was sent since this look.
+    Some(resolution.reason(step.intents().to_string()))
+}
 
 /// Rewinds, and goes on trying for a while if that does not get all the way.
 pub(crate) async fn rewind(sim: &Sim, position: usize) {
@@ -126,6 +162,6 @@ impl Sim {
             let mix = &self.state().mix;
             3 * (mix.store_latency_ms + mix.tool_latency_ms)
         };
-        crate::sim::pass(self.below(4 * call)).await;
+        pass(self.below(4 * call)).await;
     }
 }

@@ -4,5 +4,5 @@ caps:
 tools:
   - { match: wipe, verdict: deny }
   - { match: "{tip,charge,book}", when: $args.amount > 40, verdict: pause }
-  - { match: refund, when: $args.amount == 30, verdict: pause }
+  - { match: "{repay,refund,cancel}", when: $args.amount == 30, verdict: pause }
 approvals: { expires: 20s }

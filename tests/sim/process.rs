@@ -14,9 +14,6 @@ use tokio::time::Instant;
 use crate::faults::{Fault, SKEW_MAX_MS};
 use crate::sim::Sim;
 
-/// 2027-01-15 08:00 UTC.
-const EPOCH_MS: i64 = 1_800_000_000_000;
-
 static CONTRACTS: LazyLock<ContractSet> =
     LazyLock::new(|| ContractSet::from_yaml(include_str!("contracts.yaml")).unwrap());
 static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy::from_yaml(include_str!("policy.yaml")).unwrap());
@@ -36,6 +33,8 @@ pub(crate) struct Link {
     number: usize,
     /// Never has a permit, and is closed by a crash.
     life: Arc<Semaphore>,
+    /// When it started, by tokio's clock and by true time.
+    born: (Instant, i64),
     skew_ms: Arc<AtomicI64>,
 }
 
@@ -55,17 +54,17 @@ impl Sim {
         state.processes += 1;
         let skew = state.strike(&[Fault::ClockSkew]).map_or(0, |_| state.rng.i64(-SKEW_MAX_MS..=SKEW_MAX_MS));
         let (life, skew_ms) = (Arc::new(Semaphore::new(0)), Arc::new(AtomicI64::new(skew)));
-        let link = Link { sim: self.clone(), number: state.processes, life, skew_ms: skew_ms.clone() };
+        let born = (Instant::now(), state.now_ms());
+        let link = Link { sim: self.clone(), number: state.processes, life, born, skew_ms };
         state.log(format_args!("{link} starts, with its clock {skew} ms ahead"));
-        let (born, born_ms, rng) = (Instant::now(), EPOCH_MS + state.elapsed_ms(), Mutex::new(state.rng.fork()));
-        let now_ms = move || born_ms + born.elapsed().as_millis() as i64 + skew_ms.load(Ordering::Relaxed);
+        let (clock, rng) = (link.clone(), Mutex::new(state.rng.fork()));
         let builder = Governor::builder()
             .contracts(CONTRACTS.clone())
             .policy(POLICY.clone())
             .limits(state.mix.limits())
             .store(link.clone())
             .transport(link.clone())
-            .clock(move || Timestamp::from_micros(now_ms() * 1_000))
+            .clock(move || Timestamp::from_micros(clock.now_ms() * 1_000))
             .random(move |bytes| rng.lock().unwrap().fill(bytes));
         Process { governor: builder.build().unwrap(), link, sessions: Arc::default() }
     }
@@ -112,6 +111,11 @@ impl Process {
 }
 
 impl Link {
+    /// Reads the process's own clock.
+    pub(crate) fn now_ms(&self) -> i64 {
+        self.born.1 + self.born.0.elapsed().as_millis() as i64 + self.skew_ms.load(Ordering::Relaxed)
+    }
+
     pub(crate) fn is_alive(&self) -> bool {
         !self.life.is_closed()
     }

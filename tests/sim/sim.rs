@@ -15,6 +15,9 @@ use crate::process::Process;
 use crate::run::Case;
 use crate::world::World;
 
+/// 2027-01-15 08:00 UTC.
+const EPOCH_MS: i64 = 1_800_000_000_000;
+
 #[derive(Clone)]
 pub(crate) struct Sim(Arc<Mutex<State>>);
 
@@ -47,6 +50,8 @@ pub(crate) struct State {
 pub(crate) struct Findings {
     /// The first thing that was wrong.
     pub(crate) failure: Option<String>,
+    /// Belay was told something untrue, and nothing that follows is held against it.
+    pub(crate) misled: bool,
     pub(crate) seen: BTreeSet<String>,
     pub(crate) trace: Option<String>,
 }
@@ -105,8 +110,9 @@ impl Sim {
 }
 
 impl State {
-    pub(crate) fn elapsed_ms(&self) -> i64 {
-        self.began.elapsed().as_millis() as i64
+    /// Returns true time.
+    pub(crate) fn now_ms(&self) -> i64 {
+        EPOCH_MS + self.began.elapsed().as_millis() as i64
     }
 
     /// Ends all faults. Returns how many await points there have been until now.
@@ -149,8 +155,10 @@ impl State {
     }
 
     pub(crate) fn fail(&mut self, why: fmt::Arguments<'_>) {
-        self.log(format_args!("FAILED: {why}"));
-        self.findings.failure.get_or_insert_with(|| why.to_string());
+        if !self.findings.misled {
+            self.log(format_args!("FAILED: {why}"));
+            self.findings.failure.get_or_insert_with(|| why.to_string());
+        }
     }
 }
 

@@ -32,10 +32,14 @@ impl Link {
             let mut state = self.sim.state();
             let purpose = state.sent(self, request);
             let fault = state.strike(&[CallNotSent, CallRejected, RequestLost, AnswerLost, AnswerLate, EffectLate]);
-            (purpose, fault, state.mix.tool_latency_ms, state.mix.deadline_ms())
+            (purpose, fault, state.mix.tool_latency_ms, state.mix.deadline_ms)
         };
         let Some(purpose) = purpose else { return Err(CallError::rejected("it has no intent")) };
-        let send = |longest| self.send_request(request, purpose, self.sim.below(longest));
+        // The promise ends here: a tool that acts after the deadline in the call's intent may do so
+        // when Belay has come to believe that the call was not applied.
+        let left =
+            self.sim.state().ledger.deadline_ms(purpose).map_or(u64::MAX, |at| (at - self.now_ms()).max(0) as u64);
+        let send = |longest| self.send_request(request, purpose, self.sim.below(longest).min(left));
         let result = match fault {
             Some(CallNotSent) => return Err(CallError::not_sent("connection refused")),
             // A tool that answers with an error has changed nothing. Belay can only take its word.

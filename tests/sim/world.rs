@@ -13,7 +13,7 @@ use crate::sim::State;
 
 pub(crate) const ENTRIES: [&str; 5] = ["set", "put", "paint", "pair", "wipe"];
 pub(crate) const PAYMENTS: [&str; 3] = ["tip", "charge", "book"];
-pub(crate) const UNDOS: [&str; 2] = ["restore", "refund"];
+pub(crate) const UNDOS: [&str; 4] = ["restore", "repay", "refund", "cancel"];
 pub(crate) const READS: [&str; 3] = ["get", "receipt", "payment"];
 
 #[derive(Default)]
@@ -28,6 +28,7 @@ pub(crate) struct World {
     /// The step that each attempt at a call has sent.
     pub(crate) attempts: BTreeMap<usize, StepId>,
     forwarded_keys: BTreeMap<String, StepId>,
+    cancelled_keys: BTreeSet<String>,
     /// The entries that Belay's promise no longer covers; `invariants.rs` says when that happens.
     pub(crate) forfeit: BTreeSet<String>,
 }
@@ -116,6 +117,11 @@ impl State {
             Purpose::Read => self.read(request.tool(), request.args()),
             Purpose::Step(step) => json!({ "id": self.apply(step, request) }),
             Purpose::Undo(step, call) => {
+                let key = request.idempotency_key().filter(|_| request.tool() == "cancel");
+                if key.is_some_and(|key| !self.world.cancelled_keys.insert(key.into())) {
+                    self.saw("cancel absorbed a repeat");
+                    return json!("ok");
+                }
                 self.check_undo(step, call, request);
                 self.world.undos.push((step, call));
                 if request.tool() == "restore" {
@@ -140,8 +146,7 @@ impl State {
     fn apply(&mut self, step: StepId, request: &Request) -> usize {
         let earlier = match (request.tool(), request.idempotency_key()) {
             ("book", key @ Some(_)) => self.world.effects.iter().position(|it| it.request.idempotency_key() == key),
-            // Painting again is no second effect, unless the first coat has been taken off.
-            ("paint", _) => self.world.standing().find(|(_, effect)| effect.step == step).map(|(id, _)| id),
+            ("paint", _) => self.world.effect_of(step),
             _ => None,
         };
         for key in keys(request.args()) {
