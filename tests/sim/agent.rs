@@ -5,10 +5,11 @@ use std::sync::Arc;
 use belay::{ApprovalId, Call, Code, Outcome, Principal, Session, SessionId, Value, json};
 use futures_util::future::join;
 
+use crate::faults::Work;
 use crate::people;
 use crate::process::Process;
 use crate::sim::Sim;
-use crate::world::{Attempt, ENTRIES, PAYMENTS, keys_of};
+use crate::world::{Attempt, PAYMENTS, keys_of};
 
 const TRIES_MAX: usize = 4;
 
@@ -26,9 +27,9 @@ struct Agent {
 }
 
 pub(crate) async fn run(sim: Sim) {
-    let (principal, saga) = (Principal::new(sim.pick(&["ada", "ada", "bob"])).unwrap(), sim.one_in(4));
+    let (principal, saga) = (Principal::new(sim.pick(&["ada", "ada", "ada", "bob"])).unwrap(), sim.one_in(4));
     let Some(mut agent) = open(&sim, &principal, None, saga).await else { return };
-    for _ in 0..=sim.below(4) {
+    for _ in 0..sim.some(2) {
         sim.idle(1).await;
         match sim.one_in(6) {
             true => drop(join(agent.clone().work(), agent.work()).await),
@@ -90,7 +91,9 @@ impl Agent {
                 Some(Err(error)) => Some(error.code()),
                 None => None,
             };
-            if matches!(code, Some(Code::PolicyDenied | Code::SessionClosed)) || sim.one_in(4) {
+            if matches!(code, Some(Code::PolicyDenied | Code::SessionClosed))
+                || sim.one_in(if code == Some(Code::SessionFenced) { 2 } else { 5 })
+            {
                 return;
             }
             sim.idle(sim.pick(&[1, 1, 8])).await;
@@ -106,26 +109,29 @@ impl Agent {
 
     fn job(&self) -> (&'static str, Value) {
         let (sim, [a, b]) = (&self.sim, keys_of(self.position));
-        let job = 1_000 + sim.state().tick();
+        let (work, job) = {
+            let mut state = sim.state();
+            (state.mix.work, 1_000 + state.tick())
+        };
         let key = if sim.one_in(3) { &b } else { &a };
         let payment = |job, amount| json!({ "job": job, "request": format!("r{job}"), "amount": amount });
-        match sim.below(20) {
-            0 => ("get", json!({ "key": key })),
-            1 => ("mail", json!({ "job": job, "amount": 9 })),
-            2..=5 => (sim.pick(&PAYMENTS), payment(job, sim.pick(&[10, 30, 40, 40, 50]))),
-            6..=9 => {
-                let shared = sim.below(SHARED_PAYMENTS.len() as u64);
-                let (tool, amount) = SHARED_PAYMENTS[shared as usize];
-                let job = shared as i64 + if self.principal.name() == "ada" { 100 } else { 200 };
+        match (work, sim.below(20)) {
+            (Work::Any, 0) => ("get", json!({ "key": key })),
+            (Work::Any, 1) => ("wipe", json!({ "job": job, "key": key })),
+            (Work::Any, 2 | 3) => ("mail", json!({ "job": job, "amount": 9 })),
+            (Work::Any, 4..=10) => (sim.pick(&PAYMENTS), payment(job, sim.pick(&[10, 30, 40, 40, 50]))),
+            (Work::Any, 11) | (Work::SharedPayments, _) => {
+                let (tool, amount) = sim.pick(&SHARED_PAYMENTS);
+                let job = amount + if self.principal.name() == "ada" { 100 } else { 200 };
                 let mut args = payment(job, amount);
+                // The same key for another call.
                 if sim.one_in(10) {
-                    args["job"] = (job + 50).into();
+                    args["job"] = (job + 1).into();
                 }
                 (tool, args)
             }
-            _ => match sim.pick(&ENTRIES) {
-                "wipe" if sim.one_in(3) => ("wipe", json!({ "job": job, "key": key })),
-                "pair" | "wipe" => ("pair", json!({ "job": job, "key": a, "other": b })),
+            _ => match sim.pick(&["set", "put", "paint", "pair"]) {
+                "pair" => ("pair", json!({ "job": job, "key": a, "other": b })),
                 tool => (tool, json!({ "job": job, "key": key })),
             },
         }

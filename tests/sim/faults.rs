@@ -54,11 +54,22 @@ impl Fault {
     ];
 }
 
+/// What a run's agents do. Keeping to one kind of work makes them meet on it.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Work {
+    Any,
+    Entries,
+    SharedPayments,
+}
+
 /// One run's mix. Most faults are off in any one run, so that the others get to act together
 /// instead of everything failing at the first hurdle.
 #[derive(Debug)]
 pub(crate) struct Mix {
     rates: Vec<(Fault, u32)>,
+    pub(crate) work: Work,
+    /// From 1 to 3. Most runs are small: they are quick, and a failure in one is easy to read.
+    pub(crate) size: u64,
     pub(crate) store_latency_ms: u64,
     pub(crate) tool_latency_ms: u64,
     /// The longest that an actor idles between two acts.
@@ -74,6 +85,8 @@ impl Mix {
             .filter_map(|(fault, highest)| (rng.u32(..100) < share).then(|| (fault, rng.u32(highest / 4..=highest))));
         Self {
             rates: rates.collect(),
+            work: pick(rng, &[Work::Any, Work::Any, Work::Any, Work::Entries, Work::SharedPayments]),
+            size: pick(rng, &[1, 1, 1, 1, 1, 2, 2, 3]),
             store_latency_ms: pick(rng, &[2, 30, 200]),
             tool_latency_ms: pick(rng, &[2, 50, 600]),
             idle_ms: pick(rng, &[20, 500, 5_000]),

@@ -124,10 +124,9 @@ impl State {
     /// Call before the undo call takes effect.
     pub(crate) fn check_undo(&mut self, id: StepId, call: usize, request: &Request) {
         let (args, applied, undo) = (request.args(), self.world.effect_of(id), &self.ledger[id].undo[call]);
-        // The promise ends here: an undo that puts a snapshot back is sent again before its deadline
-        // if the captures show no change, and the first sending may still be on its way.
-        let hasty = undo.hasty && request.tool() == "restore";
-        if hasty && (undo.status == Some(Status::Failed) || self.world.undos.contains(&(id, call))) {
+        if self.may_repeat_undo(id, call)
+            && (undo.status == Some(Status::Failed) || self.world.undos.contains(&(id, call)))
+        {
             if self.world.entry(&text(args, "key")).value != number(args, "value") {
                 self.forfeit(&text(args, "key"), "a sending that was overtaken by its repeat");
             }
@@ -146,6 +145,14 @@ impl State {
             ensure!(self, 3, approved, "the undo of {id} ran with no approval");
             self.saw("approved undo ran");
         }
+    }
+
+    /// The promise ends here: an undo that puts a snapshot back is sent again if the captures show
+    /// the step's work. The first sending may still be on its way, or something else may have
+    /// brought that work back.
+    fn may_repeat_undo(&self, id: StepId, call: usize) -> bool {
+        let step = &self.ledger[id];
+        keys(&step.args).any(|key| step.undo[call].hasty || self.world.forfeit.contains(&key))
     }
 
     fn check_restore(&mut self, id: StepId, call: usize, key: &str) {
@@ -174,8 +181,11 @@ impl State {
 
     pub(crate) fn check_undo_outcome(&mut self, id: StepId, call: usize) {
         let (status, applied) = (self.ledger[id].undo[call].status, self.world.undos.contains(&(id, call)));
-        let hasty = self.ledger[id].undo[call].hasty;
-        let untrue = if applied { status == Some(Status::Failed) && !hasty } else { status == Some(Status::Committed) };
+        let untrue = if applied {
+            status == Some(Status::Failed) && !self.may_repeat_undo(id, call)
+        } else {
+            status == Some(Status::Committed)
+        };
         ensure!(self, 2, !untrue, "undo call {call} of {id} is recorded as {:?}, which it is not", status.unwrap());
     }
 

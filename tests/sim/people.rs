@@ -43,7 +43,7 @@ async fn decide(sim: &Sim, person: &str, id: &ApprovalId) {
 }
 
 pub(crate) async fn operator(sim: Sim) {
-    for _ in 0..=sim.below(3) {
+    for _ in 0..sim.some(0) {
         sim.idle(3).await;
         sim.a_few_calls().await;
         let Some((position, id)) = sim.any_session() else { continue };
@@ -105,7 +105,7 @@ pub(crate) async fn rewind(sim: &Sim, position: usize) {
         (chain.id.clone(), chain.last_step)
     };
     let scope = if sim.one_in(5) { Rewind::to_step(sim.below(steps + 1)) } else { Rewind::all() };
-    for _ in 0..3 {
+    for _ in 0..=sim.some(1) {
         let request = match sim.below(12) {
             0 => scope.dry_run(),
             1 => scope.force(),
@@ -117,7 +117,7 @@ pub(crate) async fn rewind(sim: &Sim, position: usize) {
         let what = std::fmt::from_fn(|f| write!(f, "S{position} {request:?}"));
         if let Some(Ok(report)) = process.run(what, process.operator("dana").rewind(&id, request)).await {
             note(sim, "rewind", &report);
-            if report.is_fully_rewound() || sim.one_in(4) {
+            if report.is_fully_rewound() || sim.one_in(3) {
                 return;
             }
             for approval in report.steps.iter().filter_map(|step| step.approval.as_ref()) {

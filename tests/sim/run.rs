@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use tokio::runtime::Builder;
 use tokio::time::timeout;
 
+use crate::faults::Work;
 use crate::sim::{Findings, Sim, pass};
 use crate::{agent, audit, people};
 
@@ -61,8 +62,10 @@ async fn play(sim: Sim) -> (u64, Vec<Vec<u8>>) {
     if sim.state().mix.is_calm() {
         sim.saw("no faults");
     }
-    let mut actors: Vec<_> = (0..sim.pick(&[1, 1, 2, 2, 3])).map(|_| tokio::spawn(agent::run(sim.clone()))).collect();
-    actors.extend((0..sim.below(3)).map(|_| tokio::spawn(people::operator(sim.clone()))));
+    let shared = sim.state().mix.work == Work::SharedPayments;
+    let agents = sim.some(0).max(if shared { 2 } else { 1 });
+    let mut actors: Vec<_> = (0..agents).map(|_| tokio::spawn(agent::run(sim.clone()))).collect();
+    actors.extend((1..sim.some(1)).map(|_| tokio::spawn(people::operator(sim.clone()))));
     actors.extend(sim.one_in(2).then(|| tokio::spawn(people::outsider(sim.clone()))));
     join_all(actors).await.into_iter().for_each(Result::unwrap);
     let stragglers = std::mem::take(&mut sim.state().stragglers);
@@ -70,7 +73,7 @@ async fn play(sim: Sim) -> (u64, Vec<Vec<u8>>) {
 
     // Most sessions get a rewind that meets the run's faults, and some get two at once.
     let sessions = sim.state().ledger.sessions.len();
-    let rewinds = (0..sessions).flat_map(|session| vec![session; sim.pick(&[0, 1, 1, 1, 2])]);
+    let rewinds = (0..sessions).flat_map(|session| vec![session; sim.pick(&[0, 0, 1, 1, 1, 1, 2])]);
     join_all(rewinds.map(|session| people::rewind(&sim, session))).await;
 
     let points = sim.state().calm();

@@ -90,6 +90,12 @@ impl Sim {
         self.state().rng.u64(..bound)
     }
 
+    /// Returns a count from 1 to the run's size plus `more`.
+    pub(crate) fn some(&self, more: u64) -> u64 {
+        let size = self.state().mix.size;
+        1 + self.below(size + more)
+    }
+
     pub(crate) fn one_in(&self, odds: u64) -> bool {
         self.below(odds) == 0
     }
