@@ -84,3 +84,16 @@ async fn a_capture_alone_resends_an_undo_that_does_not_restore_only_after_its_de
     assert_eq!(rig.classes(Rewind::all()).await, [Class::Compensated]);
     assert_eq!((rig.world.count("remove"), rig.world.entries()), (2, start()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rewind_that_was_overtaken_records_no_verdict() {
+    let rig = Rig::new().await;
+    rig.run(Call::new("create", json!({ "key": "size", "value": 1 }))).await;
+    rig.world.quirk_once("get", Quirk::Slow(MINUTE));
+    let (stalled, classes) = tokio::join!(rig.operator.rewind(rig.session.id(), Rewind::all()), async {
+        pass(30 * SECOND).await;
+        rig.classes(Rewind::all()).await
+    });
+    assert_eq!((stalled.unwrap_err().code(), classes), (Code::RewindInProgress, vec![Class::Compensated]));
+    assert_eq!((rig.stored("step_compensated").await.len(), rig.world.count("remove")), (1, 1));
+}

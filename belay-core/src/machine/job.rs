@@ -103,6 +103,10 @@ impl Draft {
         payload.store(&mut self.blobs)
     }
 
+    pub(crate) fn retain(&mut self, keep: impl Fn(&Event) -> bool) {
+        self.entries.retain(|entry| keep(&entry.event));
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::ledger::Event;
+use crate::ledger::event::CompensationFailed;
 use crate::machine::{Cx, Draft, Durable, Halt};
 use crate::{Code, Digest, Error, SessionId, Timestamp, claim};
 
@@ -53,7 +55,8 @@ impl Lease {
 
     /// Halts until the outbox is in the store.
     pub(super) fn flush(&self, cx: &mut Cx<'_>) -> Result<(), Halt> {
-        if self.outbox.is_empty() { Ok(()) } else { Err(Halt::Commit(self.draft(cx)?)) }
+        let draft = self.draft(cx)?;
+        if draft.is_empty() { Ok(()) } else { Err(Halt::Commit(draft)) }
     }
 
     /// Returns the outbox, to which the caller adds what only the holder may write. A rewind that
@@ -72,6 +75,19 @@ impl Lease {
 
     fn draft(&self, cx: &mut Cx<'_>) -> Result<Draft, Halt> {
         let mut draft = self.outbox.clone();
+        // What an overtaken rewind has concluded may be out of date, and is for the next one to find.
+        // Only the answers to its own calls stay true whatever that one has done since.
+        if !self.is_held(cx) {
+            draft.records.clear();
+            draft.retain(|event| {
+                matches!(
+                    event,
+                    Event::CompensationExecuted(_)
+                        | Event::CompensationFailed(CompensationFailed { call: Some(_), .. })
+                )
+            });
+            return Ok(draft);
+        }
         let mut doubted: BTreeMap<Digest, Vec<u64>> = BTreeMap::new();
         for freed in &self.freed {
             draft.records.extend(claim::held_by(cx, freed.step, freed.key)?.map(|(slot, _)| slot.delete()));
