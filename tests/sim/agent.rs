@@ -102,7 +102,7 @@ impl Agent {
                 *self = resumed;
             }
             if PAYMENTS.contains(&tool) && sim.one_in(3) {
-                args["request"] = format!("r{}", sim.state().tick()).into();
+                args["request"] = format!("new{}", sim.state().tick()).into();
             }
         }
     }

@@ -14,7 +14,11 @@
 - <<: *entry
   tool: put
   summary: A read settles it
-  reconcile: { tool: receipt, args: { job: $args.job }, applied_if: $result.existed }
+  # An agent may make the same call twice on purpose, and a read must not take one for the other.
+  reconcile:
+    tool: written
+    args: { session: $context.session_id, step: $context.step_seq }
+    applied_if: $result.existed
 
 - <<: *entry
   tool: paint

@@ -14,7 +14,7 @@ use crate::sim::State;
 pub(crate) const ENTRIES: [&str; 5] = ["set", "put", "paint", "pair", "wipe"];
 pub(crate) const PAYMENTS: [&str; 3] = ["tip", "charge", "book"];
 pub(crate) const UNDOS: [&str; 4] = ["restore", "repay", "refund", "cancel"];
-pub(crate) const READS: [&str; 3] = ["get", "receipt", "payment"];
+pub(crate) const READS: [&str; 4] = ["get", "written", "receipt", "payment"];
 
 #[derive(Default)]
 pub(crate) struct World {
@@ -85,14 +85,16 @@ impl State {
         }
         self.log(format_args!("{by} sends {tool} {args}"));
         let purpose = match UNDOS.contains(&tool) {
-            true => self.ledger.position(&text(args, "session")).map(|session| {
-                Purpose::Undo(StepId { session, step: number(args, "step") as u64 }, number(args, "call") as usize)
-            }),
+            true => self.step_named(args).map(|step| Purpose::Undo(step, number(args, "call") as usize)),
             false => self.intent_of(request).map(Purpose::Step),
         };
         self.world.sent.extend(purpose);
         self.check_sent(request, purpose);
         purpose
+    }
+
+    fn step_named(&self, args: &Value) -> Option<StepId> {
+        Some(StepId { session: self.ledger.position(&text(args, "session"))?, step: number(args, "step") as u64 })
     }
 
     /// Finds the latest stored intent to make just this call.
@@ -138,6 +140,7 @@ impl State {
         }
         let found = self.world.standing().find(|(id, effect)| match tool {
             "payment" => args["id"] == *id,
+            "written" => self.step_named(args) == Some(effect.step),
             _ => ["job", "request"].iter().all(|name| effect.request.args()[name] == args[name]),
         });
         json!({ "existed": found.is_some(), "id": found.map(|(id, _)| id) })
