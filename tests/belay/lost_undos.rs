@@ -97,3 +97,15 @@ async fn a_rewind_that_was_overtaken_records_no_verdict() {
     assert_eq!((stalled.unwrap_err().code(), classes), (Code::RewindInProgress, vec![Class::Compensated]));
     assert_eq!((rig.stored("step_compensated").await.len(), rig.world.count("remove")), (1, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_undo_holds_back_older_steps_on_the_same_thing_although_its_check_fails() {
+    let rig = Rig::new().await;
+    rig.run(set("colour", "blue")).await;
+    rig.run(set("colour", "blue")).await;
+    rig.world.quirk_once("restore", Quirk::LoseRequest);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate, Class::NotReached]);
+    rig.world.quirk_once("get", Quirk::NotSent);
+    assert_eq!(rig.classes(Rewind::all().skip_and_continue()).await, [Class::Failed, Class::NotReached]);
+    assert_eq!(rig.world.count("restore"), 1);
+}

@@ -335,8 +335,12 @@ impl Walk {
                     Current::Real(undoing) => undoing.loaded(),
                     Current::Dry(loaded) => loaded,
                 });
-                let watched =
-                    loaded.filter(|_| report.class == Class::Indeterminate).flat_map(|loaded| loaded.watch.iter());
+                // A lost undo call may yet land, whatever else has stopped this rewind from settling it.
+                let in_doubt = |loaded: &&Loaded| match report.class {
+                    Class::Compensated | Class::WouldCompensate => false,
+                    class => class == Class::Indeterminate || loaded.lost.is_some(),
+                };
+                let watched = loaded.filter(in_doubt).flat_map(|loaded| loaded.watch.iter());
                 self.doubted.extend(watched.map(|(_, call)| fingerprint(call)));
                 if !run.request.skip_and_continue
                     && matches!(report.class, Class::Indeterminate | Class::Conflict | Class::Failed | Class::Paused)
