@@ -27,7 +27,7 @@ struct Agent {
 }
 
 pub(crate) async fn run(sim: Sim) {
-    let (principal, saga) = (Principal::new(sim.pick(&["ada", "ada", "ada", "bob"])).unwrap(), sim.one_in(4));
+    let (principal, saga) = (Principal::new(sim.pick(&["ada", "ada", "ada", "bob"])).unwrap(), sim.one_in(3));
     let Some(mut agent) = open(&sim, &principal, None, saga).await else { return };
     for _ in 0..sim.some(2) {
         sim.idle(1).await;

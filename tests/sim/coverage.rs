@@ -83,6 +83,6 @@ pub(crate) const SWEPT: [&str; 6] = [
     "charge undone",
     "book undone",
     "approved undo ran",
-    "saga reported all undone",
+    "abort reported all undone",
 ];
 pub(crate) const SWEPT_POINTS_MAX: u64 = 80;

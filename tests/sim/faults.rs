@@ -39,7 +39,7 @@ impl Fault {
         (Self::ClockSkew, 1_000),
         (Self::ClockStepsBack, 30),
         (Self::CallNotSent, 100),
-        (Self::CallRejected, 100),
+        (Self::CallRejected, 250),
         (Self::RequestLost, 200),
         (Self::AnswerLost, 200),
         (Self::AnswerLate, 100),
