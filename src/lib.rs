@@ -1,12 +1,16 @@
 #![doc = include_str!("../README.md")]
 
+mod disk;
 mod driver;
+mod evidence;
 #[cfg(feature = "files")]
 mod files;
 mod governor;
 mod host;
+mod keys;
 mod load;
 mod operator;
+
 mod session;
 pub mod store;
 mod tools;
@@ -18,14 +22,18 @@ pub use belay_core::{
     Approval, ApprovalId, ApprovalState, Basis, Call, CallError, Change, Check, Class, Code, ContractSet, Decision,
     Difference, Dimension, Done, Effect, EffectType, Error, Escaped, Explanation, Fault, Limits, LoggedStep, Money,
     Outcome, Pending, PinnedTool, Plan, PlanId, Policy, Principal, Problem, Quantity, Reply, Report, Request,
-    Resolution, Reversibility, Rewind, SessionId, Source, Status, StepData, StepReport, Summary, Timestamp, ToolInfo,
-    Verdict, Verification,
+    Resolution, Reversibility, Rewind, SealingKey, SessionId, Source, Status, StepData, StepReport, Summary, Timestamp,
+    ToolInfo, Verdict, Verification,
 };
+pub use belay_core::{Checkpoint, Evidence, Failure, PublicKey, SigningKey, Statement, verify_bundle};
+pub use evidence::{load_checkpoint, verify_bundle_file};
 #[cfg(feature = "files")]
 pub use files::Files;
 pub use governor::{Builder, Governor};
+pub use keys::{create_signing_key, load_or_create_sealing_key, load_public_key, load_sealing_key, load_signing_key};
 pub use load::{load_contracts, load_policy};
 pub use operator::Operator;
+
 #[doc(no_inline)]
 pub use serde_json::{Value, json};
 pub use session::Session;

@@ -16,7 +16,7 @@ use crate::store::Listed;
 /// is recorded with the name. Cheap to clone.
 #[derive(Clone)]
 pub struct Operator {
-    host: Arc<Host>,
+    pub(crate) host: Arc<Host>,
     person: Principal,
 }
 
@@ -58,7 +58,7 @@ impl Operator {
     pub async fn decide(&self, id: &ApprovalId, decision: Decision) -> Result<(), Error> {
         let limits = self.host.rules.limits();
         let session = self.run(None, Machine::approval(id.clone(), false, limits)).await?.session;
-        self.run(Some(&session), Machine::decide(id.clone(), self.person.clone(), decision, limits)).await
+        self.run(Some(&session), Machine::decide(id.clone(), self.person.clone(), decision, &self.host.rules)).await
     }
 
     /// Takes a session's steps back, newest first, and reports on each. The session is fenced
@@ -154,7 +154,11 @@ impl Operator {
         self.run(None, Machine::accept_tool(seen.clone(), self.person.clone(), self.host.rules.limits())).await
     }
 
-    async fn run<T: Send + 'static>(&self, session: Option<&SessionId>, machine: Machine<T>) -> Result<T, Error> {
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        session: Option<&SessionId>,
+        machine: Machine<T>,
+    ) -> Result<T, Error> {
         driver::run(self.host.journal(session)?, None, machine).await
     }
 }

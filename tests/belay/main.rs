@@ -5,6 +5,7 @@
 
 mod approvals;
 mod calls;
+mod evidence;
 mod faults;
 mod files;
 mod fixture;
@@ -17,6 +18,7 @@ mod recovery;
 mod resolving;
 mod rewind;
 mod sagas;
+mod secrets;
 mod sessions;
 mod sqlite;
 mod undo;

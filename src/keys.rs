@@ -1,0 +1,70 @@
+//! Keeps signing keys and sealing keys in files.
+
+use std::io::Read as _;
+use std::path::Path;
+
+use belay_core::{Code, Digest, Error, PublicKey, SealingKey, SigningKey};
+
+use crate::disk::{Access, create, open, unreadable, with_suffix, within};
+use crate::host::random;
+
+const KEY_BYTES_MAX: u64 = 16 << 10;
+
+/// Makes a signing key. It is written to `path` for its owner only, and its public half to `path.pub`.
+///
+/// # Errors
+/// If either file exists or cannot be written. Neither is then changed.
+pub fn create_signing_key(path: impl AsRef<Path>) -> Result<SigningKey, Error> {
+    let (path, key) = (path.as_ref(), SigningKey::from_seed(random()?));
+    create(path, key.to_pem()?.as_ref(), Access::Owner)?;
+    let public = create(&with_suffix(path, ".pub"), format!("{}\n", key.public_key()).as_bytes(), Access::Anyone);
+    // The key has signed nothing yet, and would be in the way of the next try.
+    public.inspect_err(|_| drop(std::fs::remove_file(path))).map(|()| key)
+}
+
+/// Loads a signing key from a PKCS#8 PEM file.
+///
+/// # Errors
+/// If the file cannot be read, or holds no unencrypted Ed25519 key.
+pub fn load_signing_key(path: impl AsRef<Path>) -> Result<SigningKey, Error> {
+    load_key(path.as_ref(), SigningKey::from_pem)
+}
+
+/// Loads a public key from a file that has it in hex or PEM.
+///
+/// # Errors
+/// If the file cannot be read, or holds no Ed25519 public key.
+pub fn load_public_key(path: impl AsRef<Path>) -> Result<PublicKey, Error> {
+    load_key(path.as_ref(), str::parse)
+}
+
+/// Loads a sealing key from a file of 64 hex digits.
+///
+/// # Errors
+/// If the file cannot be read, or holds anything else.
+pub fn load_sealing_key(path: impl AsRef<Path>) -> Result<SealingKey, Error> {
+    load_key(path.as_ref(), SealingKey::from_hex)
+}
+
+/// Loads a sealing key, and first makes one if there is no such file. Only its owner can read a new
+/// file, and several processes that start at once get the same key.
+///
+/// # Errors
+/// If the file cannot be written or read, or holds something else.
+pub fn load_or_create_sealing_key(path: impl AsRef<Path>) -> Result<SealingKey, Error> {
+    let path = path.as_ref();
+    if !path.exists() {
+        let created = create(path, format!("{}\n", Digest::from_bytes(random()?)).as_bytes(), Access::Owner);
+        created.or_else(|error| if path.exists() { Ok(()) } else { Err(error) })?;
+    }
+    load_sealing_key(path)
+}
+
+fn load_key<K>(path: &Path, parse: fn(&str) -> Result<K, Error>) -> Result<K, Error> {
+    let mut bytes = Vec::new();
+    open(path)?.take(KEY_BYTES_MAX).read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
+    let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
+        Error::new(Code::InvalidRequest, "this is not UTF-8, and may be UTF-16 or DER; save the key as text in UTF-8")
+    });
+    text.and_then(parse).map_err(|error| within(path, &error))
+}
