@@ -9,7 +9,7 @@ use belay_core::{
     Timestamp, Verification,
 };
 
-use crate::host::{Clock, Host, Random, random};
+use crate::host::{Clock, Host, Random, random_from};
 use crate::{MemoryStore, Operator, Session, Store, Transport, driver};
 
 /// Starts sessions for agents, and gives operators their powers. Cheap to clone.
@@ -192,7 +192,7 @@ impl Builder {
     /// # Errors
     /// If a contract needs a sealing key and there is none, or a limit on depth is set too high.
     pub fn build(self) -> Result<Governor, Error> {
-        let process = u64::from_le_bytes(random(self.random.as_ref())?);
+        let process = u64::from_le_bytes(random_from(self.random.as_ref())?);
         let rules = Rules::new(self.contracts, self.policy, self.limits, process)?
             .unsafe_passthrough(self.passthrough)
             .sealing_key(self.sealing_key)?;

@@ -72,7 +72,7 @@ impl Host {
 
     /// Returns the journal of an existing session, or with `None` of a new one.
     pub(crate) fn journal(self: &Arc<Self>, session: Option<&SessionId>) -> Result<Arc<Shared>, Error> {
-        let seed = random(self.random.as_ref())?;
+        let seed = random_from(self.random.as_ref())?;
         let mut journals = self.journals();
         if let Some(shared) = session.and_then(|session| journals.get(session)?.upgrade()) {
             return Ok(shared);
@@ -168,12 +168,15 @@ impl Drop for Shared {
     }
 }
 
-pub(crate) fn random<const N: usize>(source: Option<&Random>) -> Result<[u8; N], Error> {
+pub(crate) fn random_from<const N: usize>(source: Option<&Random>) -> Result<[u8; N], Error> {
+    let Some(fill) = source else { return random() };
     let mut bytes = [0; N];
-    if let Some(fill) = source {
-        fill(&mut bytes);
-        return Ok(bytes);
-    }
+    fill(&mut bytes);
+    Ok(bytes)
+}
+
+pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
     let failed = |error| {
         Error::new(
             Code::InvalidRequest,

@@ -80,11 +80,14 @@ pub(crate) struct Mix {
 impl Mix {
     pub(crate) fn draw(rng: &mut Rng) -> Self {
         let share = pick(rng, &[0, 15, 15, 30, 30, 30, 60, 100]);
-        let rates = Fault::ALL
-            .into_iter()
-            .filter_map(|(fault, highest)| (rng.u32(..100) < share).then(|| (fault, rng.u32(highest / 4..=highest))));
+        let mut rates = Vec::new();
+        for (fault, highest) in Fault::ALL {
+            if rng.u32(..100) < share {
+                rates.push((fault, rng.u32(highest / 4..=highest)));
+            }
+        }
         Self {
-            rates: rates.collect(),
+            rates,
             work: pick(rng, &[Work::Any, Work::Any, Work::Any, Work::Entries, Work::SharedPayments]),
             size: pick(rng, &[1, 1, 1, 1, 1, 2, 2, 3]),
             store_latency_ms: pick(rng, &[2, 30, 200]),

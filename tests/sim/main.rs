@@ -6,6 +6,7 @@
 mod agent;
 mod audit;
 mod coverage;
+mod events;
 mod faults;
 mod invariants;
 mod ledger;

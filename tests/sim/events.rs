@@ -1,0 +1,152 @@
+//! Reads each event as it reaches the store, apart from Belay's own code for that.
+
+use belay::store::Append;
+use belay::{Timestamp, Value};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::faults::SKEW_MAX_MS;
+use crate::ledger::{Chain, Status, Step, StepId, UndoCall};
+use crate::process::Link;
+use crate::sim::State;
+use crate::world::{number, text};
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    initiated_by: Option<String>,
+    #[serde(borrow)]
+    payload: &'a RawValue,
+    step_seq: Option<u64>,
+    #[serde(rename = "type")]
+    name: &'a str,
+}
+
+impl State {
+    /// Reads the events of a commit that the store has just taken, and holds each against the world.
+    pub(crate) fn stored(&mut self, by: &Link, append: &Append) {
+        for line in Append::split(&append.lines) {
+            let Event { initiated_by, payload, step_seq, name } = serde_json::from_slice(line).unwrap();
+            if let Some(agent) = initiated_by {
+                self.ledger.sessions.push(Chain::new(append.session.clone(), agent));
+            }
+            let session = self.ledger.position(append.session.as_str()).unwrap();
+            let id = StepId { session, step: step_seq.unwrap_or(0) };
+            self.log(format_args!("{by} stores {id} {name} {payload}"));
+            self.fold(id, name, || serde_json::from_str(payload.get()).unwrap());
+        }
+    }
+
+    fn fold(&mut self, id: StepId, name: &str, payload: impl Fn() -> Value) {
+        let (now, now_ms) = (self.tick(), self.now_ms());
+        let chain = &mut self.ledger.sessions[id.session];
+        chain.last_step = chain.last_step.max(id.step);
+        match (name, chain.steps.get_mut(&id.step)) {
+            ("session_fenced", _) => chain.fenced = true,
+            ("session_reopened", _) => chain.fenced = false,
+            ("session_closed", _) => chain.closed = true,
+            ("plan_created", _) => chain.plan = payload(),
+            ("approval_resolved", _) => {
+                let decision = payload();
+                if decision["state"] == "approved" {
+                    self.ledger.decided_by.insert(text(&decision, "approval_id"), text(&decision, "approved_by"));
+                }
+            }
+            ("step_journaled", _) => {
+                let (tool, args) = (text(&chain.plan, "tool"), chain.plan["args"].take());
+                let intent = payload();
+                let (approval, deadline_ms) = (intent["approval_id"].as_str().map(String::from), deadline_ms(&intent));
+                chain
+                    .steps
+                    .insert(id.step, Step { tool, args, approval, deadline_ms, journaled_at: now, ..Step::default() });
+                self.check_intent(id);
+            }
+            ("state_captured", Some(step)) => {
+                let captured = payload();
+                match (captured["moment"].as_str(), captured["snapshot"]["tick"].as_i64()) {
+                    (Some("before"), Some(tick)) => drop(step.captured_from.get_or_insert(tick)),
+                    (Some("after"), Some(tick)) => step.captured_until = tick,
+                    (Some("overwritten"), Some(_)) => step.overwritten.push(number(&captured["snapshot"], "value")),
+                    _ => {}
+                }
+            }
+            ("step_indeterminate", Some(step)) => step.status = Status::Indeterminate,
+            ("step_resent", Some(step)) => {
+                (step.status, step.resends, step.deadline_ms) =
+                    (Status::InFlight, step.resends + 1, deadline_ms(&payload()));
+            }
+            ("step_resolved", Some(step)) => {
+                let word = payload();
+                let (applied, call) = (word["applied"] == true, word["call"].as_u64().map(|call| call as usize));
+                step.resolved = true;
+                let stale = word["reason"].as_str().is_some_and(|seen| seen != step.intents().to_string());
+                if let Some(undo) = call.map(|call| &mut step.undo[call]) {
+                    undo.status = Some(if applied { Status::Committed } else { Status::Failed });
+                    undo.hasty |= word["means"] == "capture" && now_ms < undo.deadline_ms + SKEW_MAX_MS;
+                }
+                self.check_word(stale);
+                call.into_iter().for_each(|call| self.check_undo_outcome(id, call));
+                let (what, how) = (call.map_or("step", |_| "undo"), if applied { "applied" } else { "not applied" });
+                self.saw(format_args!("{what} {how}, says {}", text(&word, "means")));
+            }
+            ("step_committed" | "step_failed", Some(step)) => {
+                let late = step.status == Status::Indeterminate && !step.resolved;
+                let resent = step.resends > 0 && !step.resolved;
+                step.status = if name == "step_failed" { Status::Failed } else { Status::Committed };
+                self.check_outcome(id);
+                if late || resent {
+                    self.saw(if resent { "settled by a resend" } else { "settled by a late answer" });
+                }
+            }
+            ("rewind_requested", _) => {
+                (chain.rewind, chain.checks_from, chain.undoing) = (payload(), now, None);
+                chain.rewinds += 1;
+            }
+            ("compensation_started", Some(step)) => {
+                // Only one step is undone at a time, so this step's check came after the last one's call.
+                if let Some((_, began)) = chain.undoing.replace((id.step, now)).filter(|(last, _)| *last != id.step) {
+                    chain.checks_from = began;
+                }
+                let started = payload();
+                let call = &mut step.undo[number(&started, "call") as usize];
+                *call = UndoCall {
+                    intents: call.intents + 1,
+                    status: Some(Status::InFlight),
+                    deadline_ms: deadline_ms(&started),
+                    hasty: call.hasty,
+                    sender: chain.rewinds,
+                    // A call that did nothing the first time may be sent again on the same approval.
+                    approval: started["approval_id"].as_str().map(String::from).or(call.approval.take()),
+                    forced: chain.rewind["force"] == true,
+                    checked_after: chain.checks_from,
+                };
+            }
+            ("compensation_executed" | "compensation_failed", Some(step)) => {
+                let ended = payload();
+                let Some(call) = ended["call"].as_u64().map(|call| call as usize) else { return };
+                // An overtaken rewind's failure says nothing of what a later one has sent or found.
+                let failed = name == "compensation_failed";
+                if failed
+                    && (ended["rewind"] != step.undo[call].sender || step.undo[call].status == Some(Status::Committed))
+                {
+                    return;
+                }
+                step.undo[call].status = Some(match ended["error"]["code"].as_str() {
+                    None => Status::Committed,
+                    Some("step_indeterminate") => Status::Indeterminate,
+                    Some(_) => Status::Failed,
+                });
+                self.check_undo_outcome(id, call);
+            }
+            ("step_compensated", Some(step)) => {
+                step.compensated = true;
+                self.check_undone(id);
+            }
+            ("rewind_completed", _) if payload()["fully_rewound"] == true => self.check_fully_rewound(id.session),
+            _ => {}
+        }
+    }
+}
+
+fn deadline_ms(intent: &Value) -> i64 {
+    Timestamp::deserialize(&intent["deadline"]).unwrap().as_micros() / 1_000
+}
