@@ -7,19 +7,21 @@ use std::fs::File;
 use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 
-use belay::{ContractSet, Limits, Policy, Principal, Source};
+use belay::{ContractSet, Limits, Policy, Principal, SealingKey, Source};
 use belay_rmcp_adapter::Pack;
 use serde::{Deserialize, Serialize};
 
+use crate::ledger::Location;
 use crate::{Result, invalid};
 
 pub(crate) const FILE_NAME: &str = "belay.wrap.json";
 const VERSION: &str = "0.1";
 
-#[derive(Debug, Deserialize, Serialize)]
+/// Not `Debug`, since `db` may hold a password.
+#[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
-    belay_wrap: String,
+    pub(crate) belay_wrap: String,
     pub(crate) upstream: Server,
     pub(crate) contracts: Vec<PathBuf>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -30,6 +32,8 @@ pub(crate) struct Config {
     pub(crate) file_roots: Vec<PathBuf>,
     pub(crate) unsafe_passthrough: Vec<String>,
     pub(crate) db: PathBuf,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) sealing_key: Option<PathBuf>,
     pub(crate) initiated_by: Option<String>,
     pub(crate) on_behalf_of: Option<String>,
     /// The absolute path of the folder that the file is in.
@@ -64,6 +68,7 @@ impl Default for Config {
         Self {
             belay_wrap: VERSION.into(),
             db: "belay.db".into(),
+            sealing_key: None,
             upstream,
             contracts,
             packs,
@@ -115,8 +120,28 @@ impl Config {
         self.folder.join(path)
     }
 
-    pub(crate) fn ledger(&self) -> Result<PathBuf> {
-        ledger_path(&self.db).map(|path| self.resolve(path))
+    pub(crate) fn ledger(&self) -> Result<Location> {
+        Location::new(&self.db, &self.folder)
+    }
+
+    /// Takes a value from the command line, where a relative path starts at the current folder.
+    pub(crate) fn set_ledger(&mut self, db: &Path) -> Result<()> {
+        self.db = Location::new(db, Path::new(""))?.file().map_or_else(|| Ok(db.to_owned()), absolute)?;
+        Ok(())
+    }
+
+    fn sealing_key_path(&self) -> Result<PathBuf> {
+        Ok(match (&self.sealing_key, self.ledger()?) {
+            (Some(path), _) => self.resolve(path),
+            (None, Location::File(ledger)) => ledger.with_added_extension("key"),
+            (None, Location::Postgres(_)) => self.resolve("belay.key"),
+        })
+    }
+
+    /// Reads the sealing key, if there is one. With `create`, a missing one is made.
+    pub(crate) fn sealing_key(&self, create: bool) -> Result<Option<SealingKey>> {
+        let path = self.sealing_key_path()?;
+        (create || path.exists()).then(|| belay::load_or_create_sealing_key(path)).transpose()
     }
 
     pub(crate) fn packs(&self) -> Result<Vec<Pack>> {
@@ -162,16 +187,6 @@ impl Server {
             }
             _ => Ok(()),
         }
-    }
-}
-
-/// Refuses a URL without showing it, since it may hold a password.
-pub(crate) fn ledger_path(db: &Path) -> Result<&Path> {
-    let is_url = db.to_string_lossy().contains("://");
-    if is_url {
-        Err(invalid("the ledger is given as a URL, and this Belay keeps it only in SQLite; give the path of a file"))
-    } else {
-        Ok(db)
     }
 }
 

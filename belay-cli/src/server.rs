@@ -3,11 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use belay::{Builder, Governor};
+use belay::{Builder, ContractSet, Governor};
 use belay_rmcp_adapter::Upstream;
 
 use crate::Result;
 use crate::config::Config;
+use crate::ledger::Location;
+
+/// What opens a ledger on PostgreSQL. A server that had these could rewrite the record of its own calls.
+const POSTGRES_SECRETS: [&str; 4] = ["PGPASSWORD", "PGPASSFILE", "PGSSLCERT", "PGSSLKEY"];
 
 impl Config {
     pub(crate) fn working_folder(&self) -> PathBuf {
@@ -23,6 +27,8 @@ impl Config {
                 let is_path = Path::new(command).components().count() > 1;
                 let builder =
                     Upstream::child(if is_path { folder.join(command) } else { command.into() }, &server.args);
+                let secrets = POSTGRES_SECRETS.iter().filter(|_| matches!(self.ledger(), Ok(Location::Postgres(_))));
+                let builder = secrets.fold(builder, |builder, name| builder.env_remove(name));
                 server.env.iter().fold(builder.current_dir(folder), |builder, (name, value)| builder.env(name, value))
             }
             None => {
@@ -36,17 +42,23 @@ impl Config {
         }
     }
 
-    /// Returns a builder that has this config's transports and passthrough tools.
+    /// Returns a builder that has this config's transports, passthrough tools and sealing key.
     pub(crate) fn builder(&self, upstream: Option<&Upstream>) -> Result<Builder> {
-        Ok(self.files()?.into_iter().fold(self.builder_without_files(upstream), Builder::transport))
+        let builder = self.files()?.into_iter().fold(self.builder_without_files(upstream), Builder::transport);
+        Ok(self.sealing_key(false)?.into_iter().fold(builder, Builder::sealing_key))
     }
 
     /// The same for making new calls, whose snapshots must be of the files that the server will change.
-    pub(crate) async fn builder_for_agent(&self, upstream: &Upstream) -> Result<Builder> {
-        match self.files_of_server(upstream).await? {
-            Some(files) => Ok(self.builder_without_files(Some(upstream)).transport(files)),
-            None => self.builder(Some(upstream)),
-        }
+    pub(crate) async fn builder_for_agent(&self, upstream: &Upstream, contracts: ContractSet) -> Result<Builder> {
+        let builder = match self.files_of_server(upstream).await? {
+            Some(files) => self.builder_without_files(Some(upstream)).transport(files),
+            None => self.builder(Some(upstream))?,
+        };
+        Ok(self
+            .sealing_key(contracts.has_secrets())?
+            .into_iter()
+            .fold(builder, Builder::sealing_key)
+            .contracts(contracts))
     }
 
     fn builder_without_files(&self, upstream: Option<&Upstream>) -> Builder {

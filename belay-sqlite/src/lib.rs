@@ -16,9 +16,9 @@
 //! # Ok(()) }
 //! ```
 
+mod cut;
 mod fault;
 mod open;
-mod queue;
 mod read;
 mod store;
 mod write;

@@ -5,7 +5,10 @@
 mod approvals;
 mod evidence;
 mod fixture;
+mod judging;
+mod postgres;
 mod resolving;
 mod rewinding;
 mod running;
+mod secrets;
 mod setting_up;

@@ -121,6 +121,8 @@ pub(super) struct Memo {
     pub(super) landed: Option<Durable>,
     pub(super) has_turn: bool,
     pub(super) gave_way: bool,
+    /// How many conflicts it had had when it last queued for a shared record.
+    pub(super) queued: Option<u32>,
     pub(super) caught_up: bool,
     pub(super) conflicts: u32,
     pub(super) answered: bool,
@@ -133,6 +135,7 @@ pub(crate) struct Cx<'a> {
     pub(crate) head: Head,
     pub(crate) now: Timestamp,
     pub(crate) entropy: &'a mut Entropy,
+    pub(crate) unhalted: &'a mut Option<u64>,
     pub(super) memo: &'a mut Memo,
 }
 
@@ -197,7 +200,11 @@ impl Cx<'_> {
     /// For a record that is nearly always absent: takes it to be so until a commit conflicts. The
     /// draft must [check](Slot::check) it.
     pub(crate) fn unlikely_record<T: DeserializeOwned>(&self, key: String) -> Result<Slot<T>, Halt> {
-        if self.memo.conflicts == 0 { Ok(Slot::absent(key)) } else { self.record(key) }
+        if self.has_conflicted() { self.record(key) } else { Ok(Slot::absent(key)) }
+    }
+
+    pub(crate) fn has_conflicted(&self) -> bool {
+        self.memo.conflicts > 0
     }
 
     pub(crate) fn blob(&self, blob: &BlobRef) -> Result<&[u8], Halt> {
@@ -255,6 +262,10 @@ impl<T> Slot<T> {
             Ok(value) => Ok(Self { key, version: *version, value: Some(value), expires: *expires }),
             Err(error) => Err(Error::integrity(format_args!("record {key} cannot be read ({error})"))),
         }
+    }
+
+    pub(crate) fn key(&self) -> &str {
+        &self.key
     }
 
     pub(crate) fn check(self) -> Change {

@@ -1,9 +1,9 @@
 //! Judges a call. The verdict is the strictest that any dimension gives.
 
-use super::cap::Cap;
+use super::cap::{Cap, Span};
 use super::usage::counts;
-use super::{Judgement, Policy, ToolRule, Usage, Verdict};
-use crate::contract::{Contract, Reversibility};
+use super::{Anomaly, Budget, Judgement, Policy, Tally, ToolRule, Usage, Verdict};
+use crate::contract::{Contract, Measure, Reversibility};
 use crate::effect::{Effect, EffectType};
 use crate::expr::{Gap, Root, Scope};
 
@@ -17,6 +17,7 @@ pub(crate) enum Kind {
 }
 
 /// All that policy looks at.
+#[derive(Clone, Copy)]
 pub(crate) struct Case<'a> {
     pub(crate) contract: &'a Contract,
     pub(crate) kind: Kind,
@@ -26,6 +27,10 @@ pub(crate) struct Case<'a> {
     pub(crate) not_undoable: Option<&'a str>,
     pub(crate) scope: &'a Scope<'a>,
     pub(crate) usage: &'a Usage,
+    /// What the principal has used, as [`Policy::tallies`] read it.
+    pub(crate) tallies: &'a [Tally],
+    /// Tells when that leaves its window.
+    pub(crate) budget: &'a Budget,
 }
 
 /// The `tools` rule that matched, and why its `when` could not be evaluated, if so.
@@ -38,6 +43,9 @@ struct Matched<'a> {
 impl Policy {
     /// Finds a deny that needs no capture, so that a forbidden call touches no tool at all.
     pub(crate) fn deny_early(&self, contract: &Contract, scope: &Scope<'_>) -> Option<Judgement> {
+        if self.0.observes {
+            return None;
+        }
         let matched =
             self.tool_rule(&contract.tool, scope, false).filter(|matched| matched.rule.verdict == Verdict::Deny)?;
         let mut out = Judgement::default();
@@ -47,6 +55,7 @@ impl Policy {
 
     pub(crate) fn judge(&self, case: &Case<'_>) -> Judgement {
         let mut out = Judgement::default();
+        (out.tallies, out.on_trial) = (case.tallies.to_vec(), self.0.observes);
         let matched = self.tool_rule(&case.contract.tool, case.scope, true);
         matched.iter().for_each(|matched| matched.report(&case.contract.tool, &mut out));
         let mut stopped = self.judge_caps(case, true, &mut out);
@@ -63,6 +72,7 @@ impl Policy {
             self.judge_defaults(case, matched.as_ref(), &mut out);
             self.judge_anomaly(case, &stopped, &mut out);
         }
+        self.judge_quota(case, &mut out);
         self.judge_quiet_hours(case, &mut out);
         out
     }
@@ -74,6 +84,7 @@ impl Policy {
         matched.iter().for_each(|matched| matched.report(&case.contract.tool, &mut out));
         self.judge_caps(case, false, &mut out);
         out.soften();
+        out.on_trial = self.0.observes;
         out
     }
 
@@ -98,7 +109,7 @@ impl Policy {
 
     fn judge_caps(&self, case: &Case<'_>, with_totals: bool, out: &mut Judgement) -> Vec<EffectType> {
         let mut stopped = Vec::new();
-        for (at, cap) in self.0.caps.iter().enumerate().filter(|(_, cap)| with_totals || !cap.per_session) {
+        for (at, cap) in self.0.caps.iter().enumerate().filter(|(_, cap)| with_totals || cap.span == Span::Call) {
             cap.judge(|| format!("caps[{at}]"), case, self.0.unknown_effects, out, &mut stopped);
         }
         stopped
@@ -122,7 +133,9 @@ impl Policy {
                 Some(matched) => {
                     out.relaxed = (matched.rule.verdict < verdict).then(|| (format!("tools[{}]", matched.at), rule))
                 }
-                None => out.add(verdict, name, rule.into(), detail, None),
+                None => {
+                    out.add(verdict, name, rule.into(), detail, None);
+                }
             }
         }
         if !case.unknown.is_empty() {
@@ -136,13 +149,13 @@ impl Policy {
         }
     }
 
+    pub(super) fn anomaly(&self, tool: &str) -> Option<&Anomaly> {
+        self.0.anomaly.as_ref().filter(|anomaly| !anomaly.exclude.iter().any(|pattern| pattern.matches(tool)))
+    }
+
     fn judge_anomaly(&self, case: &Case<'_>, stopped: &[EffectType], out: &mut Judgement) {
         let tool = &case.contract.tool;
-        let Some(anomaly) =
-            self.0.anomaly.as_ref().filter(|anomaly| !anomaly.exclude.iter().any(|pattern| pattern.matches(tool)))
-        else {
-            return;
-        };
+        let Some(anomaly) = self.anomaly(tool) else { return };
         for (kind, count) in counts(case.effects).filter(|(kind, _)| !stopped.contains(kind)) {
             let baseline = case.usage.baseline(tool, kind);
             let usual_max = baseline.mean + anomaly.z_score_max * baseline.deviation();
@@ -151,8 +164,12 @@ impl Policy {
                     "would {kind} {count}; the {} earlier calls of `{tool}` averaged {:.1}",
                     baseline.samples, baseline.mean
                 );
-                let advice = format!("narrow the request to at most {}", usual_max.floor());
-                out.add(anomaly.verdict, "anomaly", "defaults.anomaly".into(), detail, Some(advice));
+                let mut alike = case.contract.effects.iter().filter(|declared| declared.kind == kind);
+                let (argument, at_most) = (alike.find_map(|it| it.argument(&Measure::Count)), usual_max as u64);
+                let what = argument.map_or("the request".into(), |argument| format!("`{argument}`"));
+                let advice = format!("narrow {what} to at most {at_most}");
+                let found = out.add(anomaly.verdict, "anomaly", "defaults.anomaly".into(), detail, Some(advice));
+                (found.argument, found.at_most) = (argument.map(Into::into), Some(at_most.into()));
             }
         }
     }

@@ -106,9 +106,7 @@ impl Gate {
             (Ok((contract, kind)), Ok(payload)) => Ok(Subject::new(contract, kind, args, payload, &catalog)),
             (_, Err(problem)) => Err((name.into(), None, problem)),
             // A call with a misspelt name may hold the secrets of the tool that was meant.
-            (Err(problem), Ok(_)) if owner.rules.contracts.iter().any(|contract| !contract.redact.is_empty()) => {
-                Err((name.into(), None, problem))
-            }
+            (Err(problem), Ok(_)) if owner.rules.contracts.has_secrets() => Err((name.into(), None, problem)),
             (Err(problem), Ok(payload)) => Err((name.into(), Some(payload), problem)),
         };
         Self { owner, catalog, asked, narrowed: None, key, plan, attachment, rewinds: 0 }
@@ -188,7 +186,7 @@ impl Gate {
         let subject = asked.as_mut().map_err(|(.., problem)| problem.clone())?;
         repeat.refusal(&subject.contract.tool).map_or(Ok(()), Err)?;
         subject.capture(cx, rules, catalog)?;
-        let mut judged = subject.judge(cx, rules, catalog);
+        let mut judged = subject.judge(cx, rules, catalog)?;
 
         let approval = cx.state.approval(&call, cx.now).filter(|_| !preview);
         let changed = approval
@@ -206,10 +204,10 @@ impl Gate {
             };
             narrowed.screen(cx, rules)?;
             narrowed.capture(cx, rules, catalog)?;
-            judged = narrowed.judge(cx, rules, catalog);
+            judged = narrowed.judge(cx, rules, catalog)?;
         }
 
-        let clearance = match (judged.judgement.verdict(), approval) {
+        let clearance = match (judged.judgement.enforced(), approval) {
             (Verdict::Deny, _) => Clearance::Refuse(denial(&judged.judgement)),
             (_, Some(asked)) if granted.is_some() => Clearance::Run(Some(asked.request.approval_id.clone())),
             (_, Some(asked)) if asked.state == ApprovalState::Rejected => Clearance::Refuse(rejection(asked)),
@@ -247,7 +245,14 @@ impl Gate {
             let reasons = dimensions.iter().map(|dimension| dimension.rule.clone()).collect();
             draft.push(
                 step,
-                PolicyEvaluated { headline: Some(Note::new(headline)), reasons, undo: false, verdict: *verdict },
+                PolicyEvaluated {
+                    budgets: Vec::new(),
+                    observed: false,
+                    headline: Some(Note::new(headline)),
+                    reasons,
+                    undo: false,
+                    verdict: *verdict,
+                },
             );
         }
         let Stored { blob, inline: args } = args.unwrap_or_default();
