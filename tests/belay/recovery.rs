@@ -191,3 +191,18 @@ async fn a_call_is_not_sent_once_its_deadline_has_passed() {
     assert_eq!(failed(rig.govern(charge(10, "r1")).await), Code::UpstreamUnavailable);
     assert_eq!(rig.world.count("charge"), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_a_failed_resend_saw_is_not_taken_for_the_step_s_work() {
+    let rig = Rig::with_contracts(&[("set", "idempotent: true")], "").await;
+    rig.world.quirk_once("set", Quirk::LoseAnswer);
+    rig.world.quirk_once("set", Quirk::NotSent);
+    unknown(rig.govern(set("colour", "blue")).await);
+    rig.world.edit("colour", "mauve");
+    rig.world.quirk_once("set", Quirk::Reject);
+    unknown(rig.govern(set("colour", "blue")).await);
+    pass(11 * MINUTE).await;
+    rig.operator.resolve(rig.session.id(), 1, Resolution::applied()).await.unwrap();
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Conflict]);
+    assert_eq!(rig.world.entries(), json!({ "colour": "mauve" }));
+}

@@ -123,7 +123,10 @@ impl Flight {
             _ if open.resends != self.resends => return Ok(()),
             Ending::Indeterminate { overdue: false, .. } if state.indeterminate.contains_key(&step) => return Ok(()),
             Ending::Indeterminate { reason, overdue } => {
-                self.watch.record(step, Moment::After, after, &self.subject.veil, &mut draft);
+                // After a resend that failed, a change may be anyone's, and a rewind would take it for the step's.
+                if !self.resent {
+                    self.watch.record(step, Moment::After, after, &self.subject.veil, &mut draft);
+                }
                 let running_until = overdue.then(|| cx.now.plus(rules.limits.late_answer));
                 claim::mark_indeterminate(
                     cx,
