@@ -65,6 +65,7 @@ impl State {
                 match (captured["moment"].as_str(), captured["snapshot"]["tick"].as_i64()) {
                     (Some("before"), Some(tick)) => drop(step.captured_from.get_or_insert(tick)),
                     (Some("after"), Some(tick)) => step.captured_until = tick,
+                    (Some("interrupted"), Some(_)) => step.interrupted.push(number(&captured["snapshot"], "value")),
                     (Some("overwritten"), Some(_)) => step.overwritten.push(number(&captured["snapshot"], "value")),
                     _ => {}
                 }

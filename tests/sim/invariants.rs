@@ -169,6 +169,9 @@ impl State {
         } else if step.captured_from.is_some_and(|from| (from..step.captured_until).contains(&edited_at)) {
             // And here: an edit that is in the snapshot from after the step passes for the step's own work.
             self.forfeit(key, "an edit between a call and its second capture");
+        } else if step.interrupted.contains(&entry.value) {
+            // And here: so does one that is in the snapshot of an undo that stopped part of the way.
+            self.forfeit(key, "an edit in the snapshot of an interrupted undo");
         } else {
             ensure!(self, 4, edited_at <= 0, "the undo of {id} wrote over an outsider's edit of {key}");
         }

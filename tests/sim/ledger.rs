@@ -57,6 +57,8 @@ pub(crate) struct Step {
     pub(crate) captured_until: i64,
     /// The values that forced undos have saved.
     pub(crate) overwritten: Vec<i64>,
+    /// The values that were seen when its undo stopped part of the way.
+    pub(crate) interrupted: Vec<i64>,
     pub(crate) undo: [UndoCall; 2],
 }
 
