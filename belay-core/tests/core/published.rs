@@ -60,3 +60,19 @@ fn every_example_in_the_manuals_loads_and_fits_its_schema() {
         assert!(fits(&Policy::file_schema(), &block), "{block}");
     }
 }
+
+#[test]
+fn every_test_that_the_guarantees_name_exists() {
+    fn sources(folder: &Path) -> String {
+        let read =
+            |path: PathBuf| if path.is_dir() { sources(&path) } else { fs::read_to_string(path).unwrap_or_default() };
+        fs::read_dir(folder).unwrap().map(|entry| read(entry.unwrap().path())).collect()
+    }
+    let tests = sources(&path("tests")) + &sources(&path("belay-cli/tests"));
+    let page = fs::read_to_string(path("docs/guarantees.md")).unwrap();
+    let named: Vec<_> = page.split('`').skip(1).step_by(2).filter(|name| name.matches('_').count() > 3).collect();
+    assert!(named.len() > 20);
+    for name in named {
+        assert!(tests.contains(&format!("fn {name}(")), "docs/guarantees.md names `{name}`, and there is no such test");
+    }
+}
