@@ -1,0 +1,151 @@
+//! The sessions and steps, as the simulator itself reads them from the stored events.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Index;
+
+use belay::{SessionId, Value};
+
+use crate::world::Purpose;
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// In the order in which they reached the store. A session goes by its position here.
+    pub(crate) sessions: Vec<Chain>,
+    /// Who approved each approval.
+    pub(crate) decided_by: BTreeMap<String, String>,
+}
+
+pub(crate) struct Chain {
+    pub(crate) id: SessionId,
+    pub(crate) agent: String,
+    /// The steps that have an intent.
+    pub(crate) steps: BTreeMap<u64, Step>,
+    pub(crate) last_step: u64,
+    pub(crate) fenced: bool,
+    pub(crate) closed: bool,
+    /// What the latest rewind was asked to do.
+    pub(crate) rewind: Value,
+    pub(crate) rewinds: u64,
+    /// That rewind checks for its next conflict no earlier than this tick.
+    pub(crate) checks_from: i64,
+    /// The step that it last began to undo.
+    pub(crate) undoing: Option<(u64, i64)>,
+    pub(crate) plan: Value,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct StepId {
+    pub(crate) session: usize,
+    pub(crate) step: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Step {
+    pub(crate) tool: String,
+    pub(crate) args: Value,
+    pub(crate) approval: Option<String>,
+    pub(crate) journaled_at: i64,
+    pub(crate) status: Status,
+    pub(crate) resends: usize,
+    pub(crate) resolved: bool,
+    /// That of its latest sending.
+    pub(crate) deadline_ms: i64,
+    pub(crate) compensated: bool,
+    /// The ticks at which its first and its last snapshot were taken.
+    pub(crate) captured_from: Option<i64>,
+    pub(crate) captured_until: i64,
+    /// The values that forced undos have saved.
+    pub(crate) overwritten: Vec<i64>,
+    /// The values that were seen when its undo stopped part of the way.
+    pub(crate) interrupted: Vec<i64>,
+    pub(crate) undo: [UndoCall; 2],
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(crate) enum Status {
+    #[default]
+    InFlight,
+    Indeterminate,
+    Committed,
+    Failed,
+}
+
+#[derive(Default)]
+pub(crate) struct UndoCall {
+    pub(crate) intents: usize,
+    pub(crate) status: Option<Status>,
+    pub(crate) deadline_ms: i64,
+    /// A capture was taken to show that a sending did nothing, before that sending's deadline.
+    pub(crate) hasty: bool,
+    pub(crate) approval: Option<String>,
+    pub(crate) forced: bool,
+    /// Which of the session's rewinds sent it last.
+    pub(crate) sender: u64,
+    /// The check for a conflict that allowed it was made after this tick.
+    pub(crate) checked_after: i64,
+}
+
+impl Ledger {
+    pub(crate) fn position(&self, session: &str) -> Option<usize> {
+        self.sessions.iter().position(|chain| chain.id.as_str() == session)
+    }
+
+    pub(crate) fn deadline_ms(&self, purpose: Purpose) -> Option<i64> {
+        match purpose {
+            Purpose::Read => None,
+            Purpose::Step(id) => Some(self[id].deadline_ms),
+            Purpose::Undo(id, call) => Some(self[id].undo[call].deadline_ms),
+        }
+    }
+
+    pub(crate) fn steps(&self) -> impl Iterator<Item = (StepId, &Step)> {
+        let chains = self.sessions.iter().enumerate();
+        chains.flat_map(|(session, chain)| chain.steps.iter().map(move |(&step, it)| (StepId { session, step }, it)))
+    }
+}
+
+impl Step {
+    pub(crate) fn is_open(&self) -> bool {
+        matches!(self.status, Status::InFlight | Status::Indeterminate)
+    }
+
+    /// Counts the intents of the step and of its undo.
+    pub(crate) fn intents(&self) -> usize {
+        1 + self.resends + self.undo.iter().map(|call| call.intents).sum::<usize>()
+    }
+
+    /// Returns the undo call that has an intent and no outcome.
+    pub(crate) fn lost_undo(&self) -> Option<usize> {
+        let last = self.undo.iter().rposition(|call| call.intents > 0).filter(|_| !self.compensated);
+        last.filter(|call| matches!(self.undo[*call].status, Some(Status::InFlight | Status::Indeterminate)))
+    }
+
+    pub(crate) fn is_half_undone(&self) -> bool {
+        self.undo[0].intents > 0 && !self.compensated
+    }
+}
+
+impl Chain {
+    pub(crate) fn new(id: SessionId, agent: String) -> Self {
+        let (steps, last_step, fenced, closed, rewind, rewinds, checks_from, undoing, plan) = Default::default();
+        Self { id, agent, steps, last_step, fenced, closed, rewind, rewinds, checks_from, undoing, plan }
+    }
+}
+
+impl Index<StepId> for Ledger {
+    type Output = Step;
+
+    fn index(&self, id: StepId) -> &Step {
+        &self.sessions[id.session].steps[&id.step]
+    }
+}
+
+impl fmt::Display for StepId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.step {
+            0 => write!(f, "S{}", self.session),
+            step => write!(f, "S{}.{step}", self.session),
+        }
+    }
+}
