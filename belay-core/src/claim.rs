@@ -35,9 +35,14 @@ pub(crate) struct Claim {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Progress {
-    InFlight { deadline: Timestamp, process: u64 },
+    InFlight {
+        deadline: Timestamp,
+        process: u64,
+    },
     Indeterminate,
     Done(Box<Recorded>),
+    /// An undo call has been sent, so the recorded result may no longer be true.
+    Undoing,
 }
 
 /// A step is listed from its intent on, because a process that dies cannot say so afterwards.
@@ -154,6 +159,15 @@ pub(crate) fn mark_indeterminate(
     draft.records.push(restate(cx, open.call, &[open.step], Some(Standing::Indeterminate))?);
     draft.passthrough = open.passthrough.then_some(open.step);
     draft.push(open.step, event);
+    Ok(())
+}
+
+/// Stops a step's key from being answered with its result.
+pub(crate) fn mark_undoing(cx: &mut Cx<'_>, step: u64, key: Option<Digest>, draft: &mut Draft) -> Result<(), Halt> {
+    if let Some((slot, claim @ Claim { progress: Progress::Done(_), .. })) = held_by(cx, step, key)? {
+        let expires = slot.expires;
+        draft.records.push(slot.put(&Claim { progress: Progress::Undoing, ..claim }, expires, cx.entropy));
+    }
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::ledger::event::{
-    ApprovalRequested, CompensationExecuted, CompensationStarted, Identity, Moment, PlanCreated, StateCaptured,
+    ApprovalRequested, CompensationExecuted, CompensationStarted, Identity, Means, Moment, PlanCreated, StateCaptured,
     StepJournaled, StepResent, StepResolved,
 };
 use crate::ledger::{BlobRef, Entry, Event, Note, Stored};
@@ -41,6 +41,8 @@ pub(crate) struct State {
     pub(crate) dismissed: BTreeMap<u64, OpenStep>,
     /// The undo calls that have an intent and no outcome, by step.
     pub(crate) lost_undos: BTreeMap<u64, LostUndo>,
+    /// For steps of which a call was sent again: until when the earlier sending may still land.
+    pub(crate) strays: BTreeMap<u64, Timestamp>,
     /// The latest unused approval of each call.
     pub(crate) approvals: BTreeMap<Digest, Asked>,
     /// The last plan, until the event in the same commit that says what came of it.
@@ -154,12 +156,17 @@ impl State {
                 }
             }
             Event::StepResent(StepResent { deadline }) => {
+                self.stray(step.and_then(|step| Some((step, self.open_step(step)?.quiet_at))));
                 self.in_flight = self.settle(step).map(|open| OpenStep {
                     deadline,
                     quiet_at: open.quiet_at.max(deadline),
                     resends: open.resends.saturating_add(1),
                     ..open
                 });
+            }
+            Event::StepResolved(StepResolved { call: Some(call), means: Means::Capture, .. }) => {
+                self.stray(self.lost_until(step));
+                self.settle_undo(step, |lost| lost.call == call);
             }
             Event::StepResolved(StepResolved { call: Some(call), .. })
             | Event::CompensationExecuted(CompensationExecuted { call, .. }) => {
@@ -176,6 +183,7 @@ impl State {
             Event::CompensationStarted(started) => {
                 self.rewind_held_until = Some(started.held_until);
                 self.use_up(started.approval_id.as_ref());
+                self.stray(self.lost_until(step));
                 let (step, CompensationStarted { call, deadline, key, .. }) = (step.unwrap_or(0), started);
                 let sender = (!self.lost_undos.contains_key(&step)).then_some(self.rewinds);
                 self.lost_undos.insert(step, LostUndo { call, deadline, key, sender });
@@ -185,6 +193,7 @@ impl State {
             }
             Event::StepCompensated(_) => {
                 self.compensated += 1;
+                self.strays.remove(&step.unwrap_or(0));
                 self.settle_undo(step, |_| true);
             }
             Event::RewindCompleted(_) => self.rewind_held_until = None,
@@ -242,6 +251,16 @@ impl State {
 
     fn settle(&mut self, step: Option<u64>) -> Option<OpenStep> {
         self.in_flight.take_if(|open| Some(open.step) == step).or_else(|| self.indeterminate.remove(&step?))
+    }
+
+    fn lost_until(&self, step: Option<u64>) -> Option<(u64, Timestamp)> {
+        Some((step?, self.lost_undos.get(&step?)?.deadline))
+    }
+
+    fn stray(&mut self, sending: Option<(u64, Timestamp)>) {
+        if let Some((step, until)) = sending {
+            self.strays.entry(step).and_modify(|known| *known = until.max(*known)).or_insert(until);
+        }
     }
 
     fn settle_undo(&mut self, step: Option<u64>, is_meant: impl FnOnce(&LostUndo) -> bool) {

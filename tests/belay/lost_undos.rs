@@ -109,3 +109,36 @@ async fn a_lost_undo_holds_back_older_steps_on_the_same_thing_although_its_check
     assert_eq!(rig.classes(Rewind::all().skip_and_continue()).await, [Class::Failed, Class::NotReached]);
     assert_eq!(rig.world.count("restore"), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_is_not_answered_as_done_while_its_undo_is_in_doubt() {
+    let rig = charged("").await;
+    rig.world.quirk_once("refund", Quirk::LoseAnswer);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate]);
+    let other = rig.elsewhere().start(agent()).await.unwrap();
+    assert_eq!(refused(other.govern(charge(10, "r1")).await.unwrap()), Code::StepIndeterminate);
+    rig.operator.resolve(rig.session.id(), 1, Resolution::applied()).await.unwrap();
+    assert!(rig.rewind(Rewind::all()).await.is_fully_rewound());
+    assert!(!done(other.govern(charge(10, "r1")).await.unwrap()).replayed);
+    assert_eq!(rig.world.count("charge"), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_is_not_called_verified_while_a_call_that_was_sent_twice_may_still_land() {
+    for (lost, wait) in [("set", 0), ("restore", 0), ("set", 11), ("restore", 11)] {
+        let rig = Rig::with_contracts(&[("set", "idempotent: true")], "").await;
+        rig.world.quirk_once(lost, Quirk::LoseRequest);
+        rig.run(set("colour", "blue")).await;
+        if lost == "restore" {
+            assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate]);
+        }
+        pass(wait * MINUTE).await;
+        let report = rig.rewind(Rewind::all()).await;
+        assert_eq!((rig.world.count(lost), rig.world.entries()), (2, start()));
+        assert_eq!(
+            (report.steps[0].verified, report.to_string().contains("sent twice")),
+            (wait > 0, wait == 0),
+            "{report}"
+        );
+    }
+}

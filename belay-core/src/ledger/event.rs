@@ -235,7 +235,11 @@ events! {
         step_seq: u64,
     }
     /// All of a step's undo calls are made, and all the checks that it has passed.
-    "step_compensated" StepCompensated { verified: bool }
+    "step_compensated" StepCompensated {
+        /// A call was sent twice, and the first sending may land until then.
+        stray_until ?"Option::is_none": Option<Timestamp>,
+        verified: bool,
+    }
     "rewind_completed" RewindCompleted {
         /// How many steps ended in each class.
         classes: BTreeMap<String, u64>,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::contract::{Contract, Pinned};
-use crate::ledger::event::{CompensationExecuted, Moment, PlanCreated, StepResolved};
+use crate::ledger::event::{CompensationExecuted, Moment, PlanCreated, StepCompensated, StepResolved};
 use crate::ledger::{Entry, Event, Note, Stored};
 use crate::state::{LostUndo, State};
 use crate::{Digest, Effect, Error};
@@ -39,9 +39,7 @@ pub(super) enum Fate {
     Unknown(Note),
     Irreversible(Note),
     Undoable(Stored),
-    Compensated {
-        verified: bool,
-    },
+    Compensated(StepCompensated),
 }
 
 /// What earlier rewinds have done to a step.
@@ -150,7 +148,7 @@ impl Past {
                 self.progress.done = call.saturating_add(1);
                 self.progress.interrupted.clear();
             }
-            Event::StepCompensated(compensated) => self.fate = Fate::Compensated { verified: compensated.verified },
+            Event::StepCompensated(compensated) => self.fate = Fate::Compensated(compensated),
             _ => {}
         }
     }

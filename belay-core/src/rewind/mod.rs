@@ -289,7 +289,7 @@ impl Walk {
     fn step(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Result<Option<StepReport>, Halt> {
         let Some((&step, past)) = self.history.steps.last_key_value() else { return Ok(None) };
         let mut report = match &past.fate {
-            Fate::Compensated { verified } => StepReport { already: true, ..StepReport::compensated(*verified) },
+            Fate::Compensated(how) => StepReport { already: true, ..StepReport::compensated(how) },
             Fate::Irreversible(reason) => StepReport::new(Class::Irreversible, reason.as_str()),
             Fate::Unknown(reason) => {
                 self.doubted.extend(watched(cx, past, run)?.iter().map(|(_, call)| fingerprint(call)));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use crate::ledger::event::StepCompensated;
 use crate::{ApprovalId, Difference, Escaped, SessionId};
 
 /// Puts each step that changed something, or may have, in exactly one [`Class`].
@@ -34,7 +35,7 @@ pub struct StepReport {
     /// The cause, and what to do about it.
     pub detail: String,
     /// The world was read back after the undo, and is as it was. It is false for a compensated step
-    /// whose contract gives nothing to check with.
+    /// whose contract gives nothing to check with, or of which a call that was sent twice may still land.
     pub verified: bool,
     /// An earlier rewind undid it, and this one did nothing.
     pub already: bool,
@@ -114,8 +115,14 @@ impl StepReport {
         }
     }
 
-    pub(super) fn compensated(verified: bool) -> Self {
-        let detail = if verified { "verified" } else { "unchecked: its contract gives nothing to check with" };
+    pub(super) fn compensated(&StepCompensated { stray_until, verified }: &StepCompensated) -> Self {
+        let detail = match stray_until {
+            Some(until) => format!(
+                "unchecked: a call was sent twice, and the first could land until {until}; look again after that"
+            ),
+            None if verified => "verified".into(),
+            None => "unchecked: its contract gives nothing to check with".into(),
+        };
         Self { verified, ..Self::new(Class::Compensated, detail) }
     }
 }

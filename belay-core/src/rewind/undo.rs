@@ -18,7 +18,7 @@ use crate::ledger::{Payload, Stored};
 use crate::machine::{Cx, Halt, Input};
 use crate::secret::Place;
 use crate::state::LostUndo;
-use crate::{ApprovalId, CallError, Code, Digest, Error, Request};
+use crate::{ApprovalId, CallError, Code, Digest, Error, Request, claim};
 
 #[derive(Debug)]
 pub(super) struct Undoing {
@@ -180,6 +180,7 @@ impl Undoing {
         let Some(durable) = run.lease.landed.take().filter(|_| *sent) else {
             *sent = false;
             let mut draft = run.lease.proceed(cx)?;
+            claim::mark_undoing(cx, self.step, self.freed.key, &mut draft)?;
             let (approval_id, deadline, held_until) = (approval.clone(), cx.now.plus(timeout), Lease::held_until(cx));
             let idempotent = lost::contract(call, run)?.is_some_and(|contract| contract.idempotent);
             let key = idempotent
@@ -289,10 +290,13 @@ impl Undoing {
                 return Ok(self.unverified(&why, run));
             }
         }
-        let verified = verification.is_some() || self.loaded.unchanged || !self.loaded.watch.is_empty();
-        run.lease.outbox.push(self.step, StepCompensated { verified });
+        let stray_until =
+            cx.state.strays.get(&self.step).copied().filter(|until| !run.rules.limits.is_past(*until, cx.now));
+        let checked = verification.is_some() || self.loaded.unchanged || !self.loaded.watch.is_empty();
+        let compensated = StepCompensated { stray_until, verified: checked && stray_until.is_none() };
+        run.lease.outbox.push(self.step, compensated.clone());
         run.lease.freed.push(self.freed);
-        Ok(StepReport::compensated(verified))
+        Ok(StepReport::compensated(&compensated))
     }
 
     fn unverified(&self, why: &str, run: &mut Run) -> StepReport {

@@ -92,6 +92,12 @@ impl Guard {
                     }
                 }
             }
+            Some(Claim { by: StepRef { session, step }, progress: Progress::Undoing, .. }) => {
+                let message = format!(
+                    "this call of `{tool}` was made as step {step} of session {session}, and a rewind has begun to take it back and not finished; do not repeat it, and ask a person to check"
+                );
+                return Err(Problem::new(Code::StepIndeterminate, message).into());
+            }
             Some(Claim { by, .. }) => Repeat::Doubted(by),
         };
         let keyless_call =
