@@ -88,16 +88,17 @@ impl Governor {
     }
 
     /// Finds the sessions that an agent should [resume](Governor::resume) after a restart, newest
-    /// first: its own under these contracts that were active in the last hour, and have an unused
-    /// approval or an unsettled step. It only reads. Whether another process still runs one is for the
-    /// host to know.
+    /// first: its own that were active in the last hour, and have an unused approval or an unsettled
+    /// step. It only reads. Whether another process still runs one is for the host to know, and so is
+    /// whether to go on in one whose `set_hash` is that of older contracts.
     ///
     /// # Errors
     /// If the store fails, or the chain of such a session is broken.
     pub async fn unfinished(&self, agent: &Principal) -> Result<Vec<Summary>, Error> {
         let mut unfinished = Vec::new();
         for session in
-            driver::run(self.0.journal(None)?, None, Machine::recent_sessions(&self.0.rules, agent.clone())).await?
+            driver::run(self.0.journal(None)?, None, Machine::recent_sessions(agent.clone(), self.0.rules.limits()))
+                .await?
         {
             let summary =
                 driver::run(self.0.journal(Some(&session))?, None, Machine::summary(self.0.rules.limits())).await?;

@@ -142,3 +142,53 @@ async fn a_step_is_not_called_verified_while_a_call_that_was_sent_twice_may_stil
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_undo_that_only_reads_a_name_from_its_snapshot_is_not_taken_to_restore() {
+    let capture = "capture: { as: old, tool: get, args: { key: $args.key }, compare: $snapshot.value }";
+    let yaml = format!(
+        "belay_contract: '0.2'\ntool: create\nreversibility: reversible\neffects: [{{ type: create, resource: entry, count: 1 }}]\n{capture}\nundo: {{ tool: remove, args: {{ key: $args.key, was: $state.old.existed }} }}"
+    );
+    let rig = Rig::with(|builder| builder.contracts(ContractSet::from_yaml(&yaml).unwrap())).await;
+    rig.run(Call::new("create", json!({ "key": "size", "value": 1 }))).await;
+    rig.world.quirk_once("remove", Quirk::LoseRequest);
+    for _ in 0..2 {
+        assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate]);
+    }
+    assert_eq!(rig.world.count("remove"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_undo_that_a_person_says_was_applied_is_not_sent_again_whatever_the_capture_shows() {
+    let rig = Rig::new().await;
+    rig.run(set("colour", "blue")).await;
+    rig.world.quirk_once("restore", Quirk::LoseRequest);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate]);
+    rig.operator.resolve(rig.session.id(), 1, Resolution::applied()).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(rig.classes(Rewind::all().force()).await, [Class::Failed]);
+    }
+    assert_eq!(rig.world.count("restore"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_undo_whose_work_was_changed_back_unseen_is_a_conflict() {
+    let rig = Rig::new().await;
+    rig.run(set("colour", "blue")).await;
+    rig.world.quirk_once("get", Quirk::Slow(SECOND));
+    rig.world.quirk_once("get", Quirk::NotSent);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Failed]);
+    rig.world.edit("colour", "blue");
+    assert_eq!((rig.classes(Rewind::all()).await, rig.world.count("restore")), (vec![Class::Conflict], 1));
+    assert!(rig.rewind(Rewind::all().force()).await.is_fully_rewound());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_undo_that_answers_with_an_error_and_takes_effect_is_not_sent_again() {
+    let rig = Rig::new().await;
+    rig.run(set("colour", "blue")).await;
+    rig.world.quirk_once("restore", Quirk::RejectAfterwards);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate]);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Compensated]);
+    assert_eq!((rig.world.count("restore"), rig.world.entries()), (1, start()));
+}

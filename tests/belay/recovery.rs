@@ -206,3 +206,19 @@ async fn what_a_failed_resend_saw_is_not_taken_for_the_step_s_work() {
     assert_eq!(rig.classes(Rewind::all()).await, [Class::Conflict]);
     assert_eq!(rig.world.entries(), json!({ "colour": "mauve" }));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_under_another_key_is_never_answered_with_the_outcome_of_the_one_in_doubt() {
+    for (addition, code) in
+        [(FIND_CHARGE, Code::AlreadyApplied), (("charge", "idempotent: true"), Code::StepIndeterminate)]
+    {
+        let rig = Rig::with_contracts(&[addition], "").await;
+        rig.world.quirk_once("charge", Quirk::LoseAnswer);
+        rig.world.quirk("charge", Quirk::NotSent);
+        rig.world.quirk_once("find_charge", Quirk::NotSent);
+        unknown(rig.govern(charge(10, "order-a")).await);
+        rig.world.mend();
+        assert_eq!(refused(rig.govern(charge(10, "order-b")).await), code);
+        assert_eq!(rig.world.count("charge"), 1);
+    }
+}

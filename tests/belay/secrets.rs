@@ -264,6 +264,13 @@ fn a_redacted_amount_is_refused_and_a_name_like_a_secret_is_warned_of() {
     let spend = "reversibility: irreversible\neffects: [{ type: spend, resource: card, amount: { value: $args.sum.net, currency: EUR } }]";
     assert!(contract(&format!("{spend}\nredact: [$args.sum]")).unwrap_err().to_string().contains("redacted value"));
 
+    let counted = |count| {
+        contract(&format!(
+            "reversibility: irreversible\nredact: [$args.card]\neffects: [{{ type: send, resource: card, count: {count} }}]"
+        ))
+    };
+    assert!(counted("$args.card + 0").is_err() && counted("len($args.card)").is_ok());
+
     let undo = "reversibility: reversible\neffects: []\nundo: { tool: back, args: { a: $result.auth.Token, b: $args.page_token } }";
     let schema = "input_schema: { properties: { api-key: {}, tokens_max: {} } }";
     let warnings = contract(&format!("{undo}\n{schema}")).unwrap().warnings();
@@ -294,4 +301,37 @@ fn a_key_file_is_made_once_and_read_as_people_save_it() {
     std::fs::write(&path, "hunter2").unwrap();
     let error = belay::load_or_create_sealing_key(&path).unwrap_err().to_string();
     assert!(error.contains("64 hex digits") && !error.contains("hunter2"), "{error}");
+}
+
+#[tokio::test]
+async fn a_secret_that_is_not_where_its_path_leads_is_hidden_too() {
+    let vault = Vault::new().await;
+    let contracts = "
+        belay_contract: '0.2'
+        tool: issue
+        reversibility: reversible
+        redact: [$result.token]
+        input_schema: { required: [user] }
+        effects: [{ type: create, resource: token, count: 1 }]
+        undo: { tool: revoke, args: { user: $args.user } }";
+    let answers = Mutex::new(vec![
+        Err(CallError::rejected("made a-otter-1, and could not store it")),
+        Ok(json!({ "value": { "token": "b-otter-2" } })),
+        Ok(json!({ "token": "c&otter/3", "text": r#"{"token":"c\u0026otter\/3"}"# })),
+    ]);
+    let tools = Tools::new()
+        .mutation("issue", move |_: Value| std::future::ready(answers.lock().unwrap().remove(0)))
+        .mutation("revoke", |_: Value| async { Err::<(), _>(CallError::rejected("c&otter/3 is in use")) });
+    let governor =
+        vault.builder(contracts).transport(tools).sealing_key(SealingKey::from_bytes([1; 32])).build().unwrap();
+    let session = governor.start(agent()).await.unwrap();
+    for _ in 0..3 {
+        let outcome = session.govern(Call::new("issue", json!({ "user": "sam" }))).await.unwrap();
+        assert!(outcome.to_string().contains(MARKER), "the caller gets the real answer");
+    }
+    let report = governor.operator(person()).rewind(session.id(), Rewind::all()).await.unwrap().to_string();
+    assert!(report.contains("is in use") && !report.contains(MARKER), "{report}");
+    let misspelt = session.govern(Call::new("issue", json!({ "usr": "d-otter-4" }))).await.unwrap();
+    assert_eq!(refused(misspelt), Code::SessionFenced);
+    vault.assert_no_leak();
 }

@@ -52,9 +52,10 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let mut owned = None;
     let serve = async {
         let store = store.clone()?;
+        let set_hash = contracts.hash().to_owned();
         let governor =
             config.builder_for_agent(&upstream, contracts).await?.policy(policy).store(store.clone()).build()?;
-        let (session, lock) = open_session(&governor, agent, args.session.as_deref(), &store, out).await?;
+        let (session, lock) = open_session(&governor, &set_hash, agent, args.session.as_deref(), &store, out).await?;
         owned = Some(lock);
         let proxy = Proxy::new(session, upstream.clone());
         let Some((listener, address)) = listener else { return proxy.serve_stdio().await };
@@ -95,6 +96,7 @@ async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
 /// Continues the named session, or an unfinished one that no live proxy has, or starts a new one.
 async fn open_session(
     governor: &Governor,
+    set_hash: &str,
     agent: Principal,
     named: Option<&str>,
     ledger: &Ledger,
@@ -111,10 +113,12 @@ async fn open_session(
     let mut continued = None;
     for summary in unfinished.unwrap_or_default() {
         // Resuming is what puts a dead proxy's call in doubt, and so keeps the agent from repeating it here.
-        if (continued.is_none() || summary.in_flight.is_some())
+        let wanted = continued.is_none() && summary.set_hash == set_hash;
+        if (wanted || summary.in_flight.is_some())
             && let Some(owned) = ledger.own(&summary.id).await?
         {
-            continued.get_or_insert((governor.resume(&summary.id, agent.clone()).await?, owned));
+            let session = governor.resume(&summary.id, agent.clone()).await?;
+            continued = continued.or(wanted.then_some((session, owned)));
         }
     }
     if let Some(continued) = continued {

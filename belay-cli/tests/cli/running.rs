@@ -31,7 +31,7 @@ fn a_restart_takes_up_a_session_only_while_it_is_unfinished_and_has_no_proxy() {
 }
 
 #[test]
-fn a_call_cut_off_by_a_kill_is_not_made_again() {
+fn a_call_cut_off_by_a_kill_is_not_made_again_even_under_other_contracts() {
     let desk = Desk::wrapped();
     desk.write("policy.yaml", "tools: [{ match: mail, verdict: allow }]");
     desk.write("hang", "");
@@ -44,6 +44,7 @@ fn a_call_cut_off_by_a_kill_is_not_made_again() {
     drop(host);
 
     std::fs::remove_file(desk.path("hang")).unwrap();
+    desk.write("contracts.yaml", crate::fixture::CONTRACTS.replace("resource: note", "resource: memo"));
     assert_eq!(Host::start(&mut desk.command("run --policy policy.yaml")).mail()["code"], "step_indeterminate");
     assert_eq!(desk.read("mail.json").as_array().unwrap().len(), 1);
     assert!(desk.belay("sessions").expect(0).out.contains("1 step with no known outcome"));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::difference::{self, Difference};
-use crate::expr::{Edition, Expr, Path, Scope, Template};
+use crate::expr::{Edition, Expr, Path, Scope, Segment, Template};
 use crate::ledger::Payload;
 use crate::secret::{Place, Veil};
 use crate::{CallError, Limits, json};
@@ -40,6 +40,21 @@ impl Capture {
     /// Says whether the capture is made again after the call and at rewind.
     pub(crate) fn is_watched(&self) -> bool {
         !self.dry_run && !matches!(self.compare, Compare::Nothing)
+    }
+
+    /// Says whether each compared part lies within one of these `$state` paths.
+    pub(super) fn is_covered_by(&self, paths: &[&Path]) -> bool {
+        let covered = |part: &[Segment]| {
+            paths.iter().any(|path| {
+                path.reads_capture(&self.name) && part.starts_with(path.segments.get(1..).unwrap_or_default())
+            })
+        };
+        match &self.compare {
+            Compare::Nothing => true,
+            Compare::Whole => covered(&[]),
+            Compare::Paths(parts) => parts.iter().all(|part| covered(part.segments.get(1..).unwrap_or_default())),
+            Compare::Expr(expr) => expr.paths().iter().all(|part| covered(&part.segments)),
+        }
     }
 
     pub(crate) fn snapshot(&self, reply: Result<Value, CallError>, veil: &mut Veil, limits: &Limits) -> Snapshot {

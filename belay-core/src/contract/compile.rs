@@ -242,6 +242,11 @@ fn effect(
     let quantity = |field: &Option<Scalar>| {
         Ok(match field.as_ref().map(|Scalar(text)| formula(text, grammar)).transpose()? {
             Some(Formula::Expr(expr)) if expr.as_path().is_some_and(is_secret) => Some(Formula::Length(expr)),
+            Some(Formula::Expr(expr)) if expr.paths().iter().any(is_secret) && !expr.is_length() => {
+                return Err(Flaw::new(
+                    "this is computed from a redacted value, and quantities are kept in the clear; use `len` of it, or do not redact it",
+                ));
+            }
             other => other,
         })
     };

@@ -164,9 +164,14 @@ impl Contract {
             .any(|path| path.root == Root::Result)
     }
 
-    /// Says whether the undo writes back what a capture saw, so that making it twice does no more than once.
+    /// Says whether the undo writes back all that its captures compare, just as they saw it, so that
+    /// making it twice does no more than once.
     pub(crate) fn undo_restores(&self) -> bool {
-        self.undo.last().is_some_and(|rule| rule.args.paths().into_iter().any(|path| path.root == Root::State))
+        let copied: Vec<&Path> = self.undo.iter().flat_map(|rule| rule.args.copied_paths()).collect();
+        let ends_so =
+            self.undo.last().is_some_and(|rule| rule.args.copied_paths().iter().any(|path| path.root == Root::State));
+        ends_so
+            && self.captures.iter().filter(|capture| capture.is_watched()).all(|capture| capture.is_covered_by(&copied))
     }
 
     pub(crate) fn reversible(&self) -> Result<(), String> {

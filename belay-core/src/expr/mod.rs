@@ -180,6 +180,10 @@ impl Expr {
         self.paths.iter().any(|path| path.root == root)
     }
 
+    pub(crate) fn is_length(&self) -> bool {
+        matches!(&self.node, Node::Call(Function::Len, _))
+    }
+
     /// Returns the path, if the expression is nothing more.
     pub(crate) fn as_path(&self) -> Option<&Path> {
         match &self.node {

@@ -91,6 +91,16 @@ impl Template {
         })
     }
 
+    /// Returns the paths whose values the template takes over unchanged.
+    pub(crate) fn copied_paths(&self) -> Vec<&Path> {
+        match self {
+            Self::Fixed(_) | Self::Each(_) => Vec::new(),
+            Self::Expr(expr) => expr.as_path().into_iter().collect(),
+            Self::List(items) => items.iter().flat_map(Self::copied_paths).collect(),
+            Self::Object(members) => members.iter().flat_map(|(_, member)| member.copied_paths()).collect(),
+        }
+    }
+
     /// Returns every path that the template reads.
     pub(crate) fn paths(&self) -> Vec<&Path> {
         match self {

@@ -11,7 +11,7 @@ pub use self::log::{Change, LoggedStep, Status, StepData};
 use crate::ledger::{Envelope, Event};
 use crate::machine::{Cx, Halt, Input, Job};
 use crate::store::Listed;
-use crate::{ApprovalState, Limits, Machine, Principal, Rules, SessionId, Timestamp};
+use crate::{ApprovalState, Limits, Machine, Principal, SessionId, Timestamp};
 
 /// How long after its last event a session is still worth taking up.
 const FRESH: Duration = Duration::from_secs(3_600);
@@ -26,6 +26,8 @@ pub struct Summary {
     pub initiated_by: String,
     /// The person that the agent works for.
     pub on_behalf_of: Option<String>,
+    /// The hash of the contracts that it pinned.
+    pub set_hash: String,
     /// When it started.
     pub started_at: Timestamp,
     /// When it last began a mutation, if it ever did.
@@ -90,6 +92,7 @@ impl Summary {
             id: cx.session.clone(),
             initiated_by: state.identity.initiated_by.clone(),
             on_behalf_of: state.identity.on_behalf_of.clone(),
+            set_hash: state.identity.set_hash.clone(),
             started_at: state.started_at,
             last_mutation_at: state.last_mutation_at,
             steps: state.last_step,
@@ -134,7 +137,6 @@ impl Job for Listing {
 
 struct Recalling {
     agent: Principal,
-    set_hash: String,
     listing: Listing,
     /// The fresh sessions not yet ruled out, newest last.
     candidates: Option<Vec<SessionId>>,
@@ -142,19 +144,10 @@ struct Recalling {
 }
 
 impl Machine<Vec<SessionId>> {
-    /// Finds the agent's sessions under these contracts that were active in the last hour, newest
+    /// Finds the agent's sessions that were active in the last hour, newest
     /// first. Any journal will do.
-    pub fn recent_sessions(rules: &Rules, agent: Principal) -> Self {
-        Self::new(
-            Recalling {
-                agent,
-                set_hash: rules.contracts.hash().into(),
-                listing: Listing::default(),
-                candidates: None,
-                found: Vec::new(),
-            },
-            &rules.limits,
-        )
+    pub fn recent_sessions(agent: Principal, limits: &Limits) -> Self {
+        Self::new(Recalling { agent, listing: Listing::default(), candidates: None, found: Vec::new() }, limits)
     }
 }
 
@@ -176,7 +169,6 @@ impl Job for Recalling {
             if let Some(Event::SessionStarted(started)) = first.map(|entry| entry.event)
                 && started.identity.initiated_by == self.agent.name()
                 && started.identity.on_behalf_of.as_deref() == self.agent.person()
-                && started.identity.set_hash == self.set_hash
             {
                 self.found.extend(session);
             }

@@ -230,7 +230,9 @@ events! {
     "compensation_failed" CompensationFailed {
         call: Option<usize>,
         error: Cause,
-        /// Which of the session's rewinds says so, from 1.
+        /// The captures were the same right before the only undo call and right after it.
+no_effect ?"is_default": bool,
+/// Which of the session's rewinds says so, from 1.
         rewind: u64,
         step_seq: u64,
     }

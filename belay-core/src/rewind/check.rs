@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value};
 
-use super::history::{Past, Snapshots};
+use super::history::{Past, Progress, Snapshots};
 use super::{Class, Run, StepReport};
 use crate::contract::{Snapshot, Undo};
 use crate::ledger::Stored;
@@ -31,6 +31,8 @@ pub(super) struct Loaded {
     /// The world as it was before that only call was forced.
     overwritten: Option<Value>,
     done: usize,
+    no_effect: bool,
+    vouched: bool,
     pub(super) lost: Option<LostUndo>,
 }
 
@@ -55,7 +57,7 @@ impl Loaded {
         let (contract, rules) = (past.contract(&mut run.pinned)?, &run.rules);
         let snapshots =
             [&past.before, &past.after, &past.overwritten, &past.progress.interrupted].into_iter().flatten();
-        let stored = snapshots.map(|(_, stored)| stored).chain([undo, &past.captures, &past.secret_args]);
+        let stored = snapshots.map(|(_, stored)| stored).chain([undo, &past.captures]).chain(&past.secrets);
         cx.fetch(stored.clone())?;
         let mut veil = Veil::recall(cx, &contract, rules)?;
         stored.into_iter().try_for_each(|stored| veil.learn_hidden(cx, stored, rules))?;
@@ -79,7 +81,21 @@ impl Loaded {
         let overwritten = (undo.calls.len() == 1 && !past.overwritten.is_empty())
             .then(|| load(cx, &past.overwritten, &watch, rules))
             .transpose()?;
-        Ok(Self { before, unchanged, undo, watch, veil, expected, before_only_call, overwritten, done, lost })
+        let Progress { no_effect, vouched, .. } = past.progress;
+        Ok(Self {
+            before,
+            unchanged,
+            undo,
+            watch,
+            veil,
+            expected,
+            before_only_call,
+            overwritten,
+            done,
+            no_effect,
+            vouched,
+            lost,
+        })
     }
 
     /// Takes note that the lost call was made after all, or was not.
@@ -116,6 +132,9 @@ impl Loaded {
         // Until its deadline a lost call may still land, so it is sent again only if twice does no more than once.
         let over = self.lost.as_ref().is_none_or(|lost| self.watch.restores() || limits.is_past(lost.deadline, cx.now));
 
+        if self.vouched && self.is_all_sent() {
+            return Course::Verify;
+        }
         // A forced call that did nothing leaves the conflict as it was.
         if over && untouched(&self.overwritten) {
             let after = self.before_only_call.as_ref().or(self.expected.as_ref());
@@ -138,10 +157,14 @@ impl Loaded {
             };
         }
         if self.done >= calls && calls > 0 {
-            return if untouched(&self.before_only_call) {
-                Course::Send { from: 0, forced: false }
-            } else {
-                Course::Verify
+            return match (untouched(&self.before_only_call), self.no_effect) {
+                (false, _) => Course::Verify,
+                (true, true) => Course::Send { from: 0, forced: false },
+                (true, false) if force => Course::Send { from: 0, forced: true },
+                (true, false) => Course::Stop(conflict(
+                    "its undo has run, and either did nothing or has been changed back since",
+                    Vec::new(),
+                )),
             };
         }
         let unseen = || "an earlier rewind stopped part of the way and did not see what it left".to_owned();

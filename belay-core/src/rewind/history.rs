@@ -22,8 +22,8 @@ pub(super) struct Past {
     /// Stands for its call, if it was ever indeterminate: that call's doubt may then still list it.
     pub(super) doubted: Option<Digest>,
     call: Digest,
-    /// Its arguments, if they hold a secret, of which the undo may bring up copies.
-    pub(super) secret_args: Stored,
+    /// Its arguments and result, if they hold a secret, of which the undo may bring up copies.
+    pub(super) secrets: Vec<Stored>,
     pub(super) captures: Stored,
     pub(super) before: Snapshots,
     pub(super) after: Snapshots,
@@ -49,6 +49,10 @@ pub(super) struct Progress {
     pub(super) done: usize,
     /// The next one was sent, and nobody knows what came of it.
     pub(super) lost: Option<LostUndo>,
+    /// Its only call was answered, and seen to do nothing.
+    pub(super) no_effect: bool,
+    /// A person or a reconcile read has said that the last of those calls took effect.
+    pub(super) vouched: bool,
     /// The world as it was once those calls were done, if a rewind stopped there and looked.
     pub(super) interrupted: Snapshots,
 }
@@ -76,7 +80,7 @@ impl History {
             (Event::PlanCreated(plan), _) => self.planned = Some(plan),
             (Event::StepJournaled(intent), _) => {
                 let Some(PlanCreated { tool, version, effects, args, blob, .. }) = self.planned.take() else { return };
-                let secret_args = Some(Stored { blob, inline: args }).filter(Stored::is_sealed).unwrap_or_default();
+                let secrets = Some(Stored { blob, inline: args }).into_iter().filter(Stored::is_sealed).collect();
                 let (captures, fate) = (
                     Stored { blob: intent.blob, inline: intent.captures },
                     Fate::Unknown(Note::new("it is still in flight")),
@@ -92,7 +96,7 @@ impl History {
                         key: intent.key,
                         doubted,
                         call: intent.call,
-                        secret_args,
+                        secrets,
                         captures,
                         before,
                         after,
@@ -117,6 +121,7 @@ impl Past {
     }
 
     fn apply(&mut self, event: Event) {
+        let vouches = matches!(event, Event::StepResolved(_));
         match event {
             Event::StateCaptured(captured) => {
                 let snapshots = match captured.moment {
@@ -139,13 +144,19 @@ impl Past {
                     None => Fate::Undoable(Stored { blob: registered.blob, inline: registered.undo }),
                 }
             }
-            Event::CompensationStarted(started) => self.progress.done = started.call,
+            Event::CompensationStarted(started) => {
+                (self.progress.done, self.progress.no_effect, self.progress.vouched) = (started.call, false, false)
+            }
+            Event::CompensationFailed(failed) => self.progress.no_effect |= failed.no_effect,
+            Event::ResultRecorded(recorded) => self
+                .secrets
+                .extend(Some(Stored { blob: recorded.blob, inline: recorded.result }).filter(Stored::is_sealed)),
             // The late answer of a rewind that was overtaken says nothing of the calls after it.
             Event::CompensationExecuted(CompensationExecuted { call, .. })
             | Event::StepResolved(StepResolved { call: Some(call), applied: true, .. })
                 if call == self.progress.done =>
             {
-                self.progress.done = call.saturating_add(1);
+                (self.progress.done, self.progress.vouched) = (call.saturating_add(1), vouches);
                 self.progress.interrupted.clear();
             }
             Event::StepCompensated(compensated) => self.fate = Fate::Compensated(compensated),

@@ -9,7 +9,7 @@ use super::lease::{Freed, HEARTBEAT, Lease};
 use super::lost::{self, Finding, Inquiry};
 use super::permit::Permit;
 use super::{Class, Run, StepReport};
-use crate::contract::ToolCall;
+use crate::contract::{Snapshot, ToolCall};
 use crate::ledger::event::{
     Cause, CompensationExecuted, CompensationFailed, CompensationStarted, Means, Moment, RewindContinued,
     StepCompensated,
@@ -28,6 +28,8 @@ pub(super) struct Undoing {
     stage: Stage,
     /// The lost call that this rewind has looked into. That is done once.
     inquired: Option<usize>,
+    /// The snapshots from right before the call at this position.
+    seen: Option<(usize, Value)>,
 }
 
 #[derive(Debug)]
@@ -43,6 +45,11 @@ enum Stage {
         at: usize,
         left: Duration,
         timeout: Duration,
+    },
+    /// A call was answered with an error, and the captures are being repeated.
+    Rechecking {
+        at: usize,
+        error: CallError,
     },
     /// A call has no answer. With `fresh` this rewind made it, and so has checked the world and asked policy.
     Inquiring {
@@ -60,7 +67,7 @@ enum Stage {
 
 impl Undoing {
     pub(super) fn new(freed: Freed, loaded: Loaded) -> Self {
-        Self { step: freed.step, freed, loaded, stage: Stage::Checking, inquired: None }
+        Self { step: freed.step, freed, loaded, stage: Stage::Checking, inquired: None, seen: None }
     }
 
     pub(super) fn loaded(&self) -> &Loaded {
@@ -69,7 +76,7 @@ impl Undoing {
 
     /// Says whether an undo call is out, whose answer must reach the ledger.
     pub(super) fn is_calling(&self) -> bool {
-        matches!(self.stage, Stage::Calling { .. })
+        matches!(self.stage, Stage::Calling { .. } | Stage::Rechecking { .. })
     }
 
     pub(super) fn run(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Result<StepReport, Halt> {
@@ -79,6 +86,17 @@ impl Undoing {
                 Stage::Journaling { at, .. } if *at >= self.loaded.undo.calls.len() => Ok(Stage::Comparing),
                 Stage::Journaling { .. } => self.journal(cx, run)?,
                 Stage::Calling { .. } => self.wait(cx, run)?,
+                Stage::Rechecking { at, error } => {
+                    let (at, error) = (*at, error.clone());
+                    let now = self.look(cx, run)?;
+                    let changed = self.is_as_seen(at, &now, run) == Some(false);
+                    let error = if changed {
+                        CallError::lost(format!("it answered with an error, yet something changed: {error}"))
+                    } else {
+                        error
+                    };
+                    self.receive(cx, at, Err(error), run)
+                }
                 Stage::Inquiring { .. } => self.inquire(cx, run)?,
                 Stage::Interrupted(report) => {
                     let report = report.clone();
@@ -103,7 +121,7 @@ impl Undoing {
     }
 
     /// What has happened goes on record before any wait for a tool.
-    fn look(&mut self, cx: &mut Cx<'_>, run: &Run) -> Result<Vec<crate::contract::Snapshot>, Halt> {
+    fn look(&mut self, cx: &mut Cx<'_>, run: &Run) -> Result<Vec<Snapshot>, Halt> {
         if !self.loaded.watch.is_empty() {
             run.lease.flush(cx)?;
         }
@@ -126,10 +144,23 @@ impl Undoing {
             run.lease.outbox.push(self.step, lost::resolved(lost.call, false, Means::Capture));
         }
         let next = self.permit(cx, run, at)?;
+        let named = self
+            .loaded
+            .watch
+            .iter()
+            .zip(&now)
+            .filter_map(|((capture, _), snapshot)| Some((&*capture.name, snapshot.as_ref().ok()?.0.clone())));
+        self.seen = (!now.is_empty()).then(|| (at, named.collect()));
         if forced && next.is_ok() {
             self.loaded.watch.record(self.step, Moment::Overwritten, &now, &self.loaded.veil, &mut run.lease.outbox);
         }
         Ok(next)
+    }
+
+    /// Says whether the world is as it was right before the call at `at`, if that can be told.
+    fn is_as_seen(&self, at: usize, now: &[Snapshot], run: &Run) -> Option<bool> {
+        let (_, seen) = self.seen.as_ref().filter(|(before, _)| *before == at)?;
+        Some(self.loaded.watch.differences(seen, now, &self.loaded.veil, &run.rules.limits).ok()?.is_empty())
     }
 
     fn permit(&self, cx: &mut Cx<'_>, run: &mut Run, at: usize) -> Next {
@@ -208,6 +239,11 @@ impl Undoing {
         let Stage::Calling { at, left, timeout } = &mut self.stage else { return Ok(Ok(Stage::Checking)) };
         let (at, timeout) = (*at, *timeout);
         match cx.input() {
+            Some(Input::Reply(Err(error @ CallError::Rejected(_))))
+                if self.seen.as_ref().is_some_and(|(before, _)| *before == at) =>
+            {
+                return Ok(Ok(Stage::Rechecking { at, error }));
+            }
             Some(Input::Reply(reply)) => return Ok(self.receive(cx, at, reply.map(|reply| reply.result), run)),
             Some(_) if left.is_zero() => return Ok(self.receive(cx, at, Err(CallError::silent(timeout)), run)),
             _ => {}
@@ -258,7 +294,13 @@ impl Undoing {
         };
         outbox.push(
             step,
-            CompensationFailed { call: Some(at), error: Cause::new(code, &report.detail), rewind, step_seq: step },
+            CompensationFailed {
+                call: Some(at),
+                error: Cause::new(code, &report.detail),
+                no_effect: false,
+                rewind,
+                step_seq: step,
+            },
         );
         match (code, started) {
             (Code::StepIndeterminate, Some(lost)) => self.doubt(lost.clone(), true, true, report),
@@ -272,9 +314,13 @@ impl Undoing {
         Ok(match self.loaded.watch.differences(&self.loaded.before, &now, &self.loaded.veil, &run.rules.limits) {
             Ok(differences) if differences.is_empty() => Ok(Stage::Confirming { asked: false }),
             Ok(differences) => {
-                Err(StepReport { differences, ..self.unverified("things are not as they were before the step", run) })
+                let no_effect = self.loaded.undo.calls.len() == 1 && self.is_as_seen(0, &now, run) == Some(true);
+                Err(StepReport {
+                    differences,
+                    ..self.unverified("things are not as they were before the step", no_effect, run)
+                })
             }
-            Err(why) => Err(self.unverified(&format!("it could not be checked: {why}"), run)),
+            Err(why) => Err(self.unverified(&format!("it could not be checked: {why}"), false, run)),
         })
     }
 
@@ -287,7 +333,7 @@ impl Undoing {
                 return Err(Halt::Read(verification.call.request(), timeout(&verification.call, run)?));
             };
             if let Err(why) = verification.judge(reply.map_err(|error| self.loaded.veil.error(error))) {
-                return Ok(self.unverified(&why, run));
+                return Ok(self.unverified(&why, false, run));
             }
         }
         let stray_until =
@@ -299,12 +345,13 @@ impl Undoing {
         Ok(StepReport::compensated(&compensated))
     }
 
-    fn unverified(&self, why: &str, run: &mut Run) -> StepReport {
+    fn unverified(&self, why: &str, no_effect: bool, run: &mut Run) -> StepReport {
         let report = StepReport::new(Class::Failed, format!("its undo ran, but {why}"));
         let error = Cause::new(Code::VerificationFailed, &report.detail);
-        run.lease
-            .outbox
-            .push(self.step, CompensationFailed { call: None, error, rewind: run.lease.number, step_seq: self.step });
+        run.lease.outbox.push(
+            self.step,
+            CompensationFailed { call: None, error, no_effect, rewind: run.lease.number, step_seq: self.step },
+        );
         report
     }
 }

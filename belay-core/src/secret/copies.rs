@@ -1,15 +1,19 @@
 //! Recognises a secret that turns up somewhere else, as when a tool echoes it.
 
 use std::collections::BTreeMap;
-use std::fmt::Write as _;
+use std::iter::successors;
 use std::sync::OnceLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 /// A longer secret is recognised by its start, and by the start of each of its lines.
 const NEEDLE_BYTES_MAX: usize = 64;
 const LINE_BYTES_MIN: usize = 8;
+
+/// A shorter key of a secret object is taken for the name of a field.
+const KEY_BYTES_MIN: usize = 16;
 
 /// With more than this many, everything counts as a copy.
 const NEEDLES_MAX: usize = 10_000;
@@ -36,15 +40,22 @@ impl Copies {
             }
             Value::Number(number) => self.add(&number.to_string(), true),
             Value::Array(items) => items.iter().for_each(|item| self.learn(item)),
-            Value::Object(members) => members.values().for_each(|member| self.learn(member)),
+            Value::Object(members) => {
+                members
+                    .keys()
+                    .filter(|key| key.len() >= KEY_BYTES_MIN)
+                    .take(NEEDLES_MAX + 1)
+                    .for_each(|key| self.add(key, true));
+                members.values().for_each(|member| self.learn(member));
+            }
             Value::Null | Value::Bool(_) => {}
         }
     }
 
     fn add(&mut self, text: &str, whole: bool) {
         let start = &text[..text.floor_char_boundary(NEEDLE_BYTES_MAX)];
-        for needle in spellings(start).into_iter().filter(|needle| !needle.is_empty()) {
-            *self.needles.entry(needle).or_insert(true) &= whole && start.len() == text.len();
+        if !start.is_empty() {
+            *self.needles.entry(start.into()).or_insert(true) &= whole && start.len() == text.len();
         }
         self.matcher = OnceLock::new();
     }
@@ -55,12 +66,24 @@ impl Copies {
     }
 
     pub(super) fn are_in(&self, text: &str) -> bool {
-        self.matcher().is_none_or(|matcher| matcher.is_match(text))
+        self.matcher()
+            .is_none_or(|matcher| matcher.is_match(text) || readings(text).any(|reading| matcher.is_match(&reading)))
     }
 
-    /// Marks each copy in a message. Where the end of one is not known, the message ends.
+    /// Marks each copy in a message. One that has an escaped copy is given unescaped.
     pub(super) fn strike(&self, text: &str) -> String {
         let Some(matcher) = self.matcher() else { return MARK.into() };
+        let plain = self.strike_with(matcher, text);
+        let Some(unescaped) = readings(&plain).find(|reading| reading.split(MARK).any(|part| matcher.is_match(part)))
+        else {
+            return plain;
+        };
+        let struck = self.strike_with(matcher, &unescaped);
+        if struck.split(MARK).any(|part| self.are_in(part)) { MARK.into() } else { struck }
+    }
+
+    /// Where the end of a copy is not known, the message ends.
+    fn strike_with(&self, matcher: &AhoCorasick, text: &str) -> String {
         let (mut out, mut from) = (String::new(), 0);
         for found in matcher.find_iter(text) {
             out.extend([&text[from..found.start()], MARK]);
@@ -73,24 +96,30 @@ impl Copies {
     }
 }
 
-/// The text as it is, inside JSON, inside JSON that is all ASCII, and inside a URL.
-fn spellings(text: &str) -> [String; 4] {
-    let quoted = Value::from(text).to_string();
-    let json = &quoted[1..quoted.len() - 1];
-    let (mut ascii, mut url) = (String::new(), String::new());
-    for unit in json.encode_utf16() {
-        _ = match u8::try_from(unit).ok().filter(u8::is_ascii) {
-            Some(byte) => ascii.write_char(byte.into()),
-            None => write!(ascii, "\\u{unit:04x}"),
+/// What a text says if it is escaped for JSON, once or twice, or encoded for a URL or a form.
+fn readings(text: &str) -> impl Iterator<Item = String> {
+    let json = successors(Some(text.to_owned()), |text| text.contains('\\').then(|| unescape(text))).skip(1).take(2);
+    let encoded = [text.contains('%').then(|| text.to_owned()), text.contains('+').then(|| text.replace('+', " "))];
+    json.chain(encoded.into_iter().flatten().map(|text| percent_decode_str(&text).decode_utf8_lossy().into_owned()))
+}
+
+/// Undoes JSON's escapes wherever they stand, and leaves what is none.
+fn unescape(text: &str) -> String {
+    let (mut units, mut rest) = (Vec::with_capacity(text.len()), text);
+    while let Some((plain, escape)) = rest.split_once('\\') {
+        units.extend(plain.encode_utf16());
+        let code = escape.strip_prefix('u').and_then(|hex| u16::from_str_radix(hex.get(..4)?, 16).ok());
+        let short = escape.bytes().next().and_then(|byte| b"\"\\/'bfnrt".iter().position(|known| *known == byte));
+        let (unit, length) = match (code, short) {
+            (Some(code), _) => (code, 5),
+            (None, Some(at)) => (b"\"\\/'\x08\x0c\n\r\t"[at].into(), 1),
+            (None, None) => (b'\\'.into(), 0),
         };
+        units.push(unit);
+        rest = &escape[length..];
     }
-    for byte in text.bytes() {
-        _ = match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-            true => url.write_char(byte.into()),
-            false => write!(url, "%{byte:02X}"),
-        };
-    }
-    [text.into(), json.into(), ascii, url]
+    units.extend(rest.encode_utf16());
+    String::from_utf16_lossy(&units)
 }
 
 #[cfg(test)]
@@ -108,8 +137,20 @@ mod tests {
     #[test]
     fn a_secret_is_found_in_the_spellings_that_tools_echo() {
         let copies = knowing(&json!({ "pin": 4711, "word": "é\"a b", "on": true, "none": "" }));
-        for echo in ["pin 4711", "é\"a b", r#"{"w":"é\"a b"}"#, r#""\u00e9\"a b""#, "?w=%C3%A9%22a%20b"] {
-            assert!(copies.are_in(echo) && copies.strike(echo).contains(MARK), "{echo}");
+        for echo in [
+            "pin 4711",
+            "é\"a b",
+            r#"{"w":"é\"a b"}"#,
+            r#""\u00e9\"a b""#,
+            "?w=%C3%A9%22a%20b",
+            "w=%c3%a9%22a+b",
+            r#"é\u0022a\u0020b"#,
+            r#"\\u00e9\\\"a b"#,
+        ] {
+            assert!(
+                copies.are_in(echo) && copies.strike(echo).contains(MARK) && !copies.are_in(&copies.strike(echo)),
+                "{echo}"
+            );
         }
         assert!(!copies.are_in("true pin word"));
         assert_eq!(copies.strike("4711 is not 4711!"), "[redacted] is not [redacted]!");

@@ -109,7 +109,11 @@ impl Veil {
     pub(crate) fn view(&self, place: Place<'_>, mut value: Value) -> Value {
         let Some(cover) = &self.0 else { return value };
         let real = value.clone();
-        each_secret(&cover.contract, place, &mut value, &mut |secret| *secret = Value::Null);
+        let all_found = each_secret(&cover.contract, place, &mut value, &mut |secret| *secret = Value::Null);
+        // A tool's answer that lacks a path may have the secret in another place.
+        if !all_found && !matches!(place, Place::Args) {
+            value = Value::Null;
+        }
         cover.hide(real, Some(&value), true)
     }
 
@@ -136,6 +140,16 @@ impl Veil {
         match &self.0 {
             Some(cover) => cover.copies.strike(&text),
             None => text,
+        }
+    }
+
+    /// Returns what the ledger keeps of a message that ends with the tool's own words. Where the result
+    /// has secrets, so may an error that comes in its place, and nothing tells them from the rest.
+    pub(crate) fn quoting<'t>(&self, message: &'t str) -> Cow<'t, str> {
+        let blind = self.0.iter().any(|cover| cover.contract.redact.iter().any(|path| path.root == Root::Result));
+        match message.split_once(": ").filter(|_| blind) {
+            Some((lead, _)) => format!("{lead}: [redacted]").into(),
+            None => message.into(),
         }
     }
 
@@ -228,36 +242,40 @@ pub(crate) fn is_in_args(contract: &Contract, args: &Value) -> bool {
     found
 }
 
-/// Visits what the contract's `redact` paths name in a value.
-fn each_secret(contract: &Contract, place: Place<'_>, value: &mut Value, visit: &mut dyn FnMut(&mut Value)) {
+/// Visits what the contract's `redact` paths name in a value. Returns whether each led somewhere.
+fn each_secret(contract: &Contract, place: Place<'_>, value: &mut Value, visit: &mut dyn FnMut(&mut Value)) -> bool {
     if matches!(place, Place::Private) {
-        return visit(value);
+        return descend(value, &[], visit);
     }
-    for path in &contract.redact {
+    contract.redact.iter().fold(true, |all_found, path| {
         let after_first = path.segments.get(1..).unwrap_or_default();
-        match (place, path.root) {
-            // Expressions see a result that is not an object as `{"value": ...}`.
-            (Place::Result, Root::Result) if !value.is_object() => descend(value, after_first, visit),
-            (Place::Args, Root::Args) | (Place::Result, Root::Result) => descend(value, &path.segments, visit),
-            (Place::Snapshot(name), _) if path.reads_capture(name) => descend(value, after_first, visit),
-            _ => {}
-        }
-    }
+        all_found
+            & match (place, path.root) {
+                // Expressions see a result that is not an object as `{"value": ...}`.
+                (Place::Result, Root::Result) if !value.is_object() => descend(value, after_first, visit),
+                (Place::Args, Root::Args) | (Place::Result, Root::Result) => descend(value, &path.segments, visit),
+                (Place::Snapshot(name), _) if path.reads_capture(name) => descend(value, after_first, visit),
+                _ => true,
+            }
+    })
 }
 
 /// A value of another shape than the path expects may still hold the secret, and so is one as a whole.
-fn descend(value: &mut Value, segments: &[Segment], visit: &mut dyn FnMut(&mut Value)) {
+fn descend(value: &mut Value, segments: &[Segment], visit: &mut dyn FnMut(&mut Value)) -> bool {
     match (value, segments) {
         (Value::Object(members), [Segment::Key(key), rest @ ..]) => {
-            members.get_mut(key).into_iter().for_each(|member| descend(member, rest, visit))
+            members.get_mut(key).is_some_and(|member| descend(member, rest, visit))
         }
         (Value::Array(items), [Segment::Index(at), rest @ ..]) => {
-            items.get_mut(*at).into_iter().for_each(|item| descend(item, rest, visit))
+            items.get_mut(*at).is_some_and(|item| descend(item, rest, visit))
         }
         (Value::Array(items), [Segment::Every, rest @ ..]) => {
-            items.iter_mut().for_each(|item| descend(item, rest, visit))
+            items.iter_mut().fold(true, |all_found, item| all_found & descend(item, rest, visit))
         }
-        (value, _) => visit(value),
+        (value, _) => {
+            visit(value);
+            true
+        }
     }
 }
 

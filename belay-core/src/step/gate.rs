@@ -234,9 +234,7 @@ impl Gate {
         let mut draft = Draft::default();
         let (tool, args) = match &self.asked {
             // In arguments that do not fit, a secret may be where no `redact` path leads.
-            Ok(subject) if problem.code == Code::InputValidationFailed && !subject.veil.is_empty() => {
-                (&subject.contract.tool, None)
-            }
+            Ok(subject) if subject.invalid.is_some() && !subject.veil.is_empty() => (&subject.contract.tool, None),
             Ok(subject) => (&subject.contract.tool, Some(subject.store_args(&mut draft))),
             Err((tool, payload, _)) => (tool, payload.as_ref().map(|payload| draft.store(payload))),
         };

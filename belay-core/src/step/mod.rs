@@ -23,6 +23,7 @@ pub(crate) use self::recover::Recovery;
 use self::repeat::{Guard, Repeat};
 pub use self::resolve::Resolution;
 
+use self::subject::Subject;
 pub(crate) use self::subject::evaluated;
 use crate::approval::Petition;
 use crate::claim::{Recorded, StepRef};
@@ -147,7 +148,7 @@ impl Job for Step {
 
     fn fail(&mut self, error: Error) -> Result<Outcome, Error> {
         match &mut self.phase {
-            Phase::Flying(flight) => Ok(flight.fail(error)),
+            Phase::Flying(flight) if !flight.only_inquires() => Ok(flight.fail(error)),
             _ => Err(Error::new(error.code(), format!("nothing was changed: {error}"))),
         }
     }
@@ -178,8 +179,9 @@ impl Step {
         let (Repeat::Doubted(by), Some(guard)) = (&admitted.repeat, &admitted.guard) else { return Ok(None) };
         let due = !self.inquired && by.session == *cx.session && self.gate.subject()?.contract.can_settle();
         let Some(open) = cx.state.indeterminate.get(&by.step).filter(|_| due) else { return Ok(None) };
-        let flight =
-            Flight::recall(cx, open, Purpose::Repeat { same_key: guard.key == open.key }, &self.gate.owner.rules)?;
+        // Under another key this may be a retry or a new request, and the step's outcome is no answer to the latter.
+        let purpose = if guard.key == open.key { Purpose::Repeat } else { Purpose::Inquire };
+        let flight = Flight::recall(cx, open, purpose, &self.gate.owner.rules)?;
         self.inquired = true;
         Ok(Some(flight))
     }
@@ -237,12 +239,12 @@ impl Step {
             }
             (Clearance::Run(_), None, Some(Err(problem))) => {
                 let mut draft = begin(judged);
-                draft.push(step, failed(tool, problem));
+                draft.push(step, failed(subject, problem));
                 (Outcome::Failed(problem.clone().at(step)), draft, None)
             }
             (Clearance::Refuse(problem), guard, _) => {
                 let mut draft = begin(judged);
-                draft.push(step, failed(tool, &problem));
+                draft.push(step, failed(subject, &problem));
                 (Outcome::Refused(problem.at(step)), draft, guard)
             }
             (Clearance::Ask { previewed, changed }, guard, _) => {
@@ -363,8 +365,14 @@ fn journal(
 }
 
 /// The event for a failure of a step whose arguments are in its plan.
-fn failed(tool: Arc<str>, problem: &Problem) -> StepFailed {
-    StepFailed { args: None, blob: None, error: Cause::new(problem.code, &problem.message), tool }
+fn failed(subject: &Subject, problem: &Problem) -> StepFailed {
+    // Policy's own words quote no tool.
+    let detail = if problem.explanation.is_some() {
+        problem.message.as_str().into()
+    } else {
+        subject.veil.quoting(&problem.message)
+    };
+    StepFailed { args: None, blob: None, error: Cause::new(problem.code, &detail), tool: subject.contract.tool.clone() }
 }
 
 /// Describes a call that is known to have changed nothing.

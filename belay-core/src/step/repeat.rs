@@ -37,7 +37,7 @@ impl Repeat {
             Self::Untold(StepRef { session, step }) => (
                 Code::AlreadyApplied,
                 format!(
-                    "this call of `{tool}` has taken effect already, as step {step} of session {session}, although its answer was lost; repeat it only if it is meant to happen a second time"
+                    "this call did not run: a call of `{tool}` that differs at most in its idempotency key took effect as step {step} of session {session}, although its answer was lost; repeat this one only if it is meant as a new call"
                 ),
             ),
             Self::No | Self::Done(..) | Self::InFlightHere => return None,

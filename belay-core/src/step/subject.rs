@@ -31,7 +31,7 @@ pub(super) struct Subject {
     payload: Payload,
     pub(super) veil: Veil,
     /// Why the arguments do not fit the schema.
-    invalid: Option<String>,
+    pub(super) invalid: Option<String>,
     /// `$state`: the snapshots so far, by name.
     pub(super) state: Value,
     /// For each capture so far: its call, if one could be made, and what the ledger keeps of it.

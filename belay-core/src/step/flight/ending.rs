@@ -131,7 +131,7 @@ impl Flight {
                 claim::mark_indeterminate(
                     cx,
                     open,
-                    StepIndeterminate { reason: Note::new(reason), running_until },
+                    StepIndeterminate { reason: Note::new(&self.subject.veil.quoting(reason)), running_until },
                     &mut draft,
                 )?;
             }
@@ -142,7 +142,7 @@ impl Flight {
                 claim::settle(cx, open, Settled::NotApplied, &mut draft)?;
                 account::refund(cx, open, &mut draft)?;
                 self.resolved.iter().for_each(|resolved| draft.push(step, resolved.clone()));
-                draft.push(step, failed(open.tool.clone(), problem));
+                draft.push(step, failed(&self.subject, problem));
                 // Fencing in the same commit keeps a saga from going on, even if its process dies now.
                 if state.auto_compensate && !state.fenced && self.purpose == Purpose::Call && !cx.answered() {
                     draft.push(None, SessionFenced { by: state.identity.initiated_by.clone() });
@@ -176,7 +176,7 @@ impl Flight {
                 recovered: self.resolved.is_some(),
             })
         });
-        let told = matches!(self.purpose, Purpose::Call | Purpose::Repeat { same_key: true }) && !cx.answered();
+        let told = matches!(self.purpose, Purpose::Call | Purpose::Repeat) && !cx.answered();
         // A tool that tolerates a repeat, and has no key to tell one by, may simply be called again.
         let harmless = self.subject.contract.idempotent && open.key.is_none();
         claim::settle(cx, open, Settled::Applied { recorded, untold: !told && !harmless }, draft)?;

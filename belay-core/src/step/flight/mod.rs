@@ -44,11 +44,11 @@ pub(super) struct Flight {
 pub(crate) enum Purpose {
     /// The agent, with a new call.
     Call,
-    /// The agent, by making an indeterminate call again.
-    Repeat { same_key: bool },
+    /// The agent, by making an indeterminate call again under the same key, or again with none.
+    Repeat,
     /// A resume or an operator.
     Recover,
-    /// A rewind or a person's word, which send nothing again.
+    /// A rewind, a person's word or a call that is only alike, which send nothing again.
     Inquire,
 }
 
@@ -171,13 +171,21 @@ impl Flight {
         }
     }
 
+    pub(super) fn only_inquires(&self) -> bool {
+        self.purpose == Purpose::Inquire
+    }
+
     pub(super) fn is_recorded(&self) -> bool {
         self.recorded
     }
 
-    /// Says whether the agent's repeat has to be decided on after all, since nothing was sent or found.
+    /// Says whether the agent's repeat has to be decided on after all, since this is no answer to it.
     pub(super) fn leaves_open(&self, outcome: &Outcome) -> bool {
-        self.purpose != Purpose::Call && !self.resent && !matches!(outcome, Outcome::Done(_))
+        match self.purpose {
+            Purpose::Call => false,
+            Purpose::Repeat => !self.resent && !matches!(outcome, Outcome::Done(_)),
+            Purpose::Recover | Purpose::Inquire => true,
+        }
     }
 
     /// Says what is known when the ledger cannot be brought up to date.

@@ -124,7 +124,7 @@ impl Flight {
     fn may_resend(&self, cx: &Cx<'_>, open: &OpenStep, rules: &Rules) -> bool {
         let state = cx.state;
         let wanted = match self.purpose {
-            Purpose::Call | Purpose::Repeat { .. } => true,
+            Purpose::Call | Purpose::Repeat => true,
             // Unasked, a call that sets something must not land on top of the session's later work.
             Purpose::Recover => state.last_mutation == open.step || (open.key.is_some() && self.watch.is_empty()),
             Purpose::Inquire => false,
