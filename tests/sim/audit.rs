@@ -7,6 +7,7 @@ use belay::{Outcome, Store, Value};
 use crate::invariants::ensure;
 use crate::ledger::{Status, StepId};
 use crate::process::Process;
+use crate::rules::spends;
 use crate::sim::{Sim, State};
 use crate::world::{number, text};
 
@@ -21,6 +22,7 @@ pub(crate) async fn ledger(sim: &Sim) -> Vec<Vec<u8>> {
         compare_journals(sim, process, &fresh).await;
     }
     compare_doubts(sim).await;
+    compare_budgets(sim).await;
 
     let (store, mut events) = (sim.state().store.clone(), Vec::new());
     for listed in store.sessions(None, usize::MAX).await.unwrap() {
@@ -65,6 +67,21 @@ async fn compare_doubts(sim: &Sim) {
     let listed: BTreeSet<_> = listed.collect();
     let open: BTreeSet<_> = state.ledger.steps().filter(|(_, step)| step.is_open()).map(|(id, _)| id).collect();
     ensure!(state, 5, listed == open, "the records doubt {listed:?}, and the events {open:?}");
+}
+
+/// The budgets must hold just the payments that have not failed. No run is so long that one is dropped.
+async fn compare_budgets(sim: &Sim) {
+    let store = sim.state().store.clone();
+    let records = store.scan("budget/", None, usize::MAX).await.unwrap();
+    let lines = records.iter().flat_map(|(_, record)| serde_json::from_slice::<Vec<Value>>(&record.value).unwrap());
+    let charges = lines
+        .filter(|line| line["meter"] != "irreversible")
+        .flat_map(|line| line["charges"].as_array().unwrap().clone());
+    let charged: i64 = charges.map(|charge| charge[2].as_str().unwrap().parse::<i64>().unwrap()).sum();
+    let mut state = sim.state();
+    let owed: i64 =
+        state.ledger.steps().filter(|(_, step)| step.status != Status::Failed).map(|(_, step)| spends(step)).sum();
+    ensure!(state, 5, charged == owed, "the budgets hold {charged}, and the events {owed}");
 }
 
 /// Call once each session has been resumed or rewound.

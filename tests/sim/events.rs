@@ -13,6 +13,7 @@ use crate::world::{number, text};
 
 #[derive(Deserialize)]
 struct Event<'a> {
+    at: Timestamp,
     initiated_by: Option<String>,
     #[serde(borrow)]
     payload: &'a RawValue,
@@ -25,18 +26,18 @@ impl State {
     /// Reads the events of a commit that the store has just taken, and holds each against the world.
     pub(crate) fn stored(&mut self, by: &Link, append: &Append) {
         for line in Append::split(&append.lines) {
-            let Event { initiated_by, payload, step_seq, name } = serde_json::from_slice(line).unwrap();
+            let Event { at, initiated_by, payload, step_seq, name } = serde_json::from_slice(line).unwrap();
             if let Some(agent) = initiated_by {
                 self.ledger.sessions.push(Chain::new(append.session.clone(), agent));
             }
             let session = self.ledger.position(append.session.as_str()).unwrap();
             let id = StepId { session, step: step_seq.unwrap_or(0) };
             self.log(format_args!("{by} stores {id} {name} {payload}"));
-            self.fold(id, name, || serde_json::from_str(payload.get()).unwrap());
+            self.fold(id, name, at.as_micros() / 1_000, || serde_json::from_str(payload.get()).unwrap());
         }
     }
 
-    fn fold(&mut self, id: StepId, name: &str, payload: impl Fn() -> Value) {
+    fn fold(&mut self, id: StepId, name: &str, dated_ms: i64, payload: impl Fn() -> Value) {
         let (now, now_ms) = (self.tick(), self.now_ms());
         let chain = &mut self.ledger.sessions[id.session];
         chain.last_step = chain.last_step.max(id.step);
@@ -55,9 +56,10 @@ impl State {
                 let (tool, args) = (text(&chain.plan, "tool"), chain.plan["args"].take());
                 let intent = payload();
                 let (approval, deadline_ms) = (intent["approval_id"].as_str().map(String::from), deadline_ms(&intent));
-                chain
-                    .steps
-                    .insert(id.step, Step { tool, args, approval, deadline_ms, journaled_at: now, ..Step::default() });
+                chain.steps.insert(
+                    id.step,
+                    Step { tool, args, approval, deadline_ms, dated_ms, journaled_at: now, ..Step::default() },
+                );
                 self.check_intent(id);
             }
             ("state_captured", Some(step)) => {
@@ -74,6 +76,7 @@ impl State {
             ("step_resent", Some(step)) => {
                 (step.status, step.resends, step.deadline_ms) =
                     (Status::InFlight, step.resends + 1, deadline_ms(&payload()));
+                self.check_unhalted(id);
             }
             ("step_resolved", Some(step)) => {
                 let word = payload();

@@ -40,6 +40,12 @@ impl State {
         ensure!(self, 1, doubted.is_none(), "{id} repeats {}, which is indeterminate", doubted.unwrap());
         let chain = &self.ledger.sessions[id.session];
         ensure!(self, 3, !chain.fenced && !chain.closed, "{id} began in a session that is fenced or closed");
+        self.check_unhalted(id);
+    }
+
+    pub(crate) fn check_unhalted(&mut self, id: StepId) {
+        let halted = self.halted.contains(&&*self.ledger.sessions[id.session].agent);
+        ensure!(self, 3, !halted, "an intent of {id} was stored after its agent was halted");
     }
 
     pub(crate) fn check_sent(&mut self, request: &Request, purpose: Option<Purpose>) {

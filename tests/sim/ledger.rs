@@ -46,6 +46,8 @@ pub(crate) struct Step {
     pub(crate) args: Value,
     pub(crate) approval: Option<String>,
     pub(crate) journaled_at: i64,
+    /// The time in its intent, by the clock of the process that wrote it.
+    pub(crate) dated_ms: i64,
     pub(crate) status: Status,
     pub(crate) resends: usize,
     pub(crate) resolved: bool,

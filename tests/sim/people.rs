@@ -1,6 +1,6 @@
 //! Operators, who decide, rewind, reopen and settle; and outsiders, who just edit.
 
-use belay::{ApprovalId, Decision, Report, Resolution, Rewind, SessionId, json};
+use belay::{ApprovalId, Decision, Principal, Report, Resolution, Rewind, SessionId, json};
 use futures_util::future::join;
 
 use crate::agent;
@@ -60,6 +60,23 @@ pub(crate) async fn operator(sim: Sim) {
             }
         }
     }
+}
+
+/// Halts one agent or both for a while.
+pub(crate) async fn halter(sim: Sim) {
+    sim.idle(2).await;
+    sim.a_few_calls().await;
+    let agents: &[&str] = sim.pick(&[&["ada"][..], &["bob"], &["ada", "bob"]]);
+    let named = (agents.len() == 1).then(|| Principal::new(agents[0]).unwrap());
+    let process = sim.any_process();
+    if let Some(Ok(_)) = process.run("halts", process.operator("dana").halt(named.as_ref(), None)).await {
+        sim.state().halted = agents;
+    }
+    sim.idle(4).await;
+    sim.a_few_calls().await;
+    sim.state().halted = &[];
+    let process = sim.any_process();
+    process.run("lifts the halt", process.operator("dana").lift_halt(named.as_ref(), None)).await;
 }
 
 /// Lets the contracts settle what they can, or looks at the world and says what became of a call.

@@ -67,6 +67,7 @@ async fn play(sim: Sim) -> (u64, Vec<Vec<u8>>) {
     let mut actors: Vec<_> = (0..agents).map(|_| tokio::spawn(agent::run(sim.clone()))).collect();
     actors.extend((1..sim.some(1)).map(|_| tokio::spawn(people::operator(sim.clone()))));
     actors.extend(sim.one_in(2).then(|| tokio::spawn(people::outsider(sim.clone()))));
+    actors.extend(sim.one_in(5).then(|| tokio::spawn(people::halter(sim.clone()))));
     join_all(actors).await.into_iter().for_each(Result::unwrap);
     let stragglers = std::mem::take(&mut sim.state().stragglers);
     join_all(stragglers).await.into_iter().for_each(Result::unwrap);

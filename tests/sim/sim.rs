@@ -37,6 +37,8 @@ pub(crate) struct State {
     pub(crate) crash_at: Option<u64>,
     /// What people said yes to: by approval and person, the arguments that may run.
     pub(crate) consents: BTreeMap<(String, String), Value>,
+    /// The agents whose halt has returned, and that nobody has begun to lift.
+    pub(crate) halted: &'static [&'static str],
     /// What each attempt at a call was answered, if it was.
     pub(crate) answers: Vec<Option<Result<Outcome, belay::Error>>>,
     /// Actors that other actors have set off, and not waited for.
@@ -73,6 +75,7 @@ impl Sim {
             points: 0,
             crash_at: case.crash_at,
             consents: BTreeMap::new(),
+            halted: &[],
             answers: Vec::new(),
             stragglers: Vec::new(),
             began: Instant::now(),
