@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read as _};
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use belay::{ContractSet, Limits, Policy, Principal, SealingKey, Source};
@@ -30,6 +31,12 @@ pub(crate) struct Config {
     pub(crate) policy: Option<PathBuf>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) file_roots: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) sql_db: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) sql_timeout_ms: Option<NonZeroU32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) sql_lock_timeout_ms: Option<NonZeroU32>,
     pub(crate) unsafe_passthrough: Vec<String>,
     pub(crate) db: PathBuf,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,6 +81,9 @@ impl Default for Config {
             packs,
             policy,
             file_roots,
+            sql_db: None,
+            sql_timeout_ms: None,
+            sql_lock_timeout_ms: None,
             unsafe_passthrough,
             initiated_by,
             on_behalf_of,

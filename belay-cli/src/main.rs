@@ -3,6 +3,7 @@
 mod changes;
 mod commands;
 mod config;
+mod dry_runs;
 mod flags;
 mod ledger;
 mod output;

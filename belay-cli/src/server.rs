@@ -44,14 +44,14 @@ impl Config {
 
     /// Returns a builder that has this config's transports, passthrough tools and sealing key.
     pub(crate) fn builder(&self, upstream: Option<&Upstream>) -> Result<Builder> {
-        let builder = self.files()?.into_iter().fold(self.builder_without_files(upstream), Builder::transport);
+        let builder = self.files()?.into_iter().fold(self.builder_without_files(upstream)?, Builder::transport);
         Ok(self.sealing_key(false)?.into_iter().fold(builder, Builder::sealing_key))
     }
 
     /// The same for making new calls, whose snapshots must be of the files that the server will change.
     pub(crate) async fn builder_for_agent(&self, upstream: &Upstream, contracts: ContractSet) -> Result<Builder> {
         let builder = match self.files_of_server(upstream).await? {
-            Some(files) => self.builder_without_files(Some(upstream)).transport(files),
+            Some(files) => self.builder_without_files(Some(upstream))?.transport(files),
             None => self.builder(Some(upstream))?,
         };
         Ok(self
@@ -61,8 +61,8 @@ impl Config {
             .contracts(contracts))
     }
 
-    fn builder_without_files(&self, upstream: Option<&Upstream>) -> Builder {
+    fn builder_without_files(&self, upstream: Option<&Upstream>) -> Result<Builder> {
         let builder = self.unsafe_passthrough.iter().fold(Governor::builder(), Builder::unsafe_passthrough);
-        upstream.into_iter().cloned().fold(builder, Builder::transport)
+        self.with_dry_runs(upstream.into_iter().cloned().fold(builder, Builder::transport))
     }
 }

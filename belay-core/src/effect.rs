@@ -41,6 +41,8 @@ pub enum Basis {
     Contract,
     /// A capture.
     DryRun,
+    /// The contract's `sql`, run in a transaction that was rolled back.
+    SqlSimulator,
     /// The tool's own preview mode.
     NativeDryRun,
 }

@@ -53,6 +53,8 @@ mod schema;
 mod secret;
 mod session;
 mod source;
+#[doc(hidden)]
+pub mod sql;
 mod state;
 mod step;
 pub mod store;

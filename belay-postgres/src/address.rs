@@ -47,30 +47,10 @@ pub(crate) enum Lock<'a> {
 
 impl Address {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let mut url = Url::parse(text).map_err(|_| MALFORMED)?;
-        if !matches!(url.scheme(), "postgres" | "postgresql") || !url.has_authority() {
-            return Err("it must start with postgres:// or postgresql://".into());
-        }
-        if url.fragment().is_some() || url.path().contains('@') || text.contains("%00") || text.contains('\0') {
-            return Err(MALFORMED.into());
-        }
-        let (mut schema, mut pairs) = (None, Vec::new());
-        for (key, value) in url.query_pairs() {
-            if !PARAMETERS.contains(&&*key) {
-                return Err(format!("it has an unknown parameter; use only {}", PARAMETERS.join(", ")));
-            }
-            let value = if key == "options" { take_schema(&value, &mut schema)? } else { value.into_owned() };
-            pairs.extend((!value.is_empty()).then(|| (key.into_owned(), value)));
-        }
-        url.query_pairs_mut().clear().extend_pairs(pairs);
-        let options = PgConnectOptions::from_url(&url)
-            .map_err(|_| "a parameter has a value that it cannot take; check `sslmode`, `port` and `hostaddr`")?;
-        let options = match options.get_application_name() {
-            Some(_) => options,
-            None => options.application_name("belay"),
-        };
+        let mut schema = None;
+        let options = options(text, |options| take_schema(options, &mut schema))?;
         let schema = schema.unwrap_or_else(|| DEFAULT_SCHEMA.to_owned());
-        Ok(Self { place: place(&options, &schema), options: options.disable_statement_logging(), schema })
+        Ok(Self { place: place(&options, &schema), options, schema })
     }
 
     /// Puts the schema in place of `$schema`. Names are spelled in full so that no `search_path` matters.
@@ -90,6 +70,36 @@ impl Address {
         let digest = Blob::new([&self.schema, kind, name].concat().into_bytes()).digest();
         i64::from_le_bytes(std::array::from_fn(|index| digest.as_bytes()[index]))
     }
+}
+
+/// Reads a URL. `server_options` returns what to send in place of its `options`.
+pub(crate) fn options(
+    text: &str,
+    mut server_options: impl FnMut(&str) -> Result<String, &'static str>,
+) -> Result<PgConnectOptions, String> {
+    let mut url = Url::parse(text).map_err(|_| MALFORMED)?;
+    if !matches!(url.scheme(), "postgres" | "postgresql") || !url.has_authority() {
+        return Err("it must start with postgres:// or postgresql://".into());
+    }
+    if url.fragment().is_some() || url.path().contains('@') || text.contains("%00") || text.contains('\0') {
+        return Err(MALFORMED.into());
+    }
+    let mut pairs = Vec::new();
+    for (key, value) in url.query_pairs() {
+        if !PARAMETERS.contains(&&*key) {
+            return Err(format!("it has an unknown parameter; use only {}", PARAMETERS.join(", ")));
+        }
+        let value = if key == "options" { server_options(&value)? } else { value.into_owned() };
+        pairs.extend((!value.is_empty()).then(|| (key.into_owned(), value)));
+    }
+    url.query_pairs_mut().clear().extend_pairs(pairs);
+    let options = PgConnectOptions::from_url(&url)
+        .map_err(|_| "a parameter has a value that it cannot take; check `sslmode`, `port` and `hostaddr`")?;
+    let options = match options.get_application_name() {
+        Some(_) => options,
+        None => options.application_name("belay"),
+    };
+    Ok(options.disable_statement_logging())
 }
 
 /// Takes `search_path` out of the server options, and returns the rest. Poolers refuse it at start-up.

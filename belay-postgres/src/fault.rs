@@ -7,7 +7,7 @@ use sqlx::postgres::{PgDatabaseError, PgSeverity};
 
 const TLS: &str = "check `sslmode` and `sslrootcert` in the URL";
 
-fn from_server(error: &sqlx::Error) -> Option<&PgDatabaseError> {
+pub(crate) fn from_server(error: &sqlx::Error) -> Option<&PgDatabaseError> {
     error.as_database_error()?.try_downcast_ref()
 }
 

@@ -13,15 +13,20 @@
 //! store.close().await?;
 //! # Ok(()) }
 //! ```
+//!
+//! [`PostgresDryRun`] counts the rows that a contract's `sql` would touch, in a tool's own database.
 
 mod address;
 mod claim;
+mod dry_run;
 mod fault;
 mod link;
 mod open;
+mod parameters;
 mod read;
 mod store;
 mod write;
 
 pub use claim::Claim;
+pub use dry_run::PostgresDryRun;
 pub use store::PostgresStore;

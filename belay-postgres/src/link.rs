@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 
 use crate::address::Address;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than `statement_timeout`, so that a server that still answers says why it gave up.
 pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 /// A connection that sat for this long is tried before use, since a commit lost on it would be in doubt.

@@ -9,16 +9,17 @@ use belay::store::sql::{Place, RESTORE};
 // From <https://www.sqlite.org/rescode.html>. An extended code has its primary code in the low byte.
 const ERROR: u32 = 1;
 const PERM: u32 = 3;
-const BUSY: u32 = 5;
-const LOCKED: u32 = 6;
-const READONLY: u32 = 8;
+pub(crate) const BUSY: u32 = 5;
+pub(crate) const LOCKED: u32 = 6;
+pub(crate) const READONLY: u32 = 8;
+pub(crate) const INTERRUPT: u32 = 9;
 const IOERR: u32 = 10;
 const CORRUPT: u32 = 11;
 const FULL: u32 = 13;
-const CANTOPEN: u32 = 14;
+pub(crate) const CANTOPEN: u32 = 14;
 const TOOBIG: u32 = 18;
 const CONSTRAINT: u32 = 19;
-const NOTADB: u32 = 26;
+pub(crate) const NOTADB: u32 = 26;
 const READONLY_ROLLBACK: u32 = 776;
 const CONSTRAINT_PRIMARYKEY: u32 = 1555;
 const CONSTRAINT_TRIGGER: u32 = 1811;
@@ -27,7 +28,7 @@ fn code(error: &sqlx::Error) -> Option<u32> {
     error.as_database_error()?.code()?.parse().ok()
 }
 
-fn primary(error: &sqlx::Error) -> Option<u32> {
+pub(crate) fn primary(error: &sqlx::Error) -> Option<u32> {
     code(error).map(|code| code & 0xff)
 }
 

@@ -15,12 +15,16 @@
 //! store.close().await?;
 //! # Ok(()) }
 //! ```
+//!
+//! [`SqliteDryRun`] counts the rows that a contract's `sql` would touch, in a tool's own database.
 
 mod cut;
+mod dry_run;
 mod fault;
 mod open;
 mod read;
 mod store;
 mod write;
 
+pub use dry_run::SqliteDryRun;
 pub use store::SqliteStore;

@@ -8,6 +8,7 @@ mod baselines;
 mod budgets;
 mod calls;
 mod counterfactuals;
+mod dry_runs;
 mod evidence;
 mod faults;
 mod files;
@@ -23,6 +24,8 @@ mod recovery;
 mod resolving;
 mod rewind;
 mod sagas;
+#[path = "../../belay-postgres/tests/store/schema.rs"]
+mod schema;
 mod secrets;
 mod sessions;
 mod sqlite;

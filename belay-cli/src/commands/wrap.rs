@@ -26,6 +26,9 @@ pub(crate) struct Args {
     /// A folder that file snapshots may read and restore; may be repeated
     #[arg(long, value_name = "DIR")]
     root: Vec<PathBuf>,
+    /// The server's own database, where contracts' `sql` is counted: a SQLite file or a postgres:// URL
+    #[arg(long, value_name = "DB")]
+    sql_db: Option<PathBuf>,
     /// Tools that may run with no contract, no pause and no undo
     #[arg(long, value_name = "TOOLS", value_delimiter = ',')]
     unsafe_passthrough: Vec<String>,
@@ -56,6 +59,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     config.contracts = args.contracts.iter().map(absolute).collect::<Result<_>>()?;
     config.file_roots = args.root.iter().map(absolute).collect::<Result<_>>()?;
     config.policy = args.policy.map(absolute).transpose()?;
+    config.set_sql_db(args.sql_db)?;
     let earlier = earlier_ledger(&path, &config, args.force)?;
     match args.db {
         Some(db) => config.set_ledger(&db)?,
@@ -86,6 +90,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
     if has_password(&config.db.to_string_lossy()) {
         out.warn("the wrap file holds the ledger's password; to share the file, move that to ~/.pgpass or PGPASSWORD");
+    }
+    if config.sql_db.as_ref().is_some_and(|db| has_password(&db.to_string_lossy())) {
+        out.warn("the wrap file holds the password of `sql_db`; to share the file, move that to ~/.pgpass");
     }
     let exposed = |root: &&PathBuf| location.file().into_iter().chain([&*path]).any(|file| is_inside(file, root));
     if let Some(root) = config.roots()?.iter().find(exposed) {

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod approvals;
+mod dry_runs;
 mod evidence;
 mod fixture;
 mod judging;

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::fixture::{Desk, Host};
 
 /// Returns a schema, and the URL of a role that owns it, whose password is `hunter2`.
-async fn owned_schema() -> (Schema, url::Url) {
+pub(crate) async fn owned_schema() -> (Schema, url::Url) {
     let schema = Schema::new();
     let url = schema.role().await;
     schema.run("CREATE SCHEMA $name AUTHORIZATION $name").await;

@@ -9,7 +9,7 @@ use super::capture::{Capture, Compare};
 use super::file::{CaptureFile, ContractFile, EffectFile, RetryFile, UndoFile, VerificationFile, items};
 use super::measure::{EffectRule, Formula, currency_code};
 use super::undo::{Expect, UndoRule, VerificationRule};
-use super::{Contract, NAME_BYTES_MAX, Reconcile, Reversibility, secrets};
+use super::{Contract, NAME_BYTES_MAX, Reconcile, Reversibility, Sql, secrets};
 use crate::effect::{Basis, Quantity};
 use crate::expr::{Edition, Expr, Grammar, Path, Root, Template};
 use crate::schema::Schema;
@@ -26,7 +26,7 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
     let before =
         Grammar { edition: file.belay_contract, limits, roots: BEFORE_CALL, captures: Some(&names), in_each: false };
     let after = Grammar { roots: AFTER_CALL, ..before };
-    check_unused_parts(file, before)?;
+    check_unused_parts(file)?;
     let redact = each("redact", file.redact.as_deref().unwrap_or_default(), |_, text| {
         let expr = Expr::compile(text, Grammar { roots: &[Root::Args, Root::Result, Root::State], ..after })?;
         expr.as_path().cloned().ok_or_else(|| Flaw::new("expected a path, such as `$args.password`"))
@@ -47,13 +47,17 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
         Flaw::when(names[..at].contains(&names[at]), "as", "an earlier capture has this name; choose another")?;
         capture(written, &undo, Grammar { captures: Some(&names[..at]), ..before })
     })?;
+    let sql = file.sql.as_ref().map_or(Ok(None), |sql| Sql::compile(sql, &file.effects, &redact, before)).at("sql")?;
+    let counted = sql.as_ref().map(|sql| sql.effect);
     let key_grammar = Grammar { roots: &[Root::Args, Root::Context], ..before };
     Flaw::when(file.timeout_ms == Some(0), "timeout_ms", "no tool can answer in no time; give 1 or more")?;
     Ok(Contract {
         tool: name(&file.tool).at("tool")?,
         version: file.version.as_ref().map(version).transpose().at("version")?,
         reversibility: file.reversibility,
-        effects: each("effects", &file.effects, |_, written| effect(written, &captures, &redact, before))?,
+        effects: each("effects", &file.effects, |at, written| {
+            effect(written, counted == Some(at), &captures, &redact, before)
+        })?,
         idempotency_key: optional(&file.idempotency_key, key_grammar).at("idempotency_key")?,
         idempotent: file.idempotent.0,
         reconcile: reconcile.transpose().at("reconcile")?,
@@ -72,6 +76,7 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
             .transpose()
             .at("verification")?,
         captures,
+        sql,
         redact,
         undo,
     })
@@ -121,12 +126,7 @@ fn check_reversibility(file: &ContractFile) -> Result<(), Flaw> {
 }
 
 /// Checks the parts that count towards the hash and that nothing acts on.
-fn check_unused_parts(file: &ContractFile, before: Grammar<'_>) -> Result<(), Flaw> {
-    if let Some(sql) = &file.sql {
-        Flaw::when(sql.statement.trim().is_empty(), "statement", "it is empty; give one SELECT, UPDATE or DELETE")
-            .at("sql")?;
-        Template::compile(&sql.params.clone().unwrap_or_default().into(), before).at("params").at("sql")?;
-    }
+fn check_unused_parts(file: &ContractFile) -> Result<(), Flaw> {
     file.retry
         .iter()
         .try_for_each(|&RetryFile { max_attempts, initial_delay_ms, maximum_delay_ms }| {
@@ -233,6 +233,7 @@ fn capture(written: &CaptureFile, undo: &[UndoRule], grammar: Grammar<'_>) -> Re
 
 fn effect(
     written: &EffectFile,
+    counted_by_sql: bool,
     captures: &[Capture],
     redact: &[Path],
     grammar: Grammar<'_>,
@@ -269,6 +270,9 @@ fn effect(
         amount: amount.transpose().at("amount")?,
         ..EffectRule::bare(written.kind, &name(&written.resource).at("resource")?)
     };
+    if counted_by_sql {
+        rule.count = Some(Formula::Rows);
+    }
     // An effect is only as well founded as its weakest number.
     let formulas = rule.count.iter().chain(&rule.recipients).chain(rule.amount.iter().map(|(value, _)| value));
     rule.basis = formulas.map(|formula| basis(formula, captures)).min().unwrap_or(Basis::Contract);
@@ -289,6 +293,9 @@ fn formula(text: &str, grammar: Grammar<'_>) -> Result<Formula, Flaw> {
 }
 
 fn basis(formula: &Formula, captures: &[Capture]) -> Basis {
+    if matches!(formula, Formula::Rows) {
+        return Basis::SqlSimulator;
+    }
     let read = captures.iter().filter(|capture| formula.paths().iter().any(|path| path.reads_capture(&capture.name)));
     read.map(|capture| if capture.dry_run { Basis::NativeDryRun } else { Basis::DryRun })
         .min()

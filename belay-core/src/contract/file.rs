@@ -161,12 +161,13 @@ pub(super) struct ReconcileFile {
     pub(super) applied_if: String,
 }
 
-/// A statement whose rows can be counted before the call. Not acted on yet.
+/// A statement that is run before the call and rolled back. Its rows are the count of one effect.
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SqlFile {
     /// One SELECT, UPDATE or DELETE, with `:name` parameters.
     pub(super) statement: String,
+    /// A value or an expression for each parameter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) params: Option<Map<String, Value>>,
 }

@@ -29,6 +29,8 @@ pub(super) enum Formula {
     Expr(Expr),
     /// A redacted value, which may count only as the length of a list.
     Length(Expr),
+    /// What the dry run of the contract's `sql` found.
+    Rows,
 }
 
 /// Which of an effect's quantities is meant.
@@ -95,7 +97,8 @@ impl EffectRule {
         if self.count.is_none() && self.recipients.is_none() && self.amount.is_none() {
             doubt("size", Gap::Invalid("the contract gives no count, amount or recipients".into()));
         }
-        let (basis, resource) = (self.basis, self.resource.clone());
+        let uncounted = count.is_none() && matches!(self.count, Some(Formula::Rows));
+        let (basis, resource) = (if uncounted { Basis::Contract } else { self.basis }, self.resource.clone());
         Effect { amount, basis, count, estimate: basis == Basis::Contract, recipients, resource, kind: self.kind }
     }
 }
@@ -103,7 +106,7 @@ impl EffectRule {
 impl Formula {
     pub(super) fn paths(&self) -> &[Path] {
         match self {
-            Self::Fixed(_) => &[],
+            Self::Fixed(_) | Self::Rows => &[],
             Self::Expr(expr) | Self::Length(expr) => expr.paths(),
         }
     }
@@ -111,6 +114,13 @@ impl Formula {
     fn eval(&self, scope: &Scope<'_>, lists_count: bool) -> Result<Quantity, Gap> {
         let expr = match self {
             Self::Fixed(quantity) => return Ok(*quantity),
+            Self::Rows => {
+                return match scope.rows {
+                    Some(Ok(rows)) => Ok((*rows).into()),
+                    Some(Err(why)) => Err(Gap::Invalid(format!("the SQL dry run failed: {why}"))),
+                    None => Err(Gap::Invalid("no SQL dry run was made".into())),
+                };
+            }
             Self::Expr(expr) | Self::Length(expr) => expr,
         };
         let invalid = |what: &str| Gap::Invalid(format!("`{expr}` is {what}"));

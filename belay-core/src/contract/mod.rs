@@ -7,6 +7,7 @@ mod measure;
 mod reconcile;
 mod secrets;
 mod set;
+mod sql;
 #[cfg(test)]
 mod tests;
 mod undo;
@@ -22,6 +23,7 @@ pub(crate) use self::measure::{EffectRule, Measure, currency_code};
 pub(crate) use self::reconcile::{Reading, Reconcile};
 pub use self::set::ContractSet;
 pub(crate) use self::set::Pinned;
+use self::sql::Sql;
 pub(crate) use self::undo::{ToolCall, Undo};
 use self::undo::{UndoRule, VerificationRule};
 use crate::effect::{EffectType, Quantity};
@@ -53,6 +55,7 @@ pub(crate) struct Contract {
     pub(crate) reversibility: Reversibility,
     pub(crate) effects: Vec<EffectRule>,
     pub(crate) captures: Vec<Capture>,
+    pub(crate) sql: Option<Sql>,
     pub(crate) idempotency_key: Option<Expr>,
     /// The tool tolerates a repeat.
     pub(crate) idempotent: bool,

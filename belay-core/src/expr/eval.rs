@@ -50,6 +50,8 @@ pub(crate) struct Scope<'a> {
     pub(crate) context: Context<'a>,
     /// The values are views with their secrets redacted. What cannot be worked out from them is null.
     pub(crate) redacted: bool,
+    /// What the dry run of the contract's `sql` found, if one was made. No expression can read it.
+    pub(crate) rows: Option<&'a Result<u64, String>>,
     /// The bytes that may still be copied, which bounds both time and memory.
     fuel: Cell<usize>,
 }
@@ -63,6 +65,7 @@ impl<'a> Scope<'a> {
             local: &Value::Null,
             context,
             redacted: false,
+            rows: None,
             fuel: Cell::new(limits.derived().bytes),
         }
     }

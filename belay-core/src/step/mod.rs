@@ -3,6 +3,7 @@
 //! The [`Gate`] decides, this module records the decision, and a [`Flight`] takes a mutation from its
 //! durable intent to its outcome. A mutation costs two commits, and anything else one.
 
+mod dry_run;
 mod flight;
 mod gate;
 mod preview;

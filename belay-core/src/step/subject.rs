@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
+use super::dry_run::DryRun;
 use super::gate::{Stop, denial};
 use crate::account::Account;
 use crate::contract::{Capture, Contract, ToolCall};
@@ -39,6 +40,7 @@ pub(super) struct Subject {
     asked: Option<ToolCall>,
     /// Why a capture got no answer.
     unanswered: Option<String>,
+    dry_run: DryRun,
 }
 
 /// A plan, before it has an id.
@@ -74,6 +76,7 @@ impl Subject {
             taken: Vec::new(),
             asked: None,
             unanswered: None,
+            dry_run: DryRun::NotMade,
         }
     }
 
@@ -175,7 +178,9 @@ impl Subject {
     pub(super) fn scope<'a>(&'a self, cx: &Cx<'a>, step: u64, limits: &Limits) -> Scope<'a> {
         let context =
             Context { session: cx.session.as_str(), step, now: cx.now, principal: &cx.state.identity.initiated_by };
-        Scope::new(&self.args, &self.state, context, limits)
+        let mut scope = Scope::new(&self.args, &self.state, context, limits);
+        scope.rows = self.dry_run.rows();
+        scope
     }
 
     pub(super) fn timeout(&self, limits: &Limits) -> Duration {
@@ -193,8 +198,9 @@ impl Subject {
         }
     }
 
-    /// Takes the answer to a capture, if this subject asked for one.
+    /// Takes the answer to a capture or a dry run, if this subject asked for one.
     pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, limits: &Limits) {
+        self.dry_run.absorb(cx, &self.contract, &self.veil);
         let Some((call, capture)) = self.asked.take().zip(self.contract.captures.get(self.taken.len())) else { return };
         match cx.reply() {
             Some(Err(error @ (CallError::NotSent(_) | CallError::Lost(_)))) => {
@@ -211,7 +217,7 @@ impl Subject {
         }
     }
 
-    /// Makes the captures that are still to be made.
+    /// Makes the captures that are still to be made, and then the SQL dry run.
     pub(super) fn capture(&mut self, cx: &Cx<'_>, rules: &Rules, catalog: &Catalog) -> Result<(), Stop> {
         let failed = |cause: &str| {
             Problem::new(
@@ -238,12 +244,16 @@ impl Subject {
                 Err(gap) => self.taken.push((None, Err(format!("its arguments cannot be built: {gap}")))),
             }
         }
-        Ok(())
+        let scope = || self.scope(cx, cx.state.next_step(), &rules.limits);
+        if let Some(started) = self.dry_run.start(&self.contract, scope, catalog) {
+            self.dry_run = started;
+        }
+        self.dry_run.request().map_or(Ok(()), |request| Err(Halt::Read(request, self.timeout(&rules.limits)).into()))
     }
 
     /// Forgets the snapshots, for when the world may have moved on.
     pub(super) fn forget(&mut self) {
-        (self.state, self.unanswered) = (Map::new().into(), None);
+        (self.state, self.unanswered, self.dry_run) = (Map::new().into(), None, DryRun::NotMade);
         self.taken.clear();
     }
 
@@ -296,6 +306,9 @@ impl Subject {
         let parts = snapshots.flat_map(|(capture, snapshot)| capture.parts(snapshot, limits));
         let mut previewed: BTreeMap<_, _> = parts.filter_map(|(name, part)| Some((name, digest(&*part?)))).collect();
         previewed.insert("the effects".into(), Digest::blake3(&json::to_vec(&judged.effects)));
+        if let Some(Ok(rows)) = self.dry_run.rows() {
+            previewed.insert("the number of rows".into(), digest(&(*rows).into()));
+        }
         previewed.insert("whether it can be undone".into(), digest(&judged.not_undoable.is_some().into()));
         previewed
     }

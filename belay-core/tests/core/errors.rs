@@ -59,6 +59,22 @@ fn a_wrong_key_or_type_in_a_contract_is_located() {
 }
 
 #[test]
+fn a_statement_that_cannot_be_counted_is_refused() {
+    let texts = [
+        "effects: []\nsql:\n  statement: DELETE FROM t; COMMIT",
+        "effects: []\nsql:\n  statement: SELECT count(*) FROM t",
+        "effects: []\nsql:\n  statement: DELETE FROM t WHERE a = :a",
+        "effects: []\nsql:\n  statement: DELETE FROM t WHERE a = ':a'\n  params:\n    a: $args.a",
+    ];
+    assert_snapshot!(contract_errors(HEAD, &texts), @r"
+    contract_invalid: c.yaml:6: sql.statement: it is several statements; give one SELECT, UPDATE or DELETE
+    contract_invalid: c.yaml:6: sql.statement: the rows of a SELECT are counted, and `SELECT count(...)` has one; write `SELECT 1 FROM ...`
+    contract_invalid: c.yaml:6: sql.statement: `:a` has no value; add it to `params`
+    contract_invalid: c.yaml:8: sql.params.a: the statement has no such parameter; use it there, or remove it
+    ");
+}
+
+#[test]
 fn a_contract_that_cannot_work_is_refused() {
     let texts = [
         "effects: []\nundo: { tool: u }",

@@ -1,6 +1,7 @@
-//! What `belay-sqlite` and `belay-postgres` share: group commit, the wording of errors, and the way
-//! from rows to pages. It is public for them alone, and may change in any release.
+//! What `belay-sqlite` and `belay-postgres` share: group commit, the wording of errors, the way from
+//! rows to pages, and dry runs. It is public for them alone, and may change in any release.
 
+pub mod dry_run;
 mod queue;
 mod rows;
 

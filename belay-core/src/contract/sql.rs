@@ -1,0 +1,99 @@
+//! A contract's `sql`: the statement whose rows are the count of one effect.
+
+use serde_json::{Map, Value, json};
+
+use super::file::{EffectFile, SqlFile};
+use super::secrets;
+use crate::effect::EffectType;
+use crate::expr::{Edition, Expr, Gap, Grammar, Path, Scope, Template};
+use crate::secret::{Place, Veil};
+use crate::source::{Flaw, Located as _};
+use crate::sql::{Dialect, Statement, TOOL, Verb};
+use crate::{CallError, Request};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Sql {
+    statement: String,
+    params: Vec<Param>,
+    /// Which effect the count is of.
+    pub(super) effect: usize,
+}
+
+#[derive(Clone, Debug)]
+struct Param {
+    name: String,
+    value: Template,
+    /// A redacted value has a part in it.
+    secret: bool,
+}
+
+impl Sql {
+    /// Gives `None` if there is no effect to count.
+    pub(super) fn compile(
+        written: &SqlFile,
+        effects: &[EffectFile],
+        redact: &[Path],
+        grammar: Grammar<'_>,
+    ) -> Result<Option<Self>, Flaw> {
+        let given = written.params.clone().unwrap_or_default();
+        // A contract does not say which database it is for. The adapter reads it again, by its own rules.
+        let check = |dialect| check(&written.statement, &given, dialect, grammar.edition);
+        let verb = check(Dialect::Postgres).or_else(|flaw| check(Dialect::Sqlite).map_err(|_| flaw))?;
+        let param = |(name, value): (&String, &Value)| {
+            let value = template(value, grammar).at(name.as_str())?;
+            let secret = value.paths().iter().any(|path| redact.iter().any(|secret| secrets::overlap(secret, path)));
+            Ok(Param { name: name.clone(), value, secret })
+        };
+        let params = given.iter().map(param).collect::<Result<_, Flaw>>().at("params")?;
+        let rank = |effect: &EffectFile| match (verb, effect.kind) {
+            (Verb::Update, EffectType::Update) | (Verb::Delete, EffectType::Delete) => 0,
+            (_, EffectType::Read) => 2,
+            _ => 1,
+        };
+        let effect = (0..effects.len()).min_by_key(|at| rank(&effects[*at]));
+        Ok(effect.map(|effect| Self { statement: written.statement.clone(), params, effect }))
+    }
+
+    pub(crate) fn request(&self, scope: &Scope<'_>) -> Result<Request, Gap> {
+        let params = self.params.iter().map(|param| Ok((param.name.clone(), param.value.fill(scope)?)));
+        let params: Map<_, _> = params.collect::<Result<_, Gap>>()?;
+        Ok(Request::new(TOOL, json!({ "statement": self.statement, "params": params })))
+    }
+
+    /// Returns the count, or why there is none. A database may quote a parameter in its error.
+    pub(crate) fn rows(&self, request: &Request, reply: Result<Value, CallError>, veil: &Veil) -> Result<u64, String> {
+        let answer = reply.map_err(|error| {
+            let mut veil = veil.clone();
+            for param in self.params.iter().filter(|param| param.secret) {
+                veil.learn(Place::Private, &request.args()["params"][&param.name]);
+            }
+            veil.error(error).to_string()
+        })?;
+        answer["count"].as_u64().ok_or_else(|| format!("`{TOOL}` answered with no count"))
+    }
+}
+
+fn check(text: &str, given: &Map<String, Value>, dialect: Dialect, edition: Edition) -> Result<Verb, Flaw> {
+    let statement = Statement::parse(text, dialect).map_err(Flaw::new).at("statement")?;
+    // A file in 0.1 must still load. Its count is unknown, for this same reason.
+    if edition == Edition::V2 {
+        statement.check_countable().map_err(Flaw::new).at("statement")?;
+    }
+    let used = || statement.parameters().iter().map(|parameter| parameter.name);
+    if let Some(name) = used().find(|name| !given.contains_key(*name)) {
+        return Err(Flaw::new(format!("`:{name}` has no value; add it to `params`"))).at("statement");
+    }
+    for name in given.keys() {
+        let unused = used().all(|used| used != name);
+        Flaw::when(unused, name, "the statement has no such parameter; use it there, or remove it").at("params")?;
+    }
+    Ok(statement.verb())
+}
+
+/// In 0.1 a parameter is an expression even if it does not start with `$`, as in `coalesce($args.a, 0)`.
+fn template(value: &Value, grammar: Grammar<'_>) -> Result<Template, Flaw> {
+    match value.as_str().filter(|_| grammar.edition == Edition::V1).map(|text| (text, Expr::compile(text, grammar))) {
+        Some((text, expr)) if expr.is_ok() || text.contains('$') => expr.map(Template::Expr),
+        _ => Template::compile(value, grammar),
+    }
+}
