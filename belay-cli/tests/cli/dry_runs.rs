@@ -46,12 +46,9 @@ async fn plan_and_run_count_in_a_file_and_leave_it_as_it_was() {
     assert_eq!(std::fs::read(&path).unwrap(), before);
 
     // A proxy that is killed while its statement runs changes nothing, and holds no lock.
-    let endless =
-        "age < 15 OR age < (WITH RECURSIVE n (i) AS (SELECT :age UNION ALL SELECT 1 FROM n) SELECT count(*) FROM n)";
-    desk.write(
-        "contracts.yaml",
-        CONTRACT.replace("DELETE FROM", "UPDATE").replace("WHERE age < :age", &format!("SET age = 0 WHERE {endless}")),
-    );
+    let endless = "UPDATE people SET age = CASE WHEN age < 15 THEN 0 ELSE (
+        WITH RECURSIVE n (i) AS (SELECT :age UNION ALL SELECT 1 FROM n) SELECT count(*) FROM n) END";
+    desk.write("contracts.yaml", CONTRACT.replace("DELETE FROM people WHERE age < :age", endless));
     let mut config = desk.read("belay.wrap.json");
     config["sql_timeout_ms"] = 20.into();
     desk.write("belay.wrap.json", config.to_string());

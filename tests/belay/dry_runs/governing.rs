@@ -72,7 +72,7 @@ async fn an_error_does_not_show_a_redacted_parameter(db: impl Database) {
         "redact: [$args.year]\nsql:\n  statement: DELETE FROM records WHERE {test}\n  params:\n    part: $(extract($args.year, '[a-z]+2'))"
     );
     let rig = rig(db.dry_run(), contract("0.2", ONE_EFFECT, &sql), "").await;
-    let said = rig.govern(purge("the hunter2 key")).await.to_string();
+    let said = rig.govern(purge("the hunter2 key")).await.to_json().to_string();
     assert!(said.contains("[redacted]") && !said.contains("hunter2"), "{said}");
     assert!(!String::from_utf8(rig.lines().await.concat()).unwrap().contains("hunter2"));
 }

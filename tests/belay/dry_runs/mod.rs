@@ -23,9 +23,9 @@ const TABLES: &str = "
     INSERT INTO invoices VALUES (10);
     CREATE TABLE audit (record bigint)";
 
-/// Deletes some rows, and then never ends.
-const ENDLESS: &str = "DELETE FROM records WHERE id < 3 OR id < (
-    WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT count(*) FROM n)";
+/// Changes some rows, and then never ends.
+const ENDLESS: &str = "UPDATE records SET year = CASE WHEN id < 3 THEN 0 ELSE (
+    WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT count(*) FROM n) END";
 
 /// A database with [`TABLES`], and a trigger that writes each deleted record to `audit`.
 trait Database {
