@@ -98,6 +98,7 @@ impl Branch {
             doubt = unclear
                 .or(call
                     .doubt_on(policy.paths(&contract.tool).chain(contract.effects.iter().flat_map(EffectRule::paths))))
+                .or(call.doubt_on_rows())
                 .or(shaky_undo.filter(|_| matters()))
                 .or(policy.rests_on(&case, &self.unsure).then_some(TOTALS))
                 .or((elsewhere == Elsewhere::Unusable).then_some(OTHER_WINDOW));

@@ -10,6 +10,8 @@ use crate::{Digest, Effect, secret};
 
 const NOT_TAKEN: &str = "it needs snapshots that were never taken";
 const STALE: &str = "it depends on snapshots of a world that the branch would not have had";
+const NOT_COUNTED: &str = "it needs an SQL dry run that was never made";
+const STALE_COUNT: &str = "its rows were counted in a world that the branch would not have had";
 const REDACTED: &str = "its verdict depends on a redacted value";
 
 pub(super) struct Recalled<'a> {
@@ -71,6 +73,12 @@ impl Recalled<'_> {
         let hidden = self.recorded_plan().is_none() && (is_hidden(Root::Args) || is_hidden(Root::State));
         let has_undo = self.kind != Kind::Read && self.contract.reversibility != Reversibility::Irreversible;
         self.doubt_on_snapshots().or(hidden.then_some(REDACTED)).filter(|_| has_undo)
+    }
+
+    /// Says why the recorded count of the contract's `sql` may not be the branch's.
+    pub(super) fn doubt_on_rows(&self) -> Option<&'static str> {
+        self.contract.sql.as_ref()?;
+        if self.recorded_plan().is_none() { Some(NOT_COUNTED) } else { self.world_differs.then_some(STALE_COUNT) }
     }
 
     fn doubt_on_snapshots(&self) -> Option<&'static str> {

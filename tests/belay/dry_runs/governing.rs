@@ -1,6 +1,6 @@
 //! What policy and an approver make of a count, and of the lack of one.
 
-use belay::{Basis, Plan, Tools};
+use belay::{Basis, Divergence, Plan, Tools, Verdict, WhatIf};
 
 use super::sqlite::Sqlite;
 use super::*;
@@ -109,6 +109,20 @@ async fn a_count_far_above_the_earlier_ones_is_an_anomaly() {
     rig.run(purge(2012)).await;
     assert!(rig.govern(purge(2020)).await.to_string().contains("would delete 9; the 2 earlier calls"));
     assert_eq!(rig.world.count("mail"), 2);
+}
+
+#[tokio::test]
+async fn a_counterfactual_uses_a_recorded_count_only_where_it_still_holds() {
+    let db = Sqlite::new().await;
+    let rig = rig(db.dry_run(), contract("0.2", ONE_EFFECT, PURGE), "").await;
+    rig.run(purge(2016)).await;
+    rig.run(purge(2012)).await;
+    let ask = async |what_if| rig.operator.counterfactual(rig.session.id(), what_if).await.unwrap().steps;
+    let steps = ask(WhatIf::policy(policy("caps: [{ max_count: 4, over: deny }]"))).await;
+    assert_eq!((steps[0].verdict, steps[1].outcome), (Some(Verdict::Deny), Divergence::Unknown));
+    assert!(steps[0].basis.contains("delete 5"), "{steps:?}");
+    let steps = ask(WhatIf::at_step(1).args(json!({ "year": 2013 }))).await;
+    assert_eq!(steps[0].outcome, Divergence::Unknown, "{steps:?}");
 }
 
 #[tokio::test]
