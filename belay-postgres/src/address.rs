@@ -73,6 +73,11 @@ impl Address {
         Ok(Self { place: place(&options, &schema), options: options.disable_statement_logging(), schema })
     }
 
+    /// The name must be as plain as one from a URL.
+    pub(crate) fn in_schema(self, schema: String) -> Self {
+        Self { place: place(&self.options, &schema), options: self.options, schema }
+    }
+
     /// Puts the schema in place of `$schema`. Names are spelled in full so that no `search_path` matters.
     pub(crate) fn sql(&self, text: &str) -> SqlStr {
         let text: std::sync::Arc<str> = text.replace("$schema", &format!("\"{}\"", self.schema)).into();

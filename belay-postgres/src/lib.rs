@@ -20,8 +20,10 @@ mod fault;
 mod link;
 mod open;
 mod read;
+mod scratch;
 mod store;
 mod write;
 
 pub use claim::Claim;
+pub use scratch::Scratch;
 pub use store::PostgresStore;

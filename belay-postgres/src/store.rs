@@ -83,8 +83,10 @@ impl PostgresStore {
     }
 
     async fn connect_as(url: &str, missing: Missing) -> Result<Self, Error> {
-        let invalid = |why| Error::new(Code::InvalidRequest, format!("cannot use the ledger's URL: {why}"));
-        let address = Arc::new(Address::parse(url).map_err(invalid)?);
+        Self::open(Arc::new(parse(url)?), missing).await
+    }
+
+    pub(crate) async fn open(address: Arc<Address>, missing: Missing) -> Result<Self, Error> {
         let opening = async {
             let mut connection = link::connect(&address).await?;
             within(ANSWER_TIMEOUT, async { Ok(open::ledger(&mut connection, &address, missing).await) }).await??;
@@ -94,6 +96,10 @@ impl PostgresStore {
         let queue = Queue::new(address.place.clone(), Writer::new(Arc::clone(&address), connection));
         Ok(Self(Arc::new(Shared { readers: Readers::new(Arc::clone(&address)), address, queue })))
     }
+}
+
+pub(crate) fn parse(url: &str) -> Result<Address, Error> {
+    Address::parse(url).map_err(|why| Error::new(Code::InvalidRequest, format!("cannot use the ledger's URL: {why}")))
 }
 
 #[async_trait]

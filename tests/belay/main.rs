@@ -5,6 +5,7 @@
 
 mod approvals;
 mod calls;
+mod conformance;
 mod evidence;
 mod faults;
 mod files;

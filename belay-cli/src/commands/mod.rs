@@ -4,6 +4,7 @@ mod approvals;
 mod check;
 mod checkpoint;
 mod completions;
+mod conformance;
 mod draft_contracts;
 mod keygen;
 mod plan;
@@ -60,6 +61,8 @@ pub(crate) enum Command {
     Check(check::Args),
     /// Draft cautious contracts for a live server's tools
     DraftContracts(draft_contracts::Args),
+    /// Check Belay against its specification, in a scratch ledger
+    Conformance(conformance::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -84,6 +87,7 @@ impl Command {
             Self::Checkpoint(args) => checkpoint::run(args, out).await,
             Self::Check(args) => check::run(&args, out),
             Self::DraftContracts(args) => draft_contracts::run(args, out).await,
+            Self::Conformance(args) => conformance::run(args, out).await,
             Self::Completions(args) => Ok(completions::run(&args, out)),
         }
     }

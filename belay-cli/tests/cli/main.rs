@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod approvals;
+mod conformance;
 mod evidence;
 mod fixture;
 mod postgres;

@@ -89,3 +89,18 @@ async fn the_server_gets_the_ledgers_password_only_if_the_wrap_file_gives_it() {
     assert!(with_password(&format!("rewind last --db {url}")).output().unwrap().status.success());
     assert_eq!(desk.read("seen.json"), "none");
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn conformance_runs_in_a_scratch_schema_and_drops_it() {
+    let ((schema, url), desk) = (owned_schema().await, Desk::bare());
+    let refused = desk.belay(&format!("conformance --db {url}")).expect(2);
+    assert!(refused.err.contains("needs CREATE on the database") && !refused.err.contains("hunter2"), "{}", refused.err);
+
+    desk.belay(&format!("wrap --db {url} --contracts contracts.yaml -- python3 server.py")).expect(0);
+    let data = desk.belay(&format!("conformance --level 3 --json --db {}", schema.url)).expect(0).json();
+    let (_, scratch) = data["scratch"].as_str().unwrap().split_once("search_path%3D").unwrap();
+    assert!(scratch.starts_with("belay_scratch_") && !data.to_string().contains(schema.url.password().unwrap_or("\0")));
+    assert_eq!(schema.number(&format!("SELECT count(*) FROM pg_namespace WHERE nspname = '{scratch}'")).await, 0);
+    assert_eq!(schema.number("SELECT (SELECT count(*) FROM sessions) + (SELECT count(*) FROM records)").await, 0);
+}
