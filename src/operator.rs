@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use belay_core::{
-    Approval, ApprovalId, Decision, Error, LoggedStep, Machine, PinnedTool, Principal, Report, Resolution, Rewind,
-    SessionId, StepData, Summary,
+    Approval, ApprovalId, Counterfactual, Decision, Error, HaltOrder, LoggedStep, Machine, PinnedTool, Principal,
+    Report, Resolution, Rewind, SessionId, StepData, Summary, WhatIf,
 };
 
 use crate::driver;
@@ -105,6 +105,43 @@ impl Operator {
         self.run(Some(session), Machine::reopen(self.person.clone(), self.host.rules.limits())).await
     }
 
+    /// Stops the mutations of one agent, or of all, in every process on the store. Returns the halts
+    /// that are then on.
+    ///
+    /// Once it has returned, no new intent commits and no lost call is sent again. A call that has
+    /// its intent runs on, and so do reads and rewinds. If the future is dropped, the halt may be on.
+    ///
+    /// # Errors
+    /// If 1,000 agents are halted by name already, or the store fails.
+    pub async fn halt(&self, agent: Option<&Principal>, reason: Option<&str>) -> Result<Vec<HaltOrder>, Error> {
+        self.run(None, Machine::halt(&self.person, agent, reason, self.host.rules.limits())).await
+    }
+
+    /// Lifts the halt of one agent, or the halt of all; neither lifts the other. Returns the halts
+    /// that are still on. If the future is dropped, it may be lifted.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn lift_halt(&self, agent: Option<&Principal>, reason: Option<&str>) -> Result<Vec<HaltOrder>, Error> {
+        self.run(None, Machine::lift_halt(&self.person, agent, reason, self.host.rules.limits())).await
+    }
+
+    /// Lists the halts that are on. It only reads.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn halts(&self) -> Result<Vec<HaltOrder>, Error> {
+        self.run(None, Machine::halts(self.host.rules.limits())).await
+    }
+
+    /// Lists every halt and every lifting, oldest first. It only reads.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn halt_log(&self) -> Result<Vec<HaltOrder>, Error> {
+        self.run(None, Machine::halt_log(self.host.rules.limits())).await
+    }
+
     /// Lists the sessions, the one written to last first. It only reads.
     ///
     /// # Errors
@@ -135,6 +172,16 @@ impl Operator {
     /// If a blob was changed or lost, or the store fails.
     pub async fn step_data(&self, step: &LoggedStep) -> Result<StepData, Error> {
         self.run(None, Machine::step_data(step.clone(), self.host.rules.limits())).await
+    }
+
+    /// Decides a session's calls again, with one step overridden or under another policy. It reads only
+    /// the ledger, calls no tool and writes nothing.
+    ///
+    /// # Errors
+    /// If the override names no step that policy judged, if a blob was changed or lost, and as for
+    /// [`Operator::summary`].
+    pub async fn counterfactual(&self, session: &SessionId, what_if: WhatIf) -> Result<Counterfactual, Error> {
+        self.run(Some(session), Machine::counterfactual(self.host.rules.clone(), what_if)).await
     }
 
     /// Lists the tools whose metadata is pinned, with any change that waits to be accepted.

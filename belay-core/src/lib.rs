@@ -24,10 +24,12 @@
 //!
 //! The `sans_io` example is a whole driver.
 
+mod account;
 mod approval;
 mod call;
 mod claim;
 mod contract;
+mod counterfactual;
 mod difference;
 mod digest;
 mod effect;
@@ -35,6 +37,7 @@ mod error;
 mod escape;
 mod evidence;
 mod expr;
+mod halting;
 mod id;
 mod inspect;
 mod json;
@@ -61,6 +64,7 @@ mod watch;
 pub use approval::{Approval, ApprovalState, Decision};
 pub use call::{Call, Plan};
 pub use contract::{ContractSet, Reversibility};
+pub use counterfactual::{BranchStep, Counterfactual, Divergence, WhatIf};
 pub use difference::Difference;
 pub use digest::Digest;
 pub use effect::{Basis, Effect, EffectType, Money, Quantity};
@@ -69,6 +73,7 @@ pub use escape::Escaped;
 pub use evidence::{
     BundlePart, Checkpoint, Evidence, Export, Failure, PublicKey, SigningKey, Statement, verify_bundle,
 };
+pub use halting::HaltOrder;
 pub use id::{ApprovalId, PlanId, Principal, SessionId};
 pub use inspect::{Change, LoggedStep, Status, StepData, Summary};
 pub use json::canonical_json;

@@ -4,16 +4,21 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod approvals;
+mod baselines;
+mod budgets;
 mod calls;
 mod conformance;
+mod counterfactuals;
 mod evidence;
 mod faults;
 mod files;
 mod fixture;
+mod halting;
 mod idempotency;
 mod ledger;
 mod lost_undos;
 mod messages;
+mod observing;
 mod properties;
 mod recovery;
 mod resolving;

@@ -37,6 +37,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     args.identity.apply(&mut config);
     let (contracts, policy, agent, ledger) =
         (config.contracts()?, config.policy(args.policy.as_deref())?, config.agent()?, config.ledger()?);
+    if policy.observes() {
+        out.warn("the policy has `mode: observe`, so it pauses and denies nothing");
+    }
     let listener = match args.listen {
         Some(address) => Some(listen(address).await?),
         None => None,
@@ -49,13 +52,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let mut owned = None;
     let serve = async {
         let store = store.clone()?;
-        let governor = config
-            .builder_for_agent(&upstream)
-            .await?
-            .contracts(contracts)
-            .policy(policy)
-            .store(store.clone())
-            .build()?;
+        let governor =
+            config.builder_for_agent(&upstream, contracts).await?.policy(policy).store(store.clone()).build()?;
         let (session, lock) = open_session(&governor, agent, args.session.as_deref(), &store, out).await?;
         owned = Some(lock);
         let proxy = Proxy::new(session, upstream.clone());

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{BlobRef, Inline, Note, Stored};
+use crate::policy::Tally;
 use crate::{ApprovalId, ApprovalState, Code, Digest, Effect, PlanId, Reversibility, Timestamp, Verdict, json};
 
 /// An event and the step that it belongs to.
@@ -99,7 +100,11 @@ events! {
         version ?"Option::is_none": Option<Arc<str>>,
     }
     "policy_evaluated" PolicyEvaluated {
+        /// What the principal had used, and what the step is charged if it runs.
+        budgets ?"Vec::is_empty": Vec<Tally>,
         headline ?"Option::is_none": Option<Note>,
+        /// The verdict is a pause or a deny that `mode: observe` does not enforce.
+        observed ?"is_default": bool,
         reasons: Vec<String>,
         /// The verdict is on the step's undo.
         undo ?"is_default": bool,

@@ -1,11 +1,14 @@
 //! Policy: which calls run, which wait for a person, and which are refused.
 
+mod budget;
 mod cap;
 mod compile;
 mod explain;
 mod file;
+mod hindsight;
 mod judge;
 mod pattern;
+mod quota;
 mod usage;
 
 use std::fmt;
@@ -18,12 +21,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub(crate) use self::budget::{Budget, Meter, Tally};
 use self::cap::Cap;
 pub(crate) use self::explain::Judgement;
 pub use self::explain::{Dimension, Explanation};
 use self::file::PolicyFile;
+pub(crate) use self::hindsight::Unsure;
 pub(crate) use self::judge::{Case, Kind};
 use self::pattern::{Matcher, Pattern};
+use self::quota::Quota;
 pub(crate) use self::usage::Usage;
 use crate::expr::Expr;
 use crate::source::{self, Flaw, Source};
@@ -70,11 +76,13 @@ struct Compiled {
     conditional_unmet: Verdict,
     unknown_effects: Verdict,
     anomaly: Option<Anomaly>,
+    quota: Option<Quota>,
     caps: Vec<Cap>,
     tools: Vec<ToolRule>,
     quiet_hours: Vec<QuietHours>,
     zone: TimeZone,
     approvals_last: Duration,
+    observes: bool,
 }
 
 #[derive(Debug)]
@@ -132,6 +140,11 @@ impl Policy {
         &self.0.hash
     }
 
+    /// Says whether it has `mode: observe`, and so stops no call.
+    pub fn observes(&self) -> bool {
+        self.0.observes
+    }
+
     /// Returns the JSON Schema of a policy file, for editors.
     pub fn file_schema() -> Value {
         schemars::schema_for!(PolicyFile).into()
@@ -164,11 +177,13 @@ impl Compiled {
                 verdict: anomaly.verdict,
                 exclude: Vec::new(),
             }),
+            quota: None,
             caps: Vec::new(),
             tools: Vec::new(),
             quiet_hours: Vec::new(),
             zone: TimeZone::UTC,
             approvals_last: Duration::from_secs(30 * 60),
+            observes: file.mode == Some(file::Mode::Observe),
         }
     }
 }

@@ -16,10 +16,10 @@ use crate::secret::Place;
 use crate::state::OpenStep;
 use crate::step::subject::Subject;
 use crate::step::{call_failure, failed};
-use crate::{CallError, Problem, Reply, Rules};
+use crate::{CallError, Problem, Reply, Rules, account};
 
 pub(super) enum Ending {
-    Committed { reply: Reply, kept: Kept },
+    Committed { reply: Reply, kept: Box<Kept> },
     Failed(Problem),
     Indeterminate { reason: String, overdue: bool },
 }
@@ -96,7 +96,7 @@ impl Flight {
         let result = if wrapped { json::take(&mut seen, "value") } else { seen };
         Ending::Committed {
             reply: Reply { result, verbatim },
-            kept: Kept { result: kept, verbatim: kept_verbatim, undo },
+            kept: Kept { result: kept, verbatim: kept_verbatim, undo }.into(),
         }
     }
 
@@ -112,6 +112,7 @@ impl Flight {
                     step,
                     StepIndeterminate::because("the tool answered after the step was settled as not applied"),
                 );
+                account::charge_again(cx, open, &mut draft)?;
                 open
             }
             _ => return Ok(()),
@@ -136,6 +137,7 @@ impl Flight {
             }
             Ending::Failed(problem) => {
                 claim::settle(cx, open, Settled::NotApplied, &mut draft)?;
+                account::refund(cx, open, &mut draft)?;
                 self.resolved.iter().for_each(|resolved| draft.push(step, resolved.clone()));
                 draft.push(step, failed(open.tool.clone(), problem));
                 // Fencing in the same commit keeps a saga from going on, even if its process dies now.
