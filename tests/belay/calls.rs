@@ -42,10 +42,12 @@ async fn passthrough_is_marked_in_every_event_and_is_irreversible() {
         rig.world.quirk("wipe", quirk);
         let _ = rig.govern(bare("wipe")).await;
     }
+    assert_eq!(refused(rig.govern(bare("wipe")).await), Code::StepIndeterminate);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate, Class::Irreversible]);
+    rig.operator.resolve(rig.session.id(), 4, Resolution::applied()).await.unwrap();
     for event in rig.events().await.iter().filter(|event| !event["step_seq"].is_null()) {
         assert_eq!(event["payload"]["unsafe_passthrough"], true, "{event}");
     }
-    assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate, Class::Irreversible]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -117,6 +117,7 @@ impl Job for Deciding {
             reason: self.reason.clone(),
             state: self.state,
         };
+        draft.passthrough = filed.passthrough.then_some(approval.step);
         draft.push(approval.step, resolved);
         let expires = slot.expires;
         draft.records.push(slot.put(&filed, expires, cx.entropy));

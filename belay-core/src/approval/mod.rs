@@ -97,6 +97,9 @@ struct Filed {
     args: Stored,
     snapshots: BTreeMap<String, Stored>,
     narrow: Option<Stored>,
+    /// The step's events are marked `unsafe_passthrough`, and so must the decision be.
+    #[serde(default)]
+    passthrough: bool,
 }
 
 impl Filed {
@@ -167,7 +170,7 @@ impl Petition {
             reason: None,
             narrow: None,
         };
-        let filed = Filed { approval, args, snapshots, narrow: None };
+        let filed = Filed { approval, args, snapshots, narrow: None, passthrough: draft.passthrough == Some(step) };
         draft.records.push(Slot::absent(key(&id)).put(&filed, Some(expires_at.plus(RECORDS_KEPT)), cx.entropy));
         id
     }

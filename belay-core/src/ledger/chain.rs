@@ -27,7 +27,7 @@ pub(crate) struct Writer<'a> {
     pub(crate) set_hash: &'a str,
     pub(crate) head: Head,
     pub(crate) at: Timestamp,
-    /// The step whose events are marked `unsafe_passthrough`.
+    /// The step whose events are marked `unsafe_passthrough`; 0 for those of a plan, which have no step.
     pub(crate) passthrough: Option<u64>,
 }
 
@@ -64,7 +64,7 @@ impl Writer<'_> {
         put(out, &[b",\"payload\":"]);
         let payload_start = out.len();
         event.write_payload(out);
-        if step.is_some() && *step == self.passthrough {
+        if self.passthrough == Some(step.unwrap_or(0)) {
             let payload = out.split_off(payload_start);
             let mut members: BTreeMap<&str, &RawValue> = serde_json::from_slice(&payload).unwrap_or_default();
             members.insert("unsafe_passthrough", RawValue::TRUE);

@@ -84,7 +84,7 @@ pub(crate) struct Draft {
     pub(super) entries: Vec<Entry>,
     pub(crate) records: Vec<Change>,
     pub(crate) blobs: Vec<Blob>,
-    /// The step whose events are marked `unsafe_passthrough`.
+    /// The step whose events are marked `unsafe_passthrough`; 0 for those of a plan, which have no step.
     pub(crate) passthrough: Option<u64>,
 }
 

@@ -240,7 +240,8 @@ impl Gate {
             Ok(subject) => (&subject.contract.tool, Some(subject.store_args(&mut draft))),
             Err((tool, payload, _)) => (tool, payload.as_ref().map(|payload| draft.store(payload))),
         };
-        draft.passthrough = step.filter(|_| self.asked.as_ref().is_ok_and(|subject| subject.kind == Kind::Passthrough));
+        let passthrough = self.asked.as_ref().is_ok_and(|subject| subject.kind == Kind::Passthrough);
+        draft.passthrough = passthrough.then_some(step.unwrap_or(0));
         if let Some(Explanation { verdict, headline, dimensions, .. }) = problem.explanation.as_deref() {
             let reasons = dimensions.iter().map(|dimension| dimension.rule.clone()).collect();
             draft.push(

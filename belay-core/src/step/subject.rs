@@ -325,7 +325,7 @@ impl Subject {
         let Judged { effects, unknown, not_undoable, judgement, account } = judged;
         let mut draft = Draft::default();
         draft.records.extend(step.and(account.into_change()));
-        draft.passthrough = step.filter(|_| self.kind == Kind::Passthrough);
+        draft.passthrough = (self.kind == Kind::Passthrough).then_some(step.unwrap_or(0));
         let Stored { blob, inline: args } = self.store_args(&mut draft);
         let (not_undoable, unknown) =
             (not_undoable.as_deref().map(Note::new), unknown.iter().map(|text| Note::new(text)).collect());
