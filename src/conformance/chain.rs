@@ -91,5 +91,11 @@ impl Events {
 }
 
 fn hash(event: &str, previous: &str) -> String {
-    Sha256::new().chain_update(event).chain_update(previous).finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha256::new()
+        .chain_update(event)
+        .chain_update(previous)
+        .finalize()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }

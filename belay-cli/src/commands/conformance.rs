@@ -38,12 +38,15 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             let store = SqliteStore::open(&path).await?;
             let findings = check(store.clone(), level, stop, out).await;
             store.close().await?;
-            folder.close().map_err(|error| invalid(format!("cannot remove the scratch ledger ({error}); delete it")))?;
+            folder
+                .close()
+                .map_err(|error| invalid(format!("cannot remove the scratch ledger ({error}); delete it")))?;
             ("sqlite", Some(path.display().to_string()), findings)
         }
         Some(Location::Postgres(url)) => {
             let advise = |error: belay::Error| {
-                let message = format!("{error} (the suite runs in a scratch schema, and so needs CREATE on the database)");
+                let message =
+                    format!("{error} (the suite runs in a scratch schema, and so needs CREATE on the database)");
                 if error.to_string().contains("42501") { belay::Error::new(error.code(), message) } else { error }
             };
             let scratch = Scratch::create(url).await.map_err(advise)?;
@@ -54,14 +57,14 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     };
     let findings = findings?;
     let failed = findings.iter().filter(|finding| finding.failure.is_some()).count();
-    let data = json!({ "level": level, "passed": failed == 0, "store": store, "scratch": scratch, "findings": findings });
+    let data =
+        json!({ "level": level, "passed": failed == 0, "store": store, "scratch": scratch, "findings": findings });
     out.either(&data, || {
         findings.iter().for_each(|finding| print(finding, out));
         match &scratch {
-            Some(place) => out.line(format_args!(
-                "\nran in a scratch ledger, now removed, and left yours alone: {}",
-                plain(place)
-            )),
+            Some(place) => {
+                out.line(format_args!("\nran in a scratch ledger, now removed, and left yours alone: {}", plain(place)))
+            }
             None => out.line("\nran in memory; give --db to check SQLite or PostgreSQL"),
         }
         let verdict = if failed == 0 { Styled(GOOD, "PASSED") } else { Styled(BAD, "FAILED") };

@@ -15,7 +15,11 @@ fn files(desk: &Desk) -> BTreeMap<OsString, Option<Vec<u8>>> {
 fn it_runs_in_memory_at_the_level_asked_for() {
     let desk = Desk::bare();
     let ran = desk.belay("conformance").expect(0);
-    assert!(ran.out.contains("ran in memory") && ran.out.ends_with("L3: PASSED (35 of 35 requirements)\n"), "{}", ran.out);
+    assert!(
+        ran.out.contains("ran in memory") && ran.out.ends_with("L3: PASSED (35 of 35 requirements)\n"),
+        "{}",
+        ran.out
+    );
     let data = desk.belay("conformance --level 1 --json").expect(0).json();
     assert_eq!((&data["passed"], &data["findings"][0]["id"]), (&true.into(), &"3".into()));
     assert!(data["findings"].as_array().unwrap().iter().all(|finding| finding["level"] == "L1"));

@@ -95,7 +95,11 @@ async fn the_server_gets_the_ledgers_password_only_if_the_wrap_file_gives_it() {
 async fn conformance_runs_in_a_scratch_schema_and_drops_it() {
     let ((schema, url), desk) = (owned_schema().await, Desk::bare());
     let refused = desk.belay(&format!("conformance --db {url}")).expect(2);
-    assert!(refused.err.contains("needs CREATE on the database") && !refused.err.contains("hunter2"), "{}", refused.err);
+    assert!(
+        refused.err.contains("needs CREATE on the database") && !refused.err.contains("hunter2"),
+        "{}",
+        refused.err
+    );
 
     desk.belay(&format!("wrap --db {url} --contracts contracts.yaml -- python3 server.py")).expect(0);
     let data = desk.belay(&format!("conformance --level 3 --json --db {}", schema.url)).expect(0).json();

@@ -31,7 +31,8 @@ pub(super) async fn every_stage_is_recorded(mut rig: Rig<'_>) -> Checked {
         events.in_order(&stages)?;
         if stages.contains(&"step_failed") {
             let error = &events.payload("step_failed")?["error"];
-            let whole = error["code"] == answer["code"] && error["detail"].is_string() && error["retryable"].is_boolean();
+            let whole =
+                error["code"] == answer["code"] && error["detail"].is_string() && error["retryable"].is_boolean();
             ensure!(whole, "the answer {answer} is recorded as the error {error}");
         }
     }

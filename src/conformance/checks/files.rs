@@ -82,7 +82,8 @@ pub(super) async fn unknown_keys_are_refused(rig: Rig<'_>) -> Checked {
     if rig.level < Level::L2 {
         return Ok(());
     }
-    let rules = "tools: [{ match: mail, verdict: deny }]\ncaps: [{ match: { effect: send }, max_count: 1, over: deny }]";
+    let rules =
+        "tools: [{ match: mail, verdict: deny }]\ncaps: [{ match: { effect: send }, max_count: 1, over: deny }]";
     rig.boot(&sound, rules).await?;
     for (place, rules) in [
         ("a policy", format!("{rules}\nsurprise: 1")),

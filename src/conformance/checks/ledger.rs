@@ -71,7 +71,9 @@ pub(super) async fn secrets_are_redacted(mut rig: Rig<'_>) -> Checked {
 }
 
 pub(super) async fn the_events_are_enough(mut rig: Rig<'_>) -> Checked {
-    let rules = format!("{PAUSE_MAIL_DENY_PURGE}\ncaps: [{{ match: {{ effect: spend }}, max_count: 1, per: session, over: deny }}]");
+    let rules = format!(
+        "{PAUSE_MAIL_DENY_PURGE}\ncaps: [{{ match: {{ effect: spend }}, max_count: 1, per: session, over: deny }}]"
+    );
     rig.start(&rules).await?;
     rig.world.quirk("create", Quirk::Rejects);
     let steps = [

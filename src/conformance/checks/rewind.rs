@@ -74,7 +74,10 @@ pub(super) async fn the_report_has_every_step(mut rig: Rig<'_>) -> Checked {
         ensure!(classes == json!([class]), "step {} is {class}, and is reported as {classes}", answer["step"]);
     }
     let entries = rig.world.entries();
-    ensure!(entries == json!({ "colour": "red", "shape": "round", "size": "big" }), "the report does not fit {entries}");
+    ensure!(
+        entries == json!({ "colour": "red", "shape": "round", "size": "big" }),
+        "the report does not fit {entries}"
+    );
     Ok(())
 }
 

@@ -70,7 +70,8 @@ async fn each_level_checks_its_own_requirements_and_those_below() {
 #[tokio::test]
 async fn the_table_in_the_manual_is_the_suites() {
     const HEADER: &str = "| Id | Level | Requirement | Check |\n|---|---|---|---|\n";
-    let row = |Finding { id, level, requirement, check, .. }| format!("| {id} | {level:?} | {requirement} | {check} |\n");
+    let row =
+        |Finding { id, level, requirement, check, .. }| format!("| {id} | {level:?} | {requirement} | {check} |\n");
     let rows: String = in_memory(Level::L3).await.into_iter().map(row).collect();
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/conformance.md");
     let page = std::fs::read_to_string(path).unwrap().replace("\r\n", "\n");
