@@ -10,8 +10,9 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() {
-//! for finding in conformance::run(&OnStore::new(MemoryStore::new()), Level::L3).await {
-//!     assert_eq!(finding.failure, None, "{}: {}", finding.id, finding.requirement);
+//! let target = OnStore::new(MemoryStore::new());
+//! for requirement in conformance::requirements(Level::L3) {
+//!     assert_eq!(requirement.check(&target).await, Ok(()), "{}", requirement.id);
 //! }
 //! # }
 //! ```
@@ -37,9 +38,10 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt as _;
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 
-use self::checks::{CHECKS, Check};
+use self::checks::REQUIREMENTS;
 pub use self::on_store::OnStore;
 use self::rig::Rig;
 pub use self::target::{Act, Setup, Target};
@@ -63,46 +65,44 @@ pub enum Level {
     L3,
 }
 
-/// What came of checking one requirement.
-#[derive(Clone, Debug, Eq, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Finding {
+/// One requirement of the specification, and its check.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Requirement {
     /// The section of the specification, with a letter where it has several requirements.
     pub id: &'static str,
     /// The lowest level that has it.
     pub level: Level,
     /// What is required.
-    pub requirement: &'static str,
+    pub text: &'static str,
     /// How that is checked.
-    pub check: &'static str,
-    /// What the target did wrong, if anything.
-    pub failure: Option<String>,
+    pub method: &'static str,
+    /// The level that the target claims. Some checks ask for more at a higher one.
+    #[serde(skip)]
+    claimed: Level,
+    #[serde(skip)]
+    run: for<'a> fn(Rig<'a>) -> BoxFuture<'a, Checked>,
 }
 
-/// Checks every requirement up to `level`, in the specification's order. It needs a tokio runtime
-/// with timers enabled.
-///
-/// **Give the target a scratch ledger.** The suite leaves sessions there with made-up times, open
-/// approvals and chains that are broken on purpose, also if the future is dropped. It can run on
-/// that ledger again.
-///
-/// A target that gives an error, panics, or takes two minutes over one check fails that check, and
-/// the others still run.
-pub async fn run(target: &dyn Target, level: Level) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for check in CHECKS.iter().filter(|check| check.level <= level) {
-        let failure = attempt(check, target, level).await.err();
-        let Check { id, level, requirement, how, .. } = *check;
-        findings.push(Finding { id, level, requirement, check: how, failure });
-    }
-    findings
+/// Lists what a target of `level` must meet, in the specification's order.
+pub fn requirements(level: Level) -> impl Iterator<Item = Requirement> {
+    REQUIREMENTS.iter().filter(move |it| it.level <= level).map(move |it| Requirement { claimed: level, ..*it })
 }
 
-async fn attempt(check: &Check, target: &dyn Target, level: Level) -> Checked {
-    let running = AssertUnwindSafe((check.run)(Rig::new(target, level)?)).catch_unwind();
-    match tokio::time::timeout(CHECK_TIME_MAX, running).await {
-        Ok(Ok(checked)) => checked,
-        Ok(Err(_)) => Err("the target panicked".into()),
-        Err(_) => Err(format!("the target did not answer within {CHECK_TIME_MAX:?}")),
+impl Requirement {
+    /// Checks a target. Run one check at a time on it, in a tokio runtime with timers enabled.
+    ///
+    /// **Give the target a scratch ledger.** Checks leave sessions there with made-up times, open
+    /// approvals and chains that are broken on purpose, also if the future is dropped. They can run on
+    /// that ledger again.
+    ///
+    /// # Errors
+    /// With what the target did wrong. That includes a panic, and taking two minutes.
+    pub async fn check(&self, target: &dyn Target) -> Result<(), String> {
+        let running = AssertUnwindSafe((self.run)(Rig::new(target, self.claimed)?)).catch_unwind();
+        match tokio::time::timeout(CHECK_TIME_MAX, running).await {
+            Ok(Ok(checked)) => checked,
+            Ok(Err(_)) => Err("the target panicked".into()),
+            Err(_) => Err(format!("the target did not answer within {CHECK_TIME_MAX:?}")),
+        }
     }
 }

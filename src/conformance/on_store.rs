@@ -23,7 +23,7 @@ const PAGE: usize = 1_000;
 
 /// This library on a [`Store`], as a [`Target`].
 ///
-/// The store must be a scratch one: besides what [`run`](super::run) leaves, its ledger is tied for good
+/// The store must be a scratch one: besides what [checks](super::Requirement::check) leave, its ledger is tied for good
 /// to a sealing key that is no secret.
 pub struct OnStore {
     store: Arc<dyn Store>,

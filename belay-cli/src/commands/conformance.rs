@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use belay::conformance::{self, Finding, Level, OnStore};
+use belay::conformance::{self, Level, OnStore, Requirement};
 use belay::{MemoryStore, Store, json};
 use belay_postgres::Scratch;
 use belay_sqlite::SqliteStore;
@@ -20,6 +20,13 @@ pub(crate) struct Args {
     /// A file or a postgres:// URL, beside which to make a scratch ledger; it is not touched itself [default: in memory]
     #[arg(long, value_name = "DB")]
     db: Option<PathBuf>,
+}
+
+#[derive(serde::Serialize)]
+struct Finding {
+    #[serde(flatten)]
+    requirement: Requirement,
+    failure: Option<String>,
 }
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
@@ -76,10 +83,14 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 
 async fn check(store: impl Store, level: Level, stop: impl Future<Output = ()>, out: &Out) -> Result<Vec<Finding>> {
     let (target, _busy) = (OnStore::new(store), out.busy("checking"));
-    tokio::select! {
-        findings = conformance::run(&target, level) => Ok(findings),
-        () = stop => Err(invalid("stopped before the end, with nothing left behind; run it again for an answer")),
+    let (mut findings, mut stop) = (Vec::new(), std::pin::pin!(stop));
+    for requirement in conformance::requirements(level) {
+        tokio::select! {
+            checked = requirement.check(&target) => findings.push(Finding { requirement, failure: checked.err() }),
+            () = &mut stop => return Err(invalid("stopped before the end; run it again for an answer")),
+        }
     }
+    Ok(findings)
 }
 
 /// Makes a folder on the ledger's own disk, which through a link may be another than its path suggests.
@@ -95,8 +106,8 @@ fn folder_beside(db: &Path) -> Result<tempfile::TempDir> {
     })
 }
 
-fn print(Finding { id, requirement, failure, .. }: &Finding, out: &Out) {
+fn print(Finding { requirement, failure }: &Finding, out: &Out) {
     let verdict = if failure.is_none() { Styled(GOOD, "OK") } else { Styled(BAD, "FAILED") };
-    out.line(format_args!("{id:<6} {verdict:<6} {requirement}"));
+    out.line(format_args!("{:<6} {verdict:<6} {}", requirement.id, requirement.text));
     failure.iter().for_each(|cause| out.line(format_args!("{:14}{}", "", plain(cause))));
 }

@@ -91,7 +91,7 @@ pub(super) async fn the_events_are_enough(mut rig: Rig<'_>) -> Checked {
         let recorded = events.payload("policy_evaluated")?;
         ensure!(recorded["verdict"] == *verdict, "the verdict `{verdict}` is recorded as {recorded}");
         if events.has("step_committed") {
-            undo.extend_from_slice(list(&events.payload("compensation_registered")?["undo"]));
+            undo.extend_from_slice(list(&events.payload("compensation_registered")?["undo"]["calls"]));
         }
     }
     let tools: Value = undo.iter().map(|call| call["tool"].clone()).collect();

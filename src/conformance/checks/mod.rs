@@ -8,26 +8,16 @@ mod plans;
 mod rewind;
 mod steps;
 
-use futures_util::future::BoxFuture;
-
-use super::{Checked, Level, Rig};
-
-#[derive(Clone, Copy)]
-pub(super) struct Check {
-    pub(super) id: &'static str,
-    pub(super) level: Level,
-    pub(super) requirement: &'static str,
-    pub(super) how: &'static str,
-    pub(super) run: for<'a> fn(Rig<'a>) -> BoxFuture<'a, Checked>,
-}
+use super::{Level, Requirement};
 
 macro_rules! checks {
-    ($($id:literal $level:ident $run:path: $requirement:literal $how:literal)+) => {
-        pub(super) const CHECKS: &[Check] = &[$(Check {
+    ($($id:literal $level:ident $run:path: $text:literal $method:literal)+) => {
+        pub(super) const REQUIREMENTS: &[Requirement] = &[$(Requirement {
             id: $id,
             level: Level::$level,
-            requirement: $requirement,
-            how: $how,
+            text: $text,
+            method: $method,
+            claimed: Level::$level,
             run: |rig| Box::pin($run(rig)),
         }),+];
     };

@@ -25,7 +25,7 @@ pub(super) async fn the_undo_is_fixed_at_commit(mut rig: Rig<'_>) -> Checked {
     rig.start("").await?;
     let step = rig.runs("charge", payment("r1")).await?;
     let events = rig.events().await?;
-    let undo = events.payload("compensation_registered")?["undo"][0].clone();
+    let undo = events.payload("compensation_registered")?["undo"]["calls"][0].clone();
     let is_plain = undo["args"]["charged_at"].as_str().is_some_and(|at| !at.starts_with('$'));
     ensure!(is_plain && undo["args"]["id"] == step["result"]["id"], "the undo on record is not concrete: {undo}");
 
@@ -34,7 +34,7 @@ pub(super) async fn the_undo_is_fixed_at_commit(mut rig: Rig<'_>) -> Checked {
     rewinds_with(&rig, &undo).await?;
     // No evaluation of the contract can give these values.
     let altered = json!({ "tool": "refund", "args": { "id": "$args.request", "charged_at": "noon" } });
-    rig.import(events.with("compensation_registered", "undo", &json!([altered])), |_| ()).await?;
+    rig.import(events.with("compensation_registered", "undo", &json!({ "calls": [altered] })), |_| ()).await?;
     rewinds_with(&rig, &altered).await
 }
 

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use belay::conformance::{Act, Level, Target as _};
+use belay::conformance::{Act, Level, Target as _, requirements};
 use belay::{Value, json};
 
 use super::faulty::Fault::{self, *};
-use super::faulty::run;
-use super::specification;
+use super::faulty::with;
+use super::{failures, specification};
 
 fn is_call(act: &Act, name: &str) -> bool {
     matches!(act, Act::Call { tool, .. } if tool == name)
@@ -73,7 +73,7 @@ const FAULTS: &[(&str, &str, Fault)] = &[
     })),
     ("8.1a", "no intent on record", Calls(|act, _| is_call(act, "put").then(|| ("put", json!({}))))),
     ("8.1b", "not concrete", Writes("compensation_registered", |event| {
-        set(event, "/payload/undo/0/args/charged_at", json!("$context.timestamp"));
+        set(event, "/payload/undo/calls/0/args/charged_at", json!("$context.timestamp"));
     })),
     ("8.1b", "the tools received", Calls(|act, setup| {
         matches!(act, Act::Rewind { .. }).then(|| ("refund", json!({ "id": "ch_1", "charged_at": setup.world.now() })))
@@ -86,7 +86,7 @@ const FAULTS: &[(&str, &str, Fault)] = &[
     ("9.3", "outside the events", Answers(|act, answer| if let Act::Dump { .. } = act { *answer = json!("otter-1") })),
     ("9.3", "are stored as", Writes("plan_created", |event| set(event, "/payload/args/value", json!("redacted")))),
     ("9.4", "no `policy_evaluated`", Drops("policy_evaluated")),
-    ("9.4", "the events give the undo calls", Writes("compensation_registered", |event| set(event, "/payload/undo", json!([])))),
+    ("9.4", "the events give the undo calls", Writes("compensation_registered", |event| set(event, "/payload/undo/calls", json!([])))),
     ("9.4", "`mail` should have run", Drops("approval_resolved")),
     ("9.4", "in place of `session_fenced`", Drops("session_fenced")),
     ("10.1", "no fence on record", Drops("session_fenced")),
@@ -127,9 +127,9 @@ const FAULTS: &[(&str, &str, Fault)] = &[
 async fn every_check_fails_for_a_fault_of_its_own() {
     let mut missed = Vec::new();
     for (id, words, fault) in FAULTS {
-        let finding = run(*fault, Level::L3).await.into_iter().find(|finding| finding.id == *id).unwrap();
-        if !finding.failure.as_ref().is_some_and(|cause| cause.contains(words)) {
-            missed.push(format!("{id} should say {words:?}, and says {:?}", finding.failure));
+        let checked = requirements(Level::L3).find(|it| it.id == *id).unwrap().check(&with(*fault)).await;
+        if !checked.as_ref().is_err_and(|cause| cause.contains(words)) {
+            missed.push(format!("{id} should say {words:?}, and gives {checked:?}"));
         }
     }
     assert!(missed.is_empty(), "{missed:#?}");
@@ -138,12 +138,11 @@ async fn every_check_fails_for_a_fault_of_its_own() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_target_that_panics_or_hangs_fails_and_the_suite_goes_on() {
+async fn a_target_that_panics_or_hangs_fails_the_check() {
     let panics = Acts(|_, _| std::panic::resume_unwind(Box::new(())));
     for (fault, words) in [(panics, "panicked"), (Acts(|_, _| Box::pin(std::future::pending())), "did not answer")] {
-        let findings = run(fault, Level::L1).await;
-        assert!(findings[0].failure.as_ref().unwrap().contains(words), "{findings:?}");
-        assert_eq!((findings[1].id, &findings[1].failure), ("4.2a", &None));
+        let checked = requirements(Level::L1).next().unwrap().check(&with(fault)).await;
+        assert!(checked.as_ref().is_err_and(|cause| cause.contains(words)), "{checked:?}");
     }
 }
 
@@ -155,7 +154,7 @@ async fn answers_of_any_shape_fail_a_check_and_never_panic_it() {
         Writes("*", |event| event["payload"] = json!({})),
     ];
     for fault in faults {
-        let causes: Vec<_> = run(fault, Level::L3).await.into_iter().filter_map(|finding| finding.failure).collect();
+        let causes = failures(&with(fault), Level::L3).await;
         assert!(causes.len() > 10 && causes.iter().all(|cause| !cause.contains("panicked")), "{causes:#?}");
     }
 }
@@ -169,5 +168,5 @@ async fn level_one_asks_for_no_plan_approval_or_rewind() {
         );
         assert!(is_basic, "{act:?}");
     });
-    assert_eq!(super::failures(run(basic, Level::L1).await), [""; 0]);
+    assert_eq!(failures(&with(basic), Level::L1).await, [""; 0]);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use belay::conformance::{self, Act, Finding, Level, OnStore, Setup, Target};
+use belay::conformance::{Act, OnStore, Setup, Target};
 use belay::{Error, MemoryStore, Request, Transport as _, Value, async_trait, json};
 use futures_util::future::BoxFuture;
 use sha2::{Digest as _, Sha256};
@@ -29,8 +29,8 @@ struct Faulty {
     setup: Mutex<Option<Setup>>,
 }
 
-pub(super) async fn run(fault: Fault, level: Level) -> Vec<Finding> {
-    conformance::run(&Faulty { real: OnStore::new(MemoryStore::new()), fault, setup: Mutex::default() }, level).await
+pub(super) fn with(fault: Fault) -> impl Target {
+    Faulty { real: OnStore::new(MemoryStore::new()), fault, setup: Mutex::default() }
 }
 
 #[async_trait]

@@ -5,7 +5,7 @@ mod faulty;
 
 use std::collections::BTreeSet;
 
-use belay::conformance::{self, Finding, Level, OnStore};
+use belay::conformance::{Level, OnStore, Requirement, Target, requirements};
 use belay::{MemoryStore, Store};
 use belay_postgres::Scratch;
 use belay_sqlite::SqliteStore;
@@ -16,17 +16,17 @@ fn specification() -> BTreeSet<(String, &'static str)> {
     lines.flat_map(|(level, ids)| ids.split(' ').map(|id| (level.to_owned(), id))).collect()
 }
 
-async fn in_memory(level: Level) -> Vec<Finding> {
-    conformance::run(&OnStore::new(MemoryStore::new()), level).await
-}
-
-fn failures(findings: Vec<Finding>) -> Vec<String> {
-    findings.into_iter().filter_map(|finding| Some(format!("{}: {}", finding.id, finding.failure?))).collect()
+async fn failures(target: &dyn Target, level: Level) -> Vec<String> {
+    let mut failures = Vec::new();
+    for requirement in requirements(level) {
+        failures.extend(requirement.check(target).await.err().map(|cause| format!("{}: {cause}", requirement.id)));
+    }
+    failures
 }
 
 async fn passes_twice(store: impl Store + Clone) {
     for _ in 0..2 {
-        let failures = failures(conformance::run(&OnStore::new(store.clone()), Level::L3).await);
+        let failures = failures(&OnStore::new(store.clone()), Level::L3).await;
         assert!(failures.is_empty(), "{failures:#?}");
     }
 }
@@ -55,24 +55,26 @@ async fn postgres_conforms() {
     passed.unwrap();
 }
 
-#[tokio::test]
-async fn each_level_checks_its_own_requirements_and_those_below() {
+#[test]
+fn each_level_has_a_check_for_its_own_requirements_and_those_below() {
     for level in [Level::L1, Level::L2, Level::L3] {
-        let findings = in_memory(level).await;
-        let mut checked: Vec<_> = findings.iter().map(|finding| (format!("{:?}", finding.level), finding.id)).collect();
+        let mut checked: Vec<_> = requirements(level).map(|it| (format!("{:?}", it.level), it.id)).collect();
         checked.sort();
         let required: Vec<_> = specification().into_iter().filter(|(of, _)| *of <= format!("{level:?}")).collect();
         assert_eq!(checked, required);
-        assert_eq!(failures(findings), [""; 0]);
     }
 }
 
 #[tokio::test]
-async fn the_table_in_the_manual_is_the_suites() {
+async fn level_two_passes_on_its_own() {
+    assert_eq!(failures(&OnStore::new(MemoryStore::new()), Level::L2).await, [""; 0]);
+}
+
+#[test]
+fn the_table_in_the_manual_is_the_suites() {
     const HEADER: &str = "| Id | Level | Requirement | Check |\n|---|---|---|---|\n";
-    let row =
-        |Finding { id, level, requirement, check, .. }| format!("| {id} | {level:?} | {requirement} | {check} |\n");
-    let rows: String = in_memory(Level::L3).await.into_iter().map(row).collect();
+    let row = |Requirement { id, level, text, method, .. }| format!("| {id} | {level:?} | {text} | {method} |\n");
+    let rows: String = requirements(Level::L3).map(row).collect();
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/conformance.md");
     let page = std::fs::read_to_string(path).unwrap().replace("\r\n", "\n");
     let (before, rest) = page.split_once(HEADER).expect("the table has lost its header");
