@@ -24,9 +24,11 @@ mod link;
 mod open;
 mod parameters;
 mod read;
+mod scratch;
 mod store;
 mod write;
 
 pub use claim::Claim;
 pub use dry_run::PostgresDryRun;
+pub use scratch::Scratch;
 pub use store::PostgresStore;

@@ -7,6 +7,7 @@ mod approvals;
 mod baselines;
 mod budgets;
 mod calls;
+mod conformance;
 mod counterfactuals;
 mod dry_runs;
 mod evidence;
