@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::ledger::event::{
-    ApprovalRequested, CompensationExecuted, CompensationStarted, Identity, Means, Moment, PlanCreated, StateCaptured,
+    ApprovalRequested, CompensationExecuted, CompensationStarted, Identity, Moment, PlanCreated, StateCaptured,
     StepJournaled, StepResent, StepResolved,
 };
 use crate::ledger::{BlobRef, Entry, Event, Note, Stored};
@@ -164,10 +164,6 @@ impl State {
                     ..open
                 });
             }
-            Event::StepResolved(StepResolved { call: Some(call), means: Means::Capture, .. }) => {
-                self.stray(self.lost_until(step));
-                self.settle_undo(step, |lost| lost.call == call);
-            }
             Event::StepResolved(StepResolved { call: Some(call), .. })
             | Event::CompensationExecuted(CompensationExecuted { call, .. }) => {
                 self.settle_undo(step, |lost| lost.call == call)
@@ -183,7 +179,7 @@ impl State {
             Event::CompensationStarted(started) => {
                 self.rewind_held_until = Some(started.held_until);
                 self.use_up(started.approval_id.as_ref());
-                self.stray(self.lost_until(step));
+                self.stray(step.and_then(|step| Some((step, self.lost_undos.get(&step)?.deadline))));
                 let (step, CompensationStarted { call, deadline, key, .. }) = (step.unwrap_or(0), started);
                 let sender = (!self.lost_undos.contains_key(&step)).then_some(self.rewinds);
                 self.lost_undos.insert(step, LostUndo { call, deadline, key, sender });
@@ -251,10 +247,6 @@ impl State {
 
     fn settle(&mut self, step: Option<u64>) -> Option<OpenStep> {
         self.in_flight.take_if(|open| Some(open.step) == step).or_else(|| self.indeterminate.remove(&step?))
-    }
-
-    fn lost_until(&self, step: Option<u64>) -> Option<(u64, Timestamp)> {
-        Some((step?, self.lost_undos.get(&step?)?.deadline))
     }
 
     fn stray(&mut self, sending: Option<(u64, Timestamp)>) {

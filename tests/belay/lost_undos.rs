@@ -192,3 +192,33 @@ async fn an_undo_that_answers_with_an_error_and_takes_effect_is_not_sent_again()
     assert_eq!(rig.classes(Rewind::all()).await, [Class::Compensated]);
     assert_eq!((rig.world.count("restore"), rig.world.entries()), (1, start()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_capture_from_before_the_deadline_does_not_show_that_a_lost_undo_did_nothing() {
+    let rig = Rig::with_contracts(&[("create", "capture: { as: old, tool: get, args: { key: $args.key } }")], "").await;
+    rig.run(Call::new("create", json!({ "key": "size", "value": 1 }))).await;
+    rig.world.quirk_once("remove", Quirk::LoseRequest);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate]);
+    pass(9 * MINUTE).await;
+    rig.world.quirk_once("get", Quirk::Slow(2 * MINUTE));
+    let lands = async {
+        pass(SECOND).await;
+        rig.world.shop().entries.remove("size");
+    };
+    assert_eq!(tokio::join!(rig.classes(Rewind::all()), lands).0, [Class::Compensated]);
+    assert_eq!(rig.world.count("remove"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_undo_is_not_sent_again_if_its_answer_is_recorded_while_it_is_looked_into() {
+    let rig = charged(&format!("idempotent: true\n  {FIND_REFUND}")).await;
+    rig.store.glitch("compensation_executed", Glitch::Slow(20 * SECOND), 1);
+    rig.world.quirk("find_refund", Quirk::RejectSlowly(20 * SECOND));
+    let second = async {
+        pass(11 * SECOND).await;
+        rig.elsewhere().operator(person()).rewind(rig.session.id(), Rewind::all()).await.unwrap()
+    };
+    let (_, second) = tokio::join!(rig.operator.rewind(rig.session.id(), Rewind::all()), second);
+    assert_eq!(classes(&second), [Class::Indeterminate]);
+    assert_eq!((rig.classes(Rewind::all()).await, rig.world.count("refund")), (vec![Class::Compensated], 1));
+}

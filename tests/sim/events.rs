@@ -34,11 +34,14 @@ impl State {
             let id = StepId { session, step: step_seq.unwrap_or(0) };
             self.log(format_args!("{by} stores {id} {name} {payload}"));
             self.fold(id, name, at.as_micros() / 1_000, || serde_json::from_str(payload.get()).unwrap());
+            if matches!(name, "step_journaled" | "step_resent") {
+                self.ledger.sessions[session].steps.get_mut(&id.step).unwrap().writers.push(by.number);
+            }
         }
     }
 
     fn fold(&mut self, id: StepId, name: &str, dated_ms: i64, payload: impl Fn() -> Value) {
-        let (now, now_ms) = (self.tick(), self.now_ms());
+        let now = self.tick();
         let chain = &mut self.ledger.sessions[id.session];
         chain.last_step = chain.last_step.max(id.step);
         match (name, chain.steps.get_mut(&id.step)) {
@@ -85,7 +88,6 @@ impl State {
                 let stale = word["reason"].as_str().is_some_and(|seen| seen != step.intents().to_string());
                 if let Some(undo) = call.map(|call| &mut step.undo[call]) {
                     undo.status = Some(if applied { Status::Committed } else { Status::Failed });
-                    undo.hasty |= word["means"] == "capture" && now_ms < undo.deadline_ms + SKEW_MAX_MS;
                 }
                 self.check_word(stale);
                 call.into_iter().for_each(|call| self.check_undo_outcome(id, call));
@@ -116,7 +118,9 @@ impl State {
                     intents: call.intents + 1,
                     status: Some(Status::InFlight),
                     deadline_ms: deadline_ms(&started),
-                    hasty: call.hasty,
+                    hasty: call.hasty
+                        || (matches!(call.status, Some(Status::InFlight | Status::Indeterminate))
+                            && dated_ms < call.deadline_ms + SKEW_MAX_MS),
                     sender: chain.rewinds,
                     // A call that did nothing the first time may be sent again on the same approval.
                     approval: started["approval_id"].as_str().map(String::from).or(call.approval.take()),

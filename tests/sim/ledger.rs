@@ -50,6 +50,8 @@ pub(crate) struct Step {
     pub(crate) dated_ms: i64,
     pub(crate) status: Status,
     pub(crate) resends: usize,
+    /// The processes that stored its intents.
+    pub(crate) writers: Vec<usize>,
     pub(crate) resolved: bool,
     /// That of its latest sending.
     pub(crate) deadline_ms: i64,

@@ -30,7 +30,7 @@ pub(crate) struct Process {
 #[derive(Clone)]
 pub(crate) struct Link {
     pub(crate) sim: Sim,
-    number: usize,
+    pub(crate) number: usize,
     /// Never has a permit, and is closed by a crash.
     life: Arc<Semaphore>,
     /// When it started, by tokio's clock and by true time.

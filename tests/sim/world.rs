@@ -86,7 +86,7 @@ impl State {
         self.log(format_args!("{by} sends {tool} {args}"));
         let purpose = match UNDOS.contains(&tool) {
             true => self.step_named(args).map(|step| Purpose::Undo(step, number(args, "call") as usize)),
-            false => self.intent_of(request).map(Purpose::Step),
+            false => self.intent_of(by, request).map(Purpose::Step),
         };
         self.world.sent.extend(purpose);
         self.check_sent(request, purpose);
@@ -97,8 +97,8 @@ impl State {
         Some(StepId { session: self.ledger.position(&text(args, "session"))?, step: number(args, "step") as u64 })
     }
 
-    /// Finds the latest stored intent to make just this call.
-    fn intent_of(&mut self, request: &Request) -> Option<StepId> {
+    /// Finds the latest intent to make just this call that its sender has stored.
+    fn intent_of(&mut self, by: &Link, request: &Request) -> Option<StepId> {
         if let Some(known) = request.idempotency_key().and_then(|key| self.world.forwarded_keys.get(key)) {
             return Some(*known);
         }
@@ -106,6 +106,7 @@ impl State {
         let intents = self.ledger.steps().filter(|(id, step)| {
             step.tool == request.tool()
                 && step.args == *request.args()
+                && step.writers.contains(&by.number)
                 && attempt.is_none_or(|attempt| attempt.session == id.session)
         });
         let (id, _) = intents.max_by_key(|(_, step)| step.journaled_at)?;

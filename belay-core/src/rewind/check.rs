@@ -13,7 +13,7 @@ use crate::machine::{Cx, Halt};
 use crate::secret::Veil;
 use crate::state::LostUndo;
 use crate::watch::Watch;
-use crate::{Difference, Error, Limits, Rules, json};
+use crate::{Difference, Error, Limits, Rules, Timestamp, json};
 
 /// A step's undo, with all that the ledger holds for checking it.
 #[derive(Debug)]
@@ -114,7 +114,8 @@ impl Loaded {
         self.done >= self.undo.calls.len()
     }
 
-    pub(super) fn course(&self, cx: &Cx<'_>, now: &[Snapshot], force: bool, limits: &Limits) -> Course {
+    /// The snapshots in `now` were asked for at `asked_at`.
+    pub(super) fn course(&self, asked_at: Timestamp, now: &[Snapshot], force: bool, limits: &Limits) -> Course {
         if let Some(Err(why)) = now.iter().find(|snapshot| snapshot.is_err()) {
             return Course::Stop(StepReport::new(
                 Class::Failed,
@@ -130,7 +131,8 @@ impl Loaded {
         let untouched = |earlier: &Option<Value>| !restored && earlier.as_ref().is_some_and(is);
 
         // Until its deadline a lost call may still land, so it is sent again only if twice does no more than once.
-        let over = self.lost.as_ref().is_none_or(|lost| self.watch.restores() || limits.is_past(lost.deadline, cx.now));
+        let over =
+            self.lost.as_ref().is_none_or(|lost| self.watch.restores() || limits.is_past(lost.deadline, asked_at));
 
         if self.vouched && self.is_all_sent() {
             return Course::Verify;

@@ -57,7 +57,7 @@ impl Forecast {
         }
         let reach = Reach::of(past, loaded);
         let since = known.iter().map(|known| known.map_or(0, |(_, since)| *since)).min().unwrap_or(0);
-        let (from, detail) = match loaded.course(cx, &now, run.request.force, limits) {
+        let (from, detail) = match loaded.course(cx.now, &now, run.request.force, limits) {
             Course::Send { from, forced: false } => (from, "nothing is in the way"),
             Course::Send { from, forced: true } => (from, "it would write over a change made since the step"),
             Course::Verify => match loaded.watch.differences(&loaded.before, &now, &loaded.veil, limits) {

@@ -18,7 +18,7 @@ use crate::ledger::{Payload, Stored};
 use crate::machine::{Cx, Halt, Input};
 use crate::secret::Place;
 use crate::state::LostUndo;
-use crate::{ApprovalId, CallError, Code, Digest, Error, Request, claim};
+use crate::{ApprovalId, CallError, Code, Digest, Error, Request, Timestamp, claim};
 
 #[derive(Debug)]
 pub(super) struct Undoing {
@@ -28,6 +28,7 @@ pub(super) struct Undoing {
     stage: Stage,
     /// The lost call that this rewind has looked into. That is done once.
     inquired: Option<usize>,
+    checking_since: Option<Timestamp>,
     /// The snapshots from right before the call at this position.
     seen: Option<(usize, Value)>,
 }
@@ -67,7 +68,15 @@ enum Stage {
 
 impl Undoing {
     pub(super) fn new(freed: Freed, loaded: Loaded) -> Self {
-        Self { step: freed.step, freed, loaded, stage: Stage::Checking, inquired: None, seen: None }
+        Self {
+            step: freed.step,
+            freed,
+            loaded,
+            stage: Stage::Checking,
+            inquired: None,
+            checking_since: None,
+            seen: None,
+        }
     }
 
     pub(super) fn loaded(&self) -> &Loaded {
@@ -129,8 +138,16 @@ impl Undoing {
     }
 
     fn check(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Next {
+        // What a capture shows may be as old as the moment when it was asked for.
+        let asked_at = *self.checking_since.get_or_insert(cx.now);
         let now = self.look(cx, run)?;
-        let (at, forced) = match self.loaded.course(cx, &now, run.request.force, &run.rules.limits) {
+        self.checking_since = None;
+        let is_over = |at| self.loaded.lost.as_ref().is_some_and(|lost| run.rules.limits.is_past(lost.deadline, at));
+        let was_over = is_over(asked_at);
+        if is_over(cx.now) && !was_over {
+            return Ok(Ok(Stage::Checking));
+        }
+        let (at, forced) = match self.loaded.course(asked_at, &now, run.request.force, &run.rules.limits) {
             Course::Send { from, forced } => (from, forced),
             Course::Verify => return Ok(Ok(Stage::Comparing)),
             Course::Lost { untouched } => {
@@ -140,7 +157,8 @@ impl Undoing {
             }
             Course::Stop(report) => return Ok(Err(report)),
         };
-        if let Some(lost) = self.loaded.lost.take() {
+        // Before its deadline the lost call is only sent again, and nothing is said of what came of it.
+        if let Some(lost) = self.loaded.lost.take_if(|_| was_over) {
             run.lease.outbox.push(self.step, lost::resolved(lost.call, false, Means::Capture));
         }
         let next = self.permit(cx, run, at)?;
@@ -210,6 +228,11 @@ impl Undoing {
             (timeout(call, run)?, cx.state.lost_undos.get(&self.step).filter(|lost| lost.call == at));
         let Some(durable) = run.lease.landed.take().filter(|_| *sent) else {
             *sent = false;
+            // The rewind that sent the lost call may have recorded its answer since the history was read.
+            if started.is_none() && self.loaded.lost.as_ref().is_some_and(|lost| lost.call == at) {
+                let detail = "the answer to its undo has just come in; rewind again to go on from there";
+                return Ok(Err(StepReport::new(Class::Indeterminate, detail)));
+            }
             let mut draft = run.lease.proceed(cx)?;
             claim::mark_undoing(cx, self.step, self.freed.key, &mut draft)?;
             let (approval_id, deadline, held_until) = (approval.clone(), cx.now.plus(timeout), Lease::held_until(cx));
