@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use belay::SessionId;
-use belay::store::sql::{self, CLOSED, EventsRow, Place, SessionRow, clamp, keyed_record};
+use belay::store::sql::{self, CLOSED, EventsRow, Place, RESTORE, SessionRow, clamp, keyed_record};
 use belay::store::{Digest, Listed, Page, Record, StoreError};
 use sqlx::query::QueryAs;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
@@ -19,10 +19,15 @@ const CONNECTIONS: usize = 4;
 
 /// The head, then the rows from the one that holds event `?2` to the last that `?3` events can need.
 /// The first page starts below every integer, so that a row put before the first is not passed over.
+///
+/// Those rows come joined as one, behind a list of their positions and lengths, because sqlx wakes
+/// another thread for each row.
 const EVENTS: &str = "
     SELECT count, hash, NULL FROM sessions WHERE id = ?1
     UNION ALL
-    SELECT position, NULL, CAST(lines AS BLOB) FROM commits
+    SELECT 0, CAST(group_concat(position || ' ' || octet_length(lines), ',') AS BLOB),
+           CAST(coalesce(group_concat(lines, ''), '') AS BLOB)
+    FROM commits
     WHERE session_id = ?1 AND ?3 > 0
       AND position >= coalesce((SELECT max(position) FROM commits WHERE session_id = ?1 AND position <= ?2 AND ?2 > 0), -1e19)
       AND position < coalesce((SELECT min(position) FROM commits WHERE session_id = ?1 AND position > ?2), ?2 + 1) + ?3";
@@ -81,7 +86,12 @@ impl Readers {
     pub(crate) async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
         let after = clamp(after);
         let query = sqlx::query_as(EVENTS).bind(session.as_str()).bind(after).bind(clamp(limit));
-        let rows: Vec<EventsRow> = self.fetch(query).await?;
+        let mut rows: Vec<EventsRow> = self.fetch(query).await?;
+        if let Some((_, Some(list), Some(joined))) = rows.pop_if(|(.., lines)| lines.is_some()) {
+            let damaged =
+                || self.place.damaged(format_args!("a row of session {session} has no usable position; {RESTORE}"));
+            split_rows(&list, &joined, &mut rows).ok_or_else(damaged)?;
+        }
         sql::page(&self.place, session, after, limit, rows)
     }
 
@@ -125,4 +135,13 @@ impl Readers {
         let connection = slot.as_mut().ok_or_else(|| self.place.unread(CLOSED))?;
         query.fetch_all(connection).await.map_err(|error| self.place.unread(fault::explain(&error)))
     }
+}
+
+fn split_rows(list: &[u8], mut joined: &[u8], rows: &mut Vec<EventsRow>) -> Option<()> {
+    for entry in str::from_utf8(list).ok()?.split(',') {
+        let (position, length) = entry.split_once(' ')?;
+        let lines = joined.split_off(..length.parse().ok()?)?;
+        rows.push((position.parse().ok()?, None, Some(lines.to_vec())));
+    }
+    Some(())
 }

@@ -172,15 +172,16 @@ async fn an_undo_that_a_person_says_was_applied_is_not_sent_again_whatever_the_c
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_undo_whose_work_was_changed_back_unseen_is_a_conflict() {
+async fn an_undo_whose_work_was_changed_back_unseen_is_not_sent_again() {
     let rig = Rig::new().await;
     rig.run(set("colour", "blue")).await;
     rig.world.quirk_once("get", Quirk::Slow(SECOND));
     rig.world.quirk_once("get", Quirk::NotSent);
     assert_eq!(rig.classes(Rewind::all()).await, [Class::Failed]);
     rig.world.edit("colour", "blue");
-    assert_eq!((rig.classes(Rewind::all()).await, rig.world.count("restore")), (vec![Class::Conflict], 1));
-    assert!(rig.rewind(Rewind::all().force()).await.is_fully_rewound());
+    for rewind in [Rewind::all(), Rewind::all().force()] {
+        assert_eq!((rig.classes(rewind).await, rig.world.count("restore")), (vec![Class::Failed], 1));
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value};
 
-use super::history::{Past, Progress, Snapshots};
+use super::history::{Past, Snapshots};
 use super::{Class, Run, StepReport};
 use crate::contract::{Snapshot, Undo};
 use crate::ledger::Stored;
@@ -32,7 +32,6 @@ pub(super) struct Loaded {
     overwritten: Option<Value>,
     done: usize,
     no_effect: bool,
-    vouched: bool,
     pub(super) lost: Option<LostUndo>,
 }
 
@@ -81,7 +80,7 @@ impl Loaded {
         let overwritten = (undo.calls.len() == 1 && !past.overwritten.is_empty())
             .then(|| load(cx, &past.overwritten, &watch, rules))
             .transpose()?;
-        let Progress { no_effect, vouched, .. } = past.progress;
+        let no_effect = past.progress.no_effect && !past.progress.vouched;
         Ok(Self {
             before,
             unchanged,
@@ -93,7 +92,6 @@ impl Loaded {
             overwritten,
             done,
             no_effect,
-            vouched,
             lost,
         })
     }
@@ -134,7 +132,8 @@ impl Loaded {
         let over =
             self.lost.as_ref().is_none_or(|lost| self.watch.restores() || limits.is_past(lost.deadline, asked_at));
 
-        if self.vouched && self.is_all_sent() {
+        // A call that was answered is sent again only if it was seen to do nothing: the world may have changed back since.
+        if calls > 0 && self.is_all_sent() && !self.no_effect {
             return Course::Verify;
         }
         // A forced call that did nothing leaves the conflict as it was.
@@ -159,14 +158,10 @@ impl Loaded {
             };
         }
         if self.done >= calls && calls > 0 {
-            return match (untouched(&self.before_only_call), self.no_effect) {
-                (false, _) => Course::Verify,
-                (true, true) => Course::Send { from: 0, forced: false },
-                (true, false) if force => Course::Send { from: 0, forced: true },
-                (true, false) => Course::Stop(conflict(
-                    "its undo has run, and either did nothing or has been changed back since",
-                    Vec::new(),
-                )),
+            return if untouched(&self.before_only_call) {
+                Course::Send { from: 0, forced: false }
+            } else {
+                Course::Verify
             };
         }
         let unseen = || "an earlier rewind stopped part of the way and did not see what it left".to_owned();
