@@ -120,7 +120,7 @@ impl State {
                     deadline_ms: deadline_ms(&started),
                     hasty: call.hasty
                         || (matches!(call.status, Some(Status::InFlight | Status::Indeterminate))
-                            && dated_ms < call.deadline_ms + SKEW_MAX_MS),
+                            && dated_ms < call.deadline_ms + 2 * SKEW_MAX_MS),
                     sender: chain.rewinds,
                     // A call that did nothing the first time may be sent again on the same approval.
                     approval: started["approval_id"].as_str().map(String::from).or(call.approval.take()),
