@@ -54,10 +54,13 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             out.line(format_args!("Step {step} of session {session} is on record as {}.", Styled(GOOD, word)));
         }
         for step in &left {
- if summary.in_flight == Some(*step) {
-  out.line(format_args!("Step {step} may still be running. If its process has died, start that again or rewind the session; otherwise wait for its deadline."));
-  continue;
- }
+            if summary.in_flight == Some(*step) {
+                out.line(format_args!(
+                    "Step {step} may still be running. If its process has died, start that again or rewind the \
+                     session; otherwise wait for its deadline."
+                ));
+                continue;
+            }
             let what = if summary.lost_undos.contains(step) { "The undo of step" } else { "Step" };
             out.line(format_args!(
                 "{what} {step} has {}. Check, then: belay resolve {session} {step} --applied (or --not-applied)",
