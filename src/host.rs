@@ -133,7 +133,7 @@ impl Host {
         let routes = self.routes(false).await.map_err(CallError::not_sent)?;
         match routes.by_tool.get(request.tool()).and_then(|at| self.transports.get(*at)) {
             Some(transport) => contain(async { transport.call(request).await }).await,
-            None => Err(CallError::NotSent(format!(
+            None => Err(CallError::not_sent(format!(
                 "no transport offers `{}`; add one that does to the governor",
                 request.tool()
             ))),
@@ -145,7 +145,7 @@ impl Host {
 async fn contain<T>(call: impl Future<Output = Result<T, CallError>>) -> Result<T, CallError> {
     AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|panic| {
         let said = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-        Err(CallError::Lost(format!("it panicked: {}", said.unwrap_or("no message"))))
+        Err(CallError::lost(format!("it panicked: {}", said.unwrap_or("no message"))))
     })
 }
 

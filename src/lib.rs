@@ -18,6 +18,7 @@ mod transport;
 
 /// For implementing [`Store`] and [`Transport`].
 pub use async_trait::async_trait;
+pub use belay_core::Reason;
 pub use belay_core::{
     Approval, ApprovalId, ApprovalState, Basis, BranchStep, Call, CallError, Change, Check, Class, Code, ContractSet,
     Counterfactual, Decision, Difference, Dimension, Divergence, Done, Effect, EffectType, Error, Escaped, Explanation,

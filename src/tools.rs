@@ -79,8 +79,8 @@ impl Tools {
     {
         let handler = move |args: &Value| {
             let args = A::deserialize(args)
-                .map_err(|error| CallError::Rejected(format!("the arguments do not fit: {error}")))?;
-            let unwritable = |error| CallError::Lost(format!("it ran, and its result is not JSON: {error}"));
+                .map_err(|error| CallError::rejected(format!("the arguments do not fit: {error}")))?;
+            let unwritable = |error| CallError::lost(format!("it ran, and its result is not JSON: {error}"));
             Ok(tool(args).map(move |result| serde_json::to_value(result?).map_err(unwritable)).boxed())
         };
         self.handlers.insert(info.name.clone(), Box::new(handler));
@@ -99,7 +99,7 @@ impl Transport for Tools {
         let handler = self
             .handlers
             .get(request.tool())
-            .ok_or_else(|| CallError::NotSent(format!("there is no tool `{}`", request.tool())))?;
+            .ok_or_else(|| CallError::not_sent(format!("there is no tool `{}`", request.tool())))?;
         handler(request.args())?.await.map(Reply::from)
     }
 }

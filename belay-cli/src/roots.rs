@@ -96,7 +96,7 @@ impl ServerFiles {
         let reply = tokio::time::timeout(Duration::from_secs(30), self.upstream.call(&asked)).await;
         let reply = reply.unwrap_or_else(|elapsed| Err(CallError::lost(elapsed)));
         let listing = match &reply {
-            Err(CallError::NotSent(cause)) => return Err(cause.clone()),
+            Err(CallError::NotSent(cause)) => return Err(cause.to_string()),
             reply => reply.as_ref().ok().and_then(|reply| reply.result["content"].as_str()),
         };
         let listing = listing.ok_or(
@@ -119,7 +119,7 @@ impl Transport for ServerFiles {
     }
 
     async fn call(&self, request: &Request) -> std::result::Result<Reply, CallError> {
-        self.agree().await.map_err(CallError::NotSent)?;
+        self.agree().await.map_err(CallError::not_sent)?;
         self.files.call(request).await
     }
 }

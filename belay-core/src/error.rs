@@ -56,12 +56,16 @@ pub enum Code {
     AuthorizationFailed,
     /// The read that has to precede the call got no answer.
     CaptureFailed,
+    /// The tool's upstream keeps failing, so it is left alone for a while.
+    CircuitOpen,
     /// An undo call failed.
     CompensationFailed,
     /// A contract file is broken.
     ContractInvalid,
     /// The tool has no contract and is not known to be a read.
     ContractMissing,
+    /// The call's time ran out before it could be sent, or sent again.
+    DeadlineExceeded,
     /// An expression is outside the grammar.
     ExpressionInvalid,
     /// An operator has halted mutations.
@@ -78,6 +82,8 @@ pub enum Code {
     LedgerIntegrityError,
     /// Something is larger than its limit.
     LimitExceeded,
+    /// The transport may not connect to the tool's address.
+    OutboundTargetRejected,
     /// The result does not fit the contract's output schema.
     OutputValidationFailed,
     /// The plan is too old, or unknown.
@@ -88,6 +94,8 @@ pub enum Code {
     PolicyDenied,
     /// A policy file is broken.
     PolicyInvalid,
+    /// A rate limit of the policy is used up.
+    RateLimited,
     /// Another rewind of the session is running.
     RewindInProgress,
     /// The sealing key is missing, unusable, or not the one that the ledger was written with.
@@ -110,8 +118,32 @@ pub enum Code {
     ToolChanged,
     /// No transport offers the tool.
     ToolNotFound,
+    /// The upstream does not accept the credentials (HTTP 401).
+    UpstreamAuthenticationFailed,
+    /// The upstream forbids the call (HTTP 403).
+    UpstreamAuthorizationFailed,
+    /// The upstream finds the request malformed (HTTP 400).
+    UpstreamBadRequest,
+    /// The call conflicts with the upstream's state (HTTP 409).
+    UpstreamConflict,
+    /// The answer is not declared as JSON in UTF-8.
+    UpstreamInvalidContentType,
+    /// The answer cannot be read.
+    UpstreamMalformedResponse,
+    /// The upstream has no such thing (HTTP 404).
+    UpstreamNotFound,
+    /// The upstream asks for fewer calls (HTTP 429).
+    UpstreamRateLimited,
     /// The tool answered with an error.
     UpstreamRejected,
+    /// The answer is larger than the transport accepts.
+    UpstreamResponseTooLarge,
+    /// The upstream broke down (HTTP 500).
+    UpstreamServerError,
+    /// The upstream answered with some other status that is no success.
+    UpstreamStatusError,
+    /// The answer did not come in time.
+    UpstreamTimeout,
     /// The tool could not be reached, or a read got no answer.
     UpstreamUnavailable,
     /// The undo ran, and the world is not as it was before the step.
@@ -129,6 +161,36 @@ impl Code {
                 | Self::RewindInProgress
                 | Self::StoreUnavailable
                 | Self::UpstreamUnavailable
+                | Self::CircuitOpen
+                | Self::DeadlineExceeded
+                | Self::RateLimited
+                | Self::UpstreamRateLimited
+                | Self::UpstreamServerError
+                | Self::UpstreamTimeout
+        )
+    }
+
+    pub(crate) fn is_for_transports(self) -> bool {
+        matches!(
+            self,
+            Self::LimitExceeded
+                | Self::OutputValidationFailed
+                | Self::UpstreamRejected
+                | Self::UpstreamUnavailable
+                | Self::DeadlineExceeded
+                | Self::OutboundTargetRejected
+                | Self::UpstreamAuthenticationFailed
+                | Self::UpstreamAuthorizationFailed
+                | Self::UpstreamBadRequest
+                | Self::UpstreamConflict
+                | Self::UpstreamInvalidContentType
+                | Self::UpstreamMalformedResponse
+                | Self::UpstreamNotFound
+                | Self::UpstreamRateLimited
+                | Self::UpstreamResponseTooLarge
+                | Self::UpstreamServerError
+                | Self::UpstreamStatusError
+                | Self::UpstreamTimeout
         )
     }
 }

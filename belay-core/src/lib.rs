@@ -27,6 +27,7 @@
 mod account;
 mod approval;
 mod call;
+mod call_error;
 mod claim;
 mod contract;
 mod counterfactual;
@@ -63,6 +64,7 @@ mod watch;
 
 pub use approval::{Approval, ApprovalState, Decision};
 pub use call::{Call, Plan};
+pub use call_error::{CallError, Reason};
 pub use contract::{ContractSet, Reversibility};
 pub use counterfactual::{BranchStep, Counterfactual, Divergence, WhatIf};
 pub use difference::Difference;
@@ -88,5 +90,5 @@ pub use secret::SealingKey;
 pub use source::Source;
 pub use step::Resolution;
 pub use time::Timestamp;
-pub use tool::{CallError, Reply, Request, ToolInfo};
+pub use tool::{Reply, Request, ToolInfo};
 pub use verify::{Check, Fault, Verification};

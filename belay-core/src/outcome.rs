@@ -1,6 +1,7 @@
 //! What came of a governed call.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -73,12 +74,27 @@ pub struct Problem {
     pub explanation: Option<Box<Explanation>>,
     /// What became of the earlier steps, if this failure made a saga rewind itself.
     pub rewind: Option<Box<Report>>,
+    /// What went wrong with the call, if `code` can only say that its outcome is unknown.
+    pub upstream_code: Option<Code>,
+    /// The status that the upstream answered with.
+    pub upstream_status: Option<u16>,
+    /// How long to wait before the next call.
+    pub retry_after: Option<Duration>,
 }
 
 impl Problem {
     /// The step's number is filled in once it has one.
     pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { step: 0, code, message: message.into(), explanation: None, rewind: None }
+        Self {
+            step: 0,
+            code,
+            message: message.into(),
+            explanation: None,
+            rewind: None,
+            upstream_code: None,
+            upstream_status: None,
+            retry_after: None,
+        }
     }
 
     pub(crate) fn at(self, step: u64) -> Self {
@@ -107,7 +123,15 @@ impl Outcome {
             }),
             Self::Refused(problem) | Self::Failed(problem) | Self::Unknown(problem) => {
                 let rewound = problem.rewind.as_ref().map(|report| report.is_fully_rewound());
-                let json = json!({ "code": problem.code, "message": problem.message, "explanation": problem.explanation, "fully_rewound": rewound });
+                let json = json!({
+                    "code": problem.code,
+                    "message": problem.message,
+                    "explanation": problem.explanation,
+                    "fully_rewound": rewound,
+                    "upstream_code": problem.upstream_code,
+                    "upstream_status": problem.upstream_status,
+                    "retry_after_ms": problem.retry_after.map(crate::time::millis),
+                });
                 without_nulls(json, [("retryable", (problem.code.is_retryable() && rewound.is_none()).into())])
             }
         };

@@ -100,6 +100,11 @@ impl<'de> Deserialize<'de> for Timestamp {
     }
 }
 
+/// Rounds up, so that whoever waits that long has waited long enough.
+pub(crate) fn millis(wait: Duration) -> u64 {
+    u64::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
+}
+
 /// Reads a whole number of seconds, minutes, hours or days, such as `30m`.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     let units = [('s', 1), ('m', 60), ('h', 3_600), ('d', 86_400)];

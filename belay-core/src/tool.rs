@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::Value;
 
@@ -123,41 +122,5 @@ impl Reply {
 impl From<Value> for Reply {
     fn from(result: Value) -> Self {
         Self { result, verbatim: None }
-    }
-}
-
-/// Why a call gave no result, by what is known about the world.
-#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
-pub enum CallError {
-    /// The call provably never left. It is safe to try again.
-    #[error("{0}")]
-    NotSent(String),
-    /// The tool answered with an error, and so claims to have changed nothing.
-    #[error("{0}")]
-    Rejected(String),
-    /// The call was sent and no usable answer came: a time-out, a crash, a broken pipe. It may have
-    /// taken effect.
-    #[error("{0}")]
-    Lost(String),
-}
-
-impl CallError {
-    /// Makes a [`CallError::NotSent`] from any error or text.
-    pub fn not_sent(cause: impl ToString) -> Self {
-        Self::NotSent(cause.to_string())
-    }
-
-    /// Makes a [`CallError::Rejected`] from any error or text.
-    pub fn rejected(cause: impl ToString) -> Self {
-        Self::Rejected(cause.to_string())
-    }
-
-    /// Makes a [`CallError::Lost`] from any error or text.
-    pub fn lost(cause: impl ToString) -> Self {
-        Self::Lost(cause.to_string())
-    }
-
-    pub(crate) fn silent(waited: Duration) -> Self {
-        Self::Lost(format!("no answer within {waited:?}"))
     }
 }

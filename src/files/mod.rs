@@ -112,9 +112,9 @@ impl Files {
 
     fn restore(&self, args: &Value) -> Result<Value, CallError> {
         let args = Fields::new(args, "the call").and_then(|args| args.only(&["snapshot"]));
-        let snapshot = args.and_then(|args| args.value("snapshot")).map_err(CallError::Rejected)?;
+        let snapshot = args.and_then(|args| args.value("snapshot")).map_err(CallError::rejected)?;
         let snapshot = Snapshot::from_json(snapshot).map_err(|flaw| {
-            CallError::Rejected(format!("{flaw}. Nothing was changed: pass the whole result of `{SNAPSHOT}`, unedited"))
+            CallError::rejected(format!("{flaw}. Nothing was changed: pass the whole result of `{SNAPSHOT}`, unedited"))
         })?;
         let changed = restore::run(&OpenRoots::new(&self.roots), &snapshot)?;
         Ok(json!({ "path": snapshot.path, "changed": changed }))
@@ -149,13 +149,13 @@ impl Transport for Files {
             .map_err(|_| CallError::not_sent("`Files` was called outside a Tokio runtime; call it inside one"))?;
         let (files, request) = (self.clone(), request.clone());
         let work = runtime.spawn_blocking(move || match request.tool() {
-            SNAPSHOT => files.snapshot(request.args()).map_err(CallError::Rejected),
+            SNAPSHOT => files.snapshot(request.args()).map_err(CallError::rejected),
             RESTORE => files.restore(request.args()),
             other => {
-                Err(CallError::Rejected(format!("`Files` has no tool {other:?}; use `{SNAPSHOT}` or `{RESTORE}`")))
+                Err(CallError::rejected(format!("`Files` has no tool {other:?}; use `{SNAPSHOT}` or `{RESTORE}`")))
             }
         });
-        let unfinished = |cause| CallError::Lost(format!("the call did not finish: {cause}; check the files"));
+        let unfinished = |cause| CallError::lost(format!("the call did not finish: {cause}; check the files"));
         work.await.map_err(unfinished)?.map(Reply::from)
     }
 }

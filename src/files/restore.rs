@@ -28,14 +28,14 @@ const OWNER_LOOK: u32 = 0o500;
 
 /// Restores `snapshot`, and says whether that changed anything.
 pub(super) fn run(roots: &OpenRoots<'_>, snapshot: &Snapshot) -> Result<bool, CallError> {
-    let place = roots.place(Path::new(&snapshot.path)).map_err(CallError::Rejected)?;
+    let place = roots.place(Path::new(&snapshot.path)).map_err(CallError::rejected)?;
     let changed = Cell::new(false);
     match restore(&place, snapshot, &changed) {
         Ok(()) => Ok(changed.get()),
         Err(cause) if changed.get() => {
-            Err(CallError::Lost(format!("{:?} may be partly restored: {cause}", snapshot.path)))
+            Err(CallError::lost(format!("{:?} may be partly restored: {cause}", snapshot.path)))
         }
-        Err(cause) => Err(CallError::Rejected(cause)),
+        Err(cause) => Err(CallError::rejected(cause)),
     }
 }
 

@@ -27,4 +27,5 @@ mod secrets;
 mod sessions;
 mod sqlite;
 mod undo;
+mod upstream_errors;
 mod verify;

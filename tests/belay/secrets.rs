@@ -147,10 +147,10 @@ async fn errors_conflicts_and_forced_undos_keep_secrets_too() {
     let vault = Vault::new().await;
     let governor = vault.governor(1);
     let (session, operator) = (governor.start(agent()).await.unwrap(), governor.operator(person()));
-    vault.users.lock().unwrap().failure = Some(CallError::Rejected);
+    vault.users.lock().unwrap().failure = Some(CallError::rejected);
     let outcome = session.govern(rotate("new-otter-1", "r1")).await.unwrap().to_string();
     assert!(outcome.contains("cannot take") && !outcome.contains(MARKER), "{outcome}");
-    vault.users.lock().unwrap().failure = Some(CallError::Lost);
+    vault.users.lock().unwrap().failure = Some(CallError::lost);
     unknown(session.govern(rotate("new-otter-2", "r2")).await.unwrap());
     operator.resolve(session.id(), 2, Resolution::not_applied()).await.unwrap();
     refused(session.govern(Call::new("rotat", json!({ "password": "new-otter-3" }))).await.unwrap());
@@ -159,7 +159,7 @@ async fn errors_conflicts_and_forced_undos_keep_secrets_too() {
     vault.users.lock().unwrap().passwords.insert("sam".into(), json!("their-otter-5"));
     let conflict = operator.rewind(session.id(), Rewind::all()).await.unwrap();
     assert!(conflict.to_string().ends_with("$state.old.password differs"), "{conflict}");
-    vault.users.lock().unwrap().failure = Some(CallError::Rejected);
+    vault.users.lock().unwrap().failure = Some(CallError::rejected);
     let failed = operator.rewind(session.id(), Rewind::all().force()).await.unwrap();
     assert_eq!(classes(&failed), [Class::Failed]);
     assert!(!format!("{conflict:?} {failed:?}").contains(MARKER));
@@ -172,7 +172,7 @@ async fn errors_conflicts_and_forced_undos_keep_secrets_too() {
 async fn a_step_that_is_settled_later_is_undone_with_its_real_values() {
     let vault = Vault::new().await;
     let session = vault.governor(1).start(agent()).await.unwrap();
-    vault.users.lock().unwrap().failure = Some(CallError::Lost);
+    vault.users.lock().unwrap().failure = Some(CallError::lost);
     unknown(session.govern(rotate("new-otter-1", "r1")).await.unwrap());
     vault.users.lock().unwrap().passwords.insert("sam".into(), json!("new-otter-1"));
     let operator = vault.governor(1).operator(person());

@@ -180,11 +180,8 @@ impl LoggedStep {
             }
             Event::StepFailed(failed) => {
                 let code = failed.error.code;
-                let called = ran
-                    || matches!(
-                        code,
-                        Code::UpstreamRejected | Code::UpstreamUnavailable | Code::OutputValidationFailed
-                    );
+                let called =
+                    ran || (code.is_for_transports() && !matches!(code, Code::LimitExceeded | Code::DeadlineExceeded));
                 (self.status, self.code, self.detail) = (
                     if called { Status::Failed } else { Status::Refused },
                     Some(code),

@@ -11,7 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{BlobRef, Inline, Note, Stored};
 use crate::policy::Tally;
-use crate::{ApprovalId, ApprovalState, Code, Digest, Effect, PlanId, Reversibility, Timestamp, Verdict, json};
+use crate::time::millis;
+use crate::{
+    ApprovalId, ApprovalState, Code, Digest, Effect, PlanId, Problem, Reason, Reversibility, Timestamp, Verdict, json,
+};
 
 /// An event and the step that it belongs to.
 #[derive(Clone, Debug)]
@@ -183,8 +186,11 @@ events! {
     }
     "step_indeterminate" StepIndeterminate {
         reason: Note,
+        retry_after_ms ?"Option::is_none": Option<u64>,
         /// The call is known to be still running, and its answer is awaited until then.
         running_until ?"Option::is_none": Option<Timestamp>,
+        upstream_code ?"Option::is_none": Option<Code>,
+        upstream_status ?"Option::is_none": Option<u16>,
     }
     /// The durable intent to send an indeterminate step's call again.
     "step_resent" StepResent { deadline: Timestamp }
@@ -283,7 +289,17 @@ impl StateCaptured {
 
 impl StepIndeterminate {
     pub(crate) fn because(reason: &str) -> Self {
-        Self { reason: Note::new(reason), running_until: None }
+        Self::of(&reason.into())
+    }
+
+    pub(crate) fn of(reason: &Reason) -> Self {
+        Self {
+            reason: Note::new(reason),
+            retry_after_ms: reason.retry_after.map(millis),
+            running_until: None,
+            upstream_code: reason.code,
+            upstream_status: reason.status,
+        }
     }
 }
 
@@ -292,11 +308,26 @@ impl StepIndeterminate {
 pub(crate) struct Cause {
     pub(crate) code: Code,
     pub(crate) detail: Note,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) retry_after_ms: Option<u64>,
     pub(crate) retryable: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) upstream_status: Option<u16>,
 }
 
 impl Cause {
     pub(crate) fn new(code: Code, detail: &str) -> Self {
-        Self { code, detail: Note::new(detail), retryable: code.is_retryable() }
+        Self {
+            code,
+            detail: Note::new(detail),
+            retry_after_ms: None,
+            retryable: code.is_retryable(),
+            upstream_status: None,
+        }
+    }
+
+    pub(crate) fn of(problem: &Problem) -> Self {
+        let (retry_after_ms, upstream_status) = (problem.retry_after.map(millis), problem.upstream_status);
+        Self { retry_after_ms, upstream_status, ..Self::new(problem.code, &problem.message) }
     }
 }

@@ -255,10 +255,8 @@ impl Undoing {
                 ),
             ),
         };
-        outbox.push(
-            step,
-            CompensationFailed { call: Some(at), error: Cause::new(code, &report.detail), rewind, step_seq: step },
-        );
+        let error = Cause { upstream_status: error.status(), ..Cause::new(code, &report.detail) };
+        outbox.push(step, CompensationFailed { call: Some(at), error, rewind, step_seq: step });
         match (code, started) {
             (Code::StepIndeterminate, Some(lost)) => self.doubt(lost.clone(), true, true, report),
             (Code::CompensationFailed, _) if at > 0 => Ok(Stage::Interrupted(report)),

@@ -139,12 +139,10 @@ impl Veil {
         }
     }
 
-    pub(crate) fn error(&self, error: CallError) -> CallError {
-        match error {
-            CallError::NotSent(text) => CallError::NotSent(self.text(text)),
-            CallError::Rejected(text) => CallError::Rejected(self.text(text)),
-            CallError::Lost(text) => CallError::Lost(self.text(text)),
-        }
+    pub(crate) fn error(&self, mut error: CallError) -> CallError {
+        let text = &mut error.reason_mut().text;
+        *text = self.text(std::mem::take(text));
+        error
     }
 }
 

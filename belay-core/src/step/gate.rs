@@ -256,10 +256,7 @@ impl Gate {
             );
         }
         let Stored { blob, inline: args } = args.unwrap_or_default();
-        draft.push(
-            step,
-            StepFailed { args, blob, error: Cause::new(problem.code, &problem.message), tool: tool.clone() },
-        );
+        draft.push(step, StepFailed { args, blob, error: Cause::of(problem), tool: tool.clone() });
         draft
     }
 

@@ -32,8 +32,8 @@ use crate::machine::{Cx, Draft, Halt, Input, Job, Stake};
 use crate::policy::Kind;
 use crate::watch::Watch;
 use crate::{
-    ApprovalId, Call, CallError, Catalog, Code, Digest, Done, Error, Machine, Outcome, Owner, Pending, PlanId, Problem,
-    Reply, Request,
+    ApprovalId, Call, Catalog, Code, Digest, Done, Error, Machine, Outcome, Owner, Pending, PlanId, Problem, Reply,
+    Request,
 };
 
 struct Step {
@@ -273,7 +273,7 @@ impl Step {
         let subject = self.gate.subject()?;
         let tool = &subject.contract.tool;
         let Some(Input::Reply(reply)) = cx.input() else { return Ok(()) };
-        let read = reply.map_err(|error| call_failure(tool, &subject.veil.error(error))).and_then(|mut reply| {
+        let read = reply.map_err(|error| subject.veil.error(error).problem(tool)).and_then(|mut reply| {
             let payload = Payload::of(&mut reply.result, self.gate.owner.rules.limits.result());
             let payload = payload.map_err(|excess| {
                 Problem::new(Code::LimitExceeded, format!("the result of `{tool}` is {excess}; ask for less"))
@@ -364,21 +364,5 @@ fn journal(
 
 /// The event for a failure of a step whose arguments are in its plan.
 fn failed(tool: Arc<str>, problem: &Problem) -> StepFailed {
-    StepFailed { args: None, blob: None, error: Cause::new(problem.code, &problem.message), tool }
-}
-
-/// Describes a call that is known to have changed nothing.
-fn call_failure(tool: &str, error: &CallError) -> Problem {
-    match error {
-        CallError::Rejected(said) => {
-            Problem::new(Code::UpstreamRejected, format!("`{tool}` answered with an error: {said}"))
-        }
-        CallError::NotSent(cause) => {
-            Problem::new(Code::UpstreamUnavailable, format!("`{tool}` could not be reached ({cause}); try again later"))
-        }
-        CallError::Lost(cause) => Problem::new(
-            Code::UpstreamUnavailable,
-            format!("`{tool}` gave no usable answer ({cause}); try again later"),
-        ),
-    }
+    StepFailed { args: None, blob: None, error: Cause::of(problem), tool }
 }

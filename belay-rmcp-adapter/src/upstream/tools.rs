@@ -35,7 +35,7 @@ pub(crate) struct Listing {
 #[async_trait::async_trait]
 impl Transport for Upstream {
     async fn tools(&self) -> Result<Vec<ToolInfo>, CallError> {
-        let tools = self.list_tools().await.map_err(CallError::Lost)?;
+        let tools = self.list_tools().await.map_err(CallError::lost)?;
         let infos = tools.iter().map(|tool| info(tool, &self.0.settings.scope)).collect();
         let mut listing = lock(&self.0.listing);
         *listing = Listing { number: listing.number + 1, tools: Arc::new(tools) };
@@ -51,7 +51,7 @@ impl Transport for Upstream {
         if let Some(checked) = caller.and_then(|caller| caller.checked.get())
             && checked.changes != self.events().tool_changes()
         {
-            Box::pin(self.confirm(&connection, request.tool(), &checked.tools)).await.map_err(CallError::NotSent)?;
+            Box::pin(self.confirm(&connection, request.tool(), &checked.tools)).await.map_err(CallError::not_sent)?;
         }
         let tools = self.listing().tools;
         let schema = find(&tools, request.tool()).map(|tool| &tool["inputSchema"]);
@@ -67,17 +67,17 @@ impl Transport for Upstream {
                 Some(Value::Bool(true)) => {
                     let said = Some(text(&result)).filter(|said| !said.is_empty());
                     keep(Ok(result));
-                    Err(CallError::Rejected(said.unwrap_or_else(|| "the tool gave no reason".to_owned())))
+                    Err(CallError::rejected(said.unwrap_or_else(|| "the tool gave no reason".to_owned())))
                 }
                 Some(_) => Err(CallError::lost("the server's answer has an `isError` that is neither true nor false")),
             },
             Err(Fault::Answered(error)) => {
-                let kind = if CRASH_CODES.contains(&error.code.0) { CallError::Lost } else { CallError::Rejected };
+                let kind = if CRASH_CODES.contains(&error.code.0) { CallError::lost } else { CallError::rejected };
                 keep(Err(error.clone()));
                 Err(kind(Fault::Answered(error).to_string()))
             }
-            Err(Fault::NotSent(cause)) => Err(CallError::NotSent(cause)),
-            Err(Fault::Lost(cause)) => Err(CallError::Lost(cause)),
+            Err(Fault::NotSent(cause)) => Err(CallError::not_sent(cause)),
+            Err(Fault::Lost(cause)) => Err(CallError::lost(cause)),
         }
     }
 }

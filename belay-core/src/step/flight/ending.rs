@@ -14,14 +14,14 @@ use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
 use crate::secret::Place;
 use crate::state::OpenStep;
+use crate::step::failed;
 use crate::step::subject::Subject;
-use crate::step::{call_failure, failed};
-use crate::{CallError, Problem, Reply, Rules, account};
+use crate::{CallError, Problem, Reason, Reply, Rules, account};
 
 pub(super) enum Ending {
     Committed { reply: Reply, kept: Box<Kept> },
     Failed(Problem),
-    Indeterminate { reason: String, overdue: bool },
+    Indeterminate { reason: Reason, overdue: bool },
 }
 
 /// What the ledger gets of a step that ran, or why it cannot.
@@ -37,8 +37,11 @@ impl Flight {
     pub(super) fn failure(&self, error: CallError) -> Ending {
         let error = self.subject.veil.error(error);
         match self.resent {
-            true => Ending::Indeterminate { reason: format!("sending it again failed: {error}"), overdue: false },
-            false => Ending::Failed(call_failure(&self.subject.contract.tool, &error)),
+            true => Ending::Indeterminate {
+                reason: error.retold(format!("sending it again failed: {error}")),
+                overdue: false,
+            },
+            false => Ending::Failed(error.problem(&self.subject.contract.tool)),
         }
     }
 
@@ -55,10 +58,11 @@ impl Flight {
             Err(error) => {
                 return match self.watch.differences(state, after, veil, limits).unwrap_or_default().is_empty() {
                     true => self.failure(error),
-                    false => Ending::Indeterminate {
-                        reason: format!("it answered with an error, yet something changed: {}", veil.error(error)),
-                        overdue: false,
-                    },
+                    false => {
+                        let error = veil.error(error);
+                        let reason = error.retold(format!("it answered with an error, yet something changed: {error}"));
+                        Ending::Indeterminate { reason, overdue: false }
+                    }
                 };
             }
         };
@@ -128,7 +132,7 @@ impl Flight {
                 claim::mark_indeterminate(
                     cx,
                     open,
-                    StepIndeterminate { reason: Note::new(reason), running_until },
+                    StepIndeterminate { running_until, ..StepIndeterminate::of(reason) },
                     &mut draft,
                 )?;
             }

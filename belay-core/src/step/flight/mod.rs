@@ -17,7 +17,7 @@ use crate::machine::{Cx, Durable, Halt, Input, Job, Stake};
 use crate::rewind::Rewinding;
 use crate::tool::Attachment;
 use crate::watch::Watch;
-use crate::{CallError, Code, Done, Error, Outcome, Problem, Reply, Request, Rewind, Rules, Timestamp, claim};
+use crate::{CallError, Code, Done, Error, Outcome, Problem, Reason, Reply, Request, Rewind, Rules, Timestamp, claim};
 
 pub(super) struct Flight {
     step: u64,
@@ -37,6 +37,8 @@ pub(super) struct Flight {
     absent_at: Option<Timestamp>,
     /// The ledger has this flight's ending, and not someone else's.
     recorded: bool,
+    /// Why this flight's last sending has no known outcome.
+    lost: Option<Reason>,
 }
 
 /// Who has set a flight going.
@@ -82,6 +84,7 @@ impl Flight {
             resolved: None,
             absent_at: None,
             recorded: false,
+            lost: None,
         }
     }
 
@@ -201,7 +204,9 @@ impl Flight {
             "`{}` may or may not have taken effect ({reason}); do not repeat it, and ask a person to check",
             self.subject.contract.tool
         );
-        Outcome::Unknown(Problem::new(Code::StepIndeterminate, message).at(self.step))
+        let Reason { code, status, retry_after, .. } = self.lost.clone().unwrap_or_default();
+        let problem = Problem::new(Code::StepIndeterminate, message).at(self.step);
+        Outcome::Unknown(Problem { upstream_code: code, upstream_status: status, retry_after, ..problem })
     }
 
     fn receive(&self, input: Option<Input>, rules: &Rules) -> Stage {
@@ -209,11 +214,12 @@ impl Flight {
         let ending = match reply {
             Some(reply @ (Ok(_) | Err(CallError::Rejected(_)))) => return Stage::Looking(reply),
             Some(Err(error @ CallError::NotSent(_))) => self.failure(error),
-            Some(Err(CallError::Lost(reason))) => {
-                Ending::Indeterminate { reason: self.subject.veil.text(reason), overdue: false }
-            }
+            Some(Err(error @ CallError::Lost(_))) => Ending::Indeterminate {
+                reason: error.retold(self.subject.veil.text(error.to_string())),
+                overdue: false,
+            },
             None => {
-                let reason = CallError::silent(self.subject.timeout(&rules.limits)).to_string();
+                let reason = CallError::silent(self.subject.timeout(&rules.limits)).reason().clone();
                 Ending::Indeterminate { reason, overdue: matches!(self.stage, Stage::Calling) }
             }
         };
@@ -223,6 +229,9 @@ impl Flight {
     /// Moves on from a recorded ending. Returns the outcome, unless there is more to do first.
     fn finish(&mut self, cx: &Cx<'_>, rules: &Rules) -> Option<Outcome> {
         let Stage::Recording(ending, _) = mem::replace(&mut self.stage, Stage::Landed) else { return None };
+        if let Ending::Indeterminate { reason, .. } = &ending {
+            self.lost = Some(reason.clone());
+        }
         let awaited = self.purpose == Purpose::Call && !cx.answered();
         match ending {
             Ending::Committed { reply: Reply { result, verbatim }, kept } => Some(Outcome::Done(Done {
