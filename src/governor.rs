@@ -9,7 +9,7 @@ use belay_core::{
     Timestamp, Verification,
 };
 
-use crate::host::{Clock, Host, random};
+use crate::host::{Clock, Host, Random, random_from};
 use crate::{MemoryStore, Operator, Session, Store, Transport, driver};
 
 /// Starts sessions for agents, and gives operators their powers. Cheap to clone.
@@ -45,6 +45,7 @@ pub struct Builder {
     passthrough: Vec<String>,
     sealing_key: Option<SealingKey>,
     clock: Option<Clock>,
+    random: Option<Random>,
 }
 
 impl Governor {
@@ -180,17 +181,24 @@ impl Builder {
         Self { clock: Some(Box::new(clock)), ..self }
     }
 
+    /// Replaces the system's random bytes, so that a test can repeat a run exactly. Every id and
+    /// nonce comes from `fill`, so outside a test its bytes must be secret and never repeat.
+    pub fn random(self, fill: impl Fn(&mut [u8]) + Send + Sync + 'static) -> Self {
+        Self { random: Some(Box::new(fill)), ..self }
+    }
+
     /// Makes the governor. It does no I/O yet.
     ///
     /// # Errors
     /// If a contract needs a sealing key and there is none, or a limit on depth is set too high.
     pub fn build(self) -> Result<Governor, Error> {
-        let rules = Rules::new(self.contracts, self.policy, self.limits, u64::from_le_bytes(random()?))?
+        let process = u64::from_le_bytes(random_from(self.random.as_ref())?);
+        let rules = Rules::new(self.contracts, self.policy, self.limits, process)?
             .unsafe_passthrough(self.passthrough)
             .sealing_key(self.sealing_key)?;
         let store = self.store.unwrap_or_else(|| Box::new(MemoryStore::new()));
         let clock = self.clock.unwrap_or_else(|| Box::new(|| SystemTime::now().into()));
-        Ok(Governor(Arc::new(Host::new(rules, store, self.transports, clock))))
+        Ok(Governor(Arc::new(Host::new(rules, store, self.transports, clock, self.random))))
     }
 }
 
