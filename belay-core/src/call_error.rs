@@ -105,6 +105,19 @@ impl CallError {
         Self::lost(format_args!("no answer within {waited:?}")).with_code(Code::UpstreamTimeout)
     }
 
+    /// An upstream that is busy or broken has not answered a read, whatever it sent back.
+    pub(crate) fn of_read(self) -> Self {
+        match self {
+            Self::Rejected(reason) if reason.code.is_some_and(Code::is_transient) => Self::Lost(reason),
+            other => other,
+        }
+    }
+
+    /// Says whether this can be a tool's way to say that there is no such thing.
+    pub(crate) fn may_mean_absent(&self) -> bool {
+        matches!(self, Self::Rejected(_)) && matches!(self.code(), Code::UpstreamRejected | Code::UpstreamNotFound)
+    }
+
     pub(crate) fn reason(&self) -> &Reason {
         let (Self::NotSent(reason) | Self::Rejected(reason) | Self::Lost(reason)) = self;
         reason

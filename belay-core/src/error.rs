@@ -170,6 +170,16 @@ impl Code {
         )
     }
 
+    /// Says whether it shows an upstream to be down.
+    pub(crate) fn is_outage(self) -> bool {
+        matches!(self, Self::UpstreamServerError | Self::UpstreamTimeout | Self::UpstreamUnavailable)
+    }
+
+    /// Says whether an attempt that failed with it is worth repeating soon.
+    pub(crate) fn is_transient(self) -> bool {
+        self.is_outage() || self == Self::UpstreamRateLimited
+    }
+
     pub(crate) fn is_for_transports(self) -> bool {
         matches!(
             self,

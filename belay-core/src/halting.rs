@@ -62,6 +62,12 @@ pub(crate) fn check(cx: &mut Cx<'_>) -> Result<Result<Change, Problem>, Halt> {
     }))
 }
 
+/// Reads the record afresh, for a call that has its intent already and so commits no check.
+pub(crate) fn is_on(cx: &mut Cx<'_>) -> Result<bool, Halt> {
+    *cx.unhalted = None;
+    Ok(check(cx)?.is_err())
+}
+
 /// Gives the order, if there is one, and lists the halts that are then on.
 struct Ordering(Option<HaltOrder>);
 

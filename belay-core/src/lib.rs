@@ -38,6 +38,7 @@ mod error;
 mod escape;
 mod evidence;
 mod expr;
+mod fact;
 mod halting;
 mod id;
 mod inspect;
@@ -48,6 +49,7 @@ mod machine;
 mod outcome;
 mod pin;
 mod policy;
+mod reliability;
 mod rewind;
 mod rules;
 mod schema;
@@ -75,6 +77,7 @@ pub use escape::Escaped;
 pub use evidence::{
     BundlePart, Checkpoint, Evidence, Export, Failure, PublicKey, SigningKey, Statement, verify_bundle,
 };
+pub use fact::Fact;
 pub use halting::HaltOrder;
 pub use id::{ApprovalId, PlanId, Principal, SessionId};
 pub use inspect::{Change, LoggedStep, Status, StepData, Summary};

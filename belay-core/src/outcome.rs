@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{ApprovalId, Code, Error, Explanation, Report, Timestamp};
 
-/// What came of a call. Each of these but [`Outcome::Unknown`] is in the ledger before it is returned.
+/// What came of a call. Each of these but [`Outcome::Unknown`] is in the ledger before it is returned;
+/// refusals for `rate_limited` are only counted there, within a second.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use = "the call may have been paused or refused"]
 pub enum Outcome {
@@ -64,7 +65,7 @@ pub struct Pending {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Problem {
-    /// Its number in the session.
+    /// Its number in the session; 0 for `rate_limited`, which takes no step.
     pub step: u64,
     /// The code to match on.
     pub code: Code,
@@ -74,7 +75,7 @@ pub struct Problem {
     pub explanation: Option<Box<Explanation>>,
     /// What became of the earlier steps, if this failure made a saga rewind itself.
     pub rewind: Option<Box<Report>>,
-    /// What went wrong with the call, if `code` can only say that its outcome is unknown.
+    /// What went wrong with the call, if `code` only says that the outcome is unknown or that a capture failed.
     pub upstream_code: Option<Code>,
     /// The status that the upstream answered with.
     pub upstream_status: Option<u16>,
@@ -95,6 +96,11 @@ impl Problem {
             upstream_status: None,
             retry_after: None,
         }
+    }
+
+    /// Adds what a transport said of the failure behind this one.
+    pub(crate) fn behind(self, reason: &crate::Reason) -> Self {
+        Self { upstream_code: reason.code, upstream_status: reason.status, retry_after: reason.retry_after, ..self }
     }
 
     pub(crate) fn at(self, step: u64) -> Self {

@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::pin::Changed;
+use crate::reliability::Controls;
 use crate::schema::Schema;
 use crate::{Code, ContractSet, Error, Limits, Policy, SealingKey, ToolInfo, secret};
 
-/// All that a host decides once: contracts, policy and limits. Cheap to clone.
+/// All that a host decides once: contracts, policy and limits. Cheap to clone, and clones share
+/// their local rate limits, retry budgets and circuits.
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub(crate) contracts: ContractSet,
@@ -17,6 +19,7 @@ pub struct Rules {
     pub(crate) passthrough: Arc<BTreeSet<String>>,
     pub(crate) process: u64,
     pub(crate) sealing_key: Option<SealingKey>,
+    pub(crate) controls: Arc<Controls>,
 }
 
 impl Rules {
@@ -27,7 +30,15 @@ impl Rules {
     /// If a limit on depth is set too high to protect the stack.
     pub fn new(contracts: ContractSet, policy: Policy, limits: Limits, process: u64) -> Result<Self, Error> {
         limits.check()?;
-        Ok(Self { contracts, policy, limits, passthrough: Arc::default(), process, sealing_key: None })
+        Ok(Self {
+            contracts,
+            policy,
+            limits,
+            passthrough: Arc::default(),
+            process,
+            sealing_key: None,
+            controls: Arc::default(),
+        })
     }
 
     /// Lets these tools run although they have no contract. Their steps are irreversible, do not

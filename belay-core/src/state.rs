@@ -192,6 +192,8 @@ impl State {
             Event::ConfigOverride(_)
             | Event::StateCaptured(_)
             | Event::ToolCalled(_)
+            | Event::CallRetried(_)
+            | Event::CallsThrottled(_)
             | Event::ResultRecorded(_)
             | Event::CompensationRegistered(_)
             | Event::StepReplayed(_)

@@ -12,6 +12,7 @@ use super::undo::{Expect, UndoRule, VerificationRule};
 use super::{Contract, NAME_BYTES_MAX, Reconcile, Reversibility, secrets};
 use crate::effect::{Basis, Quantity};
 use crate::expr::{Edition, Expr, Grammar, Path, Root, Template};
+use crate::reliability::Retry;
 use crate::schema::Schema;
 use crate::source::{Flaw, Located as _, Scalar, as_typed, each};
 use crate::{Limits, json};
@@ -60,6 +61,7 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
         input_schema: schema(&file.input_schema).at("input_schema")?,
         output_schema: schema(&file.output_schema).at("output_schema")?,
         timeout: file.timeout_ms.map(|ms| Duration::from_millis(ms.into())),
+        retry: file.retry.as_ref().map(retry).transpose().at("retry")?.unwrap_or_default(),
         max_batch: file.constraints.as_ref().map_or(Ok(None), max_batch).at("constraints")?,
         used_as_capture: false,
         conditions: each("conditions", file.conditions.as_deref().unwrap_or_default(), |_, text| {
@@ -127,15 +129,21 @@ fn check_unused_parts(file: &ContractFile, before: Grammar<'_>) -> Result<(), Fl
             .at("sql")?;
         Template::compile(&sql.params.clone().unwrap_or_default().into(), before).at("params").at("sql")?;
     }
-    file.retry
-        .iter()
-        .try_for_each(|&RetryFile { max_attempts, initial_delay_ms, maximum_delay_ms }| {
-            Flaw::when(!(1..=10).contains(&max_attempts), "max_attempts", "give a number from 1 to 10")?;
-            Flaw::when(maximum_delay_ms > 300_000, "maximum_delay_ms", "give at most 300000")?;
-            let too_long = initial_delay_ms > maximum_delay_ms.min(60_000);
-            Flaw::when(too_long, "initial_delay_ms", "give at most 60000, and no more than `maximum_delay_ms`")
-        })
-        .at("retry")
+    Ok(())
+}
+
+fn retry(&RetryFile { max_attempts, initial_delay_ms, maximum_delay_ms }: &RetryFile) -> Result<Retry, Flaw> {
+    Flaw::when(!(1..=10).contains(&max_attempts), "max_attempts", "give a number from 1 to 10")?;
+    Flaw::when(maximum_delay_ms > 300_000, "maximum_delay_ms", "give at most 300000")?;
+    let too_long = initial_delay_ms > maximum_delay_ms.min(60_000);
+    Flaw::when(too_long, "initial_delay_ms", "give at most 60000, and no more than `maximum_delay_ms`")?;
+    let usual = RetryFile::default();
+    if max_attempts == 1 && (initial_delay_ms, maximum_delay_ms) != (usual.initial_delay_ms, usual.maximum_delay_ms) {
+        return Err(Flaw::new("one attempt has no delays; give a `max_attempts` of 2 or more, or remove them"));
+    }
+    let [initial_delay, maximum_delay] =
+        [initial_delay_ms, maximum_delay_ms].map(|ms| Duration::from_millis(ms.into()));
+    Ok(Retry { retries_max: max_attempts - 1, initial_delay, maximum_delay })
 }
 
 fn name(text: &str) -> Result<Arc<str>, Flaw> {

@@ -65,7 +65,7 @@ pub(super) struct ContractFile {
     /// A JSON Schema for the result (0.2).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) output_schema: Option<Map<String, Value>>,
-    /// How long the tool has to answer (0.2).
+    /// How long a call has in all: its captures, attempts and pauses (0.2).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) timeout_ms: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -171,7 +171,7 @@ pub(super) struct SqlFile {
     pub(super) params: Option<Map<String, Value>>,
 }
 
-/// How often a call that is safe to repeat is tried (0.2). Not acted on yet.
+/// How often a call that is safe to repeat is tried (0.2).
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct RetryFile {

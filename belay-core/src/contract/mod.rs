@@ -61,6 +61,7 @@ pub(crate) struct Contract {
     pub(crate) input_schema: Option<Schema>,
     pub(crate) output_schema: Option<Schema>,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) retry: crate::reliability::Retry,
     pub(crate) max_batch: Option<Quantity>,
     /// Some contract of the set captures with this tool, and so vouches that it only reads.
     pub(crate) used_as_capture: bool,

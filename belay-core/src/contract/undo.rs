@@ -97,7 +97,7 @@ impl Verification {
         let tool = &self.call.tool;
         let found = match reply {
             Ok(found) => found,
-            Err(CallError::Rejected(_)) if self.not_found => return Ok(()),
+            Err(error) if self.not_found && error.may_mean_absent() => return Ok(()),
             Err(error) => return Err(format!("the verification `{tool}` failed: {error}")),
         };
         let passes = match self.expect.get(0) {

@@ -160,6 +160,10 @@ events! {
         snapshot ?"Option::is_none": Inline,
     }
     "tool_called" ToolCalled { tool: Arc<str> }
+    /// The attempts of a step or a plan that failed, and were followed by a pause for another.
+    "call_retried" CallRetried { attempts: Vec<Attempt> }
+    /// This many calls and plans were refused as `rate_limited` since the last such event.
+    "calls_throttled" CallsThrottled { count: u64 }
     "result_recorded" ResultRecorded {
         /// The approval that a read used.
         approval_id ?"Option::is_none": Option<ApprovalId>,
@@ -301,6 +305,16 @@ impl StepIndeterminate {
             upstream_status: reason.status,
         }
     }
+}
+
+/// One failed request to a tool.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct Attempt {
+    pub(crate) code: Code,
+    pub(crate) pause_ms: u64,
+    pub(crate) tool: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) upstream_status: Option<u16>,
 }
 
 /// An error as the ledger keeps it.

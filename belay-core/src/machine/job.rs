@@ -13,9 +13,10 @@ use serde_json::Value;
 use super::{Durable, Input};
 use crate::id::Entropy;
 use crate::ledger::{BlobRef, Entry, Event, Payload, Stored};
+use crate::reliability::Flood;
 use crate::state::State;
 use crate::store::{Blob, Change, Head, Record, Write};
-use crate::{CallError, Code, Digest, Error, Request, Rules, SealingKey, SessionId, Timestamp, json};
+use crate::{CallError, Code, Digest, Error, Fact, Request, Rules, SealingKey, SessionId, Timestamp, json};
 
 pub(crate) trait Job: Send {
     type Output;
@@ -31,6 +32,11 @@ pub(crate) trait Job: Send {
     /// Says whether this is an agent's call, which gives way to operators and never knocks itself.
     fn is_call(&self) -> bool {
         false
+    }
+
+    /// Returns the tool that an agent has asked for, if it is known, and whether it changes anything.
+    fn tool(&self) -> Option<(&str, bool)> {
+        None
     }
 
     /// Says what the caller is told when the job cannot go on.
@@ -69,6 +75,8 @@ pub(crate) enum Halt {
     Blob(BlobRef),
     Sessions(Option<SessionId>),
     Sleep(Duration),
+    /// Answers with an error. Like after any answer, the job goes on if it has something at stake.
+    Answer(Error),
     Fail(Error),
 }
 
@@ -91,6 +99,10 @@ pub(crate) struct Draft {
 impl Draft {
     pub(crate) fn push(&mut self, step: impl Into<Option<u64>>, event: impl Into<Event>) {
         self.entries.push(Entry { step: step.into(), event: event.into() });
+    }
+
+    pub(crate) fn push_before_last(&mut self, step: Option<u64>, event: impl Into<Event>) {
+        self.entries.insert(self.entries.len().saturating_sub(1), Entry { step, event: event.into() });
     }
 
     pub(crate) fn of(step: impl Into<Option<u64>>, event: impl Into<Event>) -> Self {
@@ -119,6 +131,9 @@ pub(super) struct Memo {
     pub(super) blobs: Vec<(Digest, Result<Vec<u8>, Error>)>,
     pub(super) input: Option<Input>,
     pub(super) landed: Option<Durable>,
+    /// The proof that the last dispatch took, if that call provably never left.
+    pub(super) unspent: Option<Durable>,
+    pub(super) listener: Option<fn(Fact)>,
     pub(super) has_turn: bool,
     pub(super) gave_way: bool,
     /// How many conflicts it had had when it last queued for a shared record.
@@ -136,6 +151,7 @@ pub(crate) struct Cx<'a> {
     pub(crate) now: Timestamp,
     pub(crate) entropy: &'a mut Entropy,
     pub(crate) unhalted: &'a mut Option<u64>,
+    pub(crate) flood: &'a mut Flood,
     pub(super) memo: &'a mut Memo,
 }
 
@@ -170,6 +186,15 @@ impl Cx<'_> {
     /// Returns the proof that the job's last draft is in the store, once.
     pub(crate) fn landed(&mut self) -> Option<Durable> {
         self.memo.landed.take()
+    }
+
+    /// Returns the proof that the last dispatch took, if the transport says that the call never left.
+    pub(crate) fn unspent(&mut self) -> Option<Durable> {
+        self.memo.unspent.take()
+    }
+
+    pub(crate) fn report(&self, fact: Fact) {
+        self.memo.listener.iter().for_each(|listener| listener(fact));
     }
 
     /// Says whether the caller has been answered, and so must not see anything new begin.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Draft;
 use crate::id::Entropy;
 use crate::ledger::{self, Entry, Envelope, Event, Writer};
+use crate::reliability::Flood;
 use crate::state::State;
 use crate::store::{Commit, Head, Page};
 use crate::{Error, SessionId, Timestamp};
@@ -21,6 +22,7 @@ pub struct Journal {
     pub(super) entropy: Entropy,
     /// The version of the record of halts that last left this session free, unless it is halted.
     pub(super) unhalted: Option<u64>,
+    pub(super) flood: Flood,
 }
 
 /// A draft, chained to a head and ready for the store.
@@ -29,7 +31,7 @@ pub(super) struct Sealed {
     pub(super) commit: Arc<Commit>,
     pub(super) after: Head,
     end: Head,
-    entries: Vec<Entry>,
+    pub(super) entries: Vec<Entry>,
 }
 
 impl Journal {
@@ -39,7 +41,14 @@ impl Journal {
     pub fn new(seed: [u8; 32]) -> Self {
         let mut entropy = Entropy::new(seed);
         let session = SessionId::generate(&mut entropy);
-        Self { session, head: Head::default(), state: State::default(), entropy, unhalted: Some(0) }
+        Self {
+            session,
+            head: Head::default(),
+            state: State::default(),
+            entropy,
+            unhalted: Some(0),
+            flood: Flood::default(),
+        }
     }
 
     /// Makes the journal of an existing session. A machine reads its events when it needs them.

@@ -21,7 +21,7 @@ use self::journal::Sealed;
 pub(crate) use self::reader::Reader;
 use crate::ledger::BlobRef;
 use crate::store::{Append, Commit, StoreError, Write};
-use crate::{CallError, Code, Error, Limits, SessionId, Timestamp};
+use crate::{CallError, Code, Error, Fact, Limits, SessionId, Timestamp};
 
 const PAGE_SIZE: usize = 512;
 const CONFLICTS_MAX: u32 = 1_000;
@@ -41,7 +41,8 @@ pub struct Machine<T> {
     trouble: Option<Trouble>,
 }
 
-/// Proof that a draft is in the store. It is not `Clone`: one commit permits one dispatch.
+/// Proof that a draft is in the store. It is not `Clone`: one commit permits one dispatch,
+/// and it comes back only if that call provably never left.
 #[derive(Debug)]
 pub(crate) struct Durable(());
 
@@ -51,6 +52,7 @@ enum Waiting {
     /// Something that is the job's business, or nothing.
     Job,
     Read(Duration),
+    Dispatch(Durable),
     /// With `doubt`, an earlier try of this same commit may have landed.
     Commit {
         sealed: Sealed,
@@ -101,6 +103,19 @@ impl<T> Machine<T> {
         }
     }
 
+    /// Has `listener` told of each [`Fact`] as it comes about, from within [`Machine::advance`].
+    #[must_use]
+    pub fn reporting_to(mut self, listener: fn(Fact)) -> Self {
+        self.memo.listener = Some(listener);
+        self
+    }
+
+    /// For a new machine of a call or a plan, returns the tool and whether it changes anything. A name
+    /// that nothing offers is the agent's own text, and is not returned.
+    pub fn tool(&self) -> Option<(&str, bool)> {
+        self.job.tool()
+    }
+
     /// Says whether the machine has given its answer and has nothing left to do.
     pub fn is_finished(&self) -> bool {
         matches!(self.waiting, Waiting::Finished)
@@ -125,11 +140,17 @@ impl<T> Machine<T> {
     fn absorb(&mut self, waiting: Waiting, input: Input, journal: &mut Journal) -> Result<(), Error> {
         match (waiting, input) {
             (Waiting::Finished, _) => self.waiting = Waiting::Finished,
-            (Waiting::Job, Input::Ready) => {}
+            (Waiting::Job | Waiting::Dispatch(_), Input::Ready) => {}
             (Waiting::Read(waited), Input::Silence) => {
                 self.memo.input = Some(Input::Reply(Err(CallError::silent(waited))))
             }
-            (Waiting::Job | Waiting::Read(_), input @ (Input::Reply(_) | Input::Silence))
+            (Waiting::Read(_), Input::Reply(reply)) => {
+                self.memo.input = Some(Input::Reply(reply.map_err(CallError::of_read)))
+            }
+            (Waiting::Dispatch(durable), input @ Input::Reply(Err(CallError::NotSent(_)))) => {
+                (self.memo.unspent, self.memo.input) = (Some(durable), Some(input))
+            }
+            (Waiting::Job | Waiting::Dispatch(_), input @ (Input::Reply(_) | Input::Silence))
             | (Waiting::Events(..), input @ Input::Page(_))
             | (Waiting::Scan(..), input @ Input::Records(_))
             | (Waiting::Sessions(_), input @ Input::Sessions(_)) => self.memo.input = Some(input),
@@ -185,6 +206,9 @@ impl<T> Machine<T> {
             Write::Keep | Write::Delete => None,
         }));
         (self.memo.landed, self.memo.conflicts, self.trouble) = (Some(Durable(())), 0, None);
+        if let Some(listener) = self.memo.listener {
+            sealed.entries.iter().filter_map(|entry| Fact::of(&entry.event)).for_each(listener);
+        }
         journal.land(sealed);
     }
 
@@ -230,25 +254,20 @@ impl<T> Machine<T> {
     }
 
     fn run(&mut self, journal: &mut Journal, now: Timestamp) -> Action<T> {
-        let Journal { session, head, state, entropy, unhalted } = journal;
-        let mut cx = Cx { session, state, head: *head, now, entropy, unhalted, memo: &mut self.memo };
+        let Journal { session, head, state, entropy, unhalted, flood } = journal;
+        let mut cx = Cx { session, state, head: *head, now, entropy, unhalted, flood, memo: &mut self.memo };
         let halt = match self.job.run(&mut cx) {
             Err(commit @ Halt::Commit(_)) if !self.job.is_call() => cx.knock().err().unwrap_or(commit),
             Err(halt) => halt,
-            Ok(output) => {
-                if self.job.stake() == Stake::Nothing {
-                    self.waiting = Waiting::Finished;
-                }
-                return match mem::replace(&mut self.memo.answered, true) {
-                    false => Action::Answer(Ok(output)),
-                    true if self.is_finished() => Action::Stop,
-                    true => Action::Sleep(Duration::ZERO),
-                };
-            }
+            Ok(output) => return self.answer(Ok(output)),
         };
         self.waiting = match halt {
             Halt::Fail(error) => return self.fail(error),
-            Halt::Dispatch(Durable(()), request, wait) => return Action::Dispatch(request, wait),
+            Halt::Answer(error) => return self.answer(Err(error)),
+            Halt::Dispatch(durable, request, wait) => {
+                self.waiting = Waiting::Dispatch(durable);
+                return Action::Dispatch(request, wait);
+            }
             Halt::Await(wait) => return Action::Await(wait),
             Halt::Turn => {
                 self.memo.has_turn = true;
@@ -277,6 +296,17 @@ impl<T> Machine<T> {
         self.request(journal)
     }
 
+    fn answer(&mut self, answer: Result<T, Error>) -> Action<T> {
+        if self.job.stake() == Stake::Nothing {
+            self.waiting = Waiting::Finished;
+        }
+        match mem::replace(&mut self.memo.answered, true) {
+            false => Action::Answer(answer),
+            true if self.is_finished() => Action::Stop,
+            true => Action::Sleep(Duration::ZERO),
+        }
+    }
+
     /// Returns the request to the store that the machine is waiting on.
     fn request(&self, journal: &Journal) -> Action<T> {
         let events = |session: &SessionId, after, limit| Action::Events { session: session.clone(), after, limit };
@@ -290,7 +320,7 @@ impl<T> Machine<T> {
             Waiting::Scan(prefix, after) => Action::Scan { prefix, after: after.clone(), limit: PAGE_SIZE },
             Waiting::Blob(blob) => Action::Blob(blob.digest),
             Waiting::Sessions(after) => Action::Sessions { after: after.clone(), limit: PAGE_SIZE },
-            Waiting::Job | Waiting::Read(_) | Waiting::Finished => Action::Stop,
+            Waiting::Job | Waiting::Read(_) | Waiting::Dispatch(_) | Waiting::Finished => Action::Stop,
         }
     }
 }

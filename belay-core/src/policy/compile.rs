@@ -18,6 +18,9 @@ pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Fl
     let edition = file.belay_policy.unwrap_or(Edition::V2);
     if edition == Edition::V1 {
         Flaw::needs_v2(&[
+            ("rate_limits", !file.rate_limits.is_empty()),
+            ("circuits", !file.circuits.is_empty()),
+            ("retry_budget", file.retry_budget.is_some()),
             ("timezone", file.timezone.is_some()),
             ("approvals", file.approvals.is_some()),
             ("mode", file.mode.is_some()),
@@ -36,6 +39,7 @@ pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Fl
     policy.caps = each("caps", &file.caps, |_, written| cap(written))?;
     policy.tools = each("tools", &file.tools, |_, written| tool_rule(written, grammar))?;
     policy.quiet_hours = each("quiet_hours", &file.quiet_hours, |_, written| quiet_hours(written))?;
+    policy.traffic = super::traffic::compile(file)?;
     if let Some(name) = &file.timezone {
         policy.zone = zone(name).at("timezone")?;
     }

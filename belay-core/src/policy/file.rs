@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Verdict;
+use super::traffic::{CircuitFile, RateLimitFile, RetryBudgetFile};
 use crate::effect::EffectType;
 use crate::expr::Edition;
 use crate::source::{Flag, Scalar};
@@ -22,6 +23,14 @@ pub(super) struct PolicyFile {
     pub(super) tools: Vec<ToolRuleFile>,
     /// Verdicts by time of day. The first match wins.
     pub(super) quiet_hours: Vec<QuietFile>,
+    /// Limits on how often calls are made. Every one that matches is checked (0.2).
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) rate_limits: Vec<RateLimitFile>,
+    /// Circuit breakers. The first match wins (0.2).
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) circuits: Vec<CircuitFile>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) retry_budget: Option<RetryBudgetFile>,
     /// The IANA zone of the quiet hours, such as `Europe/Madrid`. Without it, UTC (0.2).
     pub(super) timezone: Option<String>,
     pub(super) approvals: Option<ApprovalsFile>,

@@ -9,6 +9,7 @@ mod hindsight;
 mod judge;
 mod pattern;
 mod quota;
+mod traffic;
 mod usage;
 
 use std::fmt;
@@ -30,6 +31,7 @@ pub(crate) use self::hindsight::Unsure;
 pub(crate) use self::judge::{Case, Kind};
 use self::pattern::{Matcher, Pattern};
 use self::quota::Quota;
+pub(crate) use self::traffic::CircuitRule;
 pub(crate) use self::usage::Usage;
 use crate::expr::Expr;
 use crate::source::{self, Flaw, Source};
@@ -80,6 +82,7 @@ struct Compiled {
     caps: Vec<Cap>,
     tools: Vec<ToolRule>,
     quiet_hours: Vec<QuietHours>,
+    traffic: traffic::Traffic,
     zone: TimeZone,
     approvals_last: Duration,
     observes: bool,
@@ -181,6 +184,7 @@ impl Compiled {
             caps: Vec::new(),
             tools: Vec::new(),
             quiet_hours: Vec::new(),
+            traffic: Default::default(),
             zone: TimeZone::UTC,
             approvals_last: Duration::from_secs(30 * 60),
             observes: file.mode == Some(file::Mode::Observe),

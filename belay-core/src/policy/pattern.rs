@@ -38,6 +38,15 @@ impl Pattern {
             Self::Glob(glob) => glob.is_match(name),
         }
     }
+
+    /// Says whether this plainly matches all that `other` does.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (_, Self::Exact(name)) | (Self::Prefix(_), Self::Prefix(name)) => self.matches(name),
+            (Self::Prefix(prefix), Self::Glob(_)) => prefix.is_empty(),
+            _ => false,
+        }
+    }
 }
 
 /// Picks effects by type and resource.

@@ -17,6 +17,7 @@ use crate::ledger::event::{ApprovalRequested, Cause, PolicyEvaluated, StepFailed
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
 use crate::policy::{Judgement, Kind};
+use crate::reliability::Effort;
 use crate::state::Asked;
 use crate::tool::Attachment;
 use crate::{
@@ -34,6 +35,7 @@ pub(super) struct Gate {
     key: Option<String>,
     plan: Option<PlanId>,
     pub(super) attachment: Option<Attachment>,
+    pub(super) effort: Effort,
     /// How many rewinds the session had had when the snapshots were taken.
     rewinds: u64,
 }
@@ -109,7 +111,7 @@ impl Gate {
             (Err(problem), Ok(_)) if owner.rules.contracts.has_secrets() => Err((name.into(), None, problem)),
             (Err(problem), Ok(payload)) => Err((name.into(), Some(payload), problem)),
         };
-        Self { owner, catalog, asked, narrowed: None, key, plan, attachment, rewinds: 0 }
+        Self { owner, catalog, asked, narrowed: None, key, plan, attachment, effort: Effort::default(), rewinds: 0 }
     }
 
     /// Returns the call that would run.
@@ -126,14 +128,24 @@ impl Gate {
         self.asked.as_ref().is_ok_and(|subject| subject.kind != Kind::Read)
     }
 
+    pub(super) fn tool(&self) -> Option<(&str, bool)> {
+        self.asked.as_ref().ok().map(|subject| (&*subject.contract.tool, self.mutates()))
+    }
+
+    /// Checks the deadline and the circuit, as the last thing before a call is sent or gets its intent.
+    pub(super) fn clear(&mut self, cx: &Cx<'_>) -> Result<(), Problem> {
+        let contract = &self.asked.as_ref().map_err(|(.., problem)| problem.clone())?.contract;
+        self.effort.admit(cx, &self.owner.rules, contract, &contract.tool).map(drop)
+    }
+
     /// Checks all that needs no tool: the session, the arguments, earlier calls and the named plan.
     pub(super) fn admit(&mut self, cx: &mut Cx<'_>, preview: bool) -> Result<Admitted, Stop> {
-        let Self { owner, catalog, asked, narrowed, key, plan, .. } = self;
+        let Self { owner, catalog, asked, narrowed, key, plan, effort, .. } = self;
         let rules = &owner.rules;
         asked
             .iter_mut()
             .chain(narrowed.iter_mut().map(|(_, subject)| subject))
-            .for_each(|subject| subject.absorb(cx, &rules.limits));
+            .for_each(|subject| subject.absorb(cx, rules, effort));
         owner.check(cx)?;
         asked.iter_mut().try_for_each(|subject| subject.cover(cx, rules))?;
         let tool = asked.as_ref().map_or_else(|(tool, ..)| tool, |subject| &subject.contract.tool);
@@ -181,11 +193,12 @@ impl Gate {
         if std::mem::replace(&mut self.rewinds, cx.state.rewinds) != cx.state.rewinds {
             self.forget();
         }
-        let Self { owner, catalog, asked, narrowed, plan, .. } = self;
+        let Self { owner, catalog, asked, narrowed, plan, effort, .. } = self;
+        effort.pause()?;
         let rules = &owner.rules;
         let subject = asked.as_mut().map_err(|(.., problem)| problem.clone())?;
         repeat.refusal(&subject.contract.tool).map_or(Ok(()), Err)?;
-        subject.capture(cx, rules, catalog)?;
+        subject.capture(cx, rules, catalog, effort)?;
         let mut judged = subject.judge(cx, rules, catalog)?;
 
         let approval = cx.state.approval(&call, cx.now).filter(|_| !preview);
@@ -203,7 +216,7 @@ impl Gate {
                 )),
             };
             narrowed.screen(cx, rules)?;
-            narrowed.capture(cx, rules, catalog)?;
+            narrowed.capture(cx, rules, catalog, effort)?;
             judged = narrowed.judge(cx, rules, catalog)?;
         }
 
@@ -274,7 +287,12 @@ fn serialise(args: &mut Value, rules: &Rules) -> Result<Payload, Problem> {
 }
 
 /// `shown` is the tool's name, cut to a length that a message can hold.
-fn resolve(tool: &str, shown: &str, rules: &Rules, catalog: &Catalog) -> Result<(Arc<Contract>, Kind), Problem> {
+pub(super) fn resolve(
+    tool: &str,
+    shown: &str,
+    rules: &Rules,
+    catalog: &Catalog,
+) -> Result<(Arc<Contract>, Kind), Problem> {
     let contract = rules.contracts.get(tool);
     let offered = catalog.get(contract.map_or(tool, |contract| &contract.tool)).filter(|offered| !offered.internal);
     let hinted = offered.is_some_and(|offered| offered.read_only == Some(true));

@@ -10,6 +10,7 @@ mod recover;
 mod repeat;
 mod resolve;
 mod subject;
+mod throttle;
 
 use std::mem;
 use std::sync::Arc;
@@ -24,12 +25,14 @@ use self::repeat::{Guard, Repeat};
 pub use self::resolve::Resolution;
 
 pub(crate) use self::subject::evaluated;
+use self::throttle::Asked;
 use crate::approval::Petition;
 use crate::claim::{Recorded, StepRef};
 use crate::ledger::event::{Cause, ResultRecorded, StepFailed, StepJournaled, StepReplayed, ToolCalled};
 use crate::ledger::{Payload, Stored};
 use crate::machine::{Cx, Draft, Halt, Input, Job, Stake};
 use crate::policy::Kind;
+use crate::reliability::Role;
 use crate::watch::Watch;
 use crate::{
     ApprovalId, Call, Catalog, Code, Digest, Done, Error, Machine, Outcome, Owner, Pending, PlanId, Problem, Reply,
@@ -65,10 +68,17 @@ enum Phase {
 impl Machine<Outcome> {
     /// Governs one call. An error as the answer means that no mutation was dispatched.
     pub fn govern(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
-        Self::new(
-            Step { gate: Gate::new(owner.clone(), catalog, call), phase: Phase::Deciding, read: None, inquired: false },
-            &owner.rules.limits,
-        )
+        Step::machine(owner, catalog, call)
+    }
+}
+
+impl Asked for Step {
+    fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
+        Self { gate: Gate::new(owner, catalog, call), phase: Phase::Deciding, read: None, inquired: false }
+    }
+
+    fn refused(problem: Problem) -> Result<Outcome, Error> {
+        Ok(Outcome::Refused(problem))
     }
 }
 
@@ -95,14 +105,15 @@ impl Job for Step {
             (Phase::Journaling { step, watch }, Some(durable)) => {
                 let narrowed = self.gate.is_narrowed();
                 let mut flight = Flight::new(step, self.gate.take_subject().map_err(Error::from)?, narrowed, watch);
-                let next = flight.depart(cx, durable, self.gate.attachment.take(), &self.gate.owner.rules);
+                let effort = mem::take(&mut self.gate.effort);
+                let next = flight.depart(cx, durable, effort, self.gate.attachment.take(), &self.gate.owner.rules);
                 self.phase = Phase::Flying(Box::new(flight));
                 return next;
             }
             (Phase::Reading(at, decision), _) => {
-                self.absorb_read(cx)?;
+                let answered = self.absorb_read(cx)?;
                 // If the session has moved on, the read is judged again, so that parallel reads cannot overshoot a budget.
-                decided = (at == cx.head.count).then_some(*decision);
+                decided = (answered && at == cx.head.count).then_some(*decision);
             }
             _ if cx.answered() => {
                 return Err(
@@ -117,7 +128,7 @@ impl Job for Step {
         }
         cx.give_way()?;
         let step = cx.state.next_step();
-        let (phase, draft) = match self.decide(cx, step, decided) {
+        let (phase, mut draft) = match self.decide(cx, step, decided) {
             Ok((phase @ Phase::Flying(_), _)) => {
                 self.phase = phase;
                 return self.run(cx);
@@ -129,6 +140,9 @@ impl Job for Step {
                 (Phase::Answering(Outcome::Refused(problem.at(step))), draft)
             }
         };
+        if matches!(phase, Phase::Answering(_)) {
+            self.gate.effort.record(Some(step), &mut draft);
+        }
         self.phase = phase;
         Err(Halt::Commit(draft))
     }
@@ -143,6 +157,10 @@ impl Job for Step {
 
     fn is_call(&self) -> bool {
         true
+    }
+
+    fn tool(&self) -> Option<(&str, bool)> {
+        self.gate.tool()
     }
 
     fn fail(&mut self, error: Error) -> Result<Outcome, Error> {
@@ -170,7 +188,25 @@ impl Step {
                 }
             }
         };
+        let decision = self.clear(cx, decision)?;
         Ok(self.act(cx, step, decision)?)
+    }
+
+    /// Stops a call that is about to be sent, if its time is up or its circuit is open.
+    fn clear(&mut self, cx: &Cx<'_>, mut decision: Decision) -> Result<Decision, Problem> {
+        let args = &self.gate.subject()?.args;
+        let answered = self.read.as_ref().is_some_and(|(read, _)| Arc::ptr_eq(read, args));
+        if let (Clearance::Run(_), false) = (&decision.clearance, answered)
+            && let Err(problem) = self.gate.clear(cx)
+        {
+            let subject = self.gate.subject()?;
+            // A refusal says that the tool was not called, which is not true of a read between two attempts.
+            match decision.guard.is_none() && self.gate.effort.has_tried(&subject.contract.tool) {
+                true => self.read = Some((subject.args.clone(), Err(problem))),
+                false => decision.clearance = Clearance::Refuse(problem),
+            }
+        }
+        Ok(decision)
     }
 
     /// Takes up this session's indeterminate step, if the call repeats one that its contract can settle.
@@ -212,7 +248,8 @@ impl Step {
                     cx.head.count,
                     Box::new(Decision { judged, clearance, call, guard, plan: Some(plan_id) }),
                 );
-                return Err(Halt::Read(request(), subject.timeout(&rules.limits)));
+                let left = cx.now.until(self.gate.effort.deadline()).min(subject.timeout(&rules.limits));
+                return Err(Halt::Read(request(), left));
             }
             (Clearance::Run(approval_id), None, Some(Ok((_, digest)))) => {
                 let mut draft = begin(judged);
@@ -269,10 +306,18 @@ impl Step {
         Ok((Phase::Answering(outcome), draft))
     }
 
-    fn absorb_read(&mut self, cx: &mut Cx<'_>) -> Result<(), Error> {
+    /// Returns whether the read has its answer, and is not to be tried again.
+    fn absorb_read(&mut self, cx: &mut Cx<'_>) -> Result<bool, Error> {
+        let Some(Input::Reply(mut reply)) = cx.input() else { return Ok(false) };
+        self.gate.effort.observe(cx, Role::Call, reply.as_ref().err().map(|error| error.code()));
+        if let Err(error) = &mut reply {
+            let contract = self.gate.subject()?.contract.clone();
+            if self.gate.effort.retry(cx, &self.gate.owner.rules, &contract, &contract.tool, error) {
+                return Ok(false);
+            }
+        }
         let subject = self.gate.subject()?;
         let tool = &subject.contract.tool;
-        let Some(Input::Reply(reply)) = cx.input() else { return Ok(()) };
         let read = reply.map_err(|error| subject.veil.error(error).problem(tool)).and_then(|mut reply| {
             let payload = Payload::of(&mut reply.result, self.gate.owner.rules.limits.result());
             let payload = payload.map_err(|excess| {
@@ -288,7 +333,7 @@ impl Step {
             Ok((reply, subject.veil.digest(payload.digest())))
         });
         self.read = Some((subject.args.clone(), read));
-        Ok(())
+        Ok(true)
     }
 
     /// Answers a call with what an earlier try of it did.
@@ -341,7 +386,7 @@ fn journal(
         |excess| Error::new(Code::LimitExceeded, format!("the arguments of the captures are {excess}; capture less"));
     let (watch, captures) = subject.watch(&subject.scope(cx, step, &rules.limits), &rules.limits).map_err(too_large)?;
     let Stored { blob, inline: captures } = captures.map(|payload| draft.store(&payload)).unwrap_or_default();
-    let (key, deadline) = (guard.key, cx.now.plus(subject.timeout(&rules.limits)));
+    let (key, deadline) = (guard.key, gate.effort.deadline());
     let unsafe_passthrough = subject.kind == Kind::Passthrough;
     draft.push(
         step,

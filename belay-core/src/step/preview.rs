@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::gate::{Gate, Stop};
+use super::throttle::Asked;
 use crate::machine::{Cx, Halt, Job, Slot};
 use crate::secret::Place;
-use crate::{Call, Catalog, Code, Digest, Machine, Owner, Plan, PlanId, Problem};
+use crate::{Call, Catalog, Code, Digest, Error, Machine, Owner, Plan, PlanId, Problem};
 
 const PLANS_LAST: Duration = Duration::from_secs(600);
 
@@ -21,7 +22,17 @@ impl Machine<Plan> {
     ///
     /// A call that would be refused before it has a plan gives that refusal as the error.
     pub fn plan(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
-        Self::new(Preview { gate: Gate::new(owner.clone(), catalog, call), answer: None }, &owner.rules.limits)
+        Preview::machine(owner, catalog, call)
+    }
+}
+
+impl Asked for Preview {
+    fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
+        Self { gate: Gate::new(owner, catalog, call), answer: None }
+    }
+
+    fn refused(problem: Problem) -> Result<Plan, Error> {
+        Err(problem.into())
     }
 }
 
@@ -33,28 +44,33 @@ impl Job for Preview {
             return answer.map_err(|problem| Halt::Fail(problem.into()));
         }
         // A preview is no step, so its events have no step's number.
-        let (answer, draft) = match self.gate.admit(cx, true).and_then(|admitted| self.gate.decide(cx, admitted, true))
-        {
-            Ok(decision) => {
-                let subject = self.gate.subject().map_err(|problem| Halt::Fail(problem.into()))?;
-                let plan = subject.plan(&decision.judged, PlanId::generate(cx.entropy), cx.now.plus(PLANS_LAST));
-                let mut draft = subject.draft(None, plan.id.clone(), decision.judged);
-                draft.records.push(Slot::absent(key(cx, &plan.id)).put(
-                    &decision.call,
-                    Some(plan.expires_at),
-                    cx.entropy,
-                ));
-                decision.guard.into_iter().for_each(|guard| guard.hold(&mut draft));
-                (Ok(Plan { args: subject.veil.view(Place::Args, (*subject.args).clone()), ..plan }), draft)
-            }
-            Err(Stop::Halt(halt)) => return Err(halt),
-            Err(Stop::Refused(problem)) => {
-                let draft = self.gate.refusal(None, &problem);
-                (Err(problem), draft)
-            }
-        };
+        let (answer, mut draft) =
+            match self.gate.admit(cx, true).and_then(|admitted| self.gate.decide(cx, admitted, true)) {
+                Ok(decision) => {
+                    let subject = self.gate.subject().map_err(|problem| Halt::Fail(problem.into()))?;
+                    let plan = subject.plan(&decision.judged, PlanId::generate(cx.entropy), cx.now.plus(PLANS_LAST));
+                    let mut draft = subject.draft(None, plan.id.clone(), decision.judged);
+                    draft.records.push(Slot::absent(key(cx, &plan.id)).put(
+                        &decision.call,
+                        Some(plan.expires_at),
+                        cx.entropy,
+                    ));
+                    decision.guard.into_iter().for_each(|guard| guard.hold(&mut draft));
+                    (Ok(Plan { args: subject.veil.view(Place::Args, (*subject.args).clone()), ..plan }), draft)
+                }
+                Err(Stop::Halt(halt)) => return Err(halt),
+                Err(Stop::Refused(problem)) => {
+                    let draft = self.gate.refusal(None, &problem);
+                    (Err(problem), draft)
+                }
+            };
+        self.gate.effort.record(None, &mut draft);
         self.answer = Some(answer);
         Err(Halt::Commit(draft))
+    }
+
+    fn tool(&self) -> Option<(&str, bool)> {
+        self.gate.tool()
     }
 }
 

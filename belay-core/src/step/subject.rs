@@ -15,11 +15,12 @@ use crate::ledger::event::{ConfigOverride, Moment, PlanCreated, PolicyEvaluated,
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
 use crate::policy::{Budget, Case, Judgement, Kind};
+use crate::reliability::{Effort, Role};
 use crate::secret::{Place, Veil};
 use crate::state::OpenStep;
 use crate::watch::{self, Watch};
 use crate::{
-    CallError, Catalog, Code, Digest, Effect, Error, Limits, Plan, PlanId, Problem, Rules, Timestamp, Verdict,
+    CallError, Catalog, Code, Digest, Effect, Error, Limits, Plan, PlanId, Problem, Reason, Rules, Timestamp, Verdict,
 };
 
 #[derive(Debug)]
@@ -38,7 +39,7 @@ pub(super) struct Subject {
     taken: Vec<(Option<ToolCall>, Result<Payload, String>)>,
     asked: Option<ToolCall>,
     /// Why a capture got no answer.
-    unanswered: Option<String>,
+    unanswered: Option<Reason>,
 }
 
 /// A plan, before it has an id.
@@ -194,25 +195,35 @@ impl Subject {
     }
 
     /// Takes the answer to a capture, if this subject asked for one.
-    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, limits: &Limits) {
+    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, rules: &Rules, effort: &mut Effort) {
         let Some((call, capture)) = self.asked.take().zip(self.contract.captures.get(self.taken.len())) else { return };
-        match cx.reply() {
-            Some(Err(error @ (CallError::NotSent(_) | CallError::Lost(_)))) => {
-                self.unanswered = Some(format!("`{}` got no answer: {}", call.tool, self.veil.error(error)))
+        let Some(reply) = cx.reply() else { return };
+        effort.observe(cx, Role::Capture, reply.as_ref().err().map(CallError::code));
+        match reply {
+            Err(mut error @ (CallError::NotSent(_) | CallError::Lost(_))) => {
+                if !effort.retry(cx, rules, &self.contract, &call.tool, &mut error) {
+                    let error = self.veil.error(error);
+                    self.unanswered = Some(error.retold(format!("`{}` got no answer: {error}", call.tool)));
+                }
             }
-            Some(reply) => {
-                let kept = capture.snapshot(reply, &mut self.veil, limits).map(|(snapshot, payload)| {
+            reply => {
+                let kept = capture.snapshot(reply, &mut self.veil, &rules.limits).map(|(snapshot, payload)| {
                     self.state[&*capture.name] = snapshot;
                     payload
                 });
                 self.taken.push((Some(call), kept));
             }
-            None => {}
         }
     }
 
     /// Makes the captures that are still to be made.
-    pub(super) fn capture(&mut self, cx: &Cx<'_>, rules: &Rules, catalog: &Catalog) -> Result<(), Stop> {
+    pub(super) fn capture(
+        &mut self,
+        cx: &Cx<'_>,
+        rules: &Rules,
+        catalog: &Catalog,
+        effort: &mut Effort,
+    ) -> Result<(), Stop> {
         let failed = |cause: &str| {
             Problem::new(
                 Code::CaptureFailed,
@@ -220,7 +231,7 @@ impl Subject {
             )
         };
         if let Some(cause) = &self.unanswered {
-            return Err(failed(&format!("{cause}; try again later")).into());
+            return Err(failed(&format!("{cause}; try again later")).behind(cause).into());
         }
         while let Some(capture) = self.contract.captures.get(self.taken.len()) {
             let writes = catalog.get(&capture.tool).is_some_and(|offered| offered.read_only == Some(false));
@@ -233,7 +244,8 @@ impl Subject {
             }
             match ToolCall::fill(&capture.tool, &capture.args, &self.scope(cx, cx.state.next_step(), &rules.limits)) {
                 Ok(call) => {
-                    return Err(Halt::Read(self.asked.insert(call).request(), self.timeout(&rules.limits)).into());
+                    let left = effort.admit(cx, rules, &self.contract, &call.tool)?;
+                    return Err(Halt::Read(self.asked.insert(call).request(), left).into());
                 }
                 Err(gap) => self.taken.push((None, Err(format!("its arguments cannot be built: {gap}")))),
             }

@@ -121,6 +121,7 @@ impl Flight {
             }
             _ => return Ok(()),
         };
+        self.effort.record(Some(step), &mut draft);
         draft.passthrough = open.passthrough.then_some(step);
         match ending {
             Ending::Committed { kept, .. } => self.commit(cx, open, kept, after, &mut draft)?,

@@ -5,6 +5,7 @@
 //! to be [settled](settle).
 
 mod ending;
+mod retry;
 mod settle;
 
 use std::mem;
@@ -14,7 +15,9 @@ use super::subject::Subject;
 use crate::contract::Snapshot;
 use crate::ledger::event::StepResolved;
 use crate::machine::{Cx, Durable, Halt, Input, Job, Stake};
+use crate::reliability::{Effort, Role};
 use crate::rewind::Rewinding;
+use crate::state::OpenStep;
 use crate::tool::Attachment;
 use crate::watch::Watch;
 use crate::{CallError, Code, Done, Error, Outcome, Problem, Reason, Reply, Request, Rewind, Rules, Timestamp, claim};
@@ -38,7 +41,11 @@ pub(super) struct Flight {
     /// The ledger has this flight's ending, and not someone else's.
     recorded: bool,
     /// Why this flight's last sending has no known outcome.
-    lost: Option<Reason>,
+    lost: Reason,
+    /// What is left of the agent's call. A flight that is recalled has none, and so no retries.
+    effort: Effort,
+    /// The call that was just lost is to be resent for the agent who is waiting.
+    again: bool,
 }
 
 /// Who has set a flight going.
@@ -56,6 +63,8 @@ pub(crate) enum Purpose {
 
 enum Stage {
     Calling,
+    /// The call never left, and its intent is good for another attempt.
+    Pausing(Durable, CallError),
     /// The tool has answered, and the captures are being repeated.
     Looking(Result<Reply, CallError>),
     Recording(Ending, Vec<Snapshot>),
@@ -84,7 +93,9 @@ impl Flight {
             resolved: None,
             absent_at: None,
             recorded: false,
-            lost: None,
+            lost: Reason::default(),
+            effort: Effort::default(),
+            again: false,
         }
     }
 
@@ -93,20 +104,25 @@ impl Flight {
         &mut self,
         cx: &mut Cx<'_>,
         durable: Durable,
+        effort: Effort,
         attachment: Option<Attachment>,
         rules: &Rules,
     ) -> Result<Outcome, Halt> {
-        self.attachment = attachment;
+        (self.effort, self.attachment) = (effort, attachment);
         self.stage = self.dispatch(cx, durable, rules)?;
         self.run(cx, rules)
     }
 
+    /// The store or a pause may have taken so long that the caller has been told that nothing ran, that a
+    /// resume or a rewind has given up on the step, or that others would believe the call to be over.
+    fn sendable<'a>(&self, cx: &Cx<'a>) -> Option<&'a OpenStep> {
+        let ours = cx.state.in_flight.as_ref().filter(|open| open.step == self.step && open.resends == self.resends);
+        ours.filter(|open| cx.now < open.deadline && !cx.answered())
+    }
+
     /// Halts with the call, or returns how to record that it was not made.
     fn dispatch(&mut self, cx: &Cx<'_>, durable: Durable, rules: &Rules) -> Result<Stage, Halt> {
-        // The store may have taken so long that the caller has been told that nothing ran, that a resume
-        // or a rewind has given up on the step, or that others would believe the call to be over.
-        let ours = cx.state.in_flight.as_ref().filter(|open| open.step == self.step && open.resends == self.resends);
-        let Some(open) = ours.filter(|open| cx.now < open.deadline && !cx.answered()) else {
+        let Some(open) = self.sendable(cx) else {
             let unsent = CallError::not_sent("the store confirmed its intent too late");
             return Ok(Stage::Recording(self.failure(unsent), Vec::new()));
         };
@@ -127,7 +143,8 @@ impl Flight {
                     *waiting = true;
                     return Err(Halt::Await(rules.limits.late_answer));
                 }
-                Stage::Calling | Stage::Overdue { .. } => self.receive(cx.input(), rules),
+                Stage::Calling | Stage::Overdue { .. } => self.receive(cx, rules),
+                Stage::Pausing(..) => self.send_again(cx, rules)?,
                 Stage::Looking(reply) => {
                     let after = self.watch.look(cx, &mut self.subject.veil, &rules.limits)?;
                     let reply = mem::replace(reply, Ok(Reply::default()));
@@ -204,16 +221,17 @@ impl Flight {
             "`{}` may or may not have taken effect ({reason}); do not repeat it, and ask a person to check",
             self.subject.contract.tool
         );
-        let Reason { code, status, retry_after, .. } = self.lost.clone().unwrap_or_default();
-        let problem = Problem::new(Code::StepIndeterminate, message).at(self.step);
-        Outcome::Unknown(Problem { upstream_code: code, upstream_status: status, retry_after, ..problem })
+        Outcome::Unknown(Problem::new(Code::StepIndeterminate, message).behind(&self.lost).at(self.step))
     }
 
-    fn receive(&self, input: Option<Input>, rules: &Rules) -> Stage {
-        let reply = if let Some(Input::Reply(reply)) = input { Some(reply) } else { None };
+    fn receive(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Stage {
+        let reply = if let Some(Input::Reply(reply)) = cx.input() { Some(reply) } else { None };
+        let failure =
+            reply.as_ref().map_or(Some(Code::UpstreamTimeout), |reply| reply.as_ref().err().map(CallError::code));
+        self.effort.observe(cx, Role::Call, failure);
         let ending = match reply {
             Some(reply @ (Ok(_) | Err(CallError::Rejected(_)))) => return Stage::Looking(reply),
-            Some(Err(error @ CallError::NotSent(_))) => self.failure(error),
+            Some(Err(error @ CallError::NotSent(_))) => return self.unsent(cx, error, rules),
             Some(Err(error @ CallError::Lost(_))) => Ending::Indeterminate {
                 reason: error.retold(self.subject.veil.text(error.to_string())),
                 overdue: false,
@@ -227,11 +245,12 @@ impl Flight {
     }
 
     /// Moves on from a recorded ending. Returns the outcome, unless there is more to do first.
-    fn finish(&mut self, cx: &Cx<'_>, rules: &Rules) -> Option<Outcome> {
+    fn finish(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Option<Outcome> {
         let Stage::Recording(ending, _) = mem::replace(&mut self.stage, Stage::Landed) else { return None };
         if let Ending::Indeterminate { reason, .. } = &ending {
-            self.lost = Some(reason.clone());
+            self.lost = reason.clone();
         }
+        self.effort.close();
         let awaited = self.purpose == Purpose::Call && !cx.answered();
         match ending {
             Ending::Committed { reply: Reply { result, verbatim }, kept } => Some(Outcome::Done(Done {
@@ -258,11 +277,14 @@ impl Flight {
                 self.stage = Stage::Overdue { waiting: false };
                 Some(self.unknown(&reason))
             }
-            Ending::Indeterminate { .. } if awaited && !self.resent && self.subject.contract.can_settle() => {
-                self.stage = Stage::Settling(settle::Stage::Asking);
-                None
+            Ending::Indeterminate { reason, .. } => {
+                self.again = awaited && self.wants_resend(cx, &reason, rules);
+                if self.again || (awaited && !self.resent && self.subject.contract.can_settle()) {
+                    self.stage = Stage::Settling(settle::Stage::Asking);
+                    return None;
+                }
+                Some(self.unknown(&reason))
             }
-            Ending::Indeterminate { reason, .. } => Some(self.unknown(&reason)),
         }
     }
 }

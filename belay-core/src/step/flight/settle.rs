@@ -63,6 +63,7 @@ impl Flight {
 
     /// Returns the next stage, or nothing if the step stays as it is.
     pub(super) fn settle(&mut self, cx: &mut Cx<'_>, stage: Stage, rules: &Rules) -> Result<Option<Next>, Halt> {
+        self.effort.pause()?;
         if let (Stage::Journaling, Some(durable)) = (stage, cx.landed()) {
             (self.resends, self.resent, self.absent_at) = (self.resends + 1, true, None);
             return self.dispatch(cx, durable, rules).map(Some);
@@ -90,8 +91,14 @@ impl Flight {
             (Stage::Weighing, _) => return self.weigh(cx, open, rules),
             (Stage::Journaling, _) if self.may_resend(cx, open, rules) => {
                 let Ok(unhalted) = halting::check(cx)? else { return Ok(None) };
-                let mut draft =
-                    Draft::of(self.step, StepResent { deadline: cx.now.plus(self.subject.timeout(limits)) });
+                let deadline = match self.purpose {
+                    Purpose::Call if self.effort.admit(cx, rules, &contract, &contract.tool).is_err() => {
+                        return Ok(None);
+                    }
+                    Purpose::Call => self.effort.deadline(),
+                    _ => cx.now.plus(self.subject.timeout(limits)),
+                };
+                let mut draft = Draft::of(self.step, StepResent { deadline });
                 draft.passthrough = open.passthrough.then_some(self.step);
                 draft.records.push(unhalted);
                 return Err(Halt::Commit(draft));
@@ -124,14 +131,15 @@ impl Flight {
     fn may_resend(&self, cx: &Cx<'_>, open: &OpenStep, rules: &Rules) -> bool {
         let state = cx.state;
         let wanted = match self.purpose {
-            Purpose::Call | Purpose::Repeat { .. } => true,
+            Purpose::Call => self.again,
+            Purpose::Repeat { .. } => true,
             // Unasked, a call that sets something must not land on top of the session's later work.
             Purpose::Recover => state.last_mutation == open.step || (open.key.is_some() && self.watch.is_empty()),
             Purpose::Inquire => false,
         };
         wanted
             && self.subject.contract.idempotent
-            && open.resends < RESENDS_MAX
+            && open.resends < RESENDS_MAX.max(self.subject.contract.retry.retries_max)
             && cx.now < open.began_at.plus(RESENDS_END)
             && !(state.fenced || state.closed || state.in_flight.is_some() || cx.answered())
             && self.subject.screen(cx, rules).is_ok()

@@ -1,0 +1,201 @@
+//! The settings of rate limits, circuits and the retry budget: as they are written, and checked.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Policy;
+use super::file::PolicyFile;
+use super::pattern::Pattern;
+use crate::reliability::{Breaker, Rate, Ticket};
+use crate::source::{Flag, Flaw, Located as _, Scalar, each};
+use crate::time::parse_duration;
+use crate::{Digest, json};
+
+const TOKENS_MAX: u64 = 1_000_000;
+const SPAN_MAX: Duration = Duration::from_secs(30 * 86_400);
+
+/// A token bucket. A call takes one token from each that matches it (0.2).
+#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RateLimitFile {
+    /// A shell glob over tools. Without it, all.
+    #[serde(rename = "match")]
+    pattern: Option<String>,
+    /// A shell glob over principals. Without it, all.
+    principal: Option<String>,
+    #[serde(default)]
+    per: Sharing,
+    /// How many tokens come back in each `every`.
+    calls: u64,
+    /// A time such as `1m`.
+    every: Scalar,
+    /// How many tokens it holds. Without it, `calls`.
+    burst: Option<u64>,
+    /// Keeps it in the store, for all processes together.
+    #[serde(default)]
+    shared: Flag,
+}
+
+/// Who gets a bucket of their own.
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Sharing {
+    #[default]
+    Principal,
+    Tool,
+    PrincipalAndTool,
+    All,
+}
+
+/// Stops calling tools that keep failing (0.2).
+#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CircuitFile {
+    /// A shell glob over tools.
+    #[serde(rename = "match")]
+    pattern: String,
+    /// Names the upstream that these tools share, and gives them one circuit. Without it, each has its own.
+    group: Option<String>,
+    /// How many failures in a row open it. Without it, 5.
+    failures: Option<u64>,
+    /// How long it stays open. Without it, `30s`.
+    open_for: Option<Scalar>,
+    /// How many calls may then test it at once. Without it, 1.
+    probes: Option<u64>,
+}
+
+/// How many retries each tool gets in one process. Without it, 100 every `10s` (0.2).
+#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RetryBudgetFile {
+    retries: u64,
+    every: Scalar,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Traffic {
+    rate_limits: Vec<RateLimit>,
+    circuits: Vec<CircuitRule>,
+    retry_budget: Option<Rate>,
+}
+
+#[derive(Debug)]
+struct RateLimit {
+    /// Stands for the rule as it is written, so that processes with the same rule share its buckets.
+    id: Digest,
+    tools: Option<Pattern>,
+    principals: Option<Pattern>,
+    per: Sharing,
+    rate: Rate,
+    shared: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct CircuitRule {
+    pub(crate) position: usize,
+    pub(crate) group: Option<Arc<str>>,
+    pub(crate) breaker: Breaker,
+    tools: Pattern,
+}
+
+impl Policy {
+    pub(crate) fn limits_rates(&self) -> bool {
+        !self.0.traffic.rate_limits.is_empty()
+    }
+
+    /// Returns the buckets of a call, each with the position of its rule. Names that are not `known`
+    /// count as one tool, so that making names up gains nothing.
+    pub(crate) fn tickets(&self, principal: &str, tool: &str, known: bool) -> (Vec<Ticket>, Vec<usize>) {
+        let fits = |pattern: &Option<Pattern>, name| pattern.as_ref().is_none_or(|pattern| pattern.matches(name));
+        let rules = self.0.traffic.rate_limits.iter().zip(0..);
+        let rules = rules.filter(|(rule, _)| fits(&rule.tools, tool) && fits(&rule.principals, principal));
+        let tool = if known { tool } else { "" };
+        let ticket = |rule: &RateLimit| {
+            let (principal, tool) = match rule.per {
+                Sharing::Principal => (principal, ""),
+                Sharing::Tool => ("", tool),
+                Sharing::PrincipalAndTool => (principal, tool),
+                Sharing::All => ("", ""),
+            };
+            let key = Digest::of_parts(&[rule.id.as_bytes(), principal.as_bytes(), tool.as_bytes()]);
+            Ticket { key, rate: rule.rate, shared: rule.shared }
+        };
+        rules.map(|(rule, position)| (ticket(rule), position)).unzip()
+    }
+
+    pub(crate) fn circuit(&self, tool: &str) -> Option<&CircuitRule> {
+        self.0.traffic.circuits.iter().find(|rule| rule.tools.matches(tool))
+    }
+
+    pub(crate) fn retry_budget(&self) -> Rate {
+        self.0.traffic.retry_budget.unwrap_or(Rate { tokens: 100, every: Duration::from_secs(10), burst: 100 })
+    }
+}
+
+pub(super) fn compile(file: &PolicyFile) -> Result<Traffic, Flaw> {
+    let rate_limits = each("rate_limits", &file.rate_limits, |_, written| rate_limit(written))?;
+    each("rate_limits", &rate_limits, |at, rule| {
+        match rate_limits[..at].iter().any(|earlier| earlier.id == rule.id) {
+            true => Err(Flaw::new("an earlier limit is the same; remove this one")),
+            false => Ok(()),
+        }
+    })?;
+    let circuits = each("circuits", &file.circuits, circuit)?;
+    each("circuits", &circuits, |at, rule| {
+        let shadowed = |(earlier, written): (&CircuitRule, &CircuitFile)| {
+            earlier.tools.covers(&rule.tools) || written.pattern == file.circuits[at].pattern
+        };
+        let message = "an earlier circuit takes all of these tools; put this one first, or remove it";
+        Flaw::when(circuits[..at].iter().zip(&file.circuits).any(shadowed), "match", message)?;
+        let taken = rule.group.is_some() && circuits[..at].iter().any(|earlier| earlier.group == rule.group);
+        Flaw::when(
+            taken,
+            "group",
+            "an earlier circuit has this name; give it all the tools, as in `match: \"{a,b.*}\"`",
+        )
+    })?;
+    let budget = |RetryBudgetFile { retries, every }: &RetryBudgetFile| {
+        let tokens = count("retries", *retries, TOKENS_MAX)?;
+        Ok(Rate { tokens, every: span("every", every)?, burst: tokens })
+    };
+    let retry_budget: Result<_, Flaw> = file.retry_budget.as_ref().map(budget).transpose();
+    Ok(Traffic { rate_limits, circuits, retry_budget: retry_budget.at("retry_budget")? })
+}
+
+fn rate_limit(written: &RateLimitFile) -> Result<RateLimit, Flaw> {
+    let pattern = |text: &Option<String>| text.as_deref().map(Pattern::compile).transpose();
+    let tokens = count("calls", written.calls, TOKENS_MAX)?;
+    let burst = count("burst", written.burst.unwrap_or(tokens), TOKENS_MAX)?;
+    Ok(RateLimit {
+        id: Digest::blake3(&json::to_vec(written)),
+        tools: pattern(&written.pattern).at("match")?,
+        principals: pattern(&written.principal).at("principal")?,
+        per: written.per,
+        rate: Rate { tokens, every: span("every", &written.every)?, burst },
+        shared: written.shared.0,
+    })
+}
+
+fn circuit(position: usize, written: &CircuitFile) -> Result<CircuitRule, Flaw> {
+    let unfit = written.group.as_ref().is_some_and(|group| group.trim().is_empty() || group.len() > 256);
+    Flaw::when(unfit, "group", "give a name of 1 to 256 bytes")?;
+    let breaker = Breaker {
+        failures: count("failures", written.failures.unwrap_or(5), 10_000)? as u32,
+        open_for: written.open_for.as_ref().map_or(Ok(Duration::from_secs(30)), |text| span("open_for", text))?,
+        probes: count("probes", written.probes.unwrap_or(1), 1_000)? as usize,
+    };
+    let tools = Pattern::compile(&written.pattern).at("match")?;
+    Ok(CircuitRule { position, group: written.group.as_deref().map(Into::into), breaker, tools })
+}
+
+fn count(key: &str, number: u64, max: u64) -> Result<u64, Flaw> {
+    Flaw::when(!(1..=max).contains(&number), key, &format!("give a number from 1 to {max}")).map(|()| number)
+}
+
+fn span(key: &str, Scalar(text): &Scalar) -> Result<Duration, Flaw> {
+    let span = parse_duration(text).map_err(Flaw::new).at(key)?;
+    Flaw::when(span > SPAN_MAX, key, "give at most `30d`").map(|()| span)
+}
