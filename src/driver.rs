@@ -18,8 +18,10 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
+use tracing::Instrument as _;
 
 use crate::host::{Host, Shared};
+use crate::telemetry;
 
 /// Runs a machine on a session's journal until it answers. `turn` is what its mutations queue on.
 pub(crate) async fn run<T: Send + 'static>(
@@ -28,15 +30,16 @@ pub(crate) async fn run<T: Send + 'static>(
     machine: Machine<T>,
 ) -> Result<T, Error> {
     let flags = Arc::new(Flags::default());
+    let machine = machine.reporting_to(telemetry::emit);
     let mut driver = Driver { shared, turn, machine, flags: flags.clone(), overdue: None };
     let work = async move {
         let answer = driver.drive().await;
         if answer.is_some() && !driver.machine.is_finished() {
-            tokio::spawn(async move { driver.drive().await });
+            tokio::spawn(async move { driver.drive().await }.in_current_span());
         }
         answer.unwrap_or_else(|| Err(Error::new(Code::InvalidRequest, "the operation was abandoned")))
     };
-    FinishOnDrop { work: Some(work.boxed()), flags }.await
+    FinishOnDrop { work: Some(work.in_current_span().boxed()), flags }.await
 }
 
 struct Driver<T> {
@@ -68,6 +71,7 @@ impl<T> Driver<T> {
         let Self { shared, turn, machine, flags, overdue } = self;
         let host = &shared.host;
         let (mut input, mut locked, mut _turn) = (Input::Ready, None, None);
+        let mut requests = 0;
         loop {
             let mut journal = match locked.take() {
                 Some(journal) => journal,
@@ -93,18 +97,26 @@ impl<T> Driver<T> {
                 }
                 Action::Sleep(pause) => tokio::time::sleep(pause).map(|()| Input::Ready).await,
                 Action::Read(request, wait) => {
-                    within(wait, host.call(&request)).await.map_or(Input::Silence, Input::Reply)
+                    requests += 1;
+                    let attempt = telemetry::attempt(&request, false, requests);
+                    let reply = within(wait, host.call(&request).instrument(attempt.span())).await;
+                    attempt.end(reply.map_or(Input::Silence, Input::Reply))
                 }
                 Action::Dispatch(request, wait) => {
-                    let shared = shared.clone();
-                    let mut call = async move { shared.host.call(&request).await }.boxed();
+                    requests += 1;
+                    let (shared, attempt) = (shared.clone(), telemetry::attempt(&request, true, requests));
+                    let mut call = async move { shared.host.call(&request).await }.instrument(attempt.span()).boxed();
                     let reply = within(wait, &mut call).await;
                     *overdue = reply.is_none().then(|| Overdue(tokio::spawn(call)));
-                    reply.map_or(Input::Silence, Input::Reply)
+                    attempt.end(reply.map_or(Input::Silence, Input::Reply))
                 }
                 Action::Await(wait) => await_overdue(overdue, wait).await,
                 Action::Commit(commit) => {
-                    ask(host, StoreError::Uncertain, store.commit(commit), |()| Input::Ready).await
+                    let span = telemetry::commit_span();
+                    let asked = ask(host, StoreError::Uncertain, store.commit(commit), |()| Input::Ready);
+                    let input = asked.instrument(span.clone()).await;
+                    telemetry::committed(&span, &input);
+                    input
                 }
                 Action::Events { session, after, limit } => {
                     ask(host, StoreError::Failed, store.events(&session, after, limit), Input::Page).await
@@ -145,6 +157,7 @@ async fn ask<T>(
     };
     if error != StoreError::Conflict {
         tracing::warn!(%error, "the store failed");
+        telemetry::store_failed();
     }
     Input::StoreError(error)
 }

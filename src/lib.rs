@@ -13,6 +13,7 @@ mod operator;
 
 mod session;
 pub mod store;
+mod telemetry;
 mod tools;
 mod transport;
 

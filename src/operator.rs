@@ -73,7 +73,8 @@ impl Operator {
     /// ten seconds, or if the store fails. A step that could not be undone is no error: see
     /// [`Report::is_fully_rewound`].
     pub async fn rewind(&self, session: &SessionId, rewind: Rewind) -> Result<Report, Error> {
-        self.run(Some(session), Machine::rewind(self.host.rules.clone(), &self.person, rewind)).await
+        let machine = Machine::rewind(self.host.rules.clone(), &self.person, rewind);
+        crate::telemetry::observe(session, machine, |machine| self.run(Some(session), machine)).await
     }
 
     /// Settles those of a session's indeterminate steps that their contracts can: it makes their

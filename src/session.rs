@@ -6,8 +6,8 @@ use std::sync::Arc;
 use belay_core::{ApprovalId, ApprovalState, Call, Error, Machine, Outcome, Owner, Plan, Report, SessionId};
 use tokio::sync::Mutex;
 
-use crate::driver;
 use crate::host::Shared;
+use crate::{driver, telemetry};
 
 /// One agent's run of calls, and one hash chain in the ledger. Cheap to clone.
 ///
@@ -44,7 +44,7 @@ impl Session {
     /// error always means that no mutation was dispatched.
     pub async fn govern(&self, call: Call) -> Result<Outcome, Error> {
         let catalog = self.shared.host.catalog(false).await?;
-        self.run(Machine::govern(self.owner.clone(), catalog, call)).await
+        self.observe(Machine::govern(self.owner.clone(), catalog, call)).await
     }
 
     /// Says what a call would do and what policy says of it. Only its captures are called, and the
@@ -55,7 +55,7 @@ impl Session {
     /// has no contract, say, or its arguments do not fit.
     pub async fn plan(&self, call: Call) -> Result<Plan, Error> {
         let catalog = self.shared.host.catalog(false).await?;
-        self.run(Machine::plan(self.owner.clone(), catalog, call)).await
+        self.observe(Machine::plan(self.owner.clone(), catalog, call)).await
     }
 
     /// Lists the transports' tools again, for all sessions of the governor. Returns the names of
@@ -82,7 +82,7 @@ impl Session {
     /// # Errors
     /// If the session is not a saga, and as for [`Operator::rewind`](crate::Operator::rewind).
     pub async fn abort(&self) -> Result<Report, Error> {
-        self.run(Machine::abort(self.owner.clone())).await
+        self.observe(Machine::abort(self.owner.clone())).await
     }
 
     /// Ends the session, after the mutations that are already under way. It can still be rewound.
@@ -92,6 +92,13 @@ impl Session {
     /// If the store fails, or the session was resumed elsewhere.
     pub async fn close(&self) -> Result<(), Error> {
         self.run(Machine::close(self.owner.clone())).await
+    }
+
+    fn observe<T: telemetry::Observed + Send + 'static>(
+        &self,
+        machine: Machine<T>,
+    ) -> impl Future<Output = Result<T, Error>> {
+        telemetry::observe(self.id(), machine, |machine| self.run(machine))
     }
 
     fn run<T: Send + 'static>(&self, machine: Machine<T>) -> impl Future<Output = Result<T, Error>> {

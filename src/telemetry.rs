@@ -1,0 +1,215 @@
+//! Turns what the driver does and what the core reports into spans, events and metrics.
+//!
+//! Everything here is made of fixed words, codes and numbers, apart from the tool's name and the
+//! session's id in spans. The labels of a success are literals, which the facade keeps in statics, so
+//! with nothing installed a call that goes well allocates nothing here.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use belay_core::store::StoreError;
+use belay_core::{Code, Error, Fact, Input, Machine, Outcome, Plan, Report, Request, SessionId};
+use metrics::{counter, gauge};
+use tokio::time::Instant;
+use tracing::field::{Empty, display};
+use tracing::{Instrument as _, Span, debug, debug_span, info, info_span};
+
+/// Registers a metric by `operation` and `outcome`.
+macro_rules! by_outcome {
+    ($kind:ident, $name:literal, $operation:expr, $ending:expr) => {
+        match ($operation, $ending) {
+            ("read", Ending::Success) => metrics::$kind!($name, "operation" => "read", "outcome" => "success"),
+            ("mutation", Ending::Success) => metrics::$kind!($name, "operation" => "mutation", "outcome" => "success"),
+            (operation, ending) => metrics::$kind!($name, "operation" => operation, "outcome" => ending.to_string()),
+        }
+    };
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Ending {
+    Success,
+    /// The future was dropped. A mutation that has its intent runs on, and its attempt says how that went.
+    Cancelled,
+    Failure(Code),
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Success => f.write_str("success"),
+            Self::Cancelled => f.write_str("cancelled"),
+            Self::Failure(code) => code.fmt(f),
+        }
+    }
+}
+
+/// What an agent or an operator asks for, and gets a span of its own.
+pub(crate) trait Observed: Sized {
+    fn span() -> Span;
+
+    fn ending(&self, _: &Span) -> Ending {
+        Ending::Success
+    }
+
+    fn count(_operation: &'static str, _: Ending, _took: Duration) {}
+}
+
+impl Observed for Outcome {
+    fn span() -> Span {
+        info_span!("belay.call", session = Empty, tool = Empty, operation = Empty, step = Empty, outcome = Empty)
+    }
+
+    fn ending(&self, span: &Span) -> Ending {
+        span.record("step", self.step());
+        match self {
+            Self::Done(_) => Ending::Success,
+            Self::Pending(_) => Ending::Failure(Code::ApprovalRequired),
+            Self::Refused(problem) | Self::Failed(problem) | Self::Unknown(problem) => Ending::Failure(problem.code),
+        }
+    }
+
+    fn count(operation: &'static str, ending: Ending, took: Duration) {
+        by_outcome!(counter, "belay_calls_total", operation, ending).increment(1);
+        by_outcome!(histogram, "belay_call_duration_seconds", operation, ending).record(took);
+    }
+}
+
+impl Observed for Plan {
+    fn span() -> Span {
+        info_span!("belay.preview", session = Empty, tool = Empty, operation = Empty, outcome = Empty)
+    }
+
+    fn count(operation: &'static str, ending: Ending, _: Duration) {
+        by_outcome!(counter, "belay_previews_total", operation, ending).increment(1);
+    }
+}
+
+impl Observed for Report {
+    fn span() -> Span {
+        info_span!("belay.rewind", session = Empty, fully_rewound = Empty, outcome = Empty)
+    }
+
+    fn ending(&self, span: &Span) -> Ending {
+        span.record("fully_rewound", self.is_fully_rewound());
+        Ending::Success
+    }
+}
+
+/// Reports when it is dropped, so that work which is cancelled is counted too.
+struct Watch<F: Fn(Ending)> {
+    span: Span,
+    ending: Ending,
+    count: F,
+}
+
+impl<F: Fn(Ending)> Drop for Watch<F> {
+    fn drop(&mut self) {
+        contain(|| {
+            self.span.record("outcome", display(self.ending));
+            (self.count)(self.ending);
+        });
+    }
+}
+
+/// Runs a machine in the span of its kind.
+pub(crate) async fn observe<T: Observed, F: Future<Output = Result<T, Error>>>(
+    session: &SessionId,
+    machine: Machine<T>,
+    run: impl FnOnce(Machine<T>) -> F,
+) -> Result<T, Error> {
+    let (tool, mutates) = machine.tool().unzip();
+    let (span, began, operation) = (T::span(), Instant::now(), mutates.map_or("unknown", operation));
+    span.record("session", session.as_str()).record("tool", tool).record("operation", operation);
+    let count = |ending| T::count(operation, ending, began.elapsed());
+    let mut watch = Watch { span, ending: Ending::Cancelled, count };
+    let answer = run(machine).instrument(watch.span.clone()).await;
+    watch.ending = answer.as_ref().map_or_else(|error| Ending::Failure(error.code()), |it| it.ending(&watch.span));
+    answer
+}
+
+/// Starts to watch one request to a tool, which is the `number`th of its operation.
+pub(crate) fn attempt(request: &Request, mutates: bool, number: u32) -> Attempt<impl Fn(Ending) + use<>> {
+    let operation = operation(mutates);
+    let span = info_span!("belay.attempt", tool = request.tool(), operation, number, outcome = Empty, status = Empty);
+    let count = move |ending| by_outcome!(counter, "belay_attempts_total", operation, ending).increment(1);
+    Attempt(Watch { span, ending: Ending::Cancelled, count })
+}
+
+pub(crate) struct Attempt<F: Fn(Ending)>(Watch<F>);
+
+impl<F: Fn(Ending)> Attempt<F> {
+    pub(crate) fn span(&self) -> Span {
+        self.0.span.clone()
+    }
+
+    pub(crate) fn end(mut self, input: Input) -> Input {
+        self.0.ending = match &input {
+            Input::Reply(Ok(_)) => Ending::Success,
+            Input::Reply(Err(error)) => {
+                self.0.span.record("status", error.status());
+                Ending::Failure(error.code())
+            }
+            _ => Ending::Failure(Code::UpstreamTimeout),
+        };
+        input
+    }
+}
+
+pub(crate) fn commit_span() -> Span {
+    debug_span!("belay.commit", outcome = Empty)
+}
+
+pub(crate) fn committed(span: &Span, input: &Input) {
+    let failure = match input {
+        Input::StoreError(StoreError::Conflict) => Some("conflict"),
+        Input::StoreError(StoreError::Uncertain(_)) => Some("uncertain"),
+        Input::StoreError(_) => Some("failed"),
+        _ => None,
+    };
+    contain(|| {
+        span.record("outcome", failure.unwrap_or("success"));
+        match failure {
+            Some(outcome) => counter!("belay_store_commits_total", "outcome" => outcome).increment(1),
+            None => counter!("belay_store_commits_total", "outcome" => "success").increment(1),
+        }
+    });
+}
+
+pub(crate) fn store_failed() {
+    contain(|| counter!("belay_store_failures_total").increment(1));
+}
+
+pub(crate) fn emit(fact: Fact) {
+    macro_rules! tell {
+        ($event:literal, $metric:literal, $outcome:tt) => {{
+            debug!(name: $event, outcome = $outcome, $event);
+            counter!($metric, "outcome" => $outcome).increment(1)
+        }};
+    }
+    contain(|| match fact {
+        Fact::Claim("new") => tell!("belay.claim", "belay_idempotency_claims_total", "new"),
+        Fact::Claim(outcome) => tell!("belay.claim", "belay_idempotency_claims_total", outcome),
+        Fact::Approval(outcome) => tell!("belay.approval", "belay_approvals_total", outcome),
+        Fact::Retry(outcome) => tell!("belay.retry", "belay_retries_total", outcome),
+        Fact::Rewind(outcome) => tell!("belay.rewound", "belay_rewinds_total", outcome),
+        Fact::Circuit { from, to } => {
+            gauge!("belay_circuits", "state" => to).increment(1);
+            if let Some(from) = from {
+                gauge!("belay_circuits", "state" => from).decrement(1);
+                counter!("belay_circuit_transitions_total", "from_state" => from, "to_state" => to).increment(1);
+                info!(name: "belay.circuit", from, to, "belay.circuit");
+            }
+        }
+        _ => {}
+    });
+}
+
+fn operation(mutates: bool) -> &'static str {
+    if mutates { "mutation" } else { "read" }
+}
+
+/// A recorder that panics must not stand between an effect and its record.
+fn contain(report: impl FnOnce()) {
+    drop(catch_unwind(AssertUnwindSafe(report)));
+}
