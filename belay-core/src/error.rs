@@ -144,7 +144,7 @@ pub enum Code {
     UpstreamStatusError,
     /// The answer did not come in time.
     UpstreamTimeout,
-    /// The tool could not be reached, or a read got no answer.
+    /// The tool could not be reached, or the connection broke during a read.
     UpstreamUnavailable,
     /// The undo ran, and the world is not as it was before the step.
     VerificationFailed,

@@ -29,7 +29,7 @@ pub struct Limits {
     pub expression_depth_max: usize,
     /// Approvals that one session may have pending. 1,000.
     pub pending_approvals_max: usize,
-    /// How long a tool has to answer, unless its contract gives `timeout_ms`. 10 minutes.
+    /// How long a call has with its captures and retries, unless its contract gives `timeout_ms`. 10 minutes.
     pub deadline: Duration,
     /// How long after the deadline a mutation's late answer is still recorded. 10 minutes.
     pub late_answer: Duration,

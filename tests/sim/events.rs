@@ -44,6 +44,7 @@ impl State {
             ("session_fenced", _) => chain.fenced = true,
             ("session_reopened", _) => chain.fenced = false,
             ("session_closed", _) => chain.closed = true,
+            ("call_retried", Some(_)) => self.saw("mutation retried"),
             ("plan_created", _) => chain.plan = payload(),
             ("approval_resolved", _) => {
                 let decision = payload();

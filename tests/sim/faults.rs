@@ -75,6 +75,8 @@ pub(crate) struct Mix {
     /// The longest that an actor idles between two acts.
     pub(crate) idle_ms: u64,
     pub(crate) deadline_ms: u64,
+    /// The contracts have `retry`, and the policy has a circuit and a shared rate limit.
+    pub(crate) retries: bool,
 }
 
 impl Mix {
@@ -95,6 +97,7 @@ impl Mix {
             idle_ms: pick(rng, &[20, 500, 5_000]),
             // Below a rewind's heartbeat, above it, and above its hold.
             deadline_ms: pick(rng, &[2_000, 4_000, 15_000]),
+            retries: rng.get_seed().is_multiple_of(4),
         }
     }
 

@@ -17,6 +17,13 @@ use crate::sim::Sim;
 static CONTRACTS: LazyLock<ContractSet> =
     LazyLock::new(|| ContractSet::from_yaml(include_str!("contracts.yaml")).unwrap());
 static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy::from_yaml(include_str!("policy.yaml")).unwrap());
+static RETRYING: LazyLock<(ContractSet, Policy)> = LazyLock::new(|| {
+    let edition = "belay_contract: \"0.2\"\n";
+    let contracts =
+        include_str!("contracts.yaml").replace(edition, &format!("{edition}  retry: {{ max_attempts: 3 }}\n"));
+    let policy = concat!(include_str!("policy.yaml"), include_str!("traffic.yaml"));
+    (ContractSet::from_yaml(&contracts).unwrap(), Policy::from_yaml(policy).unwrap())
+});
 
 #[derive(Clone)]
 pub(crate) struct Process {
@@ -58,9 +65,11 @@ impl Sim {
         let link = Link { sim: self.clone(), number: state.processes, life, born, skew_ms };
         state.log(format_args!("{link} starts, with its clock {skew} ms ahead"));
         let (clock, rng) = (link.clone(), Mutex::new(state.rng.fork()));
+        let (contracts, policy) =
+            if state.mix.retries { RETRYING.clone() } else { (CONTRACTS.clone(), POLICY.clone()) };
         let builder = Governor::builder()
-            .contracts(CONTRACTS.clone())
-            .policy(POLICY.clone())
+            .contracts(contracts)
+            .policy(policy)
             .limits(state.mix.limits())
             .store(link.clone())
             .transport(link.clone())

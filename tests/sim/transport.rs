@@ -32,6 +32,10 @@ impl Link {
             let mut state = self.sim.state();
             let purpose = state.sent(self, request);
             let fault = state.strike(&[CallNotSent, CallRejected, RequestLost, AnswerLost, AnswerLate, EffectLate]);
+            // The transport is about to say that this never left, so its intent may be used once more.
+            if state.mix.retries && matches!((fault, purpose), (Some(CallNotSent), Some(Purpose::Step(_)))) {
+                state.world.sent.pop();
+            }
             (purpose, fault, state.mix.tool_latency_ms, state.mix.deadline_ms)
         };
         let Some(purpose) = purpose else { return Err(CallError::rejected("it has no intent")) };

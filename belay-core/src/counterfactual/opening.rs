@@ -74,7 +74,7 @@ impl Opening {
             (Some(Event::ApprovalRequested(_)), _) => Fate::Paused,
             (_, Some(Code::PolicyDenied | Code::ApprovalRejected)) => Fate::Refused,
             (_, Some(Code::LimitExceeded)) if stopped => Fate::Refused,
-            // Any other failure of a step with a plan is that of a read which was sent.
+            // Any other failure of a step with a plan is that of a call which policy let through.
             _ if self.plan().is_some() => Fate::Runs,
             _ => Fate::Refused,
         }
