@@ -18,8 +18,10 @@ const SWEEPS_APART: Duration = Duration::from_secs(1);
 pub(crate) struct Controls {
     buckets: Mutex<Buckets>,
     /// By rule and by tool or group. Only tools that are offered get here, which bounds it.
-    circuits: Mutex<BTreeMap<(usize, Arc<str>), Arc<Mutex<Circuit>>>>,
+    circuits: Mutex<BTreeMap<CircuitKey, Arc<Mutex<Circuit>>>>,
 }
+
+type CircuitKey = (usize, Arc<str>);
 
 #[derive(Debug, Default)]
 struct Buckets {
