@@ -50,7 +50,7 @@ caps: [{ match: { effect: send }, max_recipients: 1, per: identity, window: 1d, 
     trip(&rig).await;
     assert_eq!(refused(rig.govern(call.clone()).await), Code::CircuitOpen);
     assert_eq!(refused(rig.govern(set("colour", "blue")).await), Code::CircuitOpen);
-    assert_eq!((rig.world.shop().requests.len(), rig.stored("step_journaled").await.len()), (1, 0));
+    assert_eq!((rig.stored("step_journaled").await.len(), rig.world.shop().requests.len()), (0, 1));
     pass(30 * SECOND).await;
     rig.run(call).await;
     assert_eq!(rig.world.shop().mails.len(), 1);

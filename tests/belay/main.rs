@@ -8,7 +8,9 @@ mod baselines;
 mod budgets;
 mod calls;
 mod circuits;
+mod conformance;
 mod counterfactuals;
+mod dry_runs;
 mod evidence;
 mod faults;
 mod files;
@@ -26,6 +28,8 @@ mod resolving;
 mod retries;
 mod rewind;
 mod sagas;
+#[path = "../../belay-postgres/tests/store/schema.rs"]
+mod schema;
 mod secrets;
 mod sessions;
 mod sqlite;

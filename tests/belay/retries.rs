@@ -79,7 +79,7 @@ async fn a_mutation_that_never_left_is_sent_again_on_its_one_intent() {
     let rig = Rig::with_contracts(&[("charge", RETRY)], "").await;
     (0..2).for_each(|_| rig.world.quirk_once("charge", Quirk::NotSent));
     rig.run(charge(5, "a")).await;
-    assert_eq!((rig.world.shop().charges.len(), rig.stored("step_journaled").await.len()), (1, 1));
+    assert_eq!((rig.stored("step_journaled").await.len(), rig.world.shop().charges.len()), (1, 1));
     assert_eq!(rig.stored("call_retried").await[0]["attempts"].as_array().unwrap().len(), 2);
     rig.assert_sound().await;
 }

@@ -40,15 +40,7 @@ impl Effort {
         tool: &Arc<str>,
     ) -> Result<Duration, Problem> {
         self.permit = None;
-        let timeout = contract.timeout.unwrap_or(rules.limits.deadline);
-        let left = cx.now.until(*self.deadline.get_or_insert(cx.now.plus(timeout))).min(timeout);
-        if left.is_zero() {
-            let message = format!(
-                "the {timeout:?} that `{}` has ran out before it could be sent; try again, or have its `timeout_ms` raised",
-                contract.tool
-            );
-            return Err(Problem::new(Code::DeadlineExceeded, message));
-        }
+        let left = self.left(cx, rules, contract)?;
         let Some(rule) = rules.policy.circuit(tool) else { return Ok(left) };
         self.permit = Some(rules.controls.admit(cx, rule, tool).map_err(|wait| {
             let message = format!(
@@ -60,6 +52,20 @@ impl Effort {
             );
             Problem { retry_after: Some(wait), ..Problem::new(Code::CircuitOpen, message) }
         })?);
+        Ok(left)
+    }
+
+    /// Returns the time that the call still has, and starts its clock if nothing has yet.
+    pub(crate) fn left(&mut self, cx: &Cx<'_>, rules: &Rules, contract: &Contract) -> Result<Duration, Problem> {
+        let timeout = contract.timeout.unwrap_or(rules.limits.deadline);
+        let left = cx.now.until(*self.deadline.get_or_insert(cx.now.plus(timeout))).min(timeout);
+        if left.is_zero() {
+            let message = format!(
+                "the {timeout:?} that `{}` has ran out before it could be sent; try again, or have its `timeout_ms` raised",
+                contract.tool
+            );
+            return Err(Problem::new(Code::DeadlineExceeded, message));
+        }
         Ok(left)
     }
 

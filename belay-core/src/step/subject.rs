@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
+use super::dry_run::DryRun;
 use super::gate::{Stop, denial};
 use crate::account::Account;
 use crate::contract::{Capture, Contract, ToolCall};
@@ -32,7 +33,7 @@ pub(super) struct Subject {
     payload: Payload,
     pub(super) veil: Veil,
     /// Why the arguments do not fit the schema.
-    invalid: Option<String>,
+    pub(super) invalid: Option<String>,
     /// `$state`: the snapshots so far, by name.
     pub(super) state: Value,
     /// For each capture so far: its call, if one could be made, and what the ledger keeps of it.
@@ -40,6 +41,7 @@ pub(super) struct Subject {
     asked: Option<ToolCall>,
     /// Why a capture got no answer.
     unanswered: Option<Reason>,
+    dry_run: DryRun,
 }
 
 /// A plan, before it has an id.
@@ -75,6 +77,7 @@ impl Subject {
             taken: Vec::new(),
             asked: None,
             unanswered: None,
+            dry_run: DryRun::NotMade,
         }
     }
 
@@ -176,7 +179,9 @@ impl Subject {
     pub(super) fn scope<'a>(&'a self, cx: &Cx<'a>, step: u64, limits: &Limits) -> Scope<'a> {
         let context =
             Context { session: cx.session.as_str(), step, now: cx.now, principal: &cx.state.identity.initiated_by };
-        Scope::new(&self.args, &self.state, context, limits)
+        let mut scope = Scope::new(&self.args, &self.state, context, limits);
+        scope.rows = self.dry_run.rows();
+        scope
     }
 
     pub(super) fn timeout(&self, limits: &Limits) -> Duration {
@@ -194,8 +199,9 @@ impl Subject {
         }
     }
 
-    /// Takes the answer to a capture, if this subject asked for one.
+    /// Takes the answer to a capture or a dry run, if this subject asked for one.
     pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, rules: &Rules, effort: &mut Effort) {
+        self.dry_run.absorb(cx, &self.contract, &self.veil);
         let Some((call, capture)) = self.asked.take().zip(self.contract.captures.get(self.taken.len())) else { return };
         let Some(reply) = cx.reply() else { return };
         effort.observe(cx, Role::Capture, reply.as_ref().err().map(CallError::code));
@@ -216,7 +222,7 @@ impl Subject {
         }
     }
 
-    /// Makes the captures that are still to be made.
+    /// Makes the captures that are still to be made, and then the SQL dry run.
     pub(super) fn capture(
         &mut self,
         cx: &Cx<'_>,
@@ -250,12 +256,17 @@ impl Subject {
                 Err(gap) => self.taken.push((None, Err(format!("its arguments cannot be built: {gap}")))),
             }
         }
-        Ok(())
+        let scope = || self.scope(cx, cx.state.next_step(), &rules.limits);
+        if let Some(started) = self.dry_run.start(&self.contract, scope, catalog) {
+            self.dry_run = started;
+        }
+        let Some(request) = self.dry_run.request() else { return Ok(()) };
+        Err(Halt::Read(request, effort.left(cx, rules, &self.contract)?).into())
     }
 
     /// Forgets the snapshots, for when the world may have moved on.
     pub(super) fn forget(&mut self) {
-        (self.state, self.unanswered) = (Map::new().into(), None);
+        (self.state, self.unanswered, self.dry_run) = (Map::new().into(), None, DryRun::NotMade);
         self.taken.clear();
     }
 
@@ -308,6 +319,9 @@ impl Subject {
         let parts = snapshots.flat_map(|(capture, snapshot)| capture.parts(snapshot, limits));
         let mut previewed: BTreeMap<_, _> = parts.filter_map(|(name, part)| Some((name, digest(&*part?)))).collect();
         previewed.insert("the effects".into(), Digest::blake3(&json::to_vec(&judged.effects)));
+        if let Some(Ok(rows)) = self.dry_run.rows() {
+            previewed.insert("the number of rows".into(), digest(&(*rows).into()));
+        }
         previewed.insert("whether it can be undone".into(), digest(&judged.not_undoable.is_some().into()));
         previewed
     }
@@ -337,7 +351,7 @@ impl Subject {
         let Judged { effects, unknown, not_undoable, judgement, account } = judged;
         let mut draft = Draft::default();
         draft.records.extend(step.and(account.into_change()));
-        draft.passthrough = step.filter(|_| self.kind == Kind::Passthrough);
+        draft.passthrough = (self.kind == Kind::Passthrough).then_some(step.unwrap_or(0));
         let Stored { blob, inline: args } = self.store_args(&mut draft);
         let (not_undoable, unknown) =
             (not_undoable.as_deref().map(Note::new), unknown.iter().map(|text| Note::new(text)).collect());

@@ -132,7 +132,7 @@ impl Flight {
         let state = cx.state;
         let wanted = match self.purpose {
             Purpose::Call => self.again,
-            Purpose::Repeat { .. } => true,
+            Purpose::Repeat => true,
             // Unasked, a call that sets something must not land on top of the session's later work.
             Purpose::Recover => state.last_mutation == open.step || (open.key.is_some() && self.watch.is_empty()),
             Purpose::Inquire => false,
