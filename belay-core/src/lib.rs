@@ -27,6 +27,7 @@
 mod account;
 mod approval;
 mod call;
+mod call_error;
 mod claim;
 mod contract;
 mod counterfactual;
@@ -37,6 +38,7 @@ mod error;
 mod escape;
 mod evidence;
 mod expr;
+mod fact;
 mod halting;
 mod id;
 mod inspect;
@@ -47,6 +49,7 @@ mod machine;
 mod outcome;
 mod pin;
 mod policy;
+mod reliability;
 mod rewind;
 mod rules;
 mod schema;
@@ -65,6 +68,7 @@ mod watch;
 
 pub use approval::{Approval, ApprovalState, Decision};
 pub use call::{Call, Plan};
+pub use call_error::{CallError, Reason};
 pub use contract::{ContractSet, Reversibility};
 pub use counterfactual::{BranchStep, Counterfactual, Divergence, WhatIf};
 pub use difference::Difference;
@@ -75,6 +79,7 @@ pub use escape::Escaped;
 pub use evidence::{
     BundlePart, Checkpoint, Evidence, Export, Failure, PublicKey, SigningKey, Statement, verify_bundle,
 };
+pub use fact::Fact;
 pub use halting::HaltOrder;
 pub use id::{ApprovalId, PlanId, Principal, SessionId};
 pub use inspect::{Change, LoggedStep, Status, StepData, Summary};
@@ -90,5 +95,5 @@ pub use secret::SealingKey;
 pub use source::Source;
 pub use step::Resolution;
 pub use time::Timestamp;
-pub use tool::{CallError, Reply, Request, ToolInfo};
+pub use tool::{Reply, Request, ToolInfo};
 pub use verify::{Check, Fault, Verification};

@@ -1,12 +1,14 @@
 //! What came of a governed call.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::{ApprovalId, Code, Error, Explanation, Report, Timestamp};
 
-/// What came of a call. Each of these but [`Outcome::Unknown`] is in the ledger before it is returned.
+/// What came of a call. Each of these but [`Outcome::Unknown`] is in the ledger before it is returned;
+/// refusals for `rate_limited` are only counted there, within a second.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use = "the call may have been paused or refused"]
 pub enum Outcome {
@@ -63,7 +65,7 @@ pub struct Pending {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Problem {
-    /// Its number in the session.
+    /// Its number in the session; 0 for `rate_limited`, which takes no step.
     pub step: u64,
     /// The code to match on.
     pub code: Code,
@@ -73,12 +75,32 @@ pub struct Problem {
     pub explanation: Option<Box<Explanation>>,
     /// What became of the earlier steps, if this failure made a saga rewind itself.
     pub rewind: Option<Box<Report>>,
+    /// What went wrong with the call, if `code` only says that the outcome is unknown or that a capture failed.
+    pub upstream_code: Option<Code>,
+    /// The status that the upstream answered with.
+    pub upstream_status: Option<u16>,
+    /// How long to wait before the next call.
+    pub retry_after: Option<Duration>,
 }
 
 impl Problem {
     /// The step's number is filled in once it has one.
     pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { step: 0, code, message: message.into(), explanation: None, rewind: None }
+        Self {
+            step: 0,
+            code,
+            message: message.into(),
+            explanation: None,
+            rewind: None,
+            upstream_code: None,
+            upstream_status: None,
+            retry_after: None,
+        }
+    }
+
+    /// Adds what a transport said of the failure behind this one.
+    pub(crate) fn behind(self, reason: &crate::Reason) -> Self {
+        Self { upstream_code: reason.code, upstream_status: reason.status, retry_after: reason.retry_after, ..self }
     }
 
     pub(crate) fn at(self, step: u64) -> Self {
@@ -107,7 +129,15 @@ impl Outcome {
             }),
             Self::Refused(problem) | Self::Failed(problem) | Self::Unknown(problem) => {
                 let rewound = problem.rewind.as_ref().map(|report| report.is_fully_rewound());
-                let json = json!({ "code": problem.code, "message": problem.message, "explanation": problem.explanation, "fully_rewound": rewound });
+                let json = json!({
+                    "code": problem.code,
+                    "message": problem.message,
+                    "explanation": problem.explanation,
+                    "fully_rewound": rewound,
+                    "upstream_code": problem.upstream_code,
+                    "upstream_status": problem.upstream_status,
+                    "retry_after_ms": problem.retry_after.map(crate::time::millis),
+                });
                 without_nulls(json, [("retryable", (problem.code.is_retryable() && rewound.is_none()).into())])
             }
         };

@@ -54,11 +54,11 @@ impl DryRuns {
         dialect: Dialect,
         count: impl FnOnce(Query<'a>) -> F,
     ) -> Result<Reply, CallError> {
-        let query = Query::read(request, dialect).map_err(CallError::Rejected)?;
+        let query = Query::read(request, dialect).map_err(CallError::rejected)?;
         tokio::runtime::Handle::try_current()
             .map_err(|_| CallError::not_sent("no tokio runtime is running; make the call inside one"))?;
         let _turn = self.turns.acquire().await;
-        count(query).await.map(|rows| json!({ "count": rows }).into()).map_err(CallError::Rejected)
+        count(query).await.map(|rows| json!({ "count": rows }).into()).map_err(CallError::rejected)
     }
 }
 
