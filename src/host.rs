@@ -131,7 +131,7 @@ impl Host {
     /// The only place where a call reaches a transport.
     pub(crate) async fn call(&self, request: &Request) -> Result<Reply, CallError> {
         let routes = self.routes(false).await.map_err(CallError::not_sent)?;
-        match routes.by_tool.get(request.tool()).and_then(|at| self.transports.get(*at)) {
+        match request.route(|name| routes.by_tool.get(name)).and_then(|at| self.transports.get(*at)) {
             Some(transport) => contain(async { transport.call(request).await }).await,
             None => Err(CallError::NotSent(format!(
                 "no transport offers `{}`; add one that does to the governor",

@@ -10,6 +10,7 @@ mod host;
 mod keys;
 mod load;
 mod operator;
+mod registry;
 
 mod session;
 pub mod store;
@@ -26,6 +27,9 @@ pub use belay_core::{
     Status, StepData, StepReport, Summary, Timestamp, ToolInfo, Verdict, Verification, WhatIf,
 };
 pub use belay_core::{Checkpoint, Evidence, Failure, PublicKey, SigningKey, Statement, verify_bundle};
+#[doc(hidden)]
+pub use belay_core::oversized_integer;
+pub use belay_core::{ListedTool, Reference, RegisteredTool, Registration, Registry, parse_json};
 pub use evidence::{load_checkpoint, verify_bundle_file};
 #[cfg(feature = "files")]
 pub use files::Files;

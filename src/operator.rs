@@ -17,7 +17,7 @@ use crate::store::Listed;
 #[derive(Clone)]
 pub struct Operator {
     pub(crate) host: Arc<Host>,
-    person: Principal,
+    pub(crate) person: Principal,
 }
 
 impl Operator {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use belay_core::{ApprovalId, ApprovalState, Call, Error, Machine, Outcome, Owner, Plan, Report, SessionId};
+use belay_core::{ApprovalId, ApprovalState, Call, ContractSet, Error, ListedTool, Machine, Outcome, Owner, Plan, Report, SessionId};
 use tokio::sync::Mutex;
 
 use crate::driver;
@@ -66,6 +66,20 @@ impl Session {
     /// If a transport cannot list its tools, or the store fails.
     pub async fn refresh_tools(&self) -> Result<Vec<String>, Error> {
         Ok(self.shared.host.catalog(true).await?.changed().map(String::from).collect())
+    }
+
+    /// Returns the contracts that the session pinned.
+    pub fn contracts(&self) -> &ContractSet {
+        self.owner.contracts()
+    }
+
+    /// Lists each version of each tool that a transport offers, as its contract describes it. The
+    /// future may be dropped at any time.
+    ///
+    /// # Errors
+    /// As for [`Session::refresh_tools`].
+    pub async fn tools(&self) -> Result<Vec<ListedTool>, Error> {
+        Ok(self.owner.tools(&*self.shared.host.catalog(false).await?))
     }
 
     /// Waits until an approval is decided, in any process, or expires. Then make the call again.

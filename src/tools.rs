@@ -20,7 +20,8 @@ type Handler = Box<dyn Fn(&Value) -> Result<BoxFuture<'static, Result<Value, Cal
 ///
 /// A closure's error says what is known about the world. Return [`CallError::rejected`] only if
 /// nothing was changed, and [`CallError::lost`] in doubt. A panic counts as lost. A closure must
-/// not block its thread, or no deadline can end it.
+/// not block its thread, or no deadline can end it. One that is named `tool@version` serves that
+/// version alone.
 ///
 /// ```
 /// use belay::{CallError, Tools, Value};
@@ -96,9 +97,8 @@ impl Transport for Tools {
     }
 
     async fn call(&self, request: &Request) -> Result<Reply, CallError> {
-        let handler = self
-            .handlers
-            .get(request.tool())
+        let handler = request
+            .route(|name| self.handlers.get(name))
             .ok_or_else(|| CallError::NotSent(format!("there is no tool `{}`", request.tool())))?;
         handler(request.args())?.await.map(Reply::from)
     }

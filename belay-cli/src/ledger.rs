@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
-use belay::{SessionId, Store, async_trait};
+use belay::{Governor, Principal, Registry, SessionId, Store, async_trait};
 use belay_postgres::{Claim, PostgresStore};
 use belay_sqlite::SqliteStore;
 
@@ -57,6 +57,14 @@ impl Location {
         })
     }
 
+    /// For commands that create no ledger: a file that is not there yet has nothing registered.
+    pub(crate) async fn registry(&self) -> Result<Registry> {
+        if self.file().is_some_and(|path| path.try_exists().is_ok_and(|exists| !exists)) {
+            return Ok(Registry::default());
+        }
+        self.open_existing().await?.registry().await
+    }
+
     pub(crate) async fn open_existing(&self) -> Result<Ledger> {
         Ok(match self {
             Self::File(path) => Ledger::Sqlite(SqliteStore::open_existing(path).await?, path.clone()),
@@ -77,6 +85,10 @@ impl Ledger {
             Self::Sqlite(store, _) => store.close().await,
             Self::Postgres(store) => store.close().await,
         }
+    }
+
+    pub(crate) async fn registry(&self) -> Result<Registry> {
+        Governor::builder().store(self.clone()).build()?.operator(Principal::new("reader")?).registry().await
     }
 
     /// Gives `None` if a live proxy has the session.

@@ -70,6 +70,8 @@ pub enum Code {
     IdempotencyConflict,
     /// Another process is running a call with this idempotency key.
     IdempotencyInProgress,
+    /// That version of the tool is registered with another contract.
+    ImmutableToolVersionConflict,
     /// The arguments do not fit the tool's input schema.
     InputValidationFailed,
     /// A name, id, option or configuration is unusable.
@@ -88,6 +90,8 @@ pub enum Code {
     PolicyDenied,
     /// A policy file is broken.
     PolicyInvalid,
+    /// A registered contract was changed or deleted in the store.
+    RegistryIntegrityError,
     /// Another rewind of the session is running.
     RewindInProgress,
     /// The sealing key is missing, unusable, or not the one that the ledger was written with.

@@ -5,14 +5,13 @@
 //! has seen the difference and accepted it.
 
 use std::collections::BTreeMap;
-use std::mem;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::json::{self, Sorted};
 use crate::limits::Bound;
-use crate::machine::{Cx, Draft, Halt, Input, Job, Slot};
+use crate::machine::{Cx, Draft, Halt, Job, Scan, Slot};
 use crate::{
     Catalog, Code, Difference, Digest, Error, Limits, Machine, Principal, Problem, Timestamp, ToolInfo, difference,
 };
@@ -87,35 +86,16 @@ fn text(tool: &str, metadata: &Value) -> Result<String, Error> {
     Ok(String::from_utf8(bytes).unwrap_or_default())
 }
 
-/// Reads all the pins, page by page.
-#[derive(Default)]
-struct Scan(BTreeMap<String, Slot<Pin>>);
-
-impl Scan {
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<BTreeMap<String, Slot<Pin>>, Halt> {
-        match cx.input() {
-            Some(Input::Records(records)) if records.is_empty() => return Ok(mem::take(&mut self.0)),
-            Some(Input::Records(records)) => {
-                for (key, record) in records {
-                    self.0.insert(key.clone(), Slot::read(key, Some(&record))?);
-                }
-            }
-            _ => {}
-        }
-        Err(Halt::Scan(PREFIX, self.0.last_key_value().map(|(key, _)| key.clone())))
-    }
-}
-
 struct Pinning {
     tools: Vec<ToolInfo>,
-    scan: Scan,
+    scan: Scan<Pin>,
 }
 
 impl Machine<Catalog> {
     /// Makes the catalog of these tools, pinning those that ask for it and are new, and marking
     /// those that have changed. Any journal will do.
     pub fn catalog(tools: Vec<ToolInfo>, limits: &Limits) -> Self {
-        Self::new(Pinning { tools, scan: Scan::default() }, limits)
+        Self::new(Pinning { tools, scan: Scan::new(PREFIX) }, limits)
     }
 }
 
@@ -154,12 +134,12 @@ impl Job for Pinning {
     }
 }
 
-struct Listing(Scan);
+struct Listing(Scan<Pin>);
 
 impl Machine<Vec<PinnedTool>> {
     /// Lists the pinned tools of all upstreams. Any journal will do.
     pub fn pinned_tools(limits: &Limits) -> Self {
-        Self::new(Listing(Scan::default()), limits)
+        Self::new(Listing(Scan::new(PREFIX)), limits)
     }
 }
 

@@ -4,9 +4,10 @@ use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::contract::Contract;
 use crate::pin::Changed;
 use crate::schema::Schema;
-use crate::{Code, ContractSet, Error, Limits, Policy, SealingKey, ToolInfo, secret};
+use crate::{Code, ContractSet, Error, Limits, Policy, SealingKey, ToolInfo, reference, secret, tool};
 
 /// All that a host decides once: contracts, policy and limits. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -118,5 +119,20 @@ impl Catalog {
 
     pub(crate) fn get(&self, tool: &str) -> Option<&Offered> {
         self.0.get(tool)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &Offered)> {
+        self.0.iter().map(|(name, offered)| (name.as_str(), offered))
+    }
+
+    /// Finds what would get a call under this contract.
+    pub(crate) fn serving(&self, contract: &Contract) -> Option<&Offered> {
+        tool::route(&contract.tool, contract.version.as_deref(), |name| self.get(name))
+    }
+
+    /// Finds what would get a capture or an undo, which may name a version.
+    pub(crate) fn reached_by(&self, name: &str) -> Option<&Offered> {
+        let (tool, version) = reference::split(name);
+        tool::route(tool, version, |name| self.get(name))
     }
 }

@@ -12,29 +12,45 @@ const BOUND: Bound = Bound { name: "the limit on a schema", bytes: 1 << 20, dept
 const ISSUES_SHOWN_MAX: usize = 5;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Schema(Arc<Validator>);
+pub(crate) struct Schema(Arc<(Validator, Value)>);
 
 impl Schema {
+    /// For a tool's own schema, which is read as its dialect says.
     pub(crate) fn compile(schema: &Value) -> Result<Self, String> {
+        Self::build(schema, false)
+    }
+
+    /// For a contract's schema: whoever writes a `format` there means it as a rule.
+    pub(crate) fn with_formats(schema: &Value) -> Result<Self, String> {
+        Self::build(schema, true)
+    }
+
+    pub(crate) fn written(&self) -> Value {
+        self.0.1.clone()
+    }
+
+    fn build(schema: &Value, formats: bool) -> Result<Self, String> {
         json::write_bounded(&Sorted::new(schema, BOUND.depth), BOUND).map_err(|_| {
             format!("the schema is over {} bytes or {} levels deep; simplify it", BOUND.bytes, BOUND.depth)
         })?;
-        let validator = jsonschema::options().offline().build(schema).map_err(|error| {
+        let options = jsonschema::options().offline();
+        let options = if formats { options.should_validate_formats(true) } else { options };
+        let validator = options.build(schema).map_err(|error| {
             let remedy = match error.kind() {
                 jsonschema::error::ValidationErrorKind::Referencing(_) => "copy what it refers to into `$defs`",
                 _ => "correct it",
             };
             format!("this is not a usable JSON Schema ({}); {remedy}", place(&error, &error.to_string()))
         })?;
-        Ok(Self(Arc::new(validator)))
+        Ok(Self(Arc::new((validator, schema.clone()))))
     }
 
     /// The error names places and rules, and never a value, which may be a secret.
     pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
-        if self.0.is_valid(value) {
+        if self.0.0.is_valid(value) {
             return Ok(());
         }
-        let issues = self.0.iter_errors(value).take(ISSUES_SHOWN_MAX);
+        let issues = self.0.0.iter_errors(value).take(ISSUES_SHOWN_MAX);
         Err(issues
             .map(|issue| place(&issue, &issue.masked_with("the value").to_string()))
             .collect::<Vec<_>>()

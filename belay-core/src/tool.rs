@@ -10,7 +10,8 @@ use serde_json::Value;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ToolInfo {
-    /// The name that calls and contracts use.
+    /// The name that calls and contracts use. `tool@version` offers that version alone, and comes
+    /// before `tool`, which offers any.
     pub name: String,
     /// Whether the tool only reads, if the transport knows. A read needs no contract.
     pub read_only: Option<bool>,
@@ -57,6 +58,7 @@ impl ToolInfo {
 #[derive(Clone, Debug)]
 pub struct Request {
     pub(crate) tool: Arc<str>,
+    pub(crate) version: Option<Arc<str>>,
     pub(crate) args: Arc<Value>,
     pub(crate) idempotency_key: Option<String>,
     pub(crate) attachment: Option<Attachment>,
@@ -69,12 +71,23 @@ pub(crate) type Attachment = Arc<dyn Any + Send + Sync>;
 impl Request {
     /// Makes a request by hand, as the tests of a transport do.
     pub fn new(tool: impl Into<Arc<str>>, args: impl Into<Arc<Value>>) -> Self {
-        Self { tool: tool.into(), args: args.into(), idempotency_key: None, attachment: None, undoable: false }
+        Self { tool: tool.into(), version: None, args: args.into(), idempotency_key: None, attachment: None, undoable: false }
     }
 
     /// Returns the tool's name.
     pub fn tool(&self) -> &str {
         &self.tool
+    }
+
+    /// Returns the exact version that is meant: that of the call's contract, or the one that a
+    /// capture or an undo names.
+    pub fn version(&self) -> Option<&str> {
+        self.version.as_deref()
+    }
+
+    /// Finds what serves this call, among things that are kept by [name](ToolInfo::name).
+    pub fn route<T>(&self, by_name: impl Fn(&str) -> Option<T>) -> Option<T> {
+        route(&self.tool, self.version(), by_name)
     }
 
     /// Returns the arguments.
@@ -99,6 +112,10 @@ impl Request {
     pub fn is_undoable(&self) -> bool {
         self.undoable
     }
+}
+
+pub(crate) fn route<T>(tool: &str, version: Option<&str>, by_name: impl Fn(&str) -> Option<T>) -> Option<T> {
+    version.and_then(|_| by_name(&crate::contract::key(tool, version))).or_else(|| by_name(tool))
 }
 
 /// What a tool returned. `Reply::from(value)` is all that most transports need.

@@ -20,6 +20,7 @@ mod messages;
 mod observing;
 mod properties;
 mod recovery;
+mod registry;
 mod resolving;
 mod rewind;
 mod sagas;

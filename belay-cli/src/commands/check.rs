@@ -28,7 +28,7 @@ pub(crate) fn run(args: &Args, out: &Out) -> Result {
         let source = Source::new(name, bytes);
         let text = String::from_utf8_lossy(bytes);
         let says = |key: &str| text.lines().any(|line| !line.trim_start().starts_with('#') && line.contains(key));
-        if says("belay_contract") || says("reversibility") {
+        if says("belay_contract") || says("reversibility") || says("operation_class") {
             contracts.push((name.as_str(), source));
         } else if name.ends_with("wrap.json") || says("belay_wrap") || says("\"upstream\"") {
             let whole = |config: Config| {

@@ -49,7 +49,7 @@ pub(crate) enum Command {
     Plan(plan::Args),
     /// Decide a recorded session again, under another policy or with one step overridden
     Counterfactual(counterfactual::Args),
-    /// Review and accept tools whose description or schemas have changed
+    /// List and register tools, and accept changes to a server's
     #[command(subcommand)]
     Tools(tools::Args),
     /// Check that a ledger is as Belay wrote it

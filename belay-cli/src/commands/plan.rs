@@ -10,7 +10,7 @@ use crate::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The tool
+    /// The tool, or one version of it as TOOL@VERSION
     tool: String,
     /// Its arguments
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = json_object)]
@@ -26,6 +26,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let config = args.config.load()?;
     let (contracts, policy, agent) = (config.contracts()?, config.policy(args.policy.as_deref())?, config.agent()?);
+    let contracts = config.ledger()?.registry().await?.contracts(&contracts)?;
     let busy = out.busy("planning");
     let upstream = config.connect().await?;
     let planned = async {

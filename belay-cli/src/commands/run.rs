@@ -52,6 +52,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let mut owned = None;
     let serve = async {
         let store = store.clone()?;
+        let contracts = store.registry().await?.contracts(&contracts)?;
         let governor =
             config.builder_for_agent(&upstream, contracts).await?.policy(policy).store(store.clone()).build()?;
         let (session, lock) = open_session(&governor, agent, args.session.as_deref(), &store, out).await?;

@@ -1,16 +1,36 @@
 //! `belay tools`
 
-use belay::{Code, Error, PinnedTool};
+use std::path::PathBuf;
+
+use belay::{Code, Error, PinnedTool, Reference, RegisteredTool, Registration, Registry, json};
 
 use crate::changes::Painter;
 use crate::flags::{ByFlag, LedgerFlags};
-use crate::output::{BOLD, DIM, Out, Styled, WARY, plain, relative};
+use crate::output::{BOLD, DIM, GOOD, Out, Styled, WARY, plain, relative};
 use crate::{Answer, Result, invalid};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
-    /// List the tools that the proxy has seen, and how any has changed
+    /// List the registered tools, and those that the proxy has seen, with how any has changed
     List(LedgerFlags),
+    /// Show a registered contract, its fingerprint and its author
+    Describe {
+        /// TOOL@VERSION, or TOOL for its latest version
+        #[arg(value_name = "REF")]
+        name: String,
+        #[command(flatten)]
+        ledger: LedgerFlags,
+    },
+    /// Keep contracts in the ledger for good, each under its exact version
+    Register {
+        /// Contract files, or SentinelMCP's tool definitions
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        by: ByFlag,
+        #[command(flatten)]
+        ledger: LedgerFlags,
+    },
     /// Trust what these tools have changed to, so that they can be called again
     Accept {
         /// The tools
@@ -29,8 +49,36 @@ pub(crate) enum Args {
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     match args {
         Args::List(ledger) => {
-            let tools = ledger.reader().await?.pinned_tools().await?;
-            out.either(&tools, || list(&tools, &ledger, out));
+            let reader = ledger.reader().await?;
+            let (registry, pinned) = (reader.registry().await?, reader.pinned_tools().await?);
+            let data = json!({ "registered": registry.tools(), "pinned": pinned });
+            out.either(&data, || list(&registry, &pinned, &ledger, out));
+        }
+        Args::Describe { name, ledger } => {
+            let registry = ledger.reader().await?.registry().await?;
+            let found = if name.contains('@') { registry.get(&name.parse::<Reference>()?) } else { registry.latest(&name) };
+            let unknown = || format!("{name:?} is not registered; `belay tools list` shows what is");
+            let tool = found.ok_or_else(|| Error::new(Code::ToolNotFound, unknown()))?;
+            out.either(tool, || describe(tool, out));
+        }
+        Args::Register { files, by, ledger } => {
+            let (contracts, person) = (belay::load_contracts(&files)?, by.person()?);
+            if contracts.tools().len() == 0 {
+                return Err(invalid("there is no contract to register; check the files"));
+            }
+            contracts.warnings().iter().for_each(|warning| out.warn(warning));
+            // A wrap file that was written by hand has no ledger until something is put there.
+            if ledger.db.is_none() && ledger.config.config.exists() {
+                ledger.wrap_file()?.ledger()?.open().await?.close().await?;
+            }
+            match ledger.operator(person).await?.register(&contracts).await {
+                Ok(done) => out.either(&done, || done.iter().for_each(|one| registered(one, out))),
+                Err(conflict) if conflict.code() == Code::ImmutableToolVersionConflict => {
+                    out.error(&conflict);
+                    return Ok(Answer::No);
+                }
+                Err(error) => return Err(error),
+            }
         }
         Args::Accept { names, upstream, by, ledger } => {
             let operator = ledger.operator(by.person()?).await?;
@@ -57,9 +105,31 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     Ok(Answer::Yes)
 }
 
-fn list(tools: &[PinnedTool], ledger: &LedgerFlags, out: &Out) {
-    if tools.is_empty() {
-        return out.line("No tools have been seen yet. They are pinned when a host first lists or calls them.");
+fn registered(Registration { tool, already_registered, .. }: &Registration, out: &Out) {
+    let state = if *already_registered { Styled(DIM, "already registered") } else { Styled(GOOD, "registered") };
+    out.line(format_args!("{}: {state}, fingerprint {}", plain(&tool.reference), tool.fingerprint));
+}
+
+fn describe(tool: &RegisteredTool, out: &Out) {
+    let field = |name: &str, text: String| out.line(format_args!("{:<13}{}", Styled(DIM, name), plain(text)));
+    let names = [tool.reference.mcp_name(), tool.reference.plain_name()];
+    field("tool", tool.reference.to_string());
+    field("fingerprint", tool.fingerprint.to_string());
+    field("registered", format!("by {} {}", tool.registered_by, relative(tool.registered_at)));
+    field("over MCP", names.into_iter().flatten().collect::<Vec<_>>().join(" or "));
+    out.pretty("", &tool.definition);
+}
+
+fn list(registry: &Registry, tools: &[PinnedTool], ledger: &LedgerFlags, out: &Out) {
+    if !registry.tools().is_empty() {
+        out.line(Styled(BOLD, "Registered"));
+    } else if tools.is_empty() {
+        return out.line("No tools are registered, and none have been seen yet. They are pinned when a host first lists or calls them.");
+    }
+    for versions in registry.tools().chunk_by(|a, b| a.reference.tool() == b.reference.tool()) {
+        let tool = versions.first().map(|first| first.reference.tool()).unwrap_or_default();
+        let versions: Vec<_> = versions.iter().map(|one| one.reference.version()).collect();
+        out.line(format_args!("  {:<31} {}", plain(tool), plain(versions.join(", "))));
     }
     for group in tools.chunk_by(|a, b| a.upstream == b.upstream) {
         group.iter().take(1).for_each(|first| out.line(Styled(BOLD, &first.upstream)));

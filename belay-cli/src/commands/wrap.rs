@@ -78,6 +78,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
     std::fs::create_dir_all(&config.folder).map_err(|error| unwritable(&config.folder, &error))?;
     let ledger = location.open().await?;
+    let contracts = ledger.registry().await?.contracts(&contracts)?;
     ledger.close().await?;
     save(&config, &path)?;
 

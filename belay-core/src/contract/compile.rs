@@ -52,6 +52,7 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
     Ok(Contract {
         tool: name(&file.tool).at("tool")?,
         version: file.version.as_ref().map(version).transpose().at("version")?,
+        summary: file.summary.clone(),
         reversibility: file.reversibility,
         effects: each("effects", &file.effects, |_, written| effect(written, &captures, &redact, before))?,
         idempotency_key: optional(&file.idempotency_key, key_grammar).at("idempotency_key")?,
@@ -155,7 +156,7 @@ fn optional(text: &Option<String>, grammar: Grammar<'_>) -> Result<Option<Expr>,
 }
 
 fn schema(schema: &Option<Map<String, Value>>) -> Result<Option<Schema>, Flaw> {
-    schema.as_ref().map(|schema| Schema::compile(&schema.clone().into()).map_err(Flaw::new)).transpose()
+    schema.as_ref().map(|schema| Schema::with_formats(&schema.clone().into()).map_err(Flaw::new)).transpose()
 }
 
 fn max_batch(constraints: &Map<String, Value>) -> Result<Option<Quantity>, Flaw> {

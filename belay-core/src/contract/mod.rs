@@ -2,7 +2,9 @@
 
 mod capture;
 mod compile;
+mod definition;
 mod file;
+mod fingerprint;
 mod measure;
 mod reconcile;
 mod secrets;
@@ -18,6 +20,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::capture::{Capture, Snapshot, as_object};
+pub(crate) use self::fingerprint::canonical;
 pub(crate) use self::measure::{EffectRule, Measure, currency_code};
 pub(crate) use self::reconcile::{Reading, Reconcile};
 pub use self::set::ContractSet;
@@ -50,6 +53,7 @@ pub enum Reversibility {
 pub(crate) struct Contract {
     pub(crate) tool: Arc<str>,
     pub(crate) version: Option<Arc<str>>,
+    pub(crate) summary: Option<String>,
     pub(crate) reversibility: Reversibility,
     pub(crate) effects: Vec<EffectRule>,
     pub(crate) captures: Vec<Capture>,
@@ -99,6 +103,6 @@ impl Contract {
     }
 }
 
-fn key(tool: &str, version: Option<&str>) -> String {
+pub(crate) fn key(tool: &str, version: Option<&str>) -> String {
     version.map_or_else(|| tool.into(), |version| format!("{tool}@{version}"))
 }

@@ -9,10 +9,10 @@ use serde_json::{Map, Value};
 
 use super::compile::compile;
 use super::file::ContractFile;
-use super::{Contract, key};
+use super::{Contract, definition, key};
 use crate::source::{self, Flaw, Located as _, OneOrMany, Place, Source};
 use crate::store::Blob;
-use crate::{Code, Digest, Error, Limits, json};
+use crate::{Code, Digest, Error, Limits, json, reference};
 
 /// The contracts that govern a session. It is checked and compiled as it loads, and cheap to clone.
 ///
@@ -80,12 +80,31 @@ impl ContractSet {
                 set.insert(key, Loaded { contract, hashed, source, place });
             }
         }
-        let writers = set.values().map(|loaded| &loaded.contract).filter(|contract| !contract.is_read(true));
-        let writers: BTreeSet<&str> = writers.map(|contract| &*contract.tool).collect();
+        let writers = writers(set.values().map(|loaded| &loaded.contract));
         for Loaded { contract, source, place, .. } in set.values() {
             check_reads(contract, &writers).map_err(|flaw| source.blame(place, flaw, Code::ContractInvalid, limits))?;
         }
         Ok(Self::assemble(set.into_values().map(|loaded| (loaded.contract, loaded.hashed))))
+    }
+
+    /// Makes a set of contracts that were loaded before, each in the form that is hashed.
+    pub(crate) fn from_written(written: &Map<String, Value>) -> Result<Self, Error> {
+        let blame = |key: &str, flaw: Flaw| Error::new(Code::ContractInvalid, format!("`{key}`: {flaw}"));
+        let loaded = written.iter().map(|(key, item)| load(item, &Limits::widest()).map_err(|flaw| blame(key, flaw)));
+        let loaded = loaded.collect::<Result<Vec<_>, _>>()?;
+        let writers = writers(loaded.iter().map(|(contract, _)| contract));
+        for (contract, _) in &loaded {
+            check_reads(contract, &writers).map_err(|flaw| blame(&contract.key(), flaw))?;
+        }
+        Ok(Self::assemble(loaded))
+    }
+
+    /// Returns each contract in the form that is hashed, by its name in the set.
+    pub(crate) fn written(&self) -> Map<String, Value> {
+        match json::parse(self.0.pinned.bytes()) {
+            Ok(Value::Object(written)) => written,
+            _ => Map::new(),
+        }
     }
 
     fn assemble(contracts: impl IntoIterator<Item = (Contract, Value)>) -> Self {
@@ -194,14 +213,22 @@ fn items(documents: Vec<Value>) -> impl Iterator<Item = (Vec<Place>, Value)> {
 }
 
 fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Flaw> {
+    if definition::is_definition(item) {
+        return definition::load(item, limits);
+    }
     let (file, hashed) = source::read::<ContractFile>(item)?;
     Ok((compile(&file, limits)?, hashed))
+}
+
+fn writers<'a>(contracts: impl Iterator<Item = &'a Contract>) -> BTreeSet<&'a str> {
+    contracts.filter(|contract| !contract.is_read(true)).map(|contract| &*contract.tool).collect()
 }
 
 /// Captures, verifications and reconcile reads are made with no intent on record, so they must only read.
 fn check_reads(contract: &Contract, writers: &BTreeSet<&str>) -> Result<(), Flaw> {
     let check = |tool: &str| {
-        Flaw::when(writers.contains(tool), "tool", &format!("`{tool}` changes things, says its contract; name a read"))
+        let writes = writers.contains(tool) || writers.contains(reference::split(tool).0);
+        Flaw::when(writes, "tool", &format!("`{tool}` changes things, says its contract; name a read"))
     };
     source::each(
         "capture",

@@ -55,7 +55,8 @@ impl ToolCall {
     }
 
     pub(crate) fn request(&self) -> Request {
-        Request::new(self.tool.clone(), self.args.clone())
+        let (tool, version) = crate::reference::split(&self.tool);
+        Request { version: version.map(Arc::from), ..Request::new(tool, self.args.clone()) }
     }
 }
 

@@ -8,6 +8,7 @@ mod courtesy;
 mod job;
 mod journal;
 mod reader;
+mod scan;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,7 @@ pub(crate) use self::job::{Cx, Draft, Halt, Job, Slot, Stake};
 pub use self::journal::Journal;
 use self::journal::Sealed;
 pub(crate) use self::reader::Reader;
+pub(crate) use self::scan::Scan;
 use crate::ledger::BlobRef;
 use crate::store::{Append, Commit, StoreError, Write};
 use crate::{CallError, Code, Error, Limits, SessionId, Timestamp};

@@ -40,7 +40,7 @@ impl<'a> Permit<'a> {
             let scope = Scope::new(&call.args, &no_state, context, &rules.limits);
             let mut contracts = pinned.all(&call.tool)?;
             if contracts.is_empty() {
-                contracts.push(Contract::undeclared(&call.tool).into());
+                contracts.push(Contract::undeclared(crate::reference::split(&call.tool).0).into());
             }
             for contract in contracts {
                 let (effects, _) = contract.measure(&scope);

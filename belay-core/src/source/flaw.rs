@@ -49,6 +49,14 @@ impl Flaw {
         Self { code: Some(code), ..self }
     }
 
+    /// For a document that was checked in another format, in which its key `to` is called `from`.
+    pub(crate) fn renamed(mut self, from: &str, to: &str) -> Self {
+        if let Some(first) = self.path.first_mut().filter(|first| matches!(first, Place::Key(key) if key == from)) {
+            *first = to.into();
+        }
+        self
+    }
+
     /// Fails at `key` if `broken`.
     pub(crate) fn when(broken: bool, key: &str, message: &str) -> Result<(), Self> {
         if broken { Err(Self::new(message)).at(key) } else { Ok(()) }

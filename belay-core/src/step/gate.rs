@@ -136,8 +136,8 @@ impl Gate {
             .for_each(|subject| subject.absorb(cx, &rules.limits));
         owner.check(cx)?;
         asked.iter_mut().try_for_each(|subject| subject.cover(cx, rules))?;
-        let tool = asked.as_ref().map_or_else(|(tool, ..)| tool, |subject| &subject.contract.tool);
-        if let Some(changed) = catalog.get(tool).and_then(|offered| offered.changed.as_ref()) {
+        let offered = asked.as_ref().map_or_else(|(tool, ..)| catalog.get(tool), |it| catalog.serving(&it.contract));
+        if let Some(changed) = offered.and_then(|offered| offered.changed.as_ref()) {
             changed.refusal(cx)?.map_or(Ok(()), Err)?;
         }
         let subject = asked.as_mut().map_err(|(.., problem)| problem.clone())?;
@@ -279,7 +279,8 @@ fn serialise(args: &mut Value, rules: &Rules) -> Result<Payload, Problem> {
 /// `shown` is the tool's name, cut to a length that a message can hold.
 fn resolve(tool: &str, shown: &str, rules: &Rules, catalog: &Catalog) -> Result<(Arc<Contract>, Kind), Problem> {
     let contract = rules.contracts.get(tool);
-    let offered = catalog.get(contract.map_or(tool, |contract| &contract.tool)).filter(|offered| !offered.internal);
+    let offered = contract.map_or_else(|| catalog.get(tool), |contract| catalog.serving(contract));
+    let offered = offered.filter(|offered| !offered.internal);
     let hinted = offered.is_some_and(|offered| offered.read_only == Some(true));
     let shown = shown.escape_debug();
     match contract {

@@ -53,7 +53,7 @@ pub(super) struct Judged {
 
 impl Subject {
     pub(super) fn new(contract: Arc<Contract>, kind: Kind, args: Value, payload: Payload, catalog: &Catalog) -> Self {
-        let own_schema = || catalog.get(&contract.tool)?.input_schema.as_ref().map(Result::as_ref);
+        let own_schema = || catalog.serving(&contract)?.input_schema.as_ref().map(Result::as_ref);
         let invalid = contract.input_schema.as_ref().map(Ok).or_else(own_schema).and_then(|schema| match schema {
             Ok(schema) => schema
                 .check(&args)
@@ -223,7 +223,7 @@ impl Subject {
             return Err(failed(&format!("{cause}; try again later")).into());
         }
         while let Some(capture) = self.contract.captures.get(self.taken.len()) {
-            let writes = catalog.get(&capture.tool).is_some_and(|offered| offered.read_only == Some(false));
+            let writes = catalog.reached_by(&capture.tool).is_some_and(|offered| offered.read_only == Some(false));
             if writes && !capture.dry_run && rules.contracts.get(&capture.tool).is_none() {
                 return Err(failed(&format!(
                     "`{}` is not known to be a read; give that tool a contract that says so",
@@ -259,7 +259,7 @@ impl Subject {
         let contract = &*self.contract;
         let scope = self.scope(cx, cx.state.next_step(), &rules.limits);
         let (effects, unknown) = contract.foresee(&scope, self.kind == Kind::Mutation);
-        let offered = || match contract.undo_tools().find(|tool| catalog.get(tool).is_none()) {
+        let offered = || match contract.undo_tools().find(|tool| catalog.reached_by(tool).is_none()) {
             Some(tool) => Err(format!("no transport here offers its undo, `{tool}`")),
             None => Ok(()),
         };

@@ -11,6 +11,7 @@
 mod bundles;
 mod canonical;
 mod caps;
+mod definitions;
 mod errors;
 mod host;
 mod loading;

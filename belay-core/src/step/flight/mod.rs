@@ -107,10 +107,13 @@ impl Flight {
             let unsent = CallError::not_sent("the store confirmed its intent too late");
             return Ok(Stage::Recording(self.failure(unsent), Vec::new()));
         };
+        // A tool may tolerate a repeat only by its key, so a call that may be sent again always has one.
+        let key = open.key.or_else(|| self.subject.contract.idempotent.then(crate::Digest::default));
         let request = Request {
-            idempotency_key: open.key.map(|key| claim::forwarded_key(key, cx.session, self.step)),
+            idempotency_key: key.map(|key| claim::forwarded_key(key, cx.session, self.step)),
             attachment: self.attachment.clone(),
             undoable: open.undoable,
+            version: self.subject.contract.version.clone(),
             ..Request::new(open.tool.clone(), self.subject.args.clone())
         };
         self.stage = Stage::Calling;
