@@ -28,4 +28,5 @@ mod secrets;
 mod sessions;
 mod sqlite;
 mod undo;
+mod upstream_errors;
 mod verify;
