@@ -1,0 +1,56 @@
+//! HTTP tools under a governor.
+
+use belay::{Call, ContractSet, Governor, Principal, Rewind, json};
+use belay_http::HttpTools;
+
+use crate::server::{Server, answer, ok};
+
+const CONTRACTS: &str = r#"
+- &charge
+  belay_contract: "0.2"
+  tool: charge
+  version: 1.0.0
+  reversibility: reversible
+  effects: [{ type: create, resource: charge, count: 1 }]
+  undo: { tool: refund, args: { id: $result.id } }
+  verification: { tool: find, args: { id: $result.id }, expect: not_found }
+- { <<: *charge, version: 2.0.0, idempotent: true }
+"#;
+
+fn governor(server: &Server) -> Governor {
+    let bindings = [("charge", "/v1"), ("charge@2.0.0", "/v2"), ("refund", "/refund"), ("find", "/find")];
+    let tools = bindings.into_iter().fold(HttpTools::builder(), |tools, (tool, path)| {
+        tools.bind(tool, server.target(path).header("Authorization", "Bearer sesame"))
+    });
+    let contracts = ContractSet::from_yaml(CONTRACTS).unwrap();
+    Governor::builder().contracts(contracts).transport(tools.build().unwrap()).build().unwrap()
+}
+
+#[tokio::test]
+async fn a_lost_call_is_resent_only_if_its_version_says_so_and_then_with_the_same_key() {
+    let server = Server::start([answer(503, "", ""), answer(503, "", ""), ok(r#"{"id": 7}"#)]).await;
+    let session = governor(&server).start(Principal::new("agent").unwrap()).await.unwrap();
+    for (tool, status) in [("charge@1.0.0", "unknown"), ("charge@2.0.0", "done")] {
+        let call = Call::new(tool, json!({ "for": tool })).idempotency_key(tool);
+        assert_eq!(session.govern(call).await.unwrap().to_json()["status"], status, "{tool}");
+    }
+    let [old, lost, resent] = &server.received()[..] else { panic!() };
+    assert!(old.head.starts_with("post /v1 ") && lost.head.starts_with("post /v2 "));
+    assert_eq!((old.header("authorization"), &old.body), (Some("bearer sesame"), &json!({ "for": "charge@1.0.0" })));
+    let [old, lost, resent] = [old, lost, resent].map(|request| request.header("idempotency-key").unwrap());
+    assert!(old != lost && lost == resent);
+}
+
+#[tokio::test]
+async fn only_the_tools_own_word_proves_that_something_is_gone() {
+    for (status, is_gone) in [(404, true), (401, false), (429, false), (500, false)] {
+        let server = Server::start([ok(r#"{"id": 7}"#), answer(204, "", ""), answer(status, "", "")]).await;
+        let governor = governor(&server);
+        let session = governor.start(Principal::new("agent").unwrap()).await.unwrap();
+        session.govern(Call::new("charge@1.0.0", json!({}))).await.unwrap();
+        let report = governor.operator(Principal::new("dana").unwrap()).rewind(session.id(), Rewind::all()).await;
+        assert_eq!(report.unwrap().is_fully_rewound(), is_gone, "{status}");
+        let refund = &server.received()[1];
+        assert!(refund.head.starts_with("post /refund ") && refund.body == json!({ "id": 7 }));
+    }
+}
