@@ -20,6 +20,8 @@ mod transport;
 /// For implementing [`Store`] and [`Transport`].
 pub use async_trait::async_trait;
 pub use belay_core::Reason;
+#[doc(hidden)]
+pub use belay_core::oversized_integer;
 pub use belay_core::{
     Approval, ApprovalId, ApprovalState, Basis, BranchStep, Call, CallError, Change, Check, Class, Code, ContractSet,
     Counterfactual, Decision, Difference, Dimension, Divergence, Done, Effect, EffectType, Error, Escaped, Explanation,
@@ -28,8 +30,6 @@ pub use belay_core::{
     Status, StepData, StepReport, Summary, Timestamp, ToolInfo, Verdict, Verification, WhatIf,
 };
 pub use belay_core::{Checkpoint, Evidence, Failure, PublicKey, SigningKey, Statement, verify_bundle};
-#[doc(hidden)]
-pub use belay_core::oversized_integer;
 pub use belay_core::{ListedTool, Reference, RegisteredTool, Registration, Registry, parse_json};
 pub use evidence::{load_checkpoint, verify_bundle_file};
 #[cfg(feature = "files")]

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use belay_core::{ApprovalId, ApprovalState, Call, ContractSet, Error, ListedTool, Machine, Outcome, Owner, Plan, Report, SessionId};
+use belay_core::{
+    ApprovalId, ApprovalState, Call, ContractSet, Error, ListedTool, Machine, Outcome, Owner, Plan, Report, SessionId,
+};
 use tokio::sync::Mutex;
 
 use crate::driver;

@@ -11,6 +11,7 @@ use belay::{ContractSet, Limits, Policy, Principal, SealingKey, Source};
 use belay_rmcp_adapter::Pack;
 use serde::{Deserialize, Serialize};
 
+use crate::http_tools::Http;
 use crate::ledger::Location;
 use crate::{Result, invalid};
 
@@ -23,6 +24,10 @@ const VERSION: &str = "0.1";
 pub(crate) struct Config {
     pub(crate) belay_wrap: String,
     pub(crate) upstream: Server,
+    #[serde(skip_serializing_if = "Http::is_empty")]
+    pub(crate) http: Http,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) plain_names: bool,
     pub(crate) contracts: Vec<PathBuf>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) packs: Vec<String>,
@@ -42,7 +47,7 @@ pub(crate) struct Config {
 }
 
 /// A command or a URL.
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Server {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,6 +75,8 @@ impl Default for Config {
             db: "belay.db".into(),
             sealing_key: None,
             upstream,
+            http: Http::default(),
+            plain_names: false,
             contracts,
             packs,
             policy,
@@ -93,7 +100,8 @@ impl Config {
         })?;
         let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or_else(|| invalid(format!("{name}: this is not UTF-8; save the file as UTF-8")))?;
-        let config: Self = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+        let text = text.trim_start_matches('\u{feff}');
+        let config: Self = serde_json::from_str(text).map_err(|error| {
             let said = error.to_string();
             let remedy = if error.is_data() {
                 "correct it"
@@ -106,14 +114,22 @@ impl Config {
                 said.split(" at line ").next().unwrap_or_default()
             ))
         })?;
+        // Of two bindings for one tool, the later would silently win.
+        belay::parse_json(text.as_bytes()).map_err(|error| invalid(format!("{name}: {error}; correct it")))?;
         if config.belay_wrap != VERSION {
             return Err(invalid(format!(
                 "{name}: `belay_wrap` is {:?}; write \"{VERSION}\", or use a newer Belay",
                 config.belay_wrap
             )));
         }
-        config.upstream.check().map_err(|problem| invalid(format!("{name}: {problem}")))?;
+        if config.has_upstream() || config.http.is_empty() {
+            config.upstream.check().map_err(|problem| invalid(format!("{name}: {problem}")))?;
+        }
         Ok(Self { folder: folder_of(path)?, ..config })
+    }
+
+    pub(crate) fn has_upstream(&self) -> bool {
+        self.upstream != Server::default()
     }
 
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {

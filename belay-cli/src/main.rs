@@ -4,6 +4,7 @@ mod changes;
 mod commands;
 mod config;
 mod flags;
+mod http_tools;
 mod ledger;
 mod output;
 mod roots;

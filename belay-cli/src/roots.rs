@@ -66,10 +66,8 @@ impl Config {
     }
 
     /// Returns `None` if no pack ties the folders to the server's.
-    pub(crate) async fn files_of_server(&self, upstream: &Upstream) -> Result<Option<ServerFiles>> {
-        if !self.needs_files()? {
-            return Ok(None);
-        }
+    pub(crate) async fn files_of_server(&self, upstream: Option<&Upstream>) -> Result<Option<ServerFiles>> {
+        let (Some(upstream), true) = (upstream, self.needs_files()?) else { return Ok(None) };
         if self.upstream.env.contains_key("HOME") {
             return Err(invalid(
                 "the server gets its own HOME, so `~` would mean two things; set HOME for `belay run` instead",

@@ -18,8 +18,11 @@ impl Config {
         self.upstream.cwd.as_ref().map_or_else(|| self.folder.clone(), |cwd| self.resolve(cwd))
     }
 
-    /// Starts the server, or connects to it.
-    pub(crate) async fn connect(&self) -> Result<Upstream> {
+    /// Starts the server, or connects to it, if there is one.
+    pub(crate) async fn connect(&self) -> Result<Option<Upstream>> {
+        if !self.has_upstream() {
+            return Ok(None);
+        }
         let server = &self.upstream;
         let builder = match &server.command {
             Some(command) => {
@@ -28,7 +31,11 @@ impl Config {
                 let builder =
                     Upstream::child(if is_path { folder.join(command) } else { command.into() }, &server.args);
                 let secrets = POSTGRES_SECRETS.iter().filter(|_| matches!(self.ledger(), Ok(Location::Postgres(_))));
-                let builder = secrets.fold(builder, |builder, name| builder.env_remove(name));
+                // With the credentials of the HTTP tools, a server could call those ungoverned.
+                let builder = secrets
+                    .copied()
+                    .chain(self.http.variables())
+                    .fold(builder, |builder, name| builder.env_remove(name));
                 server.env.iter().fold(builder.current_dir(folder), |builder, (name, value)| builder.env(name, value))
             }
             None => {
@@ -36,23 +43,33 @@ impl Config {
                 server.headers.iter().fold(builder, |builder, (name, value)| builder.header(name, value))
             }
         };
-        match server.start_timeout_ms {
-            Some(ms) => builder.start_timeout(Duration::from_millis(ms.into())).connect().await,
-            None => builder.connect().await,
-        }
+        let builder = match server.start_timeout_ms {
+            Some(ms) => builder.start_timeout(Duration::from_millis(ms.into())),
+            None => builder,
+        };
+        builder.connect().await.map(Some)
+    }
+
+    /// Checks what a builder is made from, and starts nothing.
+    pub(crate) fn check_parts(&self) -> Result<()> {
+        self.files().and(self.sealing_key(false)).and(self.check_http_tools())
     }
 
     /// Returns a builder that has this config's transports, passthrough tools and sealing key.
     pub(crate) fn builder(&self, upstream: Option<&Upstream>) -> Result<Builder> {
-        let builder = self.files()?.into_iter().fold(self.builder_without_files(upstream), Builder::transport);
+        let builder = self.files()?.into_iter().fold(self.builder_without_files(upstream)?, Builder::transport);
         Ok(self.sealing_key(false)?.into_iter().fold(builder, Builder::sealing_key))
     }
 
     /// The same for making new calls, whose snapshots must be of the files that the server will change.
-    pub(crate) async fn builder_for_agent(&self, upstream: &Upstream, contracts: ContractSet) -> Result<Builder> {
+    pub(crate) async fn builder_for_agent(
+        &self,
+        upstream: Option<&Upstream>,
+        contracts: ContractSet,
+    ) -> Result<Builder> {
         let builder = match self.files_of_server(upstream).await? {
-            Some(files) => self.builder_without_files(Some(upstream)).transport(files),
-            None => self.builder(Some(upstream))?,
+            Some(files) => self.builder_without_files(upstream)?.transport(files),
+            None => self.builder(upstream)?,
         };
         Ok(self
             .sealing_key(contracts.has_secrets())?
@@ -61,8 +78,8 @@ impl Config {
             .contracts(contracts))
     }
 
-    fn builder_without_files(&self, upstream: Option<&Upstream>) -> Builder {
+    fn builder_without_files(&self, upstream: Option<&Upstream>) -> Result<Builder> {
         let builder = self.unsafe_passthrough.iter().fold(Governor::builder(), Builder::unsafe_passthrough);
-        upstream.into_iter().cloned().fold(builder, Builder::transport)
+        Ok(upstream.into_iter().cloned().fold(builder, Builder::transport).transport(self.http_tools()?))
     }
 }

@@ -60,7 +60,8 @@ impl Reference {
     pub fn from_mcp_name(name: &str) -> Option<Self> {
         let rest = name.strip_prefix(MCP_PREFIX)?;
         // A version holds no lone `_`, so the last one ends the tool.
-        let (end, _) = rest.rmatch_indices('_').find(|(at, _)| !rest[..*at].ends_with('_') && !rest[at + 1..].starts_with('_'))?;
+        let (end, _) =
+            rest.rmatch_indices('_').find(|(at, _)| !rest[..*at].ends_with('_') && !rest[at + 1..].starts_with('_'))?;
         let reference: Self = format!("{}@{}", &rest[..end], rest[end + 1..].replace("__", "+")).parse().ok()?;
         (reference.mcp_name()? == name).then_some(reference)
     }

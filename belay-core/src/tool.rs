@@ -70,7 +70,14 @@ pub(crate) type Attachment = Arc<dyn Any + Send + Sync>;
 impl Request {
     /// Makes a request by hand, as the tests of a transport do.
     pub fn new(tool: impl Into<Arc<str>>, args: impl Into<Arc<Value>>) -> Self {
-        Self { tool: tool.into(), version: None, args: args.into(), idempotency_key: None, attachment: None, undoable: false }
+        Self {
+            tool: tool.into(),
+            version: None,
+            args: args.into(),
+            idempotency_key: None,
+            attachment: None,
+            undoable: false,
+        }
     }
 
     /// Returns the tool's name.

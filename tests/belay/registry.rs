@@ -31,7 +31,10 @@ fn operator(store: impl Store, name: &str) -> Operator {
 async fn a_definition_has_the_fingerprint_that_sentinel_gives_it() {
     let dana = operator(MemoryStore::new(), "dana");
     let done = dana.register(&set(VECTOR)).await.unwrap();
-    assert_eq!(done[0].tool.fingerprint.to_string(), "8fb202b74d56c356fb523405cbc1fddf5b5595d30e8aa8c8215d77c011301a81");
+    assert_eq!(
+        done[0].tool.fingerprint.to_string(),
+        "8fb202b74d56c356fb523405cbc1fddf5b5595d30e8aa8c8215d77c011301a81"
+    );
     let spelt_out = VECTOR.replacen('{', r#"{"capabilities": [], "timeout_policy": {"timeout_ms": 30000},"#, 1);
     assert!(dana.register(&set(&spelt_out)).await.unwrap()[0].already_registered);
 }
@@ -78,7 +81,15 @@ async fn of_racing_registrations_of_one_version_exactly_one_wins() {
 
 #[tokio::test]
 async fn tools_sort_by_namespace_name_and_precedence() {
-    let sorted = ["z@1.0.0", "a.z@1.0.0", "a.b.c@1.2.0", "a.b.c@1.10.0-rc.1", "a.b.c@1.10.0+10", "a.b.c@1.10.0+9", "a.b.c@2.0.0-a"];
+    let sorted = [
+        "z@1.0.0",
+        "a.z@1.0.0",
+        "a.b.c@1.2.0",
+        "a.b.c@1.10.0-rc.1",
+        "a.b.c@1.10.0+10",
+        "a.b.c@1.10.0+9",
+        "a.b.c@2.0.0-a",
+    ];
     let files = sorted.iter().rev().map(|name| name.split_once('@').unwrap());
     let dana = operator(MemoryStore::new(), "dana");
     dana.register(&set(&files.map(|(tool, version)| contract(tool, version, "")).collect::<String>())).await.unwrap();
@@ -148,21 +159,33 @@ impl Transport for Recorder {
     async fn call(&self, request: &Request) -> Result<Reply, CallError> {
         let mut seen = self.1.lock().unwrap();
         seen.push(request.clone());
-        if request.tool() == "shop.flaky" && seen.len() == 1 { Err(CallError::lost("cut")) } else { Ok(json!({}).into()) }
+        if request.tool() == "shop.flaky" && seen.len() == 1 {
+            Err(CallError::lost("cut"))
+        } else {
+            Ok(json!({}).into())
+        }
     }
 }
 
 #[tokio::test]
 async fn a_call_and_its_undo_reach_the_transport_of_their_exact_version() {
-    let (any, second) = (Recorder(&["make", "a.b"], Arc::default()), Recorder(&["make@2.0.0", "drop@3.0.0"], Arc::default()));
+    let (any, second) =
+        (Recorder(&["make", "a.b"], Arc::default()), Recorder(&["make@2.0.0", "drop@3.0.0"], Arc::default()));
     let files = ["1.0.0", "2.0.0"].map(|version| contract("make", version, "undo: { tool: drop@3.0.0 }")).concat();
     let governor = Governor::builder().contracts(set(&format!("{files}---\n{VECTOR}")));
     let governor = governor.transport(any.clone()).transport(second.clone()).build().unwrap();
     let session = governor.start(Principal::new("agent").unwrap()).await.unwrap();
-    for (tool, status) in [("make@1.0.0", "done"), ("make@2.0.0", "done"), ("a.b@1.0.0", "done"), ("make", "refused"), ("make@3.0.0", "refused")] {
+    for (tool, status) in [
+        ("make@1.0.0", "done"),
+        ("make@2.0.0", "done"),
+        ("a.b@1.0.0", "done"),
+        ("make", "refused"),
+        ("make@3.0.0", "refused"),
+    ] {
         assert_eq!(session.govern(Call::new(tool, json!({}))).await.unwrap().to_json()["status"], status, "{tool}");
     }
-    governor.operator(Principal::new("dana").unwrap()).rewind(session.id(), Rewind::all()).await.unwrap();
+    let dana = governor.operator(Principal::new("dana").unwrap());
+    assert!(dana.rewind(session.id(), Rewind::all()).await.unwrap().is_fully_rewound());
     assert_eq!(any.seen(), ["make 1.0.0", "a.b 1.0.0"]);
     assert_eq!(second.seen(), ["make 2.0.0", "drop 3.0.0", "drop 3.0.0"]);
 }
@@ -175,7 +198,8 @@ async fn a_defined_mutation_is_irreversible_checks_formats_and_is_resent_only_wi
     });
     let tool = Recorder(&["shop.flaky"], Arc::default());
     let call = async |policy: Policy, on: &str| -> Value {
-        let governor = Governor::builder().contracts(set(&definition.to_string())).policy(policy).transport(tool.clone());
+        let governor =
+            Governor::builder().contracts(set(&definition.to_string())).policy(policy).transport(tool.clone());
         let session = governor.build().unwrap().start(Principal::new("agent").unwrap()).await.unwrap();
         session.govern(Call::new("shop.flaky@1.0.0", json!({ "on": on }))).await.unwrap().to_json()
     };

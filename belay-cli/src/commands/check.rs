@@ -32,7 +32,7 @@ pub(crate) fn run(args: &Args, out: &Out) -> Result {
             contracts.push((name.as_str(), source));
         } else if name.ends_with("wrap.json") || says("belay_wrap") || says("\"upstream\"") {
             let whole = |config: Config| {
-                config.policy(None).and(config.agent()).and(config.builder(None)).and(config.contracts())
+                config.policy(None).and(config.agent()).and(config.check_parts()).and(config.contracts())
             };
             checked.push((name.clone(), Config::load(path).and_then(whole).map(of_set)));
         } else {

@@ -10,7 +10,7 @@ use super::wrap::unwritable;
 use crate::config::{Config, absolute};
 use crate::flags::{ConfigFlag, ServerFlags};
 use crate::output::{Out, count, plain};
-use crate::{Answer, Result};
+use crate::{Answer, Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,6 +31,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
     let busy = out.busy("asking the server");
     let upstream = config.connect().await?;
+    let upstream =
+        upstream.ok_or_else(|| invalid("the wrap file has no MCP server to ask; write the contracts by hand"))?;
     let tools = upstream.describe().await;
     upstream.close().await;
     drop(busy);

@@ -30,11 +30,13 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let busy = out.busy("planning");
     let upstream = config.connect().await?;
     let planned = async {
-        let governor = config.builder_for_agent(&upstream, contracts).await?.policy(policy).build()?;
+        let governor = config.builder_for_agent(upstream.as_ref(), contracts).await?.policy(policy).build()?;
         governor.start(agent).await?.plan(Call::new(args.tool, args.args)).await
     };
     let planned = planned.await;
-    upstream.close().await;
+    if let Some(upstream) = upstream {
+        upstream.close().await;
+    }
     drop(busy);
     match planned {
         Ok(plan) => {

@@ -36,7 +36,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let (config, person, store) = (args.ledger.wrap_file()?, args.by.person()?, args.ledger.store().await?);
     let session = find_session(&args.ledger.reader().await?, &args.session).await?;
     let upstream = config.connect().await;
-    let upstream = upstream.inspect_err(|error| out.warn(format!("the server cannot be asked: {error}"))).ok();
+    let upstream =
+        upstream.inspect_err(|error| out.warn(format!("the server cannot be asked: {error}"))).ok().flatten();
     let summary = async {
         let governor = config.builder(upstream.as_ref())?.policy(config.policy(None)?).store(store).build()?;
         settle(&args, &governor.operator(person), &session).await

@@ -62,7 +62,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let upstream = config.connect().await;
     let upstream = upstream
         .inspect_err(|error| busy.suspend(|| out.warn(format!("steps that need the server cannot be undone: {error}"))))
-        .ok();
+        .ok()
+        .flatten();
     let rewound = async {
         config
             .builder(upstream.as_ref())?

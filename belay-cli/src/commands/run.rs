@@ -53,11 +53,15 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let serve = async {
         let store = store.clone()?;
         let contracts = store.registry().await?.contracts(&contracts)?;
-        let governor =
-            config.builder_for_agent(&upstream, contracts).await?.policy(policy).store(store.clone()).build()?;
+        let governor = config
+            .builder_for_agent(upstream.as_ref(), contracts)
+            .await?
+            .policy(policy)
+            .store(store.clone())
+            .build()?;
         let (session, lock) = open_session(&governor, agent, args.session.as_deref(), &store, out).await?;
         owned = Some(lock);
-        let proxy = Proxy::new(session, upstream.clone());
+        let proxy = Proxy::new(session, upstream.clone()).plain_names(config.plain_names);
         let Some((listener, address)) = listener else { return proxy.serve_stdio().await };
         let url = format!("http://{address}/mcp");
         let _ = writeln!(
@@ -71,7 +75,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         served = serve => served,
         () = &mut stop => Ok(()),
     };
-    upstream.close().await;
+    if let Some(upstream) = upstream {
+        upstream.close().await;
+    }
     served?;
     store?.close().await?;
     Ok(Answer::Yes)

@@ -56,7 +56,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         }
         Args::Describe { name, ledger } => {
             let registry = ledger.reader().await?.registry().await?;
-            let found = if name.contains('@') { registry.get(&name.parse::<Reference>()?) } else { registry.latest(&name) };
+            let found =
+                if name.contains('@') { registry.get(&name.parse::<Reference>()?) } else { registry.latest(&name) };
             let unknown = || format!("{name:?} is not registered; `belay tools list` shows what is");
             let tool = found.ok_or_else(|| Error::new(Code::ToolNotFound, unknown()))?;
             out.either(tool, || describe(tool, out));

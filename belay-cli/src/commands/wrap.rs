@@ -56,7 +56,11 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     config.contracts = args.contracts.iter().map(absolute).collect::<Result<_>>()?;
     config.file_roots = args.root.iter().map(absolute).collect::<Result<_>>()?;
     config.policy = args.policy.map(absolute).transpose()?;
-    let earlier = earlier_ledger(&path, &config, args.force)?;
+    // No flag sets the HTTP tools, and sessions may need them for a rewind.
+    let earlier = earlier(&path, &config, args.force)?.map(|old| {
+        (config.http, config.plain_names) = (old.http, old.plain_names);
+        old.db
+    });
     match args.db {
         Some(db) => config.set_ledger(&db)?,
         None => config.db = earlier.unwrap_or_else(|| unused_ledger(&config)),
@@ -70,7 +74,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 
     // Everything is checked before anything is written.
     let contracts = config.contracts()?;
-    config.agent().and(config.policy(None)).and(config.builder(None).map(drop))?;
+    config.agent().and(config.policy(None)).and(config.check_parts())?;
     config.upstream.command.iter().try_for_each(|command| find_program(command))?;
     let location = config.ledger()?;
     if location.file() == Some(&path) {
@@ -121,8 +125,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     Ok(Answer::Yes)
 }
 
-/// Returns the ledger of the file that is being replaced, if that was for the same server.
-fn earlier_ledger(path: &Path, new: &Config, force: bool) -> Result<Option<PathBuf>> {
+/// Returns the file that is being replaced, if that was for the same server.
+fn earlier(path: &Path, new: &Config, force: bool) -> Result<Option<Config>> {
     if !path.exists() {
         return Ok(None);
     }
@@ -130,7 +134,7 @@ fn earlier_ledger(path: &Path, new: &Config, force: bool) -> Result<Option<PathB
     let server =
         |config: &Config| (config.upstream.command.clone(), config.upstream.args.clone(), config.upstream.url.clone());
     match Config::load(path) {
-        Ok(old) if server(&old) == server(new) => Ok(Some(old.db)),
+        Ok(old) if server(&old) == server(new) => Ok(Some(old)),
         Ok(_) if force => Ok(None),
         Ok(_) => Err(invalid(format!(
             "{name} is for another server, whose sessions are rewound with it; choose another file with -o, or replace it with --force"

@@ -7,6 +7,7 @@ mod evidence;
 mod fixture;
 mod judging;
 mod postgres;
+mod registering;
 mod resolving;
 mod rewinding;
 mod running;

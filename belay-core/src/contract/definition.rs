@@ -84,8 +84,12 @@ impl DefinitionFile {
         Flaw::when(!fits, "description", "give 1 to 1000 characters, with no white space at either end")?;
         for (key, schema) in [("input_schema", &self.input_schema), ("output_schema", &self.output_schema)] {
             let is_other = |named: &Value| named.as_str().map(|uri| uri.trim_end_matches('#')) != Some(DIALECT);
-            Flaw::when(schema.get("$schema").is_some_and(is_other), "$schema", &format!("write `{DIALECT}`, or remove it"))
-                .at(key)?;
+            Flaw::when(
+                schema.get("$schema").is_some_and(is_other),
+                "$schema",
+                &format!("write `{DIALECT}`, or remove it"),
+            )
+            .at(key)?;
         }
         let fits = (1..=300_000).contains(&self.timeout_policy.timeout_ms);
         Flaw::when(!fits, "timeout_ms", "give a number from 1 to 300000").at("timeout_policy")?;

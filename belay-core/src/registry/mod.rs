@@ -97,7 +97,9 @@ impl RegisteredTool {
         let tool = part("tool").map(String::from).or_else(|| Some(format!("{}.{}", part("namespace")?, part("name")?)));
         let reference = name.parse::<Reference>().ok();
         let reference = reference
-            .filter(|reference| tool.as_deref() == Some(reference.tool()) && part("version") == Some(reference.version()))
+            .filter(|reference| {
+                tool.as_deref() == Some(reference.tool()) && part("version") == Some(reference.version())
+            })
             .ok_or_else(|| damaged(format!("the contract that is registered as {name:?} is another tool's")))?;
         Ok(Self { reference, fingerprint, definition, registered_by, registered_at })
     }
@@ -116,7 +118,8 @@ impl RegisteredTool {
 
 /// Returns a contract's canonical text and its fingerprint.
 fn seal(reference: &Reference, written: &Value) -> Result<(String, Digest), Error> {
-    let text = canonical(written).map_err(|flaw| Error::new(Code::ContractInvalid, format!("`{reference}`: {flaw}")))?;
+    let text =
+        canonical(written).map_err(|flaw| Error::new(Code::ContractInvalid, format!("`{reference}`: {flaw}")))?;
     let fingerprint = Digest::sha256(&[text.as_bytes()]);
     Ok((text, fingerprint))
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{COUNT, Entry, PREFIX, Reading, RegisteredTool, Registry, seal};
+use super::{Entry, PREFIX, Reading, RegisteredTool, Registry, seal};
 use crate::machine::{Cx, Draft, Halt, Job, Slot};
 use crate::{Code, ContractSet, Error, Limits, Machine, Principal, Reference};
 
@@ -76,7 +76,9 @@ impl Job for Registering {
 
 fn listable(key: &str, has_version: bool) -> Result<Reference, Error> {
     if !has_version {
-        return Err(invalid(format!("`{key}` has no `version`, so it cannot be registered; give it one, such as \"1.0.0\"")));
+        return Err(invalid(format!(
+            "`{key}` has no `version`, so it cannot be registered; give it one, such as \"1.0.0\""
+        )));
     }
     key.parse::<Reference>().ok().filter(|reference| reference.mcp_name().is_some()).ok_or_else(|| {
         invalid(format!(
@@ -93,7 +95,9 @@ fn check_together(all: Vec<RegisteredTool>) -> Result<(), Error> {
     let mut names = BTreeMap::new();
     for RegisteredTool { reference, .. } in &all {
         if let Some(first) = names.insert(reference.plain_name(), reference) {
-            return Err(invalid(format!("`{reference}` and `{first}` would have the same plain name over MCP; rename one")));
+            return Err(invalid(format!(
+                "`{reference}` and `{first}` would have the same plain name over MCP; rename one"
+            )));
         }
     }
     Registry(all).contracts(&ContractSet::default()).map(drop)

@@ -194,8 +194,11 @@ impl Step {
         judged.account.close(cx, &judged.judgement.tallies, runs)?;
         let plan_id = plan.unwrap_or_else(|| PlanId::generate(cx.entropy));
         let tool = subject.contract.tool.clone();
-        let request =
-            || Request { attachment: self.gate.attachment.clone(), version: subject.contract.version.clone(), ..Request::new(tool.clone(), subject.args.clone()) };
+        let request = || Request {
+            attachment: self.gate.attachment.clone(),
+            version: subject.contract.version.clone(),
+            ..Request::new(tool.clone(), subject.args.clone())
+        };
         let begin = |judged| {
             let mut draft = subject.draft(Some(step), plan_id.clone(), judged);
             subject.record_snapshots(step, &mut draft);

@@ -40,7 +40,10 @@ fn a_broken_definition_is_refused_at_its_line() {
     let replaced = replaced.map(|(right, wrong, at)| (DEFINITION.replace(right, wrong), at));
     for (text, at) in replaced.into_iter().chain(added.map(|(line, at)| (format!("{DEFINITION}{line}"), at))) {
         let error = ContractSet::from_yaml(&text).unwrap_err();
-        assert!(error.code() == Code::ContractInvalid && error.to_string().starts_with(&format!("contracts:{at}")), "{at}: {error}");
+        assert!(
+            error.code() == Code::ContractInvalid && error.to_string().starts_with(&format!("contracts:{at}")),
+            "{at}: {error}"
+        );
     }
 }
 
@@ -76,7 +79,10 @@ proptest! {
 #[test]
 fn strict_json_refuses_what_could_be_read_in_two_ways() {
     let fine = br#" {"a": {"a": [18446744073709551615, 0.5, null]}, "b\n": "99999999999999999999"} "#;
-    assert_eq!(parse_json(fine).unwrap(), json!({ "a": { "a": [u64::MAX, 0.5, null] }, "b\n": "99999999999999999999" }));
+    assert_eq!(
+        parse_json(fine).unwrap(),
+        json!({ "a": { "a": [u64::MAX, 0.5, null] }, "b\n": "99999999999999999999" })
+    );
     for text in [
         &br#"[{"a": 1, "\u0061": 2}]"#[..],
         br#"{"$serde_json::private::RawValue": "1"}"#,

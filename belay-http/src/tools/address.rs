@@ -58,9 +58,9 @@ const fn whole(address: Ipv6Addr, bits: u8) -> IpNet {
 /// The error gives the cause and the remedy.
 pub(super) fn check(address: IpAddr, granted: &[IpNet]) -> Result<(), String> {
     match NOT_PUBLIC.iter().find(|(range, _)| range.contains(&address)) {
-        Some((_, kind)) if !granted.iter().any(|range| range.contains(&address)) => {
-            Err(format!("{address} is not public ({kind}); if that is meant, name it in the target's `allow_addresses`"))
-        }
+        Some((_, kind)) if !granted.iter().any(|range| range.contains(&address)) => Err(format!(
+            "{address} is not public ({kind}); if that is meant, name it in the target's `allow_addresses`"
+        )),
         _ => Ok(()),
     }
 }

@@ -32,7 +32,9 @@ pub(super) fn refusal(status: StatusCode, headers: &HeaderMap, now: SystemTime) 
         504 => Code::UpstreamTimeout,
         _ => Code::UpstreamStatusError,
     };
-    retry_after(headers, now).into_iter().fold(error.with_code(code).with_status(status.as_u16()), CallError::with_retry_after)
+    retry_after(headers, now)
+        .into_iter()
+        .fold(error.with_code(code).with_status(status.as_u16()), CallError::with_retry_after)
 }
 
 /// Reads a number of seconds, or a date.

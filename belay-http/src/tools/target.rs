@@ -19,7 +19,8 @@ use super::resolve::{Guard, Resolver};
 const HOST_BYTES_MAX: usize = 253;
 const RESPONSE_BYTES_CEILING: usize = 10_000_000;
 /// These frame the message, choose the server or deduplicate, and so are not the user's to set.
-const RESERVED: [&str; 6] = ["connection", "content-length", "content-type", "host", IDEMPOTENCY_KEY, "transfer-encoding"];
+const RESERVED: [&str; 6] =
+    ["connection", "content-length", "content-type", "host", IDEMPOTENCY_KEY, "transfer-encoding"];
 
 /// The URL of one tool. By default it must be HTTPS, at public addresses only.
 #[derive(Clone)]
@@ -113,7 +114,8 @@ impl Target {
     }
 
     fn url(&self) -> Result<(Url, Host), Error> {
-        let unusable = |flaw: &dyn fmt::Display| invalid(format!("its URL is unusable ({flaw}); write it as https://HOST/PATH"));
+        let unusable =
+            |flaw: &dyn fmt::Display| invalid(format!("its URL is unusable ({flaw}); write it as https://HOST/PATH"));
         let mut url = Url::parse(&self.url).map_err(|flaw| unusable(&flaw))?;
         match url.scheme() {
             "https" => {}
@@ -140,8 +142,9 @@ impl Target {
             if RESERVED.contains(&name.as_str()) {
                 return Err(invalid(format!("Belay sets the header `{name}` itself; remove it")));
             }
-            let mut value = HeaderValue::try_from(value)
-                .map_err(|_| invalid(format!("the header `{name}` has a line break or a control character; remove it")))?;
+            let mut value = HeaderValue::try_from(value).map_err(|_| {
+                invalid(format!("the header `{name}` has a line break or a control character; remove it"))
+            })?;
             value.set_sensitive(true);
             headers.try_append(name, value).map_err(|_| invalid("it has too many headers; remove some"))?;
         }

@@ -47,7 +47,7 @@ async fn only_the_tools_own_word_proves_that_something_is_gone() {
         let server = Server::start([ok(r#"{"id": 7}"#), answer(204, "", ""), answer(status, "", "")]).await;
         let governor = governor(&server);
         let session = governor.start(Principal::new("agent").unwrap()).await.unwrap();
-        session.govern(Call::new("charge@1.0.0", json!({}))).await.unwrap();
+        assert_eq!(session.govern(Call::new("charge@1.0.0", json!({}))).await.unwrap().to_json()["status"], "done");
         let report = governor.operator(Principal::new("dana").unwrap()).rewind(session.id(), Rewind::all()).await;
         assert_eq!(report.unwrap().is_fully_rewound(), is_gone, "{status}");
         let refund = &server.received()[1];

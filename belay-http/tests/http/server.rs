@@ -58,7 +58,8 @@ impl Server {
 
     async fn listen(answers: Vec<Vec<u8>>, tls: Option<TlsAcceptor>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let server = Self { port: listener.local_addr().unwrap().port(), answers: answers.into(), received: Arc::default() };
+        let server =
+            Self { port: listener.local_addr().unwrap().port(), answers: answers.into(), received: Arc::default() };
         let shared = server.clone();
         tokio::spawn(async move {
             for connection in 0.. {

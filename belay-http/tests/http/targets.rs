@@ -44,7 +44,8 @@ fn a_target_is_checked_when_it_is_built_and_its_secrets_are_not_shown() {
 async fn a_grant_serves_its_own_target_alone_and_a_dns_failure_is_no_refusal() {
     let (server, dns) = (Server::start([ok("1")]).await, Dns::of(&["127.0.0.1"]));
     let target = Target::new(format!("http://tool.test:{}/", server.port)).allow_http();
-    let tools = HttpTools::builder().resolver(dns.clone()).bind("granted", target.clone().allow_addresses(["127.0.0.1"]));
+    let tools =
+        HttpTools::builder().resolver(dns.clone()).bind("granted", target.clone().allow_addresses(["127.0.0.1"]));
     let tools = tools.bind("other", target).build().unwrap();
     call(&tools, "granted").await.unwrap();
     assert_eq!(fate(&call(&tools, "other").await.unwrap_err()), "not sent, outbound_target_rejected");
@@ -69,8 +70,10 @@ async fn a_connection_that_is_refused_sent_nothing() {
 async fn the_next_checked_address_is_tried_when_one_refuses() {
     let (server, deaf) = (Server::start([ok("1")]).await, TcpSocket::new_v4().unwrap());
     deaf.bind(([127, 0, 0, 2], server.port).into()).unwrap();
-    let target = Target::new(format!("http://tool.test:{}/", server.port)).allow_http().allow_addresses(["127.0.0.0/30"]);
-    let tools = HttpTools::builder().resolver(Dns::of(&["127.0.0.2", "127.0.0.1"])).bind("tool", target).build().unwrap();
+    let target =
+        Target::new(format!("http://tool.test:{}/", server.port)).allow_http().allow_addresses(["127.0.0.0/30"]);
+    let tools =
+        HttpTools::builder().resolver(Dns::of(&["127.0.0.2", "127.0.0.1"])).bind("tool", target).build().unwrap();
     assert_eq!(call(&tools, "tool").await.unwrap(), 1);
     assert_eq!(server.received().len(), 1);
 }

@@ -26,10 +26,10 @@ pub(super) struct Audience {
 }
 
 impl Audience {
-    pub(super) async fn modern(upstream: &Upstream, filter: SubscriptionFilter) -> Result<Self, Fault> {
+    pub(super) async fn modern(upstream: Option<&Upstream>, filter: SubscriptionFilter) -> Result<Self, Fault> {
         let uris = filter.resource_subscriptions.clone().unwrap_or_default();
         let audience = Self { filter: Some(filter), logs: Logs::Off.into(), resources: Mutex::default() };
-        for uri in uris {
+        for (upstream, uri) in uris.into_iter().filter_map(|uri| Some((upstream?, uri))) {
             audience.follow(upstream, &uri).await?;
         }
         Ok(audience)

@@ -11,6 +11,7 @@ use belay::{Call, Code, Error, Outcome};
 use rmcp::ErrorData;
 use serde_json::{Value, json};
 
+use super::declared::Names;
 use super::relay::Relay;
 use super::shape::push_text;
 use crate::caller::Caller;
@@ -27,7 +28,7 @@ impl Relay {
         caller: Caller,
     ) -> Result<Object, ErrorData> {
         let tool = params.get("name").cloned().unwrap_or_default();
-        let call = parse(params, key).map_err(|flaw| ErrorData::invalid_params(flaw, None))?;
+        let call = parse(params, key, &self.names).map_err(|flaw| ErrorData::invalid_params(flaw, None))?;
         if let Some(integer) = rounded {
             let message =
                 format!("the integer {integer} does not fit in 64 bits and would be rounded; send it as text");
@@ -82,8 +83,8 @@ impl Relay {
 
     /// What stands in for a lost answer need not fit the tool's schema, and only an error may go without.
     fn recovered(&self, tool: &Value, result: &Value) -> Object {
-        let tools = self.upstream.listing().tools;
-        let has_schema = tools.iter().any(|listed| listed["name"] == *tool && listed["outputSchema"].is_object());
+        let has_schema =
+            tool.as_str().and_then(|name| self.served(name)).is_some_and(|it| it["outputSchema"].is_object());
         let text =
             format!("The call took effect, and must not be repeated. Its answer was lost; a check found: {result}");
         object(json!({ "content": [{ "type": "text", "text": text }], "isError": has_schema }))
@@ -107,8 +108,9 @@ impl Relay {
     }
 }
 
-fn parse(mut params: Object, key: Option<Value>) -> Result<Call, String> {
+fn parse(mut params: Object, key: Option<Value>, names: &Names) -> Result<Call, String> {
     let Some(Value::String(tool)) = params.remove("name") else { return Err("`name` must name a tool".to_owned()) };
+    let tool = names.resolve(&tool);
     let call = match params.remove("arguments") {
         None | Some(Value::Null) => Call::new(tool, json!({})),
         Some(args @ Value::Object(_)) => Call::new(tool, args),

@@ -110,7 +110,7 @@ impl ServerHandler for Handler {
 
     /// rmcp checks a request's `Mcp-Param-*` headers against this.
     fn get_tool(&self, name: &str) -> Option<Tool> {
-        Tool::deserialize(self.relay.upstream.listing().tools.iter().find(|tool| tool["name"] == name)?).ok()
+        Tool::deserialize(self.relay.served(name)?).ok()
     }
 
     async fn call_tool(&self, call: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
@@ -170,7 +170,7 @@ impl ServerHandler for Handler {
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
         let (_room, notes) = (self.enter()?, self.relay.notes.subscribe());
         let listening = async {
-            let audience = Audience::modern(&self.relay.upstream, context.accepted().clone()).await?;
+            let audience = Audience::modern(self.relay.upstream.as_ref(), context.accepted().clone()).await?;
             audience.tell(notes, context.sink()).await;
             Ok(())
         };

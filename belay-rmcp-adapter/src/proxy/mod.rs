@@ -5,6 +5,7 @@
 
 mod audience;
 mod calls;
+mod declared;
 mod handler;
 mod http;
 
@@ -35,13 +36,22 @@ const REQUESTS_MAX: usize = 1024;
 #[derive(Clone, Debug)]
 pub struct Proxy {
     session: Session,
-    upstream: Upstream,
+    upstream: Option<Upstream>,
+    plain_names: bool,
 }
 
 impl Proxy {
-    /// Makes a proxy. `upstream` must be a transport of the governor that started `session`.
-    pub fn new(session: Session, upstream: Upstream) -> Self {
-        Self { session, upstream }
+    /// Makes a proxy. `upstream` must be a transport of the governor that started `session`. The
+    /// tools of its other transports are served too, and with `None` only those.
+    pub fn new(session: Session, upstream: impl Into<Option<Upstream>>) -> Self {
+        Self { session, upstream: upstream.into(), plain_names: false }
+    }
+
+    /// Lists exact versions under their [plain names](belay::Reference::plain_name), for clients that
+    /// refuse a dot. A call may use either name in any case.
+    #[must_use]
+    pub fn plain_names(self, plain_names: bool) -> Self {
+        Self { plain_names, ..self }
     }
 
     /// Serves one client on this process's standard input and output. It returns at the end of the

@@ -20,10 +20,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::Proxy;
 use super::audience::Audience;
+use super::declared::Names;
 use crate::Upstream;
 use crate::caller::{Caller, Checked, Logs};
 use crate::protocol::{IDEMPOTENCY_KEY, LISTS, Level, Note, Object, hop, note, object};
-use crate::upstream::{Ask, Greeting};
+use crate::upstream::{Ask, Greeting, identity};
 
 /// The capabilities that are relayed, each with its flags.
 const CAPABILITIES: [(&str, &[&str]); 5] = [
@@ -50,7 +51,8 @@ const NOTES_MAX: usize = 256;
 
 pub(super) struct Relay {
     pub(super) session: belay::Session,
-    pub(super) upstream: Upstream,
+    pub(super) upstream: Option<Upstream>,
+    pub(super) names: Names,
     /// The server's, with only the capabilities that are relayed.
     pub(super) greeting: Greeting,
     pub(super) notes: broadcast::Sender<Note>,
@@ -75,8 +77,9 @@ pub(super) trait Outlet: Sync {
 }
 
 impl Relay {
-    pub(super) fn new(Proxy { session, upstream }: Proxy) -> Arc<Self> {
-        let mut greeting = upstream.greeting();
+    pub(super) fn new(Proxy { session, upstream, plain_names }: Proxy) -> Arc<Self> {
+        let own = || Greeting { capabilities: Value::Null, server: identity(), instructions: None };
+        let mut greeting = upstream.as_ref().map_or_else(own, Upstream::greeting);
         let mut capabilities = json!({});
         for (name, flags) in CAPABILITIES {
             if let Some(offered) = greeting.capabilities[name].as_object() {
@@ -84,8 +87,19 @@ impl Relay {
                 capabilities[name] = kept.map(|(flag, on)| (flag.clone(), on.clone())).collect();
             }
         }
+        if capabilities["tools"].is_null() && (upstream.is_none() || session.contracts().tools().len() > 0) {
+            capabilities["tools"] = json!({});
+        }
         greeting.capabilities = capabilities;
-        Arc::new(Self { session, upstream, greeting, notes: broadcast::Sender::new(NOTES_MAX), checked: None.into() })
+        let names = Names::new(session.contracts(), plain_names);
+        Arc::new(Self {
+            session,
+            upstream,
+            names,
+            greeting,
+            notes: broadcast::Sender::new(NOTES_MAX),
+            checked: None.into(),
+        })
     }
 
     /// Answers a request. The notifications that belong to it go out before its answer, in order.
@@ -147,33 +161,41 @@ impl Relay {
         let invalid = |flaw: String| ErrorData::invalid_params(flaw, None);
         let uri = || params.get("uri").and_then(Value::as_str).ok_or_else(|| invalid("`uri` must be text".to_owned()));
         let capabilities = &self.greeting.capabilities;
+        let upstream = || self.upstream.as_ref().ok_or_else(|| not_found(method));
         match method {
             "tools/list" if params.get("cursor").is_some_and(|cursor| !cursor.is_null() && cursor != "") => {
                 return Err(invalid("all tools are on one page; ask again without a cursor".to_owned()));
             }
             "tools/list" => {
-                let checked = self.check_tools(&mut *self.checked.lock().await).await;
-                let (checked, hidden) = checked.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+                let failed = |error: Error| ErrorData::internal_error(error.to_string(), None);
+                let mut checked = self.checked.lock().await;
+                let (checked, hidden) = self.check_tools(&mut checked).await.map_err(failed)?;
                 let shown = checked.tools.iter().filter(|tool| !hidden.iter().any(|name| tool["name"] == **name));
-                return Ok(Object::from_iter([("tools".to_owned(), shown.cloned().collect())]));
+                let listed = self.names.list(shown, &self.session.tools().await.map_err(failed)?);
+                return Ok(Object::from_iter([("tools".to_owned(), listed.into())]));
             }
             _ if READS.contains(&method) => {
                 let ask = Ask { caller: Some(caller), ..Ask::new(method, params.into()) };
-                return Ok(self.upstream.request(ask).await?);
+                return Ok(upstream()?.request(ask).await?);
             }
             _ if is_modern => return Err(not_found(method)),
             "ping" => {}
             "logging/setLevel" if capabilities["logging"].is_object() => {
                 let level = Level::parse(params.get("level"))
                     .ok_or_else(|| invalid(format!("`level` must be one of {}", Level::NAMES.join(", "))))?;
-                self.upstream.set_level(level).await?;
+                upstream()?.set_level(level).await?;
                 audience.set_level(level);
             }
-            "resources/subscribe" if self.can_subscribe() => audience.follow(&self.upstream, uri()?).await?,
+            "resources/subscribe" if self.can_subscribe() => audience.follow(upstream()?, uri()?).await?,
             "resources/unsubscribe" if self.can_subscribe() => audience.unfollow(uri()?),
             _ => return Err(not_found(method)),
         }
         Ok(Object::new())
+    }
+
+    /// Finds the server's own entry for a tool.
+    pub(super) fn served(&self, tool: &str) -> Option<Value> {
+        self.upstream.as_ref()?.listing().tools.iter().find(|listed| listed["name"] == tool).cloned()
     }
 
     pub(super) fn can_subscribe(&self) -> bool {
@@ -184,7 +206,9 @@ impl Relay {
     pub(super) async fn ready(&self) -> Result<Checked, Error> {
         // The lock is fair, so calls reach the governor in the order of their arrival.
         let mut checked = self.checked.lock().await;
-        self.upstream.revive().await?;
+        if let Some(upstream) = &self.upstream {
+            upstream.revive().await?;
+        }
         match checked.as_ref().filter(|checked| self.is_current(checked)) {
             Some(checked) => Ok(checked.clone()),
             None => Ok(Box::pin(self.check_tools(&mut checked)).await?.0),
@@ -192,17 +216,21 @@ impl Relay {
     }
 
     fn is_current(&self, checked: &Checked) -> bool {
-        checked.changes == self.upstream.events().tool_changes()
+        self.upstream.as_ref().is_none_or(|upstream| checked.changes == upstream.events().tool_changes())
     }
 
     /// Has the governor list the tools, and returns that very listing and the names that it hides.
     async fn check_tools(&self, checked: &mut Option<Checked>) -> Result<(Checked, Vec<String>), Error> {
         *checked = None;
-        self.upstream.revive().await?;
-        for _ in 0..CHECK_TRIES {
-            let (changes, before) = (self.upstream.events().tool_changes(), self.upstream.listing().number);
+        let Some(upstream) = &self.upstream else {
             let hidden = self.session.refresh_tools().await?;
-            let listing = self.upstream.listing();
+            return Ok((checked.insert(Checked { changes: 0, tools: Arc::default() }).clone(), hidden));
+        };
+        upstream.revive().await?;
+        for _ in 0..CHECK_TRIES {
+            let (changes, before) = (upstream.events().tool_changes(), upstream.listing().number);
+            let hidden = self.session.refresh_tools().await?;
+            let listing = upstream.listing();
             // If someone else listed the tools meanwhile, the listing at hand may be theirs.
             if listing.number == before + 1 {
                 return Ok((checked.insert(Checked { changes, tools: listing.tools }).clone(), hidden));
@@ -214,8 +242,9 @@ impl Relay {
 
     /// Passes on what the server says unasked, for as long as `serving` lasts.
     pub(super) async fn watch_during<T>(&self, serving: impl Future<Output = T>) -> T {
+        let Some(upstream) = &self.upstream else { return serving.await };
         let tools_changed = tokio::sync::Notify::new();
-        let mut events = self.upstream.events().subscribe();
+        let mut events = upstream.events().subscribe();
         let forwarding = async {
             loop {
                 match events.recv().await {
@@ -247,7 +276,9 @@ impl Relay {
     /// started without end. The next call checks its successor.
     async fn check_announced(&self) -> Result<(), Error> {
         let mut checked = self.checked.lock().await;
-        if self.upstream.is_running() && !checked.as_ref().is_some_and(|checked| self.is_current(checked)) {
+        if self.upstream.as_ref().is_some_and(Upstream::is_running)
+            && !checked.as_ref().is_some_and(|checked| self.is_current(checked))
+        {
             self.check_tools(&mut checked).await?;
         }
         Ok(())

@@ -224,7 +224,7 @@ impl Client {
 
         let (notes, outlet) = (self.relay.notes.subscribe(), Tagged { client: self, subscription: id });
         let listening = async {
-            let audience = Audience::modern(&self.relay.upstream, filter.clone()).await?;
+            let audience = Audience::modern(self.relay.upstream.as_ref(), filter.clone()).await?;
             outlet.send(Note::new(note::ACKNOWLEDGED, json!({ "notifications": filter }))).await;
             self.input_ended.run_until_cancelled(audience.tell(notes, &outlet)).await;
             Ok::<_, ErrorData>(())

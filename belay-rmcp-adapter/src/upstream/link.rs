@@ -161,7 +161,7 @@ impl Link {
 }
 
 /// What Belay calls itself.
-pub(super) fn identity() -> Value {
+pub(crate) fn identity() -> Value {
     json!({ "name": "belay", "version": env!("CARGO_PKG_VERSION") })
 }
 

@@ -31,7 +31,7 @@ pub(crate) use connection::Greeting;
 use inbox::Events;
 use interests::Interests;
 pub(crate) use interests::Subscription;
-pub(crate) use link::{Ask, Fault};
+pub(crate) use link::{Ask, Fault, identity};
 use tools::Listing;
 
 use crate::protocol::{LISTS, Note, Object, lock};

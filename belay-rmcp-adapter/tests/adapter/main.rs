@@ -12,3 +12,4 @@ mod processes;
 mod relaying;
 mod rmcp_upstream;
 mod transport;
+mod versions;

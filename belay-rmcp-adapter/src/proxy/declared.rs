@@ -1,0 +1,92 @@
+//! Lists the tools that the server does not: each exact version, and those of other transports.
+
+use std::collections::HashMap;
+
+use belay::{ContractSet, ListedTool, Reference};
+use serde_json::{Value, json};
+
+/// The `_meta` key that gives a listed tool's `tool@version`.
+const REFERENCE: &str = "belay/tool";
+
+/// What the versions in a session's contracts are called over MCP.
+pub(super) struct Names {
+    /// By `tool@version`.
+    listed_as: HashMap<String, String>,
+    /// By each name that a client may use.
+    references: HashMap<String, String>,
+}
+
+impl Names {
+    pub(super) fn new(contracts: &ContractSet, plain: bool) -> Self {
+        let mut claims: HashMap<String, Vec<String>> = HashMap::new();
+        let versions: Vec<Reference> = contracts.tools().filter_map(|name| name.parse().ok()).collect();
+        for reference in &versions {
+            for name in reference.mcp_name().into_iter().chain(reference.plain_name()) {
+                claims.entry(name).or_default().push(reference.to_string());
+            }
+        }
+        // A name that could mean two tools means neither.
+        contracts.tools().for_each(|own| drop(claims.remove(own)));
+        let sole = claims.into_iter().filter_map(|(name, all)| Some((name, <[_; 1]>::try_from(all).ok()?)));
+        let references: HashMap<_, _> = sole.map(|(name, [only])| (name, only)).collect();
+        let listed_as = versions.iter().filter_map(|reference| {
+            let mut names = reference.plain_name().filter(|_| plain).into_iter().chain(reference.mcp_name());
+            Some((reference.to_string(), names.find(|name| references.contains_key(name))?))
+        });
+        Self { listed_as: listed_as.collect(), references }
+    }
+
+    /// Returns what the governor calls the tool that a client names.
+    pub(super) fn resolve<'a>(&'a self, name: &'a str) -> &'a str {
+        self.references.get(name).map_or(name, String::as_str)
+    }
+
+    /// Joins the server's tools, as it describes them, with the governor's. A tool of the server's whose
+    /// contracts all have versions is listed once for each, and not under its own name.
+    pub(super) fn list<'a>(&self, served: impl Iterator<Item = &'a Value>, governed: &[ListedTool]) -> Vec<Value> {
+        let served: Vec<_> = served.filter_map(|tool| Some((tool["name"].as_str()?, tool))).collect();
+        let by_name: HashMap<_, _> = served.iter().copied().collect();
+        let (mut unchanged, mut declared) = (HashMap::new(), Vec::new());
+        for tool in governed.iter().filter(|tool| !self.references.contains_key(&tool.name)) {
+            if let Some(entry) = by_name.get(&*tool.name) {
+                unchanged.insert(&*tool.name, *entry);
+                continue;
+            }
+            let reference = tool.name.parse::<Reference>().ok();
+            let own = reference.as_ref().and_then(|reference| by_name.get(reference.tool()));
+            let mut entry = describe(tool, own.copied());
+            entry["name"] = self.listed_as.get(&tool.name).unwrap_or(&tool.name).as_str().into();
+            if reference.is_some() {
+                entry["title"] = tool.name.as_str().into();
+                entry["_meta"] = json!({ REFERENCE: tool.name });
+            }
+            declared.push(entry);
+        }
+        served.iter().filter_map(|(name, _)| unchanged.get(name).copied().cloned()).chain(declared).collect()
+    }
+}
+
+/// `own` is the server's entry for a tool of that name, which fills in what the contract leaves out.
+fn describe(tool: &ListedTool, own: Option<&Value>) -> Value {
+    let own = |key: &str| own?.get(key).cloned();
+    let mut input = tool.input_schema.clone().filter(Value::is_object).unwrap_or_else(|| json!({}));
+    // Arguments are always an object, and clients refuse a whole listing in which one schema does not say so.
+    input["type"] = "object".into();
+    let hints = json!({
+        "readOnlyHint": tool.read_only,
+        "destructiveHint": tool.destructive,
+        "idempotentHint": tool.idempotent,
+        "openWorldHint": true,
+    });
+    let mut entry = json!({ "inputSchema": input, "annotations": hints });
+    if let Some(description) = tool.summary.clone().map(Value::from).or_else(|| own("description")) {
+        entry["description"] = description;
+    }
+    // A mutation that ran is reported as done even if its result does not fit, and clients throw on that.
+    // A server's result is passed on in its own form, which a contract's schema does not describe.
+    let promised = |schema: &Value| tool.read_only && own("name").is_none() && schema["type"] == "object";
+    if let Some(output) = tool.output_schema.clone().filter(promised) {
+        entry["outputSchema"] = output;
+    }
+    entry
+}
