@@ -58,9 +58,10 @@ async fn a_tool_that_may_have_run_is_unknown_and_wedges_nothing() {
 #[tokio::test(start_paused = true)]
 async fn a_read_that_breaks_has_merely_failed() {
     let rig = Rig::new().await;
-    for quirk in [Quirk::Panic, Quirk::LoseAnswer, Quirk::Slow(60 * MINUTE)] {
+    let (broken, silent) = (Code::UpstreamUnavailable, Code::UpstreamTimeout);
+    for (quirk, code) in [(Quirk::Panic, broken), (Quirk::LoseAnswer, broken), (Quirk::Slow(60 * MINUTE), silent)] {
         rig.world.quirk("stock", quirk);
-        assert_eq!(failed(rig.govern(bare("stock")).await), Code::UpstreamUnavailable);
+        assert_eq!(failed(rig.govern(bare("stock")).await), code);
     }
     assert_eq!(rig.classes(Rewind::all()).await, []);
 }

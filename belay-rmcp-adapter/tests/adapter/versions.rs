@@ -20,12 +20,12 @@ const CONTRACTS: &str = r##"
 - { <<: *read, tool: math_add }
 - { <<: *read, tool: unbound }
 - { <<: *read, tool: get, output_schema: {} }
-- { <<: *read, tool: wipe, effects: [{ type: delete, resource: all, count: 1 }] }
+- { <<: *read, tool: purge, effects: [{ type: delete, resource: all, count: 1 }] }
 "##;
 
 async fn proxy(upstream: Option<Upstream>) -> Proxy {
     let tools =
-        ["math.add@1.0.0", "math.add", "math_add", "wipe", "stray"].into_iter().fold(Tools::new(), |tools, name| {
+        ["math.add@1.0.0", "math.add", "math_add", "purge", "stray"].into_iter().fold(Tools::new(), |tools, name| {
             tools.mutation(name, move |_: Value| async move { Ok(json!({ "by": name })) })
         });
     let governor = Governor::builder().contracts(ContractSet::from_yaml(CONTRACTS).unwrap()).transport(tools);
@@ -38,7 +38,7 @@ async fn with_no_server_each_version_is_listed_from_its_contract_and_called_by_i
     for era in ERAS {
         let mut client = Client::attach(proxy(None).await, era).await;
         assert_eq!(client.greeting["capabilities"], json!({ "tools": {} }));
-        let names = ["stray", "s.math_add_1.0.0", "s.wipe_1.0.0", "s.math.add_1.0.0", "s.math.add_2.0.0__x"];
+        let names = ["stray", "s.math_add_1.0.0", "s.purge_1.0.0", "s.math.add_1.0.0", "s.math.add_2.0.0__x"];
         assert_eq!(client.tools().await, names);
         let tools = client.ask("tools/list", json!({})).await["tools"].take();
         let add = json!({
@@ -71,7 +71,7 @@ async fn a_plain_name_is_listed_and_accepted_only_where_it_means_one_tool() {
     let mut client = Client::attach(proxy(None).await.plain_names(true), "legacy").await;
     assert_eq!(
         client.tools().await,
-        ["stray", "s.math_add_1.0.0", "wipe_v1_0_0", "s.math.add_1.0.0", "math_add_v2_0_0__x"]
+        ["stray", "s.math_add_1.0.0", "purge_v1_0_0", "s.math.add_1.0.0", "math_add_v2_0_0__x"]
     );
     assert_eq!(outcome(&client.call("math_add_v1_0_0", json!({})).await)["code"], "contract_missing");
 }
@@ -82,7 +82,7 @@ async fn a_version_of_a_servers_tool_reaches_it_under_its_own_name() {
     let mut client = Client::attach(proxy(Some(server.child().connect().await.unwrap())).await, "legacy").await;
     let listed = client.tools().await;
     let has = |name: &str| listed.iter().any(|listed| listed == name);
-    assert!(has("s.get_1.0.0") && !has("get") && has("s.wipe_1.0.0") && listed.len() > 6, "{listed:?}");
+    assert!(has("s.get_1.0.0") && !has("get") && has("s.purge_1.0.0") && listed.len() > 6, "{listed:?}");
     client.call("s.get_1.0.0", json!({ "a": 5 })).await;
     assert_eq!(server.calls("get")[0]["params"]["arguments"], json!({ "a": 5 }));
 }
