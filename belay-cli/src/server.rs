@@ -52,6 +52,7 @@ impl Config {
 
     /// Checks what a builder is made from, and starts nothing.
     pub(crate) fn check_parts(&self) -> Result<()> {
+        self.with_dry_runs(Governor::builder()).map(drop)?;
         self.files().and(self.sealing_key(false)).and(self.check_http_tools())
     }
 
@@ -80,6 +81,8 @@ impl Config {
 
     fn builder_without_files(&self, upstream: Option<&Upstream>) -> Result<Builder> {
         let builder = self.unsafe_passthrough.iter().fold(Governor::builder(), Builder::unsafe_passthrough);
-        Ok(upstream.into_iter().cloned().fold(builder, Builder::transport).transport(self.http_tools()?))
+        self.with_dry_runs(
+            upstream.into_iter().cloned().fold(builder, Builder::transport).transport(self.http_tools()?),
+        )
     }
 }

@@ -109,3 +109,86 @@ async fn a_lost_undo_holds_back_older_steps_on_the_same_thing_although_its_check
     assert_eq!(rig.classes(Rewind::all().skip_and_continue()).await, [Class::Failed, Class::NotReached]);
     assert_eq!(rig.world.count("restore"), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_is_not_answered_as_done_while_its_undo_is_in_doubt() {
+    let rig = charged("").await;
+    rig.world.quirk_once("refund", Quirk::LoseAnswer);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate]);
+    let other = rig.elsewhere().start(agent()).await.unwrap();
+    assert_eq!(refused(other.govern(charge(10, "r1")).await.unwrap()), Code::StepIndeterminate);
+    rig.operator.resolve(rig.session.id(), 1, Resolution::applied()).await.unwrap();
+    assert!(rig.rewind(Rewind::all()).await.is_fully_rewound());
+    assert!(!done(other.govern(charge(10, "r1")).await.unwrap()).replayed);
+    assert_eq!(rig.world.count("charge"), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_is_not_called_verified_while_a_call_that_was_sent_twice_may_still_land() {
+    for (lost, wait) in [("set", 0), ("restore", 0), ("set", 11), ("restore", 11)] {
+        let rig = Rig::with_contracts(&[("set", "idempotent: true")], "").await;
+        rig.world.quirk_once(lost, Quirk::LoseRequest);
+        rig.run(set("colour", "blue")).await;
+        if lost == "restore" {
+            assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate]);
+        }
+        pass(wait * MINUTE).await;
+        let report = rig.rewind(Rewind::all()).await;
+        assert_eq!((rig.world.count(lost), rig.world.entries()), (2, start()));
+        assert_eq!(
+            (report.steps[0].verified, report.to_string().contains("sent twice")),
+            (wait > 0, wait == 0),
+            "{report}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_undo_that_only_reads_a_name_from_its_snapshot_is_not_taken_to_restore() {
+    let capture = "capture: { as: old, tool: get, args: { key: $args.key }, compare: $snapshot.value }";
+    let yaml = format!(
+        "belay_contract: '0.2'\ntool: create\nreversibility: reversible\neffects: [{{ type: create, resource: entry, count: 1 }}]\n{capture}\nundo: {{ tool: remove, args: {{ key: $args.key, was: $state.old.existed }} }}"
+    );
+    let rig = Rig::with(|builder| builder.contracts(ContractSet::from_yaml(&yaml).unwrap())).await;
+    rig.run(Call::new("create", json!({ "key": "size", "value": 1 }))).await;
+    rig.world.quirk_once("remove", Quirk::LoseRequest);
+    for _ in 0..2 {
+        assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate]);
+    }
+    assert_eq!(rig.world.count("remove"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_undo_that_a_person_says_was_applied_is_not_sent_again_whatever_the_capture_shows() {
+    let rig = Rig::new().await;
+    rig.run(set("colour", "blue")).await;
+    rig.world.quirk_once("restore", Quirk::LoseRequest);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate]);
+    rig.operator.resolve(rig.session.id(), 1, Resolution::applied()).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(rig.classes(Rewind::all().force()).await, [Class::Failed]);
+    }
+    assert_eq!(rig.world.count("restore"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_undo_whose_work_was_changed_back_unseen_is_a_conflict() {
+    let rig = Rig::new().await;
+    rig.run(set("colour", "blue")).await;
+    rig.world.quirk_once("get", Quirk::Slow(SECOND));
+    rig.world.quirk_once("get", Quirk::NotSent);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Failed]);
+    rig.world.edit("colour", "blue");
+    assert_eq!((rig.classes(Rewind::all()).await, rig.world.count("restore")), (vec![Class::Conflict], 1));
+    assert!(rig.rewind(Rewind::all().force()).await.is_fully_rewound());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_undo_that_answers_with_an_error_and_takes_effect_is_not_sent_again() {
+    let rig = Rig::new().await;
+    rig.run(set("colour", "blue")).await;
+    rig.world.quirk_once("restore", Quirk::RejectAfterwards);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Indeterminate]);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Compensated]);
+    assert_eq!((rig.world.count("restore"), rig.world.entries()), (1, start()));
+}

@@ -7,7 +7,9 @@ mod approvals;
 mod baselines;
 mod budgets;
 mod calls;
+mod conformance;
 mod counterfactuals;
+mod dry_runs;
 mod evidence;
 mod faults;
 mod files;
@@ -24,6 +26,8 @@ mod registry;
 mod resolving;
 mod rewind;
 mod sagas;
+#[path = "../../belay-postgres/tests/store/schema.rs"]
+mod schema;
 mod secrets;
 mod sessions;
 mod sqlite;

@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod approvals;
+mod conformance;
+mod dry_runs;
 mod evidence;
 mod fixture;
 mod judging;

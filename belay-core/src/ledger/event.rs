@@ -236,12 +236,18 @@ events! {
     "compensation_failed" CompensationFailed {
         call: Option<usize>,
         error: Cause,
-        /// Which of the session's rewinds says so, from 1.
+        /// The captures were the same right before the only undo call and right after it.
+no_effect ?"is_default": bool,
+/// Which of the session's rewinds says so, from 1.
         rewind: u64,
         step_seq: u64,
     }
     /// All of a step's undo calls are made, and all the checks that it has passed.
-    "step_compensated" StepCompensated { verified: bool }
+    "step_compensated" StepCompensated {
+        /// A call was sent twice, and the first sending may land until then.
+        stray_until ?"Option::is_none": Option<Timestamp>,
+        verified: bool,
+    }
     "rewind_completed" RewindCompleted {
         /// How many steps ended in each class.
         classes: BTreeMap<String, u64>,
