@@ -5,6 +5,7 @@ mod commands;
 mod config;
 mod dry_runs;
 mod flags;
+mod http_tools;
 mod ledger;
 mod output;
 mod roots;

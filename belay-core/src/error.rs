@@ -74,6 +74,8 @@ pub enum Code {
     IdempotencyConflict,
     /// Another process is running a call with this idempotency key.
     IdempotencyInProgress,
+    /// That version of the tool is registered with another contract.
+    ImmutableToolVersionConflict,
     /// The arguments do not fit the tool's input schema.
     InputValidationFailed,
     /// A name, id, option or configuration is unusable.
@@ -96,6 +98,8 @@ pub enum Code {
     PolicyInvalid,
     /// A rate limit of the policy is used up.
     RateLimited,
+    /// A registered contract was changed or deleted in the store.
+    RegistryIntegrityError,
     /// Another rewind of the session is running.
     RewindInProgress,
     /// The sealing key is missing, unusable, or not the one that the ledger was written with.

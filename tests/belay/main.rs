@@ -24,6 +24,7 @@ mod observing;
 mod properties;
 mod rate_limits;
 mod recovery;
+mod registry;
 mod resolving;
 mod retries;
 mod rewind;
