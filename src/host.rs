@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
 
 use belay_core::{
-    CallError, Catalog, Code, Error, Journal, Machine, Reply, Request, Rules, SessionId, Timestamp, ToolInfo,
+    CallError, Catalog, Code, Error, Journal, Machine, Reply, Request, RequestId, Rules, SessionId, Timestamp, ToolInfo,
 };
 use futures_util::FutureExt as _;
 use tokio::sync::OnceCell;
@@ -166,6 +166,14 @@ impl Drop for Shared {
             journals.remove(&self.session);
         }
     }
+}
+
+/// Makes a random id for [`Call::request_id`](crate::Call::request_id).
+///
+/// # Errors
+/// If the system gives no random bytes.
+pub fn new_request_id() -> Result<RequestId, Error> {
+    random().map(RequestId::from_seed)
 }
 
 pub(crate) fn random_from<const N: usize>(source: Option<&Random>) -> Result<[u8; N], Error> {

@@ -26,10 +26,12 @@ pub use belay_core::{
     Status, StepData, StepReport, Summary, Timestamp, ToolInfo, Verdict, Verification, WhatIf,
 };
 pub use belay_core::{Checkpoint, Evidence, Failure, PublicKey, SigningKey, Statement, verify_bundle};
+pub use belay_core::{RecordedCall, Replay, RequestId, VisibleTool, parse_json};
 pub use evidence::{load_checkpoint, verify_bundle_file};
 #[cfg(feature = "files")]
 pub use files::Files;
 pub use governor::{Builder, Governor};
+pub use host::new_request_id;
 pub use keys::{create_signing_key, load_or_create_sealing_key, load_public_key, load_sealing_key, load_signing_key};
 pub use load::{load_contracts, load_policy};
 pub use operator::Operator;

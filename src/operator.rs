@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use belay_core::{
     Approval, ApprovalId, Counterfactual, Decision, Error, HaltOrder, LoggedStep, Machine, PinnedTool, Principal,
-    Report, Resolution, Rewind, SessionId, StepData, Summary, WhatIf,
+    RecordedCall, Report, RequestId, Resolution, Rewind, SessionId, StepData, Summary, WhatIf,
 };
 
 use crate::driver;
@@ -54,7 +54,7 @@ impl Operator {
     ///
     /// # Errors
     /// If the approval is unknown, decided or expired, if this person is the agent that asked for
-    /// it, or if the store fails.
+    /// it or has none of its [roles](Approval::roles), or if the store fails.
     pub async fn decide(&self, id: &ApprovalId, decision: Decision) -> Result<(), Error> {
         let limits = self.host.rules.limits();
         let session = self.run(None, Machine::approval(id.clone(), false, limits)).await?.session;
@@ -164,6 +164,15 @@ impl Operator {
     /// As for [`Operator::summary`].
     pub async fn log(&self, session: &SessionId) -> Result<Vec<LoggedStep>, Error> {
         self.run(Some(session), Machine::log(self.host.rules.limits())).await
+    }
+
+    /// Finds the calls and plans of any session that had this request id: the first 512, oldest first. It only
+    /// reads, and no more in a large ledger than in a small one.
+    ///
+    /// # Errors
+    /// If the events of such a call were changed or lost, or the store fails.
+    pub async fn request(&self, id: &RequestId) -> Result<Vec<RecordedCall>, Error> {
+        self.run(None, Machine::find_request(id.clone(), self.host.rules.limits())).await
     }
 
     /// Reads a logged step's arguments, and what its captures saw before and after it.

@@ -3,7 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use belay_core::{ApprovalId, ApprovalState, Call, Error, Machine, Outcome, Owner, Plan, Report, SessionId};
+use belay_core::{
+    ApprovalId, ApprovalState, Call, Error, Machine, Outcome, Owner, Plan, Principal, Problem, RecordedCall, Replay,
+    Report, RequestId, SessionId, VisibleTool,
+};
 use tokio::sync::Mutex;
 
 use crate::driver;
@@ -31,6 +34,30 @@ impl Session {
         &self.shared.session
     }
 
+    /// Returns a handle on this session with the roles and scopes that its agent has now, such as those of
+    /// one request's token. It does no I/O and takes nothing over: other handles go on with their own.
+    ///
+    /// # Errors
+    /// If that is another principal, or works for another person.
+    pub fn acting_as(&self, agent: Principal) -> Result<Self, Error> {
+        Ok(Self { owner: Arc::new(self.owner.acting_as(agent)?), shared: self.shared.clone(), turn: self.turn.clone() })
+    }
+
+    /// Lists the tools that this handle's agent has access to, by name. Internal tools and those that are not
+    /// as they were pinned are left out. The future may be dropped at any time.
+    ///
+    /// # Errors
+    /// If a transport cannot list its tools, or the store fails.
+    pub async fn visible_tools(&self) -> Result<Vec<VisibleTool>, Error> {
+        Ok(self.owner.visible_tools(&*self.shared.host.catalog(false).await?))
+    }
+
+    /// Says whether a tool's contract has `confirm: true`. It does not look at access rules, so the answer
+    /// is for the host, and not for its caller.
+    pub fn needs_confirmation(&self, tool: &str) -> bool {
+        self.owner.needs_confirmation(tool)
+    }
+
     /// Makes a call, if its contract, policy and people allow it, and records how to undo it.
     ///
     /// Mutations of one session run one at a time, in the order of their arrival. Reads run at once.
@@ -56,6 +83,27 @@ impl Session {
     pub async fn plan(&self, call: Call) -> Result<Plan, Error> {
         let catalog = self.shared.host.catalog(false).await?;
         self.run(Machine::plan(self.owner.clone(), catalog, call)).await
+    }
+
+    /// Makes a [recorded](crate::Operator::request) read again, as a new step of this session with the request
+    /// id `id`. It is refused if it is or was no read, if its contract has changed, or if its arguments are
+    /// redacted. The future may be dropped at any time.
+    ///
+    /// # Errors
+    /// As for [`Session::govern`].
+    pub async fn replay(&self, recorded: &RecordedCall, id: Option<RequestId>) -> Result<Replay, Error> {
+        let catalog = self.shared.host.catalog(false).await?;
+        self.run(Machine::replay(self.owner.clone(), catalog, recorded, id)).await
+    }
+
+    /// Says what would stop [`Session::replay`]. It calls nothing and spends nothing, so for a read with
+    /// captures it asks only the rules that come before them. The future may be dropped at any time.
+    ///
+    /// # Errors
+    /// As for [`Session::govern`].
+    pub async fn replay_dry_run(&self, recorded: &RecordedCall) -> Result<Option<Problem>, Error> {
+        let catalog = self.shared.host.catalog(false).await?;
+        self.run(Machine::replay_dry_run(self.owner.clone(), catalog, recorded)).await
     }
 
     /// Lists the transports' tools again, for all sessions of the governor. Returns the names of

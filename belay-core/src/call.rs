@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::step::Origin;
 use crate::tool::Attachment;
-use crate::{Effect, Explanation, PlanId, Reversibility, Timestamp, Verdict};
+use crate::{Effect, Explanation, PlanId, RequestId, Reversibility, Timestamp, Verdict};
 
 /// A tool call that an agent wants to make.
 #[derive(Clone, Debug)]
@@ -17,12 +18,22 @@ pub struct Call {
     pub(crate) idempotency_key: Option<String>,
     pub(crate) plan: Option<PlanId>,
     pub(crate) attachment: Option<Attachment>,
+    pub(crate) request_id: Option<RequestId>,
+    pub(crate) origin: Option<Box<Origin>>,
 }
 
 impl Call {
     /// Names a tool and its arguments.
     pub fn new(tool: impl Into<String>, args: Value) -> Self {
-        Self { tool: tool.into(), args, idempotency_key: None, plan: None, attachment: None }
+        Self {
+            tool: tool.into(),
+            args,
+            idempotency_key: None,
+            plan: None,
+            attachment: None,
+            request_id: None,
+            origin: None,
+        }
     }
 
     /// Makes a repeat of this mutation return the recorded result, for at least 24 hours and in any
@@ -32,7 +43,14 @@ impl Call {
         Self { idempotency_key: Some(key.into()), ..self }
     }
 
-    /// Binds the call to a plan: it is refused if the plan was for other arguments, or has expired.
+    /// Records the call under an id, by which an operator finds it in any session. Ids need not be unique.
+    #[must_use]
+    pub fn request_id(self, id: RequestId) -> Self {
+        Self { request_id: Some(id), ..self }
+    }
+
+    /// Confirms a plan that this principal made, in any session. The call is refused if the plan was for
+    /// other arguments or another state of the world, has expired, or has been used.
     #[must_use]
     pub fn plan(self, plan: PlanId) -> Self {
         Self { plan: Some(plan), ..self }
@@ -50,7 +68,7 @@ impl Call {
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
-    /// What [`Call::plan`] takes.
+    /// What [`Call::plan`] takes. In an approval it is only the hash of that.
     pub id: PlanId,
     /// The tool.
     pub tool: Arc<str>,

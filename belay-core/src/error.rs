@@ -52,12 +52,16 @@ pub enum Code {
     ApprovalRejected,
     /// The call is waiting for a person.
     ApprovalRequired,
-    /// The principal may not do this, such as approve its own call.
+    /// The principal may not do this, such as use a tool or approve its own call.
     AuthorizationFailed,
     /// The read that has to precede the call got no answer.
     CaptureFailed,
     /// An undo call failed.
     CompensationFailed,
+    /// The tool's contract has `confirm: true`, and the call names no plan.
+    ConfirmationRequired,
+    /// The contract of a read has changed since it was recorded, so it is not replayed.
+    ContractDrift,
     /// A contract file is broken.
     ContractInvalid,
     /// The tool has no contract and is not known to be a read.
@@ -80,14 +84,16 @@ pub enum Code {
     LimitExceeded,
     /// The result does not fit the contract's output schema.
     OutputValidationFailed,
-    /// The plan is too old, or unknown.
+    /// The plan is too old, used, or unknown.
     PlanExpired,
-    /// The plan was made for another call.
+    /// The plan was made for another call, or the world has changed since.
     PlanMismatch,
     /// Policy forbids the call.
     PolicyDenied,
     /// A policy file is broken.
     PolicyInvalid,
+    /// The recorded call cannot be replayed: it is no read, or its arguments are redacted.
+    ReplayUnsafe,
     /// Another rewind of the session is running.
     RewindInProgress,
     /// The sealing key is missing, unusable, or not the one that the ledger was written with.

@@ -1,4 +1,4 @@
-//! Names for sessions, approvals, plans and people, and the seeded stream that ids come from.
+//! Names for sessions, approvals, plans and requests, and the seeded stream that ids come from.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,10 +7,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::write_hex;
-use crate::{Code, Error};
+use crate::{Code, Digest, Error};
 
 const ID_BYTES_MAX: usize = 64;
-const NAME_BYTES_MAX: usize = 256;
 
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $noun:literal, $prefix:literal, $random_bytes:literal) => {
@@ -73,9 +72,33 @@ id!(
     ApprovalId, "an approval", b"ap_", 8
 );
 id!(
-    /// Names a plan, so that a later call can be bound to it.
+    /// Names a plan, so that a later call can be bound to it. The id that a caller gets is a secret;
+    /// the ledger and approvals have a hash of it, which confirms nothing.
     PlanId, "a plan", b"p_", 16
 );
+id!(
+    /// A host's name for one request, such as a UUID, by which its call is found later.
+    RequestId, "a request", b"r_", 16
+);
+
+impl PlanId {
+    /// Makes the id that a caller gets: 32 random bytes.
+    pub(crate) fn token(entropy: &mut Entropy) -> Self {
+        Self(Digest::from_bytes(entropy.take()).to_string().into())
+    }
+
+    /// Returns what stands for a caller's id in the ledger.
+    pub(crate) fn hashed(&self) -> Self {
+        Self(format!("p_{:.32}", Digest::sha256(&[self.0.as_bytes()])).into())
+    }
+}
+
+impl RequestId {
+    /// Makes an id from random bytes.
+    pub fn from_seed(seed: [u8; 32]) -> Self {
+        Self::generate(&mut Entropy::new(seed))
+    }
+}
 
 /// Ids go into record keys and JSON without escaping, which this alphabet makes safe.
 fn check_id(text: &str, noun: &str) -> Result<(), Error> {
@@ -86,62 +109,6 @@ fn check_id(text: &str, noun: &str) -> Result<(), Error> {
     let message = format!(
         "{:?} is not {noun} id; an id has 1 to {ID_BYTES_MAX} letters, digits, `_` and `-`",
         &text[..text.floor_char_boundary(ID_BYTES_MAX)]
-    );
-    Err(Error::new(Code::InvalidRequest, message))
-}
-
-/// Who acts: an agent or a person. The host authenticates it; Belay records it.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub struct Principal {
-    name: Arc<str>,
-    on_behalf_of: Option<Arc<str>>,
-}
-
-impl Principal {
-    /// Names a principal. The ledger shows the name as `initiated_by`, `approved_by` or `by`.
-    ///
-    /// # Errors
-    /// If the name is empty, over 256 bytes, padded with white space or has a control character.
-    pub fn new(name: impl AsRef<str>) -> Result<Self, Error> {
-        Ok(Self { name: checked_name(name.as_ref())?, on_behalf_of: None })
-    }
-
-    /// Names the person that an agent works for. That person may approve the agent's calls.
-    ///
-    /// # Errors
-    /// As for [`Principal::new`].
-    pub fn on_behalf_of(self, person: impl AsRef<str>) -> Result<Self, Error> {
-        Ok(Self { on_behalf_of: Some(checked_name(person.as_ref())?), ..self })
-    }
-
-    /// Returns the principal's own name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub(crate) fn person(&self) -> Option<&str> {
-        self.on_behalf_of.as_deref()
-    }
-
-    /// Keeps an agent from being its own operator. `act` completes "cannot ...".
-    pub(crate) fn check_is_not(&self, agent: &str, act: &str) -> Result<(), Error> {
-        if self.name.to_lowercase() != agent.to_lowercase() {
-            return Ok(());
-        }
-        let message = format!(
-            "`{agent}` made this call and cannot {act}; if that is a person's name, give the agent its own (`initiated_by`) and name the person in `on_behalf_of`"
-        );
-        Err(Error::new(Code::AuthorizationFailed, message))
-    }
-}
-
-fn checked_name(name: &str) -> Result<Arc<str>, Error> {
-    if (1..=NAME_BYTES_MAX).contains(&name.len()) && name.trim() == name && !name.contains(char::is_control) {
-        return Ok(name.into());
-    }
-    let message = format!(
-        "{:?} cannot name a principal; use 1 to {NAME_BYTES_MAX} bytes, with no control characters and no white space at either end",
-        &name[..name.floor_char_boundary(NAME_BYTES_MAX)]
     );
     Err(Error::new(Code::InvalidRequest, message))
 }
@@ -203,14 +170,6 @@ mod tests {
         for text in ["", "a/b", "a\"", "é", &"a".repeat(65), &"é".repeat(33)] {
             assert_eq!(text.parse::<SessionId>().unwrap_err().code(), Code::InvalidRequest, "{text}");
             assert!(serde_json::from_value::<PlanId>(text.into()).is_err(), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_principal_is_one_unpadded_line() {
-        assert_eq!(Principal::new("é".repeat(128)).unwrap().name().len(), 256);
-        for name in ["", " ana", "ana\n", "a\u{1b}b", &"a".repeat(257)] {
-            assert!(Principal::new(name).is_err(), "{name}");
         }
     }
 

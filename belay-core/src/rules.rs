@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::pin::Changed;
 use crate::schema::Schema;
-use crate::{Code, ContractSet, Error, Limits, Policy, SealingKey, ToolInfo, secret};
+use crate::{Code, ContractSet, Error, Limits, Policy, Principal, SealingKey, ToolInfo, secret};
 
 /// All that a host decides once: contracts, policy and limits. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -58,9 +58,24 @@ impl Rules {
 pub struct Owner {
     pub(crate) rules: Rules,
     pub(crate) epoch: u64,
+    pub(crate) agent: Principal,
 }
 
 impl Owner {
+    /// Returns the same right, with the roles and scopes that the agent has now. It ends nothing.
+    ///
+    /// # Errors
+    /// If that is another principal.
+    pub fn acting_as(&self, agent: Principal) -> Result<Self, Error> {
+        let message = "the session belongs to another principal; start one for this principal";
+        let agent = agent.continuing(self.agent.name(), self.agent.person());
+        agent.map(|agent| self.with(agent)).ok_or_else(|| Error::new(Code::AuthorizationFailed, message))
+    }
+
+    pub(crate) fn with(&self, agent: Principal) -> Self {
+        Self { rules: self.rules.clone(), epoch: self.epoch, agent }
+    }
+
     pub(crate) fn check(&self, cx: &crate::machine::Cx<'_>) -> Result<(), Error> {
         let message =
             || format!("session {} was resumed elsewhere; use the newer handle, or resume it again", cx.session);
@@ -108,6 +123,12 @@ impl Catalog {
     /// Lists the tools that are not as they were pinned.
     pub fn changed(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter(|(_, offered)| offered.changed.is_some()).map(|(name, _)| name.as_str())
+    }
+
+    /// Lists the tools that a model may be shown.
+    pub(crate) fn presentable(&self) -> impl Iterator<Item = &str> {
+        let shown = self.0.iter().filter(|(_, offered)| !offered.internal && offered.changed.is_none());
+        shown.map(|(name, _)| name.as_str())
     }
 
     pub(crate) fn mark(&mut self, tool: &str, changed: Changed) {

@@ -66,7 +66,7 @@ impl Machine<Owner> {
                 Draft::of(None, SessionStarted { auto_compensate, identity, policy_hash: rules.policy.hash().into() });
             let blob = BlobRef::keep(rules.contracts.pinned(), &mut draft.blobs);
             draft.push(None, ContractSetPinned { blob, tool_count: rules.contracts.tools().len() });
-            Ok((Owner { rules: rules.clone(), epoch: 0 }, draft))
+            Ok((Owner { rules: rules.clone(), epoch: 0, agent: principal.clone() }, draft))
         })
     }
 
@@ -74,17 +74,16 @@ impl Machine<Owner> {
     /// contracts can. The session keeps the contracts that it pinned, and gets the policy of `rules`.
     pub fn resume(mut rules: Rules, principal: Principal) -> Self {
         let limits = rules.limits.clone();
+        let recovery = Recovery::new(Purpose::Recover, 0).asked_by(principal.clone());
         let decide = move |cx: &mut Cx<'_>| {
             cx.catch_up()?;
             let (state, session) = (cx.state, cx.session);
             let Identity { initiated_by, on_behalf_of, set_hash } = &state.identity;
-            if principal.name() != initiated_by
-                || principal.person().is_some_and(|person| Some(person) != on_behalf_of.as_deref())
-            {
+            let Some(agent) = principal.clone().continuing(initiated_by, on_behalf_of.as_deref()) else {
                 let message =
                     format!("session {session} belongs to another principal; resume it as the one that started it");
                 return Err(Error::new(Code::AuthorizationFailed, message).into());
-            }
+            };
             if state.closed {
                 return Err(
                     Error::new(Code::SessionClosed, format!("session {session} is closed; start a new one")).into()
@@ -102,10 +101,10 @@ impl Machine<Owner> {
                     &mut draft,
                 )?;
             }
-            Ok((Owner { rules: rules.clone(), epoch: state.epoch + 1 }, draft))
+            Ok((Owner { rules: rules.clone(), epoch: state.epoch + 1, agent }, draft))
         };
         let takeover = Once { decide, output: None };
-        Self::new(Resuming { takeover, owner: None, recovery: Recovery::new(Purpose::Recover, 0) }, &limits)
+        Self::new(Resuming { takeover, owner: None, recovery }, &limits)
     }
 }
 
@@ -124,7 +123,7 @@ impl<J: Job<Output = Owner>> Job for Resuming<J> {
             None => self.owner.insert(self.takeover.run(cx)?),
         };
         self.recovery.run(cx, &owner.rules)?;
-        Ok(Owner { rules: owner.rules.clone(), ..*owner })
+        Ok(owner.with(owner.agent.clone()))
     }
 
     fn stake(&self) -> Stake {
@@ -133,7 +132,7 @@ impl<J: Job<Output = Owner>> Job for Resuming<J> {
 
     /// Once the session is taken over it can be used, with its steps as indeterminate as they were.
     fn fail(&mut self, error: Error) -> Result<Owner, Error> {
-        self.owner.as_ref().map(|owner| Owner { rules: owner.rules.clone(), ..*owner }).ok_or(error)
+        self.owner.as_ref().map(|owner| owner.with(owner.agent.clone())).ok_or(error)
     }
 }
 

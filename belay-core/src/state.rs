@@ -190,6 +190,7 @@ impl State {
             Event::RewindCompleted(_) => self.rewind_held_until = None,
 
             Event::ConfigOverride(_)
+            | Event::RequestReceived(_)
             | Event::StateCaptured(_)
             | Event::ToolCalled(_)
             | Event::ResultRecorded(_)

@@ -160,16 +160,17 @@ async fn a_plan_changes_nothing_and_gives_its_basis() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_plan_binds_one_call_in_one_session_for_ten_minutes() {
+async fn a_plan_binds_one_call_of_one_principal_for_ten_minutes() {
     let rig = Rig::new().await;
     let id = rig.session.plan(set("colour", "blue")).await.unwrap().id;
     let planned = set("colour", "blue").plan(id.clone());
     assert_eq!(refused(rig.govern(set("colour", "green").plan(id)).await), Code::PlanMismatch);
-    let other = rig.governor.start(agent()).await.unwrap();
+    let other = rig.governor.start(person()).await.unwrap();
     assert_eq!(refused(other.govern(planned.clone()).await.unwrap()), Code::PlanExpired);
-    rig.run(planned.clone()).await;
+    rig.run(planned).await;
+    let id = rig.session.plan(set("colour", "red")).await.unwrap().id;
     pass(10 * MINUTE).await;
-    assert_eq!(refused(rig.govern(planned).await), Code::PlanExpired);
+    assert_eq!(refused(rig.govern(set("colour", "red").plan(id)).await), Code::PlanExpired);
     assert_eq!(rig.world.count("set"), 1);
 }
 

@@ -3,10 +3,12 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod access;
 mod approvals;
 mod baselines;
 mod budgets;
 mod calls;
+mod confirming;
 mod counterfactuals;
 mod evidence;
 mod faults;
@@ -20,6 +22,7 @@ mod messages;
 mod observing;
 mod properties;
 mod recovery;
+mod requests;
 mod resolving;
 mod rewind;
 mod sagas;

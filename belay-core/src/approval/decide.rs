@@ -101,6 +101,7 @@ impl Job for Deciding {
         cx.catch_up()?;
         let (slot, mut filed) = Filed::find(cx, &self.id)?;
         self.check(cx, &filed)?;
+        let role = self.role(cx, &filed)?;
         let mut draft = Draft::default();
         let patch = self.narrow.clone()?.map(|patch| self.conceal(cx, &filed, patch)).transpose()?;
         filed.narrow = patch.map(|patch| draft.store(&patch));
@@ -115,6 +116,7 @@ impl Job for Deciding {
             narrow: narrow.inline,
             plan_id: approval.plan.id.clone(),
             reason: self.reason.clone(),
+            role,
             state: self.state,
         };
         draft.push(approval.step, resolved);
@@ -143,6 +145,25 @@ impl Deciding {
         veil.learn(Place::Args, &value);
         Ok(veil.conceal(Place::Args, &patch).into_owned())
     }
+
+    /// Returns the role that lets this person decide, if the approval asks for one. The roles are those that
+    /// the chain bound to it, whatever policy this process has.
+    fn role(&self, cx: &Cx<'_>, filed: &Filed) -> Result<Option<String>, Error> {
+        let mut requests = cx.state.approvals.values().map(|asked| &asked.request);
+        let wanted = requests.find(|it| it.approval_id == self.id).map_or(&filed.approval.roles, |it| &it.roles);
+        let held = wanted.iter().find(|role| self.by.roles().contains(role));
+        if held.is_some() || wanted.is_empty() {
+            return Ok(held.cloned());
+        }
+        let message = format!(
+            "approval {} needs the role `{}`, which `{}` does not have; ask someone who does",
+            self.id,
+            wanted.join("` or `"),
+            self.by.name()
+        );
+        Err(Error::new(Code::AuthorizationFailed, message))
+    }
+
     fn check(&self, cx: &Cx<'_>, filed: &Filed) -> Result<(), Error> {
         let (id, approval, agent) = (&self.id, &filed.approval, &cx.state.identity.initiated_by);
         if approval.session != *cx.session {

@@ -17,7 +17,7 @@ pub use self::decide::Decision;
 use crate::ledger::event::ApprovalRequested;
 use crate::ledger::{Note, Stored};
 use crate::machine::{Cx, Draft, Halt, Slot};
-use crate::{ApprovalId, Code, Digest, Error, Escaped, Plan, SessionId, Timestamp};
+use crate::{ApprovalId, Code, Digest, Error, Escaped, Plan, Policy, SessionId, Timestamp};
 
 const PREFIX: &str = "approval/";
 
@@ -69,6 +69,9 @@ pub struct Approval {
     pub snapshots: BTreeMap<String, Value>,
     /// A rewind asks, and not the agent.
     pub is_undo: bool,
+    /// Only a person with one of these roles may decide. If there are none, anyone but the agent may.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub roles: Vec<String>,
     /// Who decided.
     pub decided_by: Option<String>,
     /// The reason that they gave.
@@ -143,12 +146,19 @@ pub(crate) struct Petition {
 }
 
 impl Petition {
-    pub(crate) fn file(self, cx: &mut Cx<'_>, draft: &mut Draft) -> ApprovalId {
+    pub(crate) fn file(self, cx: &mut Cx<'_>, policy: &Policy, draft: &mut Draft) -> ApprovalId {
         let Self { step, call, previewed, mut plan, args, snapshots, is_undo } = self;
         let (id, expires_at) = (ApprovalId::generate(cx.entropy), plan.expires_at);
         draft.push(
             step,
-            ApprovalRequested { approval_id: id.clone(), call, expires_at, plan_id: plan.id.clone(), previewed },
+            ApprovalRequested {
+                approval_id: id.clone(),
+                call,
+                expires_at,
+                plan_id: plan.id.clone(),
+                previewed,
+                roles: policy.approver_roles(),
+            },
         );
         // This may quote a capture's error.
         plan.not_undoable = plan.not_undoable.map(|why| Note::new(&why).as_str().into());
@@ -163,6 +173,7 @@ impl Petition {
             plan,
             snapshots: BTreeMap::new(),
             is_undo,
+            roles: policy.approver_roles(),
             decided_by: None,
             reason: None,
             narrow: None,

@@ -61,6 +61,8 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
         output_schema: schema(&file.output_schema).at("output_schema")?,
         timeout: file.timeout_ms.map(|ms| Duration::from_millis(ms.into())),
         max_batch: file.constraints.as_ref().map_or(Ok(None), max_batch).at("constraints")?,
+        confirm: file.confirm.is_some_and(|flag| flag.0),
+        digest: None,
         used_as_capture: false,
         conditions: each("conditions", file.conditions.as_deref().unwrap_or_default(), |_, text| {
             Expr::compile(text, after)

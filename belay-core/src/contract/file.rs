@@ -70,7 +70,7 @@ pub(super) struct ContractFile {
     pub(super) timeout_ms: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) retry: Option<RetryFile>,
-    /// A call runs only when it names a plan (0.2). Not acted on yet.
+    /// A call runs only when it names a plan (0.2).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) confirm: Option<Flag>,
 }

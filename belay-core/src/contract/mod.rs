@@ -24,6 +24,7 @@ pub use self::set::ContractSet;
 pub(crate) use self::set::Pinned;
 pub(crate) use self::undo::{ToolCall, Undo};
 use self::undo::{UndoRule, VerificationRule};
+use crate::Digest;
 use crate::effect::{EffectType, Quantity};
 use crate::expr::{Expr, Path};
 use crate::schema::Schema;
@@ -62,6 +63,10 @@ pub(crate) struct Contract {
     pub(crate) output_schema: Option<Schema>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) max_batch: Option<Quantity>,
+    /// A call runs only when it names a plan.
+    pub(crate) confirm: bool,
+    /// Stands for all that is written in it. A stand-in for a missing contract has none.
+    pub(crate) digest: Option<Digest>,
     /// Some contract of the set captures with this tool, and so vouches that it only reads.
     pub(crate) used_as_capture: bool,
     conditions: Vec<Expr>,

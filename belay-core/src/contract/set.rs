@@ -195,7 +195,8 @@ fn items(documents: Vec<Value>) -> impl Iterator<Item = (Vec<Place>, Value)> {
 
 fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Flaw> {
     let (file, hashed) = source::read::<ContractFile>(item)?;
-    Ok((compile(&file, limits)?, hashed))
+    let digest = Some(Digest::blake3(&json::to_vec(&json::Sorted::new(&hashed, json::DEPTH_MAX))));
+    Ok((Contract { digest, ..compile(&file, limits)? }, hashed))
 }
 
 /// Captures, verifications and reconcile reads are made with no intent on record, so they must only read.

@@ -10,7 +10,7 @@ use super::recalled::Recalled;
 use crate::contract::{Contract, EffectRule};
 use crate::expr::{Context, Scope};
 use crate::machine::{Cx, Halt};
-use crate::policy::{Budget, Case, Judgement, Kind, Tally};
+use crate::policy::{Budget, Case, Judgement, Kind, Tally, Target};
 use crate::{Digest, Effect, Policy, json};
 
 pub(super) struct Assessed {
@@ -102,7 +102,11 @@ impl Branch {
                 .or(policy.rests_on(&case, &self.unsure).then_some(TOTALS))
                 .or((elsewhere == Elsewhere::Unusable).then_some(OTHER_WINDOW));
             let is_legible = policy.paths(&contract.tool).all(|path| !call.hides(path));
-            (judgement, forbidden) = (Some(found), policy.deny_early(&contract, &call.scope).filter(|_| is_legible));
+            let target = opening.target().or(unclear.is_none().then(|| Target::of(&contract, kind)));
+            forbidden = target
+                .and_then(|target| policy.bars(&opening.caller(principal), target))
+                .or_else(|| policy.deny_early(&contract, &call.scope).filter(|_| is_legible));
+            judgement = Some(found);
             if elsewhere == Elsewhere::Unrecorded && forbidden.is_none() {
                 self.report.assume(ALONE);
             }

@@ -11,7 +11,7 @@ use crate::contract::Pinned;
 use crate::ledger::event::{PolicyEvaluated, SessionResumed, SessionStarted};
 use crate::ledger::{Entry, Event};
 use crate::machine::{Cx, Halt};
-use crate::policy::{Kind, Unsure};
+use crate::policy::{Kind, Target, Unsure};
 use crate::{Code, Digest, Error, PlanId, Policy, Rules, Timestamp, Verdict};
 
 /// Past this many, every idempotency key counts as one of them.
@@ -82,20 +82,28 @@ impl Branch {
                 };
                 self.take(opening, real, call, ruling, forced.is_some() && !idle);
             }
-            _ => self.pass(opening, what_if),
+            _ => self.pass(cx, opening, what_if),
         }
         self.real.open(opening, opening.tallies());
         Ok(())
     }
 
     /// Takes a step that is not judged again: it comes before the override, or never got to policy.
-    fn pass(&mut self, opening: &Opening, what_if: &WhatIf) {
+    fn pass(&mut self, cx: &Cx<'_>, opening: &Opening, what_if: &WhatIf) {
         use Code::{AlreadyApplied, CaptureFailed, IdempotencyConflict, SessionFenced, StepIndeterminate};
         let follows = matches!(
             opening.code(),
             Some(AlreadyApplied | CaptureFailed | IdempotencyConflict | SessionFenced | StepIndeterminate)
-        );
+        ) || matches!(opening.code(), Some(Code::PlanExpired | Code::PlanMismatch));
+        let (tool, caller) = (opening.call().0, opening.caller(&cx.state.identity.initiated_by));
+        let target = opening.target().unwrap_or(Target::unknown(&tool));
+        let barred = what_if.policy.as_ref().map(|policy| policy.bars(&caller, target).is_some());
         let missing = match opening.ending() {
+            _ if opening.code() == Some(Code::AuthorizationFailed) => (barred == Some(false))
+                .then_some("its caller would have had access, and the ledger lacks the arguments of a call without it"),
+            Some(Event::StepReplayed(_)) if barred == Some(true) => {
+                Some("it was answered with an earlier result, which the access rules may have kept from its caller")
+            }
             Some(Event::StepReplayed(_)) if self.world_differs => {
                 Some("it was answered with an earlier result, which the branch may not have had")
             }

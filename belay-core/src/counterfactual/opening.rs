@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::ledger::event::{PlanCreated, PolicyEvaluated, StateCaptured};
+use crate::ledger::event::{PlanCreated, PolicyEvaluated, RequestReceived, StateCaptured};
 use crate::ledger::{Entry, Event, Stored};
 use crate::policy::Tally;
-use crate::{Code, Timestamp, Verdict};
+use crate::policy::Target;
+use crate::{Code, Principal, Timestamp, Verdict};
 
 pub(super) struct Opening {
     pub(super) step: u64,
@@ -40,6 +41,22 @@ impl Opening {
 
     pub(super) fn plan(&self) -> Option<&PlanCreated> {
         self.events().find_map(|event| if let Event::PlanCreated(plan) = event { Some(plan) } else { None })
+    }
+
+    fn received(&self) -> Option<&RequestReceived> {
+        self.events().find_map(|event| if let Event::RequestReceived(it) = event { Some(it) } else { None })
+    }
+
+    /// Returns the session's agent as it was at this step. A step with no receipt had no roles or scopes.
+    pub(super) fn caller(&self, name: &str) -> Principal {
+        let (roles, scopes) = self.received().map_or((&[][..], &[][..]), |it| (&it.roles[..], &it.scopes[..]));
+        Principal::recorded(name, roles, scopes)
+    }
+
+    /// Returns what access rules were asked about, or would have been, if the step has a receipt.
+    pub(super) fn target(&self) -> Option<Target<'_>> {
+        let RequestReceived { tool, operation, version, .. } = self.received()?;
+        Some(operation.map_or(Target::unknown(tool), |it| Target { tool, known: Some((it, version.as_deref())) }))
     }
 
     pub(super) fn evaluated(&self) -> Option<&PolicyEvaluated> {

@@ -36,7 +36,7 @@ pub struct LoggedStep {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub observed: Vec<String>,
     #[serde(skip)]
-    args: Stored,
+    pub(super) args: Stored,
     #[serde(skip)]
     snapshots: BTreeMap<Arc<str>, [Option<Stored>; 2]>,
 }
@@ -46,6 +46,8 @@ pub struct LoggedStep {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
+    /// It was only planned. A session's log has no such entry, and a look-up by request id may.
+    Planned,
     /// It only read.
     Read,
     /// It ran, and a rewind can take it back.
@@ -135,13 +137,13 @@ impl Job for Logging {
 }
 
 impl LoggedStep {
-    fn new(step: u64, at: Timestamp) -> Self {
+    pub(super) fn new(step: u64, at: Timestamp) -> Self {
         let (tool, effects, detail, code, approval, observed, args, snapshots) = Default::default();
         Self { step, at, tool, status: Status::Refused, effects, detail, code, approval, observed, args, snapshots }
     }
 
-    fn apply(&mut self, event: Event) {
-        let ran = !matches!(self.status, Status::Refused | Status::Paused);
+    pub(super) fn apply(&mut self, event: Event) {
+        let ran = !matches!(self.status, Status::Refused | Status::Paused | Status::Planned);
         match event {
             Event::PlanCreated(plan) => {
                 (self.tool, self.effects, self.args) =

@@ -2,12 +2,15 @@
 //! writes.
 
 mod log;
+mod request;
 
 use std::time::Duration;
 
 use serde::Serialize;
 
 pub use self::log::{Change, LoggedStep, Status, StepData};
+pub use self::request::RecordedCall;
+pub(crate) use self::request::index_request;
 use crate::ledger::{Envelope, Event};
 use crate::machine::{Cx, Halt, Input, Job};
 use crate::store::Listed;

@@ -10,8 +10,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{BlobRef, Inline, Note, Stored};
-use crate::policy::Tally;
-use crate::{ApprovalId, ApprovalState, Code, Digest, Effect, PlanId, Reversibility, Timestamp, Verdict, json};
+use crate::policy::{Access, Operation, Tally};
+use crate::{
+    ApprovalId, ApprovalState, Code, Digest, Effect, PlanId, RequestId, Reversibility, Timestamp, Verdict, json,
+};
 
 /// An event and the step that it belongs to.
 #[derive(Clone, Debug)]
@@ -88,6 +90,26 @@ events! {
     /// `rule` let through what `replaces` would have stopped.
     "config_override" ConfigOverride { replaces: String, rule: String }
 
+    /// Opens the commit of a call or a plan that has any of this to record.
+    "request_received" RequestReceived {
+        access ?"Option::is_none": Option<Access>,
+        /// The digest of the tool's contract.
+        contract ?"Option::is_none": Option<Digest>,
+        /// It only asks whether a replay would run.
+        dry_run ?"is_default": bool,
+        /// Absent if the name led to nothing that could be called.
+        operation ?"Option::is_none": Option<Operation>,
+        /// The hash of the plan that the call names.
+        plan_id ?"Option::is_none": Option<PlanId>,
+        /// The indeterminate step that the call takes up.
+        repeats ?"Option::is_none": Option<u64>,
+        replay_of ?"Option::is_none": Option<RequestId>,
+        request_id ?"Option::is_none": Option<RequestId>,
+        roles ?"Vec::is_empty": Vec<String>,
+        scopes ?"Vec::is_empty": Vec<String>,
+        tool: Arc<str>,
+        version ?"Option::is_none": Option<Arc<str>>,
+    }
     "plan_created" PlanCreated {
         args ?"Option::is_none": Inline,
         blob ?"Option::is_none": Option<BlobRef>,
@@ -118,6 +140,8 @@ events! {
         plan_id: PlanId,
         /// The digest of each part of the world that the approver was shown.
         previewed: BTreeMap<String, Digest>,
+        /// Whoever decides must have one of these.
+        roles ?"Vec::is_empty": Vec<String>,
     }
     "approval_resolved" ApprovalResolved {
         approval_id: ApprovalId,
@@ -127,6 +151,8 @@ events! {
         narrow ?"Option::is_none": Inline,
         plan_id: PlanId,
         reason: Option<Note>,
+        /// The role that let them decide.
+        role ?"Option::is_none": Option<String>,
         state: ApprovalState,
     }
 

@@ -93,6 +93,10 @@ impl Draft {
         self.entries.push(Entry { step: step.into(), event: event.into() });
     }
 
+    pub(crate) fn push_first(&mut self, step: Option<u64>, event: impl Into<Event>) {
+        self.entries.insert(0, Entry { step, event: event.into() });
+    }
+
     pub(crate) fn of(step: impl Into<Option<u64>>, event: impl Into<Event>) -> Self {
         let mut draft = Self::default();
         draft.push(step, event);

@@ -94,7 +94,7 @@ impl Journal {
 }
 
 /// Reads the event that follows `head`. Nothing is ever decided on a chain that does not hold.
-pub(super) fn read(session: &SessionId, head: Head, event: &[u8]) -> Result<(Head, Option<(Entry, Timestamp)>), Error> {
+pub(crate) fn read(session: &SessionId, head: Head, event: &[u8]) -> Result<(Head, Option<(Entry, Timestamp)>), Error> {
     let read = || {
         let envelope = Envelope::parse(event)?;
         if !envelope.follows(head) || !envelope.belongs_to(session) {

@@ -18,6 +18,7 @@ use self::job::Memo;
 pub(crate) use self::job::{Cx, Draft, Halt, Job, Slot, Stake};
 pub use self::journal::Journal;
 use self::journal::Sealed;
+pub(crate) use self::journal::read as read_event;
 pub(crate) use self::reader::Reader;
 use crate::ledger::BlobRef;
 use crate::store::{Append, Commit, StoreError, Write};

@@ -6,7 +6,7 @@ use jiff::tz::{TimeZone, TimeZoneDatabase};
 use super::cap::{Cap, Span};
 use super::file::{AnomalyFile, CapFile, MatcherFile, Per, PolicyFile, QuietFile, QuotaFile, ToolRuleFile};
 use super::pattern::{Matcher, Pattern};
-use super::{Compiled, QuietHours, Quota, ToolRule, Verdict};
+use super::{AccessRule, Compiled, QuietHours, Quota, ToolRule, Verdict};
 use crate::Limits;
 use crate::contract::{Measure, currency_code};
 use crate::effect::Quantity;
@@ -18,6 +18,7 @@ pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Fl
     let edition = file.belay_policy.unwrap_or(Edition::V2);
     if edition == Edition::V1 {
         Flaw::needs_v2(&[
+            ("access", file.access.is_some()),
             ("timezone", file.timezone.is_some()),
             ("approvals", file.approvals.is_some()),
             ("mode", file.mode.is_some()),
@@ -33,6 +34,11 @@ pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Fl
     if let Some(anomaly) = &mut policy.anomaly {
         anomaly.exclude = exclude;
     }
+    let access = file.access.as_ref().map(|rules| each("access", rules, |_, written| AccessRule::compile(written)));
+    policy.access = access.transpose()?;
+    if let Some(roles) = file.approvals.as_ref().and_then(|approvals| approvals.roles.as_ref()) {
+        policy.approver_roles = approver_roles(roles).at("approvals")?;
+    }
     policy.caps = each("caps", &file.caps, |_, written| cap(written))?;
     policy.tools = each("tools", &file.tools, |_, written| tool_rule(written, grammar))?;
     policy.quiet_hours = each("quiet_hours", &file.quiet_hours, |_, written| quiet_hours(written))?;
@@ -43,6 +49,11 @@ pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Fl
         policy.approvals_last = parse_duration(text).map_err(Flaw::new).at("expires").at("approvals")?;
     }
     Ok(policy)
+}
+
+fn approver_roles(written: &[String]) -> Result<Vec<String>, Flaw> {
+    Flaw::when(written.is_empty(), "roles", "nobody could decide; name a role, or remove this")?;
+    crate::principal::grants(written, "role").map_err(|error| Flaw::new(error.to_string())).at("roles")
 }
 
 fn quota(written: &QuotaFile) -> Result<Option<Quota>, Flaw> {

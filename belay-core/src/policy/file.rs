@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Verdict;
+use super::access::AccessFile;
 use crate::effect::EffectType;
 use crate::expr::Edition;
 use crate::source::{Flag, Scalar};
@@ -15,6 +16,9 @@ use crate::source::{Flag, Scalar};
 pub(super) struct PolicyFile {
     /// The version of this format. Without it, the newest.
     pub(super) belay_policy: Option<Edition>,
+    /// Who may use which tool. If this is present, the default is deny, and a deny wins (0.2).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) access: Option<Vec<AccessFile>>,
     pub(super) defaults: Defaults,
     /// Limits on quantities. Every cap is checked.
     pub(super) caps: Vec<CapFile>,
@@ -29,7 +33,7 @@ pub(super) struct PolicyFile {
     pub(super) mode: Option<Mode>,
 }
 
-/// With `observe`, verdicts are recorded and every call runs (0.2).
+/// With `observe`, verdicts are recorded and only `access` stops a call (0.2).
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Mode {
@@ -183,4 +187,7 @@ pub(super) struct QuietFile {
 pub(super) struct ApprovalsFile {
     /// How long one lasts from the moment it is asked for, such as `30m`.
     pub(super) expires: Option<Scalar>,
+    /// Only a person with one of these roles may decide.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) roles: Option<Vec<String>>,
 }

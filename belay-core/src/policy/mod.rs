@@ -1,5 +1,6 @@
 //! Policy: which calls run, which wait for a person, and which are refused.
 
+mod access;
 mod budget;
 mod cap;
 mod compile;
@@ -21,6 +22,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::access::AccessRule;
+pub(crate) use self::access::{Access, Operation, Target};
 pub(crate) use self::budget::{Budget, Meter, Tally};
 use self::cap::Cap;
 pub(crate) use self::explain::Judgement;
@@ -82,6 +85,8 @@ struct Compiled {
     quiet_hours: Vec<QuietHours>,
     zone: TimeZone,
     approvals_last: Duration,
+    approver_roles: Vec<String>,
+    access: Option<Vec<AccessRule>>,
     observes: bool,
 }
 
@@ -140,7 +145,7 @@ impl Policy {
         &self.0.hash
     }
 
-    /// Says whether it has `mode: observe`, and so stops no call.
+    /// Says whether it has `mode: observe`, and so only its `access` rules stop calls.
     pub fn observes(&self) -> bool {
         self.0.observes
     }
@@ -148,6 +153,10 @@ impl Policy {
     /// Returns the JSON Schema of a policy file, for editors.
     pub fn file_schema() -> Value {
         schemars::schema_for!(PolicyFile).into()
+    }
+
+    pub(crate) fn approver_roles(&self) -> Vec<String> {
+        self.0.approver_roles.clone()
     }
 
     pub(crate) fn approvals_last(&self) -> Duration {
@@ -183,6 +192,8 @@ impl Compiled {
             quiet_hours: Vec::new(),
             zone: TimeZone::UTC,
             approvals_last: Duration::from_secs(30 * 60),
+            approver_roles: Vec::new(),
+            access: None,
             observes: file.mode == Some(file::Mode::Observe),
         }
     }

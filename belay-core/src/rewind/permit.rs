@@ -106,7 +106,11 @@ impl<'a> Permit<'a> {
                 };
                 let (args, previewed, snapshots) =
                     (draft.store(&veil.conceal(Place::Elsewhere, &calls)), BTreeMap::new(), BTreeMap::new());
-                Petition { step: self.step, call, previewed, plan, args, snapshots, is_undo: true }.file(cx, draft)
+                Petition { step: self.step, call, previewed, plan, args, snapshots, is_undo: true }.file(
+                    cx,
+                    &rules.policy,
+                    draft,
+                )
             }
             (None, _) => return Err(paused(None, format!("its undo needs an approval: {}", explanation.headline))),
         };

@@ -9,8 +9,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::door::Receipt;
 use super::repeat::{Guard, Repeat};
 use super::subject::{Judged, Subject};
+use super::ticket::Ticket;
 use crate::claim;
 use crate::contract::{Contract, NAME_BYTES_MAX};
 use crate::ledger::event::{ApprovalRequested, Cause, PolicyEvaluated, StepFailed};
@@ -18,6 +20,7 @@ use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
 use crate::policy::{Judgement, Kind};
 use crate::state::Asked;
+use crate::store::Change;
 use crate::tool::Attachment;
 use crate::{
     ApprovalId, ApprovalState, Call, Catalog, Code, Digest, Error, Explanation, Owner, PlanId, Problem, Rules, Verdict,
@@ -33,6 +36,11 @@ pub(super) struct Gate {
     narrowed: Option<(ApprovalId, Subject)>,
     key: Option<String>,
     plan: Option<PlanId>,
+    /// The named plan, as it was when the call was last admitted.
+    pub(super) ticket: Option<Box<Ticket>>,
+    /// What a refusal of the plan rests on. A repeat of the call may have spent it, and is then owed its result.
+    held: Vec<Change>,
+    pub(super) receipt: Receipt,
     pub(super) attachment: Option<Attachment>,
     /// How many rewinds the session had had when the snapshots were taken.
     rewinds: u64,
@@ -100,16 +108,35 @@ pub(super) enum Clearance {
 impl Gate {
     /// Does the work that grows with the arguments, so that a driver can do it outside any lock.
     pub(super) fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
-        let Call { tool, mut args, idempotency_key: key, plan, attachment } = call;
-        let name = &tool[..tool.floor_char_boundary(NAME_BYTES_MAX)];
-        let asked = match (resolve(&tool, name, &owner.rules, &catalog), serialise(&mut args, &owner.rules)) {
+        let name = &call.tool[..call.tool.floor_char_boundary(NAME_BYTES_MAX)];
+        let resolved = resolve(&call.tool, name, &owner.rules, &catalog);
+        let receipt = Receipt::new(&owner, &call, name, &resolved);
+        let Call { mut args, idempotency_key: key, plan, attachment, origin, .. } = call;
+        let resolved = resolved.and_then(|(contract, kind)| {
+            origin.iter().try_for_each(|origin| origin.check(&contract, kind, &args)).map(|()| (contract, kind))
+        });
+        let asked = match (resolved, serialise(&mut args, &owner.rules)) {
+            // A caller without access gets none of its data into the ledger.
+            _ if let Some((tool, problem)) = receipt.refusal() => Err((tool, None, problem)),
             (Ok((contract, kind)), Ok(payload)) => Ok(Subject::new(contract, kind, args, payload, &catalog)),
             (_, Err(problem)) => Err((name.into(), None, problem)),
             // A call with a misspelt name may hold the secrets of the tool that was meant.
             (Err(problem), Ok(_)) if owner.rules.contracts.has_secrets() => Err((name.into(), None, problem)),
             (Err(problem), Ok(payload)) => Err((name.into(), Some(payload), problem)),
         };
-        Self { owner, catalog, asked, narrowed: None, key, plan, attachment, rewinds: 0 }
+        Self {
+            owner,
+            catalog,
+            asked,
+            narrowed: None,
+            key,
+            plan,
+            ticket: None,
+            held: Vec::new(),
+            receipt,
+            attachment,
+            rewinds: 0,
+        }
     }
 
     /// Returns the call that would run.
@@ -128,13 +155,15 @@ impl Gate {
 
     /// Checks all that needs no tool: the session, the arguments, earlier calls and the named plan.
     pub(super) fn admit(&mut self, cx: &mut Cx<'_>, preview: bool) -> Result<Admitted, Stop> {
-        let Self { owner, catalog, asked, narrowed, key, plan, .. } = self;
+        let Self { owner, catalog, asked, narrowed, key, plan, ticket, held, receipt, .. } = self;
         let rules = &owner.rules;
+        (*ticket, *held) = (None, Vec::new());
         asked
             .iter_mut()
             .chain(narrowed.iter_mut().map(|(_, subject)| subject))
             .for_each(|subject| subject.absorb(cx, &rules.limits));
         owner.check(cx)?;
+        receipt.refusal().map_or(Ok(()), |(_, problem)| Err(problem))?;
         asked.iter_mut().try_for_each(|subject| subject.cover(cx, rules))?;
         let tool = asked.as_ref().map_or_else(|(tool, ..)| tool, |subject| &subject.contract.tool);
         if let Some(changed) = catalog.get(tool).and_then(|offered| offered.changed.as_ref()) {
@@ -157,10 +186,14 @@ impl Gate {
                 subject.forget();
                 return Err(Halt::Sleep(Duration::from_millis(5)).into());
             }
-            Repeat::No | Repeat::InFlightHere => {
-                plan.iter().try_for_each(|plan| super::preview::check_binding(cx, plan, call))?
-            }
-            Repeat::Done(..) | Repeat::Doubted(_) | Repeat::Untold(_) => {}
+            Repeat::No if !preview => match Ticket::find(cx, plan.as_ref(), &subject.contract, call) {
+                Ok(found) => *ticket = found,
+                Err(stop) => {
+                    held.extend(guard.into_iter().flat_map(Guard::checks));
+                    return Err(stop);
+                }
+            },
+            _ => {}
         }
         Ok(Admitted { call, guard, repeat })
     }
@@ -181,12 +214,16 @@ impl Gate {
         if std::mem::replace(&mut self.rewinds, cx.state.rewinds) != cx.state.rewinds {
             self.forget();
         }
-        let Self { owner, catalog, asked, narrowed, plan, .. } = self;
+        let Self { owner, catalog, asked, narrowed, plan, ticket, held, .. } = self;
         let rules = &owner.rules;
         let subject = asked.as_mut().map_err(|(.., problem)| problem.clone())?;
         repeat.refusal(&subject.contract.tool).map_or(Ok(()), Err)?;
         subject.capture(cx, rules, catalog)?;
         let mut judged = subject.judge(cx, rules, catalog)?;
+        if let Some(problem) = ticket.as_ref().and_then(|it| it.refusal(&subject.previewed(&judged, &rules.limits))) {
+            held.extend(guard.into_iter().flat_map(Guard::checks));
+            return Err(problem.into());
+        }
 
         let approval = cx.state.approval(&call, cx.now).filter(|_| !preview);
         let changed = approval
@@ -225,13 +262,14 @@ impl Gate {
             clearance,
             call,
             guard,
-            plan: bound.map(|asked| &asked.request.plan_id).or(plan.as_ref()).cloned(),
+            plan: bound.map(|asked| asked.request.plan_id.clone()).or_else(|| plan.as_ref().map(PlanId::hashed)),
         })
     }
 
     /// Drafts the record of a call that was stopped before it had a plan.
     pub(super) fn refusal(&self, step: Option<u64>, problem: &Problem) -> Draft {
         let mut draft = Draft::default();
+        draft.records.clone_from(&self.held);
         let (tool, args) = match &self.asked {
             // In arguments that do not fit, a secret may be where no `redact` path leads.
             Ok(subject) if problem.code == Code::InputValidationFailed && !subject.veil.is_empty() => {
@@ -277,7 +315,12 @@ fn serialise(args: &mut Value, rules: &Rules) -> Result<Payload, Problem> {
 }
 
 /// `shown` is the tool's name, cut to a length that a message can hold.
-fn resolve(tool: &str, shown: &str, rules: &Rules, catalog: &Catalog) -> Result<(Arc<Contract>, Kind), Problem> {
+pub(super) fn resolve(
+    tool: &str,
+    shown: &str,
+    rules: &Rules,
+    catalog: &Catalog,
+) -> Result<(Arc<Contract>, Kind), Problem> {
     let contract = rules.contracts.get(tool);
     let offered = catalog.get(contract.map_or(tool, |contract| &contract.tool)).filter(|offered| !offered.internal);
     let hinted = offered.is_some_and(|offered| offered.read_only == Some(true));
@@ -350,7 +393,7 @@ fn merge_patch(target: &mut Value, patch: Value) {
     *target = members.into();
 }
 
-fn changes(then: &BTreeMap<String, Digest>, now: &BTreeMap<String, Digest>) -> Vec<String> {
+pub(super) fn changes(then: &BTreeMap<String, Digest>, now: &BTreeMap<String, Digest>) -> Vec<String> {
     let gone = then.keys().filter(|part| !now.contains_key(*part));
     now.iter()
         .filter(|(part, digest)| then.get(*part) != Some(digest))

@@ -3,24 +3,30 @@
 //! The [`Gate`] decides, this module records the decision, and a [`Flight`] takes a mutation from its
 //! durable intent to its outcome. A mutation costs two commits, and anything else one.
 
+mod door;
 mod flight;
 mod gate;
 mod preview;
 mod recover;
 mod repeat;
+mod replay;
 mod resolve;
 mod subject;
+mod ticket;
 
 use std::mem;
 use std::sync::Arc;
 
 use serde_json::Value;
 
+pub use self::door::VisibleTool;
 use self::flight::Flight;
 pub(crate) use self::flight::Purpose;
 use self::gate::{Admitted, Clearance, Decision, Gate, Stop};
 pub(crate) use self::recover::Recovery;
 use self::repeat::{Guard, Repeat};
+pub(crate) use self::replay::Origin;
+pub use self::replay::Replay;
 pub use self::resolve::Resolution;
 
 pub(crate) use self::subject::evaluated;
@@ -43,6 +49,8 @@ struct Step {
     read: Option<(Arc<Value>, Answer)>,
     /// An earlier try of this call has been looked into. That is done once.
     inquired: bool,
+    /// The ledger says that this request has taken up that try.
+    noted: bool,
 }
 
 /// A read's reply with the digest that the ledger keeps of it, or why it failed.
@@ -50,6 +58,8 @@ type Answer = Result<(Reply, Digest), Problem>;
 
 enum Phase {
     Deciding,
+    /// The receipt of a call that takes up an earlier try is on its way to the store.
+    Noting,
     /// A read was allowed on the chain of this length, and has been sent.
     Reading(u64, Box<Decision>),
     /// The record of this outcome is on its way to the store.
@@ -65,10 +75,7 @@ enum Phase {
 impl Machine<Outcome> {
     /// Governs one call. An error as the answer means that no mutation was dispatched.
     pub fn govern(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
-        Self::new(
-            Step { gate: Gate::new(owner.clone(), catalog, call), phase: Phase::Deciding, read: None, inquired: false },
-            &owner.rules.limits,
-        )
+        Self::new(Step::new(owner.clone(), catalog, call), &owner.rules.limits)
     }
 }
 
@@ -109,6 +116,7 @@ impl Job for Step {
                     Error::new(Code::StoreUnavailable, "the caller has been told that the call did not run").into()
                 );
             }
+            (Phase::Noting, Some(_)) => self.noted = true,
             _ => {}
         }
         // Mutations take turns from their captures to their outcome, so that snapshots cannot interleave.
@@ -117,7 +125,7 @@ impl Job for Step {
         }
         cx.give_way()?;
         let step = cx.state.next_step();
-        let (phase, draft) = match self.decide(cx, step, decided) {
+        let (phase, mut draft) = match self.decide(cx, step, decided) {
             Ok((phase @ Phase::Flying(_), _)) => {
                 self.phase = phase;
                 return self.run(cx);
@@ -129,6 +137,7 @@ impl Job for Step {
                 (Phase::Answering(Outcome::Refused(problem.at(step))), draft)
             }
         };
+        self.sign(cx, step, &phase, &mut draft);
         self.phase = phase;
         Err(Halt::Commit(draft))
     }
@@ -154,6 +163,26 @@ impl Job for Step {
 }
 
 impl Step {
+    fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
+        Self {
+            gate: Gate::new(owner, catalog, call),
+            phase: Phase::Deciding,
+            read: None,
+            inquired: false,
+            noted: false,
+        }
+    }
+
+    /// Adds to a step's first commit who asked, and what becomes of the plan that they named.
+    fn sign(&mut self, cx: &mut Cx<'_>, step: u64, phase: &Phase, draft: &mut Draft) {
+        self.gate.receipt.stamp(cx, Some(step), None, draft);
+        match (self.gate.ticket.take(), phase) {
+            (Some(ticket), Phase::Journaling { .. } | Phase::Answering(Outcome::Done(_))) => ticket.spend(draft),
+            (Some(ticket), Phase::Answering(Outcome::Pending(it))) => ticket.extend(cx, it.expires_at, draft),
+            _ => {}
+        }
+    }
+
     fn decide(&mut self, cx: &mut Cx<'_>, step: u64, decided: Option<Decision>) -> Result<(Phase, Draft), Stop> {
         let decision = match decided {
             Some(decision) => decision,
@@ -178,6 +207,12 @@ impl Step {
         let (Repeat::Doubted(by), Some(guard)) = (&admitted.repeat, &admitted.guard) else { return Ok(None) };
         let due = !self.inquired && by.session == *cx.session && self.gate.subject()?.contract.can_settle();
         let Some(open) = cx.state.indeterminate.get(&by.step).filter(|_| due) else { return Ok(None) };
+        if !self.noted && !self.gate.receipt.is_empty() {
+            let mut draft = Draft::default();
+            self.gate.receipt.stamp(cx, None, Some(open.step), &mut draft);
+            self.phase = Phase::Noting;
+            return Err(Halt::Commit(draft).into());
+        }
         let flight =
             Flight::recall(cx, open, Purpose::Repeat { same_key: guard.key == open.key }, &self.gate.owner.rules)?;
         self.inquired = true;
@@ -249,8 +284,11 @@ impl Step {
                 let plan = subject.plan(&judged, plan_id.clone(), cx.now.plus(rules.policy.approvals_last()));
                 let (expires_at, explanation, mut draft) = (plan.expires_at, plan.explanation.clone(), begin(judged));
                 let (args, snapshots) = (subject.store_args(&mut draft), subject.stored_snapshots(&mut draft));
-                let approval =
-                    Petition { step, call, previewed, plan, args, snapshots, is_undo: false }.file(cx, &mut draft);
+                let approval = Petition { step, call, previewed, plan, args, snapshots, is_undo: false }.file(
+                    cx,
+                    &rules.policy,
+                    &mut draft,
+                );
                 (Outcome::Pending(Pending { step, approval, expires_at, explanation, changed }), draft, guard)
             }
             (Clearance::Wait(request), guard, _) => {

@@ -1,12 +1,13 @@
-//! Plans a call without making it, and binds a later call to that plan.
+//! Plans a call without making it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::gate::{Gate, Stop};
-use crate::machine::{Cx, Halt, Job, Slot};
+use super::ticket::{Terms, Ticket};
+use crate::machine::{Cx, Halt, Job};
 use crate::secret::Place;
-use crate::{Call, Catalog, Code, Digest, Machine, Owner, Plan, PlanId, Problem};
+use crate::{Call, Catalog, Machine, Owner, Plan, PlanId, Problem};
 
 const PLANS_LAST: Duration = Duration::from_secs(600);
 
@@ -33,47 +34,27 @@ impl Job for Preview {
             return answer.map_err(|problem| Halt::Fail(problem.into()));
         }
         // A preview is no step, so its events have no step's number.
-        let (answer, draft) = match self.gate.admit(cx, true).and_then(|admitted| self.gate.decide(cx, admitted, true))
-        {
-            Ok(decision) => {
-                let subject = self.gate.subject().map_err(|problem| Halt::Fail(problem.into()))?;
-                let plan = subject.plan(&decision.judged, PlanId::generate(cx.entropy), cx.now.plus(PLANS_LAST));
-                let mut draft = subject.draft(None, plan.id.clone(), decision.judged);
-                draft.records.push(Slot::absent(key(cx, &plan.id)).put(
-                    &decision.call,
-                    Some(plan.expires_at),
-                    cx.entropy,
-                ));
-                decision.guard.into_iter().for_each(|guard| guard.hold(&mut draft));
-                (Ok(Plan { args: subject.veil.view(Place::Args, (*subject.args).clone()), ..plan }), draft)
-            }
-            Err(Stop::Halt(halt)) => return Err(halt),
-            Err(Stop::Refused(problem)) => {
-                let draft = self.gate.refusal(None, &problem);
-                (Err(problem), draft)
-            }
-        };
+        let (answer, mut draft) =
+            match self.gate.admit(cx, true).and_then(|admitted| self.gate.decide(cx, admitted, true)) {
+                Ok(decision) => {
+                    let subject = self.gate.subject().map_err(|problem| Halt::Fail(problem.into()))?;
+                    let plan = subject.plan(&decision.judged, PlanId::token(cx.entropy), cx.now.plus(PLANS_LAST));
+                    let previewed = subject.previewed(&decision.judged, &self.gate.owner.rules.limits);
+                    let terms =
+                        Terms { call: decision.call, contract: subject.contract.digest, extended: false, previewed };
+                    let mut draft = subject.draft(None, plan.id.hashed(), decision.judged);
+                    draft.records.push(Ticket::issue(cx, &plan, &terms));
+                    decision.guard.into_iter().for_each(|guard| guard.hold(&mut draft));
+                    (Ok(Plan { args: subject.veil.view(Place::Args, (*subject.args).clone()), ..plan }), draft)
+                }
+                Err(Stop::Halt(halt)) => return Err(halt),
+                Err(Stop::Refused(problem)) => {
+                    let draft = self.gate.refusal(None, &problem);
+                    (Err(problem), draft)
+                }
+            };
+        self.gate.receipt.stamp(cx, None, None, &mut draft);
         self.answer = Some(answer);
         Err(Halt::Commit(draft))
     }
-}
-
-fn key(cx: &Cx<'_>, plan: &PlanId) -> String {
-    Digest::of_parts(&[cx.session.as_str().as_bytes(), plan.as_str().as_bytes()]).under("plan/")
-}
-
-pub(super) fn check_binding(cx: &Cx<'_>, plan: &PlanId, call: Digest) -> Result<(), Stop> {
-    let slot = cx.record::<Digest>(key(cx, plan))?;
-    let problem = match slot.value.filter(|_| slot.expires.is_some_and(|expires| cx.now < expires)) {
-        Some(planned) if planned == call => return Ok(()),
-        Some(_) => Problem::new(
-            Code::PlanMismatch,
-            format!("plan {plan} was made for another call; make the call that was planned, or plan this one"),
-        ),
-        None => Problem::new(
-            Code::PlanExpired,
-            format!("plan {plan} has expired, or is not of this session; plan the call again"),
-        ),
-    };
-    Err(problem.into())
 }

@@ -2,7 +2,8 @@
 
 use super::flight::{Flight, Purpose};
 use crate::machine::{Cx, Halt, Job, Stake};
-use crate::{Machine, Rules, Summary, claim, session};
+use crate::policy::{Kind, Target};
+use crate::{Machine, Principal, Rules, Summary, claim, session};
 
 /// Takes the steps one by one, oldest first.
 pub(crate) struct Recovery {
@@ -10,11 +11,17 @@ pub(crate) struct Recovery {
     /// The steps up to this one are dealt with, or out of scope.
     after: u64,
     flight: Option<Box<Flight>>,
+    agent: Option<Principal>,
 }
 
 impl Recovery {
     pub(crate) fn new(purpose: Purpose, after: u64) -> Self {
-        Self { purpose, after, flight: None }
+        Self { purpose, after, flight: None, agent: None }
+    }
+
+    /// Keeps an agent that resumes its session from sending again a call that it no longer has access to.
+    pub(crate) fn asked_by(self, agent: Principal) -> Self {
+        Self { agent: Some(agent), ..self }
     }
 
     /// If it returns with something [at stake](Recovery::stake), a call that it sent again is
@@ -32,7 +39,9 @@ impl Recovery {
             }
             let Some(open) = cx.state.indeterminate.values().find(|open| open.step > self.after) else { return Ok(()) };
             let recalled = session::contract(cx, open, rules).and_then(|contract| {
-                contract.can_settle().then(|| Flight::recall(cx, open, self.purpose, rules)).transpose()
+                let bars = |agent| rules.policy.bars(agent, Target::of(&contract, Kind::Mutation));
+                let purpose = self.agent.as_ref().and_then(bars).map_or(self.purpose, |_| Purpose::Inquire);
+                contract.can_settle().then(|| Flight::recall(cx, open, purpose, rules)).transpose()
             });
             self.flight = match recalled {
                 Ok(flight) => flight.map(Box::new),

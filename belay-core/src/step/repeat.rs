@@ -127,7 +127,11 @@ impl Guard {
 
     /// Makes a draft depend on the records being as they were.
     pub(super) fn hold(self, draft: &mut Draft) {
-        draft.records.extend(self.claim.map(Slot::check).into_iter().chain([self.doubt.check(), self.unhalted]));
+        draft.records.extend(self.checks());
+    }
+
+    pub(super) fn checks(self) -> impl Iterator<Item = Change> {
+        self.claim.map(Slot::check).into_iter().chain([self.doubt.check(), self.unhalted])
     }
 
     /// Makes a draft claim the key for a step, and list the step until it has an outcome.
