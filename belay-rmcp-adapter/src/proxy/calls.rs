@@ -7,10 +7,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use belay::{Call, Code, Error, Outcome};
+use belay::{Call, Code, Error, Outcome, Plan};
 use rmcp::ErrorData;
 use serde_json::{Value, json};
 
+use super::confirm;
 use super::relay::Relay;
 use super::shape::push_text;
 use crate::caller::Caller;
@@ -27,7 +28,8 @@ impl Relay {
         caller: Caller,
     ) -> Result<Object, ErrorData> {
         let tool = params.get("name").cloned().unwrap_or_default();
-        let call = parse(params, key).map_err(|flaw| ErrorData::invalid_params(flaw, None))?;
+        let confirms = self.session.needs_confirmation(tool.as_str().unwrap_or_default());
+        let call = parse(params, key, confirms).map_err(|flaw| ErrorData::invalid_params(flaw, None))?;
         if let Some(integer) = rounded {
             let message =
                 format!("the integer {integer} does not fit in 64 bits and would be rounded; send it as text");
@@ -36,7 +38,13 @@ impl Relay {
         let caller = Arc::new(caller);
         let mut governed = pin!(async {
             caller.checked.set(self.ready().await?).ok();
-            self.session.govern(call.attach(caller.clone())).await
+            let to_plan = confirms.then(|| call.clone());
+            let outcome = self.session.govern(call.attach(caller.clone())).await?;
+            let unconfirmed = matches!(&outcome, Outcome::Refused(it) if it.code == Code::ConfirmationRequired);
+            match to_plan.filter(|_| unconfirmed) {
+                Some(call) => Ok((outcome, Some(self.session.plan(call).await?))),
+                None => Ok::<_, Error>((outcome, None)),
+            }
         });
         let outcome = tokio::select! {
             biased;
@@ -48,18 +56,28 @@ impl Relay {
             outcome = &mut governed => outcome,
         };
         match outcome {
-            Ok(outcome) => self.render(outcome, &tool, &caller),
+            Ok((outcome, plan)) => self.render(outcome, plan, &tool, &caller),
             Err(error) => Ok(self.refusal(&error)),
         }
     }
 
-    fn render(&self, mut outcome: Outcome, tool: &Value, caller: &Caller) -> Result<Object, ErrorData> {
+    fn render(
+        &self,
+        mut outcome: Outcome,
+        plan: Option<Plan>,
+        tool: &Value,
+        caller: &Caller,
+    ) -> Result<Object, ErrorData> {
         // Taken out first, so that a large result is not copied into the facts.
         let result = match &mut outcome {
             Outcome::Done(done) => done.result.take(),
             _ => Value::Null,
         };
-        let facts = self.facts(outcome.to_json());
+        let mut facts = self.facts(outcome.to_json());
+        plan.iter().for_each(|plan| confirm::offer(&mut facts, plan));
+        if matches!(&outcome, Outcome::Refused(it) if matches!(it.code, Code::PlanExpired | Code::PlanMismatch)) {
+            confirm::advise(&mut facts);
+        }
         let mut reply = match (outcome, caller.rejection.get()) {
             (Outcome::Done(done), _) => {
                 let mut reply = match done.verbatim {
@@ -107,13 +125,15 @@ impl Relay {
     }
 }
 
-fn parse(mut params: Object, key: Option<Value>) -> Result<Call, String> {
+fn parse(mut params: Object, key: Option<Value>, confirms: bool) -> Result<Call, String> {
     let Some(Value::String(tool)) = params.remove("name") else { return Err("`name` must name a tool".to_owned()) };
-    let call = match params.remove("arguments") {
-        None | Some(Value::Null) => Call::new(tool, json!({})),
-        Some(args @ Value::Object(_)) => Call::new(tool, args),
+    let mut args = match params.remove("arguments") {
+        None | Some(Value::Null) => json!({}),
+        Some(args @ Value::Object(_)) => args,
         Some(_) => return Err("`arguments` must be an object".to_owned()),
     };
+    let plan = confirms.then(|| confirm::take(&mut args)).flatten();
+    let call = plan.into_iter().fold(Call::new(tool, args), confirm::confirmed);
     match key {
         None => Ok(call),
         Some(Value::String(key)) => Ok(call.idempotency_key(key)),

@@ -5,6 +5,7 @@
 
 mod audience;
 mod calls;
+mod confirm;
 mod handler;
 mod http;
 

@@ -4,6 +4,7 @@
 //! The governor sees each listing of tools before a client does, and before the next call after the
 //! tools may have changed.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
@@ -18,8 +19,8 @@ use tokio::sync::{Mutex, broadcast};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Proxy;
 use super::audience::Audience;
+use super::{Proxy, confirm};
 use crate::Upstream;
 use crate::caller::{Caller, Checked, Logs};
 use crate::protocol::{IDEMPOTENCY_KEY, LISTS, Level, Note, Object, hop, note, object};
@@ -153,9 +154,9 @@ impl Relay {
             }
             "tools/list" => {
                 let checked = self.check_tools(&mut *self.checked.lock().await).await;
-                let (checked, hidden) = checked.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
-                let shown = checked.tools.iter().filter(|tool| !hidden.iter().any(|name| tool["name"] == **name));
-                return Ok(Object::from_iter([("tools".to_owned(), shown.cloned().collect())]));
+                let (checked, visible) = checked.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+                let shown = checked.tools.iter().filter_map(|tool| self.show(tool, &visible));
+                return Ok(Object::from_iter([("tools".to_owned(), shown.collect())]));
             }
             _ if READS.contains(&method) => {
                 let ask = Ask { caller: Some(caller), ..Ask::new(method, params.into()) };
@@ -174,6 +175,15 @@ impl Relay {
             _ => return Err(not_found(method)),
         }
         Ok(Object::new())
+    }
+
+    fn show(&self, listed: &Value, visible: &BTreeSet<String>) -> Option<Value> {
+        let name = listed["name"].as_str().filter(|name| visible.contains(*name))?;
+        let mut tool = listed.clone();
+        if self.session.needs_confirmation(name) {
+            confirm::advertise(&mut tool);
+        }
+        Some(tool)
     }
 
     pub(super) fn can_subscribe(&self) -> bool {
@@ -195,17 +205,18 @@ impl Relay {
         checked.changes == self.upstream.events().tool_changes()
     }
 
-    /// Has the governor list the tools, and returns that very listing and the names that it hides.
-    async fn check_tools(&self, checked: &mut Option<Checked>) -> Result<(Checked, Vec<String>), Error> {
+    /// Has the governor list the tools, and returns that very listing and the names that may be shown.
+    async fn check_tools(&self, checked: &mut Option<Checked>) -> Result<(Checked, BTreeSet<String>), Error> {
         *checked = None;
         self.upstream.revive().await?;
         for _ in 0..CHECK_TRIES {
             let (changes, before) = (self.upstream.events().tool_changes(), self.upstream.listing().number);
-            let hidden = self.session.refresh_tools().await?;
+            self.session.refresh_tools().await?;
+            let visible = self.session.visible_tools().await?.into_iter().map(|tool| tool.name).collect();
             let listing = self.upstream.listing();
             // If someone else listed the tools meanwhile, the listing at hand may be theirs.
             if listing.number == before + 1 {
-                return Ok((checked.insert(Checked { changes, tools: listing.tools }).clone(), hidden));
+                return Ok((checked.insert(Checked { changes, tools: listing.tools }).clone(), visible));
             }
         }
         let message = "the governor did not list the proxy's upstream once; give it that upstream as one transport";

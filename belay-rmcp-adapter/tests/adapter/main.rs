@@ -3,6 +3,7 @@
 
 #![cfg(test)]
 
+mod access;
 mod calls;
 mod client;
 mod fixture;
