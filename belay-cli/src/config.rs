@@ -36,6 +36,10 @@ pub(crate) struct Config {
     pub(crate) sealing_key: Option<PathBuf>,
     pub(crate) initiated_by: Option<String>,
     pub(crate) on_behalf_of: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) roles: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) scopes: Vec<String>,
     /// The absolute path of the folder that the file is in.
     #[serde(skip)]
     pub(crate) folder: PathBuf,
@@ -69,6 +73,8 @@ impl Default for Config {
             belay_wrap: VERSION.into(),
             db: "belay.db".into(),
             sealing_key: None,
+            roles: Vec::new(),
+            scopes: Vec::new(),
             upstream,
             contracts,
             packs,
@@ -164,6 +170,7 @@ impl Config {
 
     pub(crate) fn agent(&self) -> Result<Principal> {
         let agent = Principal::new(self.initiated_by.as_deref().unwrap_or("agent"))?;
+        let agent = agent.with_roles(&self.roles)?.with_scopes(&self.scopes)?;
         match self.on_behalf_of.clone().or_else(|| whoami::username().ok()) {
             Some(person) => agent.on_behalf_of(person),
             None => Ok(agent),

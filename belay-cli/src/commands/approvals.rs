@@ -37,6 +37,9 @@ pub(crate) struct DecideFlags {
     /// Why, for the ledger; the agent is told the reason for a rejection
     #[arg(long)]
     reason: Option<String>,
+    /// A role that you have; may be repeated. Belay takes your word for it
+    #[arg(long = "role", value_name = "ROLE")]
+    roles: Vec<String>,
     #[command(flatten)]
     by: ByFlag,
     #[command(flatten)]
@@ -92,6 +95,9 @@ fn show(approval: &Approval, out: &Out) {
         false => out.line(format_args!("{} asks, at step {step} of session {session}.\n", plain(initiated_by))),
     }
     describe(plan, out);
+    if !approval.roles.is_empty() {
+        out.line(format_args!("{:<10}the role {}", Styled(DIM, "needs"), plain(approval.roles.join(" or "))));
+    }
     let reason = approval.reason.as_deref().map(Value::from);
     let snapshots = approval.snapshots.iter().map(|(name, snapshot)| (format!("$state.{name}"), Some(snapshot)));
     for (title, value) in
@@ -105,7 +111,7 @@ fn show(approval: &Approval, out: &Out) {
 }
 
 async fn decide(flags: DecideFlags, decision: Decision, out: &Out) -> Result {
-    let operator = flags.ledger.operator(flags.by.person()?).await?;
+    let operator = flags.ledger.operator(flags.by.person()?.with_roles(&flags.roles)?).await?;
     match operator.decide(&flags.id, flags.reason.into_iter().fold(decision, Decision::reason)).await {
         Err(refusal)
             if matches!(refusal.code(), Code::AuthorizationFailed | Code::ApprovalExpired | Code::ApprovalDecided) =>

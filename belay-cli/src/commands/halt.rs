@@ -35,7 +35,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         });
         return Ok(Answer::Yes);
     }
-    let (agent, reason) = (args.principal.as_ref().map(Principal::new).transpose()?, args.reason.as_deref());
+    let (agent, reason) = (args.principal.as_deref().map(str::parse::<Principal>).transpose()?, args.reason.as_deref());
     let operator = args.ledger.operator(args.by.person()?).await?;
     let halts = match args.lift {
         true => operator.lift_halt(agent.as_ref(), reason).await?,

@@ -6,10 +6,13 @@ mod checkpoint;
 mod completions;
 mod counterfactual;
 mod draft_contracts;
+mod execute;
 mod halt;
+mod inspect;
 mod keygen;
 mod plan;
 mod reopen;
+mod replay;
 mod resolve;
 mod rewind;
 mod run;
@@ -47,6 +50,12 @@ pub(crate) enum Command {
     Approvals(approvals::Args),
     /// Say what a call would do and what policy says of it, without making it
     Plan(plan::Args),
+    /// Make one governed call as the agent, and record it
+    Execute(execute::Args),
+    /// Show the call that was made under a request id
+    Inspect(inspect::Args),
+    /// Make a recorded read again, and say whether its answer has changed
+    Replay(replay::Args),
     /// Decide a recorded session again, under another policy or with one step overridden
     Counterfactual(counterfactual::Args),
     /// Review and accept tools whose description or schemas have changed
@@ -83,6 +92,9 @@ impl Command {
             Self::Halt(args) => halt::run(args, out).await,
             Self::Approvals(args) => approvals::run(args, out).await,
             Self::Plan(args) => plan::run(args, out).await,
+            Self::Execute(args) => execute::run(args, out).await,
+            Self::Inspect(args) => inspect::run(args, out).await,
+            Self::Replay(args) => replay::run(args, out).await,
             Self::Counterfactual(args) => counterfactual::run(args, out).await,
             Self::Tools(args) => tools::run(args, out).await,
             Self::Verify(args) => verify::run(args, out).await,

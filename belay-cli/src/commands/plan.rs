@@ -37,11 +37,17 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     drop(busy);
     match planned {
         Ok(plan) => {
-            out.either(&plan, || describe(&plan, out));
+            // The plan ends with this process, so its id would confirm nothing.
+            let mut shown = belay::json!(plan);
+            shown.as_object_mut().map(|plan| plan.remove("id"));
+            out.either(&shown, || describe(&plan, out));
             Ok((plan.verdict != Verdict::Deny || plan.observed).into())
         }
         Err(refusal)
-            if matches!(refusal.code(), Code::PolicyDenied | Code::ContractMissing | Code::InputValidationFailed) =>
+            if matches!(
+                refusal.code(),
+                Code::AuthorizationFailed | Code::PolicyDenied | Code::ContractMissing | Code::InputValidationFailed
+            ) =>
         {
             out.error(&refusal);
             Ok(Answer::No)
@@ -88,6 +94,6 @@ pub(super) fn json_object(text: &str) -> std::result::Result<Value, String> {
 }
 
 pub(super) fn json(text: &str) -> std::result::Result<Value, String> {
-    serde_json::from_str(text)
-        .map_err(|error| format!("this is not JSON ({error}); put it in single quotes, such as '{{\"id\": 7}}'"))
+    belay::parse_json(text.as_bytes())
+        .map_err(|error| format!("this is not usable JSON ({error}); put it in single quotes, such as '{{\"id\": 7}}'"))
 }

@@ -38,7 +38,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let (contracts, policy, agent, ledger) =
         (config.contracts()?, config.policy(args.policy.as_deref())?, config.agent()?, config.ledger()?);
     if policy.observes() {
-        out.warn("the policy has `mode: observe`, so it pauses and denies nothing");
+        out.warn("the policy has `mode: observe`, so it pauses and denies nothing that its `access` rules allow");
     }
     let listener = match args.listen {
         Some(address) => Some(listen(address).await?),
@@ -93,7 +93,7 @@ async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
 }
 
 /// Continues the named session, or an unfinished one that no live proxy has, or starts a new one.
-async fn open_session(
+pub(super) async fn open_session(
     governor: &Governor,
     agent: Principal,
     named: Option<&str>,

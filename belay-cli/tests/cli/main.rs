@@ -4,6 +4,7 @@
 
 mod approvals;
 mod evidence;
+mod executing;
 mod fixture;
 mod judging;
 mod postgres;

@@ -1,0 +1,111 @@
+//! `belay execute`
+
+use std::path::PathBuf;
+
+use belay::{Call, Code, Governor, Outcome, PlanId, RequestId, Session, Value, json};
+
+use super::plan::{describe, json_object};
+use super::run::open_session;
+use crate::Result;
+use crate::flags::{ConfigFlag, IdentityFlags};
+use crate::output::{BAD, DIM, Out, Styled, WARY};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The tool, or one version of it as TOOL@VERSION
+    tool: String,
+    /// Its arguments
+    #[arg(long, visible_alias = "arguments", value_name = "JSON", default_value = "{}", value_parser = json_object)]
+    args: Value,
+    /// Confirm this plan, which an earlier `execute` printed
+    #[arg(long, value_name = "ID")]
+    plan: Option<PlanId>,
+    /// Makes a repeat give the recorded result
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    #[command(flatten)]
+    agent: AgentFlags,
+}
+
+/// For the commands that make a call as the wrap file's agent, on its ledger.
+#[derive(clap::Args)]
+pub(super) struct AgentFlags {
+    #[command(flatten)]
+    config: ConfigFlag,
+    /// A policy file [default: the wrap file's]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    identity: IdentityFlags,
+}
+
+impl AgentFlags {
+    /// Works in the session that `belay run` would, so that a call which was approved meanwhile finds its approval.
+    pub(super) async fn act<T>(self, out: &Out, work: impl AsyncFnOnce(&Governor, &Session) -> Result<T>) -> Result<T> {
+        let mut config = self.config.load()?;
+        self.identity.apply(&mut config);
+        let (contracts, policy, agent) = (config.contracts()?, config.policy(self.policy.as_deref())?, config.agent()?);
+        let _busy = out.busy("calling");
+        let store = config.ledger()?.open_existing().await?;
+        let upstream = config.connect().await?;
+        let acted = async {
+            let builder = config.builder_for_agent(&upstream, contracts).await?;
+            let governor = builder.policy(policy).store(store.clone()).build()?;
+            let (session, _owned) = open_session(&governor, agent, None, &store, out).await?;
+            work(&governor, &session).await
+        };
+        let acted = acted.await;
+        upstream.close().await;
+        // An error here must not hide that the call ran.
+        store.close().await.unwrap_or_else(|error| out.warn(error));
+        acted
+    }
+}
+
+pub(crate) async fn run(args: Args, out: &Out) -> Result {
+    let request = belay::new_request_id()?;
+    let call = Call::new(args.tool, args.args).request_id(request.clone());
+    let call =
+        args.plan.into_iter().fold(args.idempotency_key.into_iter().fold(call, Call::idempotency_key), Call::plan);
+    let work = async |_: &Governor, session: &Session| {
+        let outcome = session.govern(call.clone()).await?;
+        let plan = match &outcome {
+            Outcome::Refused(problem) if problem.code == Code::ConfirmationRequired => Some(session.plan(call).await),
+            _ => None,
+        };
+        Ok((facts(&outcome, &request, session), outcome, plan))
+    };
+    let (mut facts, outcome, plan) = args.agent.act(out, work).await?;
+    match plan {
+        Some(Ok(plan)) => {
+            (facts["status"], facts["plan"]) = ("confirmation_required".into(), json!(plan));
+            out.either(&facts, || {
+                describe(&plan, out);
+                out.line(format_args!("\nIt has not run. To go ahead, repeat the command with --plan {}", plan.id));
+            });
+        }
+        Some(Err(refusal)) => out.error(&refusal),
+        None => out.either(&facts, || report(&outcome, &request, out)),
+    }
+    Ok(matches!(outcome, Outcome::Done(_)).into())
+}
+
+pub(super) fn facts(outcome: &Outcome, request: &RequestId, session: &Session) -> Value {
+    let mut facts = outcome.to_json();
+    (facts["request_id"], facts["session_id"]) = (json!(request), json!(session.id()));
+    facts
+}
+
+pub(super) fn report(outcome: &Outcome, request: &RequestId, out: &Out) {
+    match outcome {
+        Outcome::Done(done) => {
+            out.pretty("", &done.result);
+            let narrowed = done.narrowed.as_ref().map(|args| format!("An approver narrowed it to {args}"));
+            let replayed = done.replayed.then(|| "This is an earlier call's result; the tool was not called".into());
+            narrowed.into_iter().chain(replayed).for_each(|note| out.line(Styled(WARY, note)));
+        }
+        Outcome::Pending(_) => out.line(Styled(WARY, outcome)),
+        _ => out.line(Styled(BAD, outcome)),
+    }
+    out.line(Styled(DIM, format!("request {request}")));
+}
