@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use belay_core::{
-    ApprovalId, ApprovalState, Call, ContractSet, Error, ListedTool, Machine, Outcome, Owner, Plan, Report, SessionId,
+    ApprovalId, ApprovalState, Call, ContractSet, Error, ListedTool, Machine, Outcome, Owner, Plan, Principal, Problem,
+    RecordedCall, Replay, Report, RequestId, SessionId,
 };
 use tokio::sync::Mutex;
 
@@ -31,6 +32,21 @@ impl Session {
     /// Returns the id by which the session is resumed and rewound.
     pub fn id(&self) -> &SessionId {
         &self.shared.session
+    }
+
+    /// Returns a handle on this session with the roles and scopes that its agent has now, such as those of
+    /// one request's token. It does no I/O and takes nothing over: other handles go on with their own.
+    ///
+    /// # Errors
+    /// If that is another principal, or works for another person.
+    pub fn acting_as(&self, agent: Principal) -> Result<Self, Error> {
+        Ok(Self { owner: Arc::new(self.owner.acting_as(agent)?), shared: self.shared.clone(), turn: self.turn.clone() })
+    }
+
+    /// Says whether a tool's contract has `confirm: true`. It does not look at access rules, so the answer
+    /// is for the host, and not for its caller.
+    pub fn needs_confirmation(&self, tool: &str) -> bool {
+        self.owner.needs_confirmation(tool)
     }
 
     /// Makes a call, if its contract, policy and people allow it, and records how to undo it.
@@ -60,6 +76,27 @@ impl Session {
         self.observe(Machine::plan(self.owner.clone(), catalog, call)).await
     }
 
+    /// Makes a [recorded](crate::Operator::request) read again, as a new step of this session with the request
+    /// id `id`. It is refused if it is or was no read, if its contract has changed, or if its arguments are
+    /// redacted. The future may be dropped at any time.
+    ///
+    /// # Errors
+    /// As for [`Session::govern`].
+    pub async fn replay(&self, recorded: &RecordedCall, id: Option<RequestId>) -> Result<Replay, Error> {
+        let catalog = self.shared.host.catalog(false).await?;
+        self.run(Machine::replay(self.owner.clone(), catalog, recorded, id)).await
+    }
+
+    /// Says what would stop [`Session::replay`]. It calls nothing and spends nothing, so for a read with
+    /// captures it asks only the rules that come before them. The future may be dropped at any time.
+    ///
+    /// # Errors
+    /// As for [`Session::govern`].
+    pub async fn replay_dry_run(&self, recorded: &RecordedCall) -> Result<Option<Problem>, Error> {
+        let catalog = self.shared.host.catalog(false).await?;
+        self.run(Machine::replay_dry_run(self.owner.clone(), catalog, recorded)).await
+    }
+
     /// Lists the transports' tools again, for all sessions of the governor. Returns the names of
     /// those that are not as they were [pinned](crate::ToolInfo::pinned): calls to them are refused,
     /// and a model should not be shown them. The future may be dropped at any time.
@@ -75,8 +112,8 @@ impl Session {
         self.owner.contracts()
     }
 
-    /// Lists each version of each tool that a transport offers, as its contract describes it. The
-    /// future may be dropped at any time.
+    /// Lists each version of each tool that this handle's agent has access to, as its contract describes it.
+    /// Internal tools and those that are not as they were pinned are left out. The future may be dropped at any time.
     ///
     /// # Errors
     /// As for [`Session::refresh_tools`].

@@ -26,6 +26,8 @@ pub struct ListedTool {
     pub destructive: bool,
     /// A repeat has no further effect.
     pub idempotent: bool,
+    /// A call runs only when it names a plan.
+    pub confirm: bool,
 }
 
 impl Owner {
@@ -34,7 +36,7 @@ impl Owner {
         &self.rules.contracts
     }
 
-    /// Lists each version of each tool that a transport offers to agents, and that is as it was
+    /// Lists each version of each tool that the agent has access to, and that is as it was
     /// pinned. Those without a version come first, and the rest in the order of their references.
     pub fn tools(&self, catalog: &Catalog) -> Vec<ListedTool> {
         let contracts = self.contracts();
@@ -43,7 +45,7 @@ impl Owner {
             .iter()
             .filter(|(name, _)| contracts.get(name).is_none() && contracts.versions(name).is_empty())
             .filter_map(|(name, offered)| listed(&Contract::undeclared(name), offered));
-        let mut tools: Vec<_> = declared.chain(undeclared).collect();
+        let mut tools: Vec<_> = declared.chain(undeclared).filter(|tool| self.may_use(&tool.name, catalog)).collect();
         tools.sort_by_cached_key(|tool| (tool.name.parse::<Reference>().ok(), tool.name.clone()));
         tools
     }
@@ -62,5 +64,6 @@ fn listed(contract: &Contract, offered: &Offered) -> Option<ListedTool> {
         read_only,
         destructive: !read_only && !only_creates,
         idempotent: read_only || contract.idempotent,
+        confirm: contract.confirm,
     })
 }

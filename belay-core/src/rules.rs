@@ -8,7 +8,7 @@ use crate::contract::Contract;
 use crate::pin::Changed;
 use crate::reliability::Controls;
 use crate::schema::Schema;
-use crate::{Code, ContractSet, Error, Limits, Policy, SealingKey, ToolInfo, reference, secret, tool};
+use crate::{Code, ContractSet, Error, Limits, Policy, Principal, SealingKey, ToolInfo, reference, secret, tool};
 
 /// All that a host decides once: contracts, policy and limits. Cheap to clone, and clones share
 /// their local rate limits, retry budgets and circuits.
@@ -70,9 +70,24 @@ impl Rules {
 pub struct Owner {
     pub(crate) rules: Rules,
     pub(crate) epoch: u64,
+    pub(crate) agent: Principal,
 }
 
 impl Owner {
+    /// Returns the same right, with the roles and scopes that the agent has now. It ends nothing.
+    ///
+    /// # Errors
+    /// If that is another principal.
+    pub fn acting_as(&self, agent: Principal) -> Result<Self, Error> {
+        let message = "the session belongs to another principal; start one for this principal";
+        let agent = agent.continuing(self.agent.name(), self.agent.person());
+        agent.map(|agent| self.with(agent)).ok_or_else(|| Error::new(Code::AuthorizationFailed, message))
+    }
+
+    pub(crate) fn with(&self, agent: Principal) -> Self {
+        Self { rules: self.rules.clone(), epoch: self.epoch, agent }
+    }
+
     pub(crate) fn check(&self, cx: &crate::machine::Cx<'_>) -> Result<(), Error> {
         let message =
             || format!("session {} was resumed elsewhere; use the newer handle, or resume it again", cx.session);

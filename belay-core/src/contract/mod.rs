@@ -29,6 +29,7 @@ pub(crate) use self::set::Pinned;
 use self::sql::Sql;
 pub(crate) use self::undo::{ToolCall, Undo};
 use self::undo::{UndoRule, VerificationRule};
+use crate::Digest;
 use crate::effect::{EffectType, Quantity};
 use crate::expr::{Expr, Path};
 use crate::schema::Schema;
@@ -70,6 +71,10 @@ pub(crate) struct Contract {
     pub(crate) timeout: Option<Duration>,
     pub(crate) retry: crate::reliability::Retry,
     pub(crate) max_batch: Option<Quantity>,
+    /// A call runs only when it names a plan.
+    pub(crate) confirm: bool,
+    /// Stands for all that is written in it. A stand-in for a missing contract has none.
+    pub(crate) digest: Option<Digest>,
     /// Some contract of the set captures with this tool, and so vouches that it only reads.
     pub(crate) used_as_capture: bool,
     conditions: Vec<Expr>,

@@ -3,15 +3,18 @@
 //! The [`Gate`] decides, this module records the decision, and a [`Flight`] takes a mutation from its
 //! durable intent to its outcome. A mutation costs two commits, and anything else one.
 
+mod door;
 mod dry_run;
 mod flight;
 mod gate;
 mod preview;
 mod recover;
 mod repeat;
+mod replay;
 mod resolve;
 mod subject;
 mod throttle;
+mod ticket;
 
 use std::mem;
 use std::sync::Arc;
@@ -23,6 +26,8 @@ pub(crate) use self::flight::Purpose;
 use self::gate::{Admitted, Clearance, Decision, Gate, Stop};
 pub(crate) use self::recover::Recovery;
 use self::repeat::{Guard, Repeat};
+pub(crate) use self::replay::Origin;
+pub use self::replay::Replay;
 pub use self::resolve::Resolution;
 
 use self::subject::Subject;
@@ -48,6 +53,8 @@ struct Step {
     read: Option<(Arc<Value>, Answer)>,
     /// An earlier try of this call has been looked into. That is done once.
     inquired: bool,
+    /// The ledger says that this request has taken up that try.
+    noted: bool,
 }
 
 /// A read's reply with the digest that the ledger keeps of it, or why it failed.
@@ -55,6 +62,8 @@ type Answer = Result<(Reply, Digest), Problem>;
 
 enum Phase {
     Deciding,
+    /// The receipt of a call that takes up an earlier try is on its way to the store.
+    Noting,
     /// A read was allowed on the chain of this length, and has been sent.
     Reading(u64, Box<Decision>),
     /// The record of this outcome is on its way to the store.
@@ -76,7 +85,13 @@ impl Machine<Outcome> {
 
 impl Asked for Step {
     fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
-        Self { gate: Gate::new(owner, catalog, call), phase: Phase::Deciding, read: None, inquired: false }
+        Self {
+            gate: Gate::new(owner, catalog, call),
+            phase: Phase::Deciding,
+            read: None,
+            inquired: false,
+            noted: false,
+        }
     }
 
     fn refused(problem: Problem) -> Result<Outcome, Error> {
@@ -122,6 +137,7 @@ impl Job for Step {
                     Error::new(Code::StoreUnavailable, "the caller has been told that the call did not run").into()
                 );
             }
+            (Phase::Noting, Some(_)) => self.noted = true,
             _ => {}
         }
         // Mutations take turns from their captures to their outcome, so that snapshots cannot interleave.
@@ -145,6 +161,7 @@ impl Job for Step {
         if matches!(phase, Phase::Answering(_)) {
             self.gate.effort.record(Some(step), &mut draft);
         }
+        self.sign(cx, step, &phase, &mut draft);
         self.phase = phase;
         Err(Halt::Commit(draft))
     }
@@ -174,6 +191,16 @@ impl Job for Step {
 }
 
 impl Step {
+    /// Adds to a step's first commit who asked, and what becomes of the plan that they named.
+    fn sign(&mut self, cx: &mut Cx<'_>, step: u64, phase: &Phase, draft: &mut Draft) {
+        self.gate.receipt.stamp(cx, Some(step), None, draft);
+        match (self.gate.ticket.take(), phase) {
+            (Some(ticket), Phase::Journaling { .. } | Phase::Answering(Outcome::Done(_))) => ticket.spend(draft),
+            (Some(ticket), Phase::Answering(Outcome::Pending(it))) => ticket.extend(cx, it.expires_at, draft),
+            _ => {}
+        }
+    }
+
     fn decide(&mut self, cx: &mut Cx<'_>, step: u64, decided: Option<Decision>) -> Result<(Phase, Draft), Stop> {
         let decision = match decided {
             Some(decision) => decision,
@@ -216,6 +243,12 @@ impl Step {
         let (Repeat::Doubted(by), Some(guard)) = (&admitted.repeat, &admitted.guard) else { return Ok(None) };
         let due = !self.inquired && by.session == *cx.session && self.gate.subject()?.contract.can_settle();
         let Some(open) = cx.state.indeterminate.get(&by.step).filter(|_| due) else { return Ok(None) };
+        if !self.noted && !self.gate.receipt.is_empty() {
+            let mut draft = Draft::default();
+            self.gate.receipt.stamp(cx, None, Some(open.step), &mut draft);
+            self.phase = Phase::Noting;
+            return Err(Halt::Commit(draft).into());
+        }
         // Under another key this may be a retry or a new request, and the step's outcome is no answer to the latter.
         let purpose = if guard.key == open.key { Purpose::Repeat } else { Purpose::Inquire };
         let flight = Flight::recall(cx, open, purpose, &self.gate.owner.rules)?;
@@ -292,8 +325,11 @@ impl Step {
                 let plan = subject.plan(&judged, plan_id.clone(), cx.now.plus(rules.policy.approvals_last()));
                 let (expires_at, explanation, mut draft) = (plan.expires_at, plan.explanation.clone(), begin(judged));
                 let (args, snapshots) = (subject.store_args(&mut draft), subject.stored_snapshots(&mut draft));
-                let approval =
-                    Petition { step, call, previewed, plan, args, snapshots, is_undo: false }.file(cx, &mut draft);
+                let approval = Petition { step, call, previewed, plan, args, snapshots, is_undo: false }.file(
+                    cx,
+                    &rules.policy,
+                    &mut draft,
+                );
                 (Outcome::Pending(Pending { step, approval, expires_at, explanation, changed }), draft, guard)
             }
             (Clearance::Wait(request), guard, _) => {

@@ -27,7 +27,9 @@ pub(super) trait Asked: Job + Sized + 'static {
         if !rules.policy.limits_rates() {
             return Machine::new(Self::new(owner.clone(), catalog, call), &rules.limits);
         }
-        let resolved = gate::resolve(&call.tool, "", rules, &catalog).ok();
+        // To a caller without access every name is unknown, or its buckets would tell which tools there are.
+        let resolved =
+            gate::resolve(&call.tool, "", rules, &catalog).ok().filter(|_| owner.may_use(&call.tool, &catalog));
         let (owner, stage) = (owner.clone(), Stage::<Self>::Arriving);
         Machine::new(Throttle { owner, catalog, call, resolved, stage }, &rules.limits)
     }

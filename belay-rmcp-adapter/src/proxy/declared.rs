@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use belay::{ContractSet, ListedTool, Reference};
 use serde_json::{Value, json};
 
+use super::confirm;
+
 /// The `_meta` key that gives a listed tool's `tool@version`.
 const REFERENCE: &str = "belay/tool";
 
@@ -49,7 +51,7 @@ impl Names {
         let (mut unchanged, mut declared) = (HashMap::new(), Vec::new());
         for tool in governed.iter().filter(|tool| !self.references.contains_key(&tool.name)) {
             if let Some(entry) = by_name.get(&*tool.name) {
-                unchanged.insert(&*tool.name, *entry);
+                unchanged.insert(&*tool.name, confirmable(tool, (*entry).clone()));
                 continue;
             }
             let reference = tool.name.parse::<Reference>().ok();
@@ -60,10 +62,17 @@ impl Names {
                 entry["title"] = tool.name.as_str().into();
                 entry["_meta"] = json!({ REFERENCE: tool.name });
             }
-            declared.push(entry);
+            declared.push(confirmable(tool, entry));
         }
-        served.iter().filter_map(|(name, _)| unchanged.get(name).copied().cloned()).chain(declared).collect()
+        served.iter().filter_map(|(name, _)| unchanged.get(name).cloned()).chain(declared).collect()
     }
+}
+
+fn confirmable(tool: &ListedTool, mut entry: Value) -> Value {
+    if tool.confirm {
+        confirm::advertise(&mut entry);
+    }
+    entry
 }
 
 /// `own` is the server's entry for a tool of that name, which fills in what the contract leaves out.
