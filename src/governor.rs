@@ -31,7 +31,7 @@ use crate::{MemoryStore, Operator, Session, Store, Transport, driver};
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Governor(Arc<Host>);
+pub struct Governor(pub(crate) Arc<Host>);
 
 /// Collects the parts of a [`Governor`]. Each is optional.
 #[derive(Default)]
@@ -105,6 +105,11 @@ impl Governor {
             unfinished.extend(Some(summary).filter(Summary::is_unfinished));
         }
         Ok(unfinished)
+    }
+
+    /// Returns the contracts that a new session pins.
+    pub fn contracts(&self) -> &ContractSet {
+        self.0.rules.contracts()
     }
 
     /// Returns the powers of a person: to approve, rewind and reopen. The host must have

@@ -15,6 +15,7 @@ mod operator;
 mod registry;
 
 mod session;
+mod sessions;
 pub mod store;
 mod telemetry;
 mod tools;
@@ -34,7 +35,8 @@ pub use belay_core::{
 };
 pub use belay_core::{Checkpoint, Evidence, Failure, PublicKey, SigningKey, Statement, verify_bundle};
 pub use belay_core::{
-    ListedTool, RecordedCall, Reference, RegisteredTool, Registration, Registry, Replay, RequestId, parse_json,
+    Issue, ListedTool, Operation, RecordedCall, Reference, RegisteredTool, Registration, Registry, Replay, RequestId,
+    SessionName, parse_json,
 };
 pub use evidence::{load_checkpoint, verify_bundle_file};
 #[cfg(feature = "files")]
@@ -48,6 +50,7 @@ pub use operator::Operator;
 #[doc(no_inline)]
 pub use serde_json::{Value, json};
 pub use session::Session;
+pub use sessions::Sessions;
 pub use store::{MemoryStore, Store};
 pub use tools::Tools;
 pub use transport::Transport;

@@ -20,7 +20,7 @@ use crate::{driver, telemetry};
 pub struct Session {
     shared: Arc<Shared>,
     owner: Arc<Owner>,
-    turn: Arc<Mutex<()>>,
+    pub(crate) turn: Arc<Mutex<()>>,
 }
 
 impl Session {

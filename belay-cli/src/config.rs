@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::http_tools::Http;
 use crate::ledger::Location;
+use crate::service::Service;
 use crate::{Result, invalid};
 
 pub(crate) const FILE_NAME: &str = "belay.wrap.json";
@@ -52,6 +53,8 @@ pub(crate) struct Config {
     pub(crate) roles: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) scopes: Vec<String>,
+    #[serde(skip_serializing_if = "Service::is_empty")]
+    pub(crate) serve: Service,
     /// The absolute path of the folder that the file is in.
     #[serde(skip)]
     pub(crate) folder: PathBuf,
@@ -87,6 +90,7 @@ impl Default for Config {
             sealing_key: None,
             roles: Vec::new(),
             scopes: Vec::new(),
+            serve: Service::default(),
             upstream,
             http: Http::default(),
             plain_names: false,

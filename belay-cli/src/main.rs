@@ -10,12 +10,15 @@ mod ledger;
 mod output;
 mod roots;
 mod server;
+mod service;
 mod signals;
+mod telemetry;
 
 use std::process::ExitCode;
 
 use belay::{Code, Error};
 use clap::Parser;
+use tokio::runtime::Builder;
 
 use crate::commands::Command;
 use crate::output::Out;
@@ -71,6 +74,22 @@ fn without_secrets(error: &Error) -> Error {
     Error::new(error.code(), secret_args().fold(error.to_string(), |message, url| message.replace(&url, "URL")))
 }
 
+fn run(cli: Cli, out: &Out) -> Result {
+    let (mut runtime, _exporting) = match &cli.command {
+        Command::Serve(args) => (Builder::new_multi_thread(), Some(telemetry::start(args.log)?)),
+        _ => {
+            output::log_to_stderr(cli.json);
+            (Builder::new_current_thread(), None)
+        }
+    };
+    let cannot = |error| invalid(format!("cannot start ({error}); check the limits on threads and open files"));
+    let runtime = runtime.enable_all().build().map_err(cannot)?;
+    let answer = runtime.block_on(cli.command.run(out));
+    // A read of standard input may be pending, and would keep the runtime from ending.
+    runtime.shutdown_background();
+    answer
+}
+
 fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| {
         let json = std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == "--json");
@@ -82,17 +101,7 @@ fn main() -> ExitCode {
         std::process::exit(2)
     });
     let out = Out::new(cli.json);
-    output::log_to_stderr(cli.json);
-    let answer = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => {
-            let answer = runtime.block_on(cli.command.run(&out));
-            // A read of standard input may be pending, and would keep the runtime from ending.
-            runtime.shutdown_background();
-            answer
-        }
-        Err(error) => Err(invalid(format!("cannot start ({error}); check the limits on threads and open files"))),
-    };
-    match answer.and_then(|answer| out.finish().map(|()| answer)) {
+    match run(cli, &out).and_then(|answer| out.finish().map(|()| answer)) {
         Ok(Answer::Yes) => ExitCode::SUCCESS,
         Ok(Answer::No) => ExitCode::from(1),
         Err(error) => {

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use belay::{Builder, ContractSet, Governor};
+use belay::{Builder, ContractSet, Governor, Policy};
 use belay_rmcp_adapter::Upstream;
 
 use crate::Result;
 use crate::config::Config;
-use crate::ledger::Location;
+use crate::ledger::{Ledger, Location};
 
 /// What opens a ledger on PostgreSQL. A server that had these could rewrite the record of its own calls.
 const POSTGRES_SECRETS: [&str; 4] = ["PGPASSWORD", "PGPASSFILE", "PGSSLCERT", "PGSSLKEY"];
@@ -53,7 +53,7 @@ impl Config {
     /// Checks what a builder is made from, and starts nothing.
     pub(crate) fn check_parts(&self) -> Result<()> {
         self.with_dry_runs(Governor::builder()).map(drop)?;
-        self.files().and(self.sealing_key(false)).and(self.check_http_tools())
+        self.files().and(self.sealing_key(false)).and(self.auth()).and(self.check_http_tools())
     }
 
     /// Returns a builder that has this config's transports, passthrough tools and sealing key.
@@ -77,6 +77,18 @@ impl Config {
             .into_iter()
             .fold(builder, Builder::sealing_key)
             .contracts(contracts))
+    }
+
+    /// Returns the governor of an agent's calls, under the contracts of the files and of the registry.
+    pub(crate) async fn governor(
+        &self,
+        upstream: Option<&Upstream>,
+        store: &Ledger,
+        files: &ContractSet,
+        policy: Policy,
+    ) -> Result<Governor> {
+        let contracts = store.registry().await?.contracts(files)?;
+        self.builder_for_agent(upstream, contracts).await?.policy(policy).store(store.clone()).build()
     }
 
     fn builder_without_files(&self, upstream: Option<&Upstream>) -> Result<Builder> {

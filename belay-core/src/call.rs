@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::step::Origin;
 use crate::tool::Attachment;
-use crate::{Effect, Explanation, PlanId, RequestId, Reversibility, Timestamp, Verdict};
+use crate::{Effect, Explanation, Operation, PlanId, RequestId, Reversibility, Timestamp, Verdict};
 
 /// A tool call that an agent wants to make.
 #[derive(Clone, Debug)]
@@ -19,6 +19,7 @@ pub struct Call {
     pub(crate) plan: Option<PlanId>,
     pub(crate) attachment: Option<Attachment>,
     pub(crate) request_id: Option<RequestId>,
+    pub(crate) operation: Option<Operation>,
     pub(crate) origin: Option<Box<Origin>>,
 }
 
@@ -32,6 +33,7 @@ impl Call {
             plan: None,
             attachment: None,
             request_id: None,
+            operation: None,
             origin: None,
         }
     }
@@ -54,6 +56,12 @@ impl Call {
     #[must_use]
     pub fn plan(self, plan: PlanId) -> Self {
         Self { plan: Some(plan), ..self }
+    }
+
+    /// Has the call refused unless its tool is of this kind, for a front door that keeps reads and mutations apart.
+    #[must_use]
+    pub fn only(self, operation: Operation) -> Self {
+        Self { operation: Some(operation), ..self }
     }
 
     /// Passes something to the transport along with the call, such as a trace context. Belay does

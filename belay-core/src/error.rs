@@ -1,8 +1,11 @@
 //! The one error type, and the codes that errors and refusals share.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+use crate::{Issue, Problem};
 
 /// Why an operation could not be carried out. The message gives the cause and the remedy.
 #[derive(Clone, Eq, PartialEq, Serialize, thiserror::Error)]
@@ -10,12 +13,21 @@ use serde::{Deserialize, Serialize};
 pub struct Error {
     code: Code,
     message: String,
+    #[serde(skip)]
+    refusal: Option<Box<Refusal>>,
+}
+
+/// What a refused plan has to say beyond its message.
+#[derive(Clone, Eq, PartialEq)]
+struct Refusal {
+    retry_after: Option<Duration>,
+    issues: Vec<Issue>,
 }
 
 impl Error {
     /// Makes an error. Stores, transports and front doors use this for faults of their own.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { code, message: message.into(), refusal: None }
     }
 
     /// Returns the code to match on. Messages may change between releases; codes do not.
@@ -23,8 +35,25 @@ impl Error {
         self.code
     }
 
+    /// Says how long to wait, if a rate limit or a circuit refused a plan.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.refusal.as_ref()?.retry_after
+    }
+
+    /// Says where the arguments of a plan do not fit their schema.
+    pub fn issues(&self) -> &[Issue] {
+        self.refusal.as_ref().map_or(&[], |refusal| &refusal.issues)
+    }
+
     pub(crate) fn integrity(what: impl fmt::Display) -> Self {
         Self::new(Code::LedgerIntegrityError, format!("{what}; verify the ledger, and restore it from a backup"))
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(Problem { code, message, retry_after, issues, .. }: Problem) -> Self {
+        let has_more = retry_after.is_some() || !issues.is_empty();
+        Self { code, message, refusal: has_more.then(|| Box::new(Refusal { retry_after, issues: issues.into() })) }
     }
 }
 
@@ -52,6 +81,8 @@ pub enum Code {
     ApprovalRejected,
     /// The call is waiting for a person.
     ApprovalRequired,
+    /// The request has no valid token.
+    AuthenticationFailed,
     /// The principal may not do this, such as use a tool or approve its own call.
     AuthorizationFailed,
     /// The read that has to precede the call got no answer.
@@ -88,6 +119,8 @@ pub enum Code {
     LedgerIntegrityError,
     /// Something is larger than its limit.
     LimitExceeded,
+    /// The tool changes things, and the call came by a way that is only for reads.
+    MutationNotSupported,
     /// The transport may not connect to the tool's address.
     OutboundTargetRejected,
     /// The result does not fit the contract's output schema.

@@ -12,7 +12,7 @@ use crate::{Code, Digest, Error};
 const ID_BYTES_MAX: usize = 64;
 
 macro_rules! id {
-    ($(#[$doc:meta])* $name:ident, $noun:literal, $prefix:literal, $random_bytes:literal) => {
+    ($(#[$doc:meta])* $name:ident, $noun:literal $(, $prefix:literal, $random_bytes:literal)?) => {
         $(#[$doc])*
         #[derive(Clone, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
         #[serde(try_from = "String")]
@@ -24,13 +24,13 @@ macro_rules! id {
                 &self.0
             }
 
-            pub(crate) fn generate(entropy: &mut Entropy) -> Self {
+            $(pub(crate) fn generate(entropy: &mut Entropy) -> Self {
                 let mut text = [0; $prefix.len() + 2 * $random_bytes];
                 let (prefix, digits) = text.split_at_mut($prefix.len());
                 prefix.copy_from_slice($prefix);
                 write_hex(&entropy.take::<$random_bytes>(), digits);
                 Self(str::from_utf8(&text).unwrap_or_default().into())
-            }
+            })?
         }
 
         impl FromStr for $name {
@@ -78,7 +78,7 @@ id!(
 );
 id!(
     /// A host's name for one request, such as a UUID, by which its call is found later.
-    RequestId, "a request", b"r_", 16
+    RequestId, "a request"
 );
 
 impl PlanId {
@@ -88,15 +88,15 @@ impl PlanId {
     }
 
     /// Returns what stands for a caller's id in the ledger.
-    pub(crate) fn hashed(&self) -> Self {
+    pub fn hashed(&self) -> Self {
         Self(format!("p_{:.32}", Digest::sha256(&[self.0.as_bytes()])).into())
     }
 }
 
 impl RequestId {
-    /// Makes an id from random bytes.
+    /// Makes a version 4 UUID from random bytes.
     pub fn from_seed(seed: [u8; 32]) -> Self {
-        Self::generate(&mut Entropy::new(seed))
+        Self(str::from_utf8(&Entropy::new(seed).uuid()).unwrap_or_default().into())
     }
 }
 

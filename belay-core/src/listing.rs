@@ -9,7 +9,7 @@ use crate::schema::Schema;
 use crate::{Catalog, ContractSet, Owner, Reference};
 
 /// A tool that a transport offers, with what its contract says of it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 #[non_exhaustive]
 pub struct ListedTool {
     /// What a [`Call`](crate::Call) names: `tool`, or `tool@version` if the contract has a version.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::{ApprovalId, Code, Error, Explanation, Report, Timestamp};
+use crate::{ApprovalId, Code, Explanation, Issue, Report, Timestamp};
 
 /// What came of a call. Each of these but [`Outcome::Unknown`] is in the ledger before it is returned;
 /// refusals for `rate_limited` are only counted there, within a second.
@@ -81,6 +81,8 @@ pub struct Problem {
     pub upstream_status: Option<u16>,
     /// How long to wait before the next call.
     pub retry_after: Option<Duration>,
+    /// Where the arguments do not fit their schema.
+    pub issues: Box<[Issue]>,
 }
 
 impl Problem {
@@ -95,6 +97,7 @@ impl Problem {
             upstream_code: None,
             upstream_status: None,
             retry_after: None,
+            issues: Box::default(),
         }
     }
 
@@ -154,7 +157,8 @@ impl Outcome {
         }
     }
 
-    fn status(&self) -> &'static str {
+    /// Returns the `status` of [`Outcome::to_json`].
+    pub fn status(&self) -> &'static str {
         match self {
             Self::Done(_) => "done",
             Self::Pending(_) => "pending_approval",
@@ -214,11 +218,5 @@ fn gist(headline: &str) -> &str {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         crate::Escaped(&self.message).fmt(f)
-    }
-}
-
-impl From<Problem> for Error {
-    fn from(problem: Problem) -> Self {
-        Self::new(problem.code, problem.message)
     }
 }

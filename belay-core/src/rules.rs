@@ -62,6 +62,11 @@ impl Rules {
     pub fn limits(&self) -> &Limits {
         &self.limits
     }
+
+    /// Returns the contracts that a new session pins.
+    pub fn contracts(&self) -> &ContractSet {
+        &self.contracts
+    }
 }
 
 /// The right to make calls in a session, under the contracts that the session pinned. Starting a

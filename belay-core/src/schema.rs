@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use jsonschema::paths::{Location, LocationSegment};
 use jsonschema::{ValidationError, Validator};
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::json::{self, Sorted};
@@ -10,6 +12,22 @@ use crate::limits::Bound;
 
 const BOUND: Bound = Bound { name: "the limit on a schema", bytes: 1 << 20, depth: 64 };
 const ISSUES_SHOWN_MAX: usize = 5;
+const ISSUES_MAX: usize = 32;
+const TEXT_BYTES_MAX: usize = 400;
+
+/// One place where a value does not fit a schema. It never holds the value.
+#[derive(Clone, Debug, Eq, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Issue {
+    /// The keys and indexes that lead to the value.
+    pub instance_path: Vec<Value>,
+    /// Those that lead to the rule.
+    pub schema_path: Vec<Value>,
+    /// The rule's keyword, or `maxIssues` in the entry that ends a list of more than 32.
+    pub validator: String,
+    /// What is wrong.
+    pub message: String,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Schema(Arc<(Validator, Value)>);
@@ -56,6 +74,35 @@ impl Schema {
             .collect::<Vec<_>>()
             .join("; "))
     }
+
+    pub(crate) fn issues(&self, value: &Value) -> Box<[Issue]> {
+        let path = |location: &Location| -> Vec<Value> {
+            let part = |part| match part {
+                LocationSegment::Index(at) => at.into(),
+                LocationSegment::Property(key) => cut(&key).into(),
+            };
+            location.iter().map(part).collect()
+        };
+        let mut errors: Vec<_> = self.0.0.iter_errors(value).take(ISSUES_MAX + 1).collect();
+        let more = errors.drain(errors.len().min(ISSUES_MAX)..).next().map(|_| Issue {
+            instance_path: Vec::new(),
+            schema_path: Vec::new(),
+            validator: "maxIssues".into(),
+            message: "there are more".into(),
+        });
+        errors.sort_by_cached_key(|error| (error.instance_path().to_string(), error.schema_path().to_string()));
+        let issue = |error: &ValidationError<'_>| Issue {
+            instance_path: path(error.instance_path()),
+            schema_path: path(error.schema_path()),
+            validator: error.kind().keyword().into(),
+            message: cut(&error.masked_with("the value").to_string()),
+        };
+        errors.iter().map(issue).chain(more).collect()
+    }
+}
+
+fn cut(text: &str) -> String {
+    text[..text.floor_char_boundary(TEXT_BYTES_MAX)].to_owned()
 }
 
 fn place(error: &ValidationError<'_>, text: &str) -> String {
@@ -63,7 +110,7 @@ fn place(error: &ValidationError<'_>, text: &str) -> String {
         "" => text.to_owned(),
         path => format!("at `{path}`, {text}"),
     };
-    text[..text.floor_char_boundary(400)].to_owned()
+    cut(&text)
 }
 
 #[cfg(test)]

@@ -38,7 +38,7 @@ where
     }
 }
 
-fn once<T: Send + 'static>(
+pub(crate) fn once<T: Send + 'static>(
     limits: &Limits,
     decide: impl FnMut(&mut Cx<'_>) -> Result<(T, Draft), Halt> + Send + 'static,
 ) -> Machine<T> {
@@ -49,25 +49,7 @@ impl Machine<Owner> {
     /// Starts the session of a [new](crate::Journal::new) journal, and pins its contracts. With
     /// `auto_compensate` it is a saga, which rewinds itself when a mutation fails.
     pub fn start(rules: Rules, principal: Principal, auto_compensate: bool) -> Self {
-        once(&rules.limits.clone(), move |cx| {
-            if cx.head.count > 0 {
-                return Err(Error::new(
-                    Code::InvalidRequest,
-                    format!("session {} exists already; resume it, or use a fresh seed", cx.session),
-                )
-                .into());
-            }
-            let identity = Identity {
-                initiated_by: principal.name().into(),
-                on_behalf_of: principal.person().map(Into::into),
-                set_hash: rules.contracts.hash().into(),
-            };
-            let mut draft =
-                Draft::of(None, SessionStarted { auto_compensate, identity, policy_hash: rules.policy.hash().into() });
-            let blob = BlobRef::keep(rules.contracts.pinned(), &mut draft.blobs);
-            draft.push(None, ContractSetPinned { blob, tool_count: rules.contracts.tools().len() });
-            Ok((Owner { rules: rules.clone(), epoch: 0, agent: principal.clone() }, draft))
-        })
+        once(&rules.limits.clone(), move |cx| opening(cx, &rules, &principal, auto_compensate))
     }
 
     /// Takes a session over, marks a step that it left in flight as indeterminate, and settles what
@@ -106,6 +88,32 @@ impl Machine<Owner> {
         let takeover = Once { decide, output: None };
         Self::new(Resuming { takeover, owner: None, recovery }, &limits)
     }
+}
+
+/// Drafts a new session's first events.
+pub(crate) fn opening(
+    cx: &Cx<'_>,
+    rules: &Rules,
+    principal: &Principal,
+    auto_compensate: bool,
+) -> Result<(Owner, Draft), Halt> {
+    if cx.head.count > 0 {
+        return Err(Error::new(
+            Code::InvalidRequest,
+            format!("session {} exists already; resume it, or use a fresh seed", cx.session),
+        )
+        .into());
+    }
+    let identity = Identity {
+        initiated_by: principal.name().into(),
+        on_behalf_of: principal.person().map(Into::into),
+        set_hash: rules.contracts.hash().into(),
+    };
+    let mut draft =
+        Draft::of(None, SessionStarted { auto_compensate, identity, policy_hash: rules.policy.hash().into() });
+    let blob = BlobRef::keep(rules.contracts.pinned(), &mut draft.blobs);
+    draft.push(None, ContractSetPinned { blob, tool_count: rules.contracts.tools().len() });
+    Ok((Owner { rules: rules.clone(), epoch: 0, agent: principal.clone() }, draft))
 }
 
 struct Resuming<J> {

@@ -1,7 +1,7 @@
-//! Belay over HTTP.
+//! Belay over HTTP, in both directions. It only translates: every decision about a call is the governor's.
 //!
-//! [`HttpTools`] is a [`belay::Transport`] whose tools are JSON endpoints. It only translates: every
-//! decision about a call is the governor's.
+//! [`HttpTools`] is a [`belay::Transport`] whose tools are JSON endpoints. [`Rest`] serves a governor to
+//! callers whose tokens an [`Auth`] accepts.
 //!
 //! ```
 //! use belay_http::{HttpTools, Target};
@@ -12,6 +12,10 @@
 //! # Ok::<(), belay::Error>(())
 //! ```
 
+mod auth;
+mod rest;
 mod tools;
 
+pub use auth::{Auth, AuthBuilder, development_token};
+pub use rest::Rest;
 pub use tools::{HttpTools, HttpToolsBuilder, Resolver, Target};

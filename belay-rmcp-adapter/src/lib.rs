@@ -31,5 +31,5 @@ mod upstream;
 
 pub use draft::draft_contracts;
 pub use pack::Pack;
-pub use proxy::Proxy;
+pub use proxy::{Proxy, SharedProxy};
 pub use upstream::{Upstream, UpstreamBuilder};

@@ -49,11 +49,8 @@ impl AgentFlags {
         let store = config.ledger()?.open_existing().await?;
         let upstream = config.connect().await?;
         let acted = async {
-            let contracts = store.registry().await?.contracts(&contracts)?;
-            let set_hash = contracts.hash().to_owned();
-            let builder = config.builder_for_agent(upstream.as_ref(), contracts).await?;
-            let governor = builder.policy(policy).store(store.clone()).build()?;
-            let (session, _owned) = open_session(&governor, &set_hash, agent, None, &store, out).await?;
+            let governor = config.governor(upstream.as_ref(), &store, &contracts, policy).await?;
+            let (session, _owned) = open_session(&governor, agent, None, &store, out).await?;
             work(&governor, &session).await
         };
         let acted = acted.await;

@@ -17,8 +17,10 @@ mod replay;
 mod resolve;
 mod rewind;
 mod run;
+mod serve;
 mod sessions;
 mod show;
+mod token;
 mod tools;
 mod verify;
 mod verify_evidence;
@@ -34,6 +36,10 @@ pub(crate) enum Command {
     Wrap(wrap::Args),
     /// Be the governed server; this is what the host starts
     Run(run::Args),
+    /// Serve the tools to callers with tokens, over REST and MCP
+    Serve(serve::Args),
+    /// Make a token for `serve --dev`
+    Token(token::Args),
     /// List sessions, and what needs attention in them
     Sessions(sessions::Args),
     /// Show what an agent did, step by step
@@ -87,6 +93,8 @@ impl Command {
         match self {
             Self::Wrap(args) => wrap::run(args, out).await,
             Self::Run(args) => run::run(args, out).await,
+            Self::Serve(args) => serve::run(args, out).await,
+            Self::Token(args) => token::run(&args, out),
             Self::Sessions(args) => sessions::run(args, out).await,
             Self::Show(args) => show::run(args, out).await,
             Self::Rewind(args) => rewind::run(args, out).await,

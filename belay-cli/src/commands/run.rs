@@ -52,15 +52,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let mut owned = None;
     let serve = async {
         let store = store.clone()?;
-        let contracts = store.registry().await?.contracts(&contracts)?;
-        let set_hash = contracts.hash().to_owned();
-        let governor = config
-            .builder_for_agent(upstream.as_ref(), contracts)
-            .await?
-            .policy(policy)
-            .store(store.clone())
-            .build()?;
-        let (session, lock) = open_session(&governor, &set_hash, agent, args.session.as_deref(), &store, out).await?;
+        let governor = config.governor(upstream.as_ref(), &store, &contracts, policy).await?;
+        let (session, lock) = open_session(&governor, agent, args.session.as_deref(), &store, out).await?;
         owned = Some(lock);
         let proxy = Proxy::new(session, upstream.clone()).plain_names(config.plain_names);
         let Some((listener, address)) = listener else { return proxy.serve_stdio().await };
@@ -90,10 +83,10 @@ fn loopback(text: &str) -> std::result::Result<SocketAddr, &'static str> {
         .ip()
         .is_loopback()
         .then_some(address)
-        .ok_or("the proxy has no authentication, so it listens on loopback only; use 127.0.0.1 or [::1]")
+        .ok_or("this has no authentication, so it listens on loopback only; use 127.0.0.1, or `belay serve`")
 }
 
-async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+pub(super) async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
     let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
     bound
         .map(|(address, listener)| (listener, address))
@@ -103,7 +96,7 @@ async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
 /// Continues the named session, or an unfinished one that no live proxy has, or starts a new one.
 pub(super) async fn open_session(
     governor: &Governor,
-    set_hash: &str,
+
     agent: Principal,
     named: Option<&str>,
     ledger: &Ledger,
@@ -120,7 +113,7 @@ pub(super) async fn open_session(
     let mut continued = None;
     for summary in unfinished.unwrap_or_default() {
         // Resuming is what puts a dead proxy's call in doubt, and so keeps the agent from repeating it here.
-        let wanted = continued.is_none() && summary.set_hash == set_hash;
+        let wanted = continued.is_none() && summary.set_hash == governor.contracts().hash();
         if (wanted || summary.in_flight.is_some())
             && let Some(owned) = ledger.own(&summary.id).await?
         {

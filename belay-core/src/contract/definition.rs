@@ -112,6 +112,7 @@ impl DefinitionFile {
             // With no quantity its size would be unknown, and policy would pause every call for that.
             "effects": [{ "type": kind, "resource": tool, "count": 1 }],
             "idempotent": self.idempotency_supported,
+            "confirm": self.operation_class != OperationClass::Read,
             "input_schema": self.input_schema,
             "output_schema": self.output_schema,
             "timeout_ms": self.timeout_policy.timeout_ms,

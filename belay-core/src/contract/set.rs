@@ -128,6 +128,11 @@ impl ContractSet {
         Self(Arc::new(Inner { by_key, by_bare_name, hash, pinned: Blob::new(pinned) }))
     }
 
+    /// Returns the fingerprint of one contract, as the registry has it.
+    pub fn fingerprint(&self, tool: &str) -> Option<Digest> {
+        self.get(tool)?.digest
+    }
+
     /// Returns the `set_hash` that every event of a session carries: `sha256:` and 64 hex digits.
     pub fn hash(&self) -> &str {
         &self.0.hash
@@ -217,7 +222,9 @@ fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Flaw> {
         return definition::load(item, limits);
     }
     let (file, hashed) = source::read::<ContractFile>(item)?;
-    let digest = Some(Digest::blake3(&json::to_vec(&json::Sorted::new(&hashed, json::DEPTH_MAX))));
+    // A contract with a number that RFC 8785 would round cannot be registered, and still needs a digest.
+    let exact = |_| json::to_vec(&json::Sorted::new(&hashed, json::DEPTH_MAX));
+    let digest = Some(Digest::sha256(&[&super::canonical(&hashed).map_or_else(exact, String::into_bytes)]));
     Ok((Contract { digest, ..compile(&file, limits)? }, hashed))
 }
 

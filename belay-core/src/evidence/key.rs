@@ -88,6 +88,13 @@ fn trim(text: &str) -> &str {
     text.trim_start_matches('\u{feff}').trim()
 }
 
+impl PublicKey {
+    /// Returns the 32 bytes of RFC 8032.
+    pub fn to_bytes(self) -> [u8; 32] {
+        self.0
+    }
+}
+
 impl FromStr for PublicKey {
     type Err = Error;
 

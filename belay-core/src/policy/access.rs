@@ -38,8 +38,10 @@ pub(super) struct AccessFile {
 /// Whether a tool reads or changes things.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Operation {
+pub enum Operation {
+    /// It changes nothing.
     Read,
+    /// It may change something.
     Mutation,
 }
 
@@ -156,6 +158,11 @@ impl AccessRule {
 }
 
 impl Policy {
+    /// Says whether it has `access` rules. Without them, everyone may use every tool.
+    pub fn limits_access(&self) -> bool {
+        self.0.access.is_some()
+    }
+
     /// Gives nothing if the policy has no `access`. `mode: observe` makes no difference.
     pub(crate) fn access(&self, who: &Principal, target: Target<'_>) -> Option<Access> {
         let rules = self.0.access.as_ref()?;

@@ -24,7 +24,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::access::AccessRule;
-pub(crate) use self::access::{Access, Operation, Target};
+pub use self::access::Operation;
+pub(crate) use self::access::{Access, Target};
 pub(crate) use self::budget::{Budget, Meter, Tally};
 use self::cap::Cap;
 pub(crate) use self::explain::Judgement;

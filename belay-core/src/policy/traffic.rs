@@ -102,7 +102,8 @@ pub(crate) struct CircuitRule {
 }
 
 impl Policy {
-    pub(crate) fn limits_rates(&self) -> bool {
+    /// Says whether it has `rate_limits`.
+    pub fn limits_rates(&self) -> bool {
         !self.0.traffic.rate_limits.is_empty()
     }
 

@@ -7,7 +7,7 @@ use super::replay::Origin;
 use crate::contract::Contract;
 use crate::ledger::event::RequestReceived;
 use crate::machine::{Cx, Draft};
-use crate::policy::{Access, Kind, Target};
+use crate::policy::{Access, Kind, Operation, Target};
 use crate::{Call, Catalog, Code, Owner, PlanId, Problem, inspect};
 
 pub(super) type Resolved = Result<(Arc<Contract>, Kind), Problem>;
@@ -76,4 +76,16 @@ impl Owner {
     pub fn needs_confirmation(&self, tool: &str) -> bool {
         self.rules.contracts.get(tool).is_some_and(|contract| contract.confirm)
     }
+}
+
+/// Refuses a call that came by the way for the other kind.
+pub(super) fn check_operation(wanted: Option<Operation>, contract: &Contract, kind: Kind) -> Result<(), Problem> {
+    let (code, why) = match (wanted, Operation::from(kind)) {
+        (Some(Operation::Read), Operation::Mutation) => {
+            (Code::MutationNotSupported, "changes things; call it as a mutation")
+        }
+        (Some(Operation::Mutation), Operation::Read) => (Code::InvalidRequest, "only reads; call it as a read"),
+        _ => return Ok(()),
+    };
+    Err(Problem::new(code, format!("`{}` {why}", contract.tool)))
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::door::Receipt;
+use super::door::check_operation;
 use super::repeat::{Guard, Repeat};
 use super::subject::{Judged, Subject};
 use super::ticket::Ticket;
@@ -113,8 +114,9 @@ impl Gate {
         let name = &call.tool[..call.tool.floor_char_boundary(NAME_BYTES_MAX)];
         let resolved = resolve(&call.tool, name, &owner.rules, &catalog);
         let receipt = Receipt::new(&owner, &call, name, &resolved);
-        let Call { mut args, idempotency_key: key, plan, attachment, origin, .. } = call;
+        let Call { mut args, idempotency_key: key, plan, attachment, operation, origin, .. } = call;
         let resolved = resolved.and_then(|(contract, kind)| {
+            check_operation(operation, &contract, kind)?;
             origin.iter().try_for_each(|origin| origin.check(&contract, kind, &args)).map(|()| (contract, kind))
         });
         let asked = match (resolved, serialise(&mut args, &owner.rules)) {

@@ -191,7 +191,10 @@ impl Subject {
     /// Refuses what can be refused without touching any tool.
     pub(super) fn screen(&self, cx: &Cx<'_>, rules: &Rules) -> Result<(), Stop> {
         if let Some(message) = &self.invalid {
-            return Err(Problem::new(Code::InputValidationFailed, message).into());
+            // An issue's path may hold a key that is a secret.
+            let schema = self.contract.input_schema.as_ref().filter(|_| self.veil.is_empty());
+            let issues = schema.map(|schema| schema.issues(&self.args)).unwrap_or_default();
+            return Err(Problem { issues, ..Problem::new(Code::InputValidationFailed, message) }.into());
         }
         match rules.policy.deny_early(&self.contract, &self.scope(cx, cx.state.next_step(), &rules.limits)) {
             Some(judgement) => Err(denial(&judgement).into()),

@@ -7,10 +7,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use belay::{Call, Code, Error, Outcome, Plan};
+use belay::{Call, Code, Error, Outcome, Plan, Session, SessionId};
 use rmcp::ErrorData;
 use serde_json::{Value, json};
 
+use super::callers::{Callers, Sender};
 use super::confirm;
 use super::relay::Relay;
 use super::shape::push_text;
@@ -26,12 +27,12 @@ impl Relay {
         key: Option<Value>,
         rounded: Option<String>,
         caller: Caller,
+        sender: &Sender,
     ) -> Result<Object, ErrorData> {
         let tool = params.get("name").cloned().unwrap_or_default();
         let name = tool.as_str().ok_or_else(|| ErrorData::invalid_params("`name` must name a tool", None))?;
         let name = self.names.resolve(name);
-        let confirms = self.session.needs_confirmation(name);
-        let call = parse(name, params, key, confirms).map_err(|flaw| ErrorData::invalid_params(flaw, None))?;
+        let (args, key) = parse(params, key).map_err(|flaw| ErrorData::invalid_params(flaw, None))?;
         if let Some(integer) = rounded {
             let message =
                 format!("the integer {integer} does not fit in 64 bits and would be rounded; send it as text");
@@ -40,13 +41,8 @@ impl Relay {
         let caller = Arc::new(caller);
         let mut governed = pin!(async {
             caller.checked.set(self.ready().await?).ok();
-            let to_plan = confirms.then(|| call.clone());
-            let outcome = self.session.govern(call.attach(caller.clone())).await?;
-            let unconfirmed = matches!(&outcome, Outcome::Refused(it) if it.code == Code::ConfirmationRequired);
-            match to_plan.filter(|_| unconfirmed) {
-                Some(call) => Ok((outcome, Some(self.session.plan(call).await?))),
-                None => Ok::<_, Error>((outcome, None)),
-            }
+            let govern = |session| govern(session, name, args.clone(), key.clone(), caller.clone());
+            self.callers.with(sender, govern).await
         });
         let outcome = tokio::select! {
             biased;
@@ -58,15 +54,14 @@ impl Relay {
             outcome = &mut governed => outcome,
         };
         match outcome {
-            Ok((outcome, plan)) => self.render(outcome, plan, &tool, &caller),
+            Ok(governed) => self.render(governed, &tool, &caller),
             Err(error) => Ok(self.refusal(&error)),
         }
     }
 
     fn render(
         &self,
-        mut outcome: Outcome,
-        plan: Option<Plan>,
+        Governed { mut outcome, plan, session }: Governed,
         tool: &Value,
         caller: &Caller,
     ) -> Result<Object, ErrorData> {
@@ -75,7 +70,7 @@ impl Relay {
             Outcome::Done(done) => done.result.take(),
             _ => Value::Null,
         };
-        let mut facts = self.facts(outcome.to_json());
+        let mut facts = facts(outcome.to_json(), Some(&session));
         plan.iter().for_each(|plan| confirm::offer(&mut facts, plan));
         if matches!(&outcome, Outcome::Refused(it) if matches!(it.code, Code::PlanExpired | Code::PlanMismatch)) {
             confirm::advise(&mut facts);
@@ -111,33 +106,60 @@ impl Relay {
 
     /// Answers a call that got no step, and so was not dispatched.
     fn refusal(&self, error: &Error) -> Object {
-        let (code, message) = (error.code(), error.to_string());
-        let facts = json!({ "status": "refused", "code": code, "message": message, "retryable": code.is_retryable() });
-        let facts = self.facts(facts);
+        let (code, message) = (error.code(), self.told(error));
+        let refused =
+            json!({ "status": "refused", "code": code, "message": message, "retryable": code.is_retryable() });
+        let facts = facts(refused, if let Callers::One(session) = &self.callers { Some(session.id()) } else { None });
         let mut reply = own_words(&facts);
         set_meta(&mut reply, OUTCOME, facts);
         reply
     }
-
-    fn facts(&self, outcome: Value) -> Value {
-        let mut facts = object(outcome);
-        facts.remove("result");
-        facts.insert("session_id".to_owned(), json!(self.session.id()));
-        facts.into()
-    }
 }
 
-fn parse(tool: &str, mut params: Object, key: Option<Value>, confirms: bool) -> Result<Call, String> {
-    let mut args = match params.remove("arguments") {
+struct Governed {
+    outcome: Outcome,
+    /// For a call that has yet to be confirmed.
+    plan: Option<Plan>,
+    session: SessionId,
+}
+
+async fn govern(
+    session: Session,
+    tool: &str,
+    mut args: Value,
+    key: Option<String>,
+    caller: Arc<Caller>,
+) -> Result<Governed, Error> {
+    let confirms = session.needs_confirmation(tool);
+    let plan = confirms.then(|| confirm::take(&mut args)).flatten();
+    let call =
+        key.into_iter().fold(plan.into_iter().fold(Call::new(tool, args), confirm::confirmed), Call::idempotency_key);
+    let to_plan = confirms.then(|| call.clone());
+    let outcome = session.govern(call.attach(caller)).await?;
+    let unconfirmed = matches!(&outcome, Outcome::Refused(it) if it.code == Code::ConfirmationRequired);
+    let plan = match to_plan.filter(|_| unconfirmed) {
+        Some(call) => Some(session.plan(call).await?),
+        None => None,
+    };
+    Ok(Governed { outcome, plan, session: session.id().clone() })
+}
+
+fn facts(outcome: Value, session: Option<&SessionId>) -> Value {
+    let mut facts = object(outcome);
+    facts.remove("result");
+    facts.extend(session.map(|id| ("session_id".to_owned(), json!(id))));
+    facts.into()
+}
+
+fn parse(mut params: Object, key: Option<Value>) -> Result<(Value, Option<String>), String> {
+    let args = match params.remove("arguments") {
         None | Some(Value::Null) => json!({}),
         Some(args @ Value::Object(_)) => args,
         Some(_) => return Err("`arguments` must be an object".to_owned()),
     };
-    let plan = confirms.then(|| confirm::take(&mut args)).flatten();
-    let call = plan.into_iter().fold(Call::new(tool, args), confirm::confirmed);
     match key {
-        None => Ok(call),
-        Some(Value::String(key)) => Ok(call.idempotency_key(key)),
+        None => Ok((args, None)),
+        Some(Value::String(key)) => Ok((args, Some(key))),
         Some(_) => Err(format!("`{IDEMPOTENCY_KEY}` in `_meta` must be text")),
     }
 }

@@ -60,13 +60,15 @@ impl Handler {
         let _room = self.enter()?;
         let mut params = object(json!(params));
         params.remove("_meta");
-        let rounded = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get::<Rounded>());
+        let added = context.extensions.get::<Parts>().map(|parts| &parts.extensions);
+        let rounded = added.and_then(|added| added.get::<Rounded>());
         let request = Incoming {
             method: method.to_owned(),
             params,
             meta: object(json!(context.meta)),
             is_modern: context.protocol_version().is_some_and(|version| version.as_str() >= MODERN),
             rounded: rounded.map(|Rounded(integer)| integer.clone()),
+            principal: added.and_then(|added| added.get().cloned()),
             cancelled: context.ct.clone(),
         };
         self.relay.answer(request, &self.audience, &context.peer).await
@@ -108,9 +110,10 @@ impl ServerHandler for Handler {
         self.typed("tools/list", page, context).await
     }
 
-    /// rmcp checks a request's `Mcp-Param-*` headers against this.
+    /// rmcp checks a request's `Mcp-Param-*` headers against this. It does not say who asks, and its refusal
+    /// would tell any caller that the tool is there.
     fn get_tool(&self, name: &str) -> Option<Tool> {
-        Tool::deserialize(self.relay.served(name)?).ok()
+        Tool::deserialize(self.relay.served(name).filter(|_| !self.relay.callers.are_many())?).ok()
     }
 
     async fn call_tool(&self, call: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
@@ -164,7 +167,7 @@ impl ServerHandler for Handler {
 
     /// rmcp narrows this to the capabilities that are advertised.
     fn accepted_subscription_filter(&self, asked: &SubscriptionFilter) -> Option<SubscriptionFilter> {
-        Some(asked.clone())
+        (!self.relay.callers.are_many()).then(|| asked.clone())
     }
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {

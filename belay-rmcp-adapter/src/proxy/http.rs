@@ -1,6 +1,6 @@
-//! Serves Streamable HTTP on loopback, through rmcp.
+//! Serves Streamable HTTP, through rmcp.
 //!
-//! Nobody is asked who they are, so only this machine may connect. A web page can make a browser do
+//! Where nobody is asked who they are, only this machine may connect. A web page can make a browser do
 //! that too, which the checks of `Host` and `Origin` stop.
 
 use std::net::{IpAddr, SocketAddr};
@@ -38,18 +38,26 @@ pub(super) async fn serve(relay: Arc<Relay>, listener: TcpListener) -> Result<()
     let config = StreamableHttpServerConfig::default()
         .with_allowed_hosts(hosts)
         .with_allowed_origins(origins)
-        .enforce_origin_validation()
-        .with_max_request_body_bytes(MESSAGE_BYTES_MAX)
-        .with_cancellation_token(stop.clone());
-    let (room, stopping) = (Arc::new(Semaphore::new(REQUESTS_MAX)), stop.clone());
-    let service =
-        Service::new(move || Ok(Handler::new(relay.clone(), room.clone(), &stopping)), Arc::default(), config);
-    let router = Router::new().route("/mcp", axum::routing::any(handle)).with_state(service);
+        .enforce_origin_validation();
+    let router = router(relay, config.with_cancellation_token(stop.clone()));
 
     // An answer is several small writes, which would otherwise wait for each other's receipts.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     let served = axum::serve(listener, router).with_graceful_shutdown(stop.cancelled_owned()).await;
     served.map_err(|error| unusable(format!("the listener failed ({error})")))
+}
+
+/// No client has a protocol session that another could enter, and a token does what the check of `Host` would.
+pub(super) fn shared(relay: Arc<Relay>) -> Router {
+    let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false).with_json_response(true);
+    router(relay, config.disable_allowed_hosts())
+}
+
+fn router(relay: Arc<Relay>, config: StreamableHttpServerConfig) -> Router {
+    let (room, stop) = (Arc::new(Semaphore::new(REQUESTS_MAX)), config.cancellation_token.clone());
+    let handler = move || Ok(Handler::new(relay.clone(), room.clone(), &stop));
+    let service = Service::new(handler, Arc::default(), config.with_max_request_body_bytes(MESSAGE_BYTES_MAX));
+    Router::new().route("/mcp", axum::routing::any(handle)).with_state(service)
 }
 
 fn loopback_host(address: SocketAddr) -> Result<String, Error> {
@@ -71,14 +79,21 @@ async fn handle(State(service): State<Service>, request: Request) -> Response {
     let (mut parts, body) = request.into_parts();
     let Ok(body) = to_bytes(body, MESSAGE_BYTES_MAX).await else {
         let message = format!("the message is cut off or longer than {} MiB; send less", MESSAGE_BYTES_MAX >> 20);
-        let error = json!({ "jsonrpc": "2.0", "id": null, "error": { "code": -32600, "message": message } });
-        let headers = [("content-type", "application/json")];
-        return (StatusCode::PAYLOAD_TOO_LARGE, headers, error.to_string()).into_response();
+        return refuse(StatusCode::PAYLOAD_TOO_LARGE, -32600, &message);
     };
     if let Some(integer) = numbers::rounded(&body) {
         parts.extensions.insert(Rounded(integer));
+    } else if !body.is_empty()
+        && let Err(flaw) = belay::parse_json(&body)
+    {
+        return refuse(StatusCode::BAD_REQUEST, -32700, &format!("the message is unusable ({flaw}); send strict JSON"));
     }
     service.handle(Request::from_parts(parts, Body::from(body))).await.into_response()
+}
+
+fn refuse(status: StatusCode, code: i32, message: &str) -> Response {
+    let error = json!({ "jsonrpc": "2.0", "id": null, "error": { "code": code, "message": message } });
+    (status, [("content-type", "application/json")], error.to_string()).into_response()
 }
 
 #[cfg(test)]

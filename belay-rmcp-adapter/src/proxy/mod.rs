@@ -4,21 +4,22 @@
 //! fronts, `stdio` and `http`, share one `relay`, which is the only way to the server.
 
 mod audience;
+mod callers;
 mod calls;
 mod confirm;
 mod declared;
 mod handler;
 mod http;
-
 mod relay;
 mod shape;
 mod stdio;
 
-use belay::{Error, Session};
+use belay::{Error, Session, Sessions};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 
 use crate::Upstream;
+use callers::Callers;
 use relay::Relay;
 
 /// The largest message that a client may send.
@@ -73,7 +74,7 @@ impl Proxy {
     /// # Errors
     /// As for [`Proxy::serve_stdio`].
     pub async fn serve(&self, input: impl AsyncRead + Unpin, output: impl AsyncWrite + Unpin) -> Result<(), Error> {
-        let relay = Relay::new(self.clone());
+        let relay = self.relay();
         relay.watch_during(stdio::serve(relay.clone(), input, output)).await
     }
 
@@ -84,7 +85,42 @@ impl Proxy {
     /// [`belay::Code::InvalidRequest`] if the listener is not on a loopback address, since the
     /// proxy does not ask who is calling.
     pub async fn serve_http(&self, listener: TcpListener) -> Result<(), Error> {
-        let relay = Relay::new(self.clone());
+        let relay = self.relay();
         relay.watch_during(http::serve(relay.clone(), listener)).await
+    }
+
+    fn relay(&self) -> std::sync::Arc<Relay> {
+        Relay::new(Callers::One(self.session.clone()), self.upstream.clone(), self.plain_names)
+    }
+}
+
+/// The proxy as a route for many authenticated callers, each in [sessions](Sessions) of its own.
+///
+/// It keeps no state for a client, and serves only tools: access rules do not cover a server's resources,
+/// prompts or logs. A request names a session other than its default in `_meta["belay/session"]`.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SharedProxy {
+    sessions: Sessions,
+    upstream: Option<Upstream>,
+    plain_names: bool,
+}
+
+impl SharedProxy {
+    /// Makes a proxy. `upstream` is as for [`Proxy::new`].
+    pub fn new(sessions: Sessions, upstream: impl Into<Option<Upstream>>) -> Self {
+        Self { sessions, upstream: upstream.into(), plain_names: false }
+    }
+
+    /// As [`Proxy::plain_names`].
+    pub fn plain_names(self, plain_names: bool) -> Self {
+        Self { plain_names, ..self }
+    }
+
+    /// Returns the route `/mcp`. A layer in front of it must give each request its caller's
+    /// [`Principal`](belay::Principal) as an extension, as `Rest::guard` of `belay-http` does.
+    /// A request without one can neither list nor call a tool.
+    pub fn router(self) -> axum::Router {
+        http::shared(Relay::new(Callers::Authenticated(self.sessions), self.upstream, self.plain_names))
     }
 }

@@ -18,12 +18,12 @@ use tokio::sync::{Mutex, broadcast};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Proxy;
 use super::audience::Audience;
+use super::callers::{Callers, Sender};
 use super::declared::Names;
 use crate::Upstream;
 use crate::caller::{Caller, Checked, Logs};
-use crate::protocol::{IDEMPOTENCY_KEY, LISTS, Level, Note, Object, hop, note, object};
+use crate::protocol::{IDEMPOTENCY_KEY, LISTS, Level, Note, Object, SESSION, hop, note, object};
 use crate::upstream::{Ask, Greeting, identity};
 
 /// The capabilities that are relayed, each with its flags.
@@ -50,7 +50,7 @@ const CHECK_TRIES: usize = 3;
 const NOTES_MAX: usize = 256;
 
 pub(super) struct Relay {
-    pub(super) session: belay::Session,
+    pub(super) callers: Callers,
     pub(super) upstream: Option<Upstream>,
     pub(super) names: Names,
     /// The server's, with only the capabilities that are relayed.
@@ -67,6 +67,8 @@ pub(super) struct Incoming {
     pub(super) is_modern: bool,
     /// An integer in the arguments that parsing has rounded.
     pub(super) rounded: Option<String>,
+    /// Who sent it, if the front has asked.
+    pub(super) principal: Option<belay::Principal>,
     pub(super) cancelled: CancellationToken,
 }
 
@@ -77,7 +79,7 @@ pub(super) trait Outlet: Sync {
 }
 
 impl Relay {
-    pub(super) fn new(Proxy { session, upstream, plain_names }: Proxy) -> Arc<Self> {
+    pub(super) fn new(callers: Callers, upstream: Option<Upstream>, plain_names: bool) -> Arc<Self> {
         let own = || Greeting { capabilities: Value::Null, server: identity(), instructions: None };
         let mut greeting = upstream.as_ref().map_or_else(own, Upstream::greeting);
         let mut capabilities = json!({});
@@ -87,13 +89,15 @@ impl Relay {
                 capabilities[name] = kept.map(|(flag, on)| (flag.clone(), on.clone())).collect();
             }
         }
-        if capabilities["tools"].is_null() && (upstream.is_none() || session.contracts().tools().len() > 0) {
+        if callers.are_many() {
+            capabilities = json!({ "tools": {} });
+        } else if capabilities["tools"].is_null() && (upstream.is_none() || callers.contracts().tools().len() > 0) {
             capabilities["tools"] = json!({});
         }
         greeting.capabilities = capabilities;
-        let names = Names::new(session.contracts(), plain_names);
+        let names = Names::new(callers.contracts(), plain_names);
         Arc::new(Self {
-            session,
+            callers,
             upstream,
             names,
             greeting,
@@ -109,8 +113,10 @@ impl Relay {
         audience: &Audience,
         outlet: &impl Outlet,
     ) -> Result<Object, ErrorData> {
-        let Incoming { method, params, meta, is_modern, rounded, cancelled } = request;
+        let Incoming { method, params, meta, is_modern, rounded, principal, cancelled } = request;
+        let sender = Sender { principal, session: meta.get(SESSION).cloned() };
         let logs = match is_modern {
+            _ if self.callers.are_many() => Logs::Off,
             true => Level::parse(meta.get(hop::LOG_LEVEL)).map_or(Logs::Off, Logs::From),
             false => audience.logs(),
         };
@@ -118,9 +124,14 @@ impl Relay {
         let (caller, mut heard) = Caller::new(meta, logs, cancelled.clone());
         let mut work = pin!(async {
             if method == "tools/call" {
-                return self.call_tool(params, key, rounded, caller).await;
+                return self.call_tool(params, key, rounded, caller, &sender).await;
             }
-            let work = timeout(DEADLINE, self.pass(&method, params, is_modern, &caller, audience));
+            let work = timeout(DEADLINE, async {
+                match &*method {
+                    "tools/list" => self.list_tools(&params, &sender).await,
+                    _ => self.pass(&method, params, is_modern, &caller, audience).await,
+                }
+            });
             let late = || ErrorData::internal_error(format!("cancelled, or not answered within {DEADLINE:?}"), None);
             cancelled.run_until_cancelled(Box::pin(work)).await.and_then(Result::ok).ok_or_else(late)?
         });
@@ -150,6 +161,28 @@ impl Relay {
         answer
     }
 
+    async fn list_tools(&self, params: &Object, sender: &Sender) -> Result<Object, ErrorData> {
+        if params.get("cursor").is_some_and(|cursor| !cursor.is_null() && cursor != "") {
+            return Err(ErrorData::invalid_params("all tools are on one page; ask again without a cursor", None));
+        }
+        let failed = |error: Error| match error.code() {
+            Code::AuthenticationFailed => ErrorData::new(ErrorCode(-32001), error.to_string(), None),
+            _ => ErrorData::internal_error(self.told(&error), None),
+        };
+        let mut checked = self.checked.lock().await;
+        let checked = self.check_tools(&mut checked).await.map_err(failed)?;
+        let governed = self.callers.with(sender, |it| async move { it.tools().await }).await.map_err(failed)?;
+        Ok(Object::from_iter([("tools".to_owned(), self.names.list(checked.tools.iter(), &governed).into())]))
+    }
+
+    /// A store's error may name the database, which is not the business of a service's callers.
+    pub(super) fn told(&self, error: &Error) -> String {
+        match error.code() {
+            Code::StoreUnavailable if self.callers.are_many() => "the ledger is unavailable; try again later".into(),
+            _ => error.to_string(),
+        }
+    }
+
     async fn pass(
         &self,
         method: &str,
@@ -161,18 +194,8 @@ impl Relay {
         let invalid = |flaw: String| ErrorData::invalid_params(flaw, None);
         let uri = || params.get("uri").and_then(Value::as_str).ok_or_else(|| invalid("`uri` must be text".to_owned()));
         let capabilities = &self.greeting.capabilities;
-        let upstream = || self.upstream.as_ref().ok_or_else(|| not_found(method));
+        let upstream = || self.upstream.as_ref().filter(|_| !self.callers.are_many()).ok_or_else(|| not_found(method));
         match method {
-            "tools/list" if params.get("cursor").is_some_and(|cursor| !cursor.is_null() && cursor != "") => {
-                return Err(invalid("all tools are on one page; ask again without a cursor".to_owned()));
-            }
-            "tools/list" => {
-                let failed = |error: Error| ErrorData::internal_error(error.to_string(), None);
-                let mut checked = self.checked.lock().await;
-                let checked = self.check_tools(&mut checked).await.map_err(failed)?;
-                let listed = self.names.list(checked.tools.iter(), &self.session.tools().await.map_err(failed)?);
-                return Ok(Object::from_iter([("tools".to_owned(), listed.into())]));
-            }
             _ if READS.contains(&method) => {
                 let ask = Ask { caller: Some(caller), ..Ask::new(method, params.into()) };
                 return Ok(upstream()?.request(ask).await?);
@@ -222,13 +245,13 @@ impl Relay {
     async fn check_tools(&self, checked: &mut Option<Checked>) -> Result<Checked, Error> {
         *checked = None;
         let Some(upstream) = &self.upstream else {
-            self.session.refresh_tools().await?;
+            self.callers.refresh_tools().await?;
             return Ok(checked.insert(Checked { changes: 0, tools: Arc::default() }).clone());
         };
         upstream.revive().await?;
         for _ in 0..CHECK_TRIES {
             let (changes, before) = (upstream.events().tool_changes(), upstream.listing().number);
-            self.session.refresh_tools().await?;
+            self.callers.refresh_tools().await?;
             let listing = upstream.listing();
             // If someone else listed the tools meanwhile, the listing at hand may be theirs.
             if listing.number == before + 1 {

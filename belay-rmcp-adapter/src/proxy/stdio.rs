@@ -163,7 +163,7 @@ impl Client {
         }
         let cancelled = open.entry(id.to_string()).or_default().clone();
         let rounded = if method == "tools/call" { numbers::rounded(&line) } else { None };
-        Ok(Some((id, Incoming { method, params, meta, is_modern, rounded, cancelled })))
+        Ok(Some((id, Incoming { method, params, meta, is_modern, rounded, principal: None, cancelled })))
     }
 
     async fn respond(self: Arc<Self>, id: Value, request: Incoming) {

@@ -1,0 +1,88 @@
+//! `belay serve`
+
+use std::io::Write as _;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use belay::{Policy, Sessions, json};
+use belay_http::Auth;
+use belay_rmcp_adapter::SharedProxy;
+
+use super::run::listen;
+use crate::config::Config;
+use crate::flags::ConfigFlag;
+use crate::output::Out;
+use crate::signals::stop_signal;
+use crate::{Answer, Result, invalid};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    config: ConfigFlag,
+    /// A policy file [default: the wrap file's]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Where to listen
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8930")]
+    listen: SocketAddr,
+    /// Trust the tokens of `belay token` instead of an issuer's; on loopback only
+    #[arg(long)]
+    dev: bool,
+    /// The least level to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub(crate) log: tracing::Level,
+}
+
+pub(crate) async fn run(args: Args, out: &Out) -> Result {
+    let mut stop = std::pin::pin!(stop_signal()?);
+    let config = args.config.load()?;
+    let (contracts, policy) = (config.contracts()?, config.policy(args.policy.as_deref())?);
+    let auth = trust(&args, &config, &policy)?;
+    let (listener, address) = listen(args.listen).await?;
+    let store = config.ledger()?.open().await?;
+    let upstream = tokio::select! {
+        upstream = config.connect() => upstream?,
+        () = &mut stop => return Ok(Answer::Yes),
+    };
+    let serve = async {
+        let sessions = Sessions::new(config.governor(upstream.as_ref(), &store, &contracts, policy).await?);
+        let proxy = SharedProxy::new(sessions.clone(), upstream.clone()).plain_names(config.plain_names);
+        let mut rest = config.rest(sessions, auth)?.guard(proxy.router());
+        if args.dev && !config.serve.signs_evidence() {
+            rest = rest.evidence_key(config.development_key()?);
+        }
+        let url = format!("http://{address}");
+        let line = if out.is_json() { json!({ "listening": url }).to_string() } else { format!("listening on {url}") };
+        let _ = writeln!(std::io::stdout(), "{line}");
+        rest.serve(listener, stop).await
+    };
+    let served = serve.await;
+    if let Some(upstream) = upstream {
+        upstream.close().await;
+    }
+    served.and(store.close().await).map(|()| Answer::Yes)
+}
+
+fn trust(args: &Args, config: &Config, policy: &Policy) -> Result<Auth> {
+    let is_local = args.listen.ip().is_loopback();
+    let auth = match args.dev {
+        true if is_local => Auth::development(&config.development_key()?),
+        true => return Err(invalid("--dev listens on loopback only; use 127.0.0.1, or set `serve.auth`")),
+        false => config.auth()?.ok_or_else(|| {
+            invalid("the wrap file has no `serve.auth`, so no token could be trusted; add it, or try out with --dev")
+        })?,
+    };
+    if !args.dev && !policy.limits_access() {
+        return Err(invalid(
+            "the policy has no `access` rules, so any token could use every tool; add some, such as \
+             `access: [{ match: \"*\", roles: [staff], verdict: allow }]`",
+        ));
+    }
+    let risks = [
+        (!args.dev && !policy.limits_rates(), "the policy has no `rate_limits`, so any caller can fill the ledger"),
+        (policy.observes(), "the policy has `mode: observe`, so it pauses and denies nothing that `access` allows"),
+        (!is_local, "this is plain HTTP, which shows tokens to the network; put TLS in front of it"),
+    ];
+    risks.into_iter().filter(|(runs, _)| *runs).for_each(|(_, risk)| tracing::warn!(target: "belay", "{risk}"));
+    Ok(auth)
+}

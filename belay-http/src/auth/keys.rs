@@ -1,0 +1,160 @@
+//! The keys that tokens are checked against, and the file that they come from.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read as _;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::time::Duration;
+
+use belay::{Error, Value};
+use jsonwebtoken::crypto::CryptoProvider;
+use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
+use serde::Deserialize as _;
+use tokio::time::Instant;
+
+use super::invalid;
+
+const FILE_BYTES_MAX: u64 = 1 << 20;
+const KEY_ID_CHARS_MAX: usize = 128;
+const SECRET_BYTES_MIN: usize = 32;
+const FRESH_FOR: Duration = Duration::from_secs(5);
+
+pub(super) type ById = HashMap<String, (Algorithm, DecodingKey)>;
+
+pub(super) struct Keys {
+    current: RwLock<Arc<ById>>,
+    /// With the time when it was last read.
+    file: Option<Mutex<(KeyFile, Instant)>>,
+}
+
+pub(super) struct KeyFile {
+    pub(super) path: PathBuf,
+    pub(super) key_id: Option<String>,
+    pub(super) algorithms: Vec<Algorithm>,
+}
+
+impl Keys {
+    pub(super) fn fixed(keys: ById) -> Self {
+        Self { current: Arc::new(keys).into(), file: None }
+    }
+
+    pub(super) fn watch(file: KeyFile) -> Result<Self, Error> {
+        let keys = file.read()?;
+        if keys.is_empty() {
+            return Err(file.blame(format!(
+                "it has no signing key for {:?}; add one, or name its algorithm in `algorithms`",
+                file.algorithms
+            )));
+        }
+        Ok(Self { file: Some((file, Instant::now()).into()), ..Self::fixed(keys) })
+    }
+
+    /// One request in five seconds reads the file, and the others do not wait for it.
+    pub(super) fn current(&self) -> Arc<ById> {
+        if let Some(Ok(mut file)) = self.file.as_ref().map(Mutex::try_lock)
+            && file.1.elapsed() >= FRESH_FOR
+            && let Err(error) = self.replace(&mut file)
+        {
+            tracing::warn!(target: "belay", %error, "the keys for tokens stay as they were");
+        }
+        self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(super) fn reload(&self) -> Result<(), Error> {
+        self.file.iter().try_for_each(|file| self.replace(&mut file.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// A set without keys is taken as it is, since that is how the last key is revoked.
+    fn replace(&self, (file, read_at): &mut (KeyFile, Instant)) -> Result<(), Error> {
+        *read_at = Instant::now();
+        let keys = file.read()?.into();
+        *self.current.write().unwrap_or_else(PoisonError::into_inner) = keys;
+        Ok(())
+    }
+}
+
+impl KeyFile {
+    fn blame(&self, flaw: String) -> Error {
+        invalid(format!("{}: {flaw}", self.path.display()))
+    }
+
+    fn read(&self) -> Result<ById, Error> {
+        let mut bytes = Vec::new();
+        let read = match self.path.metadata() {
+            // A pipe might never end.
+            Ok(found) if !found.is_file() => Err(std::io::Error::other("it is not a plain file")),
+            _ => File::open(&self.path).and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)),
+        };
+        let parsed = match (read, str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}').trim())) {
+            (Err(error), _) => Err(format!("it cannot be read ({error}); check the path and its permissions")),
+            (Ok(length), _) if length as u64 > FILE_BYTES_MAX => Err("it is over 1 MiB; keep fewer keys".into()),
+            (_, Ok(text)) if text.starts_with('{') && !text.contains('\0') => self.jwks(text),
+            (_, Ok(text)) if text.contains("-----BEGIN") => self.pem(text),
+            _ => Err("it is neither a JWKS nor PEM, in UTF-8; save it as one of those".into()),
+        };
+        parsed.map_err(|flaw| self.blame(flaw))
+    }
+
+    fn pem(&self, text: &str) -> Result<ById, String> {
+        if text.contains("PRIVATE KEY") || text.matches("-----BEGIN").count() > 1 {
+            return Err("it has a private key, or several keys; give one public key, or a JWKS".into());
+        }
+        let id = self.key_id.clone().ok_or("a key in PEM has no id; give the tokens' `kid` as `key_id`")?;
+        let parsers = [DecodingKey::from_ed_pem, DecodingKey::from_ec_pem, DecodingKey::from_rsa_pem];
+        let key = parsers.iter().find_map(|parse| parse(text.as_bytes()).ok());
+        let key = key.ok_or("it has no Ed25519, elliptic-curve or RSA public key; export that again")?;
+        Ok(self.sole_algorithm(&key)?.map(|algorithm| (id, (algorithm, key))).into_iter().collect())
+    }
+
+    fn jwks(&self, text: &str) -> Result<ById, String> {
+        let set = belay::parse_json(text.as_bytes()).map_err(|flaw| format!("{flaw}; it must be plain JSON"))?;
+        let written = set["keys"].as_array().ok_or("it has no list `keys`; write the set as {\"keys\": [...]}")?;
+        let mut keys = ById::new();
+        for (at, jwk) in written.iter().enumerate() {
+            let Some(key) = self.jwk(jwk).map_err(|flaw| format!("keys[{at}]: {flaw}"))? else { continue };
+            let id = jwk["kid"].as_str().filter(|id| (1..=KEY_ID_CHARS_MAX).contains(&id.chars().count()));
+            if id.is_none_or(|id| keys.insert(id.into(), key).is_some()) {
+                return Err(format!("keys[{at}]: give it a `kid` of its own, of 1 to {KEY_ID_CHARS_MAX} characters"));
+            }
+        }
+        Ok(keys)
+    }
+
+    /// Issuers publish keys for other uses and algorithms too, and those give nothing.
+    fn jwk(&self, jwk: &Value) -> Result<Option<(Algorithm, DecodingKey)>, String> {
+        let by_curve = [("Ed25519", "EdDSA"), ("P-256", "ES256"), ("P-384", "ES384")];
+        let implied = by_curve.iter().find(|(curve, _)| jwk["crv"] == *curve).map(|(_, algorithm)| *algorithm);
+        let named = jwk["alg"].as_str().or(implied).map(|name| name.parse::<Algorithm>().ok());
+        let is_unwanted = named.is_some_and(|named| named.is_none_or(|named| !self.algorithms.contains(&named)));
+        let is_other_curve = jwk["crv"].is_string() && implied.is_none();
+        if is_unwanted || is_other_curve || jwk["use"].as_str().is_some_and(|used| used != "sig") {
+            return Ok(None);
+        }
+        let key = jsonwebtoken::jwk::Jwk::deserialize(jwk).ok().and_then(|jwk| DecodingKey::from_jwk(&jwk).ok());
+        let key = key.ok_or("it is no usable key; fetch the set again")?;
+        let Some(algorithm) = named.flatten().map_or_else(|| self.sole_algorithm(&key), |named| Ok(Some(named)))?
+        else {
+            return Ok(None);
+        };
+        if !fits(algorithm, &key) {
+            return Err(format!("it is no key for {algorithm:?}; correct its `alg`"));
+        }
+        if key.family() == AlgorithmFamily::Hmac && key.try_get_as_bytes().is_ok_and(|it| it.len() < SECRET_BYTES_MIN) {
+            return Err(format!("its secret could be guessed; use at least {SECRET_BYTES_MIN} random bytes"));
+        }
+        Ok(Some((algorithm, key)))
+    }
+
+    /// A key has one algorithm, so that a token cannot choose.
+    fn sole_algorithm(&self, key: &DecodingKey) -> Result<Option<Algorithm>, String> {
+        match self.algorithms.iter().filter(|algorithm| fits(**algorithm, key)).collect::<Vec<_>>().as_slice() {
+            several @ [_, _, ..] => Err(format!("the key could be for any of {several:?}; accept only one of those")),
+            found => Ok(found.first().copied().copied()),
+        }
+    }
+}
+
+fn fits(algorithm: Algorithm, key: &DecodingKey) -> bool {
+    CryptoProvider::try_get_default().is_some_and(|provider| (provider.verifier_factory)(&algorithm, key).is_ok())
+}

@@ -1,0 +1,154 @@
+//! The routes of any authenticated caller. Each shows and touches only what is that caller's own.
+
+use axum::http::StatusCode;
+use belay::{Call, Code, Error, Outcome, Plan, PlanId, RecordedCall, SessionId, SessionName, Value};
+use serde::Deserialize;
+
+use super::answer::{self, Answer, Fault, Fields};
+use super::door::Asked;
+
+/// How many entries a list has at most.
+pub(super) const LISTED_MAX: usize = 1_000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CallBody {
+    tool: String,
+    #[serde(default)]
+    arguments: Fields,
+    idempotency_key: Option<String>,
+    plan: Option<PlanId>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PlanBody {
+    tool: String,
+    #[serde(default)]
+    arguments: Fields,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ReplayBody {
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NoBody {}
+
+impl Asked {
+    /// For the routes whose path names no session.
+    pub(super) fn session_header(&self) -> Result<SessionName, Fault> {
+        let named =
+            self.parts.headers.get("belay-session").map(|name| String::from_utf8_lossy(name.as_bytes()).parse());
+        Ok(named.transpose()?.unwrap_or_default())
+    }
+
+    pub(super) async fn govern(&self, name: &SessionName, call: Call) -> Result<(Outcome, SessionId), Error> {
+        let call = &call.request_id(self.id.clone());
+        let govern = |it: belay::Session| async move { Ok((it.govern(call.clone()).await?, it.id().clone())) };
+        self.rest.sessions.with(&self.caller, name, govern).await
+    }
+
+    pub(super) async fn plan(&self, name: &SessionName, call: Call) -> Result<(Plan, belay::Session), Error> {
+        let call = &call.request_id(self.id.clone());
+        self.rest.sessions.with(&self.caller, name, |it| async move { Ok((it.plan(call.clone()).await?, it)) }).await
+    }
+
+    /// A host may give one request id to the calls of several principals.
+    async fn own_calls(&mut self) -> Result<Vec<RecordedCall>, Fault> {
+        let mut calls = self.operator().request(&self.named().await?).await?;
+        calls.retain(|call| call.principal == self.caller.name());
+        Ok(calls)
+    }
+}
+
+fn unrecorded() -> Fault {
+    Fault::invalid("no call is on record under that request id; check it").with_status(StatusCode::NOT_FOUND)
+}
+
+pub(super) fn found(calls: Vec<RecordedCall>) -> Result<Answer, Fault> {
+    if calls.is_empty() { Err(unrecorded()) } else { Ok(Answer::of("calls", calls)) }
+}
+
+pub(super) async fn tools(asked: Asked) -> Result<Answer, Fault> {
+    let name = asked.session_header()?;
+    Ok(Answer::of("tools", asked.rest.sessions.with(&asked.caller, &name, |it| async move { it.tools().await }).await?))
+}
+
+pub(super) async fn start(asked: Asked) -> Result<Answer, Fault> {
+    let NoBody {} = asked.body()?;
+    Ok(Answer::of("session_id", asked.rest.sessions.start(&asked.caller).await?).created())
+}
+
+pub(super) async fn session(mut asked: Asked) -> Result<Answer, Fault> {
+    let name = asked.named().await?;
+    describe(&asked, &asked.rest.sessions.id(&asked.caller, &name).await?).await
+}
+
+pub(super) async fn describe(asked: &Asked, id: &SessionId) -> Result<Answer, Fault> {
+    let (summary, log) = (asked.operator().summary(id).await?, asked.operator().log(id).await?);
+    Ok(Answer::of("session", summary).and("steps", &log[log.len().saturating_sub(LISTED_MAX)..]))
+}
+
+pub(super) async fn close(mut asked: Asked) -> Result<Answer, Fault> {
+    let (name, NoBody {}) = (asked.named().await?, asked.body()?);
+    Ok(Answer::of("session_id", asked.rest.sessions.close(&asked.caller, &name).await?))
+}
+
+pub(super) async fn call(mut asked: Asked) -> Result<Answer, Fault> {
+    let (name, CallBody { tool, arguments, idempotency_key, plan }) = (asked.named().await?, asked.body()?);
+    let call = idempotency_key.into_iter().fold(Call::new(&tool, arguments.into()), Call::idempotency_key);
+    let (outcome, session) = asked.govern(&name, plan.into_iter().fold(call, Call::plan)).await?;
+    with_tool(answer::of_call(outcome, &session), &tool)
+}
+
+pub(super) fn with_tool(answer: Result<Answer, Fault>, tool: &str) -> Result<Answer, Fault> {
+    answer.map(|answer| answer.and("tool", tool)).map_err(|mut fault| {
+        fault.0.beside.insert("tool".into(), Value::from(tool));
+        fault
+    })
+}
+
+pub(super) async fn plan(mut asked: Asked) -> Result<Answer, Fault> {
+    let (name, PlanBody { tool, arguments }) = (asked.named().await?, asked.body()?);
+    let (plan, session) = asked.plan(&name, Call::new(tool, arguments.into())).await?;
+    Ok(Answer::of("plan", plan).and("session_id", session.id()).created())
+}
+
+/// It leaves out the plan and the snapshots, which may hold what the caller could not read itself.
+pub(super) async fn approval(mut asked: Asked) -> Result<Answer, Fault> {
+    let none = || Error::new(Code::ApprovalNotFound, "this principal has asked for no such approval; check its id");
+    let approval = match asked.operator().approval(&asked.named().await?).await {
+        Ok(approval) if approval.initiated_by == asked.caller.name() && !approval.is_undo => approval,
+        Err(error) if error.code() != Code::ApprovalNotFound => return Err(error.into()),
+        _ => return Err(none().into()),
+    };
+    Ok(Answer::of("state", approval.state)
+        .and("session_id", approval.session)
+        .and("expires_at", approval.plan.expires_at))
+}
+
+pub(super) async fn request(mut asked: Asked) -> Result<Answer, Fault> {
+    found(asked.own_calls().await?)
+}
+
+pub(super) async fn replay(mut asked: Asked) -> Result<Answer, Fault> {
+    let (name, ReplayBody { dry_run }) = (asked.session_header()?, asked.body()?);
+    let recorded = &asked.own_calls().await?.pop().ok_or_else(unrecorded)?;
+    let Asked { rest, caller, id, .. } = &asked;
+    if dry_run {
+        let refusal = rest.sessions.with(caller, &name, |it| async move { it.replay_dry_run(recorded).await }).await?;
+        return refusal.map_or_else(|| Ok(Answer::of("can_execute", true)), |problem| Err(Error::from(problem).into()));
+    }
+    let replay = |it: belay::Session| async move { Ok((it.replay(recorded, Some(id.clone())).await?, it)) };
+    let (replay, session) = rest.sessions.with(caller, &name, replay).await?;
+    let answer = answer::of_call(replay.outcome, session.id()).map(|answer| answer.and("drifted", replay.drifted));
+    with_tool(answer, &recorded.call.tool).map_err(|mut fault| {
+        fault.0.beside.extend(replay.drifted.map(|drifted| ("drifted".into(), drifted.into())));
+        fault
+    })
+}

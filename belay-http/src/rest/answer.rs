@@ -1,0 +1,206 @@
+//! The two envelopes, and the status of each code.
+
+use std::borrow::Cow;
+use std::time::Instant;
+
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse as _, Response};
+use belay::{Code, Error, RequestId, SessionId, Value, json};
+use serde::Serialize;
+use serde_json::Map;
+
+pub(super) type Fields = Map<String, Value>;
+
+pub(super) enum Answer {
+    /// The fields that go beside `request_id`, `status` and `duration_ms`.
+    Json(StatusCode, Fields),
+    Raw(Response),
+}
+
+pub(super) struct Fault(pub(super) Box<Failure>);
+
+pub(super) struct Failure {
+    pub(super) status: StatusCode,
+    pub(super) code: Code,
+    /// What goes in `error`.
+    pub(super) error: Fields,
+    /// What goes beside it.
+    pub(super) beside: Fields,
+}
+
+pub(super) struct Receipt {
+    pub(super) id: RequestId,
+    pub(super) started: Instant,
+}
+
+/// `success`, or the code that the caller was given.
+pub(super) struct Outcome(pub(super) Cow<'static, str>);
+
+impl Answer {
+    pub(super) fn of(name: &str, value: impl Serialize) -> Self {
+        Self::Json(StatusCode::OK, Fields::from_iter([(name.into(), json!(value))]))
+    }
+
+    pub(super) fn and(mut self, name: &str, value: impl Serialize) -> Self {
+        if let Self::Json(_, fields) = &mut self {
+            fields.insert(name.into(), json!(value));
+        }
+        self
+    }
+
+    pub(super) fn created(mut self) -> Self {
+        if let Self::Json(status, _) = &mut self {
+            *status = StatusCode::CREATED;
+        }
+        self
+    }
+}
+
+/// Only a call that ran is a success: a client that sees 2xx may take it for done.
+pub(super) fn of_call(mut outcome: belay::Outcome, session: &SessionId) -> Result<Answer, Fault> {
+    use belay::Outcome::{Done, Failed, Pending, Refused, Unknown};
+    // Taken out first, so that a large result is not copied.
+    let result = if let Done(done) = &mut outcome { done.result.take() } else { Value::Null };
+    let Value::Object(mut facts) = outcome.to_json() else { return Err(Fault::invalid("the outcome has no form")) };
+    let mut beside = Fields::from_iter([("session_id".into(), json!(session))]);
+    beside.extend(facts.remove_entry("step").filter(|(_, step)| *step != 0));
+    facts.remove("status");
+    let (code, status) = match &outcome {
+        Done(_) => {
+            facts.extend(beside.into_iter().chain([("result".into(), result)]));
+            return Ok(Answer::Json(StatusCode::OK, facts));
+        }
+        Pending(_) => (Code::ApprovalRequired, StatusCode::CONFLICT),
+        Unknown(problem) => (problem.code, StatusCode::BAD_GATEWAY),
+        Failed(problem) if problem.code == Code::LimitExceeded => (problem.code, StatusCode::BAD_GATEWAY),
+        Refused(problem) | Failed(problem) => {
+            facts.extend((!problem.issues.is_empty()).then(|| ("issues".into(), json!(problem.issues))));
+            (problem.code, status(problem.code))
+        }
+    };
+    facts.insert("outcome".into(), outcome.status().into());
+    Err(Fault(Box::new(Failure { status, code, error: facts, beside })))
+}
+
+impl Fault {
+    pub(super) fn invalid(message: impl Into<String>) -> Self {
+        Error::new(Code::InvalidRequest, message).into()
+    }
+
+    pub(super) fn with_status(mut self, status: StatusCode) -> Self {
+        self.0.status = status;
+        self
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(cause: Error) -> Self {
+        let (code, mut message) = (cause.code(), cause.to_string());
+        if code == Code::StoreUnavailable || status(code) == StatusCode::INTERNAL_SERVER_ERROR {
+            // It may name the database or a file, which are not the caller's business.
+            tracing::warn!(target: "belay", error = %cause, "a request could not be served");
+            message = "the service could not use its ledger; the cause is in its log".into();
+        }
+        let mut error = Fields::from_iter([
+            ("code".into(), json!(code)),
+            ("message".into(), message.into()),
+            ("retryable".into(), code.is_retryable().into()),
+        ]);
+        let wait = cause.retry_after().map(|wait| json!(wait.as_micros().div_ceil(1_000) as u64));
+        error.extend(wait.map(|wait| ("retry_after_ms".into(), wait)));
+        error.extend((!cause.issues().is_empty()).then(|| ("issues".into(), json!(cause.issues()))));
+        Self(Box::new(Failure { status: status(code), code, error, beside: Fields::new() }))
+    }
+}
+
+impl Receipt {
+    pub(super) fn millis(&self) -> f64 {
+        self.started.elapsed().as_micros() as f64 / 1_000.0
+    }
+
+    pub(super) fn render(&self, answer: Result<Answer, Fault>) -> (Response, Outcome) {
+        let Failure { status, error, mut beside, .. } = match answer {
+            Ok(Answer::Json(status, fields)) => {
+                return (self.envelope(status, "success", fields), Outcome("success".into()));
+            }
+            Ok(Answer::Raw(response)) => {
+                let outcome = if response.status().is_success() { "success" } else { "error" };
+                return (response, Outcome(outcome.into()));
+            }
+            Err(fault) => *fault.0,
+        };
+        let outcome = Outcome(error.get("code").and_then(Value::as_str).unwrap_or_default().to_owned().into());
+        let wait = error.get("retry_after_ms").and_then(Value::as_u64).unwrap_or_default();
+        beside.entry("tool").or_insert(Value::Null);
+        beside.insert("error".into(), error.into());
+        let mut response = self.envelope(status, "error", beside);
+        let header = match status {
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                Some((RETRY_AFTER, wait.div_ceil(1_000).max(1).into()))
+            }
+            _ => None,
+        };
+        response.headers_mut().extend(header);
+        (response, outcome)
+    }
+
+    fn envelope(&self, status: StatusCode, word: &str, mut fields: Fields) -> Response {
+        fields.entry("status").or_insert_with(|| word.into());
+        fields.insert("request_id".into(), self.id.as_str().into());
+        fields.insert("duration_ms".into(), self.millis().into());
+        let mut body = serde_json::to_vec(&fields).unwrap_or_default();
+        body.push(b'\n');
+        (status, [(CONTENT_TYPE, HeaderValue::from_static("application/json"))], body).into_response()
+    }
+}
+
+fn status(code: Code) -> StatusCode {
+    use Code::*;
+    match code {
+        AuthenticationFailed => StatusCode::UNAUTHORIZED,
+        ApprovalRejected | AuthorizationFailed | PolicyDenied => StatusCode::FORBIDDEN,
+        ApprovalNotFound | ContractMissing | SessionNotFound => StatusCode::NOT_FOUND,
+        AlreadyApplied
+        | ApprovalDecided
+        | ApprovalExpired
+        | ApprovalRequired
+        | ConfirmationRequired
+        | ContractDrift
+        | Halted
+        | IdempotencyConflict
+        | IdempotencyInProgress
+        | MutationNotSupported
+        | PlanExpired
+        | PlanMismatch
+        | ReplayUnsafe
+        | RewindInProgress
+        | SessionClosed
+        | SessionFenced
+        | SessionTakenOver
+        | StepIndeterminate
+        | ToolChanged => StatusCode::CONFLICT,
+        InputValidationFailed | InvalidRequest | LimitExceeded => StatusCode::UNPROCESSABLE_ENTITY,
+        RateLimited => StatusCode::TOO_MANY_REQUESTS,
+        CaptureFailed
+        | OutboundTargetRejected
+        | OutputValidationFailed
+        | UpstreamAuthenticationFailed
+        | UpstreamAuthorizationFailed
+        | UpstreamBadRequest
+        | UpstreamConflict
+        | UpstreamInvalidContentType
+        | UpstreamMalformedResponse
+        | UpstreamNotFound
+        | UpstreamRejected
+        | UpstreamResponseTooLarge
+        | UpstreamServerError
+        | UpstreamStatusError => StatusCode::BAD_GATEWAY,
+        CircuitOpen | StoreUnavailable | ToolNotFound | UpstreamRateLimited | UpstreamUnavailable => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
+        DeadlineExceeded | UpstreamTimeout => StatusCode::GATEWAY_TIMEOUT,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}

@@ -1,0 +1,180 @@
+//! SentinelMCP's three routes, in its envelopes and under its codes.
+//!
+//! Their messages are fixed text, and so hold no argument and nothing that a tool said.
+
+use axum::http::StatusCode;
+use belay::store::Digest;
+use belay::{Call, Code, Operation, Plan, PlanId, Reference, Value, Verdict, json};
+use serde::Deserialize;
+
+use super::agent::with_tool;
+use super::answer::{self, Answer, Fault, Fields};
+use super::door::Asked;
+
+const KEY_BYTES_MAX: usize = 255;
+const TOKEN_BYTES: std::ops::RangeInclusive<usize> = 32..=256;
+const RETRY_AFTER_MS_MAX: u64 = 300_000;
+/// What stays of `error`, beside the code and the message.
+const DETAILS: [&str; 8] = [
+    "approval_id",
+    "expires_at",
+    "issues",
+    "outcome",
+    "retry_after_ms",
+    "retryable",
+    "upstream_code",
+    "upstream_status",
+];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Body {
+    tool: Fields,
+    arguments: Fields,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Confirmation {
+    tool: Fields,
+    arguments: Fields,
+    confirmation_token: String,
+    idempotency_key: String,
+}
+
+pub(super) async fn execute(asked: Asked) -> Result<Answer, Fault> {
+    let Body { tool, arguments } = asked.body().map_err(unusable)?;
+    let tool = reference(&tool)?;
+    run(&asked, &tool, Call::new(&tool, arguments.into()), Operation::Read).await
+}
+
+pub(super) async fn confirm(asked: Asked) -> Result<Answer, Fault> {
+    let Confirmation { tool, arguments, confirmation_token: token, idempotency_key: key } =
+        asked.body().map_err(unusable)?;
+    let (tool, is_end) = (reference(&tool)?, |c: char| c.is_ascii_alphanumeric());
+    let is_key = key.len() <= KEY_BYTES_MAX && key.chars().all(|c| is_end(c) || "._:-".contains(c));
+    if !(is_key && key.starts_with(is_end) && key.ends_with(is_end)) {
+        return Err(Fault::invalid(
+            "the idempotency key is unusable; use 1 to 255 of `A-Za-z0-9._:-`, with a letter or digit at each end",
+        ));
+    }
+    if !(token.is_ascii() && TOKEN_BYTES.contains(&token.len())) {
+        return Err(Fault::invalid("the confirmation token is unusable; send the one that the preview gave"));
+    }
+    // A key that is claimed is answered whatever the token, so one that is no id stands as one that was never issued.
+    let plan = token.parse::<PlanId>().or_else(|_| "unissued".parse())?;
+    run(&asked, &tool, Call::new(&tool, arguments.into()).idempotency_key(key).plan(plan), Operation::Mutation).await
+}
+
+async fn run(asked: &Asked, tool: &str, call: Call, operation: Operation) -> Result<Answer, Fault> {
+    let governed = asked.govern(&asked.session_header()?, call.only(operation)).await.map_err(Fault::from);
+    let answer = governed.and_then(|(outcome, session)| answer::of_call(outcome, &session));
+    let answer = answer.map(|answer| answer.and("execution_id", &asked.id));
+    with_tool(answer.map_err(|fault| restate(fault, asked, operation)), tool)
+}
+
+pub(super) async fn preview(asked: Asked) -> Result<Answer, Fault> {
+    let Body { tool, arguments } = asked.body().map_err(unusable)?;
+    let tool = reference(&tool)?;
+    let planned =
+        asked.plan(&asked.session_header()?, Call::new(&tool, arguments.into()).only(Operation::Mutation)).await;
+    let answer = planned.map_err(|error| restate(error.into(), &asked, Operation::Mutation)).map(|(plan, session)| {
+        let preview = show(plan, session.contracts().fingerprint(&tool));
+        Answer::of("preview", preview).and("status", "confirmation_required").and("session_id", session.id()).created()
+    });
+    with_tool(answer, &tool)
+}
+
+fn show(plan: Plan, fingerprint: Option<Digest>) -> Value {
+    let stopped = match plan.verdict {
+        _ if plan.observed => None,
+        Verdict::Allow => None,
+        Verdict::Pause => Some("A person must approve this call after it is confirmed."),
+        Verdict::Deny => Some("Policy denies this call, so confirming it will fail."),
+    };
+    let lasting = plan.not_undoable.as_ref().map(|why| format!("This call cannot be undone: {why}."));
+    json!({
+        "arguments": plan.args,
+        "challenge_id": plan.id.hashed(),
+        "confirmation_token": plan.id,
+        "definition_fingerprint": fingerprint,
+        "expires_at": plan.expires_at,
+        "warnings": stopped.map(String::from).into_iter().chain(lasting).collect::<Vec<_>>(),
+        "effects": plan.effects,
+        "verdict": plan.verdict,
+        "explanation": plan.explanation,
+    })
+}
+
+fn reference(tool: &Fields) -> Result<String, Fault> {
+    let parts = ["namespace", "name", "version"].map(|part| tool.get(part).and_then(Value::as_str));
+    let text = match parts {
+        [Some(namespace), Some(name), Some(version)]
+            if tool.len() == 3 && !namespace.is_empty() && !name.is_empty() =>
+        {
+            Some(format!("{namespace}.{name}@{version}")).filter(|_| !name.contains('.'))
+        }
+        _ => None,
+    };
+    text.filter(|text| text.parse::<Reference>().is_ok())
+        .ok_or_else(|| Fault::invalid("`tool` is unusable; give its `namespace`, its `name` and one exact `version`"))
+}
+
+fn unusable(_: Fault) -> Fault {
+    Fault::invalid("the body is not strict JSON with exactly the fields of this route; /openapi.json has its form")
+}
+
+fn restate(mut fault: Fault, asked: &Asked, operation: Operation) -> Fault {
+    let failure = &mut *fault.0;
+    let outcome = failure.error.get("outcome").and_then(Value::as_str);
+    let (renamed, message) = match failure.code {
+        code if outcome == Some("unknown") || code == Code::StepIndeterminate => {
+            failure.status = StatusCode::BAD_GATEWAY;
+            (Some("mutation_outcome_unknown"), "The call may have taken effect. Do not repeat it under a new key.")
+        }
+        Code::LimitExceeded if outcome == Some("failed") => {
+            (Some("output_validation_failed"), "The result is too large.")
+        }
+        Code::StoreUnavailable => (
+            Some(if operation == Operation::Read { "audit_unavailable" } else { "mutation_state_unavailable" }),
+            "The ledger is unavailable, and nothing was changed. Try again later.",
+        ),
+        _ if failure.status == StatusCode::INTERNAL_SERVER_ERROR => {
+            (Some("internal_execution_error"), "The service failed, and nothing was changed. Its log has the cause.")
+        }
+        code => words(code),
+    };
+    failure.error.retain(|key, _| DETAILS.contains(&key.as_str()));
+    if let Some(wait) = failure.error.get_mut("retry_after_ms") {
+        *wait = wait.as_u64().map(|wait| wait.min(RETRY_AFTER_MS_MAX)).into();
+    }
+    failure.error.insert("code".into(), renamed.map_or_else(|| json!(failure.code), Value::from));
+    failure.error.insert("message".into(), message.into());
+    failure.beside.insert("execution_id".into(), json!(asked.id));
+    fault
+}
+
+/// Returns SentinelMCP's code where it is not ours, and the message.
+fn words(code: Code) -> (Option<&'static str>, &'static str) {
+    let message = match code {
+        Code::ContractMissing => return (Some("tool_not_found"), "There is no such tool. Check its name and version."),
+        Code::ToolNotFound => return (Some("binding_not_found"), "Nothing serves this tool. Ask for a binding."),
+        Code::UpstreamRejected => return (Some("adapter_failure"), "The tool answered with an error."),
+        Code::PlanExpired | Code::PlanMismatch => {
+            return (Some("mutation_confirmation_invalid"), "The token is not good for this call. Preview it again.");
+        }
+        Code::ApprovalRequired => "The call has not run. Send it again once a person has decided its approval.",
+        Code::AuthorizationFailed => "There is no such tool that this caller may use.",
+        Code::CircuitOpen => "The tool keeps failing, so it was not called. Try again later.",
+        Code::IdempotencyConflict => "The key was used for another call. Use a new one.",
+        Code::IdempotencyInProgress => "A call with this key is running. Ask again later.",
+        Code::InputValidationFailed => "The arguments do not fit the tool's schema. Correct them.",
+        Code::InvalidRequest => "The request is unusable here. A read goes to /v1/execute.",
+        Code::LimitExceeded => "The request is past a limit, such as that on a principal's sessions.",
+        Code::MutationNotSupported => "This tool changes things. Preview and confirm the call.",
+        Code::RateLimited => "There were too many calls, so this one did not run. Try again later.",
+        Code::SessionNotFound => "This caller has no such session. Check `Belay-Session`.",
+        _ => "The call did not succeed. GET /v1/requests/{request_id} has the cause.",
+    };
+    (None, message)
+}

@@ -1,0 +1,119 @@
+//! Every route, in one table.
+
+use std::mem;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse as _, Response};
+use axum::routing::{MethodFilter, MethodRouter, get, on};
+use belay::Principal;
+use subtle::ConstantTimeEq as _;
+
+use super::answer::{Answer, Fault};
+use super::door::{self, Asked};
+use super::{Rest, agent, evidence, gateway, operator};
+use crate::auth;
+
+const OPENAPI: &str = include_str!("openapi.json");
+const GET: MethodFilter = MethodFilter::GET;
+const POST: MethodFilter = MethodFilter::POST;
+
+type Route = (&'static str, MethodRouter<Arc<Rest>>);
+
+fn table() -> Vec<Route> {
+    vec![
+        ("/healthz", get(async || "ok\n")),
+        ("/readyz", get(ready)),
+        ("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], OPENAPI))),
+        ("/metrics", get(metrics)),
+        route(POST, "/v1/execute", gateway::execute),
+        route(POST, "/v1/mutations/preview", gateway::preview),
+        route(POST, "/v1/mutations/confirm", gateway::confirm),
+        route(GET, "/v1/tools", agent::tools),
+        route(POST, "/v1/sessions", agent::start),
+        route(GET, "/v1/sessions/{session}", agent::session),
+        route(POST, "/v1/sessions/{session}/calls", agent::call),
+        route(POST, "/v1/sessions/{session}/plans", agent::plan),
+        route(POST, "/v1/sessions/{session}/close", agent::close),
+        route(GET, "/v1/approvals/{approval}", agent::approval),
+        route(GET, "/v1/requests/{request}", agent::request),
+        route(POST, "/v1/requests/{request}/replay", agent::replay),
+        route(GET, "/v1/operator/approvals", operator::approvals),
+        route(GET, "/v1/operator/approvals/{approval}", operator::approval),
+        route(POST, "/v1/operator/approvals/{approval}/approve", operator::approve),
+        route(POST, "/v1/operator/approvals/{approval}/reject", operator::reject),
+        route(GET, "/v1/operator/sessions", operator::sessions),
+        route(GET, "/v1/operator/sessions/{session}", operator::session),
+        route(POST, "/v1/operator/sessions/{session}/rewind", operator::rewind),
+        route(POST, "/v1/operator/sessions/{session}/resolve", operator::resolve),
+        route(POST, "/v1/operator/sessions/{session}/recover", operator::recover),
+        route(POST, "/v1/operator/sessions/{session}/reopen", operator::reopen),
+        route(GET, "/v1/operator/sessions/{session}/evidence", evidence::export),
+        route(GET, "/v1/operator/requests/{request}", operator::request),
+        route(GET, "/v1/operator/halts", operator::halts),
+        route(POST, "/v1/operator/halt", operator::halt),
+        route(POST, "/v1/operator/lift-halt", operator::lift_halt),
+    ]
+}
+
+fn route<F>(method: MethodFilter, path: &'static str, handle: fn(Asked) -> F) -> Route
+where
+    F: Future<Output = Result<Answer, Fault>> + Send + 'static,
+{
+    (path, on(method, move |State(rest), request: Request| door::enter(rest, path, request, handle)))
+}
+
+pub(super) fn router(mut rest: Rest) -> Router {
+    let (guarded, rest) = (mem::take(&mut rest.guarded), Arc::new(rest));
+    let served = table().into_iter().filter(|(path, _)| *path != "/metrics" || rest.metrics.is_some());
+    let own = served.fold(Router::new(), |router, (path, route)| router.route(path, route));
+    let own =
+        own.method_not_allowed_fallback(async || astray(StatusCode::METHOD_NOT_ALLOWED).await).with_state(rest.clone());
+    match guarded.has_routes() {
+        // Its fallback is left out, since that would not be behind the door.
+        true => {
+            own.merge(guarded.reset_fallback().route_layer(axum::middleware::from_fn_with_state(rest, door::guard)))
+        }
+        false => own,
+    }
+}
+
+pub(super) async fn unknown() -> Response {
+    astray(StatusCode::NOT_FOUND).await
+}
+
+async fn astray(status: StatusCode) -> Response {
+    let fault = Fault::invalid("no route has that path and method; /openapi.json lists them").with_status(status);
+    door::observe("unknown".into(), async |_| Err(fault)).await
+}
+
+/// Reads one record. Anyone may ask, so the answer says no more.
+async fn ready(State(rest): State<Arc<Rest>>) -> (StatusCode, &'static str) {
+    let halts = async { rest.sessions.governor().operator(Principal::new("health")?).halts().await };
+    halts.await.map_or((StatusCode::SERVICE_UNAVAILABLE, "the ledger is unavailable\n"), |_| (StatusCode::OK, "ok\n"))
+}
+
+async fn metrics(State(rest): State<Arc<Rest>>, headers: HeaderMap) -> Response {
+    let given = auth::bearer(&headers).unwrap_or_default().as_bytes();
+    let text = rest.metrics.as_ref().filter(|it| it.secret.as_bytes().ct_eq(given).into()).map(|it| (it.render)());
+    let response =
+        text.map(|text| ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response());
+    door::observe("/metrics".into(), async |_| Ok(Answer::Raw(response.ok_or_else(auth::unauthenticated)?))).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The methods and the answers are checked against a running service.
+    #[test]
+    fn the_openapi_document_has_exactly_these_paths() {
+        let document = belay::parse_json(OPENAPI.as_bytes()).unwrap();
+        let mut paths: Vec<_> = table().into_iter().map(|(path, _)| path).collect();
+        paths.sort_unstable();
+        assert_eq!(document["paths"].as_object().unwrap().keys().collect::<Vec<_>>(), paths);
+    }
+}

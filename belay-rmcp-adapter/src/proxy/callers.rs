@@ -1,0 +1,65 @@
+//! Whose session a request works in.
+
+use belay::{Code, ContractSet, Error, Principal, Session, SessionName, Sessions};
+use serde_json::Value;
+
+use crate::protocol::SESSION;
+
+pub(super) enum Callers {
+    /// Nobody is asked who they are.
+    One(Session),
+    Authenticated(Sessions),
+}
+
+/// What a request says of its sender.
+pub(super) struct Sender {
+    pub(super) principal: Option<Principal>,
+    /// As it stands in `_meta`.
+    pub(super) session: Option<Value>,
+}
+
+impl Callers {
+    pub(super) fn are_many(&self) -> bool {
+        matches!(self, Self::Authenticated(_))
+    }
+
+    pub(super) fn contracts(&self) -> &ContractSet {
+        match self {
+            Self::One(session) => session.contracts(),
+            Self::Authenticated(sessions) => sessions.governor().contracts(),
+        }
+    }
+
+    pub(super) async fn refresh_tools(&self) -> Result<(), Error> {
+        match self {
+            Self::One(session) => session.refresh_tools().await.map(drop),
+            Self::Authenticated(sessions) => sessions.refresh_tools().await,
+        }
+    }
+
+    pub(super) async fn with<T, F>(&self, sender: &Sender, work: impl Fn(Session) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        match (self, &sender.principal) {
+            (Self::One(session), _) => work(session.clone()).await,
+            (Self::Authenticated(sessions), Some(principal)) => {
+                Box::pin(sessions.with(principal, &sender.name()?, work)).await
+            }
+            (Self::Authenticated(_), None) => Err(Error::new(
+                Code::AuthenticationFailed,
+                "the request has no principal; put the proxy's routes behind a layer that adds one",
+            )),
+        }
+    }
+}
+
+impl Sender {
+    fn name(&self) -> Result<SessionName, Error> {
+        match &self.session {
+            None => Ok(SessionName::Default),
+            Some(Value::String(name)) => name.parse(),
+            Some(_) => Err(Error::new(Code::InvalidRequest, format!("`{SESSION}` in `_meta` must be text"))),
+        }
+    }
+}
