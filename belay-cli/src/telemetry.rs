@@ -77,7 +77,7 @@ mod otlp {
     impl Provider {
         pub(super) fn start() -> Result<Self> {
             // The exporter's client has no cryptography of its own.
-            #[expect(deprecated, reason = "the other provider needs a C build of its own")]
+            #[allow(deprecated, reason = "ring lacks post-quantum key exchange")]
             let _ = rustls::crypto::ring::default_provider().install_default();
             let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build().map_err(|_| {
                 invalid("spans cannot be exported; check the variables that start with OTEL_EXPORTER_OTLP")

@@ -111,6 +111,7 @@ pub(crate) struct Offered {
     /// A broken schema stops only the calls that would be checked against it.
     pub(crate) input_schema: Option<Result<Schema, String>>,
     pub(crate) changed: Option<Changed>,
+    pub(crate) address: Option<crate::Digest>,
 }
 
 impl Catalog {
@@ -121,7 +122,7 @@ impl Catalog {
     pub fn new(tools: impl IntoIterator<Item = impl Borrow<ToolInfo>>) -> Result<Self, Error> {
         let mut catalog = BTreeMap::new();
         for tool in tools {
-            let ToolInfo { name, read_only, input_schema, internal, .. } = tool.borrow();
+            let ToolInfo { name, read_only, input_schema, internal, address, .. } = tool.borrow();
             if catalog.contains_key(name) {
                 return Err(Error::new(
                     Code::InvalidRequest,
@@ -131,7 +132,7 @@ impl Catalog {
             let input_schema = input_schema.as_ref().map(Schema::compile);
             catalog.insert(
                 name.clone(),
-                Offered { read_only: *read_only, internal: *internal, input_schema, changed: None },
+                Offered { read_only: *read_only, internal: *internal, input_schema, changed: None, address: *address },
             );
         }
         Ok(Self(catalog))

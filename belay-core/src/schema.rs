@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jsonschema::paths::{Location, LocationSegment};
-use jsonschema::{ValidationError, Validator};
+use jsonschema::{PatternOptions, ValidationError, Validator};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -12,6 +12,8 @@ use crate::limits::Bound;
 
 const BOUND: Bound = Bound { name: "the limit on a schema", bytes: 1 << 20, depth: 64 };
 const ISSUES_SHOWN_MAX: usize = 5;
+/// Only a pattern with a look-around or a back-reference backtracks. The others take linear time.
+const BACKTRACKS_MAX: usize = 100_000;
 const ISSUES_MAX: usize = 32;
 const TEXT_BYTES_MAX: usize = 400;
 
@@ -51,7 +53,9 @@ impl Schema {
         json::write_bounded(&Sorted::new(schema, BOUND.depth), BOUND).map_err(|_| {
             format!("the schema is over {} bytes or {} levels deep; simplify it", BOUND.bytes, BOUND.depth)
         })?;
-        let options = jsonschema::options().offline();
+        let options = jsonschema::options()
+            .offline()
+            .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(BACKTRACKS_MAX));
         let options = if formats { options.should_validate_formats(true) } else { options };
         let validator = options.build(schema).map_err(|error| {
             let remedy = match error.kind() {
@@ -125,6 +129,14 @@ mod tests {
             let schema = Schema::compile(&json!({ "properties": { "pin": rule } })).unwrap();
             let issue = schema.check(&json!({ "pin": "hunter2" })).unwrap_err();
             assert!(issue.contains("/pin") && !issue.contains("hunter2"), "{issue}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_that_would_backtrack_for_ever_refuses_the_value() {
+        for pattern in ["^(a+)+$", r"^(a|aa)+(?=b)\1$"] {
+            let schema = Schema::compile(&json!({ "pattern": pattern })).unwrap();
+            assert!(schema.check(&json!(format!("{}!", "a".repeat(200)))).is_err(), "{pattern}");
         }
     }
 

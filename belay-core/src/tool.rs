@@ -19,12 +19,13 @@ pub struct ToolInfo {
     /// The tool serves captures and undo only: an agent can neither see nor call it.
     pub internal: bool,
     pub(crate) pin: Option<(String, Value)>,
+    pub(crate) address: Option<crate::Digest>,
 }
 
 impl ToolInfo {
     /// Describes a tool of which only the name is known.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), read_only: None, input_schema: None, internal: false, pin: None }
+        Self { name: name.into(), read_only: None, input_schema: None, internal: false, pin: None, address: None }
     }
 
     /// Says whether the tool only reads.
@@ -44,6 +45,13 @@ impl ToolInfo {
     #[must_use]
     pub fn pinned(self, upstream: impl Into<String>, metadata: Value) -> Self {
         Self { pin: Some((upstream.into(), metadata)), ..self }
+    }
+
+    /// Says where its calls go, such as a URL. A plan or an approval holds only while that stays the same.
+    /// Only a hash of it is recorded.
+    #[must_use]
+    pub fn address(self, address: &str) -> Self {
+        Self { address: Some(crate::Digest::blake3(address.as_bytes())), ..self }
     }
 
     /// Keeps the tool from agents.

@@ -60,9 +60,10 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     config.file_roots = args.root.iter().map(absolute).collect::<Result<_>>()?;
     config.policy = args.policy.map(absolute).transpose()?;
     config.set_sql_db(args.sql_db)?;
-    // No flag sets the HTTP tools, and sessions may need them for a rewind.
+    // No flag sets these, and sessions may need the HTTP tools for a rewind.
     let earlier = earlier(&path, &config, args.force)?.map(|old| {
-        (config.http, config.plain_names) = (old.http, old.plain_names);
+        (config.http, config.plain_names, config.serve) = (old.http, old.plain_names, old.serve);
+        (config.roles, config.scopes) = (old.roles, old.scopes);
         old.db
     });
     match args.db {

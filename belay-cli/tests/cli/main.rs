@@ -15,4 +15,5 @@ mod resolving;
 mod rewinding;
 mod running;
 mod secrets;
+mod serving;
 mod setting_up;

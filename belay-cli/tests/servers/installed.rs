@@ -5,7 +5,7 @@ use std::process::Command;
 
 const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 
-fn installed(below: &str) -> String {
+pub(crate) fn installed(below: &str) -> String {
     let path = Path::new(CRATE).with_file_name("target").join("servers").join(below);
     assert!(path.exists(), "{} is missing; run scripts/install-servers", path.display());
     path.to_str().unwrap().to_owned()

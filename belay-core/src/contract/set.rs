@@ -218,14 +218,16 @@ fn items(documents: Vec<Value>) -> impl Iterator<Item = (Vec<Place>, Value)> {
 }
 
 fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Flaw> {
-    if definition::is_definition(item) {
-        return definition::load(item, limits);
-    }
-    let (file, hashed) = source::read::<ContractFile>(item)?;
+    let (contract, hashed) = if definition::is_definition(item) {
+        definition::load(item, limits)?
+    } else {
+        let (file, hashed) = source::read::<ContractFile>(item)?;
+        (compile(&file, limits)?, hashed)
+    };
     // A contract with a number that RFC 8785 would round cannot be registered, and still needs a digest.
     let exact = |_| json::to_vec(&json::Sorted::new(&hashed, json::DEPTH_MAX));
     let digest = Some(Digest::sha256(&[&super::canonical(&hashed).map_or_else(exact, String::into_bytes)]));
-    Ok((Contract { digest, ..compile(&file, limits)? }, hashed))
+    Ok((Contract { digest, ..contract }, hashed))
 }
 
 fn writers<'a>(contracts: impl Iterator<Item = &'a Contract>) -> BTreeSet<&'a str> {

@@ -42,6 +42,7 @@ pub(super) struct Subject {
     /// Why a capture got no answer.
     unanswered: Option<Reason>,
     dry_run: DryRun,
+    address: Option<Digest>,
 }
 
 /// A plan, before it has an id.
@@ -67,6 +68,7 @@ impl Subject {
             }
         });
         Self {
+            address: catalog.serving(&contract).and_then(|offered| offered.address),
             contract,
             kind,
             args: args.into(),
@@ -325,6 +327,7 @@ impl Subject {
         if let Some(Ok(rows)) = self.dry_run.rows() {
             previewed.insert("the number of rows".into(), digest(&(*rows).into()));
         }
+        previewed.extend(self.address.map(|address| ("the tool's address".into(), address)));
         previewed.insert("whether it can be undone".into(), digest(&judged.not_undoable.is_some().into()));
         previewed
     }

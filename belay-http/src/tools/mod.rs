@@ -82,7 +82,7 @@ impl HttpToolsBuilder {
 #[async_trait::async_trait]
 impl Transport for HttpTools {
     async fn tools(&self) -> Result<Vec<ToolInfo>, CallError> {
-        Ok(self.0.keys().map(ToolInfo::new).collect())
+        Ok(self.0.iter().map(|(tool, endpoint)| ToolInfo::new(tool).address(endpoint.url.as_str())).collect())
     }
 
     async fn call(&self, request: &Request) -> Result<Reply, CallError> {

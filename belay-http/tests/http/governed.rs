@@ -54,3 +54,19 @@ async fn only_the_tools_own_word_proves_that_something_is_gone() {
         assert!(refund.head.starts_with("post /refund ") && refund.body == json!({ "id": 7 }));
     }
 }
+
+#[tokio::test]
+async fn a_plan_does_not_hold_for_another_address() {
+    let (store, server) = (crate::service::Switched::default(), Server::start([ok(r#"{"id": 7}"#)]).await);
+    let session = async |path| {
+        let bind = |tools: belay_http::HttpToolsBuilder, tool| tools.bind(tool, server.target(path));
+        let tools = ["charge", "refund", "find"].into_iter().fold(HttpTools::builder(), bind).build().unwrap();
+        let builder = Governor::builder().contracts(ContractSet::from_yaml(CONTRACTS).unwrap()).store(store.clone());
+        builder.transport(tools).build().unwrap().start(Principal::new("agent").unwrap()).await.unwrap()
+    };
+    let call = Call::new("charge@1.0.0", json!({}));
+    let confirmed = call.clone().plan(session("/test").await.plan(call).await.unwrap().id);
+    assert_eq!(session("/live").await.govern(confirmed.clone()).await.unwrap().to_json()["code"], "plan_mismatch");
+    assert!(server.received().is_empty());
+    assert_eq!(session("/test").await.govern(confirmed).await.unwrap().status(), "done");
+}

@@ -1,8 +1,18 @@
-//! HTTP tools against servers of the tests' own on loopback, judged by what those received.
+//! HTTP tools and the REST service on loopback, judged by what the tests' own servers and tools received.
 
 #![cfg(test)]
 
 mod answers;
+mod door;
+mod gateway;
 mod governed;
+mod operators;
+mod races;
+#[allow(dead_code)]
+#[path = "../../../belay-postgres/tests/store/schema.rs"]
+mod schema;
 mod server;
+mod service;
+mod sessions;
 mod targets;
+mod tokens;
