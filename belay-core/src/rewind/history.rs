@@ -73,8 +73,15 @@ impl History {
         Self { after_step, lost_undos: state.lost_undos.clone(), ..Self::default() }
     }
 
+    pub(super) fn into_steps_to_undo(mut self) -> BTreeMap<u64, Past> {
+        self.steps.retain(|step, _| *step > self.after_step);
+        self.steps
+    }
+
     pub(super) fn apply(&mut self, Entry { step, event }: Entry) {
-        let Some(step) = step.filter(|step| *step > self.after_step) else { return };
+        // A step that is to be kept still matters if an undo call of its own may land.
+        let matters = |step: &u64| *step > self.after_step || self.lost_undos.contains_key(step);
+        let Some(step) = step.filter(matters) else { return };
         self.steps.extend(self.dismissed.remove_entry(&step).filter(|_| matches!(event, Event::StepIndeterminate(_))));
         match (event, self.steps.get_mut(&step)) {
             (Event::PlanCreated(plan), _) => self.planned = Some(plan),
@@ -86,7 +93,7 @@ impl History {
                     Fate::Unknown(Note::new("it is still in flight")),
                 );
                 let (before, after, overwritten, doubted) = Default::default();
-                let progress = Progress { lost: self.lost_undos.remove(&step), ..Progress::default() };
+                let progress = Progress { lost: self.lost_undos.get(&step).cloned(), ..Progress::default() };
                 self.steps.insert(
                     step,
                     Past {

@@ -12,25 +12,22 @@ mod lost;
 mod permit;
 mod report;
 mod undo;
+mod walk;
 
-use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::check::Loaded;
-use self::forecast::Forecast;
-use self::history::{Fate, History, Past};
+use self::history::History;
 pub(crate) use self::lease::in_progress;
-use self::lease::{Freed, HOLD, Lease};
+use self::lease::{HOLD, Lease};
 pub use self::report::{Class, Report, StepReport};
-use self::undo::Undoing;
+use self::walk::Walk;
 use crate::contract::Pinned;
 use crate::ledger::event::{RewindCompleted, RewindRequested, SessionFenced, StepIndeterminate};
 use crate::machine::{Cx, Draft, Halt, Job, Reader, Stake};
 use crate::step::{Purpose, Recovery};
-use crate::watch::{Watch, fingerprint};
-use crate::{Digest, Error, Machine, Owner, Principal, Rules, claim, session};
+use crate::{Error, Machine, Owner, Principal, Rules, claim, session};
 
 /// How long a step in flight gets to end.
 const GRACE: Duration = Duration::from_secs(5);
@@ -111,21 +108,6 @@ enum Phase {
     Ended,
 }
 
-struct Walk {
-    history: History,
-    current: Option<Current>,
-    /// The step at which the rewind stopped.
-    stopped_at: Option<u64>,
-    /// The capture calls of steps in doubt. An older step that shares one would be undone blind.
-    doubted: BTreeSet<Digest>,
-    forecast: Forecast,
-}
-
-enum Current {
-    Real(Box<Undoing>),
-    Dry(Box<Loaded>),
-}
-
 impl Machine<Report> {
     /// Rewinds the journal's session. Undo calls meet the policy of `rules`; its contracts are not used.
     pub fn rewind(rules: Rules, by: &Principal, request: Rewind) -> Self {
@@ -166,14 +148,7 @@ impl Job for Rewinding {
                 Phase::Reading(reader, history) => {
                     reader.read(cx, |entry, _| history.apply(entry))?;
                     self.run.pinned = session::pinned(cx)?;
-                    let history = mem::take(&mut **history);
-                    Phase::Walking(Box::new(Walk {
-                        history,
-                        current: None,
-                        stopped_at: None,
-                        doubted: BTreeSet::new(),
-                        forecast: Forecast::default(),
-                    }))
+                    Phase::Walking(Walk::new(cx, history, &mut self.run)?.into())
                 }
                 Phase::Walking(walk) => {
                     while let Some(report) = walk.step(cx, &mut self.run)? {
@@ -190,9 +165,7 @@ impl Job for Rewinding {
         match &self.phase {
             Phase::Ended => Stake::Nothing,
             _ if self.run.request.dry_run => Stake::Nothing,
-            Phase::Walking(walk) if matches!(&walk.current, Some(Current::Real(undoing)) if undoing.is_calling()) => {
-                Stake::Outcome
-            }
+            Phase::Walking(walk) if walk.is_calling() => Stake::Outcome,
             _ if !self.run.lease.outbox.is_empty() => Stake::Outcome,
             _ => Stake::Work,
         }
@@ -282,87 +255,4 @@ fn drain(cx: &mut Cx<'_>, waited: &mut Duration) -> Result<(), Halt> {
         &mut draft,
     )?;
     Err(Halt::Commit(draft))
-}
-
-impl Walk {
-    /// Deals with the newest step that is left.
-    fn step(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Result<Option<StepReport>, Halt> {
-        let Some((&step, past)) = self.history.steps.last_key_value() else { return Ok(None) };
-        let mut report = match &past.fate {
-            Fate::Compensated(how) => StepReport { already: true, ..StepReport::compensated(how) },
-            Fate::Irreversible(reason) => StepReport::new(Class::Irreversible, reason.as_str()),
-            Fate::Unknown(reason) => {
-                self.doubted.extend(watched(cx, past, run)?.iter().map(|(_, call)| fingerprint(call)));
-                StepReport::new(
-                    Class::Indeterminate,
-                    format!(
-                        "it may or may not have taken effect ({}); check by hand, and `resolve` the step",
-                        reason.as_str()
-                    ),
-                )
-            }
-            Fate::Undoable(_) if self.stopped_at.is_some() && !run.request.dry_run => {
-                StepReport::new(Class::WouldCompensate, "")
-            }
-            Fate::Undoable(undo) => {
-                let report = match &mut self.current {
-                    Some(Current::Real(undoing)) => undoing.run(cx, run)?,
-                    Some(Current::Dry(loaded)) => self.forecast.step(cx, step, past, loaded, run)?,
-                    None => match Loaded::new(cx, past, undo, run) {
-                        Err(Halt::Fail(error)) => StepReport::new(Class::Failed, error.to_string()),
-                        Err(halt) => return Err(halt),
-                        Ok(loaded)
-                            if loaded.watch.iter().any(|(_, call)| self.doubted.contains(&fingerprint(call))) =>
-                        {
-                            self.doubted.extend(loaded.watch.iter().map(|(_, call)| fingerprint(call)));
-                            StepReport::new(Class::NotReached, "a later step on the same thing is indeterminate")
-                        }
-                        Ok(loaded) => {
-                            self.current = Some(if run.request.dry_run {
-                                Current::Dry(loaded.into())
-                            } else {
-                                Current::Real(
-                                    Undoing::new(Freed { step, key: past.key, doubted: past.doubted }, loaded).into(),
-                                )
-                            });
-                            return self.step(cx, run);
-                        }
-                    },
-                };
-                let loaded = self.current.iter().map(|current| match current {
-                    Current::Real(undoing) => undoing.loaded(),
-                    Current::Dry(loaded) => loaded,
-                });
-                // A lost undo call may yet land, whatever else has stopped this rewind from settling it.
-                let in_doubt = |loaded: &&Loaded| match report.class {
-                    Class::Compensated | Class::WouldCompensate => false,
-                    class => class == Class::Indeterminate || loaded.lost.is_some(),
-                };
-                let watched = loaded.filter(in_doubt).flat_map(|loaded| loaded.watch.iter());
-                self.doubted.extend(watched.map(|(_, call)| fingerprint(call)));
-                if !run.request.skip_and_continue
-                    && matches!(report.class, Class::Indeterminate | Class::Conflict | Class::Failed | Class::Paused)
-                {
-                    self.stopped_at.get_or_insert(step);
-                }
-                report
-            }
-        };
-        if let (Class::WouldCompensate, Some(stopped_at)) = (report.class, self.stopped_at) {
-            report = StepReport::new(
-                Class::NotReached,
-                format!("the rewind stops at step {stopped_at}, unless it is told to skip and continue"),
-            );
-        }
-        (report.step, report.tool, self.current) = (step, past.tool.clone(), None);
-        self.history.steps.pop_last();
-        cx.forget_blobs();
-        Ok(Some(report))
-    }
-}
-
-/// Where its secrets cannot be opened, a step's captures are known by their views.
-fn watched(cx: &Cx<'_>, past: &Past, run: &mut Run) -> Result<Watch, Halt> {
-    let calls = cx.reveal(&past.captures, &run.rules).or_else(|_| cx.load(&past.captures))?;
-    Ok(Watch::read_back(past.contract(&mut run.pinned)?, calls))
 }

@@ -14,7 +14,7 @@ use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
 use crate::secret::Place;
 use crate::state::OpenStep;
-use crate::step::failed;
+use crate::step::record::failed;
 use crate::step::subject::Subject;
 use crate::{CallError, Problem, Reason, Reply, Rules, account};
 
