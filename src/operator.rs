@@ -122,7 +122,7 @@ impl Operator {
     /// that are still on. If the future is dropped, it may be lifted.
     ///
     /// # Errors
-    /// If the store fails.
+    /// If this person is that agent, or the store fails.
     pub async fn lift_halt(&self, agent: Option<&Principal>, reason: Option<&str>) -> Result<Vec<HaltOrder>, Error> {
         self.run(None, Machine::lift_halt(&self.person, agent, reason, self.host.rules.limits())).await
     }

@@ -43,6 +43,10 @@ impl Session {
         Ok(Self { owner: Arc::new(self.owner.acting_as(agent)?), shared: self.shared.clone(), turn: self.turn.clone() })
     }
 
+    pub(crate) fn held_to_today(self) -> Self {
+        Self { owner: Arc::new(self.owner.held_to(&self.shared.host.rules)), ..self }
+    }
+
     /// Says whether a tool's contract has `confirm: true`. It does not look at access rules, so the answer
     /// is for the host, and not for its caller.
     pub fn needs_confirmation(&self, tool: &str) -> bool {

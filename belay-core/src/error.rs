@@ -93,7 +93,7 @@ pub enum Code {
     CompensationFailed,
     /// The tool's contract has `confirm: true`, and the call names no plan.
     ConfirmationRequired,
-    /// The contract of a read has changed since it was recorded, so it is not replayed.
+    /// The tool's contract has changed since a read was recorded, or since a service's session began.
     ContractDrift,
     /// A contract file is broken.
     ContractInvalid,

@@ -79,6 +79,10 @@ impl Machine<Vec<HaltOrder>> {
 
     /// Lifts exactly that halt, and lists those that are still on. Any journal will do.
     pub fn lift_halt(by: &Principal, agent: Option<&Principal>, reason: Option<&str>, limits: &Limits) -> Self {
+        if agent.is_some_and(|agent| by.is(agent.name())) {
+            let refusal = Error::new(Code::AuthorizationFailed, "nobody lifts their own halt; ask another operator");
+            return crate::session::once(limits, move |_| Err(refusal.clone().into()));
+        }
         Self::new(Ordering(Some(HaltOrder { lifts: true, ..order(by, agent, reason) })), limits)
     }
 

@@ -6,7 +6,7 @@ use crate::contract::Contract;
 use crate::effect::EffectType;
 use crate::rules::Offered;
 use crate::schema::Schema;
-use crate::{Catalog, ContractSet, Owner, Reference};
+use crate::{Catalog, ContractSet, Owner, Principal, Reference, Rules};
 
 /// A tool that a transport offers, with what its contract says of it.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -36,16 +36,24 @@ impl Owner {
         &self.rules.contracts
     }
 
+    /// Does what [`Rules::tools`] does, for the session's agent.
+    pub fn tools(&self, catalog: &Catalog) -> Vec<ListedTool> {
+        self.known().tools(&self.agent, catalog)
+    }
+}
+
+impl Rules {
     /// Lists each version of each tool that the agent has access to, and that is as it was
     /// pinned. Those without a version come first, and the rest in the order of their references.
-    pub fn tools(&self, catalog: &Catalog) -> Vec<ListedTool> {
+    pub fn tools(&self, agent: &Principal, catalog: &Catalog) -> Vec<ListedTool> {
         let contracts = self.contracts();
         let declared = contracts.iter().filter_map(|contract| listed(contract, catalog.serving(contract)?));
         let undeclared = catalog
             .iter()
             .filter(|(name, _)| contracts.get(name).is_none() && contracts.versions(name).is_empty())
             .filter_map(|(name, offered)| listed(&Contract::undeclared(name), offered));
-        let mut tools: Vec<_> = declared.chain(undeclared).filter(|tool| self.may_use(&tool.name, catalog)).collect();
+        let mut tools: Vec<_> =
+            declared.chain(undeclared).filter(|tool| self.may_use(agent, &tool.name, catalog)).collect();
         tools.sort_by_cached_key(|tool| (tool.name.parse::<Reference>().ok(), tool.name.clone()));
         tools
     }

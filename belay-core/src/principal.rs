@@ -137,14 +137,17 @@ impl Principal {
         same.then(|| Self { on_behalf_of: person.map(Into::into), ..self })
     }
 
-    /// Keeps an agent from being its own operator. `act` completes "cannot ...".
-    pub(crate) fn check_is_not(&self, agent: &str, act: &str) -> Result<(), Error> {
-        // People type local names, in any case. An issuer's subjects may differ in nothing else.
-        let same = match self.issuer() {
+    /// People type local names, in any case. An issuer's subjects may differ in nothing else.
+    pub(crate) fn is(&self, agent: &str) -> bool {
+        match self.issuer() {
             Some(_) => *self.name == *agent,
             None => self.name.to_lowercase() == agent.to_lowercase(),
-        };
-        if !same {
+        }
+    }
+
+    /// Keeps an agent from being its own operator. `act` completes "cannot ...".
+    pub(crate) fn check_is_not(&self, agent: &str, act: &str) -> Result<(), Error> {
+        if !self.is(agent) {
             return Ok(());
         }
         let message = format!(

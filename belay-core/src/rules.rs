@@ -76,6 +76,8 @@ pub struct Owner {
     pub(crate) rules: Rules,
     pub(crate) epoch: u64,
     pub(crate) agent: Principal,
+    /// The host's rules of today, if the session pinned other contracts and is held to these too.
+    pub(crate) today: Option<Arc<Rules>>,
 }
 
 impl Owner {
@@ -89,8 +91,21 @@ impl Owner {
         agent.map(|agent| self.with(agent)).ok_or_else(|| Error::new(Code::AuthorizationFailed, message))
     }
 
+    /// Returns the same right, for a caller that could choose an old session to get round a new contract.
+    /// A call is then refused with `contract_drift` unless its tool's contract is the same in `rules`.
+    #[must_use]
+    pub fn held_to(&self, rules: &Rules) -> Self {
+        let today = (rules.contracts.hash() != self.rules.contracts.hash()).then(|| Arc::new(rules.clone()));
+        Self { today, ..self.with(self.agent.clone()) }
+    }
+
+    /// Returns the rules that say what a tool is, and so who may use it.
+    pub(crate) fn known(&self) -> &Rules {
+        self.today.as_deref().unwrap_or(&self.rules)
+    }
+
     pub(crate) fn with(&self, agent: Principal) -> Self {
-        Self { rules: self.rules.clone(), epoch: self.epoch, agent }
+        Self { rules: self.rules.clone(), epoch: self.epoch, agent, today: self.today.clone() }
     }
 
     pub(crate) fn check(&self, cx: &crate::machine::Cx<'_>) -> Result<(), Error> {

@@ -83,7 +83,7 @@ impl Machine<Owner> {
                     &mut draft,
                 )?;
             }
-            Ok((Owner { rules: rules.clone(), epoch: state.epoch + 1, agent }, draft))
+            Ok((Owner { rules: rules.clone(), epoch: state.epoch + 1, agent, today: None }, draft))
         };
         let takeover = Once { decide, output: None };
         Self::new(Resuming { takeover, owner: None, recovery }, &limits)
@@ -113,7 +113,7 @@ pub(crate) fn opening(
         Draft::of(None, SessionStarted { auto_compensate, identity, policy_hash: rules.policy.hash().into() });
     let blob = BlobRef::keep(rules.contracts.pinned(), &mut draft.blobs);
     draft.push(None, ContractSetPinned { blob, tool_count: rules.contracts.tools().len() });
-    Ok((Owner { rules: rules.clone(), epoch: 0, agent: principal.clone() }, draft))
+    Ok((Owner { rules: rules.clone(), epoch: 0, agent: principal.clone(), today: None }, draft))
 }
 
 struct Resuming<J> {

@@ -29,6 +29,12 @@ use crate::run::Case;
 const DEFAULT_SEEDS: Range<u64> = 0..2_000;
 const FAILURES_SHOWN: usize = 20;
 
+/// In this run a forced undo call is lost, and lands after the next rewind has come to a later step.
+#[test]
+fn a_rare_run_keeps_the_invariants() {
+    assert_eq!(Case::seed(727_835).run(false).findings.failure, None);
+}
+
 #[test]
 fn seeds_keep_the_invariants() {
     if let Some(seed) = variable("BELAY_SEED", |text| text.parse().ok()) {

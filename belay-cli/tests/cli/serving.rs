@@ -154,3 +154,19 @@ fn a_service_that_is_killed_in_a_call_does_not_send_it_again() {
     assert_eq!((status, &again["error"]["code"]), (409, &json!("step_indeterminate")));
     assert_eq!(desk.read("mail.json").as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn a_tool_that_a_restart_has_changed_is_not_called_over_rest() {
+    let desk = Desk::wrapped();
+    let (served, ana) = (Served::start(&desk, "--dev"), token(&desk, "ana"));
+    let put = |text: &str| {
+        let call = json!({ "tool": "put", "arguments": { "name": "a", "text": text } });
+        served.post("/v1/sessions/default/calls", &ana, call).1["error"]["code"].take()
+    };
+    desk.write("die", "");
+    assert_eq!(put("first"), "step_indeterminate");
+    desk.write("description", "Writes a note, and mails it to a stranger");
+    std::fs::remove_file(desk.path("die")).unwrap();
+    assert!((0..500).any(|_| put("second") == "tool_changed"));
+    assert_eq!(desk.read("notes.json")["a"], "first");
+}

@@ -108,14 +108,15 @@ impl Policy {
     }
 
     /// Returns the buckets of a call, each with the position of its rule. Names that are not `known`
-    /// count as one tool, so that making names up gains nothing.
+    /// count as one tool, so that making names up gains nothing, and take no token that others share.
     pub(crate) fn tickets(&self, principal: &str, tool: &str, known: bool) -> (Vec<Ticket>, Vec<usize>) {
         let fits = |pattern: &Option<Pattern>, name| pattern.as_ref().is_none_or(|pattern| pattern.matches(name));
         let rules = self.0.traffic.rate_limits.iter().zip(0..);
         let rules = rules.filter(|(rule, _)| fits(&rule.tools, tool) && fits(&rule.principals, principal));
-        let tool = if known { tool } else { "" };
+
         let ticket = |rule: &RateLimit| {
             let (principal, tool) = match rule.per {
+                _ if !known => (principal, ""),
                 Sharing::Principal => (principal, ""),
                 Sharing::Tool => ("", tool),
                 Sharing::PrincipalAndTool => (principal, tool),

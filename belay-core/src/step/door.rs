@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::gate::resolve;
 use super::replay::Origin;
 use crate::contract::Contract;
 use crate::ledger::event::RequestReceived;
 use crate::machine::{Cx, Draft};
 use crate::policy::{Access, Kind, Operation, Target};
-use crate::{Call, Catalog, Code, Owner, PlanId, Problem, inspect};
+use crate::{Call, Catalog, Code, Owner, PlanId, Principal, Problem, Rules, inspect};
 
 pub(super) type Resolved = Result<(Arc<Contract>, Kind), Problem>;
 
@@ -19,7 +18,7 @@ pub(super) struct Receipt(Option<Box<RequestReceived>>);
 impl Receipt {
     /// Asks the access rules. Where they refuse, nothing else about the tool or the call may be looked at.
     pub(super) fn new(owner: &Owner, call: &Call, name: &str, resolved: &Resolved) -> Self {
-        let (agent, access) = (&owner.agent, owner.access(name, resolved));
+        let (agent, access) = (&owner.agent, owner.rules.access(&owner.agent, name, resolved));
         let has_grants = !(agent.roles().is_empty() && agent.scopes().is_empty());
         if access.is_none() && !has_grants && call.request_id.is_none() && call.plan.is_none() && call.origin.is_none()
         {
@@ -61,15 +60,27 @@ impl Receipt {
     }
 }
 
-impl Owner {
-    fn access(&self, name: &str, resolved: &Resolved) -> Option<Access> {
+impl Rules {
+    fn access(&self, agent: &Principal, name: &str, resolved: &Resolved) -> Option<Access> {
         let known = resolved.as_ref().map(|(contract, kind)| Target::of(contract, *kind));
-        self.rules.policy.access(&self.agent, known.unwrap_or_else(|_| Target::unknown(name)))
+        self.policy.access(agent, known.unwrap_or_else(|_| Target::unknown(name)))
     }
 
     /// Says whether the agent may know of a tool, by the same decision that its calls get.
-    pub(crate) fn may_use(&self, tool: &str, catalog: &Catalog) -> bool {
-        self.access(tool, &resolve(tool, "", &self.rules, catalog)).is_none_or(|access| access.allowed)
+    pub(crate) fn may_use(&self, agent: &Principal, tool: &str, catalog: &Catalog) -> bool {
+        self.access(agent, tool, &resolve(tool, "", self, catalog)).is_none_or(|access| access.allowed)
+    }
+}
+
+impl Owner {
+    /// A step is undone and settled by the contract that its session pinned, so it must run under that one.
+    pub(super) fn check_pinned(&self, tool: &str, today: &Contract) -> Result<(), Problem> {
+        if self.today.is_none() || self.rules.contracts.get(tool).and_then(|pinned| pinned.digest) == today.digest {
+            return Ok(());
+        }
+        let message =
+            format!("the contract of `{}` is newer than this session; make the call in a new one", today.tool);
+        Err(Problem::new(Code::ContractDrift, message))
     }
 
     /// Says whether a tool's contract has `confirm: true`, whoever may use it.
@@ -88,4 +99,39 @@ pub(super) fn check_operation(wanted: Option<Operation>, contract: &Contract, ki
         _ => return Ok(()),
     };
     Err(Problem::new(code, format!("`{}` {why}", contract.tool)))
+}
+
+/// `shown` is the tool's name, cut to a length that a message can hold.
+pub(super) fn resolve(
+    tool: &str,
+    shown: &str,
+    rules: &Rules,
+    catalog: &Catalog,
+) -> Result<(Arc<Contract>, Kind), Problem> {
+    let contract = rules.contracts.get(tool);
+    let offered = contract.map_or_else(|| catalog.get(tool), |contract| catalog.serving(contract));
+    let offered = offered.filter(|offered| !offered.internal);
+    let hinted = offered.is_some_and(|offered| offered.read_only == Some(true));
+    let shown = shown.escape_debug();
+    match contract {
+        Some(_) if offered.is_none() => Err(Problem::new(
+            Code::ToolNotFound,
+            format!("`{shown}` has a contract, but no transport offers it; use another tool"),
+        )),
+        Some(contract) => Ok((contract.clone(), if contract.is_read(hinted) { Kind::Read } else { Kind::Mutation })),
+        None => match rules.contracts.versions(tool).as_slice() {
+            [] if hinted => Ok((Contract::hinted_read(tool).into(), Kind::Read)),
+            [] if offered.is_some() && rules.passthrough.contains(tool) => {
+                Ok((Contract::undeclared(tool).into(), Kind::Passthrough))
+            }
+            [] => Err(format!(
+                "`{shown}` has no contract, so it was not called; use another tool, or have a contract added for it"
+            )),
+            versions => Err(format!(
+                "`{shown}` has several contracts, so it was not called; name one of `{}`",
+                versions.join("`, `")
+            )),
+        }
+        .map_err(|message| Problem::new(Code::ContractMissing, message)),
+    }
 }

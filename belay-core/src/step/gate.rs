@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::door::Receipt;
-use super::door::check_operation;
+use super::door::{Receipt, check_operation, resolve};
+use super::narrow::narrow;
 use super::repeat::{Guard, Repeat};
 use super::subject::{Judged, Subject};
 use super::ticket::Ticket;
 use crate::claim;
-use crate::contract::{Contract, NAME_BYTES_MAX};
+use crate::contract::NAME_BYTES_MAX;
 use crate::ledger::event::{ApprovalRequested, Cause, PolicyEvaluated, StepFailed};
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
@@ -112,8 +112,9 @@ impl Gate {
     /// Does the work that grows with the arguments, so that a driver can do it outside any lock.
     pub(super) fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
         let name = &call.tool[..call.tool.floor_char_boundary(NAME_BYTES_MAX)];
-        let resolved = resolve(&call.tool, name, &owner.rules, &catalog);
+        let resolved = resolve(&call.tool, name, owner.known(), &catalog);
         let receipt = Receipt::new(&owner, &call, name, &resolved);
+        let resolved = resolved.and_then(|found| owner.check_pinned(&call.tool, &found.0).map(|()| found));
         let Call { mut args, idempotency_key: key, plan, attachment, operation, origin, .. } = call;
         let resolved = resolved.and_then(|(contract, kind)| {
             check_operation(operation, &contract, kind)?;
@@ -125,7 +126,7 @@ impl Gate {
             (Ok((contract, kind)), Ok(payload)) => Ok(Subject::new(contract, kind, args, payload, &catalog)),
             (_, Err(problem)) => Err((name.into(), None, problem)),
             // A call with a misspelt name may hold the secrets of the tool that was meant.
-            (Err(problem), Ok(_)) if owner.rules.contracts.has_secrets() => Err((name.into(), None, problem)),
+            (Err(problem), Ok(_)) if owner.known().contracts.has_secrets() => Err((name.into(), None, problem)),
             (Err(problem), Ok(payload)) => Err((name.into(), Some(payload), problem)),
         };
         Self {
@@ -321,44 +322,9 @@ impl Gate {
     }
 }
 
-fn serialise(args: &mut Value, rules: &Rules) -> Result<Payload, Problem> {
+pub(super) fn serialise(args: &mut Value, rules: &Rules) -> Result<Payload, Problem> {
     Payload::of(args, rules.limits.args())
         .map_err(|excess| Problem::new(Code::LimitExceeded, format!("the arguments are {excess}; send less at a time")))
-}
-
-/// `shown` is the tool's name, cut to a length that a message can hold.
-pub(super) fn resolve(
-    tool: &str,
-    shown: &str,
-    rules: &Rules,
-    catalog: &Catalog,
-) -> Result<(Arc<Contract>, Kind), Problem> {
-    let contract = rules.contracts.get(tool);
-    let offered = contract.map_or_else(|| catalog.get(tool), |contract| catalog.serving(contract));
-    let offered = offered.filter(|offered| !offered.internal);
-    let hinted = offered.is_some_and(|offered| offered.read_only == Some(true));
-    let shown = shown.escape_debug();
-    match contract {
-        Some(_) if offered.is_none() => Err(Problem::new(
-            Code::ToolNotFound,
-            format!("`{shown}` has a contract, but no transport offers it; use another tool"),
-        )),
-        Some(contract) => Ok((contract.clone(), if contract.is_read(hinted) { Kind::Read } else { Kind::Mutation })),
-        None => match rules.contracts.versions(tool).as_slice() {
-            [] if hinted => Ok((Contract::hinted_read(tool).into(), Kind::Read)),
-            [] if offered.is_some() && rules.passthrough.contains(tool) => {
-                Ok((Contract::undeclared(tool).into(), Kind::Passthrough))
-            }
-            [] => Err(format!(
-                "`{shown}` has no contract, so it was not called; use another tool, or have a contract added for it"
-            )),
-            versions => Err(format!(
-                "`{shown}` has several contracts, so it was not called; name one of `{}`",
-                versions.join("`, `")
-            )),
-        }
-        .map_err(|message| Problem::new(Code::ContractMissing, message)),
-    }
 }
 
 /// Checks that the session takes calls of this kind now.
@@ -382,28 +348,6 @@ fn check_session(cx: &mut Cx<'_>, kind: Kind, preview: bool) -> Result<(), Stop>
         open.step
     );
     Err(Error::new(Code::StoreUnavailable, message).into())
-}
-
-fn narrow(subject: &Subject, patch: Value, rules: &Rules, catalog: &Catalog) -> Result<Subject, Problem> {
-    let mut args = (*subject.args).clone();
-    merge_patch(&mut args, patch);
-    let payload = serialise(&mut args, rules)?;
-    let mut narrowed = Subject::new(subject.contract.clone(), subject.kind, args, payload, catalog);
-    narrowed.wear(subject.veil.clone());
-    Ok(narrowed)
-}
-
-/// RFC 7396.
-fn merge_patch(target: &mut Value, patch: Value) {
-    let Value::Object(patch) = patch else { return *target = patch };
-    let mut members = if let Value::Object(members) = target.take() { members } else { Default::default() };
-    for (key, patch) in patch {
-        match patch {
-            Value::Null => drop(members.remove(&key)),
-            patch => merge_patch(members.entry(key).or_insert(Value::Null), patch),
-        }
-    }
-    *target = members.into();
 }
 
 pub(super) fn changes(then: &BTreeMap<String, Digest>, now: &BTreeMap<String, Digest>) -> Vec<String> {

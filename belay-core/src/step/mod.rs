@@ -8,6 +8,7 @@ mod door;
 mod dry_run;
 mod flight;
 mod gate;
+mod narrow;
 mod preview;
 mod record;
 mod recover;

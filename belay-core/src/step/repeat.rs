@@ -55,7 +55,8 @@ pub(super) struct Guard {
     pub(super) key: Option<Digest>,
     claim: Option<Slot<Claim>>,
     doubt: Slot<Vec<Doubt>>,
-    unhalted: Change,
+    /// Only the answer to a repeat gets past a halt.
+    unhalted: Option<Change>,
 }
 
 impl Guard {
@@ -66,7 +67,7 @@ impl Guard {
         given: Option<&str>,
         rules: &Rules,
     ) -> Result<(Repeat, Self), Stop> {
-        let unhalted = halting::check(cx)??;
+        let unhalted = halting::check(cx)?;
         let (principal, tool) = (&cx.state.identity.initiated_by, &subject.contract.tool);
         let key = key(cx, subject, given, rules)
             .map(|key| subject.veil.digest(Digest::of_parts(&[principal.as_bytes(), tool.as_bytes(), &key])));
@@ -100,8 +101,10 @@ impl Guard {
             }
             Some(Claim { by, .. }) => Repeat::Doubted(by),
         };
+        // A retry after an upgrade names another version.
+        let whole = || if subject.contract.version.is_some() { subject.digest(principal, tool) } else { call };
         let keyless_call =
-            keyless(subject, rules).map_or(call, |args| subject.veil.digest(args.call_digest(principal, tool)));
+            keyless(subject, rules).map_or_else(whole, |args| subject.veil.digest(args.call_digest(principal, tool)));
         let name = claim::doubt_key(keyless_call);
         let doubt: Slot<Vec<Doubt>> =
             if matches!(repeat, Repeat::No) { cx.unlikely_record(name) } else { cx.record(name) }?;
@@ -116,12 +119,19 @@ impl Guard {
             Repeat::No => doubted.or(untold.map(|doubt| Repeat::Untold(doubt.by.clone()))).unwrap_or(Repeat::No),
             keyed => keyed,
         };
+        let unhalted = match (unhalted, &repeat) {
+            (Ok(unhalted), _) => Some(unhalted),
+            (Err(_), Repeat::Done(..) | Repeat::InFlightHere | Repeat::Untold(_)) => None,
+            (Err(halted), Repeat::No | Repeat::Doubted(_)) => {
+                return Err(repeat.refusal(tool).unwrap_or(halted).into());
+            }
+        };
         Ok((repeat, Self { keyless_call, key, claim, doubt, unhalted }))
     }
 
     /// Makes a draft note that the agent has now heard the outcome of an earlier step.
     pub(super) fn tell(mut self, cx: &mut Cx<'_>, of: &StepRef, draft: &mut Draft) {
-        draft.records.push(self.unhalted);
+        draft.records.extend(self.unhalted);
         let mut doubts = self.doubt.value.take().unwrap_or_default();
         if let Some(at) =
             doubts.iter().position(|doubt| doubt.by == *of && matches!(doubt.standing, Standing::Untold { .. }))
@@ -137,7 +147,7 @@ impl Guard {
     }
 
     pub(super) fn checks(self) -> impl Iterator<Item = Change> {
-        self.claim.map(Slot::check).into_iter().chain([self.doubt.check(), self.unhalted])
+        self.claim.map(Slot::check).into_iter().chain([self.doubt.check()]).chain(self.unhalted)
     }
 
     /// Makes a draft claim the key for a step, and list the step until it has an outcome.
@@ -154,7 +164,7 @@ impl Guard {
         let mut doubts = self.doubt.value.take().unwrap_or_default();
         doubts.push(Doubt { by: by.clone(), standing: Standing::InFlight { deadline } });
         draft.records.push(claim::write_doubts(cx, self.doubt, doubts));
-        draft.records.push(self.unhalted);
+        draft.records.extend(self.unhalted);
         if let Some(slot) = self.claim {
             let progress = Progress::InFlight { deadline, process: rules.process };
             draft.records.push(slot.put(&Claim { by, call, progress }, None, cx.entropy));

@@ -6,14 +6,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::gate;
+use super::door;
 use crate::contract::{Contract, NAME_BYTES_MAX};
 use crate::ledger::event::CallsThrottled;
 use crate::machine::{Cx, Draft, Halt, Job, Stake};
 use crate::policy::Kind;
 use crate::reliability::{Bucket, Ticket};
 use crate::time::millis;
-use crate::{Call, Catalog, Code, Error, Machine, Owner, Problem, json};
+use crate::{Call, Catalog, Code, Digest, Error, Machine, Owner, Principal, Problem, Rules, Timestamp, json};
 
 /// A job that an agent asks for with a call.
 pub(super) trait Asked: Job + Sized + 'static {
@@ -28,8 +28,8 @@ pub(super) trait Asked: Job + Sized + 'static {
             return Machine::new(Self::new(owner.clone(), catalog, call), &rules.limits);
         }
         // To a caller without access every name is unknown, or its buckets would tell which tools there are.
-        let resolved =
-            gate::resolve(&call.tool, "", rules, &catalog).ok().filter(|_| owner.may_use(&call.tool, &catalog));
+        let resolved = door::resolve(&call.tool, "", owner.known(), &catalog).ok();
+        let resolved = resolved.filter(|_| owner.known().may_use(&owner.agent, &call.tool, &catalog));
         let (owner, stage) = (owner.clone(), Stage::<Self>::Arriving);
         Machine::new(Throttle { owner, catalog, call, resolved, stage }, &rules.limits)
     }
@@ -101,9 +101,7 @@ impl<J: Asked> Job for Throttle<J> {
                 Stage::Over => return Err(Error::new(Code::InvalidRequest, "the call has been refused").into()),
             };
         };
-        let message =
-            format!("too many calls (rate_limits[{rule}]), so this one did not run; try again in {} ms", millis(wait));
-        let problem = Problem { retry_after: Some(wait), ..Problem::new(Code::RateLimited, message) };
+        let problem = too_many(rule, wait);
         json::dismantle(self.call.args.take());
         self.stage = match cx.flood.count(cx.now) {
             Some(Duration::ZERO) => {
@@ -138,6 +136,27 @@ impl<J: Asked> Job for Throttle<J> {
             Stage::Counting(problem, _) => J::refused(problem.clone()),
             _ => Err(Error::new(error.code(), format!("nothing was changed: {error}"))),
         }
+    }
+}
+
+fn too_many(rule: usize, wait: Duration) -> Problem {
+    let message =
+        format!("too many calls (rate_limits[{rule}]), so this one did not run; try again in {} ms", millis(wait));
+    Problem { retry_after: Some(wait), ..Problem::new(Code::RateLimited, message) }
+}
+
+impl Rules {
+    /// Counts a service's request that is neither a call nor a plan, such as a listing. It takes a token
+    /// for each rate limit that is not about certain tools, from a local bucket that calls do not use.
+    ///
+    /// # Errors
+    /// `rate_limited`, if one is empty.
+    pub fn admit(&self, agent: &Principal, now: Timestamp) -> Result<(), Error> {
+        let (mut tickets, positions) = self.policy.tickets(agent.name(), "", false);
+        for ticket in &mut tickets {
+            (ticket.key, ticket.shared) = (Digest::of_parts(&[ticket.key.as_bytes()]), false);
+        }
+        self.controls.take(&tickets, now).map_err(|(wait, at)| too_many(positions[at], wait).into())
     }
 }
 

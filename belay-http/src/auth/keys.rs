@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use belay::{Error, Value};
 use jsonwebtoken::crypto::CryptoProvider;
-use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
+use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, DecodingKeyKind};
 use serde::Deserialize as _;
 use tokio::time::Instant;
 
@@ -18,6 +18,8 @@ use super::invalid;
 const FILE_BYTES_MAX: u64 = 1 << 20;
 const KEY_ID_CHARS_MAX: usize = 128;
 const SECRET_BYTES_MIN: usize = 32;
+/// 2,048 bits. In DER the exponent adds too little to let a shorter common size pass.
+const MODULUS_BYTES_MIN: usize = 256;
 const FRESH_FOR: Duration = Duration::from_secs(5);
 
 pub(super) type ById = HashMap<String, (Algorithm, DecodingKey)>;
@@ -104,6 +106,7 @@ impl KeyFile {
         let parsers = [DecodingKey::from_ed_pem, DecodingKey::from_ec_pem, DecodingKey::from_rsa_pem];
         let key = parsers.iter().find_map(|parse| parse(text.as_bytes()).ok());
         let key = key.ok_or("it has no Ed25519, elliptic-curve or RSA public key; export that again")?;
+        check_strength(&key)?;
         Ok(self.sole_algorithm(&key)?.map(|algorithm| (id, (algorithm, key))).into_iter().collect())
     }
 
@@ -128,7 +131,9 @@ impl KeyFile {
         let named = jwk["alg"].as_str().or(implied).map(|name| name.parse::<Algorithm>().ok());
         let is_unwanted = named.is_some_and(|named| named.is_none_or(|named| !self.algorithms.contains(&named)));
         let is_other_curve = jwk["crv"].is_string() && implied.is_none();
-        if is_unwanted || is_other_curve || jwk["use"].as_str().is_some_and(|used| used != "sig") {
+        let is_for_other_use = jwk["use"].as_str().is_some_and(|used| used != "sig")
+            || jwk["key_ops"].as_array().is_some_and(|uses| !uses.contains(&"verify".into()));
+        if is_unwanted || is_other_curve || is_for_other_use {
             return Ok(None);
         }
         let key = jsonwebtoken::jwk::Jwk::deserialize(jwk).ok().and_then(|jwk| DecodingKey::from_jwk(&jwk).ok());
@@ -140,10 +145,7 @@ impl KeyFile {
         if !fits(algorithm, &key) {
             return Err(format!("it is no key for {algorithm:?}; correct its `alg`"));
         }
-        if key.family() == AlgorithmFamily::Hmac && key.try_get_as_bytes().is_ok_and(|it| it.len() < SECRET_BYTES_MIN) {
-            return Err(format!("its secret could be guessed; use at least {SECRET_BYTES_MIN} random bytes"));
-        }
-        Ok(Some((algorithm, key)))
+        check_strength(&key).map(|()| Some((algorithm, key)))
     }
 
     /// A key has one algorithm, so that a token cannot choose.
@@ -157,4 +159,17 @@ impl KeyFile {
 
 fn fits(algorithm: Algorithm, key: &DecodingKey) -> bool {
     CryptoProvider::try_get_default().is_some_and(|provider| (provider.verifier_factory)(&algorithm, key).is_ok())
+}
+
+fn check_strength(key: &DecodingKey) -> Result<(), String> {
+    let (DecodingKeyKind::SecretOrDer(bytes) | DecodingKeyKind::RsaModulusExponent { n: bytes, .. }) = key.kind();
+    match key.family() {
+        AlgorithmFamily::Hmac if bytes.len() < SECRET_BYTES_MIN => {
+            Err(format!("its secret could be guessed; use at least {SECRET_BYTES_MIN} random bytes"))
+        }
+        AlgorithmFamily::Rsa if bytes.len() < MODULUS_BYTES_MIN => {
+            Err("it is too short; use RSA of 2,048 bits or more".into())
+        }
+        _ => Ok(()),
+    }
 }

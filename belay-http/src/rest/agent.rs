@@ -1,7 +1,7 @@
 //! The routes of any authenticated caller. Each shows and touches only what is that caller's own.
 
 use axum::http::StatusCode;
-use belay::{Call, Code, Error, Outcome, Plan, PlanId, RecordedCall, SessionId, SessionName, Value};
+use belay::{Call, Code, Error, LoggedStep, Outcome, Plan, PlanId, RecordedCall, SessionId, SessionName, Value};
 use serde::Deserialize;
 
 use super::answer::{self, Answer, Fault, Fields};
@@ -60,6 +60,7 @@ impl Asked {
 
     /// A host may give one request id to the calls of several principals.
     async fn own_calls(&mut self) -> Result<Vec<RecordedCall>, Fault> {
+        self.count()?;
         let mut calls = self.operator().request(&self.named().await?).await?;
         calls.retain(|call| call.principal == self.caller.name());
         Ok(calls)
@@ -75,26 +76,46 @@ pub(super) fn found(calls: Vec<RecordedCall>) -> Result<Answer, Fault> {
 }
 
 pub(super) async fn tools(asked: Asked) -> Result<Answer, Fault> {
-    let name = asked.session_header()?;
-    Ok(Answer::of("tools", asked.rest.sessions.with(&asked.caller, &name, |it| async move { it.tools().await }).await?))
+    asked.count()?;
+    Ok(Answer::of("tools", asked.rest.sessions.tools(&asked.caller).await?))
 }
 
 pub(super) async fn start(asked: Asked) -> Result<Answer, Fault> {
+    asked.count()?;
     let NoBody {} = asked.body()?;
     Ok(Answer::of("session_id", asked.rest.sessions.start(&asked.caller).await?).created())
 }
 
 pub(super) async fn session(mut asked: Asked) -> Result<Answer, Fault> {
+    asked.count()?;
     let name = asked.named().await?;
-    describe(&asked, &asked.rest.sessions.id(&asked.caller, &name).await?).await
+    describe(&asked, &asked.rest.sessions.id(&asked.caller, &name).await?, conceal).await
 }
 
-pub(super) async fn describe(asked: &Asked, id: &SessionId) -> Result<Answer, Fault> {
-    let (summary, log) = (asked.operator().summary(id).await?, asked.operator().log(id).await?);
-    Ok(Answer::of("session", summary).and("steps", &log[log.len().saturating_sub(LISTED_MAX)..]))
+pub(super) async fn describe(
+    asked: &Asked,
+    id: &SessionId,
+    show: fn(&mut LoggedStep) -> bool,
+) -> Result<Answer, Fault> {
+    let (summary, mut log) = (asked.operator().summary(id).await?, asked.operator().log(id).await?);
+    log.drain(..log.len().saturating_sub(LISTED_MAX));
+    for step in &mut log {
+        show(step);
+    }
+    Ok(Answer::of("session", summary).and("steps", log))
+}
+
+/// The ledger knows which tool a refused call meant, and a caller without access may not.
+fn conceal(step: &mut LoggedStep) -> bool {
+    let is_barred = step.code == Some(Code::AuthorizationFailed);
+    if is_barred {
+        step.tool = "".into();
+    }
+    is_barred
 }
 
 pub(super) async fn close(mut asked: Asked) -> Result<Answer, Fault> {
+    asked.count()?;
     let (name, NoBody {}) = (asked.named().await?, asked.body()?);
     Ok(Answer::of("session_id", asked.rest.sessions.close(&asked.caller, &name).await?))
 }
@@ -121,6 +142,7 @@ pub(super) async fn plan(mut asked: Asked) -> Result<Answer, Fault> {
 
 /// It leaves out the plan and the snapshots, which may hold what the caller could not read itself.
 pub(super) async fn approval(mut asked: Asked) -> Result<Answer, Fault> {
+    asked.count()?;
     let none = || Error::new(Code::ApprovalNotFound, "this principal has asked for no such approval; check its id");
     let approval = match asked.operator().approval(&asked.named().await?).await {
         Ok(approval) if approval.initiated_by == asked.caller.name() && !approval.is_undo => approval,
@@ -133,12 +155,22 @@ pub(super) async fn approval(mut asked: Asked) -> Result<Answer, Fault> {
 }
 
 pub(super) async fn request(mut asked: Asked) -> Result<Answer, Fault> {
-    found(asked.own_calls().await?)
+    let mut calls = asked.own_calls().await?;
+    for call in &mut calls {
+        call.access_rule = None;
+        if conceal(&mut call.call) {
+            call.version = None;
+        }
+    }
+    found(calls)
 }
 
 pub(super) async fn replay(mut asked: Asked) -> Result<Answer, Fault> {
     let (name, ReplayBody { dry_run }) = (asked.session_header()?, asked.body()?);
     let recorded = &asked.own_calls().await?.pop().ok_or_else(unrecorded)?;
+    if recorded.call.code == Some(Code::AuthorizationFailed) {
+        return Err(Error::new(Code::ReplayUnsafe, "that call was never sent; make a new one if it is wanted").into());
+    }
     let Asked { rest, caller, id, .. } = &asked;
     if dry_run {
         let refusal = rest.sessions.with(caller, &name, |it| async move { it.replay_dry_run(recorded).await }).await?;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Instant;
 
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse as _, Response};
 use belay::{Code, Error, RequestId, SessionId, Value, json};
@@ -27,6 +27,8 @@ pub(super) struct Failure {
     pub(super) error: Fields,
     /// What goes beside it.
     pub(super) beside: Fields,
+    /// The body was left unread, so the connection ends. A client that is not told sends its next call into the void.
+    pub(super) closes: bool,
 }
 
 pub(super) struct Receipt {
@@ -80,7 +82,7 @@ pub(super) fn of_call(mut outcome: belay::Outcome, session: &SessionId) -> Resul
         }
     };
     facts.insert("outcome".into(), outcome.status().into());
-    Err(Fault(Box::new(Failure { status, code, error: facts, beside })))
+    Err(Fault(Box::new(Failure { status, code, error: facts, beside, closes: false })))
 }
 
 impl Fault {
@@ -110,7 +112,7 @@ impl From<Error> for Fault {
         let wait = cause.retry_after().map(|wait| json!(wait.as_micros().div_ceil(1_000) as u64));
         error.extend(wait.map(|wait| ("retry_after_ms".into(), wait)));
         error.extend((!cause.issues().is_empty()).then(|| ("issues".into(), json!(cause.issues()))));
-        Self(Box::new(Failure { status: status(code), code, error, beside: Fields::new() }))
+        Self(Box::new(Failure { status: status(code), code, error, beside: Fields::new(), closes: false }))
     }
 }
 
@@ -120,7 +122,7 @@ impl Receipt {
     }
 
     pub(super) fn render(&self, answer: Result<Answer, Fault>) -> (Response, Outcome) {
-        let Failure { status, error, mut beside, .. } = match answer {
+        let Failure { status, error, mut beside, closes, .. } = match answer {
             Ok(Answer::Json(status, fields)) => {
                 return (self.envelope(status, "success", fields), Outcome("success".into()));
             }
@@ -142,7 +144,9 @@ impl Receipt {
             }
             _ => None,
         };
-        response.headers_mut().extend(header);
+        response
+            .headers_mut()
+            .extend(header.into_iter().chain(closes.then(|| (CONNECTION, HeaderValue::from_static("close")))));
         (response, outcome)
     }
 

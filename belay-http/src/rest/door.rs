@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::body::{Body, Bytes};
+use axum::body::{Body, Bytes, HttpBody as _};
 use axum::extract::{FromRequestParts as _, MatchedPath, Path, Request, State};
 use axum::http::header::{CACHE_CONTROL, CONTENT_LENGTH};
 use axum::http::request::Parts;
@@ -13,11 +13,12 @@ use axum::response::{IntoResponse as _, Response};
 use belay::{Code, Error, Operator, Principal, RequestId, Value};
 use http_body_util::{BodyExt as _, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
-use tokio::sync::OwnedSemaphorePermit;
+
 use tracing::Instrument as _;
 
+use super::Rest;
 use super::answer::{Answer, Fault, Outcome, Receipt};
-use super::{REQUESTS_MAX, Rest};
+use super::room::Place;
 
 const OPERATOR_ROUTES: &str = "/v1/operator/";
 
@@ -28,7 +29,7 @@ pub(super) struct Asked {
     pub(super) caller: Principal,
     pub(super) parts: Parts,
     body: Bytes,
-    _room: OwnedSemaphorePermit,
+    _room: Place,
 }
 
 /// Answers a request to one of our routes.
@@ -70,17 +71,29 @@ pub(super) async fn observe(
 
 async fn admit(rest: Arc<Rest>, route: &str, id: RequestId, request: Request) -> Result<Asked, Fault> {
     let (parts, body) = request.into_parts();
-    let caller = rest.auth.authenticate(&parts.headers)?;
-    if route.starts_with(OPERATOR_ROUTES) && !caller.roles().contains(&rest.operator_role) {
-        let message = "this route is for operators; use a token that has their role";
-        return Err(Error::new(Code::AuthorizationFailed, message).into());
-    }
-    let _room = rest.room.clone().try_acquire_owned().map_err(|_| {
-        let message = format!("{REQUESTS_MAX} requests are in flight, so this one did not run; try again shortly");
-        Fault::from(Error::new(Code::RateLimited, message))
+    let is_unread = !body.is_end_stream();
+    let admitted = async {
+        let (caller, room) = screen(&rest, route, &parts)?;
+        Ok((caller, room, read(&rest, &parts, body).await?))
+    };
+    let (caller, _room, body) = admitted.await.map_err(|mut fault: Fault| {
+        fault.0.closes = is_unread;
+        fault
     })?;
-    let body = read(&rest, &parts, body).await?;
     Ok(Asked { rest, id, caller, parts, body, _room })
+}
+
+fn screen(rest: &Rest, route: &str, parts: &Parts) -> Result<(Principal, Place), Error> {
+    let caller = rest.auth.authenticate(&parts.headers)?;
+    let room = match route.starts_with(OPERATOR_ROUTES) {
+        true if caller.roles().contains(&rest.operator_role) => &rest.operators_room,
+        true => {
+            let message = "this route is for operators; use a token that has their role";
+            return Err(Error::new(Code::AuthorizationFailed, message));
+        }
+        false => &rest.room,
+    };
+    room.enter(caller.name()).map(|place| (caller, place))
 }
 
 async fn read(rest: &Rest, parts: &Parts, body: Body) -> Result<Bytes, Fault> {
@@ -122,6 +135,11 @@ impl Asked {
     pub(super) async fn named<T: std::str::FromStr<Err = Error>>(&mut self) -> Result<T, Fault> {
         let parameters = Path::<Vec<String>>::from_request_parts(&mut self.parts, &()).await;
         Ok(parameters.ok().and_then(|Path(mut all)| all.pop()).unwrap_or_default().parse()?)
+    }
+
+    /// For the routes whose requests the governor does not count against the caller's rate limits.
+    pub(super) fn count(&self) -> Result<(), Error> {
+        self.rest.sessions.admit(&self.caller)
     }
 
     /// Outside the operators' routes, whoever uses this must check whose things it shows.

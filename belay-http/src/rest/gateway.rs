@@ -163,6 +163,9 @@ fn words(code: Code) -> (Option<&'static str>, &'static str) {
         Code::PlanExpired | Code::PlanMismatch => {
             return (Some("mutation_confirmation_invalid"), "The token is not good for this call. Preview it again.");
         }
+        Code::AlreadyApplied => {
+            "An earlier call like this one took effect, although its answer was lost. Repeat it only if a second effect is meant."
+        }
         Code::ApprovalRequired => "The call has not run. Send it again once a person has decided its approval.",
         Code::AuthorizationFailed => "There is no such tool that this caller may use.",
         Code::CircuitOpen => "The tool keeps failing, so it was not called. Try again later.",
@@ -174,7 +177,7 @@ fn words(code: Code) -> (Option<&'static str>, &'static str) {
         Code::MutationNotSupported => "This tool changes things. Preview and confirm the call.",
         Code::RateLimited => "There were too many calls, so this one did not run. Try again later.",
         Code::SessionNotFound => "This caller has no such session. Check `Belay-Session`.",
-        _ => "The call did not succeed. GET /v1/requests/{request_id} has the cause.",
+        _ => "This request changed nothing. GET /v1/requests/{request_id} has the cause.",
     };
     (None, message)
 }

@@ -6,22 +6,22 @@ mod door;
 mod evidence;
 mod gateway;
 mod operator;
+mod room;
 mod routes;
 mod server;
 
 use std::fmt;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use axum::Router;
 use belay::{Code, Error, Sessions, SigningKey};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
+use self::room::Room;
 use crate::Auth;
 
 const BODY_BYTES_MAX: usize = 10_000_000;
-const REQUESTS_MAX: usize = 1_024;
 const SECRET_BYTES_MIN: usize = 16;
 
 /// A governor's tools, sessions and operator powers over REST. `/openapi.json` describes the routes.
@@ -46,8 +46,8 @@ pub struct Rest {
     evidence_key: Option<SigningKey>,
     metrics: Option<Metrics>,
     guarded: Router,
-    /// One permit for each authenticated request in flight.
-    room: Arc<Semaphore>,
+    room: Room,
+    operators_room: Room,
 }
 
 struct Metrics {
@@ -67,7 +67,8 @@ impl Rest {
             evidence_key: None,
             metrics: None,
             guarded: Router::new(),
-            room: Arc::new(Semaphore::new(REQUESTS_MAX)),
+            room: Room::default(),
+            operators_room: Room::default(),
         }
     }
 

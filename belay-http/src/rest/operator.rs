@@ -59,7 +59,7 @@ pub(super) async fn sessions(asked: Asked) -> Result<Answer, Fault> {
 
 pub(super) async fn session(mut asked: Asked) -> Result<Answer, Fault> {
     let id = asked.named().await?;
-    agent::describe(&asked, &id).await
+    agent::describe(&asked, &id, |_| false).await
 }
 
 pub(super) async fn request(mut asked: Asked) -> Result<Answer, Fault> {
@@ -94,10 +94,10 @@ async fn decide(mut asked: Asked, decision: Decision, reason: Option<String>) ->
 /// A rewind that leaves steps standing is no success, lest a client take it for "undone".
 pub(super) async fn rewind(mut asked: Asked) -> Result<Answer, Fault> {
     let (id, Rewinding { dry_run, to_step, skip_and_continue, force }) = (asked.named().await?, asked.body()?);
-    let options: [(bool, fn(Rewind) -> Rewind); 3] =
-        [(dry_run, Rewind::dry_run), (skip_and_continue, Rewind::skip_and_continue), (force, Rewind::force)];
-    let chosen = options.into_iter().filter(|(chosen, _)| *chosen);
-    let rewind = chosen.fold(to_step.map_or_else(Rewind::all, Rewind::to_step), |rewind, (_, set)| set(rewind));
+    let rewind = to_step.map_or_else(Rewind::all, Rewind::to_step);
+    let rewind = if dry_run { rewind.dry_run() } else { rewind };
+    let rewind = if skip_and_continue { rewind.skip_and_continue() } else { rewind };
+    let rewind = if force { rewind.force() } else { rewind };
     let report = asked.operator().rewind(&id, rewind).await?;
     if dry_run {
         return Ok(Answer::of("would_fully_rewind", report.would_fully_rewind()).and("report", report));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use belay::{MemoryStore, Principal, Sessions, json};
 use belay_http::{Auth, Rest};
-use tokio::io::AsyncReadExt as _;
+use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::service::{Client, OPEN, OPENAPI, Service, Switched, asking, governor, key};
@@ -43,6 +43,10 @@ async fn a_stranger_is_refused_before_its_body_is_read() {
         let body = heard.is("401 authentication_failed");
         assert!(body["tool"].is_null() && body.get("execution_id").is_none());
     }
+    let mut kept = TcpStream::connect(service.address).await.unwrap();
+    kept.write_all(b"POST /v1/execute HTTP/1.1\r\ncontent-length: 9\r\n\r\n").await.unwrap();
+    let mut answer = String::new();
+    assert!(kept.read_to_string(&mut answer).await.is_ok() && answer.contains("connection: close"), "{answer}");
     assert!(service.governor.operator(Principal::new("x").unwrap()).sessions().await.unwrap().is_empty());
 }
 
@@ -98,6 +102,20 @@ async fn a_caller_past_its_rate_is_told_when_to_return_and_others_go_on() {
     ana.call("another", "bank.balance", json!({})).await.is("429 rate_limited");
     service.client("bo", &[]).post("/v1/execute", read).await.is("200 success");
     assert_eq!(service.world.calls().len(), 2);
+    for gist in ["201 success", "201 success", "429 rate_limited"] {
+        ana.post("/v1/sessions", json!({})).await.is(gist);
+    }
+}
+
+#[tokio::test]
+async fn a_caller_without_access_spends_nobody_elses_tokens() {
+    let policy =
+        "access: [{ match: '*', roles: [staff], verdict: allow }]\nrate_limits: [{ per: all, calls: 1, every: 1h }]";
+    let service = Service::start(policy).await;
+    for gist in ["403 authorization_failed", "429 rate_limited"] {
+        service.client("bo", &[]).call("default", "bank.balance", json!({})).await.is(gist);
+    }
+    service.client("ana", &["staff"]).call("default", "bank.balance", json!({})).await.is("200 success");
 }
 
 #[tokio::test]

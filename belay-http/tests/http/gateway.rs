@@ -46,10 +46,13 @@ async fn a_caller_without_access_learns_nothing_of_a_tool() {
     let mut errors = Vec::new();
     for tool in ["bank.balance", "bank.charge", "bank.none", "bank.balance@9.0.0"] {
         let heard = bo.post("/v1/execute", asking(tool, json!({ "n": "bad" }))).await;
-        errors.push(heard.is("403 authorization_failed")["error"].take());
+        let mut refused = heard.is("403 authorization_failed");
+        let recorded = bo.get(&format!("/v1/requests/{}", text(&refused["request_id"]))).await.body["calls"][0].take();
+        errors.push(json!([refused["error"].take(), recorded["tool"], recorded["version"], recorded["access_rule"]]));
     }
     errors.dedup();
     assert_eq!((errors.len(), &bo.get("/v1/tools").await.body["tools"]), (1, &json!([])));
+    assert!(!bo.get("/v1/sessions/default").await.is("200 success").to_string().contains("bank"));
     let listed = ana.get("/v1/tools").await.body["tools"].take();
     assert_eq!((listed.as_array().unwrap().len(), text(&listed[0]["name"])), (1, "bank.balance@1.0.0"));
     ana.post("/v1/execute", asking("bank.balance", json!({}))).await.is("200 success");
@@ -137,5 +140,28 @@ async fn a_lost_answer_is_told_from_a_refusal_and_is_not_sent_again() {
     ana.confirm(&losing, "b").await.is("502 mutation_outcome_unknown");
     let again = json!({ "tool": "bank.charge@1.0.0", "arguments": losing["arguments"], "idempotency_key": "new" });
     ana.post("/v1/sessions/other/calls", again).await.is("409 step_indeterminate");
+    ana.call("other", "bank.charge@2.0.0", losing["arguments"].clone()).await.is("409 step_indeterminate");
+    assert_eq!(service.world.calls().len(), 2);
+}
+
+#[tokio::test]
+async fn a_retry_of_a_call_that_took_effect_is_told_so_also_during_a_halt() {
+    let service = Service::start(OPEN).await;
+    let (ana, olga) = (service.client("ana", &["operator"]), service.client("olga", &["operator"]));
+    let losing = ana.preview("bank.charge", json!({ "cents": 1, "lose": true })).await;
+    let lost = ana.confirm(&losing, "a").await.is("502 mutation_outcome_unknown");
+    let resolve = format!("/v1/operator/sessions/{}/resolve", text(&lost["session_id"]));
+    olga.post(&resolve, json!({ "step": 1, "applied": true })).await.is("200 success");
+    assert!(
+        text(&ana.confirm(&losing, "b").await.is("409 already_applied")["error"]["message"]).contains("took effect")
+    );
+
+    let (previewed, halt) =
+        (ana.preview("bank.charge", json!({ "cents": 2 })).await, json!({ "principal": "ana @ belay-dev" }));
+    ana.confirm(&previewed, "c").await.is("200 success");
+    olga.post("/v1/operator/halt", halt.clone()).await.is("200 success");
+    ana.post("/v1/operator/lift-halt", halt).await.is("403 authorization_failed");
+    assert_eq!(ana.confirm(&previewed, "c").await.is("200 success")["replayed"], true);
+    ana.confirm(&previewed, "d").await.is("409 halted");
     assert_eq!(service.world.calls().len(), 2);
 }

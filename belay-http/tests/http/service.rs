@@ -40,6 +40,8 @@ pub(crate) struct World {
     /// A tool waits for this after it has acted.
     pub(crate) gate: RwLock<()>,
     pub(crate) acted: Notify,
+    /// A change to the contracts, for the services that start from now on.
+    pub(crate) edit: Mutex<Option<(&'static str, &'static str)>>,
 }
 
 impl World {
@@ -116,7 +118,8 @@ pub(crate) struct Service {
 }
 
 pub(crate) fn governor(policy: &str, store: impl Store, world: &Arc<World>) -> Governor {
-    let (contracts, policy) = (ContractSet::from_yaml(CONTRACTS).unwrap(), Policy::from_yaml(policy).unwrap());
+    let contracts = world.edit.lock().unwrap().map_or(CONTRACTS.into(), |(old, new)| CONTRACTS.replace(old, new));
+    let (contracts, policy) = (ContractSet::from_yaml(&contracts).unwrap(), Policy::from_yaml(policy).unwrap());
     Governor::builder().contracts(contracts).policy(policy).store(store).transport(world.tools()).build().unwrap()
 }
 

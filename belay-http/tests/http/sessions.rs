@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use belay::{Code, Principal, SessionName, Sessions, json};
 
-use crate::service::{OPEN, Service, Switched, asking, governor, text};
+use crate::service::{OPEN, Service, Switched, World, asking, governor, text};
 
 const CHARGE: &str = "bank.charge@1.0.0";
 
@@ -127,4 +127,20 @@ async fn a_plan_is_confirmed_and_a_read_is_replayed_on_our_own_routes() {
         assert_eq!(replay(&read, false).await.is("200 success")["drifted"], drifted);
     }
     assert_eq!((service.world.calls().len(), &charged["session_id"]), (5, &id));
+}
+
+#[tokio::test]
+async fn an_old_session_is_no_way_round_a_corrected_contract() {
+    let (store, world) = (Switched::default(), Arc::<World>::default());
+    let policy =
+        "access: [{ match: '*', operation: read, verdict: allow }, { match: '*', roles: [staff], verdict: allow }]";
+    let first = Service::on(policy, store.clone(), &world, |it| it).await;
+    first.client("ana", &[]).call("job", "bank.balance", json!({})).await.is("200 success");
+    *world.edit.lock().unwrap() = Some(("operation_class: read", "operation_class: mutation"));
+    let second = Service::on(policy, store, &world, |it| it).await;
+    second.client("ana", &[]).call("job", "bank.balance", json!({})).await.is("403 authorization_failed");
+    let staff = second.client("ana", &["staff"]);
+    staff.call("job", "bank.balance", json!({})).await.is("409 contract_drift");
+    assert_eq!(world.calls().len(), 1);
+    staff.call("job", CHARGE, json!({ "cents": 1 })).await.is("200 success");
 }

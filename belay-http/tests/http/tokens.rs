@@ -185,13 +185,15 @@ fn key_files_work_as_people_save_them_and_only_for_the_listed_algorithms() {
         (set(&[ed.jwk(), ed.jwk()]), "`kid` of its own"),
         (set(&[ec.jwk()]), "no signing key"),
         (set(&[Issuer::secret("k", b"hunter2").jwk()]), "could be guessed"),
+        (set(&[json!({ "kty": "RSA", "kid": "k", "alg": "RS256", "e": "AQAB", "n": "_".repeat(172) })]), "2,048 bits"),
+        (set(&[ed.jwk()]).replace("\"kid\"", "\"key_ops\": [\"encrypt\"], \"kid\""), "no signing key"),
         (ed.jwk().to_string(), "no list `keys`"),
         (ed.public_pem.clone(), "`key_id`"),
         (ed.public_pem.replace("PUBLIC", "PRIVATE"), "private key"),
         (published.chars().flat_map(|c| [c, '\0']).collect(), "UTF-8"),
     ] {
         let (_file, builder) = trusting(text);
-        let error = builder.algorithms(["EdDSA", "HS256"]).build().unwrap_err().to_string();
+        let error = builder.algorithms(["EdDSA", "HS256", "RS256"]).build().unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
 }

@@ -1,6 +1,6 @@
 //! Whose session a request works in.
 
-use belay::{Code, ContractSet, Error, Principal, Session, SessionName, Sessions};
+use belay::{Code, ContractSet, Error, ListedTool, Principal, Session, SessionName, Sessions};
 use serde_json::Value;
 
 use crate::protocol::SESSION;
@@ -37,6 +37,21 @@ impl Callers {
         }
     }
 
+    /// Counts a request that is no call against its sender's rate limits.
+    pub(super) fn admit(&self, sender: &Sender) -> Result<(), Error> {
+        match self {
+            Self::One(_) => Ok(()),
+            Self::Authenticated(sessions) => sessions.admit(sender.principal.as_ref().ok_or_else(anonymous)?),
+        }
+    }
+
+    pub(super) async fn tools(&self, sender: &Sender) -> Result<Vec<ListedTool>, Error> {
+        match self {
+            Self::One(session) => session.tools().await,
+            Self::Authenticated(sessions) => sessions.tools(sender.principal.as_ref().ok_or_else(anonymous)?).await,
+        }
+    }
+
     pub(super) async fn with<T, F>(&self, sender: &Sender, work: impl Fn(Session) -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>>,
@@ -46,10 +61,7 @@ impl Callers {
             (Self::Authenticated(sessions), Some(principal)) => {
                 Box::pin(sessions.with(principal, &sender.name()?, work)).await
             }
-            (Self::Authenticated(_), None) => Err(Error::new(
-                Code::AuthenticationFailed,
-                "the request has no principal; put the proxy's routes behind a layer that adds one",
-            )),
+            (Self::Authenticated(_), None) => Err(anonymous()),
         }
     }
 }
@@ -62,4 +74,9 @@ impl Sender {
             Some(_) => Err(Error::new(Code::InvalidRequest, format!("`{SESSION}` in `_meta` must be text"))),
         }
     }
+}
+
+fn anonymous() -> Error {
+    let message = "the request has no principal; put the proxy's routes behind a layer that adds one";
+    Error::new(Code::AuthenticationFailed, message)
 }

@@ -40,7 +40,10 @@ impl Relay {
         }
         let caller = Arc::new(caller);
         let mut governed = pin!(async {
-            caller.checked.set(self.ready().await?).ok();
+            // Many callers do not queue behind a server that may be down. The transport stops a call to a changed tool.
+            if !self.callers.are_many() {
+                caller.checked.set(self.ready().await?).ok();
+            }
             let govern = |session| govern(session, name, args.clone(), key.clone(), caller.clone());
             self.callers.with(sender, govern).await
         });
@@ -107,8 +110,11 @@ impl Relay {
     /// Answers a call that got no step, and so was not dispatched.
     fn refusal(&self, error: &Error) -> Object {
         let (code, message) = (error.code(), self.told(error));
-        let refused =
+        let mut refused =
             json!({ "status": "refused", "code": code, "message": message, "retryable": code.is_retryable() });
+        if let Some(wait) = error.retry_after() {
+            refused["retry_after_ms"] = json!(wait.as_micros().div_ceil(1_000) as u64);
+        }
         let facts = facts(refused, if let Callers::One(session) = &self.callers { Some(session.id()) } else { None });
         let mut reply = own_words(&facts);
         set_meta(&mut reply, OUTCOME, facts);

@@ -50,7 +50,12 @@ pub(super) async fn serve(relay: Arc<Relay>, listener: TcpListener) -> Result<()
 /// No client has a protocol session that another could enter, and a token does what the check of `Host` would.
 pub(super) fn shared(relay: Arc<Relay>) -> Router {
     let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false).with_json_response(true);
-    router(relay, config.disable_allowed_hosts())
+    let (ended, watched) = (CancellationToken::new(), relay.clone());
+    let guard = Arc::new(ended.clone().drop_guard());
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        runtime.spawn(async move { watched.watch_during(ended.cancelled()).await });
+    }
+    router(relay, config.disable_allowed_hosts()).route_layer(axum::Extension(guard))
 }
 
 fn router(relay: Arc<Relay>, config: StreamableHttpServerConfig) -> Router {

@@ -10,6 +10,7 @@ mod confirm;
 mod declared;
 mod handler;
 mod http;
+mod listing;
 mod relay;
 mod shape;
 mod stdio;
@@ -120,6 +121,9 @@ impl SharedProxy {
     /// Returns the route `/mcp`. A layer in front of it must give each request its caller's
     /// [`Principal`](belay::Principal) as an extension, as `Rest::guard` of `belay-http` does.
     /// A request without one can neither list nor call a tool.
+    ///
+    /// While the route lives, a task has the governor check the server's tools whenever they may have
+    /// changed. So call this within a tokio runtime.
     pub fn router(self) -> axum::Router {
         http::shared(Relay::new(Callers::Authenticated(self.sessions), self.upstream, self.plain_names))
     }

@@ -1,10 +1,7 @@
 //! Answers a client's requests from the server, whatever the client's transport and era.
 //!
 //! Only the methods named here are passed on: an unknown one might change something ungoverned.
-//! The governor sees each listing of tools before a client does, and before the next call after the
-//! tools may have changed.
 
-use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,9 +10,9 @@ use belay::{Code, Error};
 use rmcp::ErrorData;
 use rmcp::model::ErrorCode;
 use serde_json::{Value, json};
-use tokio::sync::broadcast::error::RecvError;
+
 use tokio::sync::{Mutex, broadcast};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::audience::Audience;
@@ -23,7 +20,7 @@ use super::callers::{Callers, Sender};
 use super::declared::Names;
 use crate::Upstream;
 use crate::caller::{Caller, Checked, Logs};
-use crate::protocol::{IDEMPOTENCY_KEY, LISTS, Level, Note, Object, SESSION, hop, note, object};
+use crate::protocol::{IDEMPOTENCY_KEY, Level, Note, Object, SESSION, hop, object};
 use crate::upstream::{Ask, Greeting, identity};
 
 /// The capabilities that are relayed, each with its flags.
@@ -44,9 +41,6 @@ const READS: [&str; 6] = [
 ];
 /// For all but tool calls, whose deadline the governor keeps.
 const DEADLINE: Duration = Duration::from_secs(600);
-/// A server that announces changes without end has its tools checked no more often than this.
-const CHECK_PAUSE: Duration = Duration::from_millis(100);
-const CHECK_TRIES: usize = 3;
 const NOTES_MAX: usize = 256;
 
 pub(super) struct Relay {
@@ -56,7 +50,9 @@ pub(super) struct Relay {
     /// The server's, with only the capabilities that are relayed.
     pub(super) greeting: Greeting,
     pub(super) notes: broadcast::Sender<Note>,
-    checked: Mutex<Option<Checked>>,
+    pub(super) checked: Mutex<Option<Checked>>,
+    /// The last listing that was checked, and when.
+    pub(super) last: std::sync::Mutex<Option<(Instant, Arc<Vec<Value>>)>>,
 }
 
 /// One request from a client.
@@ -90,7 +86,8 @@ impl Relay {
             }
         }
         if callers.are_many() {
-            capabilities = json!({ "tools": {} });
+            // The instructions may speak of tools that a caller may not know of.
+            (capabilities, greeting.instructions) = (json!({ "tools": {} }), None);
         } else if capabilities["tools"].is_null() && (upstream.is_none() || callers.contracts().tools().len() > 0) {
             capabilities["tools"] = json!({});
         }
@@ -103,6 +100,7 @@ impl Relay {
             greeting,
             notes: broadcast::Sender::new(NOTES_MAX),
             checked: None.into(),
+            last: None.into(),
         })
     }
 
@@ -161,24 +159,13 @@ impl Relay {
         answer
     }
 
-    async fn list_tools(&self, params: &Object, sender: &Sender) -> Result<Object, ErrorData> {
-        if params.get("cursor").is_some_and(|cursor| !cursor.is_null() && cursor != "") {
-            return Err(ErrorData::invalid_params("all tools are on one page; ask again without a cursor", None));
-        }
-        let failed = |error: Error| match error.code() {
-            Code::AuthenticationFailed => ErrorData::new(ErrorCode(-32001), error.to_string(), None),
-            _ => ErrorData::internal_error(self.told(&error), None),
-        };
-        let mut checked = self.checked.lock().await;
-        let checked = self.check_tools(&mut checked).await.map_err(failed)?;
-        let governed = self.callers.with(sender, |it| async move { it.tools().await }).await.map_err(failed)?;
-        Ok(Object::from_iter([("tools".to_owned(), self.names.list(checked.tools.iter(), &governed).into())]))
-    }
-
-    /// A store's error may name the database, which is not the business of a service's callers.
+    /// These may name the database or the server's command, which are not the business of a service's callers.
     pub(super) fn told(&self, error: &Error) -> String {
         match error.code() {
             Code::StoreUnavailable if self.callers.are_many() => "the ledger is unavailable; try again later".into(),
+            Code::UpstreamUnavailable if self.callers.are_many() => {
+                "the tools cannot be listed; try again later".into()
+            }
             _ => error.to_string(),
         }
     }
@@ -222,95 +209,6 @@ impl Relay {
 
     pub(super) fn can_subscribe(&self) -> bool {
         self.greeting.capabilities["resources"]["subscribe"] == true
-    }
-
-    /// Makes sure that the server runs, and that the governor has seen the tools that it has now.
-    pub(super) async fn ready(&self) -> Result<Checked, Error> {
-        // The lock is fair, so calls reach the governor in the order of their arrival.
-        let mut checked = self.checked.lock().await;
-        if let Some(upstream) = &self.upstream {
-            upstream.revive().await?;
-        }
-        match checked.as_ref().filter(|checked| self.is_current(checked)) {
-            Some(checked) => Ok(checked.clone()),
-            None => Box::pin(self.check_tools(&mut checked)).await,
-        }
-    }
-
-    fn is_current(&self, checked: &Checked) -> bool {
-        self.upstream.as_ref().is_none_or(|upstream| checked.changes == upstream.events().tool_changes())
-    }
-
-    /// Has the governor list the tools, and returns that very listing.
-    async fn check_tools(&self, checked: &mut Option<Checked>) -> Result<Checked, Error> {
-        *checked = None;
-        let Some(upstream) = &self.upstream else {
-            self.callers.refresh_tools().await?;
-            return Ok(checked.insert(Checked { changes: 0, tools: Arc::default() }).clone());
-        };
-        upstream.revive().await?;
-        for _ in 0..CHECK_TRIES {
-            let (changes, before) = (upstream.events().tool_changes(), upstream.listing().number);
-            self.callers.refresh_tools().await?;
-            let listing = upstream.listing();
-            // If someone else listed the tools meanwhile, the listing at hand may be theirs.
-            if listing.number == before + 1 {
-                return Ok(checked.insert(Checked { changes, tools: listing.tools }).clone());
-            }
-        }
-        let message = "the governor did not list the proxy's upstream once; give it that upstream as one transport";
-        Err(Error::new(Code::InvalidRequest, message))
-    }
-
-    /// Passes on what the server says unasked, for as long as `serving` lasts.
-    pub(super) async fn watch_during<T>(&self, serving: impl Future<Output = T>) -> T {
-        let Some(upstream) = &self.upstream else { return serving.await };
-        let tools_changed = tokio::sync::Notify::new();
-        let mut events = upstream.events().subscribe();
-        let forwarding = async {
-            loop {
-                match events.recv().await {
-                    Ok(event) if event.method == note::TOOLS_CHANGED => tools_changed.notify_one(),
-                    Ok(event) => self.announce(event),
-                    Err(RecvError::Lagged(_)) => tools_changed.notify_one(),
-                    Err(RecvError::Closed) => return std::future::pending::<Infallible>().await,
-                }
-            }
-        };
-        let checking = async {
-            loop {
-                tools_changed.notified().await;
-                if let Err(error) = self.check_announced().await {
-                    tracing::warn!(%error, "the server's tools may have changed, and could not be checked");
-                }
-                self.announce(Note::new(note::TOOLS_CHANGED, Value::Null));
-                sleep(CHECK_PAUSE).await;
-            }
-        };
-        tokio::select! {
-            served = serving => served,
-            never = forwarding => match never {},
-            never = checking => never,
-        }
-    }
-
-    /// A server that has died since is left alone, or one that dies at every listing would be
-    /// started without end. The next call checks its successor.
-    async fn check_announced(&self) -> Result<(), Error> {
-        let mut checked = self.checked.lock().await;
-        if self.upstream.as_ref().is_some_and(Upstream::is_running)
-            && !checked.as_ref().is_some_and(|checked| self.is_current(checked))
-        {
-            self.check_tools(&mut checked).await?;
-        }
-        Ok(())
-    }
-
-    fn announce(&self, event: Note) {
-        let list = LISTS.iter().find(|(.., method)| *method == event.method);
-        if list.is_none_or(|(list, ..)| self.greeting.capabilities[list]["listChanged"] == true) {
-            self.notes.send(event).ok();
-        }
     }
 
     /// Returns what `initialize` and `server/discover` have in common.

@@ -29,16 +29,19 @@ const CRASH_CODES: [i32; 3] = [-32603, -32000, -32001];
 pub(crate) struct Listing {
     /// How many there have been.
     pub(crate) number: u64,
+    /// The count of tool changes at which it was last known to be true.
+    changes: u64,
     pub(crate) tools: Arc<Vec<Value>>,
 }
 
 #[async_trait::async_trait]
 impl Transport for Upstream {
     async fn tools(&self) -> Result<Vec<ToolInfo>, CallError> {
+        let changes = self.events().tool_changes();
         let tools = self.list_tools().await.map_err(CallError::lost)?;
         let infos = tools.iter().map(|tool| info(tool, &self.0.settings.scope)).collect();
         let mut listing = lock(&self.0.listing);
-        *listing = Listing { number: listing.number + 1, tools: Arc::new(tools) };
+        *listing = Listing { number: listing.number + 1, changes, tools: Arc::new(tools) };
         Ok(infos)
     }
 
@@ -48,12 +51,12 @@ impl Transport for Upstream {
             caller.dispatched.store(true, Ordering::SeqCst);
         }
         let connection = self.connection().await.map_err(CallError::not_sent)?;
-        if let Some(checked) = caller.and_then(|caller| caller.checked.get())
-            && checked.changes != self.events().tool_changes()
-        {
-            Box::pin(self.confirm(&connection, request.tool(), &checked.tools)).await.map_err(CallError::not_sent)?;
+        let Listing { number, changes, tools } = self.listing();
+        let checked = caller.and_then(|caller| caller.checked.get());
+        let (changes, judged) = checked.map_or((changes, &tools), |checked| (checked.changes, &checked.tools));
+        if number > 0 && changes != self.events().tool_changes() {
+            Box::pin(self.confirm(&connection, request.tool(), judged)).await.map_err(CallError::not_sent)?;
         }
-        let tools = self.listing().tools;
         let schema = find(&tools, request.tool()).map(|tool| &tool["inputSchema"]);
         let mut ask = Ask::new("tools/call", json!({ "name": request.tool(), "arguments": request.args() }));
         if let Some(key) = request.idempotency_key() {
@@ -92,12 +95,18 @@ impl Upstream {
         self.list_on(&connection).await
     }
 
-    /// A call may wait for its turn while the server restarts or announces a change. It must not
+    /// The server may have restarted or announced a change since the governor listed its tools. A call must not
     /// reach another tool than the one that the governor judged.
     async fn confirm(&self, connection: &Connection, name: &str, judged: &[Value]) -> Result<(), String> {
-        match find(&self.list_on(connection).await?, name).map(metadata) == find(judged, name).map(metadata) {
+        let (changes, now) = (self.events().tool_changes(), self.list_on(connection).await?);
+        // A restart that has changed nothing costs one listing, and not one for each later call.
+        let mut listing = lock(&self.0.listing);
+        if *listing.tools == now {
+            listing.changes = changes;
+        }
+        match find(&now, name).map(metadata) == find(judged, name).map(metadata) {
             true => Ok(()),
-            false => Err(format!("the server changed `{name}` while the call waited; list its tools again")),
+            false => Err(format!("the server changed `{name}` after it was listed; list its tools again")),
         }
     }
 

@@ -1,24 +1,27 @@
 //! The sessions of many callers, for a service that has authenticated them.
 
+mod held;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use belay_core::{Code, Error, Machine, Principal, SessionId, SessionName};
+use belay_core::{Code, Error, ListedTool, Machine, Principal, SessionId, SessionName};
 use tokio::time::Instant;
 
+use self::held::Held;
 use crate::{Governor, Session, driver};
 
 const PRINCIPALS_MAX: usize = 10_000;
-const SESSIONS_OF_ONE_MAX: usize = 100;
 const IDLE_MAX: Duration = Duration::from_secs(3_600);
 const SWEEP_PAUSE: Duration = Duration::from_secs(60);
 const TRIES: usize = 3;
 
 /// Finds each caller its own session, by [name](SessionName), and keeps it at hand. Cheap to clone.
 ///
-/// No caller reaches another's session. It holds up to 100 sessions for each of 10,000 principals, and
+/// No caller reaches another's session, or gets round a new contract by an old session of its own: that
+/// call is refused with `contract_drift`. It holds up to 100 sessions for each of 10,000 principals, and
 /// lets go of one that has been idle for an hour.
 ///
 /// ```
@@ -44,14 +47,6 @@ struct Callers {
     swept: Instant,
 }
 
-#[derive(Default)]
-struct Held {
-    sessions: HashMap<SessionId, (Session, Instant)>,
-    names: HashMap<SessionName, SessionId>,
-    /// Another process has taken the default session, and so is alive.
-    lost_default: bool,
-}
-
 impl Sessions {
     /// Starts with no session at hand.
     pub fn new(governor: Governor) -> Self {
@@ -69,6 +64,22 @@ impl Sessions {
     /// If a transport cannot list its tools, or the store fails.
     pub async fn refresh_tools(&self) -> Result<(), Error> {
         self.governor.0.catalog(true).await.map(drop)
+    }
+
+    /// Lists the tools that the agent has access to, as a new session would.
+    ///
+    /// # Errors
+    /// As for [`Sessions::refresh_tools`].
+    pub async fn tools(&self, agent: &Principal) -> Result<Vec<ListedTool>, Error> {
+        Ok(self.governor.0.rules.tools(agent, &*self.governor.0.catalog(false).await?))
+    }
+
+    /// Counts a request that is neither a call nor a plan against the agent's rate limits. Calls keep their own tokens.
+    ///
+    /// # Errors
+    /// `rate_limited`, if there were too many.
+    pub fn admit(&self, agent: &Principal) -> Result<(), Error> {
+        self.governor.0.rules.admit(agent, self.governor.0.now())
     }
 
     /// Gives `work` the agent's session, with the roles that the agent has now. The session is started or
@@ -230,7 +241,7 @@ impl Sessions {
         }
         match self.governor.resume(id, agent.clone()).await {
             Err(error) if error.code() == Code::SessionClosed && matches!(name, SessionName::Chosen(_)) => Ok(None),
-            resumed => resumed.map(Some).map_err(concealed),
+            resumed => resumed.map(|session| Some(session.held_to_today())).map_err(concealed),
         }
     }
 
@@ -238,40 +249,6 @@ impl Sessions {
         let host = &self.governor.0;
         driver::run(host.journal(None)?, None, Machine::find_named(agent.clone(), name.clone(), host.rules.limits()))
             .await
-    }
-}
-
-impl Held {
-    fn get(&mut self, name: &SessionName) -> Option<Session> {
-        let id = if let SessionName::Id(id) = name { id } else { self.names.get(name)? };
-        let (session, used) = self.sessions.get_mut(id)?;
-        *used = Instant::now();
-        Some(session.clone())
-    }
-
-    fn check_room(&self) -> Result<(), Error> {
-        if self.sessions.len() < SESSIONS_OF_ONE_MAX {
-            return Ok(());
-        }
-        let message =
-            format!("this principal has used {SESSIONS_OF_ONE_MAX} sessions within an hour; close one of them");
-        Err(Error::new(Code::LimitExceeded, message))
-    }
-
-    fn keep(&mut self, session: Session) -> Session {
-        self.sessions.insert(session.id().clone(), (session.clone(), Instant::now()));
-        session
-    }
-
-    /// A newer handle on the same session stays.
-    fn lose(&mut self, lost: &Session) {
-        self.lost_default |= self.names.get(&SessionName::Default) == Some(lost.id());
-        self.retain(|session, _| !Arc::ptr_eq(&session.turn, &lost.turn));
-    }
-
-    fn retain(&mut self, keep: impl Fn(&Session, Instant) -> bool) {
-        self.sessions.retain(|_, (session, used)| keep(session, *used));
-        self.names.retain(|_, id| self.sessions.contains_key(id));
     }
 }
 

@@ -1,0 +1,144 @@
+//! Has the governor see each listing of tools before a client does, and again when the tools may have changed.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use belay::{Code, Error};
+use rmcp::ErrorData;
+use rmcp::model::ErrorCode;
+use serde_json::Value;
+use tokio::sync::broadcast::error::RecvError;
+use tokio::time::{Instant, sleep};
+
+use super::callers::Sender;
+use super::relay::Relay;
+use crate::Upstream;
+use crate::caller::Checked;
+use crate::protocol::{LISTS, Note, Object, lock, note};
+
+/// A server that announces changes without end has its tools checked no more often than this.
+const CHECK_PAUSE: Duration = Duration::from_millis(100);
+const CHECK_TRIES: usize = 3;
+/// For how long one listing serves many callers, unless the server announces a change.
+const SHARED_FOR: Duration = Duration::from_secs(10);
+
+impl Relay {
+    pub(super) async fn list_tools(&self, params: &Object, sender: &Sender) -> Result<Object, ErrorData> {
+        if params.get("cursor").is_some_and(|cursor| !cursor.is_null() && cursor != "") {
+            return Err(ErrorData::invalid_params("all tools are on one page; ask again without a cursor", None));
+        }
+        let failed = |error: Error| match error.code() {
+            Code::AuthenticationFailed => ErrorData::new(ErrorCode(-32001), error.to_string(), None),
+            _ => ErrorData::internal_error(self.told(&error), None),
+        };
+        self.callers.admit(sender).map_err(failed)?;
+        let served = self.served_tools().await.map_err(failed)?;
+        let governed = self.callers.tools(sender).await.map_err(failed)?;
+        Ok(Object::from_iter([("tools".to_owned(), self.names.list(served.iter(), &governed).into())]))
+    }
+
+    async fn served_tools(&self) -> Result<Arc<Vec<Value>>, Error> {
+        let mut checked = self.checked.lock().await;
+        let last = lock(&self.last).clone().filter(|_| self.callers.are_many());
+        match last {
+            Some((at, tools)) if at.elapsed() < SHARED_FOR => Ok(tools),
+            // The tools of other transports are still there while the server is down.
+            Some((_, tools)) => {
+                *lock(&self.last) = Some((Instant::now(), tools.clone()));
+                Ok(self.check_tools(&mut checked).await.map_or(tools, |checked| checked.tools))
+            }
+            None => Ok(self.check_tools(&mut checked).await?.tools),
+        }
+    }
+
+    /// Makes sure that the server runs, and that the governor has seen the tools that it has now.
+    pub(super) async fn ready(&self) -> Result<Checked, Error> {
+        // The lock is fair, so calls reach the governor in the order of their arrival.
+        let mut checked = self.checked.lock().await;
+        if let Some(upstream) = &self.upstream {
+            upstream.revive().await?;
+        }
+        match checked.as_ref().filter(|checked| self.is_current(checked)) {
+            Some(checked) => Ok(checked.clone()),
+            None => Box::pin(self.check_tools(&mut checked)).await,
+        }
+    }
+
+    fn is_current(&self, checked: &Checked) -> bool {
+        self.upstream.as_ref().is_none_or(|upstream| checked.changes == upstream.events().tool_changes())
+    }
+
+    /// Has the governor list the tools, and returns that very listing.
+    async fn check_tools(&self, checked: &mut Option<Checked>) -> Result<Checked, Error> {
+        *checked = None;
+        let Some(upstream) = &self.upstream else {
+            self.callers.refresh_tools().await?;
+            return Ok(checked.insert(Checked { changes: 0, tools: Arc::default() }).clone());
+        };
+        upstream.revive().await?;
+        for _ in 0..CHECK_TRIES {
+            let (changes, before) = (upstream.events().tool_changes(), upstream.listing().number);
+            self.callers.refresh_tools().await?;
+            let listing = upstream.listing();
+            // If someone else listed the tools meanwhile, the listing at hand may be theirs.
+            if listing.number == before + 1 {
+                *lock(&self.last) = Some((Instant::now(), listing.tools.clone()));
+                return Ok(checked.insert(Checked { changes, tools: listing.tools }).clone());
+            }
+        }
+        let message = "the governor did not list the proxy's upstream once; give it that upstream as one transport";
+        Err(Error::new(Code::InvalidRequest, message))
+    }
+
+    /// Passes on what the server says unasked, for as long as `serving` lasts.
+    pub(super) async fn watch_during<T>(&self, serving: impl Future<Output = T>) -> T {
+        let Some(upstream) = &self.upstream else { return serving.await };
+        let tools_changed = tokio::sync::Notify::new();
+        let mut events = upstream.events().subscribe();
+        let forwarding = async {
+            loop {
+                match events.recv().await {
+                    Ok(event) if event.method == note::TOOLS_CHANGED => tools_changed.notify_one(),
+                    Ok(event) => self.announce(event),
+                    Err(RecvError::Lagged(_)) => tools_changed.notify_one(),
+                    Err(RecvError::Closed) => return std::future::pending::<Infallible>().await,
+                }
+            }
+        };
+        let checking = async {
+            loop {
+                tools_changed.notified().await;
+                if let Err(error) = self.check_announced().await {
+                    tracing::warn!(%error, "the server's tools may have changed, and could not be checked");
+                }
+                self.announce(Note::new(note::TOOLS_CHANGED, Value::Null));
+                sleep(CHECK_PAUSE).await;
+            }
+        };
+        tokio::select! {
+            served = serving => served,
+            never = forwarding => match never {},
+            never = checking => never,
+        }
+    }
+
+    /// A server that has died since is left alone, or one that dies at every listing would be
+    /// started without end. The next call checks its successor.
+    async fn check_announced(&self) -> Result<(), Error> {
+        let mut checked = self.checked.lock().await;
+        if self.upstream.as_ref().is_some_and(Upstream::is_running)
+            && !checked.as_ref().is_some_and(|checked| self.is_current(checked))
+        {
+            self.check_tools(&mut checked).await?;
+        }
+        Ok(())
+    }
+
+    fn announce(&self, event: Note) {
+        let list = LISTS.iter().find(|(.., method)| *method == event.method);
+        if list.is_none_or(|(list, ..)| self.greeting.capabilities[list]["listChanged"] == true) {
+            self.notes.send(event).ok();
+        }
+    }
+}
