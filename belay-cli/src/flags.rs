@@ -42,13 +42,19 @@ pub(crate) struct LedgerFlags {
 impl LedgerFlags {
     /// Opens a ledger that exists. A mistyped path must not pass for an empty ledger.
     pub(crate) async fn store(&self) -> Result<Ledger> {
+        self.location()?.map_or_else(|| self.config.load()?.ledger(), Ok)?.open_existing().await
+    }
+
+    /// Gives nothing if no flag names a ledger, and the current folder has neither a wrap file nor a ledger.
+    pub(crate) fn location(&self) -> Result<Option<Location>> {
         let default = Config::default().db;
-        let unwrapped = self.config.hint().is_empty() && !self.config.config.exists() && default.exists();
-        let location = match self.db.as_ref().or(unwrapped.then_some(&default)) {
-            Some(db) => Location::new(db, Path::new(""))?,
-            None => self.config.load()?.ledger()?,
-        };
-        location.open_existing().await
+        match &self.db {
+            Some(db) => Location::new(db, Path::new("")).map(Some),
+            None if self.config.hint().is_empty() && !self.config.config.exists() => {
+                Ok(default.exists().then_some(Location::File(default)))
+            }
+            None => self.config.load()?.ledger().map(Some),
+        }
     }
 
     /// Loads the wrap file with `--db` in place of its own, for commands that start the server.

@@ -4,11 +4,13 @@ mod changes;
 mod commands;
 mod config;
 mod dry_runs;
+mod eval;
 mod flags;
 mod http_tools;
 mod ledger;
 mod output;
 mod roots;
+mod scratch;
 mod server;
 mod service;
 mod signals;
@@ -77,9 +79,12 @@ fn without_secrets(error: &Error) -> Error {
 fn run(cli: Cli, out: &Out) -> Result {
     let (mut runtime, _exporting) = match &cli.command {
         Command::Serve(args) => (Builder::new_multi_thread(), Some(telemetry::start(args.log)?)),
-        _ => {
+        // Its warnings would be of the faults that it causes on purpose.
+        Command::Eval(_) => (Builder::new_current_thread(), None),
+        command => {
             output::log_to_stderr(cli.json);
-            (Builder::new_current_thread(), None)
+            let is_parallel = matches!(command, Command::Benchmark(_));
+            (if is_parallel { Builder::new_multi_thread() } else { Builder::new_current_thread() }, None)
         }
     };
     let cannot = |error| invalid(format!("cannot start ({error}); check the limits on threads and open files"));

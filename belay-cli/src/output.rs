@@ -156,6 +156,11 @@ pub(crate) fn brief(text: impl Display, chars_max: usize) -> String {
     text.char_indices().nth(chars_max).map(|(end, _)| format!("{}...", &text[..end])).unwrap_or(text)
 }
 
+/// To the microsecond.
+pub(crate) fn millis(span: Duration) -> f64 {
+    span.as_micros() as f64 / 1_000.0
+}
+
 pub(crate) fn count(number: impl Display, noun: &str) -> String {
     let number = number.to_string();
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })

@@ -51,6 +51,11 @@ pub(crate) fn record_metrics() -> Result<impl Fn() -> String + Send + Sync + use
         .set_buckets(&BUCKET_SECONDS)
         .and_then(PrometheusBuilder::install_recorder)
         .map_err(|error| invalid(format!("metrics cannot be kept ({error}); take `metrics_token` out")))?;
+    // Prometheus sees no increase in a counter that first appears at 1, and these may be rare.
+    metrics::counter!("belay_store_failures_total").increment(0);
+    for outcome in ["new", "reused", "in_progress", "conflict"] {
+        metrics::counter!("belay_idempotency_claims_total", "outcome" => outcome).increment(0);
+    }
     let kept = metrics.clone();
     // Samples pile up until they are sorted into their buckets, and nobody may be scraping.
     tokio::spawn(async move {

@@ -1,12 +1,14 @@
 //! One file for each command.
 
 mod approvals;
+mod benchmark;
 mod check;
 mod checkpoint;
 mod completions;
 mod conformance;
 mod counterfactual;
 mod draft_contracts;
+mod eval;
 mod execute;
 mod halt;
 mod inspect;
@@ -84,6 +86,11 @@ pub(crate) enum Command {
     DraftContracts(draft_contracts::Args),
     /// Check Belay against its specification, in a scratch ledger
     Conformance(conformance::Args),
+    /// Put the service through faults, a crash and races, and check what comes of each
+    #[command(subcommand)]
+    Eval(eval::Args),
+    /// Time governed calls, in a scratch ledger
+    Benchmark(benchmark::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -116,6 +123,8 @@ impl Command {
             Self::Check(args) => check::run(&args, out),
             Self::DraftContracts(args) => draft_contracts::run(args, out).await,
             Self::Conformance(args) => conformance::run(args, out).await,
+            Self::Eval(args) => eval::run(args, out).await,
+            Self::Benchmark(args) => benchmark::run(args, out).await,
             Self::Completions(args) => Ok(completions::run(&args, out)),
         }
     }

@@ -1,15 +1,6 @@
 //! `belay conformance`, which must leave a real ledger as it is.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::fs;
-
 use crate::fixture::Desk;
-
-fn files(desk: &Desk) -> BTreeMap<OsString, Option<Vec<u8>>> {
-    let entries = fs::read_dir(desk.path("")).unwrap().map(Result::unwrap);
-    entries.map(|entry| (entry.file_name(), fs::read(entry.path()).ok())).collect()
-}
 
 #[test]
 fn it_runs_in_memory_at_the_level_asked_for() {
@@ -30,11 +21,11 @@ fn a_ledger_in_use_and_a_missing_one_are_left_as_they_are() {
     let desk = Desk::wrapped();
     let mut host = desk.host();
     assert_eq!(host.put("plan", "new")["status"], "done");
-    let before = files(&desk);
+    let before = desk.files();
     for db in ["belay.db", "belay.db", "x.db"] {
         let ran = desk.belay(&format!("conformance --level 3 --db {db}")).expect(0);
         assert!(ran.out.contains("scratch ledger, now removed"), "{}", ran.out);
-        assert!(files(&desk) == before, "{:?}", files(&desk).keys());
+        assert!(desk.files() == before, "{:?}", desk.files().keys());
     }
     assert_eq!(host.put("plan", "newer")["status"], "done");
 }

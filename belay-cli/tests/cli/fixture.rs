@@ -1,9 +1,10 @@
 //! A wrapped notes server in a scratch folder, and a host that talks to it.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Output, Stdio};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -57,13 +58,25 @@ impl Desk {
         fs::read(self.path(name)).map(|bytes| serde_json::from_slice(&bytes).unwrap()).unwrap_or_default()
     }
 
+    /// By name, with no content for a folder.
+    pub(crate) fn files(&self) -> BTreeMap<String, Option<Vec<u8>>> {
+        let entries = fs::read_dir(self.path("")).unwrap().map(Result::unwrap);
+        entries.map(|entry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).ok())).collect()
+    }
+
+    /// Presses Ctrl-C once the command has made a scratch ledger here.
+    pub(crate) fn interrupt(&self, command: &mut Command) -> Ran {
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let is_scratch =
+            |name: &String| name.starts_with("belay-scratch-") && self.path(name).join("belay.db").exists();
+        await_that("a scratch ledger is made", || self.files().keys().any(is_scratch));
+        signal(&child, "INT");
+        child.wait_with_output().unwrap().into()
+    }
+
     /// Waits for the server to make a file.
     pub(crate) fn await_file(&self, name: &str) {
-        let made = (0..3_000).any(|_| {
-            std::thread::sleep(std::time::Duration::from_millis(10));
-            self.path(name).exists()
-        });
-        assert!(made, "{name}");
+        await_that(name, || self.path(name).exists());
     }
 
     pub(crate) fn command(&self, line: &str) -> Command {
@@ -73,13 +86,30 @@ impl Desk {
     }
 
     pub(crate) fn belay(&self, line: &str) -> Ran {
-        let output = self.command(line).stdin(Stdio::null()).output().unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Ran { code: output.status.code().unwrap(), out, err }
+        self.command(line).stdin(Stdio::null()).output().unwrap().into()
     }
 
     pub(crate) fn host(&self) -> Host {
         Host::start(&mut self.command("run"))
+    }
+}
+
+fn await_that(what: &str, holds: impl Fn() -> bool) {
+    let held = (0..3_000).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        holds()
+    });
+    assert!(held, "{what}");
+}
+
+pub(crate) fn signal(child: &Child, name: &str) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", child.id())]).status().unwrap().success());
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { code: output.status.code().unwrap(), out, err }
     }
 }
 

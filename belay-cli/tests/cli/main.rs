@@ -3,8 +3,10 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod approvals;
+mod benchmark;
 mod conformance;
 mod dry_runs;
+mod evaluating;
 mod evidence;
 mod executing;
 mod fixture;
@@ -16,3 +18,4 @@ mod rewinding;
 mod running;
 mod secrets;
 mod setting_up;
+mod telemetry;
