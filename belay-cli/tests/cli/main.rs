@@ -17,5 +17,6 @@ mod resolving;
 mod rewinding;
 mod running;
 mod secrets;
+mod serving;
 mod setting_up;
 mod telemetry;
