@@ -2,7 +2,7 @@
 
 use std::io::{BufRead as _, BufReader, Read as _, Write as _};
 use std::net::TcpStream;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
@@ -17,7 +17,10 @@ pub(crate) struct Served {
 
 impl Served {
     pub(crate) fn start(desk: &Desk, flags: &str) -> Self {
-        let mut command = desk.command(format!("serve --listen 127.0.0.1:0 {flags}").trim_end());
+        Self::spawn(desk, &mut desk.command(format!("serve --listen 127.0.0.1:0 {flags}").trim_end()))
+    }
+
+    pub(crate) fn spawn(desk: &Desk, command: &mut Command) -> Self {
         let log = std::fs::File::create(desk.path("serve.log")).unwrap();
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
@@ -25,19 +28,21 @@ impl Served {
     }
 
     pub(crate) fn post(&self, path: &str, token: &str, body: impl ToString) -> (u16, Value) {
+        let (status, text) = self.ask(&format!("POST {path}"), token, body);
+        (status, serde_json::from_str(&text).unwrap_or_default())
+    }
+
+    pub(crate) fn ask(&self, line: &str, token: &str, body: impl ToString) -> (u16, String) {
         let (mut stream, body, mut answer) =
             (TcpStream::connect(&self.address).unwrap(), body.to_string(), String::new());
         let head =
             "host: belay.example.org\r\naccept: application/json, text/event-stream\r\ncontent-type: application/json";
         let length = body.len();
         let request = format!(
-            "POST {path} HTTP/1.0\r\n{head}\r\nauthorization: Bearer {token}\r\ncontent-length: {length}\r\n\r\n{body}"
+            "{line} HTTP/1.0\r\n{head}\r\nauthorization: Bearer {token}\r\ncontent-length: {length}\r\n\r\n{body}"
         );
         stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_string(&mut answer)).unwrap();
-        (
-            answer[9..12].parse().unwrap(),
-            serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap_or_default(),
-        )
+        (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
     }
 
     fn mcp(&self, token: &str, method: &str, params: Value) -> Value {

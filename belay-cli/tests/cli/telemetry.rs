@@ -1,9 +1,6 @@
 //! What a running `belay serve` tells Prometheus, its log and a collector, and what it keeps from them.
 
-use std::fs::{self, File};
-use std::io::{BufRead as _, BufReader, Read as _, Write as _};
-use std::net::TcpStream;
-use std::process::{Child, Stdio};
+use std::fs;
 use std::sync::{Arc, Mutex};
 
 use axum::body::Bytes;
@@ -12,6 +9,7 @@ use serde_json::{Value, json};
 use sqlx::Connection as _;
 
 use crate::fixture::{Desk, signal};
+use crate::serving::{Served, token};
 
 const DASHBOARD: &str = include_str!("../../../deploy/grafana/dashboards/belay.json");
 const PROMQL: [&str; 5] = ["by", "histogram_quantile", "increase", "rate", "sum"];
@@ -30,16 +28,15 @@ const CONTRACTS: &str = r#"
   effects: [{ type: update, resource: a, count: 1 }]
 "#;
 
-struct Served {
+struct Watched {
+    served: Served,
     desk: Desk,
-    child: Child,
-    address: String,
     token: String,
     /// The bodies that reached `/v1/traces`.
     exported: Arc<Mutex<Vec<u8>>>,
 }
 
-impl Served {
+impl Watched {
     /// One server of the test's is both the tools and the collector.
     async fn start(exports: bool) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -67,31 +64,16 @@ impl Served {
         desk.write("contracts.yaml", CONTRACTS);
         desk.write("policy.yaml", "{ defaults: { irreversible: allow }, circuits: [{ match: '*', failures: 1 }] }");
         desk.write("metrics.token", format!("{METRICS_TOKEN}\n"));
-        let token = desk.belay("token hush-subject --role hush-role").expect(0).out.trim().to_owned();
-
-        let mut command = desk.command("serve --dev --listen 127.0.0.1:0 --log debug --json");
+        let token = token(&desk, "hush-subject --role hush-role");
+        let mut command = desk.command("serve --dev --listen 127.0.0.1:0 --log debug");
         command.env_clear().envs(exports.then_some(("OTEL_EXPORTER_OTLP_ENDPOINT", peer)));
-        let mut child = command.stdout(Stdio::piped()).stderr(File::create(desk.path("log")).unwrap()).spawn().unwrap();
-        let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
-        let line = line.unwrap_or_else(|| panic!("{:?}", fs::read_to_string(desk.path("log")))).unwrap();
-        let address =
-            serde_json::from_str::<Value>(&line).unwrap()["listening"].as_str().unwrap().replace("http://", "");
-        Self { desk, child, address, token, exported }
-    }
-
-    fn ask(&self, line: &str, token: &str, body: &str) -> (u16, String) {
-        let (mut stream, mut answer) = (TcpStream::connect(&self.address).unwrap(), String::new());
-        let headers = format!("Host: {}\r\nAuthorization: Bearer {token}\r\nConnection: close", self.address);
-        let request = format!("{line} HTTP/1.1\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-        stream.write_all(request.as_bytes()).unwrap();
-        stream.read_to_string(&mut answer).unwrap();
-        (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
+        Self { served: Served::spawn(&desk, &mut command), desk, token, exported }
     }
 
     fn call(&self, tool: &str, text: Value) -> (u16, String) {
         let key = (tool == "zebra_write").then_some("hush-key");
         let body = json!({ "tool": tool, "arguments": { "text": text }, "idempotency_key": key });
-        self.ask("POST /v1/sessions/hush-session/calls", &self.token, &body.to_string())
+        self.served.ask("POST /v1/sessions/hush-session/calls", &self.token, body)
     }
 
     /// Returns the request id of its first call.
@@ -110,10 +92,10 @@ impl Served {
             let answer = self.call(tool, text);
             assert_eq!(answer.0, status, "{tool}: {}", answer.1);
         }
-        assert_eq!(self.ask("POST /v1/execute", &self.token, "{ hush").0, 422);
-        assert_eq!(self.ask("GET /v1/tools?hush", &format!("{}hush", self.token), "").0, 401);
-        assert_eq!(self.ask("GET /hush", &self.token, "").0, 404);
-        assert_eq!(self.ask("GET /metrics", &self.token, "").0, 401);
+        assert_eq!(self.served.ask("POST /v1/execute", &self.token, "{ hush").0, 422);
+        assert_eq!(self.served.ask("GET /v1/tools?hush", &format!("{}hush", self.token), "").0, 401);
+        assert_eq!(self.served.ask("GET /hush", &self.token, "").0, 404);
+        assert_eq!(self.served.ask("GET /metrics", &self.token, "").0, 401);
 
         let ledger = format!("sqlite:{}", self.desk.path("belay.db").display());
         let mut ledger = sqlx::SqliteConnection::connect(&ledger).await.unwrap();
@@ -124,20 +106,14 @@ impl Served {
     }
 
     fn stop(&mut self) {
-        signal(&self.child, "TERM");
-        assert!(self.child.wait().unwrap().success());
+        signal(&self.served.child, "TERM");
+        assert!(self.served.child.wait().unwrap().success());
     }
 
     fn assert_discreet(&self, text: &str) {
         for private in self.token.split('.').chain([PRIVATE]) {
             assert!(!text.contains(private), "{private} is in {text}");
         }
-    }
-}
-
-impl Drop for Served {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
 
@@ -149,10 +125,10 @@ fn names(text: &str) -> impl Iterator<Item = &str> {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn all_that_the_dashboard_uses_is_exported_and_nothing_private_is() {
-    let mut served = Served::start(false).await;
-    assert!(served.ask("GET /metrics", METRICS_TOKEN, "").1.contains("\nbelay_store_failures_total 0\n"));
-    let request = served.drive().await;
-    let (status, metrics) = served.ask("GET /metrics", METRICS_TOKEN, "");
+    let mut watched = Watched::start(false).await;
+    assert!(watched.served.ask("GET /metrics", METRICS_TOKEN, "").1.contains("\nbelay_store_failures_total 0\n"));
+    let request = watched.drive().await;
+    let (status, metrics) = watched.served.ask("GET /metrics", METRICS_TOKEN, "");
     assert_eq!(status, 200);
     let counted: Vec<_> = metrics.lines().filter(|line| !line.ends_with(" 0")).collect();
     let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
@@ -170,11 +146,11 @@ async fn all_that_the_dashboard_uses_is_exported_and_nothing_private_is() {
     let route = r#"belay_http_requests_total{route="/v1/sessions/{session}/calls",outcome="success"} 3"#;
     assert!(counted.contains(&route) && counted.contains(&r#"belay_circuits{state="open"} 1"#), "{metrics}");
     assert!(!metrics.contains(TOOL) && !metrics.contains(&request), "{metrics}");
-    served.assert_discreet(&metrics);
+    watched.assert_discreet(&metrics);
 
-    served.stop();
-    let log = fs::read_to_string(served.desk.path("log")).unwrap();
-    served.assert_discreet(&log);
+    watched.stop();
+    let log = fs::read_to_string(watched.desk.path("serve.log")).unwrap();
+    watched.assert_discreet(&log);
     let mut lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let answered = lines.iter().find(|line| line["span"]["request_id"] == *request).unwrap();
     assert!(answered["fields"]["message"] == "belay.answered" && answered["fields"]["status"] == 200, "{answered}");
@@ -185,21 +161,21 @@ async fn all_that_the_dashboard_uses_is_exported_and_nothing_private_is() {
         line["span"]["tool"].take();
         assert!(!line.to_string().contains(TOOL), "{line}");
     }
-    assert!(served.exported.lock().unwrap().is_empty());
+    assert!(watched.exported.lock().unwrap().is_empty());
 }
 
 /// Protobuf keeps text as it is, so the bytes can be searched.
 #[cfg(feature = "otlp")]
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn spans_reach_a_collector_and_hold_nothing_private() {
-    let mut served = Served::start(true).await;
-    let request = served.drive().await;
-    served.stop();
-    let exported = String::from_utf8_lossy(&served.exported.lock().unwrap()).into_owned();
+    let mut watched = Watched::start(true).await;
+    let request = watched.drive().await;
+    watched.stop();
+    let exported = String::from_utf8_lossy(&watched.exported.lock().unwrap()).into_owned();
     for text in
         ["service.name", "belay.request", "belay.call", "belay.attempt", "zebra_write", "circuit_open", &request]
     {
         assert!(exported.contains(text), "{text} is not in {exported:?}");
     }
-    served.assert_discreet(&exported);
+    watched.assert_discreet(&exported);
 }
