@@ -3,8 +3,10 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod approvals;
+mod benchmark;
 mod conformance;
 mod dry_runs;
+mod evaluating;
 mod evidence;
 mod executing;
 mod fixture;
@@ -17,3 +19,4 @@ mod running;
 mod secrets;
 mod serving;
 mod setting_up;
+mod telemetry;
