@@ -127,6 +127,7 @@ pub(crate) struct Offered {
     pub(crate) input_schema: Option<Result<Schema, String>>,
     pub(crate) changed: Option<Changed>,
     pub(crate) address: Option<crate::Digest>,
+    pub(crate) pinned: Option<Arc<serde_json::Value>>,
 }
 
 impl Catalog {
@@ -137,7 +138,7 @@ impl Catalog {
     pub fn new(tools: impl IntoIterator<Item = impl Borrow<ToolInfo>>) -> Result<Self, Error> {
         let mut catalog = BTreeMap::new();
         for tool in tools {
-            let ToolInfo { name, read_only, input_schema, internal, address, .. } = tool.borrow();
+            let ToolInfo { name, read_only, input_schema, internal, address, pin } = tool.borrow();
             if catalog.contains_key(name) {
                 return Err(Error::new(
                     Code::InvalidRequest,
@@ -145,9 +146,17 @@ impl Catalog {
                 ));
             }
             let input_schema = input_schema.as_ref().map(Schema::compile);
+            let pinned = pin.as_ref().map(|(_, metadata)| metadata.clone().into());
             catalog.insert(
                 name.clone(),
-                Offered { read_only: *read_only, internal: *internal, input_schema, changed: None, address: *address },
+                Offered {
+                    read_only: *read_only,
+                    internal: *internal,
+                    input_schema,
+                    changed: None,
+                    address: *address,
+                    pinned,
+                },
             );
         }
         Ok(Self(catalog))

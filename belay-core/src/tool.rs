@@ -70,6 +70,7 @@ pub struct Request {
     pub(crate) idempotency_key: Option<String>,
     pub(crate) attachment: Option<Attachment>,
     pub(crate) undoable: bool,
+    pub(crate) pinned: Option<Arc<Value>>,
 }
 
 /// Whatever a host passes along with a call, for its own transport.
@@ -85,6 +86,7 @@ impl Request {
             idempotency_key: None,
             attachment: None,
             undoable: false,
+            pinned: None,
         }
     }
 
@@ -102,6 +104,12 @@ impl Request {
     /// Finds what serves this call, among things that are kept by [name](ToolInfo::name).
     pub fn route<T>(&self, by_name: impl Fn(&str) -> Option<T>) -> Option<T> {
         route(&self.tool, self.version(), by_name)
+    }
+
+    /// Returns the [metadata](ToolInfo::pinned) that the tool had when an agent's call was judged. A transport
+    /// that finds the tool changed since should not send the call.
+    pub fn pinned(&self) -> Option<&Value> {
+        self.pinned.as_deref()
     }
 
     /// Returns the arguments.

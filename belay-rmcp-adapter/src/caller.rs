@@ -2,8 +2,8 @@
 //!
 //! For a tool call it is the attachment of the governed call, so none of it is recorded.
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
 
 use rmcp::ErrorData;
 use serde_json::Value;
@@ -20,20 +20,10 @@ pub(crate) struct Caller {
     pub(crate) meta: Object,
     pub(crate) ear: Ear,
     pub(crate) cancelled: CancellationToken,
-    /// The tools as the governor had seen them when it was given the call.
-    pub(crate) checked: OnceLock<Checked>,
     /// Set once the call has reached the transport.
     pub(crate) dispatched: AtomicBool,
     /// The server's own words, if it said no: an `isError` result, or a protocol error.
     pub(crate) rejection: OnceLock<Result<Object, ErrorData>>,
-}
-
-/// A listing of tools that the governor has seen.
-#[derive(Clone)]
-pub(crate) struct Checked {
-    /// The count of tool changes when it was asked for.
-    pub(crate) changes: u64,
-    pub(crate) tools: Arc<Vec<Value>>,
 }
 
 /// Where the notifications about one request go.
@@ -60,7 +50,7 @@ impl Caller {
         let ear = Ear { progress_token: meta.remove(hop::PROGRESS), logs, notes };
         meta.retain(|key, _| !hop::ALL.contains(&key.as_str()) && !key.starts_with("belay/"));
         let dispatched = AtomicBool::new(false);
-        (Self { meta, ear, cancelled, checked: OnceLock::new(), dispatched, rejection: OnceLock::new() }, heard)
+        (Self { meta, ear, cancelled, dispatched, rejection: OnceLock::new() }, heard)
     }
 }
 

@@ -65,7 +65,7 @@ async fn a_lost_call_is_not_sent_again_during_a_halt() {
     let sent = rig.world.count("charge");
     rig.operator.halt(None, None).await.unwrap();
     assert_eq!(rig.elsewhere().operator(person()).recover(rig.session.id()).await.unwrap().unsettled, [1]);
-    assert_eq!(refused(rig.govern(charge(5, "a")).await), Code::Halted);
+    assert_eq!(refused(rig.govern(charge(5, "a")).await), Code::StepIndeterminate);
     assert_eq!(rig.world.count("charge"), sent);
 
     rig.operator.lift_halt(None, None).await.unwrap();

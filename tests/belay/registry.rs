@@ -201,7 +201,13 @@ async fn a_defined_mutation_is_irreversible_checks_formats_and_is_resent_only_wi
         let governor =
             Governor::builder().contracts(set(&definition.to_string())).policy(policy).transport(tool.clone());
         let session = governor.build().unwrap().start(Principal::new("agent").unwrap()).await.unwrap();
-        session.govern(Call::new("shop.flaky@1.0.0", json!({ "on": on }))).await.unwrap().to_json()
+        let call = Call::new("shop.flaky@1.0.0", json!({ "on": on }));
+        let unconfirmed = session.govern(call.clone()).await.unwrap().to_json();
+        if unconfirmed["code"] != "confirmation_required" {
+            return json!({ "code": unconfirmed["code"] });
+        }
+        let plan = session.plan(call.clone()).await.unwrap();
+        session.govern(call.plan(plan.id)).await.unwrap().to_json()
     };
     let lenient = || Policy::from_yaml("defaults: { irreversible: allow }").unwrap();
     assert_eq!(call(Policy::default(), "2030-01-31").await["status"], "pending_approval");

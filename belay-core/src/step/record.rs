@@ -14,7 +14,7 @@ use crate::ledger::{Note, Stored};
 use crate::machine::{Cx, Draft, Halt};
 use crate::policy::Kind;
 use crate::watch::Watch;
-use crate::{ApprovalId, Code, Digest, Done, Error, Outcome, Pending, PlanId, Problem, Request};
+use crate::{ApprovalId, Code, Digest, Done, Error, Outcome, Pending, PlanId, Problem};
 
 impl Step {
     pub(super) fn act(&mut self, cx: &mut Cx<'_>, step: u64, decision: Decision) -> Result<(Phase, Draft), Halt> {
@@ -25,12 +25,6 @@ impl Step {
         let runs = matches!(clearance, Clearance::Run(_)) && (guard.is_some() || matches!(answer, Some(Ok(_))));
         judged.account.close(cx, &judged.judgement.tallies, runs)?;
         let plan_id = plan.unwrap_or_else(|| PlanId::generate(cx.entropy));
-        let tool = subject.contract.tool.clone();
-        let request = || Request {
-            attachment: self.gate.attachment.clone(),
-            version: subject.contract.version.clone(),
-            ..Request::new(tool.clone(), subject.args.clone())
-        };
         let begin = |judged| {
             let mut draft = subject.draft(Some(step), plan_id.clone(), judged);
             subject.record_snapshots(step, &mut draft);
@@ -48,7 +42,7 @@ impl Step {
                     Box::new(Decision { judged, clearance, call, guard, plan: Some(plan_id) }),
                 );
                 let left = cx.now.until(self.gate.effort.deadline()).min(subject.timeout(&rules.limits));
-                return Err(Halt::Read(request(), left));
+                return Err(Halt::Read(subject.request(self.gate.attachment.clone()), left));
             }
             (Clearance::Run(approval_id), None, Some(Ok((_, digest)))) => {
                 let mut draft = begin(judged);

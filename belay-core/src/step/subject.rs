@@ -19,9 +19,11 @@ use crate::policy::{Budget, Case, Judgement, Kind};
 use crate::reliability::{Effort, Role};
 use crate::secret::{Place, Veil};
 use crate::state::OpenStep;
+use crate::tool::Attachment;
 use crate::watch::{self, Watch};
 use crate::{
-    CallError, Catalog, Code, Digest, Effect, Error, Limits, Plan, PlanId, Problem, Reason, Rules, Timestamp, Verdict,
+    CallError, Catalog, Code, Digest, Effect, Error, Limits, Plan, PlanId, Problem, Reason, Request, Rules, Timestamp,
+    Verdict,
 };
 
 #[derive(Debug)]
@@ -43,6 +45,7 @@ pub(super) struct Subject {
     unanswered: Option<Reason>,
     dry_run: DryRun,
     address: Option<Digest>,
+    pinned: Option<Arc<Value>>,
 }
 
 /// A plan, before it has an id.
@@ -57,7 +60,8 @@ pub(super) struct Judged {
 
 impl Subject {
     pub(super) fn new(contract: Arc<Contract>, kind: Kind, args: Value, payload: Payload, catalog: &Catalog) -> Self {
-        let own_schema = || catalog.serving(&contract)?.input_schema.as_ref().map(Result::as_ref);
+        let offered = catalog.serving(&contract);
+        let own_schema = || offered?.input_schema.as_ref().map(Result::as_ref);
         let invalid = contract.input_schema.as_ref().map(Ok).or_else(own_schema).and_then(|schema| match schema {
             Ok(schema) => schema
                 .check(&args)
@@ -68,7 +72,8 @@ impl Subject {
             }
         });
         Self {
-            address: catalog.serving(&contract).and_then(|offered| offered.address),
+            address: offered.and_then(|offered| offered.address),
+            pinned: offered.and_then(|offered| offered.pinned.clone()),
             contract,
             kind,
             args: args.into(),
@@ -184,6 +189,11 @@ impl Subject {
         let mut scope = Scope::new(&self.args, &self.state, context, limits);
         scope.rows = self.dry_run.rows();
         scope
+    }
+
+    pub(super) fn request(&self, attachment: Option<Attachment>) -> Request {
+        let (version, pinned) = (self.contract.version.clone(), self.pinned.clone());
+        Request { attachment, version, pinned, ..Request::new(self.contract.tool.clone(), self.args.clone()) }
     }
 
     pub(super) fn timeout(&self, limits: &Limits) -> Duration {

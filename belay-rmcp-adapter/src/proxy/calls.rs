@@ -42,7 +42,7 @@ impl Relay {
         let mut governed = pin!(async {
             // Many callers do not queue behind a server that may be down. The transport stops a call to a changed tool.
             if !self.callers.are_many() {
-                caller.checked.set(self.ready().await?).ok();
+                self.ready().await?;
             }
             let govern = |session| govern(session, name, args.clone(), key.clone(), caller.clone());
             self.callers.with(sender, govern).await

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::callers::Sender;
 use super::relay::Relay;
 use crate::Upstream;
-use crate::caller::Checked;
+
 use crate::protocol::{LISTS, Note, Object, lock, note};
 
 /// A server that announces changes without end has its tools checked no more often than this.
@@ -22,6 +22,14 @@ const CHECK_PAUSE: Duration = Duration::from_millis(100);
 const CHECK_TRIES: usize = 3;
 /// For how long one listing serves many callers, unless the server announces a change.
 const SHARED_FOR: Duration = Duration::from_secs(10);
+
+/// A listing of tools that the governor has seen.
+#[derive(Clone)]
+pub(super) struct Checked {
+    /// The count of tool changes when it was asked for.
+    changes: u64,
+    tools: Arc<Vec<Value>>,
+}
 
 impl Relay {
     pub(super) async fn list_tools(&self, params: &Object, sender: &Sender) -> Result<Object, ErrorData> {
@@ -53,15 +61,15 @@ impl Relay {
     }
 
     /// Makes sure that the server runs, and that the governor has seen the tools that it has now.
-    pub(super) async fn ready(&self) -> Result<Checked, Error> {
+    pub(super) async fn ready(&self) -> Result<(), Error> {
         // The lock is fair, so calls reach the governor in the order of their arrival.
         let mut checked = self.checked.lock().await;
         if let Some(upstream) = &self.upstream {
             upstream.revive().await?;
         }
         match checked.as_ref().filter(|checked| self.is_current(checked)) {
-            Some(checked) => Ok(checked.clone()),
-            None => Box::pin(self.check_tools(&mut checked)).await,
+            Some(_) => Ok(()),
+            None => Box::pin(self.check_tools(&mut checked)).await.map(drop),
         }
     }
 

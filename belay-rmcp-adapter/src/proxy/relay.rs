@@ -18,8 +18,9 @@ use tokio_util::sync::CancellationToken;
 use super::audience::Audience;
 use super::callers::{Callers, Sender};
 use super::declared::Names;
+use super::listing::Checked;
 use crate::Upstream;
-use crate::caller::{Caller, Checked, Logs};
+use crate::caller::{Caller, Logs};
 use crate::protocol::{IDEMPOTENCY_KEY, Level, Note, Object, SESSION, hop, object};
 use crate::upstream::{Ask, Greeting, identity};
 

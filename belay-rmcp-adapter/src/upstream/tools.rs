@@ -1,6 +1,6 @@
 //! A server's tools as a transport: the listing, the call, and what an answer says of the world.
 //!
-//! Nothing is cached: a listing is kept only so that the proxy can serve the one that was checked.
+//! A governor always gets a fresh listing. It is kept so that the proxy can serve the one that was checked.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -29,8 +29,8 @@ const CRASH_CODES: [i32; 3] = [-32603, -32000, -32001];
 pub(crate) struct Listing {
     /// How many there have been.
     pub(crate) number: u64,
-    /// The count of tool changes at which it was last known to be true.
-    changes: u64,
+    /// The newest listing, whoever asked for it, with the count of tool changes before it.
+    seen: (u64, Arc<Vec<Value>>),
     pub(crate) tools: Arc<Vec<Value>>,
 }
 
@@ -38,10 +38,10 @@ pub(crate) struct Listing {
 impl Transport for Upstream {
     async fn tools(&self) -> Result<Vec<ToolInfo>, CallError> {
         let changes = self.events().tool_changes();
-        let tools = self.list_tools().await.map_err(CallError::lost)?;
+        let tools = Arc::new(self.list_tools().await.map_err(CallError::lost)?);
         let infos = tools.iter().map(|tool| info(tool, &self.0.settings.scope)).collect();
         let mut listing = lock(&self.0.listing);
-        *listing = Listing { number: listing.number + 1, changes, tools: Arc::new(tools) };
+        *listing = Listing { number: listing.number + 1, seen: (changes, tools.clone()), tools };
         Ok(infos)
     }
 
@@ -51,13 +51,16 @@ impl Transport for Upstream {
             caller.dispatched.store(true, Ordering::SeqCst);
         }
         let connection = self.connection().await.map_err(CallError::not_sent)?;
-        let Listing { number, changes, tools } = self.listing();
-        let checked = caller.and_then(|caller| caller.checked.get());
-        let (changes, judged) = checked.map_or((changes, &tools), |checked| (checked.changes, &checked.tools));
-        if number > 0 && changes != self.events().tool_changes() {
-            Box::pin(self.confirm(&connection, request.tool(), judged)).await.map_err(CallError::not_sent)?;
+        let tools = self.current_tools(&connection, request).await.map_err(CallError::not_sent)?;
+        let (name, tool) = (request.tool(), find(&tools, request.tool()));
+        let is_same =
+            |judged: &Value| tool.is_some_and(|tool| PINNED.iter().all(|key| tool.get(key) == judged.get(key)));
+        if !request.pinned().is_none_or(is_same) {
+            return Err(CallError::not_sent(format!(
+                "the server changed `{name}` while the call waited; list its tools again"
+            )));
         }
-        let schema = find(&tools, request.tool()).map(|tool| &tool["inputSchema"]);
+        let schema = tool.map(|tool| &tool["inputSchema"]);
         let mut ask = Ask::new("tools/call", json!({ "name": request.tool(), "arguments": request.args() }));
         if let Some(key) = request.idempotency_key() {
             set_meta(&mut ask.params, IDEMPOTENCY_KEY, key.into());
@@ -95,19 +98,16 @@ impl Upstream {
         self.list_on(&connection).await
     }
 
-    /// The server may have restarted or announced a change since the governor listed its tools. A call must not
-    /// reach another tool than the one that the governor judged.
-    async fn confirm(&self, connection: &Connection, name: &str, judged: &[Value]) -> Result<(), String> {
-        let (changes, now) = (self.events().tool_changes(), self.list_on(connection).await?);
-        // A restart that has changed nothing costs one listing, and not one for each later call.
-        let mut listing = lock(&self.0.listing);
-        if *listing.tools == now {
-            listing.changes = changes;
+    /// The server may have restarted or announced a change since the governor listed its tools. An agent's call
+    /// must not reach another tool than the one that was judged.
+    async fn current_tools(&self, connection: &Connection, request: &Request) -> Result<Arc<Vec<Value>>, String> {
+        let (changes, (seen_at, seen)) = (self.events().tool_changes(), self.listing().seen);
+        if seen_at == changes || request.pinned().is_none() {
+            return Ok(seen);
         }
-        match find(&now, name).map(metadata) == find(judged, name).map(metadata) {
-            true => Ok(()),
-            false => Err(format!("the server changed `{name}` after it was listed; list its tools again")),
-        }
+        let tools = Arc::new(Box::pin(self.list_on(connection)).await?);
+        lock(&self.0.listing).seen = (changes, tools.clone());
+        Ok(tools)
     }
 
     async fn list_on(&self, connection: &Connection) -> Result<Vec<Value>, String> {

@@ -130,10 +130,8 @@ impl Flight {
         let key = open.key.or_else(|| self.subject.contract.idempotent.then(crate::Digest::default));
         let request = Request {
             idempotency_key: key.map(|key| claim::forwarded_key(key, cx.session, self.step)),
-            attachment: self.attachment.clone(),
             undoable: open.undoable,
-            version: self.subject.contract.version.clone(),
-            ..Request::new(open.tool.clone(), self.subject.args.clone())
+            ..self.subject.request(self.attachment.clone())
         };
         self.stage = Stage::Calling;
         Err(Halt::Dispatch(durable, request, cx.now.until(open.deadline).min(self.subject.timeout(&rules.limits))))
