@@ -94,7 +94,7 @@ async fn decide(mut asked: Asked, decision: Decision, reason: Option<String>) ->
 /// A rewind that leaves steps standing is no success, lest a client take it for "undone".
 pub(super) async fn rewind(mut asked: Asked) -> Result<Answer, Fault> {
     let (id, Rewinding { dry_run, to_step, skip_and_continue, force }) = (asked.named().await?, asked.body()?);
-    let options: [(bool, fn(Rewind) -> Rewind); 3] =
+    let options: [(_, fn(_) -> _); 3] =
         [(dry_run, Rewind::dry_run), (skip_and_continue, Rewind::skip_and_continue), (force, Rewind::force)];
     let chosen = options.into_iter().filter(|(chosen, _)| *chosen);
     let rewind = chosen.fold(to_step.map_or_else(Rewind::all, Rewind::to_step), |rewind, (_, set)| set(rewind));
