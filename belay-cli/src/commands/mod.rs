@@ -7,6 +7,7 @@ mod completions;
 mod conformance;
 mod counterfactual;
 mod draft_contracts;
+mod guard;
 mod halt;
 mod keygen;
 mod plan;
@@ -67,6 +68,9 @@ pub(crate) enum Command {
     Check(check::Args),
     /// Draft cautious contracts for a live server's tools
     DraftContracts(draft_contracts::Args),
+    /// Test an MCP server against a contract of how it must behave
+    #[command(subcommand)]
+    Guard(guard::Command),
     /// Check Belay against its specification, in a scratch ledger
     Conformance(conformance::Args),
     /// Print a completion script for a shell
@@ -95,6 +99,7 @@ impl Command {
             Self::Checkpoint(args) => checkpoint::run(args, out).await,
             Self::Check(args) => check::run(&args, out),
             Self::DraftContracts(args) => draft_contracts::run(args, out).await,
+            Self::Guard(command) => command.run(out).await,
             Self::Conformance(args) => conformance::run(args, out).await,
             Self::Completions(args) => Ok(completions::run(&args, out)),
         }

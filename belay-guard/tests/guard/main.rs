@@ -1,0 +1,1 @@
+//! All tests of this crate that use it from outside, in one binary.
