@@ -8,6 +8,7 @@ mod history;
 mod recorder;
 mod redact;
 mod report;
+mod yaml;
 
 #[doc(no_inline)]
 pub use belay::Error;

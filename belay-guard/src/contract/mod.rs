@@ -6,6 +6,8 @@
 mod observer;
 mod server;
 mod tool;
+mod validate;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,8 +20,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::observer::*;
 pub(crate) use self::server::*;
 pub(crate) use self::tool::*;
+pub(crate) use self::variables::is_variable;
+use crate::digest::sha256;
 use crate::error::{Result, bad_contract};
 use crate::report::{Format, Severity};
+use crate::yaml::{Flaw, Node};
 
 /// The arguments of a call.
 pub(crate) type Arguments = serde_json::Map<String, serde_json::Value>;
@@ -58,10 +63,10 @@ pub(crate) struct Source {
     pub(crate) path: PathBuf,
     /// Of the file's bytes.
     pub(crate) sha256: String,
-    /// The variables that were read from the environment, with their values.
+    /// The variables that were expanded, with their values.
     pub(crate) variables: BTreeMap<String, String>,
     pub(crate) warnings: Vec<String>,
-    lines: BTreeMap<Vec<String>, usize>,
+    document: Node,
 }
 
 impl Contract {
@@ -82,8 +87,22 @@ impl Contract {
         Self::parse(path.as_ref(), &crate::disk::read_text(path.as_ref())?, &variable)
     }
 
-    pub(crate) fn parse(path: &Path, _text: &str, _variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
-        Err(bad_contract(format!("{}: the loader follows in the next commit", path.display())))
+    pub(crate) fn parse(path: &Path, text: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+        let name = path.display();
+        let mut document = Node::parse(text).map_err(|cause| bad_contract(format!("{name}:{cause}")))?;
+        let blame = |flaw: Flaw, document: &Node| bad_contract(flaw.explain(path, document));
+        let expansion = variables::expand(&mut document, variable).map_err(|flaw| blame(flaw, &document))?;
+        let mut contract: Self = document.read().map_err(|flaw| blame(flaw, &document))?;
+        let warning = |line| format!("{name}:{line}: this `${{...}}` stays as written; a variable's name is in capitals");
+        contract.source = Source {
+            path: path.into(),
+            sha256: sha256(text.as_bytes()),
+            variables: expansion.values,
+            warnings: expansion.lookalikes.into_iter().map(warning).collect(),
+            document,
+        };
+        contract.validate().map_err(|flaw| blame(flaw, &contract.source.document))?;
+        Ok(contract)
     }
 
     /// Returns what loads but will not work as it seems to, such as a `${name}` in lower case.
@@ -93,8 +112,7 @@ impl Contract {
 
     /// Returns the line of a place such as `["tools", "pay", "policy_probes", "0"]`, or of the nearest one above it.
     pub(crate) fn line(&self, place: &[&str]) -> usize {
-        let place: Vec<String> = place.iter().map(ToString::to_string).collect();
-        (1..=place.len()).rev().find_map(|end| self.source.lines.get(&place[..end])).copied().unwrap_or(1)
+        self.source.document.line(place)
     }
 
     /// Says whether calls that may change something are permitted.

@@ -1,0 +1,45 @@
+//! Expands `${NAME}` and `${NAME:-default}` in the values of a document, once.
+
+use std::collections::BTreeMap;
+
+use crate::yaml::{Flaw, Node};
+
+/// What expanding came across.
+#[derive(Default)]
+pub(super) struct Expansion {
+    /// The value that each variable was given, by the environment or by a default.
+    pub(super) values: BTreeMap<String, String>,
+    /// The lines that have a `${...}` which is no variable, and stays as written.
+    pub(super) lookalikes: Vec<usize>,
+}
+
+pub(super) fn expand(document: &mut Node, variable: &dyn Fn(&str) -> Option<String>) -> Result<Expansion, Flaw> {
+    let mut found = Expansion::default();
+    document.each_text(&mut |text, line| {
+        let (mut expanded, mut rest) = (String::new(), text.as_str());
+        while let Some((before, opened)) = rest.split_once("${") {
+            let Some((inside, after)) = opened.split_once('}') else { break };
+            let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+            expanded += before;
+            if !is_variable(name) {
+                found.lookalikes.push(line);
+                (expanded, rest) = (expanded + "${", opened);
+                continue;
+            }
+            let value = variable(name).or_else(|| default.map(String::from)).ok_or_else(|| {
+                Flaw::new(format!("the variable {name} is not set; set it, or give a default as in `${{{name}:-value}}`"))
+            })?;
+            (expanded, rest) = (expanded + &value, after);
+            found.values.insert(name.into(), value);
+        }
+        *text = expanded + rest;
+        Ok(())
+    })?;
+    found.lookalikes.dedup();
+    Ok(found)
+}
+
+pub(crate) fn is_variable(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+}

@@ -1,0 +1,86 @@
+//! Writes a document so that YAML 1.1 and 1.2 both read it back as it was.
+
+use std::fmt::{self, Display, Write as _};
+
+use belay::Escaped;
+use serde_json::Value;
+
+use super::{Content, Node, scalar};
+
+impl Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.block(f, 0, true)
+    }
+}
+
+impl Node {
+    /// Writes whole lines. If `is_indented`, the first has been begun.
+    fn block(&self, f: &mut fmt::Formatter<'_>, indent: usize, is_indented: bool) -> fmt::Result {
+        if let Some(line) = self.inline() {
+            return writeln!(f, "{line}");
+        }
+        let margin = |at: usize| " ".repeat(if at == 0 && is_indented { 0 } else { indent });
+        match &self.content {
+            Content::Scalar(_) => Ok(()),
+            Content::List(items) => items.iter().enumerate().try_for_each(|(at, item)| {
+                write!(f, "{}- ", margin(at))?;
+                item.block(f, indent + 2, true)
+            }),
+            Content::Map(members) => members.iter().enumerate().try_for_each(|(at, (key, member))| {
+                let gap = if member.inline().is_some() { ' ' } else { '\n' };
+                write!(f, "{}{}:{gap}", margin(at), text(key))?;
+                member.block(f, indent + 2, false)
+            }),
+        }
+    }
+
+    fn inline(&self) -> Option<String> {
+        match &self.content {
+            Content::Scalar(Value::String(string)) => Some(text(string)),
+            // To YAML 1.1, a number with an exponent and no point is text.
+            Content::Scalar(Value::Number(number)) if number.is_f64() => {
+                let digits = number.as_f64()?.to_string();
+                Some(if digits.contains('.') { digits } else { digits + ".0" })
+            }
+            Content::Scalar(value) => Some(value.to_string()),
+            Content::List(items) => items.is_empty().then(|| "[]".into()),
+            Content::Map(members) => members.is_empty().then(|| "{}".into()),
+        }
+    }
+}
+
+fn text(text: &str) -> String {
+    let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c));
+    if is_word && scalar::resolve(text).is_ok_and(|value| value.is_string()) {
+        return text.into();
+    }
+    let mut quoted = String::from('"');
+    for c in text.chars() {
+        let is_seen = Escaped(c.encode_utf8(&mut [0; 4])).to_string().starts_with(c) && !matches!(c, '\u{fffe}' | '\u{ffff}');
+        let _ = match c {
+            '"' | '\\' => write!(quoted, "\\{c}"),
+            '\n' => write!(quoted, "\\n"),
+            _ if is_seen => quoted.write_char(c),
+            _ => write!(quoted, "\\U{:08x}", u32::from(c)),
+        };
+    }
+    quoted + "\""
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_is_written_reads_back_the_same() {
+        let value = json!({
+            "no": ["off", "010", "", "a: b", "#x", "é\u{1b}\u{202e}\n\"\\", "${A:-b}", 1e30, -2.0, 7, null, true],
+            "<<": [[1, [2]], { "a": { "b": [] }, "c": {} }],
+        });
+        let text = Node::from(value.clone()).to_string();
+        assert_eq!(Node::parse(&text).unwrap().read::<Value>().unwrap(), value, "{text}");
+    }
+}
