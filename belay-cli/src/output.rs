@@ -57,7 +57,11 @@ impl Out {
 
     /// Prints `data` with `--json`, and otherwise lets `for_people` print.
     pub(crate) fn either(&self, data: &impl Serialize, for_people: impl FnOnce()) {
-        if self.json { self.line(inert(&serde_json::to_string_pretty(data).unwrap_or_default())) } else { for_people() }
+        if self.json { self.json(data) } else { for_people() }
+    }
+
+    pub(crate) fn json(&self, data: &impl Serialize) {
+        self.line(inert(&serde_json::to_string_pretty(data).unwrap_or_default()));
     }
 
     /// Text that came from outside must be wrapped in [`Styled`].

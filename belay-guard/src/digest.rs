@@ -1,7 +1,5 @@
 //! Hashes as the file formats define them, and random names.
 
-use std::fmt::Write as _;
-
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
@@ -15,17 +13,22 @@ pub(crate) fn sha256(bytes: &[u8]) -> String {
     hex(&Sha256::digest(bytes))
 }
 
-/// The SHA-256 of compact JSON with sorted keys, in which all that is not ASCII is `\uXXXX`.
+/// The SHA-256 of compact JSON in ASCII, with sorted keys.
 pub(crate) fn hash(value: &Value) -> String {
-    let mut ascii = String::new();
-    for c in value.to_string().chars() {
+    sha256(in_ascii(&value.to_string()).as_bytes())
+}
+
+/// Writes all of some JSON that is not ASCII as `\uXXXX`.
+pub(crate) fn in_ascii(json: &str) -> String {
+    let mut ascii = String::with_capacity(json.len());
+    for c in json.chars() {
         if c < '\u{7f}' {
             ascii.push(c);
         } else {
-            c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| drop(write!(ascii, "\\u{unit:04x}")));
+            ascii.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
         }
     }
-    sha256(ascii.as_bytes())
+    ascii
 }
 
 /// Returns twice as many hex digits as `bytes`.

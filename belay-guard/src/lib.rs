@@ -5,13 +5,17 @@ mod digest;
 mod disk;
 mod error;
 mod history;
+mod hosts;
 mod recorder;
 mod redact;
 mod report;
+mod saved;
 mod yaml;
 
 #[doc(no_inline)]
 pub use belay::Error;
-pub use contract::Contract;
+pub use contract::{Contract, expand_tenants};
 pub use history::{PastRun, history};
 pub use report::{Assessment, Authorization, Coverage, Execution, Finding, Invocation, Report, SavedRun, Severity, Status};
+pub use saved::RunComparison;
+pub use hosts::{HostDrift, HostSnapshot};

@@ -6,8 +6,10 @@ use serde_json::Value;
 
 use crate::contract::Contract;
 use crate::error::Result;
+use crate::history::History;
 use crate::redact::Redactor;
 use crate::report::{Report, RunDirectory, SavedRun};
+use crate::saved::receipt;
 
 /// Where finishing puts the listed tools.
 pub(crate) const INVENTORY: &str = "tool-inventory.json";
@@ -15,6 +17,7 @@ pub(crate) const INVENTORY: &str = "tool-inventory.json";
 pub(crate) struct Recorder<'a> {
     contract: &'a Contract,
     lab_mode: bool,
+    history: History,
     pub(crate) directory: RunDirectory,
     /// The run adds its findings, invocations and notes, as they are. Finishing redacts them.
     pub(crate) report: Report,
@@ -22,19 +25,28 @@ pub(crate) struct Recorder<'a> {
 
 impl<'a> Recorder<'a> {
     /// Makes the directory, and notes in the history that the run has begun.
-    pub(crate) async fn begin(contract: &'a Contract, output: &Path, _database: &Path, lab_mode: bool) -> Result<Self> {
+    pub(crate) async fn begin(contract: &'a Contract, output: &Path, database: &Path, lab_mode: bool) -> Result<Self> {
         let (server, path) = (&contract.server, contract.source.path.display().to_string());
+        let mut history = History::open(database).await?;
         let directory = RunDirectory::create(output, Redactor::of(contract))?;
         let mut report = Report::begin(&directory, server.target(), server.transport.name(), path);
         (report.name, report.notes) = (server.name.clone(), contract.warnings().into());
-        Ok(Self { contract, lab_mode, directory, report })
+        history.begin(&report, &contract.source.sha256).await?;
+        Ok(Self { contract, lab_mode, history, directory, report })
     }
 
     /// Writes all files and closes the history's row. `tools` are as the server listed them, if it did.
     pub(crate) async fn finish(self, tools: Option<&[Value]>) -> Result<SavedRun> {
-        if let Some(tools) = tools {
-            self.directory.write_json(INVENTORY, &tools.into())?;
-        }
-        self.directory.save(self.report, &self.contract.reports.formats)
+        let Self { contract, lab_mode, mut history, directory, report } = self;
+        let inventory = tools.map_or(Ok(()), |tools| directory.write_json(INVENTORY, &tools.into()));
+        let saved = inventory.and_then(|()| directory.save(report, &contract.reports.formats)).and_then(|saved| {
+            receipt::write(&saved, contract, lab_mode, tools, directory.redactor()).map(|()| saved)
+        });
+        let closed = match &saved {
+            Ok(saved) => history.finish(&saved.report).await,
+            Err(_) => history.abandon(directory.run_id()).await,
+        };
+        history.close().await;
+        saved.and_then(|saved| closed.map(|()| saved))
     }
 }

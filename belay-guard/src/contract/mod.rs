@@ -5,6 +5,7 @@
 
 mod observer;
 mod server;
+mod tenants;
 mod tool;
 mod validate;
 mod variables;
@@ -20,11 +21,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::observer::*;
 pub(crate) use self::server::*;
 pub(crate) use self::tool::*;
-pub(crate) use self::variables::is_variable;
+pub use self::tenants::expand_tenants;
 use crate::digest::sha256;
 use crate::error::{Result, bad_contract};
 use crate::report::{Format, Severity};
-use crate::yaml::{Flaw, Node};
+use crate::yaml::Node;
 
 /// The arguments of a call.
 pub(crate) type Arguments = serde_json::Map<String, serde_json::Value>;
@@ -90,18 +91,21 @@ impl Contract {
     pub(crate) fn parse(path: &Path, text: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let name = path.display();
         let mut document = Node::parse(text).map_err(|cause| bad_contract(format!("{name}:{cause}")))?;
-        let blame = |flaw: Flaw, document: &Node| bad_contract(flaw.explain(path, document));
-        let expansion = variables::expand(&mut document, variable).map_err(|flaw| blame(flaw, &document))?;
-        let mut contract: Self = document.read().map_err(|flaw| blame(flaw, &document))?;
+        let expansion = variables::expand(&mut document, variable);
+        let expansion = expansion.map_err(|flaw| bad_contract(flaw.explain(path, &document)))?;
+        let mut contract = Self::build(path, document)?;
         let warning = |line| format!("{name}:{line}: this `${{...}}` stays as written; a variable's name is in capitals");
-        contract.source = Source {
-            path: path.into(),
-            sha256: sha256(text.as_bytes()),
-            variables: expansion.values,
-            warnings: expansion.lookalikes.into_iter().map(warning).collect(),
-            document,
-        };
-        contract.validate().map_err(|flaw| blame(flaw, &contract.source.document))?;
+        contract.source.sha256 = sha256(text.as_bytes());
+        contract.source.variables = expansion.values;
+        contract.source.warnings = expansion.lookalikes.into_iter().map(warning).collect();
+        Ok(contract)
+    }
+
+    /// Takes a document whose variables are expanded.
+    fn build(path: &Path, document: Node) -> Result<Self> {
+        let mut contract: Self = document.read().map_err(|flaw| bad_contract(flaw.explain(path, &document)))?;
+        contract.source = Source { path: path.into(), document, ..Source::default() };
+        contract.validate().map_err(|flaw| bad_contract(flaw.explain(path, &contract.source.document)))?;
         Ok(contract)
     }
 

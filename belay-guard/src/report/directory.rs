@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Assessment, Format, Report};
+use super::{Assessment, Format, Report, html, junit, sarif};
 use crate::digest::random_hex;
 use crate::disk;
 use crate::error::{Result, invalid};
@@ -45,6 +45,10 @@ impl RunDirectory {
         &self.run_id
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub(crate) fn redactor(&self) -> &Redactor {
         &self.redactor
     }
@@ -55,12 +59,38 @@ impl RunDirectory {
     }
 
     /// Ends the report, redacts it, and writes the trace, `report.json` and the other `formats`.
-    pub(crate) fn save(&self, mut report: Report, _formats: &[Format]) -> Result<SavedRun> {
+    pub(crate) fn save(&self, mut report: Report, formats: &[Format]) -> Result<SavedRun> {
         report.finished_at = disk::now();
         report.assessment = Assessment::of(report.findings.iter().map(|finding| finding.status));
         report.invocations.iter_mut().for_each(|invocation| invocation.transport = report.transport);
-        let json = self.path.join("report.json");
-        disk::write_json(&json, &report)?;
-        Ok(SavedRun { report, directory: self.path.clone(), files: vec![json] })
+        self.redact(&mut report);
+
+        let trace: String = report.invocations.iter().map(|call| json!(call).to_string() + "\n").collect();
+        disk::write(&self.path.join(Self::TRACE), &trace)?;
+        let mut files = Vec::new();
+        // Saved runs are compared by their JSON, so that is always there.
+        for format in Format::ALL.into_iter().filter(|format| *format == Format::Json || formats.contains(format)) {
+            let path = self.path.join(format.file_name());
+            match format {
+                Format::Json => disk::write_json(&path, &report),
+                Format::Html => disk::write(&path, &html::Page(&report).to_string()),
+                Format::Junit => disk::write(&path, &junit::Suite(&report).to_string()),
+                Format::Sarif => disk::write_json(&path, &sarif::log(&report)),
+            }?;
+            files.push(path);
+        }
+        Ok(SavedRun { report, directory: self.path.clone(), files })
+    }
+
+    /// Ids, and the names of tools and identities, come from the user's own file, and stay as they are.
+    fn redact(&self, report: &mut Report) {
+        let text = |text: &mut String| *text = self.redactor.text(text);
+        for finding in &mut report.findings {
+            finding.remediation.iter_mut().chain([&mut finding.title]).for_each(text);
+            finding.expected = self.redactor.value(&finding.expected);
+            finding.observed = self.redactor.value(&finding.observed);
+        }
+        report.invocations.iter_mut().flat_map(|call| call.error.iter_mut().chain(&mut call.protocol_version)).for_each(text);
+        report.notes.iter_mut().chain([&mut report.name]).for_each(text);
     }
 }

@@ -2,7 +2,11 @@
 
 mod directory;
 mod finding;
+mod html;
 mod invocation;
+mod junit;
+mod markup;
+mod sarif;
 
 use std::fmt;
 
@@ -135,6 +139,15 @@ pub(crate) enum Format {
 
 impl Format {
     pub(crate) const ALL: [Self; 4] = [Self::Json, Self::Html, Self::Junit, Self::Sarif];
+
+    pub(crate) fn file_name(self) -> &'static str {
+        match self {
+            Self::Json => "report.json",
+            Self::Html => "index.html",
+            Self::Junit => "junit.xml",
+            Self::Sarif => "results.sarif",
+        }
+    }
 }
 
 macro_rules! display_as_in_files {

@@ -1,0 +1,89 @@
+//! Finds every server in a host's settings, and gives each entry the same fields. Nothing of an entry is dropped.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+/// The servers of the first of these that a file has go by their own names, and all others by `place/name`.
+const USUAL: [&str; 6] = ["servers", "mcpServers", "mcp.servers", "mcp.mcpServers", "mcp_servers", "context_servers"];
+/// A field of a snapshot, and the keys that hosts have for it.
+const FIELDS: [(&str, &[&str]); 7] = [
+    ("transport", &["type", "transport"]),
+    ("url", &["url", "serverUrl"]),
+    ("command", &["command"]),
+    ("args", &["args"]),
+    ("cwd", &["cwd"]),
+    ("environment", &["env", "environment"]),
+    ("headers", &["headers", "http_headers"]),
+];
+
+/// The error gives the cause and the remedy.
+pub(super) fn find(settings: &Value) -> Result<BTreeMap<String, Value>, String> {
+    let mut maps = Vec::new();
+    gather(settings, "", &mut maps)?;
+    if maps.is_empty() {
+        return Err("it has no `servers`, `mcpServers` or `mcp_servers`; name the file with the host's MCP settings".into());
+    }
+    let usual = USUAL.into_iter().find(|usual| maps.iter().any(|(place, _)| place == usual));
+    let mut servers = BTreeMap::new();
+    for (place, map) in maps {
+        for (name, raw) in map {
+            let name = if Some(place.as_str()) == usual { name.clone() } else { format!("{place}/{name}") };
+            if servers.insert(name.clone(), entry(raw)).is_some() {
+                return Err(format!("two servers go by `{name}`; rename one"));
+            }
+        }
+    }
+    Ok(servers)
+}
+
+fn gather<'a>(value: &'a Value, above: &str, maps: &mut Vec<(String, &'a Map<String, Value>)>) -> Result<(), String> {
+    for (key, member) in value.as_object().into_iter().flatten() {
+        let place = if above.is_empty() { key.clone() } else { format!("{above}.{key}") };
+        let ends = |end: &str| place.strip_suffix(end).is_some_and(|start| start.is_empty() || start.ends_with('.'));
+        let is_server = |it: &Value| it["command"].is_array() || it["url"].is_string();
+        let is_opencode = place == "mcp" && member.as_object().is_some_and(|all| all.values().any(is_server));
+        if !(place == USUAL[0] || USUAL[1..].iter().any(|end| ends(end)) || is_opencode) {
+            gather(member, &place, maps)?;
+        } else if let Some(map) = member.as_object() {
+            maps.push((place, map));
+        } else if !is_empty(member) {
+            return Err(format!("`{place}` is not a map from names to servers; make it one"));
+        }
+    }
+    Ok(())
+}
+
+fn is_empty(value: &Value) -> bool {
+    value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Map::is_empty)
+}
+
+fn entry(raw: &Value) -> Value {
+    let mut other = raw.as_object().cloned().unwrap_or_else(|| Map::from_iter([("value".into(), raw.clone())]));
+    let mut entry = Map::new();
+    for (field, keys) in FIELDS {
+        for value in keys.iter().filter_map(|key| other.remove_entry(*key)).collect::<Vec<_>>() {
+            match value {
+                (_, value) if is_empty(&value) => None,
+                (key, value) if entry.contains_key(field) => other.insert(key, value),
+                (_, value) => entry.insert(field.into(), value),
+            };
+        }
+    }
+    let implied = [("url", "streamable-http"), ("command", "stdio")].into_iter().find(|(key, _)| entry.contains_key(*key));
+    entry.entry("transport").or_insert(implied.map_or("unknown", |(_, transport)| transport).into());
+    if !other.is_empty() {
+        entry.insert("other".into(), other.into());
+    }
+    entry.into()
+}
+
+/// Says whether a host would use the server, and other than by starting `belay run`.
+pub(super) fn bypasses_belay(entry: &Value) -> bool {
+    let line = [&entry["command"], &entry["args"]].into_iter();
+    let mut words = line.flat_map(|part| part.as_array().map_or(std::slice::from_ref(part), Vec::as_slice)).filter_map(Value::as_str);
+    let program = words.next().and_then(|path| path.rsplit(['/', '\\']).next()).unwrap_or_default();
+    let is_belay = ["belay", "belay.exe"].contains(&program) && words.find(|word| *word != "--json") == Some("run");
+    let is_off = entry["other"]["disabled"] == true || entry["other"]["enabled"] == false;
+    !is_off && (!is_belay || !entry["url"].is_null())
+}

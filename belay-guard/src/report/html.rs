@@ -1,0 +1,206 @@
+//! A report as one page. It has no script and loads nothing, and its policy forbids both.
+
+use std::collections::HashMap;
+use std::fmt::{Display, Formatter, Result};
+
+use indexmap::IndexSet;
+use serde_json::Value;
+
+use super::markup::Text;
+use super::{Assessment, Coverage, Finding, Invocation, Report, Status};
+
+const STATUSES: [Status; 4] = [Status::Failed, Status::Error, Status::Passed, Status::Skipped];
+
+pub(super) struct Page<'a>(pub(super) &'a Report);
+
+impl Display for Page<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        let Self(report) = self;
+        let (verdict, meaning, status) = match report.assessment {
+            Assessment::Pass => ("Passed", "Every check ran, and none found a fault.", Status::Passed),
+            Assessment::Fail => ("Failed", "At least one check found a fault.", Status::Failed),
+            Assessment::Inconclusive => ("Inconclusive", "No check failed, but not all could be decided.", Status::Error),
+            Assessment::NotTested => ("Not tested", "No check failed, but not all were run.", Status::Skipped),
+        };
+        let (command, name, style) = (report.command, Text(&report.name), include_str!("page.css"));
+        writeln!(
+            f,
+            r#"<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{verdict}: {name} - {command}</title>
+<style>
+{style}</style>
+</head>
+<body>
+<header class="{status}">
+<p class="command">{command}</p>
+<h1>{name} <span class="verdict">{verdict}</span></h1>
+<p>{meaning}</p>"#
+        )?;
+        summary(f, report)?;
+        writeln!(f, "</header>\n<main>")?;
+        let ranked = report.ranked();
+        let mut calls = HashMap::<&str, Vec<_>>::new();
+        report.invocations.iter().for_each(|call| calls.entry(&call.test_id).or_default().push(call));
+        let mut groups: Vec<(String, Vec<usize>)> = Vec::new();
+        let mut order: Vec<_> = (0..ranked.len()).collect();
+        order.sort_by_key(|at| (!ranked[*at].needs_attention(), ranked[*at].status == Status::Passed));
+        for at in order {
+            let finding = ranked[at];
+            let heading = if finding.needs_attention() { finding.severity.to_string() } else { label(finding.status).1.into() };
+            match groups.last_mut().filter(|(last, _)| *last == heading) {
+                Some((_, members)) => members.push(at),
+                None => groups.push((heading, vec![at])),
+            }
+        }
+        let (urgent, rest) = groups.split_at(groups.partition_point(|(_, members)| ranked[members[0]].needs_attention()));
+        let list = |f: &mut Formatter<'_>, title: &str, groups: &[(String, Vec<usize>)]| {
+            if !groups.is_empty() {
+                writeln!(f, "<h2>{title}</h2>")?;
+            }
+            groups.iter().try_for_each(|(heading, members)| {
+                writeln!(f, r#"<h3>{heading} <span class="count">{}</span></h3><div class="list">"#, members.len())?;
+                for at in members {
+                    details(f, *at, ranked[*at], calls.get(ranked[*at].test_id.as_str()).map_or(&[], Vec::as_slice))?;
+                }
+                writeln!(f, "</div>")
+            })
+        };
+        list(f, "Findings by severity", urgent)?;
+        grid(f, report, &ranked)?;
+        list(f, "Other checks", rest)?;
+        writeln!(f, "</main>\n<footer>Responses and the values of arguments are left out, and secrets are masked.</footer>")?;
+        writeln!(f, "</body>\n</html>")
+    }
+}
+
+/// A sign and a word, so that nothing depends on colour.
+fn label(status: Status) -> (char, &'static str) {
+    match status {
+        Status::Failed => ('✕', "failed"),
+        Status::Error => ('?', "inconclusive"),
+        Status::Passed => ('✓', "passed"),
+        Status::Skipped => ('–', "not tested"),
+    }
+}
+
+fn summary(f: &mut Formatter<'_>, report: &Report) -> Result {
+    write!(f, r#"<ul class="totals">"#)?;
+    for status in STATUSES {
+        let count = report.count(status);
+        let class = if count == 0 { "none".into() } else { status.to_string() };
+        write!(f, r#"<li class="{class}"><b>{count}</b> {}</li>"#, label(status).1)?;
+    }
+    let seconds = (report.finished_at.as_micros() - report.started_at.as_micros()) as f64 / 1e6;
+    write!(f, r#"</ul><dl class="facts">"#)?;
+    for (name, fact) in [
+        ("Target", report.target.clone()),
+        ("Contract", report.contract_path.clone()),
+        ("Started", format!("{:.19}", report.started_at).replace('T', " ") + " UTC"),
+        ("Calls", format!("{} in {seconds:.1} s", report.invocations.len())),
+        ("Run", report.run_id.clone()),
+    ] {
+        write!(f, "<div><dt>{name}</dt><dd>{}</dd></div>", Text(fact))?;
+    }
+    writeln!(f, "</dl>")?;
+    report.notes.iter().try_for_each(|note| writeln!(f, r#"<p class="note">{}</p>"#, Text(note)))
+}
+
+/// Rows and columns are in the order of the run. Each mark links to its finding, by its place in `ranked`.
+fn grid(f: &mut Formatter<'_>, report: &Report, ranked: &[&Finding]) -> Result {
+    fn cell(finding: &Finding) -> Option<(&str, &str)> {
+        finding.tool.as_deref().zip(finding.identity.as_deref())
+    }
+    let (tools, identities): (IndexSet<_>, IndexSet<_>) = report.findings.iter().filter_map(cell).unzip();
+    if tools.is_empty() {
+        return Ok(());
+    }
+    let mut cells = HashMap::<_, Vec<_>>::new();
+    ranked.iter().enumerate().for_each(|(at, finding)| cells.entry(cell(finding)).or_default().push((at, *finding)));
+    writeln!(f, r#"<h2>Identities and tools</h2><div class="grid"><table><tr><td></td>"#)?;
+    identities.iter().try_for_each(|identity| write!(f, r#"<th scope="col">{}</th>"#, Text(identity)))?;
+    for tool in &tools {
+        write!(f, "</tr>\n<tr><th scope=\"row\">{}</th>", Text(tool))?;
+        for identity in &identities {
+            write!(f, "<td>")?;
+            let mut marks = cells.remove(&Some((tool, identity))).unwrap_or_default();
+            marks.sort_by_key(|(_, finding)| finding.category != "authorization");
+            for (at, finding) in marks {
+                let what = match (finding.category.as_str(), finding.observed["allowed"].as_bool()) {
+                    ("authorization", Some(true)) => "allowed",
+                    ("authorization", Some(false)) => "denied",
+                    ("authorization", None) => "access",
+                    ("runtime_behaviour", _) => "effects",
+                    (category, _) => category.split('_').next().unwrap_or_default(),
+                };
+                let (status, (sign, word), title) = (finding.status, label(finding.status), Text(&finding.title));
+                write!(f, r##"<a class="mark {status}" href="#f{at}" title="{word}: {title}">{sign} {}</a>"##, Text(what))?;
+            }
+            write!(f, "</td>")?;
+        }
+    }
+    write!(f, "</tr></table></div>\n<p class=\"legend\">The word says what happened or was checked; the sign says how the check ended:")?;
+    for status in STATUSES {
+        write!(f, r#" <span class="mark {status}">{} {}</span>"#, label(status).0, label(status).1)?;
+    }
+    writeln!(f, "</p>")
+}
+
+/// The anchor is inside, because a browser opens the `details` around the target of a link.
+fn details(f: &mut Formatter<'_>, at: usize, finding: &Finding, calls: &[&Invocation]) -> Result {
+    let (status, (sign, word)) = (finding.status, label(finding.status));
+    let (title, id) = (Text(&finding.title), Text(&finding.test_id));
+    write!(f, r#"<details><summary><span class="mark {status}">{sign} {word}</span><span class="title">{title}</span>"#)?;
+    write!(f, r#"<code>{id}</code></summary><div class="evidence" id="f{at}">"#)?;
+    if let Some(remedy) = finding.remediation.as_ref().filter(|_| status != Status::Passed) {
+        write!(f, r#"<p class="remedy"><b>What to do.</b> {}</p>"#, Text(remedy))?;
+    }
+    write!(f, r#"<div class="sides">"#)?;
+    for (side, value) in [("Expected", &finding.expected), ("Observed", &finding.observed)] {
+        write!(f, "<section><h4>{side}</h4>")?;
+        fields(f, value)?;
+        write!(f, "</section>")?;
+    }
+    write!(f, "</div>")?;
+    if !calls.is_empty() {
+        write!(f, "<h4>Calls</h4>")?;
+    }
+    for call in calls {
+        write!(f, r#"<p class="call"><code>{}</code> as <code>{}</code>: "#, Text(&call.tool), Text(&call.identity))?;
+        write!(f, "{}, {:.1} ms", call.execution.to_string().replace('_', " "), call.duration_ms)?;
+        call.error.iter().try_for_each(|error| write!(f, ": <code>{}</code>", Text(error)))?;
+        write!(f, "</p>")?;
+    }
+    write!(f, r#"<p class="more">{}"#, Text(finding.category.replace('_', " ")))?;
+    if finding.observation != Coverage::NotRequired {
+        write!(f, " · view of side effects: {}", finding.observation)?;
+    }
+    finding.line.iter().try_for_each(|line| write!(f, " · contract line {line}"))?;
+    for path in finding.evidence.values() {
+        write!(f, " · <code>{}</code>", Text(plain(path)))?;
+    }
+    writeln!(f, "</p></div></details>")
+}
+
+/// Fields that hold nothing are left to `report.json`.
+fn fields(f: &mut Formatter<'_>, value: &Value) -> Result {
+    let is_empty = |value: &Value| ["null", "[]", "{}"].contains(&value.to_string().as_str());
+    let Some(members) = value.as_object() else { return write!(f, "<pre>{}</pre>", Text(plain(value))) };
+    write!(f, "<dl>")?;
+    for (name, member) in members.iter().filter(|(name, member)| !(is_empty(member) || *name == "response")) {
+        write!(f, "<dt>{}</dt><dd><pre>{}</pre></dd>", Text(name), Text(plain(member)))?;
+    }
+    write!(f, "</dl>")
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        _ if value.to_string().len() <= 48 => value.to_string(),
+        _ => format!("{value:#}"),
+    }
+}

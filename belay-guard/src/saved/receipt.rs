@@ -1,0 +1,139 @@
+//! `receipt.json`: what a run was a run of, and the digests of its files.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::contract::Contract;
+use crate::digest::{hash, sha256};
+use crate::disk;
+use crate::error::Result;
+use crate::recorder::INVENTORY;
+use crate::redact::{REDACTED, Redactor, holds_credential, takes_credential};
+use crate::report::{Format, SavedRun};
+
+pub(super) const RECEIPT: &str = "receipt.json";
+/// The field of a receipt that names the version of each format, and the version that is known.
+pub(super) const VERSIONS: [(&str, u8); 3] = [("schema_version", 1), ("normalization_version", 3), ("report_schema_version", 2)];
+
+/// Of a tool as it was listed. The inventory is redacted, and would not show every change.
+#[derive(Clone, Deserialize, Serialize)]
+pub(super) struct ToolDigests {
+    pub(super) schema: String,
+    pub(super) metadata: String,
+}
+
+impl ToolDigests {
+    pub(super) fn of(tool: &Value) -> Self {
+        let [schema, metadata] = halves(tool).each_ref().map(hash);
+        Self { schema, metadata }
+    }
+}
+
+/// Returns a tool's input schema, and all else.
+pub(super) fn halves(tool: &Value) -> [Value; 2] {
+    let mut rest = tool.as_object().cloned().unwrap_or_default();
+    [rest.remove("inputSchema").unwrap_or_default(), rest.into()]
+}
+
+pub(crate) fn write(run: &SavedRun, contract: &Contract, lab_mode: bool, tools: Option<&[Value]>, redactor: &Redactor) -> Result<()> {
+    let report = json!(run.report);
+    let digest = |file: &str| disk::read(&run.directory.join(Path::new(file))).map(|bytes| sha256(&bytes));
+    let versions: BTreeSet<_> = run.report.invocations.iter().filter_map(|call| call.protocol_version.as_ref()).collect();
+    let tool_digests = tools.map(|tools| {
+        let name = |tool: &Value| redactor.text(tool["name"].as_str().unwrap_or_default());
+        tools.iter().map(|tool| (name(tool), ToolDigests::of(tool))).collect::<BTreeMap<_, _>>()
+    });
+
+    let mut policy = without_credentials(contract);
+    let definition = pick(&policy, &["identities", "tools", "session_tests", "temporal_integrity"]);
+    let target = take(&mut policy["server"], &["url", "command", "args", "cwd", "environment"]);
+    take(&mut policy["server"], &["name", "transport"]);
+    take(&mut policy, &["metadata", "reports", "alerts"]);
+
+    let mut receipt = json!({
+        "normalization": { "unverified_sensitive_fields": [] },
+        "run": {
+            "run_id": report["run_id"],
+            "attempt_id": null,
+            "started_at": report["started_at"],
+            "finished_at": report["finished_at"],
+            "completion": "completed",
+        },
+        "context": {
+            "logical_target": report["target"],
+            "server_name": run.report.name,
+            "deployment_identity": null,
+            "credential_principal": null,
+            "fixture_profile": { "lab_mode": lab_mode },
+            "contract_source_sha256": contract.source.sha256,
+            "target_input_sha256": hash(&target),
+            "effective_policy_sha256": hash(&policy),
+            "identity_profile_sha256": hash(&policy["identities"]),
+            "observer_scope_sha256": hash(&policy["observers"]),
+        },
+        "runner": {
+            "version": concat!("belay ", env!("CARGO_PKG_VERSION")),
+            "mcp_sdk_version": report["sdk_version"],
+            "transport": report["transport"],
+            "state_strategy": report["state_strategy"],
+            "protocol_versions": Some(versions).filter(|versions| !versions.is_empty()),
+        },
+        "checks": {
+            "finding_ids": run.report.findings.iter().map(|finding| &finding.test_id).collect::<BTreeSet<_>>(),
+            "definition_sha256": hash(&definition),
+        },
+        "artifacts": {
+            "report_json_sha256": digest(Format::Json.file_name())?,
+            "tool_inventory_sha256": tools.map(|_| digest(INVENTORY)).transpose()?,
+            "tool_definition_sha256": tool_digests,
+        },
+    });
+    VERSIONS.iter().for_each(|(field, version)| receipt[field] = json!(version));
+    disk::write_json(&run.directory.join(RECEIPT), &receipt)
+}
+
+fn pick(from: &Value, keys: &[&str]) -> Value {
+    keys.iter().map(|key| (*key, from[key].clone())).collect()
+}
+
+fn take(from: &mut Value, keys: &[&str]) -> Value {
+    let picked = pick(from, keys);
+    from.as_object_mut().into_iter().for_each(|members| members.retain(|key, _| !keys.contains(&key.as_str())));
+    picked
+}
+
+/// A new token is no new contract. A probe's argument is part of it, whatever its name.
+fn without_credentials(contract: &Contract) -> Value {
+    fn replace(value: &mut Value, secrets: &[&String]) {
+        match value {
+            Value::String(text) => secrets.iter().for_each(|secret| *text = text.replace(*secret, REDACTED)),
+            Value::Array(items) => items.iter_mut().for_each(|item| replace(item, secrets)),
+            Value::Object(members) => members.values_mut().for_each(|member| replace(member, secrets)),
+            _ => {}
+        }
+    }
+    fn mask(settings: Option<&mut Map<String, Value>>) {
+        settings.into_iter().flatten().filter(|(name, _)| holds_credential(name)).for_each(|(_, it)| *it = REDACTED.into());
+    }
+    let (mut contract, shapes) = (contract.clone(), Redactor::default());
+    let server = &mut contract.server;
+    server.url = server.url.as_deref().map(|url| shapes.text(url));
+    for at in (1..server.args.len()).rev() {
+        if takes_credential(&server.args[at - 1]) {
+            server.args[at] = REDACTED.into();
+        }
+    }
+    // A path that is not UTF-8 cannot come from a contract, so this does not fail.
+    let mut value = serde_json::to_value(&contract).unwrap_or_default();
+    mask(value["server"]["environment"].as_object_mut());
+    for identity in value["identities"].as_object_mut().into_iter().flat_map(Map::values_mut) {
+        mask(identity["headers"].as_object_mut());
+        mask(identity["environment"].as_object_mut());
+    }
+    let variables = contract.source.variables.iter().filter(|(name, value)| holds_credential(name) && value.len() >= 6);
+    replace(&mut value, &variables.map(|(_, value)| value).collect::<Vec<_>>());
+    value
+}
