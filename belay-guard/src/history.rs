@@ -45,7 +45,13 @@ pub async fn history(database: impl AsRef<Path>, limit: u32) -> Result<Vec<PastR
     let mut history = History::open(database.as_ref()).await?;
     let select = "SELECT run_id, started_at, status, target, contract_path FROM runs ORDER BY started_at DESC LIMIT ?";
     let rows = query_as(select).bind(limit).fetch_all(&mut history.connection).await;
-    let run = |(run_id, started_at, status, target, contract_path)| PastRun { run_id, started_at, status, target, contract_path };
+    let run = |(run_id, started_at, status, target, contract_path)| PastRun {
+        run_id,
+        started_at,
+        status,
+        target,
+        contract_path,
+    };
     let runs = history.checked(rows)?.into_iter().map(run).collect();
     history.close().await;
     Ok(runs)
@@ -135,7 +141,8 @@ impl History {
     /// Returns how many hours ago an alert was last sent, if it is on record.
     pub(crate) async fn hours_since_alert(&mut self, fingerprint: &str) -> Result<Option<f64>> {
         let select = "SELECT (julianday(?) - julianday(last_sent_at)) * 24 FROM alerts WHERE fingerprint = ?";
-        let hours = query_scalar(select).bind(now().to_string()).bind(fingerprint).fetch_optional(&mut self.connection).await;
+        let hours =
+            query_scalar(select).bind(now().to_string()).bind(fingerprint).fetch_optional(&mut self.connection).await;
         self.checked(hours).map(Option::flatten)
     }
 

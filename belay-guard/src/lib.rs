@@ -16,6 +16,8 @@ mod yaml;
 pub use belay::Error;
 pub use contract::{Contract, expand_tenants};
 pub use history::{PastRun, history};
-pub use report::{Assessment, Authorization, Coverage, Execution, Finding, Invocation, Report, SavedRun, Severity, Status};
-pub use saved::RunComparison;
 pub use hosts::{HostDrift, HostSnapshot};
+pub use report::{
+    Assessment, Authorization, Coverage, Execution, Finding, Invocation, Report, SavedRun, Severity, Status,
+};
+pub use saved::RunComparison;

@@ -39,9 +39,9 @@ impl<'a> Recorder<'a> {
     pub(crate) async fn finish(self, tools: Option<&[Value]>) -> Result<SavedRun> {
         let Self { contract, lab_mode, mut history, directory, report } = self;
         let inventory = tools.map_or(Ok(()), |tools| directory.write_json(INVENTORY, &tools.into()));
-        let saved = inventory.and_then(|()| directory.save(report, &contract.reports.formats)).and_then(|saved| {
-            receipt::write(&saved, contract, lab_mode, tools, directory.redactor()).map(|()| saved)
-        });
+        let saved = inventory
+            .and_then(|()| directory.save(report, &contract.reports.formats))
+            .and_then(|saved| receipt::write(&saved, contract, lab_mode, tools, directory.redactor()).map(|()| saved));
         let closed = match &saved {
             Ok(saved) => history.finish(&saved.report).await,
             Err(_) => history.abandon(directory.run_id()).await,

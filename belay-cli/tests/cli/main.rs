@@ -6,6 +6,7 @@ mod approvals;
 mod conformance;
 mod dry_runs;
 mod evidence;
+mod executing;
 mod fixture;
 mod judging;
 mod postgres;

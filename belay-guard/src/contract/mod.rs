@@ -20,8 +20,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::observer::*;
 pub(crate) use self::server::*;
-pub(crate) use self::tool::*;
 pub use self::tenants::expand_tenants;
+pub(crate) use self::tool::*;
 use crate::digest::sha256;
 use crate::error::{Result, bad_contract};
 use crate::report::{Format, Severity};
@@ -94,7 +94,8 @@ impl Contract {
         let expansion = variables::expand(&mut document, variable);
         let expansion = expansion.map_err(|flaw| bad_contract(flaw.explain(path, &document)))?;
         let mut contract = Self::build(path, document)?;
-        let warning = |line| format!("{name}:{line}: this `${{...}}` stays as written; a variable's name is in capitals");
+        let warning =
+            |line| format!("{name}:{line}: this `${{...}}` stays as written; a variable's name is in capitals");
         contract.source.sha256 = sha256(text.as_bytes());
         contract.source.variables = expansion.values;
         contract.source.warnings = expansion.lookalikes.into_iter().map(warning).collect();

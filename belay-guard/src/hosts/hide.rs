@@ -60,7 +60,8 @@ impl<'a> Hider<'a> {
             ("url", Value::String(url)) => self.url(url).into(),
             ("command" | "args", Value::String(line)) => self.words(line.split(' ')).join(" ").into(),
             ("command" | "args", Value::Array(words)) => {
-                let words: Vec<_> = words.iter().map(|it| it.as_str().map_or_else(|| it.to_string(), String::from)).collect();
+                let words: Vec<_> =
+                    words.iter().map(|it| it.as_str().map_or_else(|| it.to_string(), String::from)).collect();
                 self.words(words.iter().map(String::as_str)).into()
             }
             _ => self.structure(value, name != "other"),
@@ -75,7 +76,8 @@ impl<'a> Hider<'a> {
             Value::Number(number) if secret => self.text(&number.to_string()).into(),
             Value::Array(items) => items.iter().map(|item| self.structure(item, secret)).collect(),
             Value::Object(members) => {
-                let member = |(key, it): (&String, _)| (key.clone(), self.structure(it, secret || holds_credential(key)));
+                let member =
+                    |(key, it): (&String, _)| (key.clone(), self.structure(it, secret || holds_credential(key)));
                 members.iter().map(member).collect()
             }
             _ => value.clone(),
@@ -102,7 +104,9 @@ impl<'a> Hider<'a> {
             // A script, a header or some JSON may hold anything.
             None if word.contains([' ', '\t', '\n', '"', '\'']) => self.text(word),
             None if word.contains("://") => self.url(word),
-            None if word.contains(":-") || word.contains('=') || has_password(word) || looks_random(word) => self.text(word),
+            None if word.contains(":-") || word.contains('=') || has_password(word) || looks_random(word) => {
+                self.text(word)
+            }
             None => word.into(),
         }
     }
@@ -124,14 +128,17 @@ impl<'a> Hider<'a> {
             None => self.text(pair),
         };
         let path: Vec<_> = path.split('/').map(segment).collect();
-        let query = query.strip_prefix('?').map(|query| format!("?{}", Vec::from_iter(query.split('&').map(pair)).join("&")));
+        let query =
+            query.strip_prefix('?').map(|query| format!("?{}", Vec::from_iter(query.split('&').map(pair)).join("&")));
         format!("{scheme}://{user}{authority}{}{}", path.join("/"), query.unwrap_or_default())
     }
 
     /// Keeps a reference such as `${env:TOKEN}`, unless it has a default.
     fn text(&self, text: &str) -> String {
         let name = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
-        if name.is_some_and(|name| !name.contains(":-") && name.chars().all(|c| c.is_alphanumeric() || "_-.:".contains(c))) {
+        if name
+            .is_some_and(|name| !name.contains(":-") && name.chars().all(|c| c.is_alphanumeric() || "_-.:".contains(c)))
+        {
             return text.into();
         }
         let mut digests = self.digests.borrow_mut();

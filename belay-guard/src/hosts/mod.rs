@@ -166,9 +166,11 @@ impl HostSnapshot {
             (before, after) = (before.hidden(&scheme)?, after.hidden(&scheme)?);
         }
         let changed = before.servers.into_iter().zip(after.servers.into_values());
-        let changed_servers: BTreeMap<_, _> = changed.map(|((name, was), is)| (name, json!({ "before": was, "after": is }))).collect();
+        let changed_servers: BTreeMap<_, _> =
+            changed.map(|((name, was), is)| (name, json!({ "before": was, "after": is }))).collect();
         Ok(HostDrift {
-            drift_detected: host_controls_changed || added_servers.len() + removed_servers.len() + changed_servers.len() > 0,
+            drift_detected: host_controls_changed
+                || added_servers.len() + removed_servers.len() + changed_servers.len() > 0,
             added_servers,
             removed_servers,
             changed_servers,

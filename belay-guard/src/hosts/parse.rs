@@ -30,7 +30,9 @@ pub(super) fn read(path: &Path) -> Result<Value> {
             (line, column, format!("{}{remedy}", said.rsplit_once(" at line ").map_or(&*said, |(cause, _)| cause)))
         })
     };
-    let blame = |(line, column, cause): (usize, usize, String)| format!("{}:{}:{}: {cause}", path.display(), line + 1, column + 1);
+    let blame = |(line, column, cause): (usize, usize, String)| {
+        format!("{}:{}:{}: {cause}", path.display(), line + 1, column + 1)
+    };
     parsed.map(|Document(value)| value).map_err(|fault| invalid(blame(fault)))
 }
 

@@ -22,7 +22,9 @@ pub(super) fn find(settings: &Value) -> Result<BTreeMap<String, Value>, String> 
     let mut maps = Vec::new();
     gather(settings, "", &mut maps)?;
     if maps.is_empty() {
-        return Err("it has no `servers`, `mcpServers` or `mcp_servers`; name the file with the host's MCP settings".into());
+        return Err(
+            "it has no `servers`, `mcpServers` or `mcp_servers`; name the file with the host's MCP settings".into()
+        );
     }
     let usual = USUAL.into_iter().find(|usual| maps.iter().any(|(place, _)| place == usual));
     let mut servers = BTreeMap::new();
@@ -55,7 +57,10 @@ fn gather<'a>(value: &'a Value, above: &str, maps: &mut Vec<(String, &'a Map<Str
 }
 
 fn is_empty(value: &Value) -> bool {
-    value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Map::is_empty)
+    value.is_null()
+        || value == ""
+        || value.as_array().is_some_and(Vec::is_empty)
+        || value.as_object().is_some_and(Map::is_empty)
 }
 
 fn entry(raw: &Value) -> Value {
@@ -70,7 +75,8 @@ fn entry(raw: &Value) -> Value {
             };
         }
     }
-    let implied = [("url", "streamable-http"), ("command", "stdio")].into_iter().find(|(key, _)| entry.contains_key(*key));
+    let implied =
+        [("url", "streamable-http"), ("command", "stdio")].into_iter().find(|(key, _)| entry.contains_key(*key));
     entry.entry("transport").or_insert(implied.map_or("unknown", |(_, transport)| transport).into());
     if !other.is_empty() {
         entry.insert("other".into(), other.into());
@@ -81,7 +87,9 @@ fn entry(raw: &Value) -> Value {
 /// Says whether a host would use the server, and other than by starting `belay run`.
 pub(super) fn bypasses_belay(entry: &Value) -> bool {
     let line = [&entry["command"], &entry["args"]].into_iter();
-    let mut words = line.flat_map(|part| part.as_array().map_or(std::slice::from_ref(part), Vec::as_slice)).filter_map(Value::as_str);
+    let mut words = line
+        .flat_map(|part| part.as_array().map_or(std::slice::from_ref(part), Vec::as_slice))
+        .filter_map(Value::as_str);
     let program = words.next().and_then(|path| path.rsplit(['/', '\\']).next()).unwrap_or_default();
     let is_belay = ["belay", "belay.exe"].contains(&program) && words.find(|word| *word != "--json") == Some("run");
     let is_off = entry["other"]["disabled"] == true || entry["other"]["enabled"] == false;

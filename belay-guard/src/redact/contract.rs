@@ -72,6 +72,7 @@ fn public_names(contract: &Contract) -> BTreeSet<String> {
     let server = &contract.server;
     let traits = contract.identities.values().flat_map(|identity| identity.tenant.iter().chain(&identity.role));
     let names = contract.identities.keys().chain(contract.tools.keys()).chain(traits).chain([&server.name]);
-    let places = [Some(server.target()), server.command.clone(), server.cwd.as_ref().map(|cwd| cwd.display().to_string())];
+    let places =
+        [Some(server.target()), server.command.clone(), server.cwd.as_ref().map(|cwd| cwd.display().to_string())];
     names.cloned().chain(places.into_iter().flatten()).collect()
 }

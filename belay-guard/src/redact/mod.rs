@@ -68,7 +68,9 @@ impl Redactor {
             Value::String(text) => self.text(text).into(),
             Value::Number(number) if matches!(self.masked(&number.to_string()), Cow::Owned(_)) => REDACTED.into(),
             Value::Array(items) => items.iter().map(|item| self.value(item)).collect(),
-            Value::Object(members) => members.iter().map(|(key, item)| (self.text(key), self.member(key, item))).collect(),
+            Value::Object(members) => {
+                members.iter().map(|(key, item)| (self.text(key), self.member(key, item))).collect()
+            }
             _ => value.clone(),
         }
     }

@@ -15,7 +15,8 @@ pub(super) fn is_sensitive(key: &str) -> bool {
 
 /// Says whether a header, variable or flag of this name holds a credential. It errs towards yes.
 pub(crate) fn holds_credential(name: &str) -> bool {
-    is_sensitive(name) || has(name, &["key", "passphrase", "bearer", "signature"], &["auth", "dsn", "jwt", "pat", "pin", "pw"])
+    is_sensitive(name)
+        || has(name, &["key", "passphrase", "bearer", "signature"], &["auth", "dsn", "jwt", "pat", "pin", "pw"])
 }
 
 /// Says whether the argument after this one is a credential.

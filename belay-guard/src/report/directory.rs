@@ -90,7 +90,11 @@ impl RunDirectory {
             finding.expected = self.redactor.value(&finding.expected);
             finding.observed = self.redactor.value(&finding.observed);
         }
-        report.invocations.iter_mut().flat_map(|call| call.error.iter_mut().chain(&mut call.protocol_version)).for_each(text);
+        report
+            .invocations
+            .iter_mut()
+            .flat_map(|call| call.error.iter_mut().chain(&mut call.protocol_version))
+            .for_each(text);
         report.notes.iter_mut().chain([&mut report.name]).for_each(text);
     }
 }

@@ -19,7 +19,9 @@ impl Display for Page<'_> {
         let (verdict, meaning, status) = match report.assessment {
             Assessment::Pass => ("Passed", "Every check ran, and none found a fault.", Status::Passed),
             Assessment::Fail => ("Failed", "At least one check found a fault.", Status::Failed),
-            Assessment::Inconclusive => ("Inconclusive", "No check failed, but not all could be decided.", Status::Error),
+            Assessment::Inconclusive => {
+                ("Inconclusive", "No check failed, but not all could be decided.", Status::Error)
+            }
             Assessment::NotTested => ("Not tested", "No check failed, but not all were run.", Status::Skipped),
         };
         let (command, name, style) = (report.command, Text(&report.name), include_str!("page.css"));
@@ -51,13 +53,15 @@ impl Display for Page<'_> {
         order.sort_by_key(|at| (!ranked[*at].needs_attention(), ranked[*at].status == Status::Passed));
         for at in order {
             let finding = ranked[at];
-            let heading = if finding.needs_attention() { finding.severity.to_string() } else { label(finding.status).1.into() };
+            let heading =
+                if finding.needs_attention() { finding.severity.to_string() } else { label(finding.status).1.into() };
             match groups.last_mut().filter(|(last, _)| *last == heading) {
                 Some((_, members)) => members.push(at),
                 None => groups.push((heading, vec![at])),
             }
         }
-        let (urgent, rest) = groups.split_at(groups.partition_point(|(_, members)| ranked[members[0]].needs_attention()));
+        let (urgent, rest) =
+            groups.split_at(groups.partition_point(|(_, members)| ranked[members[0]].needs_attention()));
         let list = |f: &mut Formatter<'_>, title: &str, groups: &[(String, Vec<usize>)]| {
             if !groups.is_empty() {
                 writeln!(f, "<h2>{title}</h2>")?;
@@ -73,7 +77,10 @@ impl Display for Page<'_> {
         list(f, "Findings by severity", urgent)?;
         grid(f, report, &ranked)?;
         list(f, "Other checks", rest)?;
-        writeln!(f, "</main>\n<footer>Responses and the values of arguments are left out, and secrets are masked.</footer>")?;
+        writeln!(
+            f,
+            "</main>\n<footer>Responses and the values of arguments are left out, and secrets are masked.</footer>"
+        )?;
         writeln!(f, "</body>\n</html>")
     }
 }
@@ -138,12 +145,19 @@ fn grid(f: &mut Formatter<'_>, report: &Report, ranked: &[&Finding]) -> Result {
                     (category, _) => category.split('_').next().unwrap_or_default(),
                 };
                 let (status, (sign, word), title) = (finding.status, label(finding.status), Text(&finding.title));
-                write!(f, r##"<a class="mark {status}" href="#f{at}" title="{word}: {title}">{sign} {}</a>"##, Text(what))?;
+                write!(
+                    f,
+                    r##"<a class="mark {status}" href="#f{at}" title="{word}: {title}">{sign} {}</a>"##,
+                    Text(what)
+                )?;
             }
             write!(f, "</td>")?;
         }
     }
-    write!(f, "</tr></table></div>\n<p class=\"legend\">The word says what happened or was checked; the sign says how the check ended:")?;
+    write!(
+        f,
+        "</tr></table></div>\n<p class=\"legend\">The word says what happened or was checked; the sign says how the check ended:"
+    )?;
     for status in STATUSES {
         write!(f, r#" <span class="mark {status}">{} {}</span>"#, label(status).0, label(status).1)?;
     }
@@ -154,7 +168,10 @@ fn grid(f: &mut Formatter<'_>, report: &Report, ranked: &[&Finding]) -> Result {
 fn details(f: &mut Formatter<'_>, at: usize, finding: &Finding, calls: &[&Invocation]) -> Result {
     let (status, (sign, word)) = (finding.status, label(finding.status));
     let (title, id) = (Text(&finding.title), Text(&finding.test_id));
-    write!(f, r#"<details><summary><span class="mark {status}">{sign} {word}</span><span class="title">{title}</span>"#)?;
+    write!(
+        f,
+        r#"<details><summary><span class="mark {status}">{sign} {word}</span><span class="title">{title}</span>"#
+    )?;
     write!(f, r#"<code>{id}</code></summary><div class="evidence" id="f{at}">"#)?;
     if let Some(remedy) = finding.remediation.as_ref().filter(|_| status != Status::Passed) {
         write!(f, r#"<p class="remedy"><b>What to do.</b> {}</p>"#, Text(remedy))?;

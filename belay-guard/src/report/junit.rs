@@ -16,7 +16,10 @@ impl Display for Suite<'_> {
         let [failures, errors, skipped] = [Status::Failed, Status::Error, Status::Skipped].map(|it| report.count(it));
         let tests = report.findings.len();
         writeln!(f, r#"<?xml version="1.0" encoding="utf-8"?>"#)?;
-        writeln!(f, r#"<testsuite name="{name}" tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}">"#)?;
+        writeln!(
+            f,
+            r#"<testsuite name="{name}" tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}">"#
+        )?;
         for finding in &report.findings {
             write!(f, r#"  <testcase name="{}" classname="{}">"#, Text(&finding.test_id), Text(&finding.category))?;
             let (title, observed) = (Text(&finding.title), Text(in_ascii(&format!("{:#}", finding.observed))));

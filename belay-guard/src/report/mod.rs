@@ -56,7 +56,12 @@ pub struct Report {
 
 impl Report {
     /// Starts the clock. `transport` is `stdio` or `streamable-http`. Saving sets the end and the assessment.
-    pub(crate) fn begin(directory: &RunDirectory, target: String, transport: &'static str, contract_path: String) -> Self {
+    pub(crate) fn begin(
+        directory: &RunDirectory,
+        target: String,
+        transport: &'static str,
+        contract_path: String,
+    ) -> Self {
         Self {
             schema_version: 2,
             run_id: directory.run_id().into(),

@@ -54,7 +54,9 @@ struct Findings {
 impl Run {
     pub(super) fn load(given: &Path) -> Result<Self> {
         let directory = locate(given)?;
-        let refuse = |cause: &str| invalid(format!("{}: {cause}; use the files of one run as it wrote them", directory.display()));
+        let refuse = |cause: &str| {
+            invalid(format!("{}: {cause}; use the files of one run as it wrote them", directory.display()))
+        };
         let ensure = |holds: bool, cause: &str| if holds { Ok(()) } else { Err(refuse(cause)) };
 
         let bytes = disk::read(&directory.join(RECEIPT))?;
@@ -68,7 +70,8 @@ impl Run {
         }
         ensure(at("run.completion") == "completed", "the run was not completed")?;
         if *at("normalization.unverified_sensitive_fields") != json!([]) {
-            let cause = "the receipt's hashes leave out arguments that look sensitive; repeat the run with `belay guard run`";
+            let cause =
+                "the receipt's hashes leave out arguments that look sensitive; repeat the run with `belay guard run`";
             return Err(invalid(format!("{}: {cause}", directory.display())));
         }
         let artifact = |file: &str, digest: &str| {
@@ -86,7 +89,8 @@ impl Run {
             Findings::deserialize(&report).map_err(|error| refuse(&format!("the report is broken ({error})")))?;
         let follows = assessment == Assessment::of(findings.iter().map(|finding| finding.status));
         ensure(follows, "the report's assessment does not follow from its findings")?;
-        let findings = by_name(findings, |it| Some(it.test_id.clone())).ok_or_else(|| refuse("two findings share an id"))?;
+        let findings =
+            by_name(findings, |it| Some(it.test_id.clone())).ok_or_else(|| refuse("two findings share an id"))?;
         let mut ids = Vec::<String>::deserialize(at("checks.finding_ids")).unwrap_or_default();
         ids.sort();
         ensure(ids.iter().eq(findings.keys()), "the receipt and the report list different findings")?;
@@ -95,7 +99,9 @@ impl Run {
         if !at("artifacts.tool_inventory_sha256").is_null() {
             let listed = Vec::<Value>::deserialize(artifact(INVENTORY, "artifacts.tool_inventory_sha256")?).ok();
             let named = listed.and_then(|listed| by_name(listed, |tool| tool["name"].as_str().map(String::from)));
-            tools = Some(named.ok_or_else(|| refuse("the inventory is not a list of tools with a name each of their own"))?);
+            tools = Some(
+                named.ok_or_else(|| refuse("the inventory is not a list of tools with a name each of their own"))?,
+            );
         }
         let tool_digests = Option::deserialize(at("artifacts.tool_definition_sha256"))
             .map_err(|_| refuse("the receipt's `artifacts.tool_definition_sha256` is broken"))?
@@ -126,7 +132,8 @@ fn locate(given: &Path) -> Result<PathBuf> {
         return Ok(given.into());
     }
     let name = given.display();
-    let entries = given.read_dir().map_err(|error| invalid(format!("cannot read {name} ({error}); name a run's directory")))?;
+    let entries =
+        given.read_dir().map_err(|error| invalid(format!("cannot read {name} ({error}); name a run's directory")))?;
     let runs: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(|run| run.join(RECEIPT).exists()).collect();
     match runs.as_slice() {
         [run] => Ok(run.clone()),

@@ -126,7 +126,9 @@ fn findings(reference: &Run, candidate: &Run, is_comparable: bool) -> (Value, Va
         let check = run.findings.get(call).or_else(|| checks.find_map(|check| run.findings.get(check)));
         check.is_some_and(|check| matches!(check.status, Passed | Failed) && check.observation == Coverage::Complete)
     };
-    let status = |run: &Run, id: &str| run.findings.get(id).map(|it| it.status).or_else(|| was_watched(id, run).then_some(Passed));
+    let status = |run: &Run, id: &str| {
+        run.findings.get(id).map(|it| it.status).or_else(|| was_watched(id, run).then_some(Passed))
+    };
     let ids: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
     let moved = |from, to| -> Vec<_> {
         let went = |id: &&&String| status(reference, id) == Some(from) && status(candidate, id) == Some(to);

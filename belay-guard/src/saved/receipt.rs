@@ -16,7 +16,8 @@ use crate::report::{Format, SavedRun};
 
 pub(super) const RECEIPT: &str = "receipt.json";
 /// The field of a receipt that names the version of each format, and the version that is known.
-pub(super) const VERSIONS: [(&str, u8); 3] = [("schema_version", 1), ("normalization_version", 3), ("report_schema_version", 2)];
+pub(super) const VERSIONS: [(&str, u8); 3] =
+    [("schema_version", 1), ("normalization_version", 3), ("report_schema_version", 2)];
 
 /// Of a tool as it was listed. The inventory is redacted, and would not show every change.
 #[derive(Clone, Deserialize, Serialize)]
@@ -38,10 +39,17 @@ pub(super) fn halves(tool: &Value) -> [Value; 2] {
     [rest.remove("inputSchema").unwrap_or_default(), rest.into()]
 }
 
-pub(crate) fn write(run: &SavedRun, contract: &Contract, lab_mode: bool, tools: Option<&[Value]>, redactor: &Redactor) -> Result<()> {
+pub(crate) fn write(
+    run: &SavedRun,
+    contract: &Contract,
+    lab_mode: bool,
+    tools: Option<&[Value]>,
+    redactor: &Redactor,
+) -> Result<()> {
     let report = json!(run.report);
     let digest = |file: &str| disk::read(&run.directory.join(Path::new(file))).map(|bytes| sha256(&bytes));
-    let versions: BTreeSet<_> = run.report.invocations.iter().filter_map(|call| call.protocol_version.as_ref()).collect();
+    let versions: BTreeSet<_> =
+        run.report.invocations.iter().filter_map(|call| call.protocol_version.as_ref()).collect();
     let tool_digests = tools.map(|tools| {
         let name = |tool: &Value| redactor.text(tool["name"].as_str().unwrap_or_default());
         tools.iter().map(|tool| (name(tool), ToolDigests::of(tool))).collect::<BTreeMap<_, _>>()
@@ -116,7 +124,11 @@ fn without_credentials(contract: &Contract) -> Value {
         }
     }
     fn mask(settings: Option<&mut Map<String, Value>>) {
-        settings.into_iter().flatten().filter(|(name, _)| holds_credential(name)).for_each(|(_, it)| *it = REDACTED.into());
+        settings
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| holds_credential(name))
+            .for_each(|(_, it)| *it = REDACTED.into());
     }
     let (mut contract, shapes) = (contract.clone(), Redactor::default());
     let server = &mut contract.server;

@@ -4,7 +4,9 @@
 //! name, or a map whose `type` is the name.
 
 use serde::de::value::StrDeserializer;
-use serde::de::{DeserializeOwned, DeserializeSeed, EnumAccess, Error as _, MapAccess, SeqAccess, VariantAccess, Visitor};
+use serde::de::{
+    DeserializeOwned, DeserializeSeed, EnumAccess, Error as _, MapAccess, SeqAccess, VariantAccess, Visitor,
+};
 use serde::{Deserializer, forward_to_deserialize_any};
 use serde_json::Value;
 
@@ -73,7 +75,11 @@ impl<'de> Deserializer<'de> for &Node {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        if matches!(self.content, Content::Scalar(Value::Null)) { visitor.visit_none() } else { visitor.visit_some(self) }
+        if matches!(self.content, Content::Scalar(Value::Null)) {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     /// Serde would fill a struct from a list, and take nothing for an empty JSON object.

@@ -57,7 +57,8 @@ fn text(text: &str) -> String {
     }
     let mut quoted = String::from('"');
     for c in text.chars() {
-        let is_seen = Escaped(c.encode_utf8(&mut [0; 4])).to_string().starts_with(c) && !matches!(c, '\u{fffe}' | '\u{ffff}');
+        let is_seen =
+            Escaped(c.encode_utf8(&mut [0; 4])).to_string().starts_with(c) && !matches!(c, '\u{fffe}' | '\u{ffff}');
         let _ = match c {
             '"' | '\\' => write!(quoted, "\\{c}"),
             '\n' => write!(quoted, "\\n"),

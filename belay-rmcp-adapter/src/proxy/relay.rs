@@ -169,9 +169,8 @@ impl Relay {
             "tools/list" => {
                 let failed = |error: Error| ErrorData::internal_error(error.to_string(), None);
                 let mut checked = self.checked.lock().await;
-                let (checked, hidden) = self.check_tools(&mut checked).await.map_err(failed)?;
-                let shown = checked.tools.iter().filter(|tool| !hidden.iter().any(|name| tool["name"] == **name));
-                let listed = self.names.list(shown, &self.session.tools().await.map_err(failed)?);
+                let checked = self.check_tools(&mut checked).await.map_err(failed)?;
+                let listed = self.names.list(checked.tools.iter(), &self.session.tools().await.map_err(failed)?);
                 return Ok(Object::from_iter([("tools".to_owned(), listed.into())]));
             }
             _ if READS.contains(&method) => {
@@ -211,7 +210,7 @@ impl Relay {
         }
         match checked.as_ref().filter(|checked| self.is_current(checked)) {
             Some(checked) => Ok(checked.clone()),
-            None => Ok(Box::pin(self.check_tools(&mut checked)).await?.0),
+            None => Box::pin(self.check_tools(&mut checked)).await,
         }
     }
 
@@ -219,21 +218,21 @@ impl Relay {
         self.upstream.as_ref().is_none_or(|upstream| checked.changes == upstream.events().tool_changes())
     }
 
-    /// Has the governor list the tools, and returns that very listing and the names that it hides.
-    async fn check_tools(&self, checked: &mut Option<Checked>) -> Result<(Checked, Vec<String>), Error> {
+    /// Has the governor list the tools, and returns that very listing.
+    async fn check_tools(&self, checked: &mut Option<Checked>) -> Result<Checked, Error> {
         *checked = None;
         let Some(upstream) = &self.upstream else {
-            let hidden = self.session.refresh_tools().await?;
-            return Ok((checked.insert(Checked { changes: 0, tools: Arc::default() }).clone(), hidden));
+            self.session.refresh_tools().await?;
+            return Ok(checked.insert(Checked { changes: 0, tools: Arc::default() }).clone());
         };
         upstream.revive().await?;
         for _ in 0..CHECK_TRIES {
             let (changes, before) = (upstream.events().tool_changes(), upstream.listing().number);
-            let hidden = self.session.refresh_tools().await?;
+            self.session.refresh_tools().await?;
             let listing = upstream.listing();
             // If someone else listed the tools meanwhile, the listing at hand may be theirs.
             if listing.number == before + 1 {
-                return Ok((checked.insert(Checked { changes, tools: listing.tools }).clone(), hidden));
+                return Ok(checked.insert(Checked { changes, tools: listing.tools }).clone());
             }
         }
         let message = "the governor did not list the proxy's upstream once; give it that upstream as one transport";

@@ -23,7 +23,9 @@ pub(crate) fn run(args: &Args, out: &Out) -> Result {
     comparison.save(&args.output)?;
     out.json(&comparison);
     match comparison.exit_code() {
-        2 => Err(invalid("the runs cannot be compared, for the `reasons` under `comparability`; choose two of one server")),
+        2 => Err(invalid(
+            "the runs cannot be compared, for the `reasons` under `comparability`; choose two of one server",
+        )),
         code => Ok((code == 0).into()),
     }
 }

@@ -53,7 +53,8 @@ impl Default for Credential {
 /// If a file is broken, a required cell is empty, an identity is there twice, or a role or tool is not known.
 pub fn expand_tenants(base: &Path, tenants: &Path, roles: &Path, output: &Path) -> Result<Vec<String>> {
     let (mut document, policy) = (parse(base)?, parse(roles)?);
-    let Roles { roles: known_roles, credential } = policy.read().map_err(|flaw| invalid(flaw.explain(roles, &policy)))?;
+    let Roles { roles: known_roles, credential } =
+        policy.read().map_err(|flaw| invalid(flaw.explain(roles, &policy)))?;
     let rows = sheet::read(tenants)?;
     let original = document.clone();
     let blame = |flaw: Flaw| bad_contract(flaw.explain(base, &original));
@@ -91,7 +92,9 @@ pub fn expand_tenants(base: &Path, tenants: &Path, roles: &Path, output: &Path) 
             let is_own = |item: &Node| matches!(&item.content, Content::Scalar(name) if *name == row.identity);
             if row.deny_tools.contains(tool) {
                 permitted.retain(|item| !is_own(item));
-            } else if (role.permitted_tools.contains(tool) || row.allow_tools.contains(tool)) && !permitted.iter().any(is_own) {
+            } else if (role.permitted_tools.contains(tool) || row.allow_tools.contains(tool))
+                && !permitted.iter().any(is_own)
+            {
                 permitted.push(json!(row.identity).into());
             }
         }
@@ -103,7 +106,8 @@ pub fn expand_tenants(base: &Path, tenants: &Path, roles: &Path, output: &Path) 
     // Where the base needs variables that are not set here, it is checked when it is loaded.
     let mut expanded = document.clone();
     let is_credential = |name: &str| rows.iter().any(|row| row.credential_env == name);
-    if expand(&mut expanded, &|name| std::env::var(name).ok().or_else(|| is_credential(name).then(String::new))).is_ok() {
+    if expand(&mut expanded, &|name| std::env::var(name).ok().or_else(|| is_credential(name).then(String::new))).is_ok()
+    {
         Contract::build(base, expanded)?;
     }
     disk::write(output, &document.to_string())?;
@@ -127,10 +131,12 @@ fn identity(row: &Row, credential: &Credential, transport: Transport) -> Value {
     let mut identity = json!({ "tenant": tenant, "role": role, "description": description });
     let variable = format!("${{{}}}", row.credential_env);
     if transport == Transport::Stdio {
-        identity["environment"] = json!({ "MCP_GUARD_IDENTITY": name, "MCP_GUARD_TENANT": tenant, "MCP_GUARD_ROLE": role });
+        identity["environment"] =
+            json!({ "MCP_GUARD_IDENTITY": name, "MCP_GUARD_TENANT": tenant, "MCP_GUARD_ROLE": role });
         identity["environment"][&credential.stdio_env] = variable.into();
     } else {
-        identity["headers"][&credential.http_header] = format!("{} {variable}", credential.http_prefix.trim()).trim().into();
+        identity["headers"][&credential.http_header] =
+            format!("{} {variable}", credential.http_prefix.trim()).trim().into();
     }
     identity
 }

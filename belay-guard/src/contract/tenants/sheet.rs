@@ -32,7 +32,9 @@ pub(super) fn read(path: &Path) -> Result<Vec<Row>> {
         let candidates = records(&text, *delimiter).take(PREAMBLE_ROWS_MAX);
         candidates.map(|(line, record)| (*delimiter, line, record.iter().map(column_name).collect::<Vec<_>>()))
     });
-    let missing = |names: &[String]| Vec::from_iter(COLUMNS.into_iter().take(REQUIRED).filter(|it| !names.iter().any(|name| name == it)));
+    let missing = |names: &[String]| {
+        Vec::from_iter(COLUMNS.into_iter().take(REQUIRED).filter(|it| !names.iter().any(|name| name == it)))
+    };
     let Some((delimiter, header, names)) = headers.min_by_key(|(.., names)| missing(names).len()) else {
         return Err(refuse(1, "the file is empty; check the path".into()));
     };
@@ -78,7 +80,8 @@ pub(super) fn read(path: &Path) -> Result<Vec<Row>> {
 /// Returns the rows that are not empty, each with its line. Rows of any length from text cannot fail to parse.
 fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, StringRecord)> {
     let mut builder = ReaderBuilder::new();
-    let reader = builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All).from_reader(text.as_bytes());
+    let reader =
+        builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All).from_reader(text.as_bytes());
     reader.into_records().flatten().filter(|record| record.iter().any(|cell| !cell.is_empty())).map(move |record| {
         // A record's position is where the last one ended, before any blank lines.
         let (byte, line) = record.position().map_or((0, 1), |at| (at.byte() as usize, at.line() as usize));
