@@ -180,8 +180,10 @@ impl<'a> Builder<'a> {
                 node.content
             }
             Event::Scalar { value, style, tag, .. } => {
-                let is_text =
-                    tag.as_deref().and_then(Tag::core_suffix).map_or(style != ScalarStyle::Plain, |tag| tag == "str");
+                let is_text = tag
+                    .as_deref()
+                    .and_then(Tag::core_suffix)
+                    .map_or(!matches!(style, ScalarStyle::Plain { .. }), |tag| tag == "str");
                 Content::Scalar(if is_text { value.into() } else { scalar::resolve(&value)? })
             }
             Event::SequenceStart { .. } => {
@@ -210,7 +212,9 @@ impl<'a> Builder<'a> {
         loop {
             let (key, merges) = match self.next()? {
                 Event::MappingEnd { .. } => break,
-                Event::Scalar { value, style, .. } => (value.to_string(), value == "<<" && style == ScalarStyle::Plain),
+                Event::Scalar { value, style, .. } => {
+                    (value.to_string(), value == "<<" && matches!(style, ScalarStyle::Plain { .. }))
+                }
                 _ => return Err("a key must be plain text; put a value that has `{` or `[` in quotes".into()),
             };
             let at = self.at;
