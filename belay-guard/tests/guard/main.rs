@@ -1,1 +1,5 @@
 //! All tests of this crate that use it from outside, in one binary.
+
+mod contracts;
+mod hosts;
+mod tenants;

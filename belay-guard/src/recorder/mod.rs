@@ -1,5 +1,8 @@
 //! Records a run of a contract: its directory, its reports, its receipt and its row in the history.
 
+#[cfg(test)]
+mod tests;
+
 use std::path::Path;
 
 use serde_json::Value;
