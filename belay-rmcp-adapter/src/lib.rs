@@ -32,4 +32,6 @@ mod upstream;
 pub use draft::draft_contracts;
 pub use pack::Pack;
 pub use proxy::Proxy;
+#[doc(hidden)]
+pub use upstream::probe;
 pub use upstream::{Upstream, UpstreamBuilder};

@@ -106,7 +106,7 @@ impl UpstreamBuilder {
             }
             Place::Command(command, args) => {
                 let (name, scope) = (command.to_string_lossy().into_owned(), command_line(&command, &args));
-                (Target::Child(Program { command, args, env: self.env, dir: self.dir }), name, scope)
+                (Target::Child(Program { command, args, env: self.env, dir: self.dir, is_apart: false }), name, scope)
             }
             Place::Url(url) => {
                 let remedy = "write it like `https://example.org/mcp`";

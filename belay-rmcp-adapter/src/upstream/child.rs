@@ -40,6 +40,8 @@ pub(super) struct Program {
     pub(super) args: Vec<OsString>,
     pub(super) env: Vec<(OsString, Option<OsString>)>,
     pub(super) dir: Option<PathBuf>,
+    /// It gets no variable but those in `env`, and its standard error is dropped.
+    pub(super) is_apart: bool,
 }
 
 /// The sending half of the connection to a child.
@@ -54,6 +56,9 @@ impl Program {
     pub(super) fn spawn(&self, inbox: Arc<Inbox>) -> Result<Pipes, String> {
         let mut command = Command::new(&self.command);
         command.args(&self.args).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+        if self.is_apart {
+            command.env_clear().stderr(Stdio::null());
+        }
         // Belay's own variables hold its secrets.
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"BELAY_")) {
             command.env_remove(name);

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::builder::Target;
-use super::inbox::{Events, Inbox};
+use super::inbox::Inbox;
 use super::link::{Ask, Fault, Link, Wire, identity};
 use crate::caller::{Caller, Logs};
 use crate::protocol::{LEGACY, LEGACY_NEWEST, LISTS, MODERN, Note, Object, hop, note};
@@ -41,11 +41,11 @@ impl Connection {
     /// On failure nothing is left running, and the text gives the cause and the remedy.
     pub(super) async fn open(
         target: &Target,
-        events: Arc<Events>,
+        inbox: Arc<Inbox>,
         patience: Duration,
         closed: &CancellationToken,
     ) -> Result<Self, String> {
-        let (inbox, version) = (Arc::new(Inbox::new(events)), Arc::new(OnceLock::new()));
+        let version = Arc::new(OnceLock::new());
         let (wire, remedy) = match target {
             Target::Child(program) => {
                 (Wire::Child(program.spawn(inbox.clone())?), "run its command by hand to see why")

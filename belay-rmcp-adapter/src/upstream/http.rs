@@ -32,8 +32,8 @@ const PAUSE_MAX: Duration = Duration::from_secs(30);
 /// Where a server is, and the client that reaches it.
 #[derive(Clone)]
 pub(super) struct Address {
-    client: Client,
-    url: Url,
+    pub(super) client: Client,
+    pub(super) url: Url,
 }
 
 /// The sending half of one connection.
@@ -180,6 +180,7 @@ impl Endpoint {
     async fn refusal(&self, id: u64, mut response: Response) -> Fault {
         let status = response.status();
         let body = body(&mut response).await.unwrap_or_default();
+        self.inbox.keep_refusal(Some(status.as_u16()), || String::from_utf8_lossy(&body).into());
         let said = format!("the server answered HTTP {status} {}", excerpt(&body));
         let mut message = serde_json::from_slice::<crate::protocol::Object>(&body).unwrap_or_default();
         let error = message.remove("error").and_then(|error| serde_json::from_value::<ErrorData>(error).ok());

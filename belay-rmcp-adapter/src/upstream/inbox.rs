@@ -15,6 +15,7 @@ use tokio::sync::{broadcast, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::link::Fault;
+use super::probe::Refusal;
 use crate::caller::Ear;
 use crate::numbers;
 use crate::protocol::{Note, Object, excerpt, hop, lock, note, object, strip_hop};
@@ -69,6 +70,8 @@ pub(super) struct Inbox {
     rubbish_lines: AtomicUsize,
     last_id: AtomicU64,
     waiting: Mutex<BTreeMap<u64, Waiter>>,
+    /// The server's own words for a refusal, which only a probe keeps.
+    refusal: Option<Mutex<Option<Refusal>>>,
 }
 
 struct Waiter {
@@ -97,7 +100,26 @@ impl Inbox {
             rubbish_lines: AtomicUsize::new(0),
             last_id: AtomicU64::new(0),
             waiting: Mutex::default(),
+            refusal: None,
         }
+    }
+
+    pub(super) fn keeping_refusals(self) -> Self {
+        Self { refusal: Some(Mutex::default()), ..self }
+    }
+
+    /// A refused handshake is tried again in another form, so the first refusal stays, unless a
+    /// later one is about credentials.
+    pub(super) fn keep_refusal(&self, status: Option<u16>, words: impl FnOnce() -> Value) {
+        if let Some(mut kept) = self.refusal.as_ref().map(lock)
+            && (kept.is_none() || matches!(status, Some(401 | 403)))
+        {
+            *kept = Some(Refusal { status, words: words() });
+        }
+    }
+
+    pub(super) fn take_refusal(&self) -> Option<Refusal> {
+        lock(self.refusal.as_ref()?).take()
     }
 
     /// Returns a new request id, and where its answer will arrive. With `exact`, an undo may be built
@@ -180,6 +202,9 @@ impl Inbox {
 
     fn settle(&self, id: u64, answer: Answer) {
         if let Some(waiter) = lock(&self.waiting).remove(&id) {
+            if let Err(Fault::Answered(error)) = &answer {
+                self.keep_refusal(None, || json!({ "error": error }));
+            }
             waiter.answer.send(answer).ok();
         }
     }

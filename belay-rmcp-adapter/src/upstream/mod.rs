@@ -13,6 +13,8 @@ mod http;
 mod inbox;
 mod interests;
 mod link;
+mod pages;
+pub mod probe;
 mod sse;
 mod tools;
 
@@ -28,7 +30,7 @@ pub use builder::UpstreamBuilder;
 use builder::{Place, Settings};
 use connection::Connection;
 pub(crate) use connection::Greeting;
-use inbox::Events;
+use inbox::{Events, Inbox};
 use interests::Interests;
 pub(crate) use interests::Subscription;
 pub(crate) use link::{Ask, Fault, identity};
@@ -161,7 +163,8 @@ impl Upstream {
 }
 
 async fn open(settings: &Settings, events: &Arc<Events>, closed: &CancellationToken) -> Result<Connection, Error> {
-    Connection::open(&settings.target, events.clone(), settings.start_timeout, closed).await.map_err(|cause| {
+    let inbox = Arc::new(Inbox::new(events.clone()));
+    Connection::open(&settings.target, inbox, settings.start_timeout, closed).await.map_err(|cause| {
         Error::new(Code::UpstreamUnavailable, format!("cannot connect to the MCP server `{}`: {cause}", settings.name))
     })
 }

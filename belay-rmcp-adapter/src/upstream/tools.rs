@@ -2,7 +2,6 @@
 //!
 //! Nothing is cached: a listing is kept only so that the proxy can serve the one that was checked.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -14,10 +13,8 @@ use super::connection::Connection;
 use super::{Ask, Fault, Upstream};
 use crate::caller::Caller;
 use crate::numbers;
-use crate::protocol::{IDEMPOTENCY_KEY, Object, excerpt, lock, set_meta};
+use crate::protocol::{IDEMPOTENCY_KEY, Object, lock, set_meta};
 
-const PAGES_MAX: usize = 1000;
-const TOOLS_MAX: usize = 10_000;
 /// All that a model reads of a tool, and all that Belay believes of it.
 const PINNED: [&str; 5] = ["annotations", "description", "inputSchema", "outputSchema", "title"];
 /// An internal error, and the SDKs' codes for a closed connection and a time-out. With these a
@@ -103,27 +100,12 @@ impl Upstream {
 
     async fn list_on(&self, connection: &Connection) -> Result<Vec<Value>, String> {
         let pages = async {
-            let (mut tools, mut cursors, mut params) = (Vec::new(), HashSet::new(), Value::Null);
-            while cursors.len() < PAGES_MAX && tools.len() <= TOOLS_MAX {
-                let mut page = match connection.link.request(Ask::new("tools/list", params)).await {
-                    Err(Fault::Answered(_)) if connection.greeting.capabilities["tools"].is_null() => return Ok(tools),
-                    page => page.map_err(|fault| fault.to_string())?,
-                };
-                match page.remove("tools") {
-                    Some(Value::Array(more)) if more.iter().all(|tool| tool["name"].is_string()) => tools.extend(more),
-                    _ => return Err("its answer is not a list of tools with names".to_owned()),
-                }
-                // An empty cursor is a cursor like any other.
-                let Some(Value::String(cursor)) = page.remove("nextCursor") else { return Ok(tools) };
-                if !cursors.insert(cursor.clone()) {
-                    return Err(format!(
-                        "it repeats the cursor {}, so its list has no end",
-                        excerpt(cursor.as_bytes())
-                    ));
-                }
-                params = json!({ "cursor": cursor });
+            match connection.link.list("tools/list", "tools").await {
+                Ok(tools) if tools.iter().all(|tool| tool["name"].is_string()) => Ok(tools),
+                Ok(_) => Err("its answer is not a list of tools with names".to_owned()),
+                Err(Fault::Answered(_)) if connection.greeting.capabilities["tools"].is_null() => Ok(Vec::new()),
+                Err(fault) => Err(fault.to_string()),
             }
-            Err(format!("its list goes on past {PAGES_MAX} pages or {TOOLS_MAX} tools"))
         };
         let (name, patience) = (&self.0.settings.name, self.0.settings.start_timeout);
         let listed = tokio::time::timeout(patience, pages).await;

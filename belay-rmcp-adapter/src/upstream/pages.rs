@@ -1,0 +1,43 @@
+//! Reads a list that comes in pages, and gives up on one that has no end.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::link::{Ask, Fault, Link};
+use crate::protocol::excerpt;
+
+const PAGES_MAX: usize = 1000;
+const ENTRIES_MAX: usize = 10_000;
+const BYTES_MAX: usize = 64 << 20;
+
+impl Link {
+    /// Returns the entries that all pages of `method` hold under `key`.
+    pub(super) async fn list(&self, method: &str, key: &str) -> Result<Vec<Value>, Fault> {
+        let (mut entries, mut cursors, mut params, mut bytes) = (Vec::new(), HashSet::new(), Value::Null, 0);
+        while cursors.len() < PAGES_MAX && entries.len() <= ENTRIES_MAX && bytes <= BYTES_MAX {
+            let mut page = match self.request(Ask::new(method, params)).await {
+                // Only a refusal of the first page can mean that there is no such list.
+                Err(fault) if !cursors.is_empty() => return Err(Fault::Lost(fault.to_string())),
+                page => page?,
+            };
+            let Some(Value::Array(more)) = page.remove(key) else {
+                return Err(Fault::Lost(format!("its answer is not a list of {key}")));
+            };
+            // An empty cursor is a cursor like any other.
+            let Some(Value::String(cursor)) = page.remove("nextCursor") else {
+                entries.extend(more);
+                return Ok(entries);
+            };
+            bytes += cursor.len() + more.iter().map(|entry| entry.to_string().len()).sum::<usize>();
+            entries.extend(more);
+            if !cursors.insert(cursor.clone()) {
+                let cursor = excerpt(cursor.as_bytes());
+                return Err(Fault::Lost(format!("it repeats the cursor {cursor}, so its list has no end")));
+            }
+            params = json!({ "cursor": cursor });
+        }
+        let mebibytes = BYTES_MAX >> 20;
+        Err(Fault::Lost(format!("its list goes on past {PAGES_MAX} pages, {ENTRIES_MAX} {key} or {mebibytes} MiB")))
+    }
+}

@@ -1,0 +1,182 @@
+//! One connection to a server under test, for `belay-guard`. It is no part of the API.
+//!
+//! Unlike an [`Upstream`](super::Upstream), it is never opened again, so its owner knows which
+//! requests shared a session. Answers and refusals come back as the server gave them.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+use tokio::sync::broadcast::{self, error::TryRecvError};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::builder::Target;
+use super::child::Program;
+use super::connection::Connection;
+use super::http::Address;
+use super::inbox::{Events, Inbox};
+use super::link::{Ask, Fault};
+use crate::caller::{Caller, Logs};
+use crate::protocol::{LISTS, Note};
+
+/// Where a server is.
+#[derive(Clone)]
+pub enum Place {
+    /// A child process. Its standard error, which may hold secrets, is dropped.
+    Child {
+        /// The executable.
+        command: PathBuf,
+        /// Its arguments.
+        args: Vec<String>,
+        /// Its whole environment.
+        env: Vec<(OsString, OsString)>,
+        /// Its working directory.
+        dir: Option<PathBuf>,
+    },
+    /// An endpoint, and the client whose headers and rules apply.
+    Http(reqwest::Url, reqwest::Client),
+}
+
+/// A connection that makes one request at a time, each within a deadline.
+pub struct Probe {
+    connection: Connection,
+    patience: Duration,
+    stop: CancellationToken,
+    notes: broadcast::Receiver<Note>,
+}
+
+/// Why there is no result.
+#[derive(Clone, Debug)]
+pub enum Failure {
+    /// The server said no, in a JSON-RPC error or an HTTP status.
+    Refused(Refusal),
+    /// The deadline passed.
+    TimedOut(String),
+    /// The request never left.
+    NotSent(String),
+    /// The request may have been carried out.
+    Lost(String),
+}
+
+/// A server's own words for a refusal.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    /// The HTTP status, unless it was one of success.
+    pub status: Option<u16>,
+    /// With a status, the body as a string. Without, `{"error": ...}`.
+    pub words: Value,
+}
+
+impl Probe {
+    /// Shakes hands. `patience` limits that, and each request. `stop` ends either at once.
+    ///
+    /// # Errors
+    /// If there is no handshake. Nothing is left running then.
+    pub async fn open(place: Place, patience: Duration, stop: CancellationToken) -> Result<Self, Failure> {
+        let target = match place {
+            Place::Child { command, args, env, dir } => Target::Child(Program {
+                command: command.into(),
+                args: args.into_iter().map(Into::into).collect(),
+                env: env.into_iter().map(|(name, value)| (name, Some(value))).collect(),
+                dir,
+                is_apart: true,
+            }),
+            Place::Http(url, client) => Target::Http(Address { client, url }),
+        };
+        let events = Arc::new(Events::new());
+        let (notes, inbox) = (events.subscribe(), Arc::new(Inbox::new(events).keeping_refusals()));
+        let started = Instant::now();
+        match (Connection::open(&target, inbox.clone(), patience, &stop).await, inbox.take_refusal()) {
+            (Ok(connection), _) => Ok(Self { connection, patience, stop, notes }),
+            (Err(_), Some(refusal)) => Err(Failure::Refused(refusal)),
+            (Err(_), None) if started.elapsed() >= patience => {
+                Err(Failure::TimedOut(format!("the server did not answer the handshake within {patience:?}")))
+            }
+            (Err(cause), None) => Err(Failure::NotSent(cause)),
+        }
+    }
+
+    /// Makes one request. `schema` is the input schema of a tool that is called.
+    ///
+    /// # Errors
+    /// If no result comes.
+    pub async fn request(&mut self, method: &str, params: Value, schema: Option<&Value>) -> Result<Value, Failure> {
+        // With a caller, an answer is kept even if a number in it is too large to be exact.
+        let (caller, _) = Caller::new(Map::new(), Logs::Off, CancellationToken::new());
+        let ask = Ask { caller: Some(&caller), schema, ..Ask::new(method, params) };
+        self.in_time(self.connection.link.request(ask)).await.map(Value::Object)
+    }
+
+    /// Returns what all pages of a list hold under `key`.
+    ///
+    /// # Errors
+    /// If a page does not come, or the list has no end.
+    pub async fn list(&mut self, method: &str, key: &str) -> Result<Vec<Value>, Failure> {
+        self.in_time(self.connection.link.list(method, key)).await
+    }
+
+    /// Says whether the server announced a capability, such as `prompts`.
+    pub fn offers(&self, capability: &str) -> bool {
+        !self.connection.greeting.capabilities[capability].is_null()
+    }
+
+    /// Returns what the server told its clients in the handshake.
+    pub fn instructions(&self) -> Option<&str> {
+        self.connection.greeting.instructions.as_deref()
+    }
+
+    /// Returns the revision of MCP that was agreed.
+    pub fn revision(&self) -> Option<&str> {
+        self.connection.link.version.get().map(String::as_str)
+    }
+
+    /// Says whether another request can be made.
+    pub fn is_open(&self) -> bool {
+        self.connection.is_usable()
+    }
+
+    /// Returns the notifications that a list has changed, since this was last asked.
+    pub fn changes(&mut self) -> Vec<String> {
+        let mut methods = Vec::new();
+        for _ in 0..=self.notes.len() {
+            match self.notes.try_recv() {
+                Ok(note) if LISTS.iter().any(|(.., changed)| *changed == note.method) => methods.push(note.method),
+                Ok(_) | Err(TryRecvError::Lagged(_)) => {}
+                Err(_) => break,
+            }
+        }
+        methods
+    }
+
+    /// Ends the connection, and a child's whole process group with it, in about a second at most.
+    pub async fn close(self) {
+        self.connection.link.close().await;
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Failure> {
+        let answer = self.stop.run_until_cancelled(tokio::time::timeout(self.patience, work)).await;
+        match (answer, self.connection.link.inbox.take_refusal()) {
+            (Some(Ok(Ok(result))), _) => Ok(result),
+            (None, _) => Err(Failure::Lost("the run was interrupted".to_owned())),
+            (Some(Err(_)), _) => Err(Failure::TimedOut(format!("the server gave no answer within {:?}", self.patience))),
+            (_, Some(refusal)) => Err(Failure::Refused(refusal)),
+            (Some(Ok(Err(Fault::NotSent(cause)))), None) => Err(Failure::NotSent(cause)),
+            (Some(Ok(Err(fault))), None) => Err(Failure::Lost(fault.to_string())),
+        }
+    }
+}
+
+impl std::fmt::Debug for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Place").finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for Probe {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Probe").finish_non_exhaustive()
+    }
+}
