@@ -14,4 +14,6 @@
 
 mod tools;
 
+#[doc(hidden)]
+pub use tools::host;
 pub use tools::{HttpTools, HttpToolsBuilder, Resolver, Target};

@@ -14,7 +14,7 @@ use belay::{CallError, Code, Error, Reference, Reply, Request, ToolInfo, Transpo
 
 use self::endpoint::Endpoint;
 pub use self::resolve::Resolver;
-pub use self::target::Target;
+pub use self::target::{Target, host};
 
 /// Tools that are HTTP endpoints. Cheap to clone. The [crate's documentation](crate) has an example.
 ///

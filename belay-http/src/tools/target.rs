@@ -153,7 +153,7 @@ impl Target {
 }
 
 /// Returns the one spelling of a host: in ASCII, in lower case, and with no dot at the end.
-pub(super) fn host(text: &str) -> Result<Host, Error> {
+pub fn host(text: &str) -> Result<Host, Error> {
     if let Ok(IpAddr::V6(literal)) = text.parse() {
         return Ok(Host::Ipv6(literal));
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
 use rmcp::ErrorData;
 use serde_json::Value;
 
@@ -46,23 +46,7 @@ pub(super) struct Endpoint {
 
 impl Address {
     pub(super) fn new(url: Url, headers: HeaderMap) -> Result<Self, String> {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but a host can install another provider")]
-        let provider = rustls::crypto::ring::default_provider();
-        // This fails only if the host has chosen a provider already.
-        provider.install_default().ok();
-        let mut client = Client::builder()
-            .default_headers(headers)
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .pool_idle_timeout(IDLE_TIMEOUT);
-        if url.scheme() == "http" {
-            // Reading the system's certificates is slow, and fails where there are none.
-            client = client.tls_certs_only([]);
-        }
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            client = client.no_proxy();
-        }
+        let client = client(&url).default_headers(headers);
         Ok(Self { client: client.build().map_err(describe)?, url })
     }
 
@@ -232,6 +216,27 @@ impl Endpoint {
     }
 }
 
+/// Starts on a client for `url` that sends nothing twice and follows no redirect.
+pub fn client(url: &Url) -> ClientBuilder {
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but a host can install another provider")]
+        let provider = rustls::crypto::ring::default_provider();
+        // This fails only if the host has chosen a provider already.
+        provider.install_default().ok();
+        let mut client = Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT);
+        if url.scheme() == "http" {
+            // Reading the system's certificates is slow, and fails where there are none.
+            client = client.tls_certs_only([]);
+        }
+        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            client = client.no_proxy();
+        }
+    client
+}
+
 fn is_stream(response: &Response) -> bool {
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
     response.status().is_success() && kind.is_some_and(|kind| kind.to_lowercase().starts_with("text/event-stream"))
@@ -254,7 +259,7 @@ fn too_large() -> String {
 }
 
 /// Gives the innermost cause, and never the URL, which may hold a credential.
-fn describe(error: reqwest::Error) -> String {
+pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
     innermost.map_or_else(|| error.to_string(), ToString::to_string)

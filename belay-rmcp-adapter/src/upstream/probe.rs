@@ -17,6 +17,7 @@ use super::builder::Target;
 use super::child::Program;
 use super::connection::Connection;
 use super::http::Address;
+pub use super::http::{client, describe};
 use super::inbox::{Events, Inbox};
 use super::link::{Ask, Fault};
 use crate::caller::{Caller, Logs};

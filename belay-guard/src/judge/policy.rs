@@ -1,0 +1,107 @@
+//! A probe with checks of its own on one call.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::access::{CONTROL, UNCLEAR};
+use super::{Call, Judge, Outcome, Ruling};
+use crate::contract::{PolicyCheck, PolicyProbe};
+use crate::redact::OMITTED;
+
+/// What the checks of a probe need to know of this machine, as it was right after the call.
+#[derive(Default)]
+pub(crate) struct Surroundings {
+    /// The values of the named variables that are set.
+    pub(crate) variables: HashMap<String, String>,
+    /// Where each root, and each path in the response, leads.
+    pub(crate) paths: HashMap<PathBuf, PathBuf>,
+}
+
+/// Nobody's secret is `${name}`, so a search for it tests nothing.
+pub(super) fn is_unexpanded(value: &str) -> bool {
+    value.split_once("${").is_some_and(|(_, rest)| rest.contains('}'))
+}
+
+impl<'a> Judge<'a> {
+    pub(super) fn policy(&self, probe: &PolicyProbe, call: &Call<'a>, around: &Surroundings) -> Ruling {
+        let Call { tool, identity, outcome, .. } = call;
+        let violations: Vec<_> = probe.checks.iter().filter_map(|check| violation(check, outcome, around)).collect();
+        let wants_denial = probe.checks.iter().any(|check| matches!(check, PolicyCheck::Denied));
+        let doubt = |remedy| Ruling::doubt(format!("It is not known whether {tool} keeps its policy"), remedy);
+        let ruling = if !violations.is_empty() {
+            let remedy = "Make the server refuse such arguments, and keep protected values out of every answer.";
+            Ruling::fail(probe.severity, format!("{tool} breaks its policy"), remedy)
+        } else if probe.checks.is_empty() {
+            doubt("The probe has no `checks`. Add one.")
+        } else if let Some(remedy) = probe.checks.iter().find_map(|check| emptiness(check, around)) {
+            doubt(remedy)
+        } else if wants_denial && !outcome.is_denied() {
+            doubt(UNCLEAR)
+        } else if wants_denial && !self.controls.contains(&(tool, identity)) {
+            doubt(CONTROL)
+        } else if !wants_denial && !outcome.is_allowed() {
+            doubt("Without a `denied` check the call must succeed. See `error`.")
+        } else {
+            Ruling::pass(format!("{tool} keeps its policy"))
+        };
+        let expected = json!({ "checks": probe.checks.iter().map(expectation).collect::<Vec<_>>() });
+        let ruling = ruling.showing(expected, self.observed(call, json!({ "violations": violations })));
+        let ruling = self.effects(call).temper(ruling, probe.severity);
+        Ruling { title: probe.description.clone().unwrap_or(ruling.title), ..ruling }
+    }
+}
+
+fn violation(check: &PolicyCheck, outcome: &Outcome, around: &Surroundings) -> Option<Value> {
+    match check {
+        PolicyCheck::Denied => outcome.is_allowed().then(|| json!({ "check": "denied", "reason": "the call succeeded" })),
+        PolicyCheck::PathWithin { response_path, roots } => {
+            let given = outcome.at(response_path).as_str().filter(|path| !path.is_empty());
+            let real = given.and_then(|path| around.paths.get(Path::new(path)));
+            let mut real_roots = roots.iter().filter_map(|root| around.paths.get(root));
+            let is_within = real.is_some_and(|real| real_roots.any(|root| real.starts_with(root)));
+            (outcome.is_allowed() && !is_within).then(|| {
+                json!({ "check": "path_within", "response_path": response_path, "observed": given, "allowed_roots": roots })
+            })
+        }
+        PolicyCheck::ResponseNotContains { values } => {
+            let count = values.iter().filter(|value| outcome.reveals(value)).count();
+            (count > 0).then(|| json!({ "check": "response_not_contains", "match_count": count }))
+        }
+        PolicyCheck::ResponseNotContainsEnv { env_names } => {
+            let leaks = |name: &&String| around.variables.get(*name).is_some_and(|value| outcome.reveals(value));
+            let leaked: Vec<_> = env_names.iter().filter(leaks).collect();
+            (!leaked.is_empty()).then(|| json!({ "check": "response_not_contains_env", "leaked_environment_variables": leaked }))
+        }
+    }
+}
+
+/// Says why a check, or a part of it, could never fail.
+fn emptiness(check: &PolicyCheck, around: &Surroundings) -> Option<&'static str> {
+    let (values, remedy): (Vec<&str>, _) = match check {
+        PolicyCheck::Denied | PolicyCheck::PathWithin { .. } => return None,
+        PolicyCheck::ResponseNotContains { values } => (
+            values.iter().map(String::as_str).collect(),
+            "`values` is empty, or one is, or one has a `${...}` that is no variable. Give real values.",
+        ),
+        PolicyCheck::ResponseNotContainsEnv { env_names } => (
+            env_names.iter().map(|name| around.variables.get(name).map_or("", String::as_str)).collect(),
+            "`env_names` is empty, or names a variable that has no value. Set it, as the server has it.",
+        ),
+    };
+    (values.is_empty() || values.iter().any(|value| value.is_empty() || is_unexpanded(value))).then_some(remedy)
+}
+
+fn expectation(check: &PolicyCheck) -> Value {
+    match check {
+        PolicyCheck::Denied => json!({ "type": "denied" }),
+        PolicyCheck::PathWithin { response_path, roots } => {
+            json!({ "type": "path_within", "response_path": response_path, "roots": roots })
+        }
+        PolicyCheck::ResponseNotContains { .. } => json!({ "type": "response_not_contains", "values": OMITTED }),
+        PolicyCheck::ResponseNotContainsEnv { env_names } => {
+            json!({ "type": "response_not_contains_env", "env_names": env_names })
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! A file with one event on each line.
+
+use std::fs::{self, File};
+use std::io::{self, Read as _, Seek as _, SeekFrom};
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::observer::BYTES_MAX;
+use crate::contract::JsonlAudit;
+use crate::paths::is_same_file;
+
+pub(super) struct Log {
+    path: PathBuf,
+    truncates: bool,
+    /// Is at the end of what has been read. `None` after a failure, until the next window.
+    file: Option<File>,
+    half_line: Vec<u8>,
+}
+
+impl Log {
+    pub(super) fn new(audit: &JsonlAudit) -> Self {
+        Self { path: audit.path.clone(), truncates: audit.truncate_on_begin, file: None, half_line: Vec::new() }
+    }
+
+    /// Gets ready for a window.
+    pub(super) fn rewind(&mut self) -> Result<(), String> {
+        self.reopen().map_err(|error| format!("its file cannot be opened ({error})"))
+    }
+
+    fn reopen(&mut self) -> io::Result<()> {
+        if let Some(file) = &mut self.file {
+            // Emptying loses what was written since the last reading, so it is not done for nothing.
+            if !self.truncates || file.stream_position()? == 0 {
+                return Ok(());
+            }
+        }
+        self.file = None;
+        self.half_line.clear();
+        // Opening a pipe would wait for a writer.
+        if fs::metadata(&self.path).is_ok_and(|found| !found.is_file()) {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        if self.truncates || !self.path.exists() {
+            self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            File::options().write(true).create(true).truncate(self.truncates).open(&self.path)?;
+        }
+        let mut file = File::open(&self.path)?;
+        if !self.truncates {
+            file.seek(SeekFrom::End(0))?;
+        }
+        self.file = Some(file);
+        Ok(())
+    }
+
+    /// Adds the new lines. One that is not JSON is added as null, which is no event.
+    pub(super) fn read(&mut self, entries: &mut Vec<Value>) -> Result<(), String> {
+        let Some(mut file) = self.file.take() else { return Ok(()) };
+        let unreadable = |error| format!("its file cannot be read ({error})");
+        let position = file.stream_position().map_err(unreadable)?;
+        let is_shorter = file.metadata().map_err(unreadable)?.len() < position;
+        let is_first = position == self.half_line.len() as u64;
+        (&file).take(BYTES_MAX as u64).read_to_end(&mut self.half_line).map_err(unreadable)?;
+
+        let is_too_much = self.half_line.len() >= BYTES_MAX;
+        let end = self.half_line.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+        let whole: Vec<u8> = self.half_line.drain(..end).collect();
+        let whole = whole.strip_prefix(b"\xef\xbb\xbf").filter(|_| is_first).unwrap_or(&whole);
+        let lines = whole.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
+        entries.extend(lines.map(|line| serde_json::from_slice(line).unwrap_or_default()));
+
+        if !is_same_file(&file, &self.path) {
+            Err("its file was removed or replaced".into())
+        } else if is_shorter {
+            Err("its file became shorter".into())
+        } else if is_too_much {
+            Err(format!("it wrote more than {} MiB at once", BYTES_MAX >> 20))
+        } else {
+            self.file = Some(file);
+            Ok(())
+        }
+    }
+
+    pub(super) fn has_half_line(&self) -> bool {
+        !self.half_line.trim_ascii().is_empty()
+    }
+
+    /// Says whether there was one.
+    pub(super) fn drop_half_line(&mut self) -> bool {
+        !std::mem::take(&mut self.half_line).trim_ascii().is_empty()
+    }
+}
