@@ -43,7 +43,10 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     let Some(end) = end else { return Ok(String::from_utf8_lossy(&bytes).into_owned()) };
     let line = 1 + bytes.iter().take(end).filter(|byte| **byte == b'\n').count();
     let found = if bytes.contains(&0) { "UTF-16" } else { "another encoding" };
-    Err(invalid(format!("{}:{line}: this is not UTF-8, and looks like {found}; save the file as UTF-8", path.display())))
+    Err(invalid(format!(
+        "{}:{line}: this is not UTF-8, and looks like {found}; save the file as UTF-8",
+        path.display()
+    )))
 }
 
 /// Parses the `bytes` of the file at `path`, which should hold `what`, such as "a baseline".

@@ -3,11 +3,13 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod access;
 mod approvals;
 mod baselines;
 mod budgets;
 mod calls;
 mod circuits;
+mod confirming;
 mod conformance;
 mod counterfactuals;
 mod dry_runs;
@@ -25,6 +27,7 @@ mod properties;
 mod rate_limits;
 mod recovery;
 mod registry;
+mod requests;
 mod resolving;
 mod retries;
 mod rewind;

@@ -101,6 +101,10 @@ impl Draft {
         self.entries.push(Entry { step: step.into(), event: event.into() });
     }
 
+    pub(crate) fn push_first(&mut self, step: Option<u64>, event: impl Into<Event>) {
+        self.entries.insert(0, Entry { step, event: event.into() });
+    }
+
     pub(crate) fn push_before_last(&mut self, step: Option<u64>, event: impl Into<Event>) {
         self.entries.insert(self.entries.len().saturating_sub(1), Entry { step, event: event.into() });
     }

@@ -19,6 +19,7 @@ use self::job::Memo;
 pub(crate) use self::job::{Cx, Draft, Halt, Job, Slot, Stake};
 pub use self::journal::Journal;
 use self::journal::Sealed;
+pub(crate) use self::journal::read as read_event;
 pub(crate) use self::reader::Reader;
 pub(crate) use self::scan::Scan;
 use crate::ledger::BlobRef;

@@ -47,7 +47,8 @@ impl Contract {
         let lacks = |key| self.source.document.child("server").and_then(|server| server.child(key)).is_none();
         timeout(server.timeout_seconds, 300.0)?;
         if server.transport == Transport::StreamableHttp {
-            let url = server.url.as_deref().ok_or_else(|| Flaw::new("`url` is missing; add it, or `transport: stdio`"))?;
+            let url =
+                server.url.as_deref().ok_or_else(|| Flaw::new("`url` is missing; add it, or `transport: stdio`"))?;
             web_url(url).within("url")?;
             ensure(lacks("stdio_launch"), "stdio_launch", "this is for `transport: stdio`; remove it")?;
         } else {
@@ -61,7 +62,8 @@ impl Contract {
                 .within("http_destination")?;
         }
         let lists_are_unused = server.stdio_launch.as_ref().is_some_and(|launch| {
-            let listed = launch.allowed_executables.len() + launch.allowed_cwd_roots.len() + launch.inherit_environment.len();
+            let listed =
+                launch.allowed_executables.len() + launch.allowed_cwd_roots.len() + launch.inherit_environment.len();
             launch.mode == LaunchMode::Legacy && listed > 0
         });
         ensure(!lists_are_unused, "stdio_launch", "its lists would restrict nothing; add `mode: restricted`")

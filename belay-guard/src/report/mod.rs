@@ -2,7 +2,11 @@
 
 mod directory;
 mod finding;
+mod html;
 mod invocation;
+mod junit;
+mod markup;
+mod sarif;
 
 use std::fmt;
 
@@ -52,7 +56,12 @@ pub struct Report {
 
 impl Report {
     /// Starts the clock. `transport` is `stdio` or `streamable-http`. Saving sets the end and the assessment.
-    pub(crate) fn begin(directory: &RunDirectory, target: String, transport: &'static str, contract_path: String) -> Self {
+    pub(crate) fn begin(
+        directory: &RunDirectory,
+        target: String,
+        transport: &'static str,
+        contract_path: String,
+    ) -> Self {
         Self {
             schema_version: 2,
             run_id: directory.run_id().into(),
@@ -135,6 +144,15 @@ pub(crate) enum Format {
 
 impl Format {
     pub(crate) const ALL: [Self; 4] = [Self::Json, Self::Html, Self::Junit, Self::Sarif];
+
+    pub(crate) fn file_name(self) -> &'static str {
+        match self {
+            Self::Json => "report.json",
+            Self::Html => "index.html",
+            Self::Junit => "junit.xml",
+            Self::Sarif => "results.sarif",
+        }
+    }
 }
 
 macro_rules! display_as_in_files {

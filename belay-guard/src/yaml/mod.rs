@@ -68,12 +68,19 @@ impl Node {
     }
 
     /// Visits every string that is a value, with its line.
-    pub(crate) fn each_text(&mut self, visit: &mut impl FnMut(&mut String, usize) -> Result<(), Flaw>) -> Result<(), Flaw> {
+    pub(crate) fn each_text(
+        &mut self,
+        visit: &mut impl FnMut(&mut String, usize) -> Result<(), Flaw>,
+    ) -> Result<(), Flaw> {
         match &mut self.content {
             Content::Scalar(Value::String(text)) => visit(text, self.line),
             Content::Scalar(_) => Ok(()),
-            Content::List(items) => items.iter_mut().enumerate().try_for_each(|(at, item)| item.each_text(visit).within(at)),
-            Content::Map(members) => members.iter_mut().try_for_each(|(key, member)| member.each_text(visit).within(key)),
+            Content::List(items) => {
+                items.iter_mut().enumerate().try_for_each(|(at, item)| item.each_text(visit).within(at))
+            }
+            Content::Map(members) => {
+                members.iter_mut().try_for_each(|(key, member)| member.each_text(visit).within(key))
+            }
         }
     }
 
@@ -146,7 +153,9 @@ impl<'a> Builder<'a> {
             Some(Err(error)) => {
                 self.at = (error.marker().line(), error.marker().col() + 1);
                 Err(match error.kind() {
-                    ErrorKind::UnknownAnchor => "no anchor has this name; put a value that starts with `*` in quotes".into(),
+                    ErrorKind::UnknownAnchor => {
+                        "no anchor has this name; put a value that starts with `*` in quotes".into()
+                    }
                     ErrorKind::RecursionLimitExceeded => TOO_LARGE.into(),
                     cause => format!("{cause}; check the indentation and the quotes"),
                 })
@@ -165,12 +174,14 @@ impl<'a> Builder<'a> {
         }
         let content = match event {
             Event::Alias { anchor_id, .. } => {
-                let node = self.anchors.get(&anchor_id).ok_or("this alias is inside its own anchor; remove it")?.clone();
+                let node =
+                    self.anchors.get(&anchor_id).ok_or("this alias is inside its own anchor; remove it")?.clone();
                 self.charge(&node, depth)?;
                 node.content
             }
             Event::Scalar { value, style, tag, .. } => {
-                let is_text = tag.as_deref().and_then(Tag::core_suffix).map_or(style != ScalarStyle::Plain, |tag| tag == "str");
+                let is_text =
+                    tag.as_deref().and_then(Tag::core_suffix).map_or(style != ScalarStyle::Plain, |tag| tag == "str");
                 Content::Scalar(if is_text { value.into() } else { scalar::resolve(&value)? })
             }
             Event::SequenceStart { .. } => {

@@ -7,7 +7,8 @@ use serde_json::{Number, Value};
 
 static NUMBERS: LazyLock<RegexSet> = LazyLock::new(|| {
     let whole = r"^[-+]?(0b[01_]+|0x[0-9a-fA-F_]+|0[0-7_]*|[1-9][0-9_]*(:[0-5]?[0-9])*)$";
-    let fraction = r"^(([-+]?[0-9][0-9_]*\.[0-9_]*|\.[0-9][0-9_]*)([eE][-+][0-9]+)?|[-+]?[0-9][0-9_]*(:[0-5]?[0-9])+\.[0-9_]*)$";
+    let fraction =
+        r"^(([-+]?[0-9][0-9_]*\.[0-9_]*|\.[0-9][0-9_]*)([eE][-+][0-9]+)?|[-+]?[0-9][0-9_]*(:[0-5]?[0-9])+\.[0-9_]*)$";
     RegexSet::new([whole, fraction, r"^([-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN))$"]).unwrap_or_default()
 });
 
@@ -19,7 +20,8 @@ pub(super) fn resolve(text: &str) -> Result<Value, String> {
         _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => return Ok(text.into()),
         _ => {}
     }
-    let (digits, sign) = (text.trim_start_matches(['+', '-']).replace('_', ""), if text.starts_with('-') { -1 } else { 1 });
+    let (digits, sign) =
+        (text.trim_start_matches(['+', '-']).replace('_', ""), if text.starts_with('-') { -1 } else { 1 });
     let number = match NUMBERS.matches(text).iter().next() {
         None => return Ok(text.into()),
         Some(0) => whole(&digits).and_then(|number| Number::from_i128(number * i128::from(sign))),
@@ -30,7 +32,8 @@ pub(super) fn resolve(text: &str) -> Result<Value, String> {
 }
 
 fn whole(digits: &str) -> Option<i128> {
-    match [("0b", 2), ("0x", 16), ("0", 8)].into_iter().find(|(prefix, _)| digits.starts_with(prefix) && digits != "0") {
+    match [("0b", 2), ("0x", 16), ("0", 8)].into_iter().find(|(prefix, _)| digits.starts_with(prefix) && digits != "0")
+    {
         Some((prefix, radix)) => i128::from_str_radix(&digits[prefix.len()..], radix).ok(),
         None => digits.split(':').try_fold(0_i128, |sum, part| sum.checked_mul(60)?.checked_add(part.parse().ok()?)),
     }
