@@ -1,19 +1,33 @@
 //! Tests an MCP server against a contract of how it must behave.
 
+mod baseline;
 mod contract;
 mod digest;
 mod disk;
+mod doctor;
+mod draft;
 mod error;
+mod glob;
 mod history;
 mod hosts;
+mod judge;
+mod observe;
+mod paths;
+mod probe;
+mod reach;
 mod recorder;
 mod redact;
 mod report;
+mod run;
 mod saved;
 mod yaml;
 
 #[doc(no_inline)]
 pub use belay::Error;
+pub use baseline::{Baseline, BaselineDrift};
+pub use doctor::reach_target;
+pub use draft::Draft;
+pub use run::{RunOptions, run};
 pub use contract::{Contract, expand_tenants};
 pub use history::{PastRun, history};
 pub use hosts::{HostDrift, HostSnapshot};

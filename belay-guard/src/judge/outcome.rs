@@ -14,7 +14,7 @@ pub(crate) struct Outcome {
     pub(crate) authorization: Authorization,
     pub(crate) execution: Execution,
     pub(crate) error: Option<String>,
-    /// What dotted paths read. Null unless the call succeeded.
+    /// What dotted paths read. Null unless there is a result.
     pub(crate) response: Value,
     /// `None` if no answer came.
     words: Option<Words>,
@@ -39,7 +39,7 @@ impl Outcome {
 
     /// `markers` are the phrases that make an error a denial.
     pub(crate) fn of(answer: Result<Value, Failure>, markers: &[String]) -> Self {
-        let mut words = Words::default();
+        let (mut words, mut view) = (Words::default(), Value::Null);
         let (is_denial, otherwise, error) = match answer {
             Ok(result) => {
                 words.add_result(&result);
@@ -47,6 +47,7 @@ impl Outcome {
                     let (authorization, execution) = (Authorization::Allow, Execution::Succeeded);
                     return Self { authorization, execution, error: None, response: response(result), words: Some(words) };
                 }
+                view = response(result);
                 (words.has_marker(markers), Execution::Rejected, "the tool answered with `isError`".into())
             }
             Err(Failure::Refused(refusal)) => {
@@ -64,7 +65,7 @@ impl Outcome {
         };
         let (authorization, execution) =
             if is_denial { (Authorization::Deny, Execution::Rejected) } else { (Authorization::Unknown, otherwise) };
-        Self { authorization, execution, error: Some(error), response: Value::Null, words: Some(words) }
+        Self { authorization, execution, error: Some(error), response: view, words: Some(words) }
     }
 
     pub(crate) fn is_allowed(&self) -> bool {

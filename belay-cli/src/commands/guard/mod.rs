@@ -1,15 +1,23 @@
 //! `belay guard`: one file for each command.
 
+mod baseline;
 mod compare_saved;
 mod config;
+mod doctor;
 mod expand_tenants;
+mod generate;
 mod history;
+mod run;
 
 use crate::Result;
 use crate::output::Out;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Test a server against a contract, and write the reports
+    Run(run::Args),
+    /// Check a contract, and see whether its server answers
+    Doctor(doctor::Args),
     /// List earlier runs, newest first
     History(history::Args),
     /// Draft and extend contracts
@@ -25,12 +33,18 @@ pub(crate) enum Command {
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Contract {
+    /// Draft a cautious contract from the tools that a server lists
+    Generate(generate::Args),
     /// Add an identity for each row of a list of tenants
     ExpandTenants(expand_tenants::Args),
 }
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Baseline {
+    /// Call each tool once, and record what it does
+    Capture(baseline::Capture),
+    /// Call each tool once, and compare with a baseline
+    Compare(baseline::Compare),
     /// Compare the directories of two runs, with no server
     CompareSaved(compare_saved::Args),
 }
@@ -38,6 +52,11 @@ pub(crate) enum Baseline {
 impl Command {
     pub(crate) async fn run(self, out: &Out) -> Result {
         match self {
+            Self::Run(args) => run::run(args, out).await,
+            Self::Doctor(args) => doctor::run(args, out).await,
+            Self::Contract(Contract::Generate(args)) => generate::run(args, out).await,
+            Self::Baseline(Baseline::Capture(args)) => baseline::capture(args, out).await,
+            Self::Baseline(Baseline::Compare(args)) => baseline::compare(args, out).await,
             Self::History(args) => history::run(args, out).await,
             Self::Contract(Contract::ExpandTenants(args)) => expand_tenants::run(&args, out),
             Self::Baseline(Baseline::CompareSaved(args)) => compare_saved::run(&args, out),
