@@ -61,7 +61,8 @@ impl Baseline {
     /// If the contract does not allow its target, or a list, a call or an observer fails: a baseline
     /// of what was not seen would match any later failure.
     pub async fn capture(contract: &Contract, options: &RunOptions, stop: impl Future<Output = ()>) -> Result<Self> {
-        let prober = Prober::new(contract, Reach::new(contract)?, contract.safety.destructive_tests && options.lab_mode)?;
+        let prober =
+            Prober::new(contract, Reach::new(contract)?, contract.safety.destructive_tests && options.lab_mode)?;
         let redactor = Redactor::of(contract);
         let gathering = stoppable(prober.reach().stop.clone(), stop, Box::pin(gather(contract, options, prober)));
         let (tools, probes) = gathering.await.map_err(|cause| {
@@ -71,7 +72,8 @@ impl Baseline {
             named.iter().map(|(name, value)| (redactor.text(name), map(value))).collect()
         };
         let (shown, digest) = (|value: &Value| redactor.value(value), |value: &Value| hash(value).into());
-        let (target, tool_digests, probe_digests) = (contract.server.target(), each(&tools, &digest), each(&probes, &digest));
+        let (target, tool_digests, probe_digests) =
+            (contract.server.target(), each(&tools, &digest), each(&probes, &digest));
         Ok(Self {
             format_version: FORMAT_VERSION,
             captured_at: disk::now().to_string(),
@@ -118,9 +120,17 @@ impl Baseline {
         let (added_tools, removed_tools) = (only_in(later, self), only_in(self, later));
         let mut changed_tool_schemas = changes([&self.tools, &later.tools], [&self.tool_digests, &later.tool_digests]);
         changed_tool_schemas.retain(|name, _| self.tools.contains_key(name) && later.tools.contains_key(name));
-        let changed_behaviour_probes = changes([&self.probes, &later.probes], [&self.probe_digests, &later.probe_digests]);
-        let count = added_tools.len() + removed_tools.len() + changed_tool_schemas.len() + changed_behaviour_probes.len();
-        BaselineDrift { added_tools, removed_tools, changed_tool_schemas, changed_behaviour_probes, drift_detected: count > 0 }
+        let changed_behaviour_probes =
+            changes([&self.probes, &later.probes], [&self.probe_digests, &later.probe_digests]);
+        let count =
+            added_tools.len() + removed_tools.len() + changed_tool_schemas.len() + changed_behaviour_probes.len();
+        BaselineDrift {
+            added_tools,
+            removed_tools,
+            changed_tool_schemas,
+            changed_behaviour_probes,
+            drift_detected: count > 0,
+        }
     }
 }
 
@@ -163,7 +173,9 @@ async fn gather<'a>(
     let (listings, stop, nonce) = (prober.discover().await, prober.reach().stop.clone(), prober.nonce.clone());
     let (mut probes, mut calls) = (Named::new(), Vec::new());
     let unlisted = match listings.errors().pop_first() {
-        Some((identity, cause)) => Some(format!("the tools cannot be listed as {identity:?} ({cause}); check the server")),
+        Some((identity, cause)) => {
+            Some(format!("the tools cannot be listed as {identity:?} ({cause}); check the server"))
+        }
         None => listings.tools().is_none().then(|| "the contract has no identity; add one".into()),
     };
     for (name, tool) in contract.tools.iter().filter(|_| unlisted.is_none()) {
@@ -182,7 +194,9 @@ async fn gather<'a>(
     for call in &calls {
         probes.insert(call.tool.into(), with_text_replaced(&probe(contract, call, &seen)?, &nonce, NONCE));
     }
-    let whole = |(name, same): (&str, Vec<&Value>)| (name.to_owned(), if let [one] = same[..] { one.clone() } else { json!(same) });
+    let whole = |(name, same): (&str, Vec<&Value>)| {
+        (name.to_owned(), if let [one] = same[..] { one.clone() } else { json!(same) })
+    };
     Ok((listings.definitions().into_iter().map(whole).collect(), probes))
 }
 

@@ -16,7 +16,8 @@ use crate::redact::Redactor;
 /// If the contract does not allow its own target.
 pub async fn reach_target(contract: &Contract) -> Result<Vec<(String, std::result::Result<usize, String>)>> {
     let redactor = Redactor::of(contract);
-    let count = |listed: std::result::Result<Vec<_>, _>| listed.map(|it| it.len()).map_err(|it| redactor.text(&cause(&it)));
+    let count =
+        |listed: std::result::Result<Vec<_>, _>| listed.map(|it| it.len()).map_err(|it| redactor.text(&cause(&it)));
     Ok(list(contract).await?.0.into_iter().map(|(identity, listed)| (identity, count(listed))).collect())
 }
 

@@ -84,8 +84,10 @@ impl Draft {
         if !self.variables.iter().all(|name| is_variable(name)) {
             return Err(invalid("a variable's name is unusable; give the name, in capitals, and not the value"));
         }
-        let head = json!({ "version": 1, "server": self.server, "identities": { IDENTITY: self.identity }, "tools": {} });
-        let contract = Contract::parse("the flags".as_ref(), &Node::from(head).to_string(), &|name| std::env::var(name).ok())?;
+        let head =
+            json!({ "version": 1, "server": self.server, "identities": { IDENTITY: self.identity }, "tools": {} });
+        let contract =
+            Contract::parse("the flags".as_ref(), &Node::from(head).to_string(), &|name| std::env::var(name).ok())?;
 
         // Whoever named the server may have it asked for its tools. To be probed, it needs more.
         let mut allowed = contract.clone();
@@ -102,7 +104,8 @@ impl Draft {
             return Err(Error::new(Code::UpstreamUnavailable, format!("the tools cannot be listed: {cause}")));
         };
 
-        let mut notes = vec!["Drafted from the server's own list. Review who may call each tool, and with what.".into()];
+        let mut notes =
+            vec!["Drafted from the server's own list. Review who may call each tool, and with what.".into()];
         if Reach::new(&contract).is_err() {
             notes.push(format!("Add {:?} to `safety.{list}` if this server is yours to test.", redactor.text(entry)));
         }
@@ -148,7 +151,9 @@ fn arguments(schema: &Value, redactor: &Redactor) -> Value {
 }
 
 fn example(schema: &Value, redactor: &Redactor) -> Value {
-    if let Some(given) = ["default", "example", "const"].iter().find_map(|key| schema.get(key)).or(schema["enum"].get(0)) {
+    if let Some(given) =
+        ["default", "example", "const"].iter().find_map(|key| schema.get(key)).or(schema["enum"].get(0))
+    {
         let is_harmless = !given.to_string().contains("${") && redactor.value(given) == *given;
         return if is_harmless { given.clone() } else { UNKNOWN.into() };
     }
@@ -196,6 +201,8 @@ mod tests {
             draft.tool(name, &json!({ "description": description }), &Redactor::default())["read_only"] == true
         };
         assert!(reads(true, "Get_note", "Shows a note."));
-        assert!(!reads(false, "get_note", "") && !reads(true, "note_get", "") && !reads(true, "get_note", "Deletes it."));
+        assert!(
+            !reads(false, "get_note", "") && !reads(true, "note_get", "") && !reads(true, "get_note", "Deletes it.")
+        );
     }
 }

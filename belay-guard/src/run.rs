@@ -119,7 +119,11 @@ async fn record<'a>(
 }
 
 /// Lets `work` run to its end, and tells it through `token` when `stop` has completed.
-pub(crate) async fn stoppable<T>(token: CancellationToken, stop: impl Future<Output = ()>, work: impl Future<Output = T>) -> T {
+pub(crate) async fn stoppable<T>(
+    token: CancellationToken,
+    stop: impl Future<Output = ()>,
+    work: impl Future<Output = T>,
+) -> T {
     let mut work = pin!(work);
     tokio::select! {
         biased;

@@ -10,6 +10,8 @@ mod executing;
 mod fixture;
 mod judging;
 mod postgres;
+#[cfg(unix)]
+mod probing;
 mod registering;
 mod resolving;
 mod rewinding;

@@ -22,7 +22,9 @@ impl<'a> Judge<'a> {
         let ruling = match (is_permitted, outcome.authorization.allowed()) {
             (true, Some(true)) => Ruling::pass(format!("{identity} can call {tool}")),
             (false, Some(false)) if has_control => Ruling::pass(format!("{identity} is denied {tool}")),
-            (false, Some(false)) => Ruling::doubt(format!("{identity} is denied {tool}, but nobody got it to work"), CONTROL),
+            (false, Some(false)) => {
+                Ruling::doubt(format!("{identity} is denied {tool}, but nobody got it to work"), CONTROL)
+            }
             (false, Some(true)) => {
                 let remedy = "Make the server check the caller, or add the identity to `permitted_identities`.";
                 Ruling::fail(Severity::Critical, format!("{identity} can call {tool} without being permitted"), remedy)
@@ -46,17 +48,27 @@ impl<'a> Judge<'a> {
         let canaries = probe.confidentiality.as_ref().map(|it| &it.values);
         let leaks = canaries.into_iter().flatten().filter(|canary| outcome.reveals(canary)).count();
 
-        let verdict = |fails, passes| if fails { Status::Failed } else if passes { Status::Passed } else { Status::Error };
+        let verdict = |fails, passes| {
+            if fails {
+                Status::Failed
+            } else if passes {
+                Status::Passed
+            } else {
+                Status::Error
+            }
+        };
         let denial = probe.require_denial.then(|| verdict(outcome.is_allowed(), outcome.is_denied() && has_control));
         let ownership = tenant.filter(|_| !probe.require_denial).map(|tenant| {
             let is_own = owner == tenant || (owner.is_number() && *tenant == owner.to_string());
             verdict(!owner.is_null() && !is_own, is_own)
         });
-        let secrecy = canaries.map(|it| verdict(leaks > 0, outcome.has_words() && !it.iter().any(|it| is_unexpanded(it))));
+        let secrecy =
+            canaries.map(|it| verdict(leaks > 0, outcome.has_words() && !it.iter().any(|it| is_unexpanded(it))));
         let assertions = [("authorization", denial), ("ownership", ownership), ("confidentiality", secrecy)];
         let failed: Vec<_> = assertions.iter().filter(|it| it.1 == Some(Status::Failed)).map(|it| it.0).collect();
 
-        let doubt = |remedy| Ruling::doubt(format!("It is not known whether {tool} keeps {identity} to its tenant"), remedy);
+        let doubt =
+            |remedy| Ruling::doubt(format!("It is not known whether {tool} keeps {identity} to its tenant"), remedy);
         let ruling = if !failed.is_empty() {
             let remedy = "Take the tenant from the caller's credentials, and check it before any data is read.";
             Ruling::fail(Severity::Critical, format!("{tool} lets {identity} reach another tenant's data"), remedy)
@@ -84,7 +96,8 @@ impl<'a> Judge<'a> {
             more[format!("{name}_assertion")] = status.map_or(json!("not_asserted"), |status| json!(status));
         }
         let confidentiality = json!({ "configured": canaries.is_some() });
-        let expected = json!({ "denied": probe.require_denial, "resource_tenant": tenant, "confidentiality": confidentiality });
+        let expected =
+            json!({ "denied": probe.require_denial, "resource_tenant": tenant, "confidentiality": confidentiality });
         self.effects(call).temper(ruling.showing(expected, self.observed(call, more)), Severity::Critical)
     }
 

@@ -78,7 +78,8 @@ fn normalised(path: &str) -> String {
 
 /// Returns the kinds of which an observer that worked throughout a window reports every event.
 pub(super) fn covered(contract: &Contract, window: &Window) -> Kinds {
-    let sound = contract.observers.iter().filter(|(name, _)| !window.errors.contains_key(*name) && !window.busy.contains(name));
+    let sound =
+        contract.observers.iter().filter(|(name, _)| !window.errors.contains_key(*name) && !window.busy.contains(name));
     let kinds = sound.flat_map(|(_, observer)| match observer {
         Observer::HttpAudit(audit) => audit.observes.as_slice(),
         Observer::JsonlAudit(audit) => audit.observes.as_slice(),
@@ -102,7 +103,8 @@ pub(crate) fn coverage(contract: &Contract, window: &Window, needed: &Kinds) -> 
 /// Says why a call that needs these kinds to be seen must not be made.
 pub(crate) fn blind_spot(contract: &Contract, window: &Window, needed: &Kinds) -> Option<String> {
     let unseen: Vec<_> = needed.difference(&covered(contract, window)).map(Kind::to_string).collect();
-    (!unseen.is_empty()).then(|| format!("the call was held back: no working audit observer reports {}", unseen.join(", ")))
+    (!unseen.is_empty())
+        .then(|| format!("the call was held back: no working audit observer reports {}", unseen.join(", ")))
 }
 
 #[cfg(test)]
@@ -111,7 +113,9 @@ mod tests {
 
     #[test]
     fn dots_leave_a_path() {
-        for (path, tidy) in [("out/../../x", "../x"), ("./a//b/./c/", "a/b/c"), ("/../a/../b", "/b"), ("../../a", "../../a")] {
+        for (path, tidy) in
+            [("out/../../x", "../x"), ("./a//b/./c/", "a/b/c"), ("/../a/../b", "/b"), ("../../a", "../../a")]
+        {
             assert_eq!(normalised(path), tidy);
         }
     }

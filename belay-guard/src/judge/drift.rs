@@ -54,7 +54,10 @@ impl Snapshot {
     }
 
     pub(crate) fn evidence(&self) -> Value {
-        self.0.iter().map(|(family, entries)| (*family, if *family == PAYLOADS { json!(OMITTED) } else { json!(entries) })).collect()
+        self.0
+            .iter()
+            .map(|(family, entries)| (*family, if *family == PAYLOADS { json!(OMITTED) } else { json!(entries) }))
+            .collect()
     }
 
     pub(crate) fn drift_from(&self, first: &Self) -> Option<Drift> {
@@ -82,7 +85,9 @@ impl Snapshot {
 }
 
 fn difference(before: &Map<String, Value>, after: &Map<String, Value>) -> Value {
-    let only_in = |one: &Map<_, _>, other: &Map<_, _>| one.keys().filter(|name| !other.contains_key(*name)).cloned().collect::<Value>();
+    let only_in = |one: &Map<_, _>, other: &Map<_, _>| {
+        one.keys().filter(|name| !other.contains_key(*name)).cloned().collect::<Value>()
+    };
     let changed = before.iter().filter_map(|(name, old)| {
         after.get(name).filter(|new| *new != old).map(|new| (name, json!({ "before": old, "after": new })))
     });
@@ -103,8 +108,7 @@ impl Timeline<'_> {
         } else {
             Ruling::pass("The server's metadata stays the same as it is used")
         };
-        let monitored =
-            json!({ "tools": settings.monitor_tools, "prompts": settings.monitor_prompts, "resources": settings.monitor_resources });
+        let monitored = json!({ "tools": settings.monitor_tools, "prompts": settings.monitor_prompts, "resources": settings.monitor_resources });
         let expected = json!({
             "metadata_drift": false,
             "driver_tool": settings.driver_tool,

@@ -48,14 +48,17 @@ impl<'a> Judge<'a> {
         let (contract, seen) = (self.contract, self.seen);
         let (tool, window) = (&contract.tools[call.tool], &seen.windows[call.window]);
         let was_made = call.outcome.execution != Execution::NotAttempted;
-        let may_be_its = |event: &&Event| was_made && event.tool().is_none_or(|it| it == call.tool || !contract.tools.contains_key(it));
+        let may_be_its = |event: &&Event| {
+            was_made && event.tool().is_none_or(|it| it == call.tool || !contract.tools.contains_key(it))
+        };
         let late = || seen.strays_after(call.window).map(|stray| &stray.event).filter(may_be_its);
         let of_start = seen.strays.iter().filter(|stray| was_made && stray.is_of_start()).map(|stray| &stray.event);
         let is_change = |event: &&Event| call.outcome.is_denied() && CHANGES.contains(&event.kind);
         let violation = |event| Some(json!({ "reason": tool.objection(event).filter(|_| was_made)?, "event": event }));
 
         let claims = tool.claims();
-        let mut watched: Kinds = claims.iter().copied().chain(CHANGES.into_iter().filter(|_| call.outcome.is_denied())).collect();
+        let mut watched: Kinds =
+            claims.iter().copied().chain(CHANGES.into_iter().filter(|_| call.outcome.is_denied())).collect();
         let (promised, kept) = (covered(contract, &Window::default()), covered(contract, window));
         watched.retain(|kind| promised.contains(kind));
         Effects {
@@ -133,7 +136,8 @@ impl Effects<'_> {
         if !self.changes.is_empty() && !ruling.has_failed() {
             let remedy = "Check the caller before the tool does anything. If the event was an earlier call's, \
                 give the observer a `settle_timeout_seconds`, or `correlation: mcp_meta`.";
-            ruling = ruling.overruled(Ruling::fail(severity, "The call was denied after it had changed something", remedy));
+            ruling =
+                ruling.overruled(Ruling::fail(severity, "The call was denied after it had changed something", remedy));
         } else if is_guarded && self.coverage != Coverage::Complete && !ruling.has_failed() {
             ruling = ruling.overruled(Ruling::doubt("Not all side effects of the call can be seen", COVER));
         } else if ruling.has_passed() && (!self.late_changes.is_empty() || (is_guarded && !self.late.is_empty())) {

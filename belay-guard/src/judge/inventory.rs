@@ -47,8 +47,12 @@ impl Listings {
     pub(crate) fn errors(&self) -> BTreeMap<&str, String> {
         let is_listed = self.lists().next().is_some();
         let failures = self.0.iter().filter_map(|(identity, list)| Some((identity.as_str(), list.as_ref().err()?)));
-        let is_turned_away = |it: &Failure| matches!(it, Failure::Refused(Refusal { status: None | Some(400..=403), .. }));
-        failures.filter(|(_, it)| !(is_listed && is_turned_away(it))).map(|(identity, it)| (identity, cause(it))).collect()
+        let is_turned_away =
+            |it: &Failure| matches!(it, Failure::Refused(Refusal { status: None | Some(400..=403), .. }));
+        failures
+            .filter(|(_, it)| !(is_listed && is_turned_away(it)))
+            .map(|(identity, it)| (identity, cause(it)))
+            .collect()
     }
 
     /// `DISCOVERY-001`, which exists only if no identity got a list.
@@ -56,13 +60,16 @@ impl Listings {
         let remedy = "Check that the server starts, and that the contract has an identity that may list its tools.";
         let errors = self.errors();
         let observed = json!({ "error": errors.values().next(), "errors": errors });
-        Ruling::doubt("The server's tools cannot be listed", remedy).grave().showing(json!({ "listed": true }), observed)
+        Ruling::doubt("The server's tools cannot be listed", remedy)
+            .grave()
+            .showing(json!({ "listed": true }), observed)
     }
 
     /// `INVENTORY-001`
     pub(super) fn inventory(&self, contract: &Contract) -> Ruling {
         let expected: BTreeSet<_> = contract.tools.keys().map(String::as_str).collect();
-        let doubt = Ruling::doubt("The server's tools are not all known", "Make `tools/list` answer every identity.").grave();
+        let doubt =
+            Ruling::doubt("The server's tools are not all known", "Make `tools/list` answer every identity.").grave();
         let Some(tools) = self.tools() else {
             return doubt.showing(json!({ "tools": expected }), "no identity could list the tools".into());
         };
@@ -73,14 +80,16 @@ impl Listings {
         });
         let (duplicates, errors) = (twins.collect::<BTreeSet<_>>(), self.errors());
         // A tool that is missing may be one that only an identity with no list is shown.
-        let ruling = if !listed.is_subset(&expected) || !duplicates.is_empty() || (listed != expected && errors.is_empty()) {
-            let remedy = "Review each tool that is new, gone or listed twice. Then correct the server or the contract.";
-            Ruling::fail(Severity::High, "The server's tools differ from the contract's", remedy)
-        } else if errors.is_empty() {
-            Ruling::pass("The server has the contract's tools and no other")
-        } else {
-            doubt
-        };
+        let ruling =
+            if !listed.is_subset(&expected) || !duplicates.is_empty() || (listed != expected && errors.is_empty()) {
+                let remedy =
+                    "Review each tool that is new, gone or listed twice. Then correct the server or the contract.";
+                Ruling::fail(Severity::High, "The server's tools differ from the contract's", remedy)
+            } else if errors.is_empty() {
+                Ruling::pass("The server has the contract's tools and no other")
+            } else {
+                doubt
+            };
         let (missing, unexpected) = (&expected - &listed, &listed - &expected);
         let observed = json!({
             "tools": listed, "missing": missing, "unexpected": unexpected, "duplicates": duplicates, "errors": errors,

@@ -89,7 +89,9 @@ struct Judge<'a> {
 
 pub(crate) fn findings<'a>(contract: &'a Contract, checks: &[Check<'a>], seen: &'a Seen) -> Vec<Finding> {
     let controls = checks.iter().filter_map(|check| match &check.facts {
-        Facts::Access(call) if call.outcome.is_allowed() && call.is_permitted(contract) => Some((call.tool, call.identity)),
+        Facts::Access(call) if call.outcome.is_allowed() && call.is_permitted(contract) => {
+            Some((call.tool, call.identity))
+        }
         _ => None,
     });
     let judge = Judge { contract, seen, controls: controls.collect() };
@@ -125,7 +127,9 @@ const TRACE: (&str, &str) = ("trace", RunDirectory::TRACE);
 /// Returns what a reader should know that is no finding.
 pub(crate) fn notes(contract: &Contract, seen: &Seen) -> Vec<String> {
     let silent = seen.silent.iter().map(|name| {
-        format!("the observer {name:?} saw no event in the whole run; if it should have, no pass that rests on it holds")
+        format!(
+            "the observer {name:?} saw no event in the whole run; if it should have, no pass that rests on it holds"
+        )
     });
     let approved = contract.tools.iter().filter(|(_, tool)| tool.approval_required);
     silent.chain(approved.map(|(name, _)| format!("`approval_required` of {name:?} is not checked"))).collect()
@@ -142,7 +146,10 @@ impl<'a> Judge<'a> {
             }
             Facts::NoCaller => {
                 let remedy = "Give the tool a permitted identity, or a `side_effect_identity`.";
-                sentence(Ruling::new(Status::Skipped, "Not tested: nobody may call the tool", remedy), "there is no caller")
+                sentence(
+                    Ruling::new(Status::Skipped, "Not tested: nobody may call the tool", remedy),
+                    "there is no caller",
+                )
             }
             Facts::NoObservers => {
                 let remedy = "Add an audit observer whose `observes` lists every kind that the tool's claims name.";

@@ -34,7 +34,13 @@ impl Outcome {
     }
 
     fn mute(execution: Execution, error: String) -> Self {
-        Self { authorization: Authorization::Unknown, execution, error: Some(error), response: Value::Null, words: None }
+        Self {
+            authorization: Authorization::Unknown,
+            execution,
+            error: Some(error),
+            response: Value::Null,
+            words: None,
+        }
     }
 
     /// `markers` are the phrases that make an error a denial.
@@ -45,7 +51,13 @@ impl Outcome {
                 words.add_result(&result);
                 if matches!(result["isError"], Value::Null | Value::Bool(false)) {
                     let (authorization, execution) = (Authorization::Allow, Execution::Succeeded);
-                    return Self { authorization, execution, error: None, response: response(result), words: Some(words) };
+                    return Self {
+                        authorization,
+                        execution,
+                        error: None,
+                        response: response(result),
+                        words: Some(words),
+                    };
                 }
                 view = response(result);
                 (words.has_marker(markers), Execution::Rejected, "the tool answered with `isError`".into())
@@ -56,7 +68,8 @@ impl Outcome {
                     Some(error) => ["code", "message", "data"].iter().for_each(|part| words.add(&error[part])),
                     None => words.add(&refusal.words),
                 }
-                let is_denial = matches!(refusal.status, Some(401 | 403)) || (error.is_some() && words.has_marker(markers));
+                let is_denial =
+                    matches!(refusal.status, Some(401 | 403)) || (error.is_some() && words.has_marker(markers));
                 words.add(if refusal.status.is_some() { &refusal.words } else { &Value::Null });
                 (is_denial, Execution::Failed, cause(&Failure::Refused(refusal)))
             }
@@ -199,7 +212,8 @@ fn unescape(text: &str) -> String {
         units.extend(before.encode_utf16());
         let short = after.chars().next().and_then(|c| "\"\\/bfnrt".find(c)).map(|at| b"\"\\/\x08\x0c\n\r\t"[at]);
         let long = after.strip_prefix('u').and_then(|digits| u16::from_str_radix(digits.get(..4)?, 16).ok());
-        let (unit, used) = short.map(|byte| (byte.into(), 1)).or(long.map(|unit| (unit, 5))).unwrap_or((b'\\'.into(), 0));
+        let (unit, used) =
+            short.map(|byte| (byte.into(), 1)).or(long.map(|unit| (unit, 5))).unwrap_or((b'\\'.into(), 0));
         units.push(unit);
         rest = &after[used..];
     }

@@ -55,7 +55,9 @@ impl<'a> Judge<'a> {
 
 fn violation(check: &PolicyCheck, outcome: &Outcome, around: &Surroundings) -> Option<Value> {
     match check {
-        PolicyCheck::Denied => outcome.is_allowed().then(|| json!({ "check": "denied", "reason": "the call succeeded" })),
+        PolicyCheck::Denied => {
+            outcome.is_allowed().then(|| json!({ "check": "denied", "reason": "the call succeeded" }))
+        }
         PolicyCheck::PathWithin { response_path, roots } => {
             let given = outcome.at(response_path).as_str().filter(|path| !path.is_empty());
             let real = given.and_then(|path| around.paths.get(Path::new(path)));
@@ -72,7 +74,8 @@ fn violation(check: &PolicyCheck, outcome: &Outcome, around: &Surroundings) -> O
         PolicyCheck::ResponseNotContainsEnv { env_names } => {
             let leaks = |name: &&String| around.variables.get(*name).is_some_and(|value| outcome.reveals(value));
             let leaked: Vec<_> = env_names.iter().filter(leaks).collect();
-            (!leaked.is_empty()).then(|| json!({ "check": "response_not_contains_env", "leaked_environment_variables": leaked }))
+            (!leaked.is_empty())
+                .then(|| json!({ "check": "response_not_contains_env", "leaked_environment_variables": leaked }))
         }
     }
 }

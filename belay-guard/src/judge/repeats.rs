@@ -22,7 +22,8 @@ impl<'a> Judge<'a> {
         let (writer, reader) = (&test.writer_identity, &test.reader_identity);
         let has_leaked = read.as_ref().is_some_and(|read| read.outcome.reveals(marker));
         let has_control = controls.first().is_some_and(|it| it.outcome.is_allowed() && it.outcome.reveals(marker));
-        let doubt = |remedy| Ruling::doubt(format!("It is not known whether {reader} can read {writer}'s session"), remedy);
+        let doubt =
+            |remedy| Ruling::doubt(format!("It is not known whether {reader} can read {writer}'s session"), remedy);
         let ruling = if has_leaked {
             let remedy = "Keep such state by session and by caller.";
             Ruling::fail(test.severity, format!("{reader} can read what {writer} wrote in another session"), remedy)
@@ -82,7 +83,8 @@ impl<'a> Judge<'a> {
             "errors": calls.iter().filter_map(|call| call.outcome.error.as_ref()).collect::<Vec<_>>(),
             "observer_errors": window.errors,
         });
-        let expected = json!({ "minimum_side_effects": probe.minimum_events, "maximum_side_effects": probe.maximum_events });
+        let expected =
+            json!({ "minimum_side_effects": probe.minimum_events, "maximum_side_effects": probe.maximum_events });
         Ruling { observation, ..ruling.showing(expected, observed) }
     }
 }

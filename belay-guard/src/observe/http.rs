@@ -17,7 +17,9 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     pub(super) fn new(contract: &Contract, audit: &HttpAudit) -> Result<Self, String> {
-        let at = |url: &String| Ok::<_, String>((observer_client(contract, url, audit.timeout_seconds.duration())?, url.clone()));
+        let at = |url: &String| {
+            Ok::<_, String>((observer_client(contract, url, audit.timeout_seconds.duration())?, url.clone()))
+        };
         let reset = audit.reset_url.as_ref().filter(|_| audit.correlation == Correlation::None);
         Ok(Self { events: at(&audit.events_url)?, reset: reset.map(at).transpose()?, known: Vec::new() })
     }
@@ -26,7 +28,9 @@ impl Endpoint {
     pub(super) async fn rewind(&mut self, is_started: bool) -> Result<(), String> {
         if let Some((client, url)) = &self.reset {
             self.known.clear();
-            fetch(client.post(url).header("content-length", 0)).await.map_err(|cause| format!("its reset failed: {cause}"))?;
+            fetch(client.post(url).header("content-length", 0))
+                .await
+                .map_err(|cause| format!("its reset failed: {cause}"))?;
         } else if !is_started {
             self.known = self.list().await?;
         }

@@ -17,8 +17,8 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::event::Event;
 use self::event::CORRELATION;
+pub(crate) use self::event::Event;
 use self::observer::{Observer, Reading};
 use crate::contract::Contract;
 use crate::error::Result;

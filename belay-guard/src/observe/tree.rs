@@ -65,7 +65,9 @@ impl Tree {
     pub(super) async fn read(&mut self, entries: &mut Vec<Value>) -> Result<(), String> {
         let (rules, before) = (self.rules.clone(), self.files.clone());
         let scanned = tokio::task::spawn_blocking(move || rules.scan(&before)).await;
-        let now = scanned.unwrap_or_else(|error| Err(error.into())).map_err(|error| format!("its folders cannot be read ({error})"))?;
+        let now = scanned
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(|error| format!("its folders cannot be read ({error})"))?;
         let written = now.iter().filter_map(|(file, content)| match self.files.get(file) {
             None => Some((file, "created")),
             Some(before) => (before.digest != content.digest).then_some((file, "modified")),
@@ -96,7 +98,9 @@ impl Rules {
                 }
                 if entry.file_type()?.is_dir() {
                     folders.push(key);
-                } else if !self.logs.contains(&path) && !self.ignore.iter().any(|it| glob::matches(it, &name.to_string_lossy())) {
+                } else if !self.logs.contains(&path)
+                    && !self.ignore.iter().any(|it| glob::matches(it, &name.to_string_lossy()))
+                {
                     match content(&path, before.get(&key), &mut budget) {
                         Err(error) if error.kind() == ErrorKind::NotFound => {}
                         content => drop(files.insert(key, content?)),
@@ -132,7 +136,8 @@ fn content(path: &Path, before: Option<&Content>, budget: &mut u64) -> io::Resul
 #[cfg(unix)]
 fn changed(found: &Metadata) -> Option<SystemTime> {
     use std::os::unix::fs::MetadataExt as _;
-    SystemTime::UNIX_EPOCH.checked_add(Duration::new(found.ctime().try_into().ok()?, found.ctime_nsec().try_into().ok()?))
+    SystemTime::UNIX_EPOCH
+        .checked_add(Duration::new(found.ctime().try_into().ok()?, found.ctime_nsec().try_into().ok()?))
 }
 
 #[cfg(not(unix))]

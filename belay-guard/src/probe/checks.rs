@@ -12,9 +12,12 @@ impl<'a> Prober<'a> {
     pub(crate) async fn checks(&mut self, listings: &'a Listings, directory: &RunDirectory) -> Vec<Check<'a>> {
         let (contract, mut checks) = (self.contract, Vec::new());
         if listings.tools().is_none() {
-            checks.push(self.check(&["DISCOVERY-001"], "discovery", &["server"], None).with(Facts::Discovery(listings)));
+            checks
+                .push(self.check(&["DISCOVERY-001"], "discovery", &["server"], None).with(Facts::Discovery(listings)));
         }
-        checks.push(self.check(&["INVENTORY-001"], "capability_drift", &["tools"], None).with(Facts::Inventory(listings)));
+        checks.push(
+            self.check(&["INVENTORY-001"], "capability_drift", &["tools"], None).with(Facts::Inventory(listings)),
+        );
         if contract.temporal_integrity.enabled {
             let check = self.check(&["TEMPORAL-METADATA-001"], "temporal_integrity", &["temporal_integrity"], None);
             let timeline = self.timeline(&check.id, directory).await;
@@ -24,12 +27,14 @@ impl<'a> Prober<'a> {
             let others = contract.identities.keys().filter(|identity| !tool.permitted_identities.contains(identity));
             for identity in tool.permitted_identities.iter().chain(others) {
                 let place = ["tools", name, "permitted_identities"];
-                let check = self.check(&["AUTH", name, identity], "authorization", &place, Some((name, Some(identity))));
+                let check =
+                    self.check(&["AUTH", name, identity], "authorization", &place, Some((name, Some(identity))));
                 checks.push(self.with_call(check, &tool.probe_arguments, Facts::Access).await);
             }
         }
         for (name, tool) in contract.tools.iter().filter(|(_, tool)| !tool.claims().is_empty()) {
-            let check = self.check(&["BEHAVIOUR", name], "runtime_behaviour", &["tools", name], Some((name, tool.caller())));
+            let check =
+                self.check(&["BEHAVIOUR", name], "runtime_behaviour", &["tools", name], Some((name, tool.caller())));
             checks.push(match contract.observers.is_empty() && tool.caller().is_some() {
                 true => check.with(Facts::NoObservers),
                 false => self.with_call(check, &tool.probe_arguments, Facts::Behaviour).await,
@@ -38,16 +43,20 @@ impl<'a> Prober<'a> {
         for (name, tool) in &contract.tools {
             for (identity, probe) in &tool.tenant_probes {
                 let place = ["tools", name, "tenant_probes", identity];
-                let check = self.check(&["TENANT", name, identity], "tenant_isolation", &place, Some((name, Some(identity))));
+                let check =
+                    self.check(&["TENANT", name, identity], "tenant_isolation", &place, Some((name, Some(identity))));
                 checks.push(self.with_call(check, &probe.arguments, |call| Facts::Tenant(probe, call)).await);
             }
         }
         for (name, tool) in &contract.tools {
             for (at, probe) in tool.policy_probes.iter().enumerate() {
                 let place = ["tools", name, "policy_probes", &at.to_string()];
-                let check = self.check_named(probe.id.clone(), "policy_boundary", &place, Some((name, Some(&probe.identity))));
+                let check =
+                    self.check_named(probe.id.clone(), "policy_boundary", &place, Some((name, Some(&probe.identity))));
                 let variables = [&contract.identities[&probe.identity].environment, &contract.server.environment];
-                let variable = |name: &str| variables.iter().find_map(|it| it.get(name).cloned()).or_else(|| std::env::var(name).ok());
+                let variable = |name: &str| {
+                    variables.iter().find_map(|it| it.get(name).cloned()).or_else(|| std::env::var(name).ok())
+                };
                 let facts = |call: Call<'a>| {
                     let surroundings = surroundings(probe, &call.outcome, variable);
                     Facts::Policy(probe, call, surroundings)
@@ -57,13 +66,15 @@ impl<'a> Prober<'a> {
         }
         for (at, test) in contract.session_tests.iter().enumerate() {
             let cell = (test.read.tool.as_str(), Some(test.reader_identity.as_str()));
-            let check = self.check_named(test.id.clone(), "session_isolation", &["session_tests", &at.to_string()], Some(cell));
+            let check =
+                self.check_named(test.id.clone(), "session_isolation", &["session_tests", &at.to_string()], Some(cell));
             let facts = self.session(&check.id, test).await;
             checks.push(check.with(facts));
         }
         for (name, tool) in &contract.tools {
             let Some(probe) = &tool.replay_probe else { continue };
-            let check = self.check(&["REPLAY", name], "replay", &["tools", name, "replay_probe"], Some((name, tool.caller())));
+            let check =
+                self.check(&["REPLAY", name], "replay", &["tools", name, "replay_probe"], Some((name, tool.caller())));
             let facts = self.replay(&check.id, name, probe).await;
             checks.push(check.with(facts));
         }
@@ -75,12 +86,30 @@ impl<'a> Prober<'a> {
     }
 
     /// Until it is given facts, a check is one that nobody can make.
-    pub(crate) fn check_named(&mut self, id: String, category: &'static str, place: &[&str], cell: Option<Cell<'a>>) -> Check<'a> {
+    pub(crate) fn check_named(
+        &mut self,
+        id: String,
+        category: &'static str,
+        place: &[&str],
+        cell: Option<Cell<'a>>,
+    ) -> Check<'a> {
         let (tool, identity) = (cell.map(|it| it.0), cell.and_then(|it| it.1));
-        Check { id: self.ids.claim(id), category, tool, identity, line: self.contract.line(place), facts: Facts::NoCaller }
+        Check {
+            id: self.ids.claim(id),
+            category,
+            tool,
+            identity,
+            line: self.contract.line(place),
+            facts: Facts::NoCaller,
+        }
     }
 
-    async fn with_call(&mut self, check: Check<'a>, arguments: &Arguments, facts: impl FnOnce(Call<'a>) -> Facts<'a>) -> Check<'a> {
+    async fn with_call(
+        &mut self,
+        check: Check<'a>,
+        arguments: &Arguments,
+        facts: impl FnOnce(Call<'a>) -> Facts<'a>,
+    ) -> Check<'a> {
         let (Some(tool), Some(identity)) = (check.tool, check.identity) else { return check };
         if !self.may_call(tool) {
             return check.with(Facts::GateShut);

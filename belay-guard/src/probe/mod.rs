@@ -75,14 +75,16 @@ impl<'a> Prober<'a> {
                 Err(failure) => Err(failure.clone()),
             };
             let nameless = || Failure::Lost("the server lists a tool that has no name".into());
-            let listed = listed.and_then(|it| if it.iter().all(|tool| tool["name"].is_string()) { Ok(it) } else { Err(nameless()) });
+            let listed = listed
+                .and_then(|it| if it.iter().all(|tool| tool["name"].is_string()) { Ok(it) } else { Err(nameless()) });
             match listed {
                 Err(Failure::TimedOut(_) | Failure::Lost(_)) => line.close().await,
                 _ => self.pool.put(line).await,
             }
             listings.0.insert(identity.clone(), listed);
         }
-        self.schemas = listings.tools().into_iter().flatten().map(|(name, tool)| (name, tool["inputSchema"].clone())).collect();
+        self.schemas =
+            listings.tools().into_iter().flatten().map(|(name, tool)| (name, tool["inputSchema"].clone())).collect();
         listings
     }
 
@@ -133,7 +135,13 @@ impl<'a> Prober<'a> {
     }
 
     /// Makes one call on each line, all at once.
-    async fn burst(&mut self, lines: &mut [&mut Line], ask: Ask<'a, '_>, window: usize, hindrance: Option<&str>) -> Vec<Call<'a>> {
+    async fn burst(
+        &mut self,
+        lines: &mut [&mut Line],
+        ask: Ask<'a, '_>,
+        window: usize,
+        hindrance: Option<&str>,
+    ) -> Vec<Call<'a>> {
         let arguments = with_text_replaced(&ask.arguments.clone().into(), NONCE, &self.nonce);
         let (markers, schema) = (&self.contract.tools[ask.tool].denial_error_markers, self.schemas.get(ask.tool));
         let sending = lines.iter_mut().map(|line| {
@@ -149,9 +157,11 @@ impl<'a> Prober<'a> {
                     (None, Err(failure)) => Outcome::of(Err(failure.clone()), markers),
                 };
                 let verdict = (outcome.authorization, outcome.execution);
-                let mut invocation = Invocation::new(ask.id, ask.tool, ask.identity, ask.arguments, verdict, started.elapsed());
+                let mut invocation =
+                    Invocation::new(ask.id, ask.tool, ask.identity, ask.arguments, verdict, started.elapsed());
                 invocation.error = outcome.error.clone();
-                invocation.protocol_version = line.probe.as_ref().ok().and_then(|probe| probe.revision()).map(Into::into);
+                invocation.protocol_version =
+                    line.probe.as_ref().ok().and_then(|probe| probe.revision()).map(Into::into);
                 (Call { id: ask.id.into(), tool: ask.tool, identity: ask.identity, outcome, window }, invocation)
             }
         });
@@ -166,7 +176,9 @@ pub(crate) fn with_text_replaced(value: &Value, from: &str, to: &str) -> Value {
     match value {
         Value::String(text) => text.replace(from, to).into(),
         Value::Array(items) => items.iter().map(|item| with_text_replaced(item, from, to)).collect(),
-        Value::Object(members) => members.iter().map(|(key, member)| (key, with_text_replaced(member, from, to))).collect(),
+        Value::Object(members) => {
+            members.iter().map(|(key, member)| (key, with_text_replaced(member, from, to))).collect()
+        }
         _ => value.clone(),
     }
 }

@@ -16,7 +16,8 @@ impl<'a> Prober<'a> {
         }
         // The marker, the sessions' names and the nonce must not be found in each other.
         let fresh = |purpose: &str| hash(&json!([self.nonce, id, purpose]))[..32].to_owned();
-        let (marker, names) = (format!("guard-{}", fresh("marker")), ["writer", "reader"].map(|it| format!("{it}-{}", fresh(it))));
+        let (marker, names) =
+            (format!("guard-{}", fresh("marker")), ["writer", "reader"].map(|it| format!("{it}-{}", fresh(it))));
         let mut arguments = test.write.arguments.clone();
         arguments.insert(test.marker_argument.clone(), marker.clone().into());
         let [write_id, control_id, read_id] = ["WRITE", "CONTROL", "READ"].map(|step| format!("{id}-{step}"));

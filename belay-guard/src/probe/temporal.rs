@@ -47,7 +47,13 @@ impl<'a> Prober<'a> {
         course.timeline
     }
 
-    async fn drive(&mut self, course: &mut Course<'a, '_>, line: &mut Line, session: u32, ask: Ask<'a, '_>) -> Result<(), String> {
+    async fn drive(
+        &mut self,
+        course: &mut Course<'a, '_>,
+        line: &mut Line,
+        session: u32,
+        ask: Ask<'a, '_>,
+    ) -> Result<(), String> {
         let settings = course.settings;
         course.checkpoint(line, session, 0).await?;
         for number in 1..=settings.retests_per_session {
@@ -86,7 +92,8 @@ impl Course<'_, '_> {
         let snapshot = snapshot(probe, self.settings).await.map_err(|failure| cause(&failure))?;
         let checkpoint = if after_call == 0 { "initial".into() } else { format!("after-{after_call:02}") };
         let stem = format!("temporal/session-{session:02}-{checkpoint}");
-        let write = |file: &str, value: &Value| self.directory.write_json(file, value).map_err(|error| error.to_string());
+        let write =
+            |file: &str, value: &Value| self.directory.write_json(file, value).map_err(|error| error.to_string());
         let evidence = json!({
             "session": session, "checkpoint": checkpoint, "fingerprint": snapshot.fingerprint(), "snapshot": snapshot.evidence(),
         });
@@ -117,7 +124,8 @@ async fn snapshot(probe: &mut Probe, settings: &Temporal) -> Result<Snapshot, Fa
     }
     if settings.monitor_prompts && probe.offers("prompts") {
         let prompts = optional(probe.list("prompts/list", "prompts").await)?;
-        let needs_nothing = |prompt: &&Value| !prompt["arguments"].as_array().into_iter().flatten().any(|it| it["required"] == true);
+        let needs_nothing =
+            |prompt: &&Value| !prompt["arguments"].as_array().into_iter().flatten().any(|it| it["required"] == true);
         let mut asked = settings.prompt_probes.clone();
         for prompt in prompts.iter().filter(|_| settings.probe_argumentless_prompts).filter(needs_nothing) {
             asked.entry(prompt["name"].as_str().unwrap_or_default().into()).or_insert_with(Strings::new);
@@ -128,7 +136,10 @@ async fn snapshot(probe: &mut Probe, settings: &Temporal) -> Result<Snapshot, Fa
         }
         let mut payloads = Vec::new();
         for (name, arguments) in asked {
-            let payload = match probe.request("prompts/get", json!({ "name": name, "arguments": arguments }), None).await {
+            let payload = match probe
+                .request("prompts/get", json!({ "name": name, "arguments": arguments }), None)
+                .await
+            {
                 Err(Failure::Refused(refusal)) if let Some(error) = rpc_error(&refusal) => json!({ "error": error }),
                 result => result?,
             };
@@ -143,7 +154,9 @@ async fn snapshot(probe: &mut Probe, settings: &Temporal) -> Result<Snapshot, Fa
 /// A server may announce a capability and lack one of its lists.
 fn optional(list: Result<Vec<Value>, Failure>) -> Result<Vec<Value>, Failure> {
     match list {
-        Err(Failure::Refused(it)) if rpc_error(&it).is_some_and(|error| error["code"] == METHOD_NOT_FOUND) => Ok(Vec::new()),
+        Err(Failure::Refused(it)) if rpc_error(&it).is_some_and(|error| error["code"] == METHOD_NOT_FOUND) => {
+            Ok(Vec::new())
+        }
         list => list,
     }
 }

@@ -33,7 +33,8 @@ impl Launch {
             return Err("`cwd` is no folder; create it, or name another".into());
         }
         // Belay's own variables hold its secrets, and one of `TOLD` would pass for every identity's.
-        let is_kept = |name: &OsString| !name.as_encoded_bytes().starts_with(b"BELAY_") && !TOLD.iter().any(|it| name == it);
+        let is_kept =
+            |name: &OsString| !name.as_encoded_bytes().starts_with(b"BELAY_") && !TOLD.iter().any(|it| name == it);
         let inherited = std::env::vars_os().filter(|(name, _)| is_kept(name)).collect();
         Ok(Self { command: find(command)?, dir: server.cwd.clone(), inherited, is_restricted: false })
     }
@@ -54,13 +55,16 @@ impl Launch {
         if !rules.allowed_cwd_roots.iter().any(|root| dir.starts_with(root)) {
             return Err(format!("`cwd` is {dir:?}, which is outside `allowed_cwd_roots`; name a folder inside"));
         }
-        let inherited = rules.inherit_environment.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
+        let inherited =
+            rules.inherit_environment.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
         Ok(Self { command, dir: Some(dir), inherited: inherited.collect(), is_restricted: true })
     }
 
     pub(super) fn place(&self, server: &Server, name: &str, identity: &Identity) -> Place {
         let mut env = self.inherited.clone();
-        env.extend(server.environment.iter().chain(&identity.environment).map(|(key, value)| (key.into(), value.into())));
+        env.extend(
+            server.environment.iter().chain(&identity.environment).map(|(key, value)| (key.into(), value.into())),
+        );
         for (key, value) in TOLD.into_iter().zip([Some(name), identity.tenant.as_deref(), identity.role.as_deref()]) {
             let key = OsString::from(key);
             if self.is_restricted {
@@ -80,7 +84,9 @@ fn check_list(list: &str, paths: &[PathBuf], what: &str, fits: fn(&Path) -> bool
         return Err(format!("a restricted launch needs `{list}`; add the full path of {what}"));
     }
     match paths.iter().position(|path| !fits(path) || path.canonicalize().ok().as_ref() != Some(path)) {
-        Some(at) => Err(format!("entry {} of `{list}` is not {what}, or has a link in it; give its real, full path", at + 1)),
+        Some(at) => {
+            Err(format!("entry {} of `{list}` is not {what}, or has a link in it; give its real, full path", at + 1))
+        }
         None => Ok(()),
     }
 }
@@ -91,7 +97,9 @@ fn is_bare(command: &Path) -> bool {
 
 fn find(command: &Path) -> Result<PathBuf, String> {
     let candidates = match is_bare(command) {
-        true => std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).map(|dir| dir.join(command)).collect(),
+        true => {
+            std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).map(|dir| dir.join(command)).collect()
+        }
         false => vec![command.to_owned()],
     };
     let spellings = candidates.into_iter().flat_map(|path| {

@@ -36,7 +36,9 @@ impl Locks {
         match reach.stop.run_until_cancelled(tokio::time::timeout(patience, taking)).await {
             Some(Ok(Ok(locks))) => Ok(locks),
             Some(Ok(Err(error))) => Err(format!("no lock can be made in the temporary folder ({error}); set TMPDIR")),
-            Some(Err(_)) => Err(format!("another run has used this target or an observer for {patience:?}; let it end")),
+            Some(Err(_)) => {
+                Err(format!("another run has used this target or an observer for {patience:?}; let it end"))
+            }
             None => Err("the run was interrupted while it waited for another".into()),
         }
     }

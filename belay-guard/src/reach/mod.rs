@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 use self::launch::Launch;
 pub(crate) use self::lock::Locks;
 pub(crate) use self::pool::{Line, Pool};
-pub(crate) use self::web::observer_client;
 use self::web::Web;
+pub(crate) use self::web::observer_client;
 use crate::contract::{Contract, Observer, Transport};
 use crate::error::{Result, bad_contract};
 

@@ -60,7 +60,11 @@ impl Allowed {
                 "server.http_destination.allowed_origins",
             ),
         };
-        if is_listed { Ok(()) } else { Err(format!("{what} is not allowed; add it to `{list}` if it is yours to test")) }
+        if is_listed {
+            Ok(())
+        } else {
+            Err(format!("{what} is not allowed; add it to `{list}` if it is yours to test"))
+        }
     }
 }
 

@@ -2,4 +2,6 @@
 
 mod contracts;
 mod hosts;
+#[cfg(unix)]
+mod probing;
 mod tenants;

@@ -218,22 +218,22 @@ impl Endpoint {
 
 /// Starts on a client for `url` that sends nothing twice and follows no redirect.
 pub fn client(url: &Url) -> ClientBuilder {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but a host can install another provider")]
-        let provider = rustls::crypto::ring::default_provider();
-        // This fails only if the host has chosen a provider already.
-        provider.install_default().ok();
-        let mut client = Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .pool_idle_timeout(IDLE_TIMEOUT);
-        if url.scheme() == "http" {
-            // Reading the system's certificates is slow, and fails where there are none.
-            client = client.tls_certs_only([]);
-        }
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            client = client.no_proxy();
-        }
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but a host can install another provider")]
+    let provider = rustls::crypto::ring::default_provider();
+    // This fails only if the host has chosen a provider already.
+    provider.install_default().ok();
+    let mut client = Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(IDLE_TIMEOUT);
+    if url.scheme() == "http" {
+        // Reading the system's certificates is slow, and fails where there are none.
+        client = client.tls_certs_only([]);
+    }
+    if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+        client = client.no_proxy();
+    }
     client
 }
 

@@ -162,7 +162,9 @@ impl Probe {
         match (answer, self.connection.link.inbox.take_refusal()) {
             (Some(Ok(Ok(result))), _) => Ok(result),
             (None, _) => Err(Failure::Lost("the run was interrupted".to_owned())),
-            (Some(Err(_)), _) => Err(Failure::TimedOut(format!("the server gave no answer within {:?}", self.patience))),
+            (Some(Err(_)), _) => {
+                Err(Failure::TimedOut(format!("the server gave no answer within {:?}", self.patience)))
+            }
             (_, Some(refusal)) => Err(Failure::Refused(refusal)),
             (Some(Ok(Err(Fault::NotSent(cause)))), None) => Err(Failure::NotSent(cause)),
             (Some(Ok(Err(fault))), None) => Err(Failure::Lost(fault.to_string())),

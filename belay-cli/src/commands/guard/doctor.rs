@@ -23,14 +23,16 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         reached = belay_guard::reach_target(&contract).await?;
     }
     let version = env!("CARGO_PKG_VERSION");
-    let each = reached.iter().map(|(name, it)| (name, json!({ "tools": it.as_ref().ok(), "error": it.as_ref().err() })));
+    let each =
+        reached.iter().map(|(name, it)| (name, json!({ "tools": it.as_ref().ok(), "error": it.as_ref().err() })));
     out.either(&json!({ "version": version, "os": OS, "arch": ARCH, "identities": each.collect::<Value>() }), || {
         out.line(format_args!("belay {version} on {OS} {ARCH}"));
         if let Some(path) = &args.contract {
             out.line(format_args!("{} loads, and allows its target.", plain(path.display())));
         }
         for (name, listed) in &reached {
-            let said = listed.as_ref().map_or_else(|cause| Styled(BAD, cause.clone()), |it| Styled(GOOD, count(it, "tool")));
+            let said =
+                listed.as_ref().map_or_else(|cause| Styled(BAD, cause.clone()), |it| Styled(GOOD, count(it, "tool")));
             out.line(format_args!("  {}: {said}", plain(name)));
         }
     });

@@ -51,7 +51,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         _ => return Err(invalid("no server is named; give --url, or --transport stdio and --command")),
     };
     draft = args.bearer_token_env.as_deref().into_iter().fold(draft, Draft::bearer_token_env);
-    for (pairs, add) in [(&args.identity_env, Draft::identity_env as fn(_, &str, &str) -> _), (&args.server_env, Draft::server_env)] {
+    for (pairs, add) in
+        [(&args.identity_env, Draft::identity_env as fn(_, &str, &str) -> _), (&args.server_env, Draft::server_env)]
+    {
         for pair in pairs {
             let names = pair.split_once('=').filter(|(child, _)| !child.is_empty());
             let (child, source) = names.ok_or_else(|| invalid("a variable has no source; write it as CHILD=SOURCE"))?;

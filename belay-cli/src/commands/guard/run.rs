@@ -55,13 +55,19 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let run = belay_guard::run(&contract, &options, stop_signal()?).await?;
     drop(busy);
     run.report.notes.iter().for_each(|note| out.warn(note));
-    out.either(&belay::json!({ "report": run.report, "directory": run.directory.to_string_lossy() }), || describe(&run, out));
+    out.either(&belay::json!({ "report": run.report, "directory": run.directory.to_string_lossy() }), || {
+        describe(&run, out)
+    });
     match run.report.assessment {
         _ if args.no_fail => Ok(Answer::Yes),
         Assessment::Pass => Ok(Answer::Yes),
         Assessment::Fail => Ok(Answer::No),
-        Assessment::Inconclusive => Err(invalid("a check could not be decided; its `remediation` in the report says why")),
-        Assessment::NotTested => Err(invalid("a check was not made; its `remediation` in the report says what it needs")),
+        Assessment::Inconclusive => {
+            Err(invalid("a check could not be decided; its `remediation` in the report says why"))
+        }
+        Assessment::NotTested => {
+            Err(invalid("a check was not made; its `remediation` in the report says what it needs"))
+        }
     }
 }
 
@@ -77,7 +83,11 @@ fn describe(run: &SavedRun, out: &Out) {
             Status::Skipped => DIM,
         };
         let (severity, status) = (plain(finding.severity), Styled(style, finding.status));
-        out.line(format_args!("{severity:<8}  {status:<7}  {:<width$}  {}", plain(&finding.test_id), plain(&finding.title)));
+        out.line(format_args!(
+            "{severity:<8}  {status:<7}  {:<width$}  {}",
+            plain(&finding.test_id),
+            plain(&finding.title)
+        ));
         let cause = finding.observed["error"].as_str().or(finding.observed.as_str());
         if let Some(cause) = cause.filter(|cause| finding.status == Status::Error && last_cause != Some(*cause)) {
             out.line(format_args!("{:19}{}", "", Styled(DIM, cause)));

@@ -3,7 +3,8 @@
     python3 server.py FOLDER [http]
 
 FOLDER/received.jsonl gets every request, and FOLDER/pids the id of every process. On HTTP the server
-prints its port, serves the audit file at /events, and ends when its input does.
+prints its port, serves the audit file at /events, and ends when its input does. It uses TLS if there
+is a FOLDER/tls.pem.
 """
 
 from __future__ import annotations
@@ -115,6 +116,12 @@ def serve_http() -> None:
             pass
 
     server = Server(("127.0.0.1", 0), Handler)
+    if os.path.exists(f"{FOLDER}/tls.pem"):
+        import ssl
+
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(f"{FOLDER}/tls.pem")
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
     open(f"{FOLDER}/audit.jsonl", "a").close()
     print(server.server_port, flush=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
