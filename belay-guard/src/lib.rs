@@ -11,6 +11,7 @@ mod glob;
 mod history;
 mod hosts;
 mod judge;
+mod monitor;
 mod observe;
 mod paths;
 mod probe;
@@ -35,3 +36,4 @@ pub use report::{
     Assessment, Authorization, Coverage, Execution, Finding, Invocation, Report, SavedRun, Severity, Status,
 };
 pub use saved::RunComparison;
+pub use monitor::{Cycle, Monitor};

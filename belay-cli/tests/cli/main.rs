@@ -8,6 +8,7 @@ mod dry_runs;
 mod evidence;
 mod executing;
 mod fixture;
+mod guard_files;
 mod judging;
 mod postgres;
 mod registering;

@@ -2,4 +2,5 @@
 
 mod contracts;
 mod hosts;
+mod monitoring;
 mod tenants;

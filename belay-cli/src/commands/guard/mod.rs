@@ -7,6 +7,7 @@ mod doctor;
 mod expand_tenants;
 mod generate;
 mod history;
+mod monitor;
 mod run;
 
 use crate::Result;
@@ -18,6 +19,8 @@ pub(crate) enum Command {
     Run(run::Args),
     /// Check a contract, and see whether its server answers
     Doctor(doctor::Args),
+    /// Run a contract again and again, and post what is newly wrong to a webhook
+    Monitor(monitor::Args),
     /// List earlier runs, newest first
     History(history::Args),
     /// Draft and extend contracts
@@ -57,6 +60,7 @@ impl Command {
             Self::Contract(Contract::Generate(args)) => generate::run(args, out).await,
             Self::Baseline(Baseline::Capture(args)) => baseline::capture(args, out).await,
             Self::Baseline(Baseline::Compare(args)) => baseline::compare(args, out).await,
+            Self::Monitor(args) => monitor::run(args, out).await,
             Self::History(args) => history::run(args, out).await,
             Self::Contract(Contract::ExpandTenants(args)) => expand_tenants::run(&args, out),
             Self::Baseline(Baseline::CompareSaved(args)) => compare_saved::run(&args, out),
