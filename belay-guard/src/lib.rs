@@ -23,17 +23,17 @@ mod run;
 mod saved;
 mod yaml;
 
+pub use baseline::{Baseline, BaselineDrift};
 #[doc(no_inline)]
 pub use belay::Error;
-pub use baseline::{Baseline, BaselineDrift};
+pub use contract::{Contract, expand_tenants};
 pub use doctor::reach_target;
 pub use draft::Draft;
-pub use run::{RunOptions, run};
-pub use contract::{Contract, expand_tenants};
 pub use history::{PastRun, history};
 pub use hosts::{HostDrift, HostSnapshot};
+pub use monitor::{Cycle, Monitor};
 pub use report::{
     Assessment, Authorization, Coverage, Execution, Finding, Invocation, Report, SavedRun, Severity, Status,
 };
+pub use run::{RunOptions, run};
 pub use saved::RunComparison;
-pub use monitor::{Cycle, Monitor};

@@ -92,7 +92,8 @@ impl Monitor {
         };
         let mut webhook = Webhook::new(url)?;
         let redactor = contract.map(Redactor::of).unwrap_or_default();
-        let (server, target) = contract.map(|it| (redactor.text(&it.server.name), it.server.target())).unwrap_or_default();
+        let (server, target) =
+            contract.map(|it| (redactor.text(&it.server.name), it.server.target())).unwrap_or_default();
         let minimum = self.minimum_severity.unwrap_or(alerts.minimum_severity);
         let (findings, run_id) = match &cycle.run {
             Ok(SavedRun { report, .. }) => {
@@ -103,9 +104,9 @@ impl Monitor {
         };
         // One history may serve several monitors, and each may clear only its own records.
         let scope = hash(&json!(std::path::absolute(&self.path).as_ref().unwrap_or(&self.path).to_string_lossy()));
-        let fingerprints = findings.iter().map(|it| {
-            hash(&json!([scope, server, target, it.test_id, it.category, it.status, it.severity, it.title]))
-        });
+        let fingerprints = findings
+            .iter()
+            .map(|it| hash(&json!([scope, server, target, it.test_id, it.category, it.status, it.severity, it.title])));
         let fingerprints: Vec<_> = fingerprints.collect();
 
         // Without the history, alerts are repeated rather than lost.
@@ -122,7 +123,8 @@ impl Monitor {
                     continue;
                 }
             }
-            let subject = if contract.is_some() { format!("{server} ({target})") } else { self.path.display().to_string() };
+            let subject =
+                if contract.is_some() { format!("{server} ({target})") } else { self.path.display().to_string() };
             let text = format!("Belay Guard: {} {test_id} on {subject}: {title}", severity.to_string().to_uppercase());
             let mut alert = json!({
                 "text": Escaped(&text).to_string(), "run_id": run_id, "target": target, "server": server, "finding": finding,

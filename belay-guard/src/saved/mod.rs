@@ -124,7 +124,9 @@ fn findings(reference: &Run, candidate: &Run, is_comparable: bool) -> (Value, Va
         let Some(call) = id.strip_suffix("-EFFECTS") else { return false };
         let mut checks = call.rmatch_indices('-').map(|(end, _)| &call[..end]);
         let check = run.findings.get(call).or_else(|| checks.find_map(|check| run.findings.get(check)));
-        check.is_some_and(|check| matches!((check.status, check.observation), (Passed | Failed, Coverage::Complete | Coverage::NotRequired)))
+        check.is_some_and(|check| {
+            matches!((check.status, check.observation), (Passed | Failed, Coverage::Complete | Coverage::NotRequired))
+        })
     };
     let status = |run: &Run, id: &str| {
         run.findings.get(id).map(|it| it.status).or_else(|| was_watched(id, run).then_some(Passed))

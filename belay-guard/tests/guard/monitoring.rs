@@ -37,17 +37,20 @@ impl Watch {
     fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/hush-hook", listener.local_addr().unwrap());
-        let watch = Self { folder: tempfile::tempdir().unwrap(), url, received: Arc::default(), answers: Arc::default() };
+        let watch =
+            Self { folder: tempfile::tempdir().unwrap(), url, received: Arc::default(), answers: Arc::default() };
         let (received, answers) = (watch.received.clone(), watch.answers.clone());
         std::thread::spawn(move || {
             for mut stream in listener.incoming().map(|stream| BufReader::new(stream.unwrap())) {
-                let head: Vec<_> = (&mut stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+                let head: Vec<_> =
+                    (&mut stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
                 let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
                 let mut body = vec![0; length.parse().unwrap()];
                 stream.read_exact(&mut body).unwrap();
                 received.lock().unwrap().push(serde_json::from_slice(&body).unwrap());
                 let status = answers.lock().unwrap().pop_front().unwrap_or(200);
-                write!(stream.get_mut(), "HTTP/1.1 {status} \r\nlocation: /moved\r\nconnection: close\r\n\r\n").unwrap();
+                write!(stream.get_mut(), "HTTP/1.1 {status} \r\nlocation: /moved\r\nconnection: close\r\n\r\n")
+                    .unwrap();
             }
         });
         watch.write("answer", r#"{"content":[]}"#);
