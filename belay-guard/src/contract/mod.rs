@@ -22,6 +22,7 @@ pub(crate) use self::observer::*;
 pub(crate) use self::server::*;
 pub use self::tenants::expand_tenants;
 pub(crate) use self::tool::*;
+pub(crate) use self::variables::is_variable;
 use crate::digest::sha256;
 use crate::error::{Result, bad_contract};
 use crate::report::{Format, Severity};
