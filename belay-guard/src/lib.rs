@@ -11,6 +11,7 @@ mod glob;
 mod history;
 mod hosts;
 mod judge;
+mod monitor;
 mod observe;
 mod paths;
 mod probe;
@@ -30,6 +31,7 @@ pub use doctor::reach_target;
 pub use draft::Draft;
 pub use history::{PastRun, history};
 pub use hosts::{HostDrift, HostSnapshot};
+pub use monitor::{Cycle, Monitor};
 pub use report::{
     Assessment, Authorization, Coverage, Execution, Finding, Invocation, Report, SavedRun, Severity, Status,
 };

@@ -4,4 +4,5 @@ mod contracts;
 mod hosts;
 #[cfg(unix)]
 mod probing;
+mod monitoring;
 mod tenants;
