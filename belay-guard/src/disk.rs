@@ -42,7 +42,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     let end = str::from_utf8(&bytes).map_or_else(|error| Some(error.valid_up_to()), |text| text.find('\0'));
     let Some(end) = end else { return Ok(String::from_utf8_lossy(&bytes).into_owned()) };
     let line = 1 + bytes.iter().take(end).filter(|byte| **byte == b'\n').count();
-    let found = if bytes.contains(&0) { "UTF-16" } else { "another encoding" };
+    let found = if bytes.contains(&0) { "UTF-16, or has a NUL" } else { "another encoding" };
     Err(invalid(format!(
         "{}:{line}: this is not UTF-8, and looks like {found}; save the file as UTF-8",
         path.display()

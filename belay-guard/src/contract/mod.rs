@@ -92,14 +92,22 @@ impl Contract {
     pub(crate) fn parse(path: &Path, text: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let name = path.display();
         let mut document = Node::parse(text).map_err(|cause| bad_contract(format!("{name}:{cause}")))?;
-        let expansion = variables::expand(&mut document, variable);
+        let mut warnings = Vec::new();
+        // To YAML such quotes are part of the text, so a canary or a marker in them would never be found.
+        let expansion = document.each_text(&mut |text, line| {
+            if text.starts_with(['“', '”', '„', '‘', '’']) {
+                warnings.push(format!("{name}:{line}: these curly quotes are part of the value; type plain ones"));
+            }
+            Ok(())
+        });
+        let expansion = expansion.and_then(|()| variables::expand(&mut document, variable));
         let expansion = expansion.map_err(|flaw| bad_contract(flaw.explain(path, &document)))?;
+        for line in expansion.lookalikes {
+            warnings.push(format!("{name}:{line}: this `${{...}}` stays as written; a variable's name is in capitals"));
+        }
         let mut contract = Self::build(path, document)?;
-        let warning =
-            |line| format!("{name}:{line}: this `${{...}}` stays as written; a variable's name is in capitals");
         contract.source.sha256 = sha256(text.as_bytes());
-        contract.source.variables = expansion.values;
-        contract.source.warnings = expansion.lookalikes.into_iter().map(warning).collect();
+        (contract.source.variables, contract.source.warnings) = (expansion.values, warnings);
         Ok(contract)
     }
 

@@ -16,6 +16,9 @@ const DEPTH_MAX: usize = 64;
 pub(super) fn read(path: &Path) -> Result<Value> {
     let text = disk::read_text(path)?;
     let text = text.trim_start_matches('\u{feff}');
+    if text.trim().is_empty() {
+        return Err(invalid(format!("{}: the file is empty; check the path", path.display())));
+    }
     let parsed = if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
         toml::from_str(text).map_err(|error| {
             let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
@@ -73,6 +76,10 @@ macro_rules! visit_scalars {
     };
 }
 
+fn float(number: f64) -> Value {
+    if number.is_finite() { number.into() } else { digits(number) }
+}
+
 fn digits(number: impl ToString) -> Value {
     number.to_string().into()
 }
@@ -85,7 +92,7 @@ impl<'de> Visitor<'de> for Strict {
     }
 
     visit_scalars!(
-        visit_bool(bool) Value::from, visit_i64(i64) Value::from, visit_u64(u64) Value::from, visit_f64(f64) Value::from,
+        visit_bool(bool) Value::from, visit_i64(i64) Value::from, visit_u64(u64) Value::from, visit_f64(f64) float,
         visit_str(&str) Value::from, visit_i128(i128) digits, visit_u128(u128) digits
     );
 

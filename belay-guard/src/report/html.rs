@@ -6,7 +6,7 @@ use std::fmt::{Display, Formatter, Result};
 use indexmap::IndexSet;
 use serde_json::Value;
 
-use super::markup::Text;
+use super::markup::{Prose, Text};
 use super::{Assessment, Coverage, Finding, Invocation, Report, Status};
 
 const STATUSES: [Status; 4] = [Status::Failed, Status::Error, Status::Passed, Status::Skipped];
@@ -74,8 +74,8 @@ impl Display for Page<'_> {
                 writeln!(f, "</div>")
             })
         };
-        list(f, "Findings by severity", urgent)?;
         grid(f, report, &ranked)?;
+        list(f, "Findings by severity", urgent)?;
         list(f, "Other checks", rest)?;
         writeln!(
             f,
@@ -114,7 +114,7 @@ fn summary(f: &mut Formatter<'_>, report: &Report) -> Result {
         write!(f, "<div><dt>{name}</dt><dd>{}</dd></div>", Text(fact))?;
     }
     writeln!(f, "</dl>")?;
-    report.notes.iter().try_for_each(|note| writeln!(f, r#"<p class="note">{}</p>"#, Text(note)))
+    report.notes.iter().try_for_each(|note| writeln!(f, r#"<p class="note">{}</p>"#, Prose(note)))
 }
 
 /// Rows and columns are in the order of the run. Each mark links to its finding, by its place in `ranked`.
@@ -174,7 +174,7 @@ fn details(f: &mut Formatter<'_>, at: usize, finding: &Finding, calls: &[&Invoca
     )?;
     write!(f, r#"<code>{id}</code></summary><div class="evidence" id="f{at}">"#)?;
     if let Some(remedy) = finding.remediation.as_ref().filter(|_| status != Status::Passed) {
-        write!(f, r#"<p class="remedy"><b>What to do.</b> {}</p>"#, Text(remedy))?;
+        write!(f, r#"<p class="remedy"><b>What to do.</b> {}</p>"#, Prose(remedy))?;
     }
     write!(f, r#"<div class="sides">"#)?;
     for (side, value) in [("Expected", &finding.expected), ("Observed", &finding.observed)] {

@@ -25,3 +25,15 @@ impl<T: Display> Display for Text<T> {
         Ok(())
     }
 }
+
+/// A sentence for the page, in which backticks mark code.
+pub(super) struct Prose<'a>(pub(super) &'a str);
+
+impl Display for Prose<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.split('`').enumerate().try_for_each(|(at, part)| match at % 2 {
+            0 => Text(part).fmt(f),
+            _ => write!(f, "<code>{}</code>", Text(part)),
+        })
+    }
+}

@@ -78,6 +78,9 @@ impl de::Error for Flaw {
             Unexpected::Unit => "nothing; give it a value, or remove it",
             Unexpected::Seq => "a list",
             Unexpected::Map => "`key: value` pairs",
+            Unexpected::Str(text) if text.parse::<u8>().is_ok() && wanted.contains("whole") => {
+                "text; remove the quotes"
+            }
             Unexpected::Str(_) => "other text",
             Unexpected::Bool(_) if wanted == "text" => "true or false; put it in quotes",
             Unexpected::Bool(_) => "true or false",

@@ -50,7 +50,18 @@ impl Node {
         options.strict_indentation = false;
         let events = Parser::new_from_str_with_options(text.trim_start_matches('\u{feff}'), options);
         let mut builder = Builder { events, at: (1, 1), anchors: HashMap::new(), weight: 0 };
-        builder.document().map_err(|cause| format!("{}:{}: {cause}", builder.at.0, builder.at.1))
+        builder.document().map_err(|cause| {
+            let (line, column) = builder.at;
+            // A parser notices such a space only a line or two later, and nobody can see it.
+            let near = text.lines().zip(1..).take(line).skip(line.saturating_sub(3));
+            match near
+                .filter(|(text, _)| text.contains(":\u{a0}") || text.trim_start_matches(' ').starts_with('\u{a0}'))
+                .last()
+            {
+                Some((_, line)) => format!("{line}:1: this line has a no-break space; type a plain one in its place"),
+                None => format!("{line}:{column}: {cause}"),
+            }
+        })
     }
 
     pub(crate) fn child(&self, step: &str) -> Option<&Self> {

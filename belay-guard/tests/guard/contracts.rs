@@ -70,9 +70,16 @@ fn what_only_looks_like_a_variable_gets_a_warning() {
 }
 
 #[test]
+fn a_value_in_curly_quotes_gets_a_warning() {
+    let contract = load(LIBRARY.replace("HILLSIDE-READER-77", "“HILLSIDE”"), &[]).unwrap();
+    assert!(contract.warnings()[0].ends_with(":37: these curly quotes are part of the value; type plain ones"));
+}
+
+#[test]
 fn a_flaw_is_named_with_its_line_and_its_cause() {
     for (contract, sound, broken, said) in [
         (LIBRARY, "version: 1", "version: '1'", "2: version: expected a whole number"),
+        (LIBRARY, "version: 1", "version:\u{a0}1", "2:1: this line has a no-break space"),
         (LIBRARY, "version: 1", "version: 2", "2: version: only version 1"),
         (LIBRARY, "name: library", "name: 7", "5: server.name: expected text, found a number; put it in quotes"),
         (LIBRARY, "  name: library\n", "", "4: server: `name` is missing"),
