@@ -11,6 +11,8 @@ mod fixture;
 mod guard_files;
 mod judging;
 mod postgres;
+#[cfg(unix)]
+mod probing;
 mod registering;
 mod resolving;
 mod rewinding;

@@ -2,5 +2,7 @@
 
 mod contracts;
 mod hosts;
+#[cfg(unix)]
+mod probing;
 mod monitoring;
 mod tenants;
