@@ -1,4 +1,16 @@
 //! Tests an MCP server against a contract of how it must behave.
+//!
+//! Load a [`Contract`] and [`run`] it, or have a [`Monitor`] do so again and again. The manual is `docs/guard.md`.
+//!
+//! ```no_run
+//! use belay_guard::{Contract, RunComparison, RunOptions};
+//!
+//! # async fn test() -> Result<(), belay_guard::Error> {
+//! let run = belay_guard::run(&Contract::load("contract.yaml")?, &RunOptions::default(), std::future::pending()).await?;
+//! let needs_review = RunComparison::new("reports/accepted", &run.directory)?.exit_code() != 0;
+//! # Ok(())
+//! # }
+//! ```
 
 mod baseline;
 mod contract;

@@ -115,6 +115,11 @@ impl Contract {
     fn build(path: &Path, document: Node) -> Result<Self> {
         let mut contract: Self = document.read().map_err(|flaw| bad_contract(flaw.explain(path, &document)))?;
         contract.source = Source { path: path.into(), document, ..Source::default() };
+        // `${NAME:-}` is how a file says that one of these may be left out.
+        let callers = contract.tools.values_mut().map(|tool| &mut tool.side_effect_identity);
+        for optional in callers.chain([&mut contract.temporal_integrity.identity, &mut contract.alerts.webhook_url]) {
+            optional.take_if(|text| text.is_empty());
+        }
         contract.validate().map_err(|flaw| bad_contract(flaw.explain(path, &contract.source.document)))?;
         Ok(contract)
     }

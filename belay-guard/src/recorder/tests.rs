@@ -19,7 +19,7 @@ server:
   transport: stdio
   command: python3
   args: [--key, hush-flag, "pg://me:hush-url@db"]
-  environment: { DB_PASS: hush1, REGION: hush-region, ROLE: potter }
+  environment: { DB_PASS: hush1, REGION: hush-region, ROLE: potter, USE_AUTH: "1" }
 identities:
   potter:
     headers: { X-Id: "${KILN_TOKEN}", Cookie: "a=hush-cookie; b=2" }
@@ -86,7 +86,7 @@ const HOSTILE: &str = "</pre><script>alert(\"1\")</script> & ]]> \u{0}\u{1b}\u{2
 #[tokio::test]
 async fn no_secret_of_the_contract_reaches_any_file() {
     let lab = Lab::new();
-    let leak = "potter: hush-flag hush-url hush1 hush-region hush-token hush-cookie hush-variable hush-canary hush-value \
+    let leak = "potter 1: hush-flag hush-url hush1 hush-region hush-token hush-cookie hush-variable hush-canary hush-value \
                 http://localhost/hush-hook";
     let tools = [json!({ "name": "hush-token", "description": leak })];
     let run = lab.record(CONTRACT, "hush-token", vec![finding("A", Failed, leak)], Some(&tools)).await;
@@ -95,7 +95,7 @@ async fn no_secret_of_the_contract_reaches_any_file() {
     for file in run.files.iter().chain(&others) {
         assert!(!String::from_utf8_lossy(&fs::read(file).unwrap()).contains("hush"), "{}", file.display());
     }
-    assert_eq!(run.report.findings[0].title, format!("potter:{}", " [redacted]".repeat(10)));
+    assert_eq!(run.report.findings[0].title, format!("potter 1:{}", " [redacted]".repeat(10)));
 }
 
 #[tokio::test]

@@ -22,7 +22,10 @@ impl Redactor {
 
         let (mut secrets, public) = (Vec::new(), public_names(contract));
         for (name, value) in &settings {
-            if holds_credential(name) {
+            // As in `USE_AUTH=1`. Hiding that would hide every count of one.
+            let is_switch =
+                ["0", "1", "true", "false", "yes", "no", "on", "off"].contains(&value.to_lowercase().as_str());
+            if holds_credential(name) && !is_switch {
                 // A server may echo the token of `Bearer TOKEN`, or one cookie of several.
                 let parts = value.split([' ', ';', '=', ',']).skip(1).filter(|part| part.len() >= DISTINCTIVE_BYTES);
                 secrets.extend(parts.chain(value.rsplit(' ').next()).chain([value.as_str()]).map(String::from));

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::fmt::{Display, Formatter, Result};
 
 use indexmap::IndexSet;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::markup::{Prose, Text};
 use super::{Assessment, Coverage, Finding, Invocation, Report, Status};
+use crate::redact::OMITTED;
+use crate::yaml::Node;
 
 const STATUSES: [Status; 4] = [Status::Failed, Status::Error, Status::Passed, Status::Skipped];
 
@@ -46,37 +48,12 @@ impl Display for Page<'_> {
         summary(f, report)?;
         writeln!(f, "</header>\n<main>")?;
         let ranked = report.ranked();
-        let mut calls = HashMap::<&str, Vec<_>>::new();
-        report.invocations.iter().for_each(|call| calls.entry(&call.test_id).or_default().push(call));
-        let mut groups: Vec<(String, Vec<usize>)> = Vec::new();
-        let mut order: Vec<_> = (0..ranked.len()).collect();
-        order.sort_by_key(|at| (!ranked[*at].needs_attention(), ranked[*at].status == Status::Passed));
-        for at in order {
-            let finding = ranked[at];
-            let heading =
-                if finding.needs_attention() { finding.severity.to_string() } else { label(finding.status).1.into() };
-            match groups.last_mut().filter(|(last, _)| *last == heading) {
-                Some((_, members)) => members.push(at),
-                None => groups.push((heading, vec![at])),
-            }
-        }
-        let (urgent, rest) =
-            groups.split_at(groups.partition_point(|(_, members)| ranked[members[0]].needs_attention()));
-        let list = |f: &mut Formatter<'_>, title: &str, groups: &[(String, Vec<usize>)]| {
-            if !groups.is_empty() {
-                writeln!(f, "<h2>{title}</h2>")?;
-            }
-            groups.iter().try_for_each(|(heading, members)| {
-                writeln!(f, r#"<h3>{heading} <span class="count">{}</span></h3><div class="list">"#, members.len())?;
-                for at in members {
-                    details(f, *at, ranked[*at], calls.get(ranked[*at].test_id.as_str()).map_or(&[], Vec::as_slice))?;
-                }
-                writeln!(f, "</div>")
-            })
-        };
         grid(f, report, &ranked)?;
-        list(f, "Findings by severity", urgent)?;
-        list(f, "Other checks", rest)?;
+        let (urgent, mut rest): (Vec<_>, Vec<_>) =
+            ranked.into_iter().enumerate().partition(|(_, it)| it.needs_attention());
+        rest.sort_by_key(|(_, finding)| finding.status == Status::Passed);
+        list(f, "Findings by severity", &urgent, report, |finding| finding.severity.to_string())?;
+        list(f, "Other checks", &rest, report, |finding| label(finding.status).1.into())?;
         writeln!(
             f,
             "</main>\n<footer>Responses and the values of arguments are left out, and secrets are masked.</footer>"
@@ -164,6 +141,34 @@ fn grid(f: &mut Formatter<'_>, report: &Report, ranked: &[&Finding]) -> Result {
     writeln!(f, "</p>")
 }
 
+/// Each finding comes with its number. Neighbours with the same `heading` are one group.
+fn list(
+    f: &mut Formatter<'_>,
+    title: &str,
+    findings: &[(usize, &Finding)],
+    report: &Report,
+    heading: fn(&Finding) -> String,
+) -> Result {
+    let mut calls = HashMap::<&str, Vec<_>>::new();
+    report.invocations.iter().for_each(|call| calls.entry(&call.test_id).or_default().push(call));
+    if !findings.is_empty() {
+        writeln!(f, "<h2>{title}</h2>")?;
+    }
+    for group in findings.chunk_by(|one, next| heading(one.1) == heading(next.1)) {
+        writeln!(
+            f,
+            r#"<h3>{} <span class="count">{}</span></h3><div class="list">"#,
+            heading(group[0].1),
+            group.len()
+        )?;
+        for (at, finding) in group {
+            details(f, *at, finding, calls.get(finding.test_id.as_str()).map_or(&[], Vec::as_slice))?;
+        }
+        writeln!(f, "</div>")?;
+    }
+    Ok(())
+}
+
 /// The anchor is inside, because a browser opens the `details` around the target of a link.
 fn details(f: &mut Formatter<'_>, at: usize, finding: &Finding, calls: &[&Invocation]) -> Result {
     let (status, (sign, word)) = (finding.status, label(finding.status));
@@ -176,13 +181,11 @@ fn details(f: &mut Formatter<'_>, at: usize, finding: &Finding, calls: &[&Invoca
     if let Some(remedy) = finding.remediation.as_ref().filter(|_| status != Status::Passed) {
         write!(f, r#"<p class="remedy"><b>What to do.</b> {}</p>"#, Prose(remedy))?;
     }
-    write!(f, r#"<div class="sides">"#)?;
-    for (side, value) in [("Expected", &finding.expected), ("Observed", &finding.observed)] {
-        write!(f, "<section><h4>{side}</h4>")?;
-        fields(f, value)?;
-        write!(f, "</section>")?;
-    }
-    write!(f, "</div>")?;
+    write!(f, r#"<div class="sides"><section><h4>Expected</h4>"#)?;
+    fields(f, &finding.expected, Value::is_null)?;
+    write!(f, "</section><section><h4>Observed</h4>")?;
+    fields(f, &finding.observed, is_no_news)?;
+    write!(f, "</section></div>")?;
     if !calls.is_empty() {
         write!(f, "<h4>Calls</h4>")?;
     }
@@ -203,21 +206,23 @@ fn details(f: &mut Formatter<'_>, at: usize, finding: &Finding, calls: &[&Invoca
     writeln!(f, "</p></div></details>")
 }
 
-/// Fields that hold nothing are left to `report.json`.
-fn fields(f: &mut Formatter<'_>, value: &Value) -> Result {
-    let is_empty = |value: &Value| ["null", "[]", "{}"].contains(&value.to_string().as_str());
+/// Leaves out the fields that say nothing, which `report.json` has.
+fn fields(f: &mut Formatter<'_>, value: &Value, says_nothing: fn(&Value) -> bool) -> Result {
     let Some(members) = value.as_object() else { return write!(f, "<pre>{}</pre>", Text(plain(value))) };
+    let mut members: Vec<_> = members.iter().filter(|(_, member)| !says_nothing(member)).collect();
+    members.sort_by_key(|(name, _)| !["violations", "error"].contains(&name.as_str()));
     write!(f, "<dl>")?;
-    for (name, member) in members.iter().filter(|(name, member)| !(is_empty(member) || *name == "response")) {
-        write!(f, "<dt>{}</dt><dd><pre>{}</pre></dd>", Text(name), Text(plain(member)))?;
+    for (name, member) in members {
+        write!(f, "<dt>{}</dt><dd><pre>{}</pre></dd>", Text(name.replace('_', " ")), Text(plain(member)))?;
     }
     write!(f, "</dl>")
 }
 
+/// An empty list that was observed is no news, while one that is expected forbids something.
+fn is_no_news(value: &Value) -> bool {
+    value.is_null() || value == OMITTED || *value == json!([]) || *value == json!({})
+}
+
 fn plain(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        _ if value.to_string().len() <= 48 => value.to_string(),
-        _ => format!("{value:#}"),
-    }
+    value.as_str().map_or_else(|| Node::from(value.clone()).to_string().trim_end().into(), String::from)
 }

@@ -133,9 +133,13 @@ fn without_credentials(contract: &Contract) -> Value {
     let (mut contract, shapes) = (contract.clone(), Redactor::default());
     let server = &mut contract.server;
     server.url = server.url.as_deref().map(|url| shapes.text(url));
-    for at in (1..server.args.len()).rev() {
-        if takes_credential(&server.args[at - 1]) {
-            server.args[at] = REDACTED.into();
+    let mut is_credential = false;
+    for argument in &mut server.args {
+        let follows_flag = std::mem::replace(&mut is_credential, takes_credential(argument));
+        match argument.split_once('=') {
+            _ if follows_flag => *argument = REDACTED.into(),
+            Some((name, _)) if holds_credential(name) => *argument = format!("{name}={REDACTED}"),
+            _ => {}
         }
     }
     // A path that is not UTF-8 cannot come from a contract, so this does not fail.

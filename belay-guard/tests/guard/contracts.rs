@@ -62,6 +62,12 @@ fn variables_expand_once_in_values_and_stay_text_in_arguments() {
 }
 
 #[test]
+fn an_optional_name_that_expands_to_nothing_is_left_out() {
+    let text = LIBRARY.replace("side_effect_identity: harbour_desk", "side_effect_identity: ${WHO:-}");
+    assert_eq!(understood(&text, &[])["tools"]["loan_show"]["side_effect_identity"], Value::Null);
+}
+
+#[test]
 fn what_only_looks_like_a_variable_gets_a_warning() {
     assert!(load(LIBRARY, &[("HARBOUR_TOKEN", "${odd}")]).unwrap().warnings().is_empty());
     let contract = load(LIBRARY.replace("HARBOUR_TOKEN", "harbour_token"), &[]).unwrap();

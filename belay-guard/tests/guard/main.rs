@@ -2,7 +2,7 @@
 
 mod contracts;
 mod hosts;
+mod monitoring;
 #[cfg(unix)]
 mod probing;
-mod monitoring;
 mod tenants;
