@@ -103,6 +103,7 @@ async fn record<'a>(
     let locks = Locks::take(prober.reach(), options.lock_wait).await;
     if locks.is_ok() {
         prober.watch(recorder.directory.run_id()).await;
+        prober.plan();
         listings = prober.discover().await;
         checks = prober.checks(&listings, &recorder.directory).await;
     }

@@ -9,6 +9,20 @@ use crate::paths::resolved_from_home;
 use crate::report::RunDirectory;
 
 impl<'a> Prober<'a> {
+    /// Tells the pool which connections the checks will want, so that it can open them early.
+    pub(crate) fn plan(&mut self) {
+        let tests = self
+            .contract
+            .session_tests
+            .iter()
+            .filter(|it| self.may_call(&it.write.tool) && self.may_call(&it.read.tool));
+        let replays = self.contract.tools.values().filter(|_| self.gate_is_open);
+        let attempts = replays.filter_map(|tool| Some(vec![tool.caller()?; tool.replay_probe.as_ref()?.attempts]));
+        let writers = tests.map(|test| test.writer_identity.as_str());
+        let identities: Vec<_> = self.driver_identity().into_iter().chain(writers).chain(attempts.flatten()).collect();
+        self.pool.order(identities);
+    }
+
     pub(crate) async fn checks(&mut self, listings: &'a Listings, directory: &RunDirectory) -> Vec<Check<'a>> {
         let (contract, mut checks) = (self.contract, Vec::new());
         if listings.tools().is_none() {

@@ -25,7 +25,7 @@ impl<'a> Prober<'a> {
         let write_ask = Ask { id: &write_id, tool: &test.write.tool, identity: writer, arguments: &arguments };
         let control = Ask { id: &control_id, tool: &test.read.tool, identity: writer, arguments: &test.read.arguments };
 
-        let mut line = self.pool.fresh(writer, Some(&names[0])).await;
+        let mut line = self.pool.unused(writer, Some(&names[0])).await;
         let write = self.call_on(&mut line, write_ask, reading.must_be_seen()).await;
         let mut calls = SessionCalls { marker, write, controls: Vec::new(), read: None };
         if !calls.write.outcome.is_allowed() {
@@ -50,7 +50,7 @@ impl<'a> Prober<'a> {
         let mut line = self.pool.fresh(&test.reader_identity, Some(&names[1])).await;
         let read = Ask { id: &read_id, identity: &test.reader_identity, ..control };
         calls.read = Some(self.call_on(&mut line, read, Kinds::new()).await);
-        join_all(open.into_iter().chain([line]).map(Line::close)).await;
+        self.pool.park(open.into_iter().chain([line]).collect()).await;
         Facts::Session(test, calls)
     }
 

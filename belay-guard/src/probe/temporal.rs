@@ -23,17 +23,28 @@ struct Course<'a, 'b> {
 }
 
 impl<'a> Prober<'a> {
+    /// Returns who makes the check's calls, if it is enabled and anyone may.
+    pub(super) fn driver_identity(&self) -> Option<&'a str> {
+        let settings = Some(&self.contract.temporal_integrity).filter(|settings| settings.enabled)?;
+        let driver = self.contract.tools.get(settings.driver_tool.as_ref()?)?;
+        settings.identity.as_ref().or(driver.permitted_identities.first()).map(String::as_str)
+    }
+
     pub(super) async fn timeline(&mut self, id: &str, directory: &RunDirectory) -> Timeline<'a> {
         let settings = &self.contract.temporal_integrity;
         let mut course = Course { settings, directory, first: None, timeline: Timeline::default() };
         let tool = settings.driver_tool.as_deref().unwrap_or_default();
-        let first_permitted = self.contract.tools.get(tool).and_then(|tool| tool.permitted_identities.first());
-        let Some(identity) = settings.identity.as_ref().or(first_permitted) else {
+        let Some(identity) = self.driver_identity() else {
             return Timeline { errors: vec!["nobody may call the driver tool".into()], ..course.timeline };
         };
         let ask = Ask { id, tool, identity, arguments: &settings.driver_arguments };
         for session in 1..=settings.sessions {
-            let mut line = self.pool.fresh(identity, None).await;
+            // A later session must show what the earlier ones have left behind.
+            let mut line = if session == 1 {
+                self.pool.unused(identity, None).await
+            } else {
+                self.pool.fresh(identity, None).await
+            };
             if let Err(error) = self.drive(&mut course, &mut line, session, ask).await {
                 course.timeline.errors.push(format!("session {session}: {error}"));
             }

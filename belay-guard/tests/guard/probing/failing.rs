@@ -36,7 +36,8 @@ fn a_server_that_never_shakes_hands_is_waited_for_once_and_passes_nothing() {
         let run = shop.run();
         assert_eq!(amiss(&run).matches('?').count(), run.report.findings.len());
         assert!(finding(&run, "DISCOVERY-001").observed["error"].as_str().unwrap().contains("within 1s"));
-        assert!(shop.received("initialize").len() <= 3 && !run.directory.join("tool-inventory.json").exists());
+        // One for each identity, and over stdio at most five that were started ahead of their use.
+        assert!(shop.received("initialize").len() <= 8 && !run.directory.join("tool-inventory.json").exists());
         shop.assert_no_process_is_left();
     });
 }

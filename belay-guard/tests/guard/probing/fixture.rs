@@ -5,6 +5,7 @@ use std::future::pending;
 use std::io::{BufRead as _, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use belay_guard::{Contract, Error, Finding, RunOptions, SavedRun, Status};
@@ -12,6 +13,12 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/guard/probing/shop/server.py");
+
+/// `python3` may be a shim, which is slow and needs an environment of its own.
+pub(super) static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
+    let asked = Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output();
+    String::from_utf8(asked.unwrap().stdout).unwrap().trim().into()
+});
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Over {
@@ -90,7 +97,8 @@ impl Shop {
         fs::create_dir(shop.path("pages")).unwrap();
         shop.weaken(weaknesses);
         if over == Over::Stdio {
-            shop.set("/server", json!({ "transport": "stdio", "command": "python3", "args": ["-BS", SERVER, root] }));
+            shop.set("/server", json!({ "transport": "stdio", "command": *PYTHON, "args": ["-BS", SERVER, root] }));
+            shop.set("/safety", json!({ "allowed_stdio_commands": [*PYTHON] }));
             shop.set("/observers/audit", json!({ "type": "jsonl_audit", "path": shop.path("audit.jsonl") }));
         }
         shop
@@ -103,7 +111,7 @@ impl Shop {
             return;
         }
         self.stop();
-        let mut command = Command::new("python3");
+        let mut command = Command::new(&*PYTHON);
         command.args(["-BS", SERVER]).arg(self.path("")).arg("http").env("SHOP_SYNC", "sync-word-0003");
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let port = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();

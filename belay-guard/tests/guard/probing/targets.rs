@@ -1,10 +1,8 @@
 //! What a contract lets the guard start or reach. Every address is one of the test's own servers.
 
-use std::path::PathBuf;
-
 use serde_json::{Value, json};
 
-use super::fixture::{Over, Shop, amiss, finding};
+use super::fixture::{Over, PYTHON, Shop, amiss, finding};
 
 fn is_refused(shop: &mut Shop, changes: &[(&str, Value)], cause: &str) {
     let before = shop.contract.clone();
@@ -85,15 +83,9 @@ fn a_command_that_is_not_listed_is_never_started() {
     is_refused(&mut shop, &[("/server", json!({ "cwd": absent }))], "`cwd` is no folder");
 }
 
-/// `python3` may be a shim, which needs an environment of its own.
-fn python() -> PathBuf {
-    let asked = std::process::Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output();
-    std::fs::canonicalize(String::from_utf8(asked.unwrap().stdout).unwrap().trim()).unwrap()
-}
-
 #[test]
 fn a_restricted_launch_starts_only_what_is_listed_with_only_what_is_listed() {
-    let (mut shop, python) = (Shop::new(Over::Stdio, "").keeping(""), python());
+    let (mut shop, python) = (Shop::new(Over::Stdio, "").keeping(""), PYTHON.canonicalize().unwrap());
     let (link, pages, out) = (shop.path("python"), shop.path("pages"), shop.path("pages/out"));
     std::os::unix::fs::symlink(&python, &link).unwrap();
     std::os::unix::fs::symlink("..", &out).unwrap();

@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import sys
+import warnings
 from weakref import WeakKeyDictionary
 
 import anyio
@@ -15,6 +16,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 logging.disable()
+warnings.simplefilter("ignore")
 app = FastMCP("shop")
 server = app._mcp_server
 sessions: WeakKeyDictionary[object, Session] = WeakKeyDictionary()
