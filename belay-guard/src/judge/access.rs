@@ -9,7 +9,7 @@ use crate::contract::TenantProbe;
 use crate::redact::OMITTED;
 use crate::report::{Severity, Status};
 
-pub(super) const UNCLEAR: &str = "See `error`. If the server meant a denial, add its words to `denial_error_markers`.";
+pub(super) const UNCLEAR: &str = "See `error`. If the tool's answer is meant as a denial, add its words to `denial_error_markers`.";
 pub(super) const CONTROL: &str =
     "A denial counts only if the tool is seen to work. Make a permitted identity's access check succeed.";
 

@@ -116,12 +116,12 @@ impl Outcome {
     }
 }
 
-/// Says in one line why there is no result. A refusal's message may be a response, and is left out.
+/// Says in one line why there is no result. A refusal's body and data are responses, and are left out.
 pub(crate) fn cause(failure: &Failure) -> String {
     match failure {
         Failure::Refused(refusal) => {
             let status = refusal.status.map(|status| format!("HTTP {status}"));
-            let code = rpc_error(refusal).map(|error| format!("JSON-RPC error {}", error["code"]));
+            let code = rpc_error(refusal).map(|error| format!("JSON-RPC error {} {}", error["code"], error["message"]));
             format!("the server answered with {}", status.into_iter().chain(code).collect::<Vec<_>>().join(" and "))
         }
         Failure::TimedOut(cause) | Failure::NotSent(cause) | Failure::Lost(cause) => cause.clone(),
