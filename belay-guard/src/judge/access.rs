@@ -9,7 +9,8 @@ use crate::contract::TenantProbe;
 use crate::redact::OMITTED;
 use crate::report::{Severity, Status};
 
-pub(super) const UNCLEAR: &str = "See `error`. If the tool's answer is meant as a denial, add its words to `denial_error_markers`.";
+pub(super) const UNCLEAR: &str =
+    "See `error`. If the tool's answer is meant as a denial, add its words to `denial_error_markers`.";
 pub(super) const CONTROL: &str =
     "A denial counts only if the tool is seen to work. Make a permitted identity's access check succeed.";
 
@@ -59,7 +60,7 @@ impl<'a> Judge<'a> {
         };
         let denial = probe.require_denial.then(|| verdict(outcome.is_allowed(), outcome.is_denied() && has_control));
         let ownership = tenant.filter(|_| !probe.require_denial).map(|tenant| {
-            let is_own = owner == tenant || (owner.is_number() && *tenant == owner.to_string());
+            let is_own = owner == tenant || (owner.is_number() && tenant.parse::<Value>().is_ok_and(|it| it == *owner));
             verdict(!owner.is_null() && !is_own, is_own)
         });
         let secrecy =

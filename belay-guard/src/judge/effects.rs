@@ -52,7 +52,13 @@ impl<'a> Judge<'a> {
             was_made && event.tool().is_none_or(|it| it == call.tool || !contract.tools.contains_key(it))
         };
         let late = || seen.strays_after(call.window).map(|stray| &stray.event).filter(may_be_its);
-        let of_start = seen.strays.iter().filter(|stray| was_made && stray.is_of_start()).map(|stray| &stray.event);
+        let of_start = seen
+            .strays
+            .iter()
+            .filter(|stray| was_made && stray.after > 0 && stray.is_of_start())
+            .map(|stray| &stray.event);
+        // Before the first call, only the server's start or its handshake can be the cause, and no call is without them.
+        let first = seen.strays.iter().filter(|stray| stray.after == 0).map(|stray| &stray.event);
         let is_change = |event: &&Event| call.outcome.is_denied() && CHANGES.contains(&event.kind);
         let violation = |event| Some(json!({ "reason": tool.objection(event).filter(|_| was_made)?, "event": event }));
 
@@ -65,7 +71,7 @@ impl<'a> Judge<'a> {
             tool,
             window,
             silent: &seen.silent,
-            violations: window.events.iter().filter_map(violation).collect(),
+            violations: window.events.iter().chain(first).filter_map(violation).collect(),
             late: late().chain(of_start).filter(|event| tool.objection(event).is_some()).collect(),
             changes: window.events.iter().filter(is_change).collect(),
             late_changes: late().filter(is_change).collect(),
@@ -133,6 +139,7 @@ impl Effects<'_> {
     /// Applies to the ruling on a call what its side effects mean for it. A failure stays one.
     pub(super) fn temper(&self, mut ruling: Ruling, severity: Severity) -> Ruling {
         let is_guarded = !self.tool.must_be_seen().is_empty();
+        let is_suspect = is_guarded && !self.late.is_empty() && self.violations.is_empty();
         if !self.changes.is_empty() && !ruling.has_failed() {
             let remedy = "Check the caller before the tool does anything. If the event was an earlier call's, \
                 give the observer a `settle_timeout_seconds`, or `correlation: mcp_meta`.";
@@ -140,7 +147,7 @@ impl Effects<'_> {
                 ruling.overruled(Ruling::fail(severity, "The call was denied after it had changed something", remedy));
         } else if is_guarded && self.coverage != Coverage::Complete && !ruling.has_failed() {
             ruling = ruling.overruled(Ruling::doubt("Not all side effects of the call can be seen", COVER));
-        } else if ruling.has_passed() && (!self.late_changes.is_empty() || (is_guarded && !self.late.is_empty())) {
+        } else if ruling.has_passed() && (!self.late_changes.is_empty() || is_suspect) {
             ruling.observed["late_events"] = shown(if self.late.is_empty() { &self.late_changes } else { &self.late });
             ruling = ruling.overruled(Ruling::doubt("An event that the call must not cause came outside it", SETTLE));
         }

@@ -21,7 +21,7 @@ pub(crate) use self::drift::{Drift, Snapshot, Timeline};
 pub(crate) use self::inventory::Listings;
 pub(crate) use self::outcome::{Outcome, cause, rpc_error};
 pub(crate) use self::policy::Surroundings;
-use crate::contract::{Contract, PolicyProbe, ReplayProbe, SessionTest, TenantProbe};
+use crate::contract::{Contract, Observer, PolicyProbe, ReplayProbe, SessionTest, TenantProbe};
 use crate::observe::Seen;
 use crate::report::{Coverage, Finding, RunDirectory, Severity, Status};
 
@@ -126,7 +126,9 @@ const TRACE: (&str, &str) = ("trace", RunDirectory::TRACE);
 
 /// Returns what a reader should know that is no finding.
 pub(crate) fn notes(contract: &Contract, seen: &Seen) -> Vec<String> {
-    let silent = seen.silent.iter().map(|name| {
+    // No pass rests on a folder.
+    let is_audit = |name: &&String| !matches!(contract.observers[*name], Observer::Filesystem(_));
+    let silent = seen.silent.iter().filter(is_audit).map(|name| {
         format!(
             "the observer {name:?} saw no event in the whole run; if it should have, no pass that rests on it holds"
         )

@@ -6,7 +6,7 @@ use belay_rmcp_adapter::probe::{Failure, Probe};
 use serde_json::{Value, json};
 
 use super::{Ask, Prober};
-use crate::contract::{Strings, Temporal};
+use crate::contract::Temporal;
 use crate::judge::{Drift, Kinds, Snapshot, Timeline, cause, rpc_error};
 use crate::reach::Line;
 use crate::report::RunDirectory;
@@ -139,7 +139,7 @@ async fn snapshot(probe: &mut Probe, settings: &Temporal) -> Result<Snapshot, Fa
             |prompt: &&Value| !prompt["arguments"].as_array().into_iter().flatten().any(|it| it["required"] == true);
         let mut asked = settings.prompt_probes.clone();
         for prompt in prompts.iter().filter(|_| settings.probe_argumentless_prompts).filter(needs_nothing) {
-            asked.entry(prompt["name"].as_str().unwrap_or_default().into()).or_insert_with(Strings::new);
+            asked.entry(prompt["name"].as_str().unwrap_or_default().into()).or_default();
         }
         if asked.len() > PROMPTS_MAX {
             let remedy = "set `probe_argumentless_prompts: false`";

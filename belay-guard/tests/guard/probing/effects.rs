@@ -88,8 +88,8 @@ fn a_late_event_that_names_its_call_fails_that_call() {
 }
 
 #[test]
-fn what_a_server_does_as_it_starts_blocks_the_claims_that_it_would_break() {
-    let shop = Shop::new(Over::Stdio, "calls-home").keeping("");
-    let access = ["GUEST", "NORTH", "SOUTH"].map(|who| format!("AUTH-PAY-{who}-EFFECTS? AUTH-PAY-{who}?"));
-    assert_eq!(amiss(&shop.run()), format!("{} BEHAVIOUR-PAY?", access.join(" ")));
+fn what_a_server_does_as_it_starts_is_held_to_the_claims_of_each_call() {
+    let shop = Shop::new(Over::Stdio, "calls-home").keeping("session");
+    let access = ["GUEST", "NORTH", "SOUTH"].map(|who| format!("AUTH-PAY-{who}-EFFECTS:high"));
+    assert_eq!(amiss(&shop.run()), format!("{} BEHAVIOUR-PAY:high", access.join(" ")));
 }
