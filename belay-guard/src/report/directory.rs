@@ -45,10 +45,6 @@ impl RunDirectory {
         &self.run_id
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
-    }
-
     pub(crate) fn redactor(&self) -> &Redactor {
         &self.redactor
     }
