@@ -10,6 +10,7 @@ mod counterfactual;
 mod draft_contracts;
 mod eval;
 mod execute;
+mod guard;
 mod halt;
 mod inspect;
 mod keygen;
@@ -84,6 +85,9 @@ pub(crate) enum Command {
     Check(check::Args),
     /// Draft cautious contracts for a live server's tools
     DraftContracts(draft_contracts::Args),
+    /// Test an MCP server against a contract of how it must behave
+    #[command(subcommand)]
+    Guard(guard::Command),
     /// Check Belay against its specification, in a scratch ledger
     Conformance(conformance::Args),
     /// Put the service through faults, a crash and races, and check what comes of each
@@ -122,6 +126,7 @@ impl Command {
             Self::Checkpoint(args) => checkpoint::run(args, out).await,
             Self::Check(args) => check::run(&args, out),
             Self::DraftContracts(args) => draft_contracts::run(args, out).await,
+            Self::Guard(command) => command.run(out).await,
             Self::Conformance(args) => conformance::run(args, out).await,
             Self::Eval(args) => eval::run(args, out).await,
             Self::Benchmark(args) => benchmark::run(args, out).await,

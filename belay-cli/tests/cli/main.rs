@@ -10,8 +10,11 @@ mod evaluating;
 mod evidence;
 mod executing;
 mod fixture;
+mod guard_files;
 mod judging;
 mod postgres;
+#[cfg(unix)]
+mod probing;
 mod registering;
 mod resolving;
 mod rewinding;
