@@ -54,7 +54,7 @@ pub(crate) struct Config {
 }
 
 /// A command or a URL.
-#[derive(Debug, Default, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Server {
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -11,7 +11,7 @@ use crate::config::{Config, read_named};
 use crate::{Result, invalid};
 
 /// Not `Debug`, since a URL or a header may hold a credential.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Http {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -20,7 +20,7 @@ pub(crate) struct Http {
     tools: BTreeMap<String, Binding>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct Binding {
     url: String,

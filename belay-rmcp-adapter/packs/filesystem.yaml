@@ -13,7 +13,7 @@
     tool: belay.files.snapshot
     args: { path: $args.path, resolve: mcp-filesystem }
   undo: { tool: belay.files.restore, args: { snapshot: $state.file } }
-  provenance: &provenance { declared_by: community, verified: false }
+  provenance: &provenance { declared_by: community, verified: true }
 
 - belay_contract: "0.2"
   tool: edit_file

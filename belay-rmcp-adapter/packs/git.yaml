@@ -34,7 +34,7 @@
       (no\ changes\ added|nothing\ added|nothing\ to\ commit) .* \z'),
       'the only way back unstages everything, and git status does not show a plain index with nothing staged')
   undo: { tool: git_reset, args: *repository }
-  provenance: &provenance { declared_by: community, verified: false }
+  provenance: &provenance { declared_by: community, verified: true }
 
 - belay_contract: "0.2"
   tool: git_reset
@@ -129,14 +129,15 @@
       args: *repository
       compare: coalesce(extract($snapshot.text, '(?m)^Changes to be committed:(?:\n[ \t].*)*'), '')
     - *head
-  provenance: *provenance
+  # With no undo there is nothing to prove.
+  provenance: &unproven { declared_by: community, verified: false }
 
 - belay_contract: "0.2"
   tool: git_create_branch
   summary: Creates a branch. No tool deletes one.
   reversibility: irreversible
   effects: [{ type: create, resource: git.branch, count: 1 }]
-  provenance: *provenance
+  provenance: *unproven
 
 # Reads. A contract whose effects are all `read` is a read, whatever its `reversibility`.
 

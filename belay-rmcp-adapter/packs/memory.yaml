@@ -37,7 +37,7 @@
         relations:
           $each: $state.graph.relations
           $if: $item.from in $result.entities[*].name or $item.to in $result.entities[*].name
-  provenance: &provenance { declared_by: community, verified: false }
+  provenance: &provenance { declared_by: community, verified: true }
 
 - belay_contract: "0.2"
   tool: delete_entities

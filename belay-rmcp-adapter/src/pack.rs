@@ -8,6 +8,8 @@ macro_rules! pack {
             name: $name,
             file: concat!("packs/", $name, ".yaml"),
             yaml: include_str!(concat!("../packs/", $name, ".yaml")),
+            samples_file: concat!("packs/samples/", $name, ".yaml"),
+            samples: include_str!(concat!("../packs/samples/", $name, ".yaml")),
             needs_files: $needs_files,
         }
     };
@@ -31,6 +33,8 @@ pub struct Pack {
     name: &'static str,
     file: &'static str,
     yaml: &'static str,
+    samples_file: &'static str,
+    samples: &'static str,
     needs_files: bool,
 }
 
@@ -59,6 +63,11 @@ impl Pack {
     /// Returns its contract file, for [`belay::ContractSet::from_sources`].
     pub fn source(&self) -> Source<'static> {
         Source::new(self.file, self.yaml.as_bytes())
+    }
+
+    /// Returns the samples with which `belay prove` tests its contracts.
+    pub fn samples(&self) -> Source<'static> {
+        Source::new(self.samples_file, self.samples.as_bytes())
     }
 
     /// Says whether its captures and undos need [`belay::Files`], with the server's directories as roots.

@@ -10,6 +10,7 @@ mod draft_contracts;
 mod halt;
 mod keygen;
 mod plan;
+mod prove;
 mod reopen;
 mod resolve;
 mod rewind;
@@ -67,6 +68,8 @@ pub(crate) enum Command {
     Check(check::Args),
     /// Draft cautious contracts for a live server's tools
     DraftContracts(draft_contracts::Args),
+    /// Test on a scratch server that undo contracts hold
+    Prove(prove::Args),
     /// Check Belay against its specification, in a scratch ledger
     Conformance(conformance::Args),
     /// Print a completion script for a shell
@@ -95,6 +98,7 @@ impl Command {
             Self::Checkpoint(args) => checkpoint::run(args, out).await,
             Self::Check(args) => check::run(&args, out),
             Self::DraftContracts(args) => draft_contracts::run(args, out).await,
+            Self::Prove(args) => prove::run(args, out).await,
             Self::Conformance(args) => conformance::run(args, out).await,
             Self::Completions(args) => Ok(completions::run(&args, out)),
         }

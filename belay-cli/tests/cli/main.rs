@@ -9,6 +9,7 @@ mod evidence;
 mod fixture;
 mod judging;
 mod postgres;
+mod proving;
 mod registering;
 mod resolving;
 mod rewinding;

@@ -13,5 +13,6 @@ mod filesystem;
 mod git;
 mod installed;
 mod memory;
+mod proving;
 mod site;
 mod tree;

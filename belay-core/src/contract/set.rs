@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::compile::compile;
 use super::file::ContractFile;
-use super::{Contract, definition, key};
+use super::{Contract, Reversibility, definition, key};
 use crate::source::{self, Flaw, Located as _, OneOrMany, Place, Source};
 use crate::store::Blob;
 use crate::{Code, Digest, Error, Limits, json, reference};
@@ -67,7 +67,7 @@ impl ContractSet {
         limits.check()?;
         let mut set: BTreeMap<String, Loaded<'_>> = BTreeMap::new();
         for source in sources {
-            for (place, item) in items(source.documents(Code::ContractInvalid, limits)?) {
+            for (place, item) in source::items(source.documents(Code::ContractInvalid, limits)?) {
                 let blame = |flaw| source.blame(&place, flaw, Code::ContractInvalid, limits);
                 let (contract, hashed) = load(&item, limits).map_err(blame)?;
                 let key = contract.key();
@@ -138,6 +138,12 @@ impl ContractSet {
         self.0.by_key.keys().map(String::as_str)
     }
 
+    /// For `belay-guard`: the name in the set of a tool's contract, and its reversibility unless it is a read.
+    #[doc(hidden)]
+    pub fn claim(&self, tool: &str) -> Option<(String, Option<Reversibility>)> {
+        self.get(tool).map(|contract| (contract.key(), (!contract.is_read(false)).then_some(contract.reversibility)))
+    }
+
     /// Says whether any contract has `redact` paths.
     pub fn has_secrets(&self) -> bool {
         self.iter().any(|contract| !contract.redact.is_empty())
@@ -200,16 +206,6 @@ impl fmt::Debug for ContractSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ContractSet").field("hash", &self.hash()).field("contracts", &self.tools().len()).finish()
     }
-}
-
-/// Flattens documents that are lists, and keeps the way to each contract.
-fn items(documents: Vec<Value>) -> impl Iterator<Item = (Vec<Place>, Value)> {
-    documents.into_iter().enumerate().flat_map(|(number, document)| match document {
-        Value::Array(items) => {
-            items.into_iter().enumerate().map(|(at, item)| (vec![number.into(), at.into()], item)).collect()
-        }
-        item => vec![(vec![number.into()], item)],
-    })
 }
 
 fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Flaw> {

@@ -10,8 +10,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::value::SeqAccessDeserializer;
-use serde::de::{MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_saphyr::{Budget, Options, Spanned, UserMessageFormatter};
 
@@ -30,6 +30,27 @@ impl<'a> Source<'a> {
     /// Names some bytes.
     pub fn new(name: &'a str, bytes: &'a [u8]) -> Self {
         Self { name, bytes }
+    }
+
+    /// For `belay-guard`: reads one item, a list or several documents, as strictly as contracts are read.
+    /// `check` gives a flaw with its place in the item, such as `reads.0.tool`.
+    #[doc(hidden)]
+    pub fn read_each<T: DeserializeOwned + Serialize, U>(
+        &self,
+        check: impl Fn(T) -> Result<U, (String, String)>,
+    ) -> Result<Vec<U>, Error> {
+        let (code, limits) = (Code::InvalidRequest, Limits::default());
+        let located = |(path, message): (String, String)| {
+            let path = path.split('.').map(|place| place.parse().map_or_else(|_| place.into(), Place::Index));
+            let mut flaw = Flaw::new(message);
+            flaw.path = path.collect();
+            flaw
+        };
+        let read = |(place, item): (Vec<Place>, Value)| {
+            let checked = read(&item).and_then(|(item, _)| check(item).map_err(located));
+            checked.map_err(|flaw| self.blame(&place, flaw, code, &limits))
+        };
+        items(self.documents(code, &limits)?).map(read).collect()
     }
 
     /// Parses the file into its documents, leaving out the empty ones.
@@ -105,6 +126,16 @@ impl<'a> Source<'a> {
         let position = self.position(&[item, &flaw.path].concat(), limits);
         Error::new(flaw.code.unwrap_or(code), format!("{position}: {}", Escaped(&flaw.to_string())))
     }
+}
+
+/// Flattens documents that are lists, and keeps the way to each item.
+pub(crate) fn items(documents: Vec<Value>) -> impl Iterator<Item = (Vec<Place>, Value)> {
+    documents.into_iter().enumerate().flat_map(|(number, document)| match document {
+        Value::Array(items) => {
+            items.into_iter().enumerate().map(|(at, item)| (vec![number.into(), at.into()], item)).collect()
+        }
+        item => vec![(vec![number.into()], item)],
+    })
 }
 
 fn options(limits: &Limits) -> Options {

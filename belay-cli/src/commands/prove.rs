@@ -1,0 +1,171 @@
+//! `belay prove`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use belay::{Source, Transport};
+use belay_guard::prove::{Lab, Proof, Prover, Scratch, Verdict};
+use belay_rmcp_adapter::{Pack, Upstream};
+
+use super::wrap::unwritable;
+use crate::config::{Config, Server, absolute, read_named};
+use crate::flags::{ConfigFlag, ServerFlags};
+use crate::output::{BAD, BOLD, GOOD, Out, Styled, WARY, plain};
+use crate::signals::stop_signal;
+use crate::{Result, invalid};
+
+#[derive(clap::Args)]
+#[command(after_help = "In the server's arguments and variables, {scratch} stands for a new, empty folder:\n\n  \
+                        belay prove --lab-mode --pack filesystem -- COMMAND {scratch}\n\n\
+                        Exit codes: 0 proven; 1 a contract is refuted; 2 one is untested, or the input is bad.")]
+pub(crate) struct Args {
+    /// Confirm that the server is a scratch one, whose data may be changed and lost
+    #[arg(long)]
+    lab_mode: bool,
+    /// A samples file; may be repeated [default: the samples of the packs]
+    #[arg(long, value_name = "FILE")]
+    samples: Vec<PathBuf>,
+    /// Built-in contracts: filesystem, memory or git [default: the wrap file's contracts]
+    #[arg(long, value_name = "NAME")]
+    pack: Vec<String>,
+    /// A contract file; may be repeated [default: the wrap file's contracts]
+    #[arg(long, value_name = "FILE")]
+    contracts: Vec<PathBuf>,
+    /// A folder that file snapshots may read and restore, such as {scratch}; may be repeated
+    #[arg(long, value_name = "DIR")]
+    root: Vec<PathBuf>,
+    /// How many random orders of the samples to try
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    orders: u16,
+    /// The seed of those orders
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// How long the server has to start, and to answer one call
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    timeout: u64,
+    /// The folder for the reports
+    #[arg(short, long, value_name = "DIR", default_value = "reports")]
+    output: PathBuf,
+    #[command(flatten)]
+    config: ConfigFlag,
+    #[command(flatten)]
+    server: ServerFlags,
+}
+
+pub(crate) async fn run(args: Args, out: &Out) -> Result {
+    if !args.lab_mode {
+        return Err(invalid(
+            "proving changes the server's data, and a wrong undo destroys some; point it at a scratch server, and say so with --lab-mode",
+        ));
+    }
+    let mut config = Config::default();
+    match args.server.server()? {
+        Some(server) => (config.upstream, config.folder) = (server, absolute(".")?),
+        None => config = args.config.load()?,
+    }
+    if !(args.pack.is_empty() && args.contracts.is_empty()) {
+        (config.packs, config.contracts) = (args.pack, args.contracts.iter().map(absolute).collect::<Result<_>>()?);
+    }
+    if !args.root.is_empty() {
+        let whole = |root: PathBuf| if root.starts_with("{scratch}") { Ok(root) } else { absolute(root) };
+        config.file_roots = args.root.into_iter().map(whole).collect::<Result<_>>()?;
+    }
+    let prover = prover(&config, &args.samples)?.orders(args.orders).seed(args.seed);
+    let prover = prover.timeout(Duration::from_secs(args.timeout));
+    config.check_http_tools()?;
+    std::fs::create_dir_all(&args.output).map_err(|error| unwritable(&args.output, &error))?;
+
+    let (stopped, busy) = (stop_signal()?, out.busy("proving"));
+    let mut lab = Servers { config: &config, running: None };
+    let proof = tokio::select! {
+        proof = prover.run(&mut lab) => Ok(proof),
+        () = stopped => Err(invalid("the proof was interrupted, and its last calls may not be undone; reset the server's data")),
+    };
+    lab.close().await;
+    drop(busy);
+    let proof = proof?;
+
+    let server = config.upstream.command.as_deref().or(config.upstream.url.as_deref()).unwrap_or("http-tools");
+    let files = config.contracts.iter().map(|path| path.display().to_string());
+    let origins: Vec<_> = config.packs.iter().map(|pack| format!("packs/{pack}.yaml")).chain(files).collect();
+    let saved = proof.save(&args.output, server, &origins.join(", "))?;
+    out.either(&saved.report, || {
+        describe(&proof, out);
+        out.line(format_args!("The reports are in {}.", plain(saved.directory.display())));
+    });
+    Ok(proof.assessment().into())
+}
+
+fn prover(config: &Config, samples: &[PathBuf]) -> Result<Prover> {
+    let (contracts, packs) = (config.contracts()?, config.packs()?);
+    if contracts.tools().len() == 0 {
+        return Err(invalid("there are no contracts to prove; name them with --pack or --contracts"));
+    }
+    let files = samples.iter().map(|path| read_named(path)).collect::<Result<Vec<_>>>()?;
+    let sources: Vec<_> = match (files.is_empty(), packs.is_empty()) {
+        (true, true) => return Err(invalid("only packs come with samples; name a file of them with --samples")),
+        (true, false) => packs.iter().map(Pack::samples).collect(),
+        (false, _) => files.iter().map(|(name, bytes)| Source::new(name, bytes)).collect(),
+    };
+    Ok(Prover::new(contracts, sources)?.secrets(SECRETS))
+}
+
+fn describe(proof: &Proof, out: &Out) {
+    let width = proof.contracts().iter().map(|judged| judged.tool().chars().count()).max().unwrap_or_default();
+    let mut counts = Vec::new();
+    for (verdict, style) in [(Verdict::Proven, GOOD), (Verdict::Untested, WARY), (Verdict::Refuted, BAD)] {
+        let judged: Vec<_> = proof.contracts().iter().filter(|judged| judged.verdict() == verdict).collect();
+        for judged in &judged {
+            let (tool, said) = (Styled(BOLD, judged.tool()), judged.to_string().replace('\n', "\n          "));
+            out.line(format_args!("{:<9} {tool:<width$}  {said}", Styled(style, verdict)));
+        }
+        counts.push(format!("{} {verdict}", judged.len()));
+    }
+    let assessment = proof.assessment().to_string().replace('_', " ");
+    out.line(format_args!("\n{}: {}.", Styled(BOLD, assessment), counts.join(", ")));
+}
+
+/// Starts the server of a config in each scratch folder. The config's ledger, policy and `sql_db` go unused.
+struct Servers<'a> {
+    config: &'a Config,
+    running: Option<Upstream>,
+}
+
+#[belay::async_trait]
+impl Lab for Servers<'_> {
+    async fn open(&mut self, scratch: &Scratch) -> Result<Vec<Box<dyn Transport>>> {
+        let Config { upstream, folder, packs, file_roots, db, http, .. } = self.config;
+        let fill = |path: &PathBuf| path.to_str().map_or_else(|| path.clone(), |path| scratch.fill(path).into());
+        let own = upstream.env.iter().map(|(name, value)| (name.clone(), scratch.fill(value)));
+        let config = Config {
+            upstream: Server {
+                args: upstream.args.iter().map(|arg| scratch.fill(arg)).collect(),
+                // The scene's come last, so that a pack can keep a server away from its real data.
+                env: own.chain(scratch.env().filter(|_| upstream.command.is_some())).collect(),
+                cwd: upstream.cwd.as_ref().map(fill),
+                ..upstream.clone()
+            },
+            file_roots: file_roots.iter().map(fill).collect(),
+            folder: folder.clone(),
+            packs: packs.clone(),
+            // These two say which credentials the server must not inherit.
+            db: db.clone(),
+            http: http.clone(),
+            ..Config::default()
+        };
+        self.running = config.connect().await?;
+        let mut transports: Vec<Box<dyn Transport>> = vec![Box::new(config.http_tools()?)];
+        transports.extend(self.running.clone().map(|upstream| Box::new(upstream) as _));
+        match config.files_of_server(self.running.as_ref()).await? {
+            Some(files) => transports.push(Box::new(files)),
+            None => transports.extend(config.files()?.map(|files| Box::new(files) as _)),
+        }
+        Ok(transports)
+    }
+
+    async fn close(&mut self) {
+        if let Some(upstream) = self.running.take() {
+            upstream.close().await;
+        }
+    }
+}

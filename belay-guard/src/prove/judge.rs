@@ -1,0 +1,88 @@
+//! Decides what one trial shows. Pure.
+//!
+//! Only the reads can show that an undo worked, or that it did not. What Belay says can withhold a
+//! proof, and never gives one.
+
+use super::view::View;
+
+/// All that was seen while some calls were made and then taken back, newest first.
+#[derive(Debug, Default)]
+pub(super) struct Trial {
+    pub(super) steps: Vec<Step>,
+    /// The position in the sequence at which the server hung or died, and how.
+    pub(super) broke: Option<(usize, String)>,
+}
+
+#[derive(Debug)]
+pub(super) struct Step {
+    pub(super) before: View,
+    pub(super) called: Called,
+    pub(super) after: View,
+    /// `None` if the trial ended before its turn.
+    pub(super) undone: Option<Undone>,
+}
+
+/// What Belay said of a call.
+#[derive(Debug)]
+pub(super) enum Called {
+    Ran,
+    /// It was paused or refused, or the tool said no.
+    NotMade(String),
+    /// It ran, and Belay cannot undo it.
+    NoUndo(String),
+    Unknown(String),
+}
+
+#[derive(Debug)]
+pub(super) struct Undone {
+    pub(super) world: View,
+    /// What the rewind said, unless that was "compensated".
+    pub(super) complaint: Option<String>,
+    /// The world after a pause. It is read only if the undo left a difference.
+    pub(super) later: Option<View>,
+}
+
+/// Why a trial has left a world that cannot be used again.
+#[derive(Debug)]
+pub(super) enum Fault<'a> {
+    /// The undo of this step did not bring back the world from before it.
+    Refuted { before: &'a View, after: &'a View, complaint: Option<&'a str> },
+    /// The world changed while nothing was called.
+    Unstable(&'a View, &'a View),
+    NoUndo(&'a str),
+    /// Nothing can be said of this step.
+    Doubt(String),
+}
+
+impl Trial {
+    /// Returns the position of the step at fault. Each undo is held to the world just before its own call,
+    /// and newer steps are undone first, so no step answers for what another has left.
+    pub(super) fn fault(&self) -> Option<(usize, Fault<'_>)> {
+        match &self.broke {
+            Some((at, cause)) => Some((*at, Fault::Doubt(cause.clone()))),
+            None => self.steps.iter().enumerate().rev().find_map(|(at, step)| Some((at, step.fault()?))),
+        }
+    }
+}
+
+impl Step {
+    /// Says whether the call ran, and its undo brought the world back.
+    pub(super) fn held(&self) -> bool {
+        matches!(self.called, Called::Ran) && self.undone.is_some() && self.fault().is_none()
+    }
+
+    pub(super) fn fault(&self) -> Option<Fault<'_>> {
+        match (&self.called, &self.undone) {
+            (Called::NoUndo(reason), _) => Some(Fault::NoUndo(reason)),
+            (Called::Unknown(reason), _) => Some(Fault::Doubt(format!("a call had no known outcome: {reason}"))),
+            (_, None) => None,
+            (_, Some(Undone { world, later: Some(later), .. })) if later != world => Some(Fault::Unstable(world, later)),
+            (_, Some(Undone { world, complaint, .. })) if *world != self.before => {
+                Some(Fault::Refuted { before: &self.before, after: world, complaint: complaint.as_deref() })
+            }
+            (_, Some(Undone { complaint, .. })) => complaint.as_ref().map(|said| {
+                Fault::Doubt(format!("the reads came back, but the rewind said `{said}`; add a read that shows why"))
+            }),
+        }
+    }
+}
