@@ -23,13 +23,16 @@ fn desk(prepare: &str) -> Desk {
     desk
 }
 
+fn kill(signal: &str, pid: impl std::fmt::Display) -> bool {
+    Command::new("sh").args(["-c", &format!("kill {signal} {pid}")]).output().unwrap().status.success()
+}
+
 /// A process that has ended may stay listed until somebody waits for it.
 fn assert_nothing_is_left(desk: &Desk) {
     for pid in std::fs::read_to_string(desk.path("pids")).unwrap().lines() {
         let is_gone = |_| {
-            let state = Command::new("ps").args(["-o", "stat=", "-p", pid]).output().unwrap().stdout;
             std::thread::sleep(std::time::Duration::from_millis(10));
-            state.trim_ascii().first().is_none_or(|state| *state == b'Z')
+            !kill("-0", pid) || std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") Z"))
         };
         assert!((0..100).any(is_gone), "{pid} still runs");
     }
@@ -94,7 +97,7 @@ fn an_interrupted_proof_leaves_no_process_and_no_folder() {
     std::fs::create_dir(desk.path("tmp")).unwrap();
     let mut proving = desk.command(PROVE).env("TMPDIR", desk.path("tmp")).stderr(Stdio::null()).spawn().unwrap();
     desk.await_file("held");
-    assert!(Command::new("sh").args(["-c", &format!("kill {}", proving.id())]).status().unwrap().success());
+    assert!(kill("-TERM", proving.id()));
     assert_eq!(proving.wait().unwrap().code(), Some(2));
     assert_nothing_is_left(&desk);
     assert_eq!(std::fs::read_dir(desk.path("tmp")).unwrap().count(), 0);
