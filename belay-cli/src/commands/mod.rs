@@ -7,11 +7,14 @@ mod completions;
 mod conformance;
 mod counterfactual;
 mod draft_contracts;
+mod execute;
 mod halt;
+mod inspect;
 mod keygen;
 mod plan;
 mod prove;
 mod reopen;
+mod replay;
 mod resolve;
 mod rewind;
 mod run;
@@ -49,6 +52,12 @@ pub(crate) enum Command {
     Approvals(approvals::Args),
     /// Say what a call would do and what policy says of it, without making it
     Plan(plan::Args),
+    /// Make one governed call as the agent, and record it
+    Execute(execute::Args),
+    /// Show the call that was made under a request id
+    Inspect(inspect::Args),
+    /// Make a recorded read again, and say whether its answer has changed
+    Replay(replay::Args),
     /// Decide a recorded session again, under another policy or with one step overridden
     Counterfactual(counterfactual::Args),
     /// List and register tools, and accept changes to a server's
@@ -89,6 +98,9 @@ impl Command {
             Self::Halt(args) => halt::run(args, out).await,
             Self::Approvals(args) => approvals::run(args, out).await,
             Self::Plan(args) => plan::run(args, out).await,
+            Self::Execute(args) => execute::run(args, out).await,
+            Self::Inspect(args) => inspect::run(args, out).await,
+            Self::Replay(args) => replay::run(args, out).await,
             Self::Counterfactual(args) => counterfactual::run(args, out).await,
             Self::Tools(args) => tools::run(args, out).await,
             Self::Verify(args) => verify::run(args, out).await,

@@ -213,7 +213,8 @@ fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Flaw> {
         return definition::load(item, limits);
     }
     let (file, hashed) = source::read::<ContractFile>(item)?;
-    Ok((compile(&file, limits)?, hashed))
+    let digest = Some(Digest::blake3(&json::to_vec(&json::Sorted::new(&hashed, json::DEPTH_MAX))));
+    Ok((Contract { digest, ..compile(&file, limits)? }, hashed))
 }
 
 fn writers<'a>(contracts: impl Iterator<Item = &'a Contract>) -> BTreeSet<&'a str> {
