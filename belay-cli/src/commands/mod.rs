@@ -8,6 +8,7 @@ mod conformance;
 mod counterfactual;
 mod draft_contracts;
 mod execute;
+mod guard;
 mod halt;
 mod inspect;
 mod keygen;
@@ -79,6 +80,9 @@ pub(crate) enum Command {
     DraftContracts(draft_contracts::Args),
     /// Test on a scratch server that undo contracts hold
     Prove(prove::Args),
+    /// Test an MCP server against a contract of how it must behave
+    #[command(subcommand)]
+    Guard(guard::Command),
     /// Check Belay against its specification, in a scratch ledger
     Conformance(conformance::Args),
     /// Print a completion script for a shell
@@ -111,6 +115,7 @@ impl Command {
             Self::Check(args) => check::run(&args, out),
             Self::DraftContracts(args) => draft_contracts::run(args, out).await,
             Self::Prove(args) => prove::run(args, out).await,
+            Self::Guard(command) => command.run(out).await,
             Self::Conformance(args) => conformance::run(args, out).await,
             Self::Completions(args) => Ok(completions::run(&args, out)),
         }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use belay::{Source, Transport};
+use belay_guard::Assessment;
 use belay_guard::prove::{Lab, Proof, Prover, Scratch, Verdict};
 use belay_rmcp_adapter::{Pack, Upstream};
 
@@ -12,7 +13,10 @@ use crate::config::{Config, Server, absolute, read_named};
 use crate::flags::{ConfigFlag, ServerFlags};
 use crate::output::{BAD, BOLD, GOOD, Out, Styled, WARY, plain};
 use crate::signals::stop_signal;
-use crate::{Result, invalid};
+use crate::{Answer, Result, invalid};
+
+/// A shorter value, such as `1` or `true`, is taken for a setting.
+const SECRET_BYTES_MIN: usize = 6;
 
 #[derive(clap::Args)]
 #[command(after_help = "In the server's arguments and variables, {scratch} stands for a new, empty folder:\n\n  \
@@ -93,7 +97,11 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         describe(&proof, out);
         out.line(format_args!("The reports are in {}.", plain(saved.directory.display())));
     });
-    Ok(proof.assessment().into())
+    match proof.assessment() {
+        Assessment::Pass => Ok(Answer::Yes),
+        Assessment::Fail => Ok(Answer::No),
+        _ => Err(invalid("not all is proven; each untested contract is listed with its reason")),
+    }
 }
 
 fn prover(config: &Config, samples: &[PathBuf]) -> Result<Prover> {
@@ -107,7 +115,15 @@ fn prover(config: &Config, samples: &[PathBuf]) -> Result<Prover> {
         (true, false) => packs.iter().map(Pack::samples).collect(),
         (false, _) => files.iter().map(|(name, bytes)| Source::new(name, bytes)).collect(),
     };
-    Ok(Prover::new(contracts, sources)?.secrets(SECRETS))
+    Ok(Prover::new(contracts, sources)?.secrets(secrets(config)))
+}
+
+/// Any value of a header or a variable may be a credential, and a server may echo the token of `Bearer TOKEN`.
+fn secrets(config: &Config) -> Vec<String> {
+    let given = config.upstream.env.values().chain(config.upstream.headers.values()).cloned();
+    let values = given.chain(config.http.variables().filter_map(|name| std::env::var(name).ok()));
+    let with_token = |value: String| [value.rsplit(' ').next().unwrap_or_default().to_owned(), value];
+    values.flat_map(with_token).filter(|value| value.len() >= SECRET_BYTES_MIN).collect()
 }
 
 fn describe(proof: &Proof, out: &Out) {
