@@ -127,7 +127,7 @@ pub(crate) struct ServerFlags {
     url: Option<String>,
     /// A variable for the server's environment; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
-    env: Vec<(String, String)>,
+    pub(crate) env: Vec<(String, String)>,
     /// The server's command line
     #[arg(last = true, value_name = "COMMAND")]
     line: Vec<String>,

@@ -62,11 +62,16 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             "proving changes the server's data, and a wrong undo destroys some; point it at a scratch server, and say so with --lab-mode",
         ));
     }
-    let mut config = Config::default();
+    let (mut config, env) = (Config::default(), args.server.env.clone());
     match args.server.server()? {
         Some(server) => (config.upstream, config.folder) = (server, absolute(".")?),
         None => config = args.config.load()?,
     }
+    // This may be all that keeps a wrap file's server from its real data, so it is never passed over.
+    if !env.is_empty() && config.upstream.command.is_none() {
+        return Err(invalid("--env is for a server that is a command, and the wrap file has none; leave it out"));
+    }
+    config.upstream.env.extend(env);
     if !(args.pack.is_empty() && args.contracts.is_empty()) {
         (config.packs, config.contracts) = (args.pack, args.contracts.iter().map(absolute).collect::<Result<_>>()?);
     }

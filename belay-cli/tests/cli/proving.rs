@@ -71,8 +71,29 @@ fn a_refutation_is_exit_1_with_the_calls_and_the_difference() {
     let desk = desk("cp DESK/notes.json .");
     desk.write("contracts.yaml", CONTRACTS.replace("$state.note.text", "null"));
     let ran = desk.belay(PROVE).expect(1);
-    insta::assert_snapshot!(ran.out.split("The reports").next().unwrap(), @"");
+    insta::assert_snapshot!(ran.out.split("The reports").next().unwrap(), @r#"
+    untested  mail  it is irreversible, so there is no undo to test
+    refuted   put   a rewind does not bring back what was there before the call
+              smallest sequence:
+                1. put {"name":"plan","text":"new"}
+              after the rewind of call 1:
+                read 1, get: $.text was "one\ntwo\nthree\n", and is null
+              the rewind reported failed: its undo ran, but things are not as they were before the step
+
+    fail: 0 proven, 1 untested, 1 refuted.
+    "#);
     assert_nothing_is_left(&desk);
+}
+
+#[test]
+fn a_variable_reaches_the_wrap_files_server_and_no_report() {
+    let desk = desk("true");
+    let server = include_str!("server.py").replace(r#"notes.get(args["name"])"#, r#"os.environ["KEY"] + str(notes)"#);
+    desk.write("server.py", server.replace("import sys", "import os, sys"));
+    for format in ["", " --json"] {
+        let ran = desk.belay(&format!("{PROVE} --env KEY=s3cr3t-value{format}")).expect(1);
+        assert!(ran.out.contains("[redacted]") && !ran.out.contains("s3cr3t"), "{}", ran.out);
+    }
 }
 
 #[test]

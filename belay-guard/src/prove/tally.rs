@@ -1,6 +1,6 @@
 //! Adds up what the trials have shown of each contract, and gives its verdict. Pure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use belay::{ContractSet, Reversibility};
 
@@ -10,7 +10,11 @@ use super::samples::Scene;
 use crate::report::Status;
 
 #[derive(Debug, Default)]
-pub(super) struct Tally(BTreeMap<String, Account>);
+pub(super) struct Tally {
+    accounts: BTreeMap<String, Account>,
+    /// The scenes whose reads have shown a change. Only there does it mean anything if they show none.
+    sighted: BTreeSet<usize>,
+}
 
 #[derive(Debug, Default)]
 struct Account {
@@ -26,6 +30,7 @@ impl Tally {
     /// Counts the steps of a trial that held, and notes why others were not checked.
     pub(super) fn count(&mut self, (number, scene): (usize, &Scene), sequence: &[usize], trial: &Trial) {
         for (&sample, step) in sequence.iter().zip(&trial.steps) {
+            self.sighted.extend((step.after != step.before).then_some(number));
             let account = self.account(&scene.samples[sample].contract);
             let excuse = match &step.called {
                 _ if step.held() => {
@@ -53,11 +58,11 @@ impl Tally {
 
     /// Says whether more trials of a contract would only spoil more worlds.
     pub(super) fn is_closed(&self, contract: &str) -> bool {
-        self.0.get(contract).is_some_and(|account| account.doubt.is_some() || account.refutation.is_some())
+        self.accounts.get(contract).is_some_and(|account| account.doubt.is_some() || account.refutation.is_some())
     }
 
     fn account(&mut self, contract: &str) -> &mut Account {
-        self.0.entry(contract.to_owned()).or_default()
+        self.accounts.entry(contract.to_owned()).or_default()
     }
 
     pub(super) fn verdicts(mut self, contracts: &ContractSet, scenes: &[Scene]) -> Vec<Judged> {
@@ -69,14 +74,16 @@ impl Tally {
         }
         let judge = |tool: &str| {
             let claim = contracts.claim(tool).and_then(|(_, claim)| claim);
-            self.0.remove(tool).unwrap_or_default().judge(tool, claim, scenes.len() > 1)
+            let account = self.accounts.remove(tool).unwrap_or_default();
+            let is_watched = account.unchecked.keys().any(|(scene, _)| self.sighted.contains(scene));
+            account.judge(tool, claim, is_watched, scenes.len() > 1)
         };
         contracts.tools().map(judge).collect()
     }
 }
 
 impl Account {
-    fn judge(self, tool: &str, claim: Option<Reversibility>, several_scenes: bool) -> Judged {
+    fn judge(self, tool: &str, claim: Option<Reversibility>, is_watched: bool, several_scenes: bool) -> Judged {
         let unchecked = self.unchecked.iter().find_map(|((scene, sample), excuse)| {
             let scene = if several_scenes { format!(" of scene {}", scene + 1) } else { String::new() };
             excuse.as_ref().map(|excuse| format!("sample {}{scene} was never checked; {excuse}", sample + 1))
@@ -88,7 +95,7 @@ impl Account {
             _ if irreversible => (Verdict::Untested, "it is irreversible, so there is no undo to test".into()),
             _ if !has_samples => (Verdict::Untested, "it has no sample".into()),
             (_, Some(reason), _) => (Verdict::Untested, reason),
-            (.., None) => (Verdict::Proven, "it is a read, and changed nothing".into()),
+            (.., None) if is_watched => (Verdict::Proven, "it is a read, and changed nothing".into()),
             _ if self.changes == 0 => {
                 (Verdict::Untested, "no sample changed what the reads show; add a sample or a read".into())
             }

@@ -252,11 +252,15 @@ async fn what_was_not_seen_is_untested_with_the_reason() {
 async fn a_read_must_change_nothing_and_an_irreversible_call_is_never_made() {
     let get = "tool: get, reversibility: irreversible, effects: [{ type: read, resource: note }]";
     let drop = "tool: drop, reversibility: irreversible, effects: [{ type: delete, resource: note }]";
-    let samples = ["{ tool: get, args: { name: a } }", DROP_A];
-    let (proof, state) = prove(&[get, drop], &samples, "").await;
+    let samples = ["{ tool: get, args: { name: a } }", DROP_A, PUT_B];
+    let (proof, state) = prove(&[get, drop, PUT], &samples, "").await;
+    judged(&proof, "get", Verdict::Proven, "");
     judged(&proof, "drop", Verdict::Untested, "irreversible");
-    assert_eq!((proof.assessment(), state.calls.len()), (Assessment::Pass, 0));
-    judged(&prove(&[get, drop], &samples, "get writes").await.0, "get", Verdict::Refuted, "declared a read");
+    assert_eq!(proof.assessment(), Assessment::Pass);
+    assert!(state.calls.iter().all(|call| call == "put b"));
+    // Reads that were never seen to change may be blind.
+    judged(&prove(&[get], &samples[..1], "").await.0, "get", Verdict::Untested, "no sample changed");
+    judged(&prove(&[get], &samples[..1], "get writes").await.0, "get", Verdict::Refuted, "declared a read");
     assert_eq!(prove(&[drop], &[DROP_A], "").await.0.assessment(), Assessment::NotTested);
 }
 
