@@ -19,7 +19,8 @@ pub(super) fn expand(document: &mut Node, variable: &dyn Fn(&str) -> Option<Stri
         let (mut expanded, mut rest) = (String::new(), text.as_str());
         while let Some((before, opened)) = rest.split_once("${") {
             let Some((inside, after)) = opened.split_once('}') else { break };
-            let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+            let (name, default) =
+                inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
             expanded += before;
             if !is_variable(name) {
                 found.lookalikes.push(line);
@@ -27,7 +28,9 @@ pub(super) fn expand(document: &mut Node, variable: &dyn Fn(&str) -> Option<Stri
                 continue;
             }
             let value = variable(name).or_else(|| default.map(String::from)).ok_or_else(|| {
-                Flaw::new(format!("the variable {name} is not set; set it, or give a default as in `${{{name}:-value}}`"))
+                Flaw::new(format!(
+                    "the variable {name} is not set; set it, or give a default as in `${{{name}:-value}}`"
+                ))
             })?;
             (expanded, rest) = (expanded + &value, after);
             found.values.insert(name.into(), value);
