@@ -95,9 +95,10 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let proof = proof?;
 
     let server = config.upstream.command.as_deref().or(config.upstream.url.as_deref()).unwrap_or("http-tools");
-    let files = config.contracts.iter().map(|path| path.display().to_string());
-    let origins: Vec<_> = config.packs.iter().map(|pack| format!("packs/{pack}.yaml")).chain(files).collect();
-    let saved = proof.save(&args.output, server, &origins.join(", "))?;
+    // A report has room for one file.
+    let packs = config.packs.iter().map(|pack| format!("packs/{pack}.yaml").into());
+    let file = config.contracts.iter().map(|path| config.resolve(path)).chain(packs).next().unwrap_or_default();
+    let saved = proof.save(&args.output, server, &file)?;
     out.either(&saved.report, || {
         describe(&proof, out);
         out.line(format_args!("The reports are in {}.", plain(saved.directory.display())));

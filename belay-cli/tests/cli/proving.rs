@@ -16,10 +16,14 @@ const PROVE: &str = "prove --lab-mode --samples samples.yaml";
 /// The server works in the scratch folder, and each of its processes notes its id on the desk.
 fn desk(prepare: &str) -> Desk {
     let desk = Desk::bare();
-    let script = format!("echo $$ >> '{}'; exec python3 '{}'", desk.path("pids").display(), desk.path("server.py").display());
+    let script =
+        format!("echo $$ >> '{}'; exec python3 '{}'", desk.path("pids").display(), desk.path("server.py").display());
     let upstream = json!({ "command": "sh", "args": ["-c", script], "cwd": "{scratch}" });
     desk.write("belay.wrap.json", json!({ "upstream": upstream, "contracts": ["contracts.yaml"] }).to_string());
-    desk.write("samples.yaml", format!("{SAMPLES}prepare: {}", json!(prepare.replace("DESK", desk.path("").to_str().unwrap()))));
+    desk.write(
+        "samples.yaml",
+        format!("{SAMPLES}prepare: {}", json!(prepare.replace("DESK", desk.path("").to_str().unwrap()))),
+    );
     desk
 }
 
@@ -32,7 +36,8 @@ fn assert_nothing_is_left(desk: &Desk) {
     for pid in std::fs::read_to_string(desk.path("pids")).unwrap().lines() {
         let is_gone = |_| {
             std::thread::sleep(std::time::Duration::from_millis(10));
-            !kill("-0", pid) || std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") Z"))
+            !kill("-0", pid)
+                || std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") Z"))
         };
         assert!((0..100).any(is_gone), "{pid} still runs");
     }
@@ -100,7 +105,7 @@ fn a_variable_reaches_the_wrap_files_server_and_no_report() {
 fn a_server_or_script_that_hangs_or_dies_is_inconclusive_and_leaves_no_process() {
     for (prepare, timeout, said) in [
         ("touch hold", 2, "2s"),
-        ("touch die", 30, "the server ended"),
+        ("touch die", 30, "`put` gave no usable answer"),
         ("sleep 600 & echo $! >> DESK/pids; wait", 1, "did not end"),
     ] {
         let desk = desk(prepare);

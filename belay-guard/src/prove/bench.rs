@@ -132,7 +132,9 @@ impl<'a> Bench<'a> {
         let tidy = |said: &str| self.tidy(said);
         match outcome {
             Outcome::Done(done) => done.not_undoable.map_or(Called::Ran, |reason| Called::NoUndo(tidy(&reason))),
-            Outcome::Pending(pending) => Called::NotMade(format!("Belay paused it: {}", tidy(&pending.explanation.headline))),
+            Outcome::Pending(pending) => {
+                Called::NotMade(format!("Belay paused it: {}", tidy(&pending.explanation.headline)))
+            }
             Outcome::Refused(problem) => Called::NotMade(format!("Belay refused it: {}", tidy(&problem.message))),
             Outcome::Failed(problem) => Called::NotMade(format!("it failed: {}", tidy(&problem.message))),
             Outcome::Unknown(problem) => Called::Unknown(tidy(&problem.message)),
@@ -153,9 +155,10 @@ impl<'a> Bench<'a> {
                     Some(shown) => (shown, None),
                     None => (json!({ "error": "nothing at `only`" }), Some("its answer has nothing at `only`".into())),
                 },
-                Err(error) => {
-                    (read.filter.masked(json!({ "error": self.scratch.unfill(&error.to_string()) })), Some(self.quote(&error)))
-                }
+                Err(error) => (
+                    read.filter.masked(json!({ "error": self.scratch.unfill(&error.to_string()) })),
+                    Some(self.quote(&error)),
+                ),
             };
             self.blind[at] = self.blind[at].take().and(blind);
             view.push(shown);

@@ -10,11 +10,11 @@ use belay::Reversibility;
 use super::bench::Bench;
 use super::difference::{Difference, between};
 use super::judge::{Fault, Trial};
+use super::proof::{Refutation, Shown};
 use super::samples::Scene;
+use super::schedule::schedule;
 use super::shrink::Shrinker;
 use super::tally::Tally;
-use super::proof::{Refutation, Shown};
-use super::schedule::schedule;
 use super::view::View;
 use super::{Lab, Prover};
 
@@ -67,7 +67,8 @@ impl<'a> Campaign<'a> {
                     // Its contract does not promise an undo for every call.
                     Fault::NoUndo(_) if sample.claim == Some(Reversibility::Conditional) => drop(sequence.remove(at)),
                     Fault::NoUndo(reason) => {
-                        self.tally.doubt(&sample.contract, format!("Belay said that it could not undo a call: {reason}"));
+                        self.tally
+                            .doubt(&sample.contract, format!("Belay said that it could not undo a call: {reason}"));
                     }
                     Fault::Doubt(reason) => self.tally.doubt(&sample.contract, reason),
                     Fault::Unstable(earlier, later) => return Err(unstable(self.prover, self.scene, earlier, later)),
@@ -161,7 +162,9 @@ async fn check_steady(prover: &Prover, scene: &Scene, bench: &mut Bench<'_>, pau
 
 fn unstable(prover: &Prover, scene: &Scene, earlier: &View, later: &View) -> String {
     let seen = list(&between(&scene.reads, earlier, later, prover.showing()));
-    format!("the reads change while nothing is called ({seen}); leave that part out with `ignore`, `mask` or `unordered`")
+    format!(
+        "the reads change while nothing is called ({seen}); leave that part out with `ignore`, `mask` or `unordered`"
+    )
 }
 
 fn list(differences: &[Difference]) -> String {

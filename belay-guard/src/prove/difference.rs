@@ -24,7 +24,12 @@ pub(super) struct Difference {
 }
 
 /// With no redactor, only the reads' names are given: a key can be a secret as well as a value.
-pub(super) fn between(reads: &[Read], before: &[Value], after: &[Value], redactor: Option<&Redactor>) -> Vec<Difference> {
+pub(super) fn between(
+    reads: &[Read],
+    before: &[Value],
+    after: &[Value],
+    redactor: Option<&Redactor>,
+) -> Vec<Difference> {
     let mut all = Vec::new();
     for (at, (read, (before, after))) in reads.iter().zip(before.iter().zip(after)).enumerate() {
         let read = format!("read {}, {}", at + 1, read.call.tool);
@@ -53,7 +58,9 @@ impl Collector<'_> {
                 }
             }
             (Some(Value::Array(before)), Some(Value::Array(after))) => self.lists(path, before, after, true),
-            (Some(Value::String(before)), Some(Value::String(after))) if before.contains('\n') || after.contains('\n') => {
+            (Some(Value::String(before)), Some(Value::String(after)))
+                if before.contains('\n') || after.contains('\n') =>
+            {
                 let [before, after] = [before, after].map(|text| text.split('\n').map(Value::from).collect::<Vec<_>>());
                 self.lists(path, &before, &after, false);
             }
@@ -81,7 +88,12 @@ impl Collector<'_> {
                 keyed.as_object().and_then(|keyed| keyed.values().next()).map(|value| brief(&value.to_string()))
             };
             let [before, after] = [before, after].map(|value| value.and_then(shown));
-            self.all.push(Difference { read: self.read.clone(), path: brief(&self.redactor.text(path)), before, after });
+            self.all.push(Difference {
+                read: self.read.clone(),
+                path: brief(&self.redactor.text(path)),
+                before,
+                after,
+            });
         }
     }
 }
@@ -116,7 +128,11 @@ mod tests {
 
     fn lines(before: Value, after: Value) -> Vec<String> {
         let mut all = Vec::new();
-        Collector { read: "r".into(), redactor: &Redactor::new([]), all: &mut all }.compare("$", Some(&before), Some(&after));
+        Collector { read: "r".into(), redactor: &Redactor::new([]), all: &mut all }.compare(
+            "$",
+            Some(&before),
+            Some(&after),
+        );
         all.iter().map(ToString::to_string).collect()
     }
 

@@ -46,7 +46,11 @@ pub(super) struct Undone {
 #[derive(Debug)]
 pub(super) enum Fault<'a> {
     /// The undo of this step did not bring back the world from before it.
-    Refuted { before: &'a View, after: &'a View, complaint: Option<&'a str> },
+    Refuted {
+        before: &'a View,
+        after: &'a View,
+        complaint: Option<&'a str>,
+    },
     /// The world changed while nothing was called.
     Unstable(&'a View, &'a View),
     NoUndo(&'a str),
@@ -76,7 +80,9 @@ impl Step {
             (Called::NoUndo(reason), _) => Some(Fault::NoUndo(reason)),
             (Called::Unknown(reason), _) => Some(Fault::Doubt(format!("a call had no known outcome: {reason}"))),
             (_, None) => None,
-            (_, Some(Undone { world, later: Some(later), .. })) if later != world => Some(Fault::Unstable(world, later)),
+            (_, Some(Undone { world, later: Some(later), .. })) if later != world => {
+                Some(Fault::Unstable(world, later))
+            }
             (_, Some(Undone { world, complaint, .. })) if *world != self.before => {
                 Some(Fault::Refuted { before: &self.before, after: world, complaint: complaint.as_deref() })
             }

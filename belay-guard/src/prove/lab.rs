@@ -95,7 +95,10 @@ impl Scratch {
         let mut end = Vec::new();
         said.seek(io::SeekFrom::Start(said.metadata()?.len().saturating_sub(1024)))?;
         said.take(1024).read_to_end(&mut end)?;
-        Err(io::Error::other(format!("{status}: {}", String::from_utf8_lossy(&end).lines().last().unwrap_or("no message"))))
+        Err(io::Error::other(format!(
+            "{status}: {}",
+            String::from_utf8_lossy(&end).lines().last().unwrap_or("no message")
+        )))
     }
 }
 

@@ -78,7 +78,14 @@ impl Prover {
         if scenes.is_empty() {
             return Err(invalid("the samples are empty; write a scene with `belay_samples`, `reads` and `samples`"));
         }
-        Ok(Self { contracts, scenes, seed: 0, orders: 5, timeout: Duration::from_secs(30), redactor: Redactor::new([]) })
+        Ok(Self {
+            contracts,
+            scenes,
+            seed: 0,
+            orders: 5,
+            timeout: Duration::from_secs(30),
+            redactor: Redactor::new([]),
+        })
     }
 
     /// Sets the seed of the random orders. It is 0 by default, so that a run repeats.
@@ -112,8 +119,12 @@ impl Prover {
         }
         let mut contracts = tally.verdicts(&self.contracts, &self.scenes);
         contracts.iter_mut().for_each(|judged| judged.reason = self.redactor.text(&judged.reason));
-        let settings =
-            format!("Contracts {}, in up to {} random orders with seed {}.", self.contracts.hash(), self.orders, self.seed);
+        let settings = format!(
+            "Contracts {}, in up to {} random orders with seed {}.",
+            self.contracts.hash(),
+            self.orders,
+            self.seed
+        );
         Proof { contracts, started_at, settings }
     }
 

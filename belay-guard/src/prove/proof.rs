@@ -84,17 +84,17 @@ impl Proof {
     }
 
     /// Writes Guard's reports into a new directory under `output`. `server` is a command or a URL, of which
-    /// the reports give only the file name or the origin. `contracts` says where those came from.
+    /// the reports give only the file name or the origin. `contracts` is the file that findings point at.
     ///
     /// # Errors
     /// If the files cannot be written.
-    pub fn save(&self, output: &Path, server: &str, contracts: &str) -> Result<SavedRun, Error> {
+    pub fn save(&self, output: &Path, server: &str, contracts: &Path) -> Result<SavedRun, Error> {
         let directory = RunDirectory::create(output, Redactor::new([]))?;
         let (target, transport) = match Url::parse(server).ok().filter(Url::has_host) {
             Some(url) => (url.origin().ascii_serialization(), "streamable-http"),
             None => (format!("stdio:{}", Path::new(server).file_name().unwrap_or_default().display()), "stdio"),
         };
-        let mut report = Report::begin(&directory, target, transport, contracts.into());
+        let mut report = Report::begin(&directory, target, transport, contracts.display().to_string());
         (report.command, report.started_at) = ("belay prove", self.started_at);
         report.notes.push(self.settings.clone());
         for judged in &self.contracts {
@@ -125,7 +125,9 @@ impl Judged {
         finding.expected = "After a call and its rewind, the reads show what they showed before it.".into();
         finding.observed = json!(self);
         finding.remediation = match status {
-            Status::Failed => Some("Build the undo from a capture or the result, or add conditions that rule this case out."),
+            Status::Failed => {
+                Some("Build the undo from a capture or the result, or add conditions that rule this case out.")
+            }
             Status::Skipped => Some("Add a sample that changes something."),
             Status::Error => Some("Remove the cause, and prove again."),
             Status::Passed => None,

@@ -99,7 +99,10 @@ impl Account {
             _ if self.changes == 0 => {
                 (Verdict::Untested, "no sample changed what the reads show; add a sample or a read".into())
             }
-            _ => (Verdict::Proven, format!("{} of {} calls changed the world, and each was undone", self.changes, self.calls)),
+            _ => (
+                Verdict::Proven,
+                format!("{} of {} calls changed the world, and each was undone", self.changes, self.calls),
+            ),
         };
         let status = match verdict {
             Verdict::Proven => Some(Status::Passed),

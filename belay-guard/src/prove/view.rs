@@ -57,10 +57,14 @@ impl Path {
             return Ok(Self(Vec::new()));
         }
         let dotted = text.replace('[', ".").replace(']', "");
-        let dotted = dotted.strip_prefix("$.").or(dotted.strip_prefix('.').filter(|_| text.starts_with('['))).unwrap_or(&dotted);
-        let is_odd = |step: &str| step.is_empty() || step.trim() != step || step.contains(['"', '\'', '“', '”', '‘', '’']);
+        let dotted =
+            dotted.strip_prefix("$.").or(dotted.strip_prefix('.').filter(|_| text.starts_with('['))).unwrap_or(&dotted);
+        let is_odd =
+            |step: &str| step.is_empty() || step.trim() != step || step.contains(['"', '\'', '“', '”', '‘', '’']);
         if dotted.split('.').any(is_odd) || Escaped(text).to_string() != text {
-            return Err(format!("{text:?} is no path; write it like `items.*.updated_at`, or `$` for the whole answer"));
+            return Err(format!(
+                "{text:?} is no path; write it like `items.*.updated_at`, or `$` for the whole answer"
+            ));
         }
         Ok(Self(dotted.split('.').map(String::from).collect()))
     }

@@ -58,7 +58,8 @@ impl Transport for Wire {
         if let Some(cause) = broken.get() {
             return Err(CallError::not_sent(cause));
         }
-        let mut flight = Flight { broken, tool: request.tool(), cause: Some("it was past its contract's `timeout_ms`".into()) };
+        let mut flight =
+            Flight { broken, tool: request.tool(), cause: Some("it was past its contract's `timeout_ms`".into()) };
         let answer = match request.route(|name| by_tool.get(name)).and_then(|at| transports.get(*at)) {
             Some(transport) => answer(*patience, async { transport.call(request).await }).await,
             None => Err(CallError::not_sent("the server has no such tool")),

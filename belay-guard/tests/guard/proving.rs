@@ -47,11 +47,14 @@ impl Transport for Shelf {
     }
 
     async fn call(&self, request: &Request) -> Result<Reply, CallError> {
-        let (tool, name, text) = (request.tool(), request.args()["name"].as_str().unwrap_or(""), &request.args()["text"]);
+        let (tool, name, text) =
+            (request.tool(), request.args()["name"].as_str().unwrap_or(""), &request.args()["text"]);
         match (self.quirk, tool) {
             ("drop hangs", "drop") => std::future::pending().await,
             ("drop dies", "drop") => return Err(CallError::lost("the pipe broke")),
-            ("drop is busy", "drop") => return Err(CallError::rejected("busy").with_code(belay::Code::UpstreamRateLimited)),
+            ("drop is busy", "drop") => {
+                return Err(CallError::rejected("busy").with_code(belay::Code::UpstreamRateLimited));
+            }
             ("drop panics", "drop") => panic!("as the test asked"),
             ("drop refuses", "drop") => return Err(CallError::rejected("not with key s3cr3t-value")),
             ("slow clock", _) => tokio::time::sleep(Duration::from_millis(70)).await,
@@ -130,7 +133,8 @@ fn sequence(judged: &Value) -> Vec<u64> {
 
 #[tokio::test(start_paused = true)]
 async fn sound_contracts_are_proven_alone_twice_and_in_every_order_on_one_server() {
-    let (proof, state) = prove(&[PUT, DROP], &[PUT_B, DROP_A], "").await;
+    // In a task, as a host may run it.
+    let (proof, state) = tokio::spawn(prove(&[PUT, DROP], &[PUT_B, DROP_A], "")).await.unwrap();
     assert_eq!(proof.assessment(), Assessment::Pass);
     judged(&proof, "put", Verdict::Proven, "4 of 5 calls");
     let short = "put b, put b, drop a, put a, put b, put b, put b, put b, drop a, drop a, put a, put a";
@@ -280,9 +284,11 @@ async fn no_secret_reaches_a_report() {
     for (prover, quirk) in [(redacting, ""), (told(), ""), (told(), "drop refuses")] {
         let ((proof, _), output) = (run(prover, quirk).await, tempfile::tempdir().unwrap());
         judged(&proof, "add", Verdict::Refuted, "");
-        let saved = proof.save(output.path(), "https://me:s3cr3t@example.org/s3cr3t", "contracts.yaml").unwrap();
+        let saved =
+            proof.save(output.path(), "https://me:s3cr3t@example.org/s3cr3t", "contracts.yaml".as_ref()).unwrap();
         assert_eq!(saved.files.len(), 4);
-        for text in saved.files.iter().map(|file| std::fs::read_to_string(file).unwrap()).chain([format!("{proof:?}")]) {
+        for text in saved.files.iter().map(|file| std::fs::read_to_string(file).unwrap()).chain([format!("{proof:?}")])
+        {
             assert!(text.contains("add") && !text.contains("s3cr3t"), "{text}");
         }
     }
