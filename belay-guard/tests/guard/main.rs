@@ -1,5 +1,7 @@
 //! All tests of this crate that use it from outside, in one binary.
 
-#![cfg(test)]
-
+mod contracts;
+mod hosts;
+mod monitoring;
 mod proving;
+mod tenants;

@@ -1,5 +1,7 @@
 //! Proves contracts on a shelf of notes in this process, with a switch for each way to go wrong.
 
+#![cfg(test)]
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
