@@ -11,6 +11,9 @@ mod fixture;
 mod guard_files;
 mod judging;
 mod postgres;
+#[cfg(unix)]
+mod probing;
+#[cfg(unix)]
 mod proving;
 mod registering;
 mod resolving;

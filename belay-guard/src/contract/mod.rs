@@ -92,14 +92,22 @@ impl Contract {
     pub(crate) fn parse(path: &Path, text: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let name = path.display();
         let mut document = Node::parse(text).map_err(|cause| bad_contract(format!("{name}:{cause}")))?;
-        let expansion = variables::expand(&mut document, variable);
+        let mut warnings = Vec::new();
+        // To YAML such quotes are part of the text, so a canary or a marker in them would never be found.
+        let expansion = document.each_text(&mut |text, line| {
+            if text.starts_with(['“', '”', '„', '‘', '’']) {
+                warnings.push(format!("{name}:{line}: these curly quotes are part of the value; type plain ones"));
+            }
+            Ok(())
+        });
+        let expansion = expansion.and_then(|()| variables::expand(&mut document, variable));
         let expansion = expansion.map_err(|flaw| bad_contract(flaw.explain(path, &document)))?;
+        for line in expansion.lookalikes {
+            warnings.push(format!("{name}:{line}: this `${{...}}` stays as written; a variable's name is in capitals"));
+        }
         let mut contract = Self::build(path, document)?;
-        let warning =
-            |line| format!("{name}:{line}: this `${{...}}` stays as written; a variable's name is in capitals");
         contract.source.sha256 = sha256(text.as_bytes());
-        contract.source.variables = expansion.values;
-        contract.source.warnings = expansion.lookalikes.into_iter().map(warning).collect();
+        (contract.source.variables, contract.source.warnings) = (expansion.values, warnings);
         Ok(contract)
     }
 
@@ -107,6 +115,11 @@ impl Contract {
     fn build(path: &Path, document: Node) -> Result<Self> {
         let mut contract: Self = document.read().map_err(|flaw| bad_contract(flaw.explain(path, &document)))?;
         contract.source = Source { path: path.into(), document, ..Source::default() };
+        // `${NAME:-}` is how a file says that one of these may be left out.
+        let callers = contract.tools.values_mut().map(|tool| &mut tool.side_effect_identity);
+        for optional in callers.chain([&mut contract.temporal_integrity.identity, &mut contract.alerts.webhook_url]) {
+            optional.take_if(|text| text.is_empty());
+        }
         contract.validate().map_err(|flaw| bad_contract(flaw.explain(path, &contract.source.document)))?;
         Ok(contract)
     }

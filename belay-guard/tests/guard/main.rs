@@ -3,5 +3,7 @@
 mod contracts;
 mod hosts;
 mod monitoring;
+#[cfg(unix)]
+mod probing;
 mod proving;
 mod tenants;
