@@ -27,6 +27,7 @@ mod monitor;
 mod observe;
 mod paths;
 mod probe;
+pub mod prove;
 mod reach;
 mod recorder;
 mod redact;

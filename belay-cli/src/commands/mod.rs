@@ -15,6 +15,7 @@ mod halt;
 mod inspect;
 mod keygen;
 mod plan;
+mod prove;
 mod reopen;
 mod replay;
 mod resolve;
@@ -85,6 +86,8 @@ pub(crate) enum Command {
     Check(check::Args),
     /// Draft cautious contracts for a live server's tools
     DraftContracts(draft_contracts::Args),
+    /// Test on a scratch server that undo contracts hold
+    Prove(prove::Args),
     /// Test an MCP server against a contract of how it must behave
     #[command(subcommand)]
     Guard(guard::Command),
@@ -126,6 +129,7 @@ impl Command {
             Self::Checkpoint(args) => checkpoint::run(args, out).await,
             Self::Check(args) => check::run(&args, out),
             Self::DraftContracts(args) => draft_contracts::run(args, out).await,
+            Self::Prove(args) => prove::run(args, out).await,
             Self::Guard(command) => command.run(out).await,
             Self::Conformance(args) => conformance::run(args, out).await,
             Self::Eval(args) => eval::run(args, out).await,

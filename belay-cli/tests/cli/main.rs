@@ -15,6 +15,8 @@ mod judging;
 mod postgres;
 #[cfg(unix)]
 mod probing;
+#[cfg(unix)]
+mod proving;
 mod registering;
 mod resolving;
 mod rewinding;

@@ -13,6 +13,7 @@ mod filesystem;
 mod git;
 mod installed;
 mod memory;
+mod proving;
 mod rest;
 mod site;
 mod tree;

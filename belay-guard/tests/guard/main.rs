@@ -7,4 +7,5 @@ mod hosts;
 mod monitoring;
 #[cfg(unix)]
 mod probing;
+mod proving;
 mod tenants;
