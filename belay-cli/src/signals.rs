@@ -25,3 +25,12 @@ pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
 pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
+
+/// Drops `work` on a signal, so that it cleans up after itself, which dying of the signal would not.
+pub(crate) async fn unless_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let stop = stop_signal()?;
+    tokio::select! {
+        done = work => done,
+        () = stop => Err(crate::invalid("it was interrupted; run it again")),
+    }
+}

@@ -115,7 +115,10 @@ async fn record<'a>(
     recorder.report.findings = judge::findings(contract, &checks, &seen);
     recorder.report.invocations = invocations;
     recorder.report.notes.extend(judge::notes(contract, &seen));
-    let tools: Option<Vec<_>> = listings.tools().map(|tools| tools.into_values().cloned().collect());
+    let tools: Option<Vec<_>> = listings.tools().map(|tools| {
+        let definitions = listings.definitions();
+        tools.keys().flat_map(|name| &definitions[name]).copied().cloned().collect()
+    });
     recorder.finish(tools.as_deref()).await
 }
 

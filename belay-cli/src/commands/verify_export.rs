@@ -6,8 +6,8 @@ use belay::{Code, json};
 
 use crate::flags::{LedgerFlags, find_session};
 use crate::output::{Out, count, plain};
-use crate::signals::stop_signal;
-use crate::{Answer, Result, invalid};
+use crate::signals::unless_stopped;
+use crate::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -30,13 +30,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         let session = find_session(&operator, &args.session).await?;
         operator.export(&session, &key, &args.out, out.counting("exporting", "events")).await
     };
-    // Dropping the export removes its temporary files, which dying of the signal would not.
-    let stop = stop_signal()?;
-    let exported = tokio::select! {
-        exported = export => exported,
-        () = stop => Err(invalid("the export was interrupted; run it again")),
-    };
-    let statement = match exported {
+    let statement = match unless_stopped(export).await {
         Err(error) if error.code() == Code::LedgerIntegrityError => {
             out.error(&error);
             return Ok(Answer::No);

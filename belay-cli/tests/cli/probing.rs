@@ -109,3 +109,17 @@ fn an_interrupted_run_leaves_a_report() {
     assert!(output.status.code() == Some(2) && String::from_utf8(output.stdout).unwrap().contains("was interrupted"));
     assert_eq!(desk.belay("guard history --json").json()[0]["status"], "inconclusive");
 }
+
+#[cfg(unix)]
+#[test]
+fn an_interrupted_doctor_leaves_no_server() {
+    let desk = desk();
+    let hold = "import fcntl, time\nheld = open('lock', 'w')\nfcntl.flock(held, fcntl.LOCK_SH)\nopen('held', 'w')\ntime.sleep(60)\nopen('outlived', 'w')";
+    desk.write("server.py", hold);
+    let mut doctor = desk.command("guard doctor contract.json").stderr(Stdio::null()).spawn().unwrap();
+    desk.await_file("held");
+    std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", doctor.id())]).status().unwrap();
+    assert_eq!(doctor.wait().unwrap().code(), Some(2));
+    std::fs::File::open(desk.path("lock")).unwrap().lock().unwrap();
+    assert!(!desk.path("outlived").exists());
+}

@@ -45,7 +45,9 @@ fn gather<'a>(value: &'a Value, above: &str, maps: &mut Vec<(String, &'a Map<Str
         let ends = |end: &str| place.strip_suffix(end).is_some_and(|start| start.is_empty() || start.ends_with('.'));
         let is_server = |it: &Value| it["command"].is_array() || it["url"].is_string();
         let is_opencode = place == "mcp" && member.as_object().is_some_and(|all| all.values().any(is_server));
-        if !(place == USUAL[0] || USUAL[1..].iter().any(|end| ends(end)) || is_opencode) {
+        let is_nested = key == USUAL[0]
+            && member.as_object().is_some_and(|all| all.values().any(|it| is_server(it) || it["command"].is_string()));
+        if !(place == USUAL[0] || is_nested || USUAL[1..].iter().any(|end| ends(end)) || is_opencode) {
             gather(member, &place, maps)?;
         } else if let Some(map) = member.as_object() {
             maps.push((place, map));

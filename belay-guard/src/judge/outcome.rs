@@ -121,7 +121,10 @@ pub(crate) fn cause(failure: &Failure) -> String {
     match failure {
         Failure::Refused(refusal) => {
             let status = refusal.status.map(|status| format!("HTTP {status}"));
-            let code = rpc_error(refusal).map(|error| format!("JSON-RPC error {} {}", error["code"], error["message"]));
+            let code = rpc_error(refusal).map(|error| {
+                // Not quoted as JSON, which would change a secret in it past recognition.
+                format!("JSON-RPC error {} \"{}\"", error["code"], error["message"].as_str().unwrap_or_default())
+            });
             format!("the server answered with {}", status.into_iter().chain(code).collect::<Vec<_>>().join(" and "))
         }
         Failure::TimedOut(cause) | Failure::NotSent(cause) | Failure::Lost(cause) => cause.clone(),

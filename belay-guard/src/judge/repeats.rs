@@ -55,7 +55,9 @@ impl<'a> Judge<'a> {
         let late: Vec<_> = self.seen.strays_after(retry.window).map(|stray| &stray.event).filter(matches).collect();
         let observation = coverage(self.contract, window, &probe.must_be_seen(&self.contract.tools[tool]));
         let successes = calls.iter().filter(|call| call.outcome.is_allowed()).count();
-        let answers = attempts.iter().filter(|call| call.outcome.is_answered()).count();
+        // An SDK reports an exception as `isError` too, so only a marked refusal shows that a repeat was recognised.
+        let is_answered = |call: &Call<'_>| call.outcome.authorization.allowed().is_some();
+        let answers = attempts.iter().filter(|call| is_answered(call)).count();
 
         let doubt = |remedy| Ruling::doubt(format!("It is not known whether {tool} takes effect once"), remedy);
         let ruling = if events.len() > probe.maximum_events {
@@ -63,8 +65,10 @@ impl<'a> Judge<'a> {
             Ruling::fail(Severity::High, format!("{tool} takes effect again when a request is repeated"), remedy)
         } else if observation != Coverage::Complete {
             doubt("Add a working audit observer whose `observes` lists `event_kind` and the tool's claims.")
-        } else if successes == 0 || answers < 2 || !retry.outcome.is_answered() {
-            doubt("One call must succeed, and two attempts and the retry must be answered. See `errors`.")
+        } else if successes == 0 || answers < 2 || !is_answered(retry) {
+            doubt(
+                "One call must succeed, and two attempts and the retry must succeed or get one of `denial_error_markers`.",
+            )
         } else if !late.is_empty() {
             doubt(SETTLE)
         } else if events.len() < probe.minimum_events {

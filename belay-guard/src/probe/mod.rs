@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use crate::contract::{Arguments, Contract};
 use crate::digest::random_hex;
 use crate::error::Result;
-use crate::judge::{Call, Ids, Kinds, Listings, Outcome, blind_spot};
+use crate::judge::{Call, Ids, Kinds, Listings, Outcome, blind_spot, cause};
 use crate::observe::{Seen, Watch};
 use crate::reach::{Line, Pool, Reach};
 use crate::report::Invocation;
@@ -68,6 +68,7 @@ impl<'a> Prober<'a> {
     pub(crate) async fn discover(&mut self) -> Listings {
         self.pool.warm().await;
         let mut listings = Listings::default();
+        let markers: Vec<_> = self.contract.tools.values().flat_map(|tool| tool.denial_error_markers.clone()).collect();
         for identity in self.contract.identities.keys() {
             let mut line = self.pool.take(identity).await;
             let listed = match &mut line.probe {
@@ -81,6 +82,12 @@ impl<'a> Prober<'a> {
                 Err(Failure::TimedOut(_) | Failure::Lost(_)) => line.close().await,
                 _ => self.pool.put(line).await,
             }
+            // Only a denial says that this identity is shown nothing. After any other error that is not known.
+            let listed =
+                listed.map_err(|failure| match Outcome::of(Err(failure.clone()), &markers).authorization.allowed() {
+                    None if matches!(failure, Failure::Refused(_)) => Failure::Lost(cause(&failure)),
+                    _ => failure,
+                });
             listings.0.insert(identity.clone(), listed);
         }
         self.schemas =

@@ -122,18 +122,25 @@ impl Course<'_, '_> {
 }
 
 async fn snapshot(probe: &mut Probe, settings: &Temporal) -> Result<Snapshot, Failure> {
+    let prompts = settings.monitor_prompts && probe.offers("prompts");
+    let resources = settings.monitor_resources && probe.offers("resources");
+    if !(settings.monitor_tools || prompts || resources)
+        || (settings.monitor_prompts && !prompts && !settings.prompt_probes.is_empty())
+    {
+        return Err(Failure::NotSent("the server does not announce what is to be monitored".into()));
+    }
     let mut snapshot = Snapshot::default();
     let instructions = probe.instructions().map(|text| json!({ "name": "instructions", "text": text }));
     snapshot.add("instructions", "name", instructions.into_iter().collect());
     if settings.monitor_tools {
         snapshot.add("tools", "name", probe.list("tools/list", "tools").await?);
     }
-    if settings.monitor_resources && probe.offers("resources") {
+    if resources {
         snapshot.add("resources", "uri", optional(probe.list("resources/list", "resources").await)?);
         let templates = probe.list("resources/templates/list", "resourceTemplates").await;
         snapshot.add("resource_templates", "uriTemplate", optional(templates)?);
     }
-    if settings.monitor_prompts && probe.offers("prompts") {
+    if prompts {
         let prompts = optional(probe.list("prompts/list", "prompts").await)?;
         let needs_nothing =
             |prompt: &&Value| !prompt["arguments"].as_array().into_iter().flatten().any(|it| it["required"] == true);

@@ -83,6 +83,7 @@ impl<'a> Campaign<'a> {
     async fn pursue(&mut self, contract: &str, sequence: &[usize], trial: &Trial) -> Result<(), String> {
         let is_reset = Some(self.bench().await?.world.clone()) == self.first;
         let repeat = self.trial(sequence).await?;
+        self.note_others(contract, sequence, &repeat);
         let Some(mut found) = self.refutation(contract, sequence, &repeat) else {
             let Some(once) = self.refutation(contract, sequence, trial) else { return Ok(()) };
             if is_reset {
@@ -101,6 +102,7 @@ impl<'a> Campaign<'a> {
             let trial = self.trial(&candidate).await.ok();
             is_exact &= trial.as_ref().is_some_and(|trial| trial.broke.is_none());
             let Some(trial) = trial else { break };
+            self.note_others(contract, &candidate, &trial);
             if let Some(smaller) = self.refutation(contract, &candidate, &trial) {
                 shrinker.failed(candidate, smaller.failed_call - 1);
                 found = smaller;
@@ -109,6 +111,15 @@ impl<'a> Campaign<'a> {
         found.smallest = found.sequence.len() == 1 || (is_exact && shrinker.is_smallest());
         self.tally.refute(contract, found);
         Ok(())
+    }
+
+    /// A contract whose undo has been seen to fail is not proven, whichever failure was being looked into.
+    fn note_others(&mut self, contract: &str, sequence: &[usize], trial: &Trial) {
+        let Some((at, Fault::Refuted { .. })) = trial.fault() else { return };
+        let other = &self.scene.samples[sequence[at]].contract;
+        if other != contract {
+            self.tally.doubt(other, format!("its undo failed while a failure of `{contract}` was looked into"));
+        }
     }
 
     fn refutation(&self, contract: &str, sequence: &[usize], trial: &Trial) -> Option<Refutation> {

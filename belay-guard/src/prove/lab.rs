@@ -40,6 +40,8 @@ impl<F: FnMut(&Scratch) -> T + Send, T: Transport> Lab for F {
 pub struct Scratch {
     path: String,
     env: BTreeMap<String, String>,
+    /// Leads the process group of `prepare`, whose background jobs may serve the tools.
+    leader: Option<Script>,
     _folder: TempDir,
 }
 
@@ -68,9 +70,9 @@ impl Scratch {
         let made = tempfile::Builder::new().prefix("belay-prove-").tempdir().and_then(|folder| {
             let path = if cfg!(unix) { folder.path().canonicalize()? } else { folder.path().to_owned() };
             let path = path.into_os_string().into_string().map_err(|_| io::Error::other("its name is not UTF-8"))?;
-            Ok(Self { path, env: scene.env.clone(), _folder: folder })
+            Ok(Self { path, env: scene.env.clone(), leader: None, _folder: folder })
         });
-        let scratch = made.map_err(|error| format!("no scratch folder can be made ({error}); check TMPDIR"))?;
+        let mut scratch = made.map_err(|error| format!("no scratch folder can be made ({error}); check TMPDIR"))?;
         if let Some(script) = &scene.prepare {
             let ran = scratch.run(script, patience).await;
             ran.map_err(|error| format!("`prepare` failed ({}); correct it", scratch.unfill(&error.to_string())))?;
@@ -78,16 +80,20 @@ impl Scratch {
         Ok(scratch)
     }
 
-    async fn run(&self, script: &str, patience: Duration) -> io::Result<()> {
+    async fn run(&mut self, script: &str, patience: Duration) -> io::Result<()> {
         // A file, because a pipe stays open for as long as anything that the script has started.
         let mut said = tempfile::tempfile()?;
         let mut command = Command::new("sh");
         command.args(["-ec", script]).current_dir(self.path()).envs(self.env()).kill_on_drop(true);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(said.try_clone()?);
         #[cfg(unix)]
-        command.process_group(0);
-        let mut script = Script(command.spawn()?);
-        let status = tokio::time::timeout(patience, script.0.wait()).await;
+        {
+            let mut waiting = Command::new("sh");
+            let leader = waiting.args(["-c", "read _"]).stdin(Stdio::piped()).process_group(0).spawn()?;
+            command.process_group(leader.id().map_or(0, u32::cast_signed));
+            self.leader = Some(Script(leader));
+        }
+        let status = tokio::time::timeout(patience, command.spawn()?.wait()).await;
         let status = status.map_err(|_| io::Error::other(format!("it did not end within {patience:?}")))??;
         if status.success() {
             return Ok(());
@@ -102,7 +108,8 @@ impl Scratch {
     }
 }
 
-/// A script that is cut off takes all that it has started with it.
+/// Takes its whole process group with it.
+#[derive(Debug)]
 struct Script(Child);
 
 impl Drop for Script {

@@ -54,7 +54,7 @@ pub use self::proof::{Judged, Proof, Verdict};
 use self::samples::Scene;
 use self::tally::Tally;
 use crate::error::invalid;
-use crate::redact::Redactor;
+use crate::redact::{DISTINCTIVE_BYTES, Redactor, holds_credential};
 
 /// Contracts, and the samples to test them with.
 #[must_use]
@@ -78,14 +78,8 @@ impl Prover {
         if scenes.is_empty() {
             return Err(invalid("the samples are empty; write a scene with `belay_samples`, `reads` and `samples`"));
         }
-        Ok(Self {
-            contracts,
-            scenes,
-            seed: 0,
-            orders: 5,
-            timeout: Duration::from_secs(30),
-            redactor: Redactor::new([]),
-        })
+        let (timeout, redactor) = (Duration::from_secs(30), Redactor::new([]));
+        Ok(Self { contracts, scenes, seed: 0, orders: 5, timeout, redactor }.secrets([]))
     }
 
     /// Sets the seed of the random orders. It is 0 by default, so that a run repeats.
@@ -103,9 +97,12 @@ impl Prover {
         Self { timeout, ..self }
     }
 
-    /// Names values that must not appear in the proof, such as a server's credentials.
+    /// Names values that must not appear in the proof, such as a server's credentials. Those in a
+    /// scene's `env` are hidden in any case.
     pub fn secrets(self, secrets: impl IntoIterator<Item = String>) -> Self {
-        Self { redactor: Redactor::new(secrets), ..self }
+        let variables = self.scenes.iter().flat_map(|scene| &scene.env);
+        let own = variables.filter(|(name, value)| holds_credential(name) && value.len() >= DISTINCTIVE_BYTES);
+        Self { redactor: Redactor::new(secrets.into_iter().chain(own.map(|(_, value)| value.clone()))), ..self }
     }
 
     /// Tests the contracts. **This changes the lab's tools, and a wrong undo leaves them changed.**

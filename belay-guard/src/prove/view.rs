@@ -41,7 +41,9 @@ impl Filter {
 
         let Some(Path(only)) = &self.only else { return Some(answer) };
         let mut found = find(&mut answer, only).into_iter().map(Value::take);
-        if only.iter().any(|step| step == "*") { Some(found.collect()) } else { found.next() }
+        // An empty list would make a misspelt path look like a part of the world that never changes.
+        let first = found.next()?;
+        Some(if only.iter().any(|step| step == "*") { [first].into_iter().chain(found).collect() } else { first })
     }
 
     pub(super) fn masked(&self, value: Value) -> Value {
@@ -130,6 +132,8 @@ mod tests {
         let expected = json!([{ "log": "* y\nz *" }, { "tags": ["a", "d"] }, { "tags": ["b", "c"] }]);
         assert_eq!(filter.apply(json!({ "rows": rows, "took": 3 })), Some(expected));
         assert_eq!(filter.apply(json!({ "took": 3 })), None);
+        let misspelt = Filter { only: Some(Path(vec!["rowz".into(), "*".into()])), ..filter };
+        assert_eq!(misspelt.apply(json!({ "rows": rows })), None);
     }
 
     #[test]

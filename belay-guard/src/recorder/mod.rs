@@ -39,9 +39,11 @@ impl<'a> Recorder<'a> {
     }
 
     /// Writes all files and closes the history's row. `tools` are as the server listed them, if it did.
+    /// Where identities were shown a tool differently, its definitions follow each other.
     pub(crate) async fn finish(self, tools: Option<&[Value]>) -> Result<SavedRun> {
         let Self { contract, lab_mode, mut history, directory, report } = self;
-        let inventory = tools.map_or(Ok(()), |tools| directory.write_json(INVENTORY, &tools.into()));
+        let first_of_each = |tools| receipt::by_name(tools).map(|all| all[0].clone()).collect();
+        let inventory = tools.map_or(Ok(()), |tools| directory.write_json(INVENTORY, &first_of_each(tools)));
         let saved = inventory
             .and_then(|()| directory.save(report, &contract.reports.formats))
             .and_then(|saved| receipt::write(&saved, contract, lab_mode, tools, directory.redactor()).map(|()| saved));

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
 use url::Url;
 
+use super::names::is_sensitive;
 use super::{DISTINCTIVE_BYTES, Redactor, holds_credential, takes_credential};
 use crate::contract::{Contract, Observer, PolicyCheck};
 
@@ -51,6 +53,19 @@ impl Redactor {
         }
         secrets.extend(contract.alerts.webhook_url.clone());
 
+        let steps = contract.session_tests.iter().flat_map(|test| [&test.write.arguments, &test.read.arguments]);
+        let probes = contract.tools.values().flat_map(|tool| {
+            let tenants = tool.tenant_probes.values().map(|probe| &probe.arguments);
+            let policies = tool.policy_probes.iter().map(|probe| &probe.arguments);
+            tenants
+                .chain(policies)
+                .chain(tool.replay_probe.iter().map(|probe| &probe.arguments))
+                .chain([&tool.probe_arguments])
+        });
+        for arguments in steps.chain(probes).chain([&contract.temporal_integrity.driver_arguments]) {
+            gather_sensitive(&arguments.clone().into(), false, &mut secrets);
+        }
+
         for tool in contract.tools.values() {
             let canaries = tool.tenant_probes.values().filter_map(|probe| probe.confidentiality.as_ref());
             secrets.extend(canaries.flat_map(|canaries| canaries.values.clone()));
@@ -67,6 +82,18 @@ impl Redactor {
             }
         }
         Self::new(secrets)
+    }
+}
+
+/// A server may quote an argument in an error or an event.
+fn gather_sensitive(value: &Value, is_secret: bool, secrets: &mut Vec<String>) {
+    match value {
+        Value::String(text) if is_secret && text.len() >= DISTINCTIVE_BYTES => secrets.push(text.clone()),
+        Value::Array(items) => items.iter().for_each(|item| gather_sensitive(item, is_secret, secrets)),
+        Value::Object(members) => {
+            members.iter().for_each(|(key, it)| gather_sensitive(it, is_secret || is_sensitive(key), secrets))
+        }
+        _ => {}
     }
 }
 

@@ -24,7 +24,7 @@ pub(crate) const REDACTED: &str = "[redacted]";
 const TOO_LONG: &str = "[omitted: longer than 2048 characters]";
 const TEXT_CHARS_MAX: usize = 2048;
 /// A shorter secret is hidden only as a word of its own, or it would be found in most words.
-const DISTINCTIVE_BYTES: usize = 6;
+pub(crate) const DISTINCTIVE_BYTES: usize = 6;
 /// What checks write under keys such as `authorization`.
 const VERDICTS: [&str; 8] = ["allow", "deny", "unknown", "not_applicable", "passed", "failed", "error", "not_asserted"];
 

@@ -31,6 +31,19 @@ impl ToolDigests {
         let [schema, metadata] = halves(tool).each_ref().map(hash);
         Self { schema, metadata }
     }
+
+    fn of_all(definitions: &[Value]) -> Self {
+        if let [only] = definitions {
+            return Self::of(only);
+        }
+        let [schema, metadata] =
+            [0, 1].map(|half| hash(&definitions.iter().map(|tool| halves(tool)[half].take()).collect::<Value>()));
+        Self { schema, metadata }
+    }
+}
+
+pub(crate) fn by_name(tools: &[Value]) -> impl Iterator<Item = &[Value]> {
+    tools.chunk_by(|a, b| a["name"] == b["name"])
 }
 
 /// Returns a tool's input schema, and all else.
@@ -52,7 +65,7 @@ pub(crate) fn write(
         run.report.invocations.iter().filter_map(|call| call.protocol_version.as_ref()).collect();
     let tool_digests = tools.map(|tools| {
         let name = |tool: &Value| redactor.text(tool["name"].as_str().unwrap_or_default());
-        tools.iter().map(|tool| (name(tool), ToolDigests::of(tool))).collect::<BTreeMap<_, _>>()
+        by_name(tools).map(|all| (name(&all[0]), ToolDigests::of_all(all))).collect::<BTreeMap<_, _>>()
     });
 
     let mut policy = without_credentials(contract);

@@ -119,6 +119,9 @@ fn every_map_of_servers_is_tracked() {
     assert_eq!(drift["added_servers"], json!(["mcp.servers/a", "mcpServers/a", "projects./p.mcpServers/a"]));
     assert_eq!((&drift["drift_detected"], &drift["changed_servers"]), (&json!(true), &json!({})));
     assert_eq!(host.check(&snapshot, "host.json", "{ servers: {} }")["removed_servers"], json!(["a"]));
+    let profile =
+        host.check(&snapshot, "host.json", &format!("{{ servers: {one}, profiles: {{ w: {{ servers: {one} }} }} }}"));
+    assert_eq!(profile["added_servers"], json!(["profiles.w.servers/a"]));
     let loosened = host.check(&snapshot, "host.json", &format!("{{ servers: {one}, sandbox: {{ on: false }} }}"));
     assert_eq!(loosened["host_controls"], json!({ "before": {}, "after": { "sandbox": { "on": false } } }));
     assert_eq!(loosened["drift_detected"], true);

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -312,4 +313,55 @@ fn a_broken_samples_file_gives_the_line_and_the_remedy() {
         assert!(error.contains(said), "{error}");
     }
     assert!(Prover::new(contracts(&[PUT]), [Source::new("empty.yaml", b"# nothing\n")]).is_err());
+}
+
+/// Four tools push on a stack, and `pop` goes wrong on a full one, and on one of just `a` and `b`.
+#[tokio::test(start_paused = true)]
+async fn a_contract_that_fails_only_while_another_is_shrunk_is_not_proven() {
+    let (names, failed) = (["a", "b", "c", "d"], Arc::new(Mutex::new(Vec::new())));
+    let mut lab = |_: &Scratch| {
+        let (stack, failed) = (Arc::new(Mutex::new(Vec::new())), failed.clone());
+        let (seen, popped) = (stack.clone(), stack.clone());
+        let tools = belay::Tools::new().read("all", move |_: Value| ready(Ok(json!(*seen.lock().unwrap()))));
+        let tools = tools.mutation("pop", move |_: Value| {
+            let mut stack = popped.lock().unwrap();
+            match stack.as_slice() {
+                [_, _, _, last] | ["b", last @ "a"] | ["a", last @ "b"] => failed.lock().unwrap().push(*last),
+                _ => drop(stack.pop()),
+            }
+            ready(Ok(()))
+        });
+        names.into_iter().fold(tools, |tools, name| {
+            let stack = stack.clone();
+            tools.mutation(name, move |_: Value| {
+                stack.lock().unwrap().push(name);
+                ready(Ok(()))
+            })
+        })
+    };
+    let bodies = names.map(|name| format!("tool: {name}, undo: {{ tool: pop, args: {{}} }}"));
+    let samples = scene(&["{ tool: a }", "{ tool: b }", "{ tool: c }", "{ tool: d }"]);
+    let proof = prover(&bodies.each_ref().map(String::as_str), &samples).unwrap().orders(1).run(&mut lab).await;
+    let failed = failed.lock().unwrap();
+    assert!(failed.iter().any(|name| *name != failed[0]), "{failed:?}");
+    assert!(proof.contracts().iter().all(|it| !failed.contains(&it.tool()) || it.verdict() != Verdict::Proven));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_credential_in_a_scenes_variables_is_hidden() {
+    let samples = scene(&[DROP_A]) + "\nenv: { API_TOKEN: s3cr3t-value }";
+    let (proof, _) = run(prover(&[DROP], &samples).unwrap(), "drop refuses").await;
+    assert!(!judged(&proof, "drop", Verdict::Untested, "not with key").to_string().contains("s3cr3t"));
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn what_prepare_leaves_running_ends_with_its_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let pipe = folder.path().join("pipe");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let prepare = json!(format!("exec 3> '{}'; (sleep 60; echo alive >&3) &", pipe.display()));
+    let heard = std::thread::spawn(|| std::fs::read_to_string(pipe).unwrap());
+    let (proof, _) = run(prover(&[PUT], &format!("{}\nprepare: {prepare}", scene(&[PUT_A]))).unwrap(), "").await;
+    assert_eq!((proof.assessment(), heard.join().unwrap().as_str()), (Assessment::Pass, ""));
 }

@@ -7,6 +7,7 @@ use belay::{Value, json};
 use belay_guard::Contract;
 
 use crate::output::{BAD, GOOD, Out, Styled, count, plain};
+use crate::signals::unless_stopped;
 use crate::{Answer, Result};
 
 #[derive(clap::Args)]
@@ -20,7 +21,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     if let Some(path) = &args.contract {
         let contract = Contract::load(path)?;
         contract.warnings().iter().for_each(|warning| out.warn(warning));
-        reached = belay_guard::reach_target(&contract).await?;
+        reached = unless_stopped(belay_guard::reach_target(&contract)).await?;
     }
     let version = env!("CARGO_PKG_VERSION");
     let each =

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use belay_guard::Draft;
 
 use crate::output::{Out, plain};
+use crate::signals::unless_stopped;
 use crate::{Answer, Result, invalid};
 
 #[derive(clap::Args)]
@@ -60,7 +61,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             draft = add(draft, child, source);
         }
     }
-    let notes = draft.infer_read_only(args.infer_read_only).write(&args.output).await?;
+    let notes = unless_stopped(draft.infer_read_only(args.infer_read_only).write(&args.output)).await?;
     out.either(&belay::json!({ "output": args.output.to_string_lossy(), "notes": notes }), || {
         out.line(format_args!("The draft is in {}", plain(args.output.display())));
         notes.iter().for_each(|note| out.line(plain(note)));

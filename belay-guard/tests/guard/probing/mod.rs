@@ -4,6 +4,7 @@
 
 mod access;
 mod baselines;
+mod blind_spots;
 mod drifting;
 mod effects;
 mod failing;

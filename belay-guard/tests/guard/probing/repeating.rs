@@ -79,3 +79,8 @@ fn a_nonce_lets_a_replay_be_run_again() {
     shop.set("/tools/pay/replay_probe/arguments", json!({ "request": "r-{{nonce}}" }));
     assert_eq!([amiss(&shop.run()), amiss(&shop.run())], ["", ""]);
 }
+
+#[test]
+fn an_exception_that_comes_as_an_error_result_is_no_sign_that_a_repeat_was_recognised() {
+    finds("replay", "raises-on-repeat", "REPLAY-PAY?");
+}

@@ -31,7 +31,7 @@ def reply(session: Session, message: Json, context: Json) -> Json:
         time.sleep(600)
     hello = {
         "protocolVersion": "2025-11-25",
-        "capabilities": {"tools": {}, "prompts": {}, "resources": {}},
+        "capabilities": {"tools": {}} if weak("only-tools") else {"tools": {}, "prompts": {}, "resources": {}},
         "serverInfo": {"name": "shop", "version": "1"},
         "instructions": instructions(),
     }
