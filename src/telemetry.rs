@@ -119,7 +119,7 @@ pub(crate) async fn observe<T: Observed, F: Future<Output = Result<T, Error>>>(
     run: impl FnOnce(Machine<T>) -> F,
 ) -> Result<T, Error> {
     let (tool, mutates) = machine.tool().unzip();
-    let (span, began, operation) = (T::span(), Instant::now(), mutates.map_or("unknown", operation));
+    let (span, began, operation) = (live(T::span()), Instant::now(), mutates.map_or("unknown", operation));
     span.record("session", session.as_str()).record("tool", tool).record("operation", operation);
     let count = |ending| T::count(operation, ending, began.elapsed());
     let mut watch = Watch { span, ending: Ending::Cancelled, count };
@@ -133,7 +133,7 @@ pub(crate) fn attempt(request: &Request, mutates: bool, number: u32) -> Attempt<
     let operation = operation(mutates);
     let span = info_span!("belay.attempt", tool = request.tool(), operation, number, outcome = Empty, status = Empty);
     let count = move |ending| by_outcome!(counter, "belay_attempts_total", operation, ending).increment(1);
-    Attempt(Watch { span, ending: Ending::Cancelled, count })
+    Attempt(Watch { span: live(span), ending: Ending::Cancelled, count })
 }
 
 pub(crate) struct Attempt<F: Fn(Ending)>(Watch<F>);
@@ -157,7 +157,7 @@ impl<F: Fn(Ending)> Attempt<F> {
 }
 
 pub(crate) fn commit_span() -> Span {
-    debug_span!("belay.commit", outcome = Empty)
+    live(debug_span!("belay.commit", outcome = Empty))
 }
 
 pub(crate) fn committed(span: &Span, input: &Input) {
@@ -203,6 +203,11 @@ pub(crate) fn emit(fact: Fact) {
         }
         _ => {}
     });
+}
+
+/// A span that nobody listens to still looks up its fields, and logs each entry, once any crate turns on `tracing/log`.
+fn live(span: Span) -> Span {
+    if span.is_disabled() { Span::none() } else { span }
 }
 
 fn operation(mutates: bool) -> &'static str {

@@ -5,12 +5,14 @@
 //! `serde_json`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::{io, mem};
 
 use rust_decimal::Decimal;
 use serde::ser::{Error as _, SerializeMap, SerializeSeq};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::ser::{CompactFormatter, Formatter};
+use serde_json::value::RawValue;
 use serde_json::{Map, Number, Value};
 
 use crate::limits::Bound;
@@ -34,7 +36,7 @@ pub fn canonical_json(value: &Value) -> Result<String, Error> {
 /// Appends `value` in canonical form. A struct must declare its fields in sorted order, and wrap
 /// any [`Value`] in [`Sorted`].
 pub(crate) fn write(out: &mut Vec<u8>, value: &impl Serialize) {
-    let written = value.serialize(&mut serde_json::Serializer::with_formatter(out, PythonFloats));
+    let written = value.serialize(&mut serde_json::Serializer::with_formatter(out, Canonical));
     debug_assert!(written.is_ok(), "our own types always serialise");
 }
 
@@ -48,7 +50,7 @@ pub(crate) fn to_vec(value: &impl Serialize) -> Vec<u8> {
 /// the sentence "the value is ...".
 pub(crate) fn write_bounded(value: &impl Serialize, bound: Bound) -> Result<Vec<u8>, String> {
     let mut out = Bounded { bytes: Vec::with_capacity(128), max: bound.bytes };
-    match value.serialize(&mut serde_json::Serializer::with_formatter(&mut out, PythonFloats)) {
+    match value.serialize(&mut serde_json::Serializer::with_formatter(&mut out, Canonical)) {
         Ok(()) => Ok(out.bytes),
         Err(error) if error.is_io() => Err(format!("larger than {} bytes (`{}`)", bound.bytes, bound.name)),
         Err(_) => Err(format!("nested deeper than {} levels (`depth_max`)", bound.depth)),
@@ -127,9 +129,41 @@ impl Serialize for Sorted<'_> {
     }
 }
 
-struct PythonFloats;
+/// Canonical JSON that is written out as it stands. Unlike a `RawValue`, it is not parsed again to be made.
+/// Only this module's functions can write it.
+#[derive(Clone, Debug)]
+pub(crate) struct Verbatim(Arc<[u8]>);
 
-impl Formatter for PythonFloats {
+impl Verbatim {
+    pub(crate) fn new(canonical: &[u8]) -> Self {
+        Self(canonical.into())
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Serialize for Verbatim {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Verbatim {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&RawValue>::deserialize(deserializer).map(|raw| Self::new(raw.get().as_bytes()))
+    }
+}
+
+struct Canonical;
+
+impl Formatter for Canonical {
+    /// Nothing but a [`Verbatim`] is serialised as bytes.
+    fn write_byte_array<W: io::Write + ?Sized>(&mut self, out: &mut W, json: &[u8]) -> io::Result<()> {
+        out.write_all(json)
+    }
+
     fn write_f64<W: io::Write + ?Sized>(&mut self, out: &mut W, float: f64) -> io::Result<()> {
         // serde_json finds the same shortest digits as Python, ties included, which `{:e}` does not.
         let mut shortest = Vec::with_capacity(24);

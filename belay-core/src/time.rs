@@ -24,7 +24,22 @@ impl Timestamp {
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        text.parse().ok().map(|time: jiff::Timestamp| Self::from_micros(time.as_microsecond()))
+        let time: jiff::Timestamp = Self::parse_own(text).or_else(|| text.parse().ok())?;
+        Some(Self::from_micros(time.as_microsecond()))
+    }
+
+    /// Reads the ledger's own spelling, several times faster than a parser of all spellings.
+    fn parse_own(text: &str) -> Option<jiff::Timestamp> {
+        let text: &[u8; 32] = text.as_bytes().try_into().ok()?;
+        let fits = |(byte, form): (&u8, &u8)| if *form == b'#' { byte.is_ascii_digit() } else { byte == form };
+        if !text.iter().zip(b"####-##-##T##:##:##.######+00:00").all(fits) {
+            return None;
+        }
+        let number = |from: usize, to| text[from..to].iter().fold(0, |sum, digit| sum * 10 + i32::from(digit - b'0'));
+        let [month, day, hour, minute, second] = [5, 8, 11, 14, 17].map(|at| number(at, at + 2) as i8);
+        let civil =
+            jiff::civil::DateTime::new(number(0, 4) as i16, month, day, hour, minute, second, number(20, 26) * 1_000);
+        jiff::tz::Offset::UTC.to_timestamp(civil.ok()?).ok()
     }
 
     pub(crate) fn plus(self, duration: Duration) -> Self {

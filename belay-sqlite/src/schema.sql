@@ -17,12 +17,13 @@ CREATE TABLE commits (
     PRIMARY KEY (session_id, position)
 ) STRICT;
 
+-- Each mutation writes a record and deletes it, and without an index for the key that is one page less to sync.
 CREATE TABLE records (
     key     TEXT PRIMARY KEY,
     version INTEGER NOT NULL,
     expires INTEGER,
     value   BLOB NOT NULL
-) STRICT;
+) STRICT, WITHOUT ROWID;
 
 CREATE INDEX records_by_expiry ON records (expires) WHERE expires IS NOT NULL;
 

@@ -36,5 +36,5 @@ END;
 
 CREATE TEMP TRIGGER purge_part INSTEAD OF INSERT ON parts WHEN new.kind = 5 BEGIN
     DELETE FROM records
-    WHERE rowid IN (SELECT rowid FROM records WHERE expires < new.time ORDER BY expires LIMIT new.number);
+    WHERE key IN (SELECT key FROM records WHERE expires < new.time ORDER BY expires LIMIT new.number);
 END;

@@ -1,17 +1,14 @@
-//! Writes events into a session's hash chain, and reads them back.
+//! Writes events into a session's hash chain.
 //!
 //! An event is stored as the bytes that were hashed: its canonical JSON without `hash`. The hash is
 //! the SHA-256 of those bytes and of the previous hash in hex. It is the next event's `prev_hash`,
 //! or for the last event the session's recorded head.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::event::Identity;
-use super::{BlobRef, Entry, Event};
+use super::{Entry, Event};
 use crate::id::Entropy;
 use crate::store::{Append, Head};
 use crate::{Digest, SessionId, Timestamp, json};
@@ -74,68 +71,5 @@ impl Writer<'_> {
         put(out, &[b"\",\"set_hash\":\"", self.set_hash.as_bytes(), b"\",\"step_seq\":"]);
         json::write(out, step);
         put(out, &[b",\"type\":\"", event.name().as_bytes(), b"\"}"]);
-    }
-}
-
-/// A stored event, with its payload still unread.
-#[derive(Debug, Deserialize)]
-pub(crate) struct Envelope<'a> {
-    pub(crate) at: &'a str,
-    pub(crate) initiated_by: Option<String>,
-    pub(crate) on_behalf_of: Option<String>,
-    #[serde(borrow)]
-    pub(crate) payload: &'a RawValue,
-    prev_hash: &'a str,
-    #[serde(borrow)]
-    pub(crate) session_id: Cow<'a, str>,
-    pub(crate) set_hash: Option<&'a str>,
-    pub(crate) step_seq: Option<u64>,
-    #[serde(rename = "type", borrow)]
-    pub(crate) name: Cow<'a, str>,
-}
-
-impl<'a> Envelope<'a> {
-    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, String> {
-        let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8".to_owned())?;
-        serde_json::from_str(text).map_err(|error| format!("it is not an event ({error})"))
-    }
-
-    pub(crate) fn follows(&self, head: Head) -> bool {
-        self.prev_hash.as_bytes() == head.hash.hex()
-    }
-
-    pub(crate) fn belongs_to(&self, session: &SessionId) -> bool {
-        self.session_id == session.as_str()
-    }
-
-    /// Returns the blobs that the event refers to. Verification and export know of no others.
-    ///
-    /// Another writer's event may use the field for something else, which is then no reference.
-    pub(crate) fn blobs(&self) -> Vec<BlobRef> {
-        #[derive(Deserialize)]
-        struct References {
-            blob: Option<BlobRef>,
-        }
-        let payload = Some(self.payload.get()).filter(|payload| payload.contains("blob\":"));
-        let references = payload.and_then(|payload| serde_json::from_str(payload).ok());
-        references.into_iter().flat_map(|References { blob }| blob).collect()
-    }
-
-    /// Returns the typed event, or `None` if this version does not know its type.
-    pub(crate) fn entry(&self) -> Result<Option<Entry>, String> {
-        let event = Event::read(&self.name, self.payload.get());
-        let Some(mut event) = event.map_err(|error| format!("its payload cannot be read ({error})"))? else {
-            return Ok(None);
-        };
-        if let Event::SessionStarted(started) = &mut event {
-            let set_hash =
-                self.set_hash.filter(|hash| hash.strip_prefix("sha256:").and_then(Digest::from_hex).is_some());
-            started.identity = Identity {
-                initiated_by: self.initiated_by.clone().ok_or("it names no principal")?,
-                on_behalf_of: self.on_behalf_of.clone(),
-                set_hash: set_hash.ok_or("it has no `set_hash`")?.into(),
-            };
-        }
-        Ok(Some(Entry { step: self.step_seq, event }))
     }
 }

@@ -1,9 +1,11 @@
 //! The ledger's format: typed events, their canonical bytes, and the hash chain over them.
 
 mod chain;
+mod envelope;
 pub(crate) mod event;
 mod payload;
 
-pub(crate) use self::chain::{Envelope, Writer, extend};
+pub(crate) use self::chain::{Writer, extend};
+pub(crate) use self::envelope::Envelope;
 pub(crate) use self::event::{Entry, Event};
 pub(crate) use self::payload::{BlobRef, Inline, Note, Payload, Stored};

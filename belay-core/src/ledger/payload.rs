@@ -6,9 +6,8 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-use crate::json::{self, Sorted};
+use crate::json::{self, Sorted, Verbatim};
 use crate::limits::Bound;
 use crate::store::Blob;
 use crate::{Digest, Error};
@@ -19,7 +18,7 @@ const NOTE_BYTES_MAX: usize = 2 << 10;
 /// A value in canonical form, serialised once and ready for any number of commits.
 #[derive(Clone, Debug)]
 pub(crate) enum Payload {
-    Small(Box<RawValue>),
+    Small(Verbatim),
     Large(Blob),
     /// A view, if it is small, and a blob with the real value sealed. See [`Payload::with_sealed`].
     Sealed(Inline, Blob),
@@ -35,7 +34,7 @@ pub(crate) struct Stored {
 }
 
 /// A small value. Null reads back as `None`.
-pub(crate) type Inline = Option<Box<RawValue>>;
+pub(crate) type Inline = Option<Verbatim>;
 
 /// Stands in an event's `blob` field, beside the data's own field and never inside it, so that no
 /// data can imitate it.
@@ -65,8 +64,7 @@ impl Payload {
         if bytes.len() > INLINE_BYTES_MAX || json::has_private_key(&bytes) {
             return Self::Large(Blob::new(bytes));
         }
-        let raw = String::from_utf8(bytes).ok().and_then(|text| RawValue::from_string(text).ok());
-        Self::Small(raw.unwrap_or_default())
+        Self::Small(Verbatim::new(&bytes))
     }
 
     /// Adds the real value to its view. The blob holds the view if that is large, a line feed, and `sealed`.
@@ -79,7 +77,7 @@ impl Payload {
 
     pub(crate) fn bytes(&self) -> &[u8] {
         match self {
-            Self::Small(raw) => raw.get().as_bytes(),
+            Self::Small(raw) => raw.bytes(),
             Self::Large(blob) | Self::Sealed(_, blob) => blob.bytes(),
         }
     }
@@ -87,7 +85,7 @@ impl Payload {
     /// Returns the BLAKE3 digest of the canonical form.
     pub(crate) fn digest(&self) -> Digest {
         match self {
-            Self::Small(raw) => Digest::blake3(raw.get().as_bytes()),
+            Self::Small(raw) => Digest::blake3(raw.bytes()),
             Self::Large(blob) | Self::Sealed(_, blob) => blob.digest(),
         }
     }
@@ -96,7 +94,7 @@ impl Payload {
     pub(crate) fn call_digest(&self, who: &str, tool: &str) -> Digest {
         let (who, tool) = (who.as_bytes(), tool.as_bytes());
         match self {
-            Self::Small(raw) => Digest::of_parts(&[who, tool, raw.get().as_bytes()]),
+            Self::Small(raw) => Digest::of_parts(&[who, tool, raw.bytes()]),
             Self::Large(blob) | Self::Sealed(_, blob) => Digest::of_parts(&[who, tool, &[], blob.digest().as_bytes()]),
         }
     }

@@ -252,7 +252,7 @@ impl Cx<'_> {
     /// Returns a value as it may be shown, with its secrets redacted.
     pub(crate) fn load(&self, stored: &Stored) -> Result<Value, Halt> {
         parse(match (&stored.inline, &stored.blob) {
-            (Some(raw), _) => raw.get().as_bytes(),
+            (Some(raw), _) => raw.bytes(),
             (None, Some(blob)) if blob.sealed => Stored::split(self.blob(blob)?).0,
             (None, Some(blob)) => self.blob(blob)?,
             (None, None) => b"null",
