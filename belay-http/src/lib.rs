@@ -18,4 +18,6 @@ mod tools;
 
 pub use auth::{Auth, AuthBuilder, development_token};
 pub use rest::Rest;
+#[doc(hidden)]
+pub use tools::host;
 pub use tools::{HttpTools, HttpToolsBuilder, Resolver, Target};

@@ -10,8 +10,13 @@ mod evaluating;
 mod evidence;
 mod executing;
 mod fixture;
+mod guard_files;
 mod judging;
 mod postgres;
+#[cfg(unix)]
+mod probing;
+#[cfg(unix)]
+mod proving;
 mod registering;
 mod resolving;
 mod rewinding;

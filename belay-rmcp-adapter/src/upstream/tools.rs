@@ -1,8 +1,7 @@
 //! A server's tools as a transport: the listing, the call, and what an answer says of the world.
 //!
-//! Nothing is cached: a listing is kept only so that the proxy can serve the one that was checked.
+//! A governor always gets a fresh listing. It is kept so that the proxy can serve the one that was checked.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -14,10 +13,8 @@ use super::connection::Connection;
 use super::{Ask, Fault, Upstream};
 use crate::caller::Caller;
 use crate::numbers;
-use crate::protocol::{IDEMPOTENCY_KEY, Object, excerpt, lock, set_meta};
+use crate::protocol::{IDEMPOTENCY_KEY, Object, lock, set_meta};
 
-const PAGES_MAX: usize = 1000;
-const TOOLS_MAX: usize = 10_000;
 /// All that a model reads of a tool, and all that Belay believes of it.
 const PINNED: [&str; 5] = ["annotations", "description", "inputSchema", "outputSchema", "title"];
 /// An internal error, and the SDKs' codes for a closed connection and a time-out. With these a
@@ -29,8 +26,8 @@ const CRASH_CODES: [i32; 3] = [-32603, -32000, -32001];
 pub(crate) struct Listing {
     /// How many there have been.
     pub(crate) number: u64,
-    /// The count of tool changes at which it was last known to be true.
-    changes: u64,
+    /// The newest listing, whoever asked for it, with the count of tool changes before it.
+    seen: (u64, Arc<Vec<Value>>),
     pub(crate) tools: Arc<Vec<Value>>,
 }
 
@@ -38,10 +35,10 @@ pub(crate) struct Listing {
 impl Transport for Upstream {
     async fn tools(&self) -> Result<Vec<ToolInfo>, CallError> {
         let changes = self.events().tool_changes();
-        let tools = self.list_tools().await.map_err(CallError::lost)?;
+        let tools = Arc::new(self.list_tools().await.map_err(CallError::lost)?);
         let infos = tools.iter().map(|tool| info(tool, &self.0.settings.scope)).collect();
         let mut listing = lock(&self.0.listing);
-        *listing = Listing { number: listing.number + 1, changes, tools: Arc::new(tools) };
+        *listing = Listing { number: listing.number + 1, seen: (changes, tools.clone()), tools };
         Ok(infos)
     }
 
@@ -51,13 +48,16 @@ impl Transport for Upstream {
             caller.dispatched.store(true, Ordering::SeqCst);
         }
         let connection = self.connection().await.map_err(CallError::not_sent)?;
-        let Listing { number, changes, tools } = self.listing();
-        let checked = caller.and_then(|caller| caller.checked.get());
-        let (changes, judged) = checked.map_or((changes, &tools), |checked| (checked.changes, &checked.tools));
-        if number > 0 && changes != self.events().tool_changes() {
-            Box::pin(self.confirm(&connection, request.tool(), judged)).await.map_err(CallError::not_sent)?;
+        let tools = self.current_tools(&connection, request).await.map_err(CallError::not_sent)?;
+        let (name, tool) = (request.tool(), find(&tools, request.tool()));
+        let is_same =
+            |judged: &Value| tool.is_some_and(|tool| PINNED.iter().all(|key| tool.get(key) == judged.get(key)));
+        if !request.pinned().is_none_or(is_same) {
+            return Err(CallError::not_sent(format!(
+                "the server changed `{name}` while the call waited; list its tools again"
+            )));
         }
-        let schema = find(&tools, request.tool()).map(|tool| &tool["inputSchema"]);
+        let schema = tool.map(|tool| &tool["inputSchema"]);
         let mut ask = Ask::new("tools/call", json!({ "name": request.tool(), "arguments": request.args() }));
         if let Some(key) = request.idempotency_key() {
             set_meta(&mut ask.params, IDEMPOTENCY_KEY, key.into());
@@ -95,44 +95,26 @@ impl Upstream {
         self.list_on(&connection).await
     }
 
-    /// The server may have restarted or announced a change since the governor listed its tools. A call must not
-    /// reach another tool than the one that the governor judged.
-    async fn confirm(&self, connection: &Connection, name: &str, judged: &[Value]) -> Result<(), String> {
-        let (changes, now) = (self.events().tool_changes(), self.list_on(connection).await?);
-        // A restart that has changed nothing costs one listing, and not one for each later call.
-        let mut listing = lock(&self.0.listing);
-        if *listing.tools == now {
-            listing.changes = changes;
+    /// The server may have restarted or announced a change since the governor listed its tools. An agent's call
+    /// must not reach another tool than the one that was judged.
+    async fn current_tools(&self, connection: &Connection, request: &Request) -> Result<Arc<Vec<Value>>, String> {
+        let (changes, (seen_at, seen)) = (self.events().tool_changes(), self.listing().seen);
+        if seen_at == changes || request.pinned().is_none() {
+            return Ok(seen);
         }
-        match find(&now, name).map(metadata) == find(judged, name).map(metadata) {
-            true => Ok(()),
-            false => Err(format!("the server changed `{name}` after it was listed; list its tools again")),
-        }
+        let tools = Arc::new(Box::pin(self.list_on(connection)).await?);
+        lock(&self.0.listing).seen = (changes, tools.clone());
+        Ok(tools)
     }
 
     async fn list_on(&self, connection: &Connection) -> Result<Vec<Value>, String> {
         let pages = async {
-            let (mut tools, mut cursors, mut params) = (Vec::new(), HashSet::new(), Value::Null);
-            while cursors.len() < PAGES_MAX && tools.len() <= TOOLS_MAX {
-                let mut page = match connection.link.request(Ask::new("tools/list", params)).await {
-                    Err(Fault::Answered(_)) if connection.greeting.capabilities["tools"].is_null() => return Ok(tools),
-                    page => page.map_err(|fault| fault.to_string())?,
-                };
-                match page.remove("tools") {
-                    Some(Value::Array(more)) if more.iter().all(|tool| tool["name"].is_string()) => tools.extend(more),
-                    _ => return Err("its answer is not a list of tools with names".to_owned()),
-                }
-                // An empty cursor is a cursor like any other.
-                let Some(Value::String(cursor)) = page.remove("nextCursor") else { return Ok(tools) };
-                if !cursors.insert(cursor.clone()) {
-                    return Err(format!(
-                        "it repeats the cursor {}, so its list has no end",
-                        excerpt(cursor.as_bytes())
-                    ));
-                }
-                params = json!({ "cursor": cursor });
+            match connection.link.list("tools/list", "tools").await {
+                Ok(tools) if tools.iter().all(|tool| tool["name"].is_string()) => Ok(tools),
+                Ok(_) => Err("its answer is not a list of tools with names".to_owned()),
+                Err(Fault::Answered(_)) if connection.greeting.capabilities["tools"].is_null() => Ok(Vec::new()),
+                Err(fault) => Err(fault.to_string()),
             }
-            Err(format!("its list goes on past {PAGES_MAX} pages or {TOOLS_MAX} tools"))
         };
         let (name, patience) = (&self.0.settings.name, self.0.settings.start_timeout);
         let listed = tokio::time::timeout(patience, pages).await;
