@@ -7,13 +7,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::approval::Unused;
 use crate::ledger::event::{
-    ApprovalRequested, CompensationExecuted, CompensationStarted, Identity, Moment, PlanCreated, StateCaptured,
-    StepJournaled, StepResent, StepResolved,
+    CompensationExecuted, CompensationStarted, Identity, Moment, PlanCreated, StateCaptured, StepJournaled, StepResent,
+    StepResolved,
 };
 use crate::ledger::{BlobRef, Entry, Event, Note, Stored};
 use crate::policy::{Tally, Usage};
-use crate::{ApprovalId, ApprovalState, Code, Digest, Effect, Timestamp};
+use crate::{ApprovalId, Code, Digest, Effect, Timestamp};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct State {
@@ -43,8 +44,7 @@ pub(crate) struct State {
     pub(crate) lost_undos: BTreeMap<u64, LostUndo>,
     /// For steps of which a call was sent again: until when the earlier sending may still land.
     pub(crate) strays: BTreeMap<u64, Timestamp>,
-    /// The latest unused approval of each call.
-    pub(crate) approvals: BTreeMap<Digest, Asked>,
+    pub(crate) approvals: Unused,
     /// The last plan, until the event in the same commit that says what came of it.
     planned: Option<PlanCreated>,
     tallies: Vec<Tally>,
@@ -89,15 +89,6 @@ pub(crate) struct LostUndo {
     sender: Option<u64>,
 }
 
-/// An approval, as far as decisions need it.
-#[derive(Clone, Debug)]
-pub(crate) struct Asked {
-    pub(crate) request: ApprovalRequested,
-    pub(crate) state: ApprovalState,
-    pub(crate) narrow: Option<Stored>,
-    pub(crate) reason: Option<Note>,
-}
-
 impl State {
     pub(crate) fn apply(&mut self, Entry { step, event }: Entry, at: Timestamp) {
         self.last_step = self.last_step.max(step.unwrap_or(0));
@@ -113,16 +104,8 @@ impl State {
 
             Event::PlanCreated(plan) => self.planned = Some(plan),
             Event::PolicyEvaluated(evaluated) => self.tallies = evaluated.budgets,
-            Event::ApprovalRequested(request) => self.ask(request, at),
-            Event::ApprovalResolved(resolved) => {
-                if let Some(asked) =
-                    self.approvals.values_mut().find(|asked| asked.request.approval_id == resolved.approval_id)
-                {
-                    let narrow = Stored { blob: resolved.blob, inline: resolved.narrow };
-                    asked.narrow = (narrow.blob.is_some() || narrow.inline.is_some()).then_some(narrow);
-                    (asked.state, asked.reason) = (resolved.state, resolved.reason);
-                }
-            }
+            Event::ApprovalRequested(request) => self.approvals.ask(request, at),
+            Event::ApprovalResolved(resolved) => self.approvals.resolve(resolved),
 
             Event::StepJournaled(intent) => {
                 self.use_up(intent.approval_id.as_ref());
@@ -221,30 +204,9 @@ impl State {
         self.in_flight.as_ref().filter(|open| open.step == step).or_else(|| self.indeterminate.get(&step))
     }
 
-    /// Returns the approval of a call, unless it has expired.
-    pub(crate) fn approval(&self, call: &Digest, now: Timestamp) -> Option<&Asked> {
-        self.approvals.get(call).filter(|asked| now < asked.request.expires_at)
-    }
-
-    pub(crate) fn pending_approvals(&self, now: Timestamp) -> usize {
-        self.approvals
-            .values()
-            .filter(|asked| asked.state == ApprovalState::Pending && now < asked.request.expires_at)
-            .count()
-    }
-
-    fn ask(&mut self, request: ApprovalRequested, at: Timestamp) {
-        self.approvals.retain(|_, asked| at < asked.request.expires_at);
-        if self.approvals.get(&request.call).is_none_or(|asked| asked.request.approval_id != request.approval_id) {
-            // A narrowing that went stale keeps the call from running whole until someone decides again.
-            let narrow = self.approvals.remove(&request.call).and_then(|stale| stale.narrow);
-            self.approvals.insert(request.call, Asked { request, state: ApprovalState::Pending, narrow, reason: None });
-        }
-    }
-
     fn use_up(&mut self, approval: Option<&ApprovalId>) {
         if let Some(used) = approval {
-            self.approvals.retain(|_, asked| asked.request.approval_id != *used);
+            self.approvals.take(used);
         }
     }
 

@@ -17,6 +17,7 @@ mod evidence;
 mod faults;
 mod files;
 mod fixture;
+mod growth;
 mod halting;
 mod idempotency;
 mod ledger;

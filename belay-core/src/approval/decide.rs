@@ -150,8 +150,7 @@ impl Deciding {
     /// Returns the role that lets this person decide, if the approval asks for one. The roles are those that
     /// the chain bound to it, whatever policy this process has.
     fn role(&self, cx: &Cx<'_>, filed: &Filed) -> Result<Option<String>, Error> {
-        let mut requests = cx.state.approvals.values().map(|asked| &asked.request);
-        let wanted = requests.find(|it| it.approval_id == self.id).map_or(&filed.approval.roles, |it| &it.roles);
+        let wanted = cx.state.approvals.find(&self.id).map_or(&filed.approval.roles, |asked| &asked.request.roles);
         let held = wanted.iter().find(|role| self.by.roles().contains(role));
         if held.is_some() || wanted.is_empty() {
             return Ok(held.cloned());

@@ -5,6 +5,7 @@
 
 mod decide;
 mod find;
+mod unused;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::decide::Decision;
+pub(crate) use self::unused::{Asked, Unused};
 use crate::ledger::event::ApprovalRequested;
 use crate::ledger::{Note, Stored};
 use crate::machine::{Cx, Draft, Halt, Slot};

@@ -14,7 +14,7 @@ pub(crate) use self::request::index_request;
 use crate::ledger::{Envelope, Event};
 use crate::machine::{Cx, Halt, Input, Job};
 use crate::store::Listed;
-use crate::{ApprovalState, Limits, Machine, Principal, SessionId, Timestamp};
+use crate::{Limits, Machine, Principal, SessionId, Timestamp};
 
 /// How long after its last event a session is still worth taking up.
 const FRESH: Duration = Duration::from_secs(3_600);
@@ -90,7 +90,6 @@ impl Job for Summarising {
 impl Summary {
     pub(crate) fn of(cx: &Cx<'_>) -> Self {
         let state = cx.state;
-        let unused = state.approvals.keys().filter_map(|call| state.approval(call, cx.now));
         Self {
             id: cx.session.clone(),
             initiated_by: state.identity.initiated_by.clone(),
@@ -104,8 +103,8 @@ impl Summary {
             unsettled: state.indeterminate.values().chain(&state.in_flight).map(|open| open.step).collect(),
             in_flight: state.in_flight.as_ref().map(|open| open.step),
             lost_undos: state.lost_undos.keys().copied().filter(|_| !state.is_being_rewound(cx.now)).collect(),
-            pending_approvals: state.pending_approvals(cx.now),
-            unused_approvals: unused.filter(|asked| asked.state == ApprovalState::Approved).count(),
+            pending_approvals: state.approvals.pending(cx.now),
+            unused_approvals: state.approvals.approved(cx.now),
             fenced: state.fenced,
             closed: state.closed,
         }
@@ -113,7 +112,12 @@ impl Summary {
 }
 
 #[derive(Default)]
-struct Listing(Vec<Listed>);
+struct Listing {
+    /// Leaves out the sessions that have been idle for this long.
+    idle_max: Option<Duration>,
+    found: Vec<Listed>,
+    after: Option<SessionId>,
+}
 
 impl Machine<Vec<Listed>> {
     /// Lists all sessions, the one written to last first. Any journal will do.
@@ -128,13 +132,17 @@ impl Job for Listing {
     fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<Listed>, Halt> {
         match cx.input() {
             Some(Input::Sessions(page)) if page.is_empty() => {
-                self.0.sort_by_key(|listed| std::cmp::Reverse(listed.updated));
-                return Ok(std::mem::take(&mut self.0));
+                self.found.sort_by_key(|listed| std::cmp::Reverse(listed.updated));
+                return Ok(std::mem::take(&mut self.found));
             }
-            Some(Input::Sessions(page)) => self.0.extend(page),
+            Some(Input::Sessions(page)) => {
+                self.after = page.last().map(|listed| listed.id.clone());
+                let is_wanted = |listed: &Listed| self.idle_max.is_none_or(|max| cx.now < listed.updated.plus(max));
+                self.found.extend(page.into_iter().filter(is_wanted));
+            }
             _ => {}
         }
-        Err(Halt::Sessions(self.0.last().map(|listed| listed.id.clone())))
+        Err(Halt::Sessions(self.after.clone()))
     }
 }
 
@@ -150,7 +158,8 @@ impl Machine<Vec<SessionId>> {
     /// Finds the agent's sessions that were active in the last hour, newest
     /// first. Any journal will do.
     pub fn recent_sessions(agent: Principal, limits: &Limits) -> Self {
-        Self::new(Recalling { agent, listing: Listing::default(), candidates: None, found: Vec::new() }, limits)
+        let listing = Listing { idle_max: Some(FRESH), ..Listing::default() };
+        Self::new(Recalling { agent, listing, candidates: None, found: Vec::new() }, limits)
     }
 }
 
@@ -160,11 +169,7 @@ impl Job for Recalling {
     fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<SessionId>, Halt> {
         let candidates = match &mut self.candidates {
             Some(candidates) => candidates,
-            None => {
-                let fresh =
-                    self.listing.run(cx)?.into_iter().rev().filter(|listed| cx.now < listed.updated.plus(FRESH));
-                self.candidates.insert(fresh.map(|listed| listed.id).collect())
-            }
+            None => self.candidates.insert(self.listing.run(cx)?.into_iter().rev().map(|listed| listed.id).collect()),
         };
         if let Some(Input::Page(page)) = cx.input() {
             let first = page.events.first().and_then(|event| Envelope::parse(event).ok()?.entry().ok()?);
@@ -177,7 +182,7 @@ impl Job for Recalling {
             }
         }
         match candidates.last() {
-            Some(session) => Err(Halt::Events(session.clone(), 0)),
+            Some(session) => Err(Halt::FirstEvent(session.clone())),
             None => Ok(std::mem::take(&mut self.found)),
         }
     }

@@ -70,6 +70,7 @@ pub(crate) enum Halt {
     Knock(Change),
     CatchUp,
     Events(SessionId, u64),
+    FirstEvent(SessionId),
     Record(String),
     Scan(&'static str, Option<String>),
     Blob(BlobRef),

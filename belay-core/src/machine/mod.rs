@@ -65,7 +65,7 @@ enum Waiting {
     Whose(Sealed),
     Knock(Arc<Commit>),
     CatchUp(u64),
-    Events(SessionId, u64),
+    Events(SessionId, u64, usize),
     Record(String),
     Scan(&'static str, Option<String>),
     Blob(BlobRef),
@@ -290,7 +290,8 @@ impl<T> Machine<T> {
                 Waiting::Knock(Arc::new(Commit { at: now, records: vec![change], ..Commit::default() }))
             }
             Halt::CatchUp => Waiting::CatchUp(journal.head.count),
-            Halt::Events(session, after) => Waiting::Events(session, after),
+            Halt::Events(session, after) => Waiting::Events(session, after, PAGE_SIZE),
+            Halt::FirstEvent(session) => Waiting::Events(session, 0, 1),
             Halt::Record(key) => Waiting::Record(key),
             Halt::Scan(prefix, after) => Waiting::Scan(prefix, after),
             Halt::Blob(blob) => Waiting::Blob(blob),
@@ -318,7 +319,7 @@ impl<T> Machine<T> {
             Waiting::Knock(commit) => Action::Commit(commit.clone()),
             Waiting::Whose(sealed) => events(&journal.session, sealed.after.count, PAGE_SIZE),
             Waiting::CatchUp(after) => events(&journal.session, *after, PAGE_SIZE),
-            Waiting::Events(session, after) => events(session, *after, PAGE_SIZE),
+            Waiting::Events(session, after, limit) => events(session, *after, *limit),
             Waiting::Record(key) => Action::Record(key.clone()),
             Waiting::Scan(prefix, after) => Action::Scan { prefix, after: after.clone(), limit: PAGE_SIZE },
             Waiting::Blob(blob) => Action::Blob(blob.digest),

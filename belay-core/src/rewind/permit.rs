@@ -80,7 +80,7 @@ impl<'a> Permit<'a> {
         let calls = Payload::of_typed(&self.calls, rules.limits.derived()).map_err(too_large)?;
         let call = Digest::of_parts(&[&self.step.to_le_bytes(), veil.digest(calls.digest()).as_bytes()]);
         let paused = |approval, detail: String| StepReport { approval, ..StepReport::new(Class::Paused, detail) };
-        let approval = match (cx.state.approval(&call, cx.now), draft) {
+        let approval = match (cx.state.approvals.of_call(&call, cx.now), draft) {
             (Some(asked), _) if asked.state == ApprovalState::Approved => {
                 return Ok(Some(asked.request.approval_id.clone()));
             }
@@ -90,7 +90,7 @@ impl<'a> Permit<'a> {
                 return Err(paused(Some(asked.request.approval_id.clone()), detail));
             }
             (Some(asked), _) => asked.request.approval_id.clone(),
-            (None, Some(draft)) if cx.state.pending_approvals(cx.now) < rules.limits.pending_approvals_max => {
+            (None, Some(draft)) if cx.state.approvals.pending(cx.now) < rules.limits.pending_approvals_max => {
                 let plan = Plan {
                     id: PlanId::generate(cx.entropy),
                     tool: first.tool.clone(),

@@ -14,6 +14,7 @@ use super::narrow::narrow;
 use super::repeat::{Guard, Repeat};
 use super::subject::{Judged, Subject};
 use super::ticket::Ticket;
+use crate::approval::Asked;
 use crate::claim;
 use crate::contract::NAME_BYTES_MAX;
 use crate::ledger::event::{ApprovalRequested, Cause, PolicyEvaluated, StepFailed};
@@ -21,7 +22,6 @@ use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
 use crate::policy::{Judgement, Kind};
 use crate::reliability::Effort;
-use crate::state::Asked;
 use crate::store::Change;
 use crate::tool::Attachment;
 use crate::{
@@ -242,7 +242,7 @@ impl Gate {
             return Err(problem.into());
         }
 
-        let approval = cx.state.approval(&call, cx.now).filter(|_| !preview);
+        let approval = cx.state.approvals.of_call(&call, cx.now).filter(|_| !preview);
         let changed = approval
             .map(|asked| changes(&asked.request.previewed, &subject.previewed(&judged, &rules.limits)))
             .unwrap_or_default();
@@ -268,7 +268,7 @@ impl Gate {
             // What a person has cut down does not run whole just because the rule that paused it has lapsed.
             (Verdict::Allow, _) if approval.is_none_or(|asked| asked.narrow.is_none()) => Clearance::Run(None),
             (_, Some(asked)) if asked.state == ApprovalState::Pending => Clearance::Wait(asked.request.clone()),
-            _ if cx.state.pending_approvals(cx.now) >= rules.limits.pending_approvals_max && !preview => {
+            _ if cx.state.approvals.pending(cx.now) >= rules.limits.pending_approvals_max && !preview => {
                 Clearance::Refuse(crowded(rules))
             }
             _ => Clearance::Ask { previewed: subject.previewed(&judged, &rules.limits), changed },

@@ -1,5 +1,7 @@
 //! Settles those of a session's indeterminate steps that their contracts can.
 
+use std::ops::Bound;
+
 use super::flight::{Flight, Purpose};
 use crate::machine::{Cx, Halt, Job, Stake};
 use crate::policy::{Kind, Target};
@@ -37,7 +39,8 @@ impl Recovery {
                 self.flight = None;
                 cx.forget_blobs();
             }
-            let Some(open) = cx.state.indeterminate.values().find(|open| open.step > self.after) else { return Ok(()) };
+            let mut later = cx.state.indeterminate.range((Bound::Excluded(self.after), Bound::Unbounded));
+            let Some((_, open)) = later.next() else { return Ok(()) };
             let recalled = session::contract(cx, open, rules).and_then(|contract| {
                 let bars = |agent| rules.policy.bars(agent, Target::of(&contract, Kind::Mutation));
                 let purpose = self.agent.as_ref().and_then(bars).map_or(self.purpose, |_| Purpose::Inquire);
