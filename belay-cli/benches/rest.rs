@@ -8,6 +8,8 @@ mod flood;
 mod load;
 #[path = "rest/rate.rs"]
 mod rate;
+#[path = "../../benches/growth/resident.rs"]
+mod resident;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 

@@ -26,6 +26,9 @@
 
 mod account;
 mod approval;
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub mod bench;
 mod call;
 mod call_error;
 mod claim;

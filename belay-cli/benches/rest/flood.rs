@@ -14,7 +14,7 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, interval_at, sleep_until};
 
 use crate::load::{CONNECTIONS, Connection};
-use crate::{CONTRACT, POLICY, RESULT, Result};
+use crate::{CONTRACT, POLICY, RESULT, Result, resident};
 
 const LIMIT_PER_SECOND: u32 = 200;
 const ROWS: u32 = 12;
@@ -78,7 +78,7 @@ pub(crate) async fn run(seconds: u64) -> Result<()> {
         println!("\nsecond        200        429   resident MB");
         for row in 1..=ROWS {
             sleep_until(began + length * row / ROWS).await;
-            let ([refused, ran], resident) = (answers.each_ref().map(Cell::get), resident_megabytes(&service.0)?);
+            let ([refused, ran], resident) = (answers.each_ref().map(Cell::get), resident::megabytes(service.0.id())?);
             println!("{:>6} {ran:>10} {refused:>10} {resident:>13.1}", began.elapsed().as_secs());
         }
         Result::Ok(())
@@ -86,10 +86,4 @@ pub(crate) async fn run(seconds: u64) -> Result<()> {
     tokio::try_join!(try_join_all((0..CONNECTIONS).map(client)), watch)?;
     println!("{} reads were answered, and the tool received {}", answers[1].get(), received.load(Ordering::Relaxed));
     Ok(())
-}
-
-fn resident_megabytes(process: &Child) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).ok_or("the service has ended")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1_024.0 / 1e6)
 }
