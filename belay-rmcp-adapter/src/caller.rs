@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::protocol::{Level, Note, Object, hop};
+use crate::upstream::Served;
 
 /// Notifications that may wait for a slow client. Later ones are dropped, and answers never are.
 const NOTES_MAX: usize = 1024;
@@ -33,7 +34,7 @@ pub(crate) struct Caller {
 pub(crate) struct Checked {
     /// The count of tool changes when it was asked for.
     pub(crate) changes: u64,
-    pub(crate) tools: Arc<Vec<Value>>,
+    pub(crate) tools: Arc<Served>,
 }
 
 /// Where the notifications about one request go.

@@ -34,7 +34,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
             if buffer.is_empty() {
                 return Ok(self.take());
             }
-            let end = buffer.iter().position(|byte| *byte == b'\n');
+            let end = memchr::memchr(b'\n', buffer);
             let piece = &buffer[..end.unwrap_or(buffer.len())];
             let overflows = !self.skipping && self.partial.len() + piece.len() > self.bytes_max;
             if !self.skipping && !overflows {

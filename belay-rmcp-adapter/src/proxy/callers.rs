@@ -52,14 +52,20 @@ impl Callers {
         }
     }
 
-    pub(super) async fn with<T, F>(&self, sender: &Sender, work: impl Fn(Session) -> F) -> Result<T, Error>
+    /// `input` may be large, and is copied only where the work may need a second try.
+    pub(super) async fn with<I: Clone, T, F>(
+        &self,
+        sender: &Sender,
+        input: I,
+        work: impl Fn(Session, I) -> F,
+    ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>>,
     {
         match (self, &sender.principal) {
-            (Self::One(session), _) => work(session.clone()).await,
+            (Self::One(session), _) => work(session.clone(), input).await,
             (Self::Authenticated(sessions), Some(principal)) => {
-                Box::pin(sessions.with(principal, &sender.name()?, work)).await
+                Box::pin(sessions.with(principal, &sender.name()?, move |session| work(session, input.clone()))).await
             }
             (Self::Authenticated(_), None) => Err(anonymous()),
         }

@@ -44,8 +44,8 @@ impl Relay {
             if !self.callers.are_many() {
                 caller.checked.set(self.ready().await?).ok();
             }
-            let govern = |session| govern(session, name, args.clone(), key.clone(), caller.clone());
-            self.callers.with(sender, govern).await
+            let govern = |session, (args, key)| govern(session, name, args, key, caller.clone());
+            self.callers.with(sender, (args, key), govern).await
         });
         let outcome = tokio::select! {
             biased;

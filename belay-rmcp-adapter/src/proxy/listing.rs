@@ -16,6 +16,7 @@ use super::relay::Relay;
 use crate::Upstream;
 use crate::caller::Checked;
 use crate::protocol::{LISTS, Note, Object, lock, note};
+use crate::upstream::Served;
 
 /// A server that announces changes without end has its tools checked no more often than this.
 const CHECK_PAUSE: Duration = Duration::from_millis(100);
@@ -38,7 +39,7 @@ impl Relay {
         Ok(Object::from_iter([("tools".to_owned(), self.names.list(served.iter(), &governed).into())]))
     }
 
-    async fn served_tools(&self) -> Result<Arc<Vec<Value>>, Error> {
+    async fn served_tools(&self) -> Result<Arc<Served>, Error> {
         let mut checked = self.checked.lock().await;
         let last = lock(&self.last).clone().filter(|_| self.callers.are_many());
         match last {

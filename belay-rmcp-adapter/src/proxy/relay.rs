@@ -21,7 +21,7 @@ use super::declared::Names;
 use crate::Upstream;
 use crate::caller::{Caller, Checked, Logs};
 use crate::protocol::{IDEMPOTENCY_KEY, Level, Note, Object, SESSION, hop, object};
-use crate::upstream::{Ask, Greeting, identity};
+use crate::upstream::{Ask, Greeting, Served, identity};
 
 /// The capabilities that are relayed, each with its flags.
 const CAPABILITIES: [(&str, &[&str]); 5] = [
@@ -52,7 +52,7 @@ pub(super) struct Relay {
     pub(super) notes: broadcast::Sender<Note>,
     pub(super) checked: Mutex<Option<Checked>>,
     /// The last listing that was checked, and when.
-    pub(super) last: std::sync::Mutex<Option<(Instant, Arc<Vec<Value>>)>>,
+    pub(super) last: std::sync::Mutex<Option<(Instant, Arc<Served>)>>,
 }
 
 /// One request from a client.
@@ -204,7 +204,7 @@ impl Relay {
 
     /// Finds the server's own entry for a tool.
     pub(super) fn served(&self, tool: &str) -> Option<Value> {
-        self.upstream.as_ref()?.listing().tools.iter().find(|listed| listed["name"] == tool).cloned()
+        self.upstream.as_ref()?.listing().tools.find(tool).cloned()
     }
 
     pub(super) fn can_subscribe(&self) -> bool {

@@ -40,8 +40,8 @@ struct Client {
     relay: Arc<Relay>,
     audience: Audience,
     output: mpsc::Sender<Vec<u8>>,
-    /// The requests in flight, by the JSON of their ids.
-    open: Mutex<HashMap<String, CancellationToken>>,
+    /// The requests in flight, by their ids.
+    open: Mutex<HashMap<Value, CancellationToken>>,
     /// A legacy client has said `initialize`, and so takes notifications unasked.
     greeted: CancellationToken,
     input_ended: CancellationToken,
@@ -139,7 +139,7 @@ impl Client {
         let params = message.remove("params").unwrap_or_default();
         let Some(id) = id else {
             if method == note::CANCELLED {
-                lock(&self.open).get(&params["requestId"].to_string()).inspect(|request| request.cancel());
+                lock(&self.open).get(&params["requestId"]).inspect(|request| request.cancel());
             }
             return Ok(None);
         };
@@ -157,11 +157,11 @@ impl Client {
         if open.len() >= REQUESTS_MAX {
             return Err(invalid(&id, &format!("{REQUESTS_MAX} requests are in flight; wait for an answer first")));
         }
-        if open.contains_key(&id.to_string()) {
+        if open.contains_key(&id) {
             // Under its own id, this would read as the answer to the request that is running.
             return Err(invalid(&Value::Null, &format!("request {id} is still in flight; give each its own `id`")));
         }
-        let cancelled = open.entry(id.to_string()).or_default().clone();
+        let cancelled = open.entry(id.clone()).or_default().clone();
         let rounded = if method == "tools/call" { numbers::rounded(&line) } else { None };
         Ok(Some((id, Incoming { method, params, meta, is_modern, rounded, principal: None, cancelled })))
     }
@@ -188,7 +188,7 @@ impl Client {
         };
         // Room is taken first, so that answers that the client does not read count as in flight.
         let room = self.output.reserve().await;
-        lock(&self.open).remove(&id.to_string());
+        lock(&self.open).remove(&id);
         if let Some(room) = room.ok().filter(|_| !cancelled.is_cancelled()) {
             room.send(response(id, answer));
         }

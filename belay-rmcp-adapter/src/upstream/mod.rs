@@ -13,6 +13,7 @@ mod http;
 mod inbox;
 mod interests;
 mod link;
+mod served;
 mod sse;
 mod tools;
 
@@ -32,6 +33,7 @@ use inbox::Events;
 use interests::Interests;
 pub(crate) use interests::Subscription;
 pub(crate) use link::{Ask, Fault, identity};
+pub(crate) use served::Served;
 use tools::Listing;
 
 use crate::protocol::{LISTS, Note, Object, lock};

@@ -11,7 +11,7 @@ use rmcp::ErrorData;
 use serde_json::{Value, json};
 
 use super::connection::Connection;
-use super::{Ask, Fault, Upstream};
+use super::{Ask, Fault, Served, Upstream};
 use crate::caller::Caller;
 use crate::numbers;
 use crate::protocol::{IDEMPOTENCY_KEY, Object, excerpt, lock, set_meta};
@@ -31,7 +31,7 @@ pub(crate) struct Listing {
     pub(crate) number: u64,
     /// The count of tool changes at which it was last known to be true.
     changes: u64,
-    pub(crate) tools: Arc<Vec<Value>>,
+    pub(crate) tools: Arc<Served>,
 }
 
 #[async_trait::async_trait]
@@ -41,7 +41,7 @@ impl Transport for Upstream {
         let tools = self.list_tools().await.map_err(CallError::lost)?;
         let infos = tools.iter().map(|tool| info(tool, &self.0.settings.scope)).collect();
         let mut listing = lock(&self.0.listing);
-        *listing = Listing { number: listing.number + 1, changes, tools: Arc::new(tools) };
+        *listing = Listing { number: listing.number + 1, changes, tools: Arc::new(Served::new(tools)) };
         Ok(infos)
     }
 
@@ -57,8 +57,10 @@ impl Transport for Upstream {
         if number > 0 && changes != self.events().tool_changes() {
             Box::pin(self.confirm(&connection, request.tool(), judged)).await.map_err(CallError::not_sent)?;
         }
-        let schema = find(&tools, request.tool()).map(|tool| &tool["inputSchema"]);
-        let mut ask = Ask::new("tools/call", json!({ "name": request.tool(), "arguments": request.args() }));
+        let schema = tools.find(request.tool()).map(|tool| &tool["inputSchema"]);
+        let mut ask = Ask::new("tools/call", json!({ "name": request.tool() }));
+        // Not in `json!`, which would rebuild the arguments through serde.
+        ask.params.insert("arguments".to_owned(), request.args().clone());
         if let Some(key) = request.idempotency_key() {
             set_meta(&mut ask.params, IDEMPOTENCY_KEY, key.into());
         }
@@ -97,14 +99,14 @@ impl Upstream {
 
     /// The server may have restarted or announced a change since the governor listed its tools. A call must not
     /// reach another tool than the one that the governor judged.
-    async fn confirm(&self, connection: &Connection, name: &str, judged: &[Value]) -> Result<(), String> {
-        let (changes, now) = (self.events().tool_changes(), self.list_on(connection).await?);
+    async fn confirm(&self, connection: &Connection, name: &str, judged: &Served) -> Result<(), String> {
+        let (changes, now) = (self.events().tool_changes(), Served::new(self.list_on(connection).await?));
         // A restart that has changed nothing costs one listing, and not one for each later call.
         let mut listing = lock(&self.0.listing);
         if *listing.tools == now {
             listing.changes = changes;
         }
-        match find(&now, name).map(metadata) == find(judged, name).map(metadata) {
+        match now.find(name).map(metadata) == judged.find(name).map(metadata) {
             true => Ok(()),
             false => Err(format!("the server changed `{name}` after it was listed; list its tools again")),
         }
@@ -155,10 +157,6 @@ fn info(tool: &Value, scope: &str) -> ToolInfo {
 
 fn metadata(tool: &Value) -> Value {
     PINNED.iter().filter_map(|key| Some((*key, tool.get(key)?.clone()))).collect()
-}
-
-fn find<'a>(tools: &'a [Value], name: &str) -> Option<&'a Value> {
-    tools.iter().find(|tool| tool["name"] == name)
 }
 
 /// Returns what contracts know as `$result`.
