@@ -15,6 +15,7 @@ mod interests;
 mod link;
 mod pages;
 pub mod probe;
+mod served;
 mod sse;
 mod tools;
 
@@ -34,6 +35,7 @@ use inbox::{Events, Inbox};
 use interests::Interests;
 pub(crate) use interests::Subscription;
 pub(crate) use link::{Ask, Fault, identity};
+pub(crate) use served::Served;
 use tools::Listing;
 
 use crate::protocol::{LISTS, Note, Object, lock};

@@ -10,7 +10,7 @@ use rmcp::ErrorData;
 use serde_json::{Value, json};
 
 use super::connection::Connection;
-use super::{Ask, Fault, Upstream};
+use super::{Ask, Fault, Served, Upstream};
 use crate::caller::Caller;
 use crate::numbers;
 use crate::protocol::{IDEMPOTENCY_KEY, Object, lock, set_meta};
@@ -27,15 +27,15 @@ pub(crate) struct Listing {
     /// How many there have been.
     pub(crate) number: u64,
     /// The newest listing, whoever asked for it, with the count of tool changes before it.
-    seen: (u64, Arc<Vec<Value>>),
-    pub(crate) tools: Arc<Vec<Value>>,
+    seen: (u64, Arc<Served>),
+    pub(crate) tools: Arc<Served>,
 }
 
 #[async_trait::async_trait]
 impl Transport for Upstream {
     async fn tools(&self) -> Result<Vec<ToolInfo>, CallError> {
         let changes = self.events().tool_changes();
-        let tools = Arc::new(self.list_tools().await.map_err(CallError::lost)?);
+        let tools = Arc::new(Served::new(self.list_tools().await.map_err(CallError::lost)?));
         let infos = tools.iter().map(|tool| info(tool, &self.0.settings.scope)).collect();
         let mut listing = lock(&self.0.listing);
         *listing = Listing { number: listing.number + 1, seen: (changes, tools.clone()), tools };
@@ -49,7 +49,7 @@ impl Transport for Upstream {
         }
         let connection = self.connection().await.map_err(CallError::not_sent)?;
         let tools = self.current_tools(&connection, request).await.map_err(CallError::not_sent)?;
-        let (name, tool) = (request.tool(), find(&tools, request.tool()));
+        let (name, tool) = (request.tool(), tools.find(request.tool()));
         let is_same =
             |judged: &Value| tool.is_some_and(|tool| PINNED.iter().all(|key| tool.get(key) == judged.get(key)));
         if !request.pinned().is_none_or(is_same) {
@@ -58,7 +58,9 @@ impl Transport for Upstream {
             )));
         }
         let schema = tool.map(|tool| &tool["inputSchema"]);
-        let mut ask = Ask::new("tools/call", json!({ "name": request.tool(), "arguments": request.args() }));
+        let mut ask = Ask::new("tools/call", json!({ "name": request.tool() }));
+        // Not in `json!`, which would rebuild the arguments through serde.
+        ask.params.insert("arguments".to_owned(), request.args().clone());
         if let Some(key) = request.idempotency_key() {
             set_meta(&mut ask.params, IDEMPOTENCY_KEY, key.into());
         }
@@ -97,12 +99,12 @@ impl Upstream {
 
     /// The server may have restarted or announced a change since the governor listed its tools. An agent's call
     /// must not reach another tool than the one that was judged.
-    async fn current_tools(&self, connection: &Connection, request: &Request) -> Result<Arc<Vec<Value>>, String> {
+    async fn current_tools(&self, connection: &Connection, request: &Request) -> Result<Arc<Served>, String> {
         let (changes, (seen_at, seen)) = (self.events().tool_changes(), self.listing().seen);
         if seen_at == changes || request.pinned().is_none() {
             return Ok(seen);
         }
-        let tools = Arc::new(Box::pin(self.list_on(connection)).await?);
+        let tools = Arc::new(Served::new(Box::pin(self.list_on(connection)).await?));
         lock(&self.0.listing).seen = (changes, tools.clone());
         Ok(tools)
     }
@@ -137,10 +139,6 @@ fn info(tool: &Value, scope: &str) -> ToolInfo {
 
 fn metadata(tool: &Value) -> Value {
     PINNED.iter().filter_map(|key| Some((*key, tool.get(key)?.clone()))).collect()
-}
-
-fn find<'a>(tools: &'a [Value], name: &str) -> Option<&'a Value> {
-    tools.iter().find(|tool| tool["name"] == name)
 }
 
 /// Returns what contracts know as `$result`.
