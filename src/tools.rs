@@ -16,7 +16,7 @@ use crate::Transport;
 type Handler = Box<dyn Fn(&Value) -> Result<BoxFuture<'static, Result<Value, CallError>>, CallError> + Send + Sync>;
 
 /// Tools that are async closures. Arguments and results are [`Value`]s, or any types that serde
-/// can read and write.
+/// can read and write. A tool with no arguments may take `()`.
 ///
 /// A closure's error says what is known about the world. Return [`CallError::rejected`] only if
 /// nothing was changed, and [`CallError::lost`] in doubt. A panic counts as lost. A closure must
@@ -24,7 +24,7 @@ type Handler = Box<dyn Fn(&Value) -> Result<BoxFuture<'static, Result<Value, Cal
 /// version alone.
 ///
 /// ```
-/// use belay::{CallError, Tools, Value};
+/// use belay::{CallError, Tools};
 ///
 /// #[derive(serde::Deserialize)]
 /// struct Transfer {
@@ -32,7 +32,7 @@ type Handler = Box<dyn Fn(&Value) -> Result<BoxFuture<'static, Result<Value, Cal
 /// }
 ///
 /// let tools = Tools::new()
-///     .read("balance", |_: Value| async { Ok(1_200) })
+///     .read("balance", |()| async { Ok(1_200) })
 ///     .mutation("transfer", |transfer: Transfer| async move {
 ///         if transfer.cents > 1_200 { Err(CallError::rejected("not enough money")) } else { Ok("sent") }
 ///     });
@@ -79,7 +79,10 @@ impl Tools {
         F: Future<Output = Result<R, CallError>> + Send + 'static,
     {
         let handler = move |args: &Value| {
+            // A model says "no arguments" with `{}`, and Rust with `()`.
+            let is_empty = args.as_object().is_some_and(|members| members.is_empty());
             let args = A::deserialize(args)
+                .or_else(|error| if is_empty { A::deserialize(Value::Null).or(Err(error)) } else { Err(error) })
                 .map_err(|error| CallError::rejected(format!("the arguments do not fit: {error}")))?;
             let unwritable = |error| CallError::lost(format!("it ran, and its result is not JSON: {error}"));
             Ok(tool(args).map(move |result| serde_json::to_value(result?).map_err(unwritable)).boxed())

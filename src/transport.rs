@@ -1,5 +1,7 @@
 //! How calls reach tools.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use belay_core::{CallError, Reply, Request, ToolInfo};
 
@@ -18,3 +20,21 @@ pub trait Transport: Send + Sync + 'static {
     /// [`CallError::Lost`].
     async fn call(&self, request: &Request) -> Result<Reply, CallError>;
 }
+
+/// Lets a host choose its transport at run time, or keep a handle on one that is not `Clone`.
+macro_rules! forward {
+    ($($pointer:ident),*) => {$(
+        #[async_trait]
+        impl<T: Transport + ?Sized> Transport for $pointer<T> {
+            async fn tools(&self) -> Result<Vec<ToolInfo>, CallError> {
+                T::tools(self).await
+            }
+
+            async fn call(&self, request: &Request) -> Result<Reply, CallError> {
+                T::call(self, request).await
+            }
+        }
+    )*};
+}
+
+forward!(Arc, Box);

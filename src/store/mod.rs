@@ -45,3 +45,42 @@ pub trait Store: Send + Sync + 'static {
     /// Lists the first `limit` sessions whose ids sort after `after`, in byte order of their ids.
     async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError>;
 }
+
+/// Lets a host choose its store at run time, or keep a handle on one that is not `Clone`.
+macro_rules! forward {
+    ($($pointer:ident),*) => {$(
+        #[async_trait]
+        impl<S: Store + ?Sized> Store for $pointer<S> {
+            async fn commit(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
+                S::commit(self, commit).await
+            }
+
+            async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
+                S::events(self, session, after, limit).await
+            }
+
+            async fn record(&self, key: &str) -> Result<Option<Record>, StoreError> {
+                S::record(self, key).await
+            }
+
+            async fn scan(
+                &self,
+                prefix: &str,
+                after: Option<&str>,
+                limit: usize,
+            ) -> Result<Vec<(String, Record)>, StoreError> {
+                S::scan(self, prefix, after, limit).await
+            }
+
+            async fn blob(&self, digest: Digest) -> Result<Option<Vec<u8>>, StoreError> {
+                S::blob(self, digest).await
+            }
+
+            async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
+                S::sessions(self, after, limit).await
+            }
+        }
+    )*};
+}
+
+forward!(Arc, Box);

@@ -13,6 +13,7 @@ mod confirming;
 mod conformance;
 mod counterfactuals;
 mod dry_runs;
+mod embedding;
 mod evidence;
 mod faults;
 mod files;

@@ -175,6 +175,23 @@ impl Contract {
             && self.captures.iter().filter(|capture| capture.is_watched()).all(|capture| capture.is_covered_by(&copied))
     }
 
+    /// Refuses an undo that would hand a tool the `{"value": ...}` around an answer that is no object.
+    /// The answer is that of the named capture, or else the call's own.
+    pub(crate) fn check_unwrapped(&self, capture: Option<&str>, answer: &Value) -> Result<(), String> {
+        if answer.is_object() {
+            return Ok(());
+        }
+        let is_whole = |path: &&Path| match capture {
+            Some(name) => path.reads_capture(name) && path.segments.len() == 1,
+            None => path.root == Root::Result && path.segments.is_empty(),
+        };
+        let Some(path) = self.undo.iter().flat_map(|rule| rule.args.copied_paths()).find(is_whole) else {
+            return Ok(());
+        };
+        let kind = json::kind(answer);
+        Err(format!("the answer is {kind}, which `{path}` wraps in an object; write `{path}.value` in the undo"))
+    }
+
     pub(crate) fn reversible(&self) -> Result<(), String> {
         if self.reversibility == Reversibility::Irreversible {
             Err(format!("`{}` is irreversible", self.tool))

@@ -228,7 +228,9 @@ impl Subject {
                 }
             }
             reply => {
-                let kept = capture.snapshot(reply, &mut self.veil, &rules.limits).map(|(snapshot, payload)| {
+                let fits = reply.iter().try_for_each(|it| self.contract.check_unwrapped(Some(&capture.name), it));
+                let snapshot = capture.snapshot(reply, &mut self.veil, &rules.limits);
+                let kept = fits.and(snapshot).map(|(snapshot, payload)| {
                     self.state[&*capture.name] = snapshot;
                     payload
                 });

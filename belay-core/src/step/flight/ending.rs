@@ -82,6 +82,7 @@ impl Flight {
         let usable = contract
             .reversible()
             .and_then(|()| self.subject.blind())
+            .and_then(|()| contract.check_unwrapped(None, &result))
             .and_then(|()| kept.as_ref().map(drop).map_err(String::clone));
         let usable = usable.and_then(|()| {
             fits(&result).map_err(|issues| format!("the result does not fit its schema: {}", veil.text(issues)))
