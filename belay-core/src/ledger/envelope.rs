@@ -28,6 +28,8 @@ fn plain<'a>(text: &'a str, start: &str) -> Option<(&'a str, &'a str)> {
 #[derive(Debug, Deserialize)]
 pub(crate) struct Envelope<'a> {
     pub(crate) at: &'a str,
+    /// Format 1 leaves it out. A later one that an older Belay must not act on says so here.
+    belay_format: Option<u64>,
     pub(crate) initiated_by: Option<String>,
     pub(crate) on_behalf_of: Option<String>,
     #[serde(borrow)]
@@ -63,6 +65,7 @@ impl<'a> Envelope<'a> {
         let (name, _) = plain(rest, ",\"type\":\"").filter(|(_, end)| *end == "}")?;
         Some(Self {
             at,
+            belay_format: None,
             initiated_by: None,
             on_behalf_of: None,
             payload: serde_json::from_str(payload).ok()?,
@@ -72,6 +75,15 @@ impl<'a> Envelope<'a> {
             step_seq: Some(step.parse().ok()?),
             name: name.into(),
         })
+    }
+
+    pub(crate) fn check_format(&self) -> Result<(), String> {
+        match self.belay_format {
+            Some(format @ 2..) => {
+                Err(format!("it is in format {format} and this version of Belay knows format 1; upgrade Belay"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn follows(&self, head: Head) -> bool {

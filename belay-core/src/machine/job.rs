@@ -290,7 +290,9 @@ impl<T> Slot<T> {
         let Some(Record { version, value, expires }) = record else { return Ok(Self::absent(key)) };
         match serde_json::from_slice(value) {
             Ok(value) => Ok(Self { key, version: *version, value: Some(value), expires: *expires }),
-            Err(error) => Err(Error::integrity(format_args!("record {key} cannot be read ({error})"))),
+            Err(error) => Err(Error::integrity(format_args!(
+                "record {key} cannot be read ({error}), so it is damaged or needs a newer Belay"
+            ))),
         }
     }
 

@@ -8,7 +8,7 @@ use crate::ledger::{self, Entry, Envelope, Event, Writer};
 use crate::reliability::Flood;
 use crate::state::State;
 use crate::store::{Commit, Head, Page};
-use crate::{Error, SessionId, Timestamp};
+use crate::{Code, Error, SessionId, Timestamp};
 
 /// What a process knows of a session. All of the session's machines in that process share it.
 ///
@@ -104,14 +104,15 @@ impl Journal {
 
 /// Reads the event that follows `head`. Nothing is ever decided on a chain that does not hold.
 pub(crate) fn read(session: &SessionId, head: Head, event: &[u8]) -> Result<(Head, Option<(Entry, Timestamp)>), Error> {
-    let read = || {
-        let envelope = Envelope::parse(event)?;
-        if !envelope.follows(head) || !envelope.belongs_to(session) {
-            return Err("it does not follow the event before it".to_owned());
-        }
-        let at = Timestamp::parse(envelope.at).ok_or("its time cannot be read")?;
-        Ok(envelope.entry()?.map(|entry| (entry, at)))
-    };
-    let broken = |why| Error::integrity(format_args!("event {} of session {session} is broken: {why}", head.count + 1));
-    Ok((ledger::extend(head, event), read().map_err(broken)?))
+    let position = head.count + 1;
+    let broken = |why| Error::integrity(format_args!("event {position} of session {session} is broken: {why}"));
+    let envelope = Envelope::parse(event).map_err(broken)?;
+    if !envelope.follows(head) || !envelope.belongs_to(session) {
+        return Err(broken("it does not follow the event before it".into()));
+    }
+    envelope.check_format().map_err(|why| {
+        Error::new(Code::LedgerIntegrityError, format!("event {position} of session {session} cannot be read: {why}"))
+    })?;
+    let at = Timestamp::parse(envelope.at).ok_or_else(|| broken("its time cannot be read".into()))?;
+    Ok((ledger::extend(head, event), envelope.entry().map_err(broken)?.map(|entry| (entry, at))))
 }

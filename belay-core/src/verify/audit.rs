@@ -120,7 +120,10 @@ impl Audit {
             Ok(envelope) if !envelope.belongs_to(&self.session) => {
                 broken(position, envelope.step_seq, "it belongs to another session")
             }
-            Ok(envelope) if envelope.follows(self.head) => Ok(envelope),
+            Ok(envelope) if envelope.follows(self.head) => match envelope.check_format() {
+                Ok(()) => Ok(envelope),
+                Err(why) => broken(position, envelope.step_seq, &why),
+            },
             Ok(envelope) if position == 1 => {
                 broken(1, envelope.step_seq, "it does not start a chain: events before it were removed")
             }
