@@ -1,14 +1,14 @@
 //! Keeps signing keys and sealing keys in files.
 
-use std::io::Read as _;
 use std::path::Path;
 
-use belay_core::{Code, Digest, Error, PublicKey, SealingKey, SigningKey};
+use belay_core::{Digest, Error, PublicKey, SealingKey, SigningKey};
 
-use crate::disk::{Access, create, open, unreadable, with_suffix, within};
+use crate::disk::{Access, create, with_suffix, within};
 use crate::host::random;
+use crate::load::read_text;
 
-const KEY_BYTES_MAX: u64 = 16 << 10;
+const KEY_BYTES_MAX: usize = 16 << 10;
 
 /// Makes a signing key. It is written to `path` for its owner only, and its public half to `path.pub`.
 ///
@@ -61,10 +61,5 @@ pub fn load_or_create_sealing_key(path: impl AsRef<Path>) -> Result<SealingKey, 
 }
 
 fn load_key<K>(path: &Path, parse: fn(&str) -> Result<K, Error>) -> Result<K, Error> {
-    let mut bytes = Vec::new();
-    open(path)?.take(KEY_BYTES_MAX).read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
-    let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
-        Error::new(Code::InvalidRequest, "this is not UTF-8, and may be UTF-16 or DER; save the key as text in UTF-8")
-    });
-    text.and_then(parse).map_err(|error| within(path, &error))
+    parse(&read_text(path, KEY_BYTES_MAX)?).map_err(|error| within(path, &error))
 }

@@ -44,7 +44,7 @@ pub use files::Files;
 pub use governor::{Builder, Governor};
 pub use host::new_request_id;
 pub use keys::{create_signing_key, load_or_create_sealing_key, load_public_key, load_sealing_key, load_signing_key};
-pub use load::{load_contracts, load_policy};
+pub use load::{load_contracts, load_policy, read_file, read_text};
 pub use operator::Operator;
 
 #[doc(no_inline)]

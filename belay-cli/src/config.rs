@@ -3,12 +3,10 @@
 //! Relative paths start at the file, because hosts launch servers from anywhere.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read as _};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use belay::{ContractSet, Limits, Policy, Principal, SealingKey, Source};
+use belay::{ContractSet, Limits, Policy, Principal, SealingKey, Source, Value};
 use belay_rmcp_adapter::Pack;
 use serde::{Deserialize, Serialize};
 
@@ -112,15 +110,13 @@ impl Default for Config {
 impl Config {
     pub(crate) fn load(path: &Path) -> Result<Self> {
         let name = path.display();
-        let bytes = read(path).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => {
-                invalid(format!("there is no {name}; make one with `belay wrap`, or name it with -c"))
-            }
-            _ => unreadable(path, &error),
-        })?;
-        let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
-        let text = text.ok_or_else(|| invalid(format!("{name}: this is not UTF-8; save the file as UTF-8")))?;
-        let text = text.trim_start_matches('\u{feff}');
+        if path.try_exists().is_ok_and(|exists| !exists) {
+            return Err(invalid(format!("there is no {name}; make one with `belay wrap`, or name it with -c")));
+        }
+        let text = &read_text(path)?;
+        if text.trim().is_empty() {
+            return Err(invalid(format!("{name}: the file is empty; remove it, and make one with `belay wrap`")));
+        }
         let config: Self = serde_json::from_str(text).map_err(|error| {
             let said = error.to_string();
             let remedy = if error.is_data() {
@@ -135,7 +131,13 @@ impl Config {
             ))
         })?;
         // Of two bindings for one tool, the later would silently win.
-        belay::parse_json(text.as_bytes()).map_err(|error| invalid(format!("{name}: {error}; correct it")))?;
+        let written =
+            belay::parse_json(text.as_bytes()).map_err(|error| invalid(format!("{name}: {error}; correct it")))?;
+        if let Some(key) = lone_backslash("", &written, false) {
+            return Err(invalid(format!(
+                "{name}: in `{key}`, a backslash and the letter after it read as a control character; write `\\\\` or `/` in a path"
+            )));
+        }
         if config.belay_wrap != VERSION {
             return Err(invalid(format!(
                 "{name}: `belay_wrap` is {:?}; write \"{VERSION}\", or use a newer Belay",
@@ -199,10 +201,11 @@ impl Config {
     }
 
     pub(crate) fn agent(&self) -> Result<Principal> {
-        let agent = Principal::new(self.initiated_by.as_deref().unwrap_or("agent"))?;
+        let blame = |key: &'static str| move |error| invalid(format!("`{key}`: {error}"));
+        let agent = Principal::new(self.initiated_by.as_deref().unwrap_or("agent")).map_err(blame("initiated_by"))?;
         let agent = agent.with_roles(&self.roles)?.with_scopes(&self.scopes)?;
         match self.on_behalf_of.clone().or_else(|| whoami::username().ok()) {
-            Some(person) => agent.on_behalf_of(person),
+            Some(person) => agent.on_behalf_of(person).map_err(blame("on_behalf_of")),
             None => Ok(agent),
         }
     }
@@ -227,6 +230,22 @@ impl Server {
     }
 }
 
+/// Finds the key of a Windows path such as `"C:\temp"`, which is valid JSON with a tab in it. Only an argument or a
+/// variable may be a script, and so have control characters of its own.
+fn lone_backslash<'a>(key: &'a str, value: &'a Value, may_be_script: bool) -> Option<&'a str> {
+    match value {
+        Value::String(text) => {
+            let is_path = matches!(text.as_bytes(), [_, b':', ..0x20 | b'\\', ..] | [b'.', ..0x20 | b'\\', ..]);
+            (text.contains(char::is_control) && (is_path || !may_be_script)).then_some(key)
+        }
+        Value::Array(items) => items.iter().find_map(|item| lone_backslash(key, item, may_be_script)),
+        Value::Object(members) => members
+            .iter()
+            .find_map(|(key, member)| lone_backslash(key, member, may_be_script || key == "args" || key == "env")),
+        _ => None,
+    }
+}
+
 pub(crate) fn absolute(path: impl AsRef<Path>) -> Result<PathBuf> {
     let path = path.as_ref();
     std::path::absolute(path)
@@ -237,18 +256,11 @@ pub(crate) fn folder_of(file: &Path) -> Result<PathBuf> {
     Ok(absolute(file)?.parent().map(Path::to_owned).unwrap_or_default())
 }
 
-/// Reads one byte more than a file may have, which is enough to refuse one of any size.
-fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(Limits::default().file_bytes_max as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
 /// Returns a file's name and bytes, as a [`Source`] takes them.
 pub(crate) fn read_named(path: &Path) -> Result<(String, Vec<u8>)> {
-    read(path).map(|bytes| (path.display().to_string(), bytes)).map_err(|error| unreadable(path, &error))
+    Ok((path.display().to_string(), belay::read_file(path, Limits::default().file_bytes_max)?))
 }
 
-fn unreadable(path: &Path, error: &io::Error) -> belay::Error {
-    invalid(format!("{}: it cannot be read ({error}); check the path and its permissions", path.display()))
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    belay::read_text(path, Limits::default().file_bytes_max)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use belay_http::{HttpTools, Target};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, read_named};
+use crate::config::{Config, read_text};
 use crate::{Result, invalid};
 
 /// Not `Debug`, since a URL or a header may hold a credential.
@@ -73,7 +73,7 @@ impl Config {
                 target = target.allow_http();
             }
             if let Some(path) = &binding.roots {
-                target = target.roots(read_named(&self.resolve(path))?.1);
+                target = target.roots(read_text(&self.resolve(path))?);
             }
             target = binding.response_bytes_max.into_iter().fold(target, Target::response_bytes_max);
             target =

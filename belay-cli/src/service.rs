@@ -7,7 +7,7 @@ use belay::{Sessions, SigningKey};
 use belay_http::{Auth, AuthBuilder, Rest};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, read_named};
+use crate::config::{Config, read_text};
 use crate::{Result, invalid, telemetry};
 
 const DEVELOPMENT_KEY: &str = "belay.dev.key";
@@ -89,12 +89,11 @@ impl Config {
             rest = rest.evidence_key(belay::load_signing_key(self.resolve(path))?);
         }
         if let Some(path) = metrics_token {
-            let (name, bytes) = read_named(&self.resolve(path))?;
-            let token = str::from_utf8(&bytes).unwrap_or_default().trim_start_matches('\u{feff}').trim();
+            let path = self.resolve(path);
+            let (name, text) = (path.display(), read_text(&path)?);
+            let token = text.trim();
             if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-                return Err(invalid(format!(
-                    "{name}: this is no token; save one word of random ASCII in it, as UTF-8"
-                )));
+                return Err(invalid(format!("{name}: this is no token; save one word of random ASCII in it")));
             }
             rest = rest.metrics(token, telemetry::record_metrics()?);
         }

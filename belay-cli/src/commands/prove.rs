@@ -129,7 +129,10 @@ fn secrets(config: &Config) -> Vec<String> {
     let given = config.upstream.env.values().chain(config.upstream.headers.values()).cloned();
     let values = given.chain(config.http.variables().filter_map(|name| std::env::var(name).ok()));
     let with_token = |value: String| [value.rsplit(' ').next().unwrap_or_default().to_owned(), value];
-    values.flat_map(with_token).filter(|value| value.len() >= SECRET_BYTES_MIN).collect()
+    let mut secrets: Vec<_> = values.flat_map(with_token).filter(|value| value.len() >= SECRET_BYTES_MIN).collect();
+    let Server { args, url, env, .. } = &config.upstream;
+    secrets.extend(Prover::credentials_in(&Vec::from_iter(args.iter().chain(url).chain(env.values()).cloned())));
+    secrets
 }
 
 fn describe(proof: &Proof, out: &Out) {

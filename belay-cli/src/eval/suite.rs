@@ -3,12 +3,12 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
-use belay::{ContractSet, Limits, Policy, Value, json};
+use belay::{ContractSet, Policy, Value, json};
 use serde::Deserialize;
 use serde_json::Map;
 
 use super::report::{Attribution, Label};
-use crate::config::read_named;
+use crate::config::read_text;
 use crate::{Result, invalid};
 
 pub(super) const SCHEMA_VERSION: u32 = 1;
@@ -152,13 +152,7 @@ impl Suite {
     }
 
     pub(crate) fn load(path: &Path) -> Result<Self> {
-        let ((name, bytes), bytes_max) = (read_named(path)?, Limits::default().file_bytes_max);
-        let suite = match str::from_utf8(&bytes) {
-            _ if bytes.len() > bytes_max => Err(format!("it is larger than {bytes_max} bytes; split it")),
-            Ok(text) if !text.contains('\0') => Self::parse(text.trim_start_matches('\u{feff}')),
-            _ => Err("this is not UTF-8; save the file as UTF-8".into()),
-        };
-        suite.map_err(|flaw| invalid(format!("{name}: {flaw}")))
+        Self::parse(&read_text(path)?).map_err(|flaw| invalid(format!("{}: {flaw}", path.display())))
     }
 
     fn parse(text: &str) -> std::result::Result<Self, String> {

@@ -59,6 +59,19 @@ fn nothing_starts_without_lab_mode_contracts_and_samples() {
 }
 
 #[test]
+fn check_reads_samples_against_contracts_and_starts_nothing() {
+    let desk = desk("true");
+    for contracts in ["contracts.yaml", "belay.wrap.json"] {
+        let ran = desk.belay(&format!("check samples.yaml {contracts}")).expect(0);
+        assert!(ran.out.contains("samples.yaml: OK, samples"), "{}", ran.out);
+    }
+    assert!(desk.belay("check samples.yaml").expect(1).err.contains("checked against contracts"));
+    desk.write("samples.yaml", SAMPLES.replace("tool: put", "tool: putt"));
+    assert!(desk.belay("check samples.yaml contracts.yaml").expect(1).err.contains("samples.yaml:4:"));
+    assert!(!desk.path("pids").exists());
+}
+
+#[test]
 fn a_proof_writes_guards_reports_and_no_ledger() {
     let desk = desk("true");
     let report = desk.belay(&format!("{PROVE} --json")).expect(0).json();
@@ -99,6 +112,16 @@ fn a_variable_reaches_the_wrap_files_server_and_no_report() {
         let ran = desk.belay(&format!("{PROVE} --env KEY=s3cr3t-value{format}")).expect(1);
         assert!(ran.out.contains("[redacted]") && !ran.out.contains("s3cr3t"), "{}", ran.out);
     }
+}
+
+#[test]
+fn a_credential_among_the_servers_arguments_reaches_no_report() {
+    let desk = desk("true");
+    let echo = r#"sys.argv[2] + " " + sys.argv[3][8:16] + str(notes)"#;
+    desk.write("server.py", include_str!("server.py").replace(r#"notes.get(args["name"])"#, echo));
+    let server = "python3 server.py --token s3cr3t-1 pg://me:s3cr3t-2@db";
+    let ran = desk.belay(&format!("{PROVE} --json --contracts contracts.yaml -- {server}")).expect(1);
+    assert!(ran.out.contains("[redacted] [redacted]") && !ran.out.contains("s3cr3t"), "{}", ran.out);
 }
 
 #[test]

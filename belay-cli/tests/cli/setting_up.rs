@@ -79,6 +79,32 @@ fn a_wrap_file_saved_on_windows_works() {
 }
 
 #[test]
+fn files_that_went_through_powershell_work() {
+    let desk = Desk::wrapped();
+    desk.belay("keygen key").expect(0);
+    desk.write("belay.db.key", "ab".repeat(32));
+    for name in ["belay.wrap.json", "contracts.yaml", "key", "key.pub", "belay.db.key"] {
+        let text = format!("\u{feff}{}", std::fs::read_to_string(desk.path(name)).unwrap().replace('\n', "\r\n"));
+        desk.write(name, Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)));
+    }
+    assert!(desk.belay("check contracts.yaml").expect(0).out.contains("2 contracts"));
+    desk.host().put("plan", "new");
+    assert_eq!(desk.read("notes.json")["plan"], "new");
+    desk.belay("verify-export last --key key -o bundle.json").expect(0);
+    desk.belay("verify-evidence bundle.json --pubkey key.pub").expect(0);
+}
+
+#[test]
+fn a_wrap_file_is_read_whole_or_not_at_all() {
+    let desk = Desk::bare();
+    let text = r#"{"upstream": {"command": "sh", "args": ["-c", "a\nb"], "cwd": "C:\\temp"}}"#;
+    desk.write("belay.wrap.json", text.to_owned() + &" ".repeat((4 << 20) - text.len()));
+    desk.belay("check belay.wrap.json").expect(0);
+    desk.write("belay.wrap.json", text.to_owned() + &" ".repeat(4 << 20) + "and more");
+    assert!(desk.belay("run").expect(2).err.contains("larger than 4194304 bytes"));
+}
+
+#[test]
 fn a_broken_wrap_file_names_the_cause() {
     let desk = Desk::bare();
     assert!(desk.belay("run").expect(2).err.contains("make one with `belay wrap`"));
@@ -88,6 +114,9 @@ fn a_broken_wrap_file_names_the_cause() {
         ("{\"db\": \"a\", \"db\": \"b\"}", "duplicate field `db`"),
         ("{\0}\0", "not UTF-8"),
         ("{}", "no server is named"),
+        ("\n", "the file is empty"),
+        (r#"{"upstream": {"command": "python3"}, "db": "data\belay.db"}"#, "in `db`, a backslash"),
+        (r#"{"upstream": {"command": "python3", "args": ["C:\temp\notes"]}}"#, "in `args`, a backslash"),
         (r#"{"belay_wrap": "9", "upstream": {"command": "python3"}}"#, "use a newer Belay"),
         (r#"{"upstream": {"command": "no-such-program"}}"#, "no-such-program"),
     ] {
@@ -105,6 +134,9 @@ fn check_tells_the_kinds_of_file_apart() {
     let hash = belay::ContractSet::from_yaml(CONTRACTS).unwrap().hash().to_owned();
     assert_eq!([&checked[1]["set_hash"], &checked[2]["set_hash"]], [&hash, &hash]);
     assert!(checked[0]["policy_hash"].is_string());
+
+    desk.write("policy.yaml", "tools: [{ match: mail, when: $args.reversibility, verdict: deny }]");
+    desk.belay("check policy.yaml").expect(0);
 
     desk.write("policy.yaml", "tools:\n  - { match: mail, verdict: denny }");
     assert!(desk.belay("check policy.yaml contracts.yaml").expect(1).err.contains("policy.yaml:2:"));

@@ -60,12 +60,7 @@ pub fn verify_bundle<B: Read>(
 ) -> Result<Evidence, Error> {
     let mut walk = Walk::default();
     let members = read(BufReader::with_capacity(64 << 10, bundle), |event| walk.event(event, &mut blobs))?;
-    let version: String = member(&members, "schema_version", "text")?;
-    if version != "1" {
-        let message =
-            format!("its `schema_version` is {:?}, and this Belay reads \"1\"; use a newer one", brief(&version));
-        return Err(Error::new(Code::InvalidRequest, message));
-    }
+    check_version(&members)?;
     if !members.contains_key("events") {
         return Err(lacks("events"));
     }
@@ -112,16 +107,30 @@ fn read(input: impl BufRead, mut event: impl FnMut(Members) -> Result<(), Error>
         } else if name == "events" {
             scanner.array(|scanner| {
                 scanner.renew();
-                event(scanner.members(0)?)
+                let members = scanner.members(0)?;
+                // The comma that follows is no part of the event.
+                scanner.renew();
+                event(members)
             })?;
         } else {
             scanner.value(&mut value, 0)?;
         }
         scanner.renew();
+        // A later format may have other members and events, and should not be told that it is no bundle.
+        let is_version = name == "schema_version";
         members.insert(name, value);
-        Ok(())
+        if is_version { check_version(&members) } else { Ok(()) }
     })?;
     scanner.end().map(|()| members)
+}
+
+fn check_version(members: &Members) -> Result<(), Error> {
+    let version: String = member(members, "schema_version", "text")?;
+    if version == "1" {
+        return Ok(());
+    }
+    let message = format!("its `schema_version` is {:?}, and this Belay reads \"1\"; use a newer one", brief(&version));
+    Err(Error::new(Code::InvalidRequest, message))
 }
 
 fn member<T: DeserializeOwned>(members: &Members, name: &str, kind: &str) -> Result<T, Error> {

@@ -76,8 +76,12 @@ impl Checkpoint {
             let message = format!("this is not a checkpoint ({}); check that it is the right file", brief(why));
             Error::new(Code::InvalidRequest, message)
         };
-        if members.get("belay_checkpoint").is_none_or(|version| version != b"\"1\"") {
-            return Err(unfit("its `belay_checkpoint` must be \"1\""));
+        let version = members.get("belay_checkpoint").ok_or_else(|| unfit("it has no `belay_checkpoint`"))?;
+        if version != b"\"1\"" {
+            let version = String::from_utf8_lossy(version);
+            let message =
+                format!("its `belay_checkpoint` is {}, and this Belay reads \"1\"; use a newer one", brief(&version));
+            return Err(Error::new(Code::InvalidRequest, message));
         }
         let (mut whole, mut message) = (Vec::new(), Vec::new());
         join(&members, &mut whole);

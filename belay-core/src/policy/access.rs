@@ -10,7 +10,7 @@ use super::{Judgement, Kind, Policy, Verdict};
 use crate::Principal;
 use crate::contract::Contract;
 use crate::principal::grants;
-use crate::source::{Flaw, Located as _, Scalar};
+use crate::source::{Flaw, Located as _, Scalar, as_typed};
 
 /// Lets some principals use some tools, or forbids it. What is left out matches all.
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]
@@ -112,6 +112,9 @@ impl AccessRule {
             "version",
             "expected one exact version, such as `1.2.0`",
         )?;
+        for (key, name) in [("issuer", &written.issuer), ("subject", &subject)] {
+            name.as_deref().map_or(Ok(()), as_typed).at(key)?;
+        }
         written
             .issuer
             .iter()

@@ -5,6 +5,8 @@ use globset::{GlobBuilder, GlobSet};
 use crate::effect::EffectType;
 use crate::source::{Flaw, as_typed};
 
+const BYTES_MAX: usize = 16 << 10;
+
 /// Nearly all patterns are a name or a prefix, and are matched without a regular expression, so
 /// that hundreds of rules cost a call next to nothing.
 #[derive(Clone, Debug)]
@@ -19,7 +21,15 @@ impl Pattern {
         if text.is_empty() || text.trim() != text {
             return Err(Flaw::new("this matches no name; remove the white space around it, or write \"*\" for all"));
         }
+        if text.len() > BYTES_MAX {
+            return Err(Flaw::new(format!("a pattern has at most {BYTES_MAX} bytes; split the rule")));
+        }
         as_typed(text)?;
+        if text.starts_with('^') || text.contains(", ") {
+            return Err(Flaw::new(
+                "this is read as one shell glob, and not as a list or a regular expression; write `drop_*`, or `{a,b}` with no spaces",
+            ));
+        }
         let plain = |text: &str| !text.contains(['*', '?', '[', ']', '{', '}', '\\']);
         match text.strip_suffix('*') {
             Some(prefix) if plain(prefix) => Ok(Self::Prefix(prefix.into())),

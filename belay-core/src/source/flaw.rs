@@ -185,7 +185,10 @@ fn reword(said: &str) -> String {
                     other if other == "a map" || other.starts_with("struct ") => "`key: value` pairs",
                     other => other,
                 };
-                format!("expected {wanted}, found {found}")
+                let quoted = found.strip_prefix("string \"").and_then(|rest| rest.strip_suffix('"'));
+                let is_number = wanted.contains("number") && quoted.is_some_and(|text| text.parse::<f64>().is_ok());
+                let remedy = if is_number { "; write it with no quotes and no leading zero" } else { "" };
+                format!("expected {wanted}, found {found}{remedy}")
             }
             None => said.into(),
         },

@@ -5,7 +5,9 @@
 
 mod field;
 mod flaw;
+mod slips;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -17,9 +19,12 @@ use serde_saphyr::{Budget, Options, Spanned, UserMessageFormatter};
 
 pub(crate) use self::field::{Flag, OneOrMany, Scalar, present};
 pub(crate) use self::flaw::{CURLY_QUOTES, Flaw, Located, Place, as_typed, choices, each, no_blanks, read};
+use self::slips::Slip;
 use crate::{Code, Error, Escaped, Limits};
 
 /// The contents of a contract or policy file, in YAML or JSON, and its name for error messages.
+///
+/// The bytes are UTF-8, or UTF-16 with a byte order mark.
 #[derive(Clone, Copy, Debug)]
 pub struct Source<'a> {
     name: &'a str,
@@ -61,26 +66,39 @@ impl<'a> Source<'a> {
                 format!("{name}: it is larger than {} bytes (`file_bytes_max`); split it", limits.file_bytes_max);
             return Err(Error::new(Code::LimitExceeded, message));
         }
-        let text = self.text().map_err(|line| {
-            let found = if bytes.contains(&0) { "UTF-16" } else { "another encoding" };
-            Error::new(
-                code,
-                format!("{name}:{line}: this is not UTF-8, and looks like {found}; save the file as UTF-8"),
-            )
-        })?;
-        let documents = serde_saphyr::from_multiple_with_options::<Value>(text, options(limits)).map_err(|error| {
+        let text = self.text().map_err(|error| Error::new(code, error.to_string()))?;
+        let too_large = |line: &dyn fmt::Display| {
+            let message = "it is nested too deep, or its aliases expand past `file_bytes_max`; simplify or split it";
+            Error::new(Code::LimitExceeded, format!("{name}:{line}: {message}"))
+        };
+        match slips::find(&text, nodes_max(limits)) {
+            Some((line, Slip::TooManyNodes)) => return Err(too_large(&line)),
+            Some((line, Slip::Misread(cause))) => {
+                return Err(Error::new(code, format!("{name}:{line}: {}", Escaped(&cause))));
+            }
+            None => {}
+        }
+        let documents = serde_saphyr::from_multiple_with_options::<Value>(&text, options(limits)).map_err(|error| {
             let line = error.location().map_or(1, |at| at.line());
             let said = error.render_with_formatter(&UserMessageFormatter);
             let cause = said.split(" at line ").next().unwrap_or_default();
             if error.budget_breach().is_some() || cause.starts_with("recursion limit") {
-                let message =
-                    "it is nested too deep, or its aliases expand past `file_bytes_max`; simplify or split it";
-                return Error::new(Code::LimitExceeded, format!("{name}:{line}: {message}"));
+                return too_large(&line);
+            }
+            // The parser notices such a space only a line or two later, and nobody can see it.
+            let near = text.lines().zip(1..=line).skip(line.saturating_sub(3) as usize);
+            if let Some((_, line)) = near.filter(|(text, _)| has_no_break_space(text)).last() {
+                let message = "this line has a no-break space; type a plain one in its place";
+                return Error::new(code, format!("{name}:{line}: {message}"));
             }
             let remedy = if cause.contains("duplicate") {
                 "keep one of the two"
             } else if cause.contains(" tag") {
                 "put a value that starts with `!` in quotes"
+            } else if cause.contains("finite") {
+                "put it in quotes if it is text"
+            } else if cause.contains("escape") {
+                "write `\\\\` for a backslash, or use single quotes"
             } else if cause.contains("unknown value") || cause.contains("alias") {
                 "put a value that starts with `*` in quotes, or define its anchor first"
             } else {
@@ -91,17 +109,24 @@ impl<'a> Source<'a> {
         Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
     }
 
-    /// Returns the text, or the line where it stops being UTF-8.
-    fn text(&self) -> Result<&'a str, usize> {
-        let line = |end: usize| 1 + self.bytes.iter().take(end).filter(|byte| **byte == b'\n').count();
-        let text = str::from_utf8(self.bytes).map_err(|error| line(error.valid_up_to()))?;
-        text.find('\0').map_or(Ok(text.trim_start_matches('\u{feff}')), |at| Err(line(at)))
+    /// For Belay's other crates: turns the bytes of any file that people save into text, without its byte order mark.
+    #[doc(hidden)]
+    pub fn text(&self) -> Result<Cow<'a, str>, Error> {
+        // Only a mark selects UTF-16, which Windows PowerShell's `>` and Excel's "Unicode text" write. Nothing is guessed.
+        let (text, _, is_broken) = encoding_rs::UTF_8.decode(self.bytes);
+        let Some(end) = text.find(|c| c == '\0' || (is_broken && c == char::REPLACEMENT_CHARACTER)) else {
+            return Ok(text);
+        };
+        let (name, line) = (self.name, 1 + text[..end].matches('\n').count());
+        let found = if self.bytes.contains(&0) { "UTF-16 or no text at all" } else { "another encoding" };
+        let message = format!("{name}:{line}: this is not UTF-8, and looks like {found}; save the file as UTF-8");
+        Err(Error::new(Code::InvalidRequest, message))
     }
 
     /// Returns `name:line` for a path whose first step is the number of a document.
     pub(crate) fn position(&self, path: &[Place], limits: &Limits) -> String {
         let text = self.text().unwrap_or_default();
-        let documents = serde_saphyr::from_multiple_with_options::<Spanned<Outline>>(text, options(limits));
+        let documents = serde_saphyr::from_multiple_with_options::<Spanned<Outline>>(&text, options(limits));
         let documents =
             documents.unwrap_or_default().into_iter().filter(|document| !matches!(document.value, Outline::Null));
         let (mut outline, mut line) = (&Outline::List(documents.collect()), 1);
@@ -138,10 +163,18 @@ pub(crate) fn items(documents: Vec<Value>) -> impl Iterator<Item = (Vec<Place>, 
     })
 }
 
+fn has_no_break_space(line: &str) -> bool {
+    line.contains(":\u{a0}") || line.trim_start_matches([' ', '-']).starts_with('\u{a0}')
+}
+
+/// No file within the size limit has more than this without aliases.
+fn nodes_max(limits: &Limits) -> usize {
+    limits.file_bytes_max / 2
+}
+
 fn options(limits: &Limits) -> Options {
     let mut budget = Budget::default();
-    // No file within the size limit has more than this without aliases.
-    (budget.max_nodes, budget.max_events) = (limits.file_bytes_max / 2, limits.file_bytes_max);
+    (budget.max_nodes, budget.max_events) = (nodes_max(limits), limits.file_bytes_max);
     (budget.max_total_scalar_bytes, budget.max_documents) = (limits.file_bytes_max, limits.file_bytes_max);
     // Aliases are bounded by what they expand to, and not by their number.
     (budget.max_aliases, budget.max_anchors, budget.max_merge_keys) = (usize::MAX, usize::MAX, usize::MAX);

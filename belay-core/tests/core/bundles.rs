@@ -3,7 +3,9 @@
 
 use std::io::{self, Read};
 
-use belay_core::{Check, Code, Digest, Error, Evidence, PublicKey, SigningKey, canonical_json, verify_bundle};
+use belay_core::{
+    Check, Checkpoint, Code, Digest, Error, Evidence, PublicKey, SigningKey, canonical_json, verify_bundle,
+};
 use ed25519_dalek::Signer as _;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -194,7 +196,7 @@ fn another_writers_keys_and_types_are_only_data() {
 fn what_is_no_bundle_is_refused_with_the_cause() {
     let edit = |from, to: &str| EDGE.replacen(from, to, 1).into_bytes();
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let cases: [(Vec<u8>, &str); 19] = [
+    let cases: [(Vec<u8>, &str); 20] = [
         (Vec::new(), "empty"),
         (b"belay_policy: 0.1".into(), "not the JSON"),
         (b"[]".into(), "not the JSON"),
@@ -204,6 +206,7 @@ fn what_is_no_bundle_is_refused_with_the_cause() {
         (utf16(EDGE), "UTF-16"),
         (EDGE.chars().map(|c| c as u8).collect(), "not UTF-8"),
         (edit("\"1\"", "\"2\""), "`schema_version` is \"2\""),
+        (edit("\"1\"", "\"2\", \"novelty\": 1"), "use a newer one"),
         (edit("\"event_count\": 3", "\"event_count\": 3.0"), "`event_count` must be a whole number"),
         (edit("\"set_hash\": null,", ""), "no `set_hash`"),
         (edit("{", "{\"comment\": 1,"), "no member \"comment\""),
@@ -235,6 +238,24 @@ fn an_endless_value_is_refused_at_the_limit() {
         let error = verify(start.as_bytes().chain(io::repeat(b'x')), None).unwrap_err();
         assert!(error.code() == Code::LimitExceeded && error.to_string().contains("16777216 bytes"), "{error}");
     }
+}
+
+#[test]
+fn an_event_is_read_up_to_its_size_and_depth() {
+    let read = |event: String| {
+        let bundle = EDGE.replacen("\"events\": [", &format!("\"events\": [{event},"), 1);
+        verify(bundle.as_bytes(), None).map(drop).map_err(|error| error.code())
+    };
+    let long = |bytes: usize| read(format!(r#"{{"a":"{}"}}"#, "x".repeat(bytes - 8)));
+    assert_eq!((long(16 << 20), long((16 << 20) + 1)), (Ok(()), Err(Code::LimitExceeded)));
+    let deep = |depth: usize| read(format!("{}1{}", r#"{"a":"#.repeat(depth), "}".repeat(depth)));
+    assert_eq!((deep(384), deep(385)), (Ok(()), Err(Code::LimitExceeded)));
+}
+
+#[test]
+fn a_checkpoint_of_a_later_format_says_so() {
+    let error = Checkpoint::read(&br#"{"belay_checkpoint":"2"}"#[..], python().unwrap()).unwrap_err();
+    assert!(error.to_string().ends_with("use a newer one"), "{error}");
 }
 
 #[test]

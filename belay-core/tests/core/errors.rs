@@ -141,6 +141,50 @@ fn pasted_text_that_only_looks_right_is_refused() {
 }
 
 #[test]
+fn yaml_that_would_mean_something_else_than_it_seems_to_is_refused() {
+    let head = "belay_contract: '0.2'\ntool: t\nreversibility: reversible\neffects: []\nundo:\n  tool: u\n  args:";
+    let contracts = [
+        " { id:$args.id }",
+        " { text: Hello, world }",
+        " { limit: 1,000 }",
+        "\n    é: 1\n    colour: #fff\n",
+        "\n    channels:\n      - #general\n",
+        " { id: 18446744073709551616 }",
+        " { id: 1234567890123456789012345678901234567890123 }",
+        r#" { path: "C:\data" }"#,
+        "\n    a:\u{a0}1\n    b: 2",
+        " {}\ntimeout_ms: '5000'",
+    ];
+    let policies = [
+        "access: [{ match: '*', subject: “mallory”, verdict: deny }]",
+        "tools:\n  - match: drop_*, delete_*\n    verdict: deny",
+        "tools: [{ match: '{drop, delete}', verdict: deny }]",
+        "tools: [{ match: ^drop_.*, verdict: deny }]",
+    ];
+    assert_snapshot!(contract_errors(head, &contracts) + &policy_errors(&policies), @r#"
+    contract_invalid: c.yaml:7: `id:$args.id` reads as a key with no value; put a plain space after its colon, or if it is text with a comma or braces, put it in quotes
+    contract_invalid: c.yaml:7: `world` reads as a key with no value; put a plain space after its colon, or if it is text with a comma or braces, put it in quotes
+    contract_invalid: c.yaml:7: `000` reads as a key with no value; put a plain space after its colon, or if it is text with a comma or braces, put it in quotes
+    contract_invalid: c.yaml:9: `#` starts a comment, so there is no value; put a value that starts with `#` in quotes
+    contract_invalid: c.yaml:9: `#` starts a comment, so there is no value; put a value that starts with `#` in quotes
+    contract_invalid: c.yaml:7: this integer does not fit in 64 bits and would be rounded; put it in quotes
+    contract_invalid: c.yaml:7: this integer does not fit in 64 bits and would be rounded; put it in quotes
+    contract_invalid: c.yaml:7: while parsing a quoted scalar, found unknown escape character; write `\\` for a backslash, or use single quotes
+    contract_invalid: c.yaml:8: this line has a no-break space; type a plain one in its place
+    contract_invalid: c.yaml:8: timeout_ms: expected a whole number, 0 or more, found string "5000"; write it with no quotes and no leading zero
+    policy_invalid: p.yaml:1: access[0].subject: `“mallory”` has a curly quote or an invisible character; type it again plainly
+    policy_invalid: p.yaml:2: tools[0].match: this is read as one shell glob, and not as a list or a regular expression; write `drop_*`, or `{a,b}` with no spaces
+    policy_invalid: p.yaml:1: tools[0].match: this is read as one shell glob, and not as a list or a regular expression; write `drop_*`, or `{a,b}` with no spaces
+    policy_invalid: p.yaml:1: tools[0].match: this is read as one shell glob, and not as a list or a regular expression; write `drop_*`, or `{a,b}` with no spaces
+    "#);
+    let meant =
+        " { a: null, b: ~, c: '#fff', d: 18446744073709551615, e: -9223372036854775808, f: 000000000000000000000001 }";
+    for args in [meant, "\n    blank:\n    noted: # nothing yet\n    'x:y': 1 #one"] {
+        ContractSet::from_yaml(&format!("{head}{args}")).unwrap();
+    }
+}
+
+#[test]
 fn a_tool_declared_twice_names_both_files() {
     let (a, b) = (format!("{HEAD}effects: []"), format!("# again\n{HEAD}effects: []"));
     let files = [Source::new("a.yaml", a.as_bytes()), Source::new("b.yaml", b.as_bytes())];
@@ -161,7 +205,7 @@ fn a_remote_reference_is_refused_and_never_fetched() {
 fn a_file_that_is_not_utf_8_yaml_is_explained() {
     let utf16: Vec<u8> = HEAD.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let files: [&[u8]; 10] = [
-        &[&[0xff, 0xfe], &utf16[..]].concat(),
+        &[&[0xff, 0xfe], &utf16[..], &[0, 0xd8]].concat(),
         &utf16,
         b"tool: t\nsummary: caf\xe9",
         b"tool: t\neffects:\n\t- a",
@@ -173,14 +217,14 @@ fn a_file_that_is_not_utf_8_yaml_is_explained() {
         b"just some words",
     ];
     assert_snapshot!(files.map(contract_error).join("\n"), @r#"
-    contract_invalid: c.yaml:1: this is not UTF-8, and looks like UTF-16; save the file as UTF-8
-    contract_invalid: c.yaml:1: this is not UTF-8, and looks like UTF-16; save the file as UTF-8
+    contract_invalid: c.yaml:4: this is not UTF-8, and looks like UTF-16 or no text at all; save the file as UTF-8
+    contract_invalid: c.yaml:1: this is not UTF-8, and looks like UTF-16 or no text at all; save the file as UTF-8
     contract_invalid: c.yaml:2: this is not UTF-8, and looks like another encoding; save the file as UTF-8
     contract_invalid: c.yaml:3: tabs disallowed within this context (block indentation); check the indentation and the quotes
     contract_invalid: c.yaml:2: unclosed quote; check the indentation and the quotes
     contract_invalid: c.yaml:2: reference to unknown value; put a value that starts with `*` in quotes, or define its anchor first
     contract_invalid: c.yaml:2: unsupported tag `!not`; put a value that starts with `!` in quotes
-    contract_invalid: c.yaml:2: value `.inf` is not a finite number; check the indentation and the quotes
+    contract_invalid: c.yaml:2: value `.inf` is not a finite number; put it in quotes if it is text
     contract_invalid: c.yaml:2: duplicate mapping key `tool` is not allowed here; keep one of the two
     contract_invalid: c.yaml:1: expected `key: value` lines, found text
     "#);

@@ -43,6 +43,53 @@ fn the_spelling_of_a_file_does_not_change_its_hash() {
     }
 }
 
+#[test]
+fn a_file_from_powershell_means_the_same() {
+    let text = CONTRACTS.replace("a note's", "é 😀");
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let saved = |text: &str| -> Vec<u8> {
+            format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(unit).collect()
+        };
+        let load = |text: &str| ContractSet::from_sources([Source::new("f", &saved(text))], &Limits::default());
+        assert_eq!(load(&text).unwrap().hash(), hash(&text));
+        assert!(load(&text.replace("idempotent:", "idempotnt:")).unwrap_err().to_string().starts_with("f:14: "));
+    }
+}
+
+#[test]
+fn names_patterns_schemas_and_statements_are_accepted_up_to_their_limits() {
+    fn contract(rest: String) -> bool {
+        ContractSet::from_yaml(&format!("belay_contract: '0.2'\nreversibility: irreversible\n{rest}")).is_ok()
+    }
+    fn schema(schema: String) -> bool {
+        contract(format!("tool: t\neffects: []\ninput_schema: {schema}"))
+    }
+    fn policy(text: String) -> bool {
+        Policy::from_yaml(&text).is_ok()
+    }
+    type Accepts = fn(usize) -> bool;
+    let limits: [(usize, Accepts); 10] = [
+        (256, |bytes| contract(format!("tool: {}\neffects: []", "t".repeat(bytes)))),
+        (1 << 20, |bytes| schema(format!(r#"{{"title":"{}"}}"#, "x".repeat(bytes - 12)))),
+        (64 << 10, |bytes| {
+            let sql = format!("DELETE FROM {}", "t".repeat(bytes - 12));
+            contract(format!("tool: t\neffects: [{{ type: delete, resource: r }}]\nsql: {{ statement: {sql} }}"))
+        }),
+        (10, |attempts| contract(format!("tool: t\neffects: []\nretry: {{ max_attempts: {attempts} }}"))),
+        (16 << 10, |bytes| policy(format!("tools: [{{ match: {}, verdict: deny }}]", "t".repeat(bytes)))),
+        (64, |roles| {
+            policy(format!("approvals: {{ roles: {:?} }}", Vec::from_iter((0..roles).map(|it| it.to_string()))))
+        }),
+        (1_000_000, |calls| policy(format!("rate_limits: [{{ calls: {calls}, every: 1s }}]"))),
+        (30 * 86_400, |seconds| policy(format!("rate_limits: [{{ calls: 1, every: {seconds}s }}]"))),
+        (10_000, |failures| policy(format!("circuits: [{{ match: t, failures: {failures} }}]"))),
+        (1_000, |probes| policy(format!("circuits: [{{ match: t, probes: {probes} }}]"))),
+    ];
+    for (at, (limit, accepts)) in limits.into_iter().enumerate() {
+        assert_eq!((accepts(limit), accepts(limit + 1)), (true, false), "limit {at}");
+    }
+}
+
 /// Ledgers hold these hashes, so a change here is a change of format.
 #[test]
 fn the_hashes_of_the_samples_are_fixed() {

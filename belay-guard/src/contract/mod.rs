@@ -86,7 +86,12 @@ impl Contract {
     /// # Errors
     /// As [`load`](Self::load).
     pub fn load_with(path: impl AsRef<Path>, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        Self::parse(path.as_ref(), &crate::disk::read_text(path.as_ref())?, &variable)
+        let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
+        let bytes = belay::read_file(path, crate::disk::TEXT_BYTES_MAX)?;
+        let mut contract = Self::parse(path, &belay::Source::new(&name, &bytes).text()?, &variable)?;
+        // A receipt gives the hash of the file as it is, with its byte order mark.
+        contract.source.sha256 = sha256(&bytes);
+        Ok(contract)
     }
 
     pub(crate) fn parse(path: &Path, text: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {

@@ -1,13 +1,14 @@
 //! The rules of a contract that its types do not state: ranges, and fields that depend on others.
 
 use std::collections::HashSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use indexmap::IndexMap;
 use serde_json::Value;
 use url::Url;
 
 use super::{Contract, Correlation, Kind, LaunchMode, Observer, ReplayProbe, Seconds, TenantProbe, Tool, Transport};
+use crate::paths::resolved;
 use crate::yaml::{Flaw, Within, choices, ensure};
 
 type Checked = Result<(), Flaw>;
@@ -199,18 +200,4 @@ fn settling(Seconds(settle): Seconds, Seconds(quiet): Seconds) -> Checked {
     ensure((0.0..=60.0).contains(&settle), "settle_timeout_seconds", "this must be from 0 to 60")?;
     let fits = (settle == 0.0 && quiet == 0.0) || (quiet > 0.0 && quiet <= settle);
     ensure(fits, "quiet_period_seconds", "this must be more than 0 and at most `settle_timeout_seconds`, or both 0")
-}
-
-/// Follows links as far as the path exists.
-fn resolved(path: &Path) -> PathBuf {
-    let mut resolved = PathBuf::new();
-    for part in std::path::absolute(path).unwrap_or_else(|_| path.into()).components() {
-        if part == Component::ParentDir {
-            resolved.pop();
-        } else {
-            resolved.push(part);
-            resolved = resolved.canonicalize().unwrap_or(resolved);
-        }
-    }
-    resolved
 }

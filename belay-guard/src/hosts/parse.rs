@@ -14,8 +14,7 @@ const DEPTH_MAX: usize = 64;
 
 /// No message quotes the file.
 pub(super) fn read(path: &Path) -> Result<Value> {
-    let text = disk::read_text(path)?;
-    let text = text.trim_start_matches('\u{feff}');
+    let text = &*disk::read_text(path)?;
     if text.trim().is_empty() {
         return Err(invalid(format!("{}: the file is empty; check the path", path.display())));
     }

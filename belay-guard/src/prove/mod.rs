@@ -54,7 +54,7 @@ pub use self::proof::{Judged, Proof, Verdict};
 use self::samples::Scene;
 use self::tally::Tally;
 use crate::error::invalid;
-use crate::redact::{DISTINCTIVE_BYTES, Redactor, holds_credential};
+use crate::redact::{DISTINCTIVE_BYTES, Redactor, holds_credential, in_arguments};
 
 /// Contracts, and the samples to test them with.
 #[must_use]
@@ -103,6 +103,12 @@ impl Prover {
         let variables = self.scenes.iter().flat_map(|scene| &scene.env);
         let own = variables.filter(|(name, value)| holds_credential(name) && value.len() >= DISTINCTIVE_BYTES);
         Self { redactor: Redactor::new(secrets.into_iter().chain(own.map(|(_, value)| value.clone()))), ..self }
+    }
+
+    /// For the `belay` command: finds the credentials among a server's arguments and URLs, to give to [`Prover::secrets`].
+    #[doc(hidden)]
+    pub fn credentials_in(arguments: &[String]) -> Vec<String> {
+        in_arguments(arguments)
     }
 
     /// Tests the contracts. **This changes the lab's tools, and a wrong undo leaves them changed.**

@@ -94,12 +94,12 @@ fn scene(file: SceneFile, contracts: &ContractSet) -> Result<Scene, Flaw> {
     let sample = |call: ToolCall| {
         let missing = || format!("`{}` has no contract; add one, or correct the name or its version", call.tool);
         let (contract, claim) = contracts.claim(&call.tool).ok_or_else(|| ("tool".into(), missing()))?;
-        Ok(Sample { call: checked(call)?, contract, claim })
+        Ok(Sample { call, contract, claim })
     };
     Ok(Scene {
         env,
         prepare,
-        setup: each("setup", setup, checked)?,
+        setup,
         reads: each("reads", reads, |file| read(file, contracts))?,
         samples: each("samples", samples, sample)?,
     })
@@ -126,22 +126,7 @@ fn read(file: ReadFile, contracts: &ContractSet) -> Result<Read, Flaw> {
     if filter.ignore.iter().any(Path::is_whole) {
         return Err(("ignore".into(), "this leaves nothing of the read; name a part of it".into()));
     }
-    Ok(Read { call: checked(ToolCall { tool: file.tool, args: file.args })?, filter })
-}
-
-/// Without quotes, YAML takes `{scratch}` for a mapping.
-fn checked(call: ToolCall) -> Result<ToolCall, Flaw> {
-    fn is_unquoted(value: &Value) -> bool {
-        match value {
-            Value::Object(members) => *value == json!({ "scratch": null }) || members.values().any(is_unquoted),
-            Value::Array(items) => items.iter().any(is_unquoted),
-            _ => false,
-        }
-    }
-    match call.args.values().any(is_unquoted) {
-        true => Err(("args".into(), "`{scratch}` reads as a mapping here; put it in quotes".into())),
-        false => Ok(call),
-    }
+    Ok(Read { call: ToolCall { tool: file.tool, args: file.args }, filter })
 }
 
 fn each<T, U>(key: &str, items: Vec<T>, check: impl Fn(T) -> Result<U, Flaw>) -> Result<Vec<U>, Flaw> {

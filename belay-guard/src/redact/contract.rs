@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use url::Url;
 
@@ -36,21 +37,14 @@ impl Redactor {
             }
         }
 
-        for (at, argument) in server.args.iter().enumerate() {
-            let follows_flag = at > 0 && takes_credential(&server.args[at - 1]) && argument.len() >= DISTINCTIVE_BYTES;
-            let inline = argument.split_once('=').filter(|(name, _)| holds_credential(name)).map(|(_, value)| value);
-            secrets.extend(inline.or(follows_flag.then_some(argument)).map(String::from));
-        }
+        secrets.extend(in_arguments(&server.args));
 
         let observers = contract.observers.values().flat_map(|observer| match observer {
             Observer::HttpAudit(it) => [Some(&it.events_url), it.reset_url.as_ref()],
             _ => [None, None],
         });
-        let urls = observers.flatten().chain(&server.url).chain(&server.args).chain(settings.iter().map(|it| it.1));
-        for url in urls.filter_map(|url| Url::parse(url).ok()) {
-            secrets.extend(url.password().map(String::from));
-            secrets.extend(url.query_pairs().filter(|(name, _)| holds_credential(name)).map(|(_, value)| value.into()));
-        }
+        let urls = observers.flatten().chain(&server.url).chain(settings.iter().map(|it| it.1));
+        secrets.extend(urls.flat_map(|url| in_url(url)));
         secrets.extend(contract.alerts.webhook_url.clone());
 
         let steps = contract.session_tests.iter().flat_map(|test| [&test.write.arguments, &test.read.arguments]);
@@ -85,6 +79,30 @@ impl Redactor {
     }
 }
 
+/// Finds the credentials on a command line: after a flag such as `--token`, and in URLs.
+pub(crate) fn in_arguments(arguments: &[String]) -> Vec<String> {
+    let mut secrets = Vec::new();
+    for (at, argument) in arguments.iter().enumerate() {
+        let follows_flag = at > 0 && takes_credential(&arguments[at - 1]) && argument.len() >= DISTINCTIVE_BYTES;
+        let inline = argument.split_once('=');
+        let named = inline.filter(|(name, _)| holds_credential(name)).map(|(_, value)| value);
+        for value in named.into_iter().chain(follows_flag.then_some(argument.as_str())) {
+            // A server may echo only the token of `--header "Authorization: Bearer TOKEN"`.
+            let token = value.rsplit([' ', ':']).next().filter(|token| token.len() >= DISTINCTIVE_BYTES);
+            secrets.extend(token.into_iter().chain([value]).map(String::from));
+        }
+        secrets.extend(inline.map(|(_, value)| value).into_iter().chain([argument.as_str()]).flat_map(in_url));
+    }
+    secrets
+}
+
+fn in_url(text: &str) -> Vec<String> {
+    let Ok(url) = Url::parse(text) else { return Vec::new() };
+    let in_query = url.query_pairs().filter(|(name, _)| holds_credential(name)).map(|(_, value)| value.into());
+    let decoded = url.password().map(|password| percent_decode_str(password).decode_utf8_lossy().into());
+    in_query.chain(url.password().map(String::from)).chain(decoded).collect()
+}
+
 /// A server may quote an argument in an error or an event.
 fn gather_sensitive(value: &Value, is_secret: bool, secrets: &mut Vec<String>) {
     match value {
@@ -105,4 +123,18 @@ fn public_names(contract: &Contract) -> BTreeSet<String> {
     let places =
         [Some(server.target()), server.command.clone(), server.cwd.as_ref().map(|cwd| cwd.display().to_string())];
     names.cloned().chain(places.into_iter().flatten()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_credentials_on_a_command_line_are_found_and_nothing_else() {
+        let line = "--token|hush-1|--api-key=hush-2|-H|Authorization: Bearer hush-3|--db=pg://me:hush%2D4@db/x|\
+                    https://a.test/?page=first-page&key=hush-5|--mode|verbose";
+        let redactor = Redactor::new(in_arguments(&Vec::from_iter(line.split('|').map(String::from))));
+        assert_eq!(redactor.text("hush-1 hush-2 hush-3 hush-4 hush-5"), ["[redacted]"; 5].join(" "));
+        assert_eq!(redactor.text("first-page verbose"), "first-page verbose");
+    }
 }

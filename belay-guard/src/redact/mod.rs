@@ -15,6 +15,7 @@ use aho_corasick::AhoCorasick;
 use regex::Regex;
 use serde_json::Value;
 
+pub(crate) use self::contract::in_arguments;
 pub(crate) use self::names::{holds_credential, takes_credential};
 use crate::digest::in_ascii;
 

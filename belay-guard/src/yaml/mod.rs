@@ -48,7 +48,7 @@ impl Node {
         let mut options = Options::default();
         // YAML 1.1 lets a bracket or a quoted text go on at any indentation.
         options.strict_indentation = false;
-        let events = Parser::new_from_str_with_options(text.trim_start_matches('\u{feff}'), options);
+        let events = Parser::new_from_str_with_options(text, options);
         let mut builder = Builder { events, at: (1, 1), anchors: HashMap::new(), weight: 0 };
         builder.document().map_err(|cause| {
             let (line, column) = builder.at;

@@ -157,7 +157,9 @@ fn a_file_that_is_no_contract_or_would_fill_the_memory_is_refused() {
         (b"a: &a [*a]".to_vec(), "inside its own anchor"),
         (b"# nothing\n".to_vec(), "the file is empty"),
         (b"- a list".to_vec(), "expected `key: value` pairs, found a list"),
-        (b"\xff\xfev\0e\0".to_vec(), "looks like UTF-16"),
+        (b"v\0e\0".to_vec(), "looks like UTF-16"),
+        (vec![b'#'; (8 << 20) + 1], "larger than 8388608 bytes"),
+        (vec![b'#'; 8 << 20], "the file is empty"),
     ] {
         let error = load(text, &[]).unwrap_err();
         assert!(error.contains(said), "{error}");

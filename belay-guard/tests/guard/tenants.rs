@@ -10,10 +10,13 @@ const BRANCHES: &str = include_str!("files/branches.csv");
 const ROLES: &str = include_str!("files/roles.yaml");
 
 /// Loads what was written, with each `X_TOKEN` set to its own name.
-fn expand(base: &str, list: &str, roles: &str) -> Result<Value, String> {
+fn expand(base: &str, list: impl AsRef<[u8]>, roles: &str) -> Result<Value, String> {
     let folder = tempfile::tempdir().unwrap();
     let paths = ["base.yaml", "list.csv", "roles.yaml", "out/all.yaml"].map(|name| folder.path().join(name));
-    paths.iter().zip([base, list, roles]).for_each(|(path, text)| fs::write(path, text).unwrap());
+    paths
+        .iter()
+        .zip([base.as_bytes(), list.as_ref(), roles.as_bytes()])
+        .for_each(|(path, text)| fs::write(path, text).unwrap());
     if let Err(error) = expand_tenants(&paths[0], &paths[1], &paths[2], &paths[3]) {
         assert!(!paths[3].exists());
         return Err(error.to_string().replace(&format!("{}/", folder.path().display()), ""));
@@ -54,6 +57,16 @@ fn a_list_as_a_spreadsheet_saves_it_means_the_same() {
 }
 
 #[test]
+fn excels_unicode_text_means_the_same_and_its_legacy_csv_is_not_guessed_at() {
+    let list = "tenant,identity,role,credential_env\nZoë,zoe,reader,ZOE_TOKEN\n";
+    let unicode = format!("\u{feff}{}", list.replace(',', "\t").replace('\n', "\r\n"));
+    let unicode: Vec<u8> = unicode.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(expand(LIBRARY, unicode, ROLES).unwrap()["identities"]["zoe"]["tenant"], "Zoë");
+    let legacy: Vec<u8> = list.chars().map(|c| c as u8).collect();
+    assert!(expand(LIBRARY, legacy, ROLES).unwrap_err().starts_with("list.csv:2: this is not UTF-8"));
+}
+
+#[test]
 fn a_list_that_could_mislead_is_refused_with_its_line() {
     for (sound, broken, said) in [
         ("role,", "", "list.csv:1: the header lacks `role`"),
@@ -67,7 +80,7 @@ fn a_list_that_could_mislead_is_refused_with_its_line() {
         ("floor\"", "floor", "list.csv:2: a quote opens here and is not closed"),
         ("MEADOW_TOKEN", "sesame-123", "list.csv:3: `credential_env` is not the name of a variable"),
     ] {
-        let error = expand(LIBRARY, &BRANCHES.replacen(sound, broken, 1), ROLES).unwrap_err();
+        let error = expand(LIBRARY, BRANCHES.replacen(sound, broken, 1), ROLES).unwrap_err();
         assert!(error.starts_with(said) && !error.contains("sesame"), "{error}");
     }
 }

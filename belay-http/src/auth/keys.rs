@@ -1,8 +1,6 @@
 //! The keys that tokens are checked against, and the file that they come from.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::Read as _;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
@@ -15,7 +13,7 @@ use tokio::time::Instant;
 
 use super::invalid;
 
-const FILE_BYTES_MAX: u64 = 1 << 20;
+const FILE_BYTES_MAX: usize = 1 << 20;
 const KEY_ID_CHARS_MAX: usize = 128;
 const SECRET_BYTES_MIN: usize = 32;
 /// 2,048 bits. In DER the exponent adds too little to let a shorter common size pass.
@@ -82,18 +80,14 @@ impl KeyFile {
     }
 
     fn read(&self) -> Result<ById, Error> {
-        let mut bytes = Vec::new();
-        let read = match self.path.metadata() {
-            // A pipe might never end.
-            Ok(found) if !found.is_file() => Err(std::io::Error::other("it is not a plain file")),
-            _ => File::open(&self.path).and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)),
-        };
-        let parsed = match (read, str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}').trim())) {
-            (Err(error), _) => Err(format!("it cannot be read ({error}); check the path and its permissions")),
-            (Ok(length), _) if length as u64 > FILE_BYTES_MAX => Err("it is over 1 MiB; keep fewer keys".into()),
-            (_, Ok(text)) if text.starts_with('{') && !text.contains('\0') => self.jwks(text),
-            (_, Ok(text)) if text.contains("-----BEGIN") => self.pem(text),
-            _ => Err("it is neither a JWKS nor PEM, in UTF-8; save it as one of those".into()),
+        // A pipe might never end.
+        if self.path.metadata().is_ok_and(|found| !found.is_file()) {
+            return Err(self.blame("it is not a plain file; check the path".into()));
+        }
+        let parsed = match belay::read_text(&self.path, FILE_BYTES_MAX)?.trim() {
+            text if text.starts_with('{') => self.jwks(text),
+            text if text.contains("-----BEGIN") => self.pem(text),
+            _ => Err("it is neither a JWKS nor PEM; save it as one of those".into()),
         };
         parsed.map_err(|flaw| self.blame(flaw))
     }
