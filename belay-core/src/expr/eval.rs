@@ -13,6 +13,9 @@ use serde_json::{Value, json};
 use super::{Comparison, Expr, Node, Operator, Path, Root, Segment};
 use crate::{Limits, Timestamp, json};
 
+/// With the default limits, one list of 18,000 numbers can be searched for each element of another.
+const STEPS_PER_FUEL: usize = 4;
+
 /// Why an expression has no value. The text never shows a value, which may be a secret.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
 pub(crate) enum Gap {
@@ -52,8 +55,9 @@ pub(crate) struct Scope<'a> {
     pub(crate) redacted: bool,
     /// What the dry run of the contract's `sql` found, if one was made. No expression can read it.
     pub(crate) rows: Option<&'a Result<u64, String>>,
-    /// The bytes that may still be copied, which bounds both time and memory.
+    /// Bounds both time and memory. Copying a value spends its size, and looking through one in a loop spends less.
     fuel: Cell<usize>,
+    in_loop: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -67,6 +71,7 @@ impl<'a> Scope<'a> {
             redacted: false,
             rows: None,
             fuel: Cell::new(limits.derived().bytes),
+            in_loop: false,
         }
     }
 
@@ -78,7 +83,7 @@ impl<'a> Scope<'a> {
     /// Runs `work` with `item` as `$item`, on this scope's fuel.
     pub(crate) fn with_item<T>(&self, item: &Value, work: impl FnOnce(&Scope<'_>) -> Result<T, Gap>) -> Result<T, Gap> {
         self.spend(1)?;
-        let inner = Scope { local: item, ..self.clone() };
+        let inner = Scope { local: item, in_loop: true, ..self.clone() };
         let outcome = work(&inner);
         self.fuel.set(inner.fuel.get());
         outcome
@@ -89,6 +94,16 @@ impl<'a> Scope<'a> {
         self.fuel.set(left.unwrap_or(0));
         left.map(drop).ok_or_else(|| {
             Gap::Invalid("the value is larger than `result_bytes_max` and `args_bytes_max` together".into())
+        })
+    }
+
+    /// Pays for looking through a value. In a loop, one long list could else be searched for each element of another.
+    pub(super) fn scan(&self, value: &Value) -> Result<(), Gap> {
+        if !self.in_loop {
+            return Ok(());
+        }
+        self.spend(steps(value) / STEPS_PER_FUEL).map_err(|_| {
+            Gap::Invalid("a large value is searched once for each of too many elements; send fewer at a time".into())
         })
     }
 
@@ -113,7 +128,12 @@ impl<'a> Scope<'a> {
                 return Ok(Cow::Owned(follow(&context, &path.segments, false).ok_or_else(missing)?.into_owned()));
             }
         };
-        let value = follow(root, &path.segments, false).ok_or_else(missing)?;
+        let Some(value) = follow(root, &path.segments, false) else {
+            if path.segments.contains(&Segment::Every) {
+                self.scan(root)?;
+            }
+            return Err(missing());
+        };
         if let Cow::Owned(gathered) = &value {
             self.spend(weight(gathered))?;
         }
@@ -128,6 +148,16 @@ fn weight(value: &Value) -> usize {
         Value::Array(items) => 1 + items.iter().map(|item| 1 + weight(item)).sum::<usize>(),
         Value::Object(members) => 1 + members.iter().map(|(key, member)| 4 + key.len() + weight(member)).sum::<usize>(),
         _ => 1,
+    }
+}
+
+/// About how many comparisons it takes to look through a value.
+fn steps(value: &Value) -> usize {
+    1 + match value {
+        Value::String(text) => text.len() / 16,
+        Value::Array(items) => items.iter().map(steps).sum(),
+        Value::Object(members) => members.values().map(steps).sum(),
+        _ => 0,
     }
 }
 
@@ -244,6 +274,9 @@ fn compare([left, right]: &[Node; 2], comparison: Comparison, scope: &Scope<'_>)
         }
         (Err(gap), _) | (_, Err(gap)) => return Err(gap),
     };
+    if comparison != Comparison::In {
+        scope.scan(&left)?;
+    }
     let order = || match (&*left, &*right) {
         (Value::String(left), Value::String(right)) => Ok(left.cmp(right)),
         (left, right) => Ok::<Ordering, Gap>(number(left)?.cmp(&number(right)?)),
@@ -255,11 +288,14 @@ fn compare([left, right]: &[Node; 2], comparison: Comparison, scope: &Scope<'_>)
         Comparison::LessOrEqual => order()?.is_le(),
         Comparison::Greater => order()?.is_gt(),
         Comparison::GreaterOrEqual => order()?.is_ge(),
-        Comparison::In => contains(&right, &left)?,
+        Comparison::In => contains(&right, &left, scope)?,
     })
 }
 
-pub(super) fn contains(whole: &Value, part: &Value) -> Result<bool, Gap> {
+pub(super) fn contains(whole: &Value, part: &Value, scope: &Scope<'_>) -> Result<bool, Gap> {
+    if !whole.is_object() {
+        scope.scan(whole)?;
+    }
     match (whole, part) {
         (Value::Array(items), _) => Ok(items.iter().any(|item| json::same(item, part))),
         (Value::String(text), Value::String(part)) => Ok(text.contains(part.as_str())),

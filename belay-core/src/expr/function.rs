@@ -64,8 +64,11 @@ impl Function {
         };
         let regex = || {
             let regex = RegexBuilder::new(pattern()?).size_limit(REGEX_BYTES_MAX).build();
-            regex.map_err(|error| {
-                format!("the pattern is broken ({})", error.to_string().lines().last().unwrap_or_default())
+            regex.map_err(|error| match error {
+                regex::Error::CompiledTooBig(_) => format!(
+                    "the pattern compiles to more than {REGEX_BYTES_MAX} bytes; repeat less, or write `[a-zA-Z0-9_]` for `\\w`, which has the letters of every script"
+                ),
+                error => format!("the pattern is broken ({})", error.to_string().lines().last().unwrap_or_default()),
             })
         };
         let glob = || {
@@ -104,31 +107,32 @@ impl Function {
 
     pub(super) fn call<'a>(&self, arguments: &'a [Node], scope: &Scope<'a>) -> Evaluated<'a> {
         let argument = |at: usize| arguments.get(at).map_or(Ok(Cow::Owned(Value::Null)), |node| node.eval(scope));
+        let scanned = |at: usize| argument(at).and_then(|value| scope.scan(&value).map(|()| value));
         Ok(Cow::Owned(match self {
             Self::Coalesce => return coalesce(arguments, scope),
-            Self::Len => length(&*argument(0)?)?.into(),
-            Self::Sum => sum(&*argument(0)?)?,
+            Self::Len => length(&*argument(0)?, scope)?.into(),
+            Self::Sum => sum(&*scanned(0)?)?,
             Self::Exists => match argument(0) {
                 Err(Gap::Missing(_)) => false.into(),
                 other => other.map(|_| true)?.into(),
             },
-            Self::StartsWith => text(&*argument(0)?)?.starts_with(text(&*argument(1)?)?).into(),
-            Self::Contains => contains(&*argument(0)?, &*argument(1)?)?.into(),
-            Self::Matches(regex) => regex.is_match(text(&*argument(0)?)?).into(),
-            Self::Extract(regex) => extract(regex, text(&*argument(0)?)?, scope)?,
+            Self::StartsWith => text(&*argument(0)?)?.starts_with(text(&*scanned(1)?)?).into(),
+            Self::Contains => contains(&*argument(0)?, &*argument(1)?, scope)?.into(),
+            Self::Matches(regex) => regex.is_match(text(&*scanned(0)?)?).into(),
+            Self::Extract(regex) => extract(regex, text(&*scanned(0)?)?, scope)?,
             Self::Concat => concat(arguments, scope)?,
-            Self::Glob(glob) => glob.is_match(resolved(text(&*argument(0)?)?)).into(),
-            Self::Within => within(text(&*argument(0)?)?, text(&*argument(1)?)?)?.into(),
+            Self::Glob(glob) => glob.is_match(resolved(text(&*scanned(0)?)?)).into(),
+            Self::Within => within(text(&*scanned(0)?)?, text(&*scanned(1)?)?)?.into(),
             Self::If => return argument(if truth(&*argument(0)?)? { 1 } else { 2 }),
             Self::Require(reason) => match argument(0).and_then(|holds| truth(&holds)) {
                 Ok(false) | Err(Gap::Missing(_)) => return Err(Gap::Unmet(reason.clone())),
                 other => other?.into(),
             },
             Self::Sorted => copy(sorted(list(&*argument(0)?)?), scope)?,
-            Self::Unique => copy(unique(list(&*argument(0)?)?), scope)?,
-            Self::Flatten => copy(flatten(list(&*argument(0)?)?)?, scope)?,
+            Self::Unique => copy(unique(list(&*scanned(0)?)?), scope)?,
+            Self::Flatten => copy(flatten(list(&*scanned(0)?)?)?, scope)?,
             Self::Excluding => {
-                copy(excluding(list(&*argument(0)?)?, text(&*argument(1)?)?, list(&*argument(2)?)?)?, scope)?
+                copy(excluding(list(&*scanned(0)?)?, text(&*argument(1)?)?, list(&*scanned(2)?)?)?, scope)?
             }
         }))
     }
@@ -163,11 +167,11 @@ fn coalesce<'a>(arguments: &'a [Node], scope: &Scope<'a>) -> Evaluated<'a> {
     fallback.unwrap_or(Ok(Cow::Owned(Value::Null)))
 }
 
-fn length(value: &Value) -> Result<usize, Gap> {
+fn length(value: &Value, scope: &Scope<'_>) -> Result<usize, Gap> {
     match value {
         Value::Array(items) => Ok(items.len()),
         Value::Object(members) => Ok(members.len()),
-        Value::String(text) => Ok(text.chars().count()),
+        Value::String(text) => scope.scan(value).map(|()| text.chars().count()),
         other => Err(unexpected("a list, an object or text", other)),
     }
 }

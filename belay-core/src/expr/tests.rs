@@ -185,6 +185,7 @@ fn a_broken_expression_is_explained() {
         "coalesce(1)",
         "matches('a', $args.a)",
         "matches('a', '(')",
+        r"matches('a', '\w{64}')",
         "glob('a', '[')",
         "007",
         "100000000000000000001",
@@ -210,6 +211,7 @@ fn a_broken_expression_is_explained() {
     in `coalesce(1)`: `coalesce` takes two or more arguments
     in `matches('a', $args.a)`: `matches` takes a value and a pattern in quotes
     in `matches('a', '(')`: the pattern is broken (error: unclosed group)
+    in `matches('a', '\w{64}')`: the pattern compiles to more than 1048576 bytes; repeat less, or write `[a-zA-Z0-9_]` for `\w`, which has the letters of every script
     in `glob('a', '[')`: the pattern is broken (unclosed character class; missing ']')
     in `007`: `007` is not a number that JSON holds exactly; write one such as `7` or `0.5`, or quote it
     in `100000000000000000001`: `100000000000000000001` is not a number that JSON holds exactly; write one such as `7` or `0.5`, or quote it
@@ -276,6 +278,32 @@ fn a_template_cannot_grow_past_the_limits() {
     let nested = |depth| (0..depth).fold(json!(1), |body, _| json!({ "$each": "$args.ids", "$do": body }));
     assert_eq!(fill(V2, &nested(1), &limits), json!([1, 1, 1]));
     assert_eq!(fill(V2, &nested(30), &limits), INVALID);
+}
+
+#[test]
+fn a_search_for_each_element_of_a_list_ends_at_the_limits() {
+    let limits = Limits { args_bytes_max: 20_000, result_bytes_max: 0, ..Limits::default() };
+    let fill = |filter: &str, count: usize| {
+        let template = Template::compile(&json!({ "$each": "$args.ids", "$if": filter }), grammar(V2, &limits));
+        let keys = Value::from_iter((0..count).map(|key| (key.to_string(), key)));
+        let args = json!({ "ids": vec![1; count], "text": "x".repeat(16 * count), "keys": keys });
+        template.unwrap().fill(&Scope::new(&args, &Value::Null, Context::default(), &limits))
+    };
+    for filter in [
+        "2 in $args.ids",
+        "$args.ids != $args.ids",
+        "sum($args.ids) < 0",
+        "len(unique($args.ids)) == 0",
+        "matches($args.text, 'y')",
+        "len($args.text) == 0",
+        "exists($args.ids[*].gone)",
+    ] {
+        assert_eq!(fill(filter, 100), Ok(json!([])), "{filter}");
+        assert!(matches!(fill(filter, 1_000), Err(Gap::Invalid(_))), "{filter}");
+    }
+    for quick in ["'a' in $args.keys", "len($args.ids) == 0", "not exists($args.text)"] {
+        assert_eq!(fill(quick, 1_000), Ok(json!([])), "{quick}");
+    }
 }
 
 fn well_formed() -> impl Strategy<Value = String> {

@@ -50,9 +50,13 @@ impl Host {
     }
 
     pub(crate) fn seeded(policy: &str, seed: u8) -> Self {
+        Self::with(policy, seed, Limits::default())
+    }
+
+    pub(crate) fn with(policy: &str, seed: u8, limits: Limits) -> Self {
         let contracts = ContractSet::from_yaml(CONTRACTS).unwrap();
         let catalog = Catalog::new(contracts.tools().chain(["restore", "raw"]).map(ToolInfo::new)).unwrap().into();
-        let rules = Rules::new(contracts, Policy::from_yaml(policy).unwrap(), Limits::default(), 1).unwrap();
+        let rules = Rules::new(contracts, Policy::from_yaml(policy).unwrap(), limits, 1).unwrap();
         let rules = rules.unsafe_passthrough(["raw".into()]);
         let (now, ledger, records, blobs) = Default::default();
         let mut host =
@@ -100,6 +104,9 @@ impl Host {
             input = match machine.advance(&mut self.journal, self.now, input) {
                 Action::Answer(answer) => return answer,
                 Action::Turn => Input::Ready,
+                Action::Read(request, ..) if request.args()["echo"] == true => {
+                    Input::Reply(Ok(request.args().clone().into()))
+                }
                 Action::Read(..) => Input::Reply(Ok(json!({ "rows": [1, 2, 3, 4] }).into())),
                 Action::Dispatch(request, _) if request.args()["fail"] == true => {
                     Input::Reply(Err(CallError::rejected("no")))
