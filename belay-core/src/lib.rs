@@ -42,6 +42,8 @@ mod escape;
 mod evidence;
 mod expr;
 mod fact;
+#[cfg(test)]
+mod fuzz;
 mod halting;
 mod id;
 mod inspect;

@@ -71,6 +71,8 @@ fn text(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{RngSeed, TestRunner, contextualize_config};
     use serde_json::json;
 
     use super::*;
@@ -83,5 +85,35 @@ mod tests {
         });
         let text = Node::from(value.clone()).to_string();
         assert_eq!(Node::parse(&text).unwrap().read::<Value>().unwrap(), value, "{text}");
+    }
+
+    /// `PROPTEST_CASES` makes it longer.
+    #[test]
+    fn any_edit_of_a_document_is_refused_with_its_place_or_can_be_written_back() {
+        const SEED: &str =
+            "a: &x {b: [1, no, 'c'], d: 1:30}\ne:\n  - <<: *x\n    f: !!str 010\n  - \"g\\n\"\nh: |\n  i\n";
+        let word = r##"[-:,&*!|>'"#\[\]{}?%~\\ \n\t]|(?s).|\*x|&y |<<: |---\n|\n  |0x1_F|-?[0-9]{1,21}|[0-9]\.[0-9]e\+[0-9]{1,3}|[a-z]: "##;
+        let edits = prop::collection::vec((any::<prop::sample::Index>(), 0..3_usize, word), 1..4);
+        let config = ProptestConfig { cases: 1_000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() };
+        let config = contextualize_config(ProptestConfig { failure_persistence: None, ..config });
+        let (cases, parsed) = (config.cases, std::cell::Cell::new(0));
+        let check = |edits: Vec<(prop::sample::Index, usize, String)>| {
+            let mut text = SEED.to_owned();
+            for (at, length, word) in edits {
+                let start = text.floor_char_boundary(at.index(text.len()));
+                text.replace_range(start..text.ceil_char_boundary(start + length), &word);
+            }
+            match Node::parse(&text) {
+                Ok(node) => {
+                    parsed.set(parsed.get() + 1);
+                    let again = Node::parse(&node.to_string()).unwrap();
+                    assert_eq!(again.read::<Value>().unwrap(), node.read::<Value>().unwrap(), "{text:?}");
+                }
+                Err(cause) => assert!(cause.starts_with(char::is_numeric), "{text:?}: {cause}"),
+            }
+            Ok(())
+        };
+        TestRunner::new(config).run(&edits, check).unwrap();
+        assert!(parsed.get() >= cases / 10, "only {} of {cases} parse", parsed.get());
     }
 }
