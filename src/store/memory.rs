@@ -29,8 +29,44 @@ struct Contents {
 struct Chain {
     head: Head,
     updated: Timestamp,
-    /// Each commit's events, with the count of events that the chain had after it.
-    commits: Vec<(u64, Box<[u8]>)>,
+    /// Locked before [`Contents`] is let go, so that it agrees with the head and copying holds up no other session.
+    events: Arc<Mutex<Events>>,
+}
+
+/// Runs of lines, each with the count of events that the chain had at its end. An allocation for each
+/// commit would, on any thread but the first, cost glibc a system call for each page.
+#[derive(Default)]
+struct Events(Vec<(u64, Vec<u8>)>);
+
+/// The most room that is set aside for lines to come.
+const RUN_BYTES_MAX: usize = 64 << 10;
+
+impl Events {
+    fn append(&mut self, Append { head, lines, .. }: &Append) {
+        match self.0.last_mut() {
+            Some((end, run)) if lines.len() < run.capacity() - run.len() => {
+                run.push(b'\n');
+                run.extend_from_slice(lines);
+                *end = head.count;
+            }
+            last => {
+                let room = last.map_or(0, |(_, run)| run.capacity().min(RUN_BYTES_MAX / 2) * 2);
+                let mut run = Vec::with_capacity(room.max(lines.len()));
+                run.extend_from_slice(lines);
+                self.0.push((head.count, run));
+            }
+        }
+    }
+
+    fn after(&self, count: u64) -> impl Iterator<Item = &[u8]> {
+        let (earlier, wanted) = self.0.split_at(self.0.partition_point(|(end, _)| *end <= count));
+        let skip = count - earlier.last().map_or(0, |(end, _)| *end);
+        wanted.iter().flat_map(|(_, run)| Append::split(run)).skip(usize::try_from(skip).unwrap_or(usize::MAX))
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl MemoryStore {
@@ -40,7 +76,7 @@ impl MemoryStore {
     }
 
     fn lock(&self) -> MutexGuard<'_, Contents> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
@@ -74,11 +110,6 @@ impl Store for MemoryStore {
         if !contents.admits(&commit) {
             return Err(StoreError::Conflict);
         }
-        if let Some(append) = &commit.append {
-            let chain = contents.chains.entry(append.session.clone()).or_default();
-            chain.commits.push((append.head.count, append.lines.as_slice().into()));
-            (chain.head, chain.updated) = (append.head, commit.at);
-        }
         for change in &commit.records {
             match &change.write {
                 Write::Keep => {}
@@ -94,17 +125,24 @@ impl Store for MemoryStore {
             contents.blobs.entry(blob.digest()).or_insert_with(|| blob.clone());
         }
         contents.drop_expired(commit.at);
+        if let Some(append) = &commit.append {
+            let chain = contents.chains.entry(append.session.clone()).or_default();
+            (chain.head, chain.updated) = (append.head, commit.at);
+            let events = chain.events.clone();
+            let mut events = lock(&events);
+            drop(contents);
+            events.append(append);
+        }
         Ok(())
     }
 
     async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
         let contents = self.lock();
         let Some(chain) = contents.chains.get(session) else { return Ok(Page::default()) };
-        let (earlier, wanted) = chain.commits.split_at(chain.commits.partition_point(|(end, _)| *end <= after));
-        let skip = after - earlier.last().map_or(0, |(end, _)| *end);
-        let events = wanted.iter().flat_map(|(_, lines)| Append::split(lines));
-        let events = events.skip(usize::try_from(skip).unwrap_or(usize::MAX)).take(limit);
-        Ok(Page { head: chain.head, events: events.map(<[u8]>::to_vec).collect() })
+        let (head, events) = (chain.head, chain.events.clone());
+        let events = lock(&events);
+        drop(contents);
+        Ok(Page { head, events: events.after(after).take(limit).map(<[u8]>::to_vec).collect() })
     }
 
     async fn record(&self, key: &str) -> Result<Option<Record>, StoreError> {
