@@ -12,7 +12,7 @@ use crate::ledger::event::StepIndeterminate;
 use crate::ledger::{Note, Stored};
 use crate::machine::{Cx, Draft, Halt, Slot};
 use crate::state::OpenStep;
-use crate::store::Change;
+use crate::store::{Change, Write};
 use crate::{Digest, SessionId, Timestamp};
 
 /// A day, and an hour for clocks that disagree.
@@ -104,6 +104,19 @@ pub(crate) fn forwarded_key(key: Digest, session: &SessionId, step: u64) -> Stri
     Digest::of_parts(&[key.as_bytes(), session.as_str().as_bytes(), &step.to_le_bytes()]).to_string()
 }
 
+/// Adds a step that is getting its intent to the doubt on its call.
+pub(crate) fn list(cx: &mut Cx<'_>, mut slot: Slot<Vec<Doubt>>, by: StepRef, deadline: Timestamp) -> Change {
+    let (mut doubts, step) = (slot.value.take().unwrap_or_default(), by.step);
+    let is_alone = doubts.is_empty();
+    doubts.push(Doubt { by, standing: Standing::InFlight { deadline } });
+    let change = write_doubts(cx, slot, doubts);
+    *cx.sole_doubt() = match &change.write {
+        Write::Put(record) if is_alone => Some((step, record.version)),
+        _ => None,
+    };
+    change
+}
+
 /// Brings the records in line with a step whose outcome is now known.
 pub(crate) fn settle(cx: &mut Cx<'_>, open: &OpenStep, settled: Settled, draft: &mut Draft) -> Result<(), Halt> {
     let until = cx.now.plus(RESULTS_KEPT);
@@ -117,7 +130,13 @@ pub(crate) fn settle(cx: &mut Cx<'_>, open: &OpenStep, settled: Settled, draft: 
             None => slot.delete(),
         });
     }
-    draft.records.push(restate(cx, open.call, &[open.step], untold.then_some(Standing::Untold { until }))?);
+    draft.records.push(match cx.sole_doubt().take() {
+        // The record need not be read. If anyone has changed it, this conflicts, and the next run reads it.
+        Some((step, expected)) if step == open.step && !untold => {
+            Change { key: doubt_key(open.call), expected, write: Write::Delete }
+        }
+        _ => restate(cx, open.call, &[open.step], untold.then_some(Standing::Untold { until }))?,
+    });
     Ok(())
 }
 

@@ -133,6 +133,8 @@ impl Draft {
 #[derive(Debug, Default)]
 pub(super) struct Memo {
     pub(super) records: Vec<(String, Option<Record>)>,
+    /// See [`Cx::sole_doubt`].
+    sole_doubt: Option<(u64, u64)>,
     pub(super) blobs: Vec<(Digest, Result<Vec<u8>, Error>)>,
     pub(super) input: Option<Input>,
     pub(super) landed: Option<Durable>,
@@ -231,6 +233,11 @@ impl Cx<'_> {
     /// draft must [check](Slot::check) it.
     pub(crate) fn unlikely_record<T: DeserializeOwned>(&self, key: String) -> Result<Slot<T>, Halt> {
         if self.has_conflicted() { self.record(key) } else { Ok(Slot::absent(key)) }
+    }
+
+    /// The step that the job has listed as the only doubt on its call, and the version that it gave that record.
+    pub(crate) fn sole_doubt(&mut self) -> &mut Option<(u64, u64)> {
+        &mut self.memo.sole_doubt
     }
 
     pub(crate) fn has_conflicted(&self) -> bool {

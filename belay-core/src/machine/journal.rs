@@ -73,13 +73,14 @@ impl Journal {
         Sealed { commit: Arc::new(Commit { at, append, records, blobs }), after: self.head, end, entries }
     }
 
-    /// Applies a commit that the store has taken, unless another machine has read it back already.
-    pub(super) fn land(&mut self, sealed: Sealed) {
+    /// Applies a commit that the store has taken, unless another machine has read it back already, and returns it.
+    pub(super) fn land(&mut self, sealed: Sealed) -> Arc<Commit> {
         let seen = self.head.count.saturating_sub(sealed.after.count);
         if self.head.count < sealed.end.count {
             sealed.entries.into_iter().skip(seen as usize).for_each(|entry| self.state.apply(entry, sealed.commit.at));
             self.head = sealed.end;
         }
+        sealed.commit
     }
 
     /// Applies a page of the events that follow the first `after`. Returns whether it was the last.

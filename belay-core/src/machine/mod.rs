@@ -202,17 +202,18 @@ impl<T> Machine<T> {
     }
 
     fn land(&mut self, sealed: Sealed, journal: &mut Journal) {
-        // What the job has just written, it need not read back.
-        self.memo.records.clear();
-        self.memo.records.extend(sealed.commit.records.iter().filter_map(|change| match &change.write {
-            Write::Put(record) => Some((change.key.clone(), Some(record.clone()))),
-            Write::Keep | Write::Delete => None,
-        }));
         (self.memo.landed, self.memo.conflicts, self.trouble) = (Some(Durable(())), 0, None);
         if let Some(listener) = self.memo.listener {
             sealed.entries.iter().filter_map(|entry| Fact::of(&entry.event)).for_each(listener);
         }
-        journal.land(sealed);
+        let commit = journal.land(sealed);
+        // What the job has just written, it need not read back.
+        let changes = Arc::try_unwrap(commit).map_or_else(|held| held.records.clone(), |commit| commit.records);
+        self.memo.records.clear();
+        self.memo.records.extend(changes.into_iter().filter_map(|change| match change.write {
+            Write::Put(record) => Some((change.key, Some(record))),
+            Write::Keep | Write::Delete => None,
+        }));
     }
 
     fn conflict(&mut self, journal: &Journal) -> Result<(), Error> {

@@ -33,9 +33,9 @@ pub(super) struct Gate {
     pub(super) owner: Arc<Owner>,
     catalog: Arc<Catalog>,
     /// The call as it was asked for; or its name, its arguments and why it got no further.
-    asked: Result<Subject, (Arc<str>, Option<Payload>, Problem)>,
+    asked: Result<Box<Subject>, (Arc<str>, Option<Payload>, Problem)>,
     /// The call as an approver narrowed it.
-    narrowed: Option<(ApprovalId, Subject)>,
+    narrowed: Option<(ApprovalId, Box<Subject>)>,
     key: Option<String>,
     plan: Option<PlanId>,
     /// The named plan, as it was when the call was last admitted.
@@ -123,7 +123,7 @@ impl Gate {
         let asked = match (resolved, serialise(&mut args, &owner.rules)) {
             // A caller without access gets none of its data into the ledger.
             _ if let Some((tool, problem)) = receipt.refusal() => Err((tool, None, problem)),
-            (Ok((contract, kind)), Ok(payload)) => Ok(Subject::new(contract, kind, args, payload, &catalog)),
+            (Ok((contract, kind)), Ok(payload)) => Ok(Box::new(Subject::new(contract, kind, args, payload, &catalog))),
             (_, Err(problem)) => Err((name.into(), None, problem)),
             // A call with a misspelt name may hold the secrets of the tool that was meant.
             (Err(problem), Ok(_)) if owner.known().contracts.has_secrets() => Err((name.into(), None, problem)),
@@ -216,7 +216,7 @@ impl Gate {
 
     /// Forgets the snapshots, for when the world may have moved on.
     pub(super) fn forget(&mut self) {
-        self.asked.iter_mut().for_each(Subject::forget);
+        self.asked.iter_mut().for_each(|subject| subject.forget());
         self.narrowed = None;
     }
 
@@ -253,7 +253,7 @@ impl Gate {
                 Some(narrowed) => narrowed,
                 None => narrowed.insert((
                     asked.request.approval_id.clone(),
-                    narrow(subject, cx.reveal(patch, rules)?, rules, catalog)?,
+                    narrow(subject, cx.reveal(patch, rules)?, rules, catalog)?.into(),
                 )),
             };
             narrowed.screen(cx, rules)?;
@@ -315,8 +315,8 @@ impl Gate {
     }
 
     /// Gives up the call that will run, with its snapshots.
-    pub(super) fn take_subject(&mut self) -> Result<Subject, Problem> {
-        let spent = Err(("".into(), None, Problem::new(Code::InvalidRequest, "the call has been made already")));
+    pub(super) fn take_subject(&mut self) -> Result<Box<Subject>, Problem> {
+        let spent = Err((Arc::default(), None, Problem::new(Code::InvalidRequest, "the call has been made already")));
         let asked = std::mem::replace(&mut self.asked, spent).map_err(|(.., problem)| problem)?;
         Ok(self.narrowed.take().map_or(asked, |(_, narrowed)| narrowed))
     }

@@ -152,7 +152,7 @@ impl Guard {
 
     /// Makes a draft claim the key for a step, and list the step until it has an outcome.
     pub(super) fn claim(
-        mut self,
+        self,
         cx: &mut Cx<'_>,
         step: u64,
         call: Digest,
@@ -161,9 +161,7 @@ impl Guard {
         draft: &mut Draft,
     ) {
         let by = StepRef { session: cx.session.clone(), step };
-        let mut doubts = self.doubt.value.take().unwrap_or_default();
-        doubts.push(Doubt { by: by.clone(), standing: Standing::InFlight { deadline } });
-        draft.records.push(claim::write_doubts(cx, self.doubt, doubts));
+        draft.records.push(claim::list(cx, self.doubt, by.clone(), deadline));
         draft.records.extend(self.unhalted);
         if let Some(slot) = self.claim {
             let progress = Progress::InFlight { deadline, process: rules.process };

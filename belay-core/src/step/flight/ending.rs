@@ -52,7 +52,7 @@ impl Flight {
         after: &[Snapshot],
         rules: &Rules,
     ) -> Ending {
-        let (Subject { contract, state, veil, .. }, limits) = (&mut self.subject, &rules.limits);
+        let (Subject { contract, state, veil, .. }, limits) = (&mut *self.subject, &rules.limits);
         let Reply { mut result, verbatim } = match reply {
             Ok(reply) => reply,
             Err(error) => {

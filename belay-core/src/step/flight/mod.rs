@@ -24,7 +24,7 @@ use crate::{CallError, Code, Done, Error, Outcome, Problem, Reason, Reply, Reque
 
 pub(super) struct Flight {
     step: u64,
-    subject: Subject,
+    subject: Box<Subject>,
     narrowed: bool,
     watch: Watch,
     attachment: Option<Attachment>,
@@ -79,7 +79,7 @@ enum Stage {
 }
 
 impl Flight {
-    pub(super) fn new(step: u64, subject: Subject, narrowed: bool, watch: Watch) -> Self {
+    pub(super) fn new(step: u64, subject: Box<Subject>, narrowed: bool, watch: Watch) -> Self {
         Self {
             step,
             subject,

@@ -39,7 +39,7 @@ impl Flight {
     ) -> Result<Self, Halt> {
         let contract = session::contract(cx, open, rules)?;
         let (subject, watch) = Subject::recall(cx, open, contract, rules)?;
-        let flight = Self::new(open.step, subject, open.narrowed, watch);
+        let flight = Self::new(open.step, subject.into(), open.narrowed, watch);
         Ok(Self { purpose, stage: Next::Settling(Stage::Asking), resends: open.resends, ..flight })
     }
 
