@@ -1,4 +1,4 @@
-"""Checks a bundle as docs/evidence.md describes it, with none of Belay's code.
+"""Checks a bundle as docs/ledger.md describes it, with none of Belay's code.
 
 Usage: read_bundle.py BUNDLE PUBLIC_KEY_PEM. Prints the number of events.
 """

@@ -1,5 +1,5 @@
 //! Runs the real driver against a seeded clock, store and world, with faults. See
-//! `docs/simulator.md`.
+//! `docs/guarantees.md`.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 

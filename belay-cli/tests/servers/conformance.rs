@@ -97,7 +97,7 @@ fn the_proxy_changes_only_the_listed_scenarios() {
 
 #[test]
 fn the_docs_name_each_difference() {
-    let docs = include_str!("../../../docs/mcp-conformance.md");
+    let docs = include_str!("../../../docs/mcp.md");
     for (scenario, _) in DIFFERENCES {
         assert!(docs.contains(&format!("| `{scenario}` |")), "{scenario}");
     }

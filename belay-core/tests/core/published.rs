@@ -55,10 +55,7 @@ fn every_example_in_the_manuals_loads_and_fits_its_schema() {
         assert_ne!(ContractSet::from_yaml(&block).unwrap().tools().len(), 0);
         assert!(fits(&ContractSet::file_schema(), &block), "{block}");
     }
-    for block in yaml_blocks("docs/registry.md") {
-        assert_ne!(ContractSet::from_yaml(&block).unwrap().tools().len(), 0);
-    }
-    for block in ["docs/policy.md", "docs/access.md"].into_iter().flat_map(yaml_blocks) {
+    for block in yaml_blocks("docs/policy.md") {
         Policy::from_yaml(&block).unwrap();
         assert!(fits(&Policy::file_schema(), &block), "{block}");
     }
