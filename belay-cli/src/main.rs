@@ -8,6 +8,9 @@ mod eval;
 mod flags;
 mod http_tools;
 mod ledger;
+#[cfg(test)]
+#[path = "../tests/manual/mod.rs"]
+mod manual;
 mod output;
 mod roots;
 mod scratch;

@@ -14,6 +14,7 @@ mod git;
 mod installed;
 mod memory;
 mod proving;
+mod readme;
 mod rest;
 mod site;
 mod tree;

@@ -1,0 +1,31 @@
+//! The Rust in the manual, as doctests. `belay-cli/tests/manual` checks all else, and that no page is missing here.
+//!
+//! This is a crate of its own because the manual uses every adapter, and the examples of `belay-rs` should not have to
+//! build those.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {
+        $(
+            #[cfg(doctest)]
+            #[doc = include_str!(concat!("../../", $path))]
+            mod $name {}
+        )*
+    };
+}
+
+pages! {
+    readme: "README.md",
+    approvals: "docs/approvals.md",
+    concepts: "docs/concepts.md",
+    conformance: "docs/conformance.md",
+    contracts: "docs/contracts.md",
+    embedding: "docs/embedding.md",
+    files: "docs/files.md",
+    http_tools: "docs/http-tools.md",
+    mcp: "docs/mcp.md",
+    prove: "docs/prove.md",
+    rest: "docs/rest.md",
+    rewind: "docs/rewind.md",
+    secrets: "docs/secrets.md",
+    stores: "docs/stores.md",
+}
