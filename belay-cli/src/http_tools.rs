@@ -52,7 +52,7 @@ impl Http {
 
 impl Config {
     pub(crate) fn http_tools(&self) -> Result<HttpTools> {
-        self.bind(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+        self.bind(environment)
     }
 
     /// Needs no credentials, which may be set only where the proxy runs.
@@ -84,8 +84,12 @@ impl Config {
     }
 }
 
+pub(crate) fn environment(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
 /// Replaces each `${NAME}`. The error completes "its header ...", and shows no value.
-fn expand(text: &str, variable: impl Fn(&str) -> Option<String>) -> std::result::Result<String, String> {
+pub(crate) fn expand(text: &str, variable: impl Fn(&str) -> Option<String>) -> std::result::Result<String, String> {
     let mut parts = text.split("${");
     let mut expanded = parts.next().unwrap_or_default().to_owned();
     for part in parts {

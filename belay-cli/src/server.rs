@@ -6,9 +6,10 @@ use std::time::Duration;
 use belay::{Builder, ContractSet, Governor, Policy};
 use belay_rmcp_adapter::Upstream;
 
-use crate::Result;
 use crate::config::Config;
+use crate::http_tools::{environment, expand};
 use crate::ledger::{Ledger, Location};
+use crate::{Result, invalid};
 
 /// What opens a ledger on PostgreSQL. A server that had these could rewrite the record of its own calls.
 const POSTGRES_SECRETS: [&str; 4] = ["PGPASSWORD", "PGPASSFILE", "PGSSLCERT", "PGSSLKEY"];
@@ -40,7 +41,10 @@ impl Config {
             }
             None => {
                 let builder = Upstream::http(server.url.as_deref().unwrap_or_default());
-                server.headers.iter().fold(builder, |builder, (name, value)| builder.header(name, value))
+                server.headers.iter().try_fold(builder, |builder, (name, value)| {
+                    let blame = |flaw| invalid(format!("the upstream: its header {name:?} {flaw}"));
+                    expand(value, environment).map(|value| builder.header(name, value)).map_err(blame)
+                })?
             }
         };
         let builder = match server.start_timeout_ms {

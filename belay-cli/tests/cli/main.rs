@@ -11,6 +11,7 @@ mod evidence;
 mod executing;
 mod fixture;
 mod guard_files;
+mod headers;
 mod judging;
 mod postgres;
 #[cfg(unix)]
