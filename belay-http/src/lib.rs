@@ -1,7 +1,7 @@
 //! Belay over HTTP, in both directions. It only translates: every decision about a call is the governor's.
 //!
 //! [`HttpTools`] is a [`belay::Transport`] whose tools are JSON endpoints. [`Rest`] serves a governor to
-//! callers whose tokens an [`Auth`] accepts.
+//! callers whose tokens an [`Auth`] accepts. They are behind the features `tools` and `rest`, both on by default.
 //!
 //! ```
 //! use belay_http::{HttpTools, Target};
@@ -12,12 +12,19 @@
 //! # Ok::<(), belay::Error>(())
 //! ```
 
+#[cfg(feature = "rest")]
 mod auth;
+#[cfg(feature = "rest")]
 mod rest;
+#[cfg(feature = "tools")]
 mod tools;
 
+#[cfg(feature = "rest")]
 pub use auth::{Auth, AuthBuilder, development_token};
+#[cfg(feature = "rest")]
 pub use rest::Rest;
 #[doc(hidden)]
+#[cfg(feature = "tools")]
 pub use tools::host;
+#[cfg(feature = "tools")]
 pub use tools::{HttpTools, HttpToolsBuilder, Resolver, Target};
