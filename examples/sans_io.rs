@@ -33,7 +33,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let rules = Rules::new(ContractSet::from_yaml(CONTRACT)?, Policy::default(), Limits::default(), getrandom::u64()?)?;
     let catalog = Catalog::new([ToolInfo::new("stock").read_only(true), ToolInfo::new("set_stock")])?;
-    let owner = host.run(Machine::start(rules.clone(), Principal::new("stock-bot")?, false))?;
+    let owner = host.run(Machine::start(rules.clone(), Principal::new("stock-bot")?))?;
     println!("at the start:     {}", host.stock);
 
     let call = Call::new("set_stock", json!({ "item": "bolts", "units": 0 }));

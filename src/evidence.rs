@@ -5,7 +5,9 @@ use std::io::{self, Read};
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use belay_core::{Checkpoint, Error, Evidence, Export, Machine, PublicKey, SessionId, SigningKey, Statement};
+use belay_core::{
+    BundleStatement, BundleVerification, Checkpoint, Error, Export, Machine, PublicKey, SessionId, SigningKey,
+};
 
 use crate::Operator;
 use crate::disk::{Access, Staged, blocking, create, open, with_suffix, within};
@@ -27,7 +29,7 @@ pub fn verify_bundle_file(
     path: impl AsRef<Path>,
     trusted: Option<PublicKey>,
     progress: impl FnMut(u64),
-) -> Result<Evidence, Error> {
+) -> Result<BundleVerification, Error> {
     let (path, folder) = (path.as_ref(), with_suffix(path.as_ref(), ".blobs"));
     let blob = |digest: belay_core::Digest| {
         let path = folder.join(digest.to_string());
@@ -59,7 +61,7 @@ impl Operator {
         key: &SigningKey,
         path: impl AsRef<Path>,
         mut progress: impl FnMut(u64),
-    ) -> Result<Statement, Error> {
+    ) -> Result<BundleStatement, Error> {
         let path = path.as_ref().to_owned();
         let mut staged = blocking(move || Staged::new(path)).await?;
         let mut export = Export::new(session.clone(), key.clone());

@@ -61,16 +61,16 @@ impl Governor {
     /// # Errors
     /// If the store fails.
     pub async fn start(&self, agent: Principal) -> Result<Session, Error> {
-        Session::open(self.0.journal(None)?, Machine::start(self.0.rules.clone(), agent, false)).await
+        Session::open(self.0.journal(None)?, Machine::start(self.0.rules.clone(), agent)).await
     }
 
-    /// Starts a session with `auto_compensate`: it rewinds itself when a mutation fails, or on
+    /// Starts a saga: a session that rewinds itself when a mutation fails, or on
     /// [`Session::abort`]. A refusal, a pause or an unknown outcome does not set that off.
     ///
     /// # Errors
     /// If the store fails.
     pub async fn start_saga(&self, agent: Principal) -> Result<Session, Error> {
-        Session::open(self.0.journal(None)?, Machine::start(self.0.rules.clone(), agent, true)).await
+        Session::open(self.0.journal(None)?, Machine::start_saga(self.0.rules.clone(), agent)).await
     }
 
     /// Takes a session over, after a restart or from another process.
@@ -89,8 +89,8 @@ impl Governor {
 
     /// Finds the sessions that an agent should [resume](Governor::resume) after a restart, newest
     /// first: its own that were active in the last hour, and have an unused approval or an unsettled
-    /// step. It only reads. Whether another process still runs one is for the host to know, and so is
-    /// whether to go on in one whose `set_hash` is that of older contracts.
+    /// step. It only reads. Whether another process still runs one is for the host to know.
+    /// [`Summary::take_up`] says what to do with each of the others.
     ///
     /// # Errors
     /// If the store fails, or the chain of such a session is broken.

@@ -1,4 +1,51 @@
-#![doc = include_str!("../README.md")]
+//! Makes an AI agent's tool calls declared, previewable, gated and reversible.
+//!
+//! Contracts say what each tool does and how to undo it. Policy allows, pauses or denies each call, and people
+//! approve. Rewind takes a session back and says what it could not. A hash-chained ledger records all of it.
+//!
+//! ```
+//! use belay::{Call, ContractSet, Governor, Principal, Rewind, Tools, Value, json};
+//!
+//! const CONTRACTS: &str = r#"
+//! belay_contract: "0.2"
+//! tool: book
+//! reversibility: reversible
+//! effects: [{ type: create, resource: booking, count: 1 }]
+//! undo: { tool: cancel, args: { id: $result.id } }
+//! "#;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), belay::Error> {
+//! let tools = Tools::new()
+//!     .mutation("book", |_: Value| async { Ok(json!({ "id": 7 })) })
+//!     .mutation("cancel", |args: Value| async move { Ok(format!("cancelled {}", args["id"])) });
+//! let governor = Governor::builder().contracts(ContractSet::from_yaml(CONTRACTS)?).transport(tools).build()?;
+//!
+//! let session = governor.start(Principal::new("travel-bot")?).await?;
+//! let outcome = session.govern(Call::new("book", json!({ "hotel": "Alpina" }))).await?;
+//! assert_eq!(outcome.to_json()["result"]["id"], 7);
+//!
+//! let report = governor.operator(Principal::new("dana")?).rewind(session.id(), Rewind::all()).await?;
+//! assert!(report.is_fully_rewound());
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Where to look
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Set up | [`Governor`], with a [`ContractSet`], a [`Policy`] and [`Tools`] |
+//! | Make an agent's calls | [`Session::govern`], which takes a [`Call`] and gives an [`Outcome`] |
+//! | Approve, rewind, halt or look back | [`Operator`] |
+//! | Go on after a restart | [`Governor::unfinished`] and [`Governor::resume`] |
+//! | Serve many callers | [`Sessions`] |
+//! | Prove what happened | [`Governor::verify`], [`Operator::export`] and [`verify_bundle_file`] |
+//! | Keep the ledger | `belay-sqlite`, `belay-postgres`, or a [`Store`] of your own |
+//! | Reach tools elsewhere | `belay-rmcp-adapter`, `belay-http`, or a [`Transport`] of your own |
+//!
+//! The feature `files` adds `Files`, for byte-exact snapshots and restores. The feature `conformance` adds the suite
+//! that checks an implementation against the specification. The manual is this package's `docs` folder.
 
 #[cfg(feature = "conformance")]
 pub mod conformance;
@@ -13,7 +60,6 @@ mod keys;
 mod load;
 mod operator;
 mod registry;
-
 mod session;
 mod sessions;
 pub mod store;
@@ -24,27 +70,31 @@ mod transport;
 /// For implementing [`Store`] and [`Transport`].
 pub use async_trait::async_trait;
 pub use belay_core::Reason;
+pub use belay_core::{
+    Approval, ApprovalId, ApprovalState, Basis, BranchStep, Call, CallError, CaptureChange, Check, Class, Code,
+    ContractSet, Counterfactual, Decision, Difference, Dimension, Divergence, Done, Effect, EffectType, Error, Escaped,
+    Explanation, Fault, HaltOrder, Limits, LoggedStep, Money, Outcome, Pending, PinnedTool, Plan, PlanId, Policy,
+    Principal, Problem, Quantity, Reply, Report, Request, Resolution, Reversibility, Rewind, SealingKey, SessionId,
+    Source, StepData, StepReport, StepStatus, Summary, Timestamp, ToolInfo, Verdict, Verification, WhatIf,
+};
+pub use belay_core::{
+    BundleFault, BundleStatement, BundleVerification, Checkpoint, PublicKey, SigningKey, verify_bundle,
+};
+pub use belay_core::{
+    ListedTool, Operation, RecordedCall, Reference, RegisteredTool, Registration, Registry, Replay, RequestId,
+    SchemaIssue, SessionName, TakeUp,
+};
 #[doc(hidden)]
-pub use belay_core::oversized_integer;
-pub use belay_core::{
-    Approval, ApprovalId, ApprovalState, Basis, BranchStep, Call, CallError, Change, Check, Class, Code, ContractSet,
-    Counterfactual, Decision, Difference, Dimension, Divergence, Done, Effect, EffectType, Error, Escaped, Explanation,
-    Fault, HaltOrder, Limits, LoggedStep, Money, Outcome, Pending, PinnedTool, Plan, PlanId, Policy, Principal,
-    Problem, Quantity, Reply, Report, Request, Resolution, Reversibility, Rewind, SealingKey, SessionId, Source,
-    Status, StepData, StepReport, Summary, Timestamp, ToolInfo, Verdict, Verification, WhatIf,
-};
-pub use belay_core::{Checkpoint, Evidence, Failure, PublicKey, SigningKey, Statement, verify_bundle};
-pub use belay_core::{
-    Issue, ListedTool, Operation, RecordedCall, Reference, RegisteredTool, Registration, Registry, Replay, RequestId,
-    SessionName, parse_json,
-};
+pub use belay_core::{oversized_integer, parse_json};
 pub use evidence::{load_checkpoint, verify_bundle_file};
 #[cfg(feature = "files")]
 pub use files::Files;
 pub use governor::{Builder, Governor};
 pub use host::new_request_id;
 pub use keys::{create_signing_key, load_or_create_sealing_key, load_public_key, load_sealing_key, load_signing_key};
-pub use load::{load_contracts, load_policy, read_file, read_text};
+pub use load::{load_contracts, load_policy};
+#[doc(hidden)]
+pub use load::{read_file, read_text};
 pub use operator::Operator;
 
 #[doc(no_inline)]

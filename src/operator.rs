@@ -38,7 +38,7 @@ impl Operator {
     /// # Errors
     /// If there is no such approval, or the store fails.
     pub async fn approval(&self, id: &ApprovalId) -> Result<Approval, Error> {
-        self.run(None, Machine::approval(id.clone(), true, self.host.rules.limits())).await
+        self.run(None, Machine::approval(id.clone(), self.host.rules.limits())).await
     }
 
     /// Lets a paused call run once, as it is.
@@ -57,7 +57,7 @@ impl Operator {
     /// it or has none of its [roles](Approval::roles), or if the store fails.
     pub async fn decide(&self, id: &ApprovalId, decision: Decision) -> Result<(), Error> {
         let limits = self.host.rules.limits();
-        let session = self.run(None, Machine::approval(id.clone(), false, limits)).await?.session;
+        let session = self.run(None, Machine::approval_without_snapshots(id.clone(), limits)).await?.session;
         self.run(Some(&session), Machine::decide(id.clone(), self.person.clone(), decision, &self.host.rules)).await
     }
 
@@ -172,8 +172,8 @@ impl Operator {
     ///
     /// # Errors
     /// If the events of such a call were changed or lost, or the store fails.
-    pub async fn request(&self, id: &RequestId) -> Result<Vec<RecordedCall>, Error> {
-        self.run(None, Machine::find_request(id.clone(), self.host.rules.limits())).await
+    pub async fn inspect(&self, id: &RequestId) -> Result<Vec<RecordedCall>, Error> {
+        self.run(None, Machine::inspect(id.clone(), self.host.rules.limits())).await
     }
 
     /// Reads a logged step's arguments, and what its captures saw before and after it.

@@ -49,6 +49,7 @@ impl Session {
 
     /// Says whether a tool's contract has `confirm: true`. It does not look at access rules, so the answer
     /// is for the host, and not for its caller.
+    #[doc(hidden)]
     pub fn needs_confirmation(&self, tool: &str) -> bool {
         self.owner.needs_confirmation(tool)
     }
@@ -80,7 +81,7 @@ impl Session {
         self.observe(Machine::plan(self.owner.clone(), catalog, call)).await
     }
 
-    /// Makes a [recorded](crate::Operator::request) read again, as a new step of this session with the request
+    /// Makes a [recorded](crate::Operator::inspect) read again, as a new step of this session with the request
     /// id `id`. It is refused if it is or was no read, if its contract has changed, or if its arguments are
     /// redacted. The future may be dropped at any time.
     ///

@@ -77,11 +77,11 @@ impl Observed for Outcome {
 
 impl Observed for Plan {
     fn span() -> Span {
-        info_span!("belay.preview", session = Empty, tool = Empty, operation = Empty, outcome = Empty)
+        info_span!("belay.plan", session = Empty, tool = Empty, operation = Empty, outcome = Empty)
     }
 
     fn count(operation: &'static str, ending: Ending, _: Duration) {
-        by_outcome!(counter, "belay_previews_total", operation, ending).increment(1);
+        by_outcome!(counter, "belay_plans_total", operation, ending).increment(1);
     }
 }
 

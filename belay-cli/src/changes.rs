@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use belay::{Change, Difference, Value};
+use belay::{CaptureChange, Difference, Value};
 use similar::{ChangeTag, TextDiff};
 
 use crate::output::{BAD, DIM, GOOD, NOTE, Out, Styled, brief, count, plain};
@@ -19,7 +19,7 @@ pub(crate) struct Painter<'a> {
 }
 
 impl Painter<'_> {
-    pub(crate) fn change(&self, change: &Change) {
+    pub(crate) fn change(&self, change: &CaptureChange) {
         let Some((before, after)) = files(&change.before).zip(files(&change.after)) else {
             return change.differences().iter().for_each(|difference| self.difference(difference, ["was", "now"]));
         };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
 use belay::{Governor, Principal, Registry, SessionId, Store, async_trait};
-use belay_postgres::{Claim, PostgresStore};
+use belay_postgres::{PostgresStore, SessionLock};
 use belay_sqlite::SqliteStore;
 
 use crate::{Result, invalid};
@@ -28,7 +28,7 @@ pub(crate) enum Ledger {
 /// A proxy's hold on a session. The system or the server lets go of it however the process ends.
 pub(crate) enum Ownership {
     File { path: PathBuf, _lock: File },
-    Postgres { _claim: Claim },
+    Postgres { _lock: SessionLock },
 }
 
 impl Location {
@@ -95,7 +95,7 @@ impl Ledger {
     pub(crate) async fn own(&self, session: &SessionId) -> Result<Option<Ownership>> {
         match self {
             Self::Sqlite(_, path) => lock_beside(path, session),
-            Self::Postgres(store) => Ok(store.claim(session).await?.map(|_claim| Ownership::Postgres { _claim })),
+            Self::Postgres(store) => Ok(store.try_lock(session).await?.map(|_lock| Ownership::Postgres { _lock })),
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Issue, Problem};
+use crate::{Problem, SchemaIssue};
 
 /// Why an operation could not be carried out. The message gives the cause and the remedy.
 #[derive(Clone, Eq, PartialEq, Serialize, thiserror::Error)]
@@ -21,7 +21,7 @@ pub struct Error {
 #[derive(Clone, Eq, PartialEq)]
 struct Refusal {
     retry_after: Option<Duration>,
-    issues: Vec<Issue>,
+    issues: Vec<SchemaIssue>,
 }
 
 impl Error {
@@ -41,7 +41,7 @@ impl Error {
     }
 
     /// Says where the arguments of a plan do not fit their schema.
-    pub fn issues(&self) -> &[Issue] {
+    pub fn issues(&self) -> &[SchemaIssue] {
         self.refusal.as_ref().map_or(&[], |refusal| &refusal.issues)
     }
 

@@ -88,6 +88,7 @@ impl PlanId {
     }
 
     /// Returns what stands for a caller's id in the ledger.
+    #[doc(hidden)]
     pub fn hashed(&self) -> Self {
         Self(format!("p_{:.32}", Digest::sha256(&[self.0.as_bytes()])).into())
     }
@@ -95,6 +96,7 @@ impl PlanId {
 
 impl RequestId {
     /// Makes a version 4 UUID from random bytes.
+    #[doc(hidden)]
     pub fn from_seed(seed: [u8; 32]) -> Self {
         Self(str::from_utf8(&Entropy::new(seed).uuid()).unwrap_or_default().into())
     }

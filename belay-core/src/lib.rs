@@ -12,7 +12,7 @@
 //!
 //! let rules = Rules::new(ContractSet::default(), Policy::default(), Limits::default(), 1)?;
 //! let mut journal = Journal::new([7; 32]);
-//! let mut machine = Machine::start(rules, Principal::new("support-bot")?, false);
+//! let mut machine = Machine::start(rules, Principal::new("support-bot")?);
 //! let now = Timestamp::from_micros(1_700_000_000_000_000);
 //!
 //! let Action::Commit(commit) = machine.advance(&mut journal, now, Input::Ready) else { panic!() };
@@ -88,12 +88,14 @@ pub use effect::{Basis, Effect, EffectType, Money, Quantity};
 pub use error::{Code, Error};
 pub use escape::Escaped;
 pub use evidence::{
-    BundlePart, Checkpoint, Evidence, Export, Failure, PublicKey, SigningKey, Statement, verify_bundle,
+    BundleFault, BundlePart, BundleStatement, BundleVerification, Checkpoint, Export, PublicKey, SigningKey,
+    verify_bundle,
 };
+#[doc(hidden)]
 pub use fact::Fact;
 pub use halting::HaltOrder;
 pub use id::{ApprovalId, PlanId, RequestId, SessionId};
-pub use inspect::{Change, LoggedStep, RecordedCall, Status, StepData, Summary};
+pub use inspect::{CaptureChange, LoggedStep, RecordedCall, StepData, StepStatus, Summary, TakeUp};
 pub use json::canonical_json;
 pub use limits::Limits;
 pub use listing::ListedTool;
@@ -107,10 +109,11 @@ pub use reference::Reference;
 pub use registry::{RegisteredTool, Registration, Registry};
 pub use rewind::{Class, Report, Rewind, StepReport};
 pub use rules::{Catalog, Owner, Rules};
-pub use schema::Issue;
+pub use schema::SchemaIssue;
 pub use secret::SealingKey;
 pub use source::Source;
 pub use step::{Replay, Resolution};
+#[doc(hidden)]
 pub use strict::{oversized_integer, parse_json};
 pub use time::Timestamp;
 pub use tool::{Reply, Request, ToolInfo};

@@ -56,6 +56,7 @@ impl SessionName {
 
 impl Machine<Option<SessionId>> {
     /// Finds the session that was last started under a name. Any journal will do.
+    #[doc(hidden)]
     pub fn find_named(agent: Principal, name: SessionName, limits: &Limits) -> Self {
         once(limits, move |cx| match &name {
             SessionName::Id(id) => Ok((Some(id.clone()), Draft::default())),
@@ -67,6 +68,7 @@ impl Machine<Option<SessionId>> {
 impl Machine<Owner> {
     /// Starts the session of a new journal under a name, in place of `earlier`. If a chosen name has gone
     /// to yet another session meanwhile, nothing starts, and the error is [`Code::SessionTakenOver`].
+    #[doc(hidden)]
     pub fn start_named(rules: Rules, agent: Principal, name: SessionName, earlier: Option<SessionId>) -> Self {
         once(&rules.limits.clone(), move |cx| {
             if let SessionName::Id(id) = &name {

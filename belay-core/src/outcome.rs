@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::{ApprovalId, Code, Explanation, Issue, Report, Timestamp};
+use crate::{ApprovalId, Code, Explanation, Report, SchemaIssue, Timestamp};
 
 /// What came of a call. Each of these but [`Outcome::Unknown`] is in the ledger before it is returned;
 /// refusals for `rate_limited` are only counted there, within a second.
@@ -14,7 +14,7 @@ use crate::{ApprovalId, Code, Explanation, Issue, Report, Timestamp};
 pub enum Outcome {
     /// It ran.
     Done(Done),
-    /// It is parked for a person. Make the same call again once they have decided.
+    /// It is paused for a person. Make the same call again once they have decided.
     Pending(Pending),
     /// It did not run.
     Refused(Problem),
@@ -82,7 +82,7 @@ pub struct Problem {
     /// How long to wait before the next call.
     pub retry_after: Option<Duration>,
     /// Where the arguments do not fit their schema.
-    pub issues: Box<[Issue]>,
+    pub issues: Box<[SchemaIssue]>,
 }
 
 impl Problem {

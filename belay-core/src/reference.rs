@@ -44,6 +44,7 @@ impl Reference {
 
     /// Returns the name to list it under: `s.TOOL_VERSION`, with `+` as `__`. There is none if that
     /// would be no valid name in MCP, or could be read in two ways.
+    #[doc(hidden)]
     pub fn mcp_name(&self) -> Option<String> {
         let name = format!("{MCP_PREFIX}{}_{}", self.tool, self.version.replace('+', "__"));
         let is_plain = self.tool.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
@@ -52,11 +53,13 @@ impl Reference {
 
     /// Returns a name with no dots, for clients that refuse them. Two references may share one, as
     /// `a.b` and `a_b` do; a registry never holds both.
+    #[doc(hidden)]
     pub fn plain_name(&self) -> Option<String> {
         self.mcp_name().map(|_| format!("{}_v{}", self.tool, self.version).replace('.', "_").replace('+', "__"))
     }
 
     /// Reverses [`Reference::mcp_name`].
+    #[doc(hidden)]
     pub fn from_mcp_name(name: &str) -> Option<Self> {
         let rest = name.strip_prefix(MCP_PREFIX)?;
         // A version holds no lone `_`, so the last one ends the tool.

@@ -94,6 +94,7 @@ impl Owner {
     /// Returns the same right, for a caller that could choose an old session to get round a new contract.
     /// A call is then refused with `contract_drift` unless its tool's contract is the same in `rules`.
     #[must_use]
+    #[doc(hidden)]
     pub fn held_to(&self, rules: &Rules) -> Self {
         let today = (rules.contracts.hash() != self.rules.contracts.hash()).then(|| Arc::new(rules.clone()));
         Self { today, ..self.with(self.agent.clone()) }

@@ -20,7 +20,7 @@ const TEXT_BYTES_MAX: usize = 400;
 /// One place where a value does not fit a schema. It never holds the value.
 #[derive(Clone, Debug, Eq, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Issue {
+pub struct SchemaIssue {
     /// The keys and indexes that lead to the value.
     pub instance_path: Vec<Value>,
     /// Those that lead to the rule.
@@ -79,7 +79,7 @@ impl Schema {
             .join("; "))
     }
 
-    pub(crate) fn issues(&self, value: &Value) -> Box<[Issue]> {
+    pub(crate) fn issues(&self, value: &Value) -> Box<[SchemaIssue]> {
         let path = |location: &Location| -> Vec<Value> {
             let part = |part| match part {
                 LocationSegment::Index(at) => at.into(),
@@ -88,14 +88,14 @@ impl Schema {
             location.iter().map(part).collect()
         };
         let mut errors: Vec<_> = self.0.0.iter_errors(value).take(ISSUES_MAX + 1).collect();
-        let more = errors.drain(errors.len().min(ISSUES_MAX)..).next().map(|_| Issue {
+        let more = errors.drain(errors.len().min(ISSUES_MAX)..).next().map(|_| SchemaIssue {
             instance_path: Vec::new(),
             schema_path: Vec::new(),
             validator: "maxIssues".into(),
             message: "there are more".into(),
         });
         errors.sort_by_cached_key(|error| (error.instance_path().to_string(), error.schema_path().to_string()));
-        let issue = |error: &ValidationError<'_>| Issue {
+        let issue = |error: &ValidationError<'_>| SchemaIssue {
             instance_path: path(error.instance_path()),
             schema_path: path(error.schema_path()),
             validator: error.kind().keyword().into(),

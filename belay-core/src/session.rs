@@ -46,10 +46,14 @@ pub(crate) fn once<T: Send + 'static>(
 }
 
 impl Machine<Owner> {
-    /// Starts the session of a [new](crate::Journal::new) journal, and pins its contracts. With
-    /// `auto_compensate` it is a saga, which rewinds itself when a mutation fails.
-    pub fn start(rules: Rules, principal: Principal, auto_compensate: bool) -> Self {
-        once(&rules.limits.clone(), move |cx| opening(cx, &rules, &principal, auto_compensate))
+    /// Starts the session of a [new](crate::Journal::new) journal, and pins its contracts.
+    pub fn start(rules: Rules, principal: Principal) -> Self {
+        once(&rules.limits.clone(), move |cx| opening(cx, &rules, &principal, false))
+    }
+
+    /// Starts a saga: a session that rewinds itself when a mutation fails.
+    pub fn start_saga(rules: Rules, principal: Principal) -> Self {
+        once(&rules.limits.clone(), move |cx| opening(cx, &rules, &principal, true))
     }
 
     /// Takes a session over, marks a step that it left in flight as indeterminate, and settles what

@@ -139,6 +139,7 @@ pub struct Listed {
 
 /// Why a store did not do what it was asked, by what is known about the stored data.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
+#[non_exhaustive]
 pub enum StoreError {
     /// A head or a record was not as expected. Nothing was written.
     #[error("another writer got there first")]

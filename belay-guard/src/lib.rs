@@ -39,10 +39,7 @@ mod yaml;
 pub use baseline::{Baseline, BaselineDrift};
 #[doc(no_inline)]
 pub use belay::Error;
-pub use contract::{Contract, expand_tenants};
-pub use doctor::reach_target;
-pub use draft::Draft;
-pub use history::{PastRun, history};
+pub use contract::Contract;
 pub use hosts::{HostDrift, HostSnapshot};
 pub use monitor::{Cycle, Monitor};
 pub use report::{
@@ -50,3 +47,7 @@ pub use report::{
 };
 pub use run::{RunOptions, run};
 pub use saved::RunComparison;
+
+// For the `belay` command alone.
+#[doc(hidden)]
+pub use self::{contract::expand_tenants, doctor::reach_target, draft::Draft, history::PastRun, history::history};

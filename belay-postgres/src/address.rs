@@ -42,7 +42,7 @@ pub(crate) enum Lock<'a> {
     Ledger,
     Head(&'a str),
     Record(&'a str),
-    Claim(&'a str),
+    Session(&'a str),
 }
 
 impl Address {
@@ -70,7 +70,7 @@ impl Address {
             Lock::Ledger => (" ledger", ""),
             Lock::Head(session) => (" head ", session),
             Lock::Record(key) => (" record ", key),
-            Lock::Claim(session) => (" claim ", session),
+            Lock::Session(session) => (" claim ", session),
         };
         let digest = Blob::new([&self.schema, kind, name].concat().into_bytes()).digest();
         i64::from_le_bytes(std::array::from_fn(|index| digest.as_bytes()[index]))

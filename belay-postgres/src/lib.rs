@@ -17,7 +17,6 @@
 //! [`PostgresDryRun`] counts the rows that a contract's `sql` would touch, in a tool's own database.
 
 mod address;
-mod claim;
 mod dry_run;
 mod fault;
 mod link;
@@ -25,10 +24,11 @@ mod open;
 mod parameters;
 mod read;
 mod scratch;
+mod session_lock;
 mod store;
 mod write;
 
-pub use claim::Claim;
 pub use dry_run::PostgresDryRun;
 pub use scratch::Scratch;
+pub use session_lock::SessionLock;
 pub use store::PostgresStore;

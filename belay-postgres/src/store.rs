@@ -14,7 +14,7 @@ use crate::link::{self, ANSWER_TIMEOUT, within};
 use crate::open::{self, Missing, Refusal};
 use crate::read::Readers;
 use crate::write::Writer;
-use crate::{Claim, fault};
+use crate::{SessionLock, fault};
 
 /// Keeps the ledger in one schema of a PostgreSQL database. Clones are cheap, and share their connections.
 ///
@@ -56,16 +56,16 @@ impl PostgresStore {
         Self::connect_as(url.as_ref(), Missing::Refuse).await
     }
 
-    /// Claims a session for this process, or gives `None` if another claim has it.
+    /// Locks a session for this process, or gives `None` if it is locked already.
     ///
     /// Processes that resume unfinished sessions use this to tell a dead process's session from a live
-    /// one's. It stops no commit. A claim has a connection of its own, and lapses while that is lost.
+    /// one's. It stops no commit. A lock has a connection of its own, and lapses while that is lost.
     ///
     /// # Errors
     /// [`Code::StoreUnavailable`] if the server cannot be reached or refuses.
-    pub async fn claim(&self, session: &SessionId) -> Result<Option<Claim>, Error> {
-        let claim = Claim::take(Arc::clone(&self.0.address), session).await;
-        claim.map_err(|error| self.0.address.place.unavailable("claim a session in", fault::explain(&error)))
+    pub async fn try_lock(&self, session: &SessionId) -> Result<Option<SessionLock>, Error> {
+        let lock = SessionLock::take(Arc::clone(&self.0.address), session).await;
+        lock.map_err(|error| self.0.address.place.unavailable("lock a session in", fault::explain(&error)))
     }
 
     /// Finishes the commits under way, and disconnects.

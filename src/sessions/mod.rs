@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use belay_core::{Code, Error, ListedTool, Machine, Principal, SessionId, SessionName};
+use belay_core::{Code, Error, ListedTool, Machine, Principal, SessionId, SessionName, TakeUp};
 use tokio::time::Instant;
 
 use self::held::Held;
@@ -78,6 +78,7 @@ impl Sessions {
     ///
     /// # Errors
     /// `rate_limited`, if there were too many.
+    #[doc(hidden)]
     pub fn admit(&self, agent: &Principal) -> Result<(), Error> {
         self.governor.0.rules.admit(agent, self.governor.0.now())
     }
@@ -232,12 +233,11 @@ impl Sessions {
                 return Ok(None);
             }
             let summary = self.governor.operator(agent.clone()).summary(id).await?;
-            if !summary.is_unfinished() {
-                return Ok(None);
-            }
-            // Resuming is what puts a dead process's call in doubt, and so keeps the agent from repeating it.
-            let session = self.governor.resume(id, agent.clone()).await?;
-            return Ok((summary.set_hash == self.governor.contracts().hash()).then_some(session));
+            return match summary.take_up(Some(self.governor.contracts())) {
+                TakeUp::Continue => self.governor.resume(id, agent.clone()).await.map(Some),
+                TakeUp::Settle => self.governor.resume(id, agent.clone()).await.map(|_| None),
+                TakeUp::Leave => Ok(None),
+            };
         }
         match self.governor.resume(id, agent.clone()).await {
             Err(error) if error.code() == Code::SessionClosed && matches!(name, SessionName::Chosen(_)) => Ok(None),

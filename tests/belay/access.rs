@@ -154,7 +154,7 @@ async fn lost_access_ends_recorded_results_and_resends() {
     let id = belay::new_request_id().unwrap();
     done(resumed.acting_as(staff()).unwrap().govern(charge(2, "b").request_id(id.clone())).await.unwrap());
     assert_eq!(rig.world.shop().charges, [1, 2]);
-    let found = rig.operator.request(&id).await.unwrap();
+    let found = rig.operator.inspect(&id).await.unwrap();
     assert_eq!((found.len(), found[0].call.step, found[0].access_rule.as_deref()), (1, 2, Some("access[1]")));
     rig.assert_sound().await;
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use belay::store::{Digest, Head, Page};
-use belay::{Check, Checkpoint, Error, Evidence, SigningKey, Statement};
+use belay::{BundleStatement, BundleVerification, Check, Checkpoint, Error, SigningKey};
 use sqlx::Connection as _;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 use tempfile::{TempDir, tempdir};
@@ -19,11 +19,11 @@ fn key() -> SigningKey {
     SigningKey::from_seed([1; 32])
 }
 
-async fn export(rig: &Rig, path: &Path) -> Result<Statement, Error> {
+async fn export(rig: &Rig, path: &Path) -> Result<BundleStatement, Error> {
     rig.operator.export(rig.session.id(), &key(), path, |_| {}).await
 }
 
-fn verify(path: &Path) -> Evidence {
+fn verify(path: &Path) -> BundleVerification {
     belay::verify_bundle_file(path, Some(key().public_key()), |_| {}).unwrap()
 }
 

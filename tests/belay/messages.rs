@@ -86,9 +86,9 @@ async fn a_report_has_a_line_for_each_step() {
     let mut messages = vec![rig.rewind(Rewind::all()).await.to_string()];
     messages.push(rig.govern(set("k", 1)).await.to_string());
     assert_snapshot!(shown(&rig, &messages), @r#"
-    not fully rewound: 2 compensated, 1 irreversible, 1 conflict, 1 not reached
-      step 5, set: compensated (verified)
-      step 4, charge: compensated (unchecked: its contract gives nothing to check with)
+    not fully rewound: 2 undone, 1 irreversible, 1 conflict, 1 not reached
+      step 5, set: undone (verified)
+      step 4, charge: undone (unchecked: its contract gives nothing to check with)
       step 3, mail: irreversible (`mail` is irreversible)
       step 2, set: conflict (it has been changed since the step; look at it, and rewind with `force` to write over it)
         $state.old.value: expected "blue", found "mauve"

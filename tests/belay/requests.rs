@@ -1,7 +1,7 @@
 //! Finding a call by its request id, and replaying a recorded read.
 
 use belay::store::Page;
-use belay::{RecordedCall, RequestId, Status};
+use belay::{RecordedCall, RequestId, StepStatus};
 
 use crate::fixture::*;
 
@@ -14,7 +14,7 @@ fn id(text: &str) -> RequestId {
 async fn record(rig: &Rig, call: Call) -> RecordedCall {
     let id = belay::new_request_id().unwrap();
     drop(rig.govern(call.request_id(id.clone())).await);
-    rig.elsewhere().operator(person()).request(&id).await.unwrap().pop().unwrap()
+    rig.elsewhere().operator(person()).inspect(&id).await.unwrap().pop().unwrap()
 }
 
 /// Returns why a replay is refused, which its dry run must foresee.
@@ -38,7 +38,7 @@ async fn every_decision_is_found_by_its_id_and_no_use_of_an_id_hides_another() {
     for call in [set("b", 2), bare("set")] {
         drop(other.plan(call.request_id(id("r"))).await);
     }
-    let found = rig.elsewhere().operator(person()).request(&id("r")).await.unwrap();
+    let found = rig.elsewhere().operator(person()).inspect(&id("r")).await.unwrap();
     let seen: Vec<_> = found
         .iter()
         .map(|it| format!("{} {} {} {}", it.principal, it.call.step, it.call.tool, it.call.status))
@@ -49,7 +49,7 @@ async fn every_decision_is_found_by_its_id_and_no_use_of_an_id_hides_another() {
          bot 11 charge replayed; bot 13 charge refused; dana 0 set planned; dana 0 set refused"
     );
     assert_eq!((&found[1].args, found[6].call.code), (&rig.world.calls("set")[0], Some(Code::IdempotencyConflict)));
-    assert!(rig.operator.request(&id("unused")).await.unwrap().is_empty());
+    assert!(rig.operator.inspect(&id("unused")).await.unwrap().is_empty());
     rig.assert_sound().await;
 }
 
@@ -60,7 +60,7 @@ async fn a_look_up_reads_one_page_of_a_long_session_and_a_plain_call_records_not
         rig.run(if step == 400 { get("colour").request_id(id("r")) } else { get("colour") }).await;
     }
     let before = rig.store.switches().event_reads;
-    assert_eq!(rig.operator.request(&id("r")).await.unwrap()[0].call.step, 401);
+    assert_eq!(rig.operator.inspect(&id("r")).await.unwrap()[0].call.step, 401);
     assert_eq!(rig.store.switches().event_reads - before, 1);
     assert_eq!((rig.stored("request_received").await.len(), rig.store.scan("", None, 9).await.unwrap().len()), (1, 1));
 }
@@ -73,7 +73,7 @@ async fn a_look_up_does_not_report_an_edited_event() {
     for (from, to) in [("colour", "secret"), (r#""digest":""#, r#""omitted":""#)] {
         let edit = |line: &Vec<u8>| String::from_utf8_lossy(line).replace(from, to).into_bytes();
         rig.store.switches().forged = Some(Page { head: page.head, events: page.events.iter().map(edit).collect() });
-        assert_eq!(rig.operator.request(&id("r")).await.unwrap_err().code(), Code::LedgerIntegrityError);
+        assert_eq!(rig.operator.inspect(&id("r")).await.unwrap_err().code(), Code::LedgerIntegrityError);
     }
 }
 
@@ -93,10 +93,10 @@ async fn a_replay_is_a_new_step_that_tells_whether_the_answer_has_changed() {
     rig.world.edit("colour", "blue");
     let replay = session.replay(&answered, Some(id("again"))).await.unwrap();
     assert_eq!((replay.drifted, &done(replay.outcome).result["value"]), (Some(true), &json!("blue")));
-    let again = rig.operator.request(&id("again")).await.unwrap().remove(0);
+    let again = rig.operator.inspect(&id("again")).await.unwrap().remove(0);
     assert_eq!(
         (&*again.principal, again.call.status, again.replay_of),
-        ("dana", Status::Read, Some(answered.request_id))
+        ("dana", StepStatus::Read, Some(answered.request_id))
     );
     assert_eq!(rig.world.calls("get"), vec![json!({ "key": "colour" }); 7]);
     rig.assert_sound().await;

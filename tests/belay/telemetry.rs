@@ -127,8 +127,8 @@ async fn all_is_counted_by_its_own_outcome_and_no_payload_is_reported() {
         ("belay_idempotency_claims_total new", 1),
         ("belay_idempotency_claims_total reused", 1),
         ("belay_idempotency_claims_total conflict", 1),
-        ("belay_previews_total mutation success", 1),
-        ("belay_previews_total mutation input_validation_failed", 1),
+        ("belay_plans_total mutation success", 1),
+        ("belay_plans_total mutation input_validation_failed", 1),
         ("belay_approvals_total paused", 1),
         ("belay_approvals_total approved", 1),
         ("belay_circuit_transitions_total closed open", 1),
@@ -142,7 +142,7 @@ async fn all_is_counted_by_its_own_outcome_and_no_payload_is_reported() {
         assert_eq!(spy.value(metric), count, "{metric}");
     }
     let (lines, manual) = (spy.lines.lock().unwrap().join("\n"), include_str!("../../docs/telemetry.md"));
-    for name in ["call", "attempt", "preview", "rewind", "commit", "claim", "approval", "retry", "circuit"] {
+    for name in ["call", "attempt", "plan", "rewind", "commit", "claim", "approval", "retry", "circuit"] {
         let name = format!("belay.{name}");
         assert!(lines.lines().any(|line| line.split(' ').next() == Some(&name)), "no {name}");
     }

@@ -110,7 +110,7 @@ async fn goes_on(fixture: &Fixture, store: impl Store) {
     let made = ["mail approved@example.org", "mail pending@example.org", "set motto", "set_secret password"];
     assert_eq!(world.take_mutations(), made);
 
-    let request = operator.request(&"r-1".parse().unwrap()).await.unwrap();
+    let request = operator.inspect(&"r-1".parse().unwrap()).await.unwrap();
     assert_eq!((&request[0].session, &request[0].args["order"]), (&facts.closed, &json!("o-small")));
     let registered = operator.registry().await.unwrap().contracts(&Default::default()).unwrap();
     assert_eq!(registered.tools().collect::<Vec<_>>(), ["ping@2.0.0"]);

@@ -76,7 +76,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 fn describe(step: &BranchStep, out: &Out) {
     let state = match step.outcome {
         Divergence::Diverged => Styled(NOTE, "diverged"),
-        Divergence::Unknown => Styled(WARY, "unknown"),
+        _ => Styled(WARY, "unknown"),
     };
     let verdicts = [
         step.was.map(|was| format!("was {was}")),

@@ -21,7 +21,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 }
 
 pub(super) async fn find(operator: &Operator, id: &RequestId) -> Result<Vec<RecordedCall>> {
-    let found = Some(operator.request(id).await?).filter(|found| !found.is_empty());
+    let found = Some(operator.inspect(id).await?).filter(|found| !found.is_empty());
     found.ok_or_else(|| invalid(format!("no call in this ledger has the request id {id}; check the id and the ledger")))
 }
 

@@ -1,6 +1,6 @@
 //! `belay replay`
 
-use belay::{Governor, Principal, RequestId, Session, Status, json};
+use belay::{Governor, Principal, RequestId, Session, StepStatus, json};
 
 use super::execute::{AgentFlags, facts, report};
 use super::inspect::find;
@@ -21,7 +21,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(Args { request_id, dry_run, agent }: Args, out: &Out) -> Result {
     let recall = async |governor: &Governor| {
         let mut found = find(&governor.operator(Principal::new("reader")?), &request_id).await?;
-        found.retain(|recorded| recorded.call.status != Status::Planned);
+        found.retain(|recorded| recorded.call.status != StepStatus::Planned);
         found.pop().ok_or_else(|| invalid(format!("request {request_id} only made a plan; there is nothing to replay")))
     };
     if dry_run {

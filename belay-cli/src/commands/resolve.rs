@@ -1,6 +1,6 @@
 //! `belay resolve`
 
-use belay::{Operator, Resolution, SessionId, Summary, Value};
+use belay::{Governor, Operator, Resolution, SessionId, Summary, Value};
 
 use super::plan::json;
 use crate::Result;
@@ -34,7 +34,8 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let (config, person, store) = (args.ledger.wrap_file()?, args.by.person()?, args.ledger.store().await?);
-    let session = find_session(&args.ledger.reader().await?, &args.session).await?;
+    let reader = Governor::builder().store(store.clone()).build()?.operator(person.clone());
+    let session = find_session(&reader, &args.session).await?;
     let upstream = config.connect().await;
     let upstream =
         upstream.inspect_err(|error| out.warn(format!("the server cannot be asked: {error}"))).ok().flatten();

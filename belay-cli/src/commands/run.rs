@@ -4,7 +4,7 @@ use std::io::Write as _;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use belay::{Governor, Principal, Session, json};
+use belay::{Governor, Principal, Session, TakeUp, json};
 use belay_rmcp_adapter::Proxy;
 use tokio::net::TcpListener;
 
@@ -96,7 +96,6 @@ pub(super) async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAd
 /// Continues the named session, or an unfinished one that no live proxy has, or starts a new one.
 pub(super) async fn open_session(
     governor: &Governor,
-
     agent: Principal,
     named: Option<&str>,
     ledger: &Ledger,
@@ -112,13 +111,12 @@ pub(super) async fn open_session(
         governor.unfinished(&agent).await.inspect_err(|error| out.warn(format!("starting a new session: {error}")));
     let mut continued = None;
     for summary in unfinished.unwrap_or_default() {
-        // Resuming is what puts a dead proxy's call in doubt, and so keeps the agent from repeating it here.
-        let wanted = continued.is_none() && summary.set_hash == governor.contracts().hash();
-        if (wanted || summary.in_flight.is_some())
+        let take_up = summary.take_up(continued.is_none().then(|| governor.contracts()));
+        if take_up != TakeUp::Leave
             && let Some(owned) = ledger.own(&summary.id).await?
         {
             let session = governor.resume(&summary.id, agent.clone()).await?;
-            continued = continued.or(wanted.then_some((session, owned)));
+            continued = continued.or((take_up == TakeUp::Continue).then_some((session, owned)));
         }
     }
     if let Some(continued) = continued {

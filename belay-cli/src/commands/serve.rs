@@ -48,7 +48,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         let sessions = Sessions::new(config.governor(upstream.as_ref(), &store, &contracts, policy).await?);
         sessions.refresh_tools().await?;
         let proxy = SharedProxy::new(sessions.clone(), upstream.clone()).plain_names(config.plain_names);
-        let mut rest = config.rest(sessions, auth)?.guard(proxy.router());
+        let mut rest = config.rest(sessions, auth)?.with_routes(proxy.router());
         if args.dev && !config.serve.signs_evidence() {
             rest = rest.evidence_key(config.development_key()?);
         }

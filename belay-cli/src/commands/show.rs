@@ -1,6 +1,6 @@
 //! `belay show`
 
-use belay::{LoggedStep, Status, StepData, Value, json};
+use belay::{LoggedStep, StepData, StepStatus, Value, json};
 
 use crate::changes::Painter;
 use crate::flags::{LedgerFlags, find_session};
@@ -27,7 +27,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let session = find_session(&reader, &args.session).await?;
     let (summary, mut log) = (reader.summary(&session).await?, reader.log(&session).await?);
     drop(busy);
-    let undoable = log.iter().filter(|step| step.status == Status::Undoable).count();
+    let undoable = log.iter().filter(|step| step.status == StepStatus::Undoable).count();
     if let Some(wanted) = args.step {
         log.retain(|step| step.step == wanted);
         if log.is_empty() {
@@ -76,20 +76,20 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 
 fn describe(step: &LoggedStep, data: &StepData, painter: &Painter<'_>) {
     let (style, word) = match step.status {
-        Status::Read => (DIM, "read"),
-        Status::Undoable => (GOOD, "changed"),
-        Status::Irreversible => (WARY, "no undo"),
-        Status::Compensated => (DIM, "undone"),
-        Status::UndoUnfinished => (BAD, "undo begun"),
-        Status::Replayed => (DIM, "repeated"),
-        Status::Paused => (WARY, "paused"),
-        Status::Refused => (BAD, "refused"),
-        Status::Failed => (BAD, "failed"),
-        Status::InFlight => (BAD, "in flight"),
+        StepStatus::Read => (DIM, "read"),
+        StepStatus::Undoable => (GOOD, "changed"),
+        StepStatus::Irreversible => (WARY, "no undo"),
+        StepStatus::Compensated => (DIM, "undone"),
+        StepStatus::UndoUnfinished => (BAD, "undo begun"),
+        StepStatus::Replayed => (DIM, "repeated"),
+        StepStatus::Paused => (WARY, "paused"),
+        StepStatus::Refused => (BAD, "refused"),
+        StepStatus::Failed => (BAD, "failed"),
+        StepStatus::InFlight => (BAD, "in flight"),
         _ => (BAD, "unknown"),
     };
     let out = painter.out;
-    let [name, rest] = if step.status == Status::Read { [DIM, DIM] } else { [BOLD, PLAIN] };
+    let [name, rest] = if step.status == StepStatus::Read { [DIM, DIM] } else { [BOLD, PLAIN] };
     let args = if painter.full { data.args.to_string() } else { brief(arguments(&data.args), 90) };
     out.step(step.step, Styled(style, word), Styled(name, &step.tool), Styled(rest, args));
     let approval = step.approval.as_ref().map(|id| format!("approval {id}"));

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use belay::{Check, Evidence, Statement, json};
+use belay::{BundleStatement, BundleVerification, Check, json};
 
 use crate::Result;
 use crate::output::{BAD, GOOD, Out, Styled, WARY, count, plain};
@@ -29,8 +29,8 @@ pub(crate) fn run(args: &Args, out: &Out) -> Result {
     Ok(found.is_sound().into())
 }
 
-fn show(found: &Evidence, out: &Out) {
-    for stage in Evidence::STAGES {
+fn show(found: &BundleVerification, out: &Out) {
+    for stage in BundleVerification::STAGES {
         let name = if *stage == Check::SummaryMismatch { "summary".into() } else { stage.to_string() };
         if found.failure.as_ref().is_some_and(|failure| failure.stage == *stage) {
             out.line(format_args!("{name}: {}", Styled(BAD, "FAILED")));
@@ -45,7 +45,7 @@ fn show(found: &Evidence, out: &Out) {
         };
         out.line(format_args!("{name}: {state}"));
     }
-    let Statement { event_count, initiated_by, on_behalf_of, session_id, signed_at, .. } = &found.statement;
+    let BundleStatement { event_count, initiated_by, on_behalf_of, session_id, signed_at, .. } = &found.statement;
     let agent = initiated_by.as_ref().map_or_else(String::new, |agent| format!(", by {agent}"));
     let person = on_behalf_of.as_ref().map_or_else(String::new, |person| format!(" for {person}"));
     let events = count(event_count, "event");

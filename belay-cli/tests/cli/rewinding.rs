@@ -60,7 +60,7 @@ fn a_dry_run_says_what_conflicts_and_force_writes_over_it() {
             three
            +four
 
-    Session ID: would not be fully rewound: 1 would compensate, 1 conflict.
+    Session ID: would not be fully rewound: 1 to undo, 1 conflict.
     This was a dry run: nothing was changed.
     "#);
     assert_eq!(desk.read("notes.json"), edited);

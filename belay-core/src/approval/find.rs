@@ -17,8 +17,13 @@ struct Lookup {
 
 impl Machine<Approval> {
     /// Reads one approval, of any session. Any journal will do.
-    pub fn approval(id: ApprovalId, with_snapshots: bool, limits: &Limits) -> Self {
-        Self::new(Lookup { id, with_snapshots }, limits)
+    pub fn approval(id: ApprovalId, limits: &Limits) -> Self {
+        Self::new(Lookup { id, with_snapshots: true }, limits)
+    }
+
+    /// Reads less, which is enough to find the session to [decide](Machine::decide) in.
+    pub fn approval_without_snapshots(id: ApprovalId, limits: &Limits) -> Self {
+        Self::new(Lookup { id, with_snapshots: false }, limits)
     }
 }
 

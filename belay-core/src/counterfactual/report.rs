@@ -49,6 +49,7 @@ pub struct BranchStep {
 /// How a step differs.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Divergence {
     /// It has another verdict, other arguments or another fate.
     Diverged,

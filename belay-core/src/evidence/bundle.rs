@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::scan::{Members, Scanner, brief, join, unreadable};
 use super::statement::Tally;
-use super::{EVENT_BYTES_MAX, Evidence, Failure, PublicKey, Statement, key};
+use super::{BundleFault, BundleStatement, BundleVerification, EVENT_BYTES_MAX, PublicKey, key};
 use crate::contract::Pinned;
 use crate::ledger::{self, BlobRef, Envelope};
 use crate::store::Head;
@@ -57,7 +57,7 @@ pub fn verify_bundle<B: Read>(
     bundle: impl Read,
     trusted: Option<PublicKey>,
     mut blobs: impl FnMut(Digest) -> io::Result<Option<B>>,
-) -> Result<Evidence, Error> {
+) -> Result<BundleVerification, Error> {
     let mut walk = Walk::default();
     let members = read(BufReader::with_capacity(64 << 10, bundle), |event| walk.event(event, &mut blobs))?;
     check_version(&members)?;
@@ -66,7 +66,7 @@ pub fn verify_bundle<B: Read>(
     }
     let text = |name| member::<String>(&members, name, "text");
     let optional = |name| member::<Option<String>>(&members, name, "text or null");
-    let statement = Statement {
+    let statement = BundleStatement {
         chain_head_hash: text("chain_head_hash")?,
         event_count: member(&members, "event_count", "a whole number")?,
         initiated_by: optional("initiated_by")?,
@@ -85,11 +85,11 @@ pub fn verify_bundle<B: Read>(
         (Check::SummaryMismatch, statement.mismatch(&tally.finish(head, statement.signed_at.clone()))),
     ];
     for (stage, detail) in of_the_whole {
-        failures.extend(detail.map(|detail| Failure { stage, event: None, step: None, detail }));
+        failures.extend(detail.map(|detail| BundleFault { stage, event: None, step: None, detail }));
     }
     let first = |stage: &Check| failures.iter().find(|failure| failure.stage == *stage);
-    let failure = Evidence::STAGES.iter().find_map(first).cloned();
-    Ok(Evidence { statement, trusted_key: trusted, failure, blobs_checked, blobs_missing })
+    let failure = BundleVerification::STAGES.iter().find_map(first).cloned();
+    Ok(BundleVerification { statement, trusted_key: trusted, failure, blobs_checked, blobs_missing })
 }
 
 /// Hands each event to `event`, and returns the members with `events` left empty.
@@ -157,7 +157,7 @@ struct Walk {
     coherence: Coherence,
     pinned: Pinned,
     /// The first of each stage.
-    failures: Vec<Failure>,
+    failures: Vec<BundleFault>,
     blobs_seen: BTreeSet<Digest>,
     blobs_checked: u64,
     blobs_missing: u64,
@@ -245,7 +245,7 @@ impl Walk {
     /// Blames the event that follows the head.
     fn blame(&mut self, stage: Check, step: Option<u64>, detail: String) {
         if !self.has_failed(stage) {
-            self.failures.push(Failure { stage, event: Some(self.head.count + 1), step, detail });
+            self.failures.push(BundleFault { stage, event: Some(self.head.count + 1), step, detail });
         }
     }
 }

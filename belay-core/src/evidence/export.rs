@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::scan::Scanner;
 use super::statement::Tally;
-use super::{EVENT_BYTES_MAX, PublicKey, SigningKey, Statement, bundle};
+use super::{BundleStatement, EVENT_BYTES_MAX, PublicKey, SigningKey, bundle};
 use crate::ledger::Envelope;
 use crate::machine::{Cx, Halt, Input, Job};
 use crate::store::{Blob, Page};
@@ -42,7 +42,7 @@ pub struct BundlePart {
     /// How many events the bundle has so far.
     pub events: u64,
     /// The rest of the export, or after the last part what was signed.
-    pub next: ControlFlow<Statement, Export>,
+    pub next: ControlFlow<BundleStatement, Export>,
 }
 
 impl Export {
@@ -134,11 +134,11 @@ impl Exporting {
         Ok(false)
     }
 
-    fn sign(&mut self, cx: &Cx<'_>, Progress { key, audit, tally, .. }: Progress) -> Statement {
+    fn sign(&mut self, cx: &Cx<'_>, Progress { key, audit, tally, .. }: Progress) -> BundleStatement {
         #[derive(Serialize)]
         struct Tail<'a> {
             #[serde(flatten)]
-            statement: &'a Statement,
+            statement: &'a BundleStatement,
             public_key: PublicKey,
             signature: String,
         }

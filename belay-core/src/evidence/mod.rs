@@ -15,8 +15,8 @@ pub use self::bundle::verify_bundle;
 pub use self::checkpoint::Checkpoint;
 pub use self::export::{BundlePart, Export};
 pub use self::key::{PublicKey, SigningKey};
-pub use self::report::{Evidence, Failure};
-pub use self::statement::Statement;
+pub use self::report::{BundleFault, BundleVerification};
+pub use self::statement::BundleStatement;
 
 /// One event of a bundle, without white space. Other writers keep large values in their events.
 const EVENT_BYTES_MAX: usize = 16 << 20;

@@ -4,20 +4,20 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{PublicKey, Statement};
+use super::{BundleStatement, PublicKey};
 use crate::{Check, Escaped};
 
 /// What [`verify_bundle`](crate::verify_bundle) found.
 #[derive(Clone, Debug, Eq, PartialEq, Serialize)]
 #[non_exhaustive]
 #[must_use = "the bundle may not have verified"]
-pub struct Evidence {
+pub struct BundleVerification {
     /// What the bundle says of its session. With a failure, this is only a claim.
-    pub statement: Statement,
+    pub statement: BundleStatement,
     /// The key that the bundle was held to. With none, anyone could have signed it.
     pub trusted_key: Option<PublicKey>,
-    /// The first of the [stages](Evidence::STAGES) that failed.
-    pub failure: Option<Failure>,
+    /// The first of the [stages](BundleVerification::STAGES) that failed.
+    pub failure: Option<BundleFault>,
     /// How many blobs were at hand, and so were checked.
     pub blobs_checked: u64,
     /// How many blobs the events refer to that were not at hand. That is no failure.
@@ -27,7 +27,7 @@ pub struct Evidence {
 /// Why a bundle does not verify.
 #[derive(Clone, Debug, Eq, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Failure {
+pub struct BundleFault {
     /// What failed.
     pub stage: Check,
     /// The position of the event at fault, counted from 1.
@@ -38,8 +38,9 @@ pub struct Failure {
     pub detail: String,
 }
 
-impl Evidence {
+impl BundleVerification {
     /// The checks of a bundle, in order.
+    #[doc(hidden)]
     pub const STAGES: &[Check] =
         &[Check::Chain, Check::Coherence, Check::Signature, Check::SummaryMismatch, Check::Blobs];
 
@@ -55,7 +56,7 @@ impl Evidence {
     }
 }
 
-impl fmt::Display for Evidence {
+impl fmt::Display for BundleVerification {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.failure, self.trusted_key) {
             (Some(failure), _) => write!(f, "NOT verified: {failure}"),
@@ -67,7 +68,7 @@ impl fmt::Display for Evidence {
     }
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for BundleFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: ", self.stage)?;
         self.step.iter().try_for_each(|step| write!(f, "step {step}, "))?;

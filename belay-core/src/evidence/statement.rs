@@ -12,7 +12,7 @@ use crate::store::Head;
 /// The fields are plain text, since another program may have written them.
 #[derive(Clone, Debug, Default, Eq, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Statement {
+pub struct BundleStatement {
     /// The hash of the last event.
     pub chain_head_hash: String,
     /// How many events there are.
@@ -34,7 +34,7 @@ pub struct Statement {
 /// Works a statement out from the events.
 #[derive(Default)]
 pub(super) struct Tally {
-    statement: Statement,
+    statement: BundleStatement,
     started: bool,
 }
 
@@ -60,12 +60,12 @@ impl Tally {
         statement.session_id == event.session_id
     }
 
-    pub(super) fn finish(self, head: Head, signed_at: String) -> Statement {
-        Statement { chain_head_hash: head.hash.to_string(), event_count: head.count, signed_at, ..self.statement }
+    pub(super) fn finish(self, head: Head, signed_at: String) -> BundleStatement {
+        BundleStatement { chain_head_hash: head.hash.to_string(), event_count: head.count, signed_at, ..self.statement }
     }
 }
 
-impl Statement {
+impl BundleStatement {
     /// Names the members in which this differs from what the events show, if there are any.
     pub(super) fn mismatch(&self, actual: &Self) -> Option<String> {
         let [signed, actual] = [self, actual].map(|statement| serde_json::to_value(statement).unwrap_or_default());

@@ -3,12 +3,12 @@ use serde_json::{Value, json};
 use super::{Fuzzer, JSON_WORDS};
 use crate::ledger::{Envelope, extend};
 use crate::store::Head;
-use crate::{Check, Error, Evidence, PublicKey, canonical_json, parse_json, verify_bundle};
+use crate::{BundleVerification, Check, Error, PublicKey, canonical_json, parse_json, verify_bundle};
 
 const EDGE: &str = include_str!("../../tests/core/samples/python/bundle-edge.json");
 const SHOP: &str = include_str!("../../tests/core/samples/python/bundle.json");
 
-fn verify(bundle: &[u8], trusted: Option<PublicKey>) -> Result<Evidence, Error> {
+fn verify(bundle: &[u8], trusted: Option<PublicKey>) -> Result<BundleVerification, Error> {
     verify_bundle(bundle, trusted, |_| Ok(None::<&[u8]>))
 }
 

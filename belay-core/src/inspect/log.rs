@@ -23,7 +23,7 @@ pub struct LoggedStep {
     /// The tool.
     pub tool: Arc<str>,
     /// Where it stands.
-    pub status: Status,
+    pub status: StepStatus,
     /// What it was planned to do.
     pub effects: Vec<Effect>,
     /// The cause of a pause, a refusal, a failure or a doubt; or why it has no undo.
@@ -45,7 +45,7 @@ pub struct LoggedStep {
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Status {
+pub enum StepStatus {
     /// It was only planned. A session's log has no such entry, and a look-up by request id may.
     Planned,
     /// It only read.
@@ -60,7 +60,7 @@ pub enum Status {
     UndoUnfinished,
     /// It was answered with an earlier step's result.
     Replayed,
-    /// It was parked for a person. If they approved, it ran as a later step.
+    /// It was paused for a person. If they approved, it ran as a later step.
     Paused,
     /// It did not run.
     Refused,
@@ -72,7 +72,7 @@ pub enum Status {
     Indeterminate,
 }
 
-impl fmt::Display for Status {
+impl fmt::Display for StepStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -85,13 +85,13 @@ pub struct StepData {
     /// The arguments; null if they were past a limit.
     pub args: Value,
     /// What each capture saw before the call and after it.
-    pub changes: Vec<Change>,
+    pub changes: Vec<CaptureChange>,
 }
 
 /// One capture, before and after a call.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Change {
+pub struct CaptureChange {
     /// The capture's name.
     pub name: Arc<str>,
     /// Its snapshot before.
@@ -100,7 +100,7 @@ pub struct Change {
     pub after: Value,
 }
 
-impl Change {
+impl CaptureChange {
     /// Lists up to twenty places that differ, with the earlier value as the expected one.
     pub fn differences(&self) -> Vec<Difference> {
         let mut differences = Vec::new();
@@ -139,11 +139,11 @@ impl Job for Logging {
 impl LoggedStep {
     pub(super) fn new(step: u64, at: Timestamp) -> Self {
         let (tool, effects, detail, code, approval, observed, args, snapshots) = Default::default();
-        Self { step, at, tool, status: Status::Refused, effects, detail, code, approval, observed, args, snapshots }
+        Self { step, at, tool, status: StepStatus::Refused, effects, detail, code, approval, observed, args, snapshots }
     }
 
     pub(super) fn apply(&mut self, event: Event) {
-        let ran = !matches!(self.status, Status::Refused | Status::Paused | Status::Planned);
+        let ran = !matches!(self.status, StepStatus::Refused | StepStatus::Paused | StepStatus::Planned);
         match event {
             Event::PlanCreated(plan) => {
                 (self.tool, self.effects, self.args) =
@@ -155,14 +155,14 @@ impl LoggedStep {
             }
             Event::PolicyEvaluated(verdict) if !ran => self.detail = verdict.headline.map(Into::into),
             Event::ApprovalRequested(request) if !ran => {
-                (self.status, self.approval) = (Status::Paused, Some(request.approval_id))
+                (self.status, self.approval) = (StepStatus::Paused, Some(request.approval_id))
             }
             Event::ApprovalResolved(resolved) if !ran => self
                 .detail
                 .get_or_insert_default()
                 .push_str(&format!("; {} by {}", resolved.state, resolved.approved_by)),
             Event::StepJournaled(intent) => {
-                (self.status, self.detail, self.approval) = (Status::InFlight, None, intent.approval_id)
+                (self.status, self.detail, self.approval) = (StepStatus::InFlight, None, intent.approval_id)
             }
             Event::StateCaptured(captured)
                 if captured.error.is_none() && matches!(captured.moment, Moment::Before | Moment::After) =>
@@ -172,11 +172,11 @@ impl LoggedStep {
                     Some(snapshot);
             }
             Event::ResultRecorded(read) if !ran => {
-                (self.status, self.detail, self.approval) = (Status::Read, None, read.approval_id)
+                (self.status, self.detail, self.approval) = (StepStatus::Read, None, read.approval_id)
             }
             Event::CompensationRegistered(undo) => {
                 (self.status, self.detail) = (
-                    if undo.reversible { Status::Undoable } else { Status::Irreversible },
+                    if undo.reversible { StepStatus::Undoable } else { StepStatus::Irreversible },
                     undo.reason.map(Into::into),
                 );
             }
@@ -185,7 +185,7 @@ impl LoggedStep {
                 let called =
                     ran || (code.is_for_transports() && !matches!(code, Code::LimitExceeded | Code::DeadlineExceeded));
                 (self.status, self.code, self.detail) = (
-                    if called { Status::Failed } else { Status::Refused },
+                    if called { StepStatus::Failed } else { StepStatus::Refused },
                     Some(code),
                     Some(failed.error.detail.into()),
                 );
@@ -194,31 +194,31 @@ impl LoggedStep {
                 }
             }
             Event::StepIndeterminate(doubt) => {
-                (self.status, self.detail) = (Status::Indeterminate, Some(doubt.reason.into()))
+                (self.status, self.detail) = (StepStatus::Indeterminate, Some(doubt.reason.into()))
             }
             Event::StepResent(_) => {
-                (self.status, self.detail) = (Status::InFlight, Some("it is being sent again".into()))
+                (self.status, self.detail) = (StepStatus::InFlight, Some("it is being sent again".into()))
             }
             Event::StepResolved(StepResolved { call: Some(call), applied, .. }) => {
-                self.status = if call == 0 && !applied { Status::Undoable } else { Status::UndoUnfinished };
+                self.status = if call == 0 && !applied { StepStatus::Undoable } else { StepStatus::UndoUnfinished };
                 self.detail = None;
             }
             Event::StepReplayed(replay) => {
                 (self.status, self.tool, self.detail) = (
-                    Status::Replayed,
+                    StepStatus::Replayed,
                     replay.tool,
                     Some(format!("the result of step {} of {}", replay.of_step, replay.of_session)),
                 );
             }
-            Event::CompensationStarted(_) => self.status = Status::UndoUnfinished,
+            Event::CompensationStarted(_) => self.status = StepStatus::UndoUnfinished,
             Event::CompensationFailed(failed) => {
                 // A first call that was turned down left the step as it was.
                 if failed.call == Some(0) && failed.error.code == Code::CompensationFailed {
-                    self.status = Status::Undoable;
+                    self.status = StepStatus::Undoable;
                 }
                 self.detail = Some(failed.error.detail.into());
             }
-            Event::StepCompensated(_) => (self.status, self.detail) = (Status::Compensated, None),
+            Event::StepCompensated(_) => (self.status, self.detail) = (StepStatus::Compensated, None),
             _ => {}
         }
     }
@@ -245,7 +245,7 @@ impl Job for Opening {
         };
         cx.fetch(pairs().flat_map(|(_, before, after)| [before, after]).chain([&self.0.args]))?;
         let changes = pairs().map(|(name, before, after)| {
-            Ok(Change { name: name.clone(), before: cx.load(before)?, after: cx.load(after)? })
+            Ok(CaptureChange { name: name.clone(), before: cx.load(before)?, after: cx.load(after)? })
         });
         Ok(StepData { changes: changes.collect::<Result<_, Halt>>()?, args: cx.load(&self.0.args)? })
     }

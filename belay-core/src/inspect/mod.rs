@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-pub use self::log::{Change, LoggedStep, Status, StepData};
+pub use self::log::{CaptureChange, LoggedStep, StepData, StepStatus};
 pub use self::request::RecordedCall;
 pub(crate) use self::request::index_request;
 use crate::ledger::{Envelope, Event};
 use crate::machine::{Cx, Halt, Input, Job};
 use crate::store::Listed;
-use crate::{Limits, Machine, Principal, SessionId, Timestamp};
+use crate::{ContractSet, Limits, Machine, Principal, SessionId, Timestamp};
 
 /// How long after its last event a session is still worth taking up.
 const FRESH: Duration = Duration::from_secs(3_600);
@@ -67,6 +67,29 @@ impl Summary {
     pub fn is_unfinished(&self) -> bool {
         !self.closed && !self.fenced && self.pending_approvals + self.unused_approvals + self.unsettled.len() > 0
     }
+
+    /// Says what an agent that restarts is to do with the session. `wanted` is the contracts that it wants
+    /// a session for, or `None` once it has one.
+    pub fn take_up(&self, wanted: Option<&ContractSet>) -> TakeUp {
+        let fits = wanted.is_some_and(|contracts| contracts.hash() == self.set_hash);
+        match (self.is_unfinished(), fits, self.in_flight.is_some()) {
+            (true, true, _) => TakeUp::Continue,
+            (true, false, true) => TakeUp::Settle,
+            _ => TakeUp::Leave,
+        }
+    }
+}
+
+/// What an agent that restarts does with one of its earlier sessions, if no live process has that.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum TakeUp {
+    /// Resume it, and go on in it: it has approvals or unsettled steps.
+    Continue,
+    /// Resume it, and go on in another. Only resuming puts its call in flight in doubt, and so keeps the
+    /// agent from repeating that.
+    Settle,
+    /// Nothing.
+    Leave,
 }
 
 struct Summarising;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{LoggedStep, Status};
+use super::{LoggedStep, StepStatus};
 use crate::ledger::event::RequestReceived;
 use crate::ledger::{Entry, Event};
 use crate::machine::{Cx, Halt, Input, Job, Slot, read_event};
@@ -91,7 +91,7 @@ struct Reading {
 impl Machine<Vec<RecordedCall>> {
     /// Finds the calls and plans of any session that had this request id: the first 512, oldest first.
     /// Any journal will do.
-    pub fn find_request(id: RequestId, limits: &Limits) -> Self {
+    pub fn inspect(id: RequestId, limits: &Limits) -> Self {
         Self::new(Finding { id, marks: None, reading: None, found: Vec::new() }, limits)
     }
 }
@@ -167,7 +167,7 @@ impl RecordedCall {
         let mut call = LoggedStep::new(step.or(received.repeats).unwrap_or(0), at);
         if received.repeats.is_some() {
             call.tool = received.tool;
-            (call.status, call.detail) = (Status::Indeterminate, Some("it took up this earlier step".into()));
+            (call.status, call.detail) = (StepStatus::Indeterminate, Some("it took up this earlier step".into()));
         }
         Self {
             request_id: id.clone(),
@@ -191,10 +191,10 @@ impl RecordedCall {
     fn apply(&mut self, Entry { step, event }: Entry) -> bool {
         let answers = match &event {
             Event::PlanCreated(plan) if step.is_none() => {
-                (self.call.status, self.plan) = (Status::Planned, Some(plan.plan_id.clone()));
+                (self.call.status, self.plan) = (StepStatus::Planned, Some(plan.plan_id.clone()));
                 false
             }
-            Event::PolicyEvaluated(_) => self.call.status == Status::Planned,
+            Event::PolicyEvaluated(_) => self.call.status == StepStatus::Planned,
             Event::ResultRecorded(result) => {
                 self.result_digest = result.digest;
                 result.digest.is_some()

@@ -7,7 +7,7 @@ use crate::store::{Commit, Listed, Page, Record, StoreError};
 use crate::{CallError, Digest, Error, Reply, Request, SessionId};
 
 /// The next thing for a driver to do. Each says which [`Input`] reports on it; any action on the
-/// store may be answered with [`Input::StoreError`] instead.
+/// store may be answered with [`Input::StoreError`] instead. The list is closed: no release adds to it.
 #[derive(Debug)]
 pub enum Action<T> {
     /// Wait until no other machine of this [`Owner`](crate::Owner) has the turn, and keep the turn
@@ -62,6 +62,7 @@ pub enum Action<T> {
 
 /// What came of an [`Action`].
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Input {
     /// The action is done and has nothing to report. Also the first input.
     Ready,

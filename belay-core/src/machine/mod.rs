@@ -108,6 +108,7 @@ impl<T> Machine<T> {
 
     /// Has `listener` told of each [`Fact`] as it comes about, from within [`Machine::advance`].
     #[must_use]
+    #[doc(hidden)]
     pub fn reporting_to(mut self, listener: fn(Fact)) -> Self {
         self.memo.listener = Some(listener);
         self
@@ -115,6 +116,7 @@ impl<T> Machine<T> {
 
     /// For a new machine of a call or a plan, returns the tool and whether it changes anything. A name
     /// that nothing offers is the agent's own text, and is not returned.
+    #[doc(hidden)]
     pub fn tool(&self) -> Option<(&str, bool)> {
         self.job.tool()
     }

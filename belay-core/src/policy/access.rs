@@ -162,6 +162,7 @@ impl AccessRule {
 
 impl Policy {
     /// Says whether it has `access` rules. Without them, everyone may use every tool.
+    #[doc(hidden)]
     pub fn limits_access(&self) -> bool {
         self.0.access.is_some()
     }

@@ -103,6 +103,7 @@ pub(crate) struct CircuitRule {
 
 impl Policy {
     /// Says whether it has `rate_limits`.
+    #[doc(hidden)]
     pub fn limits_rates(&self) -> bool {
         !self.0.traffic.rate_limits.is_empty()
     }

@@ -50,7 +50,7 @@ pub struct StepReport {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Class {
-    /// It is undone.
+    /// It is undone. The ledger's format calls that "compensated".
     Compensated,
     /// A dry run found nothing in the way of its undo.
     WouldCompensate,
@@ -85,7 +85,7 @@ impl Report {
         counts
     }
 
-    /// Returns one line, such as "not fully rewound: 2 compensated, 1 irreversible".
+    /// Returns one line, such as "not fully rewound: 2 undone, 1 irreversible".
     pub fn summary(&self) -> String {
         let verdict = match (self.is_fully_rewound(), self.dry_run, self.would_fully_rewind()) {
             _ if self.steps.is_empty() => return "nothing to undo".into(),
@@ -129,7 +129,11 @@ impl StepReport {
 
 impl Class {
     fn in_words(self) -> String {
-        self.to_string().replace('_', " ")
+        match self {
+            Self::Compensated => "undone".into(),
+            Self::WouldCompensate => "to undo".into(),
+            other => other.to_string().replace('_', " "),
+        }
     }
 }
 

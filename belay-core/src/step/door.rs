@@ -84,6 +84,7 @@ impl Owner {
     }
 
     /// Says whether a tool's contract has `confirm: true`, whoever may use it.
+    #[doc(hidden)]
     pub fn needs_confirmation(&self, tool: &str) -> bool {
         self.rules.contracts.get(tool).is_some_and(|contract| contract.confirm)
     }

@@ -11,7 +11,7 @@ use crate::contract::Contract;
 use crate::machine::{Cx, Draft, Halt, Job};
 use crate::policy::{Kind, Operation};
 use crate::{
-    Call, Catalog, Code, Digest, Error, Machine, Outcome, Owner, Problem, RecordedCall, RequestId, Status, secret,
+    Call, Catalog, Code, Digest, Error, Machine, Outcome, Owner, Problem, RecordedCall, RequestId, StepStatus, secret,
 };
 
 /// What came of making a recorded read again.
@@ -61,7 +61,7 @@ impl Origin {
 
 fn call(recorded: &RecordedCall, request_id: Option<RequestId>, dry_run: bool) -> Call {
     let RecordedCall { call, version, operation, contract, args, .. } = recorded;
-    let was_read = *operation == Some(Operation::Read) && matches!(call.status, Status::Read | Status::Failed);
+    let was_read = *operation == Some(Operation::Read) && matches!(call.status, StepStatus::Read | StepStatus::Failed);
     let answer = (recorded.result_digest, call.code);
     let origin = Origin { request: recorded.request_id.clone(), contract: *contract, was_read, answer, dry_run };
     let tool = version.as_ref().map_or_else(|| call.tool.to_string(), |version| format!("{}@{version}", call.tool));

@@ -151,6 +151,7 @@ impl Rules {
     ///
     /// # Errors
     /// `rate_limited`, if one is empty.
+    #[doc(hidden)]
     pub fn admit(&self, agent: &Principal, now: Timestamp) -> Result<(), Error> {
         let (mut tickets, positions) = self.policy.tickets(agent.name(), "", false);
         for ticket in &mut tickets {

@@ -4,7 +4,7 @@
 use std::io::{self, Read};
 
 use belay_core::{
-    Check, Checkpoint, Code, Digest, Error, Evidence, PublicKey, SigningKey, canonical_json, verify_bundle,
+    BundleVerification, Check, Checkpoint, Code, Digest, Error, PublicKey, SigningKey, canonical_json, verify_bundle,
 };
 use ed25519_dalek::Signer as _;
 use proptest::prelude::*;
@@ -29,7 +29,7 @@ fn python() -> Option<PublicKey> {
     Some(include_str!("samples/python/key.pub").parse().unwrap())
 }
 
-fn verify(bundle: impl Read, trusted: Option<PublicKey>) -> Result<Evidence, Error> {
+fn verify(bundle: impl Read, trusted: Option<PublicKey>) -> Result<BundleVerification, Error> {
     verify_bundle(bundle, trusted, |_| Ok(None::<&[u8]>))
 }
 

@@ -61,8 +61,7 @@ impl Host {
         let (now, ledger, records, blobs) = Default::default();
         let mut host =
             Self { now, ledger, records, blobs, journal: Journal::new([seed; 32]), catalog, owner: None, rules };
-        host.owner =
-            Some(host.run(Machine::start(host.rules.clone(), Principal::new("bot").unwrap(), false)).unwrap().into());
+        host.owner = Some(host.run(Machine::start(host.rules.clone(), Principal::new("bot").unwrap())).unwrap().into());
         host
     }
 

@@ -113,6 +113,7 @@ impl FromStr for Severity {
 /// How much of a call's side effects the observers could see.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Coverage {
     /// Every kind that matters, by an audit source that worked.
     Complete,

@@ -66,6 +66,7 @@ impl Invocation {
 /// Whether a server let a caller in.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Authorization {
     /// The call succeeded.
     Allow,
@@ -90,6 +91,7 @@ impl Authorization {
 /// How a call ended.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Execution {
     /// With a result.
     Succeeded,

@@ -61,7 +61,7 @@ impl Asked {
     /// A host may give one request id to the calls of several principals.
     async fn own_calls(&mut self) -> Result<Vec<RecordedCall>, Fault> {
         self.count()?;
-        let mut calls = self.operator().request(&self.named().await?).await?;
+        let mut calls = self.operator().inspect(&self.named().await?).await?;
         calls.retain(|call| call.principal == self.caller.name());
         Ok(calls)
     }

@@ -11,7 +11,6 @@ mod routes;
 mod server;
 
 use std::fmt;
-
 use std::time::Duration;
 
 use axum::Router;
@@ -45,7 +44,7 @@ pub struct Rest {
     body_timeout: Duration,
     evidence_key: Option<SigningKey>,
     metrics: Option<Metrics>,
-    guarded: Router,
+    hosts_routes: Router,
     room: Room,
     operators_room: Room,
 }
@@ -66,7 +65,7 @@ impl Rest {
             body_timeout: Duration::from_secs(10),
             evidence_key: None,
             metrics: None,
-            guarded: Router::new(),
+            hosts_routes: Router::new(),
             room: Room::default(),
             operators_room: Room::default(),
         }
@@ -99,8 +98,8 @@ impl Rest {
 
     /// Puts more routes behind the same tokens and limits, such as the MCP proxy's. Their requests have
     /// the caller's [`Principal`](belay::Principal) as an extension.
-    pub fn guard(self, routes: Router) -> Self {
-        Self { guarded: self.guarded.merge(routes), ..self }
+    pub fn with_routes(self, routes: Router) -> Self {
+        Self { hosts_routes: self.hosts_routes.merge(routes), ..self }
     }
 
     /// Returns the routes, for a host to mount.

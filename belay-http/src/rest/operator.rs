@@ -63,7 +63,7 @@ pub(super) async fn session(mut asked: Asked) -> Result<Answer, Fault> {
 }
 
 pub(super) async fn request(mut asked: Asked) -> Result<Answer, Fault> {
-    agent::found(asked.operator().request(&asked.named().await?).await?)
+    agent::found(asked.operator().inspect(&asked.named().await?).await?)
 }
 
 pub(super) async fn approvals(asked: Asked) -> Result<Answer, Fault> {

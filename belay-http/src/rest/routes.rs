@@ -67,16 +67,15 @@ where
 }
 
 pub(super) fn router(mut rest: Rest) -> Router {
-    let (guarded, rest) = (mem::take(&mut rest.guarded), Arc::new(rest));
+    let (hosts_routes, rest) = (mem::take(&mut rest.hosts_routes), Arc::new(rest));
     let served = table().into_iter().filter(|(path, _)| *path != "/metrics" || rest.metrics.is_some());
     let own = served.fold(Router::new(), |router, (path, route)| router.route(path, route));
     let own =
         own.method_not_allowed_fallback(async || astray(StatusCode::METHOD_NOT_ALLOWED).await).with_state(rest.clone());
-    match guarded.has_routes() {
+    match hosts_routes.has_routes() {
         // Its fallback is left out, since that would not be behind the door.
-        true => {
-            own.merge(guarded.reset_fallback().route_layer(axum::middleware::from_fn_with_state(rest, door::guard)))
-        }
+        true => own
+            .merge(hosts_routes.reset_fallback().route_layer(axum::middleware::from_fn_with_state(rest, door::guard))),
         false => own,
     }
 }

@@ -183,7 +183,7 @@ async fn a_host_mounts_the_routes_and_puts_its_own_behind_the_door() {
     let sessions = Sessions::new(governor(OPEN, MemoryStore::new(), &world));
     let who = async |axum::Extension(caller): axum::Extension<Principal>| caller.name().to_owned();
     let own = axum::Router::new().route("/who", axum::routing::get(who)).fallback(async || "open");
-    let rest = Rest::new(sessions, Auth::development(&key())).guard(own).operator_role("ops");
+    let rest = Rest::new(sessions, Auth::development(&key())).with_routes(own).operator_role("ops");
     let (app, listener) =
         (axum::Router::new().nest("/{tenant}", rest.router().unwrap()), TcpListener::bind("127.0.0.1:0"));
     let listener = listener.await.unwrap();

@@ -93,17 +93,17 @@ async fn a_read_outlives_a_killed_connection() {
 async fn a_claim_excludes_others_until_it_is_dropped_and_outlives_its_connection() {
     let (schema, elsewhere) = (Schema::new(), Schema::new());
     let (store, session) = (schema.open().await, id("s"));
-    let claim = store.claim(&session).await.unwrap().unwrap();
-    assert!(store.claim(&session).await.unwrap().is_none());
-    assert!(store.claim(&id("t")).await.unwrap().is_some());
-    assert!(elsewhere.open().await.claim(&session).await.unwrap().is_some());
+    let claim = store.try_lock(&session).await.unwrap().unwrap();
+    assert!(store.try_lock(&session).await.unwrap().is_none());
+    assert!(store.try_lock(&id("t")).await.unwrap().is_some());
+    assert!(elsewhere.open().await.try_lock(&session).await.unwrap().is_some());
     commit(&store, append("s", 0, &["{}"])).await.unwrap();
 
     schema.kill_connections().await;
     let held = "SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid)
                 WHERE application_name = '$name' AND locktype = 'advisory'";
     eventually(async || schema.number(held).await == 1).await;
-    assert!(store.claim(&session).await.unwrap().is_none());
+    assert!(store.try_lock(&session).await.unwrap().is_none());
     drop(claim);
-    eventually(async || store.claim(&session).await.unwrap().is_some()).await;
+    eventually(async || store.try_lock(&session).await.unwrap().is_some()).await;
 }

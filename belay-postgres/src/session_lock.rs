@@ -12,21 +12,21 @@ use crate::link::{self, ANSWER_TIMEOUT, within};
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 
-/// One process's claim to a session, from [`PostgresStore::claim`](crate::PostgresStore::claim).
+/// One process's hold on a session, from [`PostgresStore::try_lock`](crate::PostgresStore::try_lock).
 /// The server lets go of it soon after this is dropped or the process ends.
 #[derive(Debug)]
-#[must_use = "the claim ends when this is dropped"]
-pub struct Claim(JoinHandle<()>);
+#[must_use = "the lock ends when this is dropped"]
+pub struct SessionLock(JoinHandle<()>);
 
-impl Claim {
+impl SessionLock {
     pub(crate) async fn take(address: Arc<Address>, session: &SessionId) -> Result<Option<Self>, sqlx::Error> {
-        let number = address.lock(Lock::Claim(session.as_str()));
+        let number = address.lock(Lock::Session(session.as_str()));
         let held = lock(&address, number).await?;
         Ok(held.map(|connection| Self(tokio::spawn(keep(address, number, connection)))))
     }
 }
 
-impl Drop for Claim {
+impl Drop for SessionLock {
     fn drop(&mut self) {
         self.0.abort();
     }
