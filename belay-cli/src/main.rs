@@ -17,6 +17,8 @@ mod scratch;
 mod server;
 mod service;
 mod signals;
+#[cfg(test)]
+mod surface;
 mod telemetry;
 
 use std::process::ExitCode;
