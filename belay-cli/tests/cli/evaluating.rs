@@ -92,7 +92,7 @@ fn what_it_cannot_run_is_refused_with_the_cause() {
     ] {
         desk.write("own.yaml", &text);
         let ran = desk.belay("eval run --scenarios own.yaml").expect(2);
-        assert!(ran.err.contains("own.yaml: ") && ran.err.contains(cause), "{text}: {}", ran.err);
+        assert!(ran.err.contains("error: own.yaml:") && ran.err.contains(cause), "{text}: {}", ran.err);
     }
     let before = desk.files();
     assert!(desk.belay("eval run --output notes.json").expect(2).err.contains("is no report"));
