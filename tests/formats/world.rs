@@ -18,7 +18,7 @@ pub(crate) struct World {
 /// The entries before any session. The banner is too large to stay inside an event.
 pub(crate) fn first_entries() -> Value {
     let theme =
-        json!({ "zoom": 1.25, "name": "caf\u{e9} \u{1f9d7}\n\"\\\0", "ids": [u64::MAX, -1, 1e-7], "dark": null });
+        json!({ "zoom": 1.25, "name": "caf\u{e9} \u{1f9d7}\n\"\\\0", "ids": [u64::MAX, -1, 1e-17], "dark": null });
     json!({ "theme": theme, "banner": "ab".repeat(4_200), "password": OLD_SECRET, "motto": "onward", "title": "draft" })
 }
 
