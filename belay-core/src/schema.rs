@@ -15,6 +15,7 @@ const ISSUES_SHOWN_MAX: usize = 5;
 /// Only a pattern with a look-around or a back-reference backtracks. The others take linear time.
 const BACKTRACKS_MAX: usize = 100_000;
 const ISSUES_MAX: usize = 32;
+const EXPLAINED_VALUES_MAX: usize = 50_000;
 const TEXT_BYTES_MAX: usize = 400;
 
 /// One place where a value does not fit a schema. It never holds the value.
@@ -72,11 +73,27 @@ impl Schema {
         if self.0.0.is_valid(value) {
             return Ok(());
         }
-        let issues = self.0.0.iter_errors(value).take(ISSUES_SHOWN_MAX);
-        Err(issues
-            .map(|issue| place(&issue, &issue.masked_with("the value").to_string()))
-            .collect::<Vec<_>>()
-            .join("; "))
+        let errors = self.errors(value, ISSUES_SHOWN_MAX);
+        if errors.is_empty() {
+            return Err(format!(
+                "it has more than {EXPLAINED_VALUES_MAX} parts, too many to say which; try with fewer"
+            ));
+        }
+        let issues = errors.iter().map(|issue| place(issue, &issue.masked_with("the value").to_string()));
+        Err(issues.collect::<Vec<_>>().join("; "))
+    }
+
+    /// The validator gathers all errors before it gives any, at some 400 bytes each. So of a large value only the
+    /// first is asked for, and none under a schema with alternatives, where that one would hold all the others.
+    fn errors<'a>(&'a self, value: &'a Value, count: usize) -> Vec<ValidationError<'a>> {
+        let (validator, written) = &*self.0;
+        if parts(value).nth(EXPLAINED_VALUES_MAX).is_none() {
+            validator.iter_errors(value).take(count).collect()
+        } else if parts(written).any(|part| part.get("anyOf").or(part.get("oneOf")).is_some()) {
+            Vec::new()
+        } else {
+            validator.validate(value).err().into_iter().collect()
+        }
     }
 
     pub(crate) fn issues(&self, value: &Value) -> Box<[SchemaIssue]> {
@@ -87,7 +104,7 @@ impl Schema {
             };
             location.iter().map(part).collect()
         };
-        let mut errors: Vec<_> = self.0.0.iter_errors(value).take(ISSUES_MAX + 1).collect();
+        let mut errors = self.errors(value, ISSUES_MAX + 1);
         let more = errors.drain(errors.len().min(ISSUES_MAX)..).next().map(|_| SchemaIssue {
             instance_path: Vec::new(),
             schema_path: Vec::new(),
@@ -103,6 +120,18 @@ impl Schema {
         };
         errors.iter().map(issue).chain(more).collect()
     }
+}
+
+/// Lists a value and every value inside it.
+fn parts(value: &Value) -> impl Iterator<Item = &Value> {
+    let mut pile = vec![value];
+    std::iter::from_fn(move || {
+        let part = pile.pop()?;
+        pile.extend(
+            part.as_array().into_iter().flatten().chain(part.as_object().into_iter().flat_map(|it| it.values())),
+        );
+        Some(part)
+    })
 }
 
 fn cut(text: &str) -> String {
@@ -130,6 +159,24 @@ mod tests {
             let issue = schema.check(&json!({ "pin": "hunter2" })).unwrap_err();
             assert!(issue.contains("/pin") && !issue.contains("hunter2"), "{issue}");
         }
+    }
+
+    #[test]
+    fn a_large_value_is_judged_in_full_and_explained_in_part() {
+        let list = json!({ "type": "array", "items": { "type": "string" } });
+        let [plain, either] =
+            [&list, &json!({ "anyOf": [list, { "type": "null" }] })].map(|it| Schema::compile(it).unwrap());
+        let [most, more] = [EXPLAINED_VALUES_MAX - 1, EXPLAINED_VALUES_MAX].map(|count| json!(vec![1; count]));
+        assert_eq!((plain.issues(&most).len(), plain.issues(&more).len()), (ISSUES_MAX + 1, 1));
+        assert!(plain.check(&more).unwrap_err().starts_with("at `/0`"));
+        assert!(either.check(&more).unwrap_err().contains("too many to say which"));
+        assert_eq!(either.check(&json!(vec![""; EXPLAINED_VALUES_MAX])), Ok(()));
+    }
+
+    #[test]
+    fn a_schema_has_at_most_64_levels() {
+        let nested = |depth| Schema::compile(&(1..depth).fold(json!({}), |inner, _| json!({ "items": inner })));
+        assert!(nested(64).is_ok() && nested(65).unwrap_err().contains("64 levels"));
     }
 
     #[test]
