@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use belay_core::{Digest, Error, PublicKey, SealingKey, SigningKey};
+use belay_core::{Code, Digest, Error, PublicKey, SealingKey, SigningKey, Source};
 
 use crate::disk::{Access, create, with_suffix, within};
 use crate::host::random;
-use crate::load::read_text;
+use crate::load::read_file;
 
 const KEY_BYTES_MAX: usize = 16 << 10;
 
@@ -61,5 +61,9 @@ pub fn load_or_create_sealing_key(path: impl AsRef<Path>) -> Result<SealingKey, 
 }
 
 fn load_key<K>(path: &Path, parse: fn(&str) -> Result<K, Error>) -> Result<K, Error> {
-    parse(&read_text(path, KEY_BYTES_MAX)?).map_err(|error| within(path, &error))
+    let bytes = read_file(path, KEY_BYTES_MAX)?;
+    let text = Source::new("", &bytes).text().map_err(|_| {
+        Error::new(Code::InvalidRequest, "this is not UTF-8, and may be UTF-16 or DER; save the key as text in UTF-8")
+    });
+    text.and_then(|text| parse(&text)).map_err(|error| within(path, &error))
 }

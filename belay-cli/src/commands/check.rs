@@ -39,7 +39,7 @@ const KEYS: [(&str, Kind); 7] = [
 fn kind(name: &str, source: Source<'_>) -> Kind {
     let text = source.text().unwrap_or_default();
     let has = |key: &str| {
-        let mut lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+        let mut lines = text.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with('#'));
         lines.any(|line| line.split(key).skip(1).any(|rest| rest.trim_start_matches(['"', '\'', ' ']).starts_with(':')))
     };
     let by_name = if name.ends_with("wrap.json") { Kind::Wrap } else { Kind::Policy };

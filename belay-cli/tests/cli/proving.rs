@@ -65,6 +65,7 @@ fn check_reads_samples_against_contracts_and_starts_nothing() {
         let ran = desk.belay(&format!("check samples.yaml {contracts}")).expect(0);
         assert!(ran.out.contains("samples.yaml: OK, samples"), "{}", ran.out);
     }
+    desk.write("samples.yaml", format!("# With the line ends of old Macs.{SAMPLES}").replace('\n', "\r"));
     assert!(desk.belay("check samples.yaml").expect(1).err.contains("checked against contracts"));
     desk.write("samples.yaml", SAMPLES.replace("tool: put", "tool: putt"));
     assert!(desk.belay("check samples.yaml contracts.yaml").expect(1).err.contains("samples.yaml:4:"));

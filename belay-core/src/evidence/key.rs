@@ -1,5 +1,6 @@
 //! Ed25519 keys, and how they are spelled in files. No error quotes what it was given.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
@@ -29,7 +30,7 @@ impl SigningKey {
     /// # Errors
     /// If the text is anything else, or the key is encrypted or not Ed25519.
     pub fn from_pem(text: &str) -> Result<Self, Error> {
-        ed25519_dalek::SigningKey::from_pkcs8_pem(trim(text)).map(Self).map_err(|_| {
+        ed25519_dalek::SigningKey::from_pkcs8_pem(&trim(text)).map(Self).map_err(|_| {
             let message = if text.contains("ENCRYPTED PRIVATE KEY") {
                 "this key is encrypted; write it without a passphrase with `openssl pkey`"
             } else if text.parse::<PublicKey>().is_ok() {
@@ -84,8 +85,13 @@ fn lower_hex(text: &str) -> Option<[u8; 32]> {
     Digest::from_hex(text).filter(|digest| digest.hex() == text.as_bytes()).map(|digest| *digest.as_bytes())
 }
 
-fn trim(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}').trim()
+/// A key that was pasted may be indented, or have spaces after its lines. One that has not is not copied.
+fn trim(text: &str) -> Cow<'_, str> {
+    let text = text.trim_start_matches('\u{feff}').trim();
+    match text.lines().all(|line| line.trim() == line) {
+        true => text.into(),
+        false => Vec::from_iter(text.lines().map(str::trim)).join("\n").into(),
+    }
 }
 
 impl PublicKey {
@@ -99,9 +105,9 @@ impl FromStr for PublicKey {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let key = match Digest::from_hex(trim(text)) {
+        let key = match Digest::from_hex(&trim(text)) {
             Some(bytes) => VerifyingKey::from_bytes(bytes.as_bytes()).ok(),
-            None => VerifyingKey::from_public_key_pem(trim(text)).ok(),
+            None => VerifyingKey::from_public_key_pem(&trim(text)).ok(),
         };
         key.map(|key| Self(key.to_bytes())).ok_or_else(|| {
             let message = if text.contains("PRIVATE KEY") {

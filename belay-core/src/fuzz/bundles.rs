@@ -19,7 +19,8 @@ fn a_bundle_verifies_only_with_the_content_that_was_signed() {
     Fuzzer { seeds: &[EDGE], words: JSON_WORDS, cases: 500, percent_parsed_min: 20 }.bytes(|bytes| {
         let Ok(evidence) = verify(bytes, Some(key)) else { return false };
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        assert!(!evidence.is_sound() || serde_json::from_slice::<Value>(bytes).unwrap() == signed);
+        // By worth, since `-0` is the integer 0 to Python and a float to serde_json.
+        assert!(!evidence.is_sound() || crate::json::same(&serde_json::from_slice(bytes).unwrap(), &signed));
         true
     });
 }

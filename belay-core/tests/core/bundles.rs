@@ -263,7 +263,9 @@ fn a_secret_key_is_never_shown() {
     let key = SigningKey::from_seed([0xab; 32]);
     let pem = String::from_utf8(key.to_pem().unwrap().as_ref().into()).unwrap();
     let saved = format!("\u{feff}{}\r\n", pem.replace('\n', "\r\n"));
-    assert_eq!(SigningKey::from_pem(&saved).unwrap().public_key(), key.public_key());
+    for text in [saved, pem.replace('\n', " \n    ")] {
+        assert_eq!(SigningKey::from_pem(&text).unwrap().public_key(), key.public_key());
+    }
     let shown = format!(
         "{key:?} {:?} {:?} {:?}",
         SigningKey::from_pem(&pem.replace("END", "EDN")).unwrap_err(),
