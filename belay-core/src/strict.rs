@@ -58,7 +58,9 @@ pub fn oversized_integer(json: &[u8]) -> Option<String> {
 /// Any value in which no object repeats a key.
 struct Unambiguous;
 
+/// Transparent, because with `arbitrary_precision` a float arrives as an object whose key is only a string.
 #[derive(Deserialize)]
+#[serde(transparent)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'de> Deserialize<'de> for Unambiguous {
