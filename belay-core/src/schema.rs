@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jsonschema::paths::{Location, LocationSegment};
 use jsonschema::{PatternOptions, ValidationError, Validator};
+use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -16,6 +17,7 @@ const ISSUES_SHOWN_MAX: usize = 5;
 const BACKTRACKS_MAX: usize = 100_000;
 const ISSUES_MAX: usize = 32;
 const EXPLAINED_VALUES_MAX: usize = 50_000;
+const REFERRED_RULES_MAX: usize = 250_000;
 const TEXT_BYTES_MAX: usize = 400;
 
 /// One place where a value does not fit a schema. It never holds the value.
@@ -54,6 +56,9 @@ impl Schema {
         json::write_bounded(&Sorted::new(schema, BOUND.depth), BOUND).map_err(|_| {
             format!("the schema is over {} bytes or {} levels deep; simplify it", BOUND.bytes, BOUND.depth)
         })?;
+        if refers_to_too_much(schema) {
+            return Err(format!("its `$ref`s go in a circle, or make over {REFERRED_RULES_MAX} rules; simplify it"));
+        }
         let options = jsonschema::options()
             .offline()
             .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(BACKTRACKS_MAX));
@@ -134,6 +139,26 @@ fn parts(value: &Value) -> impl Iterator<Item = &Value> {
     })
 }
 
+/// Counts, over all `$ref`s that are JSON pointers, the schemas that each applies to the very same value. A few
+/// lines of references that double at each level would otherwise take any time and memory, whatever the value.
+fn refers_to_too_much(root: &Value) -> bool {
+    let target = |schema: &Value| {
+        let pointer = schema.get("$ref")?.as_str()?.strip_prefix('#')?;
+        root.pointer(&percent_decode_str(pointer).decode_utf8().ok()?)
+    };
+    let (mut pile, mut seen): (Vec<_>, _) = (parts(root).filter_map(target).collect(), 0);
+    while let Some(schema) = pile.pop() {
+        pile.extend(target(schema));
+        pile.extend(["not", "if", "then", "else"].iter().filter_map(|key| schema.get(key)));
+        pile.extend(["allOf", "anyOf", "oneOf"].iter().filter_map(|key| schema.get(key)?.as_array()).flatten());
+        seen += 1;
+        if seen + pile.len() > REFERRED_RULES_MAX {
+            return true;
+        }
+    }
+    false
+}
+
 fn cut(text: &str) -> String {
     text[..text.floor_char_boundary(TEXT_BYTES_MAX)].to_owned()
 }
@@ -185,6 +210,20 @@ mod tests {
             let schema = Schema::compile(&json!({ "pattern": pattern })).unwrap();
             assert!(schema.check(&json!(format!("{}!", "a".repeat(200)))).is_err(), "{pattern}");
         }
+    }
+
+    #[test]
+    fn references_that_double_at_each_level_are_refused() {
+        let doubling = |levels: usize| {
+            let mut schema = json!({ "$ref": "#/$defs/0", "$defs": { levels.to_string(): { "type": "string" } } });
+            for level in 0..levels {
+                let next = json!({ "$ref": format!("#/$defs/{}", level + 1) });
+                schema["$defs"][level.to_string()] = json!({ "anyOf": [next, next] });
+            }
+            Schema::compile(&schema)
+        };
+        assert!(doubling(8).unwrap().check(&json!(1)).is_err());
+        assert!(doubling(40).unwrap_err().contains("`$ref`s"));
     }
 
     #[test]
