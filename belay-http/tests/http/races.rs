@@ -32,7 +32,9 @@ async fn race(stores: [impl Store + Clone; 2]) {
     for round in 0..3 {
         // Each service has its session before the race, so that neither has a call of the other's to put in doubt.
         let who = format!("racer{round}");
-        services[1].client(&who, &[]).get("/v1/tools").await.is("200 success");
+        for service in &services {
+            service.client(&who, &[]).preview("bank.charge", json!({ "cents": 9 })).await;
+        }
         let preview =
             async |cents: u32| services[0].client(&who, &[]).preview("bank.charge", json!({ "cents": cents })).await;
 
