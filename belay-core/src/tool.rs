@@ -71,6 +71,8 @@ pub struct Request {
     pub(crate) attachment: Option<Attachment>,
     pub(crate) undoable: bool,
     pub(crate) pinned: Option<Arc<Value>>,
+    pub(crate) expected: Vec<Arc<Value>>,
+    pub(crate) only_compares: bool,
 }
 
 /// Whatever a host passes along with a call, for its own transport.
@@ -87,6 +89,8 @@ impl Request {
             attachment: None,
             undoable: false,
             pinned: None,
+            expected: Vec::new(),
+            only_compares: false,
         }
     }
 
@@ -133,6 +137,31 @@ impl Request {
     /// is asked to cancel such a call does better to let it finish.
     pub fn is_undoable(&self) -> bool {
         self.undoable
+    }
+
+    /// For an undo call, returns the snapshots of the step's captures that it may write over. A tool that finds
+    /// anything else, apart from its own work, has met someone's later change and should refuse.
+    pub fn expected(&self) -> impl Iterator<Item = &Value> {
+        self.expected.iter().map(Arc::as_ref)
+    }
+
+    /// Adds a snapshot to those that [`Request::expected`] returns.
+    #[must_use]
+    pub fn expecting(mut self, snapshot: impl Into<Arc<Value>>) -> Self {
+        self.expected.push(snapshot.into());
+        self
+    }
+
+    /// Says whether this is a capture that is repeated only to be compared. Nothing will be restored from its
+    /// answer, so a digest may stand in for content that is too large to keep.
+    pub fn only_compares(&self) -> bool {
+        self.only_compares
+    }
+
+    /// Makes [`Request::only_compares`] true.
+    #[must_use]
+    pub fn for_comparison(self) -> Self {
+        Self { only_compares: true, ..self }
     }
 }
 
