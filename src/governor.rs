@@ -107,6 +107,17 @@ impl Governor {
         Ok(unfinished)
     }
 
+    /// Lists the transports' tools, and checks the policy and the contracts against them. The first
+    /// call of an agent does this anyway; a host that asks at its start fails sooner. It calls no
+    /// tool and writes nothing, and the future may be dropped at any time.
+    ///
+    /// # Errors
+    /// If a rule would do nothing (`policy_invalid`), if a contract calls a mutation a read
+    /// (`contract_invalid`), or if a transport cannot list its tools (`upstream_unavailable`).
+    pub async fn check(&self) -> Result<(), Error> {
+        self.0.check().await
+    }
+
     /// Returns the contracts that a new session pins.
     pub fn contracts(&self) -> &ContractSet {
         self.0.rules.contracts()
@@ -195,13 +206,21 @@ impl Builder {
 
     /// Makes the governor. It does no I/O yet.
     ///
+    /// It checks the policy against the contracts, and leaves what needs the tools to
+    /// [`Governor::check`] or the first call. A governor with no contracts, which is all that an
+    /// [`Operator`] needs, is checked only then. So no flaw in a rule keeps anyone from rewinding.
+    ///
     /// # Errors
-    /// If a contract needs a sealing key and there is none, or a limit on depth is set too high.
+    /// If a rule would do nothing, a contract calls a mutation a read, a contract needs a sealing
+    /// key and there is none, or a limit on depth is set too high.
     pub fn build(self) -> Result<Governor, Error> {
         let process = u64::from_le_bytes(random_from(self.random.as_ref())?);
         let rules = Rules::new(self.contracts, self.policy, self.limits, process)?
             .unsafe_passthrough(self.passthrough)
             .sealing_key(self.sealing_key)?;
+        if rules.contracts().tools().len() > 0 {
+            rules.check()?;
+        }
         let store = self.store.unwrap_or_else(|| Box::new(MemoryStore::new()));
         let clock = self.clock.unwrap_or_else(|| Box::new(|| SystemTime::now().into()));
         Ok(Governor(Arc::new(Host::new(rules, store, self.transports, clock, self.random))))

@@ -113,11 +113,16 @@ impl Host {
             return Ok(catalog.clone());
         }
         let make = async || {
+            self.rules.check_with_tools(&routes.tools)?;
             driver::run(self.journal(None)?, None, Machine::catalog(routes.tools.clone(), self.rules.limits()))
                 .await
                 .map(Arc::new)
         };
         routes.catalog.get_or_try_init(make).boxed().await.cloned()
+    }
+
+    pub(crate) async fn check(&self) -> Result<(), Error> {
+        self.rules.check_with_tools(&self.routes(false).await?.tools)
     }
 
     async fn list(&self) -> Result<Routes, Error> {

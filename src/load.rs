@@ -23,7 +23,7 @@ pub fn load_contracts(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Resu
 /// Loads a policy file, under the default [`Limits`].
 ///
 /// # Errors
-/// If the file cannot be read or is broken. The message gives the file, the line and the remedy.
+/// If the file cannot be read, or is empty or broken. The message gives the file, the line and the remedy.
 pub fn load_policy(path: impl AsRef<Path>) -> Result<Policy, Error> {
     let limits = Limits::default();
     let (name, bytes) = read(path.as_ref(), Code::PolicyInvalid, &limits)?;

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use belay_core::{
-    Approval, ApprovalId, Counterfactual, Decision, Error, HaltOrder, LoggedStep, Machine, PinnedTool, Principal,
-    RecordedCall, Report, RequestId, Resolution, Rewind, SessionId, StepData, Summary, WhatIf,
+    Approval, ApprovalId, Counterfactual, Decision, Error, HaltOrder, LoggedStep, Machine, PinnedTool, Policy,
+    Principal, RecordedCall, Report, RequestId, Resolution, Rewind, SessionId, StepData, Summary, WhatIf,
 };
 
 use crate::driver;
@@ -107,7 +107,7 @@ impl Operator {
     }
 
     /// Stops the mutations of one agent, or of all, in every process on the store. Returns the halts
-    /// that are then on.
+    /// that are then on. A name with no issuer [covers](HaltOrder::covers) that name from any issuer.
     ///
     /// Once it has returned, no new intent commits and no lost call is sent again. A call that has
     /// its intent runs on, and so do reads and rewinds. If the future is dropped, the halt may be on.
@@ -125,6 +125,15 @@ impl Operator {
     /// If this person is that agent, or the store fails.
     pub async fn lift_halt(&self, agent: Option<&Principal>, reason: Option<&str>) -> Result<Vec<HaltOrder>, Error> {
         self.run(None, Machine::lift_halt(&self.person, agent, reason, self.host.rules.limits())).await
+    }
+
+    /// Checks that a halt of `agent` would cover the agent of some session. A halt takes any name,
+    /// so ask this of one that a person typed. It only reads.
+    ///
+    /// # Errors
+    /// With `session_not_found` and the nearest name if there is no such agent, or if the store fails.
+    pub async fn check_agent(&self, agent: &Principal) -> Result<(), Error> {
+        self.run(None, Machine::check_agent(agent.clone(), self.host.rules.limits())).await
     }
 
     /// Lists the halts that are on. It only reads.
@@ -157,6 +166,15 @@ impl Operator {
     /// If the session is unknown or its chain is broken, or the store fails.
     pub async fn summary(&self, session: &SessionId) -> Result<Summary, Error> {
         self.run(Some(session), Machine::summary(self.host.rules.limits())).await
+    }
+
+    /// Reads the policy under which a session was last started or resumed, such as to rewind it when
+    /// the file is gone. It gives `None` if an older Belay recorded only the hash. It only reads.
+    ///
+    /// # Errors
+    /// If the policy's blob was changed or lost, and as for [`Operator::summary`].
+    pub async fn session_policy(&self, session: &SessionId) -> Result<Option<Policy>, Error> {
+        self.run(Some(session), Machine::session_policy(self.host.rules.limits())).await
     }
 
     /// Lists a session's calls, oldest first. It only reads.

@@ -1,5 +1,8 @@
 //! Opens the ledger, in a file or on a server, and marks which of its sessions have a live proxy.
 
+mod folder;
+mod overlay;
+
 use std::fmt;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -10,6 +13,8 @@ use belay::{Governor, Principal, Registry, SessionId, Store, async_trait};
 use belay_postgres::{PostgresStore, SessionLock};
 use belay_sqlite::SqliteStore;
 
+pub(crate) use self::folder::{Ledgers, Opened};
+pub(crate) use self::overlay::Overlay;
 use crate::{Result, invalid};
 
 /// Where a ledger is. It cannot be displayed, since a URL may hold a password.
@@ -59,10 +64,18 @@ impl Location {
 
     /// For commands that create no ledger: a file that is not there yet has nothing registered.
     pub(crate) async fn registry(&self) -> Result<Registry> {
-        if self.file().is_some_and(|path| path.try_exists().is_ok_and(|exists| !exists)) {
-            return Ok(Registry::default());
+        match self.open_if_created().await? {
+            Some(ledger) => ledger.registry().await,
+            None => Ok(Registry::default()),
         }
-        self.open_existing().await?.registry().await
+    }
+
+    /// Gives nothing for a file that is not there yet.
+    pub(crate) async fn open_if_created(&self) -> Result<Option<Ledger>> {
+        if self.file().is_some_and(|path| path.try_exists().is_ok_and(|exists| !exists)) {
+            return Ok(None);
+        }
+        self.open_existing().await.map(Some)
     }
 
     pub(crate) async fn open_existing(&self) -> Result<Ledger> {

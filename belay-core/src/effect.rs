@@ -98,6 +98,10 @@ impl Quantity {
         Self::new(self.0.saturating_sub(other.0)).unwrap_or_default()
     }
 
+    pub(crate) fn decimal(self) -> Decimal {
+        self.0
+    }
+
     /// Returns the nearest float.
     pub fn to_f64(self) -> f64 {
         f64::try_from(self.0).unwrap_or(f64::MAX)

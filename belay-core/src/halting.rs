@@ -22,7 +22,7 @@ const NAMED_MAX: usize = 1_000;
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct HaltOrder {
-    /// Whose mutations it is about, by `initiated_by`. Without one, everyone's.
+    /// Whose mutations it is about; see [`HaltOrder::covers`]. Without one, everyone's.
     pub principal: Option<String>,
     /// It lifts a halt.
     pub lifts: bool,
@@ -32,6 +32,19 @@ pub struct HaltOrder {
     pub reason: Option<String>,
     /// When.
     pub at: Timestamp,
+}
+
+impl HaltOrder {
+    /// Says whether it is about the agent with this [name](Principal::name). An order for `ana` is
+    /// also about `ana` of any issuer, and one for `ana @ issuer` is about that principal alone.
+    pub fn covers(&self, agent: &str) -> bool {
+        self.principal.as_deref().is_none_or(|named| names(named, agent))
+    }
+}
+
+/// Says whether an order for `named` is about `agent`.
+pub(crate) fn names(named: &str, agent: &str) -> bool {
+    named == agent || named == Principal::recorded(agent, &[], &[]).subject()
 }
 
 /// Reads like "dana halted the changes of `bot` (runaway loop)".
@@ -54,7 +67,7 @@ pub(crate) fn check(cx: &mut Cx<'_>) -> Result<Result<Change, Problem>, Halt> {
     }
     let mut slot = cx.record::<Vec<HaltOrder>>(KEY.into())?;
     let agent = &cx.state.identity.initiated_by;
-    let found = slot.value.take().into_iter().flatten().find(|halt| halt.principal.iter().all(|name| name == agent));
+    let found = slot.value.take().into_iter().flatten().find(|halt| halt.covers(agent));
     let change = slot.check();
     *cx.unhalted = found.is_none().then_some(change.expected);
     Ok(found.map_or(Ok(change), |halt| {
@@ -79,7 +92,7 @@ impl Machine<Vec<HaltOrder>> {
 
     /// Lifts exactly that halt, and lists those that are still on. Any journal will do.
     pub fn lift_halt(by: &Principal, agent: Option<&Principal>, reason: Option<&str>, limits: &Limits) -> Self {
-        if agent.is_some_and(|agent| by.is(agent.name())) {
+        if agent.is_some_and(|agent| by.is(agent.name()) || names(agent.name(), by.name())) {
             let refusal = Error::new(Code::AuthorizationFailed, "nobody lifts their own halt; ask another operator");
             return crate::session::once(limits, move |_| Err(refusal.clone().into()));
         }

@@ -42,6 +42,7 @@ mod escape;
 mod evidence;
 mod expr;
 mod fact;
+mod false_reads;
 #[cfg(test)]
 mod fuzz;
 mod halting;
@@ -72,6 +73,7 @@ mod state;
 mod step;
 pub mod store;
 mod strict;
+mod suggest;
 mod time;
 mod tool;
 mod verify;
@@ -103,6 +105,8 @@ pub use machine::{Action, Input, Journal, Machine};
 pub use named::SessionName;
 pub use outcome::{Done, Outcome, Pending, Problem};
 pub use pin::PinnedTool;
+#[doc(hidden)]
+pub use policy::Unconfirmed;
 pub use policy::{Dimension, Explanation, Operation, Policy, Verdict};
 pub use principal::Principal;
 pub use reference::Reference;

@@ -3,12 +3,16 @@
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::contract::Contract;
 use crate::pin::Changed;
+use crate::policy::Inventory;
 use crate::reliability::Controls;
 use crate::schema::Schema;
-use crate::{Code, ContractSet, Error, Limits, Policy, Principal, SealingKey, ToolInfo, reference, secret, tool};
+use crate::{
+    Code, ContractSet, Error, Limits, Policy, Principal, SealingKey, ToolInfo, false_reads, reference, secret, tool,
+};
 
 /// All that a host decides once: contracts, policy and limits. Cheap to clone, and clones share
 /// their local rate limits, retry budgets and circuits.
@@ -21,6 +25,8 @@ pub struct Rules {
     pub(crate) process: u64,
     pub(crate) sealing_key: Option<SealingKey>,
     pub(crate) controls: Arc<Controls>,
+    /// Each name in the policy was found in some listing of the tools.
+    names_confirmed: Arc<AtomicBool>,
 }
 
 impl Rules {
@@ -39,6 +45,7 @@ impl Rules {
             process,
             sealing_key: None,
             controls: Arc::default(),
+            names_confirmed: Arc::default(),
         })
     }
 
@@ -56,6 +63,31 @@ impl Rules {
     pub fn sealing_key(self, sealing_key: Option<SealingKey>) -> Result<Self, Error> {
         self.contracts.iter().try_for_each(|contract| secret::check_key(contract, sealing_key.as_ref()))?;
         Ok(Self { sealing_key, ..self })
+    }
+
+    /// Checks the policy and the contracts against each other, as far as needs no listing of the
+    /// tools. Call it before an agent's session, and not before a rewind.
+    ///
+    /// # Errors
+    /// If a rule would do nothing, or a contract calls a mutation a read.
+    pub fn check(&self) -> Result<(), Error> {
+        false_reads::check(&self.contracts, &[])?;
+        self.policy.check(&Inventory::of_contracts(&self.contracts))
+    }
+
+    /// Checks them against all the tools of all transports too. Call it with each listing, before
+    /// an agent's call uses that. Once the policy has passed, a tool that goes away is no error.
+    ///
+    /// # Errors
+    /// As for [`Rules::check`].
+    pub fn check_with_tools(&self, tools: &[ToolInfo]) -> Result<(), Error> {
+        false_reads::check(&self.contracts, tools)?;
+        if !self.names_confirmed.load(Ordering::Relaxed) {
+            let listing = tools.iter().map(|tool| (tool.name.as_str(), tool.read_only == Some(true)));
+            self.policy.check(&Inventory::of_contracts(&self.contracts).with_listing(listing))?;
+            self.names_confirmed.store(true, Ordering::Relaxed);
+        }
+        Ok(())
     }
 
     /// Returns the limits.

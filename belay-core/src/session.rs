@@ -78,7 +78,9 @@ impl Machine<Owner> {
             if rules.contracts.hash() != set_hash {
                 rules.contracts = pinned(cx)?.into_set()?;
             }
-            let mut draft = Draft::of(None, SessionResumed { policy_hash: rules.policy.hash().into() });
+            let mut draft = Draft::default();
+            let blob = rules.policy.keep(&mut draft);
+            draft.push(None, SessionResumed { blob, policy_hash: rules.policy.hash().into() });
             if let Some(open) = &state.in_flight {
                 claim::mark_indeterminate(
                     cx,
@@ -113,8 +115,9 @@ pub(crate) fn opening(
         on_behalf_of: principal.person().map(Into::into),
         set_hash: rules.contracts.hash().into(),
     };
-    let mut draft =
-        Draft::of(None, SessionStarted { auto_compensate, identity, policy_hash: rules.policy.hash().into() });
+    let mut draft = Draft::default();
+    let blob = rules.policy.keep(&mut draft);
+    draft.push(None, SessionStarted { auto_compensate, blob, identity, policy_hash: rules.policy.hash().into() });
     let blob = BlobRef::keep(rules.contracts.pinned(), &mut draft.blobs);
     draft.push(None, ContractSetPinned { blob, tool_count: rules.contracts.tools().len() });
     Ok((Owner { rules: rules.clone(), epoch: 0, agent: principal.clone(), today: None }, draft))

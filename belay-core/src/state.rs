@@ -13,13 +13,14 @@ use crate::ledger::event::{
     StepResolved,
 };
 use crate::ledger::{BlobRef, Entry, Event, Note, Stored};
-use crate::policy::{Tally, Usage};
+use crate::policy::{RecordedPolicy, Tally, Usage};
 use crate::{ApprovalId, Code, Digest, Effect, Timestamp};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct State {
     pub(crate) identity: Identity,
     pub(crate) contracts: Option<BlobRef>,
+    pub(crate) policy: RecordedPolicy,
     pub(crate) auto_compensate: bool,
     pub(crate) closed: bool,
     pub(crate) fenced: bool,
@@ -94,10 +95,14 @@ impl State {
         self.last_step = self.last_step.max(step.unwrap_or(0));
         match event {
             Event::SessionStarted(started) => {
+                self.policy = RecordedPolicy { hash: started.policy_hash, blob: started.blob };
                 (self.identity, self.auto_compensate, self.started_at) = (started.identity, started.auto_compensate, at)
             }
             Event::ContractSetPinned(pinned) => self.contracts = Some(pinned.blob),
-            Event::SessionResumed(_) => self.epoch += 1,
+            Event::SessionResumed(resumed) => {
+                self.policy = RecordedPolicy { hash: resumed.policy_hash, blob: resumed.blob };
+                self.epoch += 1;
+            }
             Event::SessionFenced(_) => self.fenced = true,
             Event::SessionReopened(_) => (self.fenced, self.rewind_held_until) = (false, None),
             Event::SessionClosed(_) => self.closed = true,

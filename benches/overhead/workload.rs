@@ -85,7 +85,7 @@ impl Setting {
                         2 => format!("team*.tool{n}?"),
                         _ => format!("team{}.tool{n}", n % 100),
                     };
-                    policy += &format!("- {{ match: '{pattern}', verdict: pause }}\n");
+                    policy += &format!("- {{ match: '{pattern}', verdict: pause, optional: true }}\n");
                 }
             }
         }

@@ -44,3 +44,76 @@ async fn refused_paused_failed_lost_and_planned_attempts_do_not_train_a_baseline
     assert_eq!(rig.world.count("wipe"), sent);
     done(resumed.govern(wipe(8)).await.unwrap());
 }
+
+/// Contracts for `wipe`, with these effects.
+fn wiping(effects: &str) -> ContractSet {
+    amended(
+        &[],
+        &format!("- {{ belay_contract: '0.2', tool: wipe, reversibility: irreversible, effects: [{effects}] }}"),
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_amount_over_ten_times_the_largest_so_far_waits_for_a_person() {
+    let rig = Rig::new().await;
+    for n in 0..10 {
+        rig.run(charge(if n == 9 { 60 } else { 5 }, &n.to_string())).await;
+    }
+    // A resumed session has the same amounts, from the ledger.
+    let session = rig.elsewhere().resume(rig.session.id(), agent()).await.unwrap();
+    for request in ["first", "again"] {
+        let Outcome::Pending(pending) = session.govern(charge(601, request)).await.unwrap() else { panic!("it ran") };
+        assert_eq!(
+            pending.explanation.to_string(),
+            "would spend 601 EUR on card; the largest of the 10 earlier amounts was 60 EUR; narrow `amount` to at most 600 EUR"
+        );
+    }
+    assert_eq!(rig.world.count("charge"), 10);
+    done(session.govern(charge(600, "fits")).await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn amounts_are_compared_within_a_currency_and_among_the_tools_that_are_watched() {
+    let contracts =
+        wiping("{ type: spend, resource: card, amount: { value: $args.amount, currency: $args.currency } }");
+    let spend = |amount: u64, currency: &str| Call::new("wipe", json!({ "amount": amount, "currency": currency }));
+    let rules = policy("defaults: { irreversible: allow, anomaly: { min_samples: 2, exclude: [charge] } }");
+    let rig = Rig::with(|builder| builder.contracts(contracts).policy(rules)).await;
+    rig.run(spend(5, "EUR")).await;
+    rig.run(spend(5, "eur")).await;
+    rig.run(charge(9_000, "excluded")).await;
+    rig.run(spend(9_000, "JPY")).await;
+    rig.park(spend(51, "EUR")).await;
+    assert_eq!(rig.world.count("wipe"), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_most_is_in_the_unit_of_the_argument_or_is_left_out() {
+    let rules = "defaults: { irreversible: allow }
+caps: [{ max_amount: { value: 100.5, currency: EUR }, over: deny }, { match: { effect: delete }, max_count: 25, over: deny }]";
+    let amount =
+        |value: &str| format!("{{ type: spend, resource: card, amount: {{ value: '{value}', currency: EUR }} }}");
+    let count = |value: &str| format!("{{ type: delete, resource: entry, count: '{value}' }}");
+    for (effects, args, want) in [
+        (amount("$args.cents / 100"), json!({ "cents": 50_000 }), json!(["cents", "10050"])),
+        (amount("$args.pay.cents / 100"), json!({ "pay": { "cents": "50000" } }), json!(["pay.cents", "10050"])),
+        (amount("$args.euros"), json!({ "euros": 500 }), json!(["euros", "100.5"])),
+        (amount("$args.n * $args.price + 3"), json!({ "n": 50, "price": 7 }), json!(["n", "13"])),
+        (amount("$args.n * $args.n"), json!({ "n": 50 }), json!([null, null])),
+        (amount("sum($args.prices)"), json!({ "prices": [90, 90] }), json!([null, null])),
+        (count("len($args.ids) * 10"), json!({ "ids": [1, 2, 3, 4] }), json!(["ids", "2"])),
+        (format!("{}, {}", count("$args.n"), count("20")), json!({ "n": 9 }), json!(["n", "5"])),
+    ] {
+        let rig = Rig::with(|builder| builder.contracts(wiping(&effects)).policy(policy(rules))).await;
+        let plan = rig.session.plan(Call::new("wipe", args)).await.unwrap();
+        let found = &plan.explanation.dimensions[0];
+        assert_eq!(json!([found.argument, found.at_most]), want, "{effects}");
+    }
+
+    let contracts = wiping(&amount("$args.cents / 100"));
+    let rig = Rig::with(|builder| builder.contracts(contracts).policy(policy(rules))).await;
+    let refusal = rig.govern(Call::new("wipe", json!({ "cents": 10_051 }))).await.to_string();
+    assert!(refusal.contains("narrow `cents` to at most 10050"), "{refusal}");
+    rig.run(Call::new("wipe", json!({ "cents": 10_050 }))).await;
+    assert_eq!(rig.world.count("wipe"), 1);
+}

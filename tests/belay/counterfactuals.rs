@@ -45,8 +45,9 @@ async fn an_override_moves_the_totals_that_later_steps_are_judged_by() {
     assert!(narrowed.steps[1].basis.contains("80 EUR is used"), "{narrowed:?}");
 
     let stranger = rig.elsewhere().operator(person());
-    let blind = stranger.counterfactual(rig.session.id(), at(2).verdict(Verdict::Allow)).await.unwrap();
-    assert_eq!(brief(&blind), ["2 allow", "3 unknown", "4 unknown"]);
+    // A governor with another policy finds the session's own in the ledger.
+    let recalled = stranger.counterfactual(rig.session.id(), at(2).verdict(Verdict::Allow)).await.unwrap();
+    assert_eq!(brief(&recalled), ["2 allow", "3 deny"]);
     for wrong in [at(9).verdict(Verdict::Deny), at(1), WhatIf::policy(Policy::default()).verdict(Verdict::Deny)] {
         assert_eq!(stranger.counterfactual(rig.session.id(), wrong).await.unwrap_err().code(), Code::InvalidRequest);
     }

@@ -72,3 +72,20 @@ async fn a_lost_call_is_not_sent_again_during_a_halt() {
     rig.operator.recover(rig.session.id()).await.unwrap();
     assert_eq!(rig.world.shop().charges, [5]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_halt_of_a_bare_name_stops_that_name_from_any_issuer() {
+    let rig = Rig::new().await;
+    let [ana, anna] = ["ana", "anna"].map(|name| Principal::new(name).unwrap());
+    let issued = Principal::issued("https://id.example.org", "ana").unwrap();
+    let session = rig.governor.start(issued.clone()).await.unwrap();
+    rig.operator.check_agent(&ana).await.unwrap();
+    assert_eq!(rig.operator.check_agent(&anna).await.unwrap_err().code(), Code::SessionNotFound);
+
+    rig.operator.halt(Some(&ana), None).await.unwrap();
+    let own_lifting = rig.governor.operator(issued).lift_halt(Some(&ana), None).await;
+    assert_eq!(own_lifting.unwrap_err().code(), Code::AuthorizationFailed);
+    assert_eq!(refused(session.govern(charge(5, "a")).await.unwrap()), Code::Halted);
+    rig.run(charge(7, "b")).await;
+    assert_eq!(rig.world.shop().charges, [7]);
+}

@@ -12,6 +12,7 @@ mod circuits;
 mod confirming;
 mod conformance;
 mod counterfactuals;
+mod dead_rules;
 mod dry_runs;
 mod embedding;
 mod evidence;

@@ -48,6 +48,10 @@ async fn rewinds(fixture: &Fixture, store: impl Store, later: i64) {
 
     let operator = governor.operator(principal("dana"));
     assert_eq!(operator.summary(&facts.crashed).await.unwrap().unsettled, [2]);
+    // Format 1 may have only the hash of a policy, and no other policy may then pass for it.
+    let recorded = operator.session_policy(&facts.closed).await.unwrap();
+    let written = belay::load_policy(fixture.file("policy.yaml")).unwrap();
+    assert!(recorded.is_none_or(|policy| policy.hash() == written.hash()));
     for (session, is_full, undo_calls) in [
         (facts.crashed, true, &["refund o-hung", "set title"][..]),
         (facts.rewound, true, &[]),

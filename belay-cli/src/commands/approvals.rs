@@ -1,11 +1,12 @@
 //! `belay approvals`
 
-use belay::{Approval, ApprovalId, ApprovalState, Code, Decision, Value};
+use belay::{Approval, ApprovalId, ApprovalState, Code, Decision, Operator, Principal, Value, json};
 
 use super::plan::{describe, json_object};
 use crate::flags::{ByFlag, LedgerFlags};
+use crate::ledger::{Ledgers, Opened};
 use crate::output::{BOLD, DIM, Out, Styled, WARY, brief, plain, relative};
-use crate::{Answer, Result};
+use crate::{Answer, Result, invalid};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
@@ -48,13 +49,9 @@ pub(crate) struct DecideFlags {
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     match args {
-        Args::List(ledger) => {
-            let approvals = ledger.reader().await?.approvals().await?;
-            out.either(&approvals, || list(&approvals, &ledger, out));
-            Ok(Answer::Yes)
-        }
+        Args::List(ledger) => list(&ledger, out).await,
         Args::Show { id, ledger } => {
-            let approval = ledger.reader().await?.approval(&id).await?;
+            let approval = holder_of(&id, &ledger, &Principal::new("reader")?, out).await?.approval(&id).await?;
             out.either(&approval, || show(&approval, out));
             Ok(Answer::Yes)
         }
@@ -65,20 +62,61 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
 }
 
-fn list(approvals: &[Approval], ledger: &LedgerFlags, out: &Out) {
-    for Approval { id, plan, initiated_by, is_undo, .. } in approvals {
-        let asker = if *is_undo { "a rewind" } else { initiated_by };
-        out.line(format_args!("{}  {} {}", Styled(WARY, id), Styled(BOLD, &plan.tool), plain(brief(&plan.args, 80))));
-        out.line(format_args!("  {}", plain(&plan.explanation.headline)));
-        out.line(format_args!(
-            "  {}\n",
-            Styled(DIM, format!("asked by {asker}; expires {}", relative(plan.expires_at)))
-        ));
+async fn list(flags: &LedgerFlags, out: &Out) -> Result {
+    let mut ledgers = Ledgers::open(flags, &Principal::new("reader")?).await?;
+    let are_several = ledgers.are_several();
+    let mut waiting = Vec::new();
+    for Opened { name, operator, .. } in &ledgers.opened {
+        match operator.approvals().await {
+            Ok(approvals) => waiting.extend(approvals.into_iter().map(|approval| (name, approval))),
+            Err(error) => ledgers.failures.push(error),
+        }
     }
-    match approvals.is_empty() {
-        true => out.line("Nothing waits for approval."),
-        false => out.line(format_args!("Next: belay approvals show|approve|reject ID{}", plain(ledger.hint()))),
+    let data = waiting.iter().map(|(ledger, approval)| {
+        let mut data = json!(approval);
+        data["ledger"] = ledger.as_str().into();
+        data
+    });
+    out.either(&data.collect::<Vec<_>>(), || {
+        for (ledger, approval) in &waiting {
+            summarise(approval, are_several.then_some(ledger.as_str()), out);
+        }
+        if !waiting.is_empty() {
+            out.line(format_args!("Next: belay approvals show|approve|reject ID{}", plain(flags.hint())));
+        } else if ledgers.failures.is_empty() {
+            out.line("Nothing waits for approval.");
+        }
+    });
+    ledgers.finish("was not read, and calls may wait in it", out)?;
+    Ok(Answer::Yes)
+}
+
+fn summarise(approval: &Approval, ledger: Option<&str>, out: &Out) {
+    let Approval { id, plan, initiated_by, is_undo, .. } = approval;
+    let asker = if *is_undo { "a rewind" } else { initiated_by };
+    let place = ledger.map_or_else(String::new, |ledger| format!(" in {ledger}"));
+    out.line(format_args!("{}  {} {}", Styled(WARY, id), Styled(BOLD, &plan.tool), plain(brief(&plan.args, 80))));
+    out.line(format_args!("  {}", plain(&plan.explanation.headline)));
+    out.line(format_args!(
+        "  {}\n",
+        Styled(DIM, format!("asked by {asker}{place}; expires {}", relative(plan.expires_at)))
+    ));
+}
+
+/// Finds the ledger that has an approval, among those that `list` reads.
+async fn holder_of(id: &ApprovalId, flags: &LedgerFlags, person: &Principal, out: &Out) -> Result<Operator> {
+    let mut ledgers = Ledgers::open(flags, person).await?;
+    for Opened { operator, .. } in &ledgers.opened {
+        match operator.approval(id).await {
+            Err(error) if error.code() == Code::ApprovalNotFound => {}
+            Err(error) if ledgers.are_several() => ledgers.failures.push(error),
+            _ => return Ok(operator.clone()),
+        }
     }
+    // Any of them will say that there is no such approval.
+    let first = ledgers.opened.first().map(|ledger| ledger.operator.clone());
+    ledgers.finish("was not read, and may have that approval", out)?;
+    first.ok_or_else(|| invalid("there is no ledger here; name one with -c or --db"))
 }
 
 fn show(approval: &Approval, out: &Out) {
@@ -111,7 +149,8 @@ fn show(approval: &Approval, out: &Out) {
 }
 
 async fn decide(flags: DecideFlags, decision: Decision, out: &Out) -> Result {
-    let operator = flags.ledger.operator(flags.by.person()?.with_roles(&flags.roles)?).await?;
+    let person = flags.by.person()?.with_roles(&flags.roles)?;
+    let operator = holder_of(&flags.id, &flags.ledger, &person, out).await?;
     match operator.decide(&flags.id, flags.reason.into_iter().fold(decision, Decision::reason)).await {
         Err(refusal)
             if matches!(refusal.code(), Code::AuthorizationFailed | Code::ApprovalExpired | Code::ApprovalDecided) =>

@@ -1,8 +1,8 @@
 //! `belay check`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use belay::{ContractSet, Limits, Policy, Source, json};
+use belay::{Code, ContractSet, Governor, Limits, Policy, SealingKey, Source, json};
 use belay_guard::prove::Prover;
 
 use crate::config::{self, Config};
@@ -49,7 +49,7 @@ fn kind(name: &str, source: Source<'_>) -> Kind {
 /// What a sound file holds, and the name and value of its hash.
 type Found = (String, Option<(&'static str, String)>);
 
-pub(crate) fn run(args: &Args, out: &Out) -> Result {
+pub(crate) async fn run(args: &Args, out: &Out) -> Result {
     let limits = Limits::default();
     let files = args.files.iter().map(|path| config::read_named(path)).collect::<Result<Vec<_>>>()?;
     let mut last_set = None;
@@ -59,29 +59,53 @@ pub(crate) fn run(args: &Args, out: &Out) -> Result {
         (count(set.tools().len(), "contract"), Some(("set_hash", set.hash().to_owned())))
     };
     let of_policy = |policy: Policy| -> Found {
-        // An empty file is one too, and may be what is left of contracts that failed to save.
+        // A file of comments is one too, and may be what is left of contracts.
         let what = if policy.hash() == Policy::default().hash() { "a policy with no rules" } else { "a policy" };
         (what.into(), Some(("policy_hash", policy.hash().to_owned())))
     };
 
-    let (mut checked, mut contracts, mut samples) = (Vec::new(), Vec::new(), Vec::new());
+    let mut contracts = Vec::new();
+    let mut policies = Vec::new();
+    let mut samples = Vec::new();
+    let mut wraps = Vec::new();
+    // Each file's place in the answer is fixed first, since a policy is checked only after the rest.
+    let mut checked = Vec::new();
     for (path, (name, bytes)) in args.files.iter().zip(&files) {
         let source = Source::new(name, bytes);
         match kind(name, source) {
             Kind::Contracts => contracts.push((name.as_str(), source)),
             Kind::Samples => samples.push((name, source)),
-            Kind::Policy => checked.push((name.clone(), Policy::from_source(source, &limits).map(of_policy))),
+            Kind::Policy => {
+                let policy = Policy::from_source(source, &limits);
+                policies.extend(policy.clone().map(|policy| (checked.len(), policy)));
+                checked.push((name.clone(), policy.map(of_policy)));
+            }
             Kind::Wrap => {
-                let whole = |config: Config| {
-                    config.policy(None).and(config.agent()).and(config.check_parts()).and(config.contracts())
-                };
-                checked.push((name.clone(), Config::load(path).and_then(whole).map(&mut of_set)));
+                let wrapped = Wrapped::check(path, out).await;
+                let found = wrapped.as_ref().map(|wrapped| of_set(wrapped.own_contracts.clone()));
+                checked.push((name.clone(), found.map_err(Clone::clone)));
+                wraps.push(wrapped);
             }
         }
     }
+    let mut named_set = None;
     if !contracts.is_empty() {
         let (names, sources): (Vec<_>, Vec<_>) = contracts.into_iter().unzip();
-        checked.push((names.join(", "), ContractSet::from_sources(sources, &limits).map(&mut of_set)));
+        let set = ContractSet::from_sources(sources, &limits);
+        let set = set.and_then(|set| check_offline(&set, &Policy::default()).map(|()| set));
+        named_set = set.clone().ok();
+        checked.push((names.join(", "), set.map(&mut of_set)));
+    }
+    for (position, policy) in policies {
+        // With several wrap files, nothing says which of them a policy is for.
+        let fit = match (wraps.as_slice(), &named_set) {
+            ([Ok(wrapped)], _) => wrapped.check_policy(&policy, out).await,
+            ([], Some(set)) => check_without_server(set, &policy, out),
+            _ => policy.check_alone(),
+        };
+        if let Err(error) = fit {
+            checked[position].1 = Err(error);
+        }
     }
     for (name, source) in samples {
         let alone =
@@ -107,4 +131,85 @@ pub(crate) fn run(args: &Args, out: &Out) -> Result {
         }
     });
     Ok(checked.iter().all(|(_, result)| result.is_ok()).into())
+}
+
+/// A wrap file that is sound.
+struct Wrapped {
+    config: Config,
+    own_contracts: ContractSet,
+    /// With those of the ledger's registry, unless that cannot be read.
+    all_contracts: Option<ContractSet>,
+}
+
+impl Wrapped {
+    async fn check(path: &Path, out: &Out) -> Result<Self> {
+        let config = Config::load(path)?;
+        let policy = config.policy(None)?;
+        config.agent()?;
+        config.check_parts()?;
+        let own_contracts = config.contracts()?;
+        let all_contracts = match config.ledger()?.registry().await {
+            Ok(registry) => Some(registry.contracts(&own_contracts)?),
+            Err(error) => {
+                out.warn(format!("rules are not checked against contracts, since some may be in the ledger: {error}"));
+                None
+            }
+        };
+        let wrapped = Self { config, own_contracts, all_contracts };
+        wrapped.check_policy(&policy, out).await?;
+        Ok(wrapped)
+    }
+
+    async fn check_policy(&self, policy: &Policy, out: &Out) -> Result<()> {
+        let Some(contracts) = &self.all_contracts else { return policy.check_alone() };
+        check_offline(contracts, policy)?;
+        match self.check_with_server(contracts, policy).await {
+            Err(flaw) if matches!(flaw.code(), Code::PolicyInvalid | Code::ContractInvalid) => Err(flaw),
+            // A server that is down makes no rule dead.
+            Err(cause) => {
+                out.warn(format!("nothing is checked against the server's tools: {cause}"));
+                for name in policy.unconfirmed_names(contracts) {
+                    out.warn(name.error);
+                }
+                Ok(())
+            }
+            Ok(()) => Ok(()),
+        }
+    }
+
+    async fn check_with_server(&self, contracts: &ContractSet, policy: &Policy) -> Result<()> {
+        let upstream = self.config.connect().await?;
+        let checked = async {
+            let builder = self.config.builder(upstream.as_ref())?;
+            governor(builder, contracts, policy)?.check().await
+        };
+        let checked = checked.await;
+        if let Some(upstream) = upstream {
+            upstream.close().await;
+        }
+        checked
+    }
+}
+
+/// Checks a policy against contracts, as far as needs no list of tools.
+pub(super) fn check_offline(contracts: &ContractSet, policy: &Policy) -> Result<()> {
+    policy.check_alone()?;
+    governor(Governor::builder(), contracts, policy).map(drop)
+}
+
+/// A name that no contract has may be that of a read, which needs none. Only a near miss is refused.
+fn check_without_server(contracts: &ContractSet, policy: &Policy, out: &Out) -> Result<()> {
+    check_offline(contracts, policy)?;
+    for name in policy.unconfirmed_names(contracts) {
+        if name.is_likely_slip {
+            return Err(name.error);
+        }
+        out.warn(format!("name the wrap file too, to look for this among the server's tools: {}", name.error));
+    }
+    Ok(())
+}
+
+/// The governor makes no call and has its ledger in memory, so any sealing key will do.
+fn governor(builder: belay::Builder, contracts: &ContractSet, policy: &Policy) -> Result<Governor> {
+    builder.contracts(contracts.clone()).policy(policy.clone()).sealing_key(SealingKey::from_bytes([0; 32])).build()
 }

@@ -40,7 +40,8 @@ fn change(text: &str) -> std::result::Result<Override, String> {
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let policy = match &args.policy {
         Some(path) => belay::load_policy(path)?,
-        None if args.ledger.config.config.exists() => args.ledger.config.load()?.policy(None)?,
+        // The wrap file's policy matters only for a session whose own is not in the ledger.
+        None if args.ledger.config.config.exists() => args.ledger.config.load()?.policy(None).unwrap_or_default(),
         None => belay::Policy::default(),
     };
     let what_if = match args.at_step.zip(args.change) {

@@ -1,8 +1,9 @@
 //! `belay halt`
 
-use belay::{HaltOrder, Principal};
+use belay::{Code, HaltOrder, Principal, Value, json};
 
 use crate::flags::{ByFlag, LedgerFlags};
+use crate::ledger::{Ledgers, Opened};
 use crate::output::{BAD, Out, Styled, plain, relative};
 use crate::{Answer, Result};
 
@@ -11,7 +12,7 @@ pub(crate) struct Args {
     /// Lift the halt instead
     #[arg(long)]
     lift: bool,
-    /// Only this agent, by its `initiated_by` [default: all]
+    /// Only this agent, by its `initiated_by`; a name with no issuer is that name from any issuer [default: all]
     #[arg(long, value_name = "NAME")]
     principal: Option<String>,
     /// Why; it is recorded, and a halted agent is told
@@ -26,28 +27,107 @@ pub(crate) struct Args {
     ledger: LedgerFlags,
 }
 
+/// A halt or a lifting, and the name of the ledger that has it.
+type Found = (String, HaltOrder);
+
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     if args.log {
-        let log = args.ledger.reader().await?.halt_log().await?;
-        out.either(&log, || match log.is_empty() {
-            true => out.line("There has been no halt."),
-            false => log.iter().for_each(|order| out.line(format_args!("{}  {}", order.at, plain(order)))),
-        });
-        return Ok(Answer::Yes);
+        return log(&args.ledger, out).await;
     }
-    let (agent, reason) = (args.principal.as_deref().map(str::parse::<Principal>).transpose()?, args.reason.as_deref());
-    let operator = args.ledger.operator(args.by.person()?).await?;
-    let halts = match args.lift {
-        true => operator.lift_halt(agent.as_ref(), reason).await?,
-        false => operator.halt(agent.as_ref(), reason).await?,
-    };
-    out.either(&halts, || match halts.is_empty() {
-        true => out.line("No halt is on."),
-        false => halts.iter().for_each(|halt| out.line(Styled(BAD, describe(halt)))),
+    let agent = args.principal.as_deref().map(str::parse::<Principal>).transpose()?;
+    let reason = args.reason.as_deref();
+    let mut ledgers = Ledgers::open(&args.ledger, &args.by.person()?).await?;
+    let are_several = ledgers.are_several();
+    let mut halts = Vec::new();
+    for Opened { name, operator, .. } in &ledgers.opened {
+        let ordered = if args.lift {
+            operator.lift_halt(agent.as_ref(), reason).await
+        } else {
+            operator.halt(agent.as_ref(), reason).await
+        };
+        match ordered {
+            Ok(on) => halts.extend(on.into_iter().map(|halt| (name.clone(), halt))),
+            Err(error) => ledgers.failures.push(error),
+        }
+    }
+    out.either(&as_json(&halts), || {
+        for (ledger, halt) in &halts {
+            out.line(Styled(BAD, place(ledger, are_several) + &describe(halt)));
+        }
+        if halts.is_empty() && ledgers.failures.is_empty() {
+            out.line("No halt is on.");
+        }
     });
-    // The answer is no if something that was to be freed is still halted.
-    let holds = |halt: &HaltOrder| agent.is_none() || halt.principal.is_none();
-    Ok((!args.lift || !halts.iter().any(holds)).into())
+    let is_clear = match (&agent, args.lift) {
+        (None, false) => true,
+        (None, true) => halts.is_empty(),
+        (Some(agent), false) => is_known(agent, &ledgers.opened, out).await?,
+        (Some(agent), true) => !halts.iter().any(|(_, halt)| still_holds(halt, agent)),
+    };
+    ledgers.finish(if args.lift { "may still be halted" } else { "may not be halted" }, out)?;
+    Ok(is_clear.into())
+}
+
+/// Says whether a halt stops an agent that a lifting was to free.
+fn still_holds(halt: &HaltOrder, freed: &Principal) -> bool {
+    let halted = halt.principal.as_deref().and_then(|name| name.parse::<Principal>().ok());
+    halt.covers(freed.name()) || halted.is_some_and(|halted| halted.subject() == freed.name())
+}
+
+/// The halt of an unknown name stays on, since that agent may be about to start. But it is far more
+/// often a slip, and then the agent that was meant runs on.
+async fn is_known(agent: &Principal, ledgers: &[Opened], out: &Out) -> Result<bool> {
+    if ledgers.iter().any(|ledger| ledger.agents.iter().any(|name| name == agent.name())) {
+        return Ok(true);
+    }
+    let mut misses = Vec::new();
+    for ledger in ledgers {
+        match ledger.operator.check_agent(agent).await {
+            Ok(()) => return Ok(true),
+            Err(miss) if miss.code() == Code::SessionNotFound => misses.push((&ledger.name, miss)),
+            Err(error) => return Err(error),
+        }
+    }
+    for (ledger, miss) in misses {
+        out.error(&belay::Error::new(miss.code(), format!("this halt stops nobody so far in {ledger}: {miss}")));
+    }
+    Ok(false)
+}
+
+async fn log(flags: &LedgerFlags, out: &Out) -> Result {
+    let mut ledgers = Ledgers::open(flags, &Principal::new("reader")?).await?;
+    let are_several = ledgers.are_several();
+    let mut log = Vec::new();
+    for Opened { name, operator, .. } in &ledgers.opened {
+        match operator.halt_log().await {
+            Ok(orders) => log.extend(orders.into_iter().map(|order| (name.clone(), order))),
+            Err(error) => ledgers.failures.push(error),
+        }
+    }
+    log.sort_by_key(|(_, order)| order.at);
+    out.either(&as_json(&log), || {
+        for (ledger, order) in &log {
+            out.line(format_args!("{}  {}{}", order.at, plain(place(ledger, are_several)), plain(order)));
+        }
+        if log.is_empty() && ledgers.failures.is_empty() {
+            out.line("There has been no halt.");
+        }
+    });
+    ledgers.finish("was not read", out)?;
+    Ok(Answer::Yes)
+}
+
+fn place(ledger: &str, are_several: bool) -> String {
+    if are_several { format!("{ledger}: ") } else { String::new() }
+}
+
+fn as_json(orders: &[Found]) -> Vec<Value> {
+    let with_ledger = |(ledger, order): &Found| {
+        let mut data = json!(order);
+        data["ledger"] = ledger.as_str().into();
+        data
+    };
+    orders.iter().map(with_ledger).collect()
 }
 
 pub(super) fn describe(halt: &HaltOrder) -> String {

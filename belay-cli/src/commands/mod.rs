@@ -26,6 +26,7 @@ mod sessions;
 mod show;
 mod token;
 mod tools;
+mod undo_policy;
 mod verify;
 mod verify_evidence;
 mod verify_export;
@@ -127,7 +128,7 @@ impl Command {
             Self::VerifyExport(args) => verify_export::run(args, out).await,
             Self::VerifyEvidence(args) => verify_evidence::run(&args, out),
             Self::Checkpoint(args) => checkpoint::run(args, out).await,
-            Self::Check(args) => check::run(&args, out),
+            Self::Check(args) => check::run(&args, out).await,
             Self::DraftContracts(args) => draft_contracts::run(args, out).await,
             Self::Prove(args) => prove::run(args, out).await,
             Self::Guard(command) => command.run(out).await,

@@ -5,8 +5,21 @@ use std::path::PathBuf;
 use belay::{Call, Code, Plan, Value, Verdict};
 
 use crate::flags::ConfigFlag;
+use crate::ledger::Overlay;
 use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARY, plain};
 use crate::{Answer, Result};
+
+/// The errors that answer the question: the call would not run.
+const REFUSALS: [Code; 8] = [
+    Code::ApprovalRejected,
+    Code::AuthorizationFailed,
+    Code::ContractMissing,
+    Code::Halted,
+    Code::InputValidationFailed,
+    Code::PolicyDenied,
+    Code::RateLimited,
+    Code::ToolChanged,
+];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -22,16 +35,23 @@ pub(crate) struct Args {
     policy: Option<PathBuf>,
 }
 
-/// The plan is made in a session of its own, in memory, so the ledger is left as it is.
+/// The plan is made in a session of its own, which reads the ledger and writes only to memory.
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let config = args.config.load()?;
     let (contracts, policy, agent) = (config.contracts()?, config.policy(args.policy.as_deref())?, config.agent()?);
-    let contracts = config.ledger()?.registry().await?.contracts(&contracts)?;
+    let ledger = config.ledger()?.open_if_created().await?;
+    let contracts = match &ledger {
+        Some(ledger) => ledger.registry().await?.contracts(&contracts)?,
+        None => contracts,
+    };
     let busy = out.busy("planning");
     let upstream = config.connect().await?;
     let planned = async {
-        let governor = config.builder_for_agent(upstream.as_ref(), contracts).await?.policy(policy).build()?;
-        governor.start(agent).await?.plan(Call::new(args.tool, args.args)).await
+        let mut builder = config.builder_for_agent(upstream.as_ref(), contracts).await?.policy(policy);
+        if let Some(ledger) = ledger {
+            builder = builder.store(Overlay::new(ledger));
+        }
+        builder.build()?.start(agent).await?.plan(Call::new(args.tool, args.args)).await
     };
     let planned = planned.await;
     if let Some(upstream) = upstream {
@@ -46,12 +66,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             out.either(&shown, || describe(&plan, out));
             Ok((plan.verdict != Verdict::Deny || plan.observed).into())
         }
-        Err(refusal)
-            if matches!(
-                refusal.code(),
-                Code::AuthorizationFailed | Code::PolicyDenied | Code::ContractMissing | Code::InputValidationFailed
-            ) =>
-        {
+        Err(refusal) if REFUSALS.contains(&refusal.code()) => {
             out.error(&refusal);
             Ok(Answer::No)
         }

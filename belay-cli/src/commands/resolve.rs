@@ -3,6 +3,7 @@
 use belay::{Governor, Operator, Resolution, SessionId, Summary, Value};
 
 use super::plan::json;
+use super::undo_policy::undo_policy;
 use crate::Result;
 use crate::flags::{ByFlag, LedgerFlags, find_session};
 use crate::output::{BAD, GOOD, Out, Styled};
@@ -36,11 +37,12 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let (config, person, store) = (args.ledger.wrap_file()?, args.by.person()?, args.ledger.store().await?);
     let reader = Governor::builder().store(store.clone()).build()?.operator(person.clone());
     let session = find_session(&reader, &args.session).await?;
+    let policy = undo_policy(&config, None, &reader, &session, out).await?;
     let upstream = config.connect().await;
     let upstream =
         upstream.inspect_err(|error| out.warn(format!("the server cannot be asked: {error}"))).ok().flatten();
     let summary = async {
-        let governor = config.builder(upstream.as_ref())?.policy(config.policy(None)?).store(store).build()?;
+        let governor = config.builder(upstream.as_ref())?.policy(policy).store(store).build()?;
         settle(&args, &governor.operator(person), &session).await
     };
     let summary = summary.await;

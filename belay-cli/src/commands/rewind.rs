@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use belay::{Class, Governor, Operator, Report, Rewind, SessionId, json};
 
+use super::undo_policy::undo_policy;
 use crate::changes::Painter;
 use crate::flags::{ByFlag, LedgerFlags, find_session};
 use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARY, brief, count, plain, relative};
@@ -42,10 +43,11 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let config = args.ledger.wrap_file()?;
-    let (policy, person, store) =
-        (config.policy(args.policy.as_deref())?, args.by.person()?, args.ledger.store().await?);
+    let person = args.by.person()?;
+    let store = args.ledger.store().await?;
     let reader = Governor::builder().store(store.clone()).build()?.operator(person.clone());
     let session = find_session(&reader, &args.session).await?;
+    let policy = undo_policy(&config, args.policy.as_deref(), &reader, &session, out).await?;
     let mut request = args.to_step.map_or_else(Rewind::all, Rewind::to_step);
     if args.dry_run {
         request = request.dry_run();

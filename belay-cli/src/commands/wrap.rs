@@ -4,9 +4,10 @@ use std::fs::OpenOptions;
 use std::io::Write as _;
 use std::path::{Path, PathBuf};
 
-use belay::json;
+use belay::{Value, json};
 
-use crate::config::{self, Config, absolute};
+use super::check::check_offline;
+use crate::config::{self, Config, Server, absolute};
 use crate::flags::{ConfigFlag, IdentityFlags, ServerFlags};
 use crate::ledger::has_password;
 use crate::output::{BOLD, Out, Styled, count, plain};
@@ -48,49 +49,72 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
-    let (path, here) = (absolute(&args.out)?, absolute(".")?);
-    let mut config = Config::default();
-    config.folder = config::folder_of(&path)?;
-    config.upstream = args
+    let path = absolute(&args.out)?;
+    let folder = config::folder_of(&path)?;
+    let mut server = args
         .server
         .server()?
         .ok_or_else(|| invalid("no server is named; put its command line after `--`, or give --url"))?;
-    config.upstream.cwd = Some(here).filter(|here| config.upstream.command.is_some() && *here != config.folder);
-    config.contracts = args.contracts.iter().map(absolute).collect::<Result<_>>()?;
-    config.file_roots = args.root.iter().map(absolute).collect::<Result<_>>()?;
-    config.policy = args.policy.map(absolute).transpose()?;
-    config.set_sql_db(args.sql_db)?;
-    // No flag sets these, and sessions may need the HTTP tools for a rewind.
-    let earlier = earlier(&path, &config, args.force)?.map(|old| {
-        (config.http, config.plain_names, config.serve) = (old.http, old.plain_names, old.serve);
-        (config.roles, config.scopes) = (old.roles, old.scopes);
-        old.db
-    });
-    match args.db {
-        Some(db) => config.set_ledger(&db)?,
-        None => config.db = earlier.unwrap_or_else(|| unused_ledger(&config)),
+    server.cwd = Some(absolute(".")?).filter(|here| server.command.is_some() && *here != folder);
+
+    let mut config = starting_point(&path, server, args.force)?;
+    let inherited = serde_json::to_value(&config).unwrap_or_default();
+    let mut given = vec!["upstream"];
+    if !args.contracts.is_empty() {
+        config.contracts = args.contracts.iter().map(absolute).collect::<Result<_>>()?;
+        given.push("contracts");
     }
-    config.packs = args.pack;
-    config.unsafe_passthrough =
-        args.unsafe_passthrough.iter().map(|tool| tool.trim().to_owned()).filter(|tool| !tool.is_empty()).collect();
+    if !args.pack.is_empty() {
+        config.packs = args.pack;
+        given.push("packs");
+    }
+    if !args.root.is_empty() {
+        config.file_roots = args.root.iter().map(absolute).collect::<Result<_>>()?;
+        given.push("file_roots");
+    }
+    if let Some(policy) = args.policy {
+        config.policy = Some(absolute(policy)?);
+        given.push("policy");
+    }
+    if args.sql_db.is_some() {
+        config.set_sql_db(args.sql_db)?;
+        given.push("sql_db");
+    }
+    if !args.unsafe_passthrough.is_empty() {
+        let tools = args.unsafe_passthrough.iter().map(|tool| tool.trim().to_owned());
+        config.unsafe_passthrough = tools.filter(|tool| !tool.is_empty()).collect();
+        given.push("unsafe_passthrough");
+    }
+    if let Some(db) = args.db {
+        config.set_ledger(&db)?;
+    }
     args.identity.apply(&mut config);
     config.initiated_by.get_or_insert_with(|| "agent".into());
     config.on_behalf_of = config.on_behalf_of.or_else(|| whoami::username().ok());
 
     // Everything is checked before anything is written.
     let contracts = config.contracts()?;
-    config.agent().and(config.policy(None)).and(config.check_parts())?;
-    config.upstream.command.iter().try_for_each(|command| find_program(command))?;
+    let policy = config.policy(None)?;
+    config.agent().and(config.check_parts())?;
+    config.upstream.command.iter().try_for_each(|command| find_program(command, &config.working_folder()))?;
     let location = config.ledger()?;
     if location.file() == Some(&path) {
         return Err(invalid("the wrap file and the ledger have the same path; change -o or --db"));
+    }
+    if location.file().is_some_and(|file| !file.exists()) {
+        // A new ledger has no contracts of its own, so a flaw can be found without creating it.
+        check_offline(&contracts, &policy)?;
     }
     std::fs::create_dir_all(&config.folder).map_err(|error| unwritable(&config.folder, &error))?;
     let ledger = location.open().await?;
     let contracts = ledger.registry().await?.contracts(&contracts)?;
     ledger.close().await?;
+    check_offline(&contracts, &policy)?;
     save(&config, &path)?;
 
+    for name in policy.unconfirmed_names(&contracts).iter().filter(|name| name.is_likely_slip) {
+        out.warn(format!("no call will run unless the server has this tool: {}", name.error));
+    }
     if contracts.tools().len() == 0 {
         out.warn("there are no contracts, so only reads will run; add --pack or --contracts, or start from `belay draft-contracts`");
     }
@@ -119,6 +143,10 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             count(contracts.tools().len(), "contract"),
             plain(&ledger)
         ));
+        let kept = kept_keys(&inherited, &given);
+        if !kept.is_empty() {
+            out.line(format_args!("Kept from the earlier file: {}. To drop one, edit the file.\n", kept.join(", ")));
+        }
         out.line(format_args!(
             "{}\n",
             Styled(BOLD, "Paste this into your host's MCP settings, in place of the server's own entry:")
@@ -133,24 +161,48 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     Ok(Answer::Yes)
 }
 
-/// Returns the file that is being replaced, if that was for the same server.
-fn earlier(path: &Path, new: &Config, force: bool) -> Result<Option<Config>> {
+/// Returns the settings that the flags then change: those of the file that is being replaced, as
+/// far as they apply to `server`.
+fn starting_point(path: &Path, server: Server, force: bool) -> Result<Config> {
+    let mut fresh = Config { folder: config::folder_of(path)?, upstream: server, ..Config::default() };
+    fresh.db = unused_ledger(&fresh);
     if !path.exists() {
-        return Ok(None);
+        return Ok(fresh);
     }
     let name = path.display();
-    let server =
-        |config: &Config| (config.upstream.command.clone(), config.upstream.args.clone(), config.upstream.url.clone());
-    match Config::load(path) {
-        Ok(old) if server(&old) == server(new) => Ok(Some(old)),
-        Ok(_) if force => Ok(None),
-        Ok(_) => Err(invalid(format!(
-            "{name} is for another server, whose sessions are rewound with it; choose another file with -o, or replace it with --force"
-        ))),
-        Err(_) => {
-            Err(invalid(format!("{name} exists and is no valid wrap file; remove it, or choose another file with -o")))
-        }
+    let mut old = Config::load(path).map_err(|_| {
+        invalid(format!("{name} exists and is no valid wrap file; remove it, or choose another file with -o"))
+    })?;
+    let Server { command, args, url, .. } = &fresh.upstream;
+    if old.upstream.command == *command && old.upstream.args == *args && old.upstream.url == *url {
+        old.upstream.env.extend(fresh.upstream.env);
+        old.upstream.cwd = fresh.upstream.cwd.or(old.upstream.cwd);
+        return Ok(old);
     }
+    if !force {
+        return Err(invalid(format!(
+            "{name} is for another server, whose sessions are rewound with it; choose another file with -o, or replace it with --force"
+        )));
+    }
+    // Who the agent is and what it may do are no facts about the server.
+    Ok(Config {
+        policy: old.policy,
+        initiated_by: old.initiated_by,
+        on_behalf_of: old.on_behalf_of,
+        roles: old.roles,
+        scopes: old.scopes,
+        serve: old.serve,
+        ..fresh
+    })
+}
+
+/// Names the settings that came from the earlier file. Every file has a ledger and an agent, so those are no news.
+fn kept_keys(inherited: &Value, given: &[&str]) -> Vec<String> {
+    let defaults = json!(Config::default());
+    let is_news = |key: &str| !given.contains(&key) && !["db", "initiated_by", "on_behalf_of"].contains(&key);
+    let settings = inherited.as_object().into_iter().flatten();
+    let kept = settings.filter(|(key, value)| is_news(key) && defaults.get(key.as_str()) != Some(value));
+    kept.map(|(key, _)| format!("`{key}`")).collect()
 }
 
 /// A server never gets another's ledger by default: a rewind would send undo calls to the wrong one.
@@ -160,12 +212,12 @@ fn unused_ledger(config: &Config) -> PathBuf {
     names.find(|name| !config.resolve(name).exists()).unwrap_or_default()
 }
 
-fn find_program(command: &str) -> Result<()> {
+fn find_program(command: &str, working_folder: &Path) -> Result<()> {
     let folders = std::env::var_os("PATH").unwrap_or_default();
     let found = match Path::new(command).components().count() {
         1 => std::env::split_paths(&folders)
             .any(|folder| ["", ".exe", ".cmd"].iter().any(|end| is_program(&folder.join(format!("{command}{end}"))))),
-        _ => is_program(Path::new(command)),
+        _ => is_program(&working_folder.join(command)),
     };
     if found {
         Ok(())

@@ -13,6 +13,7 @@ mod fixture;
 mod guard_files;
 mod headers;
 mod judging;
+mod live_rules;
 mod postgres;
 #[cfg(unix)]
 mod probing;

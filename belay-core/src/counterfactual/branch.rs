@@ -11,7 +11,7 @@ use crate::contract::Pinned;
 use crate::ledger::event::{PolicyEvaluated, SessionResumed, SessionStarted};
 use crate::ledger::{Entry, Event};
 use crate::machine::{Cx, Halt};
-use crate::policy::{Kind, Target, Unsure};
+use crate::policy::{Kind, RecordedPolicy, Target, Unsure};
 use crate::{Code, Digest, Error, PlanId, Policy, Rules, Timestamp, Verdict};
 
 /// Past this many, every idempotency key counts as one of them.
@@ -52,18 +52,22 @@ impl Branch {
         Self { pinned, rules, real, branch, unsure, world_differs, report, in_force, unasked, keys, overridden }
     }
 
-    pub(super) fn follow(&mut self, entry: &Entry, at: Timestamp) {
+    pub(super) fn follow(&mut self, cx: &Cx<'_>, entry: &Entry, at: Timestamp) -> Result<(), Halt> {
         match &entry.event {
-            Event::SessionStarted(SessionStarted { policy_hash, .. })
-            | Event::SessionResumed(SessionResumed { policy_hash, .. }) => {
-                let known = [self.rules.policy.clone(), Policy::default()];
-                self.in_force = known.into_iter().find(|policy| policy.hash() == policy_hash);
+            Event::SessionStarted(SessionStarted { blob, policy_hash, .. })
+            | Event::SessionResumed(SessionResumed { blob, policy_hash, .. }) => {
+                self.in_force = if self.rules.policy.hash() == policy_hash {
+                    Some(self.rules.policy.clone())
+                } else {
+                    RecordedPolicy { hash: policy_hash.clone(), blob: *blob }.load(cx)?
+                };
             }
             Event::RewindRequested(_) => self.report.assume("rewinds go as they did; undo calls are not judged again"),
             _ => {}
         }
         self.real.follow(entry, at);
         self.branch.follow(entry, at);
+        Ok(())
     }
 
     pub(super) fn decide(&mut self, cx: &Cx<'_>, opening: &Opening, what_if: &WhatIf) -> Result<(), Halt> {

@@ -46,8 +46,8 @@ impl WhatIf {
 
     /// Overrides one step, with [`WhatIf::verdict`], [`WhatIf::args`] or both.
     ///
-    /// The ledger has only the hash of the session's policy. Later steps are judged if that is the
-    /// governor's policy or the default one, and are unknown otherwise.
+    /// Later steps are judged by the session's own policy. If an older Belay recorded only its hash,
+    /// they are unknown unless that is the governor's policy or the default one.
     pub fn at_step(step: u64) -> Self {
         Self { policy: None, step: Some(step), verdict: None, args: None }
     }
@@ -123,7 +123,7 @@ impl Job for Replaying {
             match queue.front() {
                 Some(Item::Opening(opening)) if !opening.is_whole() && queue.len() == 1 && more.is_err() => break,
                 Some(Item::Opening(opening)) => branch.decide(cx, opening, what_if)?,
-                Some(Item::Other(entry, at)) => branch.follow(entry, *at),
+                Some(Item::Other(entry, at)) => branch.follow(cx, entry, *at)?,
                 None => break,
             }
             queue.pop_front();

@@ -277,10 +277,7 @@ fn compare([left, right]: &[Node; 2], comparison: Comparison, scope: &Scope<'_>)
     if comparison != Comparison::In {
         scope.scan(&left)?;
     }
-    let order = || match (&*left, &*right) {
-        (Value::String(left), Value::String(right)) => Ok(left.cmp(right)),
-        (left, right) => Ok::<Ordering, Gap>(number(left)?.cmp(&number(right)?)),
-    };
+    let order = || order(&left, &right);
     Ok(match comparison {
         Comparison::Equal => json::same(&left, &right),
         Comparison::Unequal | Comparison::UnequalOrMissing => !json::same(&left, &right),
@@ -290,6 +287,22 @@ fn compare([left, right]: &[Node; 2], comparison: Comparison, scope: &Scope<'_>)
         Comparison::GreaterOrEqual => order()?.is_ge(),
         Comparison::In => contains(&right, &left, scope)?,
     })
+}
+
+/// Orders numbers by value, also where they come as text, and any other two texts by their characters.
+fn order(left: &Value, right: &Value) -> Result<Ordering, Gap> {
+    match (left, right) {
+        (Value::String(left), Value::String(right)) if !(looks_numeric(left) && looks_numeric(right)) => {
+            Ok(left.cmp(right))
+        }
+        _ => Ok(number(left)?.cmp(&number(right)?)),
+    }
+}
+
+/// Says whether a tool might read the text as a number. That is more than Belay reads as one: `1e9`
+/// or `10,000` then has no order, where by its characters it would be less than `900`.
+fn looks_numeric(text: &str) -> bool {
+    text.replace([',', '_'], "").trim().parse::<f64>().is_ok()
 }
 
 pub(super) fn contains(whole: &Value, part: &Value, scope: &Scope<'_>) -> Result<bool, Gap> {

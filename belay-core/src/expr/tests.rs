@@ -65,7 +65,7 @@ fn paths_literals_and_comparisons_mean_the_same_in_both_versions() {
         "$context.principal" => "bot", "$context.timestamp" => "1970-01-01T00:00:00.000000+00:00",
         "-1.5" => (-1.5), "null" => null, r"'it\'s'" => "it's", r#""\d\\""# => r"\d\", "'and'" => "and",
         "$args.n == 5.0" => true, "$args.n == '5'" => false, "$args.n != 6" => true, "true == 1" => false,
-        "$args.n < 5" => false, "$args.n > -5" => true, "$args.price < 20" => true, "'10' < '9'" => true,
+        "$args.n < 5" => false, "$args.n > -5" => true, "$args.price < 20" => true, "'10' < '9'" => false,
         "$args.big == 18446744073709551614" => false, "$args.name < 1" => INVALID, "$args.nil > 0" => INVALID,
         "2 in $args.ids" => true, "'2' in $args.ids" => false, "'ë' in $args.name" => true,
         "'nil' in $args" => true, "1 in $args.n" => INVALID,
@@ -342,5 +342,25 @@ proptest! {
         };
         let negation = format!("not {text}");
         prop_assert!(!(holds(&text) && holds(&negation)));
+    }
+}
+
+#[test]
+fn numeric_texts_are_ordered_as_numbers() {
+    for (text, want) in [
+        ("'10000.00' > '900.00'", json!(true)),
+        ("'-5' < '-3'", json!(true)),
+        ("'1.0' >= '1.00' and '1.0' <= '1.00'", json!(true)),
+        ("$args.price < '100'", json!(true)),
+        ("'1e9' > '900'", json!(INVALID)),
+        ("'10,000' > '900'", json!(INVALID)),
+        ("' 1000' > '900'", json!(INVALID)),
+        ("'100000000000000000000000000000000' > '900'", json!(INVALID)),
+        ("'2027-01-15' > '2027'", json!(true)),
+        ("'b10' > 'b9'", json!(false)),
+        ("'007' == '7'", json!(false)),
+    ] {
+        let expr = compile(V2, text).unwrap();
+        assert_eq!(in_scope(&Limits::default(), |scope| expr.test(scope).map(Value::from)), want, "{text}");
     }
 }

@@ -1,6 +1,7 @@
 //! Reads the ledger for people: which sessions there are, and what was done in one. Nothing here
 //! writes.
 
+mod agents;
 mod log;
 mod request;
 

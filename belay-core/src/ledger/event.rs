@@ -78,6 +78,8 @@ macro_rules! events {
 events! {
     "session_started" SessionStarted {
         auto_compensate: bool,
+        /// The policy, unless it is the default one.
+        blob ?"Option::is_none": Option<BlobRef>,
         /// Written in the envelope.
         #[serde(skip)]
         identity: Identity,
@@ -85,7 +87,7 @@ events! {
     }
     "contract_set_pinned" ContractSetPinned { blob: BlobRef, tool_count: usize }
     /// Another handle took the session over.
-    "session_resumed" SessionResumed { policy_hash: String }
+    "session_resumed" SessionResumed { blob ?"Option::is_none": Option<BlobRef>, policy_hash: String }
     "session_fenced" SessionFenced { by: String }
     "session_reopened" SessionReopened { by: String }
     "session_closed" SessionClosed {}

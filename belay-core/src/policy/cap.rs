@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::narrowing::Narrowing;
 use super::pattern::Matcher;
 use super::quota::spell_window;
 use super::{Case, Judgement, Meter, Verdict};
@@ -14,6 +15,7 @@ pub(super) struct Cap {
     pub(super) limits: Vec<(Measure, Quantity)>,
     pub(super) span: Span,
     pub(super) over: Verdict,
+    pub(super) optional: bool,
 }
 
 /// What a cap adds up.
@@ -43,6 +45,7 @@ impl Cap {
             limits: vec![(Measure::Count, max)],
             span: Span::Call,
             over: Verdict::Deny,
+            optional: false,
         }
     }
 
@@ -98,18 +101,17 @@ impl Cap {
                 detail += &format!(" and {} is left", spell(measure, left));
                 detail.extend(frees.map(|frees| format!("; this call fits from {frees}")));
             }
-            let argument = covered().find_map(|(declared, _)| declared.argument(measure));
-            let advice = match argument {
-                _ if left == Quantity::default() => {
-                    (self.span == Span::Session).then(|| "nothing is left of this session's budget".into())
-                }
-                Some(argument) => Some(format!("narrow `{argument}` to at most {}", spell(measure, left))),
-                None => Some(format!("narrow the request to at most {}", spell(measure, left))),
+            let narrowing = Narrowing::find(case, measure, left, |declared| self.covers(measure, declared));
+            let advice = if left == Quantity::default() {
+                (self.span == Span::Session).then(|| "nothing is left of this session's budget".into())
+            } else {
+                Some(narrowing.advice(&spell(measure, left)))
             };
             let wait = frees.map(|frees| format!("call again after {frees}"));
             let advice = advice.into_iter().chain(wait).reduce(|narrow, wait| format!("{narrow}, or {wait}"));
             let found = out.add(self.over, "cap", rule(), detail, advice);
-            (found.argument, found.at_most, found.frees_at) = (argument.map(Into::into), Some(left), frees);
+            found.frees_at = frees;
+            narrowing.describe(found);
             stopped.extend(covered().map(|(_, effect)| effect.kind));
         }
     }
@@ -125,7 +127,17 @@ impl Cap {
         case: &Case<'a>,
     ) -> impl Iterator<Item = (&'a EffectRule, &'a Effect)> {
         let effects = case.contract.effects.iter().zip(case.effects);
-        effects.filter(move |(declared, effect)| self.covers(measure, declared, effect))
+        effects.filter(move |(declared, _)| self.covers(measure, declared))
+    }
+
+    /// Says whether any of the limits adds up an effect that a contract declares.
+    pub(super) fn limits_any_of(&self, effect: &EffectRule) -> bool {
+        self.limits.iter().any(|(measure, _)| self.covers(measure, effect))
+    }
+
+    /// Says whether its `max_amount` does.
+    pub(super) fn limits_amount_of(&self, effect: &EffectRule) -> bool {
+        self.limits.iter().any(|(measure, _)| matches!(measure, Measure::Amount(_)) && self.covers(measure, effect))
     }
 
     /// Says whether one of the limits adds up this meter.
@@ -135,14 +147,14 @@ impl Cap {
 
     /// A cap that names no type of effect leaves alone the effects that have no such quantity by
     /// nature: a delete has no amount, and a read need not be counted.
-    fn covers(&self, measure: &Measure, declared: &EffectRule, effect: &Effect) -> bool {
+    fn covers(&self, measure: &Measure, effect: &EffectRule) -> bool {
         let by_nature = match measure {
             Measure::Count => effect.kind != EffectType::Read,
             Measure::Recipients => effect.kind == EffectType::Send,
             Measure::Amount(_) => effect.kind == EffectType::Spend,
         };
         self.matcher.matches(effect.kind, &effect.resource)
-            && (by_nature || self.matcher.kind.is_some() || declared.declares(measure))
+            && (by_nature || self.matcher.kind.is_some() || effect.declares(measure))
     }
 }
 

@@ -116,7 +116,13 @@ fn cap(written: &CapFile) -> Result<Cap, Flaw> {
             return Err(Flaw::new("only a cap `per: identity` has one; add that, or remove this")).at("window");
         }
     };
-    Ok(Cap { matcher: matcher(&written.matcher).at("match")?, limits, span, over: written.over })
+    Ok(Cap {
+        matcher: matcher(&written.matcher).at("match")?,
+        limits,
+        span,
+        over: written.over,
+        optional: written.optional.0,
+    })
 }
 
 fn tool_rule(written: &ToolRuleFile, grammar: Grammar<'_>) -> Result<ToolRule, Flaw> {
@@ -124,6 +130,7 @@ fn tool_rule(written: &ToolRuleFile, grammar: Grammar<'_>) -> Result<ToolRule, F
         pattern: Pattern::compile(&written.pattern).at("match")?,
         when: written.when.as_ref().map(|text| Expr::compile(text, grammar)).transpose().at("when")?,
         verdict: written.verdict,
+        optional: written.optional.0,
     })
 }
 
@@ -136,7 +143,13 @@ fn quiet_hours(written: &QuietFile) -> Result<QuietHours, Flaw> {
         "between",
         "the start and the end are the same time of day; for all day use a `tools` rule or a cap of 0",
     )?;
-    Ok(QuietHours { start, end, scope: matcher(&written.scope).at("scope")?, verdict: written.verdict })
+    Ok(QuietHours {
+        start,
+        end,
+        scope: matcher(&written.scope).at("scope")?,
+        verdict: written.verdict,
+        optional: written.optional.0,
+    })
 }
 
 fn time_of_day(text: &str) -> Result<Time, Flaw> {

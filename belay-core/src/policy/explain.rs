@@ -36,7 +36,8 @@ pub struct Dimension {
     /// The argument that the quantity is worked out from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub argument: Option<String>,
-    /// The largest quantity that it would let through now.
+    /// The most that it would let through now: the value or length of `argument`, or with no argument
+    /// the effect's own quantity. It is absent if no one argument can be narrowed to pass.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at_most: Option<Quantity>,
     /// When its window will have room for the same call, if nothing else is charged meanwhile.

@@ -23,7 +23,7 @@ pub(super) struct PolicyFile {
     pub(super) defaults: Defaults,
     /// Limits on quantities. Every cap is checked.
     pub(super) caps: Vec<CapFile>,
-    /// Verdicts by tool. The first match wins.
+    /// Verdicts by tool. The first match wins, but a deny with a `when` beats an earlier pause.
     pub(super) tools: Vec<ToolRuleFile>,
     /// Verdicts by time of day. The first match wins.
     pub(super) quiet_hours: Vec<QuietFile>,
@@ -76,7 +76,7 @@ impl Default for Defaults {
     }
 }
 
-/// Stops a call that is far larger than the session's earlier calls of that tool.
+/// Stops a call whose count or amount is far above those of the session's earlier calls.
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct AnomalyFile {
@@ -137,6 +137,9 @@ pub(super) struct CapFile {
     pub(super) window: Option<Scalar>,
     /// The verdict past the limit.
     pub(super) over: Verdict,
+    /// It is no error if no contract has its `resource`.
+    #[serde(default, skip_serializing_if = "is_off")]
+    pub(super) optional: Flag,
 }
 
 /// Picks effects. What is left out matches all.
@@ -176,6 +179,9 @@ pub(super) struct ToolRuleFile {
     /// A predicate on `$args`, `$state` and `$context` (0.2).
     pub(super) when: Option<String>,
     pub(super) verdict: Verdict,
+    /// It is no error if no tool has the name in `match`.
+    #[serde(default, skip_serializing_if = "is_off")]
+    pub(super) optional: Flag,
 }
 
 /// A verdict for a time of day.
@@ -188,6 +194,9 @@ pub(super) struct QuietFile {
     #[serde(default)]
     pub(super) scope: MatcherFile,
     pub(super) verdict: Verdict,
+    /// It is no error if no contract has its `resource`.
+    #[serde(default, skip_serializing_if = "is_off")]
+    pub(super) optional: Flag,
 }
 
 /// How approvals behave (0.2).
@@ -199,4 +208,9 @@ pub(super) struct ApprovalsFile {
     /// Only a person with one of these roles may decide.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) roles: Option<Vec<String>>,
+}
+
+/// A flag that is off is left out of the hash, so that policies without it keep theirs.
+pub(super) fn is_off(flag: &Flag) -> bool {
+    !flag.0
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::cap::Span;
-use super::usage::counts;
+use super::usage::{amounts, counts};
 use super::{Case, Kind, Policy, Verdict};
-use crate::contract::Contract;
+use crate::contract::{Contract, Measure};
 use crate::effect::EffectType;
 use crate::expr::Path;
 
@@ -15,6 +15,8 @@ use crate::expr::Path;
 pub(crate) struct Unsure {
     effects: BTreeSet<(EffectType, Arc<str>)>,
     tools: BTreeSet<Arc<str>>,
+    /// How many of those steps have an amount.
+    amounts: u64,
     pub(crate) quota: bool,
 }
 
@@ -22,6 +24,9 @@ impl Unsure {
     pub(crate) fn add(&mut self, contract: &Contract, may_be_irreversible: bool) {
         self.effects.extend(contract.effects.iter().map(|effect| (effect.kind, effect.resource.clone())));
         self.tools.insert(contract.tool.clone());
+        if contract.effects.iter().any(|effect| effect.declares(&Measure::Amount(String::new()))) {
+            self.amounts += 1;
+        }
         self.quota |= may_be_irreversible;
     }
 }
@@ -47,5 +52,15 @@ impl Policy {
         totals.any(|cap| unsure.effects.iter().any(|(kind, resource)| cap.matcher.matches(*kind, resource)))
             || (unsure.quota && self.quota(case).is_some())
             || (stands_out && unsure.tools.contains(&case.contract.tool))
+            || self.rests_on_amounts(case, unsure)
+    }
+
+    /// An unknown amount matters once there may be enough samples for the anomaly rule to judge amounts.
+    fn rests_on_amounts(&self, case: &Case<'_>, unsure: &Unsure) -> bool {
+        let Some(anomaly) = self.anomaly(&case.contract.tool).filter(|_| unsure.amounts > 0) else { return false };
+        amounts(case.effects).any(|(_, _, money)| {
+            let known = case.usage.amounts(&money.currency, |tool| anomaly.watches(tool));
+            known.samples + unsure.amounts >= anomaly.samples_min
+        })
     }
 }

@@ -1,9 +1,8 @@
 //! Judges a call. The verdict is the strictest that any dimension gives.
 
 use super::cap::{Cap, Span};
-use super::usage::counts;
-use super::{Anomaly, Budget, Judgement, Policy, Tally, ToolRule, Usage, Verdict};
-use crate::contract::{Contract, Measure, Reversibility};
+use super::{Budget, Judgement, Policy, Tally, ToolRule, Usage, Verdict};
+use crate::contract::{Contract, Reversibility};
 use crate::effect::{Effect, EffectType};
 use crate::expr::{Gap, Root, Scope};
 
@@ -88,23 +87,37 @@ impl Policy {
         out
     }
 
-    /// A pause that fires out of doubt does not hide a later deny: leaving out an argument must not
-    /// earn a milder verdict than any value of it would.
+    /// Finds the first rule that fits, but looks past a pause for a deny.
+    ///
+    /// A deny with a `when` beats any pause, or a person could approve what policy forbids. A deny
+    /// without one takes the calls that no earlier rule does, and so beats only a pause that fires
+    /// out of doubt: leaving out an argument must not earn a milder verdict than any value of it would.
     fn tool_rule(&self, tool: &str, scope: &Scope<'_>, captured: bool) -> Option<Matched<'_>> {
-        let mut doubted = None;
+        let mut first_pause = None;
+        let mut surely_paused = false;
         for (at, rule) in self.0.tools.iter().enumerate().filter(|(_, rule)| rule.pattern.matches(tool)) {
             if !captured && rule.when.as_ref().is_some_and(|when| when.reads(Root::State)) {
                 return None;
             }
-            match rule.when.as_ref().map_or(Ok(true), |when| when.test(scope)) {
-                Ok(false) => {}
-                found if rule.verdict == Verdict::Deny => return Some(Matched { at, rule, gap: found.err() }),
-                Ok(true) => return doubted.or(Some(Matched { at, rule, gap: None })),
-                Err(_) if rule.verdict == Verdict::Allow => {}
-                Err(gap) => doubted = doubted.or(Some(Matched { at, rule, gap: Some(gap) })),
+            let gap = match rule.when.as_ref().map_or(Ok(true), |when| when.test(scope)) {
+                Ok(false) => continue,
+                Ok(true) => None,
+                Err(gap) => Some(gap),
+            };
+            let is_sure = gap.is_none();
+            let matched = Matched { at, rule, gap };
+            match rule.verdict {
+                Verdict::Deny if surely_paused && !rule.is_conditional_deny() => break,
+                Verdict::Deny => return Some(matched),
+                Verdict::Allow if is_sure => return first_pause.or(Some(matched)),
+                Verdict::Allow => {}
+                Verdict::Pause => {
+                    surely_paused |= is_sure;
+                    first_pause.get_or_insert(matched);
+                }
             }
         }
-        doubted
+        first_pause
     }
 
     fn judge_caps(&self, case: &Case<'_>, with_totals: bool, out: &mut Judgement) -> Vec<EffectType> {
@@ -146,31 +159,6 @@ impl Policy {
                 case.unknown.join("; "),
                 None,
             );
-        }
-    }
-
-    pub(super) fn anomaly(&self, tool: &str) -> Option<&Anomaly> {
-        self.0.anomaly.as_ref().filter(|anomaly| !anomaly.exclude.iter().any(|pattern| pattern.matches(tool)))
-    }
-
-    fn judge_anomaly(&self, case: &Case<'_>, stopped: &[EffectType], out: &mut Judgement) {
-        let tool = &case.contract.tool;
-        let Some(anomaly) = self.anomaly(tool) else { return };
-        for (kind, count) in counts(case.effects).filter(|(kind, _)| !stopped.contains(kind)) {
-            let baseline = case.usage.baseline(tool, kind);
-            let usual_max = baseline.mean + anomaly.z_score_max * baseline.deviation();
-            if baseline.samples >= anomaly.samples_min && count.to_f64() > usual_max {
-                let detail = format!(
-                    "would {kind} {count}; the {} earlier calls of `{tool}` averaged {:.1}",
-                    baseline.samples, baseline.mean
-                );
-                let mut alike = case.contract.effects.iter().filter(|declared| declared.kind == kind);
-                let (argument, at_most) = (alike.find_map(|it| it.argument(&Measure::Count)), usual_max as u64);
-                let what = argument.map_or("the request".into(), |argument| format!("`{argument}`"));
-                let advice = format!("narrow {what} to at most {at_most}");
-                let found = out.add(anomaly.verdict, "anomaly", "defaults.anomaly".into(), detail, Some(advice));
-                (found.argument, found.at_most) = (argument.map(Into::into), Some(at_most.into()));
-            }
         }
     }
 

@@ -1,20 +1,24 @@
 //! Policy: which calls run, which wait for a person, and which are refused.
 
 mod access;
+mod anomaly;
 mod budget;
 mod cap;
+mod check;
 mod compile;
 mod explain;
 mod file;
 mod hindsight;
 mod judge;
+mod narrowing;
 mod pattern;
 mod quota;
+mod recorded;
 mod traffic;
 mod usage;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use jiff::civil::Time;
@@ -26,8 +30,11 @@ use serde_json::Value;
 use self::access::AccessRule;
 pub use self::access::Operation;
 pub(crate) use self::access::{Access, Target};
+use self::anomaly::Anomaly;
 pub(crate) use self::budget::{Budget, Meter, Tally};
 use self::cap::Cap;
+pub(crate) use self::check::Inventory;
+pub use self::check::Unconfirmed;
 pub(crate) use self::explain::Judgement;
 pub use self::explain::{Dimension, Explanation};
 use self::file::PolicyFile;
@@ -35,10 +42,12 @@ pub(crate) use self::hindsight::Unsure;
 pub(crate) use self::judge::{Case, Kind};
 use self::pattern::{Matcher, Pattern};
 use self::quota::Quota;
+pub(crate) use self::recorded::RecordedPolicy;
 pub(crate) use self::traffic::CircuitRule;
 pub(crate) use self::usage::Usage;
 use crate::expr::Expr;
 use crate::source::{self, Flaw, Source};
+use crate::store::Blob;
 use crate::{Code, Digest, Error, Limits, json};
 
 /// What policy says of a call. They are ordered from the mildest to the strictest.
@@ -78,6 +87,9 @@ pub struct Policy(Arc<Compiled>);
 #[derive(Debug)]
 struct Compiled {
     hash: String,
+    /// The bytes that are hashed.
+    canonical: Blob,
+    origin: Origin,
     irreversible: Verdict,
     conditional_unmet: Verdict,
     unknown_effects: Verdict,
@@ -94,12 +106,11 @@ struct Compiled {
     observes: bool,
 }
 
-#[derive(Debug)]
-struct Anomaly {
-    samples_min: u64,
-    z_score_max: f64,
-    verdict: Verdict,
-    exclude: Vec<Pattern>,
+/// The file that a policy came from, kept so that a later check can name the line of a rule.
+#[derive(Debug, Default)]
+struct Origin {
+    name: String,
+    bytes: Vec<u8>,
 }
 
 #[derive(Debug)]
@@ -107,6 +118,13 @@ struct ToolRule {
     pattern: Pattern,
     when: Option<Expr>,
     verdict: Verdict,
+    optional: bool,
+}
+
+impl ToolRule {
+    fn is_conditional_deny(&self) -> bool {
+        self.verdict == Verdict::Deny && self.when.is_some()
+    }
 }
 
 #[derive(Debug)]
@@ -115,33 +133,52 @@ struct QuietHours {
     end: Time,
     scope: Matcher,
     verdict: Verdict,
+    optional: bool,
 }
 
 impl Policy {
-    /// Loads a policy from YAML or JSON.
+    /// Loads a policy from YAML or JSON. Empty text is the default policy.
     ///
     /// # Errors
     /// If it is broken. The message gives the line and the remedy.
     pub fn from_yaml(text: &str) -> Result<Self, Error> {
-        Self::from_source(Source::new("policy", text.as_bytes()), &Limits::default())
+        Self::load(Source::new("policy", text.as_bytes()), &Limits::default())
     }
 
     /// Loads a policy file.
     ///
     /// # Errors
-    /// If it is past a limit or broken. The message gives the file, the line and the remedy.
+    /// If it is empty, past a limit or broken. The message gives the file, the line and the remedy.
     pub fn from_source(source: Source<'_>, limits: &Limits) -> Result<Self, Error> {
+        let policy = Self::load(source, limits)?;
+        if source.text()?.trim().is_empty() {
+            let message = format!(
+                "{}: the file is empty, as after a failed save; restore it, or write `{{}}` for the default policy",
+                source.name()
+            );
+            return Err(Error::new(Code::PolicyInvalid, message));
+        }
+        Ok(policy)
+    }
+
+    fn load(source: Source<'_>, limits: &Limits) -> Result<Self, Error> {
         limits.check()?;
         let blame = |document: usize, flaw| source.blame(&[document.into()], flaw, Code::PolicyInvalid, limits);
         let compiled = match source.documents(Code::PolicyInvalid, limits)?.as_slice() {
-            [] => Ok(Compiled::with_defaults(&PolicyFile::default())),
+            [] => Compiled::with_defaults(&PolicyFile::default()),
             [document] => source::no_blanks(document)
                 .and_then(|()| source::read(document))
                 .and_then(|(file, _)| compile::compile(&file, limits))
-                .map_err(|flaw| blame(0, flaw)),
-            _ => Err(blame(1, Flaw::new("a policy is one document; remove the `---` and merge the two"))),
+                .map_err(|flaw| blame(0, flaw))?,
+            _ => return Err(blame(1, Flaw::new("a policy is one document; remove the `---` and merge the two"))),
         };
-        compiled.map(|compiled| Self(Arc::new(compiled)))
+        let origin = Origin { name: source.name().into(), bytes: source.bytes().into() };
+        Ok(Self(Arc::new(Compiled { origin, ..compiled })))
+    }
+
+    fn blame(&self, flaw: Flaw) -> Error {
+        let Origin { name, bytes } = &self.0.origin;
+        Source::new(name, bytes).blame(&[0.into()], flaw, Code::PolicyInvalid, &Limits::widest())
     }
 
     /// Returns the `policy_hash` that sessions record: `sha256:` and 64 hex digits.
@@ -170,7 +207,9 @@ impl Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        Self(Arc::new(Compiled::with_defaults(&PolicyFile::default())))
+        static DEFAULT: LazyLock<Policy> =
+            LazyLock::new(|| Policy(Arc::new(Compiled::with_defaults(&PolicyFile::default()))));
+        DEFAULT.clone()
     }
 }
 
@@ -178,9 +217,12 @@ impl Compiled {
     /// Takes the parts of a file that need no checking, and no rules.
     fn with_defaults(file: &PolicyFile) -> Self {
         let written = serde_json::to_value(file).unwrap_or_default();
+        let canonical = json::to_vec(&json::Sorted::new(&written, json::DEPTH_MAX));
         let file::Defaults { irreversible, conditional_unmet, unknown_effects, ref anomaly, .. } = file.defaults;
         Self {
-            hash: format!("sha256:{}", Digest::sha256(&[&json::to_vec(&json::Sorted::new(&written, json::DEPTH_MAX))])),
+            hash: format!("sha256:{}", Digest::sha256(&[&canonical])),
+            canonical: Blob::new(canonical),
+            origin: Origin::default(),
             irreversible,
             conditional_unmet,
             unknown_effects,

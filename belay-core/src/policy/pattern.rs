@@ -13,7 +13,8 @@ const BYTES_MAX: usize = 16 << 10;
 pub(super) enum Pattern {
     Exact(Box<str>),
     Prefix(Box<str>),
-    Glob(Box<GlobSet>),
+    /// With the text that it was compiled from.
+    Glob(Box<GlobSet>, Box<str>),
 }
 
 impl Pattern {
@@ -30,12 +31,11 @@ impl Pattern {
                 "this is read as one shell glob, and not as a list or a regular expression; write `drop_*`, or `{a,b}` with no spaces",
             ));
         }
-        let plain = |text: &str| !text.contains(['*', '?', '[', ']', '{', '}', '\\']);
         match text.strip_suffix('*') {
-            Some(prefix) if plain(prefix) => Ok(Self::Prefix(prefix.into())),
-            None if plain(text) => Ok(Self::Exact(text.into())),
+            Some(prefix) if is_plain(prefix) => Ok(Self::Prefix(prefix.into())),
+            None if is_plain(text) => Ok(Self::Exact(text.into())),
             _ => match GlobBuilder::new(text).backslash_escape(true).build().and_then(|glob| GlobSet::new([glob])) {
-                Ok(glob) => Ok(Self::Glob(Box::new(glob))),
+                Ok(glob) => Ok(Self::Glob(Box::new(glob), text.into())),
                 Err(error) => Err(Flaw::new(format!("the pattern is broken ({}); correct it", error.kind()))),
             },
         }
@@ -45,7 +45,7 @@ impl Pattern {
         match self {
             Self::Exact(exact) => name == &**exact,
             Self::Prefix(prefix) => name.starts_with(&**prefix),
-            Self::Glob(glob) => glob.is_match(name),
+            Self::Glob(glob, _) => glob.is_match(name),
         }
     }
 
@@ -53,10 +53,32 @@ impl Pattern {
     pub(super) fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (_, Self::Exact(name)) | (Self::Prefix(_), Self::Prefix(name)) => self.matches(name),
-            (Self::Prefix(prefix), Self::Glob(_)) => prefix.is_empty(),
+            (Self::Prefix(prefix), Self::Glob(_, text)) => text.starts_with(&**prefix),
+            (Self::Glob(_, own), Self::Glob(_, text)) => own == text,
             _ => false,
         }
     }
+
+    /// Lists the names that it spells out: one, or those of `{a,b}` or `crm.{a,b}`. It lists none if
+    /// it has a wildcard.
+    pub(super) fn literals(&self) -> Vec<String> {
+        match self {
+            Self::Exact(name) => vec![name.to_string()],
+            Self::Prefix(_) => Vec::new(),
+            Self::Glob(_, text) => alternatives(text).unwrap_or_default(),
+        }
+    }
+}
+
+fn is_plain(text: &str) -> bool {
+    !text.contains(['*', '?', '[', ']', '{', '}', '\\'])
+}
+
+fn alternatives(text: &str) -> Option<Vec<String>> {
+    let (before, rest) = text.split_once('{')?;
+    let (choices, after) = rest.split_once('}')?;
+    let names = choices.split(',').filter(|choice| !choice.is_empty()).map(|choice| [before, choice, after].concat());
+    [before, choices, after].into_iter().all(is_plain).then(|| names.collect())
 }
 
 /// Picks effects by type and resource.
@@ -70,6 +92,16 @@ impl Matcher {
     pub(super) fn matches(&self, kind: EffectType, resource: &str) -> bool {
         self.kind.is_none_or(|wanted| wanted == kind)
             && self.resource.as_ref().is_none_or(|pattern| pattern.matches(resource))
+    }
+
+    /// Says whether this plainly matches all that `other` does.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        let covers_resource = match (&self.resource, &other.resource) {
+            (None, _) => true,
+            (Some(own), Some(other)) => own.covers(other),
+            (Some(_), None) => false,
+        };
+        covers_resource && (self.kind.is_none() || self.kind == other.kind)
     }
 
     pub(super) fn matches_all(&self) -> bool {

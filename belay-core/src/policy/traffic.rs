@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
-use super::file::PolicyFile;
+use super::file::{PolicyFile, is_off};
 use super::pattern::Pattern;
 use crate::reliability::{Breaker, Rate, Ticket};
 use crate::source::{Flag, Flaw, Located as _, Scalar, each};
@@ -37,6 +37,9 @@ pub(super) struct RateLimitFile {
     /// Keeps it in the store, for all processes together.
     #[serde(default)]
     shared: Flag,
+    /// It is no error if no tool has the name in `match`.
+    #[serde(default, skip_serializing_if = "is_off")]
+    optional: Flag,
 }
 
 /// Who gets a bucket of their own.
@@ -65,6 +68,9 @@ pub(super) struct CircuitFile {
     open_for: Option<Scalar>,
     /// How many calls may then test it at once. Without it, 1.
     probes: Option<u64>,
+    /// It is no error if no tool has the name in `match`.
+    #[serde(default, skip_serializing_if = "is_off")]
+    optional: Flag,
 }
 
 /// How many retries each tool gets in one process. Without it, 100 every `10s` (0.2).
@@ -91,6 +97,7 @@ struct RateLimit {
     per: Sharing,
     rate: Rate,
     shared: bool,
+    optional: bool,
 }
 
 #[derive(Debug)]
@@ -99,6 +106,17 @@ pub(crate) struct CircuitRule {
     pub(crate) group: Option<Arc<str>>,
     pub(crate) breaker: Breaker,
     tools: Pattern,
+    optional: bool,
+}
+
+impl Traffic {
+    /// Lists the patterns that have to match a tool, each with the section and the position of its rule.
+    pub(super) fn required_patterns(&self) -> impl Iterator<Item = (&'static str, usize, &Pattern)> {
+        let limits = self.rate_limits.iter().enumerate().filter(|(_, rule)| !rule.optional);
+        let limits = limits.filter_map(|(position, rule)| Some(("rate_limits", position, rule.tools.as_ref()?)));
+        let circuits = self.circuits.iter().filter(|rule| !rule.optional);
+        limits.chain(circuits.map(|rule| ("circuits", rule.position, &rule.tools)))
+    }
 }
 
 impl Policy {
@@ -148,11 +166,9 @@ pub(super) fn compile(file: &PolicyFile) -> Result<Traffic, Flaw> {
     })?;
     let circuits = each("circuits", &file.circuits, circuit)?;
     each("circuits", &circuits, |at, rule| {
-        let shadowed = |(earlier, written): (&CircuitRule, &CircuitFile)| {
-            earlier.tools.covers(&rule.tools) || written.pattern == file.circuits[at].pattern
-        };
+        let shadowed = |earlier: &CircuitRule| earlier.tools.covers(&rule.tools);
         let message = "an earlier circuit takes all of these tools; put this one first, or remove it";
-        Flaw::when(circuits[..at].iter().zip(&file.circuits).any(shadowed), "match", message)?;
+        Flaw::when(circuits[..at].iter().any(shadowed), "match", message)?;
         let taken = rule.group.is_some() && circuits[..at].iter().any(|earlier| earlier.group == rule.group);
         Flaw::when(
             taken,
@@ -179,6 +195,7 @@ fn rate_limit(written: &RateLimitFile) -> Result<RateLimit, Flaw> {
         per: written.per,
         rate: Rate { tokens, every: span("every", &written.every)?, burst },
         shared: written.shared.0,
+        optional: written.optional.0,
     })
 }
 
@@ -191,7 +208,13 @@ fn circuit(position: usize, written: &CircuitFile) -> Result<CircuitRule, Flaw> 
         probes: count("probes", written.probes.unwrap_or(1), 1_000)? as usize,
     };
     let tools = Pattern::compile(&written.pattern).at("match")?;
-    Ok(CircuitRule { position, group: written.group.as_deref().map(Into::into), breaker, tools })
+    Ok(CircuitRule {
+        position,
+        group: written.group.as_deref().map(Into::into),
+        breaker,
+        tools,
+        optional: written.optional.0,
+    })
 }
 
 fn count(key: &str, number: u64, max: u64) -> Result<u64, Flaw> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::pattern::Matcher;
 use crate::contract::Measure;
-use crate::effect::{Effect, EffectType, Quantity};
+use crate::effect::{Effect, EffectType, Money, Quantity};
 
 /// Running totals and baselines. They are kept by effect and not by cap, so that they follow from
 /// the ledger alone, whatever policy is in force later.
@@ -13,6 +13,15 @@ use crate::effect::{Effect, EffectType, Quantity};
 pub(crate) struct Usage {
     totals: BTreeMap<(EffectType, Arc<str>), Total>,
     baselines: BTreeMap<(EffectType, Arc<str>), Baseline>,
+    /// By currency and then by tool, since the policy may exclude a tool.
+    amounts: BTreeMap<String, BTreeMap<Arc<str>, Amounts>>,
+}
+
+/// The amounts of committed steps in one currency.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Amounts {
+    pub(super) samples: u64,
+    pub(super) largest: Quantity,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -60,6 +69,24 @@ impl Usage {
             baseline.mean += surprise / baseline.samples as f64;
             baseline.squares += surprise * (count.to_f64() - baseline.mean);
         }
+        for (position, _, money) in amounts(effects) {
+            let known = self.amounts.entry(money.currency.clone()).or_default().entry(tool.clone()).or_default();
+            known.largest = known.largest.max(money.value);
+            // A step is one sample, however many of its effects have this currency.
+            if amounts(&effects[..position]).all(|(_, _, earlier)| earlier.currency != money.currency) {
+                known.samples += 1;
+            }
+        }
+    }
+
+    /// Sums up the amounts in one currency of the tools that `counts` picks.
+    pub(super) fn amounts(&self, currency: &str, counts: impl Fn(&str) -> bool) -> Amounts {
+        let mut all = Amounts::default();
+        for (_, own) in self.amounts.get(currency).into_iter().flatten().filter(|(tool, _)| counts(tool)) {
+            all.samples += own.samples;
+            all.largest = all.largest.max(own.largest);
+        }
+        all
     }
 
     pub(super) fn used(&self, matcher: &Matcher, measure: &Measure) -> Quantity {
@@ -96,4 +123,10 @@ pub(super) fn counts(effects: &[Effect]) -> impl Iterator<Item = (EffectType, Qu
         let alike = effects.iter().filter(|effect| effect.kind == first.kind);
         Some((first.kind, alike.filter_map(|effect| effect.count).reduce(|sum, count| sum + count)?))
     })
+}
+
+/// Lists the effects that move a known amount, each with its position.
+pub(super) fn amounts(effects: &[Effect]) -> impl Iterator<Item = (usize, &Effect, &Money)> {
+    let changes = effects.iter().enumerate().filter(|(_, effect)| effect.kind != EffectType::Read);
+    changes.filter_map(|(position, effect)| Some((position, effect, effect.amount.as_ref()?)))
 }

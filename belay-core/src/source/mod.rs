@@ -37,6 +37,14 @@ impl<'a> Source<'a> {
         Self { name, bytes }
     }
 
+    pub(crate) fn name(&self) -> &'a str {
+        self.name
+    }
+
+    pub(crate) fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
     /// For `belay-guard`: reads one item, a list or several documents, as strictly as contracts are read.
     /// `check` gives a flaw with its place in the item, such as `reads.0.tool`.
     #[doc(hidden)]

@@ -1,6 +1,6 @@
 //! Exact versions and other transports' tools, with a server and with none.
 
-use belay::{ContractSet, Governor, Principal, Tools, Value, json};
+use belay::{ContractSet, Governor, Principal, ToolInfo, Tools, Value, json};
 use belay_rmcp_adapter::{Proxy, Upstream};
 
 use crate::client::{Client, outcome};
@@ -26,7 +26,7 @@ const CONTRACTS: &str = r##"
 async fn proxy(upstream: Option<Upstream>) -> Proxy {
     let tools =
         ["math.add@1.0.0", "math.add", "math_add", "purge", "stray"].into_iter().fold(Tools::new(), |tools, name| {
-            tools.mutation(name, move |_: Value| async move { Ok(json!({ "by": name })) })
+            tools.tool(ToolInfo::new(name), move |_: Value| async move { Ok(json!({ "by": name })) })
         });
     let governor = Governor::builder().contracts(ContractSet::from_yaml(CONTRACTS).unwrap()).transport(tools);
     let governor = upstream.iter().cloned().fold(governor, belay::Builder::transport).build().unwrap();

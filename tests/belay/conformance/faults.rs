@@ -112,7 +112,7 @@ const FAULTS: &[(&str, &str, Fault)] = &[
         }
     }))),
     ("12b", "not shown the whole call", Answers(|_, answer| set(answer, "/plan/args/to", json!("200 people")))),
-    ("12c", "in spite of a tool rule", Misreads("match: remove", "match: nothing")),
+    ("12c", "in spite of a tool rule", Misreads("match: remove", "match: mail")),
     ("12c", "in spite of a cap", Misreads("max_count: 1, over: pause", "max_count: 9, over: pause")),
     ("14a", "came back changed", Writes("*", |event| drop(event.as_object_mut().unwrap().remove("x_outer")))),
     ("14a", "unknown fields in a bundle", Answers(|act, answer| if let Act::Export { .. } = act {
