@@ -190,3 +190,19 @@ fn a_plan_sees_a_used_budget_and_a_halt_and_uses_up_nothing() {
     assert_eq!(desk.read("notes.json")["plan"], "new");
     assert_eq!(desk.belay("sessions --json").expect(0).json().as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn a_session_with_no_policy_in_the_ledger_rewinds_under_an_empty_file_and_not_under_none() {
+    let fixture = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/formats/1");
+    let desk = Desk::bare();
+    desk.write("old.db", std::fs::read(fixture.join("ledger.db")).unwrap());
+    desk.write("facts.json", std::fs::read(fixture.join("facts.json")).unwrap());
+    let config =
+        json!({ "upstream": { "command": "python3", "args": ["server.py"] }, "db": "old.db", "policy": "policy.yaml" });
+    desk.write("belay.wrap.json", config.to_string());
+    let rewind = format!("rewind {}", desk.read("facts.json")["rewound"].as_str().unwrap());
+
+    assert!(desk.belay(&rewind).expect(2).err.contains("only the hash of this session's policy"));
+    desk.write("policy.yaml", "");
+    assert!(desk.belay(&rewind).expect(0).err.contains("using the default policy"));
+}
