@@ -46,6 +46,10 @@ impl<'a> Fields<'a> {
         self.typed(name, "true or false", Value::as_bool)
     }
 
+    pub(super) fn number(self, name: &str) -> Result<u64, String> {
+        self.typed(name, "a whole number", Value::as_u64)
+    }
+
     pub(super) fn list(self, name: &str) -> Result<&'a Vec<Value>, String> {
         self.typed(name, "a list", Value::as_array)
     }

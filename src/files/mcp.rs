@@ -6,25 +6,23 @@
 //! spelling, and the same home directory.
 
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
-use super::os;
 use super::resolve::{Found, LastLink, check_text, walk};
 use super::roots::{OpenRoots, collapse};
+use super::{os, real_path};
 
+/// Bounds the work of [`edited`].
+const EDITS_MAX: usize = 1_000;
+
+/// Resolves a path for a snapshot, without looking outside the roots.
 pub(super) fn resolve(roots: &OpenRoots<'_>, text: &str, home: Option<&Path>) -> Result<PathBuf, String> {
-    if !cfg!(unix) {
-        return Err("`resolve: mcp-filesystem` knows the server's rules for Unix only; run it there".to_owned());
-    }
-    check_text(text)?;
-    if let [letter, b':'] | [letter, b':', b'/' | b'\\', ..] = text.as_bytes()
-        && letter.is_ascii_alphabetic()
-    {
-        return Err(format!("the server refuses the Windows path {text:?}; use a Unix path"));
-    }
-    let (base, below) = locate(roots, &expand_home(text, home)?)?;
+    let expanded = expand(text, home)?;
+    let (base, below) = locate(roots, &expanded)?.ok_or_else(|| roots.outside(&expanded))?;
     let (mut path, mut found) = walk(roots, &base, LastLink::Follow)?;
     for name in &below {
         let is_new = found == Found::Directory && walk(roots, &path.join(name), LastLink::Keep)?.1 == Found::Nothing;
@@ -36,7 +34,54 @@ pub(super) fn resolve(roots: &OpenRoots<'_>, text: &str, home: Option<&Path>) ->
     Ok(path)
 }
 
-fn expand_home(text: &str, home: Option<&Path>) -> Result<PathBuf, String> {
+/// Resolves a path for a rule to judge. The server follows a link that leaves the roots and comes back.
+pub(super) fn resolve_anywhere(roots: &OpenRoots<'_>, text: &str, home: Option<&Path>) -> Result<PathBuf, String> {
+    let follow = |path: &Path| real_path::follow(path, LastLink::Follow).map(|followed| followed.real);
+    let expanded = expand(text, home)?;
+    let Some((base, below)) = locate(roots, &expanded)? else {
+        let first =
+            roots.all().first().ok_or("`resolve: mcp-filesystem` needs roots; give it the server's directories")?;
+        return follow(&collapse(&first.given.join(expanded)));
+    };
+    let mut path = follow(&base)?;
+    for name in &below {
+        let mut twin = None;
+        if path.join(name).symlink_metadata().is_err() && path.is_dir() {
+            let entries = path.read_dir().map_err(os::cannot("list", &path))?;
+            twin = find_twin(entries.map(|entry| Ok(entry?.file_name())), &path, name)?;
+        }
+        path = follow(&path.join(twin.as_deref().unwrap_or(name)))?;
+    }
+    Ok(path)
+}
+
+/// Returns what `edit_file` writes, if each `oldText` is in the file exactly. The server also matches lines with their
+/// indentation ignored, and for such an edit this gives `None`.
+pub(super) fn edited(bytes: &[u8], edits: &[Value]) -> Option<String> {
+    if edits.is_empty() || edits.len() > EDITS_MAX {
+        return None;
+    }
+    let unix_lines = |text: &str| text.replace("\r\n", "\n");
+    let mut text = unix_lines(&String::from_utf8_lossy(bytes));
+    for edit in edits {
+        let old = unix_lines(edit["oldText"].as_str()?);
+        let start = text.find(&old)?;
+        text.replace_range(start..start + old.len(), &unix_lines(edit["newText"].as_str()?));
+    }
+    Some(text)
+}
+
+/// Refuses what the server refuses, and expands a leading `~`.
+fn expand(text: &str, home: Option<&Path>) -> Result<PathBuf, String> {
+    if !cfg!(unix) {
+        return Err("`resolve: mcp-filesystem` knows the server's rules for Unix only; run it there".to_owned());
+    }
+    check_text(text)?;
+    if let [letter, b':'] | [letter, b':', b'/' | b'\\', ..] = text.as_bytes()
+        && letter.is_ascii_alphabetic()
+    {
+        return Err(format!("the server refuses the Windows path {text:?}; use a Unix path"));
+    }
     let Some(rest) = text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) else {
         return Ok(text.into());
     };
@@ -49,7 +94,7 @@ fn expand_home(text: &str, home: Option<&Path>) -> Result<PathBuf, String> {
 }
 
 /// Returns the innermost of the server's directories that holds `path`, and the way from there.
-fn locate(roots: &OpenRoots<'_>, path: &Path) -> Result<(PathBuf, PathBuf), String> {
+fn locate(roots: &OpenRoots<'_>, path: &Path) -> Result<Option<(PathBuf, PathBuf)>, String> {
     let allowed: Vec<_> = roots.all().iter().flat_map(|root| [collapse(&root.given), root.real.clone()]).collect();
     if let Some(root) = allowed.iter().find(|root| trimmed(root) != **root) {
         return Err(format!("the server drops the space or quote that ends the root {root:?}; rename the directory"));
@@ -65,10 +110,10 @@ fn locate(roots: &OpenRoots<'_>, path: &Path) -> Result<(PathBuf, PathBuf), Stri
         if let Some(base) = holder(&candidate)
             && let Ok(below) = candidate.strip_prefix(base)
         {
-            return Ok((base.clone(), below.to_owned()));
+            return Ok(Some((base.clone(), below.to_owned())));
         }
     }
-    Err(roots.outside(path))
+    Ok(None)
 }
 
 /// Drops from the end what JavaScript counts as white space, and then one quote.
@@ -81,10 +126,19 @@ fn trimmed(path: &Path) -> PathBuf {
 /// Finds the entry of `directory` that differs from `name` only in its Unicode form.
 fn equivalent(roots: &OpenRoots<'_>, directory: &Path, name: &OsStr) -> Result<Option<OsString>, String> {
     let (root, below) = roots.enter(directory).ok_or_else(|| roots.outside(directory))?;
+    let entries = root.read_dir(below).map_err(os::cannot("list", directory))?;
+    find_twin(entries.map(|entry| Ok(entry?.file_name())), directory, name)
+}
+
+fn find_twin(
+    names: impl Iterator<Item = io::Result<OsString>>,
+    directory: &Path,
+    name: &OsStr,
+) -> Result<Option<OsString>, String> {
     let wanted: String = name.to_string_lossy().nfc().collect();
     let mut twin = None;
-    for entry in root.read_dir(below).map_err(os::cannot("list", directory))? {
-        let other = entry.map_err(os::cannot("list", directory))?.file_name();
+    for other in names {
+        let other = other.map_err(os::cannot("list", directory))?;
         // The server sees the bad bytes of a name as U+FFFD, and can match them as that.
         if other.to_string_lossy().nfc().eq(wanted.chars()) {
             if twin.is_some() || other.to_str().is_none() {

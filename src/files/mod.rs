@@ -1,13 +1,22 @@
-//! Offers snapshots and restores of files as two internal tools.
+//! Offers snapshots and restores of files, and the resolving of paths, as internal tools.
 //!
 //! This module reads the arguments and moves the work to a blocking thread. Below it, a failure is
-//! a sentence that gives cause and remedy. Only a restore knows whether it changed anything, so
-//! only a restore picks the kind of [`CallError`].
+//! a sentence that gives cause and remedy. Only an undo knows whether it changed anything, so
+//! only an undo picks the kind of [`CallError`].
 
+mod applied;
+mod expected;
 mod fields;
+mod folder;
 mod form;
+mod git;
+mod locate;
 mod mcp;
+mod move_back;
+mod node;
 mod os;
+mod own;
+mod real_path;
 mod resolve;
 mod restore;
 mod roots;
@@ -15,6 +24,7 @@ mod snapshot;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
+mod xattr;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,19 +33,27 @@ use async_trait::async_trait;
 use belay_core::{CallError, Code, Error, Reply, Request, ToolInfo};
 use serde_json::{Value, json};
 
+use self::expected::Recorded;
 use self::fields::Fields;
 use self::form::Snapshot;
+use self::node::Node;
+use self::own::{Own, OwnFiles};
 use self::resolve::LastLink;
+use self::restore::Undo;
 use self::roots::{OpenRoots, Root};
-use self::snapshot::Limits;
+use self::snapshot::{Limits, Reader};
 use crate::Transport;
 
 const SNAPSHOT: &str = "belay.files.snapshot";
 const RESTORE: &str = "belay.files.restore";
+const MOVE_BACK: &str = "belay.files.move_back";
+const APPLIED: &str = "belay.files.applied";
+const RESOLVE: &str = "belay.files.resolve";
 
-/// Takes byte-exact snapshots of files and directory trees under some roots, and restores them.
+/// Takes byte-exact snapshots of files and directory trees under some roots, and restores them. It also resolves the
+/// paths in an agent's calls, so that policy judges the real file and Belay's own files are [protected](Files::protect).
 ///
-/// It is a [`Transport`] with two tools that serve contracts, and that no agent can see or call:
+/// It is a [`Transport`] whose tools serve contracts. No agent can see or call them:
 ///
 /// ```yaml
 /// capture: { as: file, tool: belay.files.snapshot, args: { path: "$args.path" }, compare: "$snapshot.content" }
@@ -43,7 +61,7 @@ const RESTORE: &str = "belay.files.restore";
 /// ```
 ///
 /// A call runs to its end even if its future is dropped. If the process dies during a restore,
-/// no file is half written, though a temporary one may stay, and the restore can be repeated.
+/// no file is half written, and the next rewind finishes the work.
 ///
 /// # Examples
 ///
@@ -69,6 +87,8 @@ pub struct Files {
     roots: Arc<[Root]>,
     limits: Limits,
     home: Option<PathBuf>,
+    working_folder: PathBuf,
+    own: Arc<Vec<(PathBuf, Own)>>,
 }
 
 impl Files {
@@ -83,64 +103,179 @@ impl Files {
         if roots.is_empty() {
             return Err(invalid("`Files` has no root; name at least one directory".to_owned()));
         }
-        Ok(Self { roots, limits: Limits::DEFAULT, home: std::env::var_os("HOME").map(PathBuf::from) })
+        Ok(Self { roots, ..Self::without_roots() })
     }
 
-    /// Refuses a snapshot whose JSON is longer than `bytes`. The default is 32 MiB.
+    /// Only resolves paths, and offers no snapshot or restore. Relative paths start at the
+    /// [working folder](Files::working_folder).
+    pub fn without_roots() -> Self {
+        Self {
+            roots: Arc::new([]),
+            limits: Limits::DEFAULT,
+            home: std::env::var_os("HOME").map(PathBuf::from),
+            working_folder: absolute(Path::new(".")),
+            own: Arc::default(),
+        }
+    }
+
+    /// Says in which folder the tools run, if that is not this process's current one.
+    #[must_use]
+    pub fn working_folder(mut self, folder: impl AsRef<Path>) -> Self {
+        self.working_folder = absolute(folder.as_ref());
+        self
+    }
+
+    /// Refuses a snapshot whose JSON is longer than `bytes`. The default is 32 MiB. Keep it within the governor's
+    /// [`result_bytes_max`](crate::Limits::result_bytes_max).
     #[must_use]
     pub fn snapshot_bytes_max(mut self, bytes: u64) -> Self {
         self.limits.bytes_max = bytes;
         self
     }
 
-    fn snapshot(&self, args: &Value) -> Result<Value, String> {
+    /// Has the governor refuse an agent's call that would change or move this file or directory, such as a policy.
+    /// It need not exist yet. The call's contract must say which arguments are paths, or take a snapshot of them.
+    #[must_use]
+    pub fn protect(self, path: impl AsRef<Path>) -> Self {
+        self.with_own(path.as_ref(), Own::Protected)
+    }
+
+    /// Does what [`Files::protect`] does, and has a call that would read the file refused too. No snapshot copies it
+    /// and no restore touches it. Use it for keys.
+    #[must_use]
+    pub fn protect_secret(self, path: impl AsRef<Path>) -> Self {
+        self.with_own(path.as_ref(), Own::Secret)
+    }
+
+    /// Does what [`Files::protect_secret`] does for a SQLite ledger, and for the files that are kept beside it.
+    #[must_use]
+    pub fn protect_ledger(mut self, path: impl AsRef<Path>) -> Self {
+        let path = absolute(path.as_ref());
+        // SQLite puts its other files beside the one that a link leads to.
+        let real = real_path::follow(&path, LastLink::Follow).map_or_else(|_| path.clone(), |followed| followed.real);
+        for suffix in ["-wal", "-shm", "-journal", "-owners"] {
+            self = self.protect_secret(crate::disk::with_suffix(&real, suffix));
+        }
+        self.protect_secret(path)
+    }
+
+    fn with_own(mut self, path: &Path, kind: Own) -> Self {
+        let own = (absolute(path), kind);
+        if !self.own.contains(&own) {
+            Arc::make_mut(&mut self.own).push(own);
+        }
+        self
+    }
+
+    fn run(&self, request: &Request) -> Result<Value, CallError> {
+        let args = request.args();
+        if request.tool() == RESOLVE {
+            return locate::run(self, args).map_err(CallError::rejected);
+        }
+        let roots = OpenRoots::new(&self.roots);
+        let own = OwnFiles::locate(&self.own);
+        let recorded = Recorded::of(request);
+        let reader = Reader { roots: &roots, own: &own, limits: self.limits, format: recorded.format() };
+        match request.tool() {
+            SNAPSHOT => {
+                let path = self.snapshot_path(&roots, args).map_err(CallError::rejected)?;
+                let taken =
+                    if request.only_compares() { reader.comparable(&path, &recorded) } else { reader.whole(&path) };
+                taken.map_err(CallError::rejected)
+            }
+            RESTORE => {
+                let [snapshot] = snapshots(args, ["snapshot"])?;
+                let expectations = recorded.load(&reader).map_err(CallError::rejected)?;
+                let undo = Undo::new(&reader, &expectations);
+                undo.answer(&snapshot.path, undo.restore(&snapshot, &expectations.at(Path::new(&snapshot.path))))
+            }
+            MOVE_BACK => {
+                let [source, destination] = snapshots(args, ["source", "destination"])?;
+                let reader = Reader { format: source.format, ..reader };
+                let expectations = recorded.load(&reader).map_err(CallError::rejected)?;
+                let undo = Undo::new(&reader, &expectations);
+                undo.answer(&source.path, move_back::run(&undo, &source, &destination))
+            }
+            APPLIED => applied::run(&reader, args).map_err(CallError::rejected),
+            other => Err(CallError::rejected(format!(
+                "`Files` has no tool {other:?}; use `{SNAPSHOT}`, `{RESTORE}`, `{MOVE_BACK}` or `{APPLIED}`"
+            ))),
+        }
+    }
+
+    fn snapshot_path(&self, roots: &OpenRoots<'_>, args: &Value) -> Result<PathBuf, String> {
         let args = Fields::new(args, "the call")?.only(&["path", "follow", "resolve"])?;
         let path = args.text("path")?;
         let follow = args.optional("follow", Fields::flag)?.unwrap_or(true);
-        let roots = OpenRoots::new(&self.roots);
-        let path = match (args.optional("resolve", Fields::text)?.unwrap_or("os"), follow) {
-            ("os", true) => resolve::as_os(&roots, path, LastLink::Follow)?,
-            ("os", false) => resolve::as_os(&roots, path, LastLink::Keep)?,
-            ("mcp-filesystem", true) => mcp::resolve(&roots, path, self.home.as_deref())?,
+        match (args.optional("resolve", Fields::text)?.unwrap_or("os"), follow) {
+            ("os", true) => resolve::as_os(roots, path, LastLink::Follow),
+            ("os", false) => resolve::as_os(roots, path, LastLink::Keep),
+            ("mcp-filesystem", true) => mcp::resolve(roots, path, self.home.as_deref()),
             ("mcp-filesystem", false) => {
-                return Err("the MCP filesystem server always follows links; leave out `follow: false`".to_owned());
+                Err("the MCP filesystem server always follows links; leave out `follow: false`".to_owned())
             }
-            (other, _) => return Err(format!("`resolve` is {other:?}; use \"os\" or \"mcp-filesystem\"")),
-        };
-        snapshot::take(&roots, &path, self.limits)
+            (other, _) => Err(format!("`resolve` is {other:?}; use \"os\" or \"mcp-filesystem\"")),
+        }
     }
+}
 
-    fn restore(&self, args: &Value) -> Result<Value, CallError> {
-        let args = Fields::new(args, "the call").and_then(|args| args.only(&["snapshot"]));
-        let snapshot = args.and_then(|args| args.value("snapshot")).map_err(CallError::rejected)?;
-        let snapshot = Snapshot::from_json(snapshot).map_err(|flaw| {
-            CallError::rejected(format!("{flaw}. Nothing was changed: pass the whole result of `{SNAPSHOT}`, unedited"))
-        })?;
-        let changed = restore::run(&OpenRoots::new(&self.roots), &snapshot)?;
-        Ok(json!({ "path": snapshot.path, "changed": changed }))
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
+}
+
+/// Reads the arguments of an undo call, each of which is a snapshot to put back.
+fn snapshots<const N: usize>(args: &Value, names: [&str; N]) -> Result<[Snapshot; N], CallError> {
+    let args = Fields::new(args, "the call").and_then(|args| args.only(&names)).map_err(CallError::rejected)?;
+    let unusable = |flaw: &str| {
+        CallError::rejected(format!("{flaw}. Nothing was changed: pass the whole result of `{SNAPSHOT}`, unedited"))
+    };
+    let mut snapshots = Vec::new();
+    for name in names {
+        let value = args.value(name).map_err(CallError::rejected)?;
+        let snapshot = Snapshot::from_json(value).map_err(|flaw| unusable(&flaw))?;
+        if !snapshot.content.as_ref().is_none_or(Node::is_whole) {
+            return Err(unusable("the snapshot has digests in place of content"));
+        }
+        snapshots.push(snapshot);
     }
+    snapshots.try_into().map_err(|_| unusable("a snapshot is missing"))
 }
 
 #[async_trait]
 impl Transport for Files {
     async fn tools(&self) -> Result<Vec<ToolInfo>, CallError> {
-        let schema = |required: &str, properties: Value| {
-            json!({
+        let tool = |name: &str, required: &[&str], properties: Value| {
+            let schema = json!({
                 "type": "object",
                 "properties": properties,
-                "required": [required],
+                "required": required,
                 "additionalProperties": false,
-            })
+            });
+            ToolInfo::new(name).read_only(![RESTORE, MOVE_BACK].contains(&name)).input_schema(schema).internal()
         };
+        let resolve = tool(RESOLVE, &["groups"], json!({ "groups": { "type": "array" } }));
+        if self.roots.is_empty() {
+            return Ok(vec![resolve]);
+        }
+        let object = json!({ "type": "object" });
         let snapshot = json!({
             "path": { "type": "string" },
             "follow": { "type": "boolean" },
             "resolve": { "enum": ["os", "mcp-filesystem"] },
         });
-        let restore = json!({ "snapshot": { "type": "object" } });
+        let applied = json!({
+            "before": object,
+            "text": { "type": "string" },
+            "edits": { "type": "array" },
+            "directory": { "const": true },
+            "moved_to": object,
+        });
         Ok(vec![
-            ToolInfo::new(SNAPSHOT).read_only(true).input_schema(schema("path", snapshot)).internal(),
-            ToolInfo::new(RESTORE).read_only(false).input_schema(schema("snapshot", restore)).internal(),
+            tool(SNAPSHOT, &["path"], snapshot),
+            tool(RESTORE, &["snapshot"], json!({ "snapshot": object })),
+            tool(MOVE_BACK, &["source", "destination"], json!({ "source": object, "destination": object })),
+            tool(APPLIED, &["before"], applied),
+            resolve,
         ])
     }
 
@@ -148,13 +283,7 @@ impl Transport for Files {
         let runtime = tokio::runtime::Handle::try_current()
             .map_err(|_| CallError::not_sent("`Files` was called outside a Tokio runtime; call it inside one"))?;
         let (files, request) = (self.clone(), request.clone());
-        let work = runtime.spawn_blocking(move || match request.tool() {
-            SNAPSHOT => files.snapshot(request.args()).map_err(CallError::rejected),
-            RESTORE => files.restore(request.args()),
-            other => {
-                Err(CallError::rejected(format!("`Files` has no tool {other:?}; use `{SNAPSHOT}` or `{RESTORE}`")))
-            }
-        });
+        let work = runtime.spawn_blocking(move || files.run(&request));
         let unfinished = |cause| CallError::lost(format!("the call did not finish: {cause}; check the files"));
         work.await.map_err(unfinished)?.map(Reply::from)
     }

@@ -4,13 +4,23 @@
 //! that takes a file's place after it was looked at does no harm.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 
+use belay_core::Digest;
 use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
 use cap_std::fs::{Dir, File, Metadata, OpenOptions};
+use sha2::{Digest as _, Sha256};
 
 pub(super) use self::platform::*;
+use super::node::{Attributes, Data};
+use super::xattr;
+
+/// The bits with which the owner can list, enter and change a directory.
+pub(super) const OWNER_ALL: u32 = 0o700;
+
+/// A device and an inode on it.
+pub(super) type FileId = (u64, u64);
 
 /// Returns what turns an I/O error into a sentence with a remedy.
 pub(super) fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> String {
@@ -45,6 +55,53 @@ pub(super) fn open_file(dir: &Dir, name: &OsStr) -> io::Result<(File, Metadata)>
     if meta.is_file() { Ok((file, meta)) } else { Err(io::Error::other("it is no longer a regular file")) }
 }
 
+/// Hashes all that `file` holds, without keeping it.
+pub(super) fn digest(mut file: impl Read) -> io::Result<Data> {
+    let mut hash = Sha256::new();
+    let mut size = 0;
+    let mut buffer = [0; 16 << 10];
+    loop {
+        match file.read(&mut buffer) {
+            Ok(0) => return Ok(Data::Digest { size, sha256: Digest::from_bytes(hash.finalize().into()) }),
+            Ok(count) => {
+                hash.update(&buffer[..count]);
+                size += count as u64;
+            }
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Err(cause) => return Err(cause),
+        }
+    }
+}
+
+pub(super) fn attributes(file: &File) -> io::Result<Attributes> {
+    Ok(Attributes { owner: owner(&file.metadata()?), xattrs: Some(xattr::read(file)?) })
+}
+
+pub(super) fn dir_attributes(dir: &Dir) -> io::Result<Attributes> {
+    if cfg!(unix) {
+        // The handle itself may be `O_PATH`, which has no attributes to read.
+        return attributes(&dir.open(".")?);
+    }
+    Ok(Attributes { owner: None, xattrs: Some(Default::default()) })
+}
+
+/// Renames an entry, and fails with `AlreadyExists` if the new name is taken.
+pub(super) fn rename_new(from_dir: &Dir, from: &OsStr, to_dir: &Dir, to: &OsStr) -> io::Result<()> {
+    #[cfg(any(target_os = "linux", target_os = "android", target_vendor = "apple"))]
+    {
+        use rustix::io::Errno;
+        match rustix::fs::renameat_with(from_dir, from, to_dir, to, rustix::fs::RenameFlags::NOREPLACE) {
+            // Some file systems, such as NFS, do not know the flag.
+            Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {}
+            renamed => return Ok(renamed?),
+        }
+    }
+    if look(to_dir, to)?.is_some() {
+        return Err(io::ErrorKind::AlreadyExists.into());
+    }
+    from_dir.rename(from, to_dir, to)
+}
+
 #[cfg(unix)]
 mod platform {
     use std::ffi::OsStr;
@@ -52,8 +109,10 @@ mod platform {
 
     use cap_std::fs::{Dir, DirBuilder, File, Metadata, OpenOptions, Permissions};
     use cap_std::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+    use rustix::fs::{AtFlags, Gid, Uid};
 
-    use crate::files::form::Owner;
+    use super::FileId;
+    use crate::files::node::Owner;
 
     pub(crate) fn mode(meta: &Metadata) -> u32 {
         meta.mode() & 0o7777
@@ -63,8 +122,17 @@ mod platform {
         Some(Owner { user: meta.uid(), group: meta.gid() })
     }
 
-    pub(crate) fn has_one_name(meta: &Metadata) -> bool {
-        meta.nlink() == 1
+    pub(crate) fn link_count(meta: &Metadata) -> Option<u64> {
+        Some(meta.nlink())
+    }
+
+    pub(crate) fn file_id(meta: &Metadata) -> Option<FileId> {
+        Some((meta.dev(), meta.ino()))
+    }
+
+    /// Returns what is different once the entry has been written, replaced or given another mode.
+    pub(crate) fn stamp(meta: &Metadata) -> impl PartialEq + use<> {
+        (file_id(meta), meta.len(), meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec())
     }
 
     pub(crate) fn set_file_mode(file: &File, mode: u32) -> io::Result<()> {
@@ -79,9 +147,17 @@ mod platform {
         std::os::unix::fs::fchown(file, Some(owner.user), Some(owner.group))
     }
 
-    /// Creates a file that only its owner can use, and no more than `mode` allows.
-    pub(crate) fn create_file(dir: &Dir, name: &OsStr, mode: u32) -> io::Result<File> {
-        dir.open_with(name, OpenOptions::new().write(true).create_new(true).mode(mode & 0o600))
+    pub(crate) fn set_link_owner(dir: &Dir, name: &OsStr, wanted: Owner) -> io::Result<()> {
+        if owner(&dir.symlink_metadata(name)?) == Some(wanted) {
+            return Ok(());
+        }
+        let (user, group) = (Uid::from_raw(wanted.user), Gid::from_raw(wanted.group));
+        Ok(rustix::fs::chownat(dir, name, Some(user), Some(group), AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    /// Creates a file that only its owner can use.
+    pub(crate) fn create_file(dir: &Dir, name: &OsStr) -> io::Result<File> {
+        dir.open_with(name, OpenOptions::new().write(true).create_new(true).mode(0o600))
     }
 
     /// Creates a directory that only its owner can use.
@@ -113,7 +189,8 @@ mod platform {
 
     use cap_std::fs::{Dir, File, Metadata, OpenOptions};
 
-    use crate::files::form::Owner;
+    use super::FileId;
+    use crate::files::node::Owner;
 
     pub(crate) fn mode(meta: &Metadata) -> u32 {
         match (meta.is_dir(), meta.permissions().readonly()) {
@@ -127,8 +204,16 @@ mod platform {
         None
     }
 
-    pub(crate) fn has_one_name(_: &Metadata) -> bool {
-        false
+    pub(crate) fn link_count(_: &Metadata) -> Option<u64> {
+        None
+    }
+
+    pub(crate) fn file_id(_: &Metadata) -> Option<FileId> {
+        None
+    }
+
+    pub(crate) fn stamp(meta: &Metadata) -> impl PartialEq + use<> {
+        (meta.len(), meta.modified().ok(), mode(meta))
     }
 
     pub(crate) fn set_file_mode(file: &File, mode: u32) -> io::Result<()> {
@@ -145,7 +230,11 @@ mod platform {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    pub(crate) fn create_file(dir: &Dir, name: &OsStr, _: u32) -> io::Result<File> {
+    pub(crate) fn set_link_owner(_: &Dir, _: &OsStr, _: Owner) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub(crate) fn create_file(dir: &Dir, name: &OsStr) -> io::Result<File> {
         dir.open_with(name, OpenOptions::new().write(true).create_new(true))
     }
 

@@ -13,7 +13,7 @@ use super::os;
 use super::roots::OpenRoots;
 
 /// The number of links that Linux follows in one path.
-const LINKS_MAX: usize = 40;
+pub(super) const LINKS_MAX: usize = 40;
 const PATH_BYTES_MAX: usize = 4096;
 
 /// What a link in the last component stands for.

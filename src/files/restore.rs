@@ -1,63 +1,37 @@
 //! Makes a path equal to a snapshot of it.
 //!
-//! No link is followed: each step goes from a directory handle to one name in it. What is already
-//! right is left alone, so a restore can be repeated. A file or link is built under a temporary
-//! name and renamed into place.
-//!
-//! Every change that lasts is noted, because it decides what a failure means: `Rejected` promises
-//! that the files are as they were, and anything else is `Lost`.
+//! Each entry is checked just before it is touched. What is already right is left alone, what is [`Expected`] is
+//! replaced, and anything else stops the restore. So a restore that was cut short can be repeated, and no repeat writes
+//! over a person's work.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::Path;
 
 use belay_core::CallError;
-use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
+use serde_json::{Value, json};
 
-use super::form::{DEPTH_MAX, File, Node, Snapshot};
-use super::os::{self, cannot};
-use super::roots::{OpenRoots, Place};
+use super::expected::{Expectations, Expected, Leaf, Likeness, changed_since};
+use super::folder::{Folder, is_temporary};
+use super::form::Snapshot;
+use super::node::{Attributes, Data, Directory, File, Node, SET_ID};
+use super::os::{self, OWNER_ALL, cannot};
+use super::snapshot::Reader;
+use super::xattr;
 
-/// The bits with which the owner can list, enter and change a directory.
-const OWNER_ALL: u32 = 0o700;
-/// The bits with which the owner can list and enter it.
-const OWNER_LOOK: u32 = 0o500;
+/// Bounds the list of what could not be restored.
+const SHORTFALLS_MAX: usize = 20;
 
-/// Restores `snapshot`, and says whether that changed anything.
-pub(super) fn run(roots: &OpenRoots<'_>, snapshot: &Snapshot) -> Result<bool, CallError> {
-    let place = roots.place(Path::new(&snapshot.path)).map_err(CallError::rejected)?;
-    let changed = Cell::new(false);
-    match restore(&place, snapshot, &changed) {
-        Ok(()) => Ok(changed.get()),
-        Err(cause) if changed.get() => {
-            Err(CallError::lost(format!("{:?} may be partly restored: {cause}", snapshot.path)))
-        }
-        Err(cause) => Err(CallError::rejected(cause)),
-    }
-}
-
-fn restore(place: &Place<'_>, snapshot: &Snapshot, changed: &Cell<bool>) -> Result<(), String> {
-    let dir = place.root.try_clone().map_err(cannot("open", place.root_path))?;
-    let root = Folder::new(dir, place.root_path.to_owned(), 0, changed)?;
-    match (place.name, &snapshot.content) {
-        (Some(name), content) => {
-            // Matched from the inside out, because a rewind may have other roots than the step had.
-            let mut recorded = snapshot.parents.iter().rev();
-            let parents = place.parents.iter().rev().map(|name| match recorded.next() {
-                Some(Some(mode)) => (*name, Was::Present { mode: *mode }),
-                Some(None) => (*name, Was::Absent),
-                None => (*name, Was::Unrecorded),
-            });
-            let mut parents: Vec<_> = parents.collect();
-            parents.reverse();
-            root.edit(None, |root| root.descend(&parents, name, content.as_ref()))
-        }
-        (None, Some(Node::Directory { mode, children })) => root.edit(Some(*mode), |root| root.fill(children)),
-        (None, _) => Err(format!("{:?} is a root, which must stay a directory; make its parent a root", root.path)),
-    }
+/// One undo call.
+pub(super) struct Undo<'a> {
+    pub(super) reader: &'a Reader<'a>,
+    pub(super) expectations: &'a Expectations,
+    changed: Cell<bool>,
+    /// The owners, attributes and hard links that could not be put back.
+    shortfalls: RefCell<Vec<String>>,
 }
 
 /// What a snapshot says about a parent of its path.
@@ -68,65 +42,109 @@ enum Was {
     Unrecorded,
 }
 
-/// A directory that is being worked in.
-struct Folder<'a> {
-    dir: Dir,
-    path: PathBuf,
-    depth: usize,
-    /// The mode that it was found with.
-    mode_found: u32,
-    /// The mode that it has now.
-    mode: u32,
-    /// Its entries may have changed.
-    is_dirty: bool,
-    /// Shared by the whole restore.
-    changed: &'a Cell<bool>,
-}
-
-impl<'a> Folder<'a> {
-    fn new(dir: Dir, path: PathBuf, depth: usize, changed: &'a Cell<bool>) -> Result<Self, String> {
-        let mode = os::mode(&dir.dir_metadata().map_err(cannot("look at", &path))?);
-        Ok(Self { dir, path, depth, mode_found: mode, mode, is_dirty: false, changed })
+impl<'a> Undo<'a> {
+    pub(super) fn new(reader: &'a Reader<'a>, expectations: &'a Expectations) -> Self {
+        Self { reader, expectations, changed: Cell::new(false), shortfalls: RefCell::default() }
     }
 
-    /// Does `work` here, and leaves the directory with `mode`, or else as it was found. That holds
-    /// when the work fails too, so that a read-only directory does not stay writable.
-    fn edit(mut self, mode: Option<u32>, work: impl FnOnce(&mut Self) -> Result<(), String>) -> Result<(), String> {
-        let worked = work(&mut self);
-        let synced = if self.is_dirty { os::sync_dir(&self.dir) } else { Ok(()) };
-        let mode = mode.filter(|_| worked.is_ok()).unwrap_or(self.mode_found);
-        let closed = if mode == self.mode { Ok(()) } else { self.set_mode(mode) };
-        worked
-            .and(synced.map_err(cannot("sync", &self.path)))
-            .and(closed.map_err(cannot("set the mode of", &self.path)))
+    /// Turns what came of the work on `path` into the tool's answer.
+    pub(super) fn answer(&self, path: &str, worked: Result<(), String>) -> Result<Value, CallError> {
+        let shortfalls = self.shortfalls.take();
+        let cause = match worked {
+            Err(cause) => cause,
+            // The rewind's own comparison reports them, with the old values, and goes on to the earlier steps.
+            Ok(()) if shortfalls.is_empty() || self.expectations.are_known() => {
+                let mut answer = json!({ "path": path, "changed": self.changed.get() });
+                if !shortfalls.is_empty() {
+                    answer["not_restored"] = shortfalls.into();
+                }
+                return Ok(answer);
+            }
+            Ok(()) => format!("the content is back, but not {}; set that by hand", shortfalls.join(", nor ")),
+        };
+        if self.changed.get() {
+            return Err(CallError::lost(format!("{path:?} may be partly restored: {cause}")));
+        }
+        Err(CallError::rejected(cause))
     }
 
-    /// Walks down `parents` and restores `name` at their end. On the way back it removes those that
-    /// did not exist and are empty.
-    fn descend(&mut self, parents: &[(&OsStr, Was)], name: &OsStr, content: Option<&Node>) -> Result<(), String> {
-        let Some((&(parent, was), inner)) = parents.split_first() else { return self.put(name, content) };
-        let path = self.path.join(parent);
-        let mode = match (self.look(parent)?, was) {
-            (Some(meta), _) if meta.is_dir() => None,
-            (Some(meta), _) => {
+    pub(super) fn restore(&self, snapshot: &Snapshot, expected: &Expected<'_>) -> Result<(), String> {
+        let path = Path::new(&snapshot.path);
+        let place = self.reader.roots.place(path)?;
+        self.reader.own.refuse_secret(path)?;
+        match (place.name, snapshot.content.as_ref()) {
+            (Some(_), wanted) => self.in_parent(snapshot, expected, &mut |folder, name| {
+                folder.sweep(name)?;
+                self.put(folder, name, wanted, expected)
+            }),
+            (None, Some(Node::Directory(wanted))) => {
+                self.put_directory(Folder::root(&place, &self.changed)?, Some(wanted), expected)
+            }
+            (None, _) => Err(format!("{path:?} is a root, which must stay a directory; make its parent a root")),
+        }
+    }
+
+    /// Does `work` in the directory that holds the snapshot's path, with the parents put back as they were.
+    pub(super) fn in_parent(
+        &self,
+        snapshot: &Snapshot,
+        expected: &Expected<'_>,
+        work: &mut dyn FnMut(&mut Folder<'_>, &OsStr) -> Result<(), String>,
+    ) -> Result<(), String> {
+        let place = self.reader.roots.place(Path::new(&snapshot.path))?;
+        let name = place.name.ok_or_else(|| format!("{:?} is a root; make its parent a root", snapshot.path))?;
+        // Matched from the inside out, because a rewind may have other roots than the step had.
+        let mut recorded = snapshot.parents.iter().rev();
+        let parents = place.parents.iter().rev().map(|name| match recorded.next() {
+            Some(Some(mode)) => (*name, Was::Present { mode: *mode }),
+            Some(None) => (*name, Was::Absent),
+            None => (*name, Was::Unrecorded),
+        });
+        let mut parents: Vec<_> = parents.collect();
+        parents.reverse();
+        let wanted = snapshot.content.as_ref();
+        Folder::root(&place, &self.changed)?
+            .edit(None, |root| self.descend(root, &parents, wanted, expected, &mut |folder| work(folder, name)))
+    }
+
+    /// Walks down `parents` and does `work` at their end. On the way back it removes those that did not exist and are
+    /// empty.
+    fn descend(
+        &self,
+        folder: &mut Folder<'_>,
+        parents: &[(&OsStr, Was)],
+        wanted: Option<&Node>,
+        expected: &Expected<'_>,
+        work: &mut dyn FnMut(&mut Folder<'_>) -> Result<(), String>,
+    ) -> Result<(), String> {
+        let Some((&(parent, was), inner)) = parents.split_first() else { return work(folder) };
+        let path = folder.path.join(parent);
+        let expected_modes = self.expectations.parent_modes(&path);
+        let mode = match (folder.look(parent)?, wanted, was) {
+            (Some(meta), ..) if meta.is_dir() => unfinished_mode(os::mode(&meta), was, &expected_modes),
+            (Some(meta), ..) => {
                 let now = if meta.is_symlink() { "a symbolic link" } else { "a file" };
                 return Err(format!("the parent {path:?} has become {now}; move it away, or put the directory back"));
             }
-            (None, _) if content.is_none() => return Ok(()),
-            (None, Was::Present { mode }) => {
-                self.change("create", parent, |dir| os::create_dir(dir, parent))?;
+            (None, None, _) => return Ok(()),
+            (None, Some(wanted), _) if !expected.allows_absence(wanted) => return Err(changed_since(&path)),
+            (None, Some(_), Was::Present { mode }) => {
+                folder.change("create", parent, |dir| os::create_dir(dir, parent))?;
                 Some(mode)
             }
-            (None, _) => return Err(format!("the parent {path:?} is gone and its mode is unknown; create it")),
+            (None, ..) => return Err(format!("the parent {path:?} is gone and its mode is unknown; create it")),
         };
-        let mut is_spare = false;
-        self.open(parent)?.edit(mode, |folder| {
-            folder.descend(inner, name, content)?;
-            is_spare = was == Was::Absent && os::names(&folder.dir, 1).map_err(cannot("list", &path))?.is_empty();
+        let is_foreign = !expected_modes.is_empty() && expected_modes.iter().all(Option::is_none);
+        let mut is_empty = false;
+        folder.open(parent)?.edit(mode, |folder| {
+            self.descend(folder, inner, wanted, expected, work)?;
+            if was == Was::Absent && !is_foreign {
+                is_empty = os::names(&folder.dir, 1).map_err(cannot("list", &path))?.is_empty();
+            }
             Ok(())
         })?;
-        if is_spare {
-            self.change("remove", parent, |dir| match dir.remove_dir(parent) {
+        if is_empty {
+            folder.change("remove", parent, |dir| match dir.remove_dir(parent) {
                 Err(cause) if cause.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),
                 removed => removed,
             })?;
@@ -134,167 +152,192 @@ impl<'a> Folder<'a> {
         Ok(())
     }
 
-    /// Makes the entries equal to `children`.
-    fn fill(&mut self, children: &BTreeMap<String, Node>) -> Result<(), String> {
-        // Extras go first: where case is ignored, one of them may be in the way of a wanted name.
-        for name in os::names(&self.dir, usize::MAX).map_err(cannot("list", &self.path))? {
-            if !name.to_str().is_some_and(|name| children.contains_key(name)) {
-                self.put(&name, None)?;
-            }
-        }
-        children.iter().try_for_each(|(name, node)| self.put(name.as_ref(), Some(node)))
-    }
-
     /// Makes one entry equal to `wanted`.
-    fn put(&mut self, name: &OsStr, wanted: Option<&Node>) -> Result<(), String> {
-        let found = self.look(name)?;
-        match wanted {
-            None => found.map_or(Ok(()), |found| self.remove(name, &found)),
-            Some(Node::File(file)) => self.put_file(name, found.as_ref(), file),
-            Some(Node::Link { target }) => {
-                // Compared as text: equal `Path`s may differ in their slashes.
-                if self.dir.read_link_contents(name).is_ok_and(|now| now.as_os_str() == target.as_str()) {
-                    return Ok(());
-                }
-                self.replace(name, found.as_ref(), |dir, temp| os::create_link(dir, temp, target))
-            }
-            Some(Node::Directory { mode, children }) => {
-                if !found.as_ref().is_some_and(Metadata::is_dir) {
-                    self.put(name, None)?;
-                    self.change("create", name, |dir| os::create_dir(dir, name))?;
-                }
-                self.force_open(name)?.edit(Some(*mode), |folder| folder.fill(children))
-            }
+    pub(super) fn put(
+        &self,
+        folder: &mut Folder<'_>,
+        name: &OsStr,
+        wanted: Option<&Node>,
+        expected: &Expected<'_>,
+    ) -> Result<(), String> {
+        let path = folder.path.join(name);
+        let found = folder.look(name)?;
+        if self.reader.own.is_secret(&path, found.as_ref()) {
+            return Ok(());
         }
-    }
-
-    fn put_file(&mut self, name: &OsStr, found: Option<&Metadata>, wanted: &File) -> Result<(), String> {
-        let found_file = found.filter(|meta| meta.is_file());
-        if found_file.is_some_and(|meta| meta.len() == wanted.bytes.len() as u64)
-            && let Ok((file, meta)) = os::open_file(&self.dir, name)
-            && (wanted.owner.is_none() || wanted.owner == os::owner(&meta))
-            && holds(&file, &wanted.bytes)
-        {
-            if os::mode(&meta) == wanted.mode {
+        let Some(found) = found else {
+            return match wanted {
+                Some(wanted) if !expected.allows_absence(wanted) => Err(changed_since(&path)),
+                Some(wanted) => self.create(folder, name, wanted, None),
+                None => Ok(()),
+            };
+        };
+        if found.is_dir() {
+            let directory = wanted.and_then(Node::as_directory);
+            self.put_directory(folder.force_open(name)?, directory, expected)?;
+            if directory.is_some() {
                 return Ok(());
             }
-            // A mode belongs to all the names of a file, and another may be outside the roots.
-            if os::has_one_name(&meta) && os::set_file_mode(&file, wanted.mode).is_ok() {
-                self.changed.set(true);
-                return file.sync_all().map_err(cannot("sync", &self.path.join(name)));
+            match folder.attempt(|dir| dir.remove_dir(name)) {
+                Err(cause) if cause.kind() == io::ErrorKind::DirectoryNotEmpty => return Err(changed_since(&path)),
+                removed => removed.map_err(cannot("remove", &path))?,
             }
+            return wanted.map_or(Ok(()), |wanted| self.create(folder, name, wanted, None));
         }
-        self.replace(name, found, |dir, temp| {
-            let mut file = os::create_file(dir, temp, wanted.mode)?;
-            file.write_all(&wanted.bytes)?;
-            if let Some(owner) = wanted.owner {
-                os::set_owner(&file, owner)?;
-            } else if let Some(owner) = found_file.and_then(os::owner) {
-                // Not promised, as few processes may do it; but root should not take a user's file.
-                _ = os::set_owner(&file, owner);
+
+        let leaf = Leaf { dir: &folder.dir, name, meta: &found };
+        let likeness = wanted.map_or(Likeness::Different, |wanted| leaf.likeness(wanted));
+        if likeness == Likeness::Same {
+            return Ok(());
+        }
+        if !expected.allows_leaf(&leaf) {
+            // An earlier try has put the content back, and was not allowed to do the rest.
+            if likeness == Likeness::ExceptAttributes {
+                self.note(format!("the owner or the extended attributes of {path:?}"));
+                return Ok(());
             }
-            // Last, because a write or a change of owner clears the set-ID bits.
-            os::set_file_mode(&file, wanted.mode)?;
-            file.sync_all()
+            return Err(changed_since(&path));
+        }
+        match wanted {
+            // A mode belongs to all the names of a file, and another may be outside the roots.
+            Some(Node::File(file))
+                if likeness == Likeness::ExceptMode
+                    && os::link_count(&found) == Some(1)
+                    && let Ok((open, _)) = os::open_file(&folder.dir, name)
+                    && os::set_file_mode(&open, file.mode).is_ok() =>
+            {
+                self.changed.set(true);
+                open.sync_all().map_err(cannot("sync", &path))
+            }
+            Some(wanted) => self.create(folder, name, wanted, Some(&found)),
+            None => folder.unlink(name, &found),
+        }
+    }
+
+    /// Makes a directory equal to `wanted`, or with `None` empties it.
+    fn put_directory(
+        &self,
+        folder: Folder<'_>,
+        wanted: Option<&Directory>,
+        expected: &Expected<'_>,
+    ) -> Result<(), String> {
+        folder.edit(wanted.map(|wanted| wanted.mode), |folder| {
+            let found = os::dir_attributes(&folder.dir).map_err(cannot("read the attributes of", &folder.path))?;
+            if !expected.allows_directory(folder.mode_found, &found, wanted) {
+                return Err(changed_since(&folder.path));
+            }
+            let no_children = BTreeMap::new();
+            let children = wanted.map_or(&no_children, |wanted| &wanted.children);
+            let mut extras = os::names(&folder.dir, usize::MAX).map_err(cannot("list", &folder.path))?;
+            extras.retain(|name| !name.to_str().is_some_and(|name| children.contains_key(name)));
+            extras.sort_unstable();
+            // Extras go first: where case is ignored, one of them may be in the way of a wanted name.
+            for name in extras {
+                let is_ours = is_temporary(&name) && folder.look(&name)?.is_some_and(|meta| !meta.is_dir());
+                let expected = if is_ours { Expected::Anything } else { expected.child(&name) };
+                self.put(folder, &name, None, &expected)?;
+            }
+            for (name, node) in children {
+                self.put(folder, name.as_ref(), Some(node), &expected.child(name.as_ref()))?;
+            }
+            if let Some(wanted) = wanted.filter(|wanted| !wanted.attributes.describe(&found)) {
+                let handle = folder.dir.open(".").map_err(cannot("open", &folder.path))?;
+                self.changed.set(true);
+                self.set_attributes(&handle, &wanted.attributes, &folder.path);
+            }
+            Ok(())
         })
     }
 
-    /// Has `build` make an entry under a temporary name, and renames that over `name`.
-    fn replace(
-        &mut self,
+    /// Makes `wanted` in the place of `found`, which is no directory.
+    fn create(
+        &self,
+        folder: &mut Folder<'_>,
         name: &OsStr,
+        wanted: &Node,
         found: Option<&Metadata>,
-        build: impl FnOnce(&Dir, &OsStr) -> io::Result<()>,
     ) -> Result<(), String> {
-        let path = self.path.join(name);
-        let random = getrandom::u64().map_err(|cause| cannot("write", &path)(io::Error::other(cause.to_string())))?;
-        let temp = format!(".belay-{random:016x}.tmp");
-        self.unlock();
-        let replaced = build(&self.dir, temp.as_ref()).map_err(cannot("write", &path)).and_then(|()| {
-            // A rename takes the place of anything but a directory.
-            if let Some(directory) = found.filter(|meta| meta.is_dir()) {
-                self.remove(name, directory)?;
+        let path = folder.path.join(name);
+        match wanted {
+            Node::File(file) => folder.replace(name, found, |dir, temp| self.write_file(dir, temp, file, found, &path)),
+            Node::Link { target, owner } => folder.replace(name, found, |dir, temp| {
+                os::create_link(dir, temp, target)?;
+                if let Some(owner) = *owner
+                    && let Err(cause) = os::set_link_owner(dir, temp, owner)
+                {
+                    self.note(format!("the owner of {path:?} ({cause})"));
+                }
+                Ok(())
+            }),
+            Node::Directory(directory) => {
+                if let Some(found) = found {
+                    folder.unlink(name, found)?;
+                }
+                folder.change("create", name, |dir| os::create_dir(dir, name))?;
+                self.put_directory(folder.force_open(name)?, Some(directory), &Expected::OneOf(vec![None]))
             }
-            self.change("replace", name, |dir| dir.rename(&temp, dir, name))
-        });
-        if replaced.is_err() && self.dir.remove_file(&temp).is_err() && !matches!(os::look(&self.dir, &temp), Ok(None))
+            Node::Summary(_) => Err(format!("the snapshot has only a digest of {path:?}")),
+        }
+    }
+
+    fn write_file(
+        &self,
+        dir: &Dir,
+        temp: &OsStr,
+        wanted: &File,
+        found: Option<&Metadata>,
+        path: &Path,
+    ) -> io::Result<()> {
+        let Data::Bytes(bytes) = &wanted.data else { return Err(io::Error::other("the snapshot has only its digest")) };
+        let mut file = os::create_file(dir, temp)?;
+        file.write_all(bytes)?;
+        match (wanted.attributes.owner, found.filter(|meta| meta.is_file()).and_then(os::owner)) {
+            (Some(owner), _) if wanted.mode & SET_ID != 0 => os::set_owner(&file, owner)?,
+            // The snapshot does not say whose it was, and root should not take a user's file.
+            (None, Some(owner)) => _ = os::set_owner(&file, owner),
+            _ => {}
+        }
+        self.set_attributes(&file, &wanted.attributes, path);
+        if wanted.links.is_some() {
+            self.note(format!("the hard links of {path:?}"));
+        }
+        // Last, because a write or a change of owner clears the set-ID bits.
+        os::set_file_mode(&file, wanted.mode)?;
+        file.sync_all()
+    }
+
+    /// Few processes may give a file away, and that is no reason to withhold the content.
+    fn set_attributes(&self, file: &cap_std::fs::File, wanted: &Attributes, path: &Path) {
+        let owner_now = file.metadata().ok().and_then(|meta| os::owner(&meta));
+        if let Some(owner) = wanted.owner.filter(|owner| Some(*owner) != owner_now)
+            && let Err(cause) = os::set_owner(file, owner)
         {
-            self.changed.set(true);
+            self.note(format!("the owner of {path:?} ({cause})"));
         }
-        replaced
-    }
-
-    fn remove(&mut self, name: &OsStr, found: &Metadata) -> Result<(), String> {
-        if !found.is_dir() {
-            return self.change("remove", name, |dir| dir.remove_file_or_symlink(name));
-        }
-        self.force_open(name)?.edit(None, |folder| folder.fill(&BTreeMap::new()))?;
-        self.change("remove", name, |dir| dir.remove_dir(name))
-    }
-
-    /// Changes an entry with one system call, which has changed nothing if it fails.
-    fn change(&mut self, verb: &str, name: &OsStr, call: impl FnOnce(&Dir) -> io::Result<()>) -> Result<(), String> {
-        self.unlock();
-        call(&self.dir).map_err(cannot(verb, &self.path.join(name)))?;
-        self.is_dirty = true;
-        self.changed.set(true);
-        Ok(())
-    }
-
-    /// Lets the owner change the entries. A failure is left for the change itself to report, since
-    /// a process that is not the owner may still have the right through its group.
-    fn unlock(&mut self) {
-        if self.mode & OWNER_ALL != OWNER_ALL {
-            _ = self.set_mode(self.mode | OWNER_ALL);
+        // After the owner, since a change of owner clears a file's capabilities.
+        if let Some(xattrs) = &wanted.xattrs
+            && let Err(cause) = xattr::write(file, xattrs)
+        {
+            self.note(format!("the extended attributes of {path:?} ({cause})"));
         }
     }
 
-    fn set_mode(&mut self, mode: u32) -> io::Result<()> {
-        os::set_dir_mode(&self.dir, OsStr::new("."), mode)?;
-        self.mode = mode;
-        self.changed.set(true);
-        Ok(())
-    }
-
-    fn look(&self, name: &OsStr) -> Result<Option<Metadata>, String> {
-        os::look(&self.dir, name).map_err(cannot("look at", &self.path.join(name)))
-    }
-
-    fn open(&self, name: &OsStr) -> Result<Self, String> {
-        let path = self.path.join(name);
-        // A snapshot reaches this far: its parents, and then its tree.
-        if self.depth >= 2 * DEPTH_MAX {
-            return Err(format!("{path:?} is too deep to work in; remove it by hand"));
-        }
-        let dir = self.dir.open_dir_nofollow(name).map_err(cannot("open", &path))?;
-        Self::new(dir, path, self.depth + 1, self.changed)
-    }
-
-    /// Opens a directory for listing, even if its mode keeps its owner out.
-    fn force_open(&self, name: &OsStr) -> Result<Self, String> {
-        let listable = self.open(name).and_then(|folder| {
-            folder.dir.entries().and(folder.dir.symlink_metadata(".")).map_err(cannot("list", &folder.path))?;
-            Ok(folder)
-        });
-        let Err(cause) = listable else { return listable };
-        let mode = self.look(name)?.filter(Metadata::is_dir).map(|meta| os::mode(&meta));
-        match mode.filter(|mode| mode & OWNER_LOOK != OWNER_LOOK) {
-            Some(mode_found) if os::set_dir_mode(&self.dir, name, mode_found | OWNER_ALL).is_ok() => {
-                self.changed.set(true);
-                Ok(Self { mode_found, ..self.open(name)? })
-            }
-            _ => Err(cause),
+    fn note(&self, shortfall: String) {
+        let mut shortfalls = self.shortfalls.borrow_mut();
+        if shortfalls.len() < SHORTFALLS_MAX {
+            shortfalls.push(shortfall);
         }
     }
 }
 
-/// Says whether `file` holds exactly `bytes`. One that cannot be read does not.
-fn holds(mut file: impl Read, bytes: &[u8]) -> bool {
-    const CHUNK_BYTES: usize = 64 << 10;
-    let mut buffer = vec![0; bytes.len().min(CHUNK_BYTES)];
-    let is_next = |chunk: &[u8]| {
-        buffer.truncate(chunk.len());
-        file.read_exact(&mut buffer).is_ok() && buffer == chunk
-    };
-    bytes.chunks(CHUNK_BYTES).all(is_next) && matches!(file.read(&mut [0]), Ok(0))
+/// Returns the mode that a parent still has to get, if a restore was killed after it made or unlocked the parent.
+fn unfinished_mode(found: u32, was: Was, expected: &[Option<u32>]) -> Option<u32> {
+    if expected.contains(&Some(found)) {
+        return None;
+    }
+    expected.iter().find_map(|expected| match (*expected, was) {
+        (Some(locked), _) if found == locked | OWNER_ALL => Some(locked),
+        (None, Was::Present { mode }) if found & 0o777 == OWNER_ALL => Some(mode),
+        _ => None,
+    })
 }

@@ -1,7 +1,7 @@
 //! Reads the state of a resolved path.
 //!
-//! A snapshot is whole or it is refused: nothing unreadable, unnameable or special is left out. It
-//! changes nothing and follows no link. A tree is first measured from its metadata, so that one
+//! A snapshot is whole or it is refused: nothing unreadable, unnameable or special is left out, but only Belay's
+//! ledger and keys. It changes nothing and follows no link. A tree is first measured from its metadata, so that one
 //! past a limit is refused before any file is read.
 
 use std::collections::BTreeMap;
@@ -13,8 +13,11 @@ use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
 use serde_json::Value;
 
-use super::form::{DEPTH_MAX, File, Node, SET_ID, Snapshot};
+use super::expected::Recorded;
+use super::form::{DEPTH_MAX, Format, Snapshot};
+use super::node::{Attributes, Data, Directory, File, Node, SET_ID};
 use super::os::{self, cannot};
+use super::own::OwnFiles;
 use super::roots::{OpenRoots, Place};
 
 #[derive(Clone, Copy, Debug)]
@@ -26,29 +29,98 @@ pub(super) struct Limits {
 
 impl Limits {
     pub(super) const DEFAULT: Self = Self { bytes_max: 32 << 20, entries_max: 100_000 };
+    /// Bounds the memory of a tree that is held as digests.
+    const DIGESTS: Self = Self { bytes_max: 256 << 20, entries_max: 1_000_000 };
 }
 
-pub(super) fn take(roots: &OpenRoots<'_>, path: &Path, limits: Limits) -> Result<Value, String> {
-    let text = utf8(path.as_os_str(), path)?.to_owned();
-    let place = roots.place(path)?;
-    let (parents, dir) = open_parents(&place)?;
-    let name = place.name.unwrap_or(OsStr::new("."));
-    let mut content = None;
-    if let Some(dir) = dir
-        && let Some(meta) = os::look(&dir, name).map_err(cannot("look at", path))?
-    {
-        let walk = |pass| Walk { top: path, pass, limits, left: limits }.node(&dir, name, &meta, path, 0);
-        walk(Pass::Measure)?;
-        content = Some(walk(Pass::Read)?);
+/// Takes the snapshots of one call.
+pub(super) struct Reader<'a> {
+    pub(super) roots: &'a OpenRoots<'a>,
+    pub(super) own: &'a OwnFiles,
+    pub(super) limits: Limits,
+    pub(super) format: Format,
+}
+
+enum Failure {
+    TooLarge(String),
+    Other(String),
+}
+
+impl From<String> for Failure {
+    fn from(cause: String) -> Self {
+        Self::Other(cause)
     }
-    let json = Snapshot { path: text, content, parents }.into_json();
-    // The walk counts raw bytes. Escapes and base64 add to them.
-    serde_json::to_writer(Room(limits.bytes_max), &json).map_err(|_| too_large(path, limits))?;
-    Ok(json)
+}
+
+impl From<Failure> for String {
+    fn from(failure: Failure) -> Self {
+        let (Failure::TooLarge(cause) | Failure::Other(cause)) = failure;
+        cause
+    }
+}
+
+impl Reader<'_> {
+    /// Returns a snapshot that can be restored.
+    pub(super) fn whole(&self, path: &Path) -> Result<Value, String> {
+        Ok(self.within_limits(path)?)
+    }
+
+    /// Returns a snapshot that will only be compared with the `recorded` ones. Past the limits it has digests.
+    pub(super) fn comparable(&self, path: &Path, recorded: &Recorded<'_>) -> Result<Value, String> {
+        let whole = match self.within_limits(path) {
+            Ok(whole) if !recorded.has_digests() => return Ok(whole),
+            Ok(whole) => Some(whole),
+            Err(Failure::TooLarge(_)) => None,
+            Err(Failure::Other(cause)) => return Err(cause),
+        };
+        let snapshot = self.digests(path)?;
+        // The limit may have been another when the step ran, and that must not look like a change to the files.
+        if let Some(same) = recorded.same_as(&snapshot).cloned().or(whole) {
+            return Ok(same);
+        }
+        let summary = Snapshot {
+            content: snapshot.content.as_ref().map(|node| Node::Summary(node.fingerprint())),
+            format: snapshot.format,
+            path: snapshot.path.clone(),
+            parents: snapshot.parents.clone(),
+        };
+        let json = snapshot.into_json();
+        let entries = json["content"]["entries"].as_object().map_or(0, |entries| entries.len());
+        let is_listable = entries <= self.limits.entries_max && fits(&json, Limits::DEFAULT.bytes_max);
+        Ok(if is_listable || entries == 0 { json } else { summary.into_json() })
+    }
+
+    /// Returns the state with a digest in place of each file's bytes.
+    pub(super) fn digests(&self, path: &Path) -> Result<Snapshot, String> {
+        Ok(self.read(path, Pass::Digest, Limits::DIGESTS)?)
+    }
+
+    fn within_limits(&self, path: &Path) -> Result<Value, Failure> {
+        self.read(path, Pass::Measure, self.limits)?;
+        let json = self.read(path, Pass::Read, self.limits)?.into_json();
+        // The walk counts raw bytes. Escapes and base64 add to them.
+        if fits(&json, self.limits.bytes_max) { Ok(json) } else { Err(too_large(path, self.limits)) }
+    }
+
+    fn read(&self, path: &Path, pass: Pass, limits: Limits) -> Result<Snapshot, Failure> {
+        let text = utf8(path.as_os_str(), path)?.to_owned();
+        let place = self.roots.place(path)?;
+        self.own.refuse_secret(path)?;
+        let (parents, dir) = open_parents(&place)?;
+        let name = place.name.unwrap_or(OsStr::new("."));
+        let mut content = None;
+        if let Some(dir) = dir
+            && let Some(meta) = os::look(&dir, name).map_err(cannot("look at", path))?
+        {
+            let mut walk = Walk { reader: self, top: path, pass, limits, left: limits };
+            content = Some(walk.node(&dir, name, &meta, path, 0)?);
+        }
+        Ok(Snapshot { format: self.format, path: text, content, parents })
+    }
 }
 
 /// Returns the modes of the parents, and a handle on the innermost if they all exist.
-fn open_parents(place: &Place<'_>) -> Result<(Vec<Option<u32>>, Option<Dir>), String> {
+pub(super) fn open_parents(place: &Place<'_>) -> Result<(Vec<Option<u32>>, Option<Dir>), String> {
     let mut path = place.root_path.to_owned();
     let mut dir = place.root.try_clone().map_err(cannot("open", &path))?;
     let mut modes = Vec::new();
@@ -69,9 +141,11 @@ enum Pass {
     /// Opens no file, and gives each one empty content.
     Measure,
     Read,
+    Digest,
 }
 
 struct Walk<'a> {
+    reader: &'a Reader<'a>,
     top: &'a Path,
     pass: Pass,
     limits: Limits,
@@ -79,35 +153,71 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn node(&mut self, dir: &Dir, name: &OsStr, meta: &Metadata, path: &Path, depth: usize) -> Result<Node, String> {
+    fn node(&mut self, dir: &Dir, name: &OsStr, meta: &Metadata, path: &Path, depth: usize) -> Result<Node, Failure> {
         if depth > DEPTH_MAX {
-            return Err(format!("{:?} is more than {DEPTH_MAX} levels deep; work on a part of it", self.top));
+            return Err(format!("{:?} is more than {DEPTH_MAX} levels deep; work on a part of it", self.top).into());
         }
+        let records_all = self.reader.format == Format::V2;
         if meta.is_dir() {
             let dir = dir.open_dir_nofollow(name).map_err(cannot("open", path))?;
-            Ok(Node::Directory { mode: os::mode(meta), children: self.children(&dir, path, depth + 1)? })
+            let children = self.children(&dir, path, depth + 1)?;
+            let mut attributes = Attributes::default();
+            if records_all && self.pass != Pass::Measure {
+                attributes = os::dir_attributes(&dir).map_err(cannot("read the attributes of", path))?;
+                self.charge_attributes(&attributes)?;
+            }
+            Ok(Node::Directory(Directory { mode: os::mode(meta), attributes, children }))
         } else if meta.is_file() {
-            self.charge(meta.len())?;
-            let bytes = match self.pass {
-                Pass::Measure => Vec::new(),
-                Pass::Read => read(dir, name, meta).map_err(cannot("read", path))?,
-            };
-            let mode = os::mode(meta);
-            Ok(Node::File(File { mode, owner: os::owner(meta).filter(|_| mode & SET_ID != 0), bytes }))
+            if self.pass != Pass::Digest {
+                self.charge(meta.len())?;
+            }
+            let file = self.file(dir, name, meta).map_err(cannot("read", path))?;
+            self.charge_attributes(&file.attributes)?;
+            Ok(Node::File(file))
         } else if meta.is_symlink() && cfg!(unix) {
             let target = dir.read_link_contents(name).map_err(cannot("read", path))?;
             let target = utf8(target.as_os_str(), path)?.to_owned();
             self.charge(target.len() as u64)?;
-            Ok(Node::Link { target })
+            Ok(Node::Link { target, owner: os::owner(meta).filter(|_| records_all) })
         } else {
-            Err(format!("{path:?} is a special file, which cannot be restored; move it away, or use another path"))
+            Err(format!("{path:?} is a special file, which cannot be restored; move it away, or use another path")
+                .into())
         }
     }
 
-    fn children(&mut self, dir: &Dir, path: &Path, depth: usize) -> Result<BTreeMap<String, Node>, String> {
+    /// Reads a file, unless it changes after it was `seen`: the bytes could then be a mix of two states.
+    fn file(&self, dir: &Dir, name: &OsStr, seen: &Metadata) -> io::Result<File> {
+        let mode = os::mode(seen);
+        let attributes = Attributes { owner: os::owner(seen).filter(|_| mode & SET_ID != 0), xattrs: None };
+        let mut found = File { mode, attributes, links: None, data: Data::Bytes(Vec::new()) };
+        if self.pass == Pass::Measure {
+            return Ok(found);
+        }
+        let (file, _) = os::open_file(dir, name)?;
+        let mut bounded = (&file).take(seen.len().saturating_add(1));
+        if self.pass == Pass::Digest {
+            found.data = os::digest(bounded)?;
+        } else {
+            let mut bytes = Vec::new();
+            bytes.try_reserve_exact(usize::try_from(seen.len()).map_err(io::Error::other)?)?;
+            bounded.read_to_end(&mut bytes)?;
+            found.data = Data::Bytes(bytes);
+        }
+        if found.data.size() != seen.len() || file.metadata()?.modified().ok() != seen.modified().ok() {
+            return Err(io::Error::other("it changed while it was read"));
+        }
+        if self.reader.format == Format::V2 {
+            found.attributes = os::attributes(&file)?;
+            found.links = os::link_count(seen).filter(|links| *links > 1);
+        }
+        Ok(found)
+    }
+
+    fn children(&mut self, dir: &Dir, path: &Path, depth: usize) -> Result<BTreeMap<String, Node>, Failure> {
         let mut names = os::names(dir, self.left.entries_max.saturating_add(1)).map_err(cannot("list", path))?;
         self.left.entries_max = self.left.entries_max.checked_sub(names.len()).ok_or_else(|| {
-            format!("{:?} holds more than {} entries; work on a part of it", self.top, self.limits.entries_max)
+            let (top, entries_max) = (self.top, self.limits.entries_max);
+            Failure::TooLarge(format!("{top:?} holds more than {entries_max} entries; work on a part of it"))
         })?;
         // The same tree then always gives the same refusal.
         names.sort_unstable();
@@ -117,27 +227,22 @@ impl Walk<'_> {
             let key = utf8(&name, &path)?.to_owned();
             self.charge(path.as_os_str().len().saturating_sub(self.top.as_os_str().len()) as u64)?;
             let meta = dir.symlink_metadata(&name).map_err(cannot("look at", &path))?;
-            children.insert(key, self.node(dir, &name, &meta, &path, depth)?);
+            if !self.reader.own.is_secret(&path, Some(&meta)) {
+                children.insert(key, self.node(dir, &name, &meta, &path, depth)?);
+            }
         }
         Ok(children)
     }
 
-    fn charge(&mut self, bytes: u64) -> Result<(), String> {
+    fn charge_attributes(&mut self, attributes: &Attributes) -> Result<(), Failure> {
+        let sizes = attributes.xattrs.iter().flatten().map(|(name, value)| (name.len() + value.len()) as u64);
+        self.charge(sizes.sum())
+    }
+
+    fn charge(&mut self, bytes: u64) -> Result<(), Failure> {
         self.left.bytes_max = self.left.bytes_max.checked_sub(bytes).ok_or_else(|| too_large(self.top, self.limits))?;
         Ok(())
     }
-}
-
-/// Reads a file, unless it changes after it was `seen`: the bytes could then be a mix of two states.
-fn read(dir: &Dir, name: &OsStr, seen: &Metadata) -> io::Result<Vec<u8>> {
-    let (file, _) = os::open_file(dir, name)?;
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(usize::try_from(seen.len()).map_err(io::Error::other)?)?;
-    (&file).take(seen.len().saturating_add(1)).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 != seen.len() || file.metadata()?.modified().ok() != seen.modified().ok() {
-        return Err(io::Error::other("it changed while it was read"));
-    }
-    Ok(bytes)
 }
 
 fn utf8<'a>(name: &'a OsStr, path: &Path) -> Result<&'a str, String> {
@@ -145,11 +250,15 @@ fn utf8<'a>(name: &'a OsStr, path: &Path) -> Result<&'a str, String> {
         .ok_or_else(|| format!("the name {name:?} at {path:?} is not UTF-8, so JSON cannot hold it; rename it"))
 }
 
-fn too_large(path: &Path, limits: Limits) -> String {
-    format!(
-        "a snapshot of {path:?} is larger than {} bytes; work on less at a time, or raise `Files::snapshot_bytes_max`",
+fn too_large(path: &Path, limits: Limits) -> Failure {
+    Failure::TooLarge(format!(
+        "a snapshot of {path:?} is larger than {} bytes; work on less at a time, or raise `snapshot_bytes_max` in the wrap file or on `Files`",
         limits.bytes_max
-    )
+    ))
+}
+
+fn fits(json: &Value, bytes_max: u64) -> bool {
+    serde_json::to_writer(Room(bytes_max), json).is_ok()
 }
 
 /// A sink that fails once it has taken this many bytes.

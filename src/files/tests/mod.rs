@@ -1,5 +1,6 @@
 //! Drives `Files` through `Transport`, and judges by what `std::fs` finds on disk.
 
+mod expecting;
 mod paths;
 mod refusals;
 mod round_trips;
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{RESTORE, SNAPSHOT};
+use super::{APPLIED, MOVE_BACK, RESOLVE, RESTORE, SNAPSHOT};
 use crate::{CallError, Files, Request, Transport};
 
 /// A change to the disk, at a path relative to the root.
@@ -79,8 +80,26 @@ impl World {
     }
 
     fn call(&self, tool: &str, args: Value) -> Result<Value, CallError> {
+        self.send(Request::new(tool, args), &[])
+    }
+
+    fn send(&self, request: Request, expected: &[&Value]) -> Result<Value, CallError> {
+        let request = expected.iter().fold(request, |request, snapshot| request.expecting(Value::clone(snapshot)));
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        runtime.block_on(self.files.call(&Request::new(tool, args))).map(|reply| reply.result)
+        runtime.block_on(self.files.call(&request)).map(|reply| reply.result)
+    }
+
+    /// Repeats a snapshot as a rewind does.
+    fn compare(&self, path: &str, recorded: &[&Value]) -> Value {
+        self.send(Request::new(SNAPSHOT, json!({ "path": path })).for_comparison(), recorded).unwrap()
+    }
+
+    fn undo(&self, tool: &str, args: &Value, expected: &[&Value]) -> Result<Value, CallError> {
+        self.send(Request::new(tool, args.clone()), expected)
+    }
+
+    fn restore_over(&self, snapshot: &Value, expected: &[&Value]) -> Result<Value, CallError> {
+        self.undo(RESTORE, &json!({ "snapshot": snapshot }), expected)
     }
 
     fn snapshot(&self, path: &str) -> Result<Value, CallError> {
@@ -138,8 +157,9 @@ fn inode(path: &Path) -> u64 {
 }
 
 #[tokio::test]
-async fn both_tools_are_internal_and_only_the_snapshot_is_a_read() {
+async fn all_tools_are_internal_and_only_the_undos_write() {
     let tools = World::new(&[]).files.tools().await.unwrap();
     let tools: Vec<_> = tools.iter().map(|tool| (tool.name.as_str(), tool.read_only, tool.internal)).collect();
-    assert_eq!(tools, [("belay.files.snapshot", Some(true), true), ("belay.files.restore", Some(false), true)]);
+    let wanted = [(SNAPSHOT, true), (RESTORE, false), (MOVE_BACK, false), (APPLIED, true), (RESOLVE, true)];
+    assert_eq!(tools, wanted.map(|(name, read_only)| (name, Some(read_only), true)));
 }

@@ -16,10 +16,13 @@ fn round_trip(world: &World, args: &Value, step: impl FnOnce(), case: &str) {
     step();
     // As the ledger hands it back.
     let stored = serde_json::from_str(&before.to_string()).unwrap();
-    world.restore(&stored).unwrap_or_else(|cause| panic!("{case}: {cause}"));
+    // What the step left cannot always be read, and the restore is then told nothing.
+    let after = world.call(SNAPSHOT, args.clone()).ok().filter(|after| after["path"] == before["path"]);
+    let expected = Vec::from_iter(&after);
+    world.restore_over(&stored, &expected).unwrap_or_else(|cause| panic!("{case}: {cause}"));
     assert_eq!(world.disk(), start, "{case}");
     assert_eq!(world.call(SNAPSHOT, args.clone()).unwrap(), before, "{case}: verification");
-    assert_eq!(world.restore(&stored).unwrap()["changed"], false, "{case}: a second restore");
+    assert_eq!(world.restore_over(&stored, &expected).unwrap()["changed"], false, "{case}: a second restore");
 }
 
 #[test]
@@ -92,16 +95,18 @@ fn a_snapshot_has_the_documented_form() {
     let world = World::new(&[Write("p/t/a", b"hi\n"), Write("p/t/d/b", b"\xff"), Link("p/t/l", "a")]);
     world.apply(&[Chmod("p", 0o750), Chmod("p/t", 0o755), Chmod("p/t/d", 0o700)]);
     world.apply(&[Chmod("p/t/a", 0o644), Chmod("p/t/d/b", 0o600)]);
+    let owner = world.at("p").metadata().map(|meta| format!("{}:{}", meta.uid(), meta.gid())).unwrap();
     let entries = json!({
-        "a": { "kind": "file", "mode": "644", "text": "hi\n" },
-        "d": { "kind": "directory", "mode": "700" },
-        "d/b": { "kind": "file", "mode": "600", "base64": "/w==" },
-        "l": { "kind": "link", "target": "a" },
+        "a": { "kind": "file", "mode": "644", "owner": owner, "text": "hi\n" },
+        "d": { "kind": "directory", "mode": "700", "owner": owner },
+        "d/b": { "kind": "file", "mode": "600", "owner": owner, "base64": "/w==" },
+        "l": { "kind": "link", "owner": owner, "target": "a" },
     });
-    let content = json!({ "kind": "directory", "mode": "755", "entries": entries });
-    let tree = json!({ "path": world.at("p/t"), "existed": true, "content": content, "parents": ["750"] });
+    let content = json!({ "kind": "directory", "mode": "755", "owner": owner, "entries": entries });
+    let tree = json!({ "format": 2, "path": world.at("p/t"), "existed": true, "content": content, "parents": ["750"] });
     assert_eq!(world.snapshot("p/t").unwrap(), tree);
-    let absent = json!({ "path": world.at("p/q/f"), "existed": false, "content": null, "parents": ["750", null] });
+    let absent =
+        json!({ "format": 2, "path": world.at("p/q/f"), "existed": false, "content": null, "parents": ["750", null] });
     assert_eq!(world.snapshot("p/q/f").unwrap(), absent);
 }
 
