@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use belay::{ContractSet, Limits, Policy, Principal, SealingKey, Source, Value};
 use belay_rmcp_adapter::Pack;
@@ -17,6 +18,8 @@ use crate::{Result, invalid};
 
 pub(crate) const FILE_NAME: &str = "belay.wrap.json";
 const VERSION: &str = "0.1";
+/// A snapshot is held in memory several times over, and is one value in the ledger.
+const SNAPSHOT_BYTES_MAX: usize = 256 << 20;
 
 /// Not `Debug`, since `db` may hold a password.
 #[derive(Deserialize, Serialize)]
@@ -35,6 +38,8 @@ pub(crate) struct Config {
     pub(crate) policy: Option<PathBuf>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) file_roots: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) snapshot_bytes_max: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) sql_db: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,6 +61,12 @@ pub(crate) struct Config {
     /// The absolute path of the folder that the file is in.
     #[serde(skip)]
     pub(crate) folder: PathBuf,
+    /// The absolute path of the file, if this was loaded from one.
+    #[serde(skip)]
+    pub(crate) path: Option<PathBuf>,
+    /// The policy file that a flag named. It is one of Belay's own files too.
+    #[serde(skip)]
+    pub(crate) policy_flag: OnceLock<PathBuf>,
 }
 
 /// A command or a URL.
@@ -96,6 +107,7 @@ impl Default for Config {
             packs,
             policy,
             file_roots,
+            snapshot_bytes_max: None,
             sql_db: None,
             sql_timeout_ms: None,
             sql_lock_timeout_ms: None,
@@ -103,6 +115,8 @@ impl Default for Config {
             initiated_by,
             on_behalf_of,
             folder,
+            path: None,
+            policy_flag: OnceLock::new(),
         }
     }
 }
@@ -147,7 +161,10 @@ impl Config {
         if config.has_upstream() || config.http.is_empty() {
             config.upstream.check().map_err(|problem| invalid(format!("{name}: {problem}")))?;
         }
-        Ok(Self { folder: folder_of(path)?, ..config })
+        if config.snapshot_bytes_max.is_some_and(|bytes| !(1..=SNAPSHOT_BYTES_MAX).contains(&bytes)) {
+            return Err(invalid(format!("{name}: give `snapshot_bytes_max` a number from 1 to {SNAPSHOT_BYTES_MAX}")));
+        }
+        Ok(Self { folder: folder_of(path)?, path: Some(absolute(path)?), ..config })
     }
 
     pub(crate) fn has_upstream(&self) -> bool {
@@ -168,7 +185,7 @@ impl Config {
         Ok(())
     }
 
-    fn sealing_key_path(&self) -> Result<PathBuf> {
+    pub(crate) fn sealing_key_path(&self) -> Result<PathBuf> {
         Ok(match (&self.sealing_key, self.ledger()?) {
             (Some(path), _) => self.resolve(path),
             (None, Location::File(ledger)) => ledger.with_added_extension("key"),
@@ -196,6 +213,10 @@ impl Config {
 
     /// A file named on the command line comes first.
     pub(crate) fn policy(&self, flag: Option<&Path>) -> Result<Policy> {
+        if let Some(flag) = flag {
+            let flag = absolute(flag)?;
+            self.policy_flag.get_or_init(|| flag);
+        }
         let path = flag.map(Path::to_owned).or_else(|| self.policy.as_ref().map(|path| self.resolve(path)));
         path.map_or_else(|| Ok(Policy::default()), belay::load_policy)
     }

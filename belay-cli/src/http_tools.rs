@@ -43,6 +43,11 @@ impl Http {
         self.tools.is_empty()
     }
 
+    /// Lists the files of trusted certificates.
+    pub(crate) fn roots(&self) -> impl Iterator<Item = &PathBuf> {
+        self.tools.values().filter_map(|binding| binding.roots.as_ref())
+    }
+
     /// Lists the environment variables that headers are made from.
     pub(crate) fn variables(&self) -> impl Iterator<Item = &str> {
         let values = self.tools.values().flat_map(|binding| binding.headers.values());

@@ -12,6 +12,7 @@ mod ledger;
 #[path = "../tests/manual/mod.rs"]
 mod manual;
 mod output;
+mod own_files;
 mod roots;
 mod scratch;
 mod server;

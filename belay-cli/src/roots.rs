@@ -10,6 +10,7 @@ use belay::{CallError, Files, Reply, Request, ToolInfo, Transport, json};
 use belay_rmcp_adapter::{Pack, Upstream};
 
 use crate::config::Config;
+use crate::own_files::GuardedFiles;
 use crate::{Result, invalid};
 
 const SERVER: &str = "server-filesystem";
@@ -60,9 +61,18 @@ impl Config {
         Ok(roots)
     }
 
-    pub(crate) fn files(&self) -> Result<Option<Files>> {
+    /// Without roots there are no snapshots, but the paths of a server that runs here can still be resolved.
+    pub(crate) fn files(&self) -> Result<Option<GuardedFiles>> {
         let roots = self.roots()?;
-        (!roots.is_empty()).then(|| Files::new(roots)).transpose()
+        (!roots.is_empty() || self.upstream.command.is_some()).then(|| self.files_in(&roots)).transpose()
+    }
+
+    fn files_in(&self, roots: &[PathBuf]) -> Result<GuardedFiles> {
+        let mut files = if roots.is_empty() { Files::without_roots() } else { Files::new(roots)? };
+        if let Some(bytes) = self.snapshot_bytes_max {
+            files = files.snapshot_bytes_max(bytes as u64);
+        }
+        Ok(GuardedFiles::new(files.working_folder(self.working_folder()), self, roots))
     }
 
     /// Returns `None` if no pack ties the folders to the server's.
@@ -74,7 +84,7 @@ impl Config {
             ));
         }
         let roots = self.roots()?;
-        let files = ServerFiles { files: Files::new(&roots)?, roots: distinct(roots), upstream: upstream.clone() };
+        let files = ServerFiles { files: self.files_in(&roots)?, roots: distinct(roots), upstream: upstream.clone() };
         files.agree().await.map_err(invalid)?;
         Ok(Some(files))
     }
@@ -83,7 +93,7 @@ impl Config {
 /// Snapshots that are taken only while the server has the same folders. It is asked each time,
 /// because a server that restarts leaves out the folders that are missing at that moment.
 pub(crate) struct ServerFiles {
-    files: Files,
+    files: GuardedFiles,
     roots: Vec<PathBuf>,
     upstream: Upstream,
 }

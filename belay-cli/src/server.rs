@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use belay::{Builder, ContractSet, Governor, Policy};
+use belay::{Builder, ContractSet, Governor, Limits, Policy};
 use belay_rmcp_adapter::Upstream;
 
 use crate::config::Config;
@@ -96,7 +96,11 @@ impl Config {
     }
 
     fn builder_without_files(&self, upstream: Option<&Upstream>) -> Result<Builder> {
-        let builder = self.unsafe_passthrough.iter().fold(Governor::builder(), Builder::unsafe_passthrough);
+        // A snapshot is a tool's result, so the limit on results must leave room for it.
+        let mut limits = Limits::default();
+        limits.result_bytes_max = limits.result_bytes_max.max(self.snapshot_bytes_max.unwrap_or_default());
+        let builder =
+            self.unsafe_passthrough.iter().fold(Governor::builder().limits(limits), Builder::unsafe_passthrough);
         self.with_dry_runs(
             upstream.into_iter().cloned().fold(builder, Builder::transport).transport(self.http_tools()?),
         )

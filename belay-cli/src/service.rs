@@ -1,6 +1,6 @@
 //! The wrap file's `serve` section: whose tokens to trust, and what else the service offers.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use belay::{Sessions, SigningKey};
@@ -46,6 +46,17 @@ struct Tokens {
 impl Service {
     pub(crate) fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Lists the files that say who may use the service.
+    pub(crate) fn settings(&self) -> impl Iterator<Item = &PathBuf> {
+        self.auth.iter().map(|tokens| &tokens.keys)
+    }
+
+    /// Lists the files that hold its secrets.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Path> {
+        let named = self.evidence_key.iter().chain(&self.metrics_token);
+        named.map(PathBuf::as_path).chain([Path::new(DEVELOPMENT_KEY)])
     }
 
     pub(crate) fn signs_evidence(&self) -> bool {

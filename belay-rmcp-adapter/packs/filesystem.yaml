@@ -2,17 +2,25 @@
 #
 # The server can neither delete nor write bytes that are not UTF-8, so Belay's own file tools do the
 # undoing. Whole snapshots are compared: a path that has come to lead elsewhere is a conflict too.
+#
+# A call whose answer was lost counts as not applied only once its time is up, so that time is short.
 
 - belay_contract: "0.2"
   tool: write_file
   summary: Creates or replaces a file.
   reversibility: reversible
   effects: [{ type: update, resource: fs.file, count: 1 }]
+  paths: &changes { path: $args.path, access: change, resolve: mcp-filesystem }
   capture: &file
     as: file
     tool: belay.files.snapshot
     args: { path: $args.path, resolve: mcp-filesystem }
   undo: { tool: belay.files.restore, args: { snapshot: $state.file } }
+  reconcile:
+    tool: belay.files.applied
+    args: { before: $state.file, text: $args.content }
+    applied_if: $result.applied
+  timeout_ms: 30000
   provenance: &provenance { declared_by: community, verified: true }
 
 - belay_contract: "0.2"
@@ -21,12 +29,18 @@
   reversibility: reversible
   effects:
     - { type: update, resource: fs.file, count: "if(coalesce($args.dryRun, false), 0, 1)" }
+  paths: *changes
   capture: *file
   undo:
     # A preview wrote nothing, so not even a forced rewind may write in its name.
     when: not coalesce($args.dryRun, false)
     tool: belay.files.restore
     args: { snapshot: $state.file }
+  reconcile:
+    tool: belay.files.applied
+    args: { before: $state.file, edits: "$(if(coalesce($args.dryRun, false), [], $args.edits))" }
+    applied_if: $result.applied
+  timeout_ms: 30000
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -34,6 +48,7 @@
   summary: Creates a directory and its missing parents.
   reversibility: reversible
   effects: [{ type: create, resource: fs.directory, count: 1 }]
+  paths: { path: $args.path, access: create, resolve: mcp-filesystem }
   capture:
     - as: info
       tool: get_file_info
@@ -50,6 +65,11 @@
           concat($args.path, '/.belay-unused'), $args.path))
         resolve: mcp-filesystem
   undo: { tool: belay.files.restore, args: { snapshot: $state.directory } }
+  reconcile:
+    tool: belay.files.applied
+    args: { before: $state.directory, directory: true }
+    applied_if: $result.applied
+  timeout_ms: 30000
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -57,6 +77,9 @@
   summary: Moves a file or a directory. Given a link, it moves what the link leads to.
   reversibility: conditional
   effects: [{ type: update, resource: fs.file, count: "1 + len(coalesce($state.source.content.entries, []))" }]
+  paths:
+    - { path: $args.source, access: change, resolve: mcp-filesystem }
+    - { path: $args.destination, access: change, resolve: mcp-filesystem }
   capture:
     - { as: allowed, tool: list_allowed_directories, args: {}, compare: false }
     - as: source
@@ -75,10 +98,12 @@
     # Nothing may be written outside the allowed directories, so one of them cannot be put back.
     - "require(not contains(concat($state.allowed.content, '\n'), concat('\n', $state.source.path, '\n')),
       'the source is one of the directories that the server was given')"
-  undo:
-    # The source comes first, so that an undo that stops halfway leaves two copies and not none.
-    - { tool: belay.files.restore, args: { snapshot: $state.source } }
-    - { tool: belay.files.restore, args: { snapshot: $state.destination } }
+  undo: { tool: belay.files.move_back, args: { source: $state.source, destination: $state.destination } }
+  reconcile:
+    tool: belay.files.applied
+    args: { before: $state.source, moved_to: $state.destination }
+    applied_if: $result.applied
+  timeout_ms: 120000
   provenance: *provenance
 
 # Reads. A contract whose effects are all `read` is a read, whatever its `reversibility`.
@@ -88,6 +113,7 @@
   summary: Reads a file as text.
   reversibility: irreversible
   effects: [{ type: read, resource: fs.file }]
+  paths: &reads { path: $args.path, access: read, resolve: mcp-filesystem }
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -95,6 +121,7 @@
   summary: Reads a file as text.
   reversibility: irreversible
   effects: [{ type: read, resource: fs.file }]
+  paths: *reads
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -102,6 +129,7 @@
   summary: Reads a file as base64.
   reversibility: irreversible
   effects: [{ type: read, resource: fs.file }]
+  paths: *reads
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -109,6 +137,7 @@
   summary: Reads several files as text.
   reversibility: irreversible
   effects: [{ type: read, resource: fs.file }]
+  paths: { path: $args.paths, access: read, resolve: mcp-filesystem }
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -116,6 +145,7 @@
   summary: Gives a file's size, times and mode.
   reversibility: irreversible
   effects: [{ type: read, resource: fs.file }]
+  paths: &lists { path: $args.path, access: list, resolve: mcp-filesystem }
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -123,6 +153,7 @@
   summary: Lists a directory.
   reversibility: irreversible
   effects: [{ type: read, resource: fs.directory }]
+  paths: *lists
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -130,6 +161,7 @@
   summary: Lists a directory, with sizes.
   reversibility: irreversible
   effects: [{ type: read, resource: fs.directory }]
+  paths: *lists
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -137,6 +169,7 @@
   summary: Lists a directory and all below it.
   reversibility: irreversible
   effects: [{ type: read, resource: fs.directory }]
+  paths: *lists
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -144,6 +177,7 @@
   summary: Finds paths that match a pattern.
   reversibility: irreversible
   effects: [{ type: read, resource: fs.directory }]
+  paths: *lists
   provenance: *provenance
 
 - belay_contract: "0.2"

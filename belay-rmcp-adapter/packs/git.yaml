@@ -11,6 +11,10 @@
   summary: Stages files.
   reversibility: conditional
   effects: [{ type: update, resource: git.index, count: 1 }]
+  paths:
+    - &repository_path { path: $args.repo_path, access: list, resolve: mcp-git }
+    # What is staged can be read with `git_diff_staged`.
+    - { path: $args.files, access: read, resolve: mcp-git, base: $args.repo_path }
   capture:
     # While both lists are as the step left them, all that is staged is in the working tree too.
     - as: status
@@ -42,6 +46,7 @@
   reversibility: conditional
   timeout_ms: 30000
   effects: [{ type: update, resource: git.index, count: 1 }]
+  paths: *repository_path
   capture:
     - { as: status, tool: git_status, args: *repository, compare: $snapshot.text }
     - as: unstaged
@@ -74,6 +79,7 @@
   reversibility: conditional
   timeout_ms: 30000
   effects: [{ type: update, resource: git.head, count: 1 }]
+  paths: *repository_path
   capture:
     - as: status
       tool: git_status
@@ -122,6 +128,7 @@
   summary: Commits what is staged, and runs the repository's hooks. No tool takes a commit back.
   reversibility: irreversible
   effects: [{ type: create, resource: git.commit, count: 1 }]
+  paths: *repository_path
   # These bind an approval to the files that would be committed, and to the commit that they would follow.
   capture:
     - as: status
@@ -137,6 +144,7 @@
   summary: Creates a branch. No tool deletes one.
   reversibility: irreversible
   effects: [{ type: create, resource: git.branch, count: 1 }]
+  paths: *repository_path
   provenance: *unproven
 
 # Reads. A contract whose effects are all `read` is a read, whatever its `reversibility`.
@@ -146,6 +154,7 @@
   summary: Shows the state of the working tree.
   reversibility: irreversible
   effects: [{ type: read, resource: git.repository }]
+  paths: *repository_path
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -153,6 +162,7 @@
   summary: Shows the changes that are not staged.
   reversibility: irreversible
   effects: [{ type: read, resource: git.repository }]
+  paths: *repository_path
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -160,6 +170,7 @@
   summary: Shows the changes that are staged.
   reversibility: irreversible
   effects: [{ type: read, resource: git.repository }]
+  paths: *repository_path
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -167,6 +178,7 @@
   summary: Shows how the working tree differs from a revision.
   reversibility: irreversible
   effects: [{ type: read, resource: git.repository }]
+  paths: *repository_path
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -174,6 +186,7 @@
   summary: Lists commits.
   reversibility: irreversible
   effects: [{ type: read, resource: git.repository }]
+  paths: *repository_path
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -181,6 +194,7 @@
   summary: Shows a commit, or a file in one.
   reversibility: irreversible
   effects: [{ type: read, resource: git.repository }]
+  paths: *repository_path
   provenance: *provenance
 
 - belay_contract: "0.2"
@@ -188,4 +202,5 @@
   summary: Lists branches.
   reversibility: irreversible
   effects: [{ type: read, resource: git.repository }]
+  paths: *repository_path
   provenance: *provenance

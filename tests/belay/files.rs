@@ -1,7 +1,10 @@
 //! The `files` feature, through `govern`.
 
 use std::fs;
+#[cfg(unix)]
+use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::time::Duration;
 
 use belay::{CallError, Files, Tools};
 
@@ -53,4 +56,183 @@ async fn the_file_tools_are_hidden_and_a_write_outside_the_roots_pauses() {
     }
     rig.park(write(&outside.path().join("x"))).await;
     assert!(!outside.path().join("x").exists());
+}
+
+#[tokio::test]
+async fn a_file_that_grows_past_the_limit_is_undone() {
+    let root = tempfile::tempdir().unwrap();
+    let path = root.path().join("notes");
+    fs::write(&path, "old").unwrap();
+    let files = Files::new([root.path()]).unwrap().snapshot_bytes_max(1_000);
+    let rig = governed(root.path(), files, "").await;
+    let done = rig.run(Call::new("write", json!({ "path": "notes", "text": "x".repeat(5_000) }))).await;
+    assert_eq!(done.not_undoable, None);
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Compensated]);
+    assert_eq!(fs::read_to_string(path).unwrap(), "old");
+}
+
+/// `write` has its path from its snapshot, and the others declare theirs.
+const PATH_CONTRACTS: &str = r#"
+- belay_contract: "0.2"
+  tool: write
+  reversibility: reversible
+  effects: [{ type: update, resource: file, count: 1 }]
+  capture: { as: file, tool: belay.files.snapshot, args: { path: $args.path } }
+  undo: { tool: belay.files.restore, args: { snapshot: $state.file } }
+  reconcile: { tool: belay.files.applied, args: { before: $state.file, text: $args.text }, applied_if: $result.applied }
+- belay_contract: "0.2"
+  tool: unlink
+  reversibility: irreversible
+  effects: [{ type: delete, resource: file, count: 1 }]
+  paths: { path: $args.path, access: change, follow: false }
+- belay_contract: "0.2"
+  tool: read
+  reversibility: irreversible
+  effects: [{ type: read, resource: file }]
+  paths: { path: $args.path, access: read }
+- belay_contract: "0.2"
+  tool: list
+  reversibility: irreversible
+  effects: [{ type: read, resource: file }]
+  paths: { path: $args.path, access: list }
+"#;
+
+fn path_tools(root: &Path) -> Tools {
+    let root = root.to_owned();
+    let at = move |args: &Value| root.join(args["path"].as_str().unwrap_or_default());
+    let (to_write, to_remove) = (at.clone(), at);
+    Tools::new()
+        .mutation("write", move |args: Value| {
+            std::future::ready(fs::write(to_write(&args), args["text"].as_str().unwrap()).map_err(CallError::rejected))
+        })
+        .mutation("unlink", move |args: Value| {
+            let path = to_remove(&args);
+            std::future::ready(
+                fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).map_err(CallError::rejected),
+            )
+        })
+        .read("read", |_: Value| async { Ok("content") })
+        .read("list", |_: Value| async { Ok("names") })
+}
+
+async fn governed(root: &Path, files: Files, rules: &str) -> Rig {
+    let contracts = ContractSet::from_yaml(PATH_CONTRACTS).unwrap();
+    let policy = Policy::from_yaml(&format!("belay_policy: \"0.2\"\ntools: [{rules}]")).unwrap();
+    Rig::with(|builder| builder.contracts(contracts).policy(policy).transport(path_tools(root)).transport(files)).await
+}
+
+fn at(tool: &str, path: impl Into<Value>) -> Call {
+    Call::new(tool, json!({ "path": path.into(), "text": "new" }))
+}
+
+/// Makes `site/`, `private/a`, and the links `site/shared` to `private` and `current` to `site`.
+#[cfg(unix)]
+fn site() -> (tempfile::TempDir, String) {
+    let root = tempfile::tempdir().unwrap();
+    for name in ["site", "private"] {
+        fs::create_dir(root.path().join(name)).unwrap();
+    }
+    fs::write(root.path().join("private/a"), "old").unwrap();
+    symlink("../private", root.path().join("site/shared")).unwrap();
+    symlink("site", root.path().join("current")).unwrap();
+    let name = root.path().canonicalize().unwrap().to_str().unwrap().to_owned();
+    (root, name)
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_path_that_cannot_be_resolved_is_refused() {
+    let (root, _) = site();
+    symlink("loop", root.path().join("loop")).unwrap();
+    let rig = governed(root.path(), Files::new([root.path()]).unwrap(), "").await;
+    for path in [json!("loop/a"), json!("a\0"), json!(7), json!(["site", {}])] {
+        assert_eq!(refused(rig.govern(at("read", path)).await), Code::InputValidationFailed);
+    }
+}
+
+#[tokio::test]
+async fn a_path_rule_with_nothing_to_resolve_paths_refuses() {
+    let root = tempfile::tempdir().unwrap();
+    let contracts = ContractSet::from_yaml(PATH_CONTRACTS).unwrap();
+    let rules = "belay_policy: \"0.2\"\ntools: [{ match: read, when: \"glob($args.path, '/etc/**')\", verdict: deny }]";
+    let policy = Policy::from_yaml(rules).unwrap();
+    let rig = Rig::with(|builder| builder.contracts(contracts).policy(policy).transport(path_tools(root.path()))).await;
+    assert_eq!(refused(rig.govern(at("read", "a")).await), Code::PolicyDenied);
+    rig.run(at("list", "a")).await;
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn an_approval_holds_only_while_the_path_leads_to_the_same_file() {
+    let (root, _) = site();
+    let rig = governed(root.path(), Files::new([root.path()]).unwrap(), "{ match: read, verdict: pause }").await;
+    let approval = rig.park(at("read", "current/a")).await;
+    rig.operator.approve(&approval).await.unwrap();
+    fs::remove_file(root.path().join("current")).unwrap();
+    symlink("private", root.path().join("current")).unwrap();
+    assert_ne!(rig.park(at("read", "current/a")).await, approval);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn belays_own_files_are_out_of_reach_under_every_name() {
+    let (root, name) = site();
+    let path = |below: &str| root.path().join(below);
+    for file in ["site/policy.yaml", "private/ledger.db"] {
+        fs::write(path(file), "old").unwrap();
+    }
+    fs::hard_link(path("private/ledger.db"), path("twin")).unwrap();
+    // The policy is named through a link.
+    let files =
+        Files::new([path("")]).unwrap().protect(path("current/policy.yaml")).protect_ledger(path("private/ledger.db"));
+    let rig = governed(root.path(), files, "{ match: '*', verdict: allow }").await;
+
+    let ledger = ["private/ledger.db", "site/shared/ledger.db", "@/site/../private/ledger.db-wal", "twin", "private"];
+    let settings = ["site/policy.yaml", "current/policy.yaml", "site", "."];
+    for below in ledger.iter().chain(&settings) {
+        for tool in ["write", "unlink"] {
+            assert_eq!(
+                refused(rig.govern(at(tool, below.replace('@', &name))).await),
+                Code::PolicyDenied,
+                "{tool} {below}"
+            );
+        }
+        rig.run(at("list", below.replace('@', &name))).await;
+    }
+    assert_eq!(refused(rig.govern(at("unlink", "current")).await), Code::PolicyDenied);
+    for below in ledger {
+        assert_eq!(refused(rig.govern(at("read", below.replace('@', &name))).await), Code::PolicyDenied, "{below}");
+    }
+    assert_eq!(refused(rig.govern(at("read", json!(["private/a", "twin"]))).await), Code::PolicyDenied);
+    for file in ["current/policy.yaml", "private/ledger.db", "twin"] {
+        assert_eq!(fs::read_to_string(path(file)).unwrap(), "old");
+    }
+    assert!(!path("private/ledger.db-wal").exists());
+
+    rig.run(at("read", "site/policy.yaml")).await;
+    rig.run(at("write", "private/ledger.db.txt")).await;
+    rig.run(at("unlink", "site/shared")).await;
+}
+
+#[tokio::test]
+async fn a_write_that_was_interrupted_long_ago_is_settled_and_undone_with_no_person() {
+    let root = tempfile::tempdir().unwrap();
+    let path = root.path().join("notes");
+    fs::write(&path, "old").unwrap();
+    let (tools, files) = (|| path_tools(root.path()), Files::new([root.path()]).unwrap());
+    let contracts = ContractSet::from_yaml(PATH_CONTRACTS).unwrap();
+    let impatient = limits(|limits| limits.store_patience = Duration::from_millis(50));
+    let rig =
+        Rig::with(|builder| builder.contracts(contracts).limits(impatient).transport(tools()).transport(files.clone()))
+            .await;
+    rig.crash_during(at("write", "notes")).await;
+    assert_eq!(fs::read_to_string(&path).unwrap(), "new");
+
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(3_600)).await;
+    tokio::time::resume();
+    let later = rig.process().transport(tools()).transport(files).build().unwrap();
+    let report = later.operator(person()).rewind(rig.session.id(), Rewind::all()).await.unwrap();
+    assert_eq!(classes(&report), [Class::Compensated]);
+    assert_eq!(fs::read_to_string(&path).unwrap(), "old");
 }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt as _, symlink};
+use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _, symlink};
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
 use crate::client::Client;
 use crate::installed::node_program;
-use crate::site::{Site, assert_covers};
+use crate::site::{BELAY, Site, assert_covers};
 use crate::tree::tree;
 
 /// Wraps the server on two directories. The first holds all that is hard to put back.
@@ -274,4 +274,88 @@ fn what_could_not_be_put_back_is_paused() {
     }
     assert_eq!(site.path("one/huge").metadata().unwrap().len(), 33 << 20);
     assert_eq!(site.read("two/other.txt"), "other\n");
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn what_was_moved_comes_back_as_the_same_file() {
+    let site = site();
+    fs::hard_link(site.path("one/binary"), site.path("two/twin")).unwrap();
+    let facts = |path| site.path(path).metadata().map(|it| (it.ino(), it.nlink(), it.modified().unwrap())).unwrap();
+    let paths = ["one/binary", "one/folder/deep/secret"];
+    let start = paths.map(facts);
+    assert_rewinds(&site, &[rename("binary", "moved"), rename("folder", "../two/folder")]);
+    assert_eq!(paths.map(facts), start);
+}
+
+/// Sets one key of a wrap file.
+fn configure(site: &Site, key: &str, value: Value) {
+    let mut config: Value = serde_json::from_str(&site.read("belay.wrap.json")).unwrap();
+    config[key] = value;
+    site.write("belay.wrap.json", config.to_string());
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn the_wrap_file_sets_the_snapshot_limit_and_a_file_may_grow_past_it() {
+    let site = site();
+    configure(&site, "snapshot_bytes_max", 1_000.into());
+    site.write("one/large", "x".repeat(2_000));
+    site.connect().paused("write_file", write("large").1);
+    assert_rewinds(&site, &[("write_file", json!({ "path": "plain.txt", "content": "x".repeat(2_000) }))]);
+}
+
+fn assert_denied(agent: &mut Client, tool: &str, args: Value) {
+    let result = agent.request("tools/call", json!({ "name": tool, "arguments": args }));
+    assert!(result["_meta"]["belay/outcome"].to_string().contains("policy_denied"), "{tool} {args}: {result}");
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn a_project_can_be_wrapped_in_its_own_folder() {
+    let site = Site::new();
+    site.write("notes.txt", "old\n");
+    site.write("conf/policy.yaml", "belay_policy: \"0.2\"\n");
+    site.write("flag.yaml", "belay_policy: \"0.2\"\ndefaults: { conditional_unmet: allow }\n");
+    site.write("belay.db.key", "0".repeat(64));
+    let server = node_program("server-filesystem");
+    site.wrap(&["--pack", "filesystem", "--policy", "conf/policy.yaml"], &["node", &server, "."]);
+    let mut agent = Client::start(site.command(BELAY, &["run", "--policy", "flag.yaml"]));
+    // Another server is wrapped while the agent is at work.
+    site.wrap(
+        &["-o", "memory.json", "--db", "memory.db", "--pack", "memory"],
+        &["node", &node_program("server-memory")],
+    );
+    symlink("belay.db", site.path("link")).unwrap();
+    fs::hard_link(site.path("belay.db.key"), site.path("twin")).unwrap();
+
+    let secrets = ["belay.db", "./belay.db-wal", "conf/../belay.db-shm", "belay.db.key", "link", "twin", "memory.db"];
+    let settings = ["belay.wrap.json", "~/conf/policy.yaml", "flag.yaml", "memory.json"];
+    let start = settings.map(|path| site.read(path.trim_start_matches("~/")));
+    for path in secrets.iter().chain(&settings) {
+        for (tool, args) in [write(path), edit(path, "", "x"), rename(path, "moved"), rename("notes.txt", path)] {
+            assert_denied(&mut agent, tool, args);
+        }
+    }
+    for (tool, args) in [rename("conf", "moved"), create("belay.db-journal"), write("belay.dev.key")] {
+        assert_denied(&mut agent, tool, args);
+    }
+    for path in secrets {
+        assert_denied(&mut agent, "read_media_file", json!({ "path": path }));
+        assert_denied(&mut agent, "read_multiple_files", json!({ "paths": ["notes.txt", path] }));
+    }
+    assert_eq!(settings.map(|path| site.read(path.trim_start_matches("~/"))), start);
+    assert!(!site.path("moved").exists());
+
+    for tool in ["list_directory", "list_directory_with_sizes", "directory_tree", "get_file_info"] {
+        agent.done(tool, json!({ "path": "." }));
+    }
+    agent.done("search_files", json!({ "path": ".", "pattern": "**/*.txt" }));
+    agent.done("read_text_file", json!({ "path": "conf/policy.yaml" }));
+    for call in [create("."), write("notes.txt"), rename("notes.txt", "conf/notes.txt")] {
+        make(&mut agent, call);
+    }
+    drop(agent);
+    site.rewind(&[], &["compensated"; 3]);
+    assert_eq!(site.read("notes.txt"), "old\n");
 }

@@ -235,3 +235,19 @@ fn a_persons_later_work_conflicts() {
         assert_eq!(state(&site), edited, "{tool}");
     }
 }
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn the_ledger_is_never_staged_and_an_ignored_one_is_not_in_the_way() {
+    let site = site();
+    let server = [&python(), "-m", "mcp_server_git", "--repository", &site.name("repo")];
+    site.wrap(&["--force", "--pack", "git", "--db", "repo/ledger.db"], &server);
+    site.write("repo/new", "new\n");
+    let mut agent = site.connect();
+    for file in [".", "ledger.db", "*.db", "ledger.d[b]"] {
+        agent.expect("refused", "git_add", args(&site, json!({ "files": [file] })));
+    }
+    site.write("repo/.git/info/exclude", "ledger.db*\n");
+    agent.done("git_add", args(&site, json!({ "files": ["."] })));
+    assert_eq!(shell(&site, "git diff --cached --name-only"), "new\n");
+}

@@ -9,8 +9,8 @@ use super::capture::{Capture, Compare};
 use super::file::{CaptureFile, ContractFile, EffectFile, RetryFile, UndoFile, VerificationFile, items};
 use super::measure::{EffectRule, Formula, currency_code};
 use super::undo::{Expect, UndoRule, VerificationRule};
-use super::{Contract, NAME_BYTES_MAX, Reconcile, Reversibility, Sql, secrets};
-use crate::effect::{Basis, Quantity};
+use super::{Contract, NAME_BYTES_MAX, PathAccess, PathRule, Reconcile, Reversibility, Sql, secrets};
+use crate::effect::{Basis, EffectType, Quantity};
 use crate::expr::{Edition, Expr, Grammar, Path, Root, Template};
 use crate::reliability::Retry;
 use crate::schema::Schema;
@@ -79,6 +79,7 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
             .map(|written| verification(written, after))
             .transpose()
             .at("verification")?,
+        paths: paths(file, &captures, before)?,
         captures,
         sql,
         redact,
@@ -98,6 +99,7 @@ fn check_edition(file: &ContractFile) -> Result<(), Flaw> {
         ("timeout_ms", file.timeout_ms.is_some()),
         ("retry", file.retry.is_some()),
         ("confirm", file.confirm.is_some()),
+        ("paths", file.paths.is_some()),
         ("capture", items(&file.capture).len() > 1),
         ("undo", items(&file.undo).len() > 1),
     ])?;
@@ -127,6 +129,15 @@ fn check_reversibility(file: &ContractFile) -> Result<(), Flaw> {
         _ => return Ok(()),
     };
     Err(Flaw::new(problem)).at("reversibility")
+}
+
+fn paths(file: &ContractFile, captures: &[Capture], grammar: Grammar<'_>) -> Result<Vec<PathRule>, Flaw> {
+    if file.paths.is_some() {
+        return each("paths", items(&file.paths), |_, written| PathRule::compile(written, grammar));
+    }
+    let only_reads = !file.effects.is_empty() && file.effects.iter().all(|effect| effect.kind == EffectType::Read);
+    let access = if only_reads { PathAccess::Read } else { PathAccess::Change };
+    Ok(captures.iter().filter_map(|capture| PathRule::implied_by(capture, access)).collect())
 }
 
 fn retry(&RetryFile { max_attempts, initial_delay_ms, maximum_delay_ms }: &RetryFile) -> Result<Retry, Flaw> {

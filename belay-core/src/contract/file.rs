@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Reversibility;
+use super::{PathAccess, Reversibility};
 use crate::effect::EffectType;
 use crate::expr::Edition;
 use crate::source::{Flag, OneOrMany, Scalar, present};
@@ -73,6 +73,35 @@ pub(super) struct ContractFile {
     /// A call runs only when it names a plan (0.2).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) confirm: Option<Flag>,
+    /// The arguments that name files. Without it, those of which a capture takes a file snapshot (0.2).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) paths: Option<OneOrMany<PathFile>>,
+}
+
+/// An argument that holds a path, or a list of paths (0.2).
+#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PathFile {
+    /// An expression, such as `$args.path`.
+    pub(super) path: String,
+    pub(super) access: PathAccess,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) resolve: Option<Resolver>,
+    /// `false` if the tool takes a link in the last component as itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) follow: Option<Flag>,
+    /// The directory at which the tool starts a relative path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) base: Option<String>,
+}
+
+/// Whose rules find the file.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Resolver {
+    Os,
+    McpFilesystem,
+    McpGit,
 }
 
 /// One thing that a call does.

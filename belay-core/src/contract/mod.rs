@@ -6,6 +6,7 @@ mod definition;
 mod file;
 mod fingerprint;
 mod measure;
+mod paths;
 mod reconcile;
 mod secrets;
 mod set;
@@ -23,6 +24,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::capture::{Capture, Snapshot, as_object};
 pub(crate) use self::fingerprint::canonical;
 pub(crate) use self::measure::{EffectRule, Measure, currency_code};
+pub(crate) use self::paths::{PathAccess, PathRule};
 pub(crate) use self::reconcile::{Reading, Reconcile};
 pub use self::set::ContractSet;
 pub(crate) use self::set::Pinned;
@@ -60,6 +62,7 @@ pub(crate) struct Contract {
     pub(crate) reversibility: Reversibility,
     pub(crate) effects: Vec<EffectRule>,
     pub(crate) captures: Vec<Capture>,
+    pub(crate) paths: Vec<PathRule>,
     pub(crate) sql: Option<Sql>,
     pub(crate) idempotency_key: Option<Expr>,
     /// The tool tolerates a repeat.

@@ -9,6 +9,7 @@ mod dry_run;
 mod flight;
 mod gate;
 mod narrow;
+mod paths;
 mod preview;
 mod record;
 mod recover;

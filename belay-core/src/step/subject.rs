@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::dry_run::DryRun;
 use super::gate::{Stop, denial};
+use super::paths::{self, Paths};
 use crate::account::Account;
 use crate::contract::{Capture, Contract, ToolCall};
 use crate::expr::{Context, Scope};
@@ -44,6 +45,7 @@ pub(super) struct Subject {
     /// Why a capture got no answer.
     unanswered: Option<Reason>,
     dry_run: DryRun,
+    paths: Paths,
     address: Option<Digest>,
     pinned: Option<Arc<Value>>,
 }
@@ -85,6 +87,7 @@ impl Subject {
             asked: None,
             unanswered: None,
             dry_run: DryRun::NotMade,
+            paths: Paths::Unresolved,
         }
     }
 
@@ -111,8 +114,11 @@ impl Subject {
         };
         let (args, payload) = load(&open.args)?;
         let kind = if open.passthrough { Kind::Passthrough } else { Kind::Mutation };
-        let mut subject =
-            Self { invalid: None, ..Self::new(contract.clone(), kind, args, payload, &Catalog::default()) };
+        let mut subject = Self {
+            invalid: None,
+            paths: Paths::AsSpelled,
+            ..Self::new(contract.clone(), kind, args, payload, &Catalog::default())
+        };
         subject.wear(veil);
         for (capture, stored) in contract.captures.iter().zip(&snapshots) {
             let kept = match stored {
@@ -208,14 +214,59 @@ impl Subject {
             let issues = schema.map(|schema| schema.issues(&self.args)).unwrap_or_default();
             return Err(Problem { issues, ..Problem::new(Code::InputValidationFailed, message) }.into());
         }
-        match rules.policy.deny_early(&self.contract, &self.scope(cx, cx.state.next_step(), &rules.limits)) {
+        // A rule on a path has to wait until it is known where the path leads.
+        let is_settled = matches!(self.paths, Paths::Resolved(_) | Paths::AsSpelled);
+        if !is_settled && paths::are_judged(&self.contract, &rules.policy) {
+            return Ok(());
+        }
+        let (as_sent, as_resolved) = self.policy_scopes(cx, &rules.limits);
+        let deny = |scope| rules.policy.deny_early(&self.contract, scope);
+        match deny(&as_sent).or_else(|| deny(as_resolved.as_ref()?)) {
             Some(judgement) => Err(denial(&judgement).into()),
             None => Ok(()),
         }
     }
 
-    /// Takes the answer to a capture or a dry run, if this subject asked for one.
+    /// Returns what policy sees: the call as it was sent, and the call with real paths if a rule reads one. `glob` and
+    /// `within` judge the real path in both. A rule that compares a path as text has to pass in both.
+    fn policy_scopes<'a>(&'a self, cx: &Cx<'a>, limits: &Limits) -> (Scope<'a>, Option<Scope<'a>>) {
+        let as_sent = self.scope(cx, cx.state.next_step(), limits);
+        let Some(resolved) = self.paths.resolved() else { return (as_sent, None) };
+        let as_resolved = resolved.args.as_ref().map(|args| {
+            let mut scope = as_sent.clone();
+            scope.args = args;
+            scope
+        });
+        (as_sent, as_resolved)
+    }
+
+    /// Has the path arguments resolved, unless that is done or the contract has none.
+    fn resolve_paths(
+        &mut self,
+        cx: &Cx<'_>,
+        rules: &Rules,
+        catalog: &Catalog,
+        effort: &mut Effort,
+    ) -> Result<(), Stop> {
+        if self.contract.paths.is_empty() {
+            return Ok(());
+        }
+        if matches!(self.paths, Paths::Unresolved) {
+            let scope = self.scope(cx, cx.state.next_step(), &rules.limits);
+            self.paths = Paths::start(&self.contract, &scope, &rules.policy, catalog);
+        }
+        if let Paths::Refused(problem) = &self.paths {
+            return Err(Problem::clone(problem).into());
+        }
+        match self.paths.request() {
+            Some(request) => Err(Halt::Read(request, effort.left(cx, rules, &self.contract)?).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes the answer to a capture, a dry run or a question about paths, if this subject asked for one.
     pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, rules: &Rules, effort: &mut Effort) {
+        self.paths.absorb(cx, &self.contract, &self.args, &self.veil);
         self.dry_run.absorb(cx, &self.contract, &self.veil);
         let Some((call, capture)) = self.asked.take().zip(self.contract.captures.get(self.taken.len())) else { return };
         let Some(reply) = cx.reply() else { return };
@@ -239,7 +290,7 @@ impl Subject {
         }
     }
 
-    /// Makes the captures that are still to be made, and then the SQL dry run.
+    /// Resolves the paths, makes the captures that are still to be made, and then the SQL dry run.
     pub(super) fn capture(
         &mut self,
         cx: &Cx<'_>,
@@ -247,6 +298,7 @@ impl Subject {
         catalog: &Catalog,
         effort: &mut Effort,
     ) -> Result<(), Stop> {
+        self.resolve_paths(cx, rules, catalog, effort)?;
         let failed = |cause: &str| {
             Problem::new(
                 Code::CaptureFailed,
@@ -285,6 +337,7 @@ impl Subject {
     pub(super) fn forget(&mut self) {
         (self.state, self.unanswered, self.dry_run) = (Map::new().into(), None, DryRun::NotMade);
         self.taken.clear();
+        self.paths = Paths::Unresolved;
     }
 
     /// Says why the earlier state is unknown, if it is. No undo can be trusted then.
@@ -312,18 +365,26 @@ impl Subject {
         };
         let not_undoable = if self.kind == Kind::Read { None } else { undoable().err() };
         let (kind, usage) = (self.kind, &cx.state.usage);
+        let (as_sent, as_resolved) = self.policy_scopes(cx, &rules.limits);
         let case = Case {
             contract,
             kind,
             effects: &effects,
             unknown: &unknown,
             not_undoable: not_undoable.as_deref(),
-            scope: &scope,
+            scope: &as_sent,
             usage,
             tallies: &[],
             budget: Budget::EMPTY,
         };
-        let (account, judgement) = Account::judge(cx, &rules.policy, case)?;
+        let (mut account, mut judgement) = Account::judge(cx, &rules.policy, case)?;
+        if let Some(scope) = &as_resolved {
+            let (other_account, other) = Account::judge(cx, &rules.policy, Case { scope, ..case })?;
+            if other.verdict() > judgement.verdict() {
+                account = other_account;
+                judgement = other;
+            }
+        }
         Ok(Judged { judgement, account, effects, unknown, not_undoable })
     }
 
@@ -338,6 +399,10 @@ impl Subject {
         previewed.insert("the effects".into(), Digest::blake3(&json::to_vec(&judged.effects)));
         if let Some(Ok(rows)) = self.dry_run.rows() {
             previewed.insert("the number of rows".into(), digest(&(*rows).into()));
+        }
+        if let Some(resolved) = self.paths.resolved() {
+            let real_paths = resolved.real_paths.iter().map(|path| path.real.as_str()).collect();
+            previewed.insert("where its paths lead".into(), digest(&real_paths));
         }
         previewed.extend(self.address.map(|address| ("the tool's address".into(), address)));
         previewed.insert("whether it can be undone".into(), digest(&judged.not_undoable.is_some().into()));

@@ -8,7 +8,7 @@ use crate::contract::{Snapshot, as_object};
 use crate::expr::Scope;
 use crate::json::{self, Sorted};
 use crate::ledger::event::{
-    CompensationRegistered, Moment, ResultRecorded, SessionFenced, StepCommitted, StepIndeterminate,
+    CompensationRegistered, Means, Moment, ResultRecorded, SessionFenced, StepCommitted, StepIndeterminate,
 };
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
@@ -196,7 +196,9 @@ impl Flight {
             ResultRecorded { approval_id: None, blob: result.blob, digest: None, omitted, result: result.inline },
         );
         // Long after the call, a snapshot may show other people's work, which a rewind would take for the step's.
-        if self.resolved.is_none() || cx.now < open.first_deadline {
+        let reconciled = self.resolved.as_ref().is_some_and(|resolved| resolved.means == Means::Reconcile);
+        let is_exact = reconciled && self.subject.contract.reconciles_by_files();
+        if self.resolved.is_none() || cx.now < open.first_deadline || is_exact {
             self.watch.record(step, Moment::After, after, veil, draft);
         }
         draft.push(
