@@ -21,6 +21,7 @@
 mod cut;
 mod dry_run;
 mod fault;
+mod files;
 mod open;
 mod read;
 mod store;

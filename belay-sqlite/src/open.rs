@@ -15,6 +15,7 @@ use tokio::task::spawn_blocking;
 
 use crate::cut::{self, companion};
 use crate::fault;
+use crate::files::LedgerFiles;
 
 /// "BLAY" in ASCII.
 const APPLICATION_ID: i64 = 0x424c_4159;
@@ -49,10 +50,19 @@ const CUT_SHORT: &str = "it has been cut short, and was left as it is; restore i
 const EMPTIED: &str = "it is empty but its `-wal` file is not, so it has been cut short; restore it from a backup, or delete both to start afresh";
 const NO_LEDGER: &str = "there is no ledger there; check the path, or create one by running a session first";
 
-/// Returns the file's real path, and a connection to it on which the tables exist.
-pub(crate) async fn ledger(path: &Path, missing: Missing) -> Result<(PathBuf, SqliteConnection), Refusal> {
-    let given = path.to_owned();
-    let (path, unfinished) = spawn_blocking(move || locate(&given, missing)).await.map_err(io::Error::from)??;
+/// A ledger that has been accepted.
+pub(crate) struct Opened {
+    /// Absolute, and with no link in it.
+    pub(crate) path: PathBuf,
+    /// The tables exist on it.
+    pub(crate) connection: SqliteConnection,
+    pub(crate) files: LedgerFiles,
+}
+
+pub(crate) async fn ledger(given: &Path, missing: Missing) -> Result<Opened, Refusal> {
+    let to_locate = given.to_owned();
+    let (path, unfinished) = spawn_blocking(move || locate(&to_locate, missing)).await.map_err(io::Error::from)??;
+    let files = LedgerFiles::at(given)?;
     // Where waiting could deadlock, as in the switch to WAL, SQLite skips its own busy time-out.
     let started = Instant::now();
     loop {
@@ -61,7 +71,7 @@ pub(crate) async fn ledger(path: &Path, missing: Missing) -> Result<(PathBuf, Sq
                 // The host's runtime may have no timer.
                 spawn_blocking(|| std::thread::sleep(BUSY_PAUSE)).await.map_err(io::Error::from)?;
             }
-            result => return result.map(|connection| (path, connection)),
+            result => return result.map(|connection| Opened { path, connection, files }),
         }
     }
 }

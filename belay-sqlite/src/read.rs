@@ -3,6 +3,7 @@
 //! Each read is one statement, and so one snapshot.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use belay::SessionId;
@@ -13,6 +14,7 @@ use sqlx::sqlite::{SqliteArguments, SqliteRow};
 use sqlx::{Connection, FromRow, Sqlite, SqliteConnection};
 use tokio::sync::Mutex;
 
+use crate::files::LedgerFiles;
 use crate::{fault, open};
 
 const CONNECTIONS: usize = 4;
@@ -56,6 +58,7 @@ const SESSIONS: &str = "
 /// sqlx's pool is not used: it pings, spawns and sets a timer around every query.
 pub(crate) struct Readers {
     place: Place,
+    files: Arc<LedgerFiles>,
     /// `None` once closed.
     connections: Vec<Mutex<Option<SqliteConnection>>>,
     next: AtomicUsize,
@@ -63,12 +66,12 @@ pub(crate) struct Readers {
 
 impl Readers {
     /// Connects now, while the path still names the file that was checked.
-    pub(crate) async fn open(path: &Path, place: Place) -> Result<Self, sqlx::Error> {
+    pub(crate) async fn open(path: &Path, place: Place, files: Arc<LedgerFiles>) -> Result<Self, sqlx::Error> {
         let mut connections = Vec::new();
         for _ in 0..CONNECTIONS {
             connections.push(Mutex::new(Some(open::reader(path).await?)));
         }
-        Ok(Self { place, connections, next: AtomicUsize::new(0) })
+        Ok(Self { place, files, connections, next: AtomicUsize::new(0) })
     }
 
     pub(crate) async fn close(&self) -> Result<(), sqlx::Error> {
@@ -133,6 +136,7 @@ impl Readers {
             None => self.connections[self.next.fetch_add(1, Ordering::Relaxed) % CONNECTIONS].lock().await,
         };
         let connection = slot.as_mut().ok_or_else(|| self.place.unread(CLOSED))?;
+        self.files.check().map_err(|why| self.place.unread(why))?;
         query.fetch_all(connection).await.map_err(|error| self.place.unread(fault::explain(&error)))
     }
 }

@@ -10,7 +10,7 @@ use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
 use belay::{Error, SessionId, Store};
 use tokio::runtime::Handle;
 
-use crate::open::{Missing, Refusal};
+use crate::open::{Missing, Opened, Refusal};
 use crate::read::Readers;
 use crate::write::Writer;
 use crate::{fault, open};
@@ -20,6 +20,8 @@ use crate::{fault, open};
 /// A commit is synced to disk before it returns, and concurrent commits share one sync. One whose
 /// future is dropped, or whose process dies, is written whole or not at all. Several processes on one
 /// machine may use the same file. Every method must be called inside a tokio runtime.
+///
+/// While the file, its `-wal` or its `-shm` is deleted, moved or replaced, every commit and read fails.
 #[derive(Clone)]
 pub struct SqliteStore(Arc<Shared>);
 
@@ -71,10 +73,11 @@ impl SqliteStore {
     async fn open_as(path: &Path, missing: Missing) -> Result<Self, Error> {
         let opening = async {
             Handle::try_current().map_err(|_| NO_RUNTIME)?;
-            let (path, connection) = open::ledger(path, missing).await?;
+            let Opened { path, connection, files } = open::ledger(path, missing).await?;
+            let files = Arc::new(files.with_companions(&path)?);
             let place = Place::new(path.display());
-            let queue = Queue::new(place.clone(), Writer::new(place.clone(), connection).await?);
-            let readers = Readers::open(&path, place).await?;
+            let queue = Queue::new(place.clone(), Writer::new(place.clone(), connection, files.clone()).await?);
+            let readers = Readers::open(&path, place, files).await?;
             Ok(Self(Arc::new(Shared { path, queue, readers })))
         };
         opening.await.map_err(|refusal: Refusal| Place::new(path.display()).unavailable("open", refusal.explain()))

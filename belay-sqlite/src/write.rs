@@ -16,6 +16,7 @@ use sqlx::sqlite::SqliteArguments;
 use sqlx::{AssertSqlSafe, Connection, Executor, SqlSafeStr, SqlStr, Sqlite, SqliteConnection};
 
 use crate::fault;
+use crate::files::LedgerFiles;
 
 /// The most parts in one statement. A power of two.
 const PARTS_MAX: usize = 512;
@@ -23,6 +24,7 @@ const PARTS_MAX: usize = 512;
 /// The one connection of a store that writes.
 pub(crate) struct Writer {
     place: Place,
+    files: Arc<LedgerFiles>,
     connection: Option<SqliteConnection>,
     batches: u64,
     /// Set while a transaction may be open, as after a rollback that failed. A bare INSERT would
@@ -31,11 +33,15 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub(crate) async fn new(place: Place, mut connection: SqliteConnection) -> Result<Self, sqlx::Error> {
+    pub(crate) async fn new(
+        place: Place,
+        mut connection: SqliteConnection,
+        files: Arc<LedgerFiles>,
+    ) -> Result<Self, sqlx::Error> {
         sqlx::raw_sql(include_str!("write.sql")).execute(&mut connection).await?;
         // A table that has gone missing shows here, and not at the first commit.
         connection.prepare(insert_sql(1)).await?;
-        Ok(Self { place, connection: Some(connection), batches: 0, unsettled: false })
+        Ok(Self { place, files, connection: Some(connection), batches: 0, unsettled: false })
     }
 
     /// Moves the log into the file, as far as other processes' reads allow, and disconnects.
@@ -60,6 +66,25 @@ impl sql::Writer for Writer {
     }
 
     async fn write(&mut self, commits: &[Arc<Commit>]) -> Vec<Result<(), StoreError>> {
+        if self.connection.is_none() {
+            return vec![Err(self.place.unwritten(CLOSED)); commits.len()];
+        }
+        if let Err(why) = self.files.check() {
+            return vec![Err(self.place.unwritten(why)); commits.len()];
+        }
+        let mut outcomes = self.write_batch(commits).await;
+        // A commit may have waited seconds for the lock. If the file went meanwhile, no tool may be called on it.
+        if let Err(why) = self.files.check() {
+            for outcome in outcomes.iter_mut().filter(|outcome| outcome.is_ok()) {
+                *outcome = Err(self.place.uncertain(&why));
+            }
+        }
+        outcomes
+    }
+}
+
+impl Writer {
+    async fn write_batch(&mut self, commits: &[Arc<Commit>]) -> Vec<Result<(), StoreError>> {
         let all = |outcome| vec![outcome; commits.len()];
         let place = &self.place;
         let Some(connection) = &mut self.connection else { return all(Err(place.unwritten(CLOSED))) };

@@ -7,6 +7,8 @@
 mod batches;
 mod commits;
 mod fixture;
+#[cfg(unix)]
+mod losing;
 mod opening;
 mod sharing;
 mod tables;
