@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::answer::{self, Answer, Fault, Fields};
 use super::door::Asked;
+use super::idempotency;
 
 /// How many entries a list has at most.
 pub(super) const LISTED_MAX: usize = 1_000;
@@ -122,7 +123,8 @@ pub(super) async fn close(mut asked: Asked) -> Result<Answer, Fault> {
 
 pub(super) async fn call(mut asked: Asked) -> Result<Answer, Fault> {
     let (name, CallBody { tool, arguments, idempotency_key, plan }) = (asked.named().await?, asked.body()?);
-    let call = idempotency_key.into_iter().fold(Call::new(&tool, arguments.into()), Call::idempotency_key);
+    let key = idempotency::key(&asked.parts.headers, idempotency_key)?;
+    let call = key.into_iter().fold(Call::new(&tool, arguments.into()), Call::idempotency_key);
     let (outcome, session) = asked.govern(&name, plan.into_iter().fold(call, Call::plan)).await?;
     with_tool(answer::of_call(outcome, &session), &tool)
 }

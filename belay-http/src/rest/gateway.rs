@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::agent::with_tool;
 use super::answer::{self, Answer, Fault, Fields};
 use super::door::Asked;
+use super::idempotency;
 
 const KEY_BYTES_MAX: usize = 255;
 const TOKEN_BYTES: std::ops::RangeInclusive<usize> = 32..=256;
@@ -39,7 +40,7 @@ struct Confirmation {
     tool: Fields,
     arguments: Fields,
     confirmation_token: String,
-    idempotency_key: String,
+    idempotency_key: Option<String>,
 }
 
 pub(super) async fn execute(asked: Asked) -> Result<Answer, Fault> {
@@ -49,8 +50,11 @@ pub(super) async fn execute(asked: Asked) -> Result<Answer, Fault> {
 }
 
 pub(super) async fn confirm(asked: Asked) -> Result<Answer, Fault> {
-    let Confirmation { tool, arguments, confirmation_token: token, idempotency_key: key } =
+    let Confirmation { tool, arguments, confirmation_token: token, idempotency_key } =
         asked.body().map_err(unusable)?;
+    let key = idempotency::key(&asked.parts.headers, idempotency_key)?.ok_or_else(|| {
+        Fault::invalid("there is no idempotency key; send `idempotency_key`, or the `Idempotency-Key` header")
+    })?;
     let (tool, is_end) = (reference(&tool)?, |c: char| c.is_ascii_alphanumeric());
     let is_key = key.len() <= KEY_BYTES_MAX && key.chars().all(|c| is_end(c) || "._:-".contains(c));
     if !(is_key && key.starts_with(is_end) && key.ends_with(is_end)) {

@@ -5,6 +5,7 @@ mod answer;
 mod door;
 mod evidence;
 mod gateway;
+mod idempotency;
 mod operator;
 mod room;
 mod routes;

@@ -6,6 +6,7 @@ mod answers;
 mod door;
 mod gateway;
 mod governed;
+mod idempotency;
 mod operators;
 mod races;
 #[allow(dead_code)]
