@@ -175,7 +175,8 @@ impl Target for OnStore {
             Act::Export { session } => self.export(session.parse()?).await?.into(),
             Act::VerifyBundle { bundle } => {
                 let key = SigningKey::from_seed(KEY).public_key();
-                verify_bundle(bundle.as_bytes(), Some(key), |_| Ok(None::<&[u8]>))?.is_authentic().into()
+                // The act carries the bundle's text alone, without its blobs.
+                verify_bundle(bundle.as_bytes(), Some(key), |_| Ok(None::<&[u8]>))?.is_sound().into()
             }
         })
     }

@@ -134,7 +134,8 @@ async fn a_missing_blob_is_counted_and_a_changed_one_fails() {
         assert!(failure.stage == Check::Blobs && failure.detail.contains(name), "{failure}");
         fs::remove_file(&blob).unwrap();
         let found = verify(&path);
-        assert_eq!((found.is_authentic(), found.blobs_missing), (true, gone as u64 + 1));
+        assert_eq!((found.is_sound(), found.is_authentic(), found.blobs_missing), (true, false, gone as u64 + 1));
+        assert!(found.to_string().starts_with("incomplete"), "{found}");
     }
 }
 

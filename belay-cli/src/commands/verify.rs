@@ -38,6 +38,7 @@ pub(crate) async fn run(mut args: Args, out: &Out) -> Result {
 
     let mut data = json!(found);
     data["sound"] = found.is_sound().into();
+    data["blind_spot"] = found.blind_spot().into();
     if let Some(checkpoint) = &checkpoint {
         data["checkpoint"] = json!({ "sessions": checkpoint.heads().len(), "signed_at": checkpoint.signed_at() });
     }
@@ -57,6 +58,9 @@ pub(crate) async fn run(mut args: Args, out: &Out) -> Result {
                 }
                 None => out.line(format_args!("{check}: {}", Styled(GOOD, "OK"))),
             }
+        }
+        if let Some(blind_spot) = found.blind_spot() {
+            out.line(format_args!("{}: {}\n  {blind_spot}", Check::Checkpoint, Styled(WARY, "none given")));
         }
     });
     Ok(found.is_sound().into())

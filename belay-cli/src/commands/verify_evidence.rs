@@ -14,6 +14,12 @@ pub(crate) struct Args {
     /// The signer's public key, from somewhere that you trust
     #[arg(long, value_name = "FILE")]
     pubkey: Option<PathBuf>,
+    /// Pass a bundle that only agrees with itself, though anyone could have signed it
+    #[arg(long, conflicts_with = "pubkey")]
+    allow_unknown_signer: bool,
+    /// Pass a bundle without all of its blobs, though what they held is then not shown
+    #[arg(long)]
+    allow_missing_blobs: bool,
 }
 
 pub(crate) fn run(args: &Args, out: &Out) -> Result {
@@ -21,12 +27,26 @@ pub(crate) fn run(args: &Args, out: &Out) -> Result {
     let found = belay::verify_bundle_file(&args.file, trusted, out.counting("verifying", "bytes"))?;
 
     let mut data = json!(found);
-    (data["sound"], data["authentic"]) = (found.is_sound().into(), found.is_authentic().into());
+    data["sound"] = found.is_sound().into();
+    data["authentic"] = found.is_authentic().into();
     out.either(&data, || show(&found, out));
-    if trusted.is_none() {
-        out.warn("no trusted key was given, so nothing shows who signed this bundle; give the signer's with --pubkey");
+
+    let lacks_signer = trusted.is_none() && !args.allow_unknown_signer;
+    if lacks_signer {
+        out.warn(
+            "no trusted key was given, so nothing shows who signed this bundle; give the signer's with --pubkey, \
+             or accept that with --allow-unknown-signer",
+        );
     }
-    Ok(found.is_sound().into())
+    let lacks_blobs = found.blobs_missing > 0 && !args.allow_missing_blobs;
+    if lacks_blobs {
+        out.warn(format_args!(
+            "the bundle is missing {}; copy its folder to {}.blobs, or accept that with --allow-missing-blobs",
+            count(found.blobs_missing, "blob"),
+            args.file.display()
+        ));
+    }
+    Ok((found.is_sound() && !lacks_signer && !lacks_blobs).into())
 }
 
 fn show(found: &BundleVerification, out: &Out) {

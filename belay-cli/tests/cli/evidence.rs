@@ -25,15 +25,25 @@ fn a_bundle_is_verified_refuted_or_refused() {
     desk.belay("verify-export last --key key -o good.json").expect(0);
     let trusted = desk.belay("verify-evidence good.json --pubkey key.pub").expect(0);
     assert!(trusted.out.contains("by agent for dana") && trusted.out.contains("signed by the trusted key"));
-    let alone = desk.belay("verify-evidence good.json").expect(0);
+    let alone = desk.belay("verify-evidence good.json").expect(1);
     assert!(alone.out.contains("only agrees with itself") && alone.err.contains("--pubkey"), "{}", alone.out);
-    assert_eq!(desk.belay("verify-evidence good.json --json").expect(0).json()["authentic"], false);
+    assert_eq!(
+        desk.belay("verify-evidence good.json --json --allow-unknown-signer").expect(0).json()["authentic"],
+        false
+    );
+    desk.belay("verify-evidence good.json --allow-missing-blobs").expect(1);
     assert!(desk.belay("verify-evidence good.json --pubkey other.pub").expect(1).out.contains("signature: FAILED"));
 
     let good = fs::read_to_string(desk.path("good.json")).unwrap();
     desk.write("copy.json", &good);
-    assert!(desk.belay("verify-evidence copy.json --pubkey key.pub").expect(0).out.contains("0 OK, 1 missing"));
+    let bare = desk.belay("verify-evidence copy.json --pubkey key.pub").expect(1);
+    assert!(bare.out.contains("0 OK, 1 missing") && bare.err.contains("copy.json.blobs"), "{}", bare.err);
+    let allowed =
+        desk.belay("verify-evidence copy.json --pubkey key.pub --allow-missing-blobs --json").expect(0).json();
+    assert!(allowed["sound"] == true && allowed["authentic"] == false, "{allowed}");
+    desk.belay("verify-evidence copy.json --allow-unknown-signer").expect(1);
     desk.write("copy.json", good.replace("periwinkle", "grey"));
+    desk.belay("verify-evidence copy.json --allow-unknown-signer --allow-missing-blobs").expect(1);
     assert_eq!(desk.belay("verify-evidence copy.json --json").expect(1).json()["failure"]["stage"], "chain");
     desk.write("copy.json", &good[..good.len() / 2]);
     for (line, says) in [
@@ -72,6 +82,8 @@ fn a_checkpoint_shows_an_emptied_ledger() {
     desk.belay("verify --checkpoint notes.json --pubkey key.pub").expect(2);
 
     edit_ledger(&desk, "DELETE FROM commits; DELETE FROM sessions");
-    desk.belay("verify").expect(0);
+    assert!(desk.belay("verify").expect(0).out.contains("without a checkpoint, a session that was deleted"));
+    assert!(desk.belay("verify --json").expect(0).json()["blind_spot"].is_string());
+    assert!(desk.belay(&format!("{verify} --json")).expect(1).json()["blind_spot"].is_null());
     assert!(desk.belay(verify).expect(1).out.contains("it was deleted"));
 }

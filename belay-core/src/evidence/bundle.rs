@@ -43,7 +43,8 @@ const CONTRACTS_BYTES_MAX: u64 = 64 << 20;
 /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let key = std::fs::read_to_string("key.pub")?.parse()?;
 /// let bundle = std::fs::File::open("session.json")?;
-/// let evidence = belay_core::verify_bundle(bundle, Some(key), |_| Ok(None::<&[u8]>))?;
+/// let blob = |digest| std::fs::File::open(format!("session.json.blobs/{digest}")).map(Some);
+/// let evidence = belay_core::verify_bundle(bundle, Some(key), blob)?;
 /// assert!(evidence.is_authentic(), "{evidence}");
 /// # Ok(())
 /// # }

@@ -20,7 +20,7 @@ pub struct BundleVerification {
     pub failure: Option<BundleFault>,
     /// How many blobs were at hand, and so were checked.
     pub blobs_checked: u64,
-    /// How many blobs the events refer to that were not at hand. That is no failure.
+    /// How many blobs the events refer to that were not at hand. With any, the bundle is not authentic.
     pub blobs_missing: u64,
 }
 
@@ -45,14 +45,14 @@ impl BundleVerification {
         &[Check::Chain, Check::Coherence, Check::Signature, Check::SummaryMismatch, Check::Blobs];
 
     /// Says whether every stage passed. Without a trusted key, that shows only that the bundle agrees
-    /// with itself.
+    /// with itself, and it says nothing of blobs that are missing.
     pub fn is_sound(&self) -> bool {
         self.failure.is_none()
     }
 
-    /// Says whether every stage passed under a trusted key.
+    /// Says whether every stage passed under a trusted key, with every blob at hand.
     pub fn is_authentic(&self) -> bool {
-        self.is_sound() && self.trusted_key.is_some()
+        self.is_sound() && self.trusted_key.is_some() && self.blobs_missing == 0
     }
 }
 
@@ -60,6 +60,14 @@ impl fmt::Display for BundleVerification {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.failure, self.trusted_key) {
             (Some(failure), _) => write!(f, "NOT verified: {failure}"),
+            (None, Some(key)) if self.blobs_missing > 0 => {
+                let blobs = self.blobs_checked + self.blobs_missing;
+                write!(
+                    f,
+                    "incomplete: signed by the trusted key {key}, and missing {} of {blobs} blobs",
+                    self.blobs_missing
+                )
+            }
             (None, Some(key)) => write!(f, "verified: signed by the trusted key {key}"),
             (None, None) => {
                 f.write_str("no trusted key: the bundle only agrees with itself, and anyone could have made it")

@@ -27,6 +27,8 @@ pub struct Verification {
     pub events: u64,
     /// The first fault of each kind of [`Check`], in the order in which they were found.
     pub faults: Vec<Fault>,
+    /// Whether the ledger was also held to a signed [`Checkpoint`].
+    pub against_checkpoint: bool,
 }
 
 /// Where a ledger is not as Belay wrote it.
@@ -69,6 +71,13 @@ impl Verification {
     pub fn is_sound(&self) -> bool {
         self.faults.is_empty()
     }
+
+    /// Says what a verification without a checkpoint cannot see, and how to see it.
+    pub fn blind_spot(&self) -> Option<&'static str> {
+        let without_checkpoint = "without a checkpoint, a session that was deleted, or cut short or rewritten with \
+                                  new hashes, does not show; sign a checkpoint now, and verify against it later";
+        (!self.against_checkpoint).then_some(without_checkpoint)
+    }
 }
 
 impl fmt::Display for Verification {
@@ -83,6 +92,9 @@ impl fmt::Display for Verification {
             self.sessions,
             plural(self.sessions)
         )?;
+        if !self.against_checkpoint {
+            f.write_str(", with no checkpoint to show a deleted or rewritten session")?;
+        }
         self.faults.iter().try_for_each(|fault| write!(f, "\n  {fault}"))
     }
 }
@@ -125,8 +137,9 @@ impl Machine<Verification> {
     ) -> Self {
         let signed = checkpoint.iter().flat_map(|checkpoint| checkpoint.heads());
         let signed = signed.map(|(session, head)| (session.clone(), head)).collect();
-        let (findings, queue) = Default::default();
-        Self::new(Verifying { findings, queue, last: None, current: None, signed, progress }, limits)
+        let mut findings = Findings::default();
+        findings.found.against_checkpoint = checkpoint.is_some();
+        Self::new(Verifying { findings, queue: VecDeque::new(), last: None, current: None, signed, progress }, limits)
     }
 }
 
