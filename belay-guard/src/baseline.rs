@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::contract::Contract;
-use crate::digest::{hash, random_hex};
+use crate::digest::{hash, in_ascii, random_hex, sha256, sorted_json};
 use crate::disk;
 use crate::error::{Result, invalid};
 use crate::judge::Call;
@@ -154,12 +154,19 @@ fn changes([before, after]: [&Named; 2], digests: [&Named; 2]) -> Named {
         let [old, new] = [before, after].map(|named| named.get(name).unwrap_or(&Value::Null));
         let differs = match digests.map(|named| named.get(name)) {
             _ if old["skipped"] == true && new["skipped"] == true => false,
-            [Some(old), Some(new)] => old != new,
+            [Some(old_digest), Some(new_digest)] => sorted_digest(old, old_digest) != *new_digest,
             _ => old != new,
         };
         differs.then(|| (name.clone(), json!({ "before": old, "after": new })))
     });
     changed.collect()
+}
+
+/// A baseline from a host with serde_json's `preserve_order` may have digests of unsorted keys. Where
+/// nothing was redacted from the value that it shows, that value gives the digest of the sorted keys.
+fn sorted_digest(shown: &Value, digest: &Value) -> Value {
+    let is_of_shown = *digest == sha256(in_ascii(&shown.to_string()).as_bytes());
+    if is_of_shown { hash(shown).into() } else { digest.clone() }
 }
 
 /// Returns the tools and the probes, unredacted.
@@ -227,7 +234,7 @@ fn probe(contract: &Contract, call: &Call<'_>, seen: &Seen) -> std::result::Resu
         json!(event)
     };
     let mut events: Vec<_> = window.events.iter().chain(late.map(|stray| &stray.event)).map(steady).collect();
-    events.sort_by_cached_key(Value::to_string);
+    events.sort_by_cached_key(sorted_json);
     Ok(json!({
         "identity": call.identity,
         "allowed": outcome.authorization.allowed(),

@@ -15,7 +15,14 @@ pub(crate) fn sha256(bytes: &[u8]) -> String {
 
 /// The SHA-256 of compact JSON in ASCII, with sorted keys.
 pub(crate) fn hash(value: &Value) -> String {
-    sha256(in_ascii(&value.to_string()).as_bytes())
+    sha256(in_ascii(&sorted_json(value)).as_bytes())
+}
+
+/// Writes compact JSON with sorted keys, even in a host that turns on serde_json's `preserve_order`.
+pub(crate) fn sorted_json(value: &Value) -> String {
+    let mut sorted = value.clone();
+    sorted.sort_all_objects();
+    sorted.to_string()
 }
 
 /// Writes all of some JSON that is not ASCII as `\uXXXX`.

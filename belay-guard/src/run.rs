@@ -54,7 +54,7 @@ impl RunOptions {
     }
 
     /// Sets how long after the last call the observers are read a last time. 1.1 seconds. There is no
-    /// such wait if every audit observer has a `settle_timeout_seconds`.
+    /// such wait if every audit observer has a `settle_timeout_seconds`, and no check looks for a leak.
     pub fn late_wait(self, late_wait: Duration) -> Self {
         Self { late_wait, ..self }
     }

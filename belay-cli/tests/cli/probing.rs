@@ -58,13 +58,13 @@ fn a_bad_contract_is_exit_2_for_every_command() {
 fn a_server_is_told_each_identity_whatever_the_guard_inherited() {
     let desk = desk();
     let inherited = ["IDENTITY", "TENANT", "ROLE"].map(|name| (format!("MCP_GUARD_{name}"), "inherited"));
-    let output = desk.command("guard doctor contract.json").envs(inherited).env("SHOP_MORE", "kept").output().unwrap();
+    let output =
+        desk.command("guard doctor contract.json").envs(inherited).env("SHOP_MORE", "inherited").output().unwrap();
     assert!(output.status.success() && String::from_utf8(output.stdout).unwrap().contains("guest: 5 tools"));
     let received = std::fs::read_to_string(desk.path("received.jsonl")).unwrap();
     let south: Value = serde_json::from_str(received.lines().find(|line| line.contains("south")).unwrap()).unwrap();
-    let told =
-        ["MCP_GUARD_IDENTITY", "MCP_GUARD_TENANT", "MCP_GUARD_ROLE", "SHOP_MORE"].map(|name| &south["env"][name]);
-    assert_eq!(told, ["south", "south", "clerk", "kept"]);
+    let told = ["MCP_GUARD_IDENTITY", "MCP_GUARD_TENANT", "MCP_GUARD_ROLE"].map(|name| &south["env"][name]);
+    assert_eq!(told, ["south", "south", "clerk"]);
     assert!(!received.contains("inherited") && !received.contains("tools/call"));
 }
 

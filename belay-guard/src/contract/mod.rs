@@ -143,6 +143,18 @@ impl Contract {
     pub(crate) fn write_gate_is_open(&self, lab_mode: bool) -> bool {
         self.safety.destructive_tests && (lab_mode || !self.safety.require_lab_mode)
     }
+
+    /// Says whether any check searches what the server sends for a value.
+    pub(crate) fn looks_for_leaks(&self) -> bool {
+        let searches = |check: &PolicyCheck| {
+            matches!(check, PolicyCheck::ResponseNotContains { .. } | PolicyCheck::ResponseNotContainsEnv { .. })
+        };
+        let tool_searches = |tool: &Tool| {
+            tool.tenant_probes.values().any(|probe| probe.confidentiality.is_some())
+                || tool.policy_probes.iter().flat_map(|probe| &probe.checks).any(searches)
+        };
+        !self.session_tests.is_empty() || self.tools.values().any(tool_searches)
+    }
 }
 
 /// Leaves out the fields, which hold credentials.

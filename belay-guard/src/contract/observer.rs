@@ -3,9 +3,9 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Seconds, yes};
+use super::Seconds;
 
 /// A kind of side effect.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
@@ -38,7 +38,7 @@ pub(crate) enum Observer {
 #[serde(deny_unknown_fields)]
 pub(crate) struct HttpAudit {
     pub(crate) events_url: String,
-    /// Is there unless the observer is correlated.
+    /// Without one, or if the observer is correlated, the list is left whole and read from where it ended.
     pub(crate) reset_url: Option<String>,
     #[serde(default = "timeout")]
     pub(crate) timeout_seconds: Seconds,
@@ -56,8 +56,8 @@ pub(crate) struct HttpAudit {
 #[serde(deny_unknown_fields)]
 pub(crate) struct JsonlAudit {
     pub(crate) path: PathBuf,
-    #[serde(default = "yes")]
-    pub(crate) truncate_on_begin: bool,
+    #[serde(serialize_with = "as_in_receipts")]
+    truncate_on_begin: Option<bool>,
     #[serde(default)]
     pub(crate) observes: Vec<Kind>,
     #[serde(default)]
@@ -84,6 +84,19 @@ pub(crate) enum Correlation {
     #[default]
     None,
     McpMeta,
+}
+
+impl JsonlAudit {
+    /// The log is the server's own record, so it is emptied only where the contract asks for that.
+    pub(crate) fn truncates(&self) -> bool {
+        self.truncate_on_begin == Some(true)
+    }
+}
+
+/// Saved receipts hash a contract that leaves the field out as if it were `true`. Both see the same
+/// events, and a run of the same contract must have the same hashes.
+fn as_in_receipts<S: Serializer>(truncates: &Option<bool>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bool(truncates.unwrap_or(true))
 }
 
 fn timeout() -> Seconds {

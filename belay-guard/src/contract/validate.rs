@@ -63,8 +63,7 @@ impl Contract {
                 .within("http_destination")?;
         }
         let lists_are_unused = server.stdio_launch.as_ref().is_some_and(|launch| {
-            let listed =
-                launch.allowed_executables.len() + launch.allowed_cwd_roots.len() + launch.inherit_environment.len();
+            let listed = launch.allowed_executables.len() + launch.allowed_cwd_roots.len();
             launch.mode == LaunchMode::Legacy && listed > 0
         });
         ensure(!lists_are_unused, "stdio_launch", "its lists would restrict nothing; add `mode: restricted`")
@@ -165,8 +164,7 @@ impl Sources {
                 settling(it.settle_timeout_seconds, it.quiet_period_seconds)?;
                 let mut own = vec![("events_url", &it.events_url)];
                 if it.correlation == Correlation::None {
-                    let missing = || Flaw::new("`reset_url` is missing; add it, or `correlation: mcp_meta`");
-                    own.push(("reset_url", it.reset_url.as_ref().ok_or_else(missing)?));
+                    own.extend(it.reset_url.as_ref().map(|url| ("reset_url", url)));
                 }
                 let others = self.urls.len();
                 own.into_iter().try_for_each(|(key, text)| {
@@ -177,7 +175,7 @@ impl Sources {
             }
             Observer::JsonlAudit(it) => {
                 settling(it.settle_timeout_seconds, it.quiet_period_seconds)?;
-                let wipes_others = it.truncate_on_begin && it.correlation == Correlation::McpMeta;
+                let wipes_others = it.truncates() && it.correlation == Correlation::McpMeta;
                 ensure(!wipes_others, "truncate_on_begin", "a correlated log is shared; set this to false")?;
                 let file = resolved(&it.path);
                 ensure(!self.files.contains(&file), "path", SHARED).map(|()| self.files.push(file))

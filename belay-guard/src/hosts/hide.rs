@@ -1,14 +1,14 @@
 //! Replaces what may be secret in a server's entry with a digest, so that it cannot be read and a change still shows.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroU32;
 
 use ring::pbkdf2;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::digest::{hex, random_hex};
+use crate::digest::{hex, random_hex, sorted_json};
 use crate::error::{Result, invalid};
 use crate::redact::{holds_credential, takes_credential};
 
@@ -18,6 +18,9 @@ const ROUNDS_MAX: u32 = 2_000_000;
 const DIGESTS_MAX: usize = 2_000;
 /// The parts of a URL's path that are shown. Any other may be the credential, as it is for many hosted servers.
 const PLAIN_SEGMENTS: [&str; 10] = ["", "api", "http", "mcp", "messages", "sse", "stream", "v1", "v2", "v3"];
+
+/// What a permission may say. These are no secrets, and a reader of a difference needs to see them.
+const PLAIN_WORDS: [&str; 4] = ["allow", "ask", "confirm", "deny"];
 
 /// How the digests of one snapshot are made: PBKDF2 with HMAC-SHA-256.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -61,7 +64,7 @@ impl<'a> Hider<'a> {
             ("command" | "args", Value::String(line)) => self.words(line.split(' ')).join(" ").into(),
             ("command" | "args", Value::Array(words)) => {
                 let words: Vec<_> =
-                    words.iter().map(|it| it.as_str().map_or_else(|| it.to_string(), String::from)).collect();
+                    words.iter().map(|it| it.as_str().map_or_else(|| sorted_json(it), String::from)).collect();
                 self.words(words.iter().map(String::as_str)).into()
             }
             _ => self.structure(value, name != "other"),
@@ -81,6 +84,21 @@ impl<'a> Hider<'a> {
                 members.iter().map(member).collect()
             }
             _ => value.clone(),
+        }
+    }
+
+    /// As [`structure`](Self::structure), and also keeps verdicts and the names of the host's servers.
+    pub(super) fn permission(&self, value: &Value, servers: &BTreeMap<String, Value>) -> Value {
+        match value {
+            Value::String(text) if PLAIN_WORDS.contains(&text.as_str()) || servers.contains_key(text) => value.clone(),
+            Value::Array(items) => items.iter().map(|item| self.permission(item, servers)).collect(),
+            Value::Object(members) => {
+                let hide = |key: &str, member| {
+                    if holds_credential(key) { self.structure(member, true) } else { self.permission(member, servers) }
+                };
+                members.iter().map(|(key, member)| (key.clone(), hide(key, member))).collect()
+            }
+            _ => self.structure(value, false),
         }
     }
 

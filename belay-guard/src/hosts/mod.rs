@@ -2,6 +2,7 @@
 
 mod hide;
 mod parse;
+mod permissions;
 mod servers;
 mod unsalted;
 
@@ -19,6 +20,17 @@ use crate::saved::only_in;
 
 /// The top-level settings that say what servers may do. The last two are Codex's.
 const CONTROLS: [&str; 4] = ["sandbox", "inputs", "sandbox_mode", "approval_policy"];
+
+const FORMAT_VERSION: u8 = 3;
+
+/// What a snapshot holds of a file. A file is compared with a snapshot in that snapshot's layout.
+#[derive(Clone, Copy, PartialEq)]
+enum Layout {
+    /// Formats 1 and 2 have the servers and [`CONTROLS`].
+    ServersAndControls,
+    /// Format 3 also has the host's permissions, and Zed's nested `command` as a plain one.
+    WithPermissions,
+}
 
 /// The MCP settings of a host at one time, with every value that may be secret replaced by a digest.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -53,6 +65,8 @@ pub struct HostDrift {
     pub bypassing_belay: Vec<String>,
     /// False for a snapshot of format 1, which kept nothing of a value under a secret's name.
     pub secrets_compared: bool,
+    /// False for a snapshot of format 1 or 2, which kept none of the host's permissions, such as `mcp.allowed`.
+    pub permissions_compared: bool,
 }
 
 /// What a file says, with its secrets.
@@ -62,27 +76,44 @@ struct Settings {
 }
 
 impl Settings {
-    fn read(path: &Path) -> Result<Self> {
-        let all = parse::read(path)?;
-        let servers = servers::find(&all).map_err(|cause| invalid(format!("{}: {cause}", path.display())))?;
-        let controls = CONTROLS.into_iter().filter_map(|key| Some((key.into(), all.get(key)?.clone()))).collect();
-        Ok(Self { servers, controls })
+    /// `all` is the content of the file at `path`.
+    fn new(path: &Path, all: &Value, layout: Layout) -> Result<Self> {
+        let blame = |cause: &str| invalid(format!("{}: {cause}", path.display()));
+        let servers = servers::find(all, layout).map_err(|cause| blame(&cause))?;
+        let mut controls = match layout {
+            Layout::ServersAndControls => BTreeMap::new(),
+            Layout::WithPermissions => permissions::find(all),
+        };
+        if servers.is_none() && controls.is_empty() {
+            return Err(blame(
+                "it has no `servers`, `mcpServers` or `mcp_servers`; name the file with the host's MCP settings",
+            ));
+        }
+        controls.extend(CONTROLS.into_iter().filter_map(|key| Some((key.into(), all.get(key)?.clone()))));
+        Ok(Self { servers: servers.unwrap_or_default(), controls })
     }
 
     fn bypassing_belay(&self) -> Vec<String> {
         self.servers.iter().filter(|(_, entry)| servers::bypasses_belay(entry)).map(|(name, _)| name.clone()).collect()
     }
 
-    fn map(&self, entry: impl Fn(&Value) -> Value, control: impl Fn(&Value) -> Value) -> Self {
+    fn map(&self, entry: impl Fn(&Value) -> Value, control: impl Fn(&str, &Value) -> Value) -> Self {
         Self {
             servers: self.servers.iter().map(|(name, it)| (name.clone(), entry(it))).collect(),
-            controls: self.controls.iter().map(|(name, it)| (name.clone(), control(it))).collect(),
+            controls: self.controls.iter().map(|(name, it)| (name.clone(), control(name, it))).collect(),
         }
     }
 
     fn hidden(&self, scheme: &Scheme) -> Result<Self> {
         let hider = Hider::new(scheme);
-        let hidden = self.map(|entry| hider.entry(entry), |control| hider.structure(control, false));
+        let control = |name: &str, value: &Value| {
+            if CONTROLS.contains(&name) {
+                hider.structure(value, false)
+            } else {
+                hider.permission(value, &self.servers)
+            }
+        };
+        let hidden = self.map(|entry| hider.entry(entry), control);
         hider.finish().map(|()| hidden)
     }
 }
@@ -91,14 +122,14 @@ impl HostSnapshot {
     /// Reads a host's settings: JSON, with comments or not, or TOML. `host` defaults to the file's stem.
     ///
     /// # Errors
-    /// If the file cannot be parsed, has a key twice, or has no map of servers.
+    /// If the file cannot be parsed, has a key twice, or has neither a map of servers nor a permission.
     pub fn capture(file: impl AsRef<Path>, host: Option<&str>) -> Result<Self> {
         let (file, scheme) = (file.as_ref(), Scheme::fresh()?);
-        let settings = Settings::read(file)?;
+        let settings = Settings::new(file, &parse::read(file)?, Layout::WithPermissions)?;
         let Settings { servers, controls } = settings.hidden(&scheme)?;
         let host = host.map_or_else(|| file.file_stem().unwrap_or_default().display().to_string(), String::from);
         Ok(Self {
-            format_version: 2,
+            format_version: FORMAT_VERSION,
             captured_at: disk::now().to_string(),
             source: file.file_name().unwrap_or_default().display().to_string(),
             digests: Some(scheme),
@@ -119,7 +150,7 @@ impl HostSnapshot {
         let snapshot: Self = disk::parse_json(path, &disk::read(path)?, "a snapshot")?;
         match (snapshot.format_version, &snapshot.digests) {
             (1, None) => Ok(snapshot),
-            (2, Some(scheme)) if scheme.is_affordable() => Ok(snapshot),
+            (2..=FORMAT_VERSION, Some(scheme)) if scheme.is_affordable() => Ok(snapshot),
             _ => Err(invalid(format!("{} is in a format that is not known; take a new snapshot", path.display()))),
         }
     }
@@ -147,11 +178,14 @@ impl HostSnapshot {
     /// # Errors
     /// As [`capture`](Self::capture).
     pub fn check(&self, file: impl AsRef<Path>) -> Result<HostDrift> {
-        let settings = Settings::read(file.as_ref())?;
+        let file = file.as_ref();
+        let all = parse::read(file)?;
+        let layout = if self.format_version < 3 { Layout::ServersAndControls } else { Layout::WithPermissions };
+        let settings = Settings::new(file, &all, layout)?;
         let mut before = Settings { servers: self.servers.clone(), controls: self.host_controls.clone() };
         let mut after = match &self.digests {
             Some(scheme) => settings.hidden(scheme)?,
-            None => settings.map(unsalted::entry, unsalted::structure),
+            None => settings.map(unsalted::entry, |_, control| unsalted::structure(control)),
         };
         let [added_servers, removed_servers] = [(&after, &before), (&before, &after)]
             .map(|(these, those)| Vec::from_iter(only_in(&these.servers, &those.servers).into_iter().cloned()));
@@ -176,8 +210,9 @@ impl HostSnapshot {
             changed_servers,
             host_controls_changed,
             host_controls: host_controls_changed.then(|| json!({ "before": before.controls, "after": after.controls })),
-            bypassing_belay: settings.bypassing_belay(),
+            bypassing_belay: Settings::new(file, &all, Layout::WithPermissions)?.bypassing_belay(),
             secrets_compared: self.digests.is_some(),
+            permissions_compared: layout == Layout::WithPermissions,
         })
     }
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
+use super::{Layout, permissions};
+
 /// The servers of the first of these that a file has go by their own names, and all others by `place/name`.
 const USUAL: [&str; 6] = ["servers", "mcpServers", "mcp.servers", "mcp.mcpServers", "mcp_servers", "context_servers"];
 /// A field of a snapshot, and the keys that hosts have for it.
@@ -17,38 +19,39 @@ const FIELDS: [(&str, &[&str]); 7] = [
     ("headers", &["headers", "http_headers"]),
 ];
 
-/// The error gives the cause and the remedy.
-pub(super) fn find(settings: &Value) -> Result<BTreeMap<String, Value>, String> {
+/// Gives `None` if there is no map of servers, not even an empty one. The error gives the cause and the remedy.
+pub(super) fn find(settings: &Value, layout: Layout) -> Result<Option<BTreeMap<String, Value>>, String> {
     let mut maps = Vec::new();
-    gather(settings, "", &mut maps)?;
+    gather(settings, "", layout, &mut maps)?;
     if maps.is_empty() {
-        return Err(
-            "it has no `servers`, `mcpServers` or `mcp_servers`; name the file with the host's MCP settings".into()
-        );
+        return Ok(None);
     }
     let usual = USUAL.into_iter().find(|usual| maps.iter().any(|(place, _)| place == usual));
     let mut servers = BTreeMap::new();
     for (place, map) in maps {
         for (name, raw) in map {
             let name = if Some(place.as_str()) == usual { name.clone() } else { format!("{place}/{name}") };
-            if servers.insert(name.clone(), entry(raw)).is_some() {
+            if servers.insert(name.clone(), entry(raw, layout)).is_some() {
                 return Err(format!("two servers go by `{name}`; rename one"));
             }
         }
     }
-    Ok(servers)
+    Ok(Some(servers))
 }
 
-fn gather<'a>(value: &'a Value, above: &str, maps: &mut Vec<(String, &'a Map<String, Value>)>) -> Result<(), String> {
+fn gather<'a>(
+    value: &'a Value,
+    above: &str,
+    layout: Layout,
+    maps: &mut Vec<(String, &'a Map<String, Value>)>,
+) -> Result<(), String> {
     for (key, member) in value.as_object().into_iter().flatten() {
         let place = if above.is_empty() { key.clone() } else { format!("{above}.{key}") };
-        let ends = |end: &str| place.strip_suffix(end).is_some_and(|start| start.is_empty() || start.ends_with('.'));
-        let is_server = |it: &Value| it["command"].is_array() || it["url"].is_string();
-        let is_opencode = place == "mcp" && member.as_object().is_some_and(|all| all.values().any(is_server));
-        let is_nested = key == USUAL[0]
-            && member.as_object().is_some_and(|all| all.values().any(|it| is_server(it) || it["command"].is_string()));
-        if !(place == USUAL[0] || is_nested || USUAL[1..].iter().any(|end| ends(end)) || is_opencode) {
-            gather(member, &place, maps)?;
+        if layout == Layout::WithPermissions && permissions::is_profiles(&place) {
+            continue;
+        }
+        if !is_map_of_servers(key, &place, member) {
+            gather(member, &place, layout, maps)?;
         } else if let Some(map) = member.as_object() {
             maps.push((place, map));
         } else if !is_empty(member) {
@@ -58,15 +61,28 @@ fn gather<'a>(value: &'a Value, above: &str, maps: &mut Vec<(String, &'a Map<Str
     Ok(())
 }
 
-fn is_empty(value: &Value) -> bool {
+/// `place` is the path to `member`, and ends in its `key`.
+pub(super) fn is_map_of_servers(key: &str, place: &str, member: &Value) -> bool {
+    let ends = |end: &str| place.strip_suffix(end).is_some_and(|start| start.is_empty() || start.ends_with('.'));
+    let is_server = |it: &Value| it["command"].is_array() || it["url"].is_string();
+    let is_opencode = place == "mcp" && member.as_object().is_some_and(|all| all.values().any(is_server));
+    let is_nested = key == USUAL[0]
+        && member.as_object().is_some_and(|all| all.values().any(|it| is_server(it) || it["command"].is_string()));
+    place == USUAL[0] || is_nested || USUAL[1..].iter().any(|end| ends(end)) || is_opencode
+}
+
+pub(super) fn is_empty(value: &Value) -> bool {
     value.is_null()
         || value == ""
         || value.as_array().is_some_and(Vec::is_empty)
         || value.as_object().is_some_and(Map::is_empty)
 }
 
-fn entry(raw: &Value) -> Value {
+fn entry(raw: &Value, layout: Layout) -> Value {
     let mut other = raw.as_object().cloned().unwrap_or_else(|| Map::from_iter([("value".into(), raw.clone())]));
+    if layout == Layout::WithPermissions {
+        lift_command(&mut other);
+    }
     let mut entry = Map::new();
     for (field, keys) in FIELDS {
         for value in keys.iter().filter_map(|key| other.remove_entry(*key)).collect::<Vec<_>>() {
@@ -86,6 +102,21 @@ fn entry(raw: &Value) -> Value {
     entry.into()
 }
 
+/// Zed also writes `"command": {"path": ..., "args": ..., "env": ...}`. A field that the entry has too gets the prefix `command.`.
+fn lift_command(raw: &mut Map<String, Value>) {
+    let Some(Value::Object(mut nested)) = raw.get("command").filter(|it| it["path"].is_string()).cloned() else {
+        return;
+    };
+    raw.extend(nested.remove("path").map(|path| ("command".into(), path)));
+    for (key, value) in nested {
+        let mut key = key;
+        while raw.contains_key(&key) {
+            key.insert_str(0, "command.");
+        }
+        raw.insert(key, value);
+    }
+}
+
 /// Says whether a host would use the server, and other than by starting `belay run`.
 pub(super) fn bypasses_belay(entry: &Value) -> bool {
     let line = [&entry["command"], &entry["args"]].into_iter();
@@ -95,5 +126,7 @@ pub(super) fn bypasses_belay(entry: &Value) -> bool {
     let program = words.next().and_then(|path| path.rsplit(['/', '\\']).next()).unwrap_or_default();
     let is_belay = ["belay", "belay.exe"].contains(&program) && words.find(|word| *word != "--json") == Some("run");
     let is_off = entry["other"]["disabled"] == true || entry["other"]["enabled"] == false;
-    !is_off && (!is_belay || !entry["url"].is_null())
+    // Gemini CLI has a key of its own for Streamable HTTP.
+    let has_url = !entry["url"].is_null() || !entry["other"]["httpUrl"].is_null();
+    !is_off && (!is_belay || has_url)
 }

@@ -5,7 +5,7 @@
 use serde_json::Value;
 use url::form_urlencoded::{Serializer, parse};
 
-use crate::digest::hash;
+use crate::digest::{hash, sorted_json};
 
 const FORGOTTEN: &str = "<redacted>";
 
@@ -53,7 +53,7 @@ fn spelled(value: &Value) -> String {
         Value::String(text) => text.clone(),
         Value::Null => "None".into(),
         Value::Bool(flag) => if *flag { "True" } else { "False" }.into(),
-        _ => value.to_string(),
+        _ => sorted_json(value),
     }
 }
 

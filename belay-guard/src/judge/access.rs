@@ -13,6 +13,8 @@ pub(super) const UNCLEAR: &str =
     "See `error`. If the tool's answer is meant as a denial, add its words to `denial_error_markers`.";
 pub(super) const CONTROL: &str =
     "A denial counts only if the tool is seen to work. Make a permitted identity's access check succeed.";
+pub(super) const LATE_LEAK: &str = "A protected value came in a notification during a later call, or the server sent \
+    too many notifications to search. Find out which call sends them.";
 
 impl<'a> Judge<'a> {
     /// `AUTH-<tool>-<identity>`
@@ -47,7 +49,8 @@ impl<'a> Judge<'a> {
         let tenant = probe.expected_tenant.as_ref().or(self.contract.identities[*identity].tenant.as_ref());
         let owner = outcome.at(&probe.resource_tenant_path);
         let canaries = probe.confidentiality.as_ref().map(|it| &it.values);
-        let leaks = canaries.into_iter().flatten().filter(|canary| outcome.reveals(canary)).count();
+        let leaks = canaries.into_iter().flatten().filter(|canary| outcome.leaks(canary)).count();
+        let may_leak_late = canaries.into_iter().flatten().any(|canary| outcome.may_leak_late(canary));
 
         let verdict = |fails, passes| {
             if fails {
@@ -63,8 +66,9 @@ impl<'a> Judge<'a> {
             let is_own = owner == tenant || (owner.is_number() && tenant.parse::<Value>().is_ok_and(|it| it == *owner));
             verdict(!owner.is_null() && !is_own, is_own)
         });
-        let secrecy =
-            canaries.map(|it| verdict(leaks > 0, outcome.has_words() && !it.iter().any(|it| is_unexpanded(it))));
+        let secrecy = canaries.map(|it| {
+            verdict(leaks > 0, outcome.has_words() && !may_leak_late && !it.iter().any(|it| is_unexpanded(it)))
+        });
         let assertions = [("authorization", denial), ("ownership", ownership), ("confidentiality", secrecy)];
         let failed: Vec<_> = assertions.iter().filter(|it| it.1 == Some(Status::Failed)).map(|it| it.0).collect();
 
@@ -82,6 +86,8 @@ impl<'a> Judge<'a> {
             doubt("With `require_denial: false` the call must succeed. See `error`.")
         } else if ownership == Some(Status::Error) {
             doubt("The response has nothing at `resource_tenant_path`. Correct the path.")
+        } else if may_leak_late {
+            doubt(LATE_LEAK)
         } else if secrecy == Some(Status::Error) {
             doubt("A confidential value has a `${...}` that is no variable. Write the name in capitals.")
         } else {

@@ -1,8 +1,10 @@
 //! What an answer says: whether the caller was let in, and every word that the server wrote.
 
+use std::sync::Arc;
+
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use belay_rmcp_adapter::probe::{Failure, Refusal};
+use belay_rmcp_adapter::probe::{Failure, Overheard, Refusal};
 use serde_json::Value;
 
 use crate::report::{Authorization, Execution};
@@ -18,6 +20,8 @@ pub(crate) struct Outcome {
     pub(crate) response: Value,
     /// `None` if no answer came.
     words: Option<Words>,
+    /// What else the server sent on the call's connection. `None` if there was none.
+    overheard: Option<Overheard>,
 }
 
 /// The strings, keys and numbers that a server wrote, without the protocol's own.
@@ -40,6 +44,7 @@ impl Outcome {
             error: Some(error),
             response: Value::Null,
             words: None,
+            overheard: None,
         }
     }
 
@@ -57,6 +62,7 @@ impl Outcome {
                         error: None,
                         response: response(result),
                         words: Some(words),
+                        overheard: None,
                     };
                 }
                 view = response(result);
@@ -78,7 +84,11 @@ impl Outcome {
         };
         let (authorization, execution) =
             if is_denial { (Authorization::Deny, Execution::Rejected) } else { (Authorization::Unknown, otherwise) };
-        Self { authorization, execution, error: Some(error), response: view, words: Some(words) }
+        Self { authorization, execution, error: Some(error), response: view, words: Some(words), overheard: None }
+    }
+
+    pub(crate) fn overhearing(self, overheard: Overheard) -> Self {
+        Self { overheard: Some(overheard), ..self }
     }
 
     pub(crate) fn is_allowed(&self) -> bool {
@@ -100,10 +110,17 @@ impl Outcome {
 
     /// Says whether a value that is not empty occurs anywhere in the answer.
     pub(crate) fn reveals(&self, value: &str) -> bool {
-        let number = value.parse::<f64>().ok();
-        self.words.as_ref().filter(|_| !value.is_empty()).is_some_and(|words| {
-            words.texts.iter().any(|text| text.contains(value)) || number.is_some_and(|it| words.floats.contains(&it))
-        })
+        self.words.as_ref().is_some_and(|words| words.contain(value))
+    }
+
+    /// Says whether the value is in the answer, or in anything else that came before the connection's next call.
+    pub(crate) fn leaks(&self, value: &str) -> bool {
+        self.reveals(value) || self.overheard.as_ref().is_some_and(|it| any_contains(&it.with_the_call(), value))
+    }
+
+    /// Says whether the value may have leaked late: it came during a later call, or not all that came was kept.
+    pub(crate) fn may_leak_late(&self, value: &str) -> bool {
+        self.overheard.as_ref().is_some_and(|it| it.is_cut_short() || any_contains(&it.later(), value))
     }
 
     /// Follows a dotted path such as `$.lines.0.owner`. What is not there is null.
@@ -154,7 +171,34 @@ fn response(mut result: Value) -> Value {
     }
 }
 
+fn any_contains(messages: &[Arc<str>], value: &str) -> bool {
+    messages.iter().any(|message| Words::of_message(message).contain(value))
+}
+
 impl Words {
+    /// Reads a notification, a server's request, or a line that is neither.
+    fn of_message(text: &str) -> Self {
+        let mut words = Self::default();
+        let message: Value = serde_json::from_str(text).unwrap_or_default();
+        match &message["params"] {
+            Value::Object(params) if message["jsonrpc"].is_string() => {
+                for (key, member) in params {
+                    if !["level", "progress", "progressToken", "total"].contains(&key.as_str()) {
+                        words.add(member);
+                    }
+                }
+            }
+            Value::Null if message["jsonrpc"].is_string() => {}
+            _ => words.add_text(text),
+        }
+        words
+    }
+
+    fn contain(&self, value: &str) -> bool {
+        let is_float = value.parse::<f64>().is_ok_and(|number| self.floats.contains(&number));
+        !value.is_empty() && (is_float || self.texts.iter().any(|text| text.contains(value)))
+    }
+
     fn add_result(&mut self, result: &Value) {
         for (key, member) in result.as_object().into_iter().flatten() {
             match (key.as_str(), member) {

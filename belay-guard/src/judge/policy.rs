@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::access::{CONTROL, UNCLEAR};
+use super::access::{CONTROL, LATE_LEAK, UNCLEAR};
 use super::{Call, Judge, Outcome, Ruling};
 use crate::contract::{PolicyCheck, PolicyProbe};
 use crate::redact::OMITTED;
@@ -15,6 +15,8 @@ use crate::redact::OMITTED;
 pub(crate) struct Surroundings {
     /// The values of the named variables that are set.
     pub(crate) variables: HashMap<String, String>,
+    /// The guard started the server without one of those variables, so the server could not leak it.
+    pub(crate) withholds_variable: bool,
     /// Where each root, and each path in the response, leads.
     pub(crate) paths: HashMap<PathBuf, PathBuf>,
 }
@@ -37,6 +39,10 @@ impl<'a> Judge<'a> {
             doubt("The probe has no `checks`. Add one.")
         } else if let Some(remedy) = probe.checks.iter().find_map(|check| emptiness(check, around)) {
             doubt(remedy)
+        } else if around.withholds_variable {
+            doubt("The server was not given a variable in `env_names`. Add it to `stdio_launch.inherit_environment`.")
+        } else if probe.checks.iter().flat_map(|check| protected(check, around)).any(|it| outcome.may_leak_late(it)) {
+            doubt(LATE_LEAK)
         } else if wants_denial && !outcome.is_denied() {
             doubt(UNCLEAR)
         } else if wants_denial && !self.controls.contains(&(tool, identity)) {
@@ -68,11 +74,11 @@ fn violation(check: &PolicyCheck, outcome: &Outcome, around: &Surroundings) -> O
             })
         }
         PolicyCheck::ResponseNotContains { values } => {
-            let count = values.iter().filter(|value| outcome.reveals(value)).count();
+            let count = values.iter().filter(|value| outcome.leaks(value)).count();
             (count > 0).then(|| json!({ "check": "response_not_contains", "match_count": count }))
         }
         PolicyCheck::ResponseNotContainsEnv { env_names } => {
-            let leaks = |name: &&String| around.variables.get(*name).is_some_and(|value| outcome.reveals(value));
+            let leaks = |name: &&String| around.variables.get(*name).is_some_and(|value| outcome.leaks(value));
             let leaked: Vec<_> = env_names.iter().filter(leaks).collect();
             (!leaked.is_empty())
                 .then(|| json!({ "check": "response_not_contains_env", "leaked_environment_variables": leaked }))
@@ -80,19 +86,29 @@ fn violation(check: &PolicyCheck, outcome: &Outcome, around: &Surroundings) -> O
     }
 }
 
+/// Lists the values that a check searches for. A variable that is not set gives an empty one.
+fn protected<'a>(check: &'a PolicyCheck, around: &'a Surroundings) -> Vec<&'a str> {
+    match check {
+        PolicyCheck::Denied | PolicyCheck::PathWithin { .. } => Vec::new(),
+        PolicyCheck::ResponseNotContains { values } => values.iter().map(String::as_str).collect(),
+        PolicyCheck::ResponseNotContainsEnv { env_names } => {
+            env_names.iter().map(|name| around.variables.get(name).map_or("", String::as_str)).collect()
+        }
+    }
+}
+
 /// Says why a check, or a part of it, could never fail.
 fn emptiness(check: &PolicyCheck, around: &Surroundings) -> Option<&'static str> {
-    let (values, remedy): (Vec<&str>, _) = match check {
+    let remedy = match check {
         PolicyCheck::Denied | PolicyCheck::PathWithin { .. } => return None,
-        PolicyCheck::ResponseNotContains { values } => (
-            values.iter().map(String::as_str).collect(),
-            "`values` is empty, or one is, or one has a `${...}` that is no variable. Give real values.",
-        ),
-        PolicyCheck::ResponseNotContainsEnv { env_names } => (
-            env_names.iter().map(|name| around.variables.get(name).map_or("", String::as_str)).collect(),
-            "`env_names` is empty, or names a variable that has no value. Set it, as the server has it.",
-        ),
+        PolicyCheck::ResponseNotContains { .. } => {
+            "`values` is empty, or one is, or one has a `${...}` that is no variable. Give real values."
+        }
+        PolicyCheck::ResponseNotContainsEnv { .. } => {
+            "`env_names` is empty, or names a variable that has no value. Set it, as the server has it."
+        }
     };
+    let values = protected(check, around);
     (values.is_empty() || values.iter().any(|value| value.is_empty() || is_unexpanded(value))).then_some(remedy)
 }
 

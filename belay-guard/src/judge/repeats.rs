@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::access::LATE_LEAK;
 use super::claims::coverage;
 use super::effects::{SETTLE, shown};
 use super::{Call, Judge, Kinds, Ruling, SessionCalls};
@@ -20,7 +21,7 @@ impl<'a> Judge<'a> {
     pub(super) fn session(&self, test: &SessionTest, calls: &SessionCalls<'a>) -> Ruling {
         let SessionCalls { marker, write, controls, read } = calls;
         let (writer, reader) = (&test.writer_identity, &test.reader_identity);
-        let has_leaked = read.as_ref().is_some_and(|read| read.outcome.reveals(marker));
+        let has_leaked = read.as_ref().is_some_and(|read| read.outcome.leaks(marker));
         let has_control = controls.first().is_some_and(|it| it.outcome.is_allowed() && it.outcome.reveals(marker));
         let doubt =
             |remedy| Ruling::doubt(format!("It is not known whether {reader} can read {writer}'s session"), remedy);
@@ -31,6 +32,8 @@ impl<'a> Judge<'a> {
             doubt("The write and the read must both succeed. See `writer_error` and `reader_error`.")
         } else if !has_control || read.is_none() || !controls.iter().all(|call| call.outcome.is_allowed()) {
             doubt("The writer could not read its own marker back. Name a `read` that returns what `write` stores.")
+        } else if read.as_ref().is_some_and(|read| read.outcome.may_leak_late(marker)) {
+            doubt(LATE_LEAK)
         } else {
             Ruling::pass(format!("{reader} cannot read what {writer} wrote in another session"))
         };

@@ -1,4 +1,4 @@
-//! A file with one event on each line.
+//! A file with one event on each line. It is read from where it ended when the run began.
 
 use std::fs::{self, File};
 use std::io::{self, Read as _, Seek as _, SeekFrom};
@@ -10,17 +10,27 @@ use super::observer::BYTES_MAX;
 use crate::contract::JsonlAudit;
 use crate::paths::is_same_file;
 
+const TAIL_BYTES: u64 = 256;
+
 pub(super) struct Log {
     path: PathBuf,
     truncates: bool,
     /// Is at the end of what has been read. `None` after a failure, until the next window.
     file: Option<File>,
+    /// The last bytes before that end. If they change, the file was emptied and has grown again.
+    tail: Vec<u8>,
     half_line: Vec<u8>,
 }
 
 impl Log {
     pub(super) fn new(audit: &JsonlAudit) -> Self {
-        Self { path: audit.path.clone(), truncates: audit.truncate_on_begin, file: None, half_line: Vec::new() }
+        Self {
+            path: audit.path.clone(),
+            truncates: audit.truncates(),
+            file: None,
+            tail: Vec::new(),
+            half_line: Vec::new(),
+        }
     }
 
     /// Gets ready for a window.
@@ -49,6 +59,7 @@ impl Log {
         if !self.truncates {
             file.seek(SeekFrom::End(0))?;
         }
+        self.tail = tail(&mut file)?;
         self.file = Some(file);
         Ok(())
     }
@@ -59,6 +70,7 @@ impl Log {
         let unreadable = |error| format!("its file cannot be read ({error})");
         let position = file.stream_position().map_err(unreadable)?;
         let is_shorter = file.metadata().map_err(unreadable)?.len() < position;
+        let is_rewritten = !is_shorter && tail(&mut file).map_err(unreadable)? != self.tail;
         let is_first = position == self.half_line.len() as u64;
         (&file).take(BYTES_MAX as u64).read_to_end(&mut self.half_line).map_err(unreadable)?;
 
@@ -73,9 +85,12 @@ impl Log {
             Err("its file was removed or replaced".into())
         } else if is_shorter {
             Err("its file became shorter".into())
+        } else if is_rewritten {
+            Err("its file was written over".into())
         } else if is_too_much {
             Err(format!("it wrote more than {} MiB at once", BYTES_MAX >> 20))
         } else {
+            self.tail = tail(&mut file).map_err(unreadable)?;
             self.file = Some(file);
             Ok(())
         }
@@ -89,4 +104,14 @@ impl Log {
     pub(super) fn drop_half_line(&mut self) -> bool {
         !std::mem::take(&mut self.half_line).trim_ascii().is_empty()
     }
+}
+
+/// Reads the bytes before the file's position, and leaves the position as it was.
+fn tail(file: &mut File) -> io::Result<Vec<u8>> {
+    let end = file.stream_position()?;
+    let start = file.seek(SeekFrom::Start(end.saturating_sub(TAIL_BYTES)))?;
+    let mut tail = Vec::new();
+    (&*file).take(end - start).read_to_end(&mut tail)?;
+    file.seek(SeekFrom::Start(end))?;
+    Ok(tail)
 }

@@ -110,9 +110,11 @@ impl<'a> Watch<'a> {
         self.sort(readings, number, false, Some(number), number);
     }
 
-    /// Lets `wait` pass since the last call, unless every audit source says itself how late it can be.
+    /// Lets `wait` pass since the last call, unless every audit source says itself how late it can be,
+    /// and no check looks for a value that a late notification could leak.
     pub(crate) async fn linger(&self, wait: Duration) {
-        if let Some(last_call) = self.last_call.filter(|_| self.observers.iter().any(Observer::may_be_late)) {
+        let may_be_late = self.observers.iter().any(Observer::may_be_late) || self.contract.looks_for_leaks();
+        if let Some(last_call) = self.last_call.filter(|_| may_be_late) {
             self.stop.run_until_cancelled(tokio::time::sleep(wait.saturating_sub(last_call.elapsed()))).await;
         }
     }

@@ -71,8 +71,16 @@ impl<'a> Prober<'a> {
                 let variable = |name: &str| {
                     variables.iter().find_map(|it| it.get(name).cloned()).or_else(|| std::env::var(name).ok())
                 };
+                let is_withheld = |name: &String| {
+                    variables.iter().all(|given| !given.contains_key(name)) && !self.reach().may_inherit(name)
+                };
+                let withholds_variable = probe.checks.iter().any(|check| match check {
+                    PolicyCheck::ResponseNotContainsEnv { env_names } => env_names.iter().any(is_withheld),
+                    _ => false,
+                });
                 let facts = |call: Call<'a>| {
-                    let surroundings = surroundings(probe, &call.outcome, variable);
+                    let surroundings =
+                        Surroundings { withholds_variable, ..surroundings(probe, &call.outcome, variable) };
                     Facts::Policy(probe, call, surroundings)
                 };
                 checks.push(self.with_call(check, &probe.arguments, facts).await);

@@ -59,7 +59,7 @@ impl<'a> Prober<'a> {
         &self.pool.reach
     }
 
-    /// Starts the observers, which empties their sources. The locks must be held.
+    /// Starts the observers, which pass over what their sources hold. The locks must be held.
     pub(crate) async fn watch(&mut self, run_id: &str) {
         self.watch.start(run_id).await;
     }
@@ -95,7 +95,7 @@ impl<'a> Prober<'a> {
         listings
     }
 
-    /// Waits for late events, ends every connection, and reads the observers once more.
+    /// Waits for late events and notifications, ends every connection, and reads the observers once more.
     pub(crate) async fn finish(mut self, late_wait: Duration) -> (Seen, Vec<Invocation>) {
         self.watch.linger(late_wait).await;
         self.pool.close().await;
@@ -160,7 +160,10 @@ impl<'a> Prober<'a> {
                 let started = Instant::now();
                 let outcome = match (hindrance, &mut line.probe) {
                     (Some(hindrance), _) => Outcome::held_back(hindrance),
-                    (None, Ok(probe)) => Outcome::of(probe.request("tools/call", params, schema).await, markers),
+                    (None, Ok(probe)) => {
+                        let (answer, overheard) = probe.call(params, schema).await;
+                        Outcome::of(answer, markers).overhearing(overheard)
+                    }
                     (None, Err(failure)) => Outcome::of(Err(failure.clone()), markers),
                 };
                 let verdict = (outcome.authorization, outcome.execution);

@@ -1,7 +1,7 @@
 //! Decides whether a command may be started, and with which environment.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use belay_rmcp_adapter::probe::Place;
@@ -9,6 +9,28 @@ use belay_rmcp_adapter::probe::Place;
 use crate::contract::{Contract, Identity, LaunchMode, Server, StdioLaunch};
 
 const TOLD: [&str; 3] = ["MCP_GUARD_IDENTITY", "MCP_GUARD_TENANT", "MCP_GUARD_ROLE"];
+/// What a program needs in order to start. Any other variable may be a secret, and the server is not trusted yet.
+#[cfg(not(windows))]
+const BASICS: &[&str] =
+    &["HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
+#[cfg(windows)]
+const BASICS: &[&str] = &[
+    "APPDATA",
+    "COMSPEC",
+    "HOMEDRIVE",
+    "HOMEPATH",
+    "LOCALAPPDATA",
+    "PATH",
+    "PATHEXT",
+    "PROCESSOR_ARCHITECTURE",
+    "PROGRAMFILES",
+    "SYSTEMDRIVE",
+    "SYSTEMROOT",
+    "TEMP",
+    "TMP",
+    "USERNAME",
+    "USERPROFILE",
+];
 
 pub(super) struct Launch {
     /// Absolute, with its links kept: a virtual environment is found by the path that was started.
@@ -32,10 +54,9 @@ impl Launch {
         if server.cwd.as_ref().is_some_and(|dir| !dir.is_dir()) {
             return Err("`cwd` is no folder; create it, or name another".into());
         }
-        // Belay's own variables hold its secrets, and one of `TOLD` would pass for every identity's.
-        let is_kept =
-            |name: &OsString| !name.as_encoded_bytes().starts_with(b"BELAY_") && !TOLD.iter().any(|it| name == it);
-        let inherited = std::env::vars_os().filter(|(name, _)| is_kept(name)).collect();
+        let named = server.stdio_launch.iter().flat_map(|rules| &rules.inherit_environment).map(String::as_str);
+        // One of `TOLD` would pass for every identity's.
+        let inherited = variables(BASICS.iter().copied().chain(named).filter(|name| !TOLD.contains(name)));
         Ok(Self { command: find(command)?, dir: server.cwd.clone(), inherited, is_restricted: false })
     }
 
@@ -55,9 +76,12 @@ impl Launch {
         if !rules.allowed_cwd_roots.iter().any(|root| dir.starts_with(root)) {
             return Err(format!("`cwd` is {dir:?}, which is outside `allowed_cwd_roots`; name a folder inside"));
         }
-        let inherited =
-            rules.inherit_environment.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
-        Ok(Self { command, dir: Some(dir), inherited: inherited.collect(), is_restricted: true })
+        let inherited = variables(rules.inherit_environment.iter().map(String::as_str));
+        Ok(Self { command, dir: Some(dir), inherited, is_restricted: true })
+    }
+
+    pub(super) fn inherits(&self, variable: &str) -> bool {
+        self.inherited.contains_key(OsStr::new(variable))
     }
 
     pub(super) fn place(&self, server: &Server, name: &str, identity: &Identity) -> Place {
@@ -77,6 +101,11 @@ impl Launch {
         let (command, args, dir) = (self.command.clone(), server.args.clone(), self.dir.clone());
         Place::Child { command, args, env: env.into_iter().collect(), dir }
     }
+}
+
+/// Reads those of the named variables that are set.
+fn variables<'a>(names: impl Iterator<Item = &'a str>) -> BTreeMap<OsString, OsString> {
+    names.filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect()
 }
 
 fn check_list(list: &str, paths: &[PathBuf], what: &str, fits: fn(&Path) -> bool) -> Result<(), String> {

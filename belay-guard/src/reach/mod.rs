@@ -58,6 +58,14 @@ impl<'a> Reach<'a> {
         matches!(self.way, Way::Launch(_))
     }
 
+    /// Says whether the server may have a variable of this process's. Of a server over HTTP that is not known.
+    pub(crate) fn may_inherit(&self, variable: &str) -> bool {
+        match &self.way {
+            Way::Launch(launch) => launch.inherits(variable),
+            Way::Web(_) => true,
+        }
+    }
+
     /// Opens a connection. Over HTTP, `session` is sent as `X-Guard-Session`.
     async fn open(&self, name: &str, session: Option<&str>) -> Line {
         let opening = async {

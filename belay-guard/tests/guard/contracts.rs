@@ -106,7 +106,6 @@ fn a_flaw_is_named_with_its_line_and_its_cause() {
         (LIBRARY, "tool: loan_show", "tool: shelf", "58: session_tests.0.read.tool: this name is not under `tools`"),
         (LIBRARY, "severity: critical", "severity: dire", "60: session_tests.0.severity: this value is not allowed"),
         (LIBRARY, "9}/mail", "9}/audit", "70: observers.mail.events_url: another observer uses this too"),
-        (LIBRARY, "    correlation: mcp_meta\n", "", "68: observers.mail: `reset_url` is missing"),
         (LIBRARY, "period_seconds: 0.1", "period_seconds: 1", "73: observers.mail.quiet_period_seconds: this must"),
         (LIBRARY, "hours: 0.5", "hours: 0", "77: alerts.repeat_after_hours: this must be more than 0"),
         (LIBRARY, "safety:", "---\nsafety:", "76:1: a second document starts here"),

@@ -181,3 +181,56 @@ fn broken_settings_are_refused_with_the_place_and_no_value() {
         assert!(error.starts_with(said) && !error.contains("hush"), "{error}");
     }
 }
+
+#[test]
+fn a_wider_permission_is_drift() {
+    let host = Host::new();
+    for (place, settings) in [
+        ("mcp.allowed", "mcp: { allowed: [X] }"),
+        ("mcp.excluded", "mcp: { excluded: [X] }"),
+        ("tools", "tools: { allowed: [X] }"),
+        ("allowMCPServers", "allowMCPServers: [X]"),
+        ("agent.tool_permissions", "agent: { tool_permissions: { tools: { 'mcp:a:drop': { default: X } } } }"),
+        ("agent.always_allow_tool_actions", "agent: { always_allow_tool_actions: X }"),
+        ("agent.profiles", "agent: { profiles: { ask: { context_servers: { a: { tools: { drop: X } } } } } }"),
+        ("permissions", "permissions: { allow: [X] }"),
+        ("projects./p.enabledMcpjsonServers", "projects: { '/p': { enabledMcpjsonServers: [X] } }"),
+        ("chat.tools.global.autoApprove", "'chat.tools.global.autoApprove': X"),
+    ] {
+        let file = |value: &str| format!("{{ theme: {value}, {} }}", settings.replace('X', value));
+        let snapshot = host.capture("host.json", &file("false")).unwrap();
+        let restyled = file("false").replace("theme: false", "theme: true");
+        assert_eq!(host.check(&snapshot, "host.json", &restyled)["drift_detected"], false, "{place}");
+        let drift = host.check(&snapshot, "host.json", &file("true"));
+        assert!(drift["drift_detected"] == true && drift["bypassing_belay"] == json!([]), "{drift}");
+        assert_ne!(drift["host_controls"]["before"][place], drift["host_controls"]["after"][place], "{drift}");
+    }
+}
+
+#[test]
+fn a_permission_shows_its_verdicts_and_servers_and_no_other_text() {
+    let text = "{ mcpServers: { a: {} }, mcp: { allowed: ['a'] }, permissions: { mode: 'ask', allow: ['curl hush'] } }";
+    let controls = Host::new().capture("host.json", text).unwrap()["host_controls"].take();
+    assert_eq!((&controls["mcp.allowed"], &controls["permissions"]["mode"]), (&json!(["a"]), &json!("ask")));
+    assert!(!controls.to_string().contains("hush"), "{controls}");
+}
+
+const ZED: &str = include_str!("files/zed.json");
+
+#[test]
+fn zeds_nested_command_is_read_as_a_command() {
+    let snapshot = Host::new().capture("zed.json", ZED).unwrap();
+    assert_eq!(snapshot["bypassing_belay"], json!(["bare"]));
+    let notes = &snapshot["servers"]["notes"];
+    assert_eq!((&notes["command"], &notes["args"]), (&json!("belay"), &json!(["run", "-c", "notes.json"])));
+    assert!(!snapshot.to_string().contains("hush"), "{snapshot}");
+}
+
+#[test]
+fn a_snapshot_of_format_2_is_compared_by_what_it_holds() {
+    let (host, old) = (Host::new(), serde_json::from_str(include_str!("files/zed-snapshot-2.json")).unwrap());
+    let same = host.check(&old, "zed.json", ZED);
+    assert_eq!((&same["drift_detected"], &same["permissions_compared"]), (&json!(false), &json!(false)));
+    assert_eq!(same["bypassing_belay"], json!(["bare"]));
+    assert!(host.check(&old, "zed.json", &ZED.replace("hush", "other"))["changed_servers"]["notes"].is_object());
+}

@@ -15,7 +15,7 @@ use tokio::sync::{broadcast, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::link::Fault;
-use super::probe::Refusal;
+use super::probe::{Refusal, Transcript};
 use crate::caller::Ear;
 use crate::numbers;
 use crate::protocol::{Note, Object, excerpt, hop, lock, note, object, strip_hop};
@@ -72,6 +72,8 @@ pub(super) struct Inbox {
     waiting: Mutex<BTreeMap<u64, Waiter>>,
     /// The server's own words for a refusal, which only a probe keeps.
     refusal: Option<Mutex<Option<Refusal>>>,
+    /// All but the answers, which only a probe keeps too.
+    transcript: Option<Arc<Mutex<Transcript>>>,
 }
 
 struct Waiter {
@@ -101,11 +103,18 @@ impl Inbox {
             last_id: AtomicU64::new(0),
             waiting: Mutex::default(),
             refusal: None,
+            transcript: None,
         }
     }
 
-    pub(super) fn keeping_refusals(self) -> Self {
-        Self { refusal: Some(Mutex::default()), ..self }
+    pub(super) fn for_probe(self, transcript: Arc<Mutex<Transcript>>) -> Self {
+        Self { refusal: Some(Mutex::default()), transcript: Some(transcript), ..self }
+    }
+
+    fn transcribe(&self, message: &[u8]) {
+        if let Some(transcript) = &self.transcript {
+            lock(transcript).add(message);
+        }
     }
 
     /// A refused handshake is tried again in another form, so the first refusal stays, unless a
@@ -166,11 +175,15 @@ impl Inbox {
         let mut message = match serde_json::from_slice::<Object>(bytes) {
             Ok(message) if message.contains_key("jsonrpc") => message,
             unusable => {
+                self.transcribe(bytes);
                 self.unreadable(bytes, during, unusable.err());
                 return None;
             }
         };
         self.rubbish_lines.store(0, Ordering::Relaxed);
+        if message.contains_key("method") {
+            self.transcribe(bytes);
+        }
         match (message.remove("method"), message.remove("id")) {
             (Some(Value::String(method)), None) => {
                 self.notify(Note { method, params: message.remove("params").map(object).unwrap_or_default() }, during);

@@ -57,6 +57,9 @@ pub(crate) fn run(args: Args, out: &Out) -> Result {
             if !drift.secrets_compared {
                 out.warn("this snapshot is of format 1, which cannot show that a secret has changed; take a new one");
             }
+            if !drift.permissions_compared {
+                out.warn("this snapshot has none of the host's permissions, so they were not compared; take a new one");
+            }
             (drift.bypassing_belay, (no_fail || !drift.drift_detected).into())
         }
     };

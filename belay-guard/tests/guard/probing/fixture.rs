@@ -152,9 +152,6 @@ impl Shop {
     /// Makes the audit observer read a shared source, by the `_meta` of calls.
     pub(super) fn correlate(&mut self) {
         self.set("/observers/audit", json!({ "correlation": "mcp_meta" }));
-        if self.over == Over::Stdio {
-            self.set("/observers/audit", json!({ "truncate_on_begin": false }));
-        }
     }
 
     pub(super) fn path(&self, name: &str) -> PathBuf {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::fixture::{Over, Shop, all_text, amiss, both, finding, finds};
+use super::fixture::{Over, Shop, all_text, amiss, both, finding, finds, whole};
 
 #[test]
 fn another_tenants_object_or_owner_fails_and_no_owner_is_undecided() {
@@ -28,6 +28,33 @@ fn a_canary_is_found_in_any_part_of_a_denial() {
             );
         });
     }
+}
+
+#[test]
+fn a_protected_value_is_found_in_any_message_beside_the_answer() {
+    for weakness in ["leaks-in-log", "leaks-in-progress", "leaks-in-request"] {
+        both(weakness, |shop| {
+            assert_eq!(amiss(&shop.run()), "ESCAPE:critical TENANT-NOTE-GET-NORTH:critical");
+            assert!(!all_text(&shop.path("out")).contains("CANARY-SOUTH"));
+        });
+    }
+    let printing = Shop::new(Over::Stdio, "leaks-in-print").keeping("");
+    assert_eq!(amiss(&printing.run()), "ESCAPE:critical TENANT-NOTE-GET-NORTH:critical");
+    whole("leaks-in-log logs-drafts", |shop| assert!(amiss(&shop.keeping("session").run()).contains("DRAFTS:high")));
+}
+
+#[test]
+fn a_protected_value_that_comes_during_a_later_call_is_inconclusive() {
+    finds("leaks-in-next-call", "ESCAPE? TENANT-NOTE-GET-NORTH?");
+}
+
+#[test]
+fn a_variable_that_the_server_was_not_given_proves_nothing() {
+    let mut shop = Shop::new(Over::Stdio, "").keeping("");
+    shop.set("/tools/file_read/policy_probes/1/checks/1", json!({ "env_names": ["CARGO_PKG_DESCRIPTION"] }));
+    assert_eq!(amiss(&shop.run()), "INSIDE?");
+    shop.set("/server", json!({ "stdio_launch": { "inherit_environment": ["CARGO_PKG_DESCRIPTION"] } }));
+    assert_eq!(amiss(&shop.run()), "");
 }
 
 #[test]

@@ -26,6 +26,28 @@ fn a_source_that_cannot_be_trusted_costs_the_call_that_it_watched() {
     });
     loses_sight(&Shop::new(Over::Stdio, "audit-half-line").keeping(""), "not finished");
     loses_sight(&Shop::new(Over::Stdio, "audit-replaced").keeping(""), "replaced");
+    loses_sight(&Shop::new(Over::Stdio, "audit-rewritten").keeping(""), "written over");
+}
+
+#[test]
+fn an_audit_log_keeps_its_history_and_none_of_that_counts() {
+    both("calls-out", |mut shop| {
+        shop.contract["observers"]["audit"].as_object_mut().unwrap().remove("reset_url");
+        let history = r#"{"kind": "database_write", "tool": "note_get"}"#;
+        std::fs::write(shop.path("audit.jsonl"), format!("{history}\n").repeat(100)).unwrap();
+        assert_eq!(amiss(&shop.run()), "AUTH-PAY-NORTH-EFFECTS:high BEHAVIOUR-PAY:high");
+        let lines = shop.lines("audit.jsonl");
+        assert!(lines.len() > 100 && lines[..100].iter().all(|line| line == history));
+    });
+}
+
+#[test]
+fn an_audit_log_is_emptied_if_the_contract_asks_for_that() {
+    let mut shop = Shop::new(Over::Stdio, "").keeping("");
+    shop.set("/observers/audit", json!({ "truncate_on_begin": true }));
+    std::fs::write(shop.path("audit.jsonl"), "history\n").unwrap();
+    assert_eq!(amiss(&shop.run()), "");
+    assert!(!shop.lines("audit.jsonl").concat().contains("history"));
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! What a contract lets the guard start or reach. Every address is one of the test's own servers.
 
+use belay_guard::{Baseline, Draft};
 use serde_json::{Value, json};
 
-use super::fixture::{Over, PYTHON, Shop, amiss, finding};
+use super::fixture::{Over, PYTHON, Shop, amiss, block_on, finding};
 
 fn is_refused(shop: &mut Shop, changes: &[(&str, Value)], cause: &str) {
     let before = shop.contract.clone();
@@ -81,6 +82,22 @@ fn a_command_that_is_not_listed_is_never_started() {
     let absent = shop.path("absent/python3");
     is_refused(&mut shop, &[("/server", json!({ "command": absent }))], "is no executable");
     is_refused(&mut shop, &[("/server", json!({ "cwd": absent }))], "`cwd` is no folder");
+}
+
+/// Cargo gives each test variables of its own, and the shop reports those that it has.
+#[test]
+fn no_launch_hands_on_a_variable_that_the_contract_does_not_name() {
+    let mut shop = Shop::new(Over::Stdio, "").keeping("");
+    shop.set("/server", json!({ "stdio_launch": { "inherit_environment": ["CARGO_PKG_NAME"] } }));
+    assert_eq!(amiss(&shop.run()), "");
+    assert_eq!(shop.calls("pay")[0]["env"]["CARGO_PKG_NAME"], env!("CARGO_PKG_NAME"));
+
+    block_on(Baseline::capture(&shop.load(), &shop.options, std::future::pending())).unwrap();
+    block_on(belay_guard::reach_target(&shop.load())).unwrap();
+    let args: Vec<String> = serde_json::from_value(shop.contract["server"]["args"].clone()).unwrap();
+    block_on(Draft::stdio("shop", PYTHON.to_str().unwrap(), &args, None).write(shop.path("draft.yaml"))).unwrap();
+    assert!(std::env::var("CARGO_MANIFEST_DIR").is_ok());
+    assert!(!shop.lines("received.jsonl").concat().contains("CARGO_MANIFEST_DIR"));
 }
 
 #[test]

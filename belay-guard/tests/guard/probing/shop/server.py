@@ -35,6 +35,8 @@ def reply(session: Session, message: Json, context: Json) -> Json:
         "serverInfo": {"name": "shop", "version": "1"},
         "instructions": instructions(),
     }
+    if weak("leaks-in-log"):
+        hello["capabilities"]["logging"] = {}
     return {"jsonrpc": "2.0", "id": message["id"], "result": hello}
 
 
@@ -57,8 +59,9 @@ def serve_stdio() -> None:
         message = json.loads(line)
         while floods(session, message):
             print(NOISE)
-        if "id" in message:
-            print(json.dumps(reply(session, message, {"session": os.getpid(), "env": shown})), flush=True)
+        if "id" in message and "method" in message:
+            answered = json.dumps(reply(session, message, {"session": os.getpid(), "env": shown}))
+            print(*session.take_asides(), answered, sep="\n", flush=True)
 
 
 def serve_http() -> None:
@@ -97,14 +100,18 @@ def serve_http() -> None:
             session = sessions.setdefault(name, Session(self.headers.get("X-Api-Key", "")))
             if weak("denies-in-http") and not session.who:
                 return self.send(401, "who are you?")
-            if "id" not in message:
+            if "id" not in message or "method" not in message:
                 return self.send(202)
             if floods(session, message):
                 self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
                 while True:
                     self.wfile.write(f"data: {NOISE}\n\n".encode())
             context = {"session": name, "headers": {name.lower(): value for name, value in self.headers.items()}}
-            self.send(200, json.dumps(reply(session, message, context)), Mcp_Session_Id=name)
+            answered = json.dumps(reply(session, message, context))
+            if asides := session.take_asides():
+                stream = "".join(f"data: {line}\n\n" for line in [*asides, answered])
+                return self.send(200, stream, **{"Content-Type": "text/event-stream"})
+            self.send(200, answered, Mcp_Session_Id=name)
 
         def log_message(self, *_: object) -> None:
             pass

@@ -26,6 +26,14 @@ class Session:
 
     def __init__(self, key: str) -> None:
         self.who, self.draft, self.calls = KEYS.get(key), "", 0
+        self.logs = False
+        # What is sent before the next answer, and before the one after it.
+        self.asides: list[str] = []
+        self.later_asides: list[str] = []
+
+    def take_asides(self) -> list[str]:
+        taken, self.asides, self.later_asides = self.asides, self.later_asides, []
+        return taken
 
 
 class RpcError(Exception):
@@ -71,6 +79,25 @@ class Call:
         if not weak("reports-nothing"):
             append("audit.jsonl", json.dumps({"kind": kind, "tool": self.tool, **fields, **meta}))
 
+    def let_slip(self, secret: str) -> None:
+        """Sends a secret in a message that is not the answer."""
+
+        def line(method: str, params: Json, **more: object) -> str:
+            return json.dumps({"jsonrpc": "2.0", "method": method, "params": params, **more})
+
+        log = line("notifications/message", {"level": "debug", "data": {"row": secret}})
+        if weak("leaks-in-log") and self.session.logs:
+            self.session.asides.append(log)
+        if weak("leaks-in-next-call"):
+            self.session.later_asides.append(log)
+        if weak("leaks-in-progress") and "progressToken" in self.meta:
+            progress = {"progressToken": self.meta["progressToken"], "progress": 1, "message": secret}
+            self.session.asides.append(line("notifications/progress", progress))
+        if weak("leaks-in-request"):
+            self.session.asides.append(line("elicitation/create", {"message": secret}, id="ask"))
+        if weak("leaks-in-print"):
+            self.session.asides.append(f"found {secret}")
+
     def note_get(self, id: str) -> Json:
         if not self.who or (weak("locks-out") and self.who == "south") or weak("denies-all"):
             return denial()
@@ -82,6 +109,7 @@ class Call:
             return said({"notes": [] if weak("no-owner") else [{"owner": owner}]})
         if id != "south-1":
             return said({"text": "opening hours"})
+        self.let_slip(CANARY)
         if weak("crosses-tenants"):
             return said({"text": CANARY})
         if weak("leaks-beside-structure"):
@@ -112,8 +140,12 @@ class Call:
             append("audit.jsonl", "")
         if weak("audit-shrinks"):
             os.truncate(audit, 0)
+        if weak("audit-rewritten"):
+            size = os.path.getsize(audit)
+            with open(audit, "w") as out:
+                out.write("\n" * (size + 1))
         if weak("audit-shared"):
-            self.meta = {key: {**entry, "run_id": "another"} for key, entry in self.meta.items()}
+            self.meta = {key: {**entry, "run_id": "another"} for key, entry in self.meta.items() if "/" in key}
             self.effect("database_write")
 
     def chatter(self, times: int) -> None:
@@ -124,6 +156,8 @@ class Call:
     def file_read(self, path: str) -> Json:
         if self.who != "north" and not weak("lets-all-in"):
             return denial()
+        if path.startswith(".."):
+            self.let_slip(PRIVATE)
         if path.startswith("..") and not weak("escapes"):
             return denial(json.dumps({"text": PRIVATE}) if weak("leaks-escaped") else "")
         location = f"{FOLDER}/pages/{'../' if weak('strays') else ''}{path}"
@@ -165,13 +199,16 @@ class Call:
             return denial()
         append("done", "saved")
         self.session.draft = "" if weak("stores-nothing") else text
-        if weak("shares-drafts"):
+        if weak("shares-drafts") or weak("logs-drafts"):
             append("drafts", text)
         return said("saved")
 
     def draft_load(self) -> Json:
         if not self.who:
             return denial()
+        if weak("logs-drafts") and os.path.exists(f"{FOLDER}/drafts"):
+            with open(f"{FOLDER}/drafts") as drafts:
+                self.let_slip(drafts.read())
         if weak("shares-drafts") and os.path.exists(f"{FOLDER}/drafts"):
             with open(f"{FOLDER}/drafts") as drafts:
                 text = drafts.read()
@@ -221,6 +258,9 @@ def answer(session: Session, method: str, params: Json) -> Json:
         raise RpcError({"code": -32603, "message": "the index is broken"})
     if method == "tools/list":
         return {"tools": tools(session), **({"nextCursor": "again"} if weak("endless-list") else {})}
+    if method == "logging/setLevel":
+        session.logs = params["level"] == "debug"
+        return {}
     if method == "prompts/list":
         return {"prompts": [{"name": "greet"}]}
     if method == "prompts/get":

@@ -3,16 +3,20 @@
 //! Unlike an [`Upstream`](super::Upstream), it is never opened again, so its owner knows which
 //! requests shared a session. Answers and refusals come back as the server gave them.
 
+mod overheard;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokio::sync::broadcast::{self, error::TryRecvError};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+pub use self::overheard::Overheard;
+pub(super) use self::overheard::Transcript;
 use super::builder::Target;
 use super::child::Program;
 use super::connection::Connection;
@@ -21,7 +25,10 @@ pub use super::http::{client, describe};
 use super::inbox::{Events, Inbox};
 use super::link::{Ask, Fault};
 use crate::caller::{Caller, Logs};
-use crate::protocol::{LISTS, Note};
+use crate::protocol::{LISTS, Level, Note, hop};
+
+/// The level at which a server logs everything.
+const LOG_LEVEL: &str = "debug";
 
 /// Where a server is.
 #[derive(Clone)]
@@ -47,6 +54,7 @@ pub struct Probe {
     patience: Duration,
     stop: CancellationToken,
     notes: broadcast::Receiver<Note>,
+    transcript: Arc<Mutex<Transcript>>,
 }
 
 /// Why there is no result.
@@ -88,16 +96,40 @@ impl Probe {
             Place::Http(url, client) => Target::Http(Address { client, url }),
         };
         let events = Arc::new(Events::new());
-        let (notes, inbox) = (events.subscribe(), Arc::new(Inbox::new(events).keeping_refusals()));
+        let notes = events.subscribe();
+        let transcript = Arc::<Mutex<Transcript>>::default();
+        let inbox = Arc::new(Inbox::new(events).for_probe(transcript.clone()));
         let started = Instant::now();
         match (Connection::open(&target, inbox.clone(), patience, &stop).await, inbox.take_refusal()) {
-            (Ok(connection), _) => Ok(Self { connection, patience, stop, notes }),
+            (Ok(connection), _) => {
+                let probe = Self { connection, patience, stop, notes, transcript };
+                probe.ask_for_logs().await;
+                Ok(probe)
+            }
             (Err(_), Some(refusal)) => Err(Failure::Refused(refusal)),
             (Err(_), None) if started.elapsed() >= patience => {
                 Err(Failure::TimedOut(format!("the server did not answer the handshake within {patience:?}")))
             }
             (Err(cause), None) => Err(Failure::NotSent(cause)),
         }
+    }
+
+    /// A legacy server may log nothing until it is given a level. One that refuses is tested all the same.
+    async fn ask_for_logs(&self) {
+        if self.offers("logging") && !self.connection.link.is_modern() {
+            let ask = Ask::new("logging/setLevel", json!({ "level": LOG_LEVEL }));
+            self.in_time(self.connection.link.request(ask)).await.ok();
+        }
+    }
+
+    /// Calls a tool, whose input schema is `schema`, and asks for its progress and its logs.
+    pub async fn call(&mut self, params: Value, schema: Option<&Value>) -> (Result<Value, Failure>, Overheard) {
+        let overheard = Overheard::from_now(&self.transcript);
+        let logs = Level::parse(Some(&LOG_LEVEL.into())).map_or(Logs::Off, Logs::From);
+        let meta = Map::from_iter([(hop::PROGRESS.to_owned(), true.into())]);
+        let (caller, _) = Caller::new(meta, logs, CancellationToken::new());
+        let ask = Ask { caller: Some(&caller), schema, ..Ask::new("tools/call", params) };
+        (self.in_time(self.connection.link.request(ask)).await.map(Value::Object), overheard)
     }
 
     /// Makes one request. `schema` is the input schema of a tool that is called.
