@@ -54,6 +54,12 @@ impl Session {
         self.owner.needs_confirmation(tool)
     }
 
+    /// Returns the core's handle, for the proxy's questions about access.
+    #[doc(hidden)]
+    pub fn owner(&self) -> &Owner {
+        &self.owner
+    }
+
     /// Makes a call, if its contract, policy and people allow it, and records how to undo it.
     ///
     /// Mutations of one session run one at a time, in the order of their arrival. Reads run at once.

@@ -31,7 +31,7 @@ mod upstream;
 
 pub use draft::draft_contracts;
 pub use pack::Pack;
-pub use proxy::{Proxy, SharedProxy};
+pub use proxy::{Proxy, SharedProxy, Token};
 #[doc(hidden)]
 pub use upstream::probe;
 pub use upstream::{Upstream, UpstreamBuilder};

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use belay::{Governor, Principal, Session, TakeUp, json};
-use belay_rmcp_adapter::Proxy;
+use belay_rmcp_adapter::{Proxy, Token};
 use tokio::net::TcpListener;
 
 use crate::flags::{ConfigFlag, IdentityFlags, find_session};
@@ -13,6 +13,9 @@ use crate::ledger::{Ledger, Ownership};
 use crate::output::Out;
 use crate::signals::stop_signal;
 use crate::{Answer, Result, invalid};
+
+/// Holds a token that stays the same from one start to the next. No server inherits a `BELAY_*` variable.
+const TOKEN_VARIABLE: &str = "BELAY_LISTEN_TOKEN";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -26,7 +29,8 @@ pub(crate) struct Args {
     /// Continue this session
     #[arg(long, value_name = "SESSION")]
     session: Option<String>,
-    /// Serve Streamable HTTP on a loopback address, such as 127.0.0.1:8931, instead of stdio
+    /// Serve Streamable HTTP on a loopback address, such as 127.0.0.1:8931, instead of stdio.
+    /// Clients need the token in the URL that is printed, or that in BELAY_LISTEN_TOKEN
     #[arg(long, value_name = "ADDR", value_parser = loopback)]
     listen: Option<SocketAddr>,
 }
@@ -40,8 +44,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     if policy.observes() {
         out.warn("the policy has `mode: observe`, so it pauses and denies nothing that its `access` rules allow");
     }
-    let listener = match args.listen {
-        Some(address) => Some(listen(address).await?),
+    let front = match args.listen {
+        Some(address) => Some(HttpFront::open(address).await?),
         None => None,
     };
     let (upstream, store) = tokio::select! {
@@ -56,14 +60,13 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         let (session, lock) = open_session(&governor, agent, args.session.as_deref(), &store, out).await?;
         owned = Some(lock);
         let proxy = Proxy::new(session, upstream.clone()).plain_names(config.plain_names);
-        let Some((listener, address)) = listener else { return proxy.serve_stdio().await };
-        let url = format!("http://{address}/mcp");
+        let Some(HttpFront { listener, token, url }) = front else { return proxy.serve_stdio().await };
         let _ = writeln!(
             std::io::stderr(),
             "{}",
             if out.is_json() { json!({ "listening": url }).to_string() } else { format!("listening on {url}") }
         );
-        proxy.serve_http(listener).await
+        proxy.serve_http_with_token(listener, token).await
     };
     let served = tokio::select! {
         served = serve => served,
@@ -77,13 +80,34 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     Ok(Answer::Yes)
 }
 
+struct HttpFront {
+    listener: TcpListener,
+    token: Token,
+    /// What is printed. It has the token only if that is new, since a user's own may outlive any log.
+    url: String,
+}
+
+impl HttpFront {
+    async fn open(address: SocketAddr) -> Result<Self> {
+        let (listener, address) = listen(address).await?;
+        let url = format!("http://{address}/mcp");
+        if let Some(given) = std::env::var_os(TOKEN_VARIABLE) {
+            let token = given.to_string_lossy().parse::<Token>();
+            let token = token.map_err(|error| invalid(format!("{TOKEN_VARIABLE}: {error}")))?;
+            return Ok(Self { listener, token, url });
+        }
+        let token = Token::random()?;
+        Ok(Self { listener, url: format!("{url}?token={}", token.secret()), token })
+    }
+}
+
 fn loopback(text: &str) -> std::result::Result<SocketAddr, &'static str> {
     let address: SocketAddr = text.parse().map_err(|_| "give an address and a port, such as 127.0.0.1:8931")?;
     address
         .ip()
         .is_loopback()
         .then_some(address)
-        .ok_or("this has no authentication, so it listens on loopback only; use 127.0.0.1, or `belay serve`")
+        .ok_or("this is plain HTTP for one agent, so it listens on loopback only; use 127.0.0.1, or `belay serve`")
 }
 
 pub(super) async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::fixture::{CONTRACTS, Desk};
+use crate::fixture::{CONTRACTS, Desk, Ran};
 
 const POLICY: &str = "access: [{ match: get, verdict: allow }, { match: '*', roles: [staff], verdict: allow }]";
 
@@ -54,6 +54,48 @@ impl Drop for Served {
     fn drop(&mut self) {
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }
+}
+
+/// Starts `run --listen`, and returns what follows the address in the URL that it prints.
+fn run_listening(command: &mut Command) -> (Served, String) {
+    let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
+    let url = lines.find_map(|line| line.strip_prefix("listening on http://").map(String::from)).unwrap();
+    let (address, target) = url.split_at(url.find('/').unwrap());
+    (Served { child, address: address.into() }, target.into())
+}
+
+#[test]
+fn run_listens_behind_a_new_token_or_the_users_own() {
+    let desk = Desk::wrapped();
+    let command = || desk.command("run --listen 127.0.0.1:0");
+    let (served, target) = run_listening(&mut command());
+    let token = target.strip_prefix("/mcp?token=").unwrap();
+    // The requests name a foreign host, which is checked after the token.
+    let status = |served: &Served, target: &str, token: &str| served.post(target, token, "{}").0;
+    assert_eq!([("/mcp", "x"), (&target, "x"), ("/mcp", token)].map(|it| status(&served, it.0, it.1)), [401, 403, 403]);
+    assert_ne!(run_listening(&mut command()).1, target);
+
+    let own = "k".repeat(32);
+    let (served, target) = run_listening(command().env("BELAY_LISTEN_TOKEN", &own));
+    assert_eq!((&*target, status(&served, "/mcp", token), status(&served, "/mcp", &own)), ("/mcp", 401, 403));
+    let refused = Ran::from(command().env("BELAY_LISTEN_TOKEN", "hunter2").output().unwrap()).expect(2);
+    assert!(refused.err.contains("BELAY_LISTEN_TOKEN") && !refused.err.contains("hunter2"), "{}", refused.err);
+}
+
+#[test]
+fn a_service_whose_ledger_is_deleted_is_not_ready_and_changes_nothing() {
+    let desk = Desk::wrapped();
+    let served = Served::start(&desk, "--dev");
+    let ana = token(&desk, "ana");
+    let put = |text: &str| {
+        let call = json!({ "tool": "put", "arguments": { "name": "plan", "text": text } });
+        (served.post("/v1/sessions/default/calls", &ana, call).0, served.ask("GET /readyz", "", "").0)
+    };
+    assert_eq!(put("before"), (200, 200));
+    std::fs::remove_file(desk.path("belay.db")).unwrap();
+    assert_eq!(put("after"), (503, 503));
+    assert_eq!(desk.read("notes.json")["plan"], "before");
 }
 
 pub(crate) fn token(desk: &Desk, who: &str) -> String {

@@ -3,6 +3,7 @@
 use belay::{Code, ContractSet, Error, ListedTool, Principal, Session, SessionName, Sessions};
 use serde_json::Value;
 
+use super::access::Access;
 use crate::protocol::SESSION;
 
 pub(super) enum Callers {
@@ -21,6 +22,22 @@ pub(super) struct Sender {
 impl Callers {
     pub(super) fn are_many(&self) -> bool {
         matches!(self, Self::Authenticated(_))
+    }
+
+    /// Many callers are served no resources or prompts, and so have no access to ask about.
+    pub(super) fn access(&self) -> Option<Access<'_>> {
+        match self {
+            Self::One(session) => Some(Access(session)),
+            Self::Authenticated(_) => None,
+        }
+    }
+
+    /// Says whether there may be a tool that a caller must not know of.
+    pub(super) fn may_lack_a_tool(&self) -> bool {
+        match self {
+            Self::One(session) => !session.owner().may_use_every_tool(),
+            Self::Authenticated(_) => true,
+        }
     }
 
     pub(super) fn contracts(&self) -> &ContractSet {

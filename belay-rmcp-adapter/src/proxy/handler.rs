@@ -110,10 +110,10 @@ impl ServerHandler for Handler {
         self.typed("tools/list", page, context).await
     }
 
-    /// rmcp checks a request's `Mcp-Param-*` headers against this. It does not say who asks, and its refusal
-    /// would tell any caller that the tool is there.
+    /// rmcp checks a request's `Mcp-Param-*` headers against this. Its refusal would tell a caller that
+    /// the tool is there, even one that has no access to it.
     fn get_tool(&self, name: &str) -> Option<Tool> {
-        Tool::deserialize(self.relay.served(name).filter(|_| !self.relay.callers.are_many())?).ok()
+        Tool::deserialize(self.relay.served(name).filter(|_| !self.relay.callers.may_lack_a_tool())?).ok()
     }
 
     async fn call_tool(&self, call: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
@@ -167,7 +167,7 @@ impl ServerHandler for Handler {
 
     /// rmcp narrows this to the capabilities that are advertised.
     fn accepted_subscription_filter(&self, asked: &SubscriptionFilter) -> Option<SubscriptionFilter> {
-        (!self.relay.callers.are_many()).then(|| asked.clone())
+        (!self.relay.callers.are_many()).then(|| self.relay.permitted(asked.clone()))
     }
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {

@@ -1,7 +1,7 @@
 //! Serves Streamable HTTP, through rmcp.
 //!
-//! Where nobody is asked who they are, only this machine may connect. A web page can make a browser do
-//! that too, which the checks of `Host` and `Origin` stop.
+//! Where all clients share one session, only this machine may connect. A web page can make a browser do
+//! that too, which the checks of `Host` and `Origin` stop. The token stops the machine's other users.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -22,12 +22,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::handler::{Handler, Rounded};
 use super::relay::Relay;
+use super::token::{self, Token};
 use super::{MESSAGE_BYTES_MAX, REQUESTS_MAX};
 use crate::numbers;
 
+pub(super) const PATH: &str = "/mcp";
+
 type Service = StreamableHttpService<Handler, LocalSessionManager>;
 
-pub(super) async fn serve(relay: Arc<Relay>, listener: TcpListener) -> Result<(), Error> {
+pub(super) async fn serve(relay: Arc<Relay>, listener: TcpListener, token: Option<Token>) -> Result<(), Error> {
     let address = listener.local_addr().map_err(|error| unusable(format!("the listener has no address ({error})")))?;
     let own = loopback_host(address)?;
     let hosts = ["localhost", "127.0.0.1", "[::1]", &own];
@@ -39,7 +42,10 @@ pub(super) async fn serve(relay: Arc<Relay>, listener: TcpListener) -> Result<()
         .with_allowed_hosts(hosts)
         .with_allowed_origins(origins)
         .enforce_origin_validation();
-    let router = router(relay, config.with_cancellation_token(stop.clone()));
+    let mut router = router(relay, config.with_cancellation_token(stop.clone()));
+    if let Some(token) = token {
+        router = router.route_layer(axum::middleware::from_fn_with_state(token, token::require));
+    }
 
     // An answer is several small writes, which would otherwise wait for each other's receipts.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
@@ -62,13 +68,13 @@ fn router(relay: Arc<Relay>, config: StreamableHttpServerConfig) -> Router {
     let (room, stop) = (Arc::new(Semaphore::new(REQUESTS_MAX)), config.cancellation_token.clone());
     let handler = move || Ok(Handler::new(relay.clone(), room.clone(), &stop));
     let service = Service::new(handler, Arc::default(), config.with_max_request_body_bytes(MESSAGE_BYTES_MAX));
-    Router::new().route("/mcp", axum::routing::any(handle)).with_state(service)
+    Router::new().route(PATH, axum::routing::any(handle)).with_state(service)
 }
 
 fn loopback_host(address: SocketAddr) -> Result<String, Error> {
     match address.ip() {
         ip if !ip.is_loopback() => {
-            Err(unusable(format!("other machines could reach {address}, and the proxy has no authentication")))
+            Err(unusable(format!("other machines could reach {address}, and the proxy speaks plain HTTP")))
         }
         IpAddr::V4(ip) => Ok(ip.to_string()),
         IpAddr::V6(ip) => Ok(format!("[{ip}]")),
@@ -96,7 +102,7 @@ async fn handle(State(service): State<Service>, request: Request) -> Response {
     service.handle(Request::from_parts(parts, Body::from(body))).await.into_response()
 }
 
-fn refuse(status: StatusCode, code: i32, message: &str) -> Response {
+pub(super) fn refuse(status: StatusCode, code: i32, message: &str) -> Response {
     let error = json!({ "jsonrpc": "2.0", "id": null, "error": { "code": code, "message": message } });
     (status, [("content-type", "application/json")], error.to_string()).into_response()
 }

@@ -145,6 +145,9 @@ impl Relay {
     }
 
     fn announce(&self, event: Note) {
+        if self.callers.access().is_some_and(|access| !access.may_hear(&event)) {
+            return;
+        }
         let list = LISTS.iter().find(|(.., method)| *method == event.method);
         if list.is_none_or(|(list, ..)| self.greeting.capabilities[list]["listChanged"] == true) {
             self.notes.send(event).ok();

@@ -3,6 +3,7 @@
 //! The protocol ends on each side, so the client and the server may be of different eras. The two
 //! fronts, `stdio` and `http`, share one `relay`, which is the only way to the server.
 
+mod access;
 mod audience;
 mod callers;
 mod calls;
@@ -14,6 +15,7 @@ mod listing;
 mod relay;
 mod shape;
 mod stdio;
+mod token;
 
 use belay::{Error, Session, Sessions};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -22,6 +24,7 @@ use tokio::net::TcpListener;
 use crate::Upstream;
 use callers::Callers;
 use relay::Relay;
+pub use token::Token;
 
 /// The largest message that a client may send.
 const MESSAGE_BYTES_MAX: usize = 16 << 20;
@@ -80,14 +83,25 @@ impl Proxy {
     }
 
     /// Serves Streamable HTTP at `/mcp`, until the future is dropped. All clients share the session.
-    /// A request is refused unless its `Host`, and its `Origin` if it has one, are loopback names.
+    /// A request is refused unless it has the token, as `?token=` in its URL or as a bearer token, and
+    /// its `Host`, and its `Origin` if it has one, are loopback names.
     ///
     /// # Errors
-    /// [`belay::Code::InvalidRequest`] if the listener is not on a loopback address, since the
-    /// proxy does not ask who is calling.
+    /// [`belay::Code::InvalidRequest`] if the listener is not on a loopback address, since plain HTTP
+    /// would show the token to the network.
+    pub async fn serve_http_with_token(&self, listener: TcpListener, token: Token) -> Result<(), Error> {
+        let relay = self.relay();
+        relay.watch_during(http::serve(relay.clone(), listener, Some(token))).await
+    }
+
+    /// Does what [`Proxy::serve_http_with_token`] does, and asks for no token: every process on this
+    /// machine, of any user, can then act as the session's agent.
+    ///
+    /// # Errors
+    /// As for [`Proxy::serve_http_with_token`].
     pub async fn serve_http(&self, listener: TcpListener) -> Result<(), Error> {
         let relay = self.relay();
-        relay.watch_during(http::serve(relay.clone(), listener)).await
+        relay.watch_during(http::serve(relay.clone(), listener, None)).await
     }
 
     fn relay(&self) -> std::sync::Arc<Relay> {
@@ -97,7 +111,7 @@ impl Proxy {
 
 /// The proxy as a route for many authenticated callers, each in [sessions](Sessions) of its own.
 ///
-/// It keeps no state for a client, and serves only tools: access rules do not cover a server's resources,
+/// It keeps no state for a client, and serves only tools, and none of a server's resources,
 /// prompts or logs. A request names a session other than its default in `_meta["belay/session"]`.
 #[derive(Clone, Debug)]
 #[must_use]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use belay::{Code, Error};
 use rmcp::ErrorData;
-use rmcp::model::ErrorCode;
+use rmcp::model::{ErrorCode, SubscriptionFilter};
 use serde_json::{Value, json};
 
 use tokio::sync::{Mutex, broadcast};
@@ -86,9 +86,12 @@ impl Relay {
                 capabilities[name] = kept.map(|(flag, on)| (flag.clone(), on.clone())).collect();
             }
         }
+        if callers.may_lack_a_tool() {
+            // The instructions may speak of that tool.
+            greeting.instructions = None;
+        }
         if callers.are_many() {
-            // The instructions may speak of tools that a caller may not know of.
-            (capabilities, greeting.instructions) = (json!({ "tools": {} }), None);
+            capabilities = json!({ "tools": {} });
         } else if capabilities["tools"].is_null() && (upstream.is_none() || callers.contracts().tools().len() > 0) {
             capabilities["tools"] = json!({});
         }
@@ -183,10 +186,15 @@ impl Relay {
         let uri = || params.get("uri").and_then(Value::as_str).ok_or_else(|| invalid("`uri` must be text".to_owned()));
         let capabilities = &self.greeting.capabilities;
         let upstream = || self.upstream.as_ref().filter(|_| !self.callers.are_many()).ok_or_else(|| not_found(method));
+        let access = || self.callers.access().ok_or_else(|| not_found(method));
         match method {
             _ if READS.contains(&method) => {
-                let ask = Ask { caller: Some(caller), ..Ask::new(method, params.into()) };
-                return Ok(upstream()?.request(ask).await?);
+                let upstream = upstream()?;
+                access()?.check_request(method, &params)?;
+                let ask = Ask { caller: Some(caller), ..Ask::new(method, params.clone().into()) };
+                let mut answer = upstream.request(ask).await?;
+                access()?.filter_answer(method, &params, &mut answer);
+                return Ok(answer);
             }
             _ if is_modern => return Err(not_found(method)),
             "ping" => {}
@@ -196,11 +204,22 @@ impl Relay {
                 upstream()?.set_level(level).await?;
                 audience.set_level(level);
             }
-            "resources/subscribe" if self.can_subscribe() => audience.follow(upstream()?, uri()?).await?,
+            "resources/subscribe" if self.can_subscribe() => {
+                access()?.check_request(method, &params)?;
+                audience.follow(upstream()?, uri()?).await?;
+            }
             "resources/unsubscribe" if self.can_subscribe() => audience.unfollow(uri()?),
             _ => return Err(not_found(method)),
         }
         Ok(Object::new())
+    }
+
+    /// Takes the resources that the agent may not read out of a modern subscription.
+    pub(super) fn permitted(&self, mut filter: SubscriptionFilter) -> SubscriptionFilter {
+        if let Some(uris) = &mut filter.resource_subscriptions {
+            uris.retain(|uri| self.callers.access().is_some_and(|access| access.may_subscribe(uri)));
+        }
+        filter
     }
 
     /// Finds the server's own entry for a tool.

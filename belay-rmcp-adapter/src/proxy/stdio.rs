@@ -220,7 +220,7 @@ impl Client {
         let asked = serde_json::from_value::<SubscriptionFilter>(asked)
             .map_err(|flaw| ErrorData::invalid_params(format!("`notifications` must be a filter: {flaw}"), None))?;
         let offered = ServerCapabilities::deserialize(&self.relay.greeting.capabilities).unwrap_or_default();
-        let filter = asked.supported_by(&offered);
+        let filter = self.relay.permitted(asked.supported_by(&offered));
 
         let (notes, outlet) = (self.relay.notes.subscribe(), Tagged { client: self, subscription: id });
         let listening = async {

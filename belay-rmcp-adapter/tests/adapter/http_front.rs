@@ -1,7 +1,7 @@
 //! The proxy on Streamable HTTP, driven by raw requests, by rmcp's client and by an upstream.
 
 use belay::{Value, json};
-use belay_rmcp_adapter::Upstream;
+use belay_rmcp_adapter::{Token, Upstream};
 use rmcp::ServiceExt as _;
 use rmcp::transport::StreamableHttpClientTransport;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
@@ -10,23 +10,25 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::client::{Client, HOP, outcome};
 use crate::fixture::{ERAS, Server, govern};
 
+pub(crate) const TOKEN: &str = "0123456789abcdef0123456789abcdef";
+
 /// Returns the server, and the address of a proxy in front of it.
 async fn front(era: &'static str) -> (Server, String) {
     let server = Server::new(era);
     let (_, proxy) = govern(server.child()).await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    tokio::spawn(async move { proxy.serve_http(listener).await });
+    tokio::spawn(async move { proxy.serve_http_with_token(listener, TOKEN.parse().unwrap()).await });
     (server, address)
 }
 
 /// Calls `set` as a modern client does, and returns the whole HTTP response.
-async fn post(address: &str, headers: &str, value: &str) -> String {
+async fn post(address: &str, target: &str, headers: &str, value: &str) -> String {
     let meta = json!({ format!("{HOP}protocolVersion"): "2026-07-28", format!("{HOP}clientCapabilities"): {} });
     let params = format!(r#"{{"name":"set","arguments":{{"key":"k","value":{value}}},"_meta":{meta}}}"#);
     let body = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#);
     let request = format!(
-        "POST /mcp HTTP/1.1\r\n{headers}\r\nConnection: close\r\nContent-Type: application/json\r\n\
+        "POST {target} HTTP/1.1\r\n{headers}\r\nConnection: close\r\nContent-Type: application/json\r\n\
          Accept: application/json, text/event-stream\r\nMcp-Protocol-Version: 2026-07-28\r\n\
          Mcp-Method: tools/call\r\nMcp-Name: set\r\nMcp-Param-Key: k\r\nContent-Length: {}\r\n\r\n{body}",
         body.len()
@@ -48,16 +50,63 @@ async fn only_a_sound_request_from_this_machine_reaches_the_server() {
         ("Host: localhost", "18446744073709551617", "input_validation_failed"),
         ("Host: localhost\r\nOrigin: http://localhost:3000", "2", r#""status":"done""#),
     ] {
-        let response = post(&address, headers, value).await;
+        let response = post(&address, &format!("/mcp?token={TOKEN}"), headers, value).await;
         assert!(response.contains(wanted), "{headers} {value}: {response}");
     }
     assert_eq!(Vec::from_iter(server.calls("set").iter().map(|call| &call["params"]["arguments"]["value"])), [2]);
 }
 
 #[tokio::test]
+async fn a_request_without_the_whole_token_reaches_nothing() {
+    let (server, address) = front("legacy").await;
+    for wrong in ["", &TOKEN[1..], &TOKEN[..31], &format!("{TOKEN}0"), &TOKEN.to_uppercase()] {
+        let headers = format!("Host: localhost\r\nAuthorization: Bearer {wrong}");
+        let response = post(&address, &format!("/mcp?token={wrong}"), &headers, "1").await;
+        assert!(response.starts_with("HTTP/1.1 401") && !response.contains(TOKEN), "{response}");
+    }
+    assert!(post(&address, "/mcp", "Host: localhost", "1").await.contains("www-authenticate: Bearer"));
+    assert!(server.calls("set").is_empty());
+
+    post(&address, "/mcp", &format!("Host: localhost\r\nAuthorization: bearer {TOKEN}"), "1").await;
+    assert_eq!(server.calls("set").len(), 1);
+    assert!(!json!(server.messages()).to_string().contains(TOKEN));
+}
+
+#[test]
+fn a_token_is_new_each_time_and_cannot_be_short_or_logged() {
+    let [one, other] = [(); 2].map(|()| Token::random().unwrap());
+    assert!(one.secret() != other.secret() && one.secret().parse::<Token>().is_ok());
+    assert!(!format!("{one:?}").contains(one.secret()));
+    assert!(TOKEN[1..].parse::<Token>().is_err() && format!("{TOKEN}&").parse::<Token>().is_err());
+}
+
+#[tokio::test]
+async fn a_host_can_choose_to_ask_for_no_token() {
+    let server = Server::new("legacy");
+    let (_, proxy) = govern(server.child()).await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    tokio::spawn(async move { proxy.serve_http(listener).await });
+    post(&address, "/mcp", "Host: localhost", "1").await;
+    assert_eq!(server.calls("set").len(), 1);
+}
+
+#[tokio::test]
+async fn a_forbidden_tool_answers_as_an_unknown_one_even_to_a_wrong_header() {
+    let (server, proxy) = crate::access::proxy("legacy", "access: [{ match: get, verdict: allow }]").await;
+    let address = crate::access::listen(proxy).await;
+    let target = format!("/mcp?token={TOKEN}");
+    // The second call comes after the tools have been listed.
+    for headers in ["Host: localhost", "Host: localhost\r\nMcp-Param-Key: other"] {
+        assert!(post(&address, &target, headers, "1").await.contains("authorization_failed"));
+    }
+    assert!(server.calls("set").is_empty());
+}
+
+#[tokio::test]
 async fn rmcps_client_is_governed() {
     let (server, address) = front("modern").await;
-    let url = format!("http://{address}/mcp");
+    let url = format!("http://{address}/mcp?token={TOKEN}");
     // This also installs the TLS provider that rmcp's HTTP client cannot be built without.
     Upstream::http(&url).connect().await.unwrap().close().await;
     let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
@@ -77,7 +126,9 @@ async fn rmcps_client_is_governed() {
 async fn everything_crosses_an_http_hop() {
     for era in ERAS {
         let (server, address) = front(era).await;
-        let (_, proxy) = govern(Upstream::http(&format!("http://{address}/mcp"))).await;
+        let (_, proxy) =
+            govern(Upstream::http(&format!("http://{address}/mcp")).header("Authorization", format!("Bearer {TOKEN}")))
+                .await;
         let mut client = Client::attach(proxy, "legacy").await;
         assert_eq!(
             [&client.greeting["serverInfo"]["name"], &client.greeting["instructions"]],

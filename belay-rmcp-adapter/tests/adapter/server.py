@@ -151,10 +151,18 @@ def result(request: Json, send: Send) -> Json | None:
         return list_tools(params.get("cursor"))
     if method == "tools/call":
         return call(params, send)
+    if method == "resources/read" and params["uri"] == "test://all":
+        return {"contents": [{"uri": "test://hours", "text": "9 to 5"}, {"uri": "test://wages", "text": "low"}]}
+    if method == "completion/complete" and params.get("ref", {}).get("uri") == "test://{page}":
+        return {"completion": {"values": ["hours", "wages"], "total": 2}}
     if method == "resources/read" and params["uri"] != "test://hours":
         raise Refusal(-32002, "no such resource")
     return {
         "resources/read": {"contents": [{"uri": "test://hours", "text": "9 to 5"}]},
+        "resources/list": {"resources": [{"uri": f"test://{name}", "name": name} for name in ("hours", "wages")]},
+        "resources/templates/list": {
+            "resourceTemplates": [{"uriTemplate": f"{name}://{{page}}", "name": name} for name in ("test", "staff")]
+        },
         "prompts/list": {"prompts": [{"name": "greet"}], "nextCursor": "more"},
         "completion/complete": {"completion": {"values": ["a"]}},
     }.get(method, {})

@@ -1,24 +1,34 @@
-//! Access rules: who may use which tool at all. With any, the default is deny, and a deny wins.
+//! Access rules: who may use which tool, resource or prompt at all. With any, the default is deny, and a deny wins.
+
+mod uri;
 
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::uri::UriPattern;
 use super::pattern::Pattern;
 use super::{Judgement, Kind, Policy, Verdict};
-use crate::Principal;
 use crate::contract::Contract;
 use crate::principal::grants;
 use crate::source::{Flaw, Located as _, Scalar, as_typed};
+use crate::{Owner, Principal};
 
-/// Lets some principals use some tools, or forbids it. What is left out matches all.
+/// Lets some principals use some tools, resources or prompts, or forbids it. It has one of `match`,
+/// `resource` and `prompt`. What else is left out matches all.
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct AccessFile {
     /// A shell glob on the tool's name, without its version.
-    #[serde(rename = "match")]
-    pattern: String,
+    #[serde(rename = "match", skip_serializing_if = "Option::is_none")]
+    pattern: Option<String>,
+    /// A shell glob on the URI of an MCP server's resource.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource: Option<String>,
+    /// A shell glob on the name of an MCP server's prompt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt: Option<String>,
     /// The exact version of its contract.
     version: Option<Scalar>,
     operation: Option<Operation>,
@@ -55,7 +65,7 @@ enum Grant {
 
 #[derive(Debug)]
 pub(super) struct AccessRule {
-    pattern: Pattern,
+    covers: Covers,
     version: Option<String>,
     operation: Option<Operation>,
     issuer: Option<String>,
@@ -63,6 +73,14 @@ pub(super) struct AccessRule {
     roles: Vec<String>,
     scopes: Vec<String>,
     denies: bool,
+}
+
+/// What a rule is about.
+#[derive(Debug)]
+enum Covers {
+    Tools(Pattern),
+    Resources(UriPattern),
+    Prompts(Pattern),
 }
 
 /// The tool that is asked for.
@@ -98,15 +116,34 @@ impl<'a> Target<'a> {
     }
 }
 
+impl Covers {
+    fn compile(written: &AccessFile) -> Result<Self, Flaw> {
+        if written.pattern.is_none() {
+            let only_tools = "only a rule with `match` can have this; remove it";
+            Flaw::when(written.version.is_some(), "version", only_tools)?;
+            Flaw::when(written.operation.is_some(), "operation", only_tools)?;
+        }
+        match (&written.pattern, &written.resource, &written.prompt) {
+            (Some(tools), None, None) => {
+                Flaw::when(
+                    Target::unknown(tools).tool != tools || tools.ends_with("@*"),
+                    "match",
+                    "a tool's name is matched without its version; put that in `version`, or leave it out",
+                )?;
+                Pattern::compile(tools).map(Self::Tools).at("match")
+            }
+            (None, Some(resources), None) => UriPattern::compile(resources).map(Self::Resources).at("resource"),
+            (None, None, Some(prompts)) => Pattern::compile(prompts).map(Self::Prompts).at("prompt"),
+            _ => Err(Flaw::new("a rule needs exactly one of `match`, `resource` and `prompt`; write a rule for each")),
+        }
+    }
+}
+
 impl AccessRule {
     pub(super) fn compile(written: &AccessFile) -> Result<Self, Flaw> {
         let flaw = |error: crate::Error| Flaw::new(error.to_string());
         let [version, subject] = [&written.version, &written.subject].map(|text| text.clone().map(|Scalar(text)| text));
-        Flaw::when(
-            Target::unknown(&written.pattern).tool != written.pattern || written.pattern.ends_with("@*"),
-            "match",
-            "a tool's name is matched without its version; put that in `version`, or leave it out",
-        )?;
+        let covers = Covers::compile(written)?;
         Flaw::when(
             version.as_deref().is_some_and(|version| semver::Version::parse(version).is_err()),
             "version",
@@ -126,7 +163,7 @@ impl AccessRule {
         };
         subject.iter().try_for_each(|subject| named(subject).map(drop).map_err(flaw)).at("subject")?;
         Ok(Self {
-            pattern: Pattern::compile(&written.pattern).at("match")?,
+            covers,
             version,
             operation: written.operation,
             issuer: written.issuer.clone(),
@@ -146,22 +183,89 @@ impl AccessRule {
             // Only a caller who could use any tool of this name may learn that there is none.
             None => self.denies || (self.operation.is_none() && self.version.is_none()),
         };
+        tool_fits && self.is_for(who) && matches!(&self.covers, Covers::Tools(tools) if tools.matches(target.tool))
+    }
+
+    fn is_for(&self, who: &Principal) -> bool {
         let issuer_fits = match &self.issuer {
             Some(issuer) => who.issuer() == Some(issuer.as_str()),
             // An issuer can give a subject any name, and must not get a local principal's access by it.
             None => self.denies || self.subject.is_none() || who.issuer().is_none(),
         };
-        tool_fits
-            && issuer_fits
+        issuer_fits
             && self.subject.as_deref().is_none_or(|subject| subject == who.subject())
             && self.roles.iter().all(|role| who.roles().contains(role))
             && self.scopes.iter().all(|scope| who.scopes().contains(scope))
-            && self.pattern.matches(target.tool)
+    }
+
+    /// Says whether it is about every tool that reads.
+    fn covers_all_reads(&self) -> bool {
+        matches!(&self.covers, Covers::Tools(tools) if matches_all(tools))
+            && self.version.is_none()
+            && self.operation != Some(Operation::Mutation)
+    }
+}
+
+fn matches_all(pattern: &Pattern) -> bool {
+    matches!(pattern, Pattern::Prefix(prefix) if prefix.is_empty())
+}
+
+/// What a session's agent may know of an MCP server, besides its tools. These are for the proxy.
+#[doc(hidden)]
+impl Owner {
+    /// Says whether the policy has `access` rules.
+    pub fn limits_access(&self) -> bool {
+        self.rules.policy.limits_access()
+    }
+
+    /// Says whether the agent may list, read, complete and subscribe to a resource or a template.
+    pub fn may_read_resource(&self, uri: &str) -> bool {
+        self.may_read(|rule| match &rule.covers {
+            Covers::Resources(resources) if rule.denies => resources.may_match(uri),
+            Covers::Resources(resources) => resources.surely_matches(uri),
+            _ => false,
+        })
+    }
+
+    /// Says whether there can be a resource that the agent may read.
+    pub fn may_read_some_resource(&self) -> bool {
+        self.may_read(|rule| matches!(&rule.covers, Covers::Resources(it) if !rule.denies || it.matches_all()))
+    }
+
+    /// Says whether the agent may list, get and complete a prompt.
+    pub fn may_get_prompt(&self, name: &str) -> bool {
+        self.may_read(|rule| matches!(&rule.covers, Covers::Prompts(prompts) if prompts.matches(name)))
+    }
+
+    /// Says whether there can be a prompt that the agent may get.
+    pub fn may_get_some_prompt(&self) -> bool {
+        self.may_read(|rule| matches!(&rule.covers, Covers::Prompts(it) if !rule.denies || matches_all(it)))
+    }
+
+    /// Says whether the agent may use any tool that there could be. If not, it must not be told
+    /// anything that may name the others.
+    pub fn may_use_every_tool(&self) -> bool {
+        self.is_granted(|rule| match &rule.covers {
+            Covers::Tools(_) => rule.denies || (rule.covers_all_reads() && rule.operation.is_none()),
+            _ => false,
+        })
+    }
+
+    /// A resource or a prompt may show what a forbidden tool would, so no rule on tools allows one.
+    /// But a deny on all tools is meant to shut a principal out, and so denies these too.
+    fn may_read(&self, applies: impl Fn(&AccessRule) -> bool) -> bool {
+        self.is_granted(|rule| applies(rule) || (rule.denies && rule.covers_all_reads()))
+    }
+
+    fn is_granted(&self, applies: impl Fn(&AccessRule) -> bool) -> bool {
+        let Some(rules) = &self.rules.policy.0.access else { return true };
+        let mut applying = rules.iter().filter(|rule| rule.is_for(&self.agent) && applies(rule)).peekable();
+        applying.peek().is_some() && applying.all(|rule| !rule.denies)
     }
 }
 
 impl Policy {
-    /// Says whether it has `access` rules. Without them, everyone may use every tool.
+    /// Says whether it has `access` rules. Without them, everyone may use everything.
     #[doc(hidden)]
     pub fn limits_access(&self) -> bool {
         self.0.access.is_some()
