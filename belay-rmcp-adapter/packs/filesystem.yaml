@@ -64,7 +64,10 @@
           $(if(contains(coalesce($state.info.content, ''), 'isDirectory: true'),
           concat($args.path, '/.belay-unused'), $args.path))
         resolve: mcp-filesystem
-  undo: { tool: belay.files.restore, args: { snapshot: $state.directory } }
+  undo:
+    when: "not contains(coalesce($state.info.content, ''), 'isDirectory: true')"
+    tool: belay.files.restore
+    args: { snapshot: $state.directory }
   reconcile:
     tool: belay.files.applied
     args: { before: $state.directory, directory: true }
