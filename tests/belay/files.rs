@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::time::Duration;
 
-use belay::{CallError, Files, Tools};
+use belay::{CallError, Files, Reply, Request, ToolInfo, Tools, Transport};
 
 use crate::fixture::*;
 
@@ -69,6 +69,64 @@ async fn a_file_that_grows_past_the_limit_is_undone() {
     assert_eq!(done.not_undoable, None);
     assert_eq!(rig.classes(Rewind::all()).await, [Class::Compensated]);
     assert_eq!(fs::read_to_string(path).unwrap(), "old");
+}
+
+/// Takes snapshots in the first format, and dies in a restore once it has made a directory and one file.
+struct EarlierFiles(Files);
+
+#[belay::async_trait]
+impl Transport for EarlierFiles {
+    async fn tools(&self) -> Result<Vec<ToolInfo>, CallError> {
+        self.0.tools().await
+    }
+
+    async fn call(&self, request: &Request) -> Result<Reply, CallError> {
+        if request.tool() == "belay.files.restore" {
+            let path = Path::new(request.args()["snapshot"]["path"].as_str().unwrap());
+            fs::create_dir(path).and_then(|()| fs::write(path.join("a"), "a")).ok();
+            return Err(CallError::lost("killed"));
+        }
+        let first_format = json!({ "path": "/", "existed": false, "content": null, "parents": [] });
+        self.0.call(&request.clone().expecting(first_format)).await
+    }
+}
+
+#[tokio::test]
+async fn a_move_recorded_in_the_first_format_is_finished_after_its_restore_was_killed() {
+    const MOVE: &str = r#"
+belay_contract: "0.2"
+tool: move
+reversibility: reversible
+effects: [{ type: update, resource: file, count: 1 }]
+capture:
+  - { as: source, tool: belay.files.snapshot, args: { path: $args.from } }
+  - { as: destination, tool: belay.files.snapshot, args: { path: $args.to } }
+undo:
+  - { tool: belay.files.restore, args: { snapshot: $state.source } }
+  - { tool: belay.files.restore, args: { snapshot: $state.destination } }
+"#;
+    let root = tempfile::tempdir().unwrap();
+    let (from, to) = (root.path().join("drafts"), root.path().join("archive"));
+    fs::create_dir(&from).unwrap();
+    for name in ["a", "b"] {
+        fs::write(from.join(name), name).unwrap();
+    }
+    let tools = Tools::new().mutation("move", |args: Value| async move {
+        fs::rename(args["from"].as_str().unwrap(), args["to"].as_str().unwrap()).map_err(CallError::rejected)
+    });
+    let (contracts, files) = (ContractSet::from_yaml(MOVE).unwrap(), Files::new([root.path()]).unwrap());
+    let rig =
+        Rig::with(|builder| builder.contracts(contracts).transport(tools).transport(EarlierFiles(files.clone()))).await;
+    rig.run(Call::new("move", json!({ "from": from, "to": to }))).await;
+    assert!(rig.stored("state_captured").await.iter().all(|seen| !seen.to_string().contains("owner")));
+    assert!(!rig.rewind(Rewind::all()).await.is_fully_rewound());
+    assert!(from.join("a").exists() && !from.join("b").exists());
+
+    let later = rig.process().transport(files).build().unwrap();
+    let report = later.operator(person()).rewind(rig.session.id(), Rewind::all()).await.unwrap();
+    assert!(report.is_fully_rewound() && report.steps.iter().all(|step| step.verified), "{report:?}");
+    assert_eq!(["a", "b"].map(|name| fs::read_to_string(from.join(name)).unwrap()), ["a", "b"]);
+    assert!(!to.exists());
 }
 
 /// `write` has its path from its snapshot, and the others declare theirs.
