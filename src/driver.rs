@@ -24,14 +24,27 @@ use crate::host::{Host, Shared};
 use crate::telemetry;
 
 /// Runs a machine on a session's journal until it answers. `turn` is what its mutations queue on.
-pub(crate) async fn run<T: Send + 'static>(
+pub(crate) fn run<T: Send + 'static>(
     shared: Arc<Shared>,
     turn: Option<Arc<Mutex<()>>>,
     machine: Machine<T>,
+) -> impl Future<Output = Result<T, Error>> {
+    run_for(shared, turn, machine, None)
+}
+
+/// Says whether the one who is to get a machine's answer has given up on it.
+pub(crate) type GaveUp = Box<dyn Fn() -> bool + Send + Sync>;
+
+/// Does what [`run`] does, for a caller that passes the answer on.
+pub(crate) async fn run_for<T: Send + 'static>(
+    shared: Arc<Shared>,
+    turn: Option<Arc<Mutex<()>>>,
+    machine: Machine<T>,
+    gave_up: Option<GaveUp>,
 ) -> Result<T, Error> {
     let flags = Arc::new(Flags::default());
     let machine = machine.reporting_to(telemetry::emit);
-    let mut driver = Driver { shared, turn, machine, flags: flags.clone(), overdue: None };
+    let mut driver = Driver { shared, turn, machine, flags: flags.clone(), gave_up, overdue: None };
     let work = async move {
         let answer = driver.drive().await;
         if answer.is_some() && !driver.machine.is_finished() {
@@ -47,6 +60,7 @@ struct Driver<T> {
     turn: Option<Arc<Mutex<()>>>,
     machine: Machine<T>,
     flags: Arc<Flags>,
+    gave_up: Option<GaveUp>,
     /// A dispatched call that has outlasted its first wait.
     overdue: Option<Overdue>,
 }
@@ -68,7 +82,7 @@ impl Drop for Overdue {
 impl<T> Driver<T> {
     /// Returns at the machine's answer, or with nothing when there is no more to do.
     async fn drive(&mut self) -> Option<Result<T, Error>> {
-        let Self { shared, turn, machine, flags, overdue } = self;
+        let Self { shared, turn, machine, flags, gave_up, overdue } = self;
         let host = &shared.host;
         let (mut input, mut locked, mut _turn) = (Input::Ready, None, None);
         let mut requests = 0;
@@ -77,6 +91,9 @@ impl<T> Driver<T> {
                 Some(journal) => journal,
                 None => shared.journal.lock().await,
             };
+            if flags.caller_gone.load(Ordering::Relaxed) || gave_up.as_ref().is_some_and(|gave_up| gave_up()) {
+                machine.abandon();
+            }
             let action = machine.advance(&mut journal, host.now(), input);
             flags.must_finish.store(machine.must_finish(), Ordering::Relaxed);
             if flags.caller_gone.load(Ordering::Relaxed) && !machine.must_finish() {
@@ -105,7 +122,8 @@ impl<T> Driver<T> {
                 Action::Dispatch(request, wait) => {
                     requests += 1;
                     let (shared, attempt) = (shared.clone(), telemetry::attempt(&request, true, requests));
-                    let mut call = async move { shared.host.call(&request).await }.instrument(attempt.span()).boxed();
+                    let mut call =
+                        async move { shared.host.dispatch(&request, wait).await }.instrument(attempt.span()).boxed();
                     let reply = within(wait, &mut call).await;
                     *overdue = reply.is_none().then(|| Overdue(tokio::spawn(call)));
                     attempt.end(reply.map_or(Input::Silence, Input::Reply))

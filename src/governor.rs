@@ -217,6 +217,7 @@ impl Builder {
         let process = u64::from_le_bytes(random_from(self.random.as_ref())?);
         let rules = Rules::new(self.contracts, self.policy, self.limits, process)?
             .unsafe_passthrough(self.passthrough)
+            .servers(self.transports.iter().flat_map(|transport| transport.servers()))
             .sealing_key(self.sealing_key)?;
         if rules.contracts().tools().len() > 0 {
             rules.check()?;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
+use std::time::Duration;
 
 use belay_core::{
     CallError, Catalog, Code, Error, Journal, Machine, Reply, Request, RequestId, Rules, SessionId, Timestamp, ToolInfo,
@@ -141,6 +142,19 @@ impl Host {
             Catalog::new(&tools)?;
         }
         Ok(Routes { tools, catalog: OnceCell::new(), by_tool })
+    }
+
+    /// Lists the tools ahead of a rewind, so that no listing comes between an undo call's intent and its sending.
+    /// A failure is left for each step to report.
+    pub(crate) async fn prepare(&self) {
+        self.routes(false).await.ok();
+    }
+
+    /// Sends a mutation, unless the tools have yet to be listed and that takes longer than its intent is good for.
+    pub(crate) async fn dispatch(&self, request: &Request, good_for: Duration) -> Result<Reply, CallError> {
+        let listed = within(good_for, self.routes(false)).await;
+        listed.ok_or_else(|| CallError::not_sent("its tools were not listed in time"))?.map_err(CallError::not_sent)?;
+        self.call(request).await
     }
 
     /// The only place where a call reaches a transport.

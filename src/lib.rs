@@ -82,7 +82,7 @@ pub use belay_core::{
 };
 pub use belay_core::{
     ListedTool, Operation, RecordedCall, Reference, RegisteredTool, Registration, Registry, Replay, RequestId,
-    SchemaIssue, SessionName, TakeUp,
+    SchemaIssue, Server, SessionName, TakeUp,
 };
 #[doc(hidden)]
 pub use belay_core::{oversized_integer, parse_json};

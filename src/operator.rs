@@ -65,14 +65,15 @@ impl Operator {
     /// first, and stays so until it is [reopened](Operator::reopen).
     ///
     /// It needs this governor's transports and policy, and not its contracts. If the future is
-    /// dropped, the rewind goes on in a task. If the process dies, the next rewind takes up what is
+    /// dropped once the tools are listed, the rewind goes on in a task. If the process dies, the next rewind takes up what is
     /// left, and sends no undo call again unless that is known to have had no effect.
     ///
     /// # Errors
-    /// If the session is unknown or its chain is broken, if another rewind holds it for more than
-    /// ten seconds, or if the store fails. A step that could not be undone is no error: see
-    /// [`Report::is_fully_rewound`].
+    /// If the session is unknown or its chain is broken, if it used other [servers](crate::Server) than this
+    /// governor has, if another rewind holds it for more than ten seconds, or if the store fails. A step that
+    /// could not be undone is no error: see [`Report::is_fully_rewound`].
     pub async fn rewind(&self, session: &SessionId, rewind: Rewind) -> Result<Report, Error> {
+        self.host.prepare().await;
         let machine = Machine::rewind(self.host.rules.clone(), &self.person, rewind);
         crate::telemetry::observe(session, machine, |machine| self.run(Some(session), machine)).await
     }

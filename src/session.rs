@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use belay_core::{
     ApprovalId, ApprovalState, Call, ContractSet, Error, ListedTool, Machine, Outcome, Owner, Plan, Principal, Problem,
@@ -9,6 +10,7 @@ use belay_core::{
 };
 use tokio::sync::Mutex;
 
+use crate::driver::GaveUp;
 use crate::host::Shared;
 use crate::{driver, telemetry};
 
@@ -21,12 +23,14 @@ pub struct Session {
     shared: Arc<Shared>,
     owner: Arc<Owner>,
     pub(crate) turn: Arc<Mutex<()>>,
+    /// Counts the calls through this handle and its clones that may have reached a tool.
+    pub(crate) calls: Option<Arc<AtomicU64>>,
 }
 
 impl Session {
     pub(crate) async fn open(shared: Arc<Shared>, machine: Machine<Owner>) -> Result<Self, Error> {
         let owner = driver::run(shared.clone(), None, machine).await?;
-        Ok(Self { shared, owner: Arc::new(owner), turn: Arc::default() })
+        Ok(Self { shared, owner: Arc::new(owner), turn: Arc::default(), calls: None })
     }
 
     /// Returns the id by which the session is resumed and rewound.
@@ -40,7 +44,7 @@ impl Session {
     /// # Errors
     /// If that is another principal, or works for another person.
     pub fn acting_as(&self, agent: Principal) -> Result<Self, Error> {
-        Ok(Self { owner: Arc::new(self.owner.acting_as(agent)?), shared: self.shared.clone(), turn: self.turn.clone() })
+        Ok(Self { owner: Arc::new(self.owner.acting_as(agent)?), ..self.clone() })
     }
 
     pub(crate) fn held_to_today(self) -> Self {
@@ -65,15 +69,43 @@ impl Session {
     /// Mutations of one session run one at a time, in the order of their arrival. Reads run at once.
     ///
     /// If the future is dropped before a mutation's intent is committed, the tool is not called.
-    /// After that the step runs on in a task, and its outcome is recorded. If the process dies,
-    /// the step is indeterminate once the session is resumed or rewound.
+    /// After that the step runs on in a task, and its outcome is recorded. If it takes effect, the same call
+    /// gets its result under the same key, and is otherwise refused once with `already_applied`. If the process
+    /// dies, the step is indeterminate once the session is resumed or rewound.
     ///
     /// # Errors
     /// If the store fails, the tools cannot be listed, or the session was resumed elsewhere. An
     /// error always means that no mutation was dispatched.
     pub async fn govern(&self, call: Call) -> Result<Outcome, Error> {
+        self.govern_for(call, None).await
+    }
+
+    /// Does what [`Session::govern`] does, on behalf of a client that may cancel or hang up. Once `gave_up` says
+    /// so, the outcome counts as never heard, just as if the future had been dropped. It is still returned.
+    ///
+    /// # Errors
+    /// As for [`Session::govern`].
+    pub async fn govern_for_client(
+        &self,
+        call: Call,
+        gave_up: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Result<Outcome, Error> {
+        self.govern_for(call, Some(Box::new(gave_up))).await
+    }
+
+    async fn govern_for(&self, call: Call, gave_up: Option<GaveUp>) -> Result<Outcome, Error> {
         let catalog = self.shared.host.catalog(false).await?;
-        self.observe(Machine::govern(self.owner.clone(), catalog, call)).await
+        let machine = Machine::govern(self.owner.clone(), catalog, call);
+        let run = |machine| driver::run_for(self.shared.clone(), Some(self.turn.clone()), machine, gave_up);
+        // Counted first, since the future may be dropped. Only an error says that nothing was sent.
+        if let Some(calls) = &self.calls {
+            calls.fetch_add(1, Ordering::SeqCst);
+        }
+        let outcome = telemetry::observe(self.id(), machine, run).await;
+        if let (Some(calls), Err(_)) = (&self.calls, &outcome) {
+            calls.fetch_sub(1, Ordering::SeqCst);
+        }
+        outcome
     }
 
     /// Says what a call would do and what policy says of it. Only its captures are called, and the
@@ -146,6 +178,7 @@ impl Session {
     /// # Errors
     /// If the session is not a saga, and as for [`Operator::rewind`](crate::Operator::rewind).
     pub async fn abort(&self) -> Result<Report, Error> {
+        self.shared.host.prepare().await;
         self.observe(Machine::abort(self.owner.clone())).await
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use belay_core::{CallError, Reply, Request, ToolInfo};
+use belay_core::{CallError, Reply, Request, Server, ToolInfo};
 
 /// Lists some tools and calls them: closures in this process, a server, anything.
 ///
@@ -19,6 +19,12 @@ pub trait Transport: Send + Sync + 'static {
     /// The kind of [`CallError`] is what the ledger will say about the world. In doubt, it is
     /// [`CallError::Lost`].
     async fn call(&self, request: &Request) -> Result<Reply, CallError>;
+
+    /// Says where its calls go, if that depends on settings. A governor asks once, as it is built. Each session
+    /// records the answer, and is not rewound through a transport that gives another.
+    fn servers(&self) -> Vec<Server> {
+        Vec::new()
+    }
 }
 
 /// Lets a host choose its transport at run time, or keep a handle on one that is not `Clone`.
@@ -32,6 +38,10 @@ macro_rules! forward {
 
             async fn call(&self, request: &Request) -> Result<Reply, CallError> {
                 T::call(self, request).await
+            }
+
+            fn servers(&self) -> Vec<Server> {
+                T::servers(self)
             }
         }
     )*};

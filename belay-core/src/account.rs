@@ -5,9 +5,9 @@ use std::mem;
 
 use crate::machine::{Cx, Draft, Halt, Slot};
 use crate::policy::{Budget, Case, Judgement, Tally};
-use crate::state::OpenStep;
+
 use crate::store::Change;
-use crate::{Digest, Policy, Quantity};
+use crate::{Digest, Policy, Quantity, Timestamp};
 
 /// What a decision has to do with the record.
 #[derive(Clone, Debug, Default)]
@@ -51,19 +51,19 @@ impl Account {
     }
 }
 
-/// Gives back what a step was charged.
-pub(crate) fn refund(cx: &mut Cx<'_>, open: &OpenStep, draft: &mut Draft) -> Result<(), Halt> {
-    amend(cx, open, draft, |budget| budget.refund(&open.tallies, open.began_at))
+/// Gives back what a step was charged at that time.
+pub(crate) fn refund(cx: &mut Cx<'_>, tallies: &[Tally], charged_at: Timestamp, draft: &mut Draft) -> Result<(), Halt> {
+    amend(cx, tallies, draft, |budget| budget.refund(tallies, charged_at))
 }
 
 /// Charges a step that was given back, and has taken effect after all.
-pub(crate) fn charge_again(cx: &mut Cx<'_>, open: &OpenStep, draft: &mut Draft) -> Result<(), Halt> {
+pub(crate) fn charge_again(cx: &mut Cx<'_>, tallies: &[Tally], draft: &mut Draft) -> Result<(), Halt> {
     let now = cx.now;
-    amend(cx, open, draft, |budget| budget.charge(&open.tallies, now))
+    amend(cx, tallies, draft, |budget| budget.charge(tallies, now))
 }
 
-fn amend(cx: &mut Cx<'_>, open: &OpenStep, draft: &mut Draft, edit: impl FnOnce(&mut Budget)) -> Result<(), Halt> {
-    if open.tallies.iter().any(|tally| tally.wanted != Quantity::default()) {
+fn amend(cx: &mut Cx<'_>, tallies: &[Tally], draft: &mut Draft, edit: impl FnOnce(&mut Budget)) -> Result<(), Halt> {
+    if tallies.iter().any(|tally| tally.wanted != Quantity::default()) {
         let slot = slot(cx)?;
         cx.queue(slot.key())?;
         draft.records.push(change(cx, slot, edit));

@@ -38,8 +38,8 @@ impl Call {
         }
     }
 
-    /// Makes a repeat of this mutation return the recorded result, for at least 24 hours and in any
-    /// session of the same principal. A key that the contract gives comes first.
+    /// Makes a repeat of this mutation return the recorded result, until its step is undone, in any session of
+    /// the same principal that works for the same person. A key that the contract gives comes first.
     #[must_use]
     pub fn idempotency_key(self, key: impl Into<String>) -> Self {
         Self { idempotency_key: Some(key.into()), ..self }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
+use serde_json::{Value, json};
+
 use crate::{Code, Problem};
 
 /// Why a call gave no result, by what is known about the world.
@@ -25,11 +27,11 @@ pub enum CallError {
     /// The call provably never left. It is safe to try again.
     #[error("{0}")]
     NotSent(Reason),
-    /// The tool answered with an error, and so claims to have changed nothing.
+    /// The tool refused the call, and is known to have changed nothing.
     #[error("{0}")]
     Rejected(Reason),
-    /// The call was sent and no usable answer came: a time-out, a crash, a broken pipe. It may have
-    /// taken effect.
+    /// The call was sent and may have taken effect: a time-out, a crash, a broken pipe, or a
+    /// [tool's error](CallError::tool_error) that does not say how far it got.
     #[error("{0}")]
     Lost(Reason),
 }
@@ -41,6 +43,8 @@ pub struct Reason {
     pub(crate) code: Option<Code>,
     pub(crate) status: Option<u16>,
     pub(crate) retry_after: Option<Duration>,
+    /// The text is the tool's own answer.
+    pub(crate) answered: bool,
 }
 
 /// An upstream may ask for any wait, and JSON cannot hold every number.
@@ -60,6 +64,21 @@ impl CallError {
     /// Makes a [`CallError::Lost`] from any error or text.
     pub fn lost(cause: impl ToString) -> Self {
         Self::Lost(cause.to_string().into())
+    }
+
+    /// Makes the error of a tool that has answered and failed, perhaps after it acted: an exception that its
+    /// framework caught, or MCP's `isError`.
+    ///
+    /// It is a [`CallError::Lost`]. A mutation counts as failed only on evidence: its captures show no change, its
+    /// `reconcile` read says so, or its contract's `rejected_if` holds. For a read it is a rejection.
+    pub fn tool_error(cause: impl ToString) -> Self {
+        Self::Lost(Reason { text: cause.to_string(), answered: true, ..Reason::default() })
+    }
+
+    /// Says whether this is a [tool's error](CallError::tool_error) after which the call is over. One with the code
+    /// of an outage is not: whatever stands behind the tool may still be at work.
+    pub fn is_tool_error(&self) -> bool {
+        matches!(self, Self::Lost(reason) if reason.answered) && !self.code().is_transient()
     }
 
     /// Names the failure: an `Upstream*` code, or `OutboundTargetRejected`, `OutputValidationFailed`,
@@ -84,10 +103,11 @@ impl CallError {
         self
     }
 
-    /// Returns the code that was given; or else `upstream_rejected` for a rejection, and
+    /// Returns the code that was given; or else `upstream_rejected` for a rejection or a tool's error, and
     /// `upstream_unavailable` for the rest.
     pub fn code(&self) -> Code {
-        let usual = if matches!(self, Self::Rejected(_)) { Code::UpstreamRejected } else { Code::UpstreamUnavailable };
+        let has_answered = matches!(self, Self::Rejected(_)) || self.reason().answered;
+        let usual = if has_answered { Code::UpstreamRejected } else { Code::UpstreamUnavailable };
         self.reason().code.unwrap_or(usual)
     }
 
@@ -105,17 +125,31 @@ impl CallError {
         Self::lost(format_args!("no answer within {waited:?}")).with_code(Code::UpstreamTimeout)
     }
 
-    /// An upstream that is busy or broken has not answered a read, whatever it sent back.
+    /// A read changes nothing, so a tool's error is a plain rejection. An upstream that is busy or broken has not
+    /// answered at all, whatever it sent back.
     pub(crate) fn of_read(self) -> Self {
+        let is_tool_error = self.is_tool_error();
         match self {
+            Self::Lost(reason) if is_tool_error => Self::Rejected(reason),
             Self::Rejected(reason) if reason.code.is_some_and(Code::is_transient) => Self::Lost(reason),
             other => other,
         }
     }
 
-    /// Says whether this can be a tool's way to say that there is no such thing.
-    pub(crate) fn may_mean_absent(&self) -> bool {
-        matches!(self, Self::Rejected(_)) && matches!(self.code(), Code::UpstreamRejected | Code::UpstreamNotFound)
+    /// Makes this a rejection if the upstream answered, and `is_clean` says that such an answer changes nothing.
+    pub(crate) fn rejected_if(self, is_clean: impl FnOnce(&Self) -> bool) -> Self {
+        let has_answer = matches!(&self, Self::Lost(reason) if reason.answered || reason.status.is_some());
+        if has_answer && is_clean(&self) { self.into_rejection() } else { self }
+    }
+
+    /// For an error of which there is evidence that it changed nothing.
+    pub(crate) fn into_rejection(self) -> Self {
+        Self::Rejected(Reason { code: Some(self.code()), ..self.reason().clone() })
+    }
+
+    /// Returns what predicates know as `$error`.
+    pub(crate) fn to_value(&self) -> Value {
+        json!({ "code": self.code(), "message": self.reason().text, "status": self.status() })
     }
 
     pub(crate) fn reason(&self) -> &Reason {

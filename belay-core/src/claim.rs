@@ -1,27 +1,34 @@
-//! The records that keep a call from taking effect twice, across sessions and processes.
+//! The record that holds an idempotency key, from a step's intent on and across sessions and processes.
 //!
-//! A *claim* holds an idempotency key from a step's intent on. A *doubt* lists the steps of one
-//! call whose outcome the agent has not heard, whatever key a retry of it invents. Both change in the same commit as
-//! the step that they speak of.
-
-use std::time::Duration;
+//! It changes in the same commit as the step that it speaks of, and so does the step's [doubt](crate::doubt).
 
 use serde::{Deserialize, Serialize};
 
+use crate::doubt::{self, Standing};
 use crate::ledger::event::StepIndeterminate;
 use crate::ledger::{Note, Stored};
 use crate::machine::{Cx, Draft, Halt, Slot};
 use crate::state::OpenStep;
-use crate::store::{Change, Write};
+use crate::store::Change;
 use crate::{Digest, SessionId, Timestamp};
-
-/// A day, and an hour for clocks that disagree.
-const RESULTS_KEPT: Duration = Duration::from_secs(25 * 3_600);
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub(crate) struct StepRef {
     pub(crate) session: SessionId,
     pub(crate) step: u64,
+}
+
+impl StepRef {
+    /// Names a step of the job's own session.
+    pub(crate) fn here(cx: &Cx<'_>, step: u64) -> Self {
+        Self { session: cx.session.clone(), step }
+    }
+}
+
+impl std::fmt::Display for StepRef {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "step {} of session {}", self.step, self.session)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -30,6 +37,9 @@ pub(crate) struct Claim {
     /// Stands for the arguments that the key was first used with.
     pub(crate) call: Digest,
     pub(crate) progress: Progress,
+    /// How many steps under this key have been undone.
+    #[serde(default)]
+    pub(crate) generation: u64,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -43,32 +53,8 @@ pub(crate) enum Progress {
     Done(Box<Recorded>),
     /// An undo call has been sent, so the recorded result may no longer be true.
     Undoing,
-}
-
-/// A step is listed from its intent on, because a process that dies cannot say so afterwards.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub(crate) struct Doubt {
-    pub(crate) by: StepRef,
-    pub(crate) standing: Standing,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Standing {
-    /// After its deadline this is as good as indeterminate.
-    InFlight {
-        deadline: Timestamp,
-    },
-    Indeterminate,
-    /// It took effect, and that came out when the agent had stopped waiting. Its next try is told so.
-    Untold {
-        until: Timestamp,
-    },
-}
-
-pub(crate) enum Settled {
-    Applied { recorded: Option<Box<Recorded>>, untold: bool },
-    NotApplied,
+    /// No step holds the key. The record is kept for its generation.
+    Free,
 }
 
 /// What a repeat of a finished step is told.
@@ -86,83 +72,74 @@ pub(crate) fn claim_key(key: Digest) -> String {
     key.under("key/")
 }
 
-pub(crate) fn doubt_key(call: Digest) -> String {
-    call.under("doubt/")
-}
-
 /// Returns the claim on a key, if that step still holds it.
-pub(crate) fn held_by(cx: &Cx<'_>, step: u64, key: Option<Digest>) -> Result<Option<(Slot<Claim>, Claim)>, Halt> {
+fn held_by(cx: &Cx<'_>, step: u64, key: Option<Digest>) -> Result<Option<(Slot<Claim>, Claim)>, Halt> {
     let Some(key) = key else { return Ok(None) };
     let mut slot = cx.record::<Claim>(claim_key(key))?;
-    let claim = slot.value.take().filter(|claim| claim.by.session == *cx.session && claim.by.step == step);
+    let claim = slot.value.take().filter(|claim| claim.is_held_by(cx, step));
     Ok(claim.map(|claim| (slot, claim)))
 }
 
-/// Returns the key for an upstream. It names the step, so that a call that was rewound and is made
-/// again is new there too.
-pub(crate) fn forwarded_key(key: Digest, session: &SessionId, step: u64) -> String {
-    Digest::of_parts(&[key.as_bytes(), session.as_str().as_bytes(), &step.to_le_bytes()]).to_string()
-}
-
-/// Adds a step that is getting its intent to the doubt on its call.
-pub(crate) fn list(cx: &mut Cx<'_>, mut slot: Slot<Vec<Doubt>>, by: StepRef, deadline: Timestamp) -> Change {
-    let (mut doubts, step) = (slot.value.take().unwrap_or_default(), by.step);
-    let is_alone = doubts.is_empty();
-    doubts.push(Doubt { by, standing: Standing::InFlight { deadline } });
-    let change = write_doubts(cx, slot, doubts);
-    *cx.sole_doubt() = match &change.write {
-        Write::Put(record) if is_alone => Some((step, record.version)),
-        _ => None,
-    };
-    change
-}
-
-/// Brings the records in line with a step whose outcome is now known.
-pub(crate) fn settle(cx: &mut Cx<'_>, open: &OpenStep, settled: Settled, draft: &mut Draft) -> Result<(), Halt> {
-    let until = cx.now.plus(RESULTS_KEPT);
-    let (recorded, untold) = match settled {
-        Settled::Applied { recorded, untold } => (recorded, untold),
-        Settled::NotApplied => (None, false),
-    };
-    if let Some((slot, claim)) = held_by(cx, open.step, open.key)? {
-        draft.records.push(match recorded {
-            Some(recorded) => slot.put(&Claim { progress: Progress::Done(recorded), ..claim }, Some(until), cx.entropy),
-            None => slot.delete(),
-        });
+impl Claim {
+    fn is_held_by(&self, cx: &Cx<'_>, step: u64) -> bool {
+        self.by.session == *cx.session && self.by.step == step && !self.is_free()
     }
-    draft.records.push(match cx.sole_doubt().take() {
-        // The record need not be read. If anyone has changed it, this conflicts, and the next run reads it.
-        Some((step, expected)) if step == open.step && !untold => {
-            Change { key: doubt_key(open.call), expected, write: Write::Delete }
-        }
-        _ => restate(cx, open.call, &[open.step], untold.then_some(Standing::Untold { until }))?,
-    });
-    Ok(())
+
+    pub(crate) fn is_free(&self) -> bool {
+        matches!(self.progress, Progress::Free)
+    }
 }
 
-/// Changes what the doubt on a call says of some of this session's steps. `None` strikes them off.
-pub(crate) fn restate(
+/// Returns the key for an upstream. It is the same for each try of a call under one key, so that the upstream can
+/// tell a repeat. It changes once the step is undone, or the upstream would answer the next call and not act.
+///
+/// A step with no generation has no key of the caller's, or was begun by a release that kept none. Its key names
+/// the step.
+pub(crate) fn forwarded_key(session: &SessionId, open: &OpenStep) -> String {
+    let key = open.key.unwrap_or_default();
+    let forwarded = match open.key_generation {
+        Some(generation) => Digest::of_parts(&[key.as_bytes(), open.call.as_bytes(), &generation.to_le_bytes()]),
+        None => Digest::of_parts(&[key.as_bytes(), session.as_str().as_bytes(), &open.step.to_le_bytes()]),
+    };
+    forwarded.to_string()
+}
+
+/// Makes a step's key answer with its result from now on. `call` stands for its arguments.
+pub(crate) fn complete(
     cx: &mut Cx<'_>,
-    call: Digest,
-    steps: &[u64],
-    standing: Option<Standing>,
-) -> Result<Change, Halt> {
-    let mut slot = cx.record::<Vec<Doubt>>(doubt_key(call))?;
-    let mut doubts = slot.value.take().unwrap_or_default();
-    doubts.retain(|Doubt { by, .. }| by.session != *cx.session || !steps.contains(&by.step));
-    let doubt = |&step| Some(Doubt { by: StepRef { session: cx.session.clone(), step }, standing: standing? });
-    doubts.extend(steps.iter().filter_map(doubt));
-    Ok(write_doubts(cx, slot, doubts))
+    open: &OpenStep,
+    recorded: Recorded,
+    call: impl FnOnce() -> Digest,
+) -> Result<Option<Change>, Halt> {
+    let Some(key) = open.key else { return Ok(None) };
+    let mut slot = cx.record::<Claim>(claim_key(key))?;
+    let progress = Progress::Done(recorded.into());
+    let claim = match slot.value.take() {
+        Some(claim) if claim.is_held_by(cx, open.step) => Claim { progress, ..claim },
+        Some(claim) if !claim.is_free() => return Ok(None),
+        // The step had given its key up, and has turned out to be applied after all.
+        free => {
+            let generation = free.map_or(0, |claim| claim.generation);
+            Claim { by: StepRef::here(cx, open.step), call: call(), progress, generation }
+        }
+    };
+    Ok(Some(slot.put(&claim, None, cx.entropy)))
 }
 
-pub(crate) fn write_doubts(cx: &mut Cx<'_>, slot: Slot<Vec<Doubt>>, mut doubts: Vec<Doubt>) -> Change {
-    let ends = |doubt: &Doubt| if let Standing::Untold { until } = doubt.standing { Some(until) } else { None };
-    doubts.retain(|doubt| ends(doubt).is_none_or(|until| cx.now < until));
-    if doubts.is_empty() {
-        return slot.delete();
+/// Frees the key of a step that had no effect.
+pub(crate) fn release(cx: &mut Cx<'_>, open: &OpenStep) -> Result<Option<Change>, Halt> {
+    let Some((slot, claim)) = held_by(cx, open.step, open.key)? else { return Ok(None) };
+    if claim.generation == 0 {
+        return Ok(Some(slot.delete()));
     }
-    let expires = doubts.iter().try_fold(cx.now, |latest, doubt| Some(latest.max(ends(doubt)?)));
-    slot.put(&doubts, expires, cx.entropy)
+    Ok(Some(slot.put(&Claim { progress: Progress::Free, ..claim }, None, cx.entropy)))
+}
+
+/// Frees the key of a step that is undone, for the next generation.
+pub(crate) fn release_undone(cx: &mut Cx<'_>, step: u64, key: Option<Digest>) -> Result<Option<Change>, Halt> {
+    let Some((slot, claim)) = held_by(cx, step, key)? else { return Ok(None) };
+    let generation = claim.generation.saturating_add(1);
+    Ok(Some(slot.put(&Claim { progress: Progress::Free, generation, ..claim }, None, cx.entropy)))
 }
 
 /// Records that a step may or may not have taken effect.
@@ -175,7 +152,12 @@ pub(crate) fn mark_indeterminate(
     if let Some((slot, claim)) = held_by(cx, open.step, open.key)? {
         draft.records.push(slot.put(&Claim { progress: Progress::Indeterminate, ..claim }, None, cx.entropy));
     }
-    draft.records.push(restate(cx, open.call, &[open.step], Some(Standing::Indeterminate))?);
+    let standing = if event.tool_error {
+        Standing::Errored { error: event.reason.clone(), repeated_by: None }
+    } else {
+        Standing::Indeterminate
+    };
+    draft.records.push(doubt::restate(cx, open.call, StepRef::here(cx, open.step), standing)?);
     draft.passthrough = open.passthrough.then_some(open.step);
     draft.push(open.step, event);
     Ok(())
@@ -184,8 +166,7 @@ pub(crate) fn mark_indeterminate(
 /// Stops a step's key from being answered with its result.
 pub(crate) fn mark_undoing(cx: &mut Cx<'_>, step: u64, key: Option<Digest>, draft: &mut Draft) -> Result<(), Halt> {
     if let Some((slot, claim @ Claim { progress: Progress::Done(_), .. })) = held_by(cx, step, key)? {
-        let expires = slot.expires;
-        draft.records.push(slot.put(&Claim { progress: Progress::Undoing, ..claim }, expires, cx.entropy));
+        draft.records.push(slot.put(&Claim { progress: Progress::Undoing, ..claim }, None, cx.entropy));
     }
     Ok(())
 }

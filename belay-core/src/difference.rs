@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::json;
 
-const DIFFERENCES_MAX: usize = 20;
+pub(crate) const DIFFERENCES_MAX: usize = 20;
 const SHOWN_CHARS_MAX: usize = 60;
 
 /// One place where the world is not as the ledger expects it. For a contract with `redact`, both

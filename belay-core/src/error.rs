@@ -69,7 +69,7 @@ impl fmt::Debug for Error {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Code {
-    /// An earlier try of the call, whose answer was lost, turned out to have taken effect.
+    /// An earlier try of the call took effect, and its caller never heard the answer.
     AlreadyApplied,
     /// The approval has been approved or rejected already.
     ApprovalDecided,
@@ -107,7 +107,7 @@ pub enum Code {
     Halted,
     /// The idempotency key was used before with other arguments.
     IdempotencyConflict,
-    /// Another process is running a call with this idempotency key.
+    /// Another process is running the same call, or one with this idempotency key.
     IdempotencyInProgress,
     /// That version of the tool is registered with another contract.
     ImmutableToolVersionConflict,
@@ -143,6 +143,8 @@ pub enum Code {
     RewindInProgress,
     /// The sealing key is missing, unusable, or not the one that the ledger was written with.
     SealingKeyInvalid,
+    /// The session made its calls to another server than this governor has.
+    ServerMismatch,
     /// The session was closed.
     SessionClosed,
     /// A rewind fenced the session, and no operator has reopened it.

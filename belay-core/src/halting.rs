@@ -81,6 +81,13 @@ pub(crate) fn is_on(cx: &mut Cx<'_>) -> Result<bool, Halt> {
     Ok(check(cx)?.is_err())
 }
 
+/// Refuses, during a halt, a tool that only its server calls a read. A read has no intent to carry a check, so this
+/// reads the record afresh.
+pub(crate) fn check_hinted_read(cx: &mut Cx<'_>) -> Result<Result<(), Problem>, Halt> {
+    let message = "changes are halted, and only its server says that this tool changes nothing, so it did not run; reads that have a contract still work; tell your user";
+    Ok(if is_on(cx)? { Err(Problem::new(Code::Halted, message)) } else { Ok(()) })
+}
+
 /// Gives the order, if there is one, and lists the halts that are then on.
 struct Ordering(Option<HaltOrder>);
 

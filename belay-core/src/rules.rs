@@ -11,7 +11,8 @@ use crate::policy::Inventory;
 use crate::reliability::Controls;
 use crate::schema::Schema;
 use crate::{
-    Code, ContractSet, Error, Limits, Policy, Principal, SealingKey, ToolInfo, false_reads, reference, secret, tool,
+    Code, ContractSet, Error, Limits, Policy, Principal, SealingKey, Server, ToolInfo, false_reads, reference, secret,
+    tool,
 };
 
 /// All that a host decides once: contracts, policy and limits. Cheap to clone, and clones share
@@ -27,6 +28,7 @@ pub struct Rules {
     pub(crate) controls: Arc<Controls>,
     /// Each name in the policy was found in some listing of the tools.
     names_confirmed: Arc<AtomicBool>,
+    pub(crate) servers: Arc<[Server]>,
 }
 
 impl Rules {
@@ -46,6 +48,7 @@ impl Rules {
             sealing_key: None,
             controls: Arc::default(),
             names_confirmed: Arc::default(),
+            servers: Arc::default(),
         })
     }
 
@@ -54,6 +57,12 @@ impl Rules {
     #[must_use]
     pub fn unsafe_passthrough(self, tools: impl IntoIterator<Item = String>) -> Self {
         Self { passthrough: Arc::new(tools.into_iter().collect()), ..self }
+    }
+
+    /// Says where calls go. Sessions record that, and are rewound and recovered only through the same servers.
+    #[must_use]
+    pub fn servers(self, servers: impl IntoIterator<Item = Server>) -> Self {
+        Self { servers: servers.into_iter().collect(), ..self }
     }
 
     /// Sets the key that seals redacted values.

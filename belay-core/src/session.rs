@@ -10,7 +10,7 @@ use crate::ledger::event::{
 use crate::machine::{Cx, Draft, Halt, Job, Stake};
 use crate::state::OpenStep;
 use crate::step::{Purpose, Recovery};
-use crate::{Code, Error, Limits, Machine, Owner, Principal, Rules, claim};
+use crate::{Code, Error, Limits, Machine, Owner, Principal, Rules, claim, server};
 
 /// A job whose output is ready once one draft has landed. The closure halts with that draft.
 struct Once<F, T> {
@@ -80,7 +80,8 @@ impl Machine<Owner> {
             }
             let mut draft = Draft::default();
             let blob = rules.policy.keep(&mut draft);
-            draft.push(None, SessionResumed { blob, policy_hash: rules.policy.hash().into() });
+            let servers = server::record(&rules.servers, session);
+            draft.push(None, SessionResumed { blob, policy_hash: rules.policy.hash().into(), servers });
             if let Some(open) = &state.in_flight {
                 claim::mark_indeterminate(
                     cx,
@@ -117,7 +118,11 @@ pub(crate) fn opening(
     };
     let mut draft = Draft::default();
     let blob = rules.policy.keep(&mut draft);
-    draft.push(None, SessionStarted { auto_compensate, blob, identity, policy_hash: rules.policy.hash().into() });
+    let servers = server::record(&rules.servers, cx.session);
+    draft.push(
+        None,
+        SessionStarted { auto_compensate, blob, identity, policy_hash: rules.policy.hash().into(), servers },
+    );
     let blob = BlobRef::keep(rules.contracts.pinned(), &mut draft.blobs);
     draft.push(None, ContractSetPinned { blob, tool_count: rules.contracts.tools().len() });
     Ok((Owner { rules: rules.clone(), epoch: 0, agent: principal.clone(), today: None }, draft))
@@ -178,6 +183,12 @@ impl Machine<()> {
             ))
         })
     }
+}
+
+/// Says how this process's servers differ from those that a step was sent to, if they do.
+pub(crate) fn server_mismatch(cx: &Cx<'_>, step: u64, rules: &Rules) -> Option<String> {
+    let used = cx.state.servers.iter().rev().find(|used| used.first_step <= step)?;
+    server::mismatch(&used.servers, &rules.servers, cx.session)
 }
 
 /// Reads the contracts that the session started with.

@@ -4,7 +4,7 @@
 //! is read back from the store. It keeps totals and open items, so a call costs the
 //! same however long the session is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::approval::Unused;
@@ -14,7 +14,11 @@ use crate::ledger::event::{
 };
 use crate::ledger::{BlobRef, Entry, Event, Note, Stored};
 use crate::policy::{RecordedPolicy, Tally, Usage};
+use crate::server::RecordedServer;
 use crate::{ApprovalId, Code, Digest, Effect, Timestamp};
+
+/// A read whose caller has left never ends. Past this many, the oldest can no longer be given back.
+const OPEN_READS_MAX: usize = 1_024;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct State {
@@ -32,6 +36,10 @@ pub(crate) struct State {
     pub(crate) last_mutation_at: Option<Timestamp>,
     pub(crate) committed: u64,
     pub(crate) compensated: u64,
+    /// How many of the committed steps have an undo.
+    pub(crate) reversible: u64,
+    /// Where the session's calls have gone, oldest first.
+    pub(crate) servers: Vec<ServersUsed>,
     /// How many rewinds were requested, and until when the latest holds the session.
     pub(crate) rewinds: u64,
     pub(crate) rewind_held_until: Option<Timestamp>,
@@ -45,10 +53,31 @@ pub(crate) struct State {
     pub(crate) lost_undos: BTreeMap<u64, LostUndo>,
     /// For steps of which a call was sent again: until when the earlier sending may still land.
     pub(crate) strays: BTreeMap<u64, Timestamp>,
+    /// The steps of which an overtaken rewind got an undo call out, until a person has looked.
+    pub(crate) stale_undos: BTreeSet<u64>,
+    /// The reads that were charged before they were sent, and have no outcome yet.
+    pub(crate) open_reads: BTreeMap<u64, OpenRead>,
     pub(crate) approvals: Unused,
     /// The last plan, until the event in the same commit that says what came of it.
     planned: Option<PlanCreated>,
     tallies: Vec<Tally>,
+}
+
+/// The servers that a run of steps was sent to.
+#[derive(Clone, Debug)]
+pub(crate) struct ServersUsed {
+    pub(crate) servers: Vec<RecordedServer>,
+    pub(crate) first_step: u64,
+    /// 0 if the run has no mutation.
+    pub(crate) last_mutation: u64,
+}
+
+/// What a read was charged.
+#[derive(Clone, Debug)]
+pub(crate) struct OpenRead {
+    pub(crate) began_at: Timestamp,
+    pub(crate) tallies: Vec<Tally>,
+    effects: Vec<Effect>,
 }
 
 /// A mutation whose outcome is not known, with all that it takes to settle it.
@@ -63,6 +92,7 @@ pub(crate) struct OpenStep {
     pub(crate) passthrough: bool,
     pub(crate) call: Digest,
     pub(crate) key: Option<Digest>,
+    pub(crate) key_generation: Option<u64>,
     /// The calls of its captures, and what they saw before it.
     pub(crate) captures: Stored,
     pub(crate) before: Vec<StateCaptured>,
@@ -75,6 +105,8 @@ pub(crate) struct OpenStep {
     pub(crate) resends: u32,
     /// Why it is indeterminate, if it is.
     pub(crate) doubt: Option<Note>,
+    /// Each sending of it that has ended was answered with an error.
+    pub(crate) tool_error: bool,
     /// What it was charged across sessions.
     pub(crate) tallies: Vec<Tally>,
     effects: Vec<Effect>,
@@ -96,20 +128,31 @@ impl State {
         match event {
             Event::SessionStarted(started) => {
                 self.policy = RecordedPolicy { hash: started.policy_hash, blob: started.blob };
-                (self.identity, self.auto_compensate, self.started_at) = (started.identity, started.auto_compensate, at)
+                self.identity = started.identity;
+                self.auto_compensate = started.auto_compensate;
+                self.started_at = at;
+                self.use_servers(started.servers);
             }
             Event::ContractSetPinned(pinned) => self.contracts = Some(pinned.blob),
             Event::SessionResumed(resumed) => {
                 self.policy = RecordedPolicy { hash: resumed.policy_hash, blob: resumed.blob };
                 self.epoch += 1;
+                self.use_servers(resumed.servers);
             }
             Event::SessionFenced(_) => self.fenced = true,
             Event::SessionReopened(_) => (self.fenced, self.rewind_held_until) = (false, None),
             Event::SessionClosed(_) => self.closed = true,
 
             Event::PlanCreated(plan) => self.planned = Some(plan),
-            Event::PolicyEvaluated(evaluated) => self.tallies = evaluated.budgets,
-            Event::ApprovalRequested(request) => self.approvals.ask(request, at),
+            Event::PolicyEvaluated(evaluated) => {
+                // A plan that is no step has nothing after it.
+                self.planned.take_if(|_| step.is_none());
+                self.tallies = evaluated.budgets;
+            }
+            Event::ApprovalRequested(request) => {
+                self.planned = None;
+                self.approvals.ask(request, at);
+            }
             Event::ApprovalResolved(resolved) => self.approvals.resolve(resolved),
 
             Event::StepJournaled(intent) => {
@@ -117,6 +160,9 @@ impl State {
                 if let Some((step, plan)) = step.zip(self.planned.take()) {
                     self.usage.charge(&plan.effects);
                     (self.last_mutation, self.last_mutation_at) = (step, Some(at));
+                    if let Some(used) = self.servers.last_mut() {
+                        used.last_mutation = step;
+                    }
                     self.in_flight = Some(OpenStep::new(step, plan, std::mem::take(&mut self.tallies), intent, at));
                 }
             }
@@ -125,22 +171,46 @@ impl State {
                     open.before.push(captured);
                 }
             }
-            // A read has no intent, and is charged as it is recorded.
+            Event::ReadStarted(started) => {
+                self.use_up(started.approval_id.as_ref());
+                if let Some((step, PlanCreated { effects, .. })) = step.zip(self.planned.take()) {
+                    self.usage.charge(&effects);
+                    let tallies = std::mem::take(&mut self.tallies);
+                    self.open_reads.insert(step, OpenRead { began_at: at, tallies, effects });
+                }
+                if self.open_reads.len() > OPEN_READS_MAX {
+                    self.open_reads.pop_first();
+                }
+            }
+            // Any other read has its plan in this commit, and is charged now.
             Event::ResultRecorded(read) if read.digest.is_some() => {
-                self.planned.take().iter().for_each(|plan| self.usage.charge(&plan.effects));
+                if let Some(plan) = self.planned.take() {
+                    self.usage.charge(&plan.effects);
+                }
+                self.open_reads.remove(&step.unwrap_or(0));
                 self.use_up(read.approval_id.as_ref());
             }
+            Event::CompensationRegistered(undo) => self.reversible += u64::from(undo.reversible),
             Event::StepCommitted(_) => {
                 self.committed += 1;
                 self.settle(step).iter().for_each(|open| self.usage.train(&open.tool, &open.effects));
             }
-            Event::StepFailed(_) => self.settle(step).iter().for_each(|open| self.usage.refund(&open.effects)),
+            Event::StepFailed(_) => {
+                self.planned = None;
+                let read = self.open_reads.remove(&step.unwrap_or(0)).map(|read| read.effects);
+                if let Some(effects) = read.or_else(|| self.settle(step).map(|open| open.effects)) {
+                    self.usage.refund(&effects);
+                }
+            }
             Event::StepIndeterminate(doubt) => {
                 let reopened = step.and_then(|step| self.dismissed.remove(&step));
                 reopened.iter().for_each(|open| self.usage.charge(&open.effects));
                 if let Some(open) = reopened.or_else(|| self.settle(step)) {
-                    let quiet_at = open.quiet_at.max(doubt.running_until.unwrap_or_default());
-                    self.indeterminate.insert(open.step, OpenStep { quiet_at, doubt: Some(doubt.reason), ..open });
+                    let tool_error = doubt.tool_error;
+                    let running_until = open.quiet_at.max(doubt.running_until.unwrap_or_default());
+                    let quiet_at = if tool_error { Timestamp::default() } else { running_until };
+                    self.indeterminate
+                        .insert(open.step, OpenStep { quiet_at, doubt: Some(doubt.reason), tool_error, ..open });
                 }
             }
             Event::StepResent(StepResent { deadline }) => {
@@ -173,8 +243,17 @@ impl State {
                 self.lost_undos.insert(step, LostUndo { call, deadline, key, sender });
             }
             Event::CompensationFailed(failed) if failed.error.code != Code::StepIndeterminate => {
-                self.settle_undo(step, |lost| Some(lost.call) == failed.call && lost.sender == Some(failed.rewind))
+                self.settle_undo(step, |lost| Some(lost.call) == failed.call && lost.is_sent_by(failed.rewind))
             }
+            Event::CompensationFailed(failed) if failed.tool_error => {
+                let lost = step.and_then(|step| self.lost_undos.get_mut(&step));
+                if let Some(lost) = lost.filter(|lost| Some(lost.call) == failed.call && lost.is_sent_by(failed.rewind))
+                {
+                    lost.end();
+                }
+            }
+            Event::CompensationOvertaken(_) => self.stale_undos.extend(step),
+            Event::CompensationReviewed(_) => drop(self.stale_undos.remove(&step.unwrap_or(0))),
             Event::StepCompensated(_) => {
                 self.compensated += 1;
                 self.strays.remove(&step.unwrap_or(0));
@@ -189,7 +268,6 @@ impl State {
             | Event::CallRetried(_)
             | Event::CallsThrottled(_)
             | Event::ResultRecorded(_)
-            | Event::CompensationRegistered(_)
             | Event::StepReplayed(_)
             | Event::StepResolved(_)
             | Event::CompensationFailed(_) => {}
@@ -207,6 +285,13 @@ impl State {
     /// Returns a step that is in flight or indeterminate.
     pub(crate) fn open_step(&self, step: u64) -> Option<&OpenStep> {
         self.in_flight.as_ref().filter(|open| open.step == step).or_else(|| self.indeterminate.get(&step))
+    }
+
+    fn use_servers(&mut self, servers: Vec<RecordedServer>) {
+        if self.servers.last().is_none_or(|used| used.servers != servers) {
+            self.servers.pop_if(|used| used.last_mutation == 0);
+            self.servers.push(ServersUsed { servers, first_step: self.next_step(), last_mutation: 0 });
+        }
     }
 
     fn use_up(&mut self, approval: Option<&ApprovalId>) {
@@ -236,6 +321,16 @@ impl LostUndo {
     pub(crate) fn is_resent(&self) -> bool {
         self.sender.is_none()
     }
+
+    /// Says whether this rewind's sending is the only one that may have taken effect.
+    pub(crate) fn is_sent_by(&self, rewind: u64) -> bool {
+        self.sender == Some(rewind)
+    }
+
+    /// Notes that the tool has answered, so that nobody need wait for the deadline.
+    pub(crate) fn end(&mut self) {
+        self.deadline = Timestamp::default();
+    }
 }
 
 impl OpenStep {
@@ -250,6 +345,7 @@ impl OpenStep {
             passthrough: intent.unsafe_passthrough,
             call: intent.call,
             key: intent.key,
+            key_generation: intent.key_generation,
             captures: Stored { blob: intent.blob, inline: intent.captures },
             before: Vec::new(),
             began_at,
@@ -258,6 +354,7 @@ impl OpenStep {
             quiet_at: intent.deadline,
             resends: 0,
             doubt: None,
+            tool_error: false,
             tallies,
             effects: plan.effects,
         }

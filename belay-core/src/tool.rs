@@ -121,8 +121,8 @@ impl Request {
         &self.args
     }
 
-    /// Returns a key to forward to an upstream that deduplicates. It is a hash of the caller's key
-    /// and of the step that claimed it, so that a call that was rewound is not replayed upstream.
+    /// Returns a key to forward to an upstream that deduplicates. It stays the same across the tries of one call, and
+    /// changes once that is undone, so that the upstream acts again. Every undo call has one too.
     pub fn idempotency_key(&self) -> Option<&str> {
         self.idempotency_key.as_deref()
     }

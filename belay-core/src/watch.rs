@@ -1,18 +1,18 @@
 //! The captures that are repeated: after a step, and before and after its undo.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::contract::{Capture, Contract, Snapshot, ToolCall};
+use crate::contract::{Capture, Contract, Leftover, Snapshot, ToolCall};
 use crate::difference::Difference;
 use crate::ledger::event::{Moment, StateCaptured};
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
-use crate::secret::{Place, Veil};
-use crate::{Digest, Limits, json};
+use crate::secret::Veil;
+use crate::{Digest, Limits, Request, json};
 
 /// One step's repeatable captures, with the arguments that they had before the step.
 #[derive(Debug)]
@@ -20,7 +20,13 @@ pub(crate) struct Watch {
     contract: Arc<Contract>,
     /// Each call, with the position of its capture in the contract.
     calls: Vec<(usize, ToolCall)>,
+    /// The positions are among the contract's captures of what the step made.
+    is_of_made: bool,
     taken: Vec<Snapshot>,
+    /// Earlier snapshots, for a tool that has to answer in the form that they have.
+    pub(crate) recorded: Vec<Arc<Value>>,
+    /// The snapshots are to be kept, so no digest may stand in for their content.
+    pub(crate) in_full: bool,
 }
 
 impl Watch {
@@ -35,7 +41,25 @@ impl Watch {
             .filter(|(_, capture)| capture.is_watched())
             .filter_map(call_of)
             .collect();
-        Self { contract, calls, taken: Vec::new() }
+        Self { contract, calls, is_of_made: false, taken: Vec::new(), recorded: Vec::new(), in_full: false }
+    }
+
+    /// Watches what a step made, with the calls that its undo holds by name.
+    pub(crate) fn of_made(contract: Arc<Contract>, by_name: &BTreeMap<String, ToolCall>) -> Self {
+        let captures = contract.made.iter().enumerate();
+        let calls = captures.filter_map(|(at, capture)| Some((at, by_name.get(&*capture.name)?.clone()))).collect();
+        Self { calls, is_of_made: true, ..Self::new(contract, |_| None) }
+    }
+
+    fn capture(&self, at: usize) -> &Capture {
+        if self.is_of_made { &self.contract.made[at] } else { &self.contract.captures[at] }
+    }
+
+    /// Lists what the step works on, each thing once.
+    pub(crate) fn things(&self, veil: &Veil) -> Vec<Digest> {
+        let things: BTreeSet<_> =
+            self.iter().map(|(capture, call)| thing(&self.contract, capture, call, veil)).collect();
+        things.into_iter().collect()
     }
 
     /// Rebuilds a watch from the form that [`Watch::payload`] gave it.
@@ -61,16 +85,20 @@ impl Watch {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Capture, &ToolCall)> {
-        self.calls.iter().map(|(at, call)| (&self.contract.captures[*at], call))
+        self.calls.iter().map(|(at, call)| (self.capture(*at), call))
     }
 
     /// Makes each capture in turn, and returns the snapshots once it has them all. `veil` learns their secrets.
     pub(crate) fn look(&mut self, cx: &mut Cx<'_>, veil: &mut Veil, limits: &Limits) -> Result<Vec<Snapshot>, Halt> {
         if let Some((reply, (at, _))) = cx.reply().zip(self.calls.get(self.taken.len())) {
-            self.taken.push(self.contract.captures[*at].snapshot(reply, veil, limits));
+            self.taken.push(self.capture(*at).snapshot(reply, veil, limits));
         }
         match self.calls.get(self.taken.len()) {
-            Some((_, call)) => Err(Halt::Read(call.request(), self.contract.timeout.unwrap_or(limits.deadline))),
+            Some((_, call)) => {
+                let request =
+                    Request { expected: self.recorded.clone(), only_compares: !self.in_full, ..call.request() };
+                Err(Halt::Read(request, self.contract.timeout.unwrap_or(limits.deadline)))
+            }
             None => Ok(mem::take(&mut self.taken)),
         }
     }
@@ -91,13 +119,48 @@ impl Watch {
                 .ok_or_else(|| format!("the ledger has no `{}` snapshot to compare with", capture.name))?;
             differences.extend(capture.differences(expected, &found.as_ref()?.0, limits));
         }
-        if !self.contract.redact.is_empty() {
-            differences = differences
-                .into_iter()
-                .map(|Difference { path, .. }| Difference { path: veil.text(path), expected: None, found: None })
-                .collect();
+        Ok(self.redacted(differences, veil))
+    }
+
+    pub(crate) fn redacted(&self, differences: Vec<Difference>, veil: &Veil) -> Vec<Difference> {
+        if self.contract.redact.is_empty() {
+            return differences;
         }
-        Ok(differences)
+        let redact = |Difference { path, .. }| Difference { path: veil.text(path), expected: None, found: None };
+        differences.into_iter().map(redact).collect()
+    }
+
+    /// Says whether the snapshots prove that nothing has changed since those in `earlier`.
+    pub(crate) fn shows_no_change(&self, earlier: &Value, found: &[Snapshot], limits: &Limits) -> bool {
+        let is_same = |((capture, _), found): ((&Capture, _), &Snapshot)| match (earlier.get(&*capture.name), found) {
+            (Some(earlier), Ok((found, _))) => {
+                !capture.is_error(found) && !capture.has_changed([earlier, found], limits)
+            }
+            _ => false,
+        };
+        !self.is_empty() && self.iter().zip(found).all(is_same)
+    }
+
+    /// Returns the snapshots that could be taken, by the names of their captures.
+    pub(crate) fn by_name(&self, snapshots: &[Snapshot]) -> Value {
+        let named = self.iter().zip(snapshots);
+        named.filter_map(|((capture, _), snapshot)| Some((&*capture.name, snapshot.as_ref().ok()?.0.clone()))).collect()
+    }
+
+    /// Does what [`Capture::leftovers`] does for each capture. All the values have their snapshots by name.
+    pub(crate) fn leftovers(
+        &self,
+        sight: [&Value; 2],
+        changes: &[[&Value; 2]],
+        keys: Option<&BTreeSet<&str>>,
+    ) -> Vec<(&Capture, Leftover)> {
+        let mut leftovers = Vec::new();
+        for (capture, _) in self.iter() {
+            let Some(sight) = of_capture(capture, sight) else { continue };
+            let changes: Vec<_> = changes.iter().filter_map(|change| of_capture(capture, *change)).collect();
+            leftovers.extend(capture.leftovers(sight, &changes, keys).into_iter().map(|leftover| (capture, leftover)));
+        }
+        leftovers
     }
 
     pub(crate) fn record(&self, step: u64, moment: Moment, snapshots: &[Snapshot], veil: &Veil, draft: &mut Draft) {
@@ -116,7 +179,7 @@ pub(crate) fn record(
     draft: &mut Draft,
 ) {
     let Stored { blob, inline } =
-        snapshot.map(|payload| draft.store(&veil.conceal(Place::Snapshot(&capture.name), payload))).unwrap_or_default();
+        snapshot.map(|payload| draft.store(&veil.conceal(capture.place(), payload))).unwrap_or_default();
     let error = snapshot.err().map(|why| Note::new(&veil.text(why.clone())));
     draft.push(step, StateCaptured { name: capture.name.clone(), blob, error, moment, snapshot: inline });
 }
@@ -124,4 +187,14 @@ pub(crate) fn record(
 /// Stands for a capture call. Two steps whose captures have the same one touch the same thing.
 pub(crate) fn fingerprint(call: &ToolCall) -> Digest {
     Digest::blake3(&json::to_vec(call))
+}
+
+/// Stands for a capture call in a record's key, where it must not let anyone test guesses at a secret.
+pub(crate) fn thing(contract: &Contract, capture: &Capture, call: &ToolCall, veil: &Veil) -> Digest {
+    if contract.is_secret(capture) { veil.digest(fingerprint(call)) } else { fingerprint(call) }
+}
+
+/// Picks one capture's snapshots from two sets that have them by name.
+pub(crate) fn of_capture<'a>(capture: &Capture, [earlier, later]: [&'a Value; 2]) -> Option<[&'a Value; 2]> {
+    Some([earlier.get(&*capture.name)?, later.get(&*capture.name)?])
 }

@@ -4,6 +4,7 @@ mod held;
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -84,8 +85,9 @@ impl Sessions {
     }
 
     /// Gives `work` the agent's session, with the roles that the agent has now. The session is started or
-    /// resumed if need be. If `work` finds it taken over by another process, and so has done nothing,
-    /// it gets up to two more tries. The future may be dropped whenever that of `work` may.
+    /// resumed if need be. If the very first call of `work` finds it taken over by another process, `work` gets
+    /// up to two more tries. After any call has been made, that is an error, since running `work` again would repeat
+    /// the call. The future may be dropped whenever that of `work` may.
     ///
     /// # Errors
     /// Those of `work`. `session_not_found` for an id that is unknown or another principal's, and
@@ -102,8 +104,13 @@ impl Sessions {
         let (held, mut tries) = (self.held(agent)?, 1..);
         loop {
             let found = self.find(&mut *held.lock().await, agent, name).await;
+            let calls = Arc::new(AtomicU64::new(0));
             let done = match &found {
-                Ok(session) => work(session.acting_as(agent.clone())?).await,
+                Ok(session) => {
+                    let mut session = session.acting_as(agent.clone())?;
+                    session.calls = Some(calls.clone());
+                    work(session).await
+                }
                 Err(error) => Err(error.clone()),
             };
             if !done.as_ref().is_err_and(|error| error.code() == Code::SessionTakenOver) {
@@ -112,7 +119,7 @@ impl Sessions {
             if let Ok(lost) = &found {
                 held.lock().await.lose(lost);
             }
-            if tries.next() == Some(TRIES) {
+            if calls.load(Ordering::SeqCst) > 0 || tries.next() == Some(TRIES) {
                 return done;
             }
         }

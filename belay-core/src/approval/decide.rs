@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{ApprovalState, Filed, not_found};
+use crate::claim::StepRef;
 use crate::contract::Contract;
+use crate::doubt::{self, Standing};
 use crate::ledger::event::ApprovalResolved;
 use crate::ledger::{Note, Payload};
 use crate::machine::{Cx, Draft, Halt, Job};
@@ -34,7 +36,7 @@ impl Decision {
         Self { narrow: Some(patch), ..Self::approve() }
     }
 
-    /// Refuses the call until the approval would have expired.
+    /// Refuses the call in every session of its agent, until the approval would have expired.
     pub fn reject() -> Self {
         Self { state: ApprovalState::Rejected, ..Self::approve() }
     }
@@ -121,6 +123,10 @@ impl Job for Deciding {
         };
         draft.passthrough = filed.passthrough.then_some(approval.step);
         draft.push(approval.step, resolved);
+        if let Some(call) = filed.doubt.filter(|_| self.state == ApprovalState::Rejected) {
+            let standing = Standing::Rejected { until: approval.plan.expires_at, reason: self.reason.clone() };
+            draft.records.push(doubt::restate(cx, call, StepRef::here(cx, approval.step), standing)?);
+        }
         let expires = slot.expires;
         draft.records.push(slot.put(&filed, expires, cx.entropy));
         self.sent = true;

@@ -105,6 +105,9 @@ struct Filed {
     /// The step's events are marked `unsafe_passthrough`, and so must the decision be.
     #[serde(default)]
     passthrough: bool,
+    /// Names the [doubt](crate::doubt) record by which other sessions learn of a rejection.
+    #[serde(default)]
+    doubt: Option<Digest>,
 }
 
 impl Filed {
@@ -148,11 +151,13 @@ pub(crate) struct Petition {
     pub(crate) args: Stored,
     pub(crate) snapshots: BTreeMap<String, Stored>,
     pub(crate) is_undo: bool,
+    /// Stands for the call without its key. An undo has none.
+    pub(crate) doubt: Option<Digest>,
 }
 
 impl Petition {
     pub(crate) fn file(self, cx: &mut Cx<'_>, policy: &Policy, draft: &mut Draft) -> ApprovalId {
-        let Self { step, call, previewed, mut plan, args, snapshots, is_undo } = self;
+        let Self { step, call, previewed, mut plan, args, snapshots, is_undo, doubt } = self;
         let (id, expires_at) = (ApprovalId::generate(cx.entropy), plan.expires_at);
         draft.push(
             step,
@@ -183,7 +188,8 @@ impl Petition {
             reason: None,
             narrow: None,
         };
-        let filed = Filed { approval, args, snapshots, narrow: None, passthrough: draft.passthrough == Some(step) };
+        let filed =
+            Filed { approval, args, snapshots, narrow: None, passthrough: draft.passthrough == Some(step), doubt };
         draft.records.push(Slot::absent(key(&id)).put(&filed, Some(expires_at.plus(RECORDS_KEPT)), cx.entropy));
         id
     }

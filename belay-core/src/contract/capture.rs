@@ -1,15 +1,14 @@
-//! Turns a capture's answer into a snapshot, and compares snapshots.
+//! Turns a capture's answer into a snapshot.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::difference::{self, Difference};
-use crate::expr::{Edition, Expr, Path, Scope, Segment, Template};
+use super::holds_for;
+use crate::expr::{Expr, Path, Segment, Template};
 use crate::ledger::Payload;
 use crate::secret::{Place, Veil};
-use crate::{CallError, Limits, json};
+use crate::{CallError, Limits};
 
 /// One of a contract's captures.
 #[derive(Clone, Debug)]
@@ -18,9 +17,14 @@ pub(crate) struct Capture {
     pub(crate) tool: Arc<str>,
     pub(crate) args: Template,
     pub(crate) dry_run: bool,
-    pub(super) edition: Edition,
+    /// A tool's error is a snapshot too, as in format 0.1. It shows a change, and proves nothing else.
+    pub(super) keeps_errors: bool,
+    /// It is the contract's `verification` read.
+    pub(super) is_verification: bool,
     pub(super) absent_if: Option<Expr>,
     pub(super) compare: Compare,
+    /// Fields, each as its keys from the top with dots between them.
+    pub(super) ignore: Vec<String>,
 }
 
 /// The part of a snapshot that conflict checks, verification and approvals look at.
@@ -28,7 +32,7 @@ pub(crate) struct Capture {
 pub(super) enum Compare {
     Nothing,
     Whole,
-    /// The paths that the undo reads.
+    /// The paths that the undo reads. The rest is only checked to be back, once the undo has run.
     Paths(Vec<Path>),
     Expr(Expr),
 }
@@ -60,8 +64,8 @@ impl Capture {
     pub(crate) fn snapshot(&self, reply: Result<Value, CallError>, veil: &mut Veil, limits: &Limits) -> Snapshot {
         let mut value = match reply {
             Ok(value) => as_object(value),
-            Err(CallError::Rejected(_)) if self.edition == Edition::V1 => json!({ "isError": true }),
-            Err(CallError::Rejected(message)) if self.means_absent(&message, limits) => Value::Null,
+            Err(error @ CallError::Rejected(_)) if holds_for(self.absent_if.as_ref(), &error, limits) => Value::Null,
+            Err(CallError::Rejected(_)) if self.keeps_errors => error_snapshot(),
             Err(error) => return Err(format!("`{}` failed: {}", self.tool, veil.error(error))),
         };
         let payload = Payload::of(&mut value, limits.result());
@@ -69,44 +73,23 @@ impl Capture {
         Ok((value, payload.map_err(|excess| format!("the answer of `{}` is {excess}", self.tool))?))
     }
 
-    fn means_absent(&self, message: &str, limits: &Limits) -> bool {
-        let error = json!({ "message": message });
-        self.absent_if.as_ref().is_some_and(|absent| absent.test(&Scope::of_local(&error, limits)) == Ok(true))
+    /// Says whether a snapshot only stands for an error, which may have been an outage.
+    pub(crate) fn is_error(&self, snapshot: &Value) -> bool {
+        self.keeps_errors && *snapshot == error_snapshot()
     }
 
-    /// Returns the compared parts of a snapshot, by name. A part that it lacks is `None`.
-    pub(crate) fn parts<'a>(&'a self, snapshot: &'a Value, limits: &Limits) -> Vec<(String, Option<Cow<'a, Value>>)> {
-        let whole = || format!("$state.{}", self.name);
-        match &self.compare {
-            Compare::Nothing => Vec::new(),
-            Compare::Whole => vec![(whole(), Some(Cow::Borrowed(snapshot)))],
-            Compare::Paths(paths) => {
-                paths.iter().map(|path| (path.to_string(), path.within_snapshot(snapshot))).collect()
-            }
-            Compare::Expr(expr) => {
-                let part = expr.eval(&Scope::of_local(snapshot, limits)).ok();
-                vec![(expr.to_string().replace("$snapshot", &whole()), part)]
-            }
-        }
+    pub(crate) fn is_verification(&self) -> bool {
+        self.is_verification
     }
 
-    /// Lists where the compared parts of two snapshots differ.
-    pub(crate) fn differences(&self, expected: &Value, found: &Value, limits: &Limits) -> Vec<Difference> {
-        let mut differences = Vec::new();
-        if json::same(expected, found) {
-            return differences;
-        }
-        let (expected_parts, found_parts) = (self.parts(expected, limits), self.parts(found, limits));
-        // A `compare` that names nothing in either snapshot may be misspelt, and cannot show that all is well.
-        let unseen = expected_parts.iter().chain(&found_parts).all(|(_, part)| part.is_none());
-        if unseen && matches!(self.compare, Compare::Expr(_)) {
-            difference::collect(&format!("$state.{}", self.name), Some(expected), Some(found), &mut differences);
-        }
-        for ((path, expected), (_, found)) in expected_parts.iter().zip(&found_parts) {
-            difference::collect(path, expected.as_deref(), found.as_deref(), &mut differences);
-        }
-        differences
+    /// Says what its snapshots are to a [`Veil`]. No `redact` path can lead into a verification, so all of that is hidden.
+    pub(crate) fn place(&self) -> Place<'_> {
+        if self.is_verification { Place::Private } else { Place::Snapshot(&self.name) }
     }
+}
+
+fn error_snapshot() -> Value {
+    json!({ "isError": true })
 }
 
 /// Expressions see a result that is not an object as `{"value": ...}`.

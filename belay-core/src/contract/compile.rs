@@ -23,12 +23,19 @@ const AFTER_CALL: &[Root] = &[Root::Args, Root::Result, Root::State, Root::Conte
 pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, Flaw> {
     check_edition(file)?;
     check_reversibility(file)?;
-    let names: Vec<&str> = items(&file.capture).iter().map(|capture| capture.name.as_str()).collect();
+    let all_names: Vec<&str> = items(&file.capture).iter().map(|capture| capture.name.as_str()).collect();
+    let is_made_after =
+        |capture: &CaptureFile| file.belay_contract == Edition::V2 && reads_result(&capture.args, limits);
+    let before_call = items(&file.capture).iter().filter(|capture| !is_made_after(capture));
+    let names: Vec<&str> = before_call.map(|capture| capture.name.as_str()).collect();
     let before =
         Grammar { edition: file.belay_contract, limits, roots: BEFORE_CALL, captures: Some(&names), in_each: false };
     let after = Grammar { roots: AFTER_CALL, ..before };
     let redact = each("redact", file.redact.as_deref().unwrap_or_default(), |_, text| {
-        let expr = Expr::compile(text, Grammar { roots: &[Root::Args, Root::Result, Root::State], ..after })?;
+        let expr = Expr::compile(
+            text,
+            Grammar { roots: &[Root::Args, Root::Result, Root::State], captures: Some(&all_names), ..after },
+        )?;
         expr.as_path().cloned().ok_or_else(|| Flaw::new("expected a path, such as `$args.password`"))
     })?;
     let reconcile = file.reconcile.as_ref().map(|written| {
@@ -43,10 +50,31 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
     });
 
     let undo = each("undo", items(&file.undo), |_, undo| undo_rule(undo, after))?;
-    let captures = each("capture", items(&file.capture), |at, written| {
-        Flaw::when(names[..at].contains(&names[at]), "as", "an earlier capture has this name; choose another")?;
-        capture(written, &undo, Grammar { captures: Some(&names[..at]), ..before })
+    let all_captures = each("capture", items(&file.capture), |at, written| {
+        let is_repeated = all_names[..at].contains(&all_names[at]);
+        Flaw::when(is_repeated, "as", "an earlier capture has this name; choose another")?;
+        if is_made_after(written) {
+            Flaw::when(
+                written.dry_run.is_some(),
+                "dry_run",
+                "a preview comes before the call, so it cannot read `$result`",
+            )?;
+            return capture(written, &[], after);
+        }
+        let earlier = names.iter().take_while(|name| **name != written.name).count();
+        capture(written, &undo, Grammar { captures: Some(&names[..earlier]), ..before })
     })?;
+    let (captures, mut made): (Vec<_>, Vec<_>) =
+        all_captures.into_iter().partition(|capture| names.contains(&&*capture.name));
+    let verification = file.verification.as_ref().map(|written| verification(written, &all_names, after));
+    let (verification, as_capture) = verification.transpose().at("verification")?.unzip();
+    // Other captures know better what the step touches, unless it is something that only the result names.
+    let is_watched = captures.iter().any(Capture::is_watched);
+    let is_needed = |capture: &Capture| {
+        made.is_empty() && (!is_watched || capture.args.paths().iter().any(|path| path.root == Root::Result))
+    };
+    let as_capture = as_capture.filter(is_needed);
+    made.extend(as_capture);
     let sql = file.sql.as_ref().map_or(Ok(None), |sql| Sql::compile(sql, &file.effects, &redact, before)).at("sql")?;
     let counted = sql.as_ref().map(|sql| sql.effect);
     let key_grammar = Grammar { roots: &[Root::Args, Root::Context], ..before };
@@ -73,12 +101,9 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
         conditions: each("conditions", file.conditions.as_deref().unwrap_or_default(), |_, text| {
             Expr::compile(text, after)
         })?,
-        verification: file
-            .verification
-            .as_ref()
-            .map(|written| verification(written, after))
-            .transpose()
-            .at("verification")?,
+        rejected_if: on_error(&file.rejected_if, before).at("rejected_if")?,
+        verification,
+        made,
         paths: paths(file, &captures, before)?,
         captures,
         sql,
@@ -94,6 +119,7 @@ fn check_edition(file: &ContractFile) -> Result<(), Flaw> {
     Flaw::needs_v2(&[
         ("version", file.version.is_some()),
         ("reconcile", file.reconcile.is_some()),
+        ("rejected_if", file.rejected_if.is_some()),
         ("input_schema", file.input_schema.is_some()),
         ("output_schema", file.output_schema.is_some()),
         ("timeout_ms", file.timeout_ms.is_some()),
@@ -104,15 +130,24 @@ fn check_edition(file: &ContractFile) -> Result<(), Flaw> {
         ("undo", items(&file.undo).len() > 1),
     ])?;
     each("capture", items(&file.capture), |_, capture| {
-        let CaptureFile { dry_run, absent_if, compare, .. } = capture;
+        let CaptureFile { dry_run, absent_if, compare, ignore, .. } = capture;
         Flaw::needs_v2(&[
             ("dry_run", dry_run.is_some()),
             ("absent_if", absent_if.is_some()),
             ("compare", compare.is_some()),
+            ("ignore", ignore.is_some()),
         ])
     })?;
+    if let Some(VerificationFile { absent_if, compare, ignore, .. }) = &file.verification {
+        let used = [("absent_if", absent_if.is_some()), ("compare", compare.is_some()), ("ignore", ignore.is_some())];
+        Flaw::needs_v2(&used).at("verification")?;
+    }
     each("undo", items(&file.undo), |_, undo| {
-        Flaw::needs_v2(&[("when", undo.when.is_some()), ("each", undo.each.is_some())])
+        Flaw::needs_v2(&[
+            ("when", undo.when.is_some()),
+            ("each", undo.each.is_some()),
+            ("rejected_if", undo.rejected_if.is_some()),
+        ])
     })
     .map(drop)
 }
@@ -199,17 +234,74 @@ fn undo_rule(written: &UndoFile, grammar: Grammar<'_>) -> Result<UndoRule, Flaw>
         args,
         when: optional(&written.when, inner).at("when")?,
         each: optional(&written.each, grammar).at("each")?,
+        rejected_if: on_error(&written.rejected_if, grammar).at("rejected_if")?,
     })
 }
 
-fn verification(written: &VerificationFile, grammar: Grammar<'_>) -> Result<VerificationRule, Flaw> {
+/// Returns the rule, and the same read as a capture, under a name that is not `taken`.
+fn verification(
+    written: &VerificationFile,
+    taken: &[&str],
+    grammar: Grammar<'_>,
+) -> Result<(VerificationRule, Capture), Flaw> {
     let (tool, args) = call(&written.tool, written.args.as_ref().unwrap_or(&Map::new().into()), grammar)?;
     let expect = match &written.expect {
         None => Expect::Success,
         Some(value) if value == "not_found" => Expect::NotFound,
         Some(value) => Expect::Value(Template::compile(value, grammar).at("expect")?),
     };
-    Ok(VerificationRule { tool, args, expect })
+    let absent_if = on_error(&written.absent_if, grammar).at("absent_if")?;
+    let mut name = String::from("verification");
+    while taken.contains(&name.as_str()) {
+        name.push('_');
+    }
+    let capture = Capture {
+        name: name.into(),
+        tool: tool.clone(),
+        args: args.clone(),
+        dry_run: false,
+        // After a step that deletes, the read that verifies its undo is expected to fail.
+        keeps_errors: true,
+        is_verification: true,
+        absent_if: absent_if.clone(),
+        compare: compare(&written.compare, grammar)?.unwrap_or(Compare::Whole),
+        ignore: ignore(&written.ignore)?,
+    };
+    Ok((VerificationRule { tool, args, expect, absent_if }, capture))
+}
+
+/// A template that cannot be compiled is left for its own error.
+fn reads_result(args: &Value, limits: &Limits) -> bool {
+    let grammar = Grammar { edition: Edition::V2, limits, roots: AFTER_CALL, captures: None, in_each: false };
+    Template::compile(args, grammar).is_ok_and(|args| args.paths().iter().any(|path| path.root == Root::Result))
+}
+
+fn on_error(text: &Option<String>, grammar: Grammar<'_>) -> Result<Option<Expr>, Flaw> {
+    optional(text, Grammar { roots: &[Root::Error], ..grammar })
+}
+
+fn compare(written: &Option<Value>, grammar: Grammar<'_>) -> Result<Option<Compare>, Flaw> {
+    match written {
+        None => Ok(None),
+        Some(Value::Bool(false)) => Ok(Some(Compare::Nothing)),
+        Some(Value::String(text)) => {
+            let expr = Expr::compile(text, Grammar { roots: &[Root::Snapshot], ..grammar }).at("compare")?;
+            let remedy = "this never changes; name a part of `$snapshot`, or write `false`";
+            Flaw::when(expr.paths().is_empty(), "compare", remedy)?;
+            Ok(Some(Compare::Expr(expr)))
+        }
+        Some(_) => Err(Flaw::new("expected a part of `$snapshot`, or `false`")).at("compare"),
+    }
+}
+
+fn ignore(written: &Option<Vec<String>>) -> Result<Vec<String>, Flaw> {
+    each("ignore", written.as_deref().unwrap_or_default(), |_, text| {
+        let field = text.strip_prefix("$snapshot.").unwrap_or(text).replace("[*]", "");
+        if field.is_empty() || field.starts_with("$state") || field.starts_with("$snapshot") || field.contains('[') {
+            return Err(Flaw::new("expected a field of the snapshot, such as `rev` or `items.updated_at`"));
+        }
+        Ok(field)
+    })
 }
 
 fn capture(written: &CaptureFile, undo: &[UndoRule], grammar: Grammar<'_>) -> Result<Capture, Flaw> {
@@ -219,31 +311,23 @@ fn capture(written: &CaptureFile, undo: &[UndoRule], grammar: Grammar<'_>) -> Re
         undo.iter().flat_map(UndoRule::paths).filter(|path| path.reads_capture(&written.name)).cloned().collect();
     read.sort_by_cached_key(ToString::to_string);
     read.dedup();
-    let compare = match &written.compare {
-        Some(Value::Bool(false)) => Compare::Nothing,
-        Some(Value::String(text)) => {
-            let expr = Expr::compile(text, Grammar { roots: &[Root::Snapshot], ..grammar }).at("compare")?;
-            Flaw::when(
-                expr.paths().is_empty(),
-                "compare",
-                "this never changes; name a part of `$snapshot`, or write `false`",
-            )?;
-            Compare::Expr(expr)
-        }
-        Some(_) => return Err(Flaw::new("expected a part of `$snapshot`, or `false`")).at("compare"),
+    let compare = match compare(&written.compare, grammar)? {
+        Some(explicit) => explicit,
         None if dry_run => Compare::Nothing,
         None if read.is_empty() || read.iter().any(|path| path.segments.len() < 2) => Compare::Whole,
         None => Compare::Paths(read),
     };
-    let absent_if = optional(&written.absent_if, Grammar { roots: &[Root::Error], ..grammar }).at("absent_if")?;
+    let absent_if = on_error(&written.absent_if, grammar).at("absent_if")?;
     Ok(Capture {
         name: name(&written.name).at("as")?,
         tool,
         args,
         dry_run,
-        edition: grammar.edition,
+        keeps_errors: grammar.edition == Edition::V1,
+        is_verification: false,
         absent_if,
         compare,
+        ignore: ignore(&written.ignore)?,
     })
 }
 

@@ -59,6 +59,9 @@ pub(super) struct ContractFile {
     pub(super) provenance: Option<Provenance>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) reconcile: Option<ReconcileFile>,
+    /// A predicate on `$error` that holds only for errors after which the tool has changed nothing (0.2).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) rejected_if: Option<String>,
     /// A JSON Schema for the arguments (0.2).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) input_schema: Option<Map<String, Value>>,
@@ -132,7 +135,8 @@ pub(super) struct AmountFile {
     pub(super) currency: String,
 }
 
-/// A read whose answer is seen as `$state.<as>`.
+/// A read whose answer is seen as `$state.<as>`. One whose `args` read `$result` is made after the call only, to
+/// notice later changes to what the call made (0.2).
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct CaptureFile {
@@ -150,6 +154,9 @@ pub(super) struct CaptureFile {
     /// The part of `$snapshot` that checks compare, or `false` for none (0.2).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) compare: Option<Value>,
+    /// Fields that no check looks at, such as `rev` or `meta.updated_at` (0.2).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) ignore: Option<Vec<String>>,
 }
 
 /// A call that takes the step back.
@@ -165,9 +172,12 @@ pub(super) struct UndoFile {
     /// A list. The call is made for each element, seen as `$item` (0.2).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) each: Option<String>,
+    /// A predicate on `$error` that holds only for errors after which this call has changed nothing (0.2).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) rejected_if: Option<String>,
 }
 
-/// A read made after the undo.
+/// A read made after the undo. It also serves as a capture of what the call made.
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct VerificationFile {
@@ -177,6 +187,15 @@ pub(super) struct VerificationFile {
     /// `not_found`, or the value to find. Without it the read must succeed.
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub(super) expect: Option<Value>,
+    /// A predicate on `$error` that holds if the tool's error means that there is no such thing (0.2).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) absent_if: Option<String>,
+    /// The part of `$snapshot` in which a change since the step is a conflict, or `false` for none (0.2).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) compare: Option<Value>,
+    /// Fields in which a change since the step is no conflict (0.2).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) ignore: Option<Vec<String>>,
 }
 
 /// A read that tells whether a call with a lost answer was applied (0.2).

@@ -1,10 +1,12 @@
 //! Contracts: what each tool does, and how to undo it.
 
 mod capture;
+mod compare;
 mod compile;
 mod definition;
 mod file;
 mod fingerprint;
+mod literals;
 mod measure;
 mod paths;
 mod reconcile;
@@ -22,6 +24,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::capture::{Capture, Snapshot, as_object};
+pub(crate) use self::compare::{Leftover, changed_fields};
 pub(crate) use self::fingerprint::canonical;
 pub(crate) use self::measure::{EffectRule, Measure, currency_code};
 pub(crate) use self::paths::{PathAccess, PathRule};
@@ -29,12 +32,12 @@ pub(crate) use self::reconcile::{Reading, Reconcile};
 pub use self::set::ContractSet;
 pub(crate) use self::set::Pinned;
 use self::sql::Sql;
-pub(crate) use self::undo::{ToolCall, Undo};
+pub(crate) use self::undo::{Checked, ToolCall, Undo};
 use self::undo::{UndoRule, VerificationRule};
-use crate::Digest;
 use crate::effect::{EffectType, Quantity};
-use crate::expr::{Expr, Path};
+use crate::expr::{Expr, Path, Scope};
 use crate::schema::Schema;
+use crate::{CallError, Digest, Limits};
 
 /// The longest name of a tool, a capture or a resource.
 pub(crate) const NAME_BYTES_MAX: usize = 256;
@@ -63,6 +66,8 @@ pub(crate) struct Contract {
     pub(crate) effects: Vec<EffectRule>,
     pub(crate) captures: Vec<Capture>,
     pub(crate) paths: Vec<PathRule>,
+    /// The captures of what the call made. They are not made before it, so no expression sees them.
+    pub(crate) made: Vec<Capture>,
     pub(crate) sql: Option<Sql>,
     pub(crate) idempotency_key: Option<Expr>,
     /// The tool tolerates a repeat.
@@ -81,6 +86,7 @@ pub(crate) struct Contract {
     /// Some contract of the set captures with this tool, and so vouches that it only reads.
     pub(crate) used_as_capture: bool,
     conditions: Vec<Expr>,
+    rejected_if: Option<Expr>,
     undo: Vec<UndoRule>,
     verification: Option<VerificationRule>,
 }
@@ -109,10 +115,25 @@ impl Contract {
         self.idempotent || self.reconcile.is_some()
     }
 
+    /// Says whether the contract vouches that its tool has changed nothing when it answers with this error.
+    pub(crate) fn is_rejected_by(&self, error: &CallError, limits: &Limits) -> bool {
+        holds_for(self.rejected_if.as_ref(), error, limits)
+    }
+
+    /// Says whether a capture is given a redacted value.
+    pub(crate) fn is_secret(&self, capture: &Capture) -> bool {
+        self.redact.iter().any(|secret| capture.args.paths().iter().any(|path| secrets::overlap(secret, path)))
+    }
+
     /// Returns its name in a set.
     pub(crate) fn key(&self) -> String {
         key(&self.tool, self.version.as_deref())
     }
+}
+
+/// Tests a predicate on `$error`. One that is left out or cannot be evaluated is no evidence of anything.
+fn holds_for(predicate: Option<&Expr>, error: &CallError, limits: &Limits) -> bool {
+    predicate.is_some_and(|predicate| predicate.test(&Scope::of_local(&error.to_value(), limits)) == Ok(true))
 }
 
 pub(crate) fn key(tool: &str, version: Option<&str>) -> String {

@@ -33,7 +33,8 @@ impl Reconcile {
         let Some(Ok(result)) = reply else { return Reading::Unclear };
         let (seen, mut scope) = (as_object(result.clone()), scope);
         scope.result = Some(&seen);
-        match self.applied_if.holds(&scope) {
+        // A path that is missing may be misspelt, and "not applied" would have the call made again.
+        match self.applied_if.test(&scope) {
             Ok(true) => Reading::Applied(result),
             Ok(false) => Reading::NotApplied,
             Err(_) => Reading::Unclear,

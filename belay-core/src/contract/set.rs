@@ -70,6 +70,7 @@ impl ContractSet {
             for (place, item) in source::items(source.documents(Code::ContractInvalid, limits)?) {
                 let blame = |flaw| source.blame(&place, flaw, Code::ContractInvalid, limits);
                 let (contract, hashed) = load(&item, limits).map_err(blame)?;
+                super::literals::check(&item).map_err(blame)?;
                 let key = contract.key();
                 if let Some(first) = set.get(&key) {
                     let first = first.source.position(&first.place, limits);
@@ -242,7 +243,8 @@ fn check_reads(contract: &Contract, writers: &BTreeSet<&str>) -> Result<(), Flaw
         |_, capture| if capture.dry_run { Ok(()) } else { check(&capture.tool) },
     )?;
     contract.reconcile.iter().try_for_each(|rule| check(&rule.tool)).at("reconcile")?;
-    contract.verification.iter().try_for_each(|rule| check(&rule.tool)).at("verification")
+    contract.verification.iter().try_for_each(|rule| check(&rule.tool)).at("verification")?;
+    contract.made.iter().try_for_each(|capture| check(&capture.tool)).at("capture")
 }
 
 /// A set as the ledger keeps it. Contracts are compiled as they are asked for, since a rewind needs

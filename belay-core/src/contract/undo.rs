@@ -1,14 +1,15 @@
 //! Makes a step's undo concrete. That happens once, when the step commits, because the values that
 //! it is built from may change later.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::{Contract, Reversibility, as_object};
+use super::{Contract, Reversibility, as_object, holds_for};
 use crate::expr::{Expr, Gap, Path, Root, Scope, Template};
-use crate::{CallError, Request, json};
+use crate::{CallError, Code, Limits, Request, json};
 
 #[derive(Clone, Debug)]
 pub(super) struct UndoRule {
@@ -16,6 +17,7 @@ pub(super) struct UndoRule {
     pub(super) args: Template,
     pub(super) when: Option<Expr>,
     pub(super) each: Option<Expr>,
+    pub(super) rejected_if: Option<Expr>,
 }
 
 #[derive(Clone, Debug)]
@@ -23,6 +25,7 @@ pub(super) struct VerificationRule {
     pub(super) tool: Arc<str>,
     pub(super) args: Template,
     pub(super) expect: Expect<Template>,
+    pub(super) absent_if: Option<Expr>,
 }
 
 /// What a verification must find.
@@ -64,6 +67,9 @@ impl ToolCall {
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Undo {
     pub(crate) calls: Vec<ToolCall>,
+    /// The calls of the captures of what the step made, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) captures: BTreeMap<String, ToolCall>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) verification: Option<Verification>,
 }
@@ -89,16 +95,59 @@ impl Undo {
             }),
             None => None,
         };
-        Some(Self { calls, verification })
+        let mut captures = BTreeMap::new();
+        for (name, call) in stored.get_mut("captures").and_then(Value::as_object_mut).into_iter().flatten() {
+            captures.insert(name.clone(), ToolCall::read_back(call)?);
+        }
+        Some(Self { calls, captures, verification })
+    }
+
+    /// Lists every key in the arguments of its calls. The undo may write any field that has such a name.
+    pub(crate) fn keys(&self) -> BTreeSet<&str> {
+        let mut keys = BTreeSet::new();
+        let mut values: Vec<&Value> = self.calls.iter().map(|call| &*call.args).collect();
+        while let Some(value) = values.pop() {
+            values.extend(value.as_array().into_iter().flatten());
+            for (key, member) in value.as_object().into_iter().flatten() {
+                keys.insert(key.as_str());
+                values.push(member);
+            }
+        }
+        keys
     }
 }
 
+/// What a check that has not failed shows of an undo.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub(crate) enum Checked {
+    Verified,
+    /// Nothing, for this reason.
+    Unchecked(String),
+}
+
 impl Verification {
-    pub(crate) fn judge(&self, reply: Result<Value, CallError>) -> Result<(), String> {
+    /// The error says how the verification failed.
+    pub(crate) fn judge(
+        &self,
+        reply: Result<Value, CallError>,
+        contract: &Contract,
+        limits: &Limits,
+    ) -> Result<Checked, String> {
         let tool = &self.call.tool;
+        let absent_if = contract.verification.as_ref().and_then(|rule| rule.absent_if.as_ref());
         let found = match reply {
             Ok(found) => found,
-            Err(error) if self.not_found && error.may_mean_absent() => return Ok(()),
+            Err(error @ CallError::Rejected(_)) if self.not_found => {
+                if error.code() == Code::UpstreamNotFound || holds_for(absent_if, &error, limits) {
+                    return Ok(Checked::Verified);
+                }
+                if error.code() != Code::UpstreamRejected {
+                    return Err(format!("the verification `{tool}` failed: {error}"));
+                }
+                return Ok(Checked::Unchecked(format!(
+                    "the verification `{tool}` answered with an error, and has no `absent_if` to say that this one means absence: {error}"
+                )));
+            }
             Err(error) => return Err(format!("the verification `{tool}` failed: {error}")),
         };
         let passes = match self.expect.get(0) {
@@ -106,7 +155,9 @@ impl Verification {
             Some(expected) => json::same(&found, expected),
             None => !self.not_found || is_empty(&found) || found.get("existed") == Some(&false.into()),
         };
-        passes.then_some(()).ok_or_else(|| format!("the verification `{tool}` did not find what the contract expects"))
+        passes
+            .then_some(Checked::Verified)
+            .ok_or_else(|| format!("the verification `{tool}` did not find what the contract expects"))
     }
 }
 
@@ -132,14 +183,14 @@ fn is_empty(value: &Value) -> bool {
 impl UndoRule {
     /// Visits the scope of each call that the rule makes.
     fn visit(&self, scope: &Scope<'_>, mut visit: impl FnMut(&Scope<'_>) -> Result<(), Gap>) -> Result<(), Gap> {
-        let mut once = |scope: &Scope<'_>| match self.when.as_ref().map_or(Ok(true), |when| when.holds(scope))? {
+        let mut once = |scope: &Scope<'_>| match self.when.as_ref().map_or(Ok(true), |when| when.selects(scope))? {
             true => visit(scope),
             false => Ok(()),
         };
         let Some(each) = &self.each else { return once(scope) };
         // A `when` that does not look at the items may be there to guard the list itself.
         match self.when.as_ref().filter(|when| !when.reads(Root::Item)) {
-            Some(when) if !when.holds(scope)? => Ok(()),
+            Some(when) if !when.selects(scope)? => Ok(()),
             _ => each.for_each(scope, once),
         }
     }
@@ -154,14 +205,21 @@ impl Contract {
         self.undo.iter().map(|rule| &*rule.tool)
     }
 
+    /// Says whether the contract vouches that an undo call to `tool` has changed nothing when it gives this error.
+    pub(crate) fn undo_is_rejected_by(&self, tool: &str, error: &CallError, limits: &Limits) -> bool {
+        self.undo.iter().any(|rule| *rule.tool == *tool && holds_for(rule.rejected_if.as_ref(), error, limits))
+    }
+
     pub(crate) fn undo_reads_result(&self) -> bool {
         let conditions = self.conditions.iter().flat_map(Expr::paths);
         let verification = self.verification.iter().flat_map(|rule| rule.args.paths());
+        let made = self.made.iter().flat_map(|capture| capture.args.paths());
         self.undo
             .iter()
             .flat_map(UndoRule::paths)
             .chain(conditions)
             .chain(verification)
+            .chain(made)
             .any(|path| path.root == Root::Result)
     }
 
@@ -223,7 +281,13 @@ impl Contract {
             let call = ToolCall::fill(&rule.tool, &rule.args, scope)?;
             Ok(Verification { call, expect: expect.into(), not_found: matches!(rule.expect, Expect::NotFound) })
         });
-        Ok(Undo { calls, verification: verification.transpose().map_err(unbuildable)? })
+        let mut captures = BTreeMap::new();
+        // With nothing to send, there is nothing that could write over a later change.
+        for capture in self.made.iter().filter(|capture| capture.is_watched() && !calls.is_empty()) {
+            let call = ToolCall::fill(&capture.tool, &capture.args, scope).map_err(unbuildable)?;
+            captures.insert(capture.name.to_string(), call);
+        }
+        Ok(Undo { calls, captures, verification: verification.transpose().map_err(unbuildable)? })
     }
 
     fn check_conditions(&self, scope: &Scope<'_>) -> Result<(), String> {

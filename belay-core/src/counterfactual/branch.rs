@@ -11,7 +11,7 @@ use crate::contract::Pinned;
 use crate::ledger::event::{PolicyEvaluated, SessionResumed, SessionStarted};
 use crate::ledger::{Entry, Event};
 use crate::machine::{Cx, Halt};
-use crate::policy::{Kind, RecordedPolicy, Target, Unsure};
+use crate::policy::{Kind, REPEAT_RULE, RecordedPolicy, Target, Unsure};
 use crate::{Code, Digest, Error, PlanId, Policy, Rules, Timestamp, Verdict};
 
 /// Past this many, every idempotency key counts as one of them.
@@ -129,6 +129,7 @@ impl Branch {
     fn rule(&self, opening: &Opening, call: &Assessed, forced: Option<Verdict>) -> Ruling {
         let unasked = opening.plan().and_then(|plan| self.unasked.get(&plan.plan_id));
         let rejected = opening.code() == Some(Code::ApprovalRejected);
+        let repeats = opening.evaluated().is_some_and(|real| real.reasons.iter().any(|rule| rule == REPEAT_RULE));
         if let Some(Unasked { step, ran: Some(true), .. }) = unasked {
             return Ok((None, Fate::Refused, format!("it would not be repeated, having run as step {step}")));
         }
@@ -152,6 +153,13 @@ impl Branch {
                 return Err("it rests on an approval that the branch may not have asked for");
             }
             _ if rejected && forced.is_none() && !call.rewritten => Fate::Refused,
+            // The pause of a repeat is not policy's, so another policy leaves it as it was.
+            _ if repeats && forced.is_none() && !call.rewritten => {
+                if self.world_differs {
+                    return Err("it repeats a step that ended in an error, which the branch may not have had");
+                }
+                return Ok((Some(Verdict::Pause), opening.fate(), basis));
+            }
             Verdict::Allow => Fate::Runs,
             Verdict::Pause if opening.was_approved() && unasked.is_none() && !call.rewritten => Fate::Runs,
             Verdict::Pause if opening.code() == Some(Code::LimitExceeded) && opening.fate() == Fate::Refused => {

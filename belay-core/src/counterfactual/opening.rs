@@ -32,10 +32,17 @@ impl Opening {
     }
 
     pub(super) fn is_whole(&self) -> bool {
-        use Event::{ApprovalRequested, ResultRecorded, StepFailed, StepReplayed, ToolCalled};
+        use Event::{ApprovalRequested, ReadStarted, ResultRecorded, StepFailed, StepReplayed, ToolCalled};
         matches!(
             self.ending(),
-            Some(ApprovalRequested(_) | ResultRecorded(_) | StepFailed(_) | StepReplayed(_) | ToolCalled(_))
+            Some(
+                ApprovalRequested(_)
+                    | ReadStarted(_)
+                    | ResultRecorded(_)
+                    | StepFailed(_)
+                    | StepReplayed(_)
+                    | ToolCalled(_)
+            )
         )
     }
 

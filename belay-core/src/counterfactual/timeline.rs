@@ -19,7 +19,9 @@ impl Timeline {
         for mut entry in opening.entries.iter().cloned() {
             match &mut entry.event {
                 Event::PolicyEvaluated(evaluated) => evaluated.budgets = tallies.to_vec(),
-                Event::StepJournaled(_) | Event::ResultRecorded(_) => self.budget.charge(tallies, opening.at),
+                Event::StepJournaled(_) | Event::ReadStarted(_) | Event::ResultRecorded(_) => {
+                    self.budget.charge(tallies, opening.at)
+                }
                 _ => {}
             }
             self.state.apply(entry, opening.at);
@@ -37,6 +39,9 @@ impl Timeline {
         let step = entry.step.unwrap_or(0);
         match (&entry.event, self.state.open_step(step), self.state.dismissed.get(&step)) {
             (Event::StepFailed(_), Some(open), _) => self.budget.refund(&open.tallies, open.began_at),
+            (Event::StepFailed(_), ..) if let Some(read) = self.state.open_reads.get(&step) => {
+                self.budget.refund(&read.tallies, read.began_at)
+            }
             (Event::StepIndeterminate(_), _, Some(open)) => self.budget.charge(&open.tallies, at),
             _ => {}
         }

@@ -196,10 +196,11 @@ impl Expr {
         self.node.test(scope)
     }
 
-    /// Evaluates a predicate that a missing path makes false.
-    pub(crate) fn holds(&self, scope: &Scope<'_>) -> Result<bool, Gap> {
+    /// Evaluates a filter of calls or elements. A missing path fails it, since nobody would notice what was left
+    /// out. Only in a redacted view is that to be expected.
+    pub(crate) fn selects(&self, scope: &Scope<'_>) -> Result<bool, Gap> {
         match self.test(scope) {
-            Err(Gap::Missing(_)) => Ok(false),
+            Err(Gap::Missing(_)) if scope.redacted => Ok(false),
             other => other,
         }
     }

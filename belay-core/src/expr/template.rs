@@ -146,7 +146,7 @@ impl Each {
 
     fn visit(&self, scope: &Scope<'_>, mut visit: impl FnMut(&Scope<'_>) -> Result<(), Gap>) -> Result<(), Gap> {
         self.items.for_each(scope, |scope| {
-            match self.filter.as_ref().map_or(Ok(true), |filter| filter.holds(scope))? {
+            match self.filter.as_ref().map_or(Ok(true), |filter| filter.selects(scope))? {
                 true => visit(scope),
                 false => Ok(()),
             }

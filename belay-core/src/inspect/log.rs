@@ -39,6 +39,8 @@ pub struct LoggedStep {
     pub(super) args: Stored,
     #[serde(skip)]
     snapshots: BTreeMap<Arc<str>, [Option<Stored>; 2]>,
+    #[serde(skip)]
+    overwritten: Vec<(Arc<str>, Stored)>,
 }
 
 /// Where a call stands.
@@ -86,6 +88,9 @@ pub struct StepData {
     pub args: Value,
     /// What each capture saw before the call and after it.
     pub changes: Vec<CaptureChange>,
+    /// What forced rewinds wrote over, oldest first. `before` is what the step had left, and `after` is what
+    /// someone had made of that.
+    pub overwritten: Vec<CaptureChange>,
 }
 
 /// One capture, before and after a call.
@@ -139,7 +144,20 @@ impl Job for Logging {
 impl LoggedStep {
     pub(super) fn new(step: u64, at: Timestamp) -> Self {
         let (tool, effects, detail, code, approval, observed, args, snapshots) = Default::default();
-        Self { step, at, tool, status: StepStatus::Refused, effects, detail, code, approval, observed, args, snapshots }
+        Self {
+            step,
+            at,
+            tool,
+            status: StepStatus::Refused,
+            effects,
+            detail,
+            code,
+            approval,
+            observed,
+            args,
+            snapshots,
+            overwritten: Vec::new(),
+        }
     }
 
     pub(super) fn apply(&mut self, event: Event) {
@@ -170,6 +188,17 @@ impl LoggedStep {
                 let snapshot = Stored { blob: captured.blob, inline: captured.snapshot };
                 self.snapshots.entry(captured.name).or_default()[usize::from(captured.moment == Moment::After)] =
                     Some(snapshot);
+            }
+            Event::StateCaptured(captured) if captured.error.is_none() && captured.moment == Moment::Overwritten => {
+                self.overwritten.push((captured.name, Stored { blob: captured.blob, inline: captured.snapshot }));
+            }
+            Event::ReadStarted(read) => {
+                self.status = StepStatus::Read;
+                self.detail = None;
+                self.approval = read.approval_id;
+            }
+            Event::CompensationOvertaken(_) => {
+                self.detail = Some("a rewind that had stalled sent its undo after it was overtaken".into());
             }
             Event::ResultRecorded(read) if !ran => {
                 (self.status, self.detail, self.approval) = (StepStatus::Read, None, read.approval_id)
@@ -243,10 +272,20 @@ impl Job for Opening {
                 .iter()
                 .filter_map(|(name, [before, after])| Some((name, before.as_ref()?, after.as_ref()?)))
         };
+        let left = |name: &Arc<str>| self.0.snapshots.get(name)?[1].as_ref();
         cx.fetch(pairs().flat_map(|(_, before, after)| [before, after]).chain([&self.0.args]))?;
+        cx.fetch(self.0.overwritten.iter().flat_map(|(name, found)| left(name).into_iter().chain([found])))?;
         let changes = pairs().map(|(name, before, after)| {
             Ok(CaptureChange { name: name.clone(), before: cx.load(before)?, after: cx.load(after)? })
         });
-        Ok(StepData { changes: changes.collect::<Result<_, Halt>>()?, args: cx.load(&self.0.args)? })
+        let overwritten = self.0.overwritten.iter().map(|(name, found)| {
+            let before = left(name).map(|left| cx.load(left)).transpose()?.unwrap_or_default();
+            Ok(CaptureChange { name: name.clone(), before, after: cx.load(found)? })
+        });
+        Ok(StepData {
+            args: cx.load(&self.0.args)?,
+            changes: changes.collect::<Result<_, Halt>>()?,
+            overwritten: overwritten.collect::<Result<_, Halt>>()?,
+        })
     }
 }

@@ -42,12 +42,16 @@ pub struct Summary {
     pub committed: u64,
     /// How many of those are undone.
     pub compensated: u64,
+    /// How many have an undo that has not put everything back yet.
+    pub undoable: u64,
     /// The steps that are in flight or indeterminate.
     pub unsettled: Vec<u64>,
     /// The one among them that is in flight, unless its process has died.
     pub in_flight: Option<u64>,
     /// The steps with an undo call that may or may not have taken effect.
     pub lost_undos: Vec<u64>,
+    /// The steps whose undo a stalled rewind sent after it was overtaken. A person has to look at what that left.
+    pub stale_undos: Vec<u64>,
     /// How many approvals wait for a person.
     pub pending_approvals: usize,
     /// How many were given and are not used yet.
@@ -61,7 +65,7 @@ pub struct Summary {
 impl Summary {
     /// Says whether it waits for a person: to decide an approval, or to say what came of a call.
     pub fn needs_attention(&self) -> bool {
-        self.pending_approvals + self.unsettled.len() + self.lost_undos.len() > 0
+        self.pending_approvals + self.unsettled.len() + self.lost_undos.len() + self.stale_undos.len() > 0
     }
 
     /// Says whether an agent that restarts would lose something by starting a new session.
@@ -124,6 +128,8 @@ impl Summary {
             steps: state.last_step,
             committed: state.committed,
             compensated: state.compensated,
+            undoable: state.reversible.saturating_sub(state.compensated),
+            stale_undos: state.stale_undos.iter().copied().collect(),
             unsettled: state.indeterminate.values().chain(&state.in_flight).map(|open| open.step).collect(),
             in_flight: state.in_flight.as_ref().map(|open| open.step),
             lost_undos: state.lost_undos.keys().copied().filter(|_| !state.is_being_rewound(cx.now)).collect(),

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{BlobRef, Inline, Note, Stored};
+use crate::claim::StepRef;
 use crate::policy::{Access, Operation, Tally};
+use crate::server::RecordedServer;
 use crate::time::millis;
 use crate::{
     ApprovalId, ApprovalState, Code, Digest, Effect, PlanId, Problem, Reason, RequestId, Reversibility, Timestamp,
@@ -84,10 +86,16 @@ events! {
         #[serde(skip)]
         identity: Identity,
         policy_hash: String,
+        /// Where its calls go.
+        servers ?"Vec::is_empty": Vec<RecordedServer>,
     }
     "contract_set_pinned" ContractSetPinned { blob: BlobRef, tool_count: usize }
     /// Another handle took the session over.
-    "session_resumed" SessionResumed { blob ?"Option::is_none": Option<BlobRef>, policy_hash: String }
+    "session_resumed" SessionResumed {
+        blob ?"Option::is_none": Option<BlobRef>,
+        policy_hash: String,
+        servers ?"Vec::is_empty": Vec<RecordedServer>,
+    }
     "session_fenced" SessionFenced { by: String }
     "session_reopened" SessionReopened { by: String }
     "session_closed" SessionClosed {}
@@ -171,6 +179,8 @@ events! {
         deadline: Timestamp,
         /// Names the idempotency record that the step claimed.
         key ?"Option::is_none": Option<Digest>,
+        /// How many steps under that key had been undone. The key that is forwarded changes with it.
+        key_generation ?"Option::is_none": Option<u64>,
         /// The arguments are not the agent's, but as an approver narrowed them.
         narrowed ?"is_default": bool,
         /// Added to the payload of each of the step's events as they are written.
@@ -187,6 +197,8 @@ events! {
         snapshot ?"Option::is_none": Inline,
     }
     "tool_called" ToolCalled { tool: Arc<str> }
+    /// A read uses up its approval and its share of caps. It is sent only once this is stored.
+    "read_started" ReadStarted { approval_id ?"Option::is_none": Option<ApprovalId> }
     /// The attempts of a step or a plan that failed, and were followed by a pause for another.
     "call_retried" CallRetried { attempts: Vec<Attempt> }
     /// This many calls and plans were refused as `rate_limited` since the last such event.
@@ -207,7 +219,10 @@ events! {
         reversible: bool,
         undo ?"Option::is_none": Inline,
     }
-    "step_committed" StepCommitted {}
+    "step_committed" StepCommitted {
+        /// Another session's step was under way at the same time, with one of the same captures.
+        overlapped ?"Option::is_none": Option<StepRef>,
+    }
     /// A refusal, or a call that had no effect. It has the arguments if no `plan_created` does.
     "step_failed" StepFailed {
         args ?"Option::is_none": Inline,
@@ -220,6 +235,8 @@ events! {
         retry_after_ms ?"Option::is_none": Option<u64>,
         /// The call is known to be still running, and its answer is awaited until then.
         running_until ?"Option::is_none": Option<Timestamp>,
+        /// Every sending of the call was answered with an error, so none is still running.
+        tool_error ?"is_default": bool,
         upstream_code ?"Option::is_none": Option<Code>,
         upstream_status ?"Option::is_none": Option<u16>,
     }
@@ -241,6 +258,8 @@ events! {
         force: bool,
         /// No other rewind starts before this, or before a later event of this one says.
         held_until: Timestamp,
+        /// The operator says that a server with other settings is the one that the session used.
+        server_moved ?"is_default": bool,
         skip_and_continue: bool,
         to_step: Option<u64>,
     }
@@ -252,7 +271,7 @@ events! {
         call: usize,
         deadline: Timestamp,
         held_until: Timestamp,
-        /// Forwarded to an `idempotent` tool, and again if the call is sent again.
+        /// Forwarded to the tool, and again if the call is sent again.
         key ?"Option::is_none": Option<Digest>,
         tool: Arc<str>,
     }
@@ -272,11 +291,19 @@ no_effect ?"is_default": bool,
 /// Which of the session's rewinds says so, from 1.
         rewind: u64,
         step_seq: u64,
+        /// The call was answered with an error, so it is not still running.
+        tool_error ?"is_default": bool,
     }
+    /// A rewind that had stalled and been overtaken got an undo call out, which may have landed on later work.
+    "compensation_overtaken" CompensationOvertaken { call: usize, rewind: u64, tool: Arc<str> }
+    /// A person has looked at what such a call left.
+    "compensation_reviewed" CompensationReviewed { by: String, reason ?"Option::is_none": Option<Note> }
     /// All of a step's undo calls are made, and all the checks that it has passed.
     "step_compensated" StepCompensated {
         /// A call was sent twice, and the first sending may land until then.
         stray_until ?"Option::is_none": Option<Timestamp>,
+        /// Why nothing shows that the undo worked.
+        unchecked ?"Option::is_none": Option<Note>,
         verified: bool,
     }
     "rewind_completed" RewindCompleted {
@@ -304,6 +331,10 @@ pub(crate) enum Moment {
     Overwritten,
     /// When an undo of several calls stopped part of the way.
     Interrupted,
+    /// Just before an undo that did not put everything back.
+    BeforeUndo,
+    /// Just after that undo.
+    AfterUndo,
 }
 
 /// How the fate of a call with a lost answer came to be known.
@@ -334,6 +365,7 @@ impl StepIndeterminate {
             reason: Note::new(reason),
             retry_after_ms: reason.retry_after.map(millis),
             running_until: None,
+            tool_error: false,
             upstream_code: reason.code,
             upstream_status: reason.status,
         }

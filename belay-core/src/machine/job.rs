@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::{Durable, Input};
 use crate::id::Entropy;
+use crate::ledger::event::Identity;
 use crate::ledger::{BlobRef, Entry, Event, Payload, Stored};
 use crate::reliability::Flood;
 use crate::state::State;
@@ -71,6 +72,8 @@ pub(crate) enum Halt {
     CatchUp,
     Events(SessionId, u64),
     FirstEvent(SessionId),
+    /// See [`Cx::identity_of`].
+    Identity(SessionId),
     Record(String),
     Scan(&'static str, Option<String>),
     Blob(BlobRef),
@@ -148,6 +151,9 @@ pub(super) struct Memo {
     pub(super) caught_up: bool,
     pub(super) conflicts: u32,
     pub(super) answered: bool,
+    /// The caller has stopped waiting.
+    pub(super) abandoned: bool,
+    pub(super) identities: Vec<(SessionId, Identity)>,
 }
 
 /// All that a job can see.
@@ -207,6 +213,20 @@ impl Cx<'_> {
     /// Says whether the caller has been answered, and so must not see anything new begin.
     pub(crate) fn answered(&self) -> bool {
         self.memo.answered
+    }
+
+    /// Says whether an answer that the job gave now would reach its caller.
+    pub(crate) fn is_heard(&self) -> bool {
+        !self.memo.answered && !self.memo.abandoned
+    }
+
+    /// Returns whose a session is, which may be another than this one.
+    pub(crate) fn identity_of(&self, session: &SessionId) -> Result<&Identity, Halt> {
+        if session == self.session {
+            return Ok(&self.state.identity);
+        }
+        let known = self.memo.identities.iter().find(|(known, _)| known == session);
+        known.map(|(_, identity)| identity).ok_or_else(|| Halt::Identity(session.clone()))
     }
 
     /// Takes the answer to the job's last call, scan or listing.
@@ -305,6 +325,11 @@ impl<T> Slot<T> {
 
     pub(crate) fn key(&self) -> &str {
         &self.key
+    }
+
+    /// Returns the version that was read, which is 0 for a record that is absent.
+    pub(crate) fn version(&self) -> u64 {
+        self.version
     }
 
     pub(crate) fn check(self) -> Change {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Draft;
 use crate::id::Entropy;
+use crate::ledger::event::Identity;
 use crate::ledger::{self, Entry, Envelope, Event, Writer};
 use crate::reliability::Flood;
 use crate::state::State;
@@ -100,6 +101,15 @@ impl Journal {
             )));
         }
         Ok(self.head.count >= page.head.count)
+    }
+}
+
+/// Reads whose a session is from the first page of its events.
+pub(super) fn identity(session: &SessionId, page: &Page) -> Result<Identity, Error> {
+    let first = page.events.first().map(|event| read(session, Head::default(), event)).transpose()?;
+    match first {
+        Some((_, Some((Entry { event: Event::SessionStarted(started), .. }, _)))) => Ok(started.identity),
+        _ => Err(Error::integrity(format_args!("a record names session {session}, whose start is missing"))),
     }
 }
 

@@ -66,6 +66,7 @@ enum Waiting {
     Knock(Arc<Commit>),
     CatchUp(u64),
     Events(SessionId, u64, usize),
+    Identity(SessionId),
     Record(String),
     Scan(&'static str, Option<String>),
     Blob(BlobRef),
@@ -121,6 +122,12 @@ impl<T> Machine<T> {
         self.job.tool()
     }
 
+    /// Tells the machine that its caller has stopped waiting, and will never hear its answer. A mutation that takes
+    /// effect is then recorded so that the caller's retry is refused with `already_applied`.
+    pub fn abandon(&mut self) {
+        self.memo.abandoned = true;
+    }
+
     /// Says whether the machine has given its answer and has nothing left to do.
     pub fn is_finished(&self) -> bool {
         matches!(self.waiting, Waiting::Finished)
@@ -160,6 +167,10 @@ impl<T> Machine<T> {
             | (Waiting::Scan(..), input @ Input::Records(_))
             | (Waiting::Sessions(_), input @ Input::Sessions(_)) => self.memo.input = Some(input),
             (Waiting::Record(key), Input::Record(record)) => self.memo.records.push((key, record)),
+            (Waiting::Identity(session), Input::Page(page)) => {
+                let identity = journal::identity(&session, &page)?;
+                self.memo.identities.push((session, identity));
+            }
             (Waiting::Blob(blob), Input::Blob(found)) => self.memo.blobs.push((blob.digest, blob.check(found))),
             (Waiting::CatchUp(after), Input::Page(page)) => match journal.catch_up(after, &page)? {
                 true => self.memo.caught_up = true,
@@ -295,6 +306,7 @@ impl<T> Machine<T> {
             Halt::CatchUp => Waiting::CatchUp(journal.head.count),
             Halt::Events(session, after) => Waiting::Events(session, after, PAGE_SIZE),
             Halt::FirstEvent(session) => Waiting::Events(session, 0, 1),
+            Halt::Identity(session) => Waiting::Identity(session),
             Halt::Record(key) => Waiting::Record(key),
             Halt::Scan(prefix, after) => Waiting::Scan(prefix, after),
             Halt::Blob(blob) => Waiting::Blob(blob),
@@ -323,6 +335,7 @@ impl<T> Machine<T> {
             Waiting::Whose(sealed) => events(&journal.session, sealed.after.count, PAGE_SIZE),
             Waiting::CatchUp(after) => events(&journal.session, *after, PAGE_SIZE),
             Waiting::Events(session, after, limit) => events(session, *after, *limit),
+            Waiting::Identity(session) => events(session, 0, 1),
             Waiting::Record(key) => Action::Record(key.clone()),
             Waiting::Scan(prefix, after) => Action::Scan { prefix, after: after.clone(), limit: PAGE_SIZE },
             Waiting::Blob(blob) => Action::Blob(blob.digest),

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Tally, Verdict};
 use crate::{Quantity, Timestamp};
 
+/// Stands in a verdict's reasons for the pause of a repeat, which no policy can lift.
+pub(crate) const REPEAT_RULE: &str = "repeat";
+
 /// Why policy gave a verdict. It shows quantities, and never the value of any other argument.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -62,6 +65,10 @@ pub(crate) struct Judgement {
     pub(crate) tallies: Vec<Tally>,
     /// The policy only observes.
     pub(super) on_trial: bool,
+    /// A cap that adds up calls counts this one.
+    pub(crate) metered: bool,
+    /// The call waits for a person whatever the policy says, and so also if that only observes.
+    held: bool,
 }
 
 impl Judgement {
@@ -90,7 +97,17 @@ impl Judgement {
 
     /// Returns the verdict that is acted on.
     pub(crate) fn enforced(&self) -> Verdict {
-        if self.on_trial { Verdict::Allow } else { self.verdict() }
+        match (self.on_trial, self.held) {
+            (false, _) => self.verdict(),
+            (true, true) => Verdict::Pause,
+            (true, false) => Verdict::Allow,
+        }
+    }
+
+    /// Pauses a call that repeats a step which may have taken effect.
+    pub(crate) fn hold_repeat(&mut self, detail: String) {
+        self.held = true;
+        self.add(Verdict::Pause, "repeat", REPEAT_RULE.into(), detail, None);
     }
 
     /// Says whether the verdict would stop the call, and is only observed.

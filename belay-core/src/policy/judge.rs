@@ -124,6 +124,7 @@ impl Policy {
         let mut stopped = Vec::new();
         for (at, cap) in self.0.caps.iter().enumerate().filter(|(_, cap)| with_totals || cap.span == Span::Call) {
             cap.judge(|| format!("caps[{at}]"), case, self.0.unknown_effects, out, &mut stopped);
+            out.metered |= cap.span != Span::Call && cap.applies(case);
         }
         stopped
     }

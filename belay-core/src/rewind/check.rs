@@ -3,11 +3,14 @@
 //! An undo call is sent again only if it is known to have had no effect. `force` overrides
 //! conflicts and nothing else.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
 
 use super::history::{Past, Snapshots};
 use super::{Class, Run, StepReport};
-use crate::contract::{Snapshot, Undo};
+use crate::claim::StepRef;
+use crate::contract::{Contract, Snapshot, Undo};
 use crate::ledger::Stored;
 use crate::machine::{Cx, Halt};
 use crate::secret::Veil;
@@ -15,13 +18,30 @@ use crate::state::LostUndo;
 use crate::watch::Watch;
 use crate::{Difference, Error, Limits, Rules, Timestamp, json};
 
+/// Belay's own file tools check what they write over, and finish what an earlier call of theirs has left half done.
+const FILE_TOOLS: &str = "belay.files.";
+
 /// A step's undo, with all that the ledger holds for checking it.
 #[derive(Debug)]
 pub(super) struct Loaded {
+    pub(super) contract: Arc<Contract>,
     pub(super) undo: Undo,
     pub(super) watch: Watch,
+    /// Watches what the step made.
+    pub(super) made: Watch,
     pub(super) veil: Veil,
     pub(super) before: Value,
+    /// What the captures of both watches saw right after the step.
+    pub(super) after: Value,
+    pub(super) overlapped: Option<StepRef>,
+    /// All its calls go to Belay's own file tools, so any of them may be sent again at any time.
+    pub(super) is_resumable: bool,
+    /// The world right before and right after an earlier rewind's undo, which did not put everything back.
+    pub(super) incomplete: Option<[Value; 2]>,
+    /// What the last forced undo set out to write over.
+    pub(super) saved: Value,
+    pub(super) restarts: u64,
+    vouched: bool,
     /// Its captures showed, right after the step, that it had changed nothing.
     pub(super) unchanged: bool,
     /// The world as it should be before the next undo call; `None` if nobody saw it.
@@ -30,7 +50,7 @@ pub(super) struct Loaded {
     before_only_call: Option<Value>,
     /// The world as it was before that only call was forced.
     overwritten: Option<Value>,
-    done: usize,
+    pub(super) done: usize,
     no_effect: bool,
     pub(super) lost: Option<LostUndo>,
 }
@@ -54,19 +74,26 @@ pub(super) enum Course {
 impl Loaded {
     pub(super) fn new(cx: &mut Cx<'_>, past: &Past, undo: &Stored, run: &mut Run) -> Result<Self, Halt> {
         let (contract, rules) = (past.contract(&mut run.pinned)?, &run.rules);
-        let snapshots =
-            [&past.before, &past.after, &past.overwritten, &past.progress.interrupted].into_iter().flatten();
+        let progress = &past.progress;
+        let of_step = [&past.before, &past.after, &past.overwritten];
+        let of_undo = [&progress.interrupted, &progress.before_undo, &progress.after_undo];
+        let snapshots = of_step.into_iter().chain(of_undo).flatten();
         let stored = snapshots.map(|(_, stored)| stored).chain([undo, &past.captures]).chain(&past.secrets);
         cx.fetch(stored.clone())?;
         let mut veil = Veil::recall(cx, &contract, rules)?;
         stored.into_iter().try_for_each(|stored| veil.learn_hidden(cx, stored, rules))?;
         let undo = Undo::read_back(cx.reveal(undo, rules)?)
             .ok_or_else(|| Error::integrity("the step's undo cannot be read"))?;
-        let mut watch = Watch::read_back(contract, cx.reveal(&past.captures, rules)?);
+        let mut watch = Watch::read_back(contract.clone(), cx.reveal(&past.captures, rules)?);
+        let made = Watch::of_made(contract.clone(), &undo.captures);
         let before = load(cx, &past.before, &watch, rules)?;
+        let after = past.after.iter().map(|(name, stored)| Ok((name.to_string(), cx.reveal(stored, rules)?)));
+        let after = Value::Object(after.collect::<Result<_, Halt>>()?);
+        if watch.iter().any(|(_, call)| call.tool.starts_with(FILE_TOOLS)) {
+            watch.recorded = each_snapshot(&before).chain(each_snapshot(&after)).collect();
+        }
         // A step that changed nothing and has nothing to send lays no claim to what others do later.
-        let unchanged =
-            undo.calls.is_empty() && !watch.is_empty() && json::same(&before, &load(cx, &past.after, &watch, rules)?);
+        let unchanged = undo.calls.is_empty() && !watch.is_empty() && json::same(&before, &after);
         if unchanged {
             watch.clear();
         }
@@ -75,13 +102,25 @@ impl Loaded {
         let expected = (done == 0 || !last_seen.is_empty() || watch.is_empty())
             .then(|| load(cx, last_seen, &watch, rules))
             .transpose()?;
-        let before_only_call =
-            (done == 1 && undo.calls.len() == 1).then(|| load(cx, &past.after, &watch, rules)).transpose()?;
-        let overwritten = (undo.calls.len() == 1 && !past.overwritten.is_empty())
-            .then(|| load(cx, &past.overwritten, &watch, rules))
-            .transpose()?;
+        let before_only_call = (done == 1 && undo.calls.len() == 1).then(|| after.clone());
+        let saved = load(cx, &past.overwritten, &watch, rules)?;
+        let is_resumable = !undo.calls.is_empty() && undo.calls.iter().all(|call| call.tool.starts_with(FILE_TOOLS));
+        let overwritten = (undo.calls.len() == 1 && !past.overwritten.is_empty()).then(|| saved.clone());
+        let before_undo = if progress.before_undo.is_empty() { &past.after } else { &progress.before_undo };
+        let around_undo =
+            || Ok::<_, Halt>([load(cx, before_undo, &watch, rules)?, load(cx, &progress.after_undo, &watch, rules)?]);
+        let incomplete = (!progress.after_undo.is_empty()).then(around_undo).transpose()?;
         let no_effect = past.progress.no_effect && !past.progress.vouched;
         Ok(Self {
+            contract,
+            made,
+            after,
+            overlapped: past.overlapped.clone(),
+            is_resumable,
+            incomplete,
+            saved,
+            restarts: progress.restarts,
+            vouched: progress.vouched,
             before,
             unchanged,
             undo,
@@ -112,6 +151,16 @@ impl Loaded {
         self.done >= self.undo.calls.len()
     }
 
+    /// Says whether the undo may have to start at its first call, and so needs a look at what the step made.
+    pub(super) fn may_start(&self) -> bool {
+        self.done == 0 || self.no_effect
+    }
+
+    /// Says whether an earlier rewind has left a resumable undo unfinished. Nobody's word makes such a call done.
+    pub(super) fn is_half_done(&self) -> bool {
+        self.is_resumable && (self.lost.is_some() || self.vouched || (self.done > 0 && !self.is_all_sent()))
+    }
+
     /// The snapshots in `now` were asked for at `asked_at`.
     pub(super) fn course(&self, asked_at: Timestamp, now: &[Snapshot], force: bool, limits: &Limits) -> Course {
         if let Some(Err(why)) = now.iter().find(|snapshot| snapshot.is_err()) {
@@ -133,8 +182,16 @@ impl Loaded {
             self.lost.as_ref().is_none_or(|lost| self.watch.restores() || limits.is_past(lost.deadline, asked_at));
 
         // A call that was answered is sent again only if it was seen to do nothing: the world may have changed back since.
-        if calls > 0 && self.is_all_sent() && !self.no_effect {
+        if calls > 0 && self.is_all_sent() && !self.no_effect && !self.is_half_done() {
             return Course::Verify;
+        }
+        if self.is_half_done() {
+            let from = if self.vouched { 0 } else { self.done };
+            return if restored && !self.watch.is_empty() {
+                Course::Verify
+            } else {
+                Course::Send { from, forced: force }
+            };
         }
         // A forced call that did nothing leaves the conflict as it was.
         if over && untouched(&self.overwritten) {
@@ -185,7 +242,12 @@ fn load(cx: &Cx<'_>, snapshots: &Snapshots, watch: &Watch, rules: &Rules) -> Res
         .map(Value::Object)
 }
 
-fn conflict(cause: &str, differences: Vec<Difference>) -> StepReport {
+/// Lists the snapshots of a set that has them by name.
+pub(super) fn each_snapshot(by_name: &Value) -> impl Iterator<Item = Arc<Value>> {
+    by_name.as_object().into_iter().flatten().map(|(_, snapshot)| Arc::new(snapshot.clone()))
+}
+
+pub(super) fn conflict(cause: &str, differences: Vec<Difference>) -> StepReport {
     StepReport {
         differences,
         ..StepReport::new(Class::Conflict, format!("{cause}; look at it, and rewind with `force` to write over it"))

@@ -15,6 +15,7 @@ use super::history::Past;
 use super::permit::Permit;
 use super::{Class, Run, StepReport};
 use crate::Digest;
+use crate::contract::Snapshot;
 use crate::ledger::{Payload, Stored};
 use crate::machine::{Cx, Halt};
 use crate::watch::fingerprint;
@@ -24,6 +25,8 @@ pub(super) struct Forecast {
     /// What each capture call will see, and how many of `undone` that already allows for.
     restored: BTreeMap<Digest, (Stored, usize)>,
     undone: Vec<Reach>,
+    /// What the step that is being looked at has made, as it is now.
+    made: Option<Vec<Snapshot>>,
 }
 
 /// What a step can touch.
@@ -46,20 +49,33 @@ impl Forecast {
         run: &mut Run,
     ) -> Result<StepReport, Halt> {
         let limits = &run.rules.limits;
-        let known: Vec<_> = loaded.watch.iter().map(|(_, call)| self.restored.get(&fingerprint(call))).collect();
+        if self.made.is_none() {
+            self.made =
+                Some(if loaded.may_start() { loaded.made.look(cx, &mut loaded.veil, limits)? } else { Vec::new() });
+        }
+        let calls = loaded.watch.iter().chain(loaded.made.iter());
+        let known: Vec<_> = calls.map(|(_, call)| self.restored.get(&fingerprint(call))).collect();
         cx.fetch(known.iter().flatten().map(|(stored, _)| stored))?;
         let mut now = loaded.watch.look(cx, &mut loaded.veil, limits)?;
+        let mut made = self.made.take().unwrap_or_default();
         for (snapshot, (stored, _)) in
-            now.iter_mut().zip(&known).filter_map(|(snapshot, known)| Some((snapshot, (*known)?)))
+            now.iter_mut().chain(&mut made).zip(&known).filter_map(|(snapshot, known)| Some((snapshot, (*known)?)))
         {
             let mut value = cx.reveal(stored, &run.rules)?;
             *snapshot = Payload::of(&mut value, limits.derived()).map(|payload| (value, payload));
         }
         let reach = Reach::of(past, loaded);
         let since = known.iter().map(|known| known.map_or(0, |(_, since)| *since)).min().unwrap_or(0);
-        let (from, detail) = match loaded.course(cx.now, &now, run.request.force, limits) {
+        let course = loaded.course(cx.now, &now, run.request.force, limits);
+        let (from, detail) = match loaded.reconsider(course, &now, &made, run) {
             Course::Send { from, forced: false } => (from, "nothing is in the way"),
             Course::Send { from, forced: true } => (from, "it would write over a change made since the step"),
+            Course::Verify if let Some([before_undo, after_undo]) = &loaded.incomplete => {
+                match loaded.not_back(&loaded.watch.by_name(&now), [before_undo, after_undo]) {
+                    Some(report) => return Ok(report),
+                    None => (loaded.undo.calls.len(), "what its undo had left is back"),
+                }
+            }
             Course::Verify => match loaded.watch.differences(&loaded.before, &now, &loaded.veil, limits) {
                 Ok(differences) if !differences.is_empty() => {
                     let detail = "its undo ran, but things are not as they were before the step";
@@ -69,6 +85,7 @@ impl Forecast {
             },
             Course::Stop(report)
                 if report.class == Class::Conflict
+                    && loaded.overlapped.is_none()
                     && self.undone[since..].iter().any(|newer| newer.overlaps(&reach)) =>
             {
                 (past.progress.done, "it can be checked for conflicts only once the later steps are undone")

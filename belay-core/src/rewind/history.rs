@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::claim::StepRef;
 use crate::contract::{Contract, Pinned};
 use crate::ledger::event::{CompensationExecuted, Moment, PlanCreated, StepCompensated, StepResolved};
 use crate::ledger::{Entry, Event, Note, Stored};
@@ -19,9 +20,11 @@ pub(super) struct Past {
     pub(super) version: Option<Arc<str>>,
     pub(super) effects: Vec<Effect>,
     pub(super) key: Option<Digest>,
-    /// Stands for its call, if it was ever indeterminate: that call's doubt may then still list it.
-    pub(super) doubted: Option<Digest>,
-    call: Digest,
+    /// Names the doubt record of its call, which may still list it.
+    pub(super) call: Digest,
+    was_indeterminate: bool,
+    /// Another session's step that worked on the same thing at the same time.
+    pub(super) overlapped: Option<StepRef>,
     /// Its arguments and result, if they hold a secret, of which the undo may bring up copies.
     pub(super) secrets: Vec<Stored>,
     pub(super) captures: Stored,
@@ -55,6 +58,11 @@ pub(super) struct Progress {
     pub(super) vouched: bool,
     /// The world as it was once those calls were done, if a rewind stopped there and looked.
     pub(super) interrupted: Snapshots,
+    /// How often the undo was begun again after a call of it had been answered.
+    pub(super) restarts: u64,
+    /// The world right before and right after an undo that did not put everything back.
+    pub(super) before_undo: Snapshots,
+    pub(super) after_undo: Snapshots,
 }
 
 #[derive(Debug, Default)]
@@ -92,7 +100,7 @@ impl History {
                     Stored { blob: intent.blob, inline: intent.captures },
                     Fate::Unknown(Note::new("it is still in flight")),
                 );
-                let (before, after, overwritten, doubted) = Default::default();
+                let (before, after, overwritten) = Default::default();
                 let progress = Progress { lost: self.lost_undos.get(&step).cloned(), ..Progress::default() };
                 self.steps.insert(
                     step,
@@ -101,7 +109,8 @@ impl History {
                         version,
                         effects,
                         key: intent.key,
-                        doubted,
+                        was_indeterminate: false,
+                        overlapped: None,
                         call: intent.call,
                         secrets,
                         captures,
@@ -114,7 +123,7 @@ impl History {
                 );
             }
             (Event::StepFailed(_), _) => {
-                self.dismissed.extend(self.steps.remove_entry(&step).filter(|(_, past)| past.doubted.is_some()))
+                self.dismissed.extend(self.steps.remove_entry(&step).filter(|(_, past)| past.was_indeterminate))
             }
             (event, Some(past)) => past.apply(event),
             (_, None) => {}
@@ -136,6 +145,8 @@ impl Past {
                     Moment::After => &mut self.after,
                     Moment::Interrupted => &mut self.progress.interrupted,
                     Moment::Overwritten => &mut self.overwritten,
+                    Moment::BeforeUndo => &mut self.progress.before_undo,
+                    Moment::AfterUndo => &mut self.progress.after_undo,
                 };
                 snapshots.retain(|(name, _)| *name != captured.name);
                 if captured.error.is_none() {
@@ -143,8 +154,10 @@ impl Past {
                 }
             }
             Event::StepIndeterminate(event) => {
-                (self.fate, self.doubted) = (Fate::Unknown(event.reason), Some(self.call))
+                self.fate = Fate::Unknown(event.reason);
+                self.was_indeterminate = true;
             }
+            Event::StepCommitted(committed) => self.overlapped = committed.overlapped,
             Event::CompensationRegistered(registered) => {
                 self.fate = match registered.reason {
                     Some(reason) => Fate::Irreversible(reason),
@@ -152,7 +165,10 @@ impl Past {
                 }
             }
             Event::CompensationStarted(started) => {
-                (self.progress.done, self.progress.no_effect, self.progress.vouched) = (started.call, false, false)
+                self.progress.restarts += u64::from(started.call < self.progress.done);
+                self.progress.done = started.call;
+                self.progress.no_effect = false;
+                self.progress.vouched = false;
             }
             Event::CompensationFailed(failed) => self.progress.no_effect |= failed.no_effect,
             Event::ResultRecorded(recorded) => self

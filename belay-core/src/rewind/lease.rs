@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::ledger::Event;
-use crate::ledger::event::CompensationFailed;
+use crate::ledger::event::{CompensationFailed, CompensationOvertaken};
 use crate::machine::{Cx, Draft, Durable, Halt};
-use crate::{Code, Digest, Error, SessionId, Timestamp, claim};
+use crate::{Code, Digest, Error, Limits, SessionId, Timestamp, claim, doubt};
 
 pub(super) const HOLD: Duration = Duration::from_secs(10);
 
@@ -26,6 +26,9 @@ pub(super) struct Lease {
     pub(super) freed: Vec<Freed>,
     /// Proof that the commit made last has landed.
     pub(super) landed: Option<Durable>,
+    /// An undo call of this step may have taken effect after the hold had lapsed. That goes on record if another
+    /// rewind or a person has gone on without it.
+    pub(super) late: Option<(u64, CompensationOvertaken)>,
 }
 
 /// A step, and the records that speak of it.
@@ -33,7 +36,7 @@ pub(super) struct Lease {
 pub(super) struct Freed {
     pub(super) step: u64,
     pub(super) key: Option<Digest>,
-    pub(super) doubted: Option<Digest>,
+    pub(super) call: Digest,
 }
 
 impl Lease {
@@ -41,12 +44,21 @@ impl Lease {
     pub(super) fn absorb(&mut self, cx: &mut Cx<'_>) {
         self.landed = cx.landed();
         if self.landed.is_some() {
-            (self.outbox, self.freed) = Default::default();
+            self.outbox = Draft::default();
+            self.freed.clear();
+            self.late = None;
         }
     }
 
     pub(super) fn is_held(&self, cx: &Cx<'_>) -> bool {
         cx.state.rewinds == self.number && cx.state.rewind_held_until.is_some()
+    }
+
+    /// Says whether no other rewind can have taken over. A process that was suspended has not seen the other's
+    /// events, so only the clock can tell.
+    pub(super) fn is_current(&self, cx: &Cx<'_>, limits: &Limits) -> bool {
+        let lasts = |until| cx.now.plus(limits.clock_skew_max.min(HOLD / 2)) < until;
+        self.is_held(cx) && cx.state.rewind_held_until.is_some_and(lasts)
     }
 
     pub(super) fn held_until(cx: &Cx<'_>) -> Timestamp {
@@ -86,15 +98,21 @@ impl Lease {
                         | Event::CompensationFailed(CompensationFailed { call: Some(_), .. })
                 )
             });
+            if let Some((step, late)) = &self.late {
+                let lost = cx.state.lost_undos.get(step);
+                if !lost.is_some_and(|lost| lost.call == late.call && lost.is_sent_by(self.number)) {
+                    draft.push(*step, late.clone());
+                }
+            }
             return Ok(draft);
         }
-        let mut doubted: BTreeMap<Digest, Vec<u64>> = BTreeMap::new();
+        let mut steps_by_call: BTreeMap<Digest, Vec<u64>> = BTreeMap::new();
         for freed in &self.freed {
-            draft.records.extend(claim::held_by(cx, freed.step, freed.key)?.map(|(slot, _)| slot.delete()));
-            freed.doubted.iter().for_each(|call| doubted.entry(*call).or_default().push(freed.step));
+            draft.records.extend(claim::release_undone(cx, freed.step, freed.key)?);
+            steps_by_call.entry(freed.call).or_default().push(freed.step);
         }
-        for (call, steps) in doubted {
-            draft.records.push(claim::restate(cx, call, &steps, None)?);
+        for (call, steps) in steps_by_call {
+            draft.records.extend(doubt::strike(cx, call, &steps)?);
         }
         Ok(draft)
     }

@@ -32,6 +32,10 @@ impl Inquiry {
         Self { lost, may_resend, asked_at: None }
     }
 
+    pub(super) fn may_resend(&self) -> bool {
+        self.may_resend
+    }
+
     pub(super) fn call(&self) -> usize {
         self.lost.call
     }

@@ -5,10 +5,12 @@
 //! cannot be undone is reported, never skipped.
 
 mod check;
+mod conflict;
 mod forecast;
 mod history;
 mod lease;
 mod lost;
+mod outcome;
 mod permit;
 mod report;
 mod undo;
@@ -18,6 +20,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::conflict::Bumped;
 use self::history::History;
 pub(crate) use self::lease::in_progress;
 use self::lease::{HOLD, Lease};
@@ -40,6 +43,7 @@ pub struct Rewind {
     dry_run: bool,
     skip_and_continue: bool,
     force: bool,
+    server_moved: bool,
 }
 
 impl Rewind {
@@ -71,6 +75,13 @@ impl Rewind {
     pub fn force(self) -> Self {
         Self { force: true, ..self }
     }
+
+    /// Says that the governor's servers are those that the session used, although their
+    /// [settings](crate::Server) have changed. Without this, such a rewind is refused.
+    #[must_use]
+    pub fn server_moved(self) -> Self {
+        Self { server_moved: true, ..self }
+    }
 }
 
 /// What all the steps of one rewind share.
@@ -80,6 +91,25 @@ struct Run {
     request: Rewind,
     pinned: Pinned,
     lease: Lease,
+    bumped: Bumped,
+}
+
+impl Run {
+    fn server_mismatch(&self, cx: &Cx<'_>, step: u64) -> Option<String> {
+        session::server_mismatch(cx, step, &self.rules).filter(|_| !self.request.server_moved)
+    }
+
+    /// Refuses a rewind of which no step went to this governor's servers. Where only some did, the others are reported.
+    fn check_servers(&self, cx: &Cx<'_>) -> Result<(), Error> {
+        let in_scope = cx.state.servers.iter().filter(|used| used.last_mutation > self.request.to_step.unwrap_or(0));
+        let mismatches: Option<Vec<_>> = in_scope.map(|used| self.server_mismatch(cx, used.last_mutation)).collect();
+        let Some(differs) = mismatches.and_then(|mut all| all.pop()) else { return Ok(()) };
+        let message = format!(
+            "session {} used another server, so nothing was sent: {differs}; rewind it with the settings that it ran under, or say that the server has moved (`--server-moved`, `server_moved`)",
+            cx.session
+        );
+        Err(Error::new(crate::Code::ServerMismatch, message))
+    }
 }
 
 pub(crate) struct Rewinding {
@@ -139,7 +169,9 @@ impl Job for Rewinding {
                 Phase::Fencing { .. } => self.fence(cx)?,
                 Phase::Draining { waited } => {
                     drain(cx, waited)?;
-                    Phase::Inquiring(Recovery::new(Purpose::Inquire, after_step))
+                    let mut recovery = Recovery::new(Purpose::Inquire, after_step);
+                    recovery.server_moved = self.run.request.server_moved;
+                    Phase::Inquiring(recovery)
                 }
                 Phase::Inquiring(recovery) => {
                     recovery.run(cx, &self.run.rules)?;
@@ -174,16 +206,17 @@ impl Job for Rewinding {
 
 impl Rewinding {
     pub(crate) fn new(rules: Rules, by: String, request: Rewind) -> Self {
-        let run = Run { rules, request, pinned: Pinned::default(), lease: Lease::default() };
+        let run = Run { rules, request, pinned: Pinned::default(), lease: Lease::default(), bumped: Bumped::default() };
         Self { run, by, owner: None, phase: Phase::Fencing { waited: Duration::ZERO }, reports: Vec::new() }
     }
 
     fn fence(&mut self, cx: &mut Cx<'_>) -> Result<Phase, Halt> {
-        let Rewind { to_step, dry_run, skip_and_continue, force } = self.run.request;
+        let Rewind { to_step, dry_run, skip_and_continue, force, server_moved } = self.run.request;
         if self.run.lease.landed.take().is_some() {
             return Ok(Phase::Draining { waited: Duration::ZERO });
         }
         cx.catch_up()?;
+        self.run.check_servers(cx)?;
         if dry_run {
             return Ok(Phase::Reading(Reader::new(cx.head), History::new(to_step.unwrap_or(0), cx.state).into()));
         }
@@ -215,6 +248,7 @@ impl Rewinding {
                 by: self.by.clone(),
                 force,
                 held_until: Lease::held_until(cx),
+                server_moved,
                 skip_and_continue,
                 to_step,
             },
@@ -225,6 +259,8 @@ impl Rewinding {
     fn complete(&mut self, cx: &mut Cx<'_>) -> Result<Report, Halt> {
         let dry_run = self.run.request.dry_run;
         let mut report = Report { session: cx.session.clone(), dry_run, steps: mem::take(&mut self.reports) };
+        // This comes last, because the stalled rewind may wake at any time.
+        report.admit_stale_undos(&cx.state.stale_undos);
         if dry_run || (matches!(self.phase, Phase::Completing { sent: true }) && self.run.lease.landed.is_some()) {
             self.phase = Phase::Ended;
             return Ok(report);

@@ -106,7 +106,7 @@ impl<'a> Permit<'a> {
                 };
                 let (args, previewed, snapshots) =
                     (draft.store(&veil.conceal(Place::Elsewhere, &calls)), BTreeMap::new(), BTreeMap::new());
-                Petition { step: self.step, call, previewed, plan, args, snapshots, is_undo: true }.file(
+                Petition { step: self.step, call, previewed, plan, args, snapshots, is_undo: true, doubt: None }.file(
                     cx,
                     &rules.policy,
                     draft,

@@ -1,11 +1,12 @@
 //! What a rewind did, and what it could not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 use serde::Serialize;
 
+use crate::ledger::Note;
 use crate::ledger::event::StepCompensated;
 use crate::{ApprovalId, Difference, Escaped, SessionId};
 
@@ -35,11 +36,11 @@ pub struct StepReport {
     /// The cause, and what to do about it.
     pub detail: String,
     /// The world was read back after the undo, and is as it was. It is false for a compensated step
-    /// whose contract gives nothing to check with, or of which a call that was sent twice may still land.
+    /// of which nothing shows that, and `detail` then says why.
     pub verified: bool,
     /// An earlier rewind undid it, and this one did nothing.
     pub already: bool,
-    /// For a conflict or a failed check: up to twenty places that differ.
+    /// For a conflict, a failed check or an incomplete undo: up to twenty places that differ.
     pub differences: Vec<Difference>,
     /// For a paused undo: what a person has to decide.
     pub approval: Option<ApprovalId>,
@@ -66,12 +67,34 @@ pub enum Class {
     Paused,
     /// The rewind did not get as far.
     NotReached,
+    /// Its undo ran, and something that the step or the undo changed is not back.
+    Incomplete,
 }
 
 impl Report {
-    /// Says whether every step in scope is undone, with no check failed.
+    /// Says whether every step in scope is undone, with no check failed. Some may have had nothing to check them with.
     pub fn is_fully_rewound(&self) -> bool {
         self.steps.iter().all(|step| step.class == Class::Compensated)
+    }
+
+    /// Says whether every step in scope is undone, and was [seen](StepReport::verified) to be.
+    pub fn is_fully_verified(&self) -> bool {
+        self.is_fully_rewound() && self.unchecked() == 0
+    }
+
+    /// Counts the steps whose undo was made, with nothing to show that it worked.
+    pub fn unchecked(&self) -> usize {
+        self.steps.iter().filter(|step| step.class == Class::Compensated && !step.verified).count()
+    }
+
+    /// Takes back the word "undone" for these steps.
+    pub(super) fn admit_stale_undos(&mut self, stale: &BTreeSet<u64>) {
+        let is_claimed = |step: &StepReport| matches!(step.class, Class::Compensated | Class::WouldCompensate);
+        for step in self.steps.iter_mut().filter(|step| is_claimed(step) && stale.contains(&step.step)) {
+            step.class = Class::Indeterminate;
+            step.verified = false;
+            step.detail = "a rewind that had stalled sent its undo after it was overtaken, which may have written over later work; check by hand, and `resolve` the step".into();
+        }
     }
 
     /// Says whether a dry run expects a full rewind.
@@ -85,7 +108,7 @@ impl Report {
         counts
     }
 
-    /// Returns one line, such as "not fully rewound: 2 undone, 1 irreversible".
+    /// Returns one line, such as "not fully rewound: 2 undone (1 unchecked), 1 irreversible".
     pub fn summary(&self) -> String {
         let verdict = match (self.is_fully_rewound(), self.dry_run, self.would_fully_rewind()) {
             _ if self.steps.is_empty() => return "nothing to undo".into(),
@@ -94,8 +117,11 @@ impl Report {
             (false, true, true) => "would be fully rewound",
             (false, true, false) => "would not be fully rewound",
         };
-        let counts: Vec<_> =
-            self.counts().iter().map(|(class, count)| format!("{count} {}", class.in_words())).collect();
+        let describe = |(class, count): (Class, u64)| match (class, self.unchecked()) {
+            (Class::Compensated, unchecked @ 1..) => format!("{count} undone ({unchecked} unchecked)"),
+            _ => format!("{count} {}", class.in_words()),
+        };
+        let counts: Vec<_> = self.counts().into_iter().map(describe).collect();
         format!("{verdict}: {}", counts.join(", "))
     }
 }
@@ -115,13 +141,17 @@ impl StepReport {
         }
     }
 
-    pub(super) fn compensated(&StepCompensated { stray_until, verified }: &StepCompensated) -> Self {
+    pub(super) fn compensated(compensated: &StepCompensated) -> Self {
+        let StepCompensated { stray_until, verified, ref unchecked } = *compensated;
         let detail = match stray_until {
             Some(until) => format!(
                 "unchecked: a call was sent twice, and the first could land until {until}; look again after that"
             ),
             None if verified => "verified".into(),
-            None => "unchecked: its contract gives nothing to check with".into(),
+            None => format!(
+                "unchecked: {}",
+                unchecked.as_ref().map_or("its contract gives nothing to check with", Note::as_str)
+            ),
         };
         Self { verified, ..Self::new(Class::Compensated, detail) }
     }

@@ -54,13 +54,15 @@ impl Walk {
     }
 
     /// Says why a step must be left alone for now.
-    fn obstacle(&self, step: u64, watch: &Watch) -> Option<String> {
-        watch.iter().map(|(_, call)| fingerprint(call)).find_map(|call| match self.threatened.get(&call) {
-            _ if self.doubted.contains(&call) => Some("a later step on the same thing is indeterminate".into()),
-            Some(earlier) if *earlier < step => Some(format!(
-                "a lost undo call of step {earlier} may yet land on the same thing; resolve that, or wait"
-            )),
-            _ => None,
+    fn obstacle(&self, step: u64, loaded: &Loaded) -> Option<String> {
+        loaded.watch.iter().chain(loaded.made.iter()).map(|(_, call)| fingerprint(call)).find_map(|call| {
+            match self.threatened.get(&call) {
+                _ if self.doubted.contains(&call) => Some("a later step on the same thing is indeterminate".into()),
+                Some(earlier) if *earlier < step => Some(format!(
+                    "a lost undo call of step {earlier} may yet land on the same thing; resolve that, or wait"
+                )),
+                _ => None,
+            }
         })
     }
 
@@ -87,10 +89,14 @@ impl Walk {
                 let report = match &mut self.current {
                     Some(Current::Real(undoing)) => undoing.run(cx, run)?,
                     Some(Current::Dry(loaded)) => self.forecast.step(cx, step, past, loaded, run)?,
+                    None if let Some(differs) = run.server_mismatch(cx, step) => StepReport::new(
+                        Class::Failed,
+                        format!("nothing was sent, because it went to another server: {differs}"),
+                    ),
                     None => match Loaded::new(cx, past, undo, run) {
                         Err(Halt::Fail(error)) => StepReport::new(Class::Failed, error.to_string()),
                         Err(halt) => return Err(halt),
-                        Ok(loaded) if let Some(obstacle) = self.obstacle(step, &loaded.watch) => {
+                        Ok(loaded) if let Some(obstacle) = self.obstacle(step, &loaded) => {
                             self.doubted.extend(loaded.watch.iter().map(|(_, call)| fingerprint(call)));
                             StepReport::new(Class::NotReached, obstacle)
                         }
@@ -99,7 +105,7 @@ impl Walk {
                                 Current::Dry(loaded.into())
                             } else {
                                 Current::Real(
-                                    Undoing::new(Freed { step, key: past.key, doubted: past.doubted }, loaded).into(),
+                                    Undoing::new(Freed { step, key: past.key, call: past.call }, loaded).into(),
                                 )
                             });
                             return self.step(cx, run);

@@ -3,19 +3,25 @@
 use super::flight::{Flight, Purpose};
 use super::gate::{Admitted, Stop};
 use super::repeat::{Guard, Repeat};
+use super::unheard::News;
 use super::{Phase, Step};
 use crate::claim::{Recorded, StepRef};
 use crate::ledger::event::StepReplayed;
 use crate::machine::{Cx, Draft, Halt};
 use crate::policy::Kind;
-use crate::{Code, Done, Error, Outcome};
+use crate::{Code, Done, Error, Outcome, session};
 
 impl Step {
     /// Takes up this session's indeterminate step, if the call repeats one that its contract can settle.
     pub(super) fn inquire(&mut self, cx: &mut Cx<'_>, admitted: &Admitted) -> Result<Option<Flight>, Stop> {
-        let (Repeat::Doubted(by), Some(guard)) = (&admitted.repeat, &admitted.guard) else { return Ok(None) };
+        let (Repeat::Doubted(by) | Repeat::Errored(by, _), Some(guard)) = (&admitted.repeat, &admitted.guard) else {
+            return Ok(None);
+        };
         let due = !self.inquired && by.session == *cx.session && self.gate.subject()?.contract.can_settle();
         let Some(open) = cx.state.indeterminate.get(&by.step).filter(|_| due) else { return Ok(None) };
+        if session::server_mismatch(cx, open.step, &self.gate.owner.rules).is_some() {
+            return Ok(None);
+        }
         if !self.noted && !self.gate.receipt.is_empty() {
             let mut draft = Draft::default();
             self.gate.receipt.stamp(cx, None, Some(open.step), &mut draft);
@@ -23,7 +29,8 @@ impl Step {
             return Err(Halt::Commit(draft).into());
         }
         // Under another key this may be a retry or a new request, and the step's outcome is no answer to the latter.
-        let purpose = if guard.key == open.key { Purpose::Repeat } else { Purpose::Inquire };
+        let key = guard.key.as_ref().map(|key| key.digest);
+        let purpose = if key == open.key { Purpose::Repeat } else { Purpose::Inquire };
         let flight = Flight::recall(cx, open, purpose, &self.gate.owner.rules)?;
         self.inquired = true;
         Ok(Some(flight))
@@ -31,7 +38,7 @@ impl Step {
 
     /// Answers a call with what an earlier try of it did.
     pub(super) fn recount(
-        &self,
+        &mut self,
         cx: &mut Cx<'_>,
         step: u64,
         repeat: Repeat,
@@ -45,7 +52,8 @@ impl Step {
             }
             _ => return Err(Error::new(Code::InvalidRequest, "the call repeats no earlier one").into()),
         };
-        guard.tell(cx, of, &mut draft);
+        let call = guard.keyless_call;
+        self.news = guard.tell(cx, of, &mut draft).then(|| News { call, of: of.clone() });
         Ok((Phase::Answering(outcome), draft))
     }
 

@@ -14,8 +14,7 @@ use super::narrow::narrow;
 use super::repeat::{Guard, Repeat};
 use super::subject::{Judged, Subject};
 use super::ticket::Ticket;
-use crate::approval::Asked;
-use crate::claim;
+
 use crate::contract::NAME_BYTES_MAX;
 use crate::ledger::event::{ApprovalRequested, Cause, PolicyEvaluated, StepFailed};
 use crate::ledger::{Note, Payload, Stored};
@@ -26,7 +25,12 @@ use crate::store::Change;
 use crate::tool::Attachment;
 use crate::{
     ApprovalId, ApprovalState, Call, Catalog, Code, Digest, Error, Explanation, Owner, PlanId, Problem, Rules, Verdict,
+    claim, doubt, halting,
 };
+
+const POLL: Duration = Duration::from_millis(5);
+/// How long a call waits for the same call in another process, which may have died.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(super) struct Gate {
@@ -47,6 +51,8 @@ pub(super) struct Gate {
     pub(super) effort: Effort,
     /// How many rewinds the session had had when the snapshots were taken.
     rewinds: u64,
+    /// How long the call has waited for another process.
+    waited: Duration,
 }
 
 /// Why a call gets no plan.
@@ -142,6 +148,7 @@ impl Gate {
             attachment,
             effort: Effort::default(),
             rewinds: 0,
+            waited: Duration::ZERO,
         }
     }
 
@@ -169,9 +176,16 @@ impl Gate {
         self.effort.admit(cx, &self.owner.rules, contract, &contract.tool).map(drop)
     }
 
+    /// Returns the halt that sends the call, which is a read.
+    pub(super) fn send_read(&self, cx: &Cx<'_>) -> Result<Halt, Error> {
+        let subject = self.subject()?;
+        let left = cx.now.until(self.effort.deadline()).min(subject.timeout(&self.owner.rules.limits));
+        Ok(Halt::Read(subject.request(self.attachment.clone()), left))
+    }
+
     /// Checks all that needs no tool: the session, the arguments, earlier calls and the named plan.
     pub(super) fn admit(&mut self, cx: &mut Cx<'_>, preview: bool) -> Result<Admitted, Stop> {
-        let Self { owner, catalog, asked, narrowed, key, plan, ticket, held, receipt, effort, .. } = self;
+        let Self { owner, catalog, asked, narrowed, key, plan, ticket, held, receipt, effort, waited, .. } = self;
         let rules = &owner.rules;
         (*ticket, *held) = (None, Vec::new());
         asked
@@ -188,27 +202,35 @@ impl Gate {
         let subject = asked.as_mut().map_err(|(.., problem)| problem.clone())?;
         check_session(cx, subject.kind, preview)?;
         subject.screen(cx, rules)?;
-
+        // Only its server says that such a tool is a read, and a halt must not rest on a server's word.
+        if subject.contract.digest.is_none() && subject.kind == Kind::Read && subject.is_described_by_upstream() {
+            halting::check_hinted_read(cx)??;
+        }
         let principal = &cx.state.identity.initiated_by;
-        let call = match subject.contract.version {
-            Some(_) => subject.digest(principal, &subject.contract.key()),
-            None => subject.digest(principal, &subject.contract.tool),
-        };
+        let call = subject.call_digest(principal);
         let checked = (subject.kind != Kind::Read).then(|| Guard::check(cx, subject, call, key.as_deref(), rules));
         let (repeat, guard) = checked.transpose()?.unzip();
         let repeat = repeat.unwrap_or(Repeat::No);
         match repeat {
             Repeat::InFlightHere if !preview => {
                 subject.forget();
-                return Err(Halt::Sleep(Duration::from_millis(5)).into());
+                return Err(Halt::Sleep(POLL).into());
             }
-            Repeat::No if !preview => match Ticket::find(cx, plan.as_ref(), &subject.contract, call) {
-                Ok(found) => *ticket = found,
-                Err(stop) => {
-                    held.extend(guard.into_iter().flat_map(Guard::checks));
-                    return Err(stop);
+            Repeat::InFlightElsewhere(_) if !preview && *waited < PATIENCE => {
+                let pause = POLL.max(*waited / 4);
+                *waited += pause;
+                subject.forget();
+                return Err(Halt::Sleep(pause).into());
+            }
+            Repeat::No | Repeat::Errored(..) if !preview => {
+                match Ticket::find(cx, plan.as_ref(), &subject.contract, call) {
+                    Ok(found) => *ticket = found,
+                    Err(stop) => {
+                        held.extend(guard.into_iter().flat_map(Guard::checks));
+                        return Err(stop);
+                    }
                 }
-            },
+            }
             _ => {}
         }
         Ok(Admitted { call, guard, repeat })
@@ -243,9 +265,16 @@ impl Gate {
         }
 
         let approval = cx.state.approvals.of_call(&call, cx.now).filter(|_| !preview);
-        let changed = approval
-            .map(|asked| changes(&asked.request.previewed, &subject.previewed(&judged, &rules.limits)))
-            .unwrap_or_default();
+        let previewed = |subject: &Subject, judged: &Judged| {
+            let mut previewed = subject.previewed(judged, &rules.limits);
+            // An approval covers a repeat only if the person has seen the error that it follows.
+            if let Repeat::Errored(by, _) = &repeat {
+                previewed.insert("its earlier try".into(), Digest::blake3(by.to_string().as_bytes()));
+            }
+            previewed
+        };
+        let changed =
+            approval.map(|asked| changes(&asked.request.previewed, &previewed(subject, &judged))).unwrap_or_default();
         let granted = approval.filter(|asked| asked.state == ApprovalState::Approved && changed.is_empty());
         narrowed.take_if(|(id, _)| granted.is_none_or(|asked| asked.request.approval_id != *id));
         if let Some((asked, patch)) = granted.and_then(|asked| Some((asked, asked.narrow.as_ref()?))) {
@@ -261,17 +290,33 @@ impl Gate {
             judged = narrowed.judge(cx, rules, catalog)?;
         }
 
+        if let Repeat::Errored(by, error) = &repeat {
+            let tool = &subject.contract.tool;
+            let detail = format!("this repeats {by}, in which `{tool}` may have taken effect: {}", error.as_str());
+            judged.judgement.hold_repeat(detail);
+        }
+        let rejection = match &guard {
+            Some(guard) => guard.rejection.clone(),
+            // No other read can have been paused under this policy, so no other pays for the record.
+            None if judged.judgement.metered || judged.judgement.enforced() == Verdict::Pause => {
+                doubt::rejection(&doubt::concerning(cx, &cx.record(doubt::key(call))?))
+            }
+            None => None,
+        };
         let clearance = match (judged.judgement.enforced(), approval) {
             (Verdict::Deny, _) => Clearance::Refuse(denial(&judged.judgement)),
+            _ if let Some(rejection) = rejection.filter(|_| !preview) => Clearance::Refuse(rejection),
             (_, Some(asked)) if granted.is_some() => Clearance::Run(Some(asked.request.approval_id.clone())),
-            (_, Some(asked)) if asked.state == ApprovalState::Rejected => Clearance::Refuse(rejection(asked)),
+            (_, Some(asked)) if asked.state == ApprovalState::Rejected => {
+                Clearance::Refuse(doubt::rejected(asked.reason.as_ref()))
+            }
             // What a person has cut down does not run whole just because the rule that paused it has lapsed.
             (Verdict::Allow, _) if approval.is_none_or(|asked| asked.narrow.is_none()) => Clearance::Run(None),
             (_, Some(asked)) if asked.state == ApprovalState::Pending => Clearance::Wait(asked.request.clone()),
             _ if cx.state.approvals.pending(cx.now) >= rules.limits.pending_approvals_max && !preview => {
                 Clearance::Refuse(crowded(rules))
             }
-            _ => Clearance::Ask { previewed: subject.previewed(&judged, &rules.limits), changed },
+            _ => Clearance::Ask { previewed: previewed(subject, &judged), changed },
         };
         let bound = approval.filter(|_| matches!(clearance, Clearance::Run(Some(_)) | Clearance::Wait(_)));
         Ok(Decision {
@@ -366,11 +411,6 @@ pub(super) fn denial(judgement: &Judgement) -> Problem {
         explanation: Some(Box::new(explanation.clone())),
         ..Problem::new(Code::PolicyDenied, format!("the call was denied: {explanation}"))
     }
-}
-
-fn rejection(asked: &Asked) -> Problem {
-    let reason = asked.reason.as_ref().map_or_else(String::new, |reason| format!(" ({})", reason.as_str()));
-    Problem::new(Code::ApprovalRejected, format!("a person rejected this call{reason}; do not repeat it"))
 }
 
 fn crowded(rules: &Rules) -> Problem {

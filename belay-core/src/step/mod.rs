@@ -1,13 +1,14 @@
 //! The life of one call.
 //!
 //! The [`Gate`] decides, `record` drafts the decision, and a [`Flight`] takes a mutation from its
-//! durable intent to its outcome. A mutation costs two commits, and anything else one.
+//! durable intent to its outcome. A mutation costs two commits, as does a [metered] read, and anything else one.
 
 mod again;
 mod door;
 mod dry_run;
 mod flight;
 mod gate;
+mod metered;
 mod narrow;
 mod paths;
 mod preview;
@@ -19,6 +20,7 @@ mod resolve;
 mod subject;
 mod throttle;
 mod ticket;
+mod unheard;
 
 use std::mem;
 use std::sync::Arc;
@@ -36,6 +38,7 @@ pub use self::resolve::Resolution;
 
 pub(crate) use self::subject::evaluated;
 use self::throttle::Asked;
+use self::unheard::News;
 use crate::ledger::Payload;
 use crate::machine::{Cx, Draft, Halt, Input, Job, Stake};
 use crate::reliability::Role;
@@ -51,6 +54,8 @@ struct Step {
     inquired: bool,
     /// The ledger says that this request has taken up that try.
     noted: bool,
+    /// What the answer tells the caller of an effect.
+    news: Option<News>,
 }
 
 /// A read's reply with the digest that the ledger keeps of it, or why it failed.
@@ -70,6 +75,9 @@ enum Phase {
         watch: Watch,
     },
     Flying(Box<Flight>),
+    Metered(u64, metered::Stage),
+    /// The caller has left, and that it never heard this outcome is on its way to the store.
+    Undelivered(Outcome),
 }
 
 impl Machine<Outcome> {
@@ -87,6 +95,7 @@ impl Asked for Step {
             read: None,
             inquired: false,
             noted: false,
+            news: None,
         }
     }
 
@@ -102,10 +111,17 @@ impl Job for Step {
         if let Phase::Flying(flight) = &mut self.phase {
             let outcome = flight.run(cx, &self.gate.owner.rules)?;
             if !flight.leaves_open(&outcome) {
-                return Ok(outcome);
+                self.news = flight.take_news();
+                return self.deliver(cx, outcome);
             }
             self.gate.forget();
             self.phase = Phase::Deciding;
+        }
+        match self.phase {
+            Phase::Undelivered(_) => return self.record_unheard(cx),
+            Phase::Metered(_, metered::Stage::Charging) if cx.landed().is_none() => self.phase = Phase::Deciding,
+            Phase::Metered(step, stage) => return self.run_metered(cx, step, stage),
+            _ => {}
         }
         let mut decided = None;
         match (mem::replace(&mut self.phase, Phase::Deciding), cx.landed()) {
@@ -113,7 +129,7 @@ impl Job for Step {
                 if let (Outcome::Done(done), Some((_, Ok((reply, _))))) = (&mut outcome, self.read.take()) {
                     (done.result, done.verbatim) = (reply.result, reply.verbatim);
                 }
-                return Ok(outcome);
+                return self.deliver(cx, outcome);
             }
             (Phase::Journaling { step, watch }, Some(durable)) => {
                 let narrowed = self.gate.is_narrowed();
@@ -125,7 +141,7 @@ impl Job for Step {
             }
             (Phase::Reading(at, decision), _) => {
                 let answered = self.absorb_read(cx)?;
-                // If the session has moved on, the read is judged again, so that parallel reads cannot overshoot a budget.
+                // If the session has moved on, the read is judged again, as it may have been closed or taken over.
                 decided = (answered && at == cx.head.count).then_some(*decision);
             }
             _ if cx.answered() => {
@@ -136,6 +152,7 @@ impl Job for Step {
             (Phase::Noting, Some(_)) => self.noted = true,
             _ => {}
         }
+        self.news = None;
         // Mutations take turns from their captures to their outcome, so that snapshots cannot interleave.
         if self.gate.mutates() {
             cx.turn()?;
@@ -165,6 +182,8 @@ impl Job for Step {
     fn stake(&self) -> Stake {
         match &self.phase {
             Phase::Journaling { .. } => Stake::Intent,
+            Phase::Answering(_) if self.news.is_some() => Stake::Intent,
+            Phase::Undelivered(_) => Stake::Outcome,
             Phase::Flying(flight) => flight.stake(),
             _ => Stake::Nothing,
         }
@@ -181,6 +200,7 @@ impl Job for Step {
     fn fail(&mut self, error: Error) -> Result<Outcome, Error> {
         match &mut self.phase {
             Phase::Flying(flight) if !flight.only_inquires() => Ok(flight.fail(error)),
+            Phase::Undelivered(outcome) => Ok(outcome.clone()),
             _ => Err(Error::new(error.code(), format!("nothing was changed: {error}"))),
         }
     }
@@ -191,7 +211,9 @@ impl Step {
     fn sign(&mut self, cx: &mut Cx<'_>, step: u64, phase: &Phase, draft: &mut Draft) {
         self.gate.receipt.stamp(cx, Some(step), None, draft);
         match (self.gate.ticket.take(), phase) {
-            (Some(ticket), Phase::Journaling { .. } | Phase::Answering(Outcome::Done(_))) => ticket.spend(draft),
+            (Some(ticket), Phase::Journaling { .. } | Phase::Metered(..) | Phase::Answering(Outcome::Done(_))) => {
+                ticket.spend(draft)
+            }
             (Some(ticket), Phase::Answering(Outcome::Pending(it))) => ticket.extend(cx, it.expires_at, draft),
             _ => {}
         }

@@ -14,11 +14,13 @@ pub(crate) struct Recovery {
     after: u64,
     flight: Option<Box<Flight>>,
     agent: Option<Principal>,
+    /// An operator says that this process's servers are the session's, whatever their settings.
+    pub(crate) server_moved: bool,
 }
 
 impl Recovery {
     pub(crate) fn new(purpose: Purpose, after: u64) -> Self {
-        Self { purpose, after, flight: None, agent: None }
+        Self { purpose, after, flight: None, agent: None, server_moved: false }
     }
 
     /// Keeps an agent that resumes its session from sending again a call that it no longer has access to.
@@ -44,7 +46,8 @@ impl Recovery {
             let recalled = session::contract(cx, open, rules).and_then(|contract| {
                 let bars = |agent| rules.policy.bars(agent, Target::of(&contract, Kind::Mutation));
                 let purpose = self.agent.as_ref().and_then(bars).map_or(self.purpose, |_| Purpose::Inquire);
-                contract.can_settle().then(|| Flight::recall(cx, open, purpose, rules)).transpose()
+                let is_reachable = self.server_moved || session::server_mismatch(cx, open.step, rules).is_none();
+                (contract.can_settle() && is_reachable).then(|| Flight::recall(cx, open, purpose, rules)).transpose()
             });
             self.flight = match recalled {
                 Ok(flight) => flight.map(Box::new),

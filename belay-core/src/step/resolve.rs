@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::flight::{Flight, Purpose};
-use crate::ledger::event::{Means, StepResolved};
+use crate::ledger::event::{CompensationReviewed, Means, StepResolved};
 use crate::ledger::{Note, Payload};
 use crate::machine::{Cx, Draft, Halt, Job};
 use crate::{Code, Error, Machine, Principal, Rules, claim, rewind};
@@ -95,6 +95,11 @@ impl Job for Resolving {
             }
             self.stage = Stage::Undo;
             return Err(Halt::Commit(Draft::of(step, StepResolved { call: Some(lost.call), ..self.word.clone() })));
+        }
+        if state.stale_undos.contains(&step) {
+            self.stage = Stage::Undo;
+            let reviewed = CompensationReviewed { by: self.by.name().into(), reason: self.word.reason.clone() };
+            return Err(Halt::Commit(Draft::of(step, reviewed)));
         }
         claim::mark_if_overdue(cx)?;
         let invalid = |message: String| Err(Error::new(Code::InvalidRequest, message).into());

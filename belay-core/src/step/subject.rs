@@ -16,6 +16,7 @@ use crate::json::{self, Sorted};
 use crate::ledger::event::{ConfigOverride, Moment, PlanCreated, PolicyEvaluated, StateCaptured};
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
+use crate::overlap::Versions;
 use crate::policy::{Budget, Case, Judgement, Kind};
 use crate::reliability::{Effort, Role};
 use crate::secret::{Place, Veil};
@@ -48,6 +49,7 @@ pub(super) struct Subject {
     paths: Paths,
     address: Option<Digest>,
     pinned: Option<Arc<Value>>,
+    pub(super) versions: Versions,
 }
 
 /// A plan, before it has an id.
@@ -88,6 +90,7 @@ impl Subject {
             unanswered: None,
             dry_run: DryRun::NotMade,
             paths: Paths::Unresolved,
+            versions: Versions::default(),
         }
     }
 
@@ -157,6 +160,19 @@ impl Subject {
     /// Returns a digest of "`who` calls `tool` with these arguments".
     pub(super) fn digest(&self, who: &str, tool: &str) -> Digest {
         self.veil.digest(self.payload.call_digest(who, tool))
+    }
+
+    /// Returns a digest of `who` calling this very version of the tool.
+    pub(super) fn call_digest(&self, who: &str) -> Digest {
+        match self.contract.version {
+            Some(_) => self.digest(who, &self.contract.key()),
+            None => self.digest(who, &self.contract.tool),
+        }
+    }
+
+    /// Says whether what is known of the tool is an upstream's word, and not the host's.
+    pub(super) fn is_described_by_upstream(&self) -> bool {
+        self.pinned.is_some()
     }
 
     /// Conceals what `build` makes of the call. It is given a scope with nothing but views.
@@ -319,6 +335,9 @@ impl Subject {
             }
             match ToolCall::fill(&capture.tool, &capture.args, &self.scope(cx, cx.state.next_step(), &rules.limits)) {
                 Ok(call) => {
+                    if self.kind != Kind::Read && capture.is_watched() {
+                        self.versions.note(cx, watch::thing(&self.contract, capture, &call, &self.veil))?;
+                    }
                     let left = effort.admit(cx, rules, &self.contract, &call.tool)?;
                     return Err(Halt::Read(self.asked.insert(call).request(), left).into());
                 }
@@ -338,6 +357,7 @@ impl Subject {
         (self.state, self.unanswered, self.dry_run) = (Map::new().into(), None, DryRun::NotMade);
         self.taken.clear();
         self.paths = Paths::Unresolved;
+        self.versions = Versions::default();
     }
 
     /// Says why the earlier state is unknown, if it is. No undo can be trusted then.

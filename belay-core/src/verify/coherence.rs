@@ -41,6 +41,8 @@ struct Open {
     paused: bool,
     denied: bool,
     result: bool,
+    /// It is a read that used its approval before it was sent.
+    started: bool,
     compensation: bool,
     /// It was settled without the tool's answer, which may still come.
     resolved: bool,
@@ -102,9 +104,15 @@ impl Coherence {
                 open.captures.extend(probe.capture)
             }
             ("result_recorded", Some(open)) if self.journaled.contains(step) => open.result = true,
-            // A read has no intent, and ends here.
-            ("result_recorded", Some(_)) => {
+            ("read_started", Some(open)) => {
+                open.started = true;
                 self.permit(step)?;
+            }
+            // A read has no intent, and ends here.
+            ("result_recorded", Some(open)) => {
+                if !open.started {
+                    self.permit(step)?;
+                }
                 self.open.remove(&step);
             }
             ("compensation_registered", Some(open)) => open.compensation = true,

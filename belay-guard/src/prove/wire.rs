@@ -65,7 +65,9 @@ impl Transport for Wire {
             None => Err(CallError::not_sent("the server has no such tool")),
         };
         // A server that is busy has not said no.
-        let is_refusal = |error: &CallError| matches!(error, CallError::Rejected(_)) && !error.code().is_retryable();
+        let is_refusal = |error: &CallError| {
+            error.is_tool_error() || (matches!(error, CallError::Rejected(_)) && !error.code().is_retryable())
+        };
         flight.cause = answer.as_ref().err().filter(|error| !is_refusal(error)).map(ToString::to_string);
         answer
     }

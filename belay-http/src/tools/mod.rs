@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use belay::{CallError, Code, Error, Reference, Reply, Request, ToolInfo, Transport};
+use belay::{CallError, Code, Error, Reference, Reply, Request, Server, ToolInfo, Transport};
 
 use self::endpoint::Endpoint;
 pub use self::resolve::Resolver;
@@ -88,6 +88,20 @@ impl Transport for HttpTools {
     async fn call(&self, request: &Request) -> Result<Reply, CallError> {
         let unbound = || CallError::not_sent(format_args!("no URL is bound to `{}`", request.tool()));
         request.route(|name| self.0.get(name)).ok_or_else(unbound)?.call(request).await.map(Reply::from)
+    }
+
+    fn servers(&self) -> Vec<Server> {
+        let describe = |(tool, endpoint): (&String, &Endpoint)| {
+            let mut server = Server::new(format!("HTTP tool `{tool}`"))
+                .setting("origin", &endpoint.url.origin().ascii_serialization())
+                // Without its first slash it is kept as a hash, as it should be: a webhook's path is its secret.
+                .setting("path", &endpoint.url[url::Position::BeforePath..].replacen('/', "", 1));
+            for (name, value) in &endpoint.headers {
+                server = server.setting(format!("header {name}"), &String::from_utf8_lossy(value.as_bytes()));
+            }
+            server
+        };
+        self.0.iter().map(describe).collect()
     }
 }
 

@@ -51,6 +51,8 @@ pub(super) struct Relay {
     /// The server's, with only the capabilities that are relayed.
     pub(super) greeting: Greeting,
     pub(super) notes: broadcast::Sender<Note>,
+    /// The only client has closed its input, which is how it shuts a server down. It reads no more answers.
+    pub(super) client_left: CancellationToken,
     pub(super) checked: Mutex<Option<Checked>>,
     /// The last listing that was checked, and when.
     pub(super) last: std::sync::Mutex<Option<(Instant, Arc<Served>)>>,
@@ -103,6 +105,7 @@ impl Relay {
             names,
             greeting,
             notes: broadcast::Sender::new(NOTES_MAX),
+            client_left: CancellationToken::new(),
             checked: None.into(),
             last: None.into(),
         })

@@ -59,13 +59,14 @@ pub(super) async fn serve(
     output: impl AsyncWrite + Unpin,
 ) -> Result<(), Error> {
     let (queue, queued) = mpsc::channel(QUEUED_LINES_MAX);
+    let input_ended = relay.client_left.clone();
     let client = Arc::new(Client {
         relay,
         audience: Audience::default(),
         output: queue,
         open: Mutex::default(),
         greeted: CancellationToken::new(),
-        input_ended: CancellationToken::new(),
+        input_ended,
     });
     let mut tasks = JoinSet::new();
     tasks.spawn(client.clone().tell_unasked());

@@ -4,10 +4,10 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use belay::{Code, Error};
+use belay::{Code, Error, Server};
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
@@ -48,6 +48,7 @@ pub(super) struct Settings {
     /// What messages call the server.
     pub(super) name: String,
     pub(super) scope: String,
+    pub(super) server: Server,
     pub(super) start_timeout: Duration,
 }
 
@@ -99,7 +100,38 @@ impl UpstreamBuilder {
         Upstream::start(self.check().map_err(|flaw| Error::new(Code::InvalidRequest, flaw))?).await
     }
 
+    /// Describes the server for the ledger. What a child inherits from this process is no part of that.
+    fn server(&self) -> Server {
+        let mut server = Server::new("MCP server");
+        if let Some(dir) = &self.dir {
+            server = server.setting("folder", &real_path(dir));
+        }
+        server = match &self.place {
+            Place::Url(url) => server.setting("URL", url),
+            Place::Command(command, args) => {
+                // The program itself is not resolved: it is often a link that each upgrade points elsewhere.
+                let path = Path::new(command);
+                let folder = path.parent().filter(|folder| folder.is_absolute());
+                let program = match folder.zip(path.file_name()) {
+                    Some((folder, name)) => format!("{}/{}", real_path(folder), name.display()),
+                    None => command.display().to_string(),
+                };
+                server.setting("command", &program).arguments(args.iter().map(|arg| arg.to_string_lossy()))
+            }
+        };
+        for (name, value) in &self.env {
+            if let Some(value) = value {
+                server = server.setting(format!("variable {}", name.display()), &value.to_string_lossy());
+            }
+        }
+        for (name, value) in &self.headers {
+            server = server.setting(format!("header {}", name.to_lowercase()), value);
+        }
+        server
+    }
+
     fn check(self) -> Result<Settings, String> {
+        let server = self.server();
         let (target, name, scope) = match self.place {
             Place::Command(..) if !self.headers.is_empty() => {
                 return Err("a server that is a command takes no headers; pass it variables instead".to_owned());
@@ -121,8 +153,13 @@ impl UpstreamBuilder {
                 (Target::Http(address), name.clone(), name)
             }
         };
-        Ok(Settings { target, name, scope: self.scope.unwrap_or(scope), start_timeout: self.start_timeout })
+        Ok(Settings { target, name, server, scope: self.scope.unwrap_or(scope), start_timeout: self.start_timeout })
     }
+}
+
+/// A folder is the same under each of its spellings.
+fn real_path(path: &Path) -> String {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned()).display().to_string()
 }
 
 fn header_map(headers: Vec<(String, String)>) -> Result<HeaderMap, String> {

@@ -37,6 +37,7 @@ pub(crate) use interests::Subscription;
 pub(crate) use link::{Ask, Fault, identity};
 pub(crate) use served::Served;
 use tools::Listing;
+pub(crate) use tools::read_only_hint;
 
 use crate::protocol::{LISTS, Note, Object, lock};
 

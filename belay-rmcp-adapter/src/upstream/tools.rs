@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use belay::{CallError, Reply, Request, ToolInfo, Transport};
+use belay::{CallError, Code, Reply, Request, Server, ToolInfo, Transport};
 use rmcp::ErrorData;
 use serde_json::{Value, json};
 
@@ -18,8 +18,11 @@ use crate::protocol::{IDEMPOTENCY_KEY, Object, lock, set_meta};
 /// All that a model reads of a tool, and all that Belay believes of it.
 const PINNED: [&str; 5] = ["annotations", "description", "inputSchema", "outputSchema", "title"];
 /// An internal error, and the SDKs' codes for a closed connection and a time-out. With these a
-/// server reports its own crash or that of one behind it, and does not say that nothing changed.
+/// server reports its own crash or that of one behind it, and the call may even be running still.
 const CRASH_CODES: [i32; 3] = [-32603, -32000, -32001];
+/// A parse error, an invalid request and an unknown method, which no tool has seen. "Invalid params" is not among
+/// them, since the TypeScript SDK also gives that code to a result that does not fit its schema.
+const PROTOCOL_CODES: [i32; 3] = [-32700, -32600, -32601];
 
 /// The last listing that a governor was given.
 #[derive(Clone, Default)]
@@ -72,18 +75,29 @@ impl Transport for Upstream {
                 Some(Value::Bool(true)) => {
                     let said = Some(text(&result)).filter(|said| !said.is_empty());
                     keep(Ok(result));
-                    Err(CallError::rejected(said.unwrap_or_else(|| "the tool gave no reason".to_owned())))
+                    // The SDKs report exceptions and time-outs in this way too, so the tool may have acted.
+                    Err(CallError::tool_error(said.unwrap_or_else(|| "the tool gave no reason".to_owned())))
                 }
                 Some(_) => Err(CallError::lost("the server's answer has an `isError` that is neither true nor false")),
             },
             Err(Fault::Answered(error)) => {
-                let kind = if CRASH_CODES.contains(&error.code.0) { CallError::lost } else { CallError::rejected };
                 keep(Err(error.clone()));
-                Err(kind(Fault::Answered(error).to_string()))
+                let (code, said) = (error.code.0, Fault::Answered(error));
+                Err(if PROTOCOL_CODES.contains(&code) {
+                    CallError::rejected(said)
+                } else if CRASH_CODES.contains(&code) {
+                    CallError::tool_error(said).with_code(Code::UpstreamUnavailable)
+                } else {
+                    CallError::tool_error(said)
+                })
             }
             Err(Fault::NotSent(cause)) => Err(CallError::not_sent(cause)),
             Err(Fault::Lost(cause)) => Err(CallError::lost(cause)),
         }
+    }
+
+    fn servers(&self) -> Vec<Server> {
+        vec![self.0.settings.server.clone()]
     }
 }
 
@@ -128,13 +142,19 @@ impl Upstream {
 
 fn info(tool: &Value, scope: &str) -> ToolInfo {
     let mut info = ToolInfo::new(tool["name"].as_str().unwrap_or_default());
-    if let Some(read_only) = tool["annotations"]["readOnlyHint"].as_bool() {
+    if let Some(read_only) = read_only_hint(tool) {
         info = info.read_only(read_only);
     }
     if tool["inputSchema"].is_object() {
         info = info.input_schema(tool["inputSchema"].clone());
     }
     info.pinned(scope, metadata(tool))
+}
+
+/// A tool that is said both to only read and to destroy is not known to do either.
+pub(crate) fn read_only_hint(tool: &Value) -> Option<bool> {
+    let hints = &tool["annotations"];
+    hints["readOnlyHint"].as_bool().filter(|read_only| !(*read_only && hints["destructiveHint"] == true))
 }
 
 fn metadata(tool: &Value) -> Value {

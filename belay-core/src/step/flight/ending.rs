@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use super::{Flight, Purpose, Stage};
-use crate::claim::{self, Recorded, Settled};
-use crate::contract::{Snapshot, as_object};
+use crate::claim::{self, Recorded, StepRef};
+use crate::contract::{Snapshot, Undo, as_object};
+use crate::doubt::{self, Settled};
 use crate::expr::Scope;
 use crate::json::{self, Sorted};
 use crate::ledger::event::{
@@ -12,10 +13,13 @@ use crate::ledger::event::{
 };
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
+use crate::overlap::{self, Leaving};
 use crate::secret::Place;
 use crate::state::OpenStep;
 use crate::step::record::failed;
 use crate::step::subject::Subject;
+use crate::step::unheard::News;
+use crate::watch::Watch;
 use crate::{CallError, Problem, Reason, Reply, Rules, account};
 
 pub(super) enum Ending {
@@ -30,6 +34,9 @@ pub(super) struct Kept {
     verbatim: Option<Payload>,
     /// It is concealed already.
     pub(super) undo: Result<Payload, String>,
+    /// The captures of what the step has made, which only its result can name.
+    pub(super) made: Watch,
+    pub(super) made_snapshots: Vec<Snapshot>,
 }
 
 impl Flight {
@@ -45,6 +52,28 @@ impl Flight {
         }
     }
 
+    /// Ends a sending that the tool answered with an error. The step has failed only if there is evidence for that.
+    fn conclude_error(&mut self, error: CallError, after: &[Snapshot], rules: &Rules) -> Ending {
+        let Subject { contract, state, veil, .. } = &*self.subject;
+        let doubt = |lead: &str| {
+            let error = veil.error(error.clone());
+            Ending::Indeterminate { reason: error.retold(format!("{lead}: {error}")), overdue: false }
+        };
+        let has_changed = !self.watch.differences(state, after, veil, &rules.limits).unwrap_or_default().is_empty();
+        let is_tool_error = error.is_tool_error();
+        // A `reconcile` read is made for this very question, and the captures may be of something else.
+        let is_unchanged = contract.reconcile.is_none() && self.watch.shows_no_change(state, after, &rules.limits);
+        let ending = if has_changed {
+            doubt("it answered with an error, yet something changed")
+        } else if !is_tool_error || (is_unchanged && !self.resent) {
+            return self.failure(error.into_rejection());
+        } else {
+            doubt("it answered with an error, which may have come after its effect")
+        };
+        self.tool_error = is_tool_error.then(|| veil.error(error));
+        ending
+    }
+
     pub(super) fn conclude(
         &mut self,
         cx: &Cx<'_>,
@@ -52,20 +81,11 @@ impl Flight {
         after: &[Snapshot],
         rules: &Rules,
     ) -> Ending {
-        let (Subject { contract, state, veil, .. }, limits) = (&mut *self.subject, &rules.limits);
         let Reply { mut result, verbatim } = match reply {
             Ok(reply) => reply,
-            Err(error) => {
-                return match self.watch.differences(state, after, veil, limits).unwrap_or_default().is_empty() {
-                    true => self.failure(error),
-                    false => {
-                        let error = veil.error(error);
-                        let reason = error.retold(format!("it answered with an error, yet something changed: {error}"));
-                        Ending::Indeterminate { reason, overdue: false }
-                    }
-                };
-            }
+            Err(error) => return self.conclude_error(error, after, rules),
         };
+        let (Subject { contract, veil, .. }, limits) = (&mut *self.subject, &rules.limits);
         let kept = Payload::of(&mut result, limits.result()).map_err(|excess| format!("the result is {excess}"));
         veil.learn(Place::Result, &result);
         // A repeat of the key is owed the real answer, where there is a key to seal it with.
@@ -90,25 +110,29 @@ impl Flight {
 
         let wrapped = !result.is_object();
         let mut seen = as_object(result);
+        let mut made = Watch::of_made(contract.clone(), &Default::default());
         let undo = usable.and_then(|()| {
             let mut scope = self.subject.scope(cx, self.step, limits);
             scope.result = Some(&seen);
-            let build = |scope: &Scope<'_>| {
-                Payload::of_typed(&contract.build_undo(scope)?, bound).map_err(|excess| format!("the undo is {excess}"))
-            };
-            Ok(self.subject.conceal_derived(build(&scope)?, &scope, limits, |views| build(views).ok()))
+            let serialise =
+                |undo: &Undo| Payload::of_typed(undo, bound).map_err(|excess| format!("the undo is {excess}"));
+            let undo = contract.build_undo(&scope)?;
+            let real = serialise(&undo)?;
+            made = Watch::of_made(contract.clone(), &undo.captures);
+            let shadow = |views: &Scope<'_>| serialise(&contract.build_undo(views).ok()?).ok();
+            Ok(self.subject.conceal_derived(real, &scope, limits, shadow))
         });
         let result = if wrapped { json::take(&mut seen, "value") } else { seen };
         Ending::Committed {
             reply: Reply { result, verbatim },
-            kept: Kept { result: kept, verbatim: kept_verbatim, undo }.into(),
+            kept: Kept { result: kept, verbatim: kept_verbatim, undo, made, made_snapshots: Vec::new() }.into(),
         }
     }
 
-    /// Halts with the outcome's commit, unless the ledger says all that there is to say already.
-    pub(super) fn record(&self, cx: &mut Cx<'_>, rules: &Rules) -> Result<(), Halt> {
+    /// Drafts the outcome's commit, unless the ledger says all that there is to say already.
+    pub(super) fn draft_outcome(&self, cx: &mut Cx<'_>, rules: &Rules) -> Result<Option<(Draft, Option<News>)>, Halt> {
         let (state, step) = (cx.state, self.step);
-        let Stage::Recording(ending, after) = &self.stage else { return Ok(()) };
+        let Stage::Recording(ending, after) = &self.stage else { return Ok(None) };
         let mut draft = Draft::default();
         let open = match (state.open_step(step), state.dismissed.get(&step), ending) {
             (Some(open), ..) => open,
@@ -117,21 +141,34 @@ impl Flight {
                     step,
                     StepIndeterminate::because("the tool answered after the step was settled as not applied"),
                 );
-                account::charge_again(cx, open, &mut draft)?;
+                account::charge_again(cx, &open.tallies, &mut draft)?;
                 open
             }
-            _ => return Ok(()),
+            _ => return Ok(None),
         };
         self.effort.record(Some(step), &mut draft);
         draft.passthrough = open.passthrough.then_some(step);
+        // An error says that the call is over only if no earlier sending of it was lost.
+        let tool_error = self.tool_error.is_some() && (!self.resent || open.tool_error);
+        let things = self.watch.things(&self.subject.veil);
+        let mut news = None;
         match ending {
-            Ending::Committed { kept, .. } => self.commit(cx, open, kept, after, &mut draft)?,
-            _ if open.resends != self.resends => return Ok(()),
-            Ending::Indeterminate { overdue: false, .. } if state.indeterminate.contains_key(&step) => return Ok(()),
+            Ending::Committed { kept, .. } => {
+                news = self.commit(cx, open, kept, after, &mut draft)?;
+                let overlapped = overlap::leave(cx, &things, step, Leaving::Settled, &rules.limits, &mut draft)?;
+                draft.push(step, StepCommitted { overlapped });
+            }
+            _ if open.resends != self.resends => return Ok(None),
+            Ending::Indeterminate { overdue: false, .. } if state.indeterminate.contains_key(&step) && !tool_error => {
+                return Ok(None);
+            }
             Ending::Indeterminate { reason, overdue } => {
                 // After a resend that failed, a change may be anyone's, and a rewind would take it for the step's.
                 if !self.resent {
                     self.watch.record(step, Moment::After, after, &self.subject.veil, &mut draft);
+                }
+                if tool_error {
+                    overlap::leave(cx, &things, step, Leaving::Unsettled, &rules.limits, &mut draft)?;
                 }
                 let running_until = overdue.then(|| cx.now.plus(rules.limits.late_answer));
                 claim::mark_indeterminate(
@@ -140,17 +177,20 @@ impl Flight {
                     StepIndeterminate {
                         reason: Note::new(&self.subject.veil.quoting(reason)),
                         running_until,
+                        tool_error,
                         ..StepIndeterminate::of(reason)
                     },
                     &mut draft,
                 )?;
             }
             Ending::Failed(_) if self.absent_at.is_some_and(|at| !rules.limits.is_past(open.quiet_at, at)) => {
-                return Ok(());
+                return Ok(None);
             }
             Ending::Failed(problem) => {
-                claim::settle(cx, open, Settled::NotApplied, &mut draft)?;
-                account::refund(cx, open, &mut draft)?;
+                draft.records.extend(claim::release(cx, open)?);
+                draft.records.push(doubt::settle(cx, open, Settled::NotApplied)?);
+                overlap::leave(cx, &things, step, Leaving::Settled, &rules.limits, &mut draft)?;
+                account::refund(cx, &open.tallies, open.began_at, &mut draft)?;
                 self.resolved.iter().for_each(|resolved| draft.push(step, resolved.clone()));
                 draft.push(step, failed(&self.subject, problem));
                 // Fencing in the same commit keeps a saga from going on, even if its process dies now.
@@ -159,9 +199,10 @@ impl Flight {
                 }
             }
         }
-        Err(Halt::Commit(draft))
+        Ok(Some((draft, news)))
     }
 
+    /// Drafts all that a step which took effect records, but for its last event.
     fn commit(
         &self,
         cx: &mut Cx<'_>,
@@ -169,7 +210,7 @@ impl Flight {
         kept: &Kept,
         after: &[Snapshot],
         draft: &mut Draft,
-    ) -> Result<(), Halt> {
+    ) -> Result<Option<News>, Halt> {
         let (step, veil) = (self.step, &self.subject.veil);
         let result = kept.result.as_ref().map(|real| veil.conceal(Place::Result, real));
         let [(result, omitted), (undo, reason)] =
@@ -177,19 +218,22 @@ impl Flight {
                 Ok(payload) => (draft.store(&payload), None),
                 Err(why) => (Stored::default(), Some(Note::new(why))),
             });
-        let recorded = open.key.map(|_| {
-            Box::new(Recorded {
+        if open.key.is_some() {
+            let recorded = Recorded {
                 result: result.clone(),
                 verbatim: kept.verbatim.as_ref().map(|real| draft.store(&veil.conceal(Place::Private, real))),
                 narrowed: self.narrowed.then(|| open.args.clone()),
                 not_undoable: reason.clone(),
                 recovered: self.resolved.is_some(),
-            })
-        });
-        let told = matches!(self.purpose, Purpose::Call | Purpose::Repeat) && !cx.answered();
+            };
+            let agent = &cx.state.identity.initiated_by;
+            draft.records.extend(claim::complete(cx, open, recorded, || self.subject.call_digest(agent))?);
+        }
+        let is_heard = matches!(self.purpose, Purpose::Call | Purpose::Repeat) && cx.is_heard();
         // A tool that tolerates a repeat, and has no key to tell one by, may simply be called again.
-        let harmless = self.subject.contract.idempotent && open.key.is_none();
-        claim::settle(cx, open, Settled::Applied { recorded, untold: !told && !harmless }, draft)?;
+        let is_harmless = self.subject.contract.idempotent && open.key.is_none();
+        let settled = if is_heard || is_harmless { Settled::Applied } else { Settled::AppliedUnheard };
+        draft.records.push(doubt::settle(cx, open, settled)?);
         self.resolved.iter().for_each(|resolved| draft.push(step, resolved.clone()));
         draft.push(
             step,
@@ -200,12 +244,12 @@ impl Flight {
         let is_exact = reconciled && self.subject.contract.reconciles_by_files();
         if self.resolved.is_none() || cx.now < open.first_deadline || is_exact {
             self.watch.record(step, Moment::After, after, veil, draft);
+            kept.made.record(step, Moment::After, &kept.made_snapshots, veil, draft);
         }
         draft.push(
             step,
             CompensationRegistered { blob: undo.blob, reversible: reason.is_none(), reason, undo: undo.inline },
         );
-        draft.push(step, StepCommitted {});
-        Ok(())
+        Ok((is_heard && !is_harmless).then(|| News { call: open.call, of: StepRef::here(cx, step) }))
     }
 }

@@ -12,6 +12,7 @@ use std::mem;
 
 use self::ending::Ending;
 use super::subject::Subject;
+use super::unheard::News;
 use crate::contract::Snapshot;
 use crate::ledger::event::StepResolved;
 use crate::machine::{Cx, Durable, Halt, Input, Job, Stake};
@@ -46,6 +47,10 @@ pub(super) struct Flight {
     effort: Effort,
     /// The call that was just lost is to be resent for the agent who is waiting.
     again: bool,
+    /// What the tool answered, if that was an error which may have followed its effect.
+    tool_error: Option<CallError>,
+    /// What the outcome that is being recorded takes the caller to hear.
+    news: Option<News>,
 }
 
 /// Who has set a flight going.
@@ -67,6 +72,8 @@ enum Stage {
     Pausing(Durable, CallError),
     /// The tool has answered, and the captures are being repeated.
     Looking(Result<Reply, CallError>),
+    /// The step has taken effect, and the captures that need its result are being made.
+    Following(Ending, Vec<Snapshot>),
     Recording(Ending, Vec<Snapshot>),
     /// The step is on record as indeterminate, and the tool may still answer.
     Overdue {
@@ -96,6 +103,8 @@ impl Flight {
             lost: Reason::default(),
             effort: Effort::default(),
             again: false,
+            tool_error: None,
+            news: None,
         }
     }
 
@@ -127,9 +136,9 @@ impl Flight {
             return Ok(Stage::Recording(self.failure(unsent), Vec::new()));
         };
         // A tool may tolerate a repeat only by its key, so a call that may be sent again always has one.
-        let key = open.key.or_else(|| self.subject.contract.idempotent.then(crate::Digest::default));
+        let has_key = open.key.is_some() || self.subject.contract.idempotent;
         let request = Request {
-            idempotency_key: key.map(|key| claim::forwarded_key(key, cx.session, self.step)),
+            idempotency_key: has_key.then(|| claim::forwarded_key(cx.session, open)),
             undoable: open.undoable,
             ..self.subject.request(self.attachment.clone())
         };
@@ -149,12 +158,25 @@ impl Flight {
                 Stage::Looking(reply) => {
                     let after = self.watch.look(cx, &mut self.subject.veil, &rules.limits)?;
                     let reply = mem::replace(reply, Ok(Reply::default()));
-                    Stage::Recording(self.conclude(cx, reply, &after, rules), after)
+                    Stage::Following(self.conclude(cx, reply, &after, rules), after)
+                }
+                Stage::Following(ending, _) => {
+                    if let Ending::Committed { kept, .. } = ending {
+                        kept.made_snapshots = kept.made.look(cx, &mut self.subject.veil, &rules.limits)?;
+                    }
+                    match mem::replace(&mut self.stage, Stage::Landed) {
+                        Stage::Following(ending, after) => Stage::Recording(ending, after),
+                        other => other,
+                    }
                 }
                 Stage::Recording(..) => {
                     self.recorded = cx.landed().is_some();
                     if !self.recorded {
-                        self.record(cx, rules)?;
+                        self.news = None;
+                        if let Some((draft, news)) = self.draft_outcome(cx, rules)? {
+                            self.news = news;
+                            return Err(Halt::Commit(draft));
+                        }
                     }
                     match self.finish(cx, rules) {
                         Some(outcome) => return Ok(outcome),
@@ -194,6 +216,10 @@ impl Flight {
 
     pub(super) fn only_inquires(&self) -> bool {
         self.purpose == Purpose::Inquire
+    }
+
+    pub(super) fn take_news(&mut self) -> Option<News> {
+        self.news.take()
     }
 
     pub(super) fn is_recorded(&self) -> bool {
@@ -238,10 +264,13 @@ impl Flight {
         let failure =
             reply.as_ref().map_or(Some(Code::UpstreamTimeout), |reply| reply.as_ref().err().map(CallError::code));
         self.effort.observe(cx, Role::Call, failure);
-        let ending = match reply {
+        let contract = &self.subject.contract;
+        let classify = |error: CallError| error.rejected_if(|error| contract.is_rejected_by(error, &rules.limits));
+        let ending = match reply.map(|reply| reply.map_err(classify)) {
             Some(reply @ (Ok(_) | Err(CallError::Rejected(_)))) => return Stage::Looking(reply),
+            Some(Err(error)) if error.is_tool_error() => return Stage::Looking(Err(error)),
             Some(Err(error @ CallError::NotSent(_))) => return self.unsent(cx, error, rules),
-            Some(Err(error @ CallError::Lost(_))) => Ending::Indeterminate {
+            Some(Err(error)) => Ending::Indeterminate {
                 reason: error.retold(self.subject.veil.text(error.to_string())),
                 overdue: false,
             },
@@ -287,7 +316,8 @@ impl Flight {
                 Some(self.unknown(&reason))
             }
             Ending::Indeterminate { reason, .. } => {
-                self.again = awaited && self.wants_resend(cx, &reason, rules);
+                // The tool would most likely answer with the same error, so that is for the agent to ask for.
+                self.again = awaited && self.tool_error.is_none() && self.wants_resend(cx, &reason, rules);
                 if self.again || (awaited && !self.resent && self.subject.contract.can_settle()) {
                     self.stage = Stage::Settling(settle::Stage::Asking);
                     return None;

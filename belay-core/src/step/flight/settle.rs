@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Ending, Flight, Purpose, Stage as Next};
+use crate::claim::StepRef;
 use crate::contract::Reading;
+use crate::doubt::{self, Standing};
 use crate::ledger::event::{Means, StepResent, StepResolved};
 use crate::machine::{Cx, Draft, Halt};
 use crate::state::OpenStep;
@@ -50,9 +52,12 @@ impl Flight {
             "`{}` did not take effect, says {witness}; make the call again if it is still wanted",
             self.subject.contract.tool
         );
-        self.stage = match resolved.applied {
-            true => Next::Looking(Ok(result.into())),
-            false => Next::Recording(Ending::Failed(Problem::new(Code::UpstreamUnavailable, message)), Vec::new()),
+        self.stage = if resolved.applied {
+            Next::Looking(Ok(result.into()))
+        } else {
+            let said = self.tool_error.take().map(|error| error.into_rejection().problem(&self.subject.contract.tool));
+            let problem = said.unwrap_or_else(|| Problem::new(Code::UpstreamUnavailable, message));
+            Next::Recording(Ending::Failed(problem), Vec::new())
         };
         self.resolved = Some(resolved);
     }
@@ -101,6 +106,11 @@ impl Flight {
                 let mut draft = Draft::of(self.step, StepResent { deadline });
                 draft.passthrough = open.passthrough.then_some(self.step);
                 draft.records.push(unhalted);
+                if open.tool_error {
+                    // Nobody may approve a repeat on the grounds that the call is over.
+                    let standing = Standing::InFlight { deadline, process: rules.process };
+                    draft.records.push(doubt::restate(cx, open.call, StepRef::here(cx, self.step), standing)?);
+                }
                 return Err(Halt::Commit(draft));
             }
             (Stage::Journaling, _) => return Ok(None),
@@ -133,6 +143,8 @@ impl Flight {
         let wanted = match self.purpose {
             Purpose::Call => self.again,
             Purpose::Repeat => true,
+            // The agent has heard the error, and may have gone another way since.
+            Purpose::Recover if open.tool_error => false,
             // Unasked, a call that sets something must not land on top of the session's later work.
             Purpose::Recover => state.last_mutation == open.step || (open.key.is_some() && self.watch.is_empty()),
             Purpose::Inquire => false,

@@ -1,0 +1,174 @@
+//! Compares a capture's snapshots.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::capture::{Capture, Compare};
+use crate::difference::{self, DIFFERENCES_MAX, Difference};
+use crate::expr::Scope;
+use crate::{Limits, json};
+
+/// A snapshot, and a later one of the same capture.
+pub(crate) type Sight<'a> = [&'a Value; 2];
+
+/// A place that differs, with the name that `ignore` has for it.
+#[derive(Clone, Debug)]
+pub(crate) struct Leftover {
+    pub(crate) field: String,
+    pub(crate) difference: Difference,
+}
+
+impl Capture {
+    /// Returns the compared parts of a snapshot, by name. A part that it lacks is `None`.
+    pub(crate) fn parts<'a>(&'a self, snapshot: &'a Value, limits: &Limits) -> Vec<(String, Option<Cow<'a, Value>>)> {
+        if self.ignore.is_empty() {
+            return self.select(snapshot, limits);
+        }
+        let snapshot = without(snapshot, "", &self.ignore);
+        let parts = self.select(&snapshot, limits).into_iter();
+        parts.map(|(name, part)| (name, part.map(|part| Cow::Owned(part.into_owned())))).collect()
+    }
+
+    fn select<'a>(&'a self, snapshot: &'a Value, limits: &Limits) -> Vec<(String, Option<Cow<'a, Value>>)> {
+        match &self.compare {
+            Compare::Nothing => Vec::new(),
+            Compare::Whole => vec![(self.path(), Some(Cow::Borrowed(snapshot)))],
+            Compare::Paths(paths) => {
+                paths.iter().map(|path| (path.to_string(), path.within_snapshot(snapshot))).collect()
+            }
+            Compare::Expr(expr) => {
+                let part = expr.eval(&Scope::of_local(snapshot, limits)).ok();
+                vec![(expr.to_string().replace("$snapshot", &self.path()), part)]
+            }
+        }
+    }
+
+    fn path(&self) -> String {
+        format!("$state.{}", self.name)
+    }
+
+    /// Lists where the compared parts of two snapshots differ.
+    pub(crate) fn differences(&self, expected: &Value, found: &Value, limits: &Limits) -> Vec<Difference> {
+        let mut differences = Vec::new();
+        if json::same(expected, found) {
+            return differences;
+        }
+        let (expected_parts, found_parts) = (self.parts(expected, limits), self.parts(found, limits));
+        // A `compare` that names nothing in either snapshot may be misspelt, and cannot show that all is well.
+        let unseen = expected_parts.iter().chain(&found_parts).all(|(_, part)| part.is_none());
+        if unseen && matches!(self.compare, Compare::Expr(_)) {
+            difference::collect(&self.path(), Some(expected), Some(found), &mut differences);
+        }
+        for ((path, expected), (_, found)) in expected_parts.iter().zip(&found_parts) {
+            difference::collect(path, expected.as_deref(), found.as_deref(), &mut differences);
+        }
+        differences
+    }
+
+    /// Returns the same capture with more fields ignored.
+    pub(crate) fn ignoring(&self, fields: &[String]) -> Self {
+        Self { ignore: [&self.ignore, fields].concat(), ..self.clone() }
+    }
+
+    /// Says whether anything differs that the contract has not exempted, also outside the paths that the undo reads.
+    pub(crate) fn has_changed(&self, sight: Sight<'_>, limits: &Limits) -> bool {
+        !self.differences(sight[0], sight[1], limits).is_empty() || !self.leftovers(sight, &[sight], None).is_empty()
+    }
+
+    /// Lists the places where the snapshots of `sight` differ, among those that one of the `changes` touched. With
+    /// `keys`, only fields that have one of those names count. An explicit `compare` leaves nothing over.
+    pub(crate) fn leftovers(
+        &self,
+        sight: Sight<'_>,
+        changes: &[Sight<'_>],
+        keys: Option<&BTreeSet<&str>>,
+    ) -> Vec<Leftover> {
+        let mut search = Search { ignore: &self.ignore, keys, found: Vec::new() };
+        if matches!(self.compare, Compare::Paths(_) | Compare::Whole) {
+            let pairs: Vec<_> = [sight].iter().chain(changes).map(|pair| pair.map(Some)).collect();
+            search.visit(&self.path(), "", &pairs);
+        }
+        search.found
+    }
+}
+
+/// Lists the fields in which two snapshots differ, whatever a contract says of them.
+pub(crate) fn changed_fields(sight: Sight<'_>, changes: &[Sight<'_>]) -> Vec<String> {
+    let mut search = Search { ignore: &[], keys: None, found: Vec::new() };
+    let pairs: Vec<_> = [sight].iter().chain(changes).map(|pair| pair.map(Some)).collect();
+    search.visit("", "", &pairs);
+    search.found.into_iter().map(|leftover| leftover.field).collect()
+}
+
+struct Search<'a> {
+    ignore: &'a [String],
+    keys: Option<&'a BTreeSet<&'a str>>,
+    found: Vec<Leftover>,
+}
+
+/// What two snapshots have in one place.
+type Pair<'a> = [Option<&'a Value>; 2];
+
+impl Search<'_> {
+    /// The first pair is the one that is compared, and the others are the changes.
+    fn visit(&mut self, path: &str, field: &str, pairs: &[Pair<'_>]) {
+        let Some((&[expected, found], changes)) = pairs.split_first() else { return };
+        let is_exempt = self.ignore.iter().any(|ignored| ignored == field);
+        if self.found.len() == DIFFERENCES_MAX
+            || is_exempt
+            || !differ(&[expected, found])
+            || !changes.iter().any(differ)
+        {
+            return;
+        }
+        match (expected, found) {
+            (Some(Value::Object(expected)), Some(Value::Object(found))) => {
+                for key in expected.keys().chain(found.keys()).collect::<BTreeSet<_>>() {
+                    let members: Vec<_> = pairs.iter().map(|pair| pair.map(|side| side?.get(key))).collect();
+                    self.visit(&format!("{path}.{}", key.escape_debug()), &join(field, key), &members);
+                }
+            }
+            (Some(Value::Array(expected)), Some(Value::Array(found))) if expected.len() == found.len() => {
+                for at in 0..expected.len() {
+                    let items: Vec<_> = pairs.iter().map(|pair| pair.map(|side| side?.get(at))).collect();
+                    self.visit(&format!("{path}[{at}]"), field, &items);
+                }
+            }
+            _ if self.keys.is_none_or(|keys| field.rsplit('.').next().is_some_and(|key| keys.contains(key))) => {
+                let difference = Difference { path: path.into(), expected: expected.cloned(), found: found.cloned() };
+                self.found.push(Leftover { field: field.into(), difference });
+            }
+            _ => {}
+        }
+    }
+}
+
+fn differ(pair: &Pair<'_>) -> bool {
+    match pair {
+        [Some(one), Some(other)] => !json::same(one, other),
+        [None, None] => false,
+        _ => true,
+    }
+}
+
+fn join(field: &str, key: &str) -> String {
+    if field.is_empty() { key.into() } else { format!("{field}.{key}") }
+}
+
+/// Copies the value at `field` without the ignored fields. A list stands for each of its elements.
+fn without(value: &Value, field: &str, ignore: &[String]) -> Value {
+    if !ignore.iter().any(|ignored| ignored.starts_with(field)) {
+        return value.clone();
+    }
+    match value {
+        Value::Object(members) => {
+            let named = members.iter().map(|(key, member)| (join(field, key), key, member));
+            let kept = named.filter(|(field, ..)| !ignore.contains(field));
+            kept.map(|(field, key, member)| (key.clone(), without(member, &field, ignore))).collect()
+        }
+        Value::Array(items) => items.iter().map(|item| without(item, field, ignore)).collect(),
+        other => other.clone(),
+    }
+}
