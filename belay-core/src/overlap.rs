@@ -5,7 +5,7 @@
 //!
 //! Each capture call has a record of the steps that are at work on it. A step reads the record before its first
 //! snapshot, adds itself with its intent, and leaves with its outcome. Nobody waits for anybody: a step that has met
-//! another is only marked, and a rewind reports it as a conflict.
+//! another is only marked, and a rewind reports it as a conflict. A step's undo is listed in the same way.
 
 use std::collections::BTreeMap;
 
@@ -54,20 +54,32 @@ impl Versions {
         limits: &Limits,
         draft: &mut Draft,
     ) -> Result<(), Halt> {
-        let by = StepRef::here(cx, step);
-        for (thing, version) in &self.0 {
-            let mut slot = slot(cx, *thing)?;
-            let mut activity = slot.value.take().unwrap_or_default();
-            let passed_through = activity.last.clone().filter(|_| slot.version() != *version);
-            let met = activity.meet(&by, cx.now, limits).or(passed_through);
-            if activity.workers.len() == WORKERS_MAX {
-                activity.workers.remove(0);
-            }
-            activity.workers.push(Worker { by: by.clone(), until, met });
-            activity.write(cx, slot, &by, limits, draft);
-        }
-        Ok(())
+        self.0.iter().try_for_each(|(thing, version)| enter(cx, *thing, Some(*version), step, until, limits, draft))
     }
+}
+
+/// Lists a step on one thing. `version` is that of the thing's record before the step's snapshot was taken.
+pub(crate) fn enter(
+    cx: &mut Cx<'_>,
+    thing: Digest,
+    version: Option<u64>,
+    step: u64,
+    until: Timestamp,
+    limits: &Limits,
+    draft: &mut Draft,
+) -> Result<(), Halt> {
+    let by = StepRef::here(cx, step);
+    let mut slot = slot(cx, thing)?;
+    let mut activity = slot.value.take().unwrap_or_default();
+    let passed_through = activity.last.clone().filter(|_| version.is_some_and(|version| version != slot.version()));
+    let met = activity.meet(&by, cx.now, limits).or(passed_through);
+    activity.workers.retain(|worker| worker.by != by);
+    if activity.workers.len() >= WORKERS_MAX {
+        activity.workers.remove(0);
+    }
+    activity.workers.push(Worker { by: by.clone(), until, met });
+    activity.write(cx, slot, &by, limits, draft);
+    Ok(())
 }
 
 /// How a step stops working on its things.
@@ -126,6 +138,8 @@ impl Activity {
         // It must outlast any step that has read it and has not got its intent yet, and any late answer.
         let quiet = self.workers.iter().map(|worker| worker.until).fold(cx.now, Timestamp::max);
         let expires = quiet.plus(limits.deadline.max(limits.late_answer));
+        // One commit may end an undo call and begin the next, and the later word stands.
+        draft.records.retain(|change| change.key != slot.key());
         draft.records.push(slot.put(&self, Some(expires), cx.entropy));
     }
 }

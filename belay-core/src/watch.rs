@@ -150,15 +150,17 @@ impl Watch {
     /// Does what [`Capture::leftovers`] does for each capture. All the values have their snapshots by name.
     pub(crate) fn leftovers(
         &self,
-        sight: [&Value; 2],
+        sights: &[[&Value; 2]],
         changes: &[[&Value; 2]],
         keys: Option<&BTreeSet<&str>>,
     ) -> Vec<(&Capture, Leftover)> {
         let mut leftovers = Vec::new();
         for (capture, _) in self.iter() {
-            let Some(sight) = of_capture(capture, sight) else { continue };
+            let sights: Option<Vec<_>> = sights.iter().map(|sight| of_capture(capture, *sight)).collect();
+            let Some(sights) = sights else { continue };
             let changes: Vec<_> = changes.iter().filter_map(|change| of_capture(capture, *change)).collect();
-            leftovers.extend(capture.leftovers(sight, &changes, keys).into_iter().map(|leftover| (capture, leftover)));
+            leftovers
+                .extend(capture.leftovers(&sights, &changes, keys).into_iter().map(|leftover| (capture, leftover)));
         }
         leftovers
     }

@@ -9,6 +9,9 @@
 - belay_contract: "0.2"
   tool: git_add
   summary: Stages files.
+  # Most errors are known to be harmless because the captures show no change. These leave no snapshot to tell by.
+  rejected_if: &no_repository >-
+    matches($error.message, '\AError executing tool \w+: (Repository path .* is outside the allowed|Invalid path: |[0-9]+ validation errors? for )')
   reversibility: conditional
   effects: [{ type: update, resource: git.index, count: 1 }]
   paths:
@@ -43,6 +46,7 @@
 - belay_contract: "0.2"
   tool: git_reset
   summary: Unstages everything.
+  rejected_if: *no_repository
   reversibility: conditional
   timeout_ms: 30000
   effects: [{ type: update, resource: git.index, count: 1 }]
@@ -76,6 +80,7 @@
 - belay_contract: "0.2"
   tool: git_checkout
   summary: Switches to a branch or a revision.
+  rejected_if: *no_repository
   reversibility: conditional
   timeout_ms: 30000
   effects: [{ type: update, resource: git.head, count: 1 }]
@@ -126,6 +131,7 @@
 - belay_contract: "0.2"
   tool: git_commit
   summary: Commits what is staged, and runs the repository's hooks. No tool takes a commit back.
+  rejected_if: *no_repository
   reversibility: irreversible
   effects: [{ type: create, resource: git.commit, count: 1 }]
   paths: *repository_path
@@ -145,6 +151,9 @@
   reversibility: irreversible
   effects: [{ type: create, resource: git.branch, count: 1 }]
   paths: *repository_path
+  # No tool lists branches without showing more, so there is no capture. These errors come before the write.
+  rejected_if: >-
+    matches($error.message, '\AError executing tool \w+: (Repository path .* is outside the allowed|Invalid (path|branch name|base branch|reference)|[0-9]+ validation errors? for |HEAD is detached|No item found with id|Reference at .* (does already exist|does not exist))')
   provenance: *unproven
 
 # Reads. A contract whose effects are all `read` is a read, whatever its `reversibility`.

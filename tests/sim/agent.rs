@@ -9,7 +9,7 @@ use crate::faults::Work;
 use crate::people;
 use crate::process::Process;
 use crate::sim::Sim;
-use crate::world::{Attempt, PAYMENTS, keys_of};
+use crate::world::{Attempt, PAYMENTS, SHARED_KEY, keys_of};
 
 const TRIES_MAX: usize = 4;
 
@@ -116,6 +116,7 @@ impl Agent {
         let key = if sim.one_in(3) { &b } else { &a };
         let payment = |job, amount| json!({ "job": job, "request": format!("r{job}"), "amount": amount });
         match (work, sim.below(20)) {
+            (Work::SharedEntry, _) => (sim.pick(&["set", "put"]), json!({ "job": job, "key": SHARED_KEY })),
             (Work::Any, 0) => ("get", json!({ "key": key })),
             (Work::Any, 1) => ("wipe", json!({ "job": job, "key": key })),
             (Work::Any, 2 | 3) => ("mail", json!({ "job": job, "amount": 9 })),
@@ -145,11 +146,17 @@ impl Agent {
         let what = std::fmt::from_fn(|f| write!(f, "attempt {number}, S{session} {tool} {args}"));
         let answer = self.process.run(what, self.session.govern(call)).await;
         sim.state().answers[number].clone_from(&answer);
+        if answer.is_none() {
+            sim.state().gave_up(number);
+        }
         match answer.iter().flatten().next() {
             Some(Outcome::Done(done)) if done.recovered => sim.saw("outcome recovered"),
             Some(Outcome::Done(done)) if done.replayed => sim.saw("outcome replayed"),
             Some(Outcome::Done(done)) if done.narrowed.is_some() => sim.saw("outcome narrowed"),
             Some(Outcome::Done(_)) => sim.saw("outcome done"),
+            Some(Outcome::Pending(it)) if it.explanation.dimensions.iter().any(|it| it.name == "repeat") => {
+                sim.saw("repeat paused")
+            }
             Some(Outcome::Pending(_)) => sim.saw("outcome pending"),
             Some(Outcome::Refused(problem)) if problem.code == Code::PolicyDenied => problem
                 .explanation

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use belay::{Outcome, Store, Value};
 
 use crate::invariants::ensure;
-use crate::ledger::{Status, StepId};
-use crate::process::Process;
+use crate::ledger::{Status, Step, StepId};
+use crate::process::{Link, Process};
 use crate::rules::spends;
 use crate::sim::{Sim, State};
 use crate::world::{number, text};
@@ -60,13 +60,16 @@ async fn compare_doubts(sim: &Sim) {
     let records = store.scan("doubt/", None, usize::MAX).await.unwrap();
     let mut state = sim.state();
     let doubts = records.iter().flat_map(|(_, record)| serde_json::from_slice::<Vec<Value>>(&record.value).unwrap());
-    let listed = doubts.filter(|doubt| doubt["standing"].get("untold").is_none()).map(|doubt| StepId {
+    let is_open = |doubt: &Value| ["untold", "rejected"].iter().all(|settled| doubt["standing"].get(settled).is_none());
+    let listed = doubts.filter(is_open).map(|doubt| StepId {
         session: state.ledger.position(&text(&doubt["by"], "session")).unwrap(),
         step: number(&doubt["by"], "step") as u64,
     });
     let listed: BTreeSet<_> = listed.collect();
     let open: BTreeSet<_> = state.ledger.steps().filter(|(_, step)| step.is_open()).map(|(id, _)| id).collect();
-    ensure!(state, 5, listed == open, "the records doubt {listed:?}, and the events {open:?}");
+    // A step that ended in an error is struck off once an approved repeat has taken effect.
+    let is_right = listed.is_subset(&open) && open.difference(&listed).all(|id| state.ledger[*id].errored);
+    ensure!(state, 5, is_right, "the records doubt {listed:?}, and the events {open:?}");
 }
 
 /// The budgets must hold just the payments that have not failed. No run is so long that one is dropped.
@@ -103,5 +106,8 @@ pub(crate) fn world(state: &mut State) {
         };
         ensure!(state, 2, true_so, "attempt {attempt} had effect {effect:?}, and its agent was told {answer:?}");
     }
+    let hides_stale_undo = |step: &Step| step.stale_sender.as_ref().is_some_and(Link::is_alive) && !step.stale_admitted;
+    let hidden = state.ledger.steps().find(|(_, step)| hides_stale_undo(step)).map(|(id, _)| id);
+    ensure!(state, 4, hidden.is_none(), "a stale undo of {} took effect, and is not on record", hidden.unwrap());
     (0..state.ledger.sessions.len()).for_each(|session| state.check_entries(session));
 }

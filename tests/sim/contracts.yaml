@@ -6,7 +6,7 @@
   summary: Only a person can settle it
   reversibility: reversible
   effects: [{ type: update, resource: entry, count: 1 }]
-  capture: { as: old, tool: get, args: { key: $args.key } }
+  capture: { as: old, tool: get, args: { key: $args.key }, ignore: [tick] }
   undo:
     tool: restore
     args: { session: $context.session_id, step: $context.step_seq, call: 0, key: $args.key, value: $state.old.value }
@@ -31,8 +31,8 @@
   reversibility: reversible
   effects: [{ type: update, resource: entry, count: 2 }]
   capture:
-    - { as: one, tool: get, args: { key: $args.key } }
-    - { as: two, tool: get, args: { key: $args.other } }
+    - { as: one, tool: get, args: { key: $args.key }, ignore: [tick] }
+    - { as: two, tool: get, args: { key: $args.other }, ignore: [tick] }
   undo:
     - tool: restore
       args: { session: $context.session_id, step: $context.step_seq, call: 0, key: $args.key, value: $state.one.value }

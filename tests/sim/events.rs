@@ -76,7 +76,17 @@ impl State {
                     _ => {}
                 }
             }
-            ("step_indeterminate", Some(step)) => step.status = Status::Indeterminate,
+            ("step_indeterminate", Some(step)) => {
+                step.status = Status::Indeterminate;
+                step.errored = payload()["tool_error"] == true;
+            }
+            ("step_replayed" | "step_failed", None) => self.note_told(id, &payload()),
+            ("compensation_overtaken", Some(step)) => {
+                step.stale_admitted = true;
+                step.stale_open = true;
+                self.saw("stale undo admitted");
+            }
+            ("compensation_reviewed", Some(step)) => step.stale_open = false,
             ("step_resent", Some(step)) => {
                 (step.status, step.resends, step.deadline_ms) =
                     (Status::InFlight, step.resends + 1, deadline_ms(&payload()));
@@ -99,7 +109,14 @@ impl State {
                 let late = step.status == Status::Indeterminate && !step.resolved;
                 let resent = step.resends > 0 && !step.resolved;
                 step.status = if name == "step_failed" { Status::Failed } else { Status::Committed };
+                let errored = step.errored;
                 self.check_outcome(id);
+                if errored {
+                    self.saw("settled after an error");
+                }
+                if name == "step_committed" && !payload()["overlapped"].is_null() {
+                    self.saw("steps overlapped");
+                }
                 if late || resent {
                     self.saw(if resent { "settled by a resend" } else { "settled by a late answer" });
                 }
@@ -148,10 +165,27 @@ impl State {
             }
             ("step_compensated", Some(step)) => {
                 step.compensated = true;
+                step.undone_at = now;
                 self.check_undone(id);
             }
             ("rewind_completed", _) if payload()["fully_rewound"] == true => self.check_fully_rewound(id.session),
             _ => {}
+        }
+    }
+
+    /// Notes an answer that says that an earlier step took effect.
+    fn note_told(&mut self, id: StepId, answer: &Value) {
+        let agent = self.ledger.sessions[id.session].agent.clone();
+        let job = match answer["of_session"].as_str().and_then(|session| self.ledger.position(session)) {
+            Some(session) => {
+                self.ledger[StepId { session, step: number(answer, "of_step") as u64 }].args["job"].clone()
+            }
+            None if answer["error"]["code"] == "already_applied" => answer["args"]["job"].clone(),
+            None => return,
+        };
+        let own = self.ledger.sessions.iter_mut().filter(|chain| chain.agent == agent);
+        for step in own.flat_map(|chain| chain.steps.values_mut()).filter(|step| step.args["job"] == job) {
+            step.told |= step.status == Status::Committed;
         }
     }
 }

@@ -18,6 +18,11 @@ pub(crate) enum Fault {
     ClockStepsBack,
     CallNotSent,
     CallRejected,
+    /// The tool answers with an error that does not say that it has done nothing.
+    ErrorBeforeEffect,
+    ErrorAfterEffect,
+    /// A rewind is suspended just as it hands an undo call over, for longer than its hold.
+    RewindStalls,
     RequestLost,
     AnswerLost,
     AnswerLate,
@@ -33,13 +38,16 @@ pub(crate) enum Fault {
 
 impl Fault {
     /// Each fault, with its highest rate: per thousand of the occasions on which it can strike.
-    pub(crate) const ALL: [(Self, u32); 17] = [
+    pub(crate) const ALL: [(Self, u32); 20] = [
         (Self::Crash, 20),
         (Self::DroppedFuture, 300),
         (Self::ClockSkew, 1_000),
         (Self::ClockStepsBack, 30),
         (Self::CallNotSent, 100),
         (Self::CallRejected, 250),
+        (Self::ErrorBeforeEffect, 150),
+        (Self::ErrorAfterEffect, 200),
+        (Self::RewindStalls, 300),
         (Self::RequestLost, 200),
         (Self::AnswerLost, 200),
         (Self::AnswerLate, 100),
@@ -60,6 +68,8 @@ pub(crate) enum Work {
     Any,
     Entries,
     SharedPayments,
+    /// Several sessions write one entry.
+    SharedEntry,
 }
 
 /// One run's mix. Most faults are off in any one run, so that the others get to act together
@@ -90,7 +100,10 @@ impl Mix {
         }
         Self {
             rates,
-            work: pick(rng, &[Work::Any, Work::Any, Work::Any, Work::Entries, Work::SharedPayments]),
+            work: pick(
+                rng,
+                &[Work::Any, Work::Any, Work::Any, Work::Any, Work::Entries, Work::SharedPayments, Work::SharedEntry],
+            ),
             size: pick(rng, &[1, 1, 1, 1, 1, 2, 2, 3]),
             store_latency_ms: pick(rng, &[2, 30, 200]),
             tool_latency_ms: pick(rng, &[2, 50, 600]),

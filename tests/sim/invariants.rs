@@ -9,10 +9,11 @@
 
 use belay::Request;
 
-use crate::ledger::{Status, StepId};
+use crate::ledger::{Status, Step, StepId};
+use crate::process::Link;
 use crate::rules::{REFUND_THAT_PAUSES, RULES};
 use crate::sim::State;
-use crate::world::{PAYMENTS, Purpose, keys, keys_of, number, text};
+use crate::world::{PAYMENTS, Purpose, SHARED_KEY, keys, keys_of, number, text};
 
 /// Fails the run unless the condition holds.
 macro_rules! ensure {
@@ -31,13 +32,37 @@ const IDEMPOTENT: [&str; 2] = ["paint", "book"];
 impl State {
     pub(crate) fn check_intent(&mut self, id: StepId) {
         let (ledger, step) = (&self.ledger, &self.ledger[id]);
-        let doubted = ledger.steps().find(|(other, earlier)| {
-            ledger.sessions[other.session].agent == ledger.sessions[id.session].agent
-                && earlier.status == Status::Indeterminate
-                && earlier.args["job"] == step.args["job"]
+        let tries = || {
+            ledger.steps().filter(|(other, earlier)| {
+                *other != id
+                    && ledger.sessions[other.session].agent == ledger.sessions[id.session].agent
+                    && earlier.args["job"] == step.args["job"]
+            })
+        };
+        // A person may let a call be made again once its tool has answered. After that it holds nothing back.
+        let is_approved_over = |earlier: &Step| {
+            earlier.errored
+                && tries()
+                    .map(|(_, it)| it)
+                    .chain([step])
+                    .any(|it| it.journaled_at > earlier.journaled_at && it.approval.is_some())
+        };
+        let open = tries().find(|(_, earlier)| earlier.is_open() && !is_approved_over(earlier)).map(|(other, _)| other);
+        let unheard = tries().find(|(other, earlier)| {
+            let stands = earlier.status == Status::Committed && !earlier.compensated;
+            stands
+                && self.world.unheard.contains(other)
+                && !earlier.told
+                && earlier.resends == 0
+                && !earlier.resolved
+                && earlier.tool != "paint"
         });
-        let doubted = doubted.map(|(other, _)| other);
-        ensure!(self, 1, doubted.is_none(), "{id} repeats {}, which is indeterminate", doubted.unwrap());
+        let unheard = unheard.map(|(other, _)| other);
+        if tries().any(|(_, earlier)| earlier.errored && earlier.is_open()) {
+            self.saw("repeat approved after an error");
+        }
+        ensure!(self, 1, open.is_none(), "{id} repeats {}, which has no outcome", open.unwrap());
+        ensure!(self, 1, unheard.is_none(), "{id} repeats {}, whose caller had given up", unheard.unwrap());
         let chain = &self.ledger.sessions[id.session];
         ensure!(self, 3, !chain.fenced && !chain.closed, "{id} began in a session that is fenced or closed");
         self.check_unhalted(id);
@@ -81,7 +106,9 @@ impl State {
         let same_approval =
             step.approval.is_some() && earlier.iter().any(|effect| ledger[effect.step].approval == step.approval);
         let same_key = world.standing().filter(|(_, effect)| {
-            PAYMENTS.contains(&&*step.tool)
+            // A person has approved the repeat of a call that ended in an error.
+            (effect.step == id || !ledger[effect.step].errored)
+                && PAYMENTS.contains(&&*step.tool)
                 && effect.request.tool() == step.tool
                 && effect.request.args()["request"] == step.args["request"]
                 && ledger.sessions[effect.step.session].agent == ledger.sessions[id.session].agent
@@ -96,6 +123,28 @@ impl State {
         ensure!(self, 2, !failed, "{id} took effect after it was recorded as failed");
         let broken = RULES.iter().find_map(|rule| rule(self, id));
         ensure!(self, 3, broken.is_none(), "{id} took effect, but {}", broken.unwrap());
+    }
+
+    /// An upstream that knows a key answers with its first effect, and does not act.
+    pub(crate) fn check_absorbed(&mut self, id: StepId, effect: usize) {
+        let first = self.world.effects[effect].step;
+        let was_undone = self.ledger[first].compensated && self.ledger[first].undone_at < self.ledger[id].journaled_at;
+        ensure!(self, 2, !was_undone, "{id} has the forwarded key of {first}, which was undone");
+    }
+
+    /// Call as a stalled rewind wakes, before its undo call takes effect.
+    pub(crate) fn wake(&mut self, by: &Link, id: StepId, call: usize, rewind: u64) {
+        let step = self.ledger.sessions[id.session].steps.get_mut(&id.step).unwrap();
+        let undo = &step.undo[call];
+        let is_awaited = undo.sender == rewind && matches!(undo.status, Some(Status::InFlight | Status::Indeterminate));
+        // The promise ends here: nothing stops a call that is being handed over. Belay must own up to it.
+        if step.compensated || !is_awaited {
+            step.stale_sender = Some(by.clone());
+            self.saw("stale undo sent");
+        }
+        for key in keys(&self.ledger[id].args.clone()) {
+            self.forfeit(&key, "a rewind that stalled");
+        }
     }
 
     pub(crate) fn check_outcome(&mut self, id: StepId) {
@@ -129,6 +178,9 @@ impl State {
 
     /// Call before the undo call takes effect.
     pub(crate) fn check_undo(&mut self, id: StepId, call: usize, request: &Request) {
+        if self.ledger[id].stale_sender.is_some() {
+            return;
+        }
         let (args, applied, undo) = (request.args(), self.world.effect_of(id), &self.ledger[id].undo[call]);
         if self.may_repeat_undo(id, call)
             && (undo.status == Some(Status::Failed) || self.world.undos.contains(&(id, call)))
@@ -142,6 +194,9 @@ impl State {
         ensure!(self, 4, applied.is_some(), "{id} was undone, and had done nothing");
         let failed = self.ledger[id].undo[call].status == Some(Status::Failed);
         ensure!(self, 2, !failed, "undo call {call} of {id} took effect after it was recorded as failed");
+        if args["key"] == SHARED_KEY {
+            return self.check_shared_restore(id, number(args, "value"));
+        }
         if request.tool() == "restore" {
             return self.check_restore(id, call, &text(args, "key"));
         }
@@ -159,6 +214,20 @@ impl State {
     fn may_repeat_undo(&self, id: StepId, call: usize) -> bool {
         let step = &self.ledger[id];
         keys(&step.args).any(|key| step.undo[call].hasty || self.world.forfeit.contains(&key))
+    }
+
+    /// An undo takes back its own step's write, and neither an earlier nor a later one of another session.
+    fn check_shared_restore(&mut self, id: StepId, value: i64) {
+        let (step, entry) = (&self.ledger[id], self.world.entry(SHARED_KEY));
+        let undo = &step.undo[0];
+        // The promise ends here: the check for a conflict and the undo call are two requests.
+        if undo.forced || entry.written_at > undo.checked_after || self.world.forfeit.contains(SHARED_KEY) {
+            return;
+        }
+        let (is_own, replaced) = (step.args["job"] == entry.value, self.world.replaced[&id]);
+        ensure!(self, 4, is_own, "the undo of {id} wrote over {}, which is another step's", entry.value);
+        ensure!(self, 4, value == replaced, "the undo of {id} wrote {value}, and the step had replaced {replaced}");
+        self.saw("shared entry undone");
     }
 
     fn check_restore(&mut self, id: StepId, call: usize, key: &str) {
@@ -189,6 +258,9 @@ impl State {
     }
 
     pub(crate) fn check_undo_outcome(&mut self, id: StepId, call: usize) {
+        if self.ledger[id].stale_sender.is_some() {
+            return;
+        }
         let (status, applied) = (self.ledger[id].undo[call].status, self.world.undos.contains(&(id, call)));
         let untrue = if applied {
             status == Some(Status::Failed) && !self.may_repeat_undo(id, call)
@@ -213,6 +285,12 @@ impl State {
         for step in rewound.map(|(step, _)| *step).collect::<Vec<_>>() {
             let id = StepId { session, step };
             ensure!(self, 4, self.ledger[id].compensated, "S{session} is called fully rewound, and {id} is not undone");
+            ensure!(
+                self,
+                4,
+                !self.ledger[id].stale_open,
+                "S{session} is called fully rewound, and {id} had a stale undo"
+            );
             self.saw(if kept == 0 { "fully rewound" } else { "fully rewound to a step" });
         }
         self.check_entries(session);

@@ -6,6 +6,7 @@ use std::ops::Index;
 
 use belay::{SessionId, Value};
 
+use crate::process::Link;
 use crate::world::Purpose;
 
 #[derive(Default)]
@@ -53,9 +54,19 @@ pub(crate) struct Step {
     /// The processes that stored its intents.
     pub(crate) writers: Vec<usize>,
     pub(crate) resolved: bool,
+    /// It is indeterminate because its tool answered with an error.
+    pub(crate) errored: bool,
+    /// A retry has been told that it took effect.
+    pub(crate) told: bool,
+    /// The process that sent an undo call of it after a stall, when the ledger had gone on without that call.
+    pub(crate) stale_sender: Option<Link>,
+    /// The ledger admits such a call; and no person has looked at it yet.
+    pub(crate) stale_admitted: bool,
+    pub(crate) stale_open: bool,
     /// That of its latest sending.
     pub(crate) deadline_ms: i64,
     pub(crate) compensated: bool,
+    pub(crate) undone_at: i64,
     /// The ticks at which its first and its last snapshot were taken.
     pub(crate) captured_from: Option<i64>,
     pub(crate) captured_until: i64,

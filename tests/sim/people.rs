@@ -105,7 +105,7 @@ fn truth(state: &State, id: StepId) -> Option<Resolution> {
             let applied = |effect| Resolution::applied().with_result(json!({ "id": effect }));
             (Purpose::Step(id), world.effect_of(id).map(applied))
         }
-        None => return None,
+        None => return step.stale_open.then(Resolution::applied),
     };
     // Until the deadline, a process that is slow to hear of its own commit may still send the call.
     let over = state.ledger.deadline_ms(purpose)? + SKEW_MAX_MS < state.now_ms();

@@ -2,14 +2,15 @@
 
 use std::fmt;
 use std::future::{pending, poll_fn};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::task::Poll;
+use std::time::Duration;
 
 use belay::{ContractSet, Error, Governor, Operator, Policy, Principal, Session, Timestamp};
 use tokio::sync::Semaphore;
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep, sleep};
 
 use crate::faults::{Fault, SKEW_MAX_MS};
 use crate::sim::Sim;
@@ -24,6 +25,24 @@ static RETRYING: LazyLock<(ContractSet, Policy)> = LazyLock::new(|| {
     let policy = concat!(include_str!("policy.yaml"), include_str!("traffic.yaml"));
     (ContractSet::from_yaml(&contracts).unwrap(), Policy::from_yaml(policy).unwrap())
 });
+
+tokio::task_local! {
+    /// While this has not elapsed, the operation is not polled, as if its process were suspended. Only an operation
+    /// that stays in its caller's future has one.
+    static SUSPENSION: Option<Suspension>;
+}
+
+type Suspension = Arc<Mutex<Option<Pin<Box<Sleep>>>>>;
+
+pub(crate) fn can_suspend() -> bool {
+    SUSPENSION.try_with(Option::is_some).unwrap_or(false)
+}
+
+/// Stops the running operation, with its timers, for a while.
+pub(crate) async fn suspend(time: Duration) {
+    SUSPENSION.with(|it| *it.as_ref().unwrap().lock().unwrap() = Some(Box::pin(sleep(time))));
+    sleep(time).await;
+}
 
 #[derive(Clone)]
 pub(crate) struct Process {
@@ -94,10 +113,15 @@ impl Process {
         link.sim.state().log(format_args!("{link} {what} ..."));
         let dropped = link.sim.state().strike(&[Fault::DroppedFuture]);
         let mut polls_left = dropped.map_or(u64::MAX, |_| 1 + link.sim.below(12));
+        let suspension = Suspension::default();
+        let work = SUSPENSION.scope(dropped.is_none().then(|| suspension.clone()), work);
         let (mut work, mut death) = (pin!(work), pin!(link.life.acquire()));
         let answer = poll_fn(|cx| {
             if death.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(None);
+            }
+            if suspension.lock().unwrap().as_mut().is_some_and(|sleep| sleep.as_mut().poll(cx).is_pending()) {
+                return Poll::Pending;
             }
             polls_left -= 1;
             match work.as_mut().poll(cx) {

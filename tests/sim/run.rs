@@ -62,7 +62,7 @@ async fn play(sim: Sim) -> (u64, Vec<Vec<u8>>) {
     if sim.state().mix.is_calm() {
         sim.saw("no faults");
     }
-    let shared = sim.state().mix.work == Work::SharedPayments;
+    let shared = matches!(sim.state().mix.work, Work::SharedPayments | Work::SharedEntry);
     let agents = sim.some(0).max(if shared { 2 } else { 1 });
     let mut actors: Vec<_> = (0..agents).map(|_| tokio::spawn(agent::run(sim.clone()))).collect();
     actors.extend((1..sim.some(1)).map(|_| tokio::spawn(people::operator(sim.clone()))));

@@ -5,8 +5,12 @@ use std::future::pending;
 use belay::{CallError, Reply, Request, ToolInfo, Transport, Value, async_trait};
 use futures_util::FutureExt as _;
 
-use crate::faults::Fault::{AnswerLate, AnswerLost, CallNotSent, CallRejected, EffectLate, RequestLost};
-use crate::process::Link;
+use crate::faults::Fault::{
+    AnswerLate, AnswerLost, CallNotSent, CallRejected, EffectLate, ErrorAfterEffect, ErrorBeforeEffect, RequestLost,
+    RewindStalls,
+};
+use crate::faults::ms;
+use crate::process::{Link, can_suspend, suspend};
 use crate::sim::pass;
 use crate::world::{ENTRIES, PAYMENTS, Purpose, READS, UNDOS};
 
@@ -27,11 +31,33 @@ impl Link {
         arrival.map(Result::unwrap)
     }
 
+    /// Sends an undo call long after the rewind has last looked at its hold.
+    async fn stall_and_call(&self, request: &Request) -> Result<Reply, CallError> {
+        let Some(Purpose::Undo(id, call)) = self.sim.state().sent(self, request) else {
+            return Err(CallError::rejected("it has no intent"));
+        };
+        let rewind = self.sim.state().ledger[id].undo[call].sender;
+        suspend(ms(11_000 + self.sim.below(20_000))).await;
+        self.await_point().await;
+        let mut state = self.sim.state();
+        state.wake(self, id, call, rewind);
+        Ok(state.serve(request, Purpose::Undo(id, call)).into())
+    }
+
     async fn try_call(&self, request: &Request) -> Result<Value, CallError> {
         let (purpose, fault, latency, deadline) = {
             let mut state = self.sim.state();
             let purpose = state.sent(self, request);
-            let fault = state.strike(&[CallNotSent, CallRejected, RequestLost, AnswerLost, AnswerLate, EffectLate]);
+            let fault = state.strike(&[
+                CallNotSent,
+                CallRejected,
+                ErrorBeforeEffect,
+                ErrorAfterEffect,
+                RequestLost,
+                AnswerLost,
+                AnswerLate,
+                EffectLate,
+            ]);
             // The transport is about to say that this never left, so its intent may be used once more.
             if state.mix.retries && matches!((fault, purpose), (Some(CallNotSent), Some(Purpose::Step(_)))) {
                 state.world.sent.pop();
@@ -46,8 +72,10 @@ impl Link {
         let send = |longest| self.send_request(request, purpose, self.sim.below(longest).min(left));
         let result = match fault {
             Some(CallNotSent) => return Err(CallError::not_sent("connection refused")),
-            // A tool that answers with an error has changed nothing. Belay can only take its word.
+
             Some(CallRejected) => Some(Err(CallError::rejected("out of order"))),
+            Some(ErrorBeforeEffect) => Some(Err(CallError::tool_error("exception"))),
+            Some(ErrorAfterEffect) => send(latency).map(|_| Some(Err(CallError::tool_error("exception")))).await,
             Some(RequestLost) => None,
             Some(AnswerLost) => send(latency).map(|_| None).await,
             Some(AnswerLate) => {
@@ -80,6 +108,9 @@ impl Transport for Link {
 
     async fn call(&self, request: &Request) -> Result<Reply, CallError> {
         self.await_point().await;
+        if UNDOS.contains(&request.tool()) && can_suspend() && self.sim.state().strike(&[RewindStalls]).is_some() {
+            return self.stall_and_call(request).await;
+        }
         let result = self.try_call(request).await;
         self.await_point().await;
         result.map(Reply::from)

@@ -14,6 +14,8 @@ use crate::sim::State;
 pub(crate) const ENTRIES: [&str; 5] = ["set", "put", "paint", "pair", "wipe"];
 pub(crate) const PAYMENTS: [&str; 3] = ["tip", "charge", "book"];
 pub(crate) const UNDOS: [&str; 4] = ["restore", "repay", "refund", "cancel"];
+/// The entry that several sessions write. No outsider does.
+pub(crate) const SHARED_KEY: &str = "shared";
 pub(crate) const READS: [&str; 4] = ["get", "written", "receipt", "payment"];
 
 #[derive(Default)]
@@ -27,7 +29,12 @@ pub(crate) struct World {
     pub(crate) on_the_wire: Vec<Purpose>,
     /// The step that each attempt at a call has sent.
     pub(crate) attempts: BTreeMap<usize, StepId>,
-    forwarded_keys: BTreeMap<String, StepId>,
+    /// The steps that an upstream answered with another step's effect, because they had the same key.
+    absorbed: BTreeMap<StepId, usize>,
+    /// What each step found in the shared entry as it wrote.
+    pub(crate) replaced: BTreeMap<StepId, i64>,
+    /// The steps whose caller had given up before they took effect.
+    pub(crate) unheard: BTreeSet<StepId>,
     cancelled_keys: BTreeSet<String>,
     /// The entries that Belay's promise no longer covers; `invariants.rs` says when that happens.
     pub(crate) forfeit: BTreeSet<String>,
@@ -37,6 +44,8 @@ pub(crate) struct World {
 pub(crate) struct Entry {
     pub(crate) value: i64,
     pub(crate) last_edit: i64,
+    /// The tick of its last write by a step or an undo.
+    pub(crate) written_at: i64,
 }
 
 pub(crate) struct Effect {
@@ -63,12 +72,13 @@ impl World {
     }
 
     pub(crate) fn effect_of(&self, step: StepId) -> Option<usize> {
-        self.effects.iter().position(|effect| effect.step == step)
+        self.effects.iter().position(|effect| effect.step == step).or(self.absorbed.get(&step).copied())
     }
 
     /// Returns the effects of which nothing has been undone, with their ids.
     pub(crate) fn standing(&self) -> impl Iterator<Item = (usize, &Effect)> {
-        self.effects.iter().enumerate().filter(|(_, effect)| !self.undos.contains(&(effect.step, 0)))
+        let is_undone = |id| self.undos.iter().any(|(step, call)| *call == 0 && self.effect_of(*step) == Some(id));
+        self.effects.iter().enumerate().filter(move |(id, _)| !is_undone(*id))
     }
 
     pub(crate) fn times_sent(&self, purpose: Purpose) -> usize {
@@ -99,9 +109,6 @@ impl State {
 
     /// Finds the latest intent to make just this call that its sender has stored.
     fn intent_of(&mut self, by: &Link, request: &Request) -> Option<StepId> {
-        if let Some(known) = request.idempotency_key().and_then(|key| self.world.forwarded_keys.get(key)) {
-            return Some(*known);
-        }
         let attempt = request.attachment::<Attempt>();
         let intents = self.ledger.steps().filter(|(id, step)| {
             step.tool == request.tool()
@@ -111,7 +118,7 @@ impl State {
         });
         let (id, _) = intents.max_by_key(|(_, step)| step.journaled_at)?;
         self.world.attempts.extend(attempt.map(|attempt| (attempt.number, id)));
-        self.world.forwarded_keys.extend(request.idempotency_key().map(|key| (key.to_owned(), id)));
+
         Some(id)
     }
 
@@ -155,10 +162,13 @@ impl State {
         };
         for key in keys(request.args()) {
             self.check_write(step, &key);
+            self.world.replaced.insert(step, self.world.entry(&key).value);
             self.write(key, number(request.args(), "job"));
         }
         if let Some(earlier) = earlier {
             self.saw(format_args!("{} absorbed a repeat", request.tool()));
+            self.check_absorbed(step, earlier);
+            self.world.absorbed.insert(step, earlier);
             return earlier;
         }
         self.world.effects.push(Effect { step, request: request.clone() });
@@ -167,18 +177,27 @@ impl State {
     }
 
     fn write(&mut self, key: String, value: i64) {
-        self.world.entries.entry(key).or_default().value = value;
+        let now = self.tick();
+        let entry = self.world.entries.entry(key).or_default();
+        entry.value = value;
+        entry.written_at = now;
+    }
+
+    /// Notes that an attempt's caller has stopped waiting. If its call has yet to take effect, Belay knows in time.
+    pub(crate) fn gave_up(&mut self, attempt: usize) {
+        let step = self.world.attempts.get(&attempt).copied();
+        self.world.unheard.extend(step.filter(|step| self.world.effect_of(*step).is_none()));
     }
 
     /// Changes an entry behind Belay's back.
     pub(crate) fn edit(&mut self, key: String) {
         let value = -self.tick();
         self.log(format_args!("an outsider sets {key} to {value}"));
-        self.world.entries.insert(key, Entry { value, last_edit: value });
+        self.world.entries.insert(key, Entry { value, last_edit: value, written_at: 0 });
     }
 }
 
-/// Each session works on two entries of its own. To Belay, another session is one more outsider.
+/// Each session works on two entries of its own.
 pub(crate) fn keys_of(session: usize) -> [String; 2] {
     ["a", "b"].map(|name| format!("{name}{session}"))
 }

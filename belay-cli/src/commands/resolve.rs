@@ -51,7 +51,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
     let summary = summary?;
 
-    let left: Vec<u64> = summary.unsettled.iter().chain(&summary.lost_undos).copied().collect();
+    let left: Vec<u64> =
+        summary.unsettled.iter().chain(&summary.lost_undos).chain(&summary.stale_undos).copied().collect();
     out.either(&summary, || {
         if let Some(step) = args.step {
             let word = if args.applied { "applied" } else { "not applied" };
@@ -62,6 +63,13 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
                 out.line(format_args!(
                     "Step {step} may still be running. If its process has died, start that again or rewind the \
                      session; otherwise wait for its deadline."
+                ));
+                continue;
+            }
+            if summary.stale_undos.contains(step) && !summary.lost_undos.contains(step) {
+                out.line(format_args!(
+                    "A stalled rewind sent the undo of step {step} late. Check what that left, then: belay resolve \
+                     {session} {step} --applied"
                 ));
                 continue;
             }

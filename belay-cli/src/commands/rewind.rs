@@ -1,15 +1,16 @@
 //! `belay rewind`
 
+use std::io::{IsTerminal as _, Write as _};
 use std::path::PathBuf;
 
-use belay::{Class, Governor, Operator, Report, Rewind, SessionId, json};
+use belay::{Class, Governor, Operator, Report, Rewind, SessionId, Summary, json};
 
 use super::undo_policy::undo_policy;
 use crate::changes::Painter;
 use crate::flags::{ByFlag, LedgerFlags, find_session};
 use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARY, brief, count, plain, relative};
 use crate::signals::stop_signal;
-use crate::{Result, invalid};
+use crate::{Answer, Result, invalid};
 
 const OTHERS_MAX: usize = 5;
 
@@ -29,6 +30,9 @@ pub(crate) struct Args {
     /// Write over changes that others have made since; those are saved in the ledger first
     #[arg(long)]
     force: bool,
+    /// Go on although the wrap file's server is not set up as the session's was, because it is the same one
+    #[arg(long)]
+    server_moved: bool,
     /// Show differences whole
     #[arg(long)]
     full: bool,
@@ -46,7 +50,15 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let person = args.by.person()?;
     let store = args.ledger.store().await?;
     let reader = Governor::builder().store(store.clone()).build()?.operator(person.clone());
-    let session = find_session(&reader, &args.session).await?;
+    let mut session = find_session(&reader, &args.session).await?;
+    if args.session == "last"
+        && let Some(earlier) = next_in_line(&reader, &session).await?
+    {
+        if !go_on_with(&session, &earlier, &args, out).await {
+            return Ok(Answer::No);
+        }
+        session = earlier.id;
+    }
     let policy = undo_policy(&config, args.policy.as_deref(), &reader, &session, out).await?;
     let mut request = args.to_step.map_or_else(Rewind::all, Rewind::to_step);
     if args.dry_run {
@@ -57,6 +69,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
     if args.force {
         request = request.force();
+    }
+    if args.server_moved {
+        request = request.server_moved();
     }
 
     let busy = out.busy(if args.dry_run { "looking" } else { "rewinding" });
@@ -98,6 +113,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     if out.is_json() {
         let mut data = json!(report);
         data[if args.dry_run { "would_fully_rewind" } else { "fully_rewound" }] = clear.into();
+        if !args.dry_run {
+            data["fully_verified"] = report.is_fully_verified().into();
+        }
         out.either(&data, || ());
         return Ok(clear.into());
     }
@@ -106,12 +124,14 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     for step in &report.steps {
         let (style, word) = match step.class {
             Class::Compensated if step.already => (DIM, "was undone"),
-            Class::Compensated => (GOOD, "undone"),
+            Class::Compensated if step.verified => (GOOD, "undone"),
+            Class::Compensated => (WARY, "undone"),
             Class::WouldCompensate => (GOOD, "would undo"),
             Class::Irreversible => (WARY, "cannot undo"),
             Class::Indeterminate => (BAD, "unknown"),
             Class::Conflict => (BAD, "conflict"),
             Class::Paused => (WARY, "paused"),
+            Class::Incomplete => (BAD, "incomplete"),
             Class::NotReached => (DIM, "not reached"),
             _ => (BAD, "failed"),
         };
@@ -134,6 +154,54 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         mention_others(&reader, &session, out).await;
     }
     Ok(clear.into())
+}
+
+/// If a rewind has done all that it can to the last session, finds the newest one with something to undo.
+async fn next_in_line(reader: &Operator, last: &SessionId) -> Result<Option<Summary>> {
+    if !reader.summary(last).await?.is_rewound_as_far_as_possible() {
+        return Ok(None);
+    }
+    let mut newest: Option<Summary> = None;
+    for listed in reader.sessions().await? {
+        // They come by their last write, so none of the rest can have a later mutation.
+        if newest.as_ref().is_some_and(|newest| Some(listed.updated) < newest.last_mutation_at) {
+            break;
+        }
+        let summary = reader.summary(&listed.id).await?;
+        if summary.undoable > 0 && newest.as_ref().is_none_or(|it| it.last_mutation_at < summary.last_mutation_at) {
+            newest = Some(summary);
+        }
+    }
+    Ok(newest)
+}
+
+/// That session may be another task, so only a person at a terminal lets the rewind go on to it.
+async fn go_on_with(last: &SessionId, earlier: &Summary, args: &Args, out: &Out) -> bool {
+    let changed = earlier.last_mutation_at.map(relative).unwrap_or_default();
+    let news = format!(
+        "Session {last} has been rewound already. Session {}, by {}, has {} to undo, the last from {changed}.",
+        earlier.id,
+        plain(&earlier.initiated_by),
+        count(earlier.undoable, "change"),
+    );
+    if args.dry_run {
+        if !out.is_json() {
+            out.line(format_args!("{news}\n"));
+        }
+        return true;
+    }
+    if out.is_json() || !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
+        let data = json!({ "fully_rewound": false, "already_rewound": last, "next": earlier });
+        let command = format!("belay rewind {}{}", earlier.id, plain(args.ledger.hint()));
+        out.either(&data, || out.line(format_args!("{news}\nNothing was changed. To take that back too: {command}")));
+        return false;
+    }
+    let ask = move || {
+        write!(std::io::stderr(), "{news}\nRewind that session too? [y/N] ").ok()?;
+        std::io::stdin().lines().next()?.ok()
+    };
+    let answer = tokio::task::spawn_blocking(ask).await.ok().flatten().unwrap_or_default();
+    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }
 
 /// Hosts restart proxies unseen, so what a person thinks of as one run may be several sessions.

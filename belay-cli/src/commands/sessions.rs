@@ -73,7 +73,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         if let Some(doubtful) = rows
             .iter()
             .filter_map(|(_, summary)| summary.as_ref().ok())
-            .find(|summary| summary.unsettled.len() + summary.lost_undos.len() > 0)
+            .find(|summary| summary.unsettled.len() + summary.lost_undos.len() + summary.stale_undos.len() > 0)
         {
             out.line(format_args!("To settle what has no known outcome: belay resolve {}", doubtful.id));
         }
@@ -95,6 +95,11 @@ fn state(summary: &Summary) -> String {
             !summary.lost_undos.is_empty(),
             BAD,
             format!("{} with no known outcome", count(summary.lost_undos.len(), "undo call")),
+        ),
+        (
+            !summary.stale_undos.is_empty(),
+            BAD,
+            format!("{} sent late by a stalled rewind", count(summary.stale_undos.len(), "undo call")),
         ),
         (summary.pending_approvals > 0, WARY, format!("{} pending", count(summary.pending_approvals, "approval"))),
         (summary.fenced, DIM, "fenced".into()),

@@ -41,8 +41,11 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     if out.is_json() {
         let mut steps = Vec::new();
         for step in &log {
-            let (StepData { args, changes, .. }, mut entry) = (reader.step_data(step).await?, json!(step));
+            let (StepData { args, changes, overwritten, .. }, mut entry) = (reader.step_data(step).await?, json!(step));
             (entry["args"], entry["changes"]) = (args, json!(changes));
+            if !overwritten.is_empty() {
+                entry["overwritten"] = json!(overwritten);
+            }
             steps.push(entry);
         }
         out.either(&json!({ "session": summary, "steps": steps }), || ());
@@ -101,6 +104,11 @@ fn describe(step: &LoggedStep, data: &StepData, painter: &Painter<'_>) {
         .iter()
         .for_each(|note| out.line(format_args!("       {}", Styled(WARY, format!("observed: {note}")))));
     data.changes.iter().for_each(|change| painter.change(change));
+    let mut overwritten = data.overwritten.iter().filter(|change| change.before != change.after).peekable();
+    if overwritten.peek().is_some() {
+        out.line(format_args!("       {}", Styled(WARY, "A forced rewind wrote over this later change:")));
+    }
+    overwritten.for_each(|change| painter.change(change));
 }
 
 /// Spells arguments for one line. The short ones come first, since those name the thing.

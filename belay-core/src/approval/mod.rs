@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::decide::Decision;
-pub(crate) use self::unused::{Asked, Unused};
+pub(crate) use self::unused::Unused;
 use crate::ledger::event::ApprovalRequested;
 use crate::ledger::{Note, Stored};
 use crate::machine::{Cx, Draft, Halt, Slot};

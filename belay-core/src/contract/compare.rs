@@ -74,20 +74,20 @@ impl Capture {
 
     /// Says whether anything differs that the contract has not exempted, also outside the paths that the undo reads.
     pub(crate) fn has_changed(&self, sight: Sight<'_>, limits: &Limits) -> bool {
-        !self.differences(sight[0], sight[1], limits).is_empty() || !self.leftovers(sight, &[sight], None).is_empty()
+        !self.differences(sight[0], sight[1], limits).is_empty() || !self.leftovers(&[sight], &[sight], None).is_empty()
     }
 
-    /// Lists the places where the snapshots of `sight` differ, among those that one of the `changes` touched. With
-    /// `keys`, only fields that have one of those names count. An explicit `compare` leaves nothing over.
+    /// Lists the places that differ in each of the `sights` and in one of the `changes`, with the values of the first
+    /// sight. With `keys`, only fields that have one of those names count. An explicit `compare` leaves nothing over.
     pub(crate) fn leftovers(
         &self,
-        sight: Sight<'_>,
+        sights: &[Sight<'_>],
         changes: &[Sight<'_>],
         keys: Option<&BTreeSet<&str>>,
     ) -> Vec<Leftover> {
-        let mut search = Search { ignore: &self.ignore, keys, found: Vec::new() };
+        let mut search = Search { ignore: &self.ignore, keys, sights: sights.len(), found: Vec::new() };
         if matches!(self.compare, Compare::Paths(_) | Compare::Whole) {
-            let pairs: Vec<_> = [sight].iter().chain(changes).map(|pair| pair.map(Some)).collect();
+            let pairs: Vec<_> = sights.iter().chain(changes).map(|pair| pair.map(Some)).collect();
             search.visit(&self.path(), "", &pairs);
         }
         search.found
@@ -96,7 +96,7 @@ impl Capture {
 
 /// Lists the fields in which two snapshots differ, whatever a contract says of them.
 pub(crate) fn changed_fields(sight: Sight<'_>, changes: &[Sight<'_>]) -> Vec<String> {
-    let mut search = Search { ignore: &[], keys: None, found: Vec::new() };
+    let mut search = Search { ignore: &[], keys: None, sights: 1, found: Vec::new() };
     let pairs: Vec<_> = [sight].iter().chain(changes).map(|pair| pair.map(Some)).collect();
     search.visit("", "", &pairs);
     search.found.into_iter().map(|leftover| leftover.field).collect()
@@ -105,6 +105,8 @@ pub(crate) fn changed_fields(sight: Sight<'_>, changes: &[Sight<'_>]) -> Vec<Str
 struct Search<'a> {
     ignore: &'a [String],
     keys: Option<&'a BTreeSet<&'a str>>,
+    /// How many of the pairs are sights. The rest are changes.
+    sights: usize,
     found: Vec<Leftover>,
 }
 
@@ -112,14 +114,10 @@ struct Search<'a> {
 type Pair<'a> = [Option<&'a Value>; 2];
 
 impl Search<'_> {
-    /// The first pair is the one that is compared, and the others are the changes.
     fn visit(&mut self, path: &str, field: &str, pairs: &[Pair<'_>]) {
-        let Some((&[expected, found], changes)) = pairs.split_first() else { return };
+        let Some((sights @ &[[expected, found], ..], changes)) = pairs.split_at_checked(self.sights) else { return };
         let is_exempt = self.ignore.iter().any(|ignored| ignored == field);
-        if self.found.len() == DIFFERENCES_MAX
-            || is_exempt
-            || !differ(&[expected, found])
-            || !changes.iter().any(differ)
+        if self.found.len() == DIFFERENCES_MAX || is_exempt || !sights.iter().all(differ) || !changes.iter().any(differ)
         {
             return;
         }

@@ -53,21 +53,28 @@ fn all_that_does_not_need_the_result_is_checked_before_the_call() {
 
 #[test]
 fn a_verification_passes_only_on_what_it_expects() {
-    for (expect, reply, passes) in [
-        ("", Ok(json!(null)), true),
-        ("", Err(CallError::rejected("no")), false),
-        ("expect: not_found", Err(CallError::rejected("no")), true),
-        ("expect: not_found", Err(CallError::lost("timed out")), false),
-        ("expect: not_found", Ok(json!([])), true),
-        ("expect: not_found", Ok(json!({ "existed": false })), true),
-        ("expect: not_found", Ok(json!({ "id": 1 })), false),
-        ("expect: { a: 1 }", Ok(json!({ "a": 1.0, "b": 2 })), true),
-        ("expect: { a: null }", Ok(json!({})), false),
-        ("expect: null", Ok(json!(0)), false),
+    let absent = "expect: not_found\n  absent_if: contains($error.message, 'no such')";
+    let (verified, unchecked, failed) = (Some(true), Some(false), None);
+    for (expect, reply, want) in [
+        ("", Ok(json!(null)), verified),
+        ("", Err(CallError::rejected("no")), failed),
+        ("expect: not_found", Err(CallError::rejected("no")), unchecked),
+        ("expect: not_found", Err(CallError::rejected("no").with_code(crate::Code::UpstreamNotFound)), verified),
+        (absent, Err(CallError::rejected("no such order")), verified),
+        (absent, Err(CallError::rejected("out of order")), unchecked),
+        (absent, Err(CallError::lost("no such host")), failed),
+        ("expect: not_found", Ok(json!([])), verified),
+        ("expect: not_found", Ok(json!({ "existed": false })), verified),
+        ("expect: not_found", Ok(json!({ "id": 1 })), failed),
+        ("expect: { a: 1 }", Ok(json!({ "a": 1.0, "b": 2 })), verified),
+        ("expect: { a: null }", Ok(json!({})), failed),
+        ("expect: null", Ok(json!(0)), failed),
     ] {
-        let undo = undo(&format!("undo: {{ tool: u }}\nverification:\n  tool: v\n  {expect}"), &json!({}), &json!({}));
+        let rest = format!("undo: {{ tool: u }}\nverification:\n  tool: v\n  {expect}");
+        let undo = undo(&rest, &json!({}), &json!({}));
         let verification = Undo::read_back(json!(undo.unwrap())).unwrap().verification.unwrap();
-        assert_eq!(verification.judge(reply.clone()).is_ok(), passes, "{expect} on {reply:?}");
+        let judged = verification.judge(reply.clone(), &contract("0.2", &rest), &Limits::default());
+        assert_eq!(judged.ok().map(|it| it == Checked::Verified), want, "{expect} on {reply:?}");
     }
 }
 

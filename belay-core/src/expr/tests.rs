@@ -338,7 +338,7 @@ proptest! {
     fn a_predicate_and_its_negation_never_both_hold(text in well_formed()) {
         let holds = |text: &str| {
             let expr = compile(V2, text).unwrap();
-            in_scope(&Limits::default(), |scope| expr.holds(scope).map(Value::Bool)) == true
+            in_scope(&Limits::default(), |scope| expr.selects(scope).map(Value::Bool)) == true
         };
         let negation = format!("not {text}");
         prop_assert!(!(holds(&text) && holds(&negation)));

@@ -68,6 +68,13 @@ impl Summary {
         self.pending_approvals + self.unsettled.len() + self.lost_undos.len() + self.stale_undos.len() > 0
     }
 
+    /// Says whether it has been rewound, and another rewind would have nothing to send or to settle.
+    pub fn is_rewound_as_far_as_possible(&self) -> bool {
+        (self.fenced || self.compensated > 0)
+            && self.undoable == 0
+            && self.unsettled.len() + self.stale_undos.len() == 0
+    }
+
     /// Says whether an agent that restarts would lose something by starting a new session.
     pub fn is_unfinished(&self) -> bool {
         !self.closed && !self.fenced && self.pending_approvals + self.unused_approvals + self.unsettled.len() > 0

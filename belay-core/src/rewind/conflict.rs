@@ -63,7 +63,7 @@ impl Loaded {
     fn written_field(&self, now: &[Snapshot]) -> Option<StepReport> {
         let now = self.watch.by_name(now);
         let changed =
-            self.watch.leftovers([&self.after, &now], &[[&self.before, &self.after]], Some(&self.undo.keys()));
+            self.watch.leftovers(&[[&self.after, &now]], &[[&self.before, &self.after]], Some(&self.undo.keys()));
         let differences: Vec<_> = changed.into_iter().map(|(_, leftover)| leftover.difference).collect();
         let differences = self.watch.redacted(differences, &self.veil);
         (!differences.is_empty()).then(|| conflict("it has been changed since the step", differences))

@@ -9,6 +9,7 @@ use std::time::Duration;
 use crate::ledger::Event;
 use crate::ledger::event::{CompensationFailed, CompensationOvertaken};
 use crate::machine::{Cx, Draft, Durable, Halt};
+use crate::overlap::{self, Leaving};
 use crate::{Code, Digest, Error, Limits, SessionId, Timestamp, claim, doubt};
 
 pub(super) const HOLD: Duration = Duration::from_secs(10);
@@ -24,6 +25,9 @@ pub(super) struct Lease {
     pub(super) outbox: Draft,
     /// The compensated steps in the outbox, whose calls may now be made again.
     pub(super) freed: Vec<Freed>,
+    /// The step whose undo call the outbox ends, and the things that it worked on.
+    pub(super) leaving: Option<(u64, Vec<Digest>)>,
+    pub(super) limits: Limits,
     /// Proof that the commit made last has landed.
     pub(super) landed: Option<Durable>,
     /// An undo call of this step may have taken effect after the hold had lapsed. That goes on record if another
@@ -47,6 +51,7 @@ impl Lease {
             self.outbox = Draft::default();
             self.freed.clear();
             self.late = None;
+            self.leaving = None;
         }
     }
 
@@ -56,8 +61,8 @@ impl Lease {
 
     /// Says whether no other rewind can have taken over. A process that was suspended has not seen the other's
     /// events, so only the clock can tell.
-    pub(super) fn is_current(&self, cx: &Cx<'_>, limits: &Limits) -> bool {
-        let lasts = |until| cx.now.plus(limits.clock_skew_max.min(HOLD / 2)) < until;
+    pub(super) fn is_current(&self, cx: &Cx<'_>) -> bool {
+        let lasts = |until| cx.now.plus(self.limits.clock_skew_max.min(HOLD / 2)) < until;
         self.is_held(cx) && cx.state.rewind_held_until.is_some_and(lasts)
     }
 
@@ -105,6 +110,9 @@ impl Lease {
                 }
             }
             return Ok(draft);
+        }
+        if let Some((step, things)) = &self.leaving {
+            overlap::leave(cx, things, *step, Leaving::Settled, &self.limits, &mut draft)?;
         }
         let mut steps_by_call: BTreeMap<Digest, Vec<u64>> = BTreeMap::new();
         for freed in &self.freed {

@@ -206,7 +206,8 @@ impl Job for Rewinding {
 
 impl Rewinding {
     pub(crate) fn new(rules: Rules, by: String, request: Rewind) -> Self {
-        let run = Run { rules, request, pinned: Pinned::default(), lease: Lease::default(), bumped: Bumped::default() };
+        let lease = Lease { limits: rules.limits.clone(), ..Lease::default() };
+        let run = Run { rules, request, pinned: Pinned::default(), lease, bumped: Bumped::default() };
         Self { run, by, owner: None, phase: Phase::Fencing { waited: Duration::ZERO }, reports: Vec::new() }
     }
 

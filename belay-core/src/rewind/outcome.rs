@@ -14,7 +14,9 @@ impl Loaded {
     /// Reports what the step or its undo changed, and is not as it was before. What only others have changed is
     /// theirs. `around_undo` has the snapshots from right before the undo and right after it.
     pub(super) fn not_back(&self, now: &Value, around_undo: [&Value; 2]) -> Option<StepReport> {
-        let leftovers = self.watch.leftovers([&self.before, now], &[[&self.before, &self.after], around_undo], None);
+        // On a later look, only what the undo had left counts. The rest may since have gone back further.
+        let sights = [[&self.before, now], [&self.before, around_undo[1]]];
+        let leftovers = self.watch.leftovers(&sights, &[[&self.before, &self.after], around_undo], None);
         let advice = self.advice(&leftovers)?;
         let differences = leftovers.into_iter().map(|(_, leftover)| leftover.difference).collect();
         let detail =

@@ -19,7 +19,7 @@ use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Halt, Input};
 use crate::secret::Place;
 use crate::state::LostUndo;
-use crate::{ApprovalId, CallError, Code, Digest, Error, Request, Timestamp, claim};
+use crate::{ApprovalId, CallError, Code, Digest, Error, Request, Timestamp, claim, overlap};
 
 #[derive(Debug)]
 pub(super) struct Undoing {
@@ -307,6 +307,9 @@ impl Undoing {
             let mut draft = run.lease.proceed(cx)?;
             claim::mark_undoing(cx, self.step, self.freed.key, &mut draft)?;
             let (approval_id, deadline, held_until) = (approval.clone(), cx.now.plus(timeout), Lease::held_until(cx));
+            for thing in self.loaded.watch.things(&self.loaded.veil) {
+                overlap::enter(cx, thing, None, self.step, deadline, &run.rules.limits, &mut draft)?;
+            }
             // A call that was answered and did nothing needs a new key, or the upstream would only repeat its answer.
             let parts = [self.step, at as u64, self.loaded.restarts].map(u64::to_le_bytes).concat();
             let key =
@@ -318,9 +321,9 @@ impl Undoing {
             *sent = true;
             return Err(Halt::Commit(draft));
         };
-        let Some(started) = started.filter(|started| {
-            cx.now < started.deadline && !cx.answered() && run.lease.is_current(cx, &run.rules.limits)
-        }) else {
+        let Some(started) =
+            started.filter(|started| cx.now < started.deadline && !cx.answered() && run.lease.is_current(cx))
+        else {
             return Ok(self.receive(cx, at, Err(CallError::not_sent("the store confirmed its intent too late")), run));
         };
         let idempotency_key = started.key.map(|key| key.to_string());
@@ -370,9 +373,15 @@ impl Undoing {
         run: &mut Run,
     ) -> Result<Stage, StepReport> {
         let may_have_acted = matches!(reply, Ok(_) | Err(CallError::Lost(_)));
-        if may_have_acted && !self.loaded.is_resumable && !run.lease.is_current(cx, &run.rules.limits) {
+        if may_have_acted && !self.loaded.is_resumable && !run.lease.is_current(cx) {
             let tool = self.loaded.undo.calls[at].tool.clone();
             run.lease.late = Some((self.step, CompensationOvertaken { call: at, rewind: run.lease.number, tool }));
+        }
+        let is_running =
+            reply.as_ref().is_err_and(|error| matches!(error, CallError::Lost(_)) && !error.is_tool_error());
+        let is_resent = cx.state.lost_undos.get(&self.step).is_some_and(LostUndo::is_resent);
+        if !is_running && !is_resent {
+            run.lease.leaving = Some((self.step, self.loaded.watch.things(&self.loaded.veil)));
         }
         let (step, tool, rewind, outbox) =
             (self.step, &self.loaded.undo.calls[at].tool, run.lease.number, &mut run.lease.outbox);
@@ -388,7 +397,7 @@ impl Undoing {
             }
             Err(error) => self.loaded.veil.error(error),
         };
-        let is_resent = started.is_some_and(LostUndo::is_resent);
+
         let is_open = is_resent || matches!(error, CallError::Lost(_));
         let report = match &error {
             _ if is_open && self.loaded.is_resumable => {

@@ -27,6 +27,7 @@ struct Rewinding {
     to_step: Option<u64>,
     skip_and_continue: bool,
     force: bool,
+    server_moved: bool,
 }
 
 #[derive(Deserialize)]
@@ -93,17 +94,21 @@ async fn decide(mut asked: Asked, decision: Decision, reason: Option<String>) ->
 
 /// A rewind that leaves steps standing is no success, lest a client take it for "undone".
 pub(super) async fn rewind(mut asked: Asked) -> Result<Answer, Fault> {
-    let (id, Rewinding { dry_run, to_step, skip_and_continue, force }) = (asked.named().await?, asked.body()?);
+    let (id, Rewinding { dry_run, to_step, skip_and_continue, force, server_moved }) =
+        (asked.named().await?, asked.body()?);
     let rewind = to_step.map_or_else(Rewind::all, Rewind::to_step);
     let rewind = if dry_run { rewind.dry_run() } else { rewind };
     let rewind = if skip_and_continue { rewind.skip_and_continue() } else { rewind };
     let rewind = if force { rewind.force() } else { rewind };
+    let rewind = if server_moved { rewind.server_moved() } else { rewind };
     let report = asked.operator().rewind(&id, rewind).await?;
     if dry_run {
         return Ok(Answer::of("would_fully_rewind", report.would_fully_rewind()).and("report", report));
     }
     if report.is_fully_rewound() {
-        return Ok(Answer::of("fully_rewound", true).and("report", report));
+        return Ok(Answer::of("fully_rewound", true)
+            .and("fully_verified", report.is_fully_verified())
+            .and("report", report));
     }
     let mut fault = Fault::invalid("some steps still stand; `report` says which, and why");
     fault.0.error.insert("code".into(), "not_fully_rewound".into());
