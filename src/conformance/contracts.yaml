@@ -2,7 +2,8 @@
   tool: put
   reversibility: reversible
   effects: [{ type: update, resource: entry, count: "1" }]
-  capture: { as: old, tool: get, args: { key: $args.key } }
+  # Each check has a world of its own, so its entries must not pass for those of another check on the same store.
+  capture: { as: old, tool: get, args: { key: $args.key, world: $context.session_id } }
   undo: { tool: restore, args: { key: $args.key, existed: $state.old.existed, value: $state.old.value } }
 
 - belay_contract: "0.1"

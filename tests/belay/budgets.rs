@@ -191,7 +191,7 @@ async fn a_session_on_a_slow_link_is_not_starved_by_one_that_never_rests() {
 async fn a_call_that_no_such_rule_meets_reads_and_writes_no_record_for_it() {
     let rig = Rig::with_policy(&format!("{}\ncaps: [{}]", quota(1, "1d"), spending(1, "1d"))).await;
     let before = rig.store.switches().record_reads;
-    rig.run(set("colour", "blue")).await;
+    rig.run(Call::new("create", json!({ "key": "shape", "value": "round" }))).await;
     rig.run(get("colour")).await;
     assert_eq!(rig.store.switches().record_reads, before);
     assert_eq!(rig.store.scan("budget/", None, 9).await.unwrap(), []);

@@ -73,6 +73,7 @@ rate_limits: [{ calls: 100, every: 1h, shared: true }]",
             other => panic!("expected a pause, got {other}"),
         };
         done(session.govern(charge(1, &format!("r{week}"))).await.unwrap());
+        done(session.govern(set(&format!("k{week}"), 1)).await.unwrap());
         session.plan(set("never", "made")).await.unwrap();
         park("undecided").await;
         operator.decide(&park("rejected").await, Decision::reject()).await.unwrap();
@@ -84,8 +85,9 @@ rate_limits: [{ calls: 100, every: 1h, shared: true }]",
         weeks.push(keys.collect::<Vec<_>>());
     }
     let kinds: BTreeSet<_> = weeks[0].iter().filter_map(|key| key.split('/').next()).collect();
-    assert_eq!(Vec::from_iter(kinds), ["approval", "budget", "key", "plan", "rate"]);
-    assert_eq!(weeks[2].len(), weeks[0].len(), "{weeks:#?}");
+    assert_eq!(Vec::from_iter(kinds), ["approval", "budget", "busy", "doubt", "key", "plan", "rate"]);
+    // Only the two later keys are more: a key lasts as long as its step.
+    assert_eq!(weeks[2].len(), weeks[0].len() + 2, "{weeks:#?}");
 }
 
 #[tokio::test]

@@ -52,7 +52,7 @@ async fn a_halt_of_another_principal_costs_a_session_one_conflict() {
         (switches.commits, switches.record_reads)
     };
     let (commits, reads) = cost();
-    rig.run(set("a", 2)).await;
+    rig.run(Call::new("create", json!({ "key": "b", "value": 2 }))).await;
     assert_eq!(cost(), (commits + 2, reads));
 }
 

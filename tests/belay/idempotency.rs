@@ -100,7 +100,8 @@ async fn a_rewound_call_frees_its_key_and_is_new_upstream() {
     assert!(rig.rewind(Rewind::all()).await.is_fully_rewound());
     done(rig.elsewhere().start(agent()).await.unwrap().govern(charge(10, "r1")).await.unwrap());
     let shop = rig.world.shop();
-    let keys: Vec<_> = shop.requests.iter().filter_map(|request| request.idempotency_key()).collect();
+    let charges = shop.requests.iter().filter(|request| request.tool() == "charge");
+    let keys: Vec<_> = charges.filter_map(|request| request.idempotency_key()).collect();
     assert!(matches!(keys[..], [first, second] if first != second), "{keys:?}");
 }
 

@@ -86,7 +86,7 @@ async fn a_report_has_a_line_for_each_step() {
     let mut messages = vec![rig.rewind(Rewind::all()).await.to_string()];
     messages.push(rig.govern(set("k", 1)).await.to_string());
     assert_snapshot!(shown(&rig, &messages), @r#"
-    not fully rewound: 2 undone, 1 irreversible, 1 conflict, 1 not reached
+    not fully rewound: 2 undone (1 unchecked), 1 irreversible, 1 conflict, 1 not reached
       step 5, set: undone (verified)
       step 4, charge: undone (unchecked: its contract gives nothing to check with)
       step 3, mail: irreversible (`mail` is irreversible)

@@ -56,7 +56,9 @@ async fn an_answer_that_comes_after_a_wrong_word_is_still_recorded() {
     unknown(rig.govern(charge(10, "r1")).await);
     resolve(&rig, Resolution::not_applied()).await.unwrap();
     pass(3 * MINUTE).await;
-    assert_eq!(refused(rig.govern(charge(10, "r1")).await), Code::AlreadyApplied);
+    assert_eq!(refused(rig.govern(charge(10, "invented")).await), Code::AlreadyApplied);
+    assert!(rig.run(charge(10, "r1")).await.replayed);
+    assert_eq!(rig.world.shop().charges, [10]);
     assert_eq!(rig.classes(Rewind::all()).await, [Class::Compensated]);
     assert_eq!(rig.world.shop().refunds, [1]);
     rig.assert_sound().await;

@@ -75,6 +75,10 @@ impl Link {
 
             Some(CallRejected) => Some(Err(CallError::rejected("out of order"))),
             Some(ErrorBeforeEffect) => Some(Err(CallError::tool_error("exception"))),
+            // To write what is there already is no effect.
+            Some(ErrorAfterEffect) if self.sim.state().world.holds_already(request.args()) => {
+                Some(Err(CallError::tool_error("exception")))
+            }
             Some(ErrorAfterEffect) => send(latency).map(|_| Some(Err(CallError::tool_error("exception")))).await,
             Some(RequestLost) => None,
             Some(AnswerLost) => send(latency).map(|_| None).await,

@@ -71,6 +71,10 @@ impl World {
         self.entries.get(key).copied().unwrap_or_default()
     }
 
+    pub(crate) fn holds_already(&self, args: &Value) -> bool {
+        keys(args).any(|key| args["job"] == self.entry(&key).value)
+    }
+
     pub(crate) fn effect_of(&self, step: StepId) -> Option<usize> {
         self.effects.iter().position(|effect| effect.step == step).or(self.absorbed.get(&step).copied())
     }

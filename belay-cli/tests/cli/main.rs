@@ -22,6 +22,7 @@ mod proving;
 mod registering;
 mod resolving;
 mod rewinding;
+mod rewinding_safely;
 mod running;
 mod secrets;
 mod serving;

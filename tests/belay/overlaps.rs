@@ -1,0 +1,66 @@
+//! Two sessions at work on one thing.
+
+use crate::fixture::*;
+
+async fn rewind(rig: &Rig, session: &Session) -> Vec<Class> {
+    classes(&rig.operator.rewind(session.id(), Rewind::all()).await.unwrap())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_during_another_sessions_step_survives_that_sessions_rewind() {
+    let rig = Rig::new().await;
+    let other = rig.elsewhere().start(agent()).await.unwrap();
+    rig.world.quirk_once("set", Quirk::Slow(SECOND));
+    let slow = rig.launch(set("colour", "blue")).await;
+    done(other.govern(set("colour", "green")).await.unwrap());
+    assert!(!slow.is_finished(), "the steps took turns");
+    done(slow.await.unwrap());
+
+    assert_eq!(rig.classes(Rewind::all().dry_run()).await, [Class::Conflict]);
+    let report = rig.rewind(Rewind::all()).await;
+    assert!(report.steps[0].detail.contains(other.id().as_str()), "{report}");
+    assert_eq!(rewind(&rig, &other).await, [Class::Conflict]);
+    assert_eq!(rig.world.entries(), json!({ "colour": "green" }));
+    assert_eq!(rig.classes(Rewind::all().force()).await, [Class::Compensated]);
+    assert_eq!(rig.world.entries(), start());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_whole_step_between_a_capture_and_its_intent_is_noticed() {
+    let rig = Rig::new().await;
+    let other = rig.elsewhere().start(agent()).await.unwrap();
+    rig.world.quirk_once("get", Quirk::Slow(SECOND));
+    let slow = rig.launch(set("colour", "blue")).await;
+    done(other.govern(set("colour", "green")).await.unwrap());
+    done(slow.await.unwrap());
+    // Its snapshot is red, and it replaced green.
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Conflict]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_is_another_sessions_undo() {
+    let rig = Rig::new().await;
+    let other = rig.elsewhere().start(agent()).await.unwrap();
+    done(other.govern(set("colour", "green")).await.unwrap());
+    rig.world.quirk_once("get", Quirk::Slow(SECOND));
+    let slow = rig.launch(set("colour", "blue")).await;
+    assert_eq!(rewind(&rig, &other).await, [Class::Compensated]);
+    done(slow.await.unwrap());
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Conflict]);
+    assert_eq!(rig.world.entries(), json!({ "colour": "blue" }));
+}
+
+#[tokio::test(start_paused = true)]
+async fn steps_that_follow_each_other_or_touch_other_things_do_not_conflict() {
+    let rig = Rig::new().await;
+    let other = rig.elsewhere().start(agent()).await.unwrap();
+    rig.world.quirk_once("set", Quirk::Slow(SECOND));
+    let slow = rig.launch(set("colour", "blue")).await;
+    done(other.govern(set("shape", "round")).await.unwrap());
+    done(slow.await.unwrap());
+    done(other.govern(set("colour", "green")).await.unwrap());
+    assert_eq!(rewind(&rig, &other).await, [Class::Compensated; 2]);
+    rig.run(set("colour", "mauve")).await;
+    assert!(rig.rewind(Rewind::all()).await.is_fully_verified());
+    assert_eq!(rig.world.entries(), start());
+}
