@@ -27,7 +27,7 @@ static BARE_CREDENTIALS: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!(r#"(://)[^/?#\s]*@|\b(?:Bearer|Basic) +[^\s"',]+|(?:^|[=\s])(?:{prefixes})[\w.-]{{12,}}"#)).ok()
 });
 /// `name=value` in a query or a connection string, and `name: value` in a header or in JSON.
-static PAIRS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#"([\w.-]+)"?(?:=|: +|: *")([^&;,?"\s]*)"#).ok());
+static PAIRS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#"([\w.-]+)"?(?:=|: *"|: +)([^&;,?"\s]*)"#).ok());
 
 /// Where a transport sends its calls. A session records it, and a rewind through another server is refused.
 ///

@@ -38,6 +38,7 @@ async fn one_that_wakes_with_its_intent_stored_sends_nothing() {
 async fn an_undo_that_still_gets_out_is_admitted_until_a_person_has_looked() {
     let rig = Rig::new().await;
     rig.run(set("colour", "blue")).await;
+    rig.world.quirk_once("restore", Quirk::Late(SECOND));
     overtake(&rig, async || has_intent(&rig).await).await;
     assert_eq!(rig.world.entries(), start(), "the stale call did not get out");
     let summary = rig.operator.summary(rig.session.id()).await.unwrap();

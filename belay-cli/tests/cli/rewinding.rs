@@ -128,10 +128,10 @@ fn verify_finds_an_edit_and_never_passes_a_missing_ledger() {
 #[test]
 fn a_second_rewind_claims_no_new_work_and_names_the_sessions_that_stand() {
     let desk = Desk::wrapped();
-    let [older, _] = ["a", "b"].map(|name| desk.host().put(name, "x")["session_id"].as_str().unwrap().to_owned());
-    assert!(!desk.belay("rewind last").expect(0).out.contains("was undone"));
-    let again = desk.belay("rewind last").expect(0).out;
-    assert!(again.contains("was undone") && again.contains(&older), "{again}");
+    let [older, newer] = ["a", "b"].map(|name| desk.host().put(name, "x")["session_id"].as_str().unwrap().to_owned());
+    let first = desk.belay("rewind last").expect(0).out;
+    assert!(!first.contains("was undone") && first.contains(&older), "{first}");
+    assert!(desk.belay(&format!("rewind {newer}")).expect(0).out.contains("was undone"));
     assert_eq!(desk.read("notes.json")["a"], "x");
 }
 

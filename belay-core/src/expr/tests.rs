@@ -254,7 +254,11 @@ fn data_is_never_evaluated() {
 fn a_mapping_filters_and_builds_each_element() {
     for (template, want) in [
         (json!({ "$each": "$args.ids", "$if": "$item > 1" }), json!([2, 3])),
-        (json!({ "$each": "$args.rows", "$if": "$item.new", "$do": { "k": "$item.id" } }), json!([{ "k": 1 }])),
+        (
+            json!({ "$each": "$args.rows", "$if": "coalesce($item.new, false)", "$do": { "k": "$item.id" } }),
+            json!([{ "k": 1 }]),
+        ),
+        (json!({ "$each": "$args.rows", "$if": "$item.new" }), json!(MISSING)),
         (
             json!({ "$each": "$args.rows", "$do": [{ "$each": "$item.tags" }, "$item.id"] }),
             json!([[["a"], 1], [["b", "c"], 2]]),

@@ -28,13 +28,15 @@ fn governor(server: &Server) -> Governor {
 
 #[tokio::test]
 async fn a_lost_call_is_resent_only_if_its_version_says_so_and_then_with_the_same_key() {
-    let server = Server::start([answer(503, "", ""), answer(503, "", ""), ok(r#"{"id": 7}"#)]).await;
+    let server = Server::start([answer(503, "", ""), answer(503, "", ""), ok(r#"{"id": 7}"#), ok("{}")]).await;
     let session = governor(&server).start(Principal::new("agent").unwrap()).await.unwrap();
     for (tool, status) in [("charge@1.0.0", "unknown"), ("charge@2.0.0", "done")] {
         let call = Call::new(tool, json!({ "for": tool })).idempotency_key(tool);
         assert_eq!(session.govern(call).await.unwrap().to_json()["status"], status, "{tool}");
     }
-    let [old, lost, resent] = &server.received()[..] else { panic!() };
+    let received = server.received();
+    let charges: Vec<_> = received.iter().filter(|request| !request.head.starts_with("post /find ")).collect();
+    let [old, lost, resent] = charges[..] else { panic!() };
     assert!(old.head.starts_with("post /v1 ") && lost.head.starts_with("post /v2 "));
     assert_eq!((old.header("authorization"), &old.body), (Some("bearer sesame"), &json!({ "for": "charge@1.0.0" })));
     let [old, lost, resent] = [old, lost, resent].map(|request| request.header("idempotency-key").unwrap());
@@ -44,13 +46,15 @@ async fn a_lost_call_is_resent_only_if_its_version_says_so_and_then_with_the_sam
 #[tokio::test]
 async fn only_the_tools_own_word_proves_that_something_is_gone() {
     for (status, is_gone) in [(404, true), (401, false), (429, false), (500, false)] {
-        let server = Server::start([ok(r#"{"id": 7}"#), answer(204, "", ""), answer(status, "", "")]).await;
+        // The charge, the verification's read after it and before the undo, the undo, and the verification.
+        let charge = || ok(r#"{"id": 7}"#);
+        let server = Server::start([charge(), charge(), charge(), answer(204, "", ""), answer(status, "", "")]).await;
         let governor = governor(&server);
         let session = governor.start(Principal::new("agent").unwrap()).await.unwrap();
         assert_eq!(session.govern(Call::new("charge@1.0.0", json!({}))).await.unwrap().to_json()["status"], "done");
         let report = governor.operator(Principal::new("dana").unwrap()).rewind(session.id(), Rewind::all()).await;
-        assert_eq!(report.unwrap().is_fully_rewound(), is_gone, "{status}");
-        let refund = &server.received()[1];
+        assert_eq!(report.unwrap().is_fully_verified(), is_gone, "{status}");
+        let refund = &server.received()[3];
         assert!(refund.head.starts_with("post /refund ") && refund.body == json!({ "id": 7 }));
     }
 }

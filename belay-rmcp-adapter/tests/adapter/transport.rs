@@ -45,26 +45,29 @@ async fn contracts_see_structured_content_or_else_the_text() {
 }
 
 #[tokio::test]
-async fn only_a_plain_no_is_a_rejection_and_nothing_is_sent_twice() {
+async fn only_a_request_that_no_tool_saw_is_a_rejection_and_nothing_is_sent_twice() {
     for era in ERAS {
         let server = Server::new(era);
         let upstream = server.child().connect().await.unwrap();
         let cases = [
-            ("error", true, "out of order"),
-            ("-32602", true, "-32602"),
-            ("-32603", false, "-32603"),
-            ("input", false, "input_required"),
-            ("garble", false, "cannot be read"),
-            ("die", false, "exit status: 3"),
+            ("-32601", "rejected", "-32601"),
+            ("error", "tool error", "out of order"),
+            ("-32602", "tool error", "-32602"),
+            ("-32603", "lost", "-32603"),
+            ("input", "lost", "input_required"),
+            ("garble", "lost", "cannot be read"),
+            ("die", "lost", "exit status: 3"),
         ];
-        for (fault, is_rejection, cause) in cases {
+        for (fault, wanted, cause) in cases {
             server.fault("mail", fault);
-            match (call(&upstream, "mail", json!({})).await, is_rejection) {
-                (Err(CallError::Rejected(said)), true) | (Err(CallError::Lost(said)), false) => {
-                    assert!(said.contains(cause), "{era} {fault}: {said}");
-                }
-                other => panic!("{era} {fault}: {other:?}"),
-            }
+            let error = call(&upstream, "mail", json!({})).await.unwrap_err();
+            let kind = match &error {
+                CallError::NotSent(_) => "not sent",
+                CallError::Rejected(_) => "rejected",
+                CallError::Lost(_) if error.is_tool_error() => "tool error",
+                CallError::Lost(_) => "lost",
+            };
+            assert!(kind == wanted && error.to_string().contains(cause), "{era} {fault}: {error:?}");
         }
         call(&upstream, "get", json!({})).await.unwrap();
         assert_eq!((server.calls("mail").len(), server.pids().len()), (cases.len(), 2), "{era}");
