@@ -199,6 +199,43 @@ fn site() -> (tempfile::TempDir, String) {
 
 #[cfg(unix)]
 #[tokio::test]
+async fn a_path_rule_judges_the_file_however_the_call_and_the_rule_spell_it() {
+    for when in [
+        "glob($args.path, '@/private/**')",
+        "glob($args.path, 'private/*')",
+        "glob($args.path, '**/private/a')",
+        "glob($args.path, '@/current/shared/a')",
+        "within($args.path, '@/private')",
+        "within($args.path, 'site/shared')",
+        "not within($args.path, '@/site')",
+        "not within($args.path, concat('@', '/current'))",
+        "not glob($args.path, 'current/**')",
+        "starts_with($args.path, '@/private/')",
+    ] {
+        let (root, name) = site();
+        let rule = format!("{{ match: '*', when: \"{}\", verdict: deny }}", when.replace('@', &name));
+        let rig = governed(root.path(), Files::new([root.path()]).unwrap(), &rule).await;
+        for tool in ["write", "read"] {
+            for path in ["private/a", "@/private/a", "site/shared/a", "@/current/shared/a", "site/shared/../private/a"]
+            {
+                let outcome = rig.govern(at(tool, path.replace('@', &name))).await;
+                assert!(
+                    matches!(&outcome, Outcome::Refused(it) if it.code == Code::PolicyDenied),
+                    "{when}, {path}: {outcome}"
+                );
+            }
+        }
+        assert_eq!(fs::read_to_string(root.path().join("private/a")).unwrap(), "old");
+        assert!(rig.stored("state_captured").await.is_empty());
+        for path in ["site/b", "@/site/c", "current/d"] {
+            rig.run(at("write", path.replace('@', &name))).await;
+        }
+        assert_eq!(fs::read_dir(root.path().join("site")).unwrap().count(), 4, "{when}");
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
 async fn a_path_that_cannot_be_resolved_is_refused() {
     let (root, _) = site();
     symlink("loop", root.path().join("loop")).unwrap();
@@ -293,4 +330,17 @@ async fn a_write_that_was_interrupted_long_ago_is_settled_and_undone_with_no_per
     let report = later.operator(person()).rewind(rig.session.id(), Rewind::all()).await.unwrap();
     assert_eq!(classes(&report), [Class::Compensated]);
     assert_eq!(fs::read_to_string(&path).unwrap(), "old");
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_counterfactual_does_not_judge_a_path_by_its_spelling() {
+    let (root, _) = site();
+    let rig = governed(root.path(), Files::new([root.path()]).unwrap(), "").await;
+    rig.run(at("read", "site/shared/a")).await;
+    let rules =
+        "belay_policy: \"0.2\"\ntools: [{ match: read, when: \"glob($args.path, 'private/**')\", verdict: deny }]";
+    let what_if = belay::WhatIf::policy(Policy::from_yaml(rules).unwrap());
+    let report = rig.operator.counterfactual(rig.session.id(), what_if).await.unwrap();
+    assert_eq!((report.unchanged, report.unknown), (0, 1));
 }

@@ -305,6 +305,27 @@ fn the_wrap_file_sets_the_snapshot_limit_and_a_file_may_grow_past_it() {
     assert_rewinds(&site, &[("write_file", json!({ "path": "plain.txt", "content": "x".repeat(2_000) }))]);
 }
 
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn a_path_rule_judges_the_file_that_the_server_would_use() {
+    let site = site();
+    let rule =
+        json!({ "match": "*_file", "when": "within(coalesce($args.path, $args.source), '../two')", "verdict": "deny" });
+    site.write("policy.json", json!({ "belay_policy": "0.2", "tools": [rule] }).to_string());
+    configure(&site, "policy", "policy.json".into());
+    // The server follows a link that leaves its folders and comes back.
+    symlink(site.path("two"), site.path("outside")).unwrap();
+    symlink("../outside", site.path("one/detour")).unwrap();
+    let (start, mut agent) = (state(&site), site.connect());
+    for path in ["folder/across/other.txt", "../two/other.txt", "~/two/other.txt", "detour/other.txt"] {
+        for (tool, args) in [write(path), rename(path, "taken"), ("read_text_file", json!({ "path": path }))] {
+            assert_denied(&mut agent, tool, args);
+        }
+    }
+    assert_eq!(state(&site), start);
+    make(&mut agent, write("folder/across/../beside.txt"));
+}
+
 fn assert_denied(agent: &mut Client, tool: &str, args: Value) {
     let result = agent.request("tools/call", json!({ "name": tool, "arguments": args }));
     assert!(result["_meta"]["belay/outcome"].to_string().contains("policy_denied"), "{tool} {args}: {result}");

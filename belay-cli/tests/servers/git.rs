@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use crate::client::Client;
 use crate::installed::python;
-use crate::site::{Site, assert_covers, succeed};
+use crate::site::{BELAY, Site, assert_covers, succeed};
 use crate::tree::tree;
 
 /// Wraps the server on a repository that is on `main`. `edited` tracks the same paths, and `wider`
@@ -234,6 +235,28 @@ fn a_persons_later_work_conflicts() {
         site.rewind(&[], &["conflict"]);
         assert_eq!(state(&site), edited, "{tool}");
     }
+}
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn a_path_rule_judges_the_repository_and_the_files_by_where_they_are() {
+    let site = site();
+    let rules = json!([
+        { "match": "git_log", "when": format!("within($args.repo_path, '{}')", site.name("repo")), "verdict": "deny" },
+        { "match": "git_add", "when": "glob($args.files[0], 'private/**')", "verdict": "deny" },
+    ]);
+    site.write("policy.json", json!({ "belay_policy": "0.2", "tools": rules }).to_string());
+    site.write("repo/private/a", "a");
+    std::os::unix::fs::symlink("repo", site.path("link")).unwrap();
+    let (start, mut agent) = (state(&site), Client::start(site.command(BELAY, &["run", "--policy", "policy.json"])));
+    for repo_path in ["repo", "link", &site.name("link")] {
+        agent.expect("refused", "git_log", json!({ "repo_path": repo_path }));
+        agent.done("git_status", json!({ "repo_path": repo_path }));
+    }
+    for file in ["private/a", &site.name("repo/private/a"), "priv*/a", ":/private/a"] {
+        agent.expect("refused", "git_add", args(&site, json!({ "files": [file] })));
+    }
+    assert_eq!(state(&site), start);
 }
 
 #[test]

@@ -95,14 +95,16 @@ impl Branch {
                 self.judge(policy, flipped, opening).0.verdict() != found.verdict()
                     || policy.rests_on(&flipped, &self.unsure)
             };
+            let unresolved = call.doubt_on_files(policy.paths(&contract.tool));
             doubt = unclear
+                .or(unresolved)
                 .or(call
                     .doubt_on(policy.paths(&contract.tool).chain(contract.effects.iter().flat_map(EffectRule::paths))))
                 .or(call.doubt_on_rows())
                 .or(shaky_undo.filter(|_| matters()))
                 .or(policy.rests_on(&case, &self.unsure).then_some(TOTALS))
                 .or((elsewhere == Elsewhere::Unusable).then_some(OTHER_WINDOW));
-            let is_legible = policy.paths(&contract.tool).all(|path| !call.hides(path));
+            let is_legible = unresolved.is_none() && policy.paths(&contract.tool).all(|path| !call.hides(path));
             let target = opening.target().or(unclear.is_none().then(|| Target::of(&contract, kind)));
             forbidden = target
                 .and_then(|target| policy.bars(&opening.caller(principal), target))

@@ -12,6 +12,7 @@ const NOT_TAKEN: &str = "it needs snapshots that were never taken";
 const STALE: &str = "it depends on snapshots of a world that the branch would not have had";
 const NOT_COUNTED: &str = "it needs an SQL dry run that was never made";
 const STALE_COUNT: &str = "its rows were counted in a world that the branch would not have had";
+const UNRESOLVED: &str = "its verdict depends on where a path led at the time";
 const REDACTED: &str = "its verdict depends on a redacted value";
 
 pub(super) struct Recalled<'a> {
@@ -65,6 +66,11 @@ impl Recalled<'_> {
             true => Some(REDACTED),
             false => self.doubt_on_snapshots().filter(|_| path.root == Root::State),
         })
+    }
+
+    /// Says why a rule that reads these paths cannot be judged again, if one of them names a file.
+    pub(super) fn doubt_on_files<'p>(&self, mut paths: impl Iterator<Item = &'p Path>) -> Option<&'static str> {
+        paths.any(|path| self.contract.names_file(path)).then_some(UNRESOLVED)
     }
 
     /// Whether a call can be undone is worked out from its snapshots and its arguments.

@@ -55,6 +55,8 @@ pub(crate) struct Scope<'a> {
     pub(crate) redacted: bool,
     /// What the dry run of the contract's `sql` found, if one was made. No expression can read it.
     pub(crate) rows: Option<&'a Result<u64, String>>,
+    /// Where the call's path arguments lead, for `glob` and `within` in a policy's rules.
+    pub(crate) real_paths: &'a [super::RealPath],
     /// Bounds both time and memory. Copying a value spends its size, and looking through one in a loop spends less.
     fuel: Cell<usize>,
     in_loop: bool,
@@ -70,6 +72,7 @@ impl<'a> Scope<'a> {
             context,
             redacted: false,
             rows: None,
+            real_paths: &[],
             fuel: Cell::new(limits.derived().bytes),
             in_loop: false,
         }

@@ -3,14 +3,13 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use globset::{GlobBuilder, GlobSet};
 use regex::{Regex, RegexBuilder};
 use rust_decimal::Decimal;
 use serde_json::Value;
 
 use super::Node;
 use super::eval::{Evaluated, Gap, Scope, contains, number};
-use super::file_path::{resolved, within};
+use super::file_path::{Glob, within};
 use crate::json;
 use crate::source::choices;
 
@@ -46,7 +45,7 @@ pub(super) enum Function {
     Matches(Regex),
     Extract(Regex),
     Concat,
-    Glob(GlobSet),
+    Glob(Glob),
     Within,
     If,
     Sorted,
@@ -71,11 +70,6 @@ impl Function {
                 error => format!("the pattern is broken ({})", error.to_string().lines().last().unwrap_or_default()),
             })
         };
-        let glob = || {
-            let glob = GlobBuilder::new(&resolved(pattern()?)).literal_separator(true).backslash_escape(true).build();
-            glob.and_then(|glob| GlobSet::new([glob]))
-                .map_err(|error| format!("the pattern is broken ({})", error.kind()))
-        };
         let (one, two, several) =
             ((1..=1, "one argument"), (2..=2, "two arguments"), (2..=usize::MAX, "two or more arguments"));
         let three = (3..=3, "three arguments");
@@ -89,7 +83,7 @@ impl Function {
             "matches" => (Self::Matches(regex()?), two),
             "extract" => (Self::Extract(regex()?), two),
             "concat" => (Self::Concat, several),
-            "glob" => (Self::Glob(glob()?), two),
+            "glob" => (Self::Glob(Glob::new(pattern()?)?), two),
             "within" => (Self::Within, two),
             "if" => (Self::If, three),
             "sorted" => (Self::Sorted, one),
@@ -103,6 +97,15 @@ impl Function {
             _ => return Err(format!("there is no function `{name}`; {}", choices(name, &NAMES))),
         };
         if arity.contains(&arguments.len()) { Ok(function) } else { Err(format!("`{name}` takes {in_words}")) }
+    }
+
+    /// Returns the directory that a call of `glob` or `within` compares a path with.
+    pub(super) fn directory(&self, arguments: &[Node], scope: &Scope<'_>) -> Option<String> {
+        match self {
+            Self::Glob(glob) => Some(glob.directory().to_owned()),
+            Self::Within => arguments.get(1)?.eval(scope).ok()?.as_str().map(String::from),
+            _ => None,
+        }
     }
 
     pub(super) fn call<'a>(&self, arguments: &'a [Node], scope: &Scope<'a>) -> Evaluated<'a> {
@@ -121,8 +124,8 @@ impl Function {
             Self::Matches(regex) => regex.is_match(text(&*scanned(0)?)?).into(),
             Self::Extract(regex) => extract(regex, text(&*scanned(0)?)?, scope)?,
             Self::Concat => concat(arguments, scope)?,
-            Self::Glob(glob) => glob.is_match(resolved(text(&*scanned(0)?)?)).into(),
-            Self::Within => within(text(&*scanned(0)?)?, text(&*scanned(1)?)?)?.into(),
+            Self::Glob(glob) => glob.matches(text(&*scanned(0)?)?, scope.real_paths)?.into(),
+            Self::Within => within(text(&*scanned(0)?)?, text(&*scanned(1)?)?, scope.real_paths)?.into(),
             Self::If => return argument(if truth(&*argument(0)?)? { 1 } else { 2 }),
             Self::Require(reason) => match argument(0).and_then(|holds| truth(&holds)) {
                 Ok(false) | Err(Gap::Missing(_)) => return Err(Gap::Unmet(reason.clone())),

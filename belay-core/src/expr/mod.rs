@@ -19,6 +19,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub(crate) use self::eval::{Context, Gap, Scope};
+pub(crate) use self::file_path::RealPath;
 use self::function::Function;
 pub(crate) use self::template::Template;
 use crate::source::Flaw;
@@ -178,6 +179,29 @@ impl Expr {
 
     pub(crate) fn reads(&self, root: Root) -> bool {
         self.paths.iter().any(|path| path.root == root)
+    }
+
+    /// Lists the directories that `glob` and `within` compare paths with, as far as `scope` shows them.
+    pub(crate) fn directories(&self, scope: &Scope<'_>) -> Vec<String> {
+        let mut directories = Vec::new();
+        let mut pending = vec![&self.node];
+        while let Some(node) = pending.pop() {
+            match node {
+                Node::Literal(_) | Node::Path(_) => {}
+                Node::List(nodes) | Node::All(nodes) | Node::Any(nodes) => pending.extend(nodes),
+                Node::Not(inner) => pending.push(inner),
+                Node::Compare(sides, _) => pending.extend(sides.iter()),
+                Node::Arithmetic(first, rest) => {
+                    pending.push(first);
+                    pending.extend(rest.iter().map(|(_, node)| node));
+                }
+                Node::Call(function, arguments) => {
+                    directories.extend(function.directory(arguments, scope));
+                    pending.extend(arguments);
+                }
+            }
+        }
+        directories
     }
 
     pub(crate) fn is_length(&self) -> bool {

@@ -38,6 +38,11 @@ impl Policy {
         rules.flat_map(|rule| &rule.when).flat_map(|when| when.paths())
     }
 
+    /// Lists the `when`s of a tool's rules.
+    pub(crate) fn conditions(&self, tool: &str) -> impl Iterator<Item = &crate::expr::Expr> {
+        self.0.tools.iter().filter(move |rule| rule.pattern.matches(tool)).flat_map(|rule| &rule.when)
+    }
+
     /// Says whether some call of a tool could be denied before it has a plan.
     pub(crate) fn may_forbid(&self, tool: &str) -> bool {
         !self.0.observes && self.0.tools.iter().any(|rule| rule.verdict == Verdict::Deny && rule.pattern.matches(tool))

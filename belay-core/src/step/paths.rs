@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::contract::{Contract, PathAccess, PathRule};
-use crate::expr::{Gap, Root, Scope, Segment};
+use crate::expr::{Gap, RealPath, Root, Scope, Segment};
 use crate::machine::Cx;
 use crate::secret::Veil;
 use crate::{CallError, Catalog, Code, Policy, Problem, Request};
@@ -32,6 +32,8 @@ pub(super) struct Question {
     request: Request,
     /// The paths that each of the contract's rules names in this call.
     spelled: Vec<Vec<String>>,
+    /// The directories that the policy compares paths with.
+    directories: Vec<String>,
     is_judged: bool,
 }
 
@@ -42,12 +44,6 @@ pub(super) struct Resolved {
     pub(super) args: Option<Value>,
 }
 
-#[derive(Debug)]
-pub(super) struct RealPath {
-    spelled: String,
-    pub(super) real: String,
-}
-
 #[derive(Deserialize)]
 struct Answer {
     groups: Vec<Group>,
@@ -56,6 +52,7 @@ struct Answer {
 #[derive(Deserialize)]
 struct Group {
     paths: Vec<Found>,
+    directories: Vec<Option<String>>,
 }
 
 #[derive(Deserialize)]
@@ -96,10 +93,11 @@ impl Paths {
             );
             return Self::Refused(Problem::new(Code::PolicyDenied, message).into());
         }
+        let directories: Vec<_> = policy.conditions(&contract.tool).flat_map(|when| when.directories(scope)).collect();
         let mut spelled = Vec::new();
         let mut groups = Vec::new();
         for rule in &contract.paths {
-            match ask(rule, scope) {
+            match ask(rule, scope, &directories) {
                 Ok((paths, group)) => {
                     spelled.push(paths);
                     groups.push(group);
@@ -108,7 +106,7 @@ impl Paths {
             }
         }
         let request = Request::new(TOOL, json!({ "groups": groups }));
-        Self::Asked(Question { request, spelled, is_judged }.into())
+        Self::Asked(Question { request, spelled, directories, is_judged }.into())
     }
 
     /// Returns the read that it waits for.
@@ -136,7 +134,7 @@ impl Paths {
 }
 
 /// Returns the paths that a rule names in this call, and the resolver's question about them.
-fn ask(rule: &PathRule, scope: &Scope<'_>) -> Result<(Vec<String>, Value), Gap> {
+fn ask(rule: &PathRule, scope: &Scope<'_>, directories: &[String]) -> Result<(Vec<String>, Value), Gap> {
     let value = match rule.path.eval(scope) {
         Err(Gap::Missing(_)) => Value::Null,
         other => other?.into_owned(),
@@ -150,7 +148,7 @@ fn ask(rule: &PathRule, scope: &Scope<'_>) -> Result<(Vec<String>, Value), Gap> 
     let paths = paths.ok_or_else(|| Gap::Invalid("a path is not text; send a path, or a list of paths".into()))?;
     let mut group = rule.options.fill(scope)?;
     group["paths"] = items.into();
-    group["directories"] = json!([]);
+    group["directories"] = directories.into();
     Ok((paths, group))
 }
 
@@ -172,11 +170,14 @@ impl Question {
 
         let mut resolved = Resolved { real_paths: Vec::new(), args: self.is_judged.then(|| args.clone()) };
         for ((rule, spelled), group) in contract.paths.iter().zip(self.spelled).zip(answer.groups) {
+            let directories: std::sync::Arc<[_]> = self.directories.iter().cloned().zip(group.directories).collect();
             let first = resolved.real_paths.len();
             for (spelled, found) in spelled.into_iter().zip(group.paths) {
                 check_access(contract, rule, &found)?;
                 match found.path {
-                    Some(real) => resolved.real_paths.push(RealPath { spelled, real }),
+                    Some(real) => {
+                        resolved.real_paths.push(RealPath { spelled, real, directories: directories.clone() })
+                    }
                     None if self.is_judged => {
                         let cause = format!("`{}` holds a pattern, and the policy judges files; name each", rule.path);
                         return Err(unresolvable(contract, &cause));

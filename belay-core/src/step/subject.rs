@@ -246,8 +246,9 @@ impl Subject {
     /// Returns what policy sees: the call as it was sent, and the call with real paths if a rule reads one. `glob` and
     /// `within` judge the real path in both. A rule that compares a path as text has to pass in both.
     fn policy_scopes<'a>(&'a self, cx: &Cx<'a>, limits: &Limits) -> (Scope<'a>, Option<Scope<'a>>) {
-        let as_sent = self.scope(cx, cx.state.next_step(), limits);
+        let mut as_sent = self.scope(cx, cx.state.next_step(), limits);
         let Some(resolved) = self.paths.resolved() else { return (as_sent, None) };
+        as_sent.real_paths = &resolved.real_paths;
         let as_resolved = resolved.args.as_ref().map(|args| {
             let mut scope = as_sent.clone();
             scope.args = args;
