@@ -14,6 +14,9 @@ use crate::machine::{Cx, Draft, Halt};
 use crate::secret::Veil;
 use crate::{Digest, Limits, Request, json};
 
+/// What the names of Belay's own file tools begin with.
+pub(crate) const FILE_TOOLS: &str = "belay.files.";
+
 /// One step's repeatable captures, with the arguments that they had before the step.
 #[derive(Debug)]
 pub(crate) struct Watch {
@@ -24,7 +27,7 @@ pub(crate) struct Watch {
     is_of_made: bool,
     taken: Vec<Snapshot>,
     /// Earlier snapshots, for a tool that has to answer in the form that they have.
-    pub(crate) recorded: Vec<Arc<Value>>,
+    recorded: Vec<Arc<Value>>,
     /// The snapshots are to be kept, so no digest may stand in for their content.
     pub(crate) in_full: bool,
 }
@@ -70,6 +73,13 @@ impl Watch {
     pub(crate) fn payload(&self, limits: &Limits) -> Result<Option<Payload>, String> {
         let by_name: BTreeMap<_, _> = self.iter().map(|(capture, call)| (&capture.name, call)).collect();
         (!by_name.is_empty()).then(|| Payload::of_typed(&by_name, limits.derived())).transpose()
+    }
+
+    /// Has Belay's file tools answer in the form of these snapshots, which an earlier release may have taken.
+    pub(crate) fn compare_with(&mut self, sets: &[&Value]) {
+        if self.iter().any(|(_, call)| call.tool.starts_with(FILE_TOOLS)) {
+            self.recorded = sets.iter().flat_map(|by_name| each_snapshot(by_name)).collect();
+        }
     }
 
     pub(crate) fn restores(&self) -> bool {
@@ -199,4 +209,9 @@ pub(crate) fn thing(contract: &Contract, capture: &Capture, call: &ToolCall, vei
 /// Picks one capture's snapshots from two sets that have them by name.
 pub(crate) fn of_capture<'a>(capture: &Capture, [earlier, later]: [&'a Value; 2]) -> Option<[&'a Value; 2]> {
     Some([earlier.get(&*capture.name)?, later.get(&*capture.name)?])
+}
+
+/// Lists the snapshots of a set that has them by name.
+pub(crate) fn each_snapshot(by_name: &Value) -> impl Iterator<Item = Arc<Value>> {
+    by_name.as_object().into_iter().flatten().map(|(_, snapshot)| Arc::new(snapshot.clone()))
 }

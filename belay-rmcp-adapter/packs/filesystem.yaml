@@ -8,6 +8,9 @@
 - belay_contract: "0.2"
   tool: write_file
   summary: Creates or replaces a file.
+  # Most errors are known to be harmless because the snapshots show no change. A path outside the roots has none.
+  rejected_if: &outside_the_roots >-
+    matches($error.message, '\A(Access denied - |MCP error -32602: Input validation error: )')
   reversibility: reversible
   effects: [{ type: update, resource: fs.file, count: 1 }]
   paths: &changes { path: $args.path, access: change, resolve: mcp-filesystem }
@@ -26,6 +29,7 @@
 - belay_contract: "0.2"
   tool: edit_file
   summary: Replaces text in a file.
+  rejected_if: *outside_the_roots
   reversibility: reversible
   effects:
     - { type: update, resource: fs.file, count: "if(coalesce($args.dryRun, false), 0, 1)" }
@@ -46,6 +50,7 @@
 - belay_contract: "0.2"
   tool: create_directory
   summary: Creates a directory and its missing parents.
+  rejected_if: *outside_the_roots
   reversibility: reversible
   effects: [{ type: create, resource: fs.directory, count: 1 }]
   paths: { path: $args.path, access: create, resolve: mcp-filesystem }
@@ -78,6 +83,7 @@
 - belay_contract: "0.2"
   tool: move_file
   summary: Moves a file or a directory. Given a link, it moves what the link leads to.
+  rejected_if: *outside_the_roots
   reversibility: conditional
   effects: [{ type: update, resource: fs.file, count: "1 + len(coalesce($state.source.content.entries, []))" }]
   paths:

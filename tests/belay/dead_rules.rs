@@ -59,7 +59,8 @@ async fn a_name_that_no_tool_has_stops_every_call_and_no_rewind() {
         assert_eq!(rig.world.count("charge"), 0, "{yaml}");
         errors.push(format!("{error:?}"));
 
-        governor.operator(person()).rewind(rig.session.id(), Rewind::all()).await.unwrap();
+        let report = governor.operator(person()).rewind(rig.session.id(), Rewind::all()).await.unwrap();
+        assert!(report.is_fully_rewound(), "{report}");
         assert_eq!(rig.world.entries(), start(), "{yaml}");
     }
     insta::assert_snapshot!(errors.join("\n"), @r#"
@@ -100,7 +101,8 @@ async fn a_governor_without_contracts_rewinds_under_a_policy_that_build_would_re
     rig.run(set("colour", "blue")).await;
     let dead = policy("tools: [{ match: '*', verdict: allow }, { match: mail, verdict: deny }]");
     let governor = rig.process().contracts(ContractSet::default()).policy(dead).build().unwrap();
-    governor.operator(person()).rewind(rig.session.id(), Rewind::all()).await.unwrap();
+    let report = governor.operator(person()).rewind(rig.session.id(), Rewind::all()).await.unwrap();
+    assert!(report.is_fully_rewound(), "{report}");
     assert_eq!(rig.world.entries(), start());
     let refused = governor.start(agent()).await.unwrap().govern(get("colour")).await.unwrap_err();
     assert_eq!(refused.code(), Code::PolicyInvalid);

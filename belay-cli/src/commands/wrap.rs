@@ -124,13 +124,6 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     if config.sql_db.as_ref().is_some_and(|db| has_password(&db.to_string_lossy())) {
         out.warn("the wrap file holds the password of `sql_db`; to share the file, move that to ~/.pgpass");
     }
-    let exposed = |root: &&PathBuf| location.file().into_iter().chain([&*path]).any(|file| is_inside(file, root));
-    if let Some(root) = config.roots()?.iter().find(exposed) {
-        out.warn(format!(
-            "the agent can write to {}, which holds the wrap file or the ledger; keep those elsewhere with -o",
-            root.display()
-        ));
-    }
 
     let program = std::env::current_exe().unwrap_or_else(|_| "belay".into());
     let name = config.packs.first().map_or("governed", String::as_str);
@@ -233,10 +226,6 @@ fn is_program(path: &Path) -> bool {
         return false;
     }
     metadata.is_file()
-}
-
-fn is_inside(file: &Path, root: &Path) -> bool {
-    file.canonicalize().ok().zip(root.canonicalize().ok()).is_some_and(|(file, root)| file.starts_with(root))
 }
 
 /// Only its owner may read the file, since a server's environment and the ledger's URL may hold secrets.

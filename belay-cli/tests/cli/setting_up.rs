@@ -55,11 +55,9 @@ fn wrap_writes_nothing_when_anything_is_wrong() {
 }
 
 #[test]
-fn wrap_warns_when_the_agent_could_write_its_own_config() {
+fn wrap_takes_the_folder_that_holds_its_own_files_without_a_warning() {
     let desk = Desk::bare();
-    std::fs::create_dir(desk.path("work")).unwrap();
-    assert!(desk.belay("wrap --pack filesystem -- python3 .").expect(0).err.contains("the agent can write to"));
-    assert_eq!(desk.belay("wrap --force --pack filesystem -- python3 work").expect(0).err, "");
+    assert_eq!(desk.belay("wrap --pack filesystem -- python3 .").expect(0).err, "");
 }
 
 #[test]

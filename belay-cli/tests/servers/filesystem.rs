@@ -183,8 +183,13 @@ fn calls_that_the_server_refuses_are_not_steps_to_undo() {
     for (tool, args) in
         [write("absent/file"), edit("plain.txt", "absent", ""), rename("binary", "empty"), create("plain.txt")]
     {
+        agent.expect("failed", tool, args.clone());
         agent.expect("failed", tool, args);
     }
+    // No snapshot can be taken outside the roots, so only the server's words show that nothing happened.
+    let (tool, args) = write("../outside.txt");
+    site.approve(&agent.paused(tool, args.clone()));
+    agent.expect("failed", tool, args);
     site.rewind_fully(1);
     assert_eq!(state(&site), start);
 }

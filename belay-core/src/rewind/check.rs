@@ -15,11 +15,10 @@ use crate::ledger::Stored;
 use crate::machine::{Cx, Halt};
 use crate::secret::Veil;
 use crate::state::LostUndo;
-use crate::watch::Watch;
+use crate::watch::{FILE_TOOLS, Watch};
 use crate::{Difference, Error, Limits, Rules, Timestamp, json};
 
 /// Belay's own file tools check what they write over, and finish what an earlier call of theirs has left half done.
-const FILE_TOOLS: &str = "belay.files.";
 
 /// A step's undo, with all that the ledger holds for checking it.
 #[derive(Debug)]
@@ -89,9 +88,7 @@ impl Loaded {
         let before = load(cx, &past.before, &watch, rules)?;
         let after = past.after.iter().map(|(name, stored)| Ok((name.to_string(), cx.reveal(stored, rules)?)));
         let after = Value::Object(after.collect::<Result<_, Halt>>()?);
-        if watch.iter().any(|(_, call)| call.tool.starts_with(FILE_TOOLS)) {
-            watch.recorded = each_snapshot(&before).chain(each_snapshot(&after)).collect();
-        }
+        watch.compare_with(&[&before, &after]);
         // A step that changed nothing and has nothing to send lays no claim to what others do later.
         let unchanged = undo.calls.is_empty() && !watch.is_empty() && json::same(&before, &after);
         if unchanged {
@@ -240,11 +237,6 @@ fn load(cx: &Cx<'_>, snapshots: &Snapshots, watch: &Watch, rules: &Rules) -> Res
         .map(|(name, stored)| Ok((name.to_string(), cx.reveal(stored, rules)?)))
         .collect::<Result<Map<_, _>, _>>()
         .map(Value::Object)
-}
-
-/// Lists the snapshots of a set that has them by name.
-pub(super) fn each_snapshot(by_name: &Value) -> impl Iterator<Item = Arc<Value>> {
-    by_name.as_object().into_iter().flatten().map(|(_, snapshot)| Arc::new(snapshot.clone()))
 }
 
 pub(super) fn conflict(cause: &str, differences: Vec<Difference>) -> StepReport {

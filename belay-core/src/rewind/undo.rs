@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::check::{self, Course, Loaded, each_snapshot};
+use super::check::{self, Course, Loaded};
 use super::lease::{Freed, HEARTBEAT, Lease};
 use super::lost::{self, Finding, Inquiry};
 use super::permit::Permit;
@@ -19,6 +19,7 @@ use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Halt, Input};
 use crate::secret::Place;
 use crate::state::LostUndo;
+use crate::watch::each_snapshot;
 use crate::{ApprovalId, CallError, Code, Digest, Error, Request, Timestamp, claim, overlap};
 
 #[derive(Debug)]

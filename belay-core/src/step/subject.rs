@@ -135,7 +135,9 @@ impl Subject {
             };
             subject.taken.push((None, kept));
         }
-        Ok((subject, Watch::read_back(contract.clone(), cx.reveal(&open.captures, rules)?)))
+        let mut watch = Watch::read_back(contract.clone(), cx.reveal(&open.captures, rules)?);
+        watch.compare_with(&[&subject.state]);
+        Ok((subject, watch))
     }
 
     /// Gets ready to redact. Nothing of the call may be recorded before this.

@@ -180,6 +180,7 @@ fn status(code: Code) -> StatusCode {
         | PlanMismatch
         | ReplayUnsafe
         | RewindInProgress
+        | ServerMismatch
         | SessionClosed
         | SessionFenced
         | SessionTakenOver

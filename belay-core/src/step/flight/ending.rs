@@ -61,8 +61,10 @@ impl Flight {
         };
         let has_changed = !self.watch.differences(state, after, veil, &rules.limits).unwrap_or_default().is_empty();
         let is_tool_error = error.is_tool_error();
-        // A `reconcile` read is made for this very question, and the captures may be of something else.
-        let is_unchanged = contract.reconcile.is_none() && self.watch.shows_no_change(state, after, &rules.limits);
+        // A `reconcile` read is made for this very question, and the captures may be of something else. That of
+        // Belay's file tools looks at nothing but what the captures show.
+        let captures_decide = contract.reconcile.is_none() || contract.reconciles_by_files();
+        let is_unchanged = captures_decide && self.watch.shows_no_change(state, after, &rules.limits);
         let ending = if has_changed {
             doubt("it answered with an error, yet something changed")
         } else if !is_tool_error || (is_unchanged && !self.resent) {
