@@ -259,3 +259,14 @@ approvals: { expires: 2h }",
     assert_eq!(rig.world.entries()["colour"], "blue");
     rig.assert_sound().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_access_deny_that_matches_no_tool_stops_every_call_unless_it_is_optional() {
+    for (optional, calls) in [(false, 0), (true, 1)] {
+        let deny = format!("{{ match: Charge, verdict: deny, optional: {optional} }}");
+        let rig = Rig::with_policy(&format!("access: [{{ match: '*', verdict: allow }}, {deny}]")).await;
+        let code = rig.session.govern(charge(5, "a")).await.err().map(|error| error.code());
+        assert_eq!(code, (!optional).then_some(Code::PolicyInvalid));
+        assert_eq!(rig.world.count("charge"), calls);
+    }
+}

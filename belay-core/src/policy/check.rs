@@ -190,7 +190,9 @@ impl Policy {
         let tools = tools
             .filter(|(_, rule)| rule.verdict != Verdict::Allow && !rule.optional)
             .map(|(position, rule)| ("tools", position, &rule.pattern));
-        let patterns = tools.chain(self.0.traffic.required_patterns());
+        let access = self.0.access.iter().flatten().enumerate();
+        let access = access.filter_map(|(position, rule)| Some(("access", position, rule.required_pattern()?)));
+        let patterns = tools.chain(access).chain(self.0.traffic.required_patterns());
         patterns.flat_map(|(section, position, pattern)| {
             pattern.literals().into_iter().map(move |name| (section, position, name))
         })

@@ -8,11 +8,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::uri::UriPattern;
+use super::file::is_off;
 use super::pattern::Pattern;
 use super::{Judgement, Kind, Policy, Verdict};
 use crate::contract::Contract;
 use crate::principal::grants;
-use crate::source::{Flaw, Located as _, Scalar, as_typed};
+use crate::source::{Flag, Flaw, Located as _, Scalar, as_typed};
 use crate::{Owner, Principal};
 
 /// Lets some principals use some tools, resources or prompts, or forbids it. It has one of `match`,
@@ -43,6 +44,9 @@ pub(super) struct AccessFile {
     #[serde(default)]
     scopes: Vec<String>,
     verdict: Grant,
+    /// It is no error if no tool has the name in `match`.
+    #[serde(default, skip_serializing_if = "is_off")]
+    optional: Flag,
 }
 
 /// Whether a tool reads or changes things.
@@ -73,6 +77,7 @@ pub(super) struct AccessRule {
     roles: Vec<String>,
     scopes: Vec<String>,
     denies: bool,
+    optional: bool,
 }
 
 /// What a rule is about.
@@ -140,6 +145,14 @@ impl Covers {
 }
 
 impl AccessRule {
+    /// Returns the pattern, if it has to match a tool.
+    pub(super) fn required_pattern(&self) -> Option<&Pattern> {
+        match &self.covers {
+            Covers::Tools(pattern) if self.denies && !self.optional => Some(pattern),
+            _ => None,
+        }
+    }
+
     pub(super) fn compile(written: &AccessFile) -> Result<Self, Flaw> {
         let flaw = |error: crate::Error| Flaw::new(error.to_string());
         let [version, subject] = [&written.version, &written.subject].map(|text| text.clone().map(|Scalar(text)| text));
@@ -171,6 +184,7 @@ impl AccessRule {
             roles: grants(&written.roles, "role").map_err(flaw).at("roles")?,
             scopes: grants(&written.scopes, "scope").map_err(flaw).at("scopes")?,
             denies: written.verdict == Grant::Deny,
+            optional: written.optional.0,
         })
     }
 
