@@ -254,6 +254,28 @@ pub(crate) fn dismantle(value: Value) {
     }
 }
 
+/// Returns the value with `1` for `1.0`, if it has such a number.
+pub(crate) fn with_plain_integers(value: &Value) -> Option<Value> {
+    fn integer(value: &Value) -> Option<i64> {
+        value.is_f64().then(|| decimal(value))?.filter(Decimal::is_integer)?.try_into().ok()
+    }
+    fn has_any(value: &Value) -> bool {
+        match value {
+            Value::Array(items) => items.iter().any(has_any),
+            Value::Object(members) => members.values().any(has_any),
+            other => integer(other).is_some(),
+        }
+    }
+    fn respell(value: &Value) -> Value {
+        match value {
+            Value::Array(items) => items.iter().map(respell).collect(),
+            Value::Object(members) => members.iter().map(|(key, member)| (key.clone(), respell(member))).collect(),
+            other => integer(other).map_or_else(|| other.clone(), Value::from),
+        }
+    }
+    has_any(value).then(|| respell(value))
+}
+
 /// Compares two values, with numbers compared by what they are worth: `1` equals `1.0`.
 pub(crate) fn same(a: &Value, b: &Value) -> bool {
     match (a, b) {

@@ -5,7 +5,8 @@
 //!
 //! Each capture call has a record of the steps that are at work on it. A step reads the record before its first
 //! snapshot, adds itself with its intent, and leaves with its outcome. Nobody waits for anybody: a step that has met
-//! another is only marked, and a rewind reports it as a conflict. A step's undo is listed in the same way.
+//! another is only marked, and a rewind reports it as a conflict. A step's undo is listed in the same way, and is
+//! not sent if it meets another's work between its check and its intent.
 
 use std::collections::BTreeMap;
 
@@ -45,7 +46,7 @@ impl Versions {
         Ok(())
     }
 
-    /// Makes the draft of an intent list its step on each thing.
+    /// Makes the draft of an intent list its step on each thing. Returns a step that it has met, if there is one.
     pub(crate) fn enter(
         &self,
         cx: &mut Cx<'_>,
@@ -53,8 +54,12 @@ impl Versions {
         until: Timestamp,
         limits: &Limits,
         draft: &mut Draft,
-    ) -> Result<(), Halt> {
-        self.0.iter().try_for_each(|(thing, version)| enter(cx, *thing, Some(*version), step, until, limits, draft))
+    ) -> Result<Option<StepRef>, Halt> {
+        let mut met = None;
+        for (thing, version) in &self.0 {
+            met = met.or(enter(cx, *thing, Some(*version), step, until, limits, draft)?);
+        }
+        Ok(met)
     }
 }
 
@@ -67,7 +72,7 @@ pub(crate) fn enter(
     until: Timestamp,
     limits: &Limits,
     draft: &mut Draft,
-) -> Result<(), Halt> {
+) -> Result<Option<StepRef>, Halt> {
     let by = StepRef::here(cx, step);
     let mut slot = slot(cx, thing)?;
     let mut activity = slot.value.take().unwrap_or_default();
@@ -77,9 +82,9 @@ pub(crate) fn enter(
     if activity.workers.len() >= WORKERS_MAX {
         activity.workers.remove(0);
     }
-    activity.workers.push(Worker { by: by.clone(), until, met });
+    activity.workers.push(Worker { by: by.clone(), until, met: met.clone() });
     activity.write(cx, slot, &by, limits, draft);
-    Ok(())
+    Ok(met)
 }
 
 /// How a step stops working on its things.

@@ -21,10 +21,35 @@ const CREDENTIAL_WORDS: [&str; 9] = ["auth", "bearer", "cookie", "jwt", "pass", 
 const CREDENTIAL_ENDINGS: [&str; 9] =
     ["authorization", "credential", "credentials", "key", "passphrase", "passwd", "password", "secret", "token"];
 
-/// The user and password of a URL, an HTTP credential, and tokens whose issuers mark them with a prefix.
+/// A name that ends in one of these says where something is, as `AUTH_DB` does, whatever its other words.
+const PLACE_WORDS: [&str; 16] = [
+    "database",
+    "db",
+    "dir",
+    "directory",
+    "domain",
+    "endpoint",
+    "folder",
+    "host",
+    "port",
+    "project",
+    "realm",
+    "region",
+    "server",
+    "tenant",
+    "uri",
+    "url",
+];
+/// After one of these, `key` is an identifier, as in `JIRA_PROJECT_KEY`.
+const KEYED_THINGS: [&str; 6] = ["board", "partition", "project", "space", "team", "workspace"];
+
+/// The password of a URL, or a user that has none and so may be a token; an HTTP credential, and tokens whose issuers mark them with a prefix.
 static BARE_CREDENTIALS: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let prefixes = "sk[-_]|rk_|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|eyJ|AKIA|ASIA|AIza";
-    Regex::new(&format!(r#"(://)[^/?#\s]*@|\b(?:Bearer|Basic) +[^\s"',]+|(?:^|[=\s])(?:{prefixes})[\w.-]{{12,}}"#)).ok()
+    Regex::new(&format!(
+        r#"(://[^/?#\s:]*:|://)[^/?#\s]*@|\b(?:Bearer|Basic) +[^\s"',]+|(?:^|[=\s])(?:{prefixes})[\w.-]{{12,}}"#
+    ))
+    .ok()
 });
 /// `name=value` in a query or a connection string, and `name: value` in a header or in JSON.
 static PAIRS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#"([\w.-]+)"?(?:=|: *"|: +)([^&;,?"\s]*)"#).ok());
@@ -141,7 +166,13 @@ fn names_a_credential(name: &str) -> bool {
     let name = name.to_lowercase();
     let is_credential =
         |word: &str| CREDENTIAL_WORDS.contains(&word) || CREDENTIAL_ENDINGS.iter().any(|end| word.ends_with(end));
-    name.split(|c: char| !c.is_alphanumeric()).any(is_credential)
+    let words: Vec<_> = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    match words[..] {
+        ["no", ..] => false,
+        [.., last] if PLACE_WORDS.contains(&last) => false,
+        [.., thing, "key"] if KEYED_THINGS.contains(&thing) => false,
+        _ => words.into_iter().any(is_credential),
+    }
 }
 
 fn without_credentials(value: &str) -> String {
@@ -179,6 +210,22 @@ mod tests {
                 .setting("f", &format!("ghp_{secret}"))
         };
         assert_eq!(server("tangerine-otter").settings, server("periwinkle-heron").settings);
+    }
+
+    #[test]
+    fn a_place_that_is_named_like_a_credential_still_selects_the_server() {
+        let servers = |place: &str| {
+            let server = || Server::new("MCP server");
+            [
+                server().setting("variable AUTH_DB", place),
+                server().setting("variable JIRA_PROJECT_KEY", place),
+                server().arguments(["--no-auth", place]),
+                server().setting("URL", &format!("postgres://postgres.{place}:pw@pooler/postgres")),
+            ]
+        };
+        for (one, other) in servers("live").into_iter().zip(servers("staging")) {
+            assert_ne!(one, other);
+        }
     }
 
     #[test]

@@ -67,11 +67,11 @@ pub struct Request {
     pub(crate) tool: Arc<str>,
     pub(crate) version: Option<Arc<str>>,
     pub(crate) args: Arc<Value>,
-    pub(crate) idempotency_key: Option<String>,
+    pub(crate) idempotency_key: Option<Box<str>>,
     pub(crate) attachment: Option<Attachment>,
     pub(crate) undoable: bool,
     pub(crate) pinned: Option<Arc<Value>>,
-    pub(crate) expected: Vec<Arc<Value>>,
+    pub(crate) expected: Option<Arc<Vec<Value>>>,
     pub(crate) only_compares: bool,
 }
 
@@ -89,7 +89,7 @@ impl Request {
             attachment: None,
             undoable: false,
             pinned: None,
-            expected: Vec::new(),
+            expected: None,
             only_compares: false,
         }
     }
@@ -142,13 +142,13 @@ impl Request {
     /// For an undo call, returns the snapshots of the step's captures that it may write over. A tool that finds
     /// anything else, apart from its own work, has met someone's later change and should refuse.
     pub fn expected(&self) -> impl Iterator<Item = &Value> {
-        self.expected.iter().map(Arc::as_ref)
+        self.expected.iter().flat_map(|snapshots| snapshots.iter())
     }
 
     /// Adds a snapshot to those that [`Request::expected`] returns.
     #[must_use]
-    pub fn expecting(mut self, snapshot: impl Into<Arc<Value>>) -> Self {
-        self.expected.push(snapshot.into());
+    pub fn expecting(mut self, snapshot: Value) -> Self {
+        Arc::make_mut(self.expected.get_or_insert_default()).push(snapshot);
         self
     }
 

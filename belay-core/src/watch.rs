@@ -12,7 +12,7 @@ use crate::ledger::event::{Moment, StateCaptured};
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, Halt};
 use crate::secret::Veil;
-use crate::{Digest, Limits, Request, json};
+use crate::{Digest, EffectType, Limits, Request, json};
 
 /// What the names of Belay's own file tools begin with.
 pub(crate) const FILE_TOOLS: &str = "belay.files.";
@@ -27,7 +27,7 @@ pub(crate) struct Watch {
     is_of_made: bool,
     taken: Vec<Snapshot>,
     /// Earlier snapshots, for a tool that has to answer in the form that they have.
-    recorded: Vec<Arc<Value>>,
+    recorded: Option<Arc<Vec<Value>>>,
     /// The snapshots are to be kept, so no digest may stand in for their content.
     pub(crate) in_full: bool,
 }
@@ -44,7 +44,7 @@ impl Watch {
             .filter(|(_, capture)| capture.is_watched())
             .filter_map(call_of)
             .collect();
-        Self { contract, calls, is_of_made: false, taken: Vec::new(), recorded: Vec::new(), in_full: false }
+        Self { contract, calls, is_of_made: false, taken: Vec::new(), recorded: None, in_full: false }
     }
 
     /// Watches what a step made, with the calls that its undo holds by name.
@@ -78,7 +78,7 @@ impl Watch {
     /// Has Belay's file tools answer in the form of these snapshots, which an earlier release may have taken.
     pub(crate) fn compare_with(&mut self, sets: &[&Value]) {
         if self.iter().any(|(_, call)| call.tool.starts_with(FILE_TOOLS)) {
-            self.recorded = sets.iter().flat_map(|by_name| each_snapshot(by_name)).collect();
+            self.recorded = Some(snapshots_in(sets));
         }
     }
 
@@ -140,6 +140,27 @@ impl Watch {
         differences.into_iter().map(redact).collect()
     }
 
+    /// Says whether the snapshots show that something has changed since those in `earlier`.
+    pub(crate) fn shows_change(&self, earlier: &Value, found: &[Snapshot], limits: &Limits) -> bool {
+        self.iter().zip(found).any(|((capture, _), found)| match (earlier.get(&*capture.name), found) {
+            (Some(earlier), Ok((found, _))) => capture.has_changed([earlier, found], limits),
+            _ => false,
+        })
+    }
+
+    /// Says whether the captures would show the call's effect, given their snapshots from before it.
+    ///
+    /// A call that creates, spends, sends or executes may well capture something else, such as the customer that
+    /// it charges. So there a capture counts only if the undo reads it, it has a `compare`, or it found nothing yet.
+    pub(crate) fn would_show_effect(&self, before: &Value) -> bool {
+        let acts_in_place =
+            |effect: &EffectType| matches!(effect, EffectType::Update | EffectType::Delete | EffectType::Read);
+        let is_of_target =
+            |capture: &Capture| capture.is_narrowed() || before.get(&*capture.name).is_some_and(Value::is_null);
+        self.contract.effects.iter().all(|effect| acts_in_place(&effect.kind))
+            || self.iter().any(|(capture, _)| is_of_target(capture) || self.contract.undo_reads(&capture.name))
+    }
+
     /// Says whether the snapshots prove that nothing has changed since those in `earlier`.
     pub(crate) fn shows_no_change(&self, earlier: &Value, found: &[Snapshot], limits: &Limits) -> bool {
         let is_same = |((capture, _), found): ((&Capture, _), &Snapshot)| match (earlier.get(&*capture.name), found) {
@@ -158,19 +179,23 @@ impl Watch {
     }
 
     /// Does what [`Capture::leftovers`] does for each capture. All the values have their snapshots by name.
-    pub(crate) fn leftovers(
+    /// `exempt` gives further fields to ignore in the snapshots of a capture call.
+    pub(crate) fn leftovers<'a>(
         &self,
         sights: &[[&Value; 2]],
         changes: &[[&Value; 2]],
-        keys: Option<&BTreeSet<&str>>,
+        exempt: impl Fn(&ToolCall) -> &'a [String],
     ) -> Vec<(&Capture, Leftover)> {
         let mut leftovers = Vec::new();
-        for (capture, _) in self.iter() {
+        for (capture, call) in self.iter() {
             let sights: Option<Vec<_>> = sights.iter().map(|sight| of_capture(capture, *sight)).collect();
             let Some(sights) = sights else { continue };
             let changes: Vec<_> = changes.iter().filter_map(|change| of_capture(capture, *change)).collect();
-            leftovers
-                .extend(capture.leftovers(&sights, &changes, keys).into_iter().map(|leftover| (capture, leftover)));
+            let found = match exempt(call) {
+                [] => capture.leftovers(&sights, &changes),
+                fields => capture.ignoring(fields).leftovers(&sights, &changes),
+            };
+            leftovers.extend(found.into_iter().map(|leftover| (capture, leftover)));
         }
         leftovers
     }
@@ -211,7 +236,8 @@ pub(crate) fn of_capture<'a>(capture: &Capture, [earlier, later]: [&'a Value; 2]
     Some([earlier.get(&*capture.name)?, later.get(&*capture.name)?])
 }
 
-/// Lists the snapshots of a set that has them by name.
-pub(crate) fn each_snapshot(by_name: &Value) -> impl Iterator<Item = Arc<Value>> {
-    by_name.as_object().into_iter().flatten().map(|(_, snapshot)| Arc::new(snapshot.clone()))
+/// Lists the snapshots of sets that have them by name.
+pub(crate) fn snapshots_in(sets: &[&Value]) -> Arc<Vec<Value>> {
+    let named = sets.iter().filter_map(|by_name| by_name.as_object()).flatten();
+    Arc::new(named.map(|(_, snapshot)| snapshot.clone()).collect())
 }

@@ -20,6 +20,8 @@ pub(crate) struct Caller {
     pub(crate) meta: Object,
     pub(crate) ear: Ear,
     pub(crate) cancelled: CancellationToken,
+    /// The client will not read the answer.
+    pub(crate) left: CancellationToken,
     /// Set once the call has reached the transport.
     pub(crate) dispatched: AtomicBool,
     /// The server's own words, if it said no: an `isError` result, or a protocol error.
@@ -50,7 +52,7 @@ impl Caller {
         let ear = Ear { progress_token: meta.remove(hop::PROGRESS), logs, notes };
         meta.retain(|key, _| !hop::ALL.contains(&key.as_str()) && !key.starts_with("belay/"));
         let dispatched = AtomicBool::new(false);
-        (Self { meta, ear, cancelled, dispatched, rejection: OnceLock::new() }, heard)
+        (Self { meta, ear, cancelled, left: CancellationToken::new(), dispatched, rejection: OnceLock::new() }, heard)
     }
 }
 

@@ -64,3 +64,33 @@ async fn steps_that_follow_each_other_or_touch_other_things_do_not_conflict() {
     assert!(rig.rewind(Rewind::all()).await.is_fully_verified());
     assert_eq!(rig.world.entries(), start());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_during_a_rewinds_check_survives() {
+    let rig = Rig::new().await;
+    let other = rig.elsewhere().start(agent()).await.unwrap();
+    rig.run(set("colour", "blue")).await;
+    rig.world.quirk_once("get", Quirk::Slow(SECOND));
+    let write = async {
+        tokio::time::sleep(SECOND / 2).await;
+        done(other.govern(set("colour", "green")).await.unwrap());
+    };
+    let (classes, ()) = tokio::join!(rig.classes(Rewind::all()), write);
+    assert_eq!(classes, [Class::Conflict]);
+    assert_eq!(rig.world.entries(), json!({ "colour": "green" }));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_undo_that_lands_on_another_sessions_write_says_so() {
+    let rig = Rig::new().await;
+    let other = rig.elsewhere().start(agent()).await.unwrap();
+    rig.run(set("colour", "blue")).await;
+    rig.world.quirk_once("set", Quirk::Late(SECOND));
+    let write = async {
+        tokio::time::sleep(SECOND / 2).await;
+        done(other.govern(set("colour", "green")).await.unwrap());
+    };
+    let (report, ()) = tokio::join!(rig.rewind(Rewind::all()), write);
+    assert_eq!(rig.world.entries(), start());
+    assert!(!report.is_fully_verified() && report.steps[0].detail.contains(other.id().as_str()), "{report}");
+}

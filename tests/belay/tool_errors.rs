@@ -77,6 +77,27 @@ async fn it_is_a_failure_if_the_captures_show_no_change() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_capture_of_something_else_is_no_evidence() {
+    let rig = Rig::with_contracts(&[("charge", "capture: { as: colour, tool: get, args: { key: colour } }")], "").await;
+    rig.world.quirk_once("charge", after_effect());
+    unknown(rig.govern(charge(10, "r1")).await);
+    assert!(matches!(rig.govern(charge(10, "r2")).await, Outcome::Pending(_)));
+    assert_eq!(rig.world.shop().charges, [10]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_that_spells_a_number_otherwise_is_the_same_call() {
+    for [first, second] in [[json!(10), json!(10.0)], [json!(10.0), json!(10)]] {
+        let rig = Rig::new().await;
+        let call = |amount: Value| Call::new("set", json!({ "key": "size", "value": [amount] }));
+        rig.world.quirk_once("set", after_effect());
+        unknown(rig.govern(call(first)).await);
+        assert!(matches!(rig.govern(call(second)).await, Outcome::Pending(_)));
+        assert_eq!(rig.world.count("set"), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn it_is_a_failure_if_the_contract_knows_the_error() {
     let rig = Rig::with_contracts(&[("charge", CLEAN)], "").await;
     rig.world.quirk_once("charge", before_effect("card declined"));

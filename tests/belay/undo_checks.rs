@@ -12,6 +12,8 @@ const CITY: &str = "city: $state.before.city";
 /// One record, whose `rev` counts its writes. `patch` changes some fields, and `replace` drops the rest.
 struct Book {
     record: Arc<Mutex<Value>>,
+    /// What the next `delete` answers with, in place of acting.
+    delete_error: Arc<Mutex<Option<CallError>>>,
     session: Session,
     operator: Operator,
 }
@@ -22,11 +24,14 @@ impl Book {
         let write = |keeps: bool| {
             let record = record.clone();
             move |fields: Value| {
+                let refuses = fields["refuse"] == true;
                 write(&mut record.lock().unwrap(), fields, keeps);
-                async { Ok(json!({ "id": 7 })) }
+                async move { if refuses { Err(CallError::rejected("no")) } else { Ok(json!({ "id": 7 })) } }
             }
         };
         let (read, delete) = (record.clone(), record.clone());
+        let delete_error = Arc::new(Mutex::new(None));
+        let next_error = delete_error.clone();
         let tools = Tools::new()
             .read("get", move |_: Value| {
                 let found = Some(read.lock().unwrap().clone()).filter(|record| !record.is_null());
@@ -36,13 +41,21 @@ impl Book {
             .mutation("replace", write(false))
             .mutation("create", write(false))
             .mutation("delete", move |_: Value| {
-                delete.lock().unwrap().take();
-                async { Ok(()) }
+                let error = next_error.lock().unwrap().take();
+                if error.is_none() {
+                    delete.lock().unwrap().take();
+                }
+                async { error.map_or(Ok(()), Err) }
             });
         let contracts =
             ContractSet::from_yaml(&contracts.iter().map(|(tool, rest)| contract(tool, rest)).collect::<String>());
         let governor = Governor::builder().contracts(contracts.unwrap()).transport(tools).build().unwrap();
-        Self { record, session: governor.start(agent()).await.unwrap(), operator: governor.operator(person()) }
+        Self {
+            record,
+            delete_error,
+            session: governor.start(agent()).await.unwrap(),
+            operator: governor.operator(person()),
+        }
     }
 
     async fn call(&self, tool: &str, args: Value) -> Done {
@@ -217,4 +230,77 @@ async fn an_error_that_the_contract_does_not_know_is_no_proof_of_absence() {
     let report = book.rewind(Rewind::all()).await;
     assert_eq!(report.summary(), "fully rewound: 1 undone (1 unchecked)");
     assert!(report.steps[0].detail.contains("`absent_if`"), "{report}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_later_change_to_any_field_that_the_step_changed_is_a_conflict() {
+    let book = Book::with(&[patch("ignore: [rev]", "replace", STREET)]).await;
+    book.move_house().await;
+    book.edit(json!({ "city": "Bonn" }));
+    assert_eq!(classes(&book.rewind(Rewind::all()).await), [Class::Conflict]);
+    assert_eq!(book.field("city"), "Bonn");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_later_steps_have_left_behind_is_no_conflict_for_an_older_one() {
+    let book = Book::with(&[patch("", "patch", STREET)]).await;
+    book.move_house().await;
+    book.call("patch", json!({ "street": "Last Ln", "city": "Bonn" })).await;
+    assert_eq!(classes(&book.rewind(Rewind::all()).await), [Class::Incomplete; 2]);
+    assert_eq!(book.field("street"), "Old St");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_persons_field_that_the_undo_wipes_is_reported_with_its_value() {
+    let book = Book::with(&[patch("ignore: [rev]", "replace", &format!("{STREET}, {CITY}"))]).await;
+    book.move_house().await;
+    book.edit(json!({ "phone": "555" }));
+    for rewind in [Rewind::all(), Rewind::all().dry_run(), Rewind::all()] {
+        let report = book.rewind(rewind).await;
+        assert_eq!(classes(&report), [Class::Incomplete]);
+        assert!(report.to_string().contains(r#"phone: expected "555", found nothing"#), "{report}");
+    }
+    book.edit(json!({ "phone": "555" }));
+    assert!(book.rewind(Rewind::all()).await.is_fully_rewound());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_undo_that_is_taken_up_again_looks_at_the_created_record_again() {
+    let made = format!("capture: {{ as: made, tool: get, args: {{ id: $result.id }}, {ABSENT} }}");
+    let undo = "undo: [{ tool: patch, args: { archived: true } }, { tool: delete }]";
+    for is_edited in [false, true] {
+        let book = Book::with(&[("create", format!("{made}, {undo}"))]).await;
+        book.call("create", json!({ "city": "Rome" })).await;
+        *book.delete_error.lock().unwrap() = Some(CallError::rejected("busy"));
+        assert_eq!(classes(&book.rewind(Rewind::all()).await), [Class::Failed]);
+        if is_edited {
+            book.edit(json!({ "note": "a day of work" }));
+        }
+        assert_eq!(book.rewind(Rewind::all()).await.is_fully_rewound(), !is_edited);
+        assert_eq!(book.field("note").is_string(), is_edited);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nor_is_an_idempotent_undo_sent_again_over_an_edit() {
+    let made = format!("capture: {{ as: made, tool: get, args: {{ id: $result.id }}, {ABSENT} }}");
+    let delete = ("delete", "idempotent: true, undo: { tool: create }".to_owned());
+    for is_edited in [false, true] {
+        let book = Book::with(&[create(&made), delete.clone()]).await;
+        book.call("create", json!({ "city": "Rome" })).await;
+        *book.delete_error.lock().unwrap() = Some(CallError::tool_error("busy"));
+        assert_eq!(classes(&book.rewind(Rewind::all()).await), [Class::Indeterminate]);
+        if is_edited {
+            book.edit(json!({ "note": "a day of work" }));
+        }
+        assert_eq!(book.rewind(Rewind::all()).await.is_fully_rewound(), !is_edited);
+        assert_eq!(book.field("note").is_string(), is_edited);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_is_not_believed_if_any_captured_field_has_changed() {
+    let book = Book::with(&[patch("ignore: [rev]", "patch", STREET)]).await;
+    unknown(book.session.govern(Call::new("patch", json!({ "city": "Rome", "refuse": true }))).await.unwrap());
+    assert_eq!(book.field("city"), "Rome");
 }

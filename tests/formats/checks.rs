@@ -84,6 +84,9 @@ async fn goes_on(fixture: &Fixture, store: impl Store) {
     is(fresh.govern(charge("o-new", 201)).await.unwrap(), Code::PolicyDenied);
     assert!(matches!(fresh.govern(charge("o-new", 200)).await.unwrap(), Outcome::Pending(_)));
     is(fresh.govern(charge("o-retry", 20)).await.unwrap(), Code::StepIndeterminate);
+    // The key was used on nobody's behalf, so for a tenant it is new, and the call meets the budget.
+    let tenant = governor.start(bot.clone().on_behalf_of("ana").unwrap()).await.unwrap();
+    is(tenant.govern(charge("o-small", 201)).await.unwrap(), Code::PolicyDenied);
     let rogue = governor.start(principal("rogue")).await.unwrap();
     is(rogue.govern(set("motto", "mine")).await.unwrap(), Code::Halted);
 

@@ -9,6 +9,7 @@
 mod client;
 mod clients;
 mod conformance;
+mod drafts;
 mod filesystem;
 mod git;
 mod installed;

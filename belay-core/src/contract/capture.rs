@@ -5,10 +5,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::holds_for;
+use super::undo::shows_nothing;
 use crate::expr::{Expr, Path, Segment, Template};
 use crate::ledger::Payload;
 use crate::secret::{Place, Veil};
-use crate::{CallError, Limits};
+use crate::{CallError, Code, Limits};
 
 /// One of a contract's captures.
 #[derive(Clone, Debug)]
@@ -46,6 +47,11 @@ impl Capture {
         !self.dry_run && !matches!(self.compare, Compare::Nothing)
     }
 
+    /// Says whether the contract names the part that matters, with `compare`.
+    pub(crate) fn is_narrowed(&self) -> bool {
+        matches!(self.compare, Compare::Expr(_))
+    }
+
     /// Says whether each compared part lies within one of these `$state` paths.
     pub(super) fn is_covered_by(&self, paths: &[&Path]) -> bool {
         let covered = |part: &[Segment]| {
@@ -65,6 +71,7 @@ impl Capture {
         let mut value = match reply {
             Ok(value) => as_object(value),
             Err(error @ CallError::Rejected(_)) if holds_for(self.absent_if.as_ref(), &error, limits) => Value::Null,
+            Err(error) if self.is_verification && error.code() == Code::UpstreamNotFound => Value::Null,
             Err(CallError::Rejected(_)) if self.keeps_errors => error_snapshot(),
             Err(error) => return Err(format!("`{}` failed: {}", self.tool, veil.error(error))),
         };
@@ -76,6 +83,12 @@ impl Capture {
     /// Says whether a snapshot only stands for an error, which may have been an outage.
     pub(crate) fn is_error(&self, snapshot: &Value) -> bool {
         self.keeps_errors && *snapshot == error_snapshot()
+    }
+
+    /// Says whether a snapshot shows that there is no such thing.
+    pub(crate) fn is_absent(&self, snapshot: &Value) -> bool {
+        let unwrapped = snapshot.get("value").filter(|_| snapshot.as_object().is_some_and(|it| it.len() == 1));
+        snapshot.is_null() || (self.is_verification && shows_nothing(unwrapped.unwrap_or(snapshot)))
     }
 
     pub(crate) fn is_verification(&self) -> bool {

@@ -74,18 +74,13 @@ impl Capture {
 
     /// Says whether anything differs that the contract has not exempted, also outside the paths that the undo reads.
     pub(crate) fn has_changed(&self, sight: Sight<'_>, limits: &Limits) -> bool {
-        !self.differences(sight[0], sight[1], limits).is_empty() || !self.leftovers(&[sight], &[sight], None).is_empty()
+        !self.differences(sight[0], sight[1], limits).is_empty() || !self.leftovers(&[sight], &[sight]).is_empty()
     }
 
     /// Lists the places that differ in each of the `sights` and in one of the `changes`, with the values of the first
-    /// sight. With `keys`, only fields that have one of those names count. An explicit `compare` leaves nothing over.
-    pub(crate) fn leftovers(
-        &self,
-        sights: &[Sight<'_>],
-        changes: &[Sight<'_>],
-        keys: Option<&BTreeSet<&str>>,
-    ) -> Vec<Leftover> {
-        let mut search = Search { ignore: &self.ignore, keys, sights: sights.len(), found: Vec::new() };
+    /// sight. An explicit `compare` leaves nothing over.
+    pub(crate) fn leftovers(&self, sights: &[Sight<'_>], changes: &[Sight<'_>]) -> Vec<Leftover> {
+        let mut search = Search { ignore: &self.ignore, sights: sights.len(), found: Vec::new() };
         if matches!(self.compare, Compare::Paths(_) | Compare::Whole) {
             let pairs: Vec<_> = sights.iter().chain(changes).map(|pair| pair.map(Some)).collect();
             search.visit(&self.path(), "", &pairs);
@@ -96,7 +91,7 @@ impl Capture {
 
 /// Lists the fields in which two snapshots differ, whatever a contract says of them.
 pub(crate) fn changed_fields(sight: Sight<'_>, changes: &[Sight<'_>]) -> Vec<String> {
-    let mut search = Search { ignore: &[], keys: None, sights: 1, found: Vec::new() };
+    let mut search = Search { ignore: &[], sights: 1, found: Vec::new() };
     let pairs: Vec<_> = [sight].iter().chain(changes).map(|pair| pair.map(Some)).collect();
     search.visit("", "", &pairs);
     search.found.into_iter().map(|leftover| leftover.field).collect()
@@ -104,7 +99,7 @@ pub(crate) fn changed_fields(sight: Sight<'_>, changes: &[Sight<'_>]) -> Vec<Str
 
 struct Search<'a> {
     ignore: &'a [String],
-    keys: Option<&'a BTreeSet<&'a str>>,
+
     /// How many of the pairs are sights. The rest are changes.
     sights: usize,
     found: Vec<Leftover>,
@@ -134,11 +129,10 @@ impl Search<'_> {
                     self.visit(&format!("{path}[{at}]"), field, &items);
                 }
             }
-            _ if self.keys.is_none_or(|keys| field.rsplit('.').next().is_some_and(|key| keys.contains(key))) => {
+            _ => {
                 let difference = Difference { path: path.into(), expected: expected.cloned(), found: found.cloned() };
                 self.found.push(Leftover { field: field.into(), difference });
             }
-            _ => {}
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Makes a step's undo concrete. That happens once, when the step commits, because the values that
 //! it is built from may change later.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
@@ -101,20 +101,6 @@ impl Undo {
         }
         Some(Self { calls, captures, verification })
     }
-
-    /// Lists every key in the arguments of its calls. The undo may write any field that has such a name.
-    pub(crate) fn keys(&self) -> BTreeSet<&str> {
-        let mut keys = BTreeSet::new();
-        let mut values: Vec<&Value> = self.calls.iter().map(|call| &*call.args).collect();
-        while let Some(value) = values.pop() {
-            values.extend(value.as_array().into_iter().flatten());
-            for (key, member) in value.as_object().into_iter().flatten() {
-                keys.insert(key.as_str());
-                values.push(member);
-            }
-        }
-        keys
-    }
 }
 
 /// What a check that has not failed shows of an undo.
@@ -153,7 +139,7 @@ impl Verification {
         let passes = match self.expect.get(0) {
             Some(expected) if expected.is_object() => includes(&as_object(found), expected),
             Some(expected) => json::same(&found, expected),
-            None => !self.not_found || is_empty(&found) || found.get("existed") == Some(&false.into()),
+            None => !self.not_found || shows_nothing(&found),
         };
         passes
             .then_some(Checked::Verified)
@@ -170,12 +156,13 @@ fn includes(found: &Value, expected: &Value) -> bool {
     }
 }
 
-fn is_empty(value: &Value) -> bool {
+/// Says whether an answer is one that `expect: not_found` accepts.
+pub(super) fn shows_nothing(value: &Value) -> bool {
     match value {
         Value::Null => true,
         Value::String(text) => text.is_empty(),
         Value::Array(items) => items.is_empty(),
-        Value::Object(members) => members.is_empty(),
+        Value::Object(members) => members.is_empty() || members.get("existed") == Some(&false.into()),
         Value::Bool(_) | Value::Number(_) => false,
     }
 }
@@ -208,6 +195,10 @@ impl Contract {
     /// Says whether the contract vouches that an undo call to `tool` has changed nothing when it gives this error.
     pub(crate) fn undo_is_rejected_by(&self, tool: &str, error: &CallError, limits: &Limits) -> bool {
         self.undo.iter().any(|rule| *rule.tool == *tool && holds_for(rule.rejected_if.as_ref(), error, limits))
+    }
+
+    pub(crate) fn undo_reads(&self, capture: &str) -> bool {
+        self.undo.iter().flat_map(UndoRule::paths).any(|path| path.reads_capture(capture))
     }
 
     pub(crate) fn undo_reads_result(&self) -> bool {

@@ -18,8 +18,6 @@ use crate::state::LostUndo;
 use crate::watch::{FILE_TOOLS, Watch};
 use crate::{Difference, Error, Limits, Rules, Timestamp, json};
 
-/// Belay's own file tools check what they write over, and finish what an earlier call of theirs has left half done.
-
 /// A step's undo, with all that the ledger holds for checking it.
 #[derive(Debug)]
 pub(super) struct Loaded {
@@ -32,6 +30,8 @@ pub(super) struct Loaded {
     pub(super) before: Value,
     /// What the captures of both watches saw right after the step.
     pub(super) after: Value,
+    /// What the step made, as an undo that stopped part of the way left it.
+    pub(super) last_seen_made: Value,
     pub(super) overlapped: Option<StepRef>,
     /// All its calls go to Belay's own file tools, so any of them may be sent again at any time.
     pub(super) is_resumable: bool,
@@ -39,6 +39,7 @@ pub(super) struct Loaded {
     pub(super) incomplete: Option<[Value; 2]>,
     /// What the last forced undo set out to write over.
     pub(super) saved: Value,
+    pub(super) is_forced: bool,
     pub(super) restarts: u64,
     vouched: bool,
     /// Its captures showed, right after the step, that it had changed nothing.
@@ -109,6 +110,8 @@ impl Loaded {
         let incomplete = (!progress.after_undo.is_empty()).then(around_undo).transpose()?;
         let no_effect = past.progress.no_effect && !past.progress.vouched;
         Ok(Self {
+            last_seen_made: load(cx, &progress.interrupted, &made, rules)?,
+            is_forced: !past.overwritten.is_empty(),
             contract,
             made,
             after,
@@ -148,9 +151,9 @@ impl Loaded {
         self.done >= self.undo.calls.len()
     }
 
-    /// Says whether the undo may have to start at its first call, and so needs a look at what the step made.
-    pub(super) fn may_start(&self) -> bool {
-        self.done == 0 || self.no_effect
+    /// Says whether an undo call may have to be sent, which needs a look at what the step made.
+    pub(super) fn may_send(&self) -> bool {
+        !self.is_all_sent() || self.no_effect
     }
 
     /// Says whether an earlier rewind has left a resumable undo unfinished. Nobody's word makes such a call done.

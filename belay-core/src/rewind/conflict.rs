@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::check::{Course, Loaded, conflict};
 use super::{Run, StepReport};
-use crate::contract::{Snapshot, changed_fields};
+use crate::contract::{Snapshot, ToolCall, changed_fields};
 use crate::watch::{fingerprint, of_capture};
 use crate::{Digest, Limits};
 
-/// The fields, such as a revision, that this rewind's own undo calls have moved on, by capture call. To an older
-/// step that made the thing, those are nobody's change.
+/// The fields, such as a revision, that the later steps of this rewind or their undo calls have left changed, by
+/// capture call. To an older step, those are nobody else's change.
 #[derive(Debug, Default)]
 pub(super) struct Bumped(BTreeMap<Digest, Vec<String>>);
 
@@ -21,7 +21,8 @@ impl Bumped {
         for (capture, call) in loaded.watch.iter() {
             let restored = of_capture(capture, [&loaded.before, around_undo[1]]);
             let Some((restored, undone)) = restored.zip(of_capture(capture, around_undo)) else { continue };
-            let fields = changed_fields(restored, &[undone]);
+            let done = of_capture(capture, [&loaded.before, &loaded.after]).unwrap_or(undone);
+            let fields = changed_fields(restored, &[done, undone]);
             if !fields.is_empty() {
                 let known = self.0.entry(fingerprint(call)).or_default();
                 known.extend(fields);
@@ -30,24 +31,30 @@ impl Bumped {
             }
         }
     }
+
+    pub(super) fn of(&self, call: &ToolCall) -> &[String] {
+        self.0.get(&fingerprint(call)).map_or(&[], Vec::as_slice)
+    }
 }
 
 impl Loaded {
-    /// Looks again at a course that would begin the undo. `now` and `made` are the snapshots of the two watches.
+    /// Looks again at a course that would send an undo call. `now` and `made` are the snapshots of the two watches.
     pub(super) fn reconsider(&self, course: Course, now: &[Snapshot], made: &[Snapshot], run: &Run) -> Course {
-        if !matches!(course, Course::Send { from: 0, forced: false })
-            || self.is_half_done()
-            || self.undo.calls.is_empty()
-        {
+        if self.is_half_done() || self.undo.calls.is_empty() {
             return course;
         }
-        let found = self
-            .overlap()
-            .or_else(|| self.written_field(now))
-            .or_else(|| self.change_to_made(made, &run.bumped, &run.rules.limits));
+        let change_to_made = || self.change_to_made(made, &run.bumped, &run.rules.limits);
+        let (from, found) = match course {
+            Course::Send { from: 0, forced: false } => {
+                (0, self.overlap().or_else(|| self.written_field(now, &run.bumped)).or_else(change_to_made))
+            }
+            Course::Send { from, forced: false } => (from, change_to_made()),
+            Course::Lost { untouched } => return Course::Lost { untouched: untouched && change_to_made().is_none() },
+            other => return other,
+        };
         match found {
             None => course,
-            Some(_) if run.request.force => Course::Send { from: 0, forced: true },
+            Some(_) if run.request.force => Course::Send { from, forced: true },
             Some(report) => Course::Stop(report),
         }
     }
@@ -59,11 +66,11 @@ impl Loaded {
         Some(conflict(&cause, Vec::new()))
     }
 
-    /// Finds a later change to a field that the step changed, and that the undo names without reading its old value.
-    fn written_field(&self, now: &[Snapshot]) -> Option<StepReport> {
+    /// Finds a later change to a field that the step changed. The undo may write it without reading its old value.
+    fn written_field(&self, now: &[Snapshot], bumped: &Bumped) -> Option<StepReport> {
         let now = self.watch.by_name(now);
         let changed =
-            self.watch.leftovers(&[[&self.after, &now]], &[[&self.before, &self.after]], Some(&self.undo.keys()));
+            self.watch.leftovers(&[[&self.after, &now]], &[[&self.before, &self.after]], |call| bumped.of(call));
         let differences: Vec<_> = changed.into_iter().map(|(_, leftover)| leftover.difference).collect();
         let differences = self.watch.redacted(differences, &self.veil);
         (!differences.is_empty()).then(|| conflict("it has been changed since the step", differences))
@@ -76,7 +83,7 @@ impl Loaded {
         };
         let mut differences = Vec::new();
         for ((capture, call), now) in self.made.iter().zip(now) {
-            let Some(after) = self.after.get(&*capture.name) else {
+            let Some(after) = self.last_seen_made.get(&*capture.name).or(self.after.get(&*capture.name)) else {
                 return unknown(&format!("the ledger has no `{}` snapshot to compare with", capture.name));
             };
             match now {
@@ -84,10 +91,9 @@ impl Loaded {
                 Ok((now, _)) if capture.is_error(now) && !capture.is_error(after) => {
                     return unknown(&format!("`{}` answers with an error", call.tool));
                 }
-                Ok((now, _)) => {
-                    let bumped = bumped.0.get(&fingerprint(call)).map_or(&[][..], Vec::as_slice);
-                    differences.extend(capture.ignoring(bumped).differences(after, now, limits));
-                }
+                // An undo call that has been sent may be why it is gone, and then there is no edit left to lose.
+                Ok((now, _)) if (self.done > 0 || self.lost.is_some()) && capture.is_absent(now) => {}
+                Ok((now, _)) => differences.extend(capture.ignoring(bumped.of(call)).differences(after, now, limits)),
             }
         }
         let differences = self.made.redacted(differences, &self.veil);

@@ -51,7 +51,7 @@ impl Forecast {
         let limits = &run.rules.limits;
         if self.made.is_none() {
             self.made =
-                Some(if loaded.may_start() { loaded.made.look(cx, &mut loaded.veil, limits)? } else { Vec::new() });
+                Some(if loaded.may_send() { loaded.made.look(cx, &mut loaded.veil, limits)? } else { Vec::new() });
         }
         let calls = loaded.watch.iter().chain(loaded.made.iter());
         let known: Vec<_> = calls.map(|(_, call)| self.restored.get(&fingerprint(call))).collect();
@@ -71,7 +71,8 @@ impl Forecast {
             Course::Send { from, forced: false } => (from, "nothing is in the way"),
             Course::Send { from, forced: true } => (from, "it would write over a change made since the step"),
             Course::Verify if let Some([before_undo, after_undo]) = &loaded.incomplete => {
-                match loaded.not_back(&loaded.watch.by_name(&now), [before_undo, after_undo]) {
+                run.bumped.note(loaded, [before_undo, after_undo]);
+                match loaded.not_back(&loaded.watch.by_name(&now), [before_undo, after_undo], &run.bumped) {
                     Some(report) => return Ok(report),
                     None => (loaded.undo.calls.len(), "what its undo had left is back"),
                 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::claim::StepRef;
 use crate::ledger::Event;
 use crate::ledger::event::{CompensationFailed, CompensationOvertaken};
 use crate::machine::{Cx, Draft, Durable, Halt};
@@ -27,6 +28,8 @@ pub(super) struct Lease {
     pub(super) freed: Vec<Freed>,
     /// The step whose undo call the outbox ends, and the things that it worked on.
     pub(super) leaving: Option<(u64, Vec<Digest>)>,
+    /// A step whose undo call ran at the same time as another session's step on the same thing, and that other step.
+    pub(super) overlapped: Option<(u64, StepRef)>,
     pub(super) limits: Limits,
     /// Proof that the commit made last has landed.
     pub(super) landed: Option<Durable>,
@@ -71,14 +74,14 @@ impl Lease {
     }
 
     /// Halts until the outbox is in the store.
-    pub(super) fn flush(&self, cx: &mut Cx<'_>) -> Result<(), Halt> {
+    pub(super) fn flush(&mut self, cx: &mut Cx<'_>) -> Result<(), Halt> {
         let draft = self.draft(cx)?;
         if draft.is_empty() { Ok(()) } else { Err(Halt::Commit(draft)) }
     }
 
     /// Returns the outbox, to which the caller adds what only the holder may write. A rewind that
     /// has lost its hold or its caller records what it did, and stops.
-    pub(super) fn proceed(&self, cx: &mut Cx<'_>) -> Result<Draft, Halt> {
+    pub(super) fn proceed(&mut self, cx: &mut Cx<'_>) -> Result<Draft, Halt> {
         if self.is_held(cx) && !cx.answered() {
             return self.draft(cx);
         }
@@ -90,7 +93,7 @@ impl Lease {
         Err(Error::new(Code::RewindInProgress, message).into())
     }
 
-    fn draft(&self, cx: &mut Cx<'_>) -> Result<Draft, Halt> {
+    fn draft(&mut self, cx: &mut Cx<'_>) -> Result<Draft, Halt> {
         let mut draft = self.outbox.clone();
         // What an overtaken rewind has concluded may be out of date, and is for the next one to find.
         // Only the answers to its own calls stay true whatever that one has done since.
@@ -111,8 +114,10 @@ impl Lease {
             }
             return Ok(draft);
         }
-        if let Some((step, things)) = &self.leaving {
-            overlap::leave(cx, things, *step, Leaving::Settled, &self.limits, &mut draft)?;
+        if let Some((step, things)) = &self.leaving
+            && let Some(other) = overlap::leave(cx, things, *step, Leaving::Settled, &self.limits, &mut draft)?
+        {
+            self.overlapped = Some((*step, other));
         }
         let mut steps_by_call: BTreeMap<Digest, Vec<u64>> = BTreeMap::new();
         for freed in &self.freed {

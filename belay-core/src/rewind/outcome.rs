@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::check::Loaded;
+use super::conflict::Bumped;
 use super::{Class, StepReport};
 use crate::contract::{Capture, Checked, Leftover, Snapshot};
 use crate::watch::of_capture;
@@ -12,15 +13,24 @@ use crate::{Limits, json};
 
 impl Loaded {
     /// Reports what the step or its undo changed, and is not as it was before. What only others have changed is
-    /// theirs. `around_undo` has the snapshots from right before the undo and right after it.
-    pub(super) fn not_back(&self, now: &Value, around_undo: [&Value; 2]) -> Option<StepReport> {
+    /// theirs, unless the undo has written over it. `around_undo` has the snapshots from right before the undo and
+    /// right after it.
+    pub(super) fn not_back(&self, now: &Value, around_undo: [&Value; 2], bumped: &Bumped) -> Option<StepReport> {
+        let [before_undo, after_undo] = around_undo;
+        let mut leftovers = Vec::new();
+        if !self.is_forced && !self.is_resumable {
+            let since_step = [&self.after, before_undo];
+            leftovers = self.watch.leftovers(&[[before_undo, now], around_undo], &[since_step], |call| bumped.of(call));
+        }
+        let overwrote = if leftovers.is_empty() { "and " } else { "wrote over a change made since the step, and " };
         // On a later look, only what the undo had left counts. The rest may since have gone back further.
-        let sights = [[&self.before, now], [&self.before, around_undo[1]]];
-        let leftovers = self.watch.leftovers(&sights, &[[&self.before, &self.after], around_undo], None);
+        let sights = [[&self.before, now], [&self.before, after_undo]];
+        leftovers.extend(self.watch.leftovers(&sights, &[[&self.before, &self.after], around_undo], |_| &[]));
         let advice = self.advice(&leftovers)?;
         let differences = leftovers.into_iter().map(|(_, leftover)| leftover.difference).collect();
-        let detail =
-            format!("its undo ran, and did not put everything back; mend that by hand, and rewind again{advice}");
+        let detail = format!(
+            "its undo ran, {overwrote}did not put everything back; mend that by hand, and rewind again{advice}"
+        );
         Some(StepReport {
             differences: self.watch.redacted(differences, &self.veil),
             ..StepReport::new(Class::Incomplete, detail)

@@ -17,9 +17,10 @@ use crate::ledger::event::{
 };
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Halt, Input};
+use crate::overlap::Versions;
 use crate::secret::Place;
 use crate::state::LostUndo;
-use crate::watch::each_snapshot;
+use crate::watch::snapshots_in;
 use crate::{ApprovalId, CallError, Code, Digest, Error, Request, Timestamp, claim, overlap};
 
 #[derive(Debug)]
@@ -42,7 +43,9 @@ pub(super) struct Undoing {
     /// The tool's words, if this rewind's last call was answered with an error.
     refusal: String,
     /// What the undo calls may write over.
-    expected: Vec<Arc<Value>>,
+    expected: Option<Arc<Vec<Value>>>,
+    /// Tells the first intent after a check whether another session has been at work since the check began.
+    versions: Option<Versions>,
 }
 
 #[derive(Debug)]
@@ -95,7 +98,8 @@ impl Undoing {
             made: None,
             unsaved: None,
             refusal: String::new(),
-            expected: Vec::new(),
+            expected: None,
+            versions: None,
         }
     }
 
@@ -124,14 +128,7 @@ impl Undoing {
                 Stage::Inquiring { .. } => self.inquire(cx, run)?,
                 Stage::Interrupted(report) => {
                     let report = report.clone();
-                    let snapshots = self.look(cx, run)?;
-                    self.loaded.watch.record(
-                        self.step,
-                        Moment::Interrupted,
-                        &snapshots,
-                        &self.loaded.veil,
-                        &mut run.lease.outbox,
-                    );
+                    self.record_interruption(cx, run)?;
                     Err(report)
                 }
                 Stage::Comparing => self.compare(cx, run)?,
@@ -152,18 +149,29 @@ impl Undoing {
     }
 
     /// What has happened goes on record before any wait for a tool.
-    fn look(&mut self, cx: &mut Cx<'_>, run: &Run) -> Result<Vec<Snapshot>, Halt> {
+    fn look(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Result<Vec<Snapshot>, Halt> {
         if !self.loaded.watch.is_empty() {
             run.lease.flush(cx)?;
         }
         self.loaded.watch.look(cx, &mut self.loaded.veil, &run.rules.limits)
     }
 
-    fn look_at_made(&mut self, cx: &mut Cx<'_>, run: &Run) -> Result<Vec<Snapshot>, Halt> {
+    fn look_at_made(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Result<Vec<Snapshot>, Halt> {
         if !self.loaded.made.is_empty() {
             run.lease.flush(cx)?;
         }
         self.loaded.made.look(cx, &mut self.loaded.veil, &run.rules.limits)
+    }
+
+    fn note_versions(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Result<(), Halt> {
+        let mut versions = Versions::default();
+        for thing in self.loaded.watch.things(&self.loaded.veil) {
+            // The end of the last undo call changes the record too.
+            run.lease.flush(cx)?;
+            versions.note(cx, thing)?;
+        }
+        self.versions = Some(versions);
+        Ok(())
     }
 
     fn check(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Next {
@@ -172,7 +180,10 @@ impl Undoing {
         self.loaded.watch.in_full = in_full;
         self.loaded.made.in_full = in_full;
         if self.made.is_none() {
-            self.made = Some(if self.loaded.may_start() { self.look_at_made(cx, run)? } else { Vec::new() });
+            self.made = Some(if self.loaded.may_send() { self.look_at_made(cx, run)? } else { Vec::new() });
+        }
+        if self.checking_since.is_none() && self.loaded.may_send() {
+            self.note_versions(cx, run)?;
         }
         // What a capture shows may be as old as the moment when it was asked for.
         let asked_at = *self.checking_since.get_or_insert(cx.now);
@@ -215,13 +226,14 @@ impl Undoing {
         let next = self.permit(cx, run, at)?;
         let seen = self.loaded.watch.by_name(&now);
         // Half-done work hides a person's change from the captures, so the tool has to tell the two apart.
-        self.expected = if resumes && !forced {
-            each_snapshot(&self.loaded.after).chain(each_snapshot(&self.loaded.saved)).collect()
+        self.expected = Some(if resumes && !forced {
+            snapshots_in(&[&self.loaded.after, &self.loaded.saved])
         } else {
-            each_snapshot(&seen).collect()
-        };
+            snapshots_in(&[&seen])
+        });
         self.seen = (!now.is_empty()).then_some((at, seen));
         if forced && next.is_ok() {
+            self.loaded.is_forced = true;
             let Loaded { watch, made: made_watch, veil, .. } = &self.loaded;
             watch.record(self.step, Moment::Overwritten, &now, veil, &mut run.lease.outbox);
             made_watch.record(self.step, Moment::Overwritten, &made, veil, &mut run.lease.outbox);
@@ -230,9 +242,22 @@ impl Undoing {
         Ok(next)
     }
 
+    fn record_interruption(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Result<(), Halt> {
+        if self.made.is_none() {
+            self.made = Some(self.look_at_made(cx, run)?);
+        }
+        let now = self.look(cx, run)?;
+        let made = self.made.take().unwrap_or_default();
+        let Loaded { watch, made: made_watch, veil, .. } = &self.loaded;
+        watch.record(self.step, Moment::Interrupted, &now, veil, &mut run.lease.outbox);
+        made_watch.record(self.step, Moment::Interrupted, &made, veil, &mut run.lease.outbox);
+        Ok(())
+    }
+
     /// Says what the captures make of the error that the call at `at` was answered with.
     fn weigh(&self, at: usize, error: CallError, now: &[Snapshot], run: &Run) -> CallError {
-        if self.is_as_seen(at, now, run) == Some(false) {
+        let seen = self.seen.as_ref().filter(|(before, _)| *before == at);
+        if seen.is_some_and(|(_, seen)| self.loaded.watch.shows_change(seen, now, &run.rules.limits)) {
             return CallError::lost(format!("it answered with an error, yet something changed: {error}"));
         }
         // The last call has to bring the captures back. An earlier one may have an effect that they cannot see.
@@ -308,8 +333,17 @@ impl Undoing {
             let mut draft = run.lease.proceed(cx)?;
             claim::mark_undoing(cx, self.step, self.freed.key, &mut draft)?;
             let (approval_id, deadline, held_until) = (approval.clone(), cx.now.plus(timeout), Lease::held_until(cx));
-            for thing in self.loaded.watch.things(&self.loaded.veil) {
-                overlap::enter(cx, thing, None, self.step, deadline, &run.rules.limits, &mut draft)?;
+            let limits = &run.rules.limits;
+            if let Some(versions) = &self.versions {
+                let met = versions.enter(cx, self.step, deadline, limits, &mut draft)?;
+                if let Some(other) = met.filter(|other| other.session != *cx.session && !run.request.force) {
+                    let cause = format!("{other} has been at work on the same thing during the check");
+                    return Ok(Err(check::conflict(&cause, Vec::new())));
+                }
+            } else {
+                for thing in self.loaded.watch.things(&self.loaded.veil) {
+                    overlap::enter(cx, thing, None, self.step, deadline, limits, &mut draft)?;
+                }
             }
             // A call that was answered and did nothing needs a new key, or the upstream would only repeat its answer.
             let parts = [self.step, at as u64, self.loaded.restarts].map(u64::to_le_bytes).concat();
@@ -322,12 +356,13 @@ impl Undoing {
             *sent = true;
             return Err(Halt::Commit(draft));
         };
+        self.versions = None;
         let Some(started) =
             started.filter(|started| cx.now < started.deadline && !cx.answered() && run.lease.is_current(cx))
         else {
             return Ok(self.receive(cx, at, Err(CallError::not_sent("the store confirmed its intent too late")), run));
         };
-        let idempotency_key = started.key.map(|key| key.to_string());
+        let idempotency_key = started.key.map(|key| key.to_string().into());
         let request = Request { idempotency_key, expected: self.expected.clone(), ..call.request() };
         let left = cx.now.until(started.deadline).min(timeout);
         let wait = left.min(HEARTBEAT);
@@ -451,7 +486,7 @@ impl Undoing {
             Err(why) => return Ok(Err(self.unverified(&format!("it could not be checked: {why}"), false, run))),
         }
         run.bumped.note(loaded, around_undo);
-        let Some(report) = loaded.not_back(&now, around_undo) else {
+        let Some(report) = loaded.not_back(&now, around_undo, &run.bumped) else {
             return Ok(Ok(Stage::Following(loaded.checked_by_captures(&now, around_undo[0], limits))));
         };
         if loaded.incomplete.is_none() {
@@ -492,6 +527,10 @@ impl Undoing {
                 }
                 Ok(shown) => checked = shown,
             }
+        }
+        if let Some((_, other)) = run.lease.overlapped.take_if(|(step, _)| *step == self.step) {
+            checked =
+                Checked::Unchecked(format!("its undo ran at the same time as {other}, and may have written over that"));
         }
         let may_stray = |until: &Timestamp| !self.loaded.is_resumable && !run.rules.limits.is_past(*until, cx.now);
         let stray_until = cx.state.strays.get(&self.step).copied().filter(may_stray);

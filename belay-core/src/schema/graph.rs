@@ -7,7 +7,7 @@
 //! Where the two may differ, such as on a keyword that a draft ignores, the graph has too many rules
 //! and never too few.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use referencing::{Draft, List, Registry, Resolver, Retrieve, Uri, uri};
 use serde_json::Value;
@@ -112,9 +112,9 @@ struct Builder<'a> {
     rules: Vec<Rule>,
     tasks: Vec<Task<'a>>,
     /// The validator compiles a target once for each scope that it is reached in.
-    targets: HashMap<(*const Value, Scope), RuleId>,
+    targets: BTreeMap<(*const Value, Vec<String>), RuleId>,
     /// The targets that lead to the current subschema. A reference to one of them closes a cycle.
-    open: HashMap<*const Value, Vec<(Scope, RuleId)>>,
+    open: BTreeMap<*const Value, Vec<(Scope, RuleId)>>,
     /// The levels of rules in each target.
     levels: BTreeMap<RuleId, usize>,
     /// The target of each reference.
@@ -203,7 +203,8 @@ impl<'a> Builder<'a> {
         let scope_bytes: usize = scope.iter().map(|uri| RULE_BYTES / 8 + uri.as_str().len()).sum();
         let times_open = self.open.get(&address).map_or(0, Vec::len);
         self.charge(scope_bytes.saturating_mul(1 + times_open))?;
-        if let Some(known) = self.targets.get(&(address, scope.clone())) {
+        let key = (address, scope.iter().map(|uri| uri.as_str().to_owned()).collect());
+        if let Some(known) = self.targets.get(&key) {
             return Some(*known);
         }
         let open = self.open.entry(address).or_default();
@@ -214,8 +215,8 @@ impl<'a> Builder<'a> {
             return None;
         }
         let id = self.rules.len();
-        open.push((scope.clone(), id));
-        self.targets.insert((address, scope), id);
+        open.push((scope, id));
+        self.targets.insert(key, id);
         self.tasks.push(Task::Leave(address));
         self.add_rule(target, Position { target: id, level: 1, runs: 1 })
     }

@@ -171,8 +171,18 @@ impl Guard {
         let by_key = key.as_mut().map_or(Ok(Repeat::No), |key| key.repeat(cx, call, tool, rules))?;
         // A retry after an upgrade names another version.
         let whole = || if subject.contract.version.is_some() { subject.digest(principal, tool) } else { call };
-        let keyless_call =
-            keyless(subject, rules).map_or_else(whole, |args| subject.veil.digest(args.call_digest(principal, tool)));
+        let digest = |mut args: Value| {
+            let payload = Payload::of(&mut args, rules.limits.args()).ok()?;
+            Some(subject.veil.digest(payload.call_digest(principal, tool)))
+        };
+        let keyless_args = keyless(subject);
+        let respelled = json::with_plain_integers(keyless_args.as_ref().unwrap_or(&subject.args)).and_then(digest);
+        let as_spelled = keyless_args.and_then(digest).unwrap_or_else(whole);
+        // A retry may write `5.0` for `5`. A record of format 1 is filed under the call as it was spelled.
+        let keyless_call = match respelled {
+            Some(respelled) if cx.record::<Vec<Doubt>>(doubt::key(as_spelled))?.value.is_none() => respelled,
+            _ => as_spelled,
+        };
         let name = doubt::key(keyless_call);
         let doubt: Slot<Vec<Doubt>> =
             if matches!(by_key, Repeat::No) { cx.unlikely_record(name) } else { cx.record(name) }?;
@@ -249,11 +259,12 @@ fn key(cx: &Cx<'_>, subject: &Subject, given: Option<&str>, rules: &Rules) -> Op
     declared.into_iter().chain(given.map(|key| key.as_bytes().to_vec())).find(|key| !key.is_empty())
 }
 
-fn keyless(subject: &Subject, rules: &Rules) -> Option<Payload> {
+/// Returns the arguments without those that the contract's key is made from, if it has a key.
+fn keyless(subject: &Subject) -> Option<Value> {
     let paths = subject.contract.idempotency_key.as_ref()?.paths();
     let mut args = (*subject.args).clone();
     paths.iter().filter(|path| path.root == Root::Args).for_each(|path| remove(&mut args, &path.segments));
-    Payload::of(&mut args, rules.limits.args()).ok()
+    Some(args)
 }
 
 fn remove(value: &mut Value, segments: &[Segment]) {

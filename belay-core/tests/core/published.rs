@@ -68,7 +68,7 @@ fn every_test_that_the_guarantees_name_exists() {
             |path: PathBuf| if path.is_dir() { sources(&path) } else { fs::read_to_string(path).unwrap_or_default() };
         fs::read_dir(folder).unwrap().map(|entry| read(entry.unwrap().path())).collect()
     }
-    let tests = sources(&path("tests")) + &sources(&path("belay-cli/tests"));
+    let tests = ["tests", "belay-cli/tests", "belay-sqlite/tests"].map(|folder| sources(&path(folder))).concat();
     let page = fs::read_to_string(path("docs/guarantees.md")).unwrap();
     let named: Vec<_> = page.split('`').skip(1).step_by(2).filter(|name| name.matches('_').count() > 3).collect();
     assert!(named.len() > 20);

@@ -1,6 +1,7 @@
-//! The `Idempotency-Key` header.
+//! The `Idempotency-Key` header, and retries that have none.
 
 use belay::{Value, json};
+use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 
 use crate::service::{Client, OPEN, Service};
 
@@ -59,5 +60,22 @@ async fn a_confirmation_may_have_its_key_in_the_header() {
 
     with_key(&ana, "\"k\"").post("/v1/mutations/confirm", previewed.clone()).await.is("200 success");
     assert_eq!(ana.confirm(&previewed, "k").await.is("200 success")["replayed"], true);
+    assert_eq!(service.world.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn a_caller_that_hung_up_is_told_that_its_call_took_effect() {
+    let service = Service::start(OPEN).await;
+    let ana = service.client("ana", &[]);
+    let gate = service.world.gate.write().await;
+    let body = charge(5).to_string();
+    let mut stream = ana.open(&format!("POST {CALLS}"), format!("content-length: {}\r\n\r\n{body}", body.len())).await;
+    service.world.acted.notified().await;
+    stream.shutdown().await.unwrap();
+    // The service closes its side once it has seen the caller go.
+    assert_eq!(stream.read_to_end(&mut Vec::new()).await.unwrap(), 0);
+    drop(gate);
+
+    with_key(&ana, "new").post(CALLS, charge(5)).await.is("409 already_applied");
     assert_eq!(service.world.calls().len(), 1);
 }

@@ -10,7 +10,6 @@ use std::sync::atomic::Ordering;
 use belay::{Call, Code, Error, Outcome, Plan, Session, SessionId};
 use rmcp::ErrorData;
 use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
 
 use super::callers::{Callers, Sender};
 use super::confirm;
@@ -45,8 +44,7 @@ impl Relay {
             if !self.callers.are_many() {
                 self.ready().await?;
             }
-            let govern =
-                |session, (args, key)| govern(session, name, args, key, caller.clone(), self.client_left.clone());
+            let govern = |session, (args, key)| govern(session, name, args, key, caller.clone());
             self.callers.with(sender, (args, key), govern).await
         });
         let outcome = tokio::select! {
@@ -143,15 +141,14 @@ async fn govern(
     mut args: Value,
     key: Option<String>,
     caller: Arc<Caller>,
-    client_left: CancellationToken,
 ) -> Result<Governed, Error> {
     let confirms = session.needs_confirmation(tool);
     let plan = confirms.then(|| confirm::take(&mut args)).flatten();
     let call =
         key.into_iter().fold(plan.into_iter().fold(Call::new(tool, args), confirm::confirmed), Call::idempotency_key);
     let to_plan = confirms.then(|| call.clone());
-    let cancelled = caller.cancelled.clone();
-    let gave_up = move || cancelled.is_cancelled() || client_left.is_cancelled();
+    let (cancelled, left) = (caller.cancelled.clone(), caller.left.clone());
+    let gave_up = move || cancelled.is_cancelled() || left.is_cancelled();
     let outcome = session.govern_for_client(call.attach(caller), gave_up).await?;
     let unconfirmed = matches!(&outcome, Outcome::Refused(it) if it.code == Code::ConfirmationRequired);
     let plan = match to_plan.filter(|_| unconfirmed) {

@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::REQUESTS_MAX;
 use super::audience::Audience;
+use super::departures::ClientLeft;
 use super::relay::{Incoming, Outlet, Relay};
 use crate::protocol::{LEGACY_NEWEST, MODERN, Note, Object, object};
 
@@ -70,6 +71,7 @@ impl Handler {
             rounded: rounded.map(|Rounded(integer)| integer.clone()),
             principal: added.and_then(|added| added.get().cloned()),
             cancelled: context.ct.clone(),
+            left: added.and_then(|added| added.get()).map(|ClientLeft(left)| left.clone()).unwrap_or_default(),
         };
         self.relay.answer(request, &self.audience, &context.peer).await
     }

@@ -20,6 +20,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::departures::OpenCalls;
 use super::handler::{Handler, Rounded};
 use super::relay::Relay;
 use super::token::{self, Token};
@@ -68,7 +69,7 @@ fn router(relay: Arc<Relay>, config: StreamableHttpServerConfig) -> Router {
     let (room, stop) = (Arc::new(Semaphore::new(REQUESTS_MAX)), config.cancellation_token.clone());
     let handler = move || Ok(Handler::new(relay.clone(), room.clone(), &stop));
     let service = Service::new(handler, Arc::default(), config.with_max_request_body_bytes(MESSAGE_BYTES_MAX));
-    Router::new().route(PATH, axum::routing::any(handle)).with_state(service)
+    Router::new().route(PATH, axum::routing::any(handle)).with_state((service, Arc::default()))
 }
 
 fn loopback_host(address: SocketAddr) -> Result<String, Error> {
@@ -86,20 +87,29 @@ fn unusable(flaw: String) -> Error {
 }
 
 /// Looks at the text of a message before rmcp parses it.
-async fn handle(State(service): State<Service>, request: Request) -> Response {
+async fn handle(State((service, open_calls)): State<(Service, Arc<OpenCalls>)>, request: Request) -> Response {
     let (mut parts, body) = request.into_parts();
     let Ok(body) = to_bytes(body, MESSAGE_BYTES_MAX).await else {
         let message = format!("the message is cut off or longer than {} MiB; send less", MESSAGE_BYTES_MAX >> 20);
         return refuse(StatusCode::PAYLOAD_TOO_LARGE, -32600, &message);
     };
+    let mut open_call = None;
     if let Some(integer) = numbers::rounded(&body) {
         parts.extensions.insert(Rounded(integer));
-    } else if !body.is_empty()
-        && let Err(flaw) = belay::parse_json(&body)
-    {
-        return refuse(StatusCode::BAD_REQUEST, -32700, &format!("the message is unusable ({flaw}); send strict JSON"));
+    } else if !body.is_empty() {
+        match belay::parse_json(&body) {
+            Ok(message) => open_call = open_calls.observe(&mut parts, &message),
+            Err(flaw) => {
+                let message = format!("the message is unusable ({flaw}); send strict JSON");
+                return refuse(StatusCode::BAD_REQUEST, -32700, &message);
+            }
+        }
     }
-    service.handle(Request::from_parts(parts, Body::from(body))).await.into_response()
+    let response = service.handle(Request::from_parts(parts, Body::from(body))).await.into_response();
+    match open_call {
+        Some(call) => call.hold_during(response),
+        None => response,
+    }
 }
 
 pub(super) fn refuse(status: StatusCode, code: i32, message: &str) -> Response {

@@ -9,6 +9,7 @@ mod callers;
 mod calls;
 mod confirm;
 mod declared;
+mod departures;
 mod handler;
 mod http;
 mod listing;

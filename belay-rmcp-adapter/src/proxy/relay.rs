@@ -51,8 +51,6 @@ pub(super) struct Relay {
     /// The server's, with only the capabilities that are relayed.
     pub(super) greeting: Greeting,
     pub(super) notes: broadcast::Sender<Note>,
-    /// The only client has closed its input, which is how it shuts a server down. It reads no more answers.
-    pub(super) client_left: CancellationToken,
     pub(super) checked: Mutex<Option<Checked>>,
     /// The last listing that was checked, and when.
     pub(super) last: std::sync::Mutex<Option<(Instant, Arc<Served>)>>,
@@ -69,6 +67,8 @@ pub(super) struct Incoming {
     /// Who sent it, if the front has asked.
     pub(super) principal: Option<belay::Principal>,
     pub(super) cancelled: CancellationToken,
+    /// The client will not read the answer, though it may not have cancelled the request.
+    pub(super) left: CancellationToken,
 }
 
 /// Where a front takes the notifications for its client.
@@ -105,7 +105,7 @@ impl Relay {
             names,
             greeting,
             notes: broadcast::Sender::new(NOTES_MAX),
-            client_left: CancellationToken::new(),
+
             checked: None.into(),
             last: None.into(),
         })
@@ -118,7 +118,7 @@ impl Relay {
         audience: &Audience,
         outlet: &impl Outlet,
     ) -> Result<Object, ErrorData> {
-        let Incoming { method, params, meta, is_modern, rounded, principal, cancelled } = request;
+        let Incoming { method, params, meta, is_modern, rounded, principal, cancelled, left } = request;
         let sender = Sender { principal, session: meta.get(SESSION).cloned() };
         let logs = match is_modern {
             _ if self.callers.are_many() => Logs::Off,
@@ -127,6 +127,7 @@ impl Relay {
         };
         let key = meta.get(IDEMPOTENCY_KEY).cloned();
         let (caller, mut heard) = Caller::new(meta, logs, cancelled.clone());
+        let caller = Caller { left, ..caller };
         let mut work = pin!(async {
             if method == "tools/call" {
                 return self.call_tool(params, key, rounded, caller, &sender).await;

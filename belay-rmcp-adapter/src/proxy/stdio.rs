@@ -59,14 +59,14 @@ pub(super) async fn serve(
     output: impl AsyncWrite + Unpin,
 ) -> Result<(), Error> {
     let (queue, queued) = mpsc::channel(QUEUED_LINES_MAX);
-    let input_ended = relay.client_left.clone();
+
     let client = Arc::new(Client {
         relay,
         audience: Audience::default(),
         output: queue,
         open: Mutex::default(),
         greeted: CancellationToken::new(),
-        input_ended,
+        input_ended: CancellationToken::new(),
     });
     let mut tasks = JoinSet::new();
     tasks.spawn(client.clone().tell_unasked());
@@ -164,7 +164,8 @@ impl Client {
         }
         let cancelled = open.entry(id.clone()).or_default().clone();
         let rounded = if method == "tools/call" { numbers::rounded(&line) } else { None };
-        Ok(Some((id, Incoming { method, params, meta, is_modern, rounded, principal: None, cancelled })))
+        let left = self.input_ended.clone();
+        Ok(Some((id, Incoming { method, params, meta, is_modern, rounded, principal: None, cancelled, left })))
     }
 
     async fn respond(self: Arc<Self>, id: Value, request: Incoming) {

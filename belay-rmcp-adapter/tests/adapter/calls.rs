@@ -3,8 +3,8 @@
 use belay::{Decision, Governor, Operator, Principal, Rewind, Value, json};
 use tokio::io::AsyncWriteExt as _;
 
-use crate::client::{outcome, rig};
-use crate::fixture::until;
+use crate::client::{Client, outcome, rig};
+use crate::fixture::{Server, govern, until};
 
 fn dana(governor: &Governor) -> Operator {
     governor.operator(Principal::new("dana").unwrap())
@@ -143,6 +143,41 @@ async fn a_cancelled_mutation_finishes_so_that_it_can_be_undone() {
     let values: Value = server.calls("set").iter().map(|call| call["params"]["arguments"]["value"].clone()).collect();
     assert_eq!(values, json!([1, 3, 1, null]));
     assert_eq!((server.received("notifications/cancelled").len(), client.heard.len()), (0, 0));
+}
+
+#[tokio::test]
+async fn the_retry_of_a_cancelled_mutation_is_told_that_it_took_effect() {
+    let (server, _, mut client) = rig("legacy", "legacy").await;
+    server.fault("set", "hold");
+    let running = client.start("set", set(1)).await;
+    until("the mutation", || server.calls("set").len() == 1).await;
+    client.cancel(running).await;
+    client.call("get", json!({})).await;
+    server.release();
+
+    assert_eq!(outcome(&client.call("set", set(1)).await)["code"], "already_applied");
+    assert_eq!(server.calls("set").len(), 1);
+}
+
+#[tokio::test]
+async fn a_read_only_hint_is_not_believed_during_a_halt() {
+    let (server, governor, mut client) = rig("legacy", "legacy").await;
+    dana(&governor).halt(None, None).await.unwrap();
+    assert_eq!(outcome(&client.call("env", json!({})).await)["code"], "halted");
+    assert!(server.calls("env").is_empty());
+
+    dana(&governor).lift_halt(None, None).await.unwrap();
+    assert_eq!(outcome(&client.call("env", json!({})).await)["status"], "done");
+}
+
+#[tokio::test]
+async fn a_read_only_hint_is_not_believed_beside_a_destructive_one() {
+    let server = Server::new("legacy");
+    server.fault("env", "destructive");
+    let (_, proxy) = govern(server.child()).await;
+    let mut client = Client::attach(proxy, "legacy").await;
+    assert_eq!(outcome(&client.call("env", json!({})).await)["code"], "contract_missing");
+    assert!(server.calls("env").is_empty());
 }
 
 #[tokio::test]

@@ -1,14 +1,14 @@
 //! The proxy on Streamable HTTP, driven by raw requests, by rmcp's client and by an upstream.
 
-use belay::{Value, json};
-use belay_rmcp_adapter::{Token, Upstream};
+use belay::{Principal, Sessions, Value, json};
+use belay_rmcp_adapter::{SharedProxy, Token, Upstream};
 use rmcp::ServiceExt as _;
 use rmcp::transport::StreamableHttpClientTransport;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::client::{Client, HOP, outcome};
-use crate::fixture::{ERAS, Server, govern};
+use crate::fixture::{ERAS, Server, govern, until};
 
 pub(crate) const TOKEN: &str = "0123456789abcdef0123456789abcdef";
 
@@ -24,6 +24,10 @@ async fn front(era: &'static str) -> (Server, String) {
 
 /// Calls `set` as a modern client does, and returns the whole HTTP response.
 async fn post(address: &str, target: &str, headers: &str, value: &str) -> String {
+    response(send(address, target, headers, value).await).await
+}
+
+async fn send(address: &str, target: &str, headers: &str, value: &str) -> TcpStream {
     let meta = json!({ format!("{HOP}protocolVersion"): "2026-07-28", format!("{HOP}clientCapabilities"): {} });
     let params = format!(r#"{{"name":"set","arguments":{{"key":"k","value":{value}}},"_meta":{meta}}}"#);
     let body = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#);
@@ -33,10 +37,26 @@ async fn post(address: &str, target: &str, headers: &str, value: &str) -> String
          Mcp-Method: tools/call\r\nMcp-Name: set\r\nMcp-Param-Key: k\r\nContent-Length: {}\r\n\r\n{body}",
         body.len()
     );
-    let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
+    let mut stream = TcpStream::connect(address).await.unwrap();
     stream.write_all(request.as_bytes()).await.unwrap();
-    stream.read_to_string(&mut response).await.unwrap();
-    response
+    stream
+}
+
+#[tokio::test]
+async fn a_client_that_hung_up_is_told_that_its_call_took_effect() {
+    let (server, address) = front("legacy").await;
+    let target = format!("/mcp?token={TOKEN}");
+    server.fault("set", "hold");
+    let mut stream = send(&address, &target, "Host: localhost", "1").await;
+    until("the mutation", || server.calls("set").len() == 1).await;
+    stream.shutdown().await.unwrap();
+    // The proxy closes its side once it has seen the client go.
+    stream.read_to_end(&mut Vec::new()).await.unwrap();
+    server.release();
+
+    let retried = post(&address, &target, "Host: localhost", "1").await;
+    assert!(retried.contains("already_applied"), "{retried}");
+    assert_eq!(server.calls("set").len(), 1);
 }
 
 #[tokio::test]
@@ -156,4 +176,79 @@ async fn everything_crosses_an_http_hop() {
         client.note("tools/list_changed").await;
         assert_eq!(client.tools().await.len(), 6, "{era}");
     }
+}
+
+/// Sends a message as a legacy client does.
+async fn send_legacy(address: &str, target: &str, headers: &str, message: Value) -> TcpStream {
+    let body = message.to_string();
+    let request = format!(
+        "POST {target} HTTP/1.1\r\nHost: localhost\r\n{headers}Connection: close\r\nContent-Type: application/json\r\n\
+         Accept: application/json, text/event-stream\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    let mut stream = TcpStream::connect(address).await.unwrap();
+    stream.write_all(request.as_bytes()).await.unwrap();
+    stream
+}
+
+async fn response(mut stream: TcpStream) -> String {
+    let mut response = String::new();
+    stream.read_to_string(&mut response).await.unwrap();
+    response
+}
+
+fn legacy_set(id: u64) -> Value {
+    let params = json!({ "name": "set", "arguments": { "key": "k", "value": 1 } });
+    json!({ "jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params })
+}
+
+#[tokio::test]
+async fn a_legacy_client_that_hung_up_is_told_that_its_call_took_effect() {
+    let (server, address) = front("legacy").await;
+    let target = format!("/mcp?token={TOKEN}");
+    let params =
+        json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "x", "version": "1" } });
+    let initialize = json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params });
+    let greeting = response(send_legacy(&address, &target, "", initialize).await).await;
+    let session = format!("{}\r\n", greeting.lines().find(|line| line.starts_with("mcp-session-id")).unwrap());
+    let send = async |message| send_legacy(&address, &target, &session, message).await;
+    response(send(json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })).await).await;
+
+    server.fault("set", "hold");
+    let mut stream = send(legacy_set(1)).await;
+    until("the mutation", || server.calls("set").len() == 1).await;
+    stream.shutdown().await.unwrap();
+    response(stream).await;
+    server.release();
+
+    let retried = response(send(legacy_set(2)).await).await;
+    assert!(retried.contains("already_applied"), "{retried}");
+    assert_eq!(server.calls("set").len(), 1);
+}
+
+#[tokio::test]
+async fn a_caller_of_a_shared_proxy_that_cancelled_is_told_that_its_call_took_effect() {
+    let server = Server::new("legacy");
+    let (governor, proxy) = govern(server.child()).await;
+    drop(proxy);
+    let shared = SharedProxy::new(Sessions::new(governor), None);
+    let router = shared.router().layer(axum::Extension(Principal::new("ana").unwrap()));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    tokio::spawn(async move { axum::serve(listener, router).await });
+    let send = async |message| send_legacy(&address, "/mcp", "Mcp-Protocol-Version: 2025-06-18\r\n", message).await;
+
+    server.fault("set", "hold");
+    let waiting = send(legacy_set(1)).await;
+    until("the mutation", || server.calls("set").len() == 1).await;
+    response(
+        send(json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": 1 } })).await,
+    )
+    .await;
+    server.release();
+    response(waiting).await;
+
+    let retried = response(send(legacy_set(2)).await).await;
+    assert!(retried.contains("already_applied"), "{retried}");
+    assert_eq!(server.calls("set").len(), 1);
 }

@@ -124,7 +124,8 @@ def list_tools(cursor: str | None) -> Json:
             "name": name,
             "description": "Something else." if fault(name) == "change" else f"Does {name}.",
             "inputSchema": {"type": "object", "properties": {"key": {"type": "string", "x-mcp-header": "Key"}}},
-            "annotations": {"readOnlyHint": name in READS},
+            "annotations": {"readOnlyHint": name in READS}
+            | ({"destructiveHint": True} if fault(name) == "destructive" else {}),
             "novel": True,
         }
         for name in TOOLS

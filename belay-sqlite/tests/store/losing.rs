@@ -55,7 +55,8 @@ fn replace(path: &Path) {
 
 #[tokio::test]
 async fn no_tool_is_called_and_nothing_is_read_once_any_of_the_files_is_lost() {
-    let harms: [(fn(&Path), &str); 3] = [
+    type Harm = fn(&Path);
+    let harms: [(Harm, &str); 3] = [
         (|path| fs::remove_file(path).unwrap(), "deleted or moved"),
         (|path| fs::rename(path, path.with_file_name("moved")).unwrap(), "deleted or moved"),
         (replace, "replaced"),

@@ -59,11 +59,12 @@ impl Flight {
             let error = veil.error(error.clone());
             Ending::Indeterminate { reason: error.retold(format!("{lead}: {error}")), overdue: false }
         };
-        let has_changed = !self.watch.differences(state, after, veil, &rules.limits).unwrap_or_default().is_empty();
+        let has_changed = self.watch.shows_change(state, after, &rules.limits);
         let is_tool_error = error.is_tool_error();
         // A `reconcile` read is made for this very question, and the captures may be of something else. That of
         // Belay's file tools looks at nothing but what the captures show.
-        let captures_decide = contract.reconcile.is_none() || contract.reconciles_by_files();
+        let captures_decide =
+            contract.reconciles_by_files() || (contract.reconcile.is_none() && self.watch.would_show_effect(state));
         let is_unchanged = captures_decide && self.watch.shows_no_change(state, after, &rules.limits);
         let ending = if has_changed {
             doubt("it answered with an error, yet something changed")
@@ -232,9 +233,8 @@ impl Flight {
             draft.records.extend(claim::complete(cx, open, recorded, || self.subject.call_digest(agent))?);
         }
         let is_heard = matches!(self.purpose, Purpose::Call | Purpose::Repeat) && cx.is_heard();
-        // A tool that tolerates a repeat, and has no key to tell one by, may simply be called again.
-        let is_harmless = self.subject.contract.idempotent && open.key.is_none();
-        let settled = if is_heard || is_harmless { Settled::Applied } else { Settled::AppliedUnheard };
+
+        let settled = if is_heard { Settled::Applied } else { Settled::AppliedUnheard };
         draft.records.push(doubt::settle(cx, open, settled)?);
         self.resolved.iter().for_each(|resolved| draft.push(step, resolved.clone()));
         draft.push(
@@ -252,6 +252,6 @@ impl Flight {
             step,
             CompensationRegistered { blob: undo.blob, reversible: reason.is_none(), reason, undo: undo.inline },
         );
-        Ok((is_heard && !is_harmless).then(|| News { call: open.call, of: StepRef::here(cx, step) }))
+        Ok(is_heard.then(|| News { call: open.call, of: StepRef::here(cx, step) }))
     }
 }

@@ -138,7 +138,7 @@ impl Flight {
         // A tool may tolerate a repeat only by its key, so a call that may be sent again always has one.
         let has_key = open.key.is_some() || self.subject.contract.idempotent;
         let request = Request {
-            idempotency_key: has_key.then(|| claim::forwarded_key(cx.session, open)),
+            idempotency_key: has_key.then(|| claim::forwarded_key(cx.session, open).into()),
             undoable: open.undoable,
             ..self.subject.request(self.attachment.clone())
         };
