@@ -43,13 +43,12 @@ const PLACE_WORDS: [&str; 16] = [
 /// After one of these, `key` is an identifier, as in `JIRA_PROJECT_KEY`.
 const KEYED_THINGS: [&str; 6] = ["board", "partition", "project", "space", "team", "workspace"];
 
-/// The password of a URL, or a user that has none and so may be a token; an HTTP credential, and tokens whose issuers mark them with a prefix.
+/// The user and password of a web address, the password of any other URL, an HTTP credential, and tokens whose issuers
+/// mark them with a prefix. On the web the user is often an API key, and a database's user may select the project.
 static BARE_CREDENTIALS: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let prefixes = "sk[-_]|rk_|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|eyJ|AKIA|ASIA|AIza";
-    Regex::new(&format!(
-        r#"(://[^/?#\s:]*:|://)[^/?#\s]*@|\b(?:Bearer|Basic) +[^\s"',]+|(?:^|[=\s])(?:{prefixes})[\w.-]{{12,}}"#
-    ))
-    .ok()
+    let in_urls = r"(https?://)[^/?#\s]*@|(://[^/?#\s:]*):[^/?#\s]*(@)";
+    Regex::new(&format!(r#"{in_urls}|\b(?:Bearer|Basic) +[^\s"',]+|(?:^|[=\s])(?:{prefixes})[\w.-]{{12,}}"#)).ok()
 });
 /// `name=value` in a query or a connection string, and `name: value` in a header or in JSON.
 static PAIRS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#"([\w.-]+)"?(?:=|: *"|: +)([^&;,?"\s]*)"#).ok());
@@ -177,7 +176,7 @@ fn names_a_credential(name: &str) -> bool {
 
 fn without_credentials(value: &str) -> String {
     let (Some(bare), Some(pairs)) = (&*BARE_CREDENTIALS, &*PAIRS) else { return String::new() };
-    let value = bare.replace_all(value, "$1");
+    let value = bare.replace_all(value, "$1$2$3");
     let strike = |pair: &regex::Captures<'_>| pair[usize::from(names_a_credential(&pair[1]))].to_owned();
     pairs.replace_all(&value, strike).into_owned()
 }
@@ -208,6 +207,7 @@ mod tests {
                 .setting("d", &format!(r#"{{"X-Api-Key": "{secret}", "Version": "2"}}"#))
                 .setting("e", &format!("Server=db;Pwd={secret};Database=shop"))
                 .setting("f", &format!("ghp_{secret}"))
+                .setting("g", &format!("https://{secret}:@example.org"))
         };
         assert_eq!(server("tangerine-otter").settings, server("periwinkle-heron").settings);
     }

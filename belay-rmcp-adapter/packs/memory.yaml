@@ -89,6 +89,12 @@
   effects: [{ type: delete, resource: memory.relation, count: $args.relations }]
   capture: *relations
   undo:
+    # Some relation both starts and ends at names that were given: fewer than all lack one or the other.
+    when: >-
+      len(excluding($state.graph.relations, 'from', $args.relations[*].from))
+      + len(excluding($state.graph.relations, 'to', $args.relations[*].to))
+      - len(excluding(excluding($state.graph.relations, 'from', $args.relations[*].from), 'to', $args.relations[*].to))
+      < len($state.graph.relations)
     tool: create_relations
     args:
       relations:
@@ -135,14 +141,18 @@
       require(len(unique($state.nodes.entities[*].name)) == len($state.nodes.entities),
       'two entities share a name, and the server can reach only the first')
   undo:
-    # The server can only append. Emptying each list and filling it again brings back its order.
-    - when: $state.nodes.entities
+    # The server can only append. Emptying each list and filling it again brings back its order. That is
+    # needed only if the entities have one of the observations, which then counts once in the two lists together.
+    - when: &had_any >-
+        len(unique(concat(flatten($state.nodes.entities[*].observations), flatten($args.deletions[*].observations))))
+        < len(unique(flatten($state.nodes.entities[*].observations)))
+        + len(unique(flatten($args.deletions[*].observations)))
       tool: delete_observations
       args:
         deletions:
           $each: $state.nodes.entities
           $do: { entityName: $item.name, observations: $item.observations }
-    - when: $state.nodes.entities
+    - when: *had_any
       tool: add_observations
       args:
         observations:

@@ -85,12 +85,12 @@ async fn an_undo_that_lands_on_another_sessions_write_says_so() {
     let rig = Rig::new().await;
     let other = rig.elsewhere().start(agent()).await.unwrap();
     rig.run(set("colour", "blue")).await;
-    rig.world.quirk_once("set", Quirk::Late(SECOND));
+    rig.world.quirk_once("restore", Quirk::Late(SECOND));
     let write = async {
         tokio::time::sleep(SECOND / 2).await;
         done(other.govern(set("colour", "green")).await.unwrap());
     };
     let (report, ()) = tokio::join!(rig.rewind(Rewind::all()), write);
-    assert_eq!(rig.world.entries(), start());
+    assert_eq!(rig.world.entries(), start(), "{report}");
     assert!(!report.is_fully_verified() && report.steps[0].detail.contains(other.id().as_str()), "{report}");
 }

@@ -7,6 +7,10 @@ use crate::site::{Site, succeed};
 
 fn wrap_a_draft(site: &Site, server: &[&str]) {
     site.belay(&[&["draft-contracts", "-o", "draft.yaml", "--"], server].concat());
+    // Else Belay would check the arguments against the server's schema, and refuse them itself.
+    let draft =
+        site.read("draft.yaml").replace("  reversibility:", "  input_schema: { type: object }\n  reversibility:");
+    site.write("draft.yaml", draft);
     site.write("policy.yaml", "defaults: { irreversible: allow }");
     site.wrap(&["--contracts", "draft.yaml", "--policy", "policy.yaml"], server);
 }
