@@ -20,9 +20,10 @@ mod transport;
 mod world;
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash as _, Hasher as _};
 use std::ops::Range;
 use std::sync::Mutex;
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use crate::run::Case;
 
@@ -45,7 +46,13 @@ fn seeds_keep_the_invariants() {
     }
     let range = |text: &str| text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
     let chosen = variable("BELAY_SEEDS", |text| range(text).filter(|range| !range.is_empty()));
-    let seen = run_all(chosen.clone().unwrap_or(DEFAULT_SEEDS).map(Case::seed));
+    let digests = Mutex::new(BTreeMap::new());
+    let seen = run_all(chosen.clone().unwrap_or(DEFAULT_SEEDS).map(Case::seed), |case, events| {
+        let mut hasher = DefaultHasher::new();
+        events.hash(&mut hasher);
+        digests.lock().unwrap().insert(case.seed, hasher.finish());
+    });
+    write_digests(&digests.into_inner().unwrap());
     if chosen.is_none() {
         assert_eq!(coverage::missing(&seen), [""; 0], "no run got as far as these");
     }
@@ -65,7 +72,7 @@ fn a_crash_at_any_await_point_keeps_the_invariants() {
         }
         if wanted.is_empty() {
             let runs = cases.len() as u64;
-            return assert_eq!(run_all(cases.into_iter()).get("crash at the chosen point"), Some(&runs));
+            return assert_eq!(run_all(cases.into_iter(), |_, _| ()).get("crash at the chosen point"), Some(&runs));
         }
     }
     panic!("no short run has {wanted:?}");
@@ -82,15 +89,28 @@ fn a_seed_gives_the_same_ledger_every_time() {
     }
 }
 
+/// Writes a digest of each seed's ledger to the file that `BELAY_DIGESTS` names. A change that is to alter no behaviour
+/// leaves that file as it was.
+fn write_digests(digests: &BTreeMap<u64, u64>) {
+    let Some(path) = env::var_os("BELAY_DIGESTS") else { return };
+    let lines: String = digests.iter().map(|(seed, digest)| format!("{seed} {digest:016x}\n")).collect();
+    fs::write(path, lines).unwrap();
+}
+
 /// Runs the cases on all cores, and panics if any fails. Returns in how many runs each thing happened.
-fn run_all(cases: impl Iterator<Item = Case> + Send) -> BTreeMap<String, u64> {
+fn run_all(
+    cases: impl Iterator<Item = Case> + Send,
+    observe: impl Fn(Case, &[Vec<u8>]) + Sync,
+) -> BTreeMap<String, u64> {
     let (cases, tally) = (Mutex::new(cases), Mutex::new((0, BTreeMap::new(), Vec::new())));
     let next = || cases.lock().unwrap().next();
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
             scope.spawn(|| {
                 while let Some(case) = next() {
-                    let findings = case.run(false).findings;
+                    let run = case.run(false);
+                    observe(case, &run.events);
+                    let findings = run.findings;
                     let (runs, seen, failures) = &mut *tally.lock().unwrap();
                     *runs += 1;
                     findings.seen.into_iter().for_each(|what| *seen.entry(what).or_default() += 1);

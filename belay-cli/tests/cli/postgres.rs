@@ -74,6 +74,8 @@ async fn the_server_gets_the_ledgers_password_only_if_the_wrap_file_gives_it() {
         command
     };
     let wrap = |flags: &str| {
+        // Wrapping again would keep the variables of the last time.
+        std::fs::remove_file(desk.path("belay.wrap.json")).ok();
         let line = format!("wrap --contracts contracts.yaml {flags} -- python3 spy.py");
         assert!(with_password(&line).output().unwrap().status.success(), "{flags}");
     };
