@@ -150,14 +150,17 @@ impl Watch {
 
     /// Says whether the captures would show the call's effect, given their snapshots from before it.
     ///
-    /// A call that creates, spends, sends or executes may well capture something else, such as the customer that
-    /// it charges. So there a capture counts only if the undo reads it, it has a `compare`, or it found nothing yet.
+    /// A call that creates, spends, sends or executes, or whose undo needs its result, may well capture something
+    /// else, such as the customer that it charges.
+    /// So there a capture counts only if the undo reads it, it has a `compare`, or it found nothing yet.
     pub(crate) fn would_show_effect(&self, before: &Value) -> bool {
         let acts_in_place =
             |effect: &EffectType| matches!(effect, EffectType::Update | EffectType::Delete | EffectType::Read);
         let is_of_target =
             |capture: &Capture| capture.is_narrowed() || before.get(&*capture.name).is_some_and(Value::is_null);
-        self.contract.effects.iter().all(|effect| acts_in_place(&effect.kind))
+        let makes_nothing = self.contract.effects.iter().all(|effect| acts_in_place(&effect.kind))
+            && !self.contract.undo_reads_result();
+        makes_nothing
             || self.iter().any(|(capture, _)| is_of_target(capture) || self.contract.undo_reads(&capture.name))
     }
 

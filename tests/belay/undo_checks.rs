@@ -259,6 +259,7 @@ async fn a_persons_field_that_the_undo_wipes_is_reported_with_its_value() {
         let report = book.rewind(rewind).await;
         assert_eq!(classes(&report), [Class::Incomplete]);
         assert!(report.to_string().contains(r#"phone: expected "555", found nothing"#), "{report}");
+        assert!(!report.to_string().contains("ignore"), "{report}");
     }
     book.edit(json!({ "phone": "555" }));
     assert!(book.rewind(Rewind::all()).await.is_fully_rewound());
@@ -303,4 +304,12 @@ async fn a_refusal_is_not_believed_if_any_captured_field_has_changed() {
     let book = Book::with(&[patch("ignore: [rev]", "patch", STREET)]).await;
     unknown(book.session.govern(Call::new("patch", json!({ "city": "Rome", "refuse": true }))).await.unwrap());
     assert_eq!(book.field("city"), "Rome");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_is_not_cleared_by_a_capture_if_the_undo_needs_the_result() {
+    let contract = "capture: { as: other, tool: get }, undo: { tool: patch, args: { id: $result.id } }";
+    let book = Book::with(&[("delete", contract.into())]).await;
+    *book.delete_error.lock().unwrap() = Some(CallError::tool_error("timed out"));
+    unknown(book.session.govern(Call::new("delete", json!({}))).await.unwrap());
 }

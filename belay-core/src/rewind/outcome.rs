@@ -25,8 +25,12 @@ impl Loaded {
         let overwrote = if leftovers.is_empty() { "and " } else { "wrote over a change made since the step, and " };
         // On a later look, only what the undo had left counts. The rest may since have gone back further.
         let sights = [[&self.before, now], [&self.before, after_undo]];
-        leftovers.extend(self.watch.leftovers(&sights, &[[&self.before, &self.after], around_undo], |_| &[]));
-        let advice = self.advice(&leftovers)?;
+        let not_restored = self.watch.leftovers(&sights, &[[&self.before, &self.after], around_undo], |_| &[]);
+        if leftovers.is_empty() && not_restored.is_empty() {
+            return None;
+        }
+        let advice = self.advice(&not_restored).unwrap_or_default();
+        leftovers.extend(not_restored);
         let differences = leftovers.into_iter().map(|(_, leftover)| leftover.difference).collect();
         let detail = format!(
             "its undo ran, {overwrote}did not put everything back; mend that by hand, and rewind again{advice}"
