@@ -78,7 +78,9 @@ impl Setting {
                     tools = tools.mutation(name, tool);
                 }
                 policy += "tools:\n";
-                for n in 0..199 {
+                // The names come before the wildcards, which would hide some of them.
+                let (names, wildcards): (Vec<_>, Vec<_>) = (0..199).partition(|n| n % 4 == 3);
+                for n in names.into_iter().chain(wildcards) {
                     let pattern = match n % 4 {
                         0 => format!("team{n}.*"),
                         1 => format!("*.tool{n}"),
