@@ -2,12 +2,15 @@
 
 use serde_json::Value;
 
-use crate::expr::{Context, Edition, Expr, Grammar, Root, Scope};
-use crate::id::Entropy;
+use crate::base::id::{Entropy, SessionId};
+use crate::base::limits::Limits;
+use crate::base::time::Timestamp;
+use crate::contract::ContractSet;
+use crate::lang::expr::{Context, Edition, Expr, Grammar, Root, Scope};
 use crate::ledger::{Envelope, Writer};
-use crate::policy::{Budget, Case, Kind, Usage};
-use crate::store::{Append, Head};
-use crate::{ContractSet, Limits, Policy, SessionId, Timestamp, Verdict};
+use crate::model::store::{Append, Head};
+use crate::model::verdict::Verdict;
+use crate::policy::{Budget, Case, Kind, Policy, Usage};
 
 /// Compiles a condition on `$args`, and returns what tests it.
 pub fn condition(text: &str) -> Option<impl Fn(&Value) -> Option<bool> + use<>> {

@@ -24,105 +24,86 @@
 //!
 //! The `sans_io` example is a whole driver.
 
-mod account;
-mod approval;
+// The layers, from the bottom. Each imports only from those before it; `tests/core/layers.rs` holds that.
+mod base;
+
+mod model;
+
+mod lang;
+
+mod ledger;
+
+mod contract;
+
+mod policy;
+
+mod session;
+
+mod machine;
+
+mod records;
+
+mod exec;
+
+mod ops;
+
+mod audit;
+
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench;
-mod call;
-mod call_error;
-mod claim;
-mod contract;
-mod counterfactual;
-mod difference;
-mod digest;
-mod doubt;
-mod effect;
-mod error;
-mod escape;
-mod evidence;
-mod expr;
-mod fact;
-mod false_reads;
 #[cfg(test)]
 mod fuzz;
-mod halting;
-mod id;
-mod inspect;
-mod json;
-mod ledger;
-mod limits;
-mod listing;
-mod machine;
-mod named;
-mod outcome;
-mod overlap;
-mod pin;
-mod policy;
-mod principal;
-mod reference;
-mod registry;
-mod reliability;
-mod rewind;
-mod rules;
-mod schema;
-mod secret;
-mod server;
-mod session;
-mod source;
-#[doc(hidden)]
-pub mod sql;
-mod state;
-mod step;
-pub mod store;
-mod strict;
-mod suggest;
-mod time;
-mod tool;
-mod verify;
-mod watch;
 
-pub use approval::{Approval, ApprovalState, Decision};
-pub use call::{Call, Plan};
-pub use call_error::{CallError, Reason};
-pub use contract::{ContractSet, Reversibility};
-pub use counterfactual::{BranchStep, Counterfactual, Divergence, WhatIf};
-pub use difference::Difference;
-pub use digest::Digest;
-pub use effect::{Basis, Effect, EffectType, Money, Quantity};
-pub use error::{Code, Error};
-pub use escape::Escaped;
-pub use evidence::{
+pub use audit::counterfactual::{BranchStep, Counterfactual, Divergence, WhatIf};
+pub use audit::evidence::{
     BundleFault, BundlePart, BundleStatement, BundleVerification, Checkpoint, Export, PublicKey, SigningKey,
     verify_bundle,
 };
+pub use audit::verify::{Check, Fault, Verification};
+pub use base::difference::Difference;
+pub use base::digest::Digest;
+pub use base::effect::Reversibility;
+pub use base::effect::{Basis, Effect, EffectType, Money, Quantity};
+pub use base::error::SchemaIssue;
+pub use base::error::{Code, Error};
+pub use base::escape::Escaped;
+pub use base::id::{ApprovalId, PlanId, RequestId, SessionId};
+pub use base::json::canonical_json;
+pub use base::limits::Limits;
+pub use base::principal::Principal;
+pub use base::reference::Reference;
 #[doc(hidden)]
-pub use fact::Fact;
-pub use halting::HaltOrder;
-pub use id::{ApprovalId, PlanId, RequestId, SessionId};
-pub use inspect::{CaptureChange, LoggedStep, RecordedCall, StepData, StepStatus, Summary, TakeUp};
-pub use json::canonical_json;
-pub use limits::Limits;
-pub use listing::ListedTool;
+pub use base::strict::{oversized_integer, parse_json};
+pub use base::time::Timestamp;
+pub use contract::ContractSet;
+pub use lang::source::Source;
+#[doc(hidden)]
+pub use lang::sql;
 pub use machine::{Action, Input, Journal, Machine};
-pub use named::SessionName;
-pub use outcome::{Done, Outcome, Pending, Problem};
-pub use pin::PinnedTool;
+pub use model::call::Operation;
+pub use model::call::{Call, Plan};
+pub use model::call_error::{CallError, Reason};
+pub use model::outcome::{Done, Outcome, Pending, Problem};
+pub use model::report::{Class, Report, StepReport};
+pub use model::server::Server;
+pub use model::store;
+pub use model::tool::{Reply, Request, ToolInfo};
+pub use model::verdict::ApprovalState;
+pub use model::verdict::{Dimension, Explanation, Verdict};
+pub use ops::approval::{Approval, Decision};
+pub use ops::halting::HaltOrder;
+pub use ops::inspect::{CaptureChange, LoggedStep, RecordedCall, StepData, StepStatus, Summary, TakeUp};
+pub use ops::named::SessionName;
+pub use ops::pin::PinnedTool;
+pub use ops::registry::{RegisteredTool, Registration, Registry};
+pub use ops::rewind::Rewind;
+pub use ops::step::{Replay, Resolution};
+pub use policy::Policy;
 #[doc(hidden)]
 pub use policy::Unconfirmed;
-pub use policy::{Dimension, Explanation, Operation, Policy, Verdict};
-pub use principal::Principal;
-pub use reference::Reference;
-pub use registry::{RegisteredTool, Registration, Registry};
-pub use rewind::{Class, Report, Rewind, StepReport};
-pub use rules::{Catalog, Owner, Rules};
-pub use schema::SchemaIssue;
-pub use secret::SealingKey;
-pub use server::Server;
-pub use source::Source;
-pub use step::{Replay, Resolution};
 #[doc(hidden)]
-pub use strict::{oversized_integer, parse_json};
-pub use time::Timestamp;
-pub use tool::{Reply, Request, ToolInfo};
-pub use verify::{Check, Fault, Verification};
+pub use session::fact::Fact;
+pub use session::listing::ListedTool;
+pub use session::rules::{Catalog, Owner, Rules};
+pub use session::secret::SealingKey;

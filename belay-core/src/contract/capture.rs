@@ -1,4 +1,4 @@
-//! Turns a capture's answer into a snapshot.
+//! A contract's captures, and what their answers show.
 
 use std::sync::Arc;
 
@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::holds_for;
 use super::undo::shows_nothing;
-use crate::expr::{Expr, Path, Segment, Template};
-use crate::ledger::Payload;
-use crate::secret::{Place, Veil};
-use crate::{CallError, Code, Limits};
+use crate::base::error::Code;
+use crate::base::limits::Limits;
+use crate::lang::expr::{Expr, Path, Segment, Template};
+use crate::model::call_error::CallError;
 
 /// One of a contract's captures.
 #[derive(Clone, Debug)]
@@ -38,9 +38,6 @@ pub(super) enum Compare {
     Expr(Expr),
 }
 
-/// What a capture saw, with its form for the ledger; or why it saw nothing.
-pub(crate) type Snapshot = Result<(Value, Payload), String>;
-
 impl Capture {
     /// Says whether the capture is made again after the call and at rewind.
     pub(crate) fn is_watched(&self) -> bool {
@@ -67,17 +64,15 @@ impl Capture {
         }
     }
 
-    pub(crate) fn snapshot(&self, reply: Result<Value, CallError>, veil: &mut Veil, limits: &Limits) -> Snapshot {
-        let mut value = match reply {
+    /// Says what an answer shows. The error is one that shows nothing.
+    pub(crate) fn read(&self, reply: Result<Value, CallError>, limits: &Limits) -> Result<Value, CallError> {
+        Ok(match reply {
             Ok(value) => as_object(value),
             Err(error @ CallError::Rejected(_)) if holds_for(self.absent_if.as_ref(), &error, limits) => Value::Null,
             Err(error) if self.is_verification && error.code() == Code::UpstreamNotFound => Value::Null,
             Err(CallError::Rejected(_)) if self.keeps_errors => error_snapshot(),
-            Err(error) => return Err(format!("`{}` failed: {}", self.tool, veil.error(error))),
-        };
-        let payload = Payload::of(&mut value, limits.result());
-        veil.learn(Place::Snapshot(&self.name), &value);
-        Ok((value, payload.map_err(|excess| format!("the answer of `{}` is {excess}", self.tool))?))
+            Err(error) => return Err(error),
+        })
     }
 
     /// Says whether a snapshot only stands for an error, which may have been an outage.
@@ -93,11 +88,6 @@ impl Capture {
 
     pub(crate) fn is_verification(&self) -> bool {
         self.is_verification
-    }
-
-    /// Says what its snapshots are to a [`Veil`]. No `redact` path can lead into a verification, so all of that is hidden.
-    pub(crate) fn place(&self) -> Place<'_> {
-        if self.is_verification { Place::Private } else { Place::Snapshot(&self.name) }
     }
 }
 

@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::capture::{Capture, Compare};
-use crate::difference::{self, DIFFERENCES_MAX, Difference};
-use crate::expr::Scope;
-use crate::{Limits, json};
+use crate::base::difference::{self, DIFFERENCES_MAX, Difference};
+use crate::base::json;
+use crate::base::limits::Limits;
+use crate::lang::expr::Scope;
 
 /// A snapshot, and a later one of the same capture.
 pub(crate) type Sight<'a> = [&'a Value; 2];

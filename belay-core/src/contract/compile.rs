@@ -10,12 +10,13 @@ use super::file::{CaptureFile, ContractFile, EffectFile, RetryFile, UndoFile, Ve
 use super::measure::{EffectRule, Formula, currency_code};
 use super::undo::{Expect, UndoRule, VerificationRule};
 use super::{Contract, NAME_BYTES_MAX, PathAccess, PathRule, Reconcile, Reversibility, Sql, secrets};
-use crate::effect::{Basis, EffectType, Quantity};
-use crate::expr::{Edition, Expr, Grammar, Path, Root, Template};
-use crate::reliability::Retry;
-use crate::schema::Schema;
-use crate::source::{Flaw, Located as _, Scalar, as_typed, each};
-use crate::{Limits, json};
+use crate::base::effect::{Basis, EffectType, Quantity};
+use crate::base::json;
+use crate::base::limits::Limits;
+use crate::contract::retry::Retry;
+use crate::lang::expr::{Edition, Expr, Grammar, Path, Root, Template};
+use crate::lang::schema::Schema;
+use crate::lang::source::{Flaw, Located as _, Scalar, as_typed, each};
 
 const BEFORE_CALL: &[Root] = &[Root::Args, Root::State, Root::Context];
 const AFTER_CALL: &[Root] = &[Root::Args, Root::Result, Root::State, Root::Context];

@@ -12,8 +12,8 @@ use super::Contract;
 use super::compile::compile;
 use super::file::{ContractFile, RetryFile};
 use super::fingerprint::check_numbers;
-use crate::Limits;
-use crate::source::{self, Flaw, Located as _};
+use crate::base::limits::Limits;
+use crate::lang::source::{self, Flaw, Located as _};
 
 const DIALECT: &str = "https://json-schema.org/draft/2020-12/schema";
 const SEGMENT: &str = "1 to 63 of `a-z`, `0-9` and `-`, with a letter first and no `-` last";

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{PathAccess, Reversibility};
-use crate::effect::EffectType;
-use crate::expr::Edition;
-use crate::source::{Flag, OneOrMany, Scalar, present};
+use crate::base::effect::EffectType;
+use crate::lang::expr::Edition;
+use crate::lang::source::{Flag, OneOrMany, Scalar, present};
 
 /// Says what one tool does, and how to undo it.
 #[derive(Debug, Deserialize, JsonSchema, Serialize)]

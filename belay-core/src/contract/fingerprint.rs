@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::source::{Flaw, Located as _};
+use crate::lang::source::{Flaw, Located as _};
 
 pub(crate) fn canonical(written: &Value) -> Result<String, Flaw> {
     check_numbers(written)?;

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use crate::source::{Flaw, Located as _};
+use crate::lang::source::{Flaw, Located as _};
 
 const ROOTS: [&str; 5] = ["args", "context", "item", "result", "state"];
 /// `result.json` is far more often a file than a field.

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Contract;
-use crate::effect::{Basis, Effect, EffectType, Money, Quantity};
-use crate::expr::{Expr, Gap, Path, Root, Scope, Template};
-use crate::json;
+use crate::base::effect::Measure;
+use crate::base::effect::{Basis, Effect, EffectType, Money, Quantity};
+use crate::base::json;
+use crate::lang::expr::{Expr, Gap, Path, Root, Scope, Template};
 
 const CURRENCY_BYTES_MAX: usize = 16;
 
@@ -31,28 +31,6 @@ pub(super) enum Formula {
     Length(Expr),
     /// What the dry run of the contract's `sql` found.
     Rows,
-}
-
-/// Which of an effect's quantities is meant.
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Measure {
-    Count,
-    Recipients,
-    /// In this currency.
-    Amount(String),
-}
-
-impl Measure {
-    pub(crate) fn of(&self, effect: &Effect) -> Option<Quantity> {
-        match self {
-            Self::Count => effect.count,
-            Self::Recipients => effect.recipients,
-            Self::Amount(currency) => {
-                effect.amount.as_ref().filter(|money| money.currency == *currency).map(|money| money.value)
-            }
-        }
-    }
 }
 
 impl EffectRule {

@@ -10,6 +10,7 @@ mod literals;
 mod measure;
 mod paths;
 mod reconcile;
+mod retry;
 mod secrets;
 mod set;
 mod sql;
@@ -20,41 +21,25 @@ mod undo;
 use std::sync::Arc;
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-pub(crate) use self::capture::{Capture, Snapshot, as_object};
+pub(crate) use self::capture::{Capture, as_object};
 pub(crate) use self::compare::{Leftover, changed_fields};
 pub(crate) use self::fingerprint::canonical;
-pub(crate) use self::measure::{EffectRule, Measure, currency_code};
+pub(crate) use self::measure::{EffectRule, currency_code};
 pub(crate) use self::paths::{PathAccess, PathRule};
 pub(crate) use self::reconcile::{Reading, Reconcile};
 pub use self::set::ContractSet;
 pub(crate) use self::set::Pinned;
-use self::sql::Sql;
+pub(crate) use self::sql::Sql;
 pub(crate) use self::undo::{Checked, ToolCall, Undo};
 use self::undo::{UndoRule, VerificationRule};
-use crate::effect::{EffectType, Quantity};
-use crate::expr::{Expr, Path, Scope};
-use crate::schema::Schema;
-use crate::{CallError, Digest, Limits};
-
-/// The longest name of a tool, a capture or a resource.
-pub(crate) const NAME_BYTES_MAX: usize = 256;
-
-/// Whether a tool's calls can be undone.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Reversibility {
-    /// Always. The contract has an `undo`.
-    Reversible,
-    /// While its `conditions` hold.
-    Conditional,
-    /// Never.
-    #[default]
-    Irreversible,
-}
+use crate::base::digest::Digest;
+use crate::base::effect::{EffectType, Quantity, Reversibility};
+use crate::base::limits::Limits;
+use crate::base::reference::{NAME_BYTES_MAX, key};
+use crate::lang::expr::{Expr, Path, Scope};
+use crate::lang::schema::Schema;
+use crate::model::call_error::CallError;
 
 /// A compiled contract.
 #[derive(Clone, Debug, Default)]
@@ -77,7 +62,7 @@ pub(crate) struct Contract {
     pub(crate) input_schema: Option<Schema>,
     pub(crate) output_schema: Option<Schema>,
     pub(crate) timeout: Option<Duration>,
-    pub(crate) retry: crate::reliability::Retry,
+    pub(crate) retry: crate::contract::retry::Retry,
     pub(crate) max_batch: Option<Quantity>,
     /// A call runs only when it names a plan.
     pub(crate) confirm: bool,
@@ -134,8 +119,4 @@ impl Contract {
 /// Tests a predicate on `$error`. One that is left out or cannot be evaluated is no evidence of anything.
 fn holds_for(predicate: Option<&Expr>, error: &CallError, limits: &Limits) -> bool {
     predicate.is_some_and(|predicate| predicate.test(&Scope::of_local(&error.to_value(), limits)) == Ok(true))
-}
-
-pub(crate) fn key(tool: &str, version: Option<&str>) -> String {
-    version.map_or_else(|| tool.into(), |version| format!("{tool}@{version}"))
 }

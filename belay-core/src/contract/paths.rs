@@ -6,8 +6,8 @@ use serde_json::{Map, Value};
 
 use super::file::PathFile;
 use super::{Capture, Contract, secrets};
-use crate::expr::{Expr, Grammar, Path, Root, Template};
-use crate::source::{Flaw, Located as _};
+use crate::lang::expr::{Expr, Grammar, Path, Root, Template};
+use crate::lang::source::{Flaw, Located as _};
 
 const SNAPSHOT_TOOL: &str = "belay.files.snapshot";
 

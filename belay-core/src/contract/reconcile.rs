@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{ToolCall, as_object};
-use crate::expr::{Expr, Scope, Template};
-use crate::{CallError, Request};
+use crate::lang::expr::{Expr, Scope, Template};
+use crate::model::call_error::CallError;
+use crate::model::tool::Request;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Reconcile {

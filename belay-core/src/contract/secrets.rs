@@ -7,7 +7,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::{Capture, Contract, Reversibility};
-use crate::expr::{Path, Root, Segment};
+use crate::lang::expr::{Path, Root, Segment};
 
 /// The ends of names that usually hold a secret, in lower case and without separators.
 const SECRET_NAMES: [&str; 12] = [

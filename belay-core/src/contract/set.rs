@@ -10,9 +10,12 @@ use serde_json::{Map, Value};
 use super::compile::compile;
 use super::file::ContractFile;
 use super::{Contract, Reversibility, definition, key};
-use crate::source::{self, Flaw, Located as _, OneOrMany, Place, Source};
-use crate::store::Blob;
-use crate::{Code, Digest, Error, Limits, json, reference};
+use crate::base::digest::Digest;
+use crate::base::error::{Code, Error};
+use crate::base::limits::Limits;
+use crate::base::{json, reference};
+use crate::lang::source::{self, Flaw, Located as _, OneOrMany, Place, Source};
+use crate::model::store::Blob;
 
 /// The contracts that govern a session. It is checked and compiled as it loads, and cheap to clone.
 ///

@@ -4,12 +4,11 @@ use serde_json::{Map, Value, json};
 
 use super::file::{EffectFile, SqlFile};
 use super::secrets;
-use crate::effect::EffectType;
-use crate::expr::{Edition, Expr, Gap, Grammar, Path, Scope, Template};
-use crate::secret::{Place, Veil};
-use crate::source::{Flaw, Located as _};
-use crate::sql::{Dialect, Statement, TOOL, Verb};
-use crate::{CallError, Request};
+use crate::base::effect::EffectType;
+use crate::lang::expr::{Edition, Expr, Gap, Grammar, Path, Scope, Template};
+use crate::lang::source::{Flaw, Located as _};
+use crate::lang::sql::{Dialect, Statement, TOOL, Verb};
+use crate::model::tool::Request;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Sql {
@@ -60,16 +59,9 @@ impl Sql {
         Ok(Request::new(TOOL, json!({ "statement": self.statement, "params": params })))
     }
 
-    /// Returns the count, or why there is none. A database may quote a parameter in its error.
-    pub(crate) fn rows(&self, request: &Request, reply: Result<Value, CallError>, veil: &Veil) -> Result<u64, String> {
-        let answer = reply.map_err(|error| {
-            let mut veil = veil.clone();
-            for param in self.params.iter().filter(|param| param.secret) {
-                veil.learn(Place::Private, &request.args()["params"][&param.name]);
-            }
-            veil.error(error).to_string()
-        })?;
-        answer["count"].as_u64().ok_or_else(|| format!("`{TOOL}` answered with no count"))
+    /// Lists the parameters of a request that a redacted value has a part in.
+    pub(crate) fn secrets<'r>(&self, request: &'r Request) -> impl Iterator<Item = &'r Value> {
+        self.params.iter().filter(|param| param.secret).map(|param| &request.args()["params"][&param.name])
     }
 }
 

@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::expr::{Context, Scope};
-use crate::{CallError, Code, Limits};
+use crate::base::error::Code;
+use crate::base::limits::Limits;
+use crate::lang::expr::{Context, Scope};
+use crate::model::call_error::CallError;
 
 fn contract(edition: &str, rest: &str) -> Arc<Contract> {
     let text = format!("belay_contract: '{edition}'\ntool: t\nreversibility: reversible\neffects: []\n{rest}");
@@ -59,7 +61,11 @@ fn a_verification_passes_only_on_what_it_expects() {
         ("", Ok(json!(null)), verified),
         ("", Err(CallError::rejected("no")), failed),
         ("expect: not_found", Err(CallError::rejected("no")), unchecked),
-        ("expect: not_found", Err(CallError::rejected("no").with_code(crate::Code::UpstreamNotFound)), verified),
+        (
+            "expect: not_found",
+            Err(CallError::rejected("no").with_code(crate::base::error::Code::UpstreamNotFound)),
+            verified,
+        ),
         (absent, Err(CallError::rejected("no such order")), verified),
         (absent, Err(CallError::rejected("out of order")), unchecked),
         (absent, Err(CallError::lost("no such host")), failed),

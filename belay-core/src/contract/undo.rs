@@ -8,8 +8,12 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::{Contract, Reversibility, as_object, holds_for};
-use crate::expr::{Expr, Gap, Path, Root, Scope, Template};
-use crate::{CallError, Code, Limits, Request, json};
+use crate::base::error::Code;
+use crate::base::json;
+use crate::base::limits::Limits;
+use crate::lang::expr::{Expr, Gap, Path, Root, Scope, Template};
+use crate::model::call_error::CallError;
+use crate::model::tool::Request;
 
 #[derive(Clone, Debug)]
 pub(super) struct UndoRule {
@@ -58,7 +62,7 @@ impl ToolCall {
     }
 
     pub(crate) fn request(&self) -> Request {
-        let (tool, version) = crate::reference::split(&self.tool);
+        let (tool, version) = crate::base::reference::split(&self.tool);
         Request { version: version.map(Arc::from), ..Request::new(tool, self.args.clone()) }
     }
 }

@@ -3,8 +3,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::Fuzzer;
-use crate::Limits;
-use crate::expr::{Context, Edition, Expr, Gap, Grammar, Root, Scope, Template};
+use crate::base::limits::Limits;
+use crate::lang::expr::{Context, Edition, Expr, Gap, Grammar, Root, Scope, Template};
 
 const SECRET: &str = "hunter2";
 const WORDS: &str = r"and or not in == != <= >= < > + - * / $( ( ) [ ] [*] [0] [99999999999999999999] , . ' \ $result $context

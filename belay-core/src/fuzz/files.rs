@@ -1,5 +1,9 @@
 use super::Fuzzer;
-use crate::{ContractSet, Error, Limits, Policy, Source};
+use crate::base::error::Error;
+use crate::base::limits::Limits;
+use crate::contract::ContractSet;
+use crate::lang::source::Source;
+use crate::policy::Policy;
 
 const WORDS: &str = r#"- : , &a *a << ! !!str !!binary # | > ? --- ... { } [ ] ' " ~ null yes 0 -1 1e400 .nan 0x1F 4294967296
     99999999999999999999 4294967295d é $args $result ["#;

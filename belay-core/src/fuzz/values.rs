@@ -3,9 +3,10 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Fuzzer, JSON_WORDS};
-use crate::sql::{Dialect, Statement};
-use crate::time::parse_duration;
-use crate::{Timestamp, canonical_json, json, parse_json};
+use crate::base::json::{self, canonical_json};
+use crate::base::strict::parse_json;
+use crate::base::time::{Timestamp, parse_duration};
+use crate::lang::sql::{Dialect, Statement};
 
 /// Says whether Python and RFC 8785 write it alike. They differ in floats, in large integers, and in how keys past
 /// U+FFFF sort.

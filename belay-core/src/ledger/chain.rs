@@ -9,9 +9,11 @@ use std::collections::BTreeMap;
 use serde_json::value::RawValue;
 
 use super::{Entry, Event};
-use crate::id::Entropy;
-use crate::store::{Append, Head};
-use crate::{Digest, SessionId, Timestamp, json};
+use crate::base::digest::Digest;
+use crate::base::id::{Entropy, SessionId};
+use crate::base::json;
+use crate::base::time::Timestamp;
+use crate::model::store::{Append, Head};
 
 /// Returns the head of a chain once `event` is added to it.
 pub(crate) fn extend(head: Head, event: &[u8]) -> Head {

@@ -9,8 +9,9 @@ use serde_json::value::RawValue;
 
 use super::event::Identity;
 use super::{BlobRef, Entry, Event};
-use crate::store::Head;
-use crate::{Digest, SessionId};
+use crate::base::digest::Digest;
+use crate::base::id::SessionId;
+use crate::model::store::Head;
 
 static BLOB: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("blob\":"));
 static PREV_HASH: LazyLock<FinderRev<'static>> = LazyLock::new(|| FinderRev::new(",\"prev_hash\":\""));
@@ -129,8 +130,8 @@ impl<'a> Envelope<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Timestamp;
-    use crate::id::Entropy;
+    use crate::base::id::Entropy;
+    use crate::base::time::Timestamp;
     use crate::ledger::Writer;
     use crate::ledger::event::ToolCalled;
 

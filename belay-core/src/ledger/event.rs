@@ -10,14 +10,18 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{BlobRef, Inline, Note, Stored};
-use crate::claim::StepRef;
-use crate::policy::{Access, Operation, Tally};
-use crate::server::RecordedServer;
-use crate::time::millis;
-use crate::{
-    ApprovalId, ApprovalState, Code, Digest, Effect, PlanId, Problem, Reason, RequestId, Reversibility, Timestamp,
-    Verdict, json,
-};
+use crate::base::digest::Digest;
+use crate::base::effect::{Effect, Reversibility};
+use crate::base::error::Code;
+use crate::base::id::{ApprovalId, PlanId, RequestId};
+use crate::base::json;
+use crate::base::time::{Timestamp, millis};
+use crate::ledger::{Access, StepRef, Tally};
+use crate::model::call::Operation;
+use crate::model::call_error::Reason;
+use crate::model::outcome::Problem;
+use crate::model::server::RecordedServer;
+use crate::model::verdict::{ApprovalState, Verdict};
 
 /// An event and the step that it belongs to.
 #[derive(Clone, Debug)]
@@ -251,7 +255,7 @@ events! {
         reason ?"Option::is_none": Option<Note>,
     }
     /// A repeated idempotency key was answered with the result of an earlier step.
-    "step_replayed" StepReplayed { of_session: crate::SessionId, of_step: u64, tool: Arc<str> }
+    "step_replayed" StepReplayed { of_session: crate::base::id::SessionId, of_step: u64, tool: Arc<str> }
 
     "rewind_requested" RewindRequested {
         by: String,

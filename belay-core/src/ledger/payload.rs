@@ -7,10 +7,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::json::{self, Sorted, Verbatim};
-use crate::limits::Bound;
-use crate::store::Blob;
-use crate::{Digest, Error};
+use crate::base::digest::Digest;
+use crate::base::error::Error;
+use crate::base::json::{self, Sorted, Verbatim};
+use crate::base::limits::Bound;
+use crate::model::store::Blob;
 
 const INLINE_BYTES_MAX: usize = 8 << 10;
 const NOTE_BYTES_MAX: usize = 2 << 10;

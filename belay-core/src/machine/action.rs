@@ -3,8 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::store::{Commit, Listed, Page, Record, StoreError};
-use crate::{CallError, Digest, Error, Reply, Request, SessionId};
+use crate::base::digest::Digest;
+use crate::base::error::Error;
+use crate::base::id::SessionId;
+use crate::model::call_error::CallError;
+use crate::model::store::{Commit, Listed, Page, Record, StoreError};
+use crate::model::tool::{Reply, Request};
 
 /// The next thing for a driver to do. Each says which [`Input`] reports on it; any action on the
 /// store may be answered with [`Input::StoreError`] instead. The list is closed: no release adds to it.

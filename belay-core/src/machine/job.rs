@@ -11,13 +11,21 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Durable, Input};
-use crate::id::Entropy;
+use crate::base::digest::Digest;
+use crate::base::error::{Code, Error};
+use crate::base::id::{Entropy, SessionId};
+use crate::base::json;
+use crate::base::time::Timestamp;
 use crate::ledger::event::Identity;
 use crate::ledger::{BlobRef, Entry, Event, Payload, Stored};
-use crate::reliability::Flood;
-use crate::state::State;
-use crate::store::{Blob, Change, Head, Record, Write};
-use crate::{CallError, Code, Digest, Error, Fact, Request, Rules, SealingKey, SessionId, Timestamp, json};
+use crate::model::call_error::CallError;
+use crate::model::store::{Blob, Change, Head, Record, Write};
+use crate::model::tool::Request;
+use crate::session::fact::Fact;
+use crate::session::reliability::Flood;
+use crate::session::rules::Rules;
+use crate::session::secret::SealingKey;
+use crate::session::state::State;
 
 pub(crate) trait Job: Send {
     type Output;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::Draft;
-use crate::id::Entropy;
+use crate::base::error::{Code, Error};
+use crate::base::id::{Entropy, SessionId};
+use crate::base::time::Timestamp;
 use crate::ledger::event::Identity;
 use crate::ledger::{self, Entry, Envelope, Event, Writer};
-use crate::reliability::Flood;
-use crate::state::State;
-use crate::store::{Commit, Head, Page};
-use crate::{Code, Error, SessionId, Timestamp};
+use crate::model::store::{Commit, Head, Page};
+use crate::session::reliability::Flood;
+use crate::session::state::State;
 
 /// What a process knows of a session. All of the session's machines in that process share it.
 ///

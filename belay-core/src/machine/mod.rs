@@ -22,9 +22,14 @@ use self::journal::Sealed;
 pub(crate) use self::journal::read as read_event;
 pub(crate) use self::reader::Reader;
 pub(crate) use self::scan::Scan;
+use crate::base::error::{Code, Error};
+use crate::base::id::SessionId;
+use crate::base::limits::Limits;
+use crate::base::time::Timestamp;
 use crate::ledger::BlobRef;
-use crate::store::{Append, Commit, StoreError, Write};
-use crate::{CallError, Code, Error, Fact, Limits, SessionId, Timestamp};
+use crate::model::call_error::CallError;
+use crate::model::store::{Append, Commit, StoreError, Write};
+use crate::session::fact::Fact;
 
 const PAGE_SIZE: usize = 512;
 const CONFLICTS_MAX: u32 = 1_000;

@@ -2,9 +2,10 @@
 
 use super::journal::read;
 use super::{Cx, Halt, Input};
+use crate::base::error::Error;
+use crate::base::time::Timestamp;
 use crate::ledger::Entry;
-use crate::store::Head;
-use crate::{Error, Timestamp};
+use crate::model::store::Head;
 
 #[derive(Debug)]
 pub(crate) struct Reader {

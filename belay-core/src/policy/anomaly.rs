@@ -3,9 +3,10 @@
 use super::narrowing::Narrowing;
 use super::pattern::Pattern;
 use super::usage::{amounts, counts};
-use super::{Case, Judgement, Policy, Verdict};
-use crate::contract::{EffectRule, Measure};
-use crate::effect::{EffectType, Quantity};
+use super::{Case, Judgement, Policy};
+use crate::base::effect::{EffectType, Measure, Quantity};
+use crate::contract::EffectRule;
+use crate::model::verdict::Verdict;
 
 /// An amount may be this many times the largest so far. Amounts vary too widely for a z-score.
 const AMOUNT_FACTOR: usize = 10;

@@ -4,14 +4,13 @@
 //! that are close in time are merged and dated by the latest, which bounds the size and errs towards
 //! refusing.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Timestamp;
-use crate::contract::Measure;
-use crate::effect::{EffectType, Quantity};
+use crate::base::effect::Quantity;
+use crate::base::time::Timestamp;
+use crate::ledger::{Meter, Tally};
 
 /// A charge counts for at most this fraction of a window too long.
 const SLICES: u64 = 24;
@@ -23,26 +22,6 @@ const WINDOWS_MAX: usize = 8;
 
 /// Only a clock that keeps stepping back gets this far.
 const CHARGES_MAX: usize = 512;
-
-/// Something that is counted.
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Meter {
-    Irreversible,
-    Effect(EffectType, Arc<str>, Measure),
-}
-
-/// One meter in one window, as a call found it. The ledger keeps these, so that a charge can be
-/// given back by a process that has another policy.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub(crate) struct Tally {
-    pub(crate) meter: Meter,
-    pub(crate) used: Quantity,
-    /// What the call is charged if it runs.
-    pub(crate) wanted: Quantity,
-    /// In seconds.
-    pub(crate) window: u64,
-}
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Budget(Vec<Line>);

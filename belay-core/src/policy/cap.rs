@@ -5,9 +5,11 @@ use std::fmt;
 use super::narrowing::Narrowing;
 use super::pattern::Matcher;
 use super::quota::spell_window;
-use super::{Case, Judgement, Meter, Verdict};
-use crate::contract::{EffectRule, Measure};
-use crate::effect::{Effect, EffectType, Quantity};
+use super::{Case, Judgement};
+use crate::base::effect::{Effect, EffectType, Measure, Quantity};
+use crate::contract::EffectRule;
+use crate::ledger::Meter;
+use crate::model::verdict::Verdict;
 
 #[derive(Debug)]
 pub(super) struct Cap {

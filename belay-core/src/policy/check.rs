@@ -8,12 +8,14 @@ use std::collections::BTreeSet;
 
 use super::cap::Cap;
 use super::pattern::{Matcher, Pattern};
-use super::{Policy, QuietHours, ToolRule, Verdict};
-use crate::contract::{Contract, EffectRule, Measure};
-use crate::effect::EffectType;
-use crate::source::{Flaw, Located as _, each};
-use crate::suggest::{is_near, nearest};
-use crate::{ContractSet, Error, reference};
+use super::{Policy, QuietHours, ToolRule};
+use crate::base::effect::{EffectType, Measure};
+use crate::base::error::Error;
+use crate::base::reference;
+use crate::base::suggest::{is_near, nearest};
+use crate::contract::{Contract, ContractSet, EffectRule};
+use crate::lang::source::{Flaw, Located as _, each};
+use crate::model::verdict::Verdict;
 
 const OR_OPTIONAL: &str = "correct it, or add `optional: true` if it may be absent";
 

@@ -6,13 +6,14 @@ use jiff::tz::{TimeZone, TimeZoneDatabase};
 use super::cap::{Cap, Span};
 use super::file::{AnomalyFile, CapFile, MatcherFile, Per, PolicyFile, QuietFile, QuotaFile, ToolRuleFile};
 use super::pattern::{Matcher, Pattern};
-use super::{AccessRule, Compiled, QuietHours, Quota, ToolRule, Verdict};
-use crate::Limits;
-use crate::contract::{Measure, currency_code};
-use crate::effect::Quantity;
-use crate::expr::{Edition, Expr, Grammar, Root};
-use crate::source::{Flaw, Located as _, Scalar, each};
-use crate::time::parse_duration;
+use super::{AccessRule, Compiled, QuietHours, Quota, ToolRule};
+use crate::base::effect::{Measure, Quantity};
+use crate::base::limits::Limits;
+use crate::base::time::parse_duration;
+use crate::contract::currency_code;
+use crate::lang::expr::{Edition, Expr, Grammar, Root};
+use crate::lang::source::{Flaw, Located as _, Scalar, each};
+use crate::model::verdict::Verdict;
 
 pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Flaw> {
     let edition = file.belay_policy.unwrap_or(Edition::V2);
@@ -57,7 +58,7 @@ pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Fl
 
 fn approver_roles(written: &[String]) -> Result<Vec<String>, Flaw> {
     Flaw::when(written.is_empty(), "roles", "nobody could decide; name a role, or remove this")?;
-    crate::principal::grants(written, "role").map_err(|error| Flaw::new(error.to_string())).at("roles")
+    crate::base::principal::grants(written, "role").map_err(|error| Flaw::new(error.to_string())).at("roles")
 }
 
 fn quota(written: &QuotaFile) -> Result<Option<Quota>, Flaw> {

@@ -1,59 +1,12 @@
 //! A verdict with its reasons, in words that a model or a person can act on.
 
-use std::fmt;
 
-use serde::{Deserialize, Serialize};
 
-use super::{Tally, Verdict};
-use crate::{Quantity, Timestamp};
+use crate::ledger::Tally;
+use crate::model::verdict::{Dimension, Explanation, Verdict};
 
 /// Stands in a verdict's reasons for the pause of a repeat, which no policy can lift.
 pub(crate) const REPEAT_RULE: &str = "repeat";
-
-/// Why policy gave a verdict. It shows quantities, and never the value of any other argument.
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Explanation {
-    /// The strictest verdict of all the dimensions.
-    pub verdict: Verdict,
-    /// One sentence, with the numbers.
-    pub headline: String,
-    /// Each rule that fired, strictest first.
-    pub dimensions: Vec<Dimension>,
-    /// What would change the verdict, where that follows mechanically.
-    pub suggested_action: Option<String>,
-}
-
-/// One rule that fired.
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Dimension {
-    /// The kind of rule, such as `cap`, `tool` or `irreversible`.
-    pub name: String,
-    /// Its place in the policy, such as `caps[1]` or `defaults.irreversible`.
-    pub rule: String,
-    /// What it found.
-    pub detail: String,
-    /// What it says.
-    pub verdict: Verdict,
-    /// The argument that the quantity is worked out from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub argument: Option<String>,
-    /// The most that it would let through now: the value or length of `argument`, or with no argument
-    /// the effect's own quantity. It is absent if no one argument can be narrowed to pass.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub at_most: Option<Quantity>,
-    /// When its window will have room for the same call, if nothing else is charged meanwhile.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub frees_at: Option<Timestamp>,
-}
-
-impl fmt::Display for Explanation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.headline)?;
-        self.suggested_action.iter().try_for_each(|action| write!(f, "; {action}"))
-    }
-}
 
 /// Collects what the rules find. For a call that meets no rule it holds nothing, and costs nothing.
 #[derive(Clone, Debug, Default)]

@@ -3,12 +3,12 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Verdict;
 use super::access::AccessFile;
 use super::traffic::{CircuitFile, RateLimitFile, RetryBudgetFile};
-use crate::effect::EffectType;
-use crate::expr::Edition;
-use crate::source::{Flag, Scalar};
+use crate::base::effect::EffectType;
+use crate::lang::expr::Edition;
+use crate::lang::source::{Flag, Scalar};
+use crate::model::verdict::Verdict;
 
 /// Decides which calls run, which wait for a person, and which are refused.
 #[derive(Debug, Default, Deserialize, JsonSchema, Serialize)]

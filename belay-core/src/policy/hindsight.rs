@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::cap::Span;
 use super::usage::{amounts, counts};
-use super::{Case, Kind, Policy, Verdict};
-use crate::contract::{Contract, Measure};
-use crate::effect::EffectType;
-use crate::expr::Path;
+use super::{Case, Kind, Policy};
+use crate::base::effect::{EffectType, Measure};
+use crate::contract::Contract;
+use crate::lang::expr::Path;
+use crate::model::verdict::Verdict;
 
 /// The totals and baselines that a step of unknown fate may have added to.
 #[derive(Debug, Default)]
@@ -39,7 +40,7 @@ impl Policy {
     }
 
     /// Lists the `when`s of a tool's rules.
-    pub(crate) fn conditions(&self, tool: &str) -> impl Iterator<Item = &crate::expr::Expr> {
+    pub(crate) fn conditions(&self, tool: &str) -> impl Iterator<Item = &crate::lang::expr::Expr> {
         self.0.tools.iter().filter(move |rule| rule.pattern.matches(tool)).flat_map(|rule| &rule.when)
     }
 

@@ -1,10 +1,12 @@
 //! Judges a call. The verdict is the strictest that any dimension gives.
 
 use super::cap::{Cap, Span};
-use super::{Budget, Judgement, Policy, Tally, ToolRule, Usage, Verdict};
-use crate::contract::{Contract, Reversibility};
-use crate::effect::{Effect, EffectType};
-use crate::expr::{Gap, Root, Scope};
+use super::{Budget, Judgement, Policy, ToolRule, Usage};
+use crate::base::effect::{Effect, EffectType, Reversibility};
+use crate::contract::Contract;
+use crate::lang::expr::{Gap, Root, Scope};
+use crate::ledger::Tally;
+use crate::model::verdict::Verdict;
 
 /// How a call is governed.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

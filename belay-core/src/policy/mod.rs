@@ -17,25 +17,21 @@ mod recorded;
 mod traffic;
 mod usage;
 
-use std::fmt;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::access::AccessRule;
-pub use self::access::Operation;
-pub(crate) use self::access::{Access, Target};
+pub(crate) use self::access::Grants;
+pub(crate) use self::access::Target;
 use self::anomaly::Anomaly;
-pub(crate) use self::budget::{Budget, Meter, Tally};
+pub(crate) use self::budget::Budget;
 use self::cap::Cap;
 pub(crate) use self::check::Inventory;
 pub use self::check::Unconfirmed;
-pub use self::explain::{Dimension, Explanation};
 pub(crate) use self::explain::{Judgement, REPEAT_RULE};
 use self::file::PolicyFile;
 pub(crate) use self::hindsight::Unsure;
@@ -43,31 +39,16 @@ pub(crate) use self::judge::{Case, Kind};
 use self::pattern::{Matcher, Pattern};
 use self::quota::Quota;
 pub(crate) use self::recorded::RecordedPolicy;
-pub(crate) use self::traffic::CircuitRule;
+pub(crate) use self::traffic::{Breaker, CircuitRule, Rate, Ticket};
 pub(crate) use self::usage::Usage;
-use crate::expr::Expr;
-use crate::source::{self, Flaw, Source};
-use crate::store::Blob;
-use crate::{Code, Digest, Error, Limits, json};
-
-/// What policy says of a call. They are ordered from the mildest to the strictest.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    /// It runs.
-    #[default]
-    Allow,
-    /// It waits for a person.
-    Pause,
-    /// It is refused.
-    Deny,
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+use crate::base::digest::Digest;
+use crate::base::error::{Code, Error};
+use crate::base::json;
+use crate::base::limits::Limits;
+use crate::lang::expr::Expr;
+use crate::lang::source::{self, Flaw, Source};
+use crate::model::store::Blob;
+use crate::model::verdict::Verdict;
 
 /// The rules that calls are judged by. It is checked and compiled as it loads, and cheap to clone.
 ///

@@ -6,11 +6,12 @@
 use rust_decimal::Decimal;
 use serde_json::Value;
 
-use super::{Case, Dimension};
-use crate::contract::{EffectRule, Measure};
-use crate::effect::Quantity;
-use crate::expr::{Path, Root, Segment};
-use crate::json;
+use super::Case;
+use crate::base::effect::{Measure, Quantity};
+use crate::base::json;
+use crate::contract::EffectRule;
+use crate::lang::expr::{Path, Root, Segment};
+use crate::model::verdict::Dimension;
 
 /// What would let a call through.
 pub(super) struct Narrowing {

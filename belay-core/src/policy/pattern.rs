@@ -2,8 +2,8 @@
 
 use globset::{GlobBuilder, GlobSet};
 
-use crate::effect::EffectType;
-use crate::source::{Flaw, as_typed};
+use crate::base::effect::EffectType;
+use crate::lang::source::{Flaw, as_typed};
 
 const BYTES_MAX: usize = 16 << 10;
 

@@ -1,8 +1,10 @@
 //! The rules that reach across sessions: the quota, and what caps `per: identity` count.
 
 use super::cap::Span;
-use super::{Budget, Case, Judgement, Kind, Meter, Policy, Tally, Verdict};
-use crate::effect::Quantity;
+use super::{Budget, Case, Judgement, Kind, Policy};
+use crate::base::effect::Quantity;
+use crate::ledger::{Meter, Tally};
+use crate::model::verdict::Verdict;
 
 #[derive(Debug)]
 pub(super) struct Quota {

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::Policy;
 use super::file::{PolicyFile, is_off};
 use super::pattern::Pattern;
-use crate::reliability::{Breaker, Rate, Ticket};
-use crate::source::{Flag, Flaw, Located as _, Scalar, each};
-use crate::time::parse_duration;
-use crate::{Digest, json};
+use crate::base::digest::Digest;
+use crate::base::json;
+use crate::base::time::parse_duration;
+use crate::lang::source::{Flag, Flaw, Located as _, Scalar, each};
 
 const TOKENS_MAX: u64 = 1_000_000;
 const SPAN_MAX: Duration = Duration::from_secs(30 * 86_400);
@@ -224,4 +224,27 @@ fn count(key: &str, number: u64, max: u64) -> Result<u64, Flaw> {
 fn span(key: &str, Scalar(text): &Scalar) -> Result<Duration, Flaw> {
     let span = parse_duration(text).map_err(Flaw::new).at(key)?;
     Flaw::when(span > SPAN_MAX, key, "give at most `30d`").map(|()| span)
+}
+
+/// `tokens` come back in each `every`, up to `burst`. None of them is zero.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rate {
+    pub(crate) tokens: u64,
+    pub(crate) every: Duration,
+    pub(crate) burst: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Breaker {
+    pub(crate) failures: u32,
+    pub(crate) open_for: Duration,
+    pub(crate) probes: usize,
+}
+
+/// A bucket that a call has to take a token from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket {
+    pub(crate) key: Digest,
+    pub(crate) rate: Rate,
+    pub(crate) shared: bool,
 }

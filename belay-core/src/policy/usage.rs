@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::pattern::Matcher;
-use crate::contract::Measure;
-use crate::effect::{Effect, EffectType, Money, Quantity};
+use crate::base::effect::{Effect, EffectType, Measure, Money, Quantity};
 
 /// Running totals and baselines. They are kept by effect and not by cap, so that they follow from
 /// the ledger alone, whatever policy is in force later.

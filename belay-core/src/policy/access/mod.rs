@@ -2,7 +2,6 @@
 
 mod uri;
 
-use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,11 +9,13 @@ use serde::{Deserialize, Serialize};
 use self::uri::UriPattern;
 use super::file::is_off;
 use super::pattern::Pattern;
-use super::{Judgement, Kind, Policy, Verdict};
+use super::{Judgement, Kind, Policy};
+use crate::base::principal::{Principal, grants};
 use crate::contract::Contract;
-use crate::principal::grants;
-use crate::source::{Flag, Flaw, Located as _, Scalar, as_typed};
-use crate::{Owner, Principal};
+use crate::lang::source::{Flag, Flaw, Located as _, Scalar, as_typed};
+use crate::ledger::Access;
+use crate::model::call::Operation;
+use crate::model::verdict::Verdict;
 
 /// Lets some principals use some tools, resources or prompts, or forbids it. It has one of `match`,
 /// `resource` and `prompt`. What else is left out matches all.
@@ -47,16 +48,6 @@ pub(super) struct AccessFile {
     /// It is no error if no tool has the name in `match`.
     #[serde(default, skip_serializing_if = "is_off")]
     optional: Flag,
-}
-
-/// Whether a tool reads or changes things.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Operation {
-    /// It changes nothing.
-    Read,
-    /// It may change something.
-    Mutation,
 }
 
 /// What an access rule says.
@@ -94,14 +85,6 @@ pub(crate) struct Target<'a> {
     pub(crate) tool: &'a str,
     /// Its operation and version, unless the name leads to nothing that could be called.
     pub(crate) known: Option<(Operation, Option<&'a str>)>,
-}
-
-/// What the access rules say, as the ledger keeps it.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub(crate) struct Access {
-    pub(crate) allowed: bool,
-    /// Such as `access[2]`; or `access`, if no rule matched.
-    pub(crate) rule: Arc<str>,
 }
 
 impl From<Kind> for Operation {
@@ -154,7 +137,7 @@ impl AccessRule {
     }
 
     pub(super) fn compile(written: &AccessFile) -> Result<Self, Flaw> {
-        let flaw = |error: crate::Error| Flaw::new(error.to_string());
+        let flaw = |error: crate::base::error::Error| Flaw::new(error.to_string());
         let [version, subject] = [&written.version, &written.subject].map(|text| text.clone().map(|Scalar(text)| text));
         let covers = Covers::compile(written)?;
         Flaw::when(
@@ -224,60 +207,6 @@ fn matches_all(pattern: &Pattern) -> bool {
     matches!(pattern, Pattern::Prefix(prefix) if prefix.is_empty())
 }
 
-/// What a session's agent may know of an MCP server, besides its tools. These are for the proxy.
-#[doc(hidden)]
-impl Owner {
-    /// Says whether the policy has `access` rules.
-    pub fn limits_access(&self) -> bool {
-        self.rules.policy.limits_access()
-    }
-
-    /// Says whether the agent may list, read, complete and subscribe to a resource or a template.
-    pub fn may_read_resource(&self, uri: &str) -> bool {
-        self.may_read(|rule| match &rule.covers {
-            Covers::Resources(resources) if rule.denies => resources.may_match(uri),
-            Covers::Resources(resources) => resources.surely_matches(uri),
-            _ => false,
-        })
-    }
-
-    /// Says whether there can be a resource that the agent may read.
-    pub fn may_read_some_resource(&self) -> bool {
-        self.may_read(|rule| matches!(&rule.covers, Covers::Resources(it) if !rule.denies || it.matches_all()))
-    }
-
-    /// Says whether the agent may list, get and complete a prompt.
-    pub fn may_get_prompt(&self, name: &str) -> bool {
-        self.may_read(|rule| matches!(&rule.covers, Covers::Prompts(prompts) if prompts.matches(name)))
-    }
-
-    /// Says whether there can be a prompt that the agent may get.
-    pub fn may_get_some_prompt(&self) -> bool {
-        self.may_read(|rule| matches!(&rule.covers, Covers::Prompts(it) if !rule.denies || matches_all(it)))
-    }
-
-    /// Says whether the agent may use any tool that there could be. If not, it must not be told
-    /// anything that may name the others.
-    pub fn may_use_every_tool(&self) -> bool {
-        self.is_granted(|rule| match &rule.covers {
-            Covers::Tools(_) => rule.denies || (rule.covers_all_reads() && rule.operation.is_none()),
-            _ => false,
-        })
-    }
-
-    /// A resource or a prompt may show what a forbidden tool would, so no rule on tools allows one.
-    /// But a deny on all tools is meant to shut a principal out, and so denies these too.
-    fn may_read(&self, applies: impl Fn(&AccessRule) -> bool) -> bool {
-        self.is_granted(|rule| applies(rule) || (rule.denies && rule.covers_all_reads()))
-    }
-
-    fn is_granted(&self, applies: impl Fn(&AccessRule) -> bool) -> bool {
-        let Some(rules) = &self.rules.policy.0.access else { return true };
-        let mut applying = rules.iter().filter(|rule| rule.is_for(&self.agent) && applies(rule)).peekable();
-        applying.peek().is_some() && applying.all(|rule| !rule.denies)
-    }
-}
-
 impl Policy {
     /// Says whether it has `access` rules. Without them, everyone may use everything.
     #[doc(hidden)]
@@ -302,5 +231,52 @@ impl Policy {
         let detail = format!("`{}` has no access to `{}`", who.name(), target.tool);
         out.add(Verdict::Deny, "access", access.rule.to_string(), detail, None);
         Some(out)
+    }
+}
+
+/// What the access rules grant one agent of an MCP server, besides its tools.
+pub(crate) struct Grants<'a> {
+    pub(crate) policy: &'a Policy,
+    pub(crate) agent: &'a Principal,
+}
+
+impl Grants<'_> {
+    pub(crate) fn may_read_resource(&self, uri: &str) -> bool {
+        self.may_read(|rule| match &rule.covers {
+            Covers::Resources(resources) if rule.denies => resources.may_match(uri),
+            Covers::Resources(resources) => resources.surely_matches(uri),
+            _ => false,
+        })
+    }
+
+    pub(crate) fn may_read_some_resource(&self) -> bool {
+        self.may_read(|rule| matches!(&rule.covers, Covers::Resources(it) if !rule.denies || it.matches_all()))
+    }
+
+    pub(crate) fn may_get_prompt(&self, name: &str) -> bool {
+        self.may_read(|rule| matches!(&rule.covers, Covers::Prompts(prompts) if prompts.matches(name)))
+    }
+
+    pub(crate) fn may_get_some_prompt(&self) -> bool {
+        self.may_read(|rule| matches!(&rule.covers, Covers::Prompts(it) if !rule.denies || matches_all(it)))
+    }
+
+    pub(crate) fn may_use_every_tool(&self) -> bool {
+        self.is_granted(|rule| match &rule.covers {
+            Covers::Tools(_) => rule.denies || (rule.covers_all_reads() && rule.operation.is_none()),
+            _ => false,
+        })
+    }
+
+    /// A resource or a prompt may show what a forbidden tool would, so no rule on tools allows one.
+    /// But a deny on all tools is meant to shut a principal out, and so denies these too.
+    fn may_read(&self, applies: impl Fn(&AccessRule) -> bool) -> bool {
+        self.is_granted(|rule| applies(rule) || (rule.denies && rule.covers_all_reads()))
+    }
+
+    fn is_granted(&self, applies: impl Fn(&AccessRule) -> bool) -> bool {
+        let Some(rules) = &self.policy.0.access else { return true };
+        let mut applying = rules.iter().filter(|rule| rule.is_for(self.agent) && applies(rule)).peekable();
+        applying.peek().is_some() && applying.all(|rule| !rule.denies)
     }
 }

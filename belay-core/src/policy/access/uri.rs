@@ -5,8 +5,8 @@
 
 use percent_encoding::percent_decode_str;
 
+use crate::lang::source::Flaw;
 use crate::policy::pattern::Pattern;
-use crate::source::Flaw;
 
 #[derive(Debug)]
 pub(super) struct UriPattern {

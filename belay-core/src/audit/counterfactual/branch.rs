@@ -1,0 +1,256 @@
+//! The session as it would have gone, beside the session as it went.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::assess::Assessed;
+use super::opening::{Fate, Opening};
+use super::timeline::Timeline;
+use super::{BranchStep, Counterfactual, Divergence, WhatIf};
+use crate::base::digest::Digest;
+use crate::base::error::{Code, Error};
+use crate::base::id::PlanId;
+use crate::base::time::Timestamp;
+use crate::contract::Pinned;
+use crate::ledger::event::{PolicyEvaluated, SessionResumed, SessionStarted};
+use crate::ledger::{Entry, Event};
+use crate::machine::{Cx, Halt};
+use crate::model::verdict::Verdict;
+use crate::policy::{Kind, Policy, REPEAT_RULE, RecordedPolicy, Target, Unsure};
+use crate::session::rules::Rules;
+
+/// Past this many, every idempotency key counts as one of them.
+const KEYS_MAX: usize = 10_000;
+
+pub(super) struct Branch {
+    pub(super) pinned: Pinned,
+    pub(super) rules: Rules,
+    pub(super) real: Timeline,
+    pub(super) branch: Timeline,
+    pub(super) unsure: Unsure,
+    /// Some mutation ran, or may have, on one side only.
+    pub(super) world_differs: bool,
+    pub(super) report: Counterfactual,
+    /// The policy that was in force, if it is at hand.
+    in_force: Option<Policy>,
+    /// The approvals that the branch would not have asked for, until they expire.
+    unasked: BTreeMap<PlanId, Unasked>,
+    /// The idempotency keys of the calls that may run in the branch only.
+    keys: BTreeSet<Digest>,
+    overridden: bool,
+}
+
+struct Unasked {
+    step: u64,
+    tool: Arc<str>,
+    /// Whether the call would have run instead, if that is known.
+    ran: Option<bool>,
+    expires_at: Timestamp,
+}
+
+/// What the branch makes of a call: its verdict, its fate and the basis of those; or what is missing.
+type Ruling = Result<(Option<Verdict>, Fate, String), &'static str>;
+
+impl Branch {
+    pub(super) fn new(pinned: Pinned, rules: Rules) -> Self {
+        let (real, branch, unsure, world_differs, report, in_force, unasked, keys, overridden) = Default::default();
+        Self { pinned, rules, real, branch, unsure, world_differs, report, in_force, unasked, keys, overridden }
+    }
+
+    pub(super) fn follow(&mut self, cx: &Cx<'_>, entry: &Entry, at: Timestamp) -> Result<(), Halt> {
+        match &entry.event {
+            Event::SessionStarted(SessionStarted { blob, policy_hash, .. })
+            | Event::SessionResumed(SessionResumed { blob, policy_hash, .. }) => {
+                self.in_force = if self.rules.policy.hash() == policy_hash {
+                    Some(self.rules.policy.clone())
+                } else {
+                    RecordedPolicy { hash: policy_hash.clone(), blob: *blob }.load(cx)?
+                };
+            }
+            Event::RewindRequested(_) => self.report.assume("rewinds go as they did; undo calls are not judged again"),
+            _ => {}
+        }
+        self.real.follow(entry, at);
+        self.branch.follow(entry, at);
+        Ok(())
+    }
+
+    pub(super) fn decide(&mut self, cx: &Cx<'_>, opening: &Opening, what_if: &WhatIf) -> Result<(), Halt> {
+        let is_target = what_if.step == Some(opening.step);
+        match opening.evaluated() {
+            Some(real) if is_target || what_if.policy.is_some() || !self.report.is_unchanged() => {
+                let policy = what_if.policy.clone().or(self.in_force.clone());
+                let call = self.assess(cx, opening, policy.as_ref(), what_if.args.as_ref().filter(|_| is_target))?;
+                let forced = what_if.verdict.filter(|_| is_target);
+                self.overridden |= is_target;
+                // An override that changes nothing needs no policy to say so.
+                let idle = is_target && !call.rewritten && forced.is_none_or(|it| it == real.verdict && !real.observed);
+                let ruling = match idle {
+                    true => Ok((Some(real.verdict), opening.fate(), String::new())),
+                    false => self.rule(opening, &call, forced),
+                };
+                self.take(opening, real, call, ruling, forced.is_some() && !idle);
+            }
+            _ => self.pass(cx, opening, what_if),
+        }
+        self.real.open(opening, opening.tallies());
+        Ok(())
+    }
+
+    /// Takes a step that is not judged again: it comes before the override, or never got to policy.
+    fn pass(&mut self, cx: &Cx<'_>, opening: &Opening, what_if: &WhatIf) {
+        use Code::{AlreadyApplied, CaptureFailed, IdempotencyConflict, SessionFenced, StepIndeterminate};
+        let follows = matches!(
+            opening.code(),
+            Some(AlreadyApplied | CaptureFailed | IdempotencyConflict | SessionFenced | StepIndeterminate)
+        ) || matches!(opening.code(), Some(Code::PlanExpired | Code::PlanMismatch));
+        let (tool, caller) = (opening.call().0, opening.caller(&cx.state.identity.initiated_by));
+        let target = opening.target().unwrap_or(Target::unknown(&tool));
+        let barred = what_if.policy.as_ref().map(|policy| policy.bars(&caller, target).is_some());
+        let missing = match opening.ending() {
+            _ if opening.code() == Some(Code::AuthorizationFailed) => (barred == Some(false))
+                .then_some("its caller would have had access, and the ledger lacks the arguments of a call without it"),
+            Some(Event::StepReplayed(_)) if barred == Some(true) => {
+                Some("it was answered with an earlier result, which the access rules may have kept from its caller")
+            }
+            Some(Event::StepReplayed(_)) if self.world_differs => {
+                Some("it was answered with an earlier result, which the branch may not have had")
+            }
+            Some(Event::StepReplayed(_))
+                if what_if.policy.as_ref().is_some_and(|policy| policy.may_forbid(&opening.call().0)) =>
+            {
+                Some("it was answered with an earlier result, and the ledger lacks the arguments that a rule needs")
+            }
+            _ => (follows && self.world_differs).then_some("it was refused because of what earlier steps had done"),
+        };
+        self.branch.open(opening, opening.tallies());
+        let Some(missing) = missing else { return self.report.unchanged += 1 };
+        for contract in self.pinned.all(&opening.call().0).unwrap_or_default() {
+            self.unsure.add(&contract, true);
+        }
+        self.report.add(unknown(opening, missing));
+    }
+
+    fn rule(&self, opening: &Opening, call: &Assessed, forced: Option<Verdict>) -> Ruling {
+        let unasked = opening.plan().and_then(|plan| self.unasked.get(&plan.plan_id));
+        let rejected = opening.code() == Some(Code::ApprovalRejected);
+        let repeats = opening.evaluated().is_some_and(|real| real.reasons.iter().any(|rule| rule == REPEAT_RULE));
+        if let Some(Unasked { step, ran: Some(true), .. }) = unasked {
+            return Ok((None, Fate::Refused, format!("it would not be repeated, having run as step {step}")));
+        }
+        if let Some(issues) = &call.misfit {
+            return Ok((None, Fate::Refused, format!("the arguments do not fit its schema: {issues}")));
+        }
+        let (verdict, enforced, basis) = match forced {
+            Some(forced) => (forced, forced, "the override".into()),
+            None => call.certain().map(|found| (found.verdict(), found.enforced(), found.explain().headline))?,
+        };
+        let is_taken = |key| self.keys.len() >= KEYS_MAX || self.keys.contains(&key);
+        let fate = match enforced {
+            Verdict::Deny if call.forbidden.is_some() || forced.is_some() => Fate::Refused,
+            _ if call.key.is_some_and(is_taken) => {
+                return Err("an earlier step of the branch may have used its idempotency key");
+            }
+            Verdict::Deny => Fate::Refused,
+            _ if unasked.is_some_and(|it| it.ran.is_none())
+                || (rejected && self.unasked.values().any(|it| it.tool == call.contract.tool)) =>
+            {
+                return Err("it rests on an approval that the branch may not have asked for");
+            }
+            _ if rejected && forced.is_none() && !call.rewritten => Fate::Refused,
+            // The pause of a repeat is not policy's, so another policy leaves it as it was.
+            _ if repeats && forced.is_none() && !call.rewritten => {
+                if self.world_differs {
+                    return Err("it repeats a step that ended in an error, which the branch may not have had");
+                }
+                return Ok((Some(Verdict::Pause), opening.fate(), basis));
+            }
+            Verdict::Allow => Fate::Runs,
+            Verdict::Pause if opening.was_approved() && unasked.is_none() && !call.rewritten => Fate::Runs,
+            Verdict::Pause if opening.code() == Some(Code::LimitExceeded) && opening.fate() == Fate::Refused => {
+                Fate::Refused
+            }
+            Verdict::Pause => Fate::Paused,
+        };
+        Ok((Some(verdict), fate, basis))
+    }
+
+    /// Moves the branch on by a step that was judged again, and reports it.
+    fn take(&mut self, opening: &Opening, real: &PolicyEvaluated, call: Assessed, ruling: Ruling, forced: bool) {
+        let (ran, fate) = (opening.fate() == Fate::Runs, ruling.as_ref().ok().map(|(_, fate, _)| *fate));
+        let runs = fate.map(|fate| fate == Fate::Runs);
+        let as_recorded = runs.is_some_and(|runs| runs == ran && !(runs && call.rewritten));
+        let tallies = call.judgement.as_ref().map_or(&[][..], |judgement| &judgement.tallies);
+        if as_recorded || runs.is_none() {
+            self.branch.open(opening, tallies);
+        } else if runs == Some(true) {
+            self.branch.suppose(&call.effects, tallies, opening.at);
+            self.report.assume("a call that runs only in the branch has no known outcome: it counts against caps and quotas, and trains no baseline");
+        }
+        if runs.is_none() || (forced && runs == Some(true) && call.doubt.is_some()) {
+            self.unsure.add(&call.contract, call.may_be_irreversible);
+        }
+        if !as_recorded && call.kind != Kind::Read {
+            self.world_differs = true;
+            self.keys.extend(call.key.filter(|_| runs != Some(false) && self.keys.len() < KEYS_MAX));
+        }
+        self.note_approval(opening, &call, fate);
+
+        let explanation =
+            call.forbidden.as_ref().or(call.judgement.as_ref()).filter(|_| !forced).map(|it| it.explain());
+        match ruling {
+            Ok((verdict, fate, _)) if (verdict, fate) == (Some(real.verdict), opening.fate()) && !call.rewritten => {
+                self.report.unchanged += 1
+            }
+            Ok((verdict, fate, basis)) => {
+                if fate == Fate::Paused {
+                    self.report.assume("nobody approves a call that pauses only in the branch");
+                }
+                let basis =
+                    if call.rewritten && !forced { format!("with the other arguments, {basis}") } else { basis };
+                let (outcome, explanation) = (Divergence::Diverged, verdict.and(explanation));
+                self.report.add(BranchStep { outcome, verdict, runs, basis, explanation, ..unknown(opening, "") })
+            }
+            Err(missing) => self.report.add(BranchStep { explanation, ..unknown(opening, missing) }),
+        }
+    }
+
+    fn note_approval(&mut self, opening: &Opening, call: &Assessed, fate: Option<Fate>) {
+        let Some(Event::ApprovalRequested(request)) = opening.ending() else {
+            return opening.plan().into_iter().for_each(|plan| drop(self.unasked.remove(&plan.plan_id)));
+        };
+        self.unasked.retain(|_, unasked| opening.at < unasked.expires_at);
+        if fate == Some(Fate::Paused) && !call.rewritten {
+            self.unasked.remove(&request.plan_id);
+        } else if self.unasked.get(&request.plan_id).is_none_or(|earlier| earlier.ran == Some(false)) {
+            let (tool, ran) = (call.contract.tool.clone(), fate.map(|fate| fate == Fate::Runs));
+            self.unasked.insert(
+                request.plan_id.clone(),
+                Unasked { step: opening.step, tool, ran, expires_at: request.expires_at },
+            );
+        }
+    }
+
+    pub(super) fn finish(&mut self, what_if: &WhatIf) -> Result<Counterfactual, Error> {
+        match what_if.step.filter(|_| !self.overridden) {
+            Some(step) => Err(Error::new(
+                Code::InvalidRequest,
+                format!("the session has no step {step} that policy judged; name one that it did"),
+            )),
+            None => Ok(std::mem::take(&mut self.report)),
+        }
+    }
+}
+
+fn unknown(opening: &Opening, missing: &str) -> BranchStep {
+    BranchStep {
+        step: opening.step,
+        tool: opening.call().0,
+        outcome: Divergence::Unknown,
+        was: opening.evaluated().map(|evaluated| evaluated.verdict),
+        verdict: None,
+        runs: None,
+        basis: missing.into(),
+        explanation: None,
+    }
+}

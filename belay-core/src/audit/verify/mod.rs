@@ -1,0 +1,200 @@
+//! Verifies a ledger: its chains, the story that they tell, its heads and its blobs.
+//!
+//! It streams. At any time it holds one page of events and one blob.
+
+mod audit;
+mod coherence;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+
+use serde::Serialize;
+
+pub(crate) use self::audit::{Audit, Findings};
+pub(crate) use self::coherence::Coherence;
+use crate::audit::evidence::Checkpoint;
+use crate::base::error::{Code, Error};
+use crate::base::escape::Escaped;
+use crate::base::id::SessionId;
+use crate::base::limits::Limits;
+use crate::machine::{Cx, Halt, Input, Job, Machine};
+use crate::model::store::Head;
+
+/// What verifying a ledger found.
+#[derive(Clone, Debug, Default, Eq, PartialEq, Serialize)]
+#[non_exhaustive]
+#[must_use = "the ledger may have faults"]
+pub struct Verification {
+    /// How many sessions were checked.
+    pub sessions: u64,
+    /// How many events were checked.
+    pub events: u64,
+    /// The first fault of each kind of [`Check`], in the order in which they were found.
+    pub faults: Vec<Fault>,
+    /// Whether the ledger was also held to a signed [`Checkpoint`].
+    pub against_checkpoint: bool,
+}
+
+/// Where a ledger is not as Belay wrote it.
+#[derive(Clone, Debug, Eq, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Fault {
+    /// What failed.
+    pub check: Check,
+    /// The session.
+    pub session: SessionId,
+    /// The event's position in the session, counted from 1.
+    pub event: u64,
+    /// The event's step, if it has one.
+    pub step: Option<u64>,
+    /// What is wrong.
+    pub detail: String,
+}
+
+/// The things that verification checks.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Check {
+    /// No event was edited, inserted, removed or moved, and no tail was cut off.
+    Chain,
+    /// Each step has the events that it must, and none ran that was not allowed to.
+    Coherence,
+    /// No blob was changed or lost.
+    Blobs,
+    /// Each session of a checkpoint is still there, and has only grown.
+    Checkpoint,
+    /// A bundle was signed as it stands, and by the trusted key.
+    Signature,
+    /// A bundle's events are those that its signed summary describes.
+    SummaryMismatch,
+}
+
+impl Verification {
+    /// Says whether every check passed.
+    pub fn is_sound(&self) -> bool {
+        self.faults.is_empty()
+    }
+
+    /// Says what a verification without a checkpoint cannot see, and how to see it.
+    pub fn blind_spot(&self) -> Option<&'static str> {
+        let without_checkpoint = "without a checkpoint, a session that was deleted, or cut short or rewritten with \
+                                  new hashes, does not show; sign a checkpoint now, and verify against it later";
+        (!self.against_checkpoint).then_some(without_checkpoint)
+    }
+}
+
+impl fmt::Display for Verification {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = |count: u64| if count == 1 { "" } else { "s" };
+        let verdict = if self.is_sound() { "sound" } else { "NOT sound" };
+        write!(
+            f,
+            "{verdict}: {} event{} in {} session{}",
+            self.events,
+            plural(self.events),
+            self.sessions,
+            plural(self.sessions)
+        )?;
+        if !self.against_checkpoint {
+            f.write_str(", with no checkpoint to show a deleted or rewritten session")?;
+        }
+        self.faults.iter().try_for_each(|fault| write!(f, "\n  {fault}"))
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: session {}, ", self.check, self.session)?;
+        self.step.iter().try_for_each(|step| write!(f, "step {step}, "))?;
+        write!(f, "event {}: {}", self.event, Escaped(&self.detail))
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+struct Verifying<P> {
+    findings: Findings,
+    queue: VecDeque<SessionId>,
+    last: Option<SessionId>,
+    current: Option<Audit>,
+    /// The checkpoint's sessions that the store has not listed yet.
+    signed: BTreeMap<SessionId, Head>,
+    progress: P,
+}
+
+impl Machine<Verification> {
+    /// Verifies every session in the store. Any journal will do.
+    pub fn verify(limits: &Limits) -> Self {
+        Self::verify_with(None, |_| {}, limits)
+    }
+
+    /// Also holds the store to a checkpoint, and tells `progress` how many events are checked so far.
+    pub fn verify_with(
+        checkpoint: Option<&Checkpoint>,
+        progress: impl FnMut(u64) + Send + 'static,
+        limits: &Limits,
+    ) -> Self {
+        let signed = checkpoint.iter().flat_map(|checkpoint| checkpoint.heads());
+        let signed = signed.map(|(session, head)| (session.clone(), head)).collect();
+        let mut findings = Findings::default();
+        findings.found.against_checkpoint = checkpoint.is_some();
+        Self::new(Verifying { findings, queue: VecDeque::new(), last: None, current: None, signed, progress }, limits)
+    }
+}
+
+impl<P> Verifying<P> {
+    fn finish(&mut self) -> Verification {
+        if let Some((session, head)) = self.signed.pop_first() {
+            let detail = match self.signed.len() {
+                0 => "the checkpoint has this session, and the ledger does not: it was deleted".into(),
+                more => format!(
+                    "the checkpoint has this session and {more} more that the ledger does not: they were deleted"
+                ),
+            };
+            self.findings.blame(Fault { check: Check::Checkpoint, session, event: head.count, step: None, detail });
+        }
+        std::mem::take(&mut self.findings.found)
+    }
+}
+
+impl<P: FnMut(u64) + Send> Job for Verifying<P> {
+    type Output = Verification;
+
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Verification, Halt> {
+        match (cx.input(), &mut self.current) {
+            (Some(Input::Sessions(listed)), _) if listed.is_empty() => return Ok(self.finish()),
+            (Some(Input::Sessions(listed)), _) => self.queue.extend(listed.into_iter().map(|listed| listed.id)),
+            (Some(Input::Page(page)), Some(audit)) => {
+                audit.feed(page);
+                (self.progress)(self.findings.found.events);
+            }
+            _ => {}
+        }
+        loop {
+            if let Some(audit) = &mut self.current {
+                while audit.next(cx, &mut self.findings)?.is_some() {
+                    cx.forget_blobs();
+                }
+            }
+            self.current = None;
+            let Some(session) = self.queue.pop_front() else { return Err(Halt::Sessions(self.last.clone())) };
+            self.current = Some(Audit::new(session.clone(), self.signed.remove(&session)));
+            self.last = Some(session);
+            self.findings.found.sessions += 1;
+        }
+    }
+
+    /// A store that finds its own rows tampered with has found a fault, and not failed.
+    fn fail(&mut self, error: Error) -> Result<Verification, Error> {
+        let Some(audit) = self.current.as_ref().filter(|_| error.code() == Code::LedgerIntegrityError) else {
+            return Err(error);
+        };
+        self.findings.blame(audit.fault(Check::Chain, audit.head.count + 1, None, error));
+        Ok(std::mem::take(&mut self.findings.found))
+    }
+}

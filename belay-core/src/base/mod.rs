@@ -1,0 +1,15 @@
+//! What everything else is made of: digests, time, ids, errors, limits, JSON, principals and effects.
+
+pub(crate) mod difference;
+pub(crate) mod digest;
+pub(crate) mod effect;
+pub(crate) mod error;
+pub(crate) mod escape;
+pub(crate) mod id;
+pub(crate) mod json;
+pub(crate) mod limits;
+pub(crate) mod principal;
+pub(crate) mod reference;
+pub(crate) mod strict;
+pub(crate) mod suggest;
+pub(crate) mod time;

@@ -1,0 +1,108 @@
+//! JSON from outside, read so that no two programs could understand it differently.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::de::{Error as _, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use crate::base::error::{Code, Error};
+
+/// An integer with fewer digits always fits.
+const DIGITS_MIN: usize = 19;
+const SHOWN_MAX: usize = 48;
+
+/// Parses JSON, and refuses what an ordinary parser would silently change.
+///
+/// # Errors
+/// If the text is not UTF-8 JSON, repeats a key, has an integer past 64 bits, or is nested 128
+/// levels deep. The message quotes nothing of the text.
+pub fn parse_json(bytes: &[u8]) -> Result<Value, Error> {
+    let invalid = |flaw: &dyn fmt::Display| Error::new(Code::InvalidRequest, flaw.to_string());
+    serde_json::from_slice::<Unambiguous>(bytes).map_err(|error| invalid(&error))?;
+    if oversized_integer(bytes).is_some() {
+        return Err(invalid(&"an integer does not fit in 64 bits and would be rounded"));
+    }
+    serde_json::from_slice(bytes).map_err(|error| invalid(&error))
+}
+
+/// Returns the first integer in JSON text that is past 64 bits, and that parsing would round.
+pub fn oversized_integer(json: &[u8]) -> Option<String> {
+    let (mut at, mut in_text) = (0, false);
+    while let Some(byte) = json.get(at) {
+        at += match byte {
+            b'\\' => 2,
+            b'"' => {
+                in_text = !in_text;
+                1
+            }
+            b'-' | b'0'..=b'9' if !in_text => {
+                let is_part = |byte: &&u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
+                let length = json[at..].iter().take_while(is_part).count();
+                let number = str::from_utf8(&json[at..at + length]).ok()?;
+                let is_long_integer = length >= DIGITS_MIN && !number.contains(['.', 'e', 'E']);
+                if is_long_integer && number.parse::<i64>().is_err() && number.parse::<u64>().is_err() {
+                    let rest = if length > SHOWN_MAX { "..." } else { "" };
+                    return Some(format!("{number:.SHOWN_MAX$}{rest}"));
+                }
+                length
+            }
+            _ => 1,
+        };
+    }
+    None
+}
+
+/// Any value in which no object repeats a key.
+struct Unambiguous;
+
+/// Transparent, because with `arbitrary_precision` a float arrives as an object whose key is only a string.
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> Deserialize<'de> for Unambiguous {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self)
+    }
+}
+
+macro_rules! accept {
+    ($($method:ident($($kind:ty)?)),*) => {
+        $(fn $method<E>(self $(, _: $kind)?) -> Result<Self, E> {
+            Ok(self)
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for Unambiguous {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    accept!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        while items.next_element::<Self>()?.is_some() {}
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
+        let mut keys = BTreeSet::new();
+        while let Some(Key(key)) = members.next_key()? {
+            // serde_json would parse the text under this key, and put that in the object's place.
+            if key == "$serde_json::private::RawValue" {
+                return Err(A::Error::custom("a key is reserved"));
+            }
+            if !keys.insert(key) {
+                return Err(A::Error::custom("a key is repeated"));
+            }
+            members.next_value::<Self>()?;
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,251 @@
+//! The captures that are repeated: after a step, and before and after its undo.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::base::difference::Difference;
+use crate::base::digest::Digest;
+use crate::base::effect::EffectType;
+use crate::base::json;
+use crate::base::limits::Limits;
+use crate::contract::{Capture, Contract, Leftover, ToolCall};
+use crate::exec::snapshot::Snapshot;
+use crate::ledger::event::{Moment, StateCaptured};
+use crate::ledger::{Note, Payload, Stored};
+use crate::machine::{Cx, Draft, Halt};
+use crate::model::tool::Request;
+use crate::session::secret::Veil;
+
+/// What the names of Belay's own file tools begin with.
+pub(crate) const FILE_TOOLS: &str = "belay.files.";
+
+/// One step's repeatable captures, with the arguments that they had before the step.
+#[derive(Debug)]
+pub(crate) struct Watch {
+    contract: Arc<Contract>,
+    /// Each call, with the position of its capture in the contract.
+    calls: Vec<(usize, ToolCall)>,
+    /// The positions are among the contract's captures of what the step made.
+    is_of_made: bool,
+    taken: Vec<Snapshot>,
+    /// Earlier snapshots, for a tool that has to answer in the form that they have.
+    recorded: Option<Arc<Vec<Value>>>,
+    /// The snapshots are to be kept, so no digest may stand in for their content.
+    pub(crate) in_full: bool,
+}
+
+impl Watch {
+    pub(crate) fn new(
+        contract: Arc<Contract>,
+        call_of: impl FnMut((usize, &Capture)) -> Option<(usize, ToolCall)>,
+    ) -> Self {
+        let calls = contract
+            .captures
+            .iter()
+            .enumerate()
+            .filter(|(_, capture)| capture.is_watched())
+            .filter_map(call_of)
+            .collect();
+        Self { contract, calls, is_of_made: false, taken: Vec::new(), recorded: None, in_full: false }
+    }
+
+    /// Watches what a step made, with the calls that its undo holds by name.
+    pub(crate) fn of_made(contract: Arc<Contract>, by_name: &BTreeMap<String, ToolCall>) -> Self {
+        let captures = contract.made.iter().enumerate();
+        let calls = captures.filter_map(|(at, capture)| Some((at, by_name.get(&*capture.name)?.clone()))).collect();
+        Self { calls, is_of_made: true, ..Self::new(contract, |_| None) }
+    }
+
+    fn capture(&self, at: usize) -> &Capture {
+        if self.is_of_made { &self.contract.made[at] } else { &self.contract.captures[at] }
+    }
+
+    /// Lists what the step works on, each thing once.
+    pub(crate) fn things(&self, veil: &Veil) -> Vec<Digest> {
+        let things: BTreeSet<_> =
+            self.iter().map(|(capture, call)| thing(&self.contract, capture, call, veil)).collect();
+        things.into_iter().collect()
+    }
+
+    /// Rebuilds a watch from the form that [`Watch::payload`] gave it.
+    pub(crate) fn read_back(contract: Arc<Contract>, mut stored: Value) -> Self {
+        Self::new(contract, |(at, capture)| Some((at, ToolCall::read_back(stored.get_mut(&*capture.name)?)?)))
+    }
+
+    pub(crate) fn payload(&self, limits: &Limits) -> Result<Option<Payload>, String> {
+        let by_name: BTreeMap<_, _> = self.iter().map(|(capture, call)| (&capture.name, call)).collect();
+        (!by_name.is_empty()).then(|| Payload::of_typed(&by_name, limits.derived())).transpose()
+    }
+
+    /// Has Belay's file tools answer in the form of these snapshots, which an earlier release may have taken.
+    pub(crate) fn compare_with(&mut self, sets: &[&Value]) {
+        if self.iter().any(|(_, call)| call.tool.starts_with(FILE_TOOLS)) {
+            self.recorded = Some(snapshots_in(sets));
+        }
+    }
+
+    pub(crate) fn restores(&self) -> bool {
+        self.contract.undo_restores()
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.calls.clear();
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Capture, &ToolCall)> {
+        self.calls.iter().map(|(at, call)| (self.capture(*at), call))
+    }
+
+    /// Makes each capture in turn, and returns the snapshots once it has them all. `veil` learns their secrets.
+    pub(crate) fn look(&mut self, cx: &mut Cx<'_>, veil: &mut Veil, limits: &Limits) -> Result<Vec<Snapshot>, Halt> {
+        if let Some((reply, (at, _))) = cx.reply().zip(self.calls.get(self.taken.len())) {
+            self.taken.push(self.capture(*at).snapshot(reply, veil, limits));
+        }
+        match self.calls.get(self.taken.len()) {
+            Some((_, call)) => {
+                let request =
+                    Request { expected: self.recorded.clone(), only_compares: !self.in_full, ..call.request() };
+                Err(Halt::Read(request, self.contract.timeout.unwrap_or(limits.deadline)))
+            }
+            None => Ok(mem::take(&mut self.taken)),
+        }
+    }
+
+    /// Compares snapshots with those in `expected`, which has them by name. The error says why they
+    /// cannot be compared.
+    pub(crate) fn differences(
+        &self,
+        expected: &Value,
+        found: &[Snapshot],
+        veil: &Veil,
+        limits: &Limits,
+    ) -> Result<Vec<Difference>, String> {
+        let mut differences = Vec::new();
+        for ((capture, _), found) in self.iter().zip(found) {
+            let expected = expected
+                .get(&*capture.name)
+                .ok_or_else(|| format!("the ledger has no `{}` snapshot to compare with", capture.name))?;
+            differences.extend(capture.differences(expected, &found.as_ref()?.0, limits));
+        }
+        Ok(self.redacted(differences, veil))
+    }
+
+    pub(crate) fn redacted(&self, differences: Vec<Difference>, veil: &Veil) -> Vec<Difference> {
+        if self.contract.redact.is_empty() {
+            return differences;
+        }
+        let redact = |Difference { path, .. }| Difference { path: veil.text(path), expected: None, found: None };
+        differences.into_iter().map(redact).collect()
+    }
+
+    /// Says whether the snapshots show that something has changed since those in `earlier`.
+    pub(crate) fn shows_change(&self, earlier: &Value, found: &[Snapshot], limits: &Limits) -> bool {
+        self.iter().zip(found).any(|((capture, _), found)| match (earlier.get(&*capture.name), found) {
+            (Some(earlier), Ok((found, _))) => capture.has_changed([earlier, found], limits),
+            _ => false,
+        })
+    }
+
+    /// Says whether the captures would show the call's effect, given their snapshots from before it.
+    ///
+    /// A call that creates, spends, sends or executes, or whose undo needs its result, may well capture something
+    /// else, such as the customer that it charges.
+    /// So there a capture counts only if the undo reads it, it has a `compare`, or it found nothing yet.
+    pub(crate) fn would_show_effect(&self, before: &Value) -> bool {
+        let acts_in_place =
+            |effect: &EffectType| matches!(effect, EffectType::Update | EffectType::Delete | EffectType::Read);
+        let is_of_target =
+            |capture: &Capture| capture.is_narrowed() || before.get(&*capture.name).is_some_and(Value::is_null);
+        let makes_nothing = self.contract.effects.iter().all(|effect| acts_in_place(&effect.kind))
+            && !self.contract.undo_reads_result();
+        makes_nothing
+            || self.iter().any(|(capture, _)| is_of_target(capture) || self.contract.undo_reads(&capture.name))
+    }
+
+    /// Says whether the snapshots prove that nothing has changed since those in `earlier`.
+    pub(crate) fn shows_no_change(&self, earlier: &Value, found: &[Snapshot], limits: &Limits) -> bool {
+        let is_same = |((capture, _), found): ((&Capture, _), &Snapshot)| match (earlier.get(&*capture.name), found) {
+            (Some(earlier), Ok((found, _))) => {
+                !capture.is_error(found) && !capture.has_changed([earlier, found], limits)
+            }
+            _ => false,
+        };
+        !self.is_empty() && self.iter().zip(found).all(is_same)
+    }
+
+    /// Returns the snapshots that could be taken, by the names of their captures.
+    pub(crate) fn by_name(&self, snapshots: &[Snapshot]) -> Value {
+        let named = self.iter().zip(snapshots);
+        named.filter_map(|((capture, _), snapshot)| Some((&*capture.name, snapshot.as_ref().ok()?.0.clone()))).collect()
+    }
+
+    /// Does what [`Capture::leftovers`] does for each capture. All the values have their snapshots by name.
+    /// `exempt` gives further fields to ignore in the snapshots of a capture call.
+    pub(crate) fn leftovers<'a>(
+        &self,
+        sights: &[[&Value; 2]],
+        changes: &[[&Value; 2]],
+        exempt: impl Fn(&ToolCall) -> &'a [String],
+    ) -> Vec<(&Capture, Leftover)> {
+        let mut leftovers = Vec::new();
+        for (capture, call) in self.iter() {
+            let sights: Option<Vec<_>> = sights.iter().map(|sight| of_capture(capture, *sight)).collect();
+            let Some(sights) = sights else { continue };
+            let changes: Vec<_> = changes.iter().filter_map(|change| of_capture(capture, *change)).collect();
+            let found = match exempt(call) {
+                [] => capture.leftovers(&sights, &changes),
+                fields => capture.ignoring(fields).leftovers(&sights, &changes),
+            };
+            leftovers.extend(found.into_iter().map(|leftover| (capture, leftover)));
+        }
+        leftovers
+    }
+
+    pub(crate) fn record(&self, step: u64, moment: Moment, snapshots: &[Snapshot], veil: &Veil, draft: &mut Draft) {
+        for ((capture, _), snapshot) in self.iter().zip(snapshots) {
+            record(step, capture, moment, snapshot.as_ref().map(|(_, payload)| payload), veil, draft);
+        }
+    }
+}
+
+pub(crate) fn record(
+    step: u64,
+    capture: &Capture,
+    moment: Moment,
+    snapshot: Result<&Payload, &String>,
+    veil: &Veil,
+    draft: &mut Draft,
+) {
+    let Stored { blob, inline } =
+        snapshot.map(|payload| draft.store(&veil.conceal(capture.place(), payload))).unwrap_or_default();
+    let error = snapshot.err().map(|why| Note::new(&veil.text(why.clone())));
+    draft.push(step, StateCaptured { name: capture.name.clone(), blob, error, moment, snapshot: inline });
+}
+
+/// Stands for a capture call. Two steps whose captures have the same one touch the same thing.
+pub(crate) fn fingerprint(call: &ToolCall) -> Digest {
+    Digest::blake3(&json::to_vec(call))
+}
+
+/// Stands for a capture call in a record's key, where it must not let anyone test guesses at a secret.
+pub(crate) fn thing(contract: &Contract, capture: &Capture, call: &ToolCall, veil: &Veil) -> Digest {
+    if contract.is_secret(capture) { veil.digest(fingerprint(call)) } else { fingerprint(call) }
+}
+
+/// Picks one capture's snapshots from two sets that have them by name.
+pub(crate) fn of_capture<'a>(capture: &Capture, [earlier, later]: [&'a Value; 2]) -> Option<[&'a Value; 2]> {
+    Some([earlier.get(&*capture.name)?, later.get(&*capture.name)?])
+}
+
+/// Lists the snapshots of sets that have them by name.
+pub(crate) fn snapshots_in(sets: &[&Value]) -> Arc<Vec<Value>> {
+    let named = sets.iter().filter_map(|by_name| by_name.as_object()).flatten();
+    Arc::new(named.map(|(_, snapshot)| snapshot.clone()).collect())
+}

@@ -1,0 +1,332 @@
+//! The built-in functions. Patterns are literals, so that they are compiled once, at load.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use regex::{Regex, RegexBuilder};
+use rust_decimal::Decimal;
+use serde_json::Value;
+
+use super::Node;
+use super::eval::{Evaluated, Gap, Scope, contains, number};
+use super::file_path::{Glob, within};
+use crate::base::json;
+use crate::lang::source::choices;
+
+const NAMES: [&str; 17] = [
+    "coalesce",
+    "len",
+    "sum",
+    "exists",
+    "starts_with",
+    "contains",
+    "matches",
+    "extract",
+    "concat",
+    "glob",
+    "within",
+    "if",
+    "sorted",
+    "unique",
+    "flatten",
+    "excluding",
+    "require",
+];
+const REGEX_BYTES_MAX: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub(super) enum Function {
+    Coalesce,
+    Len,
+    Sum,
+    Exists,
+    StartsWith,
+    Contains,
+    Matches(Regex),
+    Extract(Regex),
+    Concat,
+    Glob(Glob),
+    Within,
+    If,
+    Sorted,
+    Unique,
+    Flatten,
+    Excluding,
+    Require(String),
+}
+
+impl Function {
+    pub(super) fn compile(name: &str, arguments: &[Node]) -> Result<Self, String> {
+        let pattern = || match arguments {
+            [_, Node::Literal(Value::String(pattern))] => Ok(pattern),
+            _ => Err(format!("`{name}` takes a value and a pattern in quotes")),
+        };
+        let regex = || {
+            let regex = RegexBuilder::new(pattern()?).size_limit(REGEX_BYTES_MAX).build();
+            regex.map_err(|error| match error {
+                regex::Error::CompiledTooBig(_) => format!(
+                    "the pattern compiles to more than {REGEX_BYTES_MAX} bytes; repeat less, or write `[a-zA-Z0-9_]` for `\\w`, which has the letters of every script"
+                ),
+                error => format!("the pattern is broken ({})", error.to_string().lines().last().unwrap_or_default()),
+            })
+        };
+        let (one, two, several) =
+            ((1..=1, "one argument"), (2..=2, "two arguments"), (2..=usize::MAX, "two or more arguments"));
+        let three = (3..=3, "three arguments");
+        let (function, (arity, in_words)) = match name {
+            "coalesce" => (Self::Coalesce, several),
+            "len" => (Self::Len, one),
+            "sum" => (Self::Sum, one),
+            "exists" => (Self::Exists, one),
+            "starts_with" => (Self::StartsWith, two),
+            "contains" => (Self::Contains, two),
+            "matches" => (Self::Matches(regex()?), two),
+            "extract" => (Self::Extract(regex()?), two),
+            "concat" => (Self::Concat, several),
+            "glob" => (Self::Glob(Glob::new(pattern()?)?), two),
+            "within" => (Self::Within, two),
+            "if" => (Self::If, three),
+            "sorted" => (Self::Sorted, one),
+            "unique" => (Self::Unique, one),
+            "flatten" => (Self::Flatten, one),
+            "excluding" => (Self::Excluding, three),
+            "require" => match arguments {
+                [_, Node::Literal(Value::String(reason))] => (Self::Require(reason.clone()), two),
+                _ => return Err("`require` takes a predicate and, in quotes, what to say if it does not hold".into()),
+            },
+            _ => return Err(format!("there is no function `{name}`; {}", choices(name, &NAMES))),
+        };
+        if arity.contains(&arguments.len()) { Ok(function) } else { Err(format!("`{name}` takes {in_words}")) }
+    }
+
+    /// Returns the directory that a call of `glob` or `within` compares a path with.
+    pub(super) fn directory(&self, arguments: &[Node], scope: &Scope<'_>) -> Option<String> {
+        match self {
+            Self::Glob(glob) => Some(glob.directory().to_owned()),
+            Self::Within => arguments.get(1)?.eval(scope).ok()?.as_str().map(String::from),
+            _ => None,
+        }
+    }
+
+    pub(super) fn call<'a>(&self, arguments: &'a [Node], scope: &Scope<'a>) -> Evaluated<'a> {
+        let argument = |at: usize| arguments.get(at).map_or(Ok(Cow::Owned(Value::Null)), |node| node.eval(scope));
+        let scanned = |at: usize| argument(at).and_then(|value| scope.scan(&value).map(|()| value));
+        Ok(Cow::Owned(match self {
+            Self::Coalesce => return coalesce(arguments, scope),
+            Self::Len => length(&*argument(0)?, scope)?.into(),
+            Self::Sum => sum(&*scanned(0)?)?,
+            Self::Exists => match argument(0) {
+                Err(Gap::Missing(_)) => false.into(),
+                other => other.map(|_| true)?.into(),
+            },
+            Self::StartsWith => text(&*argument(0)?)?.starts_with(text(&*scanned(1)?)?).into(),
+            Self::Contains => contains(&*argument(0)?, &*argument(1)?, scope)?.into(),
+            Self::Matches(regex) => regex.is_match(text(&*scanned(0)?)?).into(),
+            Self::Extract(regex) => extract(regex, text(&*scanned(0)?)?, scope)?,
+            Self::Concat => concat(arguments, scope)?,
+            Self::Glob(glob) => glob.matches(text(&*scanned(0)?)?, scope.real_paths)?.into(),
+            Self::Within => within(text(&*scanned(0)?)?, text(&*scanned(1)?)?, scope.real_paths)?.into(),
+            Self::If => return argument(if truth(&*argument(0)?)? { 1 } else { 2 }),
+            Self::Require(reason) => match argument(0).and_then(|holds| truth(&holds)) {
+                Ok(false) | Err(Gap::Missing(_)) => return Err(Gap::Unmet(reason.clone())),
+                other => other?.into(),
+            },
+            Self::Sorted => copy(sorted(list(&*argument(0)?)?), scope)?,
+            Self::Unique => copy(unique(list(&*scanned(0)?)?), scope)?,
+            Self::Flatten => copy(flatten(list(&*scanned(0)?)?)?, scope)?,
+            Self::Excluding => {
+                copy(excluding(list(&*scanned(0)?)?, text(&*argument(1)?)?, list(&*scanned(2)?)?)?, scope)?
+            }
+        }))
+    }
+}
+
+fn unexpected(wanted: &str, found: &Value) -> Gap {
+    Gap::Invalid(format!("expected {wanted}, found {}", json::kind(found)))
+}
+
+fn text(value: &Value) -> Result<&str, Gap> {
+    value.as_str().ok_or_else(|| unexpected("text", value))
+}
+
+fn truth(value: &Value) -> Result<bool, Gap> {
+    value.as_bool().ok_or_else(|| unexpected("true or false", value))
+}
+
+pub(super) fn list(value: &Value) -> Result<&[Value], Gap> {
+    value.as_array().map(Vec::as_slice).ok_or_else(|| unexpected("a list", value))
+}
+
+/// Returns the first value that is there and not null; failing that, null if one was null.
+fn coalesce<'a>(arguments: &'a [Node], scope: &Scope<'a>) -> Evaluated<'a> {
+    let mut fallback = None;
+    for argument in arguments {
+        match argument.eval(scope) {
+            Ok(null) if null.is_null() => fallback = Some(Ok(null)),
+            missing @ Err(Gap::Missing(_)) => fallback = fallback.or(Some(missing)),
+            settled => return settled,
+        }
+    }
+    fallback.unwrap_or(Ok(Cow::Owned(Value::Null)))
+}
+
+fn length(value: &Value, scope: &Scope<'_>) -> Result<usize, Gap> {
+    match value {
+        Value::Array(items) => Ok(items.len()),
+        Value::Object(members) => Ok(members.len()),
+        Value::String(text) => scope.scan(value).map(|()| text.chars().count()),
+        other => Err(unexpected("a list, an object or text", other)),
+    }
+}
+
+fn sum(value: &Value) -> Result<Value, Gap> {
+    let add =
+        |total: Decimal, item| total.checked_add(number(item)?).ok_or_else(|| Gap::Invalid("the sum overflows".into()));
+    list(value)?.iter().try_fold(Decimal::ZERO, add).map(json::from_decimal)
+}
+
+/// Returns the first group, or the whole match if the pattern has no group.
+fn extract(regex: &Regex, text: &str, scope: &Scope<'_>) -> Result<Value, Gap> {
+    let found = regex.captures(text).and_then(|groups| groups.get(usize::from(groups.len() > 1)));
+    let found = found.ok_or_else(|| Gap::Missing(format!("a match of {regex}")))?;
+    scope.spend(found.len()).map(|()| found.as_str().into())
+}
+
+/// Joins lists into a list, or text and numbers into text.
+fn concat(arguments: &[Node], scope: &Scope<'_>) -> Result<Value, Gap> {
+    let parts = arguments.iter().map(|node| scope.own(node.eval(scope)?)).collect::<Result<Vec<_>, _>>()?;
+    let mut joined = if parts.first().is_some_and(Value::is_array) { Value::Array(Vec::new()) } else { "".into() };
+    for part in parts {
+        match (&mut joined, part) {
+            (Value::Array(joined), Value::Array(part)) => joined.extend(part),
+            (Value::String(joined), Value::String(part)) => joined.push_str(&part),
+            (Value::String(joined), number @ Value::Number(_)) => {
+                joined.push_str(&json::canonical_json(&number).unwrap_or_default())
+            }
+            (joined, part) => return Err(unexpected(json::kind(joined), &part)),
+        }
+    }
+    Ok(joined)
+}
+
+fn copy(items: Vec<&Value>, scope: &Scope<'_>) -> Result<Value, Gap> {
+    items.into_iter().map(|item| scope.own(Cow::Borrowed(item))).collect()
+}
+
+fn sorted(items: &[Value]) -> Vec<&Value> {
+    let mut items: Vec<_> = items.iter().collect();
+    items.sort_by(|a, b| order(a, b));
+    items
+}
+
+/// Returns each element once, sorted.
+fn unique(items: &[Value]) -> Vec<&Value> {
+    let mut items = sorted(items);
+    items.dedup_by(|a, b| order(a, b).is_eq());
+    items
+}
+
+fn flatten(lists: &[Value]) -> Result<Vec<&Value>, Gap> {
+    Ok(lists.iter().map(list).collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
+}
+
+/// Returns the elements whose member `key` is none of `values`.
+fn excluding<'v>(items: &'v [Value], key: &str, values: &[Value]) -> Result<Vec<&'v Value>, Gap> {
+    let (values, mut kept) = (sorted(values), Vec::new());
+    for item in items {
+        let member = item.get(key).ok_or_else(|| Gap::Missing("the member that `excluding` looks at".into()))?;
+        if values.binary_search_by(|value| order(value, member)).is_err() {
+            kept.push(item);
+        }
+    }
+    Ok(kept)
+}
+
+/// Orders all values: by kind, and then by content. The order of an object's members plays no part.
+fn order(a: &Value, b: &Value) -> Ordering {
+    fn members(object: &serde_json::Map<String, Value>) -> Vec<(&String, &Value)> {
+        let mut members: Vec<_> = object.iter().collect();
+        members.sort_by_key(|(key, _)| *key);
+        members
+    }
+    match (a, b) {
+        (Value::Bool(a), Value::Bool(b)) => a.cmp(b),
+        (Value::String(a), Value::String(b)) => a.cmp(b),
+        (Value::Number(x), Value::Number(y)) => {
+            // Decimals tell apart the large integers that are one float. Adding zero makes -0 plain 0.
+            let float = |number: &serde_json::Number| number.as_f64().unwrap_or(f64::NAN) + 0.0;
+            float(x).total_cmp(&float(y)).then_with(|| json::decimal(a).cmp(&json::decimal(b)))
+        }
+        (Value::Array(a), Value::Array(b)) => {
+            let first_unequal = a.iter().zip(b).map(|(a, b)| order(a, b)).find(|order| order.is_ne());
+            first_unequal.unwrap_or(a.len().cmp(&b.len()))
+        }
+        (Value::Object(a), Value::Object(b)) => {
+            let pairs = members(a).into_iter().zip(members(b));
+            let first_unequal =
+                pairs.map(|(a, b)| a.0.cmp(b.0).then_with(|| order(a.1, b.1))).find(|order| order.is_ne());
+            first_unequal.unwrap_or(a.len().cmp(&b.len()))
+        }
+        _ => json::kind(a).cmp(json::kind(b)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::{Context, Edition, Expr, Grammar, Root};
+    use super::*;
+    use crate::base::limits::Limits;
+
+    fn eval(text: &str, args: &Value) -> Result<Value, Gap> {
+        let limits = Limits::default();
+        let grammar =
+            Grammar { edition: Edition::V2, limits: &limits, roots: &[Root::Args], captures: None, in_each: false };
+        let expr = Expr::compile(text, grammar).unwrap();
+        expr.eval(&Scope::new(args, &Value::Null, Context::default(), &limits)).map(Cow::into_owned)
+    }
+
+    #[test]
+    fn lists_are_sorted_thinned_and_flattened() {
+        let args = json!({ "rows": [{ "k": "b", "v": [2] }, { "k": "a", "v": [1, 3] }, { "k": "b", "v": [] }] });
+        for (text, want) in [
+            ("sorted([10, 9, 1.5, 9])", json!([1.5, 9, 9, 10])),
+            ("sorted([['a', 'b'], ['b'], ['a']])", json!([["a"], ["a", "b"], ["b"]])),
+            ("sorted([1, 'a', null, true]) == sorted([true, null, 1, 'a'])", json!(true)),
+            ("sorted($args.rows)", json!([args["rows"][1], args["rows"][2], args["rows"][0]])),
+            ("unique($args.rows[*].k)", json!(["a", "b"])),
+            ("len(unique([1, 1.0, 9007199254740992, 9007199254740993]))", json!(3)),
+            ("flatten($args.rows[*].v)", json!([2, 1, 3])),
+            ("excluding($args.rows, 'k', ['z', 'b'])", json!([args["rows"][1]])),
+            ("excluding($args.rows, 'k', [])", args["rows"].clone()),
+        ] {
+            assert_eq!(eval(text, &args), Ok(want), "{text}");
+        }
+    }
+
+    #[test]
+    fn if_evaluates_only_the_side_that_it_takes() {
+        assert_eq!(eval("if(true, 1, $args.absent)", &json!({})), Ok(json!(1)));
+        assert_eq!(eval("if(false, $args.absent, 2)", &json!({})), Ok(json!(2)));
+    }
+
+    #[test]
+    fn require_gives_its_reason_unless_the_predicate_holds() {
+        assert_eq!(eval("require(1 < 2, 'why')", &json!({})), Ok(json!(true)));
+        for text in ["require(2 < 1, 'why')", "require($args.absent < 1, 'why')"] {
+            assert_eq!(eval(text, &json!({})), Err(Gap::Unmet("why".into())), "{text}");
+        }
+    }
+
+    #[test]
+    fn doubt_gives_no_value() {
+        let args = json!({ "rows": [{ "k": 1 }, {}] });
+        for text in ["if($args.absent, 1, 2)", "excluding($args.rows, 'k', [1])"] {
+            assert!(matches!(eval(text, &args), Err(Gap::Missing(_))), "{text}");
+        }
+        for text in ["if('yes', 1, 2)", "sorted('ba')", "unique(1)", "flatten([[1], 2])"] {
+            assert!(matches!(eval(text, &args), Err(Gap::Invalid(_))), "{text}");
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! JSON Schemas for arguments and results. A reference never leads outside the schema.
+
+mod cost;
+mod graph;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use jsonschema::paths::{Location, LocationSegment};
+use jsonschema::{PatternOptions, ValidationError, Validator};
+use serde_json::Value;
+
+use self::cost::{APPLIED_MAX, NESTED_MAX};
+use self::graph::Graph;
+use crate::base::error::SchemaIssue;
+use crate::base::json::{self, Sorted};
+use crate::base::limits::Bound;
+
+const BOUND: Bound = Bound { name: "the limit on a schema", bytes: 1 << 20, depth: 64 };
+const ISSUES_SHOWN_MAX: usize = 5;
+/// Only a pattern with a look-around or a back-reference backtracks. The others take linear time.
+const BACKTRACKS_MAX: usize = 100_000;
+const ISSUES_MAX: usize = 32;
+const EXPLAINED_VALUES_MAX: usize = 50_000;
+const TEXT_BYTES_MAX: usize = 400;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Schema(Arc<Compiled>);
+
+#[derive(Debug)]
+struct Compiled {
+    validator: Validator,
+    graph: Graph,
+    written: Value,
+}
+
+impl Schema {
+    /// For a tool's own schema, which is read as its dialect says.
+    pub(crate) fn compile(schema: &Value) -> Result<Self, String> {
+        Self::build(schema, false)
+    }
+
+    /// For a contract's schema: whoever writes a `format` there means it as a rule.
+    pub(crate) fn with_formats(schema: &Value) -> Result<Self, String> {
+        Self::build(schema, true)
+    }
+
+    pub(crate) fn written(&self) -> Value {
+        self.0.written.clone()
+    }
+
+    fn build(schema: &Value, formats: bool) -> Result<Self, String> {
+        json::write_bounded(&Sorted::new(schema, BOUND.depth), BOUND).map_err(|_| {
+            format!("the schema is over {} bytes or {} levels deep; simplify it", BOUND.bytes, BOUND.depth)
+        })?;
+        let graph = Graph::of(schema)?;
+        let options = jsonschema::options()
+            .offline()
+            .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(BACKTRACKS_MAX));
+        let options = if formats { options.should_validate_formats(true) } else { options };
+        let validator = options.build(schema).map_err(|error| {
+            let remedy = match error.kind() {
+                jsonschema::error::ValidationErrorKind::Referencing(_) => "copy what it refers to into `$defs`",
+                _ => "correct it",
+            };
+            format!("this is not a usable JSON Schema ({}); {remedy}", place(&error, &error.to_string()))
+        })?;
+        Ok(Self(Arc::new(Compiled { validator, graph, written: schema.clone() })))
+    }
+
+    /// The error names places and rules, and never a value, which may be a secret.
+    pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
+        if !self.0.graph.can_judge(value) {
+            return Err(format!(
+                "checking it would apply over {APPLIED_MAX} rules of the schema, or {NESTED_MAX} inside one another; \
+                 try with a smaller value, or simplify the schema"
+            ));
+        }
+        if self.0.validator.is_valid(value) {
+            return Ok(());
+        }
+        let errors = self.errors(value, ISSUES_SHOWN_MAX);
+        if errors.is_empty() {
+            return Err(
+                "the parts and rules that may be at fault are too many to say which; try with a smaller value".into()
+            );
+        }
+        let issues = errors.iter().map(|issue| place(issue, &issue.masked_with("the value").to_string()));
+        Err(issues.collect::<Vec<_>>().join("; "))
+    }
+
+    /// The validator gathers all errors before it gives any. Where they may be too many only the first is
+    /// asked for, and none under a schema with alternatives, where that one would hold all the others.
+    fn errors<'a>(&'a self, value: &'a Value, count: usize) -> Vec<ValidationError<'a>> {
+        let Compiled { validator, graph, .. } = &*self.0;
+        let (parts, _) = cost::extent(value);
+        if parts <= EXPLAINED_VALUES_MAX && graph.can_explain(value) {
+            validator.iter_errors(value).take(count).collect()
+        } else if graph.rules.iter().all(|rule| rule.alternatives.is_empty()) && graph.can_judge(value) {
+            validator.validate(value).err().into_iter().collect()
+        } else {
+            Vec::new()
+        }
+    }
+
+    pub(crate) fn issues(&self, value: &Value) -> Box<[SchemaIssue]> {
+        let path = |location: &Location| -> Vec<Value> {
+            let part = |part| match part {
+                LocationSegment::Index(at) => at.into(),
+                LocationSegment::Property(key) => cut(&key).into(),
+            };
+            location.iter().map(part).collect()
+        };
+        let mut errors = self.errors(value, ISSUES_MAX + 1);
+        let more = errors.drain(errors.len().min(ISSUES_MAX)..).next().map(|_| SchemaIssue {
+            instance_path: Vec::new(),
+            schema_path: Vec::new(),
+            validator: "maxIssues".into(),
+            message: "there are more".into(),
+        });
+        errors.sort_by_cached_key(|error| (error.instance_path().to_string(), error.schema_path().to_string()));
+        let issue = |error: &ValidationError<'_>| SchemaIssue {
+            instance_path: path(error.instance_path()),
+            schema_path: path(error.schema_path()),
+            validator: error.kind().keyword().into(),
+            message: cut(&error.masked_with("the value").to_string()),
+        };
+        errors.iter().map(issue).chain(more).collect()
+    }
+}
+
+fn cut(text: &str) -> String {
+    text[..text.floor_char_boundary(TEXT_BYTES_MAX)].to_owned()
+}
+
+fn place(error: &ValidationError<'_>, text: &str) -> String {
+    let text = match error.instance_path().as_str() {
+        "" => text.to_owned(),
+        path => format!("at `{path}`, {text}"),
+    };
+    cut(&text)
+}

@@ -1,0 +1,208 @@
+//! What is wrong with a document, and the path to it.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use crate::base::error::Code;
+use crate::base::escape::Escaped;
+
+/// What a word processor makes of quotes. To YAML they are part of the text.
+pub(crate) const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
+const NOT_A_LIST: &str = "expected `key: value` pairs, found a list";
+
+/// One step down into a document.
+#[derive(Clone, Debug)]
+pub(crate) enum Place {
+    Key(String),
+    Index(usize),
+}
+
+impl From<&str> for Place {
+    fn from(key: &str) -> Self {
+        Self::Key(key.into())
+    }
+}
+
+impl From<usize> for Place {
+    fn from(index: usize) -> Self {
+        Self::Index(index)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Flaw {
+    pub(super) path: Vec<Place>,
+    /// Set where the file's own code is not specific enough.
+    pub(super) code: Option<Code>,
+    message: String,
+}
+
+impl Flaw {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self { path: Vec::new(), code: None, message: message.into() }
+    }
+
+    pub(crate) fn coded(self, code: Code) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    /// For a document that was checked in another format, in which its key `to` is called `from`.
+    pub(crate) fn renamed(mut self, from: &str, to: &str) -> Self {
+        if let Some(first) = self.path.first_mut().filter(|first| matches!(first, Place::Key(key) if key == from)) {
+            *first = to.into();
+        }
+        self
+    }
+
+    /// Fails at `key` if `broken`.
+    pub(crate) fn when(broken: bool, key: &str, message: &str) -> Result<(), Self> {
+        if broken { Err(Self::new(message)).at(key) } else { Ok(()) }
+    }
+
+    /// Fails at the first of `keys` that is in use, all of which came with version 0.2.
+    pub(crate) fn needs_v2(keys: &[(&str, bool)]) -> Result<(), Self> {
+        let remedy = "this is not in version 0.1; set the version to \"0.2\"";
+        keys.iter().try_for_each(|(key, used)| Self::when(*used, key, remedy))
+    }
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (at, place) in self.path.iter().enumerate() {
+            match place {
+                Place::Key(key) => write!(f, "{}{}", if at == 0 { "" } else { "." }, key.escape_debug())?,
+                Place::Index(index) => write!(f, "[{index}]")?,
+            }
+        }
+        write!(f, "{}{}", if self.path.is_empty() { "" } else { ": " }, self.message)
+    }
+}
+
+/// Builds a flaw's path on the way out of a document.
+pub(crate) trait Located {
+    fn at(self, place: impl Into<Place>) -> Self;
+}
+
+impl<T> Located for Result<T, Flaw> {
+    fn at(self, place: impl Into<Place>) -> Self {
+        self.map_err(|mut flaw| {
+            flaw.path.insert(0, place.into());
+            flaw
+        })
+    }
+}
+
+/// Compiles each item of the list at `key`.
+pub(crate) fn each<T, U>(
+    key: &str,
+    items: &[T],
+    compile: impl Fn(usize, &T) -> Result<U, Flaw>,
+) -> Result<Vec<U>, Flaw> {
+    items.iter().enumerate().map(|(at, item)| compile(at, item).at(at).at(key)).collect()
+}
+
+/// Reads a document into its type, strictly, and also returns the form that is hashed.
+pub(crate) fn read<T: DeserializeOwned + Serialize>(document: &Value) -> Result<(T, Value), Flaw> {
+    if !document.is_object() {
+        return Err(Flaw::new(format!("expected `key: value` lines, found {}", crate::base::json::kind(document))));
+    }
+    let file = serde_path_to_error::deserialize(document).map_err(|error| {
+        let path = error.path().iter().filter_map(|segment| match segment {
+            Segment::Seq { index } => Some(Place::Index(*index)),
+            Segment::Map { key } => Some(Place::Key(key.clone())),
+            Segment::Enum { .. } | Segment::Unknown => None,
+        });
+        Flaw { path: path.collect(), code: None, message: reword(&error.inner().to_string()) }
+    })?;
+    let hashed = serde_json::to_value(&file).map_err(|error| Flaw::new(error.to_string()))?;
+    same_shape(document, &hashed).map(|()| (file, hashed))
+}
+
+/// serde fills a struct from a list by position, which would make `match: [delete, update]` a rule
+/// for deletes of a resource called `update`.
+fn same_shape(written: &Value, read: &Value) -> Result<(), Flaw> {
+    match (written, read) {
+        (Value::Object(written), Value::Object(_)) => {
+            written.iter().try_for_each(|(key, member)| same_shape(member, &read[key]).at(key.as_str()))
+        }
+        (Value::Array(written), Value::Array(read)) => {
+            written.iter().zip(read).enumerate().try_for_each(|(at, (item, read))| same_shape(item, read).at(at))
+        }
+        (Value::Array(written), Value::Object(_)) => match written.as_slice() {
+            // A list of one block is hashed as that block.
+            [only @ Value::Object(_)] => same_shape(only, read).at(0),
+            _ => Err(Flaw::new(NOT_A_LIST)),
+        },
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a name or a pattern that was pasted with curly quotes or invisible characters, and so
+/// looks right and matches nothing.
+pub(crate) fn as_typed(text: &str) -> Result<(), Flaw> {
+    if text.starts_with(CURLY_QUOTES) || Escaped(text).to_string() != text {
+        return Err(Flaw::new(format!("`{text}` has a curly quote or an invisible character; type it again plainly")));
+    }
+    Ok(())
+}
+
+/// Refuses a key with no value, for files in which leaving the key out would widen a rule.
+pub(crate) fn no_blanks(value: &Value) -> Result<(), Flaw> {
+    match value {
+        Value::Null => Err(Flaw::new("this has no value; give it one, or remove it")),
+        Value::Array(items) => items.iter().enumerate().try_for_each(|(at, item)| no_blanks(item).at(at)),
+        Value::Object(members) => members.iter().try_for_each(|(key, member)| no_blanks(member).at(key.as_str())),
+        _ => Ok(()),
+    }
+}
+
+/// Puts serde's messages in the words of someone who writes YAML, and adds the remedy.
+fn reword(said: &str) -> String {
+    let quoted: Vec<&str> = said.split('`').skip(1).step_by(2).collect();
+    match quoted.split_first() {
+        Some((name, known)) if said.starts_with("unknown field") => {
+            format!("there is no such key; {}", choices(name, known))
+        }
+        Some((name, known)) if said.starts_with("unknown variant") => {
+            format!("`{name}` is not allowed; {}", choices(name, known))
+        }
+        Some((name, _)) if said.starts_with("missing field") => format!("`{name}` is missing; add it"),
+        _ if said.starts_with("invalid length") => NOT_A_LIST.into(),
+        _ => match said
+            .split_once(": ")
+            .and_then(|(_, rest)| rest.rsplit_once(", expected "))
+            .filter(|_| said.starts_with("invalid "))
+        {
+            Some((found, wanted)) => {
+                let wanted = match wanted {
+                    "a sequence" => "a list",
+                    "a string" | "string or map" => "text",
+                    "u32" | "u64" => "a whole number, 0 or more",
+                    "f64" => "a number",
+                    other if other == "a map" || other.starts_with("struct ") => "`key: value` pairs",
+                    other => other,
+                };
+                let quoted = found.strip_prefix("string \"").and_then(|rest| rest.strip_suffix('"'));
+                let is_number = wanted.contains("number") && quoted.is_some_and(|text| text.parse::<f64>().is_ok());
+                let remedy = if is_number { "; write it with no quotes and no leading zero" } else { "" };
+                format!("expected {wanted}, found {found}{remedy}")
+            }
+            None => said.into(),
+        },
+    }
+}
+
+/// Suggests the nearest of `known` to `name`, or lists them all if none is near.
+pub(crate) fn choices(name: &str, known: &[&str]) -> String {
+    let name = name[..name.floor_char_boundary(64)].to_lowercase();
+    let distances = known.iter().map(|known| (strsim::damerau_levenshtein(&name, known), known));
+    match distances.min().filter(|(distance, nearest)| *distance <= nearest.len().div_ceil(4)) {
+        Some((_, nearest)) => format!("did you mean `{nearest}`?"),
+        None if known.len() == 1 => format!("use `{}`", known.concat()),
+        None => format!("use one of `{}`", known.join("`, `")),
+    }
+}

@@ -1,0 +1,48 @@
+//! Values that several events and records hold. Their serde names are part of the stored format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::effect::{EffectType, Measure, Quantity};
+use crate::base::id::SessionId;
+
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub(crate) struct StepRef {
+    pub(crate) session: SessionId,
+    pub(crate) step: u64,
+}
+
+impl std::fmt::Display for StepRef {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "step {} of session {}", self.step, self.session)
+    }
+}
+
+/// What the access rules say, as the ledger keeps it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct Access {
+    pub(crate) allowed: bool,
+    /// Such as `access[2]`; or `access`, if no rule matched.
+    pub(crate) rule: Arc<str>,
+}
+
+/// Something that is counted.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Meter {
+    Irreversible,
+    Effect(EffectType, Arc<str>, Measure),
+}
+
+/// One meter in one window, as a call found it. The ledger keeps these, so that a charge can be
+/// given back by a process that has another policy.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct Tally {
+    pub(crate) meter: Meter,
+    pub(crate) used: Quantity,
+    /// What the call is charged if it runs.
+    pub(crate) wanted: Quantity,
+    /// In seconds.
+    pub(crate) window: u64,
+}

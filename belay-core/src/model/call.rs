@@ -1,0 +1,129 @@
+//! A call as an agent asks for it, and the plan of what it would do.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::base::digest::Digest;
+use crate::base::effect::{Effect, Reversibility};
+use crate::base::error::Code;
+use crate::base::id::{PlanId, RequestId};
+use crate::base::time::Timestamp;
+use crate::model::tool::Attachment;
+use crate::model::verdict::{Explanation, Verdict};
+
+/// A tool call that an agent wants to make.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub(crate) tool: String,
+    pub(crate) args: Value,
+    pub(crate) idempotency_key: Option<String>,
+    pub(crate) plan: Option<PlanId>,
+    pub(crate) attachment: Option<Attachment>,
+    pub(crate) request_id: Option<RequestId>,
+    pub(crate) operation: Option<Operation>,
+    pub(crate) origin: Option<Box<Origin>>,
+}
+
+impl Call {
+    /// Names a tool and its arguments.
+    pub fn new(tool: impl Into<String>, args: Value) -> Self {
+        Self {
+            tool: tool.into(),
+            args,
+            idempotency_key: None,
+            plan: None,
+            attachment: None,
+            request_id: None,
+            operation: None,
+            origin: None,
+        }
+    }
+
+    /// Makes a repeat of this mutation return the recorded result, until its step is undone, in any session of
+    /// the same principal that works for the same person. A key that the contract gives comes first.
+    #[must_use]
+    pub fn idempotency_key(self, key: impl Into<String>) -> Self {
+        Self { idempotency_key: Some(key.into()), ..self }
+    }
+
+    /// Records the call under an id, by which an operator finds it in any session. Ids need not be unique.
+    #[must_use]
+    pub fn request_id(self, id: RequestId) -> Self {
+        Self { request_id: Some(id), ..self }
+    }
+
+    /// Confirms a plan that this principal made, in any session. The call is refused if the plan was for
+    /// other arguments or another state of the world, has expired, or has been used.
+    #[must_use]
+    pub fn plan(self, plan: PlanId) -> Self {
+        Self { plan: Some(plan), ..self }
+    }
+
+    /// Has the call refused unless its tool is of this kind, for a front door that keeps reads and mutations apart.
+    #[must_use]
+    pub fn only(self, operation: Operation) -> Self {
+        Self { operation: Some(operation), ..self }
+    }
+
+    /// Passes something to the transport along with the call, such as a trace context. Belay does
+    /// not look at it or record it.
+    #[must_use]
+    pub fn attach(self, attachment: Arc<impl Any + Send + Sync>) -> Self {
+        Self { attachment: Some(attachment), ..self }
+    }
+}
+
+/// What a call would do, and what policy says of it.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// What [`Call::plan`] takes. In an approval it is only the hash of that.
+    pub id: PlanId,
+    /// The tool.
+    pub tool: Arc<str>,
+    /// The arguments.
+    pub args: Value,
+    /// What it would do.
+    pub effects: Vec<Effect>,
+    /// What could not be worked out.
+    pub unknown: Vec<String>,
+    /// What the contract says of the tool.
+    pub reversibility: Reversibility,
+    /// Why this call could not be undone, if that is known already.
+    pub not_undoable: Option<String>,
+    /// What policy says now. It is asked again when the call is made.
+    pub verdict: Verdict,
+    /// The verdict would stop the call, but the policy has `mode: observe`, so the call would run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub observed: bool,
+    /// The rules that fired, and why.
+    pub explanation: Explanation,
+    /// When the plan stops being usable.
+    pub expires_at: Timestamp,
+}
+
+/// Whether a tool reads or changes things.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operation {
+    /// It changes nothing.
+    Read,
+    /// It may change something.
+    Mutation,
+}
+
+/// The recorded call that a new one repeats.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin {
+    pub(crate) request: RequestId,
+    pub(crate) contract: Option<Digest>,
+    /// It was a read, and was sent.
+    pub(crate) was_read: bool,
+    /// The digest of its result, or the code of its failure.
+    pub(crate) answer: (Option<Digest>, Option<Code>),
+    pub(crate) dry_run: bool,
+}

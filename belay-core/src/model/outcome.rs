@@ -1,0 +1,232 @@
+//! What came of a governed call.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::base::error::{Code, Error, SchemaIssue};
+use crate::base::id::ApprovalId;
+use crate::base::time::Timestamp;
+use crate::model::report::Report;
+use crate::model::verdict::Explanation;
+
+/// What came of a call. Each of these but [`Outcome::Unknown`] is in the ledger before it is returned;
+/// refusals for `rate_limited` are only counted there, within a second.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use = "the call may have been paused or refused"]
+pub enum Outcome {
+    /// It ran.
+    Done(Done),
+    /// It is paused for a person. Make the same call again once they have decided.
+    Pending(Pending),
+    /// It did not run.
+    Refused(Problem),
+    /// The tool said no, or was never reached. Nothing changed.
+    Failed(Problem),
+    /// It may have run.
+    Unknown(Problem),
+}
+
+/// A call that ran.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Done {
+    /// Its number in the session.
+    pub step: u64,
+    /// What the tool returned; null if that was past a limit.
+    pub result: Value,
+    /// The answer in the transport's own form, if the transport [gave one](crate::Reply::verbatim).
+    pub verbatim: Option<Value>,
+    /// The result is that of an earlier try of the same call, and the tool was not called again.
+    pub replayed: bool,
+    /// The tool's own answer was lost. The result is that of the contract's `reconcile` read, or what
+    /// an operator gave.
+    pub recovered: bool,
+    /// The arguments that really ran, if an approver narrowed the call.
+    pub narrowed: Option<Value>,
+    /// Why a rewind cannot take this mutation back, if so.
+    pub not_undoable: Option<String>,
+}
+
+/// A call that waits for a person.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Pending {
+    /// Its number in the session.
+    pub step: u64,
+    /// What the person decides on.
+    pub approval: ApprovalId,
+    /// When the approval lapses, decided or not.
+    pub expires_at: Timestamp,
+    /// Why the call was paused.
+    pub explanation: Explanation,
+    /// If the call was approved before: the parts of the world that have changed since.
+    pub changed: Vec<String>,
+}
+
+/// Why a call was refused, failed, or has an unknown outcome.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Problem {
+    /// Its number in the session; 0 for `rate_limited`, which takes no step.
+    pub step: u64,
+    /// The code to match on.
+    pub code: Code,
+    /// The cause and the remedy, written for the model to act on.
+    pub message: String,
+    /// Policy's reasons, if policy refused.
+    pub explanation: Option<Box<Explanation>>,
+    /// What became of the earlier steps, if this failure made a saga rewind itself.
+    pub rewind: Option<Box<Report>>,
+    /// What went wrong with the call, if `code` only says that the outcome is unknown or that a capture failed.
+    pub upstream_code: Option<Code>,
+    /// The status that the upstream answered with.
+    pub upstream_status: Option<u16>,
+    /// How long to wait before the next call.
+    pub retry_after: Option<Duration>,
+    /// Where the arguments do not fit their schema.
+    pub issues: Box<[SchemaIssue]>,
+}
+
+impl Problem {
+    /// The step's number is filled in once it has one.
+    pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
+        Self {
+            step: 0,
+            code,
+            message: message.into(),
+            explanation: None,
+            rewind: None,
+            upstream_code: None,
+            upstream_status: None,
+            retry_after: None,
+            issues: Box::default(),
+        }
+    }
+
+    /// Adds what a transport said of the failure behind this one.
+    pub(crate) fn behind(self, reason: &crate::model::call_error::Reason) -> Self {
+        Self { upstream_code: reason.code, upstream_status: reason.status, retry_after: reason.retry_after, ..self }
+    }
+
+    pub(crate) fn at(self, step: u64) -> Self {
+        Self { step, ..self }
+    }
+}
+
+impl Outcome {
+    /// Returns the JSON to hand back to a model. `status` is `done`, `pending_approval`, `refused`,
+    /// `failed` or `unknown`.
+    pub fn to_json(&self) -> Value {
+        let mut json = match self {
+            Self::Done(Done { result, replayed, recovered, narrowed, not_undoable, .. }) => {
+                let mut json = json!({ "replayed": replayed.then_some(true), "not_undoable": not_undoable });
+                json["recovered"] = recovered.then_some(true).into();
+                json["narrowed_to"] = narrowed.clone().unwrap_or_default();
+                without_nulls(json, [("result", result.clone())])
+            }
+            Self::Pending(pending) => json!({
+                "code": Code::ApprovalRequired,
+                "approval_id": pending.approval,
+                "expires_at": pending.expires_at,
+                "message": pending.to_string(),
+                "explanation": pending.explanation,
+                "retryable": true,
+            }),
+            Self::Refused(problem) | Self::Failed(problem) | Self::Unknown(problem) => {
+                let rewound = problem.rewind.as_ref().map(|report| report.is_fully_rewound());
+                let json = json!({
+                    "code": problem.code,
+                    "message": problem.message,
+                    "explanation": problem.explanation,
+                    "fully_rewound": rewound,
+                    "upstream_code": problem.upstream_code,
+                    "upstream_status": problem.upstream_status,
+                    "retry_after_ms": problem.retry_after.map(crate::base::time::millis),
+                });
+                without_nulls(json, [("retryable", (problem.code.is_retryable() && rewound.is_none()).into())])
+            }
+        };
+        json["status"] = self.status().into();
+        json["step"] = self.step().into();
+        json
+    }
+
+    /// Returns the call's number in the session.
+    pub fn step(&self) -> u64 {
+        match self {
+            Self::Done(Done { step, .. }) | Self::Pending(Pending { step, .. }) => *step,
+            Self::Refused(problem) | Self::Failed(problem) | Self::Unknown(problem) => problem.step,
+        }
+    }
+
+    /// Returns the `status` of [`Outcome::to_json`].
+    pub fn status(&self) -> &'static str {
+        match self {
+            Self::Done(_) => "done",
+            Self::Pending(_) => "pending_approval",
+            Self::Refused(_) => "refused",
+            Self::Failed(_) => "failed",
+            Self::Unknown(_) => "unknown",
+        }
+    }
+}
+
+/// Drops the null members of an object, and then adds some that stay whatever they are.
+fn without_nulls<const N: usize>(mut json: Value, kept: [(&str, Value); N]) -> Value {
+    if let Value::Object(members) = &mut json {
+        members.retain(|_, member| !member.is_null());
+        members.extend(kept.map(|(key, value)| (key.to_owned(), value)));
+    }
+    json
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Done(done) => write!(f, "done: {}", crate::base::escape::Escaped(&done.result.to_string())),
+            Self::Pending(pending) => write!(f, "pending: {pending}"),
+            Self::Refused(problem) | Self::Failed(problem) | Self::Unknown(problem) => {
+                write!(f, "{}: {problem}", self.status())
+            }
+        }
+    }
+}
+
+impl fmt::Display for Pending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "This call has not run: tell your user that it needs approval {} ({}",
+            self.approval,
+            gist(&self.explanation.headline)
+        )?;
+        if !self.changed.is_empty() {
+            write!(f, "; {} changed after the last approval", self.changed.join(" and "))?;
+        }
+        f.write_str("), and make the same call again once they have decided.")
+    }
+}
+
+/// A long headline is cut before its chain of causes, which the explanation has in full.
+fn gist(headline: &str) -> &str {
+    const BYTES_MAX: usize = 160;
+    if headline.len() <= BYTES_MAX {
+        return headline;
+    }
+    let start = &headline[..headline.floor_char_boundary(BYTES_MAX)];
+    start.split_once(": ").or_else(|| start.rsplit_once(' ')).map_or(start, |(gist, _)| gist)
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        crate::base::escape::Escaped(&self.message).fmt(f)
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(Problem { code, message, retry_after, issues, .. }: Problem) -> Self {
+        Self::new(code, message).with_details(retry_after, issues.into())
+    }
+}

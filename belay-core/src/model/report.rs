@@ -1,0 +1,171 @@
+//! What a rewind did, and what it could not.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::base::difference::Difference;
+use crate::base::escape::Escaped;
+use crate::base::id::{ApprovalId, SessionId};
+
+/// Puts each step that changed something, or may have, in exactly one [`Class`].
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+#[must_use = "a rewind may leave steps standing"]
+pub struct Report {
+    /// The session.
+    pub session: SessionId,
+    /// Nothing was changed: this is what a rewind would do.
+    pub dry_run: bool,
+    /// The steps in scope, newest first. Those that an earlier rewind undid are among them.
+    pub steps: Vec<StepReport>,
+}
+
+/// What became of one step.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct StepReport {
+    /// Its number in the session.
+    pub step: u64,
+    /// The tool that it called.
+    pub tool: Arc<str>,
+    /// Where it stands.
+    pub class: Class,
+    /// The cause, and what to do about it.
+    pub detail: String,
+    /// The world was read back after the undo, and is as it was. It is false for a compensated step
+    /// of which nothing shows that, and `detail` then says why.
+    pub verified: bool,
+    /// An earlier rewind undid it, and this one did nothing.
+    pub already: bool,
+    /// For a conflict, a failed check or an incomplete undo: up to twenty places that differ.
+    pub differences: Vec<Difference>,
+    /// For a paused undo: what a person has to decide.
+    pub approval: Option<ApprovalId>,
+}
+
+/// Where a step stands after a rewind.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Class {
+    /// It is undone. The ledger's format calls that "compensated".
+    Compensated,
+    /// A dry run found nothing in the way of its undo.
+    WouldCompensate,
+    /// It has no undo.
+    Irreversible,
+    /// Nobody knows whether the step, or a call of its undo, took effect.
+    Indeterminate,
+    /// Someone else has changed the same thing since.
+    Conflict,
+    /// Its undo failed, or did not put things back.
+    Failed,
+    /// Its undo waits for a person.
+    Paused,
+    /// The rewind did not get as far.
+    NotReached,
+    /// Its undo ran, and something that the step or the undo changed is not back.
+    Incomplete,
+}
+
+impl Report {
+    /// Says whether every step in scope is undone, with no check failed. Some may have had nothing to check them with.
+    pub fn is_fully_rewound(&self) -> bool {
+        self.steps.iter().all(|step| step.class == Class::Compensated)
+    }
+
+    /// Says whether every step in scope is undone, and was [seen](StepReport::verified) to be.
+    pub fn is_fully_verified(&self) -> bool {
+        self.is_fully_rewound() && self.unchecked() == 0
+    }
+
+    /// Counts the steps whose undo was made, with nothing to show that it worked.
+    pub fn unchecked(&self) -> usize {
+        self.steps.iter().filter(|step| step.class == Class::Compensated && !step.verified).count()
+    }
+
+    /// Takes back the word "undone" for these steps.
+    pub(crate) fn admit_stale_undos(&mut self, stale: &BTreeSet<u64>) {
+        let is_claimed = |step: &StepReport| matches!(step.class, Class::Compensated | Class::WouldCompensate);
+        for step in self.steps.iter_mut().filter(|step| is_claimed(step) && stale.contains(&step.step)) {
+            step.class = Class::Indeterminate;
+            step.verified = false;
+            step.detail = "a rewind that had stalled sent its undo after it was overtaken, which may have written over later work; check by hand, and `resolve` the step".into();
+        }
+    }
+
+    /// Says whether a dry run expects a full rewind.
+    pub fn would_fully_rewind(&self) -> bool {
+        self.steps.iter().all(|step| matches!(step.class, Class::Compensated | Class::WouldCompensate))
+    }
+
+    pub(crate) fn counts(&self) -> BTreeMap<Class, u64> {
+        let mut counts = BTreeMap::new();
+        self.steps.iter().for_each(|step| *counts.entry(step.class).or_default() += 1);
+        counts
+    }
+
+    /// Returns one line, such as "not fully rewound: 2 undone (1 unchecked), 1 irreversible".
+    pub fn summary(&self) -> String {
+        let verdict = match (self.is_fully_rewound(), self.dry_run, self.would_fully_rewind()) {
+            _ if self.steps.is_empty() => return "nothing to undo".into(),
+            (true, ..) => "fully rewound",
+            (false, false, _) => "not fully rewound",
+            (false, true, true) => "would be fully rewound",
+            (false, true, false) => "would not be fully rewound",
+        };
+        let describe = |(class, count): (Class, u64)| match (class, self.unchecked()) {
+            (Class::Compensated, unchecked @ 1..) => format!("{count} undone ({unchecked} unchecked)"),
+            _ => format!("{count} {}", class.in_words()),
+        };
+        let counts: Vec<_> = self.counts().into_iter().map(describe).collect();
+        format!("{verdict}: {}", counts.join(", "))
+    }
+}
+
+impl StepReport {
+    /// The step and its tool are filled in by whoever knows them.
+    pub(crate) fn new(class: Class, detail: impl Into<String>) -> Self {
+        Self {
+            step: 0,
+            tool: Arc::default(),
+            class,
+            detail: detail.into(),
+            verified: false,
+            already: false,
+            differences: Vec::new(),
+            approval: None,
+        }
+    }
+}
+
+impl Class {
+    fn in_words(self) -> String {
+        match self {
+            Self::Compensated => "undone".into(),
+            Self::WouldCompensate => "to undo".into(),
+            other => other.to_string().replace('_', " "),
+        }
+    }
+}
+
+impl fmt::Display for Class {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The summary and a line for each step, safe for a terminal.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.summary())?;
+        for StepReport { step, tool, class, detail, differences, .. } in &self.steps {
+            write!(f, "\n  step {step}, {}: {} ({})", Escaped(tool), class.in_words(), Escaped(detail))?;
+            differences.iter().try_for_each(|difference| write!(f, "\n    {difference}"))?;
+        }
+        Ok(())
+    }
+}

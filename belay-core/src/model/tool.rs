@@ -1,0 +1,195 @@
+//! What passes between the core and a transport.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+/// What a transport says about one of its tools.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ToolInfo {
+    /// The name that calls and contracts use. `tool@version` offers that version alone, and comes
+    /// before `tool`, which offers any.
+    pub name: String,
+    /// Whether the tool only reads, if the transport knows. A read needs no contract.
+    pub read_only: Option<bool>,
+    /// A JSON Schema for its arguments, used when the contract has none.
+    pub input_schema: Option<Value>,
+    /// The tool serves captures and undo only: an agent can neither see nor call it.
+    pub internal: bool,
+    pub(crate) pin: Option<(String, Value)>,
+    pub(crate) address: Option<crate::base::digest::Digest>,
+}
+
+impl ToolInfo {
+    /// Describes a tool of which only the name is known.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), read_only: None, input_schema: None, internal: false, pin: None, address: None }
+    }
+
+    /// Says whether the tool only reads.
+    #[must_use]
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only: Some(read_only), ..self }
+    }
+
+    /// Gives the schema of its arguments.
+    #[must_use]
+    pub fn input_schema(self, schema: Value) -> Self {
+        Self { input_schema: Some(schema), ..self }
+    }
+
+    /// Pins `metadata`, which is all that `upstream` says about the tool, at first sight. If it is
+    /// ever different, the tool is refused until an operator accepts the change.
+    #[must_use]
+    pub fn pinned(self, upstream: impl Into<String>, metadata: Value) -> Self {
+        Self { pin: Some((upstream.into(), metadata)), ..self }
+    }
+
+    /// Says where its calls go, such as a URL. A plan or an approval holds only while that stays the same.
+    /// Only a hash of it is recorded.
+    #[must_use]
+    pub fn address(self, address: &str) -> Self {
+        Self { address: Some(crate::base::digest::Digest::blake3(address.as_bytes())), ..self }
+    }
+
+    /// Keeps the tool from agents.
+    #[must_use]
+    pub fn internal(self) -> Self {
+        Self { internal: true, ..self }
+    }
+}
+
+/// One call for a transport to make.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub(crate) tool: Arc<str>,
+    pub(crate) version: Option<Arc<str>>,
+    pub(crate) args: Arc<Value>,
+    pub(crate) idempotency_key: Option<Box<str>>,
+    pub(crate) attachment: Option<Attachment>,
+    pub(crate) undoable: bool,
+    pub(crate) pinned: Option<Arc<Value>>,
+    pub(crate) expected: Option<Arc<Vec<Value>>>,
+    pub(crate) only_compares: bool,
+}
+
+/// Whatever a host passes along with a call, for its own transport.
+pub(crate) type Attachment = Arc<dyn Any + Send + Sync>;
+
+impl Request {
+    /// Makes a request by hand, as the tests of a transport do.
+    pub fn new(tool: impl Into<Arc<str>>, args: impl Into<Arc<Value>>) -> Self {
+        Self {
+            tool: tool.into(),
+            version: None,
+            args: args.into(),
+            idempotency_key: None,
+            attachment: None,
+            undoable: false,
+            pinned: None,
+            expected: None,
+            only_compares: false,
+        }
+    }
+
+    /// Returns the tool's name.
+    pub fn tool(&self) -> &str {
+        &self.tool
+    }
+
+    /// Returns the exact version that is meant: that of the call's contract, or the one that a
+    /// capture or an undo names.
+    pub fn version(&self) -> Option<&str> {
+        self.version.as_deref()
+    }
+
+    /// Finds what serves this call, among things that are kept by [name](ToolInfo::name).
+    pub fn route<T>(&self, by_name: impl Fn(&str) -> Option<T>) -> Option<T> {
+        route(&self.tool, self.version(), by_name)
+    }
+
+    /// Returns the [metadata](ToolInfo::pinned) that the tool had when an agent's call was judged. A transport
+    /// that finds the tool changed since should not send the call.
+    pub fn pinned(&self) -> Option<&Value> {
+        self.pinned.as_deref()
+    }
+
+    /// Returns the arguments.
+    pub fn args(&self) -> &Value {
+        &self.args
+    }
+
+    /// Returns a key to forward to an upstream that deduplicates. It stays the same across the tries of one call, and
+    /// changes once that is undone, so that the upstream acts again. Every undo call has one too.
+    pub fn idempotency_key(&self) -> Option<&str> {
+        self.idempotency_key.as_deref()
+    }
+
+    /// Returns what the host [attached](crate::Call::attach) to the call, if it has this type.
+    /// Captures and undo calls have no attachment.
+    pub fn attachment<T: Any>(&self) -> Option<&T> {
+        self.attachment.as_ref()?.downcast_ref()
+    }
+
+    /// Says whether this is a mutation whose undo will be built from its answer. A transport that
+    /// is asked to cancel such a call does better to let it finish.
+    pub fn is_undoable(&self) -> bool {
+        self.undoable
+    }
+
+    /// For an undo call, returns the snapshots of the step's captures that it may write over. A tool that finds
+    /// anything else, apart from its own work, has met someone's later change and should refuse.
+    pub fn expected(&self) -> impl Iterator<Item = &Value> {
+        self.expected.iter().flat_map(|snapshots| snapshots.iter())
+    }
+
+    /// Adds a snapshot to those that [`Request::expected`] returns.
+    #[must_use]
+    pub fn expecting(mut self, snapshot: Value) -> Self {
+        Arc::make_mut(self.expected.get_or_insert_default()).push(snapshot);
+        self
+    }
+
+    /// Says whether this is a capture that is repeated only to be compared. Nothing will be restored from its
+    /// answer, so a digest may stand in for content that is too large to keep.
+    pub fn only_compares(&self) -> bool {
+        self.only_compares
+    }
+
+    /// Makes [`Request::only_compares`] true.
+    #[must_use]
+    pub fn for_comparison(self) -> Self {
+        Self { only_compares: true, ..self }
+    }
+}
+
+pub(crate) fn route<T>(tool: &str, version: Option<&str>, by_name: impl Fn(&str) -> Option<T>) -> Option<T> {
+    version.and_then(|_| by_name(&crate::base::reference::key(tool, version))).or_else(|| by_name(tool))
+}
+
+/// What a tool returned. `Reply::from(value)` is all that most transports need.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The result, as contracts see it and as the ledger keeps it.
+    pub result: Value,
+    /// The answer in the transport's own form, if that is more than the result. It is handed back
+    /// with the outcome, also when that is replayed.
+    pub verbatim: Option<Value>,
+}
+
+impl Reply {
+    /// Adds the answer in the transport's own form.
+    #[must_use]
+    pub fn verbatim(self, verbatim: Value) -> Self {
+        Self { verbatim: Some(verbatim), ..self }
+    }
+}
+
+impl From<Value> for Reply {
+    fn from(result: Value) -> Self {
+        Self { result, verbatim: None }
+    }
+}

@@ -1,0 +1,93 @@
+//! Finds the session that a principal has under a name, so that a service can take it up after a restart.
+//!
+//! The record only says where to look. Resuming checks whose session it is.
+
+use crate::base::digest::Digest;
+use crate::base::error::{Code, Error};
+use crate::base::id::SessionId;
+use crate::base::limits::Limits;
+use crate::base::principal::Principal;
+use crate::machine::{Cx, Draft, Halt, Machine, Slot};
+use crate::ops::lifecycle::{once, opening};
+use crate::session::rules::{Owner, Rules};
+
+const NAME_BYTES_MAX: usize = 128;
+
+/// How a caller of a service says which of its sessions it means.
+///
+/// ```
+/// use belay_core::SessionName;
+///
+/// assert_eq!("default".parse::<SessionName>()?, SessionName::Default);
+/// assert!(matches!("ticket-42".parse()?, SessionName::Chosen(_)));
+/// assert!(matches!("s_0123456789abcdef".parse()?, SessionName::Id(_)));
+/// # Ok::<(), belay_core::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
+#[non_exhaustive]
+pub enum SessionName {
+    /// Whichever is current. After a restart that is a new one, unless the last has unfinished business.
+    #[default]
+    Default,
+    /// One session for as long as it is open. It starts when the name is first used.
+    Chosen(String),
+    /// That very session.
+    Id(SessionId),
+}
+
+impl std::str::FromStr for SessionName {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte));
+        match name {
+            "default" => Ok(Self::Default),
+            _ if name.starts_with("s_") => name.parse().map(Self::Id),
+            _ if is_plain && (1..=NAME_BYTES_MAX).contains(&name.len()) => Ok(Self::Chosen(name.into())),
+            _ => Err(Error::new(
+                Code::InvalidRequest,
+                format!("that cannot name a session; use its id, or 1 to {NAME_BYTES_MAX} of `A-Za-z0-9._:-`"),
+            )),
+        }
+    }
+}
+
+impl SessionName {
+    fn slot(&self, cx: &Cx<'_>, agent: &Principal) -> Result<Slot<SessionId>, Halt> {
+        let name = if let Self::Chosen(name) = self { name.as_str() } else { "" };
+        cx.record(Digest::of_parts(&[agent.name().as_bytes(), name.as_bytes()]).under("name/"))
+    }
+}
+
+impl Machine<Option<SessionId>> {
+    /// Finds the session that was last started under a name. Any journal will do.
+    #[doc(hidden)]
+    pub fn find_named(agent: Principal, name: SessionName, limits: &Limits) -> Self {
+        once(limits, move |cx| match &name {
+            SessionName::Id(id) => Ok((Some(id.clone()), Draft::default())),
+            name => Ok((name.slot(cx, &agent)?.value, Draft::default())),
+        })
+    }
+}
+
+impl Machine<Owner> {
+    /// Starts the session of a new journal under a name, in place of `earlier`. If a chosen name has gone
+    /// to yet another session meanwhile, nothing starts, and the error is [`Code::SessionTakenOver`].
+    #[doc(hidden)]
+    pub fn start_named(rules: Rules, agent: Principal, name: SessionName, earlier: Option<SessionId>) -> Self {
+        once(&rules.limits.clone(), move |cx| {
+            if let SessionName::Id(id) = &name {
+                let message = format!("an id cannot be chosen, so {id} was not started; use a name");
+                return Err(Error::new(Code::InvalidRequest, message).into());
+            }
+            let slot = name.slot(cx, &agent)?;
+            if name != SessionName::Default && slot.value != earlier {
+                let message = "another process has just started a session of that name; try again";
+                return Err(Error::new(Code::SessionTakenOver, message).into());
+            }
+            let (owner, mut draft) = opening(cx, &rules, &agent, false)?;
+            draft.records.push(slot.put(cx.session, None, cx.entropy));
+            Ok((owner, draft))
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! A dry run: what a rewind would do, as far as can be seen without undoing anything.
+//!
+//! An older step would be checked only after the newer ones are undone. Where a newer step has the
+//! same capture, the ledger says what the world will be by then. Where it may touch the same thing
+//! through another capture, a difference proves nothing, and no conflict is claimed.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::check::{Course, Loaded};
+use super::history::Past;
+use super::permit::Permit;
+use super::{Class, Run, StepReport};
+use crate::base::digest::Digest;
+use crate::exec::snapshot::Snapshot;
+use crate::exec::watch::fingerprint;
+use crate::ledger::{Payload, Stored};
+use crate::machine::{Cx, Halt};
+
+#[derive(Debug, Default)]
+pub(super) struct Forecast {
+    /// What each capture call will see, and how many of `undone` that already allows for.
+    restored: BTreeMap<Digest, (Stored, usize)>,
+    undone: Vec<Reach>,
+    /// What the step that is being looked at has made, as it is now.
+    made: Option<Vec<Snapshot>>,
+}
+
+/// What a step can touch.
+#[derive(Debug)]
+struct Reach {
+    resources: Vec<Arc<str>>,
+    /// Each capture's tool, and the `path` of its snapshot if it has one.
+    captures: Vec<(Arc<str>, Option<String>)>,
+    /// The tools of the captures that are given a list, and so show several things at once.
+    bulk: Vec<Arc<str>>,
+}
+
+impl Forecast {
+    pub(super) fn step(
+        &mut self,
+        cx: &mut Cx<'_>,
+        step: u64,
+        past: &Past,
+        loaded: &mut Loaded,
+        run: &mut Run,
+    ) -> Result<StepReport, Halt> {
+        let limits = &run.rules.limits;
+        if self.made.is_none() {
+            self.made =
+                Some(if loaded.may_send() { loaded.made.look(cx, &mut loaded.veil, limits)? } else { Vec::new() });
+        }
+        let calls = loaded.watch.iter().chain(loaded.made.iter());
+        let known: Vec<_> = calls.map(|(_, call)| self.restored.get(&fingerprint(call))).collect();
+        cx.fetch(known.iter().flatten().map(|(stored, _)| stored))?;
+        let mut now = loaded.watch.look(cx, &mut loaded.veil, limits)?;
+        let mut made = self.made.take().unwrap_or_default();
+        for (snapshot, (stored, _)) in
+            now.iter_mut().chain(&mut made).zip(&known).filter_map(|(snapshot, known)| Some((snapshot, (*known)?)))
+        {
+            let mut value = cx.reveal(stored, &run.rules)?;
+            *snapshot = Payload::of(&mut value, limits.derived()).map(|payload| (value, payload));
+        }
+        let reach = Reach::of(past, loaded);
+        let since = known.iter().map(|known| known.map_or(0, |(_, since)| *since)).min().unwrap_or(0);
+        let course = loaded.course(cx.now, &now, run.request.force, limits);
+        let (from, detail) = match loaded.reconsider(course, &now, &made, run) {
+            Course::Send { from, forced: false } => (from, "nothing is in the way"),
+            Course::Send { from, forced: true } => (from, "it would write over a change made since the step"),
+            Course::Verify if let Some([before_undo, after_undo]) = &loaded.incomplete => {
+                run.bumped.note(loaded, [before_undo, after_undo]);
+                match loaded.not_back(&loaded.watch.by_name(&now), [before_undo, after_undo], &run.bumped) {
+                    Some(report) => return Ok(report),
+                    None => (loaded.undo.calls.len(), "what its undo had left is back"),
+                }
+            }
+            Course::Verify => match loaded.watch.differences(&loaded.before, &now, &loaded.veil, limits) {
+                Ok(differences) if !differences.is_empty() => {
+                    let detail = "its undo ran, but things are not as they were before the step";
+                    return Ok(StepReport { differences, ..StepReport::new(Class::Failed, detail) });
+                }
+                _ => (loaded.undo.calls.len(), "its undo has run, and would be checked again"),
+            },
+            Course::Stop(report)
+                if report.class == Class::Conflict
+                    && loaded.overlapped.is_none()
+                    && self.undone[since..].iter().any(|newer| newer.overlaps(&reach)) =>
+            {
+                (past.progress.done, "it can be checked for conflicts only once the later steps are undone")
+            }
+            Course::Lost { .. } => return Ok(loaded.doubt()),
+            Course::Stop(report) => return Ok(report),
+        };
+        let permit =
+            Permit::new(cx, step, loaded.undo.calls.get(from..).unwrap_or_default(), &mut run.pinned, &run.rules)?;
+        if let Err(report) = permit.clear(cx, &run.rules, &loaded.veil, None) {
+            return Ok(report);
+        }
+        self.undone.push(reach);
+        for (capture, call) in loaded.watch.iter() {
+            let before = past.before.iter().find(|(name, _)| *name == capture.name);
+            self.restored.extend(before.map(|(_, stored)| (fingerprint(call), (stored.clone(), self.undone.len()))));
+        }
+        Ok(StepReport::new(Class::WouldCompensate, detail))
+    }
+}
+
+impl Reach {
+    fn of(past: &Past, loaded: &Loaded) -> Self {
+        let path = |name: &str| Some(loaded.before.get(name)?.get("path")?.as_str()?.to_owned());
+        let has_list = |args: &Value| args.as_object().is_some_and(|args| args.values().any(Value::is_array));
+        Self {
+            bulk: loaded
+                .watch
+                .iter()
+                .filter(|(_, call)| has_list(&call.args))
+                .map(|(_, call)| call.tool.clone())
+                .collect(),
+            resources: past.effects.iter().map(|effect| effect.resource.clone()).collect(),
+            captures: loaded.watch.iter().map(|(capture, call)| (call.tool.clone(), path(&capture.name))).collect(),
+        }
+    }
+
+    /// One capture tool with other arguments shows another thing, unless the two are nested paths or lists.
+    fn overlaps(&self, other: &Self) -> bool {
+        let pairs = || self.captures.iter().flat_map(|ours| other.captures.iter().map(move |theirs| (ours, theirs)));
+        let nested = pairs().any(|((_, ours), (_, theirs))| {
+            ours.as_ref()
+                .zip(theirs.as_ref())
+                .is_some_and(|(a, b)| Path::new(a).starts_with(b) || Path::new(b).starts_with(a))
+        });
+        let comparable = pairs().next().is_some() && pairs().all(|((ours, _), (theirs, _))| ours == theirs);
+        let in_bulk = self.bulk.iter().any(|tool| other.bulk.contains(tool));
+        nested || in_bulk || (!comparable && self.resources.iter().any(|resource| other.resources.contains(resource)))
+    }
+}

@@ -1,0 +1,136 @@
+//! Says what the snapshots from after an undo show: that all is back, that something is not, or nothing.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::check::Loaded;
+use super::conflict::Bumped;
+use super::{Class, StepReport};
+use crate::base::json;
+use crate::base::limits::Limits;
+use crate::contract::{Capture, Checked, Leftover};
+use crate::exec::snapshot::Snapshot;
+use crate::exec::watch::of_capture;
+use crate::ledger::Note;
+use crate::ledger::event::StepCompensated;
+
+impl Loaded {
+    /// Reports what the step or its undo changed, and is not as it was before. What only others have changed is
+    /// theirs, unless the undo has written over it. `around_undo` has the snapshots from right before the undo and
+    /// right after it.
+    pub(super) fn not_back(&self, now: &Value, around_undo: [&Value; 2], bumped: &Bumped) -> Option<StepReport> {
+        let [before_undo, after_undo] = around_undo;
+        let mut leftovers = Vec::new();
+        if !self.is_forced && !self.is_resumable {
+            let since_step = [&self.after, before_undo];
+            leftovers = self.watch.leftovers(&[[before_undo, now], around_undo], &[since_step], |call| bumped.of(call));
+        }
+        let overwrote = if leftovers.is_empty() { "and " } else { "wrote over a change made since the step, and " };
+        // On a later look, only what the undo had left counts. The rest may since have gone back further.
+        let sights = [[&self.before, now], [&self.before, after_undo]];
+        let not_restored = self.watch.leftovers(&sights, &[[&self.before, &self.after], around_undo], |_| &[]);
+        if leftovers.is_empty() && not_restored.is_empty() {
+            return None;
+        }
+        let advice = self.advice(&not_restored).unwrap_or_default();
+        leftovers.extend(not_restored);
+        let differences = leftovers.into_iter().map(|(_, leftover)| leftover.difference).collect();
+        let detail = format!(
+            "its undo ran, {overwrote}did not put everything back; mend that by hand, and rewind again{advice}"
+        );
+        Some(StepReport {
+            differences: self.watch.redacted(differences, &self.veil),
+            ..StepReport::new(Class::Incomplete, detail)
+        })
+    }
+
+    /// Returns the end of a sentence that gives the line which would exempt these fields, if there are any.
+    fn advice(&self, leftovers: &[(&Capture, Leftover)]) -> Option<String> {
+        let (capture, _) = leftovers.first()?;
+        let own = leftovers.iter().filter(|(of, leftover)| of.name == capture.name && !leftover.field.is_empty());
+        let fields: BTreeSet<_> = own.map(|(_, leftover)| leftover.field.as_str()).collect();
+        if fields.is_empty() {
+            return Some(String::new());
+        }
+        let fields = Vec::from_iter(fields).join(", ");
+        Some(self.veil.text(format!(
+            ". If the server sets such a field by itself, name it in the capture `{}` for later sessions: `ignore: [{fields}]`",
+            capture.name
+        )))
+    }
+
+    /// Says what it proves that the captures are as they were before the step. `before_undo` is what they showed
+    /// right before the undo.
+    pub(super) fn checked_by_captures(&self, now: &Value, before_undo: &Value, limits: &Limits) -> Checked {
+        if self.unchanged {
+            return Checked::Verified;
+        }
+        if self.watch.is_empty() {
+            let why = if self.undo.calls.is_empty() { "had no call to make, and " } else { "" };
+            return Checked::Unchecked(format!("its contract {why}gives nothing to check with"));
+        }
+        let captures = || self.watch.iter().map(|(capture, _)| capture);
+        if let Some(capture) = captures().find(|capture| now.get(&*capture.name).is_some_and(|it| capture.is_error(it)))
+        {
+            return Checked::Unchecked(format!("`{}` answered with an error, which may be an outage", capture.tool));
+        }
+        let saw_undo = |capture: &Capture| {
+            of_capture(capture, [before_undo, now])
+                .is_some_and(|[then, now]| !capture.differences(then, now, limits).is_empty())
+        };
+        if self.saw_step(limits) || captures().any(saw_undo) {
+            return Checked::Verified;
+        }
+        Checked::Unchecked("its captures saw no change from the step, so they cannot show the undo".into())
+    }
+
+    /// Says whether the captures show what the step did, and so would show what its undo does.
+    pub(super) fn saw_step(&self, limits: &Limits) -> bool {
+        self.watch.iter().any(|(capture, _)| {
+            of_capture(capture, [&self.before, &self.after]).is_some_and(|sight| capture.has_changed(sight, limits))
+        })
+    }
+
+    /// Says whether the contract has captures of its own for what the step made. If not, the verification is that.
+    pub(super) fn captures_made(&self) -> bool {
+        self.made.iter().any(|(capture, _)| !capture.is_verification())
+    }
+
+    /// Says whether what the step made is gone. The error says that the undo has left it just as it was.
+    pub(super) fn is_made_gone(&self, now: &[Snapshot], limits: &Limits) -> Result<bool, String> {
+        let now = self.made.by_name(now);
+        let sights = || self.made.iter().map(|(capture, _)| (capture, of_capture(capture, [&self.after, &now])));
+        let is_same = |(capture, sight): (&Capture, Option<[&Value; 2]>)| {
+            sight.is_some_and(|sight| !sight[0].is_null() && !capture.has_changed(sight, limits))
+        };
+        if sights().all(is_same) {
+            return Err("what the step made is just as it was".into());
+        }
+        Ok(sights().all(|(_, sight)| sight.is_some_and(|[after, now]| !after.is_null() && now.is_null())))
+    }
+
+    /// Says whether the verification's read gave this same answer before the undo, and so cannot show the undo.
+    pub(super) fn read_the_same_before(&self, found: &Value) -> bool {
+        let mut reads = self.made.iter().filter(|(capture, _)| capture.is_verification());
+        let found = crate::contract::as_object(found.clone());
+        reads.any(|(capture, _)| self.after.get(&*capture.name).is_some_and(|after| json::same(after, &found)))
+    }
+}
+
+impl StepReport {
+    pub(super) fn compensated(compensated: &StepCompensated) -> Self {
+        let StepCompensated { stray_until, verified, ref unchecked } = *compensated;
+        let detail = match stray_until {
+            Some(until) => format!(
+                "unchecked: a call was sent twice, and the first could land until {until}; look again after that"
+            ),
+            None if verified => "verified".into(),
+            None => format!(
+                "unchecked: {}",
+                unchecked.as_ref().map_or("its contract gives nothing to check with", Note::as_str)
+            ),
+        };
+        Self { verified, ..Self::new(Class::Compensated, detail) }
+    }
+}

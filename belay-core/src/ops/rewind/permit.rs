@@ -1,0 +1,128 @@
+//! Asks policy about an undo. A rewind is powerful, and so is not exempt.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use super::{Class, StepReport};
+use crate::base::digest::Digest;
+use crate::base::effect::{Effect, Reversibility};
+use crate::base::error::{Code, Error};
+use crate::base::id::{ApprovalId, PlanId};
+use crate::contract::{Contract, Pinned, ToolCall};
+use crate::lang::expr::{Context, Scope};
+use crate::ledger::Payload;
+use crate::machine::{Cx, Draft};
+use crate::model::call::Plan;
+use crate::model::verdict::{ApprovalState, Verdict};
+use crate::ops::approval::Petition;
+use crate::ops::step::evaluated;
+use crate::policy::{Budget, Case, Judgement, Kind};
+use crate::session::rules::Rules;
+use crate::session::secret::{Place, Veil};
+
+/// What policy says of all the undo calls that a step has left.
+#[derive(Debug)]
+pub(super) struct Permit<'a> {
+    step: u64,
+    calls: &'a [ToolCall],
+    effects: Vec<Effect>,
+    judgement: Judgement,
+}
+
+impl<'a> Permit<'a> {
+    pub(super) fn new(
+        cx: &Cx<'_>,
+        step: u64,
+        calls: &'a [ToolCall],
+        pinned: &mut Pinned,
+        rules: &Rules,
+    ) -> Result<Self, Error> {
+        let mut permit = Self { step, calls, effects: Vec::new(), judgement: Judgement::default() };
+        let context =
+            Context { session: cx.session.as_str(), step, now: cx.now, principal: &cx.state.identity.initiated_by };
+        let no_state = Value::Object(Map::new());
+        for call in calls {
+            let scope = Scope::new(&call.args, &no_state, context, &rules.limits);
+            let mut contracts = pinned.all(&call.tool)?;
+            if contracts.is_empty() {
+                contracts.push(Contract::undeclared(crate::base::reference::split(&call.tool).0).into());
+            }
+            for contract in contracts {
+                let (effects, _) = contract.measure(&scope);
+                let (kind, usage) = (Kind::Mutation, &cx.state.usage);
+                let case = Case {
+                    contract: &contract,
+                    kind,
+                    effects: &effects,
+                    unknown: &[],
+                    not_undoable: None,
+                    scope: &scope,
+                    usage,
+                    tallies: &[],
+                    budget: Budget::EMPTY,
+                };
+                permit.judgement.merge(rules.policy.judge_undo(&case));
+                permit.effects.extend(effects);
+            }
+        }
+        Ok(permit)
+    }
+
+    /// Returns the approval that the undo uses, if it needs one, or why it cannot run now. With a
+    /// draft, it records the verdict and asks for the approval that is missing.
+    pub(super) fn clear(
+        self,
+        cx: &mut Cx<'_>,
+        rules: &Rules,
+        veil: &Veil,
+        mut draft: Option<&mut Draft>,
+    ) -> Result<Option<ApprovalId>, StepReport> {
+        draft.iter_mut().for_each(|draft| draft.push(self.step, evaluated(&self.judgement, true)));
+        let (Verdict::Pause, Some(first)) = (self.judgement.enforced(), self.calls.first()) else { return Ok(None) };
+        let explanation = self.judgement.explain();
+        let too_large =
+            |excess| StepReport::new(Class::Failed, format!("{}: its undo is {excess}", Code::LimitExceeded));
+        let calls = Payload::of_typed(&self.calls, rules.limits.derived()).map_err(too_large)?;
+        let call = Digest::of_parts(&[&self.step.to_le_bytes(), veil.digest(calls.digest()).as_bytes()]);
+        let paused = |approval, detail: String| StepReport { approval, ..StepReport::new(Class::Paused, detail) };
+        let approval = match (cx.state.approvals.of_call(&call, cx.now), draft) {
+            (Some(asked), _) if asked.state == ApprovalState::Approved => {
+                return Ok(Some(asked.request.approval_id.clone()));
+            }
+            (Some(asked), _) if asked.state == ApprovalState::Rejected => {
+                let detail =
+                    format!("a person rejected its undo; it can be asked for again after {}", asked.request.expires_at);
+                return Err(paused(Some(asked.request.approval_id.clone()), detail));
+            }
+            (Some(asked), _) => asked.request.approval_id.clone(),
+            (None, Some(draft)) if cx.state.approvals.pending(cx.now) < rules.limits.pending_approvals_max => {
+                let plan = Plan {
+                    id: PlanId::generate(cx.entropy),
+                    tool: first.tool.clone(),
+                    args: Value::Null,
+                    effects: self.effects,
+                    unknown: Vec::new(),
+                    reversibility: Reversibility::Irreversible,
+                    not_undoable: Some("an undo is not undone in its turn".into()),
+                    verdict: Verdict::Pause,
+                    observed: false,
+                    explanation: explanation.clone(),
+                    expires_at: cx.now.plus(rules.policy.approvals_last()),
+                };
+                let (args, previewed, snapshots) =
+                    (draft.store(&veil.conceal(Place::Elsewhere, &calls)), BTreeMap::new(), BTreeMap::new());
+                Petition { step: self.step, call, previewed, plan, args, snapshots, is_undo: true, doubt: None }.file(
+                    cx,
+                    &rules.policy,
+                    draft,
+                )
+            }
+            (None, _) => return Err(paused(None, format!("its undo needs an approval: {}", explanation.headline))),
+        };
+        Err(paused(
+            Some(approval.clone()),
+            format!("its undo needs an approval: {}; approve {approval} and rewind again", explanation.headline),
+        ))
+    }
+}

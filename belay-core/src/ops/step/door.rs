@@ -1,0 +1,145 @@
+//! The first stage of a call: whether its caller may know of the tool, and the record of who asked.
+
+use std::sync::Arc;
+
+use crate::base::error::Code;
+use crate::base::id::PlanId;
+use crate::base::principal::Principal;
+use crate::contract::Contract;
+use crate::ledger::Access;
+use crate::ledger::event::RequestReceived;
+use crate::machine::{Cx, Draft};
+use crate::model::call::Origin;
+use crate::model::call::{Call, Operation};
+use crate::model::outcome::Problem;
+use crate::ops::inspect;
+use crate::policy::{Kind, Target};
+use crate::session::rules::{Catalog, Owner, Rules};
+
+pub(super) type Resolved = Result<(Arc<Contract>, Kind), Problem>;
+
+/// What the ledger is to say of a request. A call that uses none of it has none.
+#[derive(Debug, Default)]
+pub(super) struct Receipt(Option<Box<RequestReceived>>);
+
+impl Receipt {
+    /// Asks the access rules. Where they refuse, nothing else about the tool or the call may be looked at.
+    pub(super) fn new(owner: &Owner, call: &Call, name: &str, resolved: &Resolved) -> Self {
+        let (agent, access) = (&owner.agent, owner.rules.access(&owner.agent, name, resolved));
+        let has_grants = !(agent.roles().is_empty() && agent.scopes().is_empty());
+        if access.is_none() && !has_grants && call.request_id.is_none() && call.plan.is_none() && call.origin.is_none()
+        {
+            return Self(None);
+        }
+        let known = resolved.as_ref().ok();
+        Self(Some(Box::new(RequestReceived {
+            access,
+            contract: known.and_then(|(contract, _)| contract.digest),
+            dry_run: call.origin.as_ref().is_some_and(|origin| origin.dry_run),
+            operation: known.map(|(_, kind)| (*kind).into()),
+            plan_id: call.plan.as_ref().map(PlanId::hashed),
+            repeats: None,
+            replay_of: call.origin.as_deref().map(Origin::request),
+            request_id: call.request_id.clone(),
+            roles: agent.roles().to_vec(),
+            scopes: agent.scopes().to_vec(),
+            tool: known.map_or_else(|| name.into(), |(contract, _)| contract.tool.clone()),
+            version: known.and_then(|(contract, _)| contract.version.clone()),
+        })))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Returns the tool's name for the ledger, and the one answer that every caller without access gets.
+    pub(super) fn refusal(&self) -> Option<(Arc<str>, Problem)> {
+        let received = self.0.as_ref().filter(|it| it.access.as_ref().is_some_and(|access| !access.allowed))?;
+        let message = "there is no such tool that this caller may use; use another tool, or ask for access";
+        Some((received.tool.clone(), Problem::new(Code::AuthorizationFailed, message)))
+    }
+
+    /// Puts the receipt at the start of the request's commit. `repeats` is the step in doubt that it takes up.
+    pub(super) fn stamp(&self, cx: &mut Cx<'_>, step: Option<u64>, repeats: Option<u64>, draft: &mut Draft) {
+        let Some(received) = self.0.as_deref() else { return };
+        draft.records.extend(received.request_id.as_ref().map(|id| inspect::index_request(cx, id)));
+        draft.push_first(step, RequestReceived { repeats, ..received.clone() });
+    }
+}
+
+impl Rules {
+    fn access(&self, agent: &Principal, name: &str, resolved: &Resolved) -> Option<Access> {
+        let known = resolved.as_ref().map(|(contract, kind)| Target::of(contract, *kind));
+        self.policy.access(agent, known.unwrap_or_else(|_| Target::unknown(name)))
+    }
+
+    /// Says whether the agent may know of a tool, by the same decision that its calls get.
+    pub(crate) fn may_use(&self, agent: &Principal, tool: &str, catalog: &Catalog) -> bool {
+        self.access(agent, tool, &resolve(tool, "", self, catalog)).is_none_or(|access| access.allowed)
+    }
+}
+
+impl Owner {
+    /// A step is undone and settled by the contract that its session pinned, so it must run under that one.
+    pub(super) fn check_pinned(&self, tool: &str, today: &Contract) -> Result<(), Problem> {
+        if self.today.is_none() || self.rules.contracts.get(tool).and_then(|pinned| pinned.digest) == today.digest {
+            return Ok(());
+        }
+        let message =
+            format!("the contract of `{}` is newer than this session; make the call in a new one", today.tool);
+        Err(Problem::new(Code::ContractDrift, message))
+    }
+
+    /// Says whether a tool's contract has `confirm: true`, whoever may use it.
+    #[doc(hidden)]
+    pub fn needs_confirmation(&self, tool: &str) -> bool {
+        self.rules.contracts.get(tool).is_some_and(|contract| contract.confirm)
+    }
+}
+
+/// Refuses a call that came by the way for the other kind.
+pub(super) fn check_operation(wanted: Option<Operation>, contract: &Contract, kind: Kind) -> Result<(), Problem> {
+    let (code, why) = match (wanted, Operation::from(kind)) {
+        (Some(Operation::Read), Operation::Mutation) => {
+            (Code::MutationNotSupported, "changes things; call it as a mutation")
+        }
+        (Some(Operation::Mutation), Operation::Read) => (Code::InvalidRequest, "only reads; call it as a read"),
+        _ => return Ok(()),
+    };
+    Err(Problem::new(code, format!("`{}` {why}", contract.tool)))
+}
+
+/// `shown` is the tool's name, cut to a length that a message can hold.
+pub(super) fn resolve(
+    tool: &str,
+    shown: &str,
+    rules: &Rules,
+    catalog: &Catalog,
+) -> Result<(Arc<Contract>, Kind), Problem> {
+    let contract = rules.contracts.get(tool);
+    let offered = contract.map_or_else(|| catalog.get(tool), |contract| catalog.serving(contract));
+    let offered = offered.filter(|offered| !offered.internal);
+    let hinted = offered.is_some_and(|offered| offered.read_only == Some(true));
+    let shown = shown.escape_debug();
+    match contract {
+        Some(_) if offered.is_none() => Err(Problem::new(
+            Code::ToolNotFound,
+            format!("`{shown}` has a contract, but no transport offers it; use another tool"),
+        )),
+        Some(contract) => Ok((contract.clone(), if contract.is_read(hinted) { Kind::Read } else { Kind::Mutation })),
+        None => match rules.contracts.versions(tool).as_slice() {
+            [] if hinted => Ok((Contract::hinted_read(tool).into(), Kind::Read)),
+            [] if offered.is_some() && rules.passthrough.contains(tool) => {
+                Ok((Contract::undeclared(tool).into(), Kind::Passthrough))
+            }
+            [] => Err(format!(
+                "`{shown}` has no contract, so it was not called; use another tool, or have a contract added for it"
+            )),
+            versions => Err(format!(
+                "`{shown}` has several contracts, so it was not called; name one of `{}`",
+                versions.join("`, `")
+            )),
+        }
+        .map_err(|message| Problem::new(Code::ContractMissing, message)),
+    }
+}

@@ -1,0 +1,30 @@
+//! Makes the call that an approver has cut down.
+
+use serde_json::Value;
+
+use super::gate::serialise;
+use super::subject::Subject;
+use crate::model::outcome::Problem;
+use crate::session::rules::{Catalog, Rules};
+
+pub(super) fn narrow(subject: &Subject, patch: Value, rules: &Rules, catalog: &Catalog) -> Result<Subject, Problem> {
+    let mut args = (*subject.args).clone();
+    merge_patch(&mut args, patch);
+    let payload = serialise(&mut args, rules)?;
+    let mut narrowed = Subject::new(subject.contract.clone(), subject.kind, args, payload, catalog);
+    narrowed.wear(subject.veil.clone());
+    Ok(narrowed)
+}
+
+/// RFC 7396.
+fn merge_patch(target: &mut Value, patch: Value) {
+    let Value::Object(patch) = patch else { return *target = patch };
+    let mut members = if let Value::Object(members) = target.take() { members } else { Default::default() };
+    for (key, patch) in patch {
+        match patch {
+            Value::Null => drop(members.remove(&key)),
+            patch => merge_patch(members.entry(key).or_insert(Value::Null), patch),
+        }
+    }
+    *target = members.into();
+}

@@ -1,0 +1,249 @@
+//! Finds out where a call's path arguments lead, before policy is asked and before any capture.
+//!
+//! The files transport gives the facts: each real path, and whether one of Belay's own files is there. This module
+//! refuses a call that would harm such a file, and one with a path that cannot be resolved.
+
+use std::mem;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::base::error::Code;
+use crate::contract::{Contract, PathAccess, PathRule};
+use crate::lang::expr::{Gap, RealPath, Root, Scope, Segment};
+use crate::machine::Cx;
+use crate::model::call_error::CallError;
+use crate::model::outcome::Problem;
+use crate::model::tool::Request;
+use crate::policy::Policy;
+use crate::session::rules::Catalog;
+use crate::session::secret::Veil;
+
+const TOOL: &str = "belay.files.resolve";
+
+#[derive(Debug, Default)]
+pub(super) enum Paths {
+    #[default]
+    Unresolved,
+    Asked(Box<Question>),
+    Resolved(Box<Resolved>),
+    Refused(Box<Problem>),
+    /// There is nothing to resolve, or no need to.
+    AsSpelled,
+}
+
+#[derive(Debug)]
+pub(super) struct Question {
+    request: Request,
+    /// The paths that each of the contract's rules names in this call.
+    spelled: Vec<Vec<String>>,
+    /// The directories that the policy compares paths with.
+    directories: Vec<String>,
+    is_judged: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Resolved {
+    pub(super) real_paths: Vec<RealPath>,
+    /// The arguments with real paths in place of the given ones, if a rule of the policy reads any.
+    pub(super) args: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    groups: Vec<Group>,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    paths: Vec<Found>,
+    directories: Vec<Option<String>>,
+}
+
+#[derive(Deserialize)]
+struct Found {
+    /// `None` for a pattern, which stands for any number of files.
+    path: Option<String>,
+    is: Option<Own>,
+    holds: Option<Own>,
+}
+
+/// A kind of file that belongs to Belay.
+#[derive(Clone, Copy, Deserialize, Eq, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Own {
+    /// An agent may read it, as with a policy.
+    Protected,
+    /// An agent may not even read it, as with a ledger.
+    Secret,
+}
+
+/// Says whether a rule of the policy reads an argument that names a file.
+pub(super) fn are_judged(contract: &Contract, policy: &Policy) -> bool {
+    !contract.paths.is_empty() && policy.paths(&contract.tool).any(|path| contract.names_file(path))
+}
+
+impl Paths {
+    /// Returns the first state after [`Paths::Unresolved`].
+    pub(super) fn start(contract: &Contract, scope: &Scope<'_>, policy: &Policy, catalog: &Catalog) -> Self {
+        let is_judged = are_judged(contract, policy);
+        // An upstream's own tool of that name has no say in where a path leads.
+        if !catalog.get(TOOL).is_some_and(|offered| offered.internal) {
+            if !is_judged {
+                return Self::AsSpelled;
+            }
+            let message = format!(
+                "`{}` was not called, because the policy has a rule on its paths and nothing here can resolve them; give the governor a `Files` transport, or the wrap file `file_roots`",
+                contract.tool
+            );
+            return Self::Refused(Problem::new(Code::PolicyDenied, message).into());
+        }
+        let directories: Vec<_> = policy.conditions(&contract.tool).flat_map(|when| when.directories(scope)).collect();
+        let mut spelled = Vec::new();
+        let mut groups = Vec::new();
+        for rule in &contract.paths {
+            match ask(rule, scope, &directories) {
+                Ok((paths, group)) => {
+                    spelled.push(paths);
+                    groups.push(group);
+                }
+                Err(gap) => return Self::Refused(unresolvable(contract, &format!("in `{}`, {gap}", rule.path)).into()),
+            }
+        }
+        let request = Request::new(TOOL, json!({ "groups": groups }));
+        Self::Asked(Question { request, spelled, directories, is_judged }.into())
+    }
+
+    /// Returns the read that it waits for.
+    pub(super) fn request(&self) -> Option<Request> {
+        if let Self::Asked(question) = self { Some(question.request.clone()) } else { None }
+    }
+
+    pub(super) fn resolved(&self) -> Option<&Resolved> {
+        if let Self::Resolved(resolved) = self { Some(resolved) } else { None }
+    }
+
+    /// Takes the answer, if it waits for one.
+    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, contract: &Contract, args: &Value, veil: &Veil) {
+        *self = match mem::take(self) {
+            Self::Asked(question) => match cx.reply() {
+                Some(reply) => match question.read(reply.map_err(|error| veil.error(error)), contract, args) {
+                    Ok(resolved) => Self::Resolved(resolved.into()),
+                    Err(problem) => Self::Refused(problem.into()),
+                },
+                None => Self::Unresolved,
+            },
+            other => other,
+        };
+    }
+}
+
+/// Returns the paths that a rule names in this call, and the resolver's question about them.
+fn ask(rule: &PathRule, scope: &Scope<'_>, directories: &[String]) -> Result<(Vec<String>, Value), Gap> {
+    let value = match rule.path.eval(scope) {
+        Err(Gap::Missing(_)) => Value::Null,
+        other => other?.into_owned(),
+    };
+    let items = match value {
+        Value::Null => return Ok((Vec::new(), json!({ "paths": [], "directories": [] }))),
+        Value::Array(items) => items,
+        one => vec![one],
+    };
+    let paths: Option<Vec<_>> = items.iter().map(|item| item.as_str().map(String::from)).collect();
+    let paths = paths.ok_or_else(|| Gap::Invalid("a path is not text; send a path, or a list of paths".into()))?;
+    let mut group = rule.options.fill(scope)?;
+    group["paths"] = items.into();
+    group["directories"] = directories.into();
+    Ok((paths, group))
+}
+
+impl Question {
+    fn read(self, reply: Result<Value, CallError>, contract: &Contract, args: &Value) -> Result<Resolved, Problem> {
+        let answer = reply.map_err(|error| match &error {
+            CallError::Rejected(cause) => unresolvable(contract, cause),
+            CallError::NotSent(cause) | CallError::Lost(cause) => {
+                let tool = &contract.tool;
+                let message = format!("`{tool}` was not called, because its paths could not be resolved: {cause}");
+                Problem::new(Code::CaptureFailed, message).behind(&error.retold(String::new()))
+            }
+        })?;
+        let counts = self.spelled.iter().map(Vec::len);
+        let answer = Answer::deserialize(&answer)
+            .ok()
+            .filter(|answer| answer.groups.iter().map(|group| group.paths.len()).eq(counts))
+            .ok_or_else(|| unresolvable(contract, &format!("the answer of `{TOOL}` does not fit its question")))?;
+
+        let mut resolved = Resolved { real_paths: Vec::new(), args: self.is_judged.then(|| args.clone()) };
+        for ((rule, spelled), group) in contract.paths.iter().zip(self.spelled).zip(answer.groups) {
+            let directories: std::sync::Arc<[_]> = self.directories.iter().cloned().zip(group.directories).collect();
+            let first = resolved.real_paths.len();
+            for (spelled, found) in spelled.into_iter().zip(group.paths) {
+                check_access(contract, rule, &found)?;
+                match found.path {
+                    Some(real) => {
+                        resolved.real_paths.push(RealPath { spelled, real, directories: directories.clone() })
+                    }
+                    None if self.is_judged => {
+                        let cause = format!("`{}` holds a pattern, and the policy judges files; name each", rule.path);
+                        return Err(unresolvable(contract, &cause));
+                    }
+                    None => {}
+                }
+            }
+            if let Some(args) = &mut resolved.args
+                && let Some(path) = rule.path.as_path().filter(|path| path.root == Root::Args)
+            {
+                substitute(args, &path.segments, &resolved.real_paths[first..]);
+            }
+        }
+        Ok(resolved)
+    }
+}
+
+fn check_access(contract: &Contract, rule: &PathRule, found: &Found) -> Result<(), Problem> {
+    const READS: &str = "read Belay's ledger or one of its keys";
+    const CHANGES: &str = "change or move one of Belay's own files";
+    let (harm, remedy) = match rule.access {
+        PathAccess::Read if found.is == Some(Own::Secret) => (READS, "leave that file out"),
+        PathAccess::Read if found.holds == Some(Own::Secret) => (READS, "name the files that you need one by one"),
+        PathAccess::Create | PathAccess::Change if found.is.is_some() => (CHANGES, "ask a person to do it by hand"),
+        PathAccess::Change if found.holds.is_some() => {
+            (CHANGES, "work on the other files in that directory one by one")
+        }
+        _ => return Ok(()),
+    };
+    let (tool, argument) = (&contract.tool, &rule.path);
+    let message =
+        format!("`{tool}` was denied: through `{argument}` it would {harm}, which no approval allows; {remedy}");
+    Err(Problem::new(Code::PolicyDenied, message))
+}
+
+fn unresolvable(contract: &Contract, cause: &str) -> Problem {
+    let message = format!("`{}` was not called, because a path cannot be resolved: {cause}", contract.tool);
+    Problem::new(Code::InputValidationFailed, message)
+}
+
+/// Puts the real path in place of each path that `segments` lead to.
+fn substitute(value: &mut Value, segments: &[Segment], real_paths: &[RealPath]) {
+    let rest = segments.get(1..).unwrap_or_default();
+    let inner = match (segments.first(), value) {
+        (Some(Segment::Key(key)), value) => value.get_mut(key),
+        (Some(Segment::Index(index)), value) => value.get_mut(index),
+        (Some(Segment::Every) | None, Value::Array(items)) => {
+            for item in items {
+                substitute(item, rest, real_paths);
+            }
+            None
+        }
+        (None, Value::String(text)) => {
+            if let Some(found) = real_paths.iter().find(|found| found.spelled == *text) {
+                text.clone_from(&found.real);
+            }
+            None
+        }
+        _ => None,
+    };
+    if let Some(inner) = inner {
+        substitute(inner, rest, real_paths);
+    }
+}

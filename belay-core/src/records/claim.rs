@@ -1,0 +1,175 @@
+//! The record that holds an idempotency key, from a step's intent on and across sessions and processes.
+//!
+//! It changes in the same commit as the step that it speaks of, and so does the step's [doubt](crate::records::doubt).
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::digest::Digest;
+use crate::base::id::SessionId;
+use crate::base::time::Timestamp;
+use crate::ledger::event::StepIndeterminate;
+use crate::ledger::{Note, StepRef, Stored};
+use crate::machine::{Cx, Draft, Halt, Slot};
+use crate::model::store::Change;
+use crate::records::doubt::{self, Standing};
+use crate::session::state::OpenStep;
+
+impl StepRef {
+    /// Names a step of the job's own session.
+    pub(crate) fn here(cx: &Cx<'_>, step: u64) -> Self {
+        Self { session: cx.session.clone(), step }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct Claim {
+    pub(crate) by: StepRef,
+    /// Stands for the arguments that the key was first used with.
+    pub(crate) call: Digest,
+    pub(crate) progress: Progress,
+    /// How many steps under this key have been undone.
+    #[serde(default)]
+    pub(crate) generation: u64,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Progress {
+    InFlight {
+        deadline: Timestamp,
+        process: u64,
+    },
+    Indeterminate,
+    Done(Box<Recorded>),
+    /// An undo call has been sent, so the recorded result may no longer be true.
+    Undoing,
+    /// No step holds the key. The record is kept for its generation.
+    Free,
+}
+
+/// What a repeat of a finished step is told.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct Recorded {
+    pub(crate) result: Stored,
+    pub(crate) verbatim: Option<Stored>,
+    pub(crate) narrowed: Option<Stored>,
+    pub(crate) not_undoable: Option<Note>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) recovered: bool,
+}
+
+pub(crate) fn claim_key(key: Digest) -> String {
+    key.under("key/")
+}
+
+/// Returns the claim on a key, if that step still holds it.
+fn held_by(cx: &Cx<'_>, step: u64, key: Option<Digest>) -> Result<Option<(Slot<Claim>, Claim)>, Halt> {
+    let Some(key) = key else { return Ok(None) };
+    let mut slot = cx.record::<Claim>(claim_key(key))?;
+    let claim = slot.value.take().filter(|claim| claim.is_held_by(cx, step));
+    Ok(claim.map(|claim| (slot, claim)))
+}
+
+impl Claim {
+    fn is_held_by(&self, cx: &Cx<'_>, step: u64) -> bool {
+        self.by.session == *cx.session && self.by.step == step && !self.is_free()
+    }
+
+    pub(crate) fn is_free(&self) -> bool {
+        matches!(self.progress, Progress::Free)
+    }
+}
+
+/// Returns the key for an upstream. It is the same for each try of a call under one key, so that the upstream can
+/// tell a repeat. It changes once the step is undone, or the upstream would answer the next call and not act.
+///
+/// A step with no generation has no key of the caller's, or was begun by a release that kept none. Its key names
+/// the step.
+pub(crate) fn forwarded_key(session: &SessionId, open: &OpenStep) -> String {
+    let key = open.key.unwrap_or_default();
+    let forwarded = match open.key_generation {
+        Some(generation) => Digest::of_parts(&[key.as_bytes(), open.call.as_bytes(), &generation.to_le_bytes()]),
+        None => Digest::of_parts(&[key.as_bytes(), session.as_str().as_bytes(), &open.step.to_le_bytes()]),
+    };
+    forwarded.to_string()
+}
+
+/// Makes a step's key answer with its result from now on. `call` stands for its arguments.
+pub(crate) fn complete(
+    cx: &mut Cx<'_>,
+    open: &OpenStep,
+    recorded: Recorded,
+    call: impl FnOnce() -> Digest,
+) -> Result<Option<Change>, Halt> {
+    let Some(key) = open.key else { return Ok(None) };
+    let mut slot = cx.record::<Claim>(claim_key(key))?;
+    let progress = Progress::Done(recorded.into());
+    let claim = match slot.value.take() {
+        Some(claim) if claim.is_held_by(cx, open.step) => Claim { progress, ..claim },
+        Some(claim) if !claim.is_free() => return Ok(None),
+        // The step had given its key up, and has turned out to be applied after all.
+        free => {
+            let generation = free.map_or(0, |claim| claim.generation);
+            Claim { by: StepRef::here(cx, open.step), call: call(), progress, generation }
+        }
+    };
+    Ok(Some(slot.put(&claim, None, cx.entropy)))
+}
+
+/// Frees the key of a step that had no effect.
+pub(crate) fn release(cx: &mut Cx<'_>, open: &OpenStep) -> Result<Option<Change>, Halt> {
+    let Some((slot, claim)) = held_by(cx, open.step, open.key)? else { return Ok(None) };
+    if claim.generation == 0 {
+        return Ok(Some(slot.delete()));
+    }
+    Ok(Some(slot.put(&Claim { progress: Progress::Free, ..claim }, None, cx.entropy)))
+}
+
+/// Frees the key of a step that is undone, for the next generation.
+pub(crate) fn release_undone(cx: &mut Cx<'_>, step: u64, key: Option<Digest>) -> Result<Option<Change>, Halt> {
+    let Some((slot, claim)) = held_by(cx, step, key)? else { return Ok(None) };
+    let generation = claim.generation.saturating_add(1);
+    Ok(Some(slot.put(&Claim { progress: Progress::Free, generation, ..claim }, None, cx.entropy)))
+}
+
+/// Records that a step may or may not have taken effect.
+pub(crate) fn mark_indeterminate(
+    cx: &mut Cx<'_>,
+    open: &OpenStep,
+    event: StepIndeterminate,
+    draft: &mut Draft,
+) -> Result<(), Halt> {
+    if let Some((slot, claim)) = held_by(cx, open.step, open.key)? {
+        draft.records.push(slot.put(&Claim { progress: Progress::Indeterminate, ..claim }, None, cx.entropy));
+    }
+    let standing = if event.tool_error {
+        Standing::Errored { error: event.reason.clone(), repeated_by: None }
+    } else {
+        Standing::Indeterminate
+    };
+    draft.records.push(doubt::restate(cx, open.call, StepRef::here(cx, open.step), standing)?);
+    draft.passthrough = open.passthrough.then_some(open.step);
+    draft.push(open.step, event);
+    Ok(())
+}
+
+/// Stops a step's key from being answered with its result.
+pub(crate) fn mark_undoing(cx: &mut Cx<'_>, step: u64, key: Option<Digest>, draft: &mut Draft) -> Result<(), Halt> {
+    if let Some((slot, claim @ Claim { progress: Progress::Done(_), .. })) = held_by(cx, step, key)? {
+        draft.records.push(slot.put(&Claim { progress: Progress::Undoing, ..claim }, None, cx.entropy));
+    }
+    Ok(())
+}
+
+/// Halts until the step in flight, if its deadline has passed, is on record as indeterminate.
+pub(crate) fn mark_if_overdue(cx: &mut Cx<'_>) -> Result<(), Halt> {
+    let Some(open) = cx.state.in_flight.as_ref().filter(|open| open.deadline <= cx.now) else { return Ok(()) };
+    let mut draft = Draft::default();
+    mark_indeterminate(
+        cx,
+        open,
+        StepIndeterminate::because("its deadline passed with no outcome on record"),
+        &mut draft,
+    )?;
+    Err(Halt::Commit(draft))
+}

@@ -1,0 +1,156 @@
+//! Notices when steps of two sessions work on one thing at the same time.
+//!
+//! A step's snapshots are taken before and after its call. Another session's write in between is in one of them
+//! and not in the other, so it would pass for the step's own work, and the step's undo would write over it.
+//!
+//! Each capture call has a record of the steps that are at work on it. A step reads the record before its first
+//! snapshot, adds itself with its intent, and leaves with its outcome. Nobody waits for anybody: a step that has met
+//! another is only marked, and a rewind reports it as a conflict. A step's undo is listed in the same way, and is
+//! not sent if it meets another's work between its check and its intent.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::digest::Digest;
+use crate::base::limits::Limits;
+use crate::base::time::Timestamp;
+use crate::ledger::StepRef;
+use crate::machine::{Cx, Draft, Halt, Slot};
+
+/// A step that is dropped from a longer list finds that out as it leaves, and counts as overlapped.
+const WORKERS_MAX: usize = 64;
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+struct Activity {
+    workers: Vec<Worker>,
+    /// The step that wrote the record last.
+    last: Option<StepRef>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+struct Worker {
+    by: StepRef,
+    /// From then on, its call is not running any more.
+    until: Timestamp,
+    met: Option<StepRef>,
+}
+
+/// The version that the record of each capture call had before the step's snapshot was taken.
+#[derive(Debug, Default)]
+pub(crate) struct Versions(BTreeMap<Digest, u64>);
+
+impl Versions {
+    /// Call before the capture is made.
+    pub(crate) fn note(&mut self, cx: &Cx<'_>, thing: Digest) -> Result<(), Halt> {
+        let version = slot(cx, thing)?.version();
+        self.0.entry(thing).or_insert(version);
+        Ok(())
+    }
+
+    /// Makes the draft of an intent list its step on each thing. Returns a step that it has met, if there is one.
+    pub(crate) fn enter(
+        &self,
+        cx: &mut Cx<'_>,
+        step: u64,
+        until: Timestamp,
+        limits: &Limits,
+        draft: &mut Draft,
+    ) -> Result<Option<StepRef>, Halt> {
+        let mut met = None;
+        for (thing, version) in &self.0 {
+            met = met.or(enter(cx, *thing, Some(*version), step, until, limits, draft)?);
+        }
+        Ok(met)
+    }
+}
+
+/// Lists a step on one thing. `version` is that of the thing's record before the step's snapshot was taken.
+pub(crate) fn enter(
+    cx: &mut Cx<'_>,
+    thing: Digest,
+    version: Option<u64>,
+    step: u64,
+    until: Timestamp,
+    limits: &Limits,
+    draft: &mut Draft,
+) -> Result<Option<StepRef>, Halt> {
+    let by = StepRef::here(cx, step);
+    let mut slot = slot(cx, thing)?;
+    let mut activity = slot.value.take().unwrap_or_default();
+    let passed_through = activity.last.clone().filter(|_| version.is_some_and(|version| version != slot.version()));
+    let met = activity.meet(&by, cx.now, limits).or(passed_through);
+    activity.workers.retain(|worker| worker.by != by);
+    if activity.workers.len() >= WORKERS_MAX {
+        activity.workers.remove(0);
+    }
+    activity.workers.push(Worker { by: by.clone(), until, met: met.clone() });
+    activity.write(cx, slot, &by, limits, draft);
+    Ok(met)
+}
+
+/// How a step stops working on its things.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Leaving {
+    /// It has its outcome.
+    Settled,
+    /// Its call is over, and it may yet be found to have taken effect.
+    Unsettled,
+}
+
+/// Makes a draft say that a step's call is over. Returns a step that it overlapped, if there is one.
+pub(crate) fn leave(
+    cx: &mut Cx<'_>,
+    things: &[Digest],
+    step: u64,
+    leaving: Leaving,
+    limits: &Limits,
+    draft: &mut Draft,
+) -> Result<Option<StepRef>, Halt> {
+    let by = StepRef::here(cx, step);
+    let mut overlapped = None;
+    for thing in things {
+        let mut slot = slot(cx, *thing)?;
+        let mut activity = slot.value.take().unwrap_or_default();
+        let met = match activity.workers.iter().position(|worker| worker.by == by) {
+            Some(at) => activity.workers.remove(at).met,
+            None => activity.last.clone().filter(|last| last.session != by.session),
+        };
+        // A call that has outlasted its deadline has met those who began after that.
+        let met = met.or(activity.meet(&by, cx.now, limits));
+        if leaving == Leaving::Unsettled {
+            activity.workers.push(Worker { by: by.clone(), until: Timestamp::default(), met: met.clone() });
+        }
+        activity.write(cx, slot, &by, limits, draft);
+        overlapped = overlapped.or(met);
+    }
+    Ok(overlapped)
+}
+
+impl Activity {
+    /// Marks the steps that other sessions have at work, and returns one of them. A session's own mutations take
+    /// turns, and its rewind knows of one that is in doubt.
+    fn meet(&mut self, by: &StepRef, now: Timestamp, limits: &Limits) -> Option<StepRef> {
+        self.workers.retain(|worker| !limits.is_past(worker.until, now));
+        let mut met = None;
+        for other in self.workers.iter_mut().filter(|worker| worker.by.session != by.session) {
+            other.met.get_or_insert_with(|| by.clone());
+            met.get_or_insert_with(|| other.by.clone());
+        }
+        met
+    }
+
+    fn write(mut self, cx: &mut Cx<'_>, slot: Slot<Self>, by: &StepRef, limits: &Limits, draft: &mut Draft) {
+        self.last = Some(by.clone());
+        // It must outlast any step that has read it and has not got its intent yet, and any late answer.
+        let quiet = self.workers.iter().map(|worker| worker.until).fold(cx.now, Timestamp::max);
+        let expires = quiet.plus(limits.deadline.max(limits.late_answer));
+        // One commit may end an undo call and begin the next, and the later word stands.
+        draft.records.retain(|change| change.key != slot.key());
+        draft.records.push(slot.put(&self, Some(expires), cx.entropy));
+    }
+}
+
+fn slot(cx: &Cx<'_>, thing: Digest) -> Result<Slot<Activity>, Halt> {
+    cx.record(thing.under("busy/"))
+}
