@@ -47,8 +47,8 @@ impl Session {
         Ok(Self { owner: Arc::new(self.owner.acting_as(agent)?), ..self.clone() })
     }
 
-    pub(crate) fn held_to_today(self) -> Self {
-        Self { owner: Arc::new(self.owner.held_to(&self.shared.host.rules)), ..self }
+    pub(crate) fn enforce_current_contracts(self) -> Self {
+        Self { owner: Arc::new(self.owner.enforce_current_contracts(&self.shared.host.rules)), ..self }
     }
 
     /// Says whether a tool's contract has `confirm: true`. It does not look at access rules, so the answer

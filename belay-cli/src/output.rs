@@ -92,9 +92,10 @@ impl Out {
 
     fn complain(&self, data: &Value, label: Styled<&str>, message: impl Display) {
         // If standard error is gone too, there is nobody left to tell.
-        let _ = match self.json {
-            true => writeln!(io::stderr(), "{}", inert(&data.to_string())),
-            false => writeln!(anstream::stderr(), "{label} {}", plain(message)),
+        let _ = if self.json {
+            writeln!(io::stderr(), "{}", inert(&data.to_string()))
+        } else {
+            writeln!(anstream::stderr(), "{label} {}", plain(message))
         };
     }
 

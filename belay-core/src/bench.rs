@@ -26,7 +26,7 @@ pub fn judge(policy: Policy, contracts: &ContractSet, tool: &str) -> Option<impl
     let (contract, limits, usage) = (contracts.get(tool)?.clone(), Limits::default(), Usage::default());
     Some(move |args: &Value| {
         let scope = Scope::new(args, &Value::Null, Context::default(), &limits);
-        let (effects, unknown) = contract.foresee(&scope, true);
+        let (effects, unknown) = contract.estimate_effects(&scope, true);
         let case = Case {
             contract: &contract,
             kind: Kind::Mutation,

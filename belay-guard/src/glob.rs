@@ -8,11 +8,15 @@ pub(crate) fn matches(glob: &str, text: &str) -> bool {
     let (mut rest, mut at, mut star) = (glob.as_slice(), 0, None);
     while let Some(c) = text.get(at) {
         if let ['*', after @ ..] = rest {
-            (rest, star) = (after, Some((after, at)));
+            rest = after;
+            star = Some((after, at));
         } else if let Some(after) = take(rest, *c) {
-            (rest, at) = (after, at + 1);
+            rest = after;
+            at = at + 1;
         } else if let Some((after, from)) = star {
-            (rest, at, star) = (after, from + 1, Some((after, from + 1)));
+            rest = after;
+            at = from + 1;
+            star = Some((after, from + 1));
         } else {
             return false;
         }
@@ -31,7 +35,8 @@ fn take(glob: &[char], c: char) -> Option<&[char]> {
     let (mut members, mut found) = (&set[..=end], false);
     while let [low, more @ ..] = members {
         let (high, more) = if let ['-', high, more @ ..] = more { (high, more) } else { (low, more) };
-        (members, found) = (more, found || (*low..=*high).contains(&c));
+        members = more;
+        found = found || (*low..=*high).contains(&c);
     }
     (found != negated).then_some(&set[end + 2..])
 }

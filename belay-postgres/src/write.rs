@@ -31,7 +31,7 @@ pub(crate) struct Writer {
     batches: u64,
 }
 
-enum Fault {
+enum WriteError {
     /// One of the commits is to blame.
     Overlap,
     Batch(StoreError),
@@ -49,9 +49,9 @@ impl Writer {
     }
 
     /// Says of each commit whether it passed its checks.
-    async fn send(&mut self, commits: &[Arc<Commit>]) -> Result<Vec<bool>, Fault> {
+    async fn send(&mut self, commits: &[Arc<Commit>]) -> Result<Vec<bool>, WriteError> {
         let place = &self.address.place;
-        let unwritten = |error| Fault::Batch(place.unwritten(fault::explain(&error)));
+        let unwritten = |error| WriteError::Batch(place.unwritten(fault::explain(&error)));
         let mut connection = self.link.take().await.map_err(unwritten)?;
         let query = bind(self.statement.clone(), &self.address, commits, self.batches.is_multiple_of(PURGE_EVERY));
         self.batches += 1;
@@ -70,21 +70,21 @@ impl Writer {
                 self.link.give_back(connection);
                 Ok(passed)
             }
-            (Ok(()), _) => Err(Fault::Batch(place.uncertain("its function `write` was changed; restore it"))),
+            (Ok(()), _) => Err(WriteError::Batch(place.uncertain("its function `write` was changed; restore it"))),
             (Err(error), None) if fault::is_overlap(&error) => {
                 self.link.give_back(connection);
-                Err(Fault::Overlap)
+                Err(WriteError::Overlap)
             }
             (Err(error), None) if fault::is_refusal(&error) => Err(unwritten(error)),
-            (Err(error), _) => Err(Fault::Batch(place.uncertain(fault::explain(&error)))),
+            (Err(error), _) => Err(WriteError::Batch(place.uncertain(fault::explain(&error)))),
         }
     }
 
-    fn outcomes(&self, sent: Result<Vec<bool>, Fault>, count: usize) -> Vec<Outcome> {
+    fn outcomes(&self, sent: Result<Vec<bool>, WriteError>, count: usize) -> Vec<Outcome> {
         match sent {
             Ok(passed) => passed.into_iter().map(|passed| passed.then_some(()).ok_or(StoreError::Conflict)).collect(),
-            Err(Fault::Overlap) => vec![Err(self.address.place.unwritten(OVERLAP)); count],
-            Err(Fault::Batch(error)) => vec![Err(error); count],
+            Err(WriteError::Overlap) => vec![Err(self.address.place.unwritten(OVERLAP)); count],
+            Err(WriteError::Batch(error)) => vec![Err(error); count],
         }
     }
 }
@@ -102,7 +102,7 @@ impl sql::Writer for Writer {
 
     async fn write(&mut self, commits: &[Arc<Commit>]) -> Vec<Outcome> {
         let sent = self.send(commits).await;
-        if commits.len() == 1 || !matches!(sent, Err(Fault::Overlap)) {
+        if commits.len() == 1 || !matches!(sent, Err(WriteError::Overlap)) {
             return self.outcomes(sent, commits.len());
         }
         // One damaged session must not stop the others.

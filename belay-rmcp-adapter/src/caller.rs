@@ -18,7 +18,7 @@ const NOTES_MAX: usize = 1024;
 pub(crate) struct Caller {
     /// The client's `_meta`, without the keys of its hop and without Belay's own.
     pub(crate) meta: Object,
-    pub(crate) ear: Ear,
+    pub(crate) route: NotificationRoute,
     pub(crate) cancelled: CancellationToken,
     /// The client will not read the answer.
     pub(crate) left: CancellationToken,
@@ -30,7 +30,7 @@ pub(crate) struct Caller {
 
 /// Where the notifications about one request go.
 #[derive(Clone)]
-pub(crate) struct Ear {
+pub(crate) struct NotificationRoute {
     pub(crate) progress_token: Option<Value>,
     pub(crate) logs: Logs,
     pub(crate) notes: mpsc::Sender<Note>,
@@ -49,10 +49,10 @@ pub(crate) enum Logs {
 impl Caller {
     pub(crate) fn new(mut meta: Object, logs: Logs, cancelled: CancellationToken) -> (Self, mpsc::Receiver<Note>) {
         let (notes, heard) = mpsc::channel(NOTES_MAX);
-        let ear = Ear { progress_token: meta.remove(hop::PROGRESS), logs, notes };
+        let route = NotificationRoute { progress_token: meta.remove(hop::PROGRESS), logs, notes };
         meta.retain(|key, _| !hop::ALL.contains(&key.as_str()) && !key.starts_with("belay/"));
         let dispatched = AtomicBool::new(false);
-        (Self { meta, ear, cancelled, left: CancellationToken::new(), dispatched, rejection: OnceLock::new() }, heard)
+        (Self { meta, route, cancelled, left: CancellationToken::new(), dispatched, rejection: OnceLock::new() }, heard)
     }
 }
 

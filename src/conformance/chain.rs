@@ -23,7 +23,8 @@ impl Chain {
     pub(super) fn forge(session: &str, Events(events): Events) -> Self {
         let mut chain = Self { events: Vec::new(), head: GENESIS.into() };
         for mut event in events {
-            (event["session_id"], event["prev_hash"]) = (json!(session), json!(chain.head));
+            event["session_id"] = json!(session);
+            event["prev_hash"] = json!(chain.head);
             // The suite's data has no floats, so this is all that the canonical form takes.
             event.sort_all_objects();
             let text = event.to_string();

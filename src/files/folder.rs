@@ -16,7 +16,7 @@ use sha2::{Digest as _, Sha256};
 use super::expected::changed_since;
 use super::form::DEPTH_MAX;
 use super::os::{self, OWNER_ALL, cannot};
-use super::roots::Place;
+use super::roots::RootedPath;
 
 /// The bits with which the owner can list and enter a directory.
 const OWNER_LOOK: u32 = 0o500;
@@ -36,7 +36,7 @@ pub(super) struct Folder<'a> {
 }
 
 impl<'a> Folder<'a> {
-    pub(super) fn root(place: &Place<'_>, changed: &'a Cell<bool>) -> Result<Self, String> {
+    pub(super) fn root(place: &RootedPath<'_>, changed: &'a Cell<bool>) -> Result<Self, String> {
         let dir = place.root.try_clone().map_err(cannot("open", place.root_path))?;
         Self::new(dir, place.root_path.to_owned(), 0, changed)
     }

@@ -99,7 +99,8 @@ pub(super) fn walk(roots: &OpenRoots<'_>, path: &Path, last: LastLink) -> Result
                     let whole: PathBuf = walked.components().chain(rest.components()).collect();
                     let alias = roots.through_alias(&whole).filter(|(_, below)| !is_kept(below));
                     let (real, below) = alias.ok_or_else(|| roots.outside(&whole))?;
-                    (walked, rest) = (real.to_owned(), below.to_owned());
+                    walked = real.to_owned();
+                    rest = below.to_owned();
                 }
             }
         }

@@ -54,7 +54,7 @@ pub(super) struct OpenRoots<'a> {
 }
 
 /// A resolved path, as the steps that lead to it from a root.
-pub(super) struct Place<'a> {
+pub(super) struct RootedPath<'a> {
     pub(super) root: &'a Dir,
     pub(super) root_path: &'a Path,
     pub(super) parents: Vec<&'a OsStr>,
@@ -78,14 +78,14 @@ impl<'a> OpenRoots<'a> {
         Some((dir, if below.as_os_str().is_empty() { Path::new(".") } else { below }))
     }
 
-    pub(super) fn place<'p>(&'p self, path: &'p Path) -> Result<Place<'p>, String> {
+    pub(super) fn place<'p>(&'p self, path: &'p Path) -> Result<RootedPath<'p>, String> {
         let (root_path, root, below) = self.outermost(path).ok_or_else(|| self.outside(path))?;
         let mut parents: Vec<_> = below.iter().collect();
         if parents.len() > DEPTH_MAX {
             return Err(format!("{path:?} is more than {DEPTH_MAX} levels below its root; use a shorter path"));
         }
         let name = parents.pop();
-        Ok(Place { root, root_path, parents, name })
+        Ok(RootedPath { root, root_path, parents, name })
     }
 
     /// Says whether `path` is an ancestor of a root, and so known to be a directory and no link.

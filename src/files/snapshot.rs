@@ -18,7 +18,7 @@ use super::form::{DEPTH_MAX, Format, Snapshot};
 use super::node::{Attributes, Data, Directory, File, Node, SET_ID};
 use super::os::{self, cannot};
 use super::own::OwnFiles;
-use super::roots::{OpenRoots, Place};
+use super::roots::{OpenRoots, RootedPath};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
@@ -120,7 +120,7 @@ impl Reader<'_> {
 }
 
 /// Returns the modes of the parents, and a handle on the innermost if they all exist.
-pub(super) fn open_parents(place: &Place<'_>) -> Result<(Vec<Option<u32>>, Option<Dir>), String> {
+pub(super) fn open_parents(place: &RootedPath<'_>) -> Result<(Vec<Option<u32>>, Option<Dir>), String> {
     let mut path = place.root_path.to_owned();
     let mut dir = place.root.try_clone().map_err(cannot("open", &path))?;
     let mut modes = Vec::new();
@@ -258,13 +258,13 @@ fn too_large(path: &Path, limits: Limits) -> Failure {
 }
 
 fn fits(json: &Value, bytes_max: u64) -> bool {
-    serde_json::to_writer(Room(bytes_max), json).is_ok()
+    serde_json::to_writer(BoundedSink(bytes_max), json).is_ok()
 }
 
 /// A sink that fails once it has taken this many bytes.
-struct Room(u64);
+struct BoundedSink(u64);
 
-impl io::Write for Room {
+impl io::Write for BoundedSink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0 = self.0.checked_sub(bytes.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
         Ok(bytes.len())

@@ -248,7 +248,7 @@ impl Sessions {
         }
         match self.governor.resume(id, agent.clone()).await {
             Err(error) if error.code() == Code::SessionClosed && matches!(name, SessionName::Chosen(_)) => Ok(None),
-            resumed => resumed.map(|session| Some(session.held_to_today())).map_err(concealed),
+            resumed => resumed.map(|session| Some(session.enforce_current_contracts())).map_err(concealed),
         }
     }
 

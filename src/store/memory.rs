@@ -127,7 +127,8 @@ impl Store for MemoryStore {
         contents.drop_expired(commit.at);
         if let Some(append) = &commit.append {
             let chain = contents.chains.entry(append.session.clone()).or_default();
-            (chain.head, chain.updated) = (append.head, commit.at);
+            chain.head = append.head;
+            chain.updated = commit.at;
             let events = chain.events.clone();
             let mut events = lock(&events);
             drop(contents);

@@ -55,9 +55,10 @@ fn crash_under_load(server: &Server, process: &mut Process<'_>, crash: usize) ->
     thread::scope(|scope| {
         while busy > 0 {
             let (client, answer) = process.receive().unwrap();
-            match answer["status"] == "done" {
-                true => process.send(client, &calls.next().unwrap()),
-                false => busy -= 1,
+            if answer["status"] == "done" {
+                process.send(client, &calls.next().unwrap())
+            } else {
+                busy -= 1
             }
             answers.push(answer);
             if answers.len() == 5 * CLIENTS {

@@ -88,8 +88,9 @@ impl State {
             }
             ("compensation_reviewed", Some(step)) => step.stale_open = false,
             ("step_resent", Some(step)) => {
-                (step.status, step.resends, step.deadline_ms) =
-                    (Status::InFlight, step.resends + 1, deadline_ms(&payload()));
+                step.status = Status::InFlight;
+                step.resends = step.resends + 1;
+                step.deadline_ms = deadline_ms(&payload());
                 self.check_unhalted(id);
             }
             ("step_resolved", Some(step)) => {
@@ -122,7 +123,9 @@ impl State {
                 }
             }
             ("rewind_requested", _) => {
-                (chain.rewind, chain.checks_from, chain.undoing) = (payload(), now, None);
+                chain.rewind = payload();
+                chain.checks_from = now;
+                chain.undoing = None;
                 chain.rewinds += 1;
             }
             ("compensation_started", Some(step)) => {

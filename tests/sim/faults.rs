@@ -129,8 +129,10 @@ impl Mix {
     pub(crate) fn limits(&self) -> Limits {
         let mut limits = Limits::default();
         limits.clock_skew_max = ms(2 * SKEW_MAX_MS as u64);
-        (limits.deadline, limits.late_answer) = (ms(self.deadline_ms), ms(self.deadline_ms));
-        (limits.store_deadline, limits.store_patience) = (ms(12_000), ms(2_000));
+        limits.deadline = ms(self.deadline_ms);
+        limits.late_answer = ms(self.deadline_ms);
+        limits.store_deadline = ms(12_000);
+        limits.store_patience = ms(2_000);
         limits
     }
 }

@@ -11,9 +11,10 @@ use crate::world::{Purpose, keys_of};
 
 /// One or two people look at an approval, and need not agree.
 pub(crate) async fn deliberate(sim: Sim, approval: ApprovalId) {
-    match sim.one_in(3) {
-        true => drop(join(decide(&sim, "dana", &approval), decide(&sim, "eli", &approval)).await),
-        false => decide(&sim, "dana", &approval).await,
+    if sim.one_in(3) {
+        drop(join(decide(&sim, "dana", &approval), decide(&sim, "eli", &approval)).await)
+    } else {
+        decide(&sim, "dana", &approval).await
     }
 }
 

@@ -98,9 +98,10 @@ impl State {
             return Some(Purpose::Read);
         }
         self.log(format_args!("{by} sends {tool} {args}"));
-        let purpose = match UNDOS.contains(&tool) {
-            true => self.step_named(args).map(|step| Purpose::Undo(step, number(args, "call") as usize)),
-            false => self.intent_of(by, request).map(Purpose::Step),
+        let purpose = if UNDOS.contains(&tool) {
+            self.step_named(args).map(|step| Purpose::Undo(step, number(args, "call") as usize))
+        } else {
+            self.intent_of(by, request).map(Purpose::Step)
         };
         self.world.sent.extend(purpose);
         self.check_sent(request, purpose);

@@ -128,9 +128,10 @@ fn show(approval: &Approval, out: &Out) {
         plain(format!("{state}{decided}")),
         relative(plan.expires_at)
     ));
-    match approval.is_undo {
-        true => out.line(format_args!("A rewind asks to undo step {step} of session {session}.\n")),
-        false => out.line(format_args!("{} asks, at step {step} of session {session}.\n", plain(initiated_by))),
+    if approval.is_undo {
+        out.line(format_args!("A rewind asks to undo step {step} of session {session}.\n"))
+    } else {
+        out.line(format_args!("{} asks, at step {step} of session {session}.\n", plain(initiated_by)))
     }
     describe(plan, out);
     if !approval.roles.is_empty() {

@@ -26,7 +26,10 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let mut config = Config::default();
     match args.server.server()? {
-        Some(server) => (config.upstream, config.folder) = (server, absolute(".")?),
+        Some(server) => {
+            config.upstream = server;
+            config.folder = absolute(".")?;
+        }
         None => config = args.config.load()?,
     }
     let busy = out.busy("asking the server");

@@ -79,7 +79,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let (mut facts, outcome, plan) = args.agent.act(out, work).await?;
     match plan {
         Some(Ok(plan)) => {
-            (facts["status"], facts["plan"]) = ("confirmation_required".into(), json!(plan));
+            facts["status"] = "confirmation_required".into();
+            facts["plan"] = json!(plan);
             out.either(&facts, || {
                 describe(&plan, out);
                 out.line(format_args!("\nIt has not run. To go ahead, repeat the command with --plan {}", plan.id));
@@ -93,7 +94,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 
 pub(super) fn facts(outcome: &Outcome, request: &RequestId, session: &Session) -> Value {
     let mut facts = outcome.to_json();
-    (facts["request_id"], facts["session_id"]) = (json!(request), json!(session.id()));
+    facts["request_id"] = json!(request);
+    facts["session_id"] = json!(session.id());
     facts
 }
 

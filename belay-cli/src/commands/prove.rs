@@ -64,7 +64,10 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
     let (mut config, env) = (Config::default(), args.server.env.clone());
     match args.server.server()? {
-        Some(server) => (config.upstream, config.folder) = (server, absolute(".")?),
+        Some(server) => {
+            config.upstream = server;
+            config.folder = absolute(".")?;
+        }
         None => config = args.config.load()?,
     }
     // This may be all that keeps a wrap file's server from its real data, so it is never passed over.
@@ -73,7 +76,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
     config.upstream.env.extend(env);
     if !(args.pack.is_empty() && args.contracts.is_empty()) {
-        (config.packs, config.contracts) = (args.pack, args.contracts.iter().map(absolute).collect::<Result<_>>()?);
+        config.packs = args.pack;
+        config.contracts = args.contracts.iter().map(absolute).collect::<Result<_>>()?;
     }
     if !args.root.is_empty() {
         let whole = |root: PathBuf| if root.starts_with("{scratch}") { Ok(root) } else { absolute(root) };

@@ -19,9 +19,12 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let session = find_session(&operator, &args.session).await?;
     operator.reopen(&session).await?;
     let summary = operator.summary(&session).await?;
-    out.either(&summary, || match summary.closed {
-        true => out.line(format_args!("Session {session} is not fenced, but it was closed, and takes no more calls.")),
-        false => out.line(format_args!("Session {session} can make changes.")),
+    out.either(&summary, || {
+        if summary.closed {
+            out.line(format_args!("Session {session} is not fenced, but it was closed, and takes no more calls."))
+        } else {
+            out.line(format_args!("Session {session} can make changes."))
+        }
     });
     Ok((!summary.closed).into())
 }

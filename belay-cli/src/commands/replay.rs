@@ -42,7 +42,8 @@ pub(crate) async fn run(Args { request_id, dry_run, agent }: Args, out: &Out) ->
         Ok((facts(&replay.outcome, &request, session), replay))
     };
     let (mut facts, replay) = agent.act(out, work).await?;
-    (facts["replay_of"], facts["drifted"]) = (json!(request_id), json!(replay.drifted));
+    facts["replay_of"] = json!(request_id);
+    facts["drifted"] = json!(replay.drifted);
     out.either(&facts, || {
         report(&replay.outcome, &request, out);
         match replay.drifted {

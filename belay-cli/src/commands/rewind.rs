@@ -228,11 +228,12 @@ fn conclude(report: &Report, clear: bool, out: &Out) {
         report.session,
         Styled(if clear { GOOD } else { BAD }, report.summary())
     ));
-    match report.dry_run {
-        true => out.line(Styled(DIM, "This was a dry run: nothing was changed.")),
-        false => out.line(Styled(
+    if report.dry_run {
+        out.line(Styled(DIM, "This was a dry run: nothing was changed."))
+    } else {
+        out.line(Styled(
             DIM,
             format!("The agent can change nothing more in it, until `belay reopen {}`.", report.session),
-        )),
+        ))
     }
 }

@@ -66,12 +66,15 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 
 fn trust(args: &Args, config: &Config, policy: &Policy) -> Result<Auth> {
     let is_local = args.listen.ip().is_loopback();
-    let auth = match args.dev {
-        true if is_local => Auth::development(&config.development_key()?),
-        true => return Err(invalid("--dev listens on loopback only; use 127.0.0.1, or set `serve.auth`")),
-        false => config.auth()?.ok_or_else(|| {
+    if args.dev && !is_local {
+        return Err(invalid("--dev listens on loopback only; use 127.0.0.1, or set `serve.auth`"));
+    }
+    let auth = if args.dev {
+        Auth::development(&config.development_key()?)
+    } else {
+        config.auth()?.ok_or_else(|| {
             invalid("the wrap file has no `serve.auth`, so no token could be trusted; add it, or try out with --dev")
-        })?,
+        })?
     };
     if !args.dev && !policy.limits_access() {
         return Err(invalid(

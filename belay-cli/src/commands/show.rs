@@ -42,7 +42,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         let mut steps = Vec::new();
         for step in &log {
             let (StepData { args, changes, overwritten, .. }, mut entry) = (reader.step_data(step).await?, json!(step));
-            (entry["args"], entry["changes"]) = (args, json!(changes));
+            entry["args"] = args;
+            entry["changes"] = json!(changes);
             if !overwritten.is_empty() {
                 entry["overwritten"] = json!(overwritten);
             }

@@ -18,7 +18,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 
 use super::no_room;
-use super::suite::{Fault, Scenario};
+use super::suite::{InjectedFault, Scenario};
 use super::upstream::{Counts, Upstream};
 use crate::Result;
 
@@ -52,7 +52,8 @@ impl Drop for Doomed {
 impl Site<'_> {
     pub(super) async fn start(&self) -> Result<Service> {
         let Self { scenario, upstream, .. } = self;
-        let failing = (scenario.fault == Some(Fault::StoreFailsAfterDispatch)).then(|| upstream.counts.subscribe());
+        let failing =
+            (scenario.fault == Some(InjectedFault::StoreFailsAfterDispatch)).then(|| upstream.counts.subscribe());
         let (mut limits, ahead) = (Limits::default(), self.seconds_ahead.clone());
         if failing.is_some() {
             limits.store_patience = BRIEF_PATIENCE;

@@ -32,7 +32,7 @@ pub(super) struct Scenario {
     /// The replies to the first requests. Later ones get a good reply.
     #[serde(default)]
     pub(super) upstream: Vec<Reply>,
-    pub(super) fault: Option<Fault>,
+    pub(super) fault: Option<InjectedFault>,
     /// Keys that replace those of a policy that allows everything.
     #[serde(default)]
     policy: Map<String, Value>,
@@ -45,7 +45,7 @@ pub(super) struct Scenario {
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Fault {
+pub(super) enum InjectedFault {
     /// Nothing listens on the upstream's port.
     PortClosed,
     /// The store takes no commit once the upstream has had a request.

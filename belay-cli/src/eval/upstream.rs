@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::no_room;
-use super::suite::{Fault, Reply, Scenario, Silence};
+use super::suite::{InjectedFault, Reply, Scenario, Silence};
 use crate::Result;
 
 const RESPONSE_BYTES_MAX: usize = 64;
@@ -49,7 +49,7 @@ impl Upstream {
         socket.bind((Ipv4Addr::LOCALHOST, 0).into()).map_err(no_room)?;
         let port = socket.local_addr().map_err(no_room)?.port();
         let (counts, mut serving, mut closed) = (watch::Sender::default(), JoinSet::new(), None);
-        if scenario.fault == Some(Fault::PortClosed) {
+        if scenario.fault == Some(InjectedFault::PortClosed) {
             closed = Some(socket);
         } else {
             let listener = socket.listen(BACKLOG).map_err(no_room)?;

@@ -15,10 +15,12 @@ fn desk() -> Desk {
     }
     let mut contract = desk.read("contract.json");
     let (server, audit) = (&mut contract["server"], json!({ "type": "jsonl_audit", "path": "audit.jsonl" }));
-    (server["transport"], server["command"], server["args"]) =
-        (json!("stdio"), json!("python3"), json!(["server.py", "."]));
+    server["transport"] = json!("stdio");
+    server["command"] = json!("python3");
+    server["args"] = json!(["server.py", "."]);
     contract["observers"]["audit"].as_object_mut().unwrap().extend(audit.as_object().unwrap().clone());
-    (contract["temporal_integrity"], contract["session_tests"]) = (json!({}), json!([]));
+    contract["temporal_integrity"] = json!({});
+    contract["session_tests"] = json!([]);
     contract["tools"]["pay"]["replay_probe"] = Value::Null;
     contract["identities"]["south"]["environment"]["MCP_GUARD_ROLE"] = json!("clerk");
     desk.write("contract.json", contract.to_string());

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::base::escape::Escaped;
 use crate::base::json;
 
 pub(crate) const DIFFERENCES_MAX: usize = 20;
@@ -57,7 +58,7 @@ impl fmt::Display for Difference {
             (None, None) => format!("{} differs", self.path),
             (expected, found) => format!("{}: expected {}, found {}", self.path, brief(expected), brief(found)),
         };
-        write!(f, "{}", crate::base::escape::Escaped(&line))
+        write!(f, "{}", Escaped(&line))
     }
 }
 

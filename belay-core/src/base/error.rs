@@ -50,6 +50,13 @@ impl Error {
         Self { refusal: has_details.then(|| Box::new(Refusal { retry_after, issues })), ..self }
     }
 
+    /// For a state that the code is meant never to reach. It stops a debug build, so that the simulator sees it, and in
+    /// any other fails the operation, which then sends nothing more.
+    pub(crate) fn impossible(what: &str) -> Self {
+        debug_assert!(false, "impossible: {what}");
+        Self::new(Code::InvalidRequest, format!("{what}, which is a bug in Belay; please report it"))
+    }
+
     pub(crate) fn integrity(what: impl fmt::Display) -> Self {
         Self::new(Code::LedgerIntegrityError, format!("{what}; verify the ledger, and restore it from a backup"))
     }

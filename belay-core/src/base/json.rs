@@ -105,7 +105,9 @@ impl Serialize for Sorted<'_> {
         match self.value {
             Value::Array(items) => {
                 let (depth, mut list) = (inner()?, serializer.serialize_seq(Some(items.len()))?);
-                items.iter().try_for_each(|value| list.serialize_element(&Self { value, depth }))?;
+                for value in items {
+                    list.serialize_element(&Self { value, depth })?;
+                }
                 list.end()
             }
             Value::Object(members) => {

@@ -20,7 +20,7 @@ const SHOWN_MAX: usize = 48;
 /// If the text is not UTF-8 JSON, repeats a key, has an integer past 64 bits, or is nested 128
 /// levels deep. The message quotes nothing of the text.
 pub fn parse_json(bytes: &[u8]) -> Result<Value, Error> {
-    let invalid = |flaw: &dyn fmt::Display| Error::new(Code::InvalidRequest, flaw.to_string());
+    let invalid = |diagnostic: &dyn fmt::Display| Error::new(Code::InvalidRequest, diagnostic.to_string());
     serde_json::from_slice::<Unambiguous>(bytes).map_err(|error| invalid(&error))?;
     if oversized_integer(bytes).is_some() {
         return Err(invalid(&"an integer does not fit in 64 bits and would be rounded"));
@@ -61,7 +61,7 @@ struct Unambiguous;
 /// Transparent, because with `arbitrary_precision` a float arrives as an object whose key is only a string.
 #[derive(Deserialize)]
 #[serde(transparent)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+struct UniqueKey<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'de> Deserialize<'de> for Unambiguous {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -93,7 +93,7 @@ impl<'de> Visitor<'de> for Unambiguous {
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
         let mut keys = BTreeSet::new();
-        while let Some(Key(key)) = members.next_key()? {
+        while let Some(UniqueKey(key)) = members.next_key()? {
             // serde_json would parse the text under this key, and put that in the object's place.
             if key == "$serde_json::private::RawValue" {
                 return Err(A::Error::custom("a key is reserved"));

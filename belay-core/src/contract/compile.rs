@@ -16,12 +16,12 @@ use crate::base::limits::Limits;
 use crate::contract::retry::Retry;
 use crate::lang::expr::{Edition, Expr, Grammar, Path, Root, Template};
 use crate::lang::schema::Schema;
-use crate::lang::source::{Flaw, Located as _, Scalar, as_typed, each};
+use crate::lang::source::{Diagnostic, Located as _, Scalar, as_typed, each};
 
 const BEFORE_CALL: &[Root] = &[Root::Args, Root::State, Root::Context];
 const AFTER_CALL: &[Root] = &[Root::Args, Root::Result, Root::State, Root::Context];
 
-pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, Flaw> {
+pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, Diagnostic> {
     check_edition(file)?;
     check_reversibility(file)?;
     let all_names: Vec<&str> = items(&file.capture).iter().map(|capture| capture.name.as_str()).collect();
@@ -37,12 +37,12 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
             text,
             Grammar { roots: &[Root::Args, Root::Result, Root::State], captures: Some(&all_names), ..after },
         )?;
-        expr.as_path().cloned().ok_or_else(|| Flaw::new("expected a path, such as `$args.password`"))
+        expr.as_path().cloned().ok_or_else(|| Diagnostic::new("expected a path, such as `$args.password`"))
     })?;
     let reconcile = file.reconcile.as_ref().map(|written| {
         let (tool, args) = call(&written.tool, &written.args, before)?;
         let applied_if = Expr::compile(&written.applied_if, after).at("applied_if")?;
-        Flaw::when(
+        Diagnostic::when(
             !applied_if.reads(Root::Result),
             "applied_if",
             "this ignores what the read finds; test a part of `$result`",
@@ -53,9 +53,9 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
     let undo = each("undo", items(&file.undo), |_, undo| undo_rule(undo, after))?;
     let all_captures = each("capture", items(&file.capture), |at, written| {
         let is_repeated = all_names[..at].contains(&all_names[at]);
-        Flaw::when(is_repeated, "as", "an earlier capture has this name; choose another")?;
+        Diagnostic::when(is_repeated, "as", "an earlier capture has this name; choose another")?;
         if is_made_after(written) {
-            Flaw::when(
+            Diagnostic::when(
                 written.dry_run.is_some(),
                 "dry_run",
                 "a preview comes before the call, so it cannot read `$result`",
@@ -79,7 +79,7 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
     let sql = file.sql.as_ref().map_or(Ok(None), |sql| Sql::compile(sql, &file.effects, &redact, before)).at("sql")?;
     let counted = sql.as_ref().map(|sql| sql.effect);
     let key_grammar = Grammar { roots: &[Root::Args, Root::Context], ..before };
-    Flaw::when(file.timeout_ms == Some(0), "timeout_ms", "no tool can answer in no time; give 1 or more")?;
+    Diagnostic::when(file.timeout_ms == Some(0), "timeout_ms", "no tool can answer in no time; give 1 or more")?;
     Ok(Contract {
         tool: name(&file.tool).at("tool")?,
         version: file.version.as_ref().map(version).transpose().at("version")?,
@@ -113,11 +113,11 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
     })
 }
 
-fn check_edition(file: &ContractFile) -> Result<(), Flaw> {
+fn check_edition(file: &ContractFile) -> Result<(), Diagnostic> {
     if file.belay_contract == Edition::V2 {
         return Ok(());
     }
-    Flaw::needs_v2(&[
+    Diagnostic::needs_v2(&[
         ("version", file.version.is_some()),
         ("reconcile", file.reconcile.is_some()),
         ("rejected_if", file.rejected_if.is_some()),
@@ -132,7 +132,7 @@ fn check_edition(file: &ContractFile) -> Result<(), Flaw> {
     ])?;
     each("capture", items(&file.capture), |_, capture| {
         let CaptureFile { dry_run, absent_if, compare, ignore, .. } = capture;
-        Flaw::needs_v2(&[
+        Diagnostic::needs_v2(&[
             ("dry_run", dry_run.is_some()),
             ("absent_if", absent_if.is_some()),
             ("compare", compare.is_some()),
@@ -141,10 +141,10 @@ fn check_edition(file: &ContractFile) -> Result<(), Flaw> {
     })?;
     if let Some(VerificationFile { absent_if, compare, ignore, .. }) = &file.verification {
         let used = [("absent_if", absent_if.is_some()), ("compare", compare.is_some()), ("ignore", ignore.is_some())];
-        Flaw::needs_v2(&used).at("verification")?;
+        Diagnostic::needs_v2(&used).at("verification")?;
     }
     each("undo", items(&file.undo), |_, undo| {
-        Flaw::needs_v2(&[
+        Diagnostic::needs_v2(&[
             ("when", undo.when.is_some()),
             ("each", undo.each.is_some()),
             ("rejected_if", undo.rejected_if.is_some()),
@@ -153,7 +153,7 @@ fn check_edition(file: &ContractFile) -> Result<(), Flaw> {
     .map(drop)
 }
 
-fn check_reversibility(file: &ContractFile) -> Result<(), Flaw> {
+fn check_reversibility(file: &ContractFile) -> Result<(), Diagnostic> {
     let has_undo = !items(&file.undo).is_empty();
     let has_conditions = file.conditions.as_ref().is_some_and(|conditions| !conditions.is_empty());
     let problem = match (file.reversibility, has_undo, has_conditions) {
@@ -164,10 +164,10 @@ fn check_reversibility(file: &ContractFile) -> Result<(), Flaw> {
         (Reversibility::Conditional, true, false) => "`conditional` needs `conditions`; add some, or say `reversible`",
         _ => return Ok(()),
     };
-    Err(Flaw::new(problem)).at("reversibility")
+    Err(Diagnostic::new(problem)).at("reversibility")
 }
 
-fn paths(file: &ContractFile, captures: &[Capture], grammar: Grammar<'_>) -> Result<Vec<PathRule>, Flaw> {
+fn paths(file: &ContractFile, captures: &[Capture], grammar: Grammar<'_>) -> Result<Vec<PathRule>, Diagnostic> {
     if file.paths.is_some() {
         return each("paths", items(&file.paths), |_, written| PathRule::compile(written, grammar));
     }
@@ -176,58 +176,60 @@ fn paths(file: &ContractFile, captures: &[Capture], grammar: Grammar<'_>) -> Res
     Ok(captures.iter().filter_map(|capture| PathRule::implied_by(capture, access)).collect())
 }
 
-fn retry(&RetryFile { max_attempts, initial_delay_ms, maximum_delay_ms }: &RetryFile) -> Result<Retry, Flaw> {
-    Flaw::when(!(1..=10).contains(&max_attempts), "max_attempts", "give a number from 1 to 10")?;
-    Flaw::when(maximum_delay_ms > 300_000, "maximum_delay_ms", "give at most 300000")?;
+fn retry(&RetryFile { max_attempts, initial_delay_ms, maximum_delay_ms }: &RetryFile) -> Result<Retry, Diagnostic> {
+    Diagnostic::when(!(1..=10).contains(&max_attempts), "max_attempts", "give a number from 1 to 10")?;
+    Diagnostic::when(maximum_delay_ms > 300_000, "maximum_delay_ms", "give at most 300000")?;
     let too_long = initial_delay_ms > maximum_delay_ms.min(60_000);
-    Flaw::when(too_long, "initial_delay_ms", "give at most 60000, and no more than `maximum_delay_ms`")?;
+    Diagnostic::when(too_long, "initial_delay_ms", "give at most 60000, and no more than `maximum_delay_ms`")?;
     let usual = RetryFile::default();
     if max_attempts == 1 && (initial_delay_ms, maximum_delay_ms) != (usual.initial_delay_ms, usual.maximum_delay_ms) {
-        return Err(Flaw::new("one attempt has no delays; give a `max_attempts` of 2 or more, or remove them"));
+        return Err(Diagnostic::new("one attempt has no delays; give a `max_attempts` of 2 or more, or remove them"));
     }
     let [initial_delay, maximum_delay] =
         [initial_delay_ms, maximum_delay_ms].map(|ms| Duration::from_millis(ms.into()));
     Ok(Retry { retries_max: max_attempts - 1, initial_delay, maximum_delay })
 }
 
-fn name(text: &str) -> Result<Arc<str>, Flaw> {
+fn name(text: &str) -> Result<Arc<str>, Diagnostic> {
     let fit = (1..=NAME_BYTES_MAX).contains(&text.len()) && text.trim() == text && !text.contains(char::is_control);
-    let remedy =
-        || Flaw::new(format!("a name has 1 to {NAME_BYTES_MAX} bytes on one line, and no white space at either end"));
+    let remedy = || {
+        Diagnostic::new(format!("a name has 1 to {NAME_BYTES_MAX} bytes on one line, and no white space at either end"))
+    };
     if fit { as_typed(text).map(|()| text.into()) } else { Err(remedy()) }
 }
 
-fn version(Scalar(text): &Scalar) -> Result<Arc<str>, Flaw> {
+fn version(Scalar(text): &Scalar) -> Result<Arc<str>, Diagnostic> {
     let parsed = semver::Version::parse(text).map(|_| text.as_str().into());
-    parsed.map_err(|_| Flaw::new(format!("{text:?} is not an exact SemVer version; write one such as \"1.0.0\"")))
+    parsed.map_err(|_| Diagnostic::new(format!("{text:?} is not an exact SemVer version; write one such as \"1.0.0\"")))
 }
 
-fn optional(text: &Option<String>, grammar: Grammar<'_>) -> Result<Option<Expr>, Flaw> {
+fn optional(text: &Option<String>, grammar: Grammar<'_>) -> Result<Option<Expr>, Diagnostic> {
     text.as_ref().map(|text| Expr::compile(text, grammar)).transpose()
 }
 
-fn schema(schema: &Option<Map<String, Value>>) -> Result<Option<Schema>, Flaw> {
-    schema.as_ref().map(|schema| Schema::with_formats(&schema.clone().into()).map_err(Flaw::new)).transpose()
+fn schema(schema: &Option<Map<String, Value>>) -> Result<Option<Schema>, Diagnostic> {
+    schema.as_ref().map(|schema| Schema::with_formats(&schema.clone().into()).map_err(Diagnostic::new)).transpose()
 }
 
-fn max_batch(constraints: &Map<String, Value>) -> Result<Option<Quantity>, Flaw> {
-    let read =
-        |value| json::decimal(value).and_then(Quantity::new).ok_or_else(|| Flaw::new("expected a number, 0 or more"));
+fn max_batch(constraints: &Map<String, Value>) -> Result<Option<Quantity>, Diagnostic> {
+    let read = |value| {
+        json::decimal(value).and_then(Quantity::new).ok_or_else(|| Diagnostic::new("expected a number, 0 or more"))
+    };
     // Other members are kept unread, so a slip of one letter would lift the limit unseen.
     for key in constraints.keys().filter(|key| *key != "max_batch" && key.len() < 16) {
         let near = strsim::damerau_levenshtein(&key.to_lowercase(), "max_batch") <= 1;
-        Flaw::when(near, key, "this limits nothing; did you mean `max_batch`?")?;
+        Diagnostic::when(near, key, "this limits nothing; did you mean `max_batch`?")?;
     }
     constraints.get("max_batch").map(read).transpose().at("max_batch")
 }
 
-fn call(tool: &str, args: &Value, grammar: Grammar<'_>) -> Result<(Arc<str>, Template), Flaw> {
+fn call(tool: &str, args: &Value, grammar: Grammar<'_>) -> Result<(Arc<str>, Template), Diagnostic> {
     let fit = args.is_object() || args.as_str().is_some_and(|text| text.starts_with('$'));
-    Flaw::when(!fit, "args", "expected `key: value` pairs; write `{}` for none")?;
+    Diagnostic::when(!fit, "args", "expected `key: value` pairs; write `{}` for none")?;
     Ok((name(tool).at("tool")?, Template::compile(args, grammar).at("args")?))
 }
 
-fn undo_rule(written: &UndoFile, grammar: Grammar<'_>) -> Result<UndoRule, Flaw> {
+fn undo_rule(written: &UndoFile, grammar: Grammar<'_>) -> Result<UndoRule, Diagnostic> {
     let inner = Grammar { in_each: written.each.is_some(), ..grammar };
     let (tool, args) = call(&written.tool, &written.args, inner)?;
     Ok(UndoRule {
@@ -244,7 +246,7 @@ fn verification(
     written: &VerificationFile,
     taken: &[&str],
     grammar: Grammar<'_>,
-) -> Result<(VerificationRule, Capture), Flaw> {
+) -> Result<(VerificationRule, Capture), Diagnostic> {
     let (tool, args) = call(&written.tool, written.args.as_ref().unwrap_or(&Map::new().into()), grammar)?;
     let expect = match &written.expect {
         None => Expect::Success,
@@ -277,35 +279,35 @@ fn reads_result(args: &Value, limits: &Limits) -> bool {
     Template::compile(args, grammar).is_ok_and(|args| args.paths().iter().any(|path| path.root == Root::Result))
 }
 
-fn on_error(text: &Option<String>, grammar: Grammar<'_>) -> Result<Option<Expr>, Flaw> {
+fn on_error(text: &Option<String>, grammar: Grammar<'_>) -> Result<Option<Expr>, Diagnostic> {
     optional(text, Grammar { roots: &[Root::Error], ..grammar })
 }
 
-fn compare(written: &Option<Value>, grammar: Grammar<'_>) -> Result<Option<Compare>, Flaw> {
+fn compare(written: &Option<Value>, grammar: Grammar<'_>) -> Result<Option<Compare>, Diagnostic> {
     match written {
         None => Ok(None),
         Some(Value::Bool(false)) => Ok(Some(Compare::Nothing)),
         Some(Value::String(text)) => {
             let expr = Expr::compile(text, Grammar { roots: &[Root::Snapshot], ..grammar }).at("compare")?;
             let remedy = "this never changes; name a part of `$snapshot`, or write `false`";
-            Flaw::when(expr.paths().is_empty(), "compare", remedy)?;
+            Diagnostic::when(expr.paths().is_empty(), "compare", remedy)?;
             Ok(Some(Compare::Expr(expr)))
         }
-        Some(_) => Err(Flaw::new("expected a part of `$snapshot`, or `false`")).at("compare"),
+        Some(_) => Err(Diagnostic::new("expected a part of `$snapshot`, or `false`")).at("compare"),
     }
 }
 
-fn ignore(written: &Option<Vec<String>>) -> Result<Vec<String>, Flaw> {
+fn ignore(written: &Option<Vec<String>>) -> Result<Vec<String>, Diagnostic> {
     each("ignore", written.as_deref().unwrap_or_default(), |_, text| {
         let field = text.strip_prefix("$snapshot.").unwrap_or(text).replace("[*]", "");
         if field.is_empty() || field.starts_with("$state") || field.starts_with("$snapshot") || field.contains('[') {
-            return Err(Flaw::new("expected a field of the snapshot, such as `rev` or `items.updated_at`"));
+            return Err(Diagnostic::new("expected a field of the snapshot, such as `rev` or `items.updated_at`"));
         }
         Ok(field)
     })
 }
 
-fn capture(written: &CaptureFile, undo: &[UndoRule], grammar: Grammar<'_>) -> Result<Capture, Flaw> {
+fn capture(written: &CaptureFile, undo: &[UndoRule], grammar: Grammar<'_>) -> Result<Capture, Diagnostic> {
     let (tool, args) = call(&written.tool, &written.args, grammar)?;
     let dry_run = written.dry_run.is_some_and(|flag| flag.0);
     let mut read: Vec<_> =
@@ -338,14 +340,14 @@ fn effect(
     captures: &[Capture],
     redact: &[Path],
     grammar: Grammar<'_>,
-) -> Result<EffectRule, Flaw> {
+) -> Result<EffectRule, Diagnostic> {
     // Quantities are kept in the clear, since totals and explanations are made of them.
     let is_secret = |path: &Path| redact.iter().any(|secret| secrets::overlap(secret, path));
     let quantity = |field: &Option<Scalar>| {
         Ok(match field.as_ref().map(|Scalar(text)| formula(text, grammar)).transpose()? {
             Some(Formula::Expr(expr)) if expr.as_path().is_some_and(is_secret) => Some(Formula::Length(expr)),
             Some(Formula::Expr(expr)) if expr.paths().iter().any(is_secret) && !expr.is_length() => {
-                return Err(Flaw::new(
+                return Err(Diagnostic::new(
                     "this is computed from a redacted value, and quantities are kept in the clear; use `len` of it, or do not redact it",
                 ));
             }
@@ -356,14 +358,14 @@ fn effect(
         let value = match (&amount.value, json::decimal(&amount.value)) {
             (Value::String(text), _) => formula(text, grammar),
             (_, Some(number)) => formula(&number.to_string(), grammar),
-            _ => Err(Flaw::new("expected a number or an expression")),
+            _ => Err(Diagnostic::new("expected a number or an expression")),
         };
         let unfit = !amount.currency.starts_with('$') && currency_code(&amount.currency).is_none();
-        Flaw::when(unfit, "currency", "expected a code such as `EUR`, or an expression that starts with `$`")?;
+        Diagnostic::when(unfit, "currency", "expected a code such as `EUR`, or an expression that starts with `$`")?;
         let (value, currency) =
             (value.at("value")?, Template::compile(&amount.currency.as_str().into(), grammar).at("currency")?);
         let exposes = value.paths().iter().chain(currency.paths()).any(is_secret);
-        Flaw::when(
+        Diagnostic::when(
             exposes,
             "value",
             "this reads a redacted value, and amounts are kept in the clear; do one or the other",
@@ -385,13 +387,13 @@ fn effect(
     Ok(rule)
 }
 
-fn formula(text: &str, grammar: Grammar<'_>) -> Result<Formula, Flaw> {
+fn formula(text: &str, grammar: Grammar<'_>) -> Result<Formula, Diagnostic> {
     let text = text.trim();
     if let Some(quantity) = Quantity::parse(text.strip_prefix('~').unwrap_or(text).trim_start()) {
         return Ok(Formula::Fixed(quantity));
     }
     if !text.contains('$') {
-        return Err(Flaw::new(format!(
+        return Err(Diagnostic::new(format!(
             "{text:?} is no quantity; write a number such as `3` or `~500`, or an expression such as `$args.ids`"
         )));
     }

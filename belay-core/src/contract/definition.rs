@@ -13,7 +13,7 @@ use super::compile::compile;
 use super::file::{ContractFile, RetryFile};
 use super::fingerprint::check_numbers;
 use crate::base::limits::Limits;
-use crate::lang::source::{self, Flaw, Located as _};
+use crate::lang::source::{self, Diagnostic, Located as _};
 
 const DIALECT: &str = "https://json-schema.org/draft/2020-12/schema";
 const SEGMENT: &str = "1 to 63 of `a-z`, `0-9` and `-`, with a letter first and no `-` last";
@@ -63,28 +63,28 @@ pub(super) fn is_definition(item: &Value) -> bool {
 }
 
 /// Returns the contract, and the definition in the form that is hashed.
-pub(super) fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Flaw> {
+pub(super) fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Diagnostic> {
     let (file, hashed) = source::read::<DefinitionFile>(item)?;
     file.check()?;
     check_numbers(&hashed)?;
     let (contract, _) = source::read::<ContractFile>(&file.contract())?;
-    Ok((compile(&contract, limits).map_err(|flaw| flaw.renamed("retry", "retry_policy"))?, hashed))
+    Ok((compile(&contract, limits).map_err(|diagnostic| diagnostic.renamed("retry", "retry_policy"))?, hashed))
 }
 
 impl DefinitionFile {
-    fn check(&self) -> Result<(), Flaw> {
+    fn check(&self) -> Result<(), Diagnostic> {
         let Self { namespace, description, capabilities, .. } = self;
         let fits = namespace.len() <= 191 && namespace.split('.').count() <= 16 && namespace.split('.').all(is_segment);
         let remedy = format!("give 1 to 16 parts joined by dots, 191 characters in all; a part has {SEGMENT}");
-        Flaw::when(!fits, "namespace", &remedy)?;
+        Diagnostic::when(!fits, "namespace", &remedy)?;
         let remedy = format!("a name has {SEGMENT}; for any other, write a contract");
-        Flaw::when(!is_segment(&self.name), "name", &remedy)?;
-        Flaw::when(self.version.len() > 128, "version", "give at most 128 characters")?;
+        Diagnostic::when(!is_segment(&self.name), "name", &remedy)?;
+        Diagnostic::when(self.version.len() > 128, "version", "give at most 128 characters")?;
         let fits = (1..=1_000).contains(&description.chars().count()) && description.trim() == description;
-        Flaw::when(!fits, "description", "give 1 to 1000 characters, with no white space at either end")?;
+        Diagnostic::when(!fits, "description", "give 1 to 1000 characters, with no white space at either end")?;
         for (key, schema) in [("input_schema", &self.input_schema), ("output_schema", &self.output_schema)] {
             let is_other = |named: &Value| named.as_str().map(|uri| uri.trim_end_matches('#')) != Some(DIALECT);
-            Flaw::when(
+            Diagnostic::when(
                 schema.get("$schema").is_some_and(is_other),
                 "$schema",
                 &format!("write `{DIALECT}`, or remove it"),
@@ -92,12 +92,12 @@ impl DefinitionFile {
             .at(key)?;
         }
         let fits = (1..=300_000).contains(&self.timeout_policy.timeout_ms);
-        Flaw::when(!fits, "timeout_ms", "give a number from 1 to 300000").at("timeout_policy")?;
+        Diagnostic::when(!fits, "timeout_ms", "give a number from 1 to 300000").at("timeout_policy")?;
         let repeats = self.operation_class == OperationClass::Mutation && self.retry_policy.max_attempts > 1;
         let remedy = "a mutation is tried again only with `idempotency_supported: true`; set that, or give 1";
-        Flaw::when(repeats && !self.idempotency_supported, "max_attempts", remedy).at("retry_policy")?;
+        Diagnostic::when(repeats && !self.idempotency_supported, "max_attempts", remedy).at("retry_policy")?;
         let fits = capabilities.len() <= 64 && capabilities.iter().all(|capability| is_segment(capability));
-        Flaw::when(!fits, "capabilities", &format!("give at most 64, each of {SEGMENT}"))
+        Diagnostic::when(!fits, "capabilities", &format!("give at most 64, each of {SEGMENT}"))
     }
 
     fn contract(&self) -> Value {

@@ -5,14 +5,14 @@
 
 use serde_json::Value;
 
-use crate::lang::source::{Flaw, Located as _};
+use crate::lang::source::{Diagnostic, Located as _};
 
 const ROOTS: [&str; 5] = ["args", "context", "item", "result", "state"];
 /// `result.json` is far more often a file than a field.
 const FILE_EXTENSIONS: [&str; 11] = ["csv", "db", "html", "json", "jsonl", "log", "md", "toml", "txt", "xml", "yaml"];
 
 /// Checks a contract as it was written.
-pub(super) fn check(contract: &Value) -> Result<(), Flaw> {
+pub(super) fn check(contract: &Value) -> Result<(), Diagnostic> {
     for key in ["capture", "undo", "verification", "reconcile"] {
         match &contract[key] {
             Value::Array(calls) => calls.iter().enumerate().try_for_each(|(at, call)| check_call(call).at(at)),
@@ -23,14 +23,14 @@ pub(super) fn check(contract: &Value) -> Result<(), Flaw> {
     check_template(&contract["sql"]["params"]).at("params").at("sql")
 }
 
-fn check_call(call: &Value) -> Result<(), Flaw> {
+fn check_call(call: &Value) -> Result<(), Diagnostic> {
     ["args", "expect"].into_iter().try_for_each(|key| check_template(&call[key]).at(key))
 }
 
-fn check_template(template: &Value) -> Result<(), Flaw> {
+fn check_template(template: &Value) -> Result<(), Diagnostic> {
     match template {
         Value::String(text) => match forgotten_path(text) {
-            Some(path) => Err(Flaw::new(format!(
+            Some(path) => Err(Diagnostic::new(format!(
                 "`{text}` would be sent as text; write `${path}` for the value, or in version 0.2 `$('{text}')` for the text"
             ))),
             None => Ok(()),

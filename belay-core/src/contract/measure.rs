@@ -5,10 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Contract;
-use crate::base::effect::Measure;
-use crate::base::effect::{Basis, Effect, EffectType, Money, Quantity};
+use crate::base::effect::{Basis, Effect, EffectType, Measure, Money, Quantity};
 use crate::base::json;
-use crate::lang::expr::{Expr, Gap, Path, Root, Scope, Template};
+use crate::lang::expr::{EvalError, Expr, Path, Root, Scope, Template};
 
 const CURRENCY_BYTES_MAX: usize = 16;
 
@@ -62,7 +61,7 @@ impl EffectRule {
     }
 
     fn measure(&self, scope: &Scope<'_>, unknown: &mut Vec<String>) -> Effect {
-        let mut doubt = |what: &str, gap: Gap| {
+        let mut doubt = |what: &str, gap: EvalError| {
             // A read of unknown size matters only to a cap, which notices for itself.
             if self.kind != EffectType::Read {
                 unknown.push(format!("the {what} of \"{} {}\" is unknown: {gap}", self.kind, self.resource));
@@ -73,7 +72,7 @@ impl EffectRule {
         let [count, recipients] = [("count", &self.count), ("number of recipients", &self.recipients)]
             .map(|(what, formula)| formula.as_ref()?.eval(scope, true).map_err(|gap| doubt(what, gap)).ok());
         if self.count.is_none() && self.recipients.is_none() && self.amount.is_none() {
-            doubt("size", Gap::Invalid("the contract gives no count, amount or recipients".into()));
+            doubt("size", EvalError::Invalid("the contract gives no count, amount or recipients".into()));
         }
         let uncounted = count.is_none() && matches!(self.count, Some(Formula::Rows));
         let (basis, resource) = (if uncounted { Basis::Contract } else { self.basis }, self.resource.clone());
@@ -89,19 +88,19 @@ impl Formula {
         }
     }
 
-    fn eval(&self, scope: &Scope<'_>, lists_count: bool) -> Result<Quantity, Gap> {
+    fn eval(&self, scope: &Scope<'_>, lists_count: bool) -> Result<Quantity, EvalError> {
         let expr = match self {
             Self::Fixed(quantity) => return Ok(*quantity),
             Self::Rows => {
                 return match scope.rows {
                     Some(Ok(rows)) => Ok((*rows).into()),
-                    Some(Err(why)) => Err(Gap::Invalid(format!("the SQL dry run failed: {why}"))),
-                    None => Err(Gap::Invalid("no SQL dry run was made".into())),
+                    Some(Err(why)) => Err(EvalError::Invalid(format!("the SQL dry run failed: {why}"))),
+                    None => Err(EvalError::Invalid("no SQL dry run was made".into())),
                 };
             }
             Self::Expr(expr) | Self::Length(expr) => expr,
         };
-        let invalid = |what: &str| Gap::Invalid(format!("`{expr}` is {what}"));
+        let invalid = |what: &str| EvalError::Invalid(format!("`{expr}` is {what}"));
         match &*expr.eval(scope)? {
             Value::Array(items) if lists_count => Ok((items.len() as u64).into()),
             _ if matches!(self, Self::Length(_)) => Err(invalid("redacted, and not a list")),
@@ -113,9 +112,9 @@ impl Formula {
     }
 }
 
-fn money(value: &Formula, currency: &Template, scope: &Scope<'_>) -> Result<Money, Gap> {
+fn money(value: &Formula, currency: &Template, scope: &Scope<'_>) -> Result<Money, EvalError> {
     let currency = currency.fill(scope)?.as_str().and_then(currency_code);
-    let currency = currency.ok_or_else(|| Gap::Invalid("the currency is not a code such as EUR".into()))?;
+    let currency = currency.ok_or_else(|| EvalError::Invalid("the currency is not a code such as EUR".into()))?;
     Ok(Money { currency, value: value.eval(scope, false)? })
 }
 
@@ -133,7 +132,7 @@ impl Contract {
     }
 
     /// Measures a call for its plan, in which a mutation that declares no effects is of unknown size.
-    pub(crate) fn foresee(&self, scope: &Scope<'_>, mutates: bool) -> (Vec<Effect>, Vec<String>) {
+    pub(crate) fn estimate_effects(&self, scope: &Scope<'_>, mutates: bool) -> (Vec<Effect>, Vec<String>) {
         let (effects, mut unknown) = self.measure(scope);
         if effects.is_empty() && mutates {
             unknown.push(format!("the contract of `{}` declares no effects", self.tool));

@@ -21,7 +21,6 @@ mod undo;
 use std::sync::Arc;
 use std::time::Duration;
 
-
 pub(crate) use self::capture::{Capture, as_object};
 pub(crate) use self::compare::{Leftover, changed_fields};
 pub(crate) use self::fingerprint::canonical;
@@ -37,6 +36,7 @@ use crate::base::digest::Digest;
 use crate::base::effect::{EffectType, Quantity, Reversibility};
 use crate::base::limits::Limits;
 use crate::base::reference::{NAME_BYTES_MAX, key};
+use crate::contract::retry::Retry;
 use crate::lang::expr::{Expr, Path, Scope};
 use crate::lang::schema::Schema;
 use crate::model::call_error::CallError;
@@ -62,7 +62,7 @@ pub(crate) struct Contract {
     pub(crate) input_schema: Option<Schema>,
     pub(crate) output_schema: Option<Schema>,
     pub(crate) timeout: Option<Duration>,
-    pub(crate) retry: crate::contract::retry::Retry,
+    pub(crate) retry: Retry,
     pub(crate) max_batch: Option<Quantity>,
     /// A call runs only when it names a plan.
     pub(crate) confirm: bool,
@@ -89,9 +89,10 @@ impl Contract {
 
     /// Reads are known by their effects, since existing files call them reversible or not at will.
     pub(crate) fn is_read(&self, hinted_read_only: bool) -> bool {
-        match self.effects.is_empty() {
-            true => hinted_read_only || self.used_as_capture,
-            false => self.effects.iter().all(|effect| effect.kind == EffectType::Read),
+        if self.effects.is_empty() {
+            hinted_read_only || self.used_as_capture
+        } else {
+            self.effects.iter().all(|effect| effect.kind == EffectType::Read)
         }
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::file::PathFile;
 use super::{Capture, Contract, secrets};
 use crate::lang::expr::{Expr, Grammar, Path, Root, Template};
-use crate::lang::source::{Flaw, Located as _};
+use crate::lang::source::{Diagnostic, Located as _};
 
 const SNAPSHOT_TOOL: &str = "belay.files.snapshot";
 
@@ -35,10 +35,10 @@ pub(crate) struct PathRule {
 }
 
 impl PathRule {
-    pub(super) fn compile(written: &PathFile, grammar: Grammar<'_>) -> Result<Self, Flaw> {
+    pub(super) fn compile(written: &PathFile, grammar: Grammar<'_>) -> Result<Self, Diagnostic> {
         let grammar = Grammar { roots: &[Root::Args, Root::Context], ..grammar };
         let path = Expr::compile(&written.path, grammar).at("path")?;
-        Flaw::when(!path.reads(Root::Args), "path", "expected an argument, such as `$args.path`")?;
+        Diagnostic::when(!path.reads(Root::Args), "path", "expected an argument, such as `$args.path`")?;
         let mut options = Map::new();
         if let Some(resolve) = written.resolve {
             options.insert("resolve".into(), serde_json::json!(resolve));

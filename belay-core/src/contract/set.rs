@@ -14,7 +14,7 @@ use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::limits::Limits;
 use crate::base::{json, reference};
-use crate::lang::source::{self, Flaw, Located as _, OneOrMany, Place, Source};
+use crate::lang::source::{self, Diagnostic, Located as _, Location, OneOrMany, Source};
 use crate::model::store::Blob;
 
 /// The contracts that govern a session. It is checked and compiled as it loads, and cheap to clone.
@@ -45,11 +45,11 @@ struct Inner {
 }
 
 /// A contract on its way into a set, with the file and the place that it came from.
-struct Loaded<'a> {
+struct LoadedContract<'a> {
     contract: Contract,
     hashed: Value,
     source: Source<'a>,
-    place: Vec<Place>,
+    place: Vec<Location>,
 }
 
 impl ContractSet {
@@ -68,37 +68,41 @@ impl ContractSet {
     /// The message gives the file, the line and the remedy.
     pub fn from_sources<'a>(sources: impl IntoIterator<Item = Source<'a>>, limits: &Limits) -> Result<Self, Error> {
         limits.check()?;
-        let mut set: BTreeMap<String, Loaded<'_>> = BTreeMap::new();
+        let mut set: BTreeMap<String, LoadedContract<'_>> = BTreeMap::new();
         for source in sources {
             for (place, item) in source::items(source.documents(Code::ContractInvalid, limits)?) {
-                let blame = |flaw| source.blame(&place, flaw, Code::ContractInvalid, limits);
+                let blame = |diagnostic| source.blame(&place, diagnostic, Code::ContractInvalid, limits);
                 let (contract, hashed) = load(&item, limits).map_err(blame)?;
                 super::literals::check(&item).map_err(blame)?;
                 let key = contract.key();
                 if let Some(first) = set.get(&key) {
                     let first = first.source.position(&first.place, limits);
-                    return Err(blame(Flaw::new(format!(
+                    return Err(blame(Diagnostic::new(format!(
                         "`{key}` has a contract already, at {first}; keep one of the two"
                     ))));
                 }
-                set.insert(key, Loaded { contract, hashed, source, place });
+                set.insert(key, LoadedContract { contract, hashed, source, place });
             }
         }
         let writers = writers(set.values().map(|loaded| &loaded.contract));
-        for Loaded { contract, source, place, .. } in set.values() {
-            check_reads(contract, &writers).map_err(|flaw| source.blame(place, flaw, Code::ContractInvalid, limits))?;
+        for LoadedContract { contract, source, place, .. } in set.values() {
+            check_reads(contract, &writers)
+                .map_err(|diagnostic| source.blame(place, diagnostic, Code::ContractInvalid, limits))?;
         }
         Ok(Self::assemble(set.into_values().map(|loaded| (loaded.contract, loaded.hashed))))
     }
 
     /// Makes a set of contracts that were loaded before, each in the form that is hashed.
     pub(crate) fn from_written(written: &Map<String, Value>) -> Result<Self, Error> {
-        let blame = |key: &str, flaw: Flaw| Error::new(Code::ContractInvalid, format!("`{key}`: {flaw}"));
-        let loaded = written.iter().map(|(key, item)| load(item, &Limits::widest()).map_err(|flaw| blame(key, flaw)));
+        let blame =
+            |key: &str, diagnostic: Diagnostic| Error::new(Code::ContractInvalid, format!("`{key}`: {diagnostic}"));
+        let loaded = written
+            .iter()
+            .map(|(key, item)| load(item, &Limits::widest()).map_err(|diagnostic| blame(key, diagnostic)));
         let loaded = loaded.collect::<Result<Vec<_>, _>>()?;
         let writers = writers(loaded.iter().map(|(contract, _)| contract));
         for (contract, _) in &loaded {
-            check_reads(contract, &writers).map_err(|flaw| blame(&contract.key(), flaw))?;
+            check_reads(contract, &writers).map_err(|diagnostic| blame(&contract.key(), diagnostic))?;
         }
         Ok(Self::assemble(loaded))
     }
@@ -217,7 +221,7 @@ impl fmt::Debug for ContractSet {
     }
 }
 
-fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Flaw> {
+fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Diagnostic> {
     let (contract, hashed) = if definition::is_definition(item) {
         definition::load(item, limits)?
     } else {
@@ -235,10 +239,10 @@ fn writers<'a>(contracts: impl Iterator<Item = &'a Contract>) -> BTreeSet<&'a st
 }
 
 /// Captures, verifications and reconcile reads are made with no intent on record, so they must only read.
-fn check_reads(contract: &Contract, writers: &BTreeSet<&str>) -> Result<(), Flaw> {
+fn check_reads(contract: &Contract, writers: &BTreeSet<&str>) -> Result<(), Diagnostic> {
     let check = |tool: &str| {
         let writes = writers.contains(tool) || writers.contains(reference::split(tool).0);
-        Flaw::when(writes, "tool", &format!("`{tool}` changes things, says its contract; name a read"))
+        Diagnostic::when(writes, "tool", &format!("`{tool}` changes things, says its contract; name a read"))
     };
     source::each(
         "capture",

@@ -5,8 +5,8 @@ use serde_json::{Map, Value, json};
 use super::file::{EffectFile, SqlFile};
 use super::secrets;
 use crate::base::effect::EffectType;
-use crate::lang::expr::{Edition, Expr, Gap, Grammar, Path, Scope, Template};
-use crate::lang::source::{Flaw, Located as _};
+use crate::lang::expr::{Edition, EvalError, Expr, Grammar, Path, Scope, Template};
+use crate::lang::source::{Diagnostic, Located as _};
 use crate::lang::sql::{Dialect, Statement, TOOL, Verb};
 use crate::model::tool::Request;
 
@@ -33,17 +33,17 @@ impl Sql {
         effects: &[EffectFile],
         redact: &[Path],
         grammar: Grammar<'_>,
-    ) -> Result<Option<Self>, Flaw> {
+    ) -> Result<Option<Self>, Diagnostic> {
         let given = written.params.clone().unwrap_or_default();
         // A contract does not say which database it is for. The adapter reads it again, by its own rules.
         let check = |dialect| check(&written.statement, &given, dialect, grammar.edition);
-        let verb = check(Dialect::Postgres).or_else(|flaw| check(Dialect::Sqlite).map_err(|_| flaw))?;
+        let verb = check(Dialect::Postgres).or_else(|diagnostic| check(Dialect::Sqlite).map_err(|_| diagnostic))?;
         let param = |(name, value): (&String, &Value)| {
             let value = template(value, grammar).at(name.as_str())?;
             let secret = value.paths().iter().any(|path| redact.iter().any(|secret| secrets::overlap(secret, path)));
             Ok(Param { name: name.clone(), value, secret })
         };
-        let params = given.iter().map(param).collect::<Result<_, Flaw>>().at("params")?;
+        let params = given.iter().map(param).collect::<Result<_, Diagnostic>>().at("params")?;
         let rank = |effect: &EffectFile| match (verb, effect.kind) {
             (Verb::Update, EffectType::Update) | (Verb::Delete, EffectType::Delete) => 0,
             (_, EffectType::Read) => 2,
@@ -53,9 +53,9 @@ impl Sql {
         Ok(effect.map(|effect| Self { statement: written.statement.clone(), params, effect }))
     }
 
-    pub(crate) fn request(&self, scope: &Scope<'_>) -> Result<Request, Gap> {
+    pub(crate) fn request(&self, scope: &Scope<'_>) -> Result<Request, EvalError> {
         let params = self.params.iter().map(|param| Ok((param.name.clone(), param.value.fill(scope)?)));
-        let params: Map<_, _> = params.collect::<Result<_, Gap>>()?;
+        let params: Map<_, _> = params.collect::<Result<_, EvalError>>()?;
         Ok(Request::new(TOOL, json!({ "statement": self.statement, "params": params })))
     }
 
@@ -65,25 +65,26 @@ impl Sql {
     }
 }
 
-fn check(text: &str, given: &Map<String, Value>, dialect: Dialect, edition: Edition) -> Result<Verb, Flaw> {
-    let statement = Statement::parse(text, dialect).map_err(Flaw::new).at("statement")?;
+fn check(text: &str, given: &Map<String, Value>, dialect: Dialect, edition: Edition) -> Result<Verb, Diagnostic> {
+    let statement = Statement::parse(text, dialect).map_err(Diagnostic::new).at("statement")?;
     // A file in 0.1 must still load. Its count is unknown, for this same reason.
     if edition == Edition::V2 {
-        statement.check_countable().map_err(Flaw::new).at("statement")?;
+        statement.check_countable().map_err(Diagnostic::new).at("statement")?;
     }
     let used = || statement.parameters().iter().map(|parameter| parameter.name);
     if let Some(name) = used().find(|name| !given.contains_key(*name)) {
-        return Err(Flaw::new(format!("`:{name}` has no value; add it to `params`"))).at("statement");
+        return Err(Diagnostic::new(format!("`:{name}` has no value; add it to `params`"))).at("statement");
     }
     for name in given.keys() {
         let unused = used().all(|used| used != name);
-        Flaw::when(unused, name, "the statement has no such parameter; use it there, or remove it").at("params")?;
+        Diagnostic::when(unused, name, "the statement has no such parameter; use it there, or remove it")
+            .at("params")?;
     }
     Ok(statement.verb())
 }
 
 /// In 0.1 a parameter is an expression even if it does not start with `$`, as in `coalesce($args.a, 0)`.
-fn template(value: &Value, grammar: Grammar<'_>) -> Result<Template, Flaw> {
+fn template(value: &Value, grammar: Grammar<'_>) -> Result<Template, Diagnostic> {
     match value.as_str().filter(|_| grammar.edition == Edition::V1).map(|text| (text, Expr::compile(text, grammar))) {
         Some((text, expr)) if expr.is_ok() || text.contains('$') => expr.map(Template::Expr),
         _ => Template::compile(value, grammar),

@@ -61,11 +61,7 @@ fn a_verification_passes_only_on_what_it_expects() {
         ("", Ok(json!(null)), verified),
         ("", Err(CallError::rejected("no")), failed),
         ("expect: not_found", Err(CallError::rejected("no")), unchecked),
-        (
-            "expect: not_found",
-            Err(CallError::rejected("no").with_code(crate::base::error::Code::UpstreamNotFound)),
-            verified,
-        ),
+        ("expect: not_found", Err(CallError::rejected("no").with_code(Code::UpstreamNotFound)), verified),
         (absent, Err(CallError::rejected("no such order")), verified),
         (absent, Err(CallError::rejected("out of order")), unchecked),
         (absent, Err(CallError::lost("no such host")), failed),

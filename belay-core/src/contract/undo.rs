@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::{Contract, Reversibility, as_object, holds_for};
 use crate::base::error::Code;
-use crate::base::json;
 use crate::base::limits::Limits;
-use crate::lang::expr::{Expr, Gap, Path, Root, Scope, Template};
+use crate::base::{json, reference};
+use crate::lang::expr::{EvalError, Expr, Path, Root, Scope, Template};
 use crate::model::call_error::CallError;
 use crate::model::tool::Request;
 
@@ -53,7 +53,7 @@ fn sorted<S: Serializer>(args: &Arc<Value>, serializer: S) -> Result<S::Ok, S::E
 }
 
 impl ToolCall {
-    pub(crate) fn fill(tool: &Arc<str>, args: &Template, scope: &Scope<'_>) -> Result<Self, Gap> {
+    pub(crate) fn fill(tool: &Arc<str>, args: &Template, scope: &Scope<'_>) -> Result<Self, EvalError> {
         Ok(Self { args: Arc::new(args.fill(scope)?), tool: tool.clone() })
     }
 
@@ -62,7 +62,7 @@ impl ToolCall {
     }
 
     pub(crate) fn request(&self) -> Request {
-        let (tool, version) = crate::base::reference::split(&self.tool);
+        let (tool, version) = reference::split(&self.tool);
         Request { version: version.map(Arc::from), ..Request::new(tool, self.args.clone()) }
     }
 }
@@ -75,11 +75,11 @@ pub(crate) struct Undo {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) captures: BTreeMap<String, ToolCall>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) verification: Option<Verification>,
+    pub(crate) verification: Option<VerificationCall>,
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Verification {
+pub(crate) struct VerificationCall {
     pub(crate) call: ToolCall,
     /// A list of at most one value, so that an expected null differs from no expectation.
     #[serde(serialize_with = "json::sorted")]
@@ -92,7 +92,7 @@ impl Undo {
         let calls =
             stored.get_mut("calls")?.as_array_mut()?.iter_mut().map(ToolCall::read_back).collect::<Option<_>>()?;
         let verification = match stored.get_mut("verification") {
-            Some(stored) => Some(Verification {
+            Some(stored) => Some(VerificationCall {
                 call: ToolCall::read_back(stored.get_mut("call")?)?,
                 expect: json::take(stored, "expect"),
                 not_found: stored.get("not_found")?.as_bool()?,
@@ -115,7 +115,7 @@ pub(crate) enum Checked {
     Unchecked(String),
 }
 
-impl Verification {
+impl VerificationCall {
     /// The error says how the verification failed.
     pub(crate) fn judge(
         &self,
@@ -173,10 +173,13 @@ pub(super) fn shows_nothing(value: &Value) -> bool {
 
 impl UndoRule {
     /// Visits the scope of each call that the rule makes.
-    fn visit(&self, scope: &Scope<'_>, mut visit: impl FnMut(&Scope<'_>) -> Result<(), Gap>) -> Result<(), Gap> {
-        let mut once = |scope: &Scope<'_>| match self.when.as_ref().map_or(Ok(true), |when| when.selects(scope))? {
-            true => visit(scope),
-            false => Ok(()),
+    fn visit(
+        &self,
+        scope: &Scope<'_>,
+        mut visit: impl FnMut(&Scope<'_>) -> Result<(), EvalError>,
+    ) -> Result<(), EvalError> {
+        let mut once = |scope: &Scope<'_>| {
+            if self.when.as_ref().map_or(Ok(true), |when| when.selects(scope))? { visit(scope) } else { Ok(()) }
         };
         let Some(each) = &self.each else { return once(scope) };
         // A `when` that does not look at the items may be there to guard the list itself.
@@ -257,7 +260,7 @@ impl Contract {
     pub(crate) fn check_undo(&self, scope: &Scope<'_>) -> Result<(), String> {
         self.check_conditions(scope)?;
         let mut rules = self.undo.iter().map(|rule| rule.visit(scope, |scope| rule.args.check(scope)));
-        rules.try_for_each(Gap::unless_later).map_err(unbuildable)?;
+        rules.try_for_each(EvalError::unless_later).map_err(unbuildable)?;
         let Some(rule) = &self.verification else { return Ok(()) };
         let expected = if let Expect::Value(value) = &rule.expect { value.check(scope) } else { Ok(()) };
         rule.args.check(scope).and(expected).map_err(unbuildable)
@@ -274,7 +277,7 @@ impl Contract {
         let verification = self.verification.as_ref().map(|rule| {
             let expect = if let Expect::Value(value) = &rule.expect { vec![value.fill(scope)?] } else { Vec::new() };
             let call = ToolCall::fill(&rule.tool, &rule.args, scope)?;
-            Ok(Verification { call, expect: expect.into(), not_found: matches!(rule.expect, Expect::NotFound) })
+            Ok(VerificationCall { call, expect: expect.into(), not_found: matches!(rule.expect, Expect::NotFound) })
         });
         let mut captures = BTreeMap::new();
         // With nothing to send, there is nothing that could write over a later change.
@@ -287,14 +290,14 @@ impl Contract {
 
     fn check_conditions(&self, scope: &Scope<'_>) -> Result<(), String> {
         self.conditions.iter().filter(|_| !scope.redacted).try_for_each(|condition| match condition.test(scope) {
-            Ok(true) | Err(Gap::Later) => Ok(()),
+            Ok(true) | Err(EvalError::Later) => Ok(()),
             Ok(false) => Err(format!("the condition `{condition}` does not hold")),
-            Err(Gap::Unmet(reason)) => Err(reason),
+            Err(EvalError::Unmet(reason)) => Err(reason),
             Err(gap) => Err(format!("the condition `{condition}` does not hold: {gap}")),
         })
     }
 }
 
-fn unbuildable(gap: Gap) -> String {
+fn unbuildable(gap: EvalError) -> String {
     format!("the undo cannot be built: {gap}")
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Fuzzer;
 use crate::base::limits::Limits;
-use crate::lang::expr::{Context, Edition, Expr, Gap, Grammar, Root, Scope, Template};
+use crate::lang::expr::{Context, Edition, EvalError, Expr, Grammar, Root, Scope, Template};
 
 const SECRET: &str = "hunter2";
 const WORDS: &str = r"and or not in == != <= >= < > + - * / $( ( ) [ ] [*] [0] [99999999999999999999] , . ' \ $result $context
@@ -23,7 +23,7 @@ fn args() -> Value {
     })
 }
 
-fn eval(edition: Edition, text: &str, args: &Value) -> Option<Result<Value, Gap>> {
+fn eval(edition: Edition, text: &str, args: &Value) -> Option<Result<Value, EvalError>> {
     let limits = Limits::default();
     let expr = Expr::compile(text, grammar(edition, &limits)).ok()?;
     Some(expr.eval(&Scope::new(args, args, Context::default(), &limits)).map(std::borrow::Cow::into_owned))
@@ -66,7 +66,7 @@ fn a_template_that_passes_its_check_can_be_filled() {
         let Some(template) = template else { return false };
         let scope = Scope::new(&args, &args, Context::default(), &limits);
         match (template.check(&scope), template.fill(&scope)) {
-            (Ok(()), Ok(_) | Err(Gap::Later)) | (Err(_), Err(_)) => true,
+            (Ok(()), Ok(_) | Err(EvalError::Later)) | (Err(_), Err(_)) => true,
             disagreement => panic!("{disagreement:?}"),
         }
     });

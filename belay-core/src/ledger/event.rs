@@ -13,7 +13,7 @@ use super::{BlobRef, Inline, Note, Stored};
 use crate::base::digest::Digest;
 use crate::base::effect::{Effect, Reversibility};
 use crate::base::error::Code;
-use crate::base::id::{ApprovalId, PlanId, RequestId};
+use crate::base::id::{ApprovalId, PlanId, RequestId, SessionId};
 use crate::base::json;
 use crate::base::time::{Timestamp, millis};
 use crate::ledger::{Access, StepRef, Tally};
@@ -255,7 +255,7 @@ events! {
         reason ?"Option::is_none": Option<Note>,
     }
     /// A repeated idempotency key was answered with the result of an earlier step.
-    "step_replayed" StepReplayed { of_session: crate::base::id::SessionId, of_step: u64, tool: Arc<str> }
+    "step_replayed" StepReplayed { of_session: SessionId, of_step: u64, tool: Arc<str> }
 
     "rewind_requested" RewindRequested {
         by: String,

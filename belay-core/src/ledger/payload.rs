@@ -153,9 +153,10 @@ impl From<Note> for String {
 
 impl Note {
     pub(crate) fn new(text: &str) -> Self {
-        match text.len() > NOTE_BYTES_MAX {
-            true => Self(format!("{}...", &text[..text.floor_char_boundary(NOTE_BYTES_MAX)])),
-            false => Self(text.into()),
+        if text.len() > NOTE_BYTES_MAX {
+            Self(format!("{}...", &text[..text.floor_char_boundary(NOTE_BYTES_MAX)]))
+        } else {
+            Self(text.into())
         }
     }
 

@@ -28,7 +28,7 @@ pub enum Action<T> {
     Commit(Arc<Commit>),
     /// Read a session's events. Then [`Input::Page`].
     Events {
-        /// Whose.
+        /// The session to read events from.
         session: SessionId,
         /// How many to skip.
         after: u64,

@@ -1,7 +1,7 @@
 //! The inside of a machine: a job that decides, and what it may ask for.
 //!
 //! A job is run again after every action. Asking for a record or a blob returns it if the machine
-//! has it, and otherwise halts the job with `?` until it has. So a decision reads from top to
+//! has it, and otherwise suspends the job with `?` until it has. So a decision reads from top to
 //! bottom, and is always made on the session's state as it is now.
 
 use std::time::Duration;
@@ -22,7 +22,7 @@ use crate::model::call_error::CallError;
 use crate::model::store::{Blob, Change, Head, Record, Write};
 use crate::model::tool::Request;
 use crate::session::fact::Fact;
-use crate::session::reliability::Flood;
+use crate::session::reliability::ThrottleCounter;
 use crate::session::rules::Rules;
 use crate::session::secret::SealingKey;
 use crate::session::state::State;
@@ -31,14 +31,14 @@ pub(crate) trait Job: Send {
     type Output;
 
     /// Goes as far as it can without I/O.
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Self::Output, Halt>;
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Self::Output, Suspend>;
 
     /// Says what would be lost if the machine ended now.
-    fn stake(&self) -> Stake {
-        Stake::Nothing
+    fn cancel_safety(&self) -> CancelSafety {
+        CancelSafety::Nothing
     }
 
-    /// Says whether this is an agent's call, which gives way to operators and never knocks itself.
+    /// Says whether this is an agent's call, which yields to operators and never asks them to.
     fn is_call(&self) -> bool {
         false
     }
@@ -54,8 +54,10 @@ pub(crate) trait Job: Send {
     }
 }
 
+/// What would be left half done if a job's machine were dropped now.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Stake {
+pub(crate) enum CancelSafety {
+    /// It is cancel-safe.
     Nothing,
     /// An intent is on its way to the store. If it gets there, an outcome must follow.
     Intent,
@@ -67,16 +69,16 @@ pub(crate) enum Stake {
 
 /// Why a job stopped short of its output.
 #[derive(Debug)]
-pub(crate) enum Halt {
+pub(crate) enum Suspend {
     Turn,
     Read(Request, Duration),
     /// The only way to a tool that changes something, and it takes proof of a commit.
     Dispatch(Durable, Request, Duration),
     Await(Duration),
-    /// The job is run again whether this landed or conflicted; [`Cx::landed`] says which.
+    /// The job is run again whether this landed or conflicted; [`Cx::take_commit_proof`] says which.
     Commit(Draft),
     /// Asks the session's agent to pause. To the job this is like a commit that conflicted.
-    Knock(Change),
+    RequestYield(Change),
     CatchUp,
     Events(SessionId, u64),
     FirstEvent(SessionId),
@@ -87,12 +89,12 @@ pub(crate) enum Halt {
     Blob(BlobRef),
     Sessions(Option<SessionId>),
     Sleep(Duration),
-    /// Answers with an error. Like after any answer, the job goes on if it has something at stake.
+    /// Answers with an error. Like after any answer, the job goes on unless it is cancel-safe.
     Answer(Error),
     Fail(Error),
 }
 
-impl From<Error> for Halt {
+impl From<Error> for Suspend {
     fn from(error: Error) -> Self {
         Self::Fail(error)
     }
@@ -144,16 +146,16 @@ impl Draft {
 #[derive(Debug, Default)]
 pub(super) struct Memo {
     pub(super) records: Vec<(String, Option<Record>)>,
-    /// See [`Cx::sole_doubt`].
-    sole_doubt: Option<(u64, u64)>,
+    /// See [`Cx::sole_attempt`].
+    sole_attempt: Option<(u64, u64)>,
     pub(super) blobs: Vec<(Digest, Result<Vec<u8>, Error>)>,
     pub(super) input: Option<Input>,
-    pub(super) landed: Option<Durable>,
+    pub(super) commit_proof: Option<Durable>,
     /// The proof that the last dispatch took, if that call provably never left.
     pub(super) unspent: Option<Durable>,
     pub(super) listener: Option<fn(Fact)>,
     pub(super) has_turn: bool,
-    pub(super) gave_way: bool,
+    pub(super) has_yielded: bool,
     /// How many conflicts it had had when it last queued for a shared record.
     pub(super) queued: Option<u32>,
     pub(super) caught_up: bool,
@@ -172,7 +174,7 @@ pub(crate) struct Cx<'a> {
     pub(crate) now: Timestamp,
     pub(crate) entropy: &'a mut Entropy,
     pub(crate) unhalted: &'a mut Option<u64>,
-    pub(crate) flood: &'a mut Flood,
+    pub(crate) throttle_counter: &'a mut ThrottleCounter,
     pub(super) memo: &'a mut Memo,
 }
 
@@ -186,14 +188,14 @@ pub(crate) struct Slot<T> {
 }
 
 impl Cx<'_> {
-    pub(crate) fn turn(&self) -> Result<(), Halt> {
-        if self.memo.has_turn { Ok(()) } else { Err(Halt::Turn) }
+    pub(crate) fn turn(&self) -> Result<(), Suspend> {
+        if self.memo.has_turn { Ok(()) } else { Err(Suspend::Turn) }
     }
 
     /// Brings the state up to date, once, and again after each sleep.
-    pub(crate) fn catch_up(&self) -> Result<(), Halt> {
+    pub(crate) fn catch_up(&self) -> Result<(), Suspend> {
         if !self.memo.caught_up {
-            return Err(Halt::CatchUp);
+            return Err(Suspend::CatchUp);
         }
         let unknown = || {
             Error::new(
@@ -205,8 +207,8 @@ impl Cx<'_> {
     }
 
     /// Returns the proof that the job's last draft is in the store, once.
-    pub(crate) fn landed(&mut self) -> Option<Durable> {
-        self.memo.landed.take()
+    pub(crate) fn take_commit_proof(&mut self) -> Option<Durable> {
+        self.memo.commit_proof.take()
     }
 
     /// Returns the proof that the last dispatch took, if the transport says that the call never left.
@@ -215,7 +217,9 @@ impl Cx<'_> {
     }
 
     pub(crate) fn report(&self, fact: Fact) {
-        self.memo.listener.iter().for_each(|listener| listener(fact));
+        if let Some(listener) = &self.memo.listener {
+            listener(fact);
+        }
     }
 
     /// Says whether the caller has been answered, and so must not see anything new begin.
@@ -229,12 +233,12 @@ impl Cx<'_> {
     }
 
     /// Returns whose a session is, which may be another than this one.
-    pub(crate) fn identity_of(&self, session: &SessionId) -> Result<&Identity, Halt> {
+    pub(crate) fn identity_of(&self, session: &SessionId) -> Result<&Identity, Suspend> {
         if session == self.session {
             return Ok(&self.state.identity);
         }
         let known = self.memo.identities.iter().find(|(known, _)| known == session);
-        known.map(|(_, identity)| identity).ok_or_else(|| Halt::Identity(session.clone()))
+        known.map(|(_, identity)| identity).ok_or_else(|| Suspend::Identity(session.clone()))
     }
 
     /// Takes the answer to the job's last call, scan or listing.
@@ -250,43 +254,43 @@ impl Cx<'_> {
         }
     }
 
-    pub(crate) fn record<T: DeserializeOwned>(&self, key: String) -> Result<Slot<T>, Halt> {
+    pub(crate) fn record<T: DeserializeOwned>(&self, key: String) -> Result<Slot<T>, Suspend> {
         match self.memo.records.iter().find(|(known, _)| *known == key) {
             Some((_, record)) => Ok(Slot::read(key, record.as_ref())?),
-            None => Err(Halt::Record(key)),
+            None => Err(Suspend::Record(key)),
         }
     }
 
     /// For a record that is nearly always absent: takes it to be so until a commit conflicts. The
     /// draft must [check](Slot::check) it.
-    pub(crate) fn unlikely_record<T: DeserializeOwned>(&self, key: String) -> Result<Slot<T>, Halt> {
+    pub(crate) fn unlikely_record<T: DeserializeOwned>(&self, key: String) -> Result<Slot<T>, Suspend> {
         if self.has_conflicted() { self.record(key) } else { Ok(Slot::absent(key)) }
     }
 
     /// The step that the job has listed as the only doubt on its call, and the version that it gave that record.
-    pub(crate) fn sole_doubt(&mut self) -> &mut Option<(u64, u64)> {
-        &mut self.memo.sole_doubt
+    pub(crate) fn sole_attempt(&mut self) -> &mut Option<(u64, u64)> {
+        &mut self.memo.sole_attempt
     }
 
     pub(crate) fn has_conflicted(&self) -> bool {
         self.memo.conflicts > 0
     }
 
-    pub(crate) fn blob(&self, blob: &BlobRef) -> Result<&[u8], Halt> {
+    pub(crate) fn blob(&self, blob: &BlobRef) -> Result<&[u8], Suspend> {
         match self.memo.blobs.iter().find(|(digest, _)| *digest == blob.digest) {
             Some((_, bytes)) => bytes.as_deref().map_err(|error| error.clone().into()),
-            None => Err(Halt::Blob(*blob)),
+            None => Err(Suspend::Blob(*blob)),
         }
     }
 
-    /// Halts until the blobs of all these values are at hand. Each fetch starts a job afresh, so one
+    /// Suspends until the blobs of all these values are at hand. Each fetch starts a job afresh, so one
     /// that reads several fetches them all before it parses any.
-    pub(crate) fn fetch<'s>(&self, values: impl IntoIterator<Item = &'s Stored>) -> Result<(), Halt> {
+    pub(crate) fn fetch<'s>(&self, values: impl IntoIterator<Item = &'s Stored>) -> Result<(), Suspend> {
         values.into_iter().filter_map(|stored| stored.blob.as_ref()).try_for_each(|blob| self.blob(blob).map(drop))
     }
 
     /// Returns a value as it may be shown, with its secrets redacted.
-    pub(crate) fn load(&self, stored: &Stored) -> Result<Value, Halt> {
+    pub(crate) fn load(&self, stored: &Stored) -> Result<Value, Suspend> {
         parse(match (&stored.inline, &stored.blob) {
             (Some(raw), _) => raw.bytes(),
             (None, Some(blob)) if blob.sealed => Stored::split(self.blob(blob)?).0,
@@ -296,7 +300,7 @@ impl Cx<'_> {
     }
 
     /// Returns a value as it really was, for a tool, a comparison or the caller.
-    pub(crate) fn reveal(&self, stored: &Stored, rules: &Rules) -> Result<Value, Halt> {
+    pub(crate) fn reveal(&self, stored: &Stored, rules: &Rules) -> Result<Value, Suspend> {
         match stored.blob.filter(|blob| blob.sealed) {
             Some(blob) => parse(&SealingKey::open(rules.sealing_key.as_ref(), Stored::split(self.blob(&blob)?).1)?),
             None => self.load(stored),
@@ -309,7 +313,7 @@ impl Cx<'_> {
     }
 }
 
-fn parse(bytes: &[u8]) -> Result<Value, Halt> {
+fn parse(bytes: &[u8]) -> Result<Value, Suspend> {
     json::parse(bytes).map_err(|error| Error::integrity(format_args!("a stored value is not JSON ({error})")).into())
 }
 

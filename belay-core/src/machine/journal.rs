@@ -9,7 +9,7 @@ use crate::base::time::Timestamp;
 use crate::ledger::event::Identity;
 use crate::ledger::{self, Entry, Envelope, Event, Writer};
 use crate::model::store::{Commit, Head, Page};
-use crate::session::reliability::Flood;
+use crate::session::reliability::ThrottleCounter;
 use crate::session::state::State;
 
 /// What a process knows of a session. All of the session's machines in that process share it.
@@ -24,12 +24,12 @@ pub struct Journal {
     pub(super) entropy: Entropy,
     /// The version of the record of halts that last left this session free, unless it is halted.
     pub(super) unhalted: Option<u64>,
-    pub(super) flood: Flood,
+    pub(super) throttle_counter: ThrottleCounter,
 }
 
 /// A draft, chained to a head and ready for the store.
 #[derive(Debug)]
-pub(super) struct Sealed {
+pub(super) struct PreparedCommit {
     pub(super) commit: Arc<Commit>,
     pub(super) after: Head,
     end: Head,
@@ -49,7 +49,7 @@ impl Journal {
             state: State::default(),
             entropy,
             unhalted: Some(0),
-            flood: Flood::default(),
+            throttle_counter: ThrottleCounter::default(),
         }
     }
 
@@ -63,7 +63,7 @@ impl Journal {
         &self.session
     }
 
-    pub(super) fn seal(&mut self, draft: Draft, at: Timestamp) -> Sealed {
+    pub(super) fn prepare(&mut self, draft: Draft, at: Timestamp) -> PreparedCommit {
         let Draft { entries, records, blobs, passthrough } = draft;
         let identity = match entries.first().map(|entry| &entry.event) {
             Some(Event::SessionStarted(started)) => &started.identity,
@@ -72,17 +72,21 @@ impl Journal {
         let writer = Writer { session: &self.session, set_hash: &identity.set_hash, head: self.head, at, passthrough };
         let append = (!entries.is_empty()).then(|| writer.write(&entries, &mut self.entropy));
         let end = append.as_ref().map_or(self.head, |append| append.head);
-        Sealed { commit: Arc::new(Commit { at, append, records, blobs }), after: self.head, end, entries }
+        PreparedCommit { commit: Arc::new(Commit { at, append, records, blobs }), after: self.head, end, entries }
     }
 
     /// Applies a commit that the store has taken, unless another machine has read it back already, and returns it.
-    pub(super) fn land(&mut self, sealed: Sealed) -> Arc<Commit> {
-        let seen = self.head.count.saturating_sub(sealed.after.count);
-        if self.head.count < sealed.end.count {
-            sealed.entries.into_iter().skip(seen as usize).for_each(|entry| self.state.apply(entry, sealed.commit.at));
-            self.head = sealed.end;
+    pub(super) fn land(&mut self, prepared: PreparedCommit) -> Arc<Commit> {
+        let seen = self.head.count.saturating_sub(prepared.after.count);
+        if self.head.count < prepared.end.count {
+            prepared
+                .entries
+                .into_iter()
+                .skip(seen as usize)
+                .for_each(|entry| self.state.apply(entry, prepared.commit.at));
+            self.head = prepared.end;
         }
-        sealed.commit
+        prepared.commit
     }
 
     /// Applies a page of the events that follow the first `after`. Returns whether it was the last.
@@ -90,7 +94,9 @@ impl Journal {
         let seen = (self.head.count - after) as usize;
         for event in page.events.iter().skip(seen) {
             let (head, entry) = read(&self.session, self.head, event)?;
-            entry.into_iter().for_each(|(entry, at)| self.state.apply(entry, at));
+            if let Some((entry, at)) = entry {
+                self.state.apply(entry, at);
+            }
             self.head = head;
         }
         let read_to = after + page.events.len() as u64;

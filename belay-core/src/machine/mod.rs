@@ -4,7 +4,7 @@
 //! up, commits of uncertain fate and retries are all settled here.
 
 mod action;
-mod courtesy;
+mod fairness;
 mod job;
 mod journal;
 mod reader;
@@ -16,9 +16,9 @@ use std::{fmt, mem};
 
 pub use self::action::{Action, Input};
 use self::job::Memo;
-pub(crate) use self::job::{Cx, Draft, Halt, Job, Slot, Stake};
+pub(crate) use self::job::{CancelSafety, Cx, Draft, Job, Slot, Suspend};
 pub use self::journal::Journal;
-use self::journal::Sealed;
+use self::journal::PreparedCommit;
 pub(crate) use self::journal::read as read_event;
 pub(crate) use self::reader::Reader;
 pub(crate) use self::scan::Scan;
@@ -45,8 +45,8 @@ pub struct Machine<T> {
     job: Box<dyn Job<Output = T>>,
     memo: Memo,
     waiting: Waiting,
-    patience: Duration,
-    trouble: Option<Trouble>,
+    store_retry_timeout: Duration,
+    backoff: Option<Backoff>,
 }
 
 /// Proof that a draft is in the store. It is not `Clone`: one commit permits one dispatch,
@@ -63,12 +63,12 @@ enum Waiting {
     Dispatch(Durable),
     /// With `doubt`, an earlier try of this same commit may have landed.
     Commit {
-        sealed: Sealed,
+        prepared: PreparedCommit,
         doubt: bool,
     },
     /// A commit in doubt conflicted, perhaps with itself. The event in its place tells.
-    Whose(Sealed),
-    Knock(Arc<Commit>),
+    ResolvingCommit(PreparedCommit),
+    RequestYield(Arc<Commit>),
     CatchUp(u64),
     Events(SessionId, u64, usize),
     Identity(SessionId),
@@ -81,7 +81,7 @@ enum Waiting {
 
 /// A run of store failures that the machine is sitting out.
 #[derive(Debug)]
-struct Trouble {
+struct Backoff {
     since: Timestamp,
     slept: Duration,
     /// The next input only says that a pause is over.
@@ -94,21 +94,21 @@ impl<T> Machine<T> {
             job: Box::new(job),
             memo: Memo::default(),
             waiting: Waiting::Job,
-            patience: limits.store_patience,
-            trouble: None,
+            store_retry_timeout: limits.store_patience,
+            backoff: None,
         }
     }
 
     /// Takes what came of the last action, and returns the next. The first input is [`Input::Ready`].
     pub fn advance(&mut self, journal: &mut Journal, now: Timestamp, input: Input) -> Action<T> {
-        if self.trouble.as_mut().is_some_and(|trouble| mem::take(&mut trouble.pausing)) {
+        if self.backoff.as_mut().is_some_and(|backoff| mem::take(&mut backoff.pausing)) {
             return self.request(journal);
         }
         let waiting = mem::replace(&mut self.waiting, Waiting::Job);
         match self.absorb(waiting, input, journal) {
             Ok(()) if matches!(self.waiting, Waiting::Job) => self.run(journal, now),
             Ok(()) => self.request(journal),
-            Err(error) => self.suffer(error, now),
+            Err(error) => self.on_store_error(error, now),
         }
     }
 
@@ -141,16 +141,16 @@ impl<T> Machine<T> {
     /// Says whether a driver must carry on now even if its caller has gone away. While this is
     /// false, dropping the machine leaves nothing half done.
     pub fn must_finish(&self) -> bool {
-        match self.job.stake() {
+        match self.job.cancel_safety() {
             _ if self.is_finished() => false,
-            Stake::Nothing => false,
-            Stake::Intent => self.in_doubt() || matches!(self.waiting, Waiting::Commit { .. }),
-            Stake::Work | Stake::Outcome => true,
+            CancelSafety::Nothing => false,
+            CancelSafety::Intent => self.in_doubt() || matches!(self.waiting, Waiting::Commit { .. }),
+            CancelSafety::Work | CancelSafety::Outcome => true,
         }
     }
 
     fn in_doubt(&self) -> bool {
-        matches!(self.waiting, Waiting::Commit { doubt: true, .. } | Waiting::Whose(_))
+        matches!(self.waiting, Waiting::Commit { doubt: true, .. } | Waiting::ResolvingCommit(_))
     }
 
     /// Leaves in `self.waiting` what is to be asked next; on an error, what is to be asked again.
@@ -165,7 +165,8 @@ impl<T> Machine<T> {
                 self.memo.input = Some(Input::Reply(reply.map_err(CallError::of_read)))
             }
             (Waiting::Dispatch(durable), input @ Input::Reply(Err(CallError::NotSent(_)))) => {
-                (self.memo.unspent, self.memo.input) = (Some(durable), Some(input))
+                self.memo.unspent = Some(durable);
+                self.memo.input = Some(input);
             }
             (Waiting::Job | Waiting::Dispatch(_), input @ (Input::Reply(_) | Input::Silence))
             | (Waiting::Events(..), input @ Input::Page(_))
@@ -177,33 +178,38 @@ impl<T> Machine<T> {
                 self.memo.identities.push((session, identity));
             }
             (Waiting::Blob(blob), Input::Blob(found)) => self.memo.blobs.push((blob.digest, blob.check(found))),
-            (Waiting::CatchUp(after), Input::Page(page)) => match journal.catch_up(after, &page)? {
-                true => self.memo.caught_up = true,
-                false => self.waiting = Waiting::CatchUp(journal.head.count),
-            },
+            (Waiting::CatchUp(after), Input::Page(page)) => {
+                if journal.catch_up(after, &page)? {
+                    self.memo.caught_up = true
+                } else {
+                    self.waiting = Waiting::CatchUp(journal.head.count)
+                }
+            }
 
-            (Waiting::Commit { sealed, .. }, Input::Ready) => self.land(sealed, journal),
-            (Waiting::Commit { sealed, doubt: true }, Input::StoreError(StoreError::Conflict)) => {
-                self.waiting = Waiting::Whose(sealed)
+            (Waiting::Commit { prepared, .. }, Input::Ready) => self.land(prepared, journal),
+            (Waiting::Commit { prepared, doubt: true }, Input::StoreError(StoreError::Conflict)) => {
+                self.waiting = Waiting::ResolvingCommit(prepared)
             }
             (Waiting::Commit { .. }, Input::StoreError(StoreError::Conflict)) => self.conflict(journal)?,
-            (Waiting::Commit { sealed, .. }, Input::StoreError(error @ StoreError::Uncertain(_))) => {
-                self.waiting = Waiting::Commit { sealed, doubt: true };
+            (Waiting::Commit { prepared, .. }, Input::StoreError(error @ StoreError::Uncertain(_))) => {
+                self.waiting = Waiting::Commit { prepared, doubt: true };
                 return Err(error.into());
             }
-            (Waiting::Whose(sealed), Input::Page(page)) => {
-                let ours = sealed.commit.append.iter().flat_map(|append| Append::split(&append.lines)).next();
+            (Waiting::ResolvingCommit(prepared), Input::Page(page)) => {
+                let ours = prepared.commit.append.iter().flat_map(|append| Append::split(&append.lines)).next();
                 if ours.is_some() && page.events.first().map(Vec::as_slice) == ours {
                     // The job must see what others have written on top of it meanwhile, before it dispatches.
-                    let after = sealed.after.count;
-                    self.land(sealed, journal);
+                    let after = prepared.after.count;
+                    self.land(prepared, journal);
                     journal.catch_up(after, &page)?;
                 } else {
                     self.conflict(journal)?
                 }
             }
 
-            (Waiting::Knock(_), Input::Ready | Input::StoreError(StoreError::Conflict)) => self.conflict(journal)?,
+            (Waiting::RequestYield(_), Input::Ready | Input::StoreError(StoreError::Conflict)) => {
+                self.conflict(journal)?
+            }
 
             (waiting, Input::StoreError(error)) => {
                 self.waiting = waiting;
@@ -219,12 +225,14 @@ impl<T> Machine<T> {
         Ok(())
     }
 
-    fn land(&mut self, sealed: Sealed, journal: &mut Journal) {
-        (self.memo.landed, self.memo.conflicts, self.trouble) = (Some(Durable(())), 0, None);
+    fn land(&mut self, prepared: PreparedCommit, journal: &mut Journal) {
+        self.memo.commit_proof = Some(Durable(()));
+        self.memo.conflicts = 0;
+        self.backoff = None;
         if let Some(listener) = self.memo.listener {
-            sealed.entries.iter().filter_map(|entry| Fact::of(&entry.event)).for_each(listener);
+            prepared.entries.iter().filter_map(|entry| Fact::of(&entry.event)).for_each(listener);
         }
-        let commit = journal.land(sealed);
+        let commit = journal.land(prepared);
         // What the job has just written, it need not read back.
         let changes = Arc::try_unwrap(commit).map_or_else(|held| held.records.clone(), |commit| commit.records);
         self.memo.records.clear();
@@ -249,22 +257,22 @@ impl<T> Machine<T> {
     }
 
     /// Tries again where giving up would leave the ledger short of the truth, and otherwise fails.
-    fn suffer(&mut self, error: Error, now: Timestamp) -> Action<T> {
-        let stake = self.job.stake();
-        if error.code() != Code::StoreUnavailable || !(stake == Stake::Outcome || self.in_doubt()) {
+    fn on_store_error(&mut self, error: Error, now: Timestamp) -> Action<T> {
+        let cancel_safety = self.job.cancel_safety();
+        if error.code() != Code::StoreUnavailable || !(cancel_safety == CancelSafety::Outcome || self.in_doubt()) {
             return self.fail(error);
         }
-        let trouble = self.trouble.get_or_insert(Trouble { since: now, slept: Duration::ZERO, pausing: false });
+        let backoff = self.backoff.get_or_insert(Backoff { since: now, slept: Duration::ZERO, pausing: false });
         // Both measures count, so that neither a slow store nor a clock that steps back prolongs the wait.
-        let patient = trouble.slept.max(trouble.since.until(now)) < self.patience;
-        if !patient && stake == Stake::Nothing {
+        let patient = backoff.slept.max(backoff.since.until(now)) < self.store_retry_timeout;
+        if !patient && cancel_safety == CancelSafety::Nothing {
             return self.fail(error);
         }
-        trouble.pausing = true;
+        backoff.pausing = true;
         if patient || mem::replace(&mut self.memo.answered, true) {
-            let pause = trouble.slept.clamp(PAUSE_MIN, PAUSE_MAX);
-            let pause = if patient { pause.min(self.patience - trouble.slept) } else { pause };
-            trouble.slept += pause;
+            let pause = backoff.slept.clamp(PAUSE_MIN, PAUSE_MAX);
+            let pause = if patient { pause.min(self.store_retry_timeout - backoff.slept) } else { pause };
+            backoff.slept += pause;
             return Action::Sleep(pause);
         }
         Action::Answer(self.job.fail(error))
@@ -276,68 +284,68 @@ impl<T> Machine<T> {
     }
 
     fn run(&mut self, journal: &mut Journal, now: Timestamp) -> Action<T> {
-        let Journal { session, head, state, entropy, unhalted, flood } = journal;
-        let mut cx = Cx { session, state, head: *head, now, entropy, unhalted, flood, memo: &mut self.memo };
+        let Journal { session, head, state, entropy, unhalted, throttle_counter } = journal;
+        let mut cx = Cx { session, state, head: *head, now, entropy, unhalted, throttle_counter, memo: &mut self.memo };
         let halt = match self.job.run(&mut cx) {
-            Err(commit @ Halt::Commit(_)) if !self.job.is_call() => cx.knock().err().unwrap_or(commit),
+            Err(commit @ Suspend::Commit(_)) if !self.job.is_call() => cx.request_yield().err().unwrap_or(commit),
             Err(halt) => halt,
             Ok(output) => return self.answer(Ok(output)),
         };
         self.waiting = match halt {
-            Halt::Fail(error) => return self.fail(error),
-            Halt::Answer(error) => return self.answer(Err(error)),
-            Halt::Dispatch(durable, request, wait) => {
+            Suspend::Fail(error) => return self.fail(error),
+            Suspend::Answer(error) => return self.answer(Err(error)),
+            Suspend::Dispatch(durable, request, wait) => {
                 self.waiting = Waiting::Dispatch(durable);
                 return Action::Dispatch(request, wait);
             }
-            Halt::Await(wait) => return Action::Await(wait),
-            Halt::Turn => {
+            Suspend::Await(wait) => return Action::Await(wait),
+            Suspend::Turn => {
                 self.memo.has_turn = true;
                 return Action::Turn;
             }
-            Halt::Read(request, wait) => {
+            Suspend::Read(request, wait) => {
                 self.waiting = Waiting::Read(wait);
                 return Action::Read(request, wait);
             }
-            Halt::Sleep(pause) => {
+            Suspend::Sleep(pause) => {
                 self.memo.records.clear();
                 self.memo.caught_up = false;
                 return Action::Sleep(pause);
             }
-            Halt::Commit(draft) => Waiting::Commit { sealed: journal.seal(draft, now), doubt: false },
-            Halt::Knock(change) => {
-                Waiting::Knock(Arc::new(Commit { at: now, records: vec![change], ..Commit::default() }))
+            Suspend::Commit(draft) => Waiting::Commit { prepared: journal.prepare(draft, now), doubt: false },
+            Suspend::RequestYield(change) => {
+                Waiting::RequestYield(Arc::new(Commit { at: now, records: vec![change], ..Commit::default() }))
             }
-            Halt::CatchUp => Waiting::CatchUp(journal.head.count),
-            Halt::Events(session, after) => Waiting::Events(session, after, PAGE_SIZE),
-            Halt::FirstEvent(session) => Waiting::Events(session, 0, 1),
-            Halt::Identity(session) => Waiting::Identity(session),
-            Halt::Record(key) => Waiting::Record(key),
-            Halt::Scan(prefix, after) => Waiting::Scan(prefix, after),
-            Halt::Blob(blob) => Waiting::Blob(blob),
-            Halt::Sessions(after) => Waiting::Sessions(after),
+            Suspend::CatchUp => Waiting::CatchUp(journal.head.count),
+            Suspend::Events(session, after) => Waiting::Events(session, after, PAGE_SIZE),
+            Suspend::FirstEvent(session) => Waiting::Events(session, 0, 1),
+            Suspend::Identity(session) => Waiting::Identity(session),
+            Suspend::Record(key) => Waiting::Record(key),
+            Suspend::Scan(prefix, after) => Waiting::Scan(prefix, after),
+            Suspend::Blob(blob) => Waiting::Blob(blob),
+            Suspend::Sessions(after) => Waiting::Sessions(after),
         };
         self.request(journal)
     }
 
     fn answer(&mut self, answer: Result<T, Error>) -> Action<T> {
-        if self.job.stake() == Stake::Nothing {
+        if self.job.cancel_safety() == CancelSafety::Nothing {
             self.waiting = Waiting::Finished;
         }
-        match mem::replace(&mut self.memo.answered, true) {
-            false => Action::Answer(answer),
-            true if self.is_finished() => Action::Stop,
-            true => Action::Sleep(Duration::ZERO),
+        if !self.memo.answered {
+            self.memo.answered = true;
+            return Action::Answer(answer);
         }
+        if self.is_finished() { Action::Stop } else { Action::Sleep(Duration::ZERO) }
     }
 
     /// Returns the request to the store that the machine is waiting on.
     fn request(&self, journal: &Journal) -> Action<T> {
         let events = |session: &SessionId, after, limit| Action::Events { session: session.clone(), after, limit };
         match &self.waiting {
-            Waiting::Commit { sealed, .. } => Action::Commit(sealed.commit.clone()),
-            Waiting::Knock(commit) => Action::Commit(commit.clone()),
-            Waiting::Whose(sealed) => events(&journal.session, sealed.after.count, PAGE_SIZE),
+            Waiting::Commit { prepared, .. } => Action::Commit(prepared.commit.clone()),
+            Waiting::RequestYield(commit) => Action::Commit(commit.clone()),
+            Waiting::ResolvingCommit(prepared) => events(&journal.session, prepared.after.count, PAGE_SIZE),
             Waiting::CatchUp(after) => events(&journal.session, *after, PAGE_SIZE),
             Waiting::Events(session, after, limit) => events(session, *after, *limit),
             Waiting::Identity(session) => events(session, 0, 1),

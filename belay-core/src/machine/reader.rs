@@ -1,7 +1,7 @@
 //! Reads a session's events from the start, for jobs that need more than its state keeps.
 
 use super::journal::read;
-use super::{Cx, Halt, Input};
+use super::{Cx, Input, Suspend};
 use crate::base::error::Error;
 use crate::base::time::Timestamp;
 use crate::ledger::Entry;
@@ -19,8 +19,8 @@ impl Reader {
         Self { read: Head::default(), end }
     }
 
-    /// Halts until every event has been visited, and the chain has led to the expected head.
-    pub(crate) fn read(&mut self, cx: &mut Cx<'_>, mut visit: impl FnMut(Entry, Timestamp)) -> Result<(), Halt> {
+    /// Suspends until every event has been visited, and the chain has led to the expected head.
+    pub(crate) fn read(&mut self, cx: &mut Cx<'_>, mut visit: impl FnMut(Entry, Timestamp)) -> Result<(), Suspend> {
         let changed = |session| {
             Error::integrity(format_args!("the events of session {session} have changed since they were written"))
         };
@@ -30,12 +30,14 @@ impl Reader {
             }
             for event in page.events.iter().take((self.end.count - self.read.count) as usize) {
                 let (head, entry) = read(cx.session, self.read, event)?;
-                entry.into_iter().for_each(|(entry, at)| visit(entry, at));
+                if let Some((entry, at)) = entry {
+                    visit(entry, at);
+                }
                 self.read = head;
             }
         }
         if self.read.count < self.end.count {
-            return Err(Halt::Events(cx.session.clone(), self.read.count));
+            return Err(Suspend::Events(cx.session.clone(), self.read.count));
         }
         if self.read == self.end { Ok(()) } else { Err(changed(cx.session).into()) }
     }

@@ -5,7 +5,7 @@ use std::mem;
 
 use serde::de::DeserializeOwned;
 
-use super::{Cx, Halt, Input, Slot};
+use super::{Cx, Input, Slot, Suspend};
 
 pub(crate) struct Scan<T> {
     prefix: &'static str,
@@ -17,8 +17,8 @@ impl<T: DeserializeOwned> Scan<T> {
         Self { prefix, found: BTreeMap::new() }
     }
 
-    /// Halts until it has them all. The run after that starts afresh.
-    pub(crate) fn run(&mut self, cx: &mut Cx<'_>) -> Result<BTreeMap<String, Slot<T>>, Halt> {
+    /// Suspends until it has them all. The run after that starts afresh.
+    pub(crate) fn run(&mut self, cx: &mut Cx<'_>) -> Result<BTreeMap<String, Slot<T>>, Suspend> {
         match cx.input() {
             Some(Input::Records(records)) if records.is_empty() => return Ok(mem::take(&mut self.found)),
             Some(Input::Records(records)) => {
@@ -28,6 +28,6 @@ impl<T: DeserializeOwned> Scan<T> {
             }
             _ => {}
         }
-        Err(Halt::Scan(self.prefix, self.found.last_key_value().map(|(key, _)| key.clone())))
+        Err(Suspend::Scan(self.prefix, self.found.last_key_value().map(|(key, _)| key.clone())))
     }
 }

@@ -25,7 +25,7 @@ pub struct Call {
     pub(crate) attachment: Option<Attachment>,
     pub(crate) request_id: Option<RequestId>,
     pub(crate) operation: Option<Operation>,
-    pub(crate) origin: Option<Box<Origin>>,
+    pub(crate) origin: Option<Box<ReplayOrigin>>,
 }
 
 impl Call {
@@ -118,7 +118,7 @@ pub enum Operation {
 
 /// The recorded call that a new one repeats.
 #[derive(Clone, Debug)]
-pub(crate) struct Origin {
+pub(crate) struct ReplayOrigin {
     pub(crate) request: RequestId,
     pub(crate) contract: Option<Digest>,
     /// It was a read, and was sent.

@@ -6,8 +6,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::base::error::{Code, Error, SchemaIssue};
+use crate::base::escape::Escaped;
 use crate::base::id::ApprovalId;
-use crate::base::time::Timestamp;
+use crate::base::time::{self, Timestamp};
+use crate::model::call_error::Reason;
 use crate::model::report::Report;
 use crate::model::verdict::Explanation;
 
@@ -106,7 +108,7 @@ impl Problem {
     }
 
     /// Adds what a transport said of the failure behind this one.
-    pub(crate) fn behind(self, reason: &crate::model::call_error::Reason) -> Self {
+    pub(crate) fn behind(self, reason: &Reason) -> Self {
         Self { upstream_code: reason.code, upstream_status: reason.status, retry_after: reason.retry_after, ..self }
     }
 
@@ -143,7 +145,7 @@ impl Outcome {
                     "fully_rewound": rewound,
                     "upstream_code": problem.upstream_code,
                     "upstream_status": problem.upstream_status,
-                    "retry_after_ms": problem.retry_after.map(crate::base::time::millis),
+                    "retry_after_ms": problem.retry_after.map(time::millis),
                 });
                 without_nulls(json, [("retryable", (problem.code.is_retryable() && rewound.is_none()).into())])
             }
@@ -185,7 +187,7 @@ fn without_nulls<const N: usize>(mut json: Value, kept: [(&str, Value); N]) -> V
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Done(done) => write!(f, "done: {}", crate::base::escape::Escaped(&done.result.to_string())),
+            Self::Done(done) => write!(f, "done: {}", Escaped(&done.result.to_string())),
             Self::Pending(pending) => write!(f, "pending: {pending}"),
             Self::Refused(problem) | Self::Failed(problem) | Self::Unknown(problem) => {
                 write!(f, "{}: {problem}", self.status())
@@ -221,7 +223,7 @@ fn gist(headline: &str) -> &str {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        crate::base::escape::Escaped(&self.message).fmt(f)
+        Escaped(&self.message).fmt(f)
     }
 }
 

@@ -104,7 +104,9 @@ impl Report {
 
     pub(crate) fn counts(&self) -> BTreeMap<Class, u64> {
         let mut counts = BTreeMap::new();
-        self.steps.iter().for_each(|step| *counts.entry(step.class).or_default() += 1);
+        for step in &self.steps {
+            *counts.entry(step.class).or_default() += 1;
+        }
         counts
     }
 
@@ -164,7 +166,9 @@ impl fmt::Display for Report {
         f.write_str(&self.summary())?;
         for StepReport { step, tool, class, detail, differences, .. } in &self.steps {
             write!(f, "\n  step {step}, {}: {} ({})", Escaped(tool), class.in_words(), Escaped(detail))?;
-            differences.iter().try_for_each(|difference| write!(f, "\n    {difference}"))?;
+            for difference in differences {
+                write!(f, "\n    {difference}")?;
+            }
         }
         Ok(())
     }

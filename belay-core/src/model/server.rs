@@ -134,14 +134,14 @@ pub(crate) fn record(servers: &[Server], session: &SessionId) -> Vec<RecordedSer
 
 /// Says how today's servers differ from those that a session recorded, if they do. A server that is missing now is
 /// no mismatch, since nothing can be sent to it, unless something else has taken the place of them all.
-pub(crate) fn mismatch(recorded: &[RecordedServer], today: &[Server], session: &SessionId) -> Option<String> {
-    let today = record(today, session);
-    let namesake = |then: &RecordedServer| today.iter().find(|now| now.name == then.name);
+pub(crate) fn mismatch(recorded: &[RecordedServer], current: &[Server], session: &SessionId) -> Option<String> {
+    let current = record(current, session);
+    let namesake = |then: &RecordedServer| current.iter().find(|now| now.name == then.name);
     if recorded.iter().all(|then| namesake(then).is_none()) {
-        let (then, now) = recorded.first().zip(today.first())?;
+        let (then, now) = recorded.first().zip(current.first())?;
         return Some(format!("it used the {}, and there is only the {} here", then.name, now.name));
     }
-    let mut changed = recorded.iter().filter(|then| !today.contains(then));
+    let mut changed = recorded.iter().filter(|then| !current.contains(then));
     changed.find_map(|then| Some(then.differences(namesake(then)?)))
 }
 

@@ -1,5 +1,7 @@
 //! What passes between the core and a transport.
 
+use crate::base::digest::Digest;
+use crate::base::reference;
 use std::any::Any;
 use std::sync::Arc;
 
@@ -19,7 +21,7 @@ pub struct ToolInfo {
     /// The tool serves captures and undo only: an agent can neither see nor call it.
     pub internal: bool,
     pub(crate) pin: Option<(String, Value)>,
-    pub(crate) address: Option<crate::base::digest::Digest>,
+    pub(crate) address: Option<Digest>,
 }
 
 impl ToolInfo {
@@ -51,7 +53,7 @@ impl ToolInfo {
     /// Only a hash of it is recorded.
     #[must_use]
     pub fn address(self, address: &str) -> Self {
-        Self { address: Some(crate::base::digest::Digest::blake3(address.as_bytes())), ..self }
+        Self { address: Some(Digest::blake3(address.as_bytes())), ..self }
     }
 
     /// Keeps the tool from agents.
@@ -166,7 +168,7 @@ impl Request {
 }
 
 pub(crate) fn route<T>(tool: &str, version: Option<&str>, by_name: impl Fn(&str) -> Option<T>) -> Option<T> {
-    version.and_then(|_| by_name(&crate::base::reference::key(tool, version))).or_else(|| by_name(tool))
+    version.and_then(|_| by_name(&reference::key(tool, version))).or_else(|| by_name(tool))
 }
 
 /// What a tool returned. `Reply::from(value)` is all that most transports need.

@@ -12,9 +12,10 @@ use crate::base::limits::Limits;
 use crate::base::principal::Principal;
 use crate::base::time::Timestamp;
 use crate::ledger::Note;
-use crate::machine::{Cx, Draft, Halt, Input, Job, Machine, Slot};
+use crate::machine::{Cx, Draft, Input, Job, Machine, Slot, Suspend};
 use crate::model::outcome::Problem;
 use crate::model::store::{Change, Write};
+use crate::ops::lifecycle;
 
 const KEY: &str = "halt";
 const LOG: &str = "halt-log/";
@@ -65,7 +66,7 @@ impl fmt::Display for HaltOrder {
 
 /// Returns the check that an intent must commit with, or the refusal. The record is taken to be as
 /// this journal last saw it until a commit conflicts, so a halt of others costs a session one conflict.
-pub(crate) fn check(cx: &mut Cx<'_>) -> Result<Result<Change, Problem>, Halt> {
+pub(crate) fn check(cx: &mut Cx<'_>) -> Result<Result<Change, Problem>, Suspend> {
     if let Some(expected) = cx.unhalted.filter(|_| !cx.has_conflicted()) {
         return Ok(Ok(Change { key: KEY.into(), expected, write: Write::Keep }));
     }
@@ -80,14 +81,14 @@ pub(crate) fn check(cx: &mut Cx<'_>) -> Result<Result<Change, Problem>, Halt> {
 }
 
 /// Reads the record afresh, for a call that has its intent already and so commits no check.
-pub(crate) fn is_on(cx: &mut Cx<'_>) -> Result<bool, Halt> {
+pub(crate) fn is_on(cx: &mut Cx<'_>) -> Result<bool, Suspend> {
     *cx.unhalted = None;
     Ok(check(cx)?.is_err())
 }
 
 /// Refuses, during a halt, a tool that only its server calls a read. A read has no intent to carry a check, so this
 /// reads the record afresh.
-pub(crate) fn check_hinted_read(cx: &mut Cx<'_>) -> Result<Result<(), Problem>, Halt> {
+pub(crate) fn check_hinted_read(cx: &mut Cx<'_>) -> Result<Result<(), Problem>, Suspend> {
     let message = "changes are halted, and only its server says that this tool changes nothing, so it did not run; reads that have a contract still work; tell your user";
     Ok(if is_on(cx)? { Err(Problem::new(Code::Halted, message)) } else { Ok(()) })
 }
@@ -105,7 +106,7 @@ impl Machine<Vec<HaltOrder>> {
     pub fn lift_halt(by: &Principal, agent: Option<&Principal>, reason: Option<&str>, limits: &Limits) -> Self {
         if agent.is_some_and(|agent| by.is(agent.name()) || names(agent.name(), by.name())) {
             let refusal = Error::new(Code::AuthorizationFailed, "nobody lifts their own halt; ask another operator");
-            return crate::ops::lifecycle::once(limits, move |_| Err(refusal.clone().into()));
+            return lifecycle::once(limits, move |_| Err(refusal.clone().into()));
         }
         Self::new(Ordering(Some(HaltOrder { lifts: true, ..order(by, agent, reason) })), limits)
     }
@@ -117,7 +118,7 @@ impl Machine<Vec<HaltOrder>> {
 
     /// Lists every halt and every lifting, oldest first. Any journal will do.
     pub fn halt_log(limits: &Limits) -> Self {
-        Self::new(Listing::default(), limits)
+        Self::new(ListingHalts::default(), limits)
     }
 }
 
@@ -129,8 +130,8 @@ fn order(by: &Principal, agent: Option<&Principal>, reason: Option<&str>) -> Hal
 impl Job for Ordering {
     type Output = Vec<HaltOrder>;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<HaltOrder>, Halt> {
-        self.0.take_if(|_| cx.landed().is_some());
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<HaltOrder>, Suspend> {
+        self.0.take_if(|_| cx.take_commit_proof().is_some());
         let mut slot = cx.record::<Vec<HaltOrder>>(KEY.into())?;
         let mut halts = slot.value.take().unwrap_or_default();
         let Some(order) = self.0.clone().map(|order| HaltOrder { at: cx.now, ..order }) else { return Ok(halts) };
@@ -149,20 +150,20 @@ impl Job for Ordering {
         let mut draft = Draft::default();
         // With no record, a session that starts later is right to assume none.
         draft.records = vec![entry, if halts.is_empty() { slot.delete() } else { slot.put(&halts, None, cx.entropy) }];
-        Err(Halt::Commit(draft))
+        Err(Suspend::Commit(draft))
     }
 }
 
 #[derive(Default)]
-struct Listing {
+struct ListingHalts {
     after: Option<String>,
     orders: Vec<HaltOrder>,
 }
 
-impl Job for Listing {
+impl Job for ListingHalts {
     type Output = Vec<HaltOrder>;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<HaltOrder>, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<HaltOrder>, Suspend> {
         if let Some(Input::Records(page)) = cx.input() {
             let Some((last, _)) = page.last() else { return Ok(std::mem::take(&mut self.orders)) };
             self.after = Some(last.clone());
@@ -170,6 +171,6 @@ impl Job for Listing {
                 self.orders.extend(Slot::<HaltOrder>::read(key, Some(&record))?.value);
             }
         }
-        Err(Halt::Scan(LOG, self.after.clone()))
+        Err(Suspend::Scan(LOG, self.after.clone()))
     }
 }

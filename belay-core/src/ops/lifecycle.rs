@@ -10,15 +10,16 @@ use crate::ledger::BlobRef;
 use crate::ledger::event::{
     ContractSetPinned, Identity, SessionClosed, SessionReopened, SessionResumed, SessionStarted, StepIndeterminate,
 };
-use crate::machine::{Cx, Draft, Halt, Job, Machine, Stake};
+use crate::machine::{CancelSafety, Cx, Draft, Job, Machine, Suspend};
 use crate::model::server;
+use crate::ops::rewind;
 use crate::ops::step::{Purpose, Recovery};
 use crate::policy::{Policy, RecordedPolicy};
 use crate::records::claim;
 use crate::session::rules::{Owner, Rules};
 use crate::session::state::OpenStep;
 
-/// A job whose output is ready once one draft has landed. The closure halts with that draft.
+/// A job whose output is ready once one draft has landed. The closure suspends with that draft.
 struct Once<F, T> {
     decide: F,
     output: Option<T>,
@@ -27,12 +28,12 @@ struct Once<F, T> {
 impl<T, F> Job for Once<F, T>
 where
     T: Send,
-    F: FnMut(&mut Cx<'_>) -> Result<(T, Draft), Halt> + Send,
+    F: FnMut(&mut Cx<'_>) -> Result<(T, Draft), Suspend> + Send,
 {
     type Output = T;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<T, Halt> {
-        if let Some((output, _)) = self.output.take().zip(cx.landed()) {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<T, Suspend> {
+        if let Some((output, _)) = self.output.take().zip(cx.take_commit_proof()) {
             return Ok(output);
         }
         let (output, draft) = (self.decide)(cx)?;
@@ -40,13 +41,13 @@ where
             return Ok(output);
         }
         self.output = Some(output);
-        Err(Halt::Commit(draft))
+        Err(Suspend::Commit(draft))
     }
 }
 
 pub(crate) fn once<T: Send + 'static>(
     limits: &Limits,
-    decide: impl FnMut(&mut Cx<'_>) -> Result<(T, Draft), Halt> + Send + 'static,
+    decide: impl FnMut(&mut Cx<'_>) -> Result<(T, Draft), Suspend> + Send + 'static,
 ) -> Machine<T> {
     Machine::new(Once { decide, output: None }, limits)
 }
@@ -96,7 +97,7 @@ impl Machine<Owner> {
                     &mut draft,
                 )?;
             }
-            Ok((Owner { rules: rules.clone(), epoch: state.epoch + 1, agent, today: None }, draft))
+            Ok((Owner { rules: rules.clone(), epoch: state.epoch + 1, agent, current_rules: None }, draft))
         };
         let takeover = Once { decide, output: None };
         Self::new(Resuming { takeover, owner: None, recovery }, &limits)
@@ -109,7 +110,7 @@ pub(crate) fn opening(
     rules: &Rules,
     principal: &Principal,
     auto_compensate: bool,
-) -> Result<(Owner, Draft), Halt> {
+) -> Result<(Owner, Draft), Suspend> {
     if cx.head.count > 0 {
         return Err(Error::new(
             Code::InvalidRequest,
@@ -131,7 +132,7 @@ pub(crate) fn opening(
     );
     let blob = BlobRef::keep(rules.contracts.pinned(), &mut draft.blobs);
     draft.push(None, ContractSetPinned { blob, tool_count: rules.contracts.tools().len() });
-    Ok((Owner { rules: rules.clone(), epoch: 0, agent: principal.clone(), today: None }, draft))
+    Ok((Owner { rules: rules.clone(), epoch: 0, agent: principal.clone(), current_rules: None }, draft))
 }
 
 struct Resuming<J> {
@@ -143,7 +144,7 @@ struct Resuming<J> {
 impl<J: Job<Output = Owner>> Job for Resuming<J> {
     type Output = Owner;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Owner, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Owner, Suspend> {
         let owner = match &self.owner {
             Some(owner) => owner,
             None => self.owner.insert(self.takeover.run(cx)?),
@@ -152,8 +153,8 @@ impl<J: Job<Output = Owner>> Job for Resuming<J> {
         Ok(owner.with(owner.agent.clone()))
     }
 
-    fn stake(&self) -> Stake {
-        self.recovery.stake()
+    fn cancel_safety(&self) -> CancelSafety {
+        self.recovery.cancel_safety()
     }
 
     /// Once the session is taken over it can be used, with its steps as indeterminate as they were.
@@ -177,7 +178,7 @@ impl Machine<()> {
         once(limits, move |cx| {
             cx.catch_up()?;
             if cx.state.is_being_rewound(cx.now) {
-                return Err(crate::ops::rewind::in_progress(cx.session).into());
+                return Err(rewind::in_progress(cx.session).into());
             }
             Ok((
                 (),
@@ -198,7 +199,7 @@ pub(crate) fn server_mismatch(cx: &Cx<'_>, step: u64, rules: &Rules) -> Option<S
 }
 
 /// Reads the contracts that the session started with.
-pub(crate) fn pinned(cx: &Cx<'_>) -> Result<Pinned, Halt> {
+pub(crate) fn pinned(cx: &Cx<'_>) -> Result<Pinned, Suspend> {
     let blob = cx
         .state
         .contracts
@@ -207,11 +208,12 @@ pub(crate) fn pinned(cx: &Cx<'_>) -> Result<Pinned, Halt> {
 }
 
 /// Returns the contract that an open step ran under, whatever contracts this process has.
-pub(crate) fn contract(cx: &Cx<'_>, open: &OpenStep, rules: &Rules) -> Result<Arc<Contract>, Halt> {
+pub(crate) fn contract(cx: &Cx<'_>, open: &OpenStep, rules: &Rules) -> Result<Arc<Contract>, Suspend> {
     let (tool, version) = (&*open.tool, open.version.as_deref());
-    let contract = match rules.contracts.hash() == cx.state.identity.set_hash {
-        true => rules.contracts.exact(tool, version).cloned(),
-        false => pinned(cx)?.get(tool, version)?,
+    let contract = if rules.contracts.hash() == cx.state.identity.set_hash {
+        rules.contracts.exact(tool, version).cloned()
+    } else {
+        pinned(cx)?.get(tool, version)?
     };
     Ok(contract.unwrap_or_else(|| Contract::undeclared(tool).into()))
 }
@@ -229,7 +231,7 @@ impl Machine<Option<Policy>> {
 
 impl RecordedPolicy {
     /// Gives nothing for a session of an older Belay, which recorded only the hash.
-    pub(crate) fn load(&self, cx: &Cx<'_>) -> Result<Option<Policy>, Halt> {
+    pub(crate) fn load(&self, cx: &Cx<'_>) -> Result<Option<Policy>, Suspend> {
         let Some(blob) = &self.blob else {
             return Ok(Some(Policy::default()).filter(|default| default.hash() == self.hash));
         };

@@ -7,7 +7,7 @@ use crate::base::error::{Code, Error};
 use crate::base::id::SessionId;
 use crate::base::limits::Limits;
 use crate::base::principal::Principal;
-use crate::machine::{Cx, Draft, Halt, Machine, Slot};
+use crate::machine::{Cx, Draft, Machine, Slot, Suspend};
 use crate::ops::lifecycle::{once, opening};
 use crate::session::rules::{Owner, Rules};
 
@@ -53,7 +53,7 @@ impl std::str::FromStr for SessionName {
 }
 
 impl SessionName {
-    fn slot(&self, cx: &Cx<'_>, agent: &Principal) -> Result<Slot<SessionId>, Halt> {
+    fn slot(&self, cx: &Cx<'_>, agent: &Principal) -> Result<Slot<SessionId>, Suspend> {
         let name = if let Self::Chosen(name) = self { name.as_str() } else { "" };
         cx.record(Digest::of_parts(&[agent.name().as_bytes(), name.as_bytes()]).under("name/"))
     }

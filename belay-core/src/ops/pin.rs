@@ -16,7 +16,7 @@ use crate::base::json::{self, Sorted};
 use crate::base::limits::{Bound, Limits};
 use crate::base::principal::Principal;
 use crate::base::time::Timestamp;
-use crate::machine::{Cx, Draft, Halt, Job, Machine, Scan, Slot};
+use crate::machine::{Cx, Draft, Job, Machine, Scan, Slot, Suspend};
 use crate::model::outcome::Problem;
 use crate::model::tool::ToolInfo;
 use crate::session::rules::{Catalog, Changed};
@@ -66,7 +66,7 @@ struct Pin {
 
 impl Changed {
     /// Looks at the record again, so that accepting a tool needs no restart.
-    pub(crate) fn refusal(&self, cx: &Cx<'_>) -> Result<Option<Problem>, Halt> {
+    pub(crate) fn refusal(&self, cx: &Cx<'_>) -> Result<Option<Problem>, Suspend> {
         let pin = cx.record::<Pin>(self.key.clone())?.value;
         let message = "this tool's description, schemas or hints have changed since it was first seen, so it was not called; an operator has to review it";
         Ok(pin.is_none_or(|pin| pin.pinned != self.offered).then(|| Problem::new(Code::ToolChanged, message)))
@@ -100,7 +100,7 @@ impl Machine<Catalog> {
 impl Job for Pinning {
     type Output = Catalog;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Catalog, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Catalog, Suspend> {
         let mut pins =
             if self.tools.iter().any(|tool| tool.pin.is_some()) { self.scan.run(cx)? } else { BTreeMap::new() };
         let (mut catalog, mut draft) = (Catalog::new(&self.tools)?, Draft::default());
@@ -128,23 +128,23 @@ impl Job for Pinning {
             draft.records.extend(pin.map(|pin| slot.put(&pin, None, cx.entropy)));
         }
         // Whether or not this lands, the next run reads the pins again and finds what is left to write.
-        if draft.records.is_empty() { Ok(catalog) } else { Err(Halt::Commit(draft)) }
+        if draft.records.is_empty() { Ok(catalog) } else { Err(Suspend::Commit(draft)) }
     }
 }
 
-struct Listing(Scan<Pin>);
+struct ListingPins(Scan<Pin>);
 
 impl Machine<Vec<PinnedTool>> {
     /// Lists the pinned tools of all upstreams. Any journal will do.
     pub fn pinned_tools(limits: &Limits) -> Self {
-        Self::new(Listing(Scan::new(PREFIX)), limits)
+        Self::new(ListingPins(Scan::new(PREFIX)), limits)
     }
 }
 
-impl Job for Listing {
+impl Job for ListingPins {
     type Output = Vec<PinnedTool>;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<PinnedTool>, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<PinnedTool>, Suspend> {
         let parse =
             |text: &str| json::parse(text.as_bytes()).map_err(|_| Error::integrity("a tool's pin cannot be read"));
         let mut tools = Vec::new();
@@ -180,7 +180,7 @@ impl Machine<()> {
 impl Job for Accepting {
     type Output = ();
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<(), Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<(), Suspend> {
         let PinnedTool { upstream, name, changed_to, .. } = &self.seen;
         let Some(seen) = changed_to.as_ref().map(|seen| text(name, seen)).transpose()? else { return Ok(()) };
         let mut slot = cx.record::<Pin>(key(upstream, name))?;
@@ -196,7 +196,7 @@ impl Job for Accepting {
                 };
                 let mut draft = Draft::default();
                 draft.records.push(slot.put(&pin, None, cx.entropy));
-                Err(Halt::Commit(draft))
+                Err(Suspend::Commit(draft))
             }
             _ => Err(Error::new(
                 Code::ToolChanged,

@@ -80,11 +80,13 @@ impl Budget {
                 self.0.push(Line { meter: meter.clone(), windows: Vec::new(), charges: Vec::new() });
             }
             let Some(line) = self.line(meter) else { continue };
-            line.watch(tallies.iter().filter(|tally| tally.meter == *meter).map(|tally| tally.window));
+            line.capture_set(tallies.iter().filter(|tally| tally.meter == *meter).map(|tally| tally.window));
             let at = now.as_micros();
             line.charges.insert(line.charges.partition_point(|charge| charge.1 <= at), Charge(at, at, *wanted));
         }
-        self.0.iter_mut().for_each(|line| line.compact(now));
+        for line in &mut self.0 {
+            line.compact(now);
+        }
         self.0.retain(|line| !line.charges.is_empty());
     }
 
@@ -110,7 +112,7 @@ impl Budget {
 }
 
 impl Line {
-    fn watch(&mut self, windows: impl Iterator<Item = u64> + Clone) {
+    fn capture_set(&mut self, windows: impl Iterator<Item = u64> + Clone) {
         self.windows.extend(windows.clone());
         self.windows.sort_unstable();
         self.windows.dedup();

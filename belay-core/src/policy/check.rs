@@ -14,7 +14,7 @@ use crate::base::error::Error;
 use crate::base::reference;
 use crate::base::suggest::{is_near, nearest};
 use crate::contract::{Contract, ContractSet, EffectRule};
-use crate::lang::source::{Flaw, Located as _, each};
+use crate::lang::source::{Diagnostic, Located as _, each};
 use crate::model::verdict::Verdict;
 
 const OR_OPTIONAL: &str = "correct it, or add `optional: true` if it may be absent";
@@ -68,7 +68,7 @@ impl<'a> Inventory<'a> {
         self.contracts.iter().flat_map(|contract| &contract.effects)
     }
 
-    fn check_tool(&self, name: &str) -> Result<(), Flaw> {
+    fn check_tool(&self, name: &str) -> Result<(), Diagnostic> {
         if self.tools.contains(name) {
             return Ok(());
         }
@@ -78,7 +78,7 @@ impl<'a> Inventory<'a> {
             did_you_mean(reference::split(name).0, self.tools.iter().copied())
         };
         let kind = if self.is_complete { "no tool" } else { "no tool of the contracts" };
-        Err(Flaw::new(format!("{kind} is called `{name}`; {hint}{OR_OPTIONAL}")))
+        Err(Diagnostic::new(format!("{kind} is called `{name}`; {hint}{OR_OPTIONAL}")))
     }
 
     fn is_list_of_tools(&self, name: &str) -> bool {
@@ -96,7 +96,7 @@ impl<'a> Inventory<'a> {
         matcher: &Matcher,
         to_bare_reads: bool,
         applies: impl Fn(&EffectRule) -> bool,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), Diagnostic> {
         for name in matcher.resource.iter().flat_map(Pattern::literals) {
             let name = name.as_str();
             let may_be_bare_read = to_bare_reads && (!self.is_complete || self.bare_reads.contains(name));
@@ -113,7 +113,7 @@ impl<'a> Inventory<'a> {
                 let kinds = Vec::from_iter(kinds).join(", ");
                 format!("no effect on `{name}` has this rule's type and quantity (it has {kinds}); ")
             };
-            return Err(Flaw::new(message + OR_OPTIONAL)).at("resource");
+            return Err(Diagnostic::new(message + OR_OPTIONAL)).at("resource");
         }
         Ok(())
     }
@@ -127,13 +127,13 @@ impl Policy {
     /// Fails at the first rule that is known to do nothing.
     pub(crate) fn check(&self, inventory: &Inventory<'_>) -> Result<(), Error> {
         self.check_alone()?;
-        self.find_misfit(inventory).map_err(|flaw| self.blame(flaw))
+        self.find_misfit(inventory).map_err(|diagnostic| self.blame(diagnostic))
     }
 
     /// For `belay check`: fails at the first rule that an earlier one hides, which takes no contracts to tell.
     #[doc(hidden)]
     pub fn check_alone(&self) -> Result<(), Error> {
-        self.find_hidden().map_err(|flaw| self.blame(flaw))
+        self.find_hidden().map_err(|diagnostic| self.blame(diagnostic))
     }
 
     /// For `belay check` with no server at hand: lists the tools that rules name and no contract does.
@@ -141,13 +141,13 @@ impl Policy {
     pub fn unconfirmed_names(&self, contracts: &ContractSet) -> Vec<Unconfirmed> {
         let inventory = Inventory::of_contracts(contracts);
         let unconfirmed = self.required_tools().filter_map(|(section, position, name)| {
-            let flaw = inventory.check_tool(&name).at("match").at(position).at(section).err()?;
-            Some(Unconfirmed { error: self.blame(flaw), is_likely_slip: inventory.is_likely_slip(&name) })
+            let diagnostic = inventory.check_tool(&name).at("match").at(position).at(section).err()?;
+            Some(Unconfirmed { error: self.blame(diagnostic), is_likely_slip: inventory.is_likely_slip(&name) })
         });
         unconfirmed.collect()
     }
 
-    fn find_hidden(&self) -> Result<(), Flaw> {
+    fn find_hidden(&self) -> Result<(), Diagnostic> {
         let policy = &*self.0;
         each("tools", &policy.tools, |at, rule| check_not_hidden(rule, &policy.tools[..at]))?;
         each("quiet_hours", &policy.quiet_hours, |at, rule| {
@@ -159,7 +159,7 @@ impl Policy {
         Ok(())
     }
 
-    fn find_misfit(&self, inventory: &Inventory<'_>) -> Result<(), Flaw> {
+    fn find_misfit(&self, inventory: &Inventory<'_>) -> Result<(), Diagnostic> {
         let policy = &*self.0;
         each("caps", &policy.caps, |_, cap| {
             if !cap.optional {
@@ -201,7 +201,7 @@ impl Policy {
     }
 
     /// Whoever caps `spend` means to cap money, and would not notice an amount under another type of effect.
-    fn check_amounts(&self, cap: &Cap, contract: &Contract) -> Result<(), Flaw> {
+    fn check_amounts(&self, cap: &Cap, contract: &Contract) -> Result<(), Diagnostic> {
         let is_capped = |effect: &EffectRule| self.0.caps.iter().any(|cap| cap.limits_amount_of(effect));
         let caps_money = cap.limits.iter().any(|(measure, _)| matches!(measure, Measure::Amount(_)));
         let sees_the_call = contract.effects.iter().any(|effect| cap.limits_amount_of(effect));
@@ -214,14 +214,14 @@ impl Policy {
         });
         let Some(EffectRule { kind, .. }) = escaping else { return Ok(()) };
         let tool = contract.key();
-        Err(Flaw::new(format!(
+        Err(Diagnostic::new(format!(
             "`{tool}` has an `amount` in an effect of type `{kind}`, which this cap on `spend` does not see; \
              make that effect a `spend`, remove `effect` here, or add a `max_amount` cap for `{kind}`"
         )))
     }
 }
 
-fn check_not_hidden(rule: &ToolRule, earlier: &[ToolRule]) -> Result<(), Flaw> {
+fn check_not_hidden(rule: &ToolRule, earlier: &[ToolRule]) -> Result<(), Diagnostic> {
     let hiders = || earlier.iter().enumerate().filter(|(_, earlier)| earlier.comes_before(rule));
     if let Some((position, _)) = hiders().find(|(_, earlier)| earlier.pattern.covers(&rule.pattern)) {
         return Err(hidden_by("tools", position));
@@ -236,8 +236,8 @@ fn check_not_hidden(rule: &ToolRule, earlier: &[ToolRule]) -> Result<(), Flaw> {
     }
 }
 
-fn hidden_by(section: &str, position: usize) -> Flaw {
-    Flaw::new(format!(
+fn hidden_by(section: &str, position: usize) -> Diagnostic {
+    Diagnostic::new(format!(
         "this rule never applies, because the first that fits wins; put it before `{section}[{position}]`, or remove it"
     ))
 }

@@ -1,7 +1,5 @@
 //! A verdict with its reasons, in words that a model or a person can act on.
 
-
-
 use crate::ledger::Tally;
 use crate::model::verdict::{Dimension, Explanation, Verdict};
 
@@ -76,7 +74,9 @@ impl Judgement {
 
     /// Makes each deny a pause, as for an undo, which a person may always let through.
     pub(super) fn soften(&mut self) {
-        self.findings.iter_mut().for_each(|(found, _)| found.verdict = found.verdict.min(Verdict::Pause));
+        for (found, _) in &mut self.findings {
+            found.verdict = found.verdict.min(Verdict::Pause);
+        }
     }
 
     pub(crate) fn merge(&mut self, other: Self) {

@@ -8,7 +8,7 @@ use super::usage::{amounts, counts};
 use super::{Case, Kind, Policy};
 use crate::base::effect::{EffectType, Measure};
 use crate::contract::Contract;
-use crate::lang::expr::Path;
+use crate::lang::expr::{Expr, Path};
 use crate::model::verdict::Verdict;
 
 /// The totals and baselines that a step of unknown fate may have added to.
@@ -40,7 +40,7 @@ impl Policy {
     }
 
     /// Lists the `when`s of a tool's rules.
-    pub(crate) fn conditions(&self, tool: &str) -> impl Iterator<Item = &crate::lang::expr::Expr> {
+    pub(crate) fn conditions(&self, tool: &str) -> impl Iterator<Item = &Expr> {
         self.0.tools.iter().filter(move |rule| rule.pattern.matches(tool)).flat_map(|rule| &rule.when)
     }
 

@@ -4,7 +4,7 @@ use super::cap::{Cap, Span};
 use super::{Budget, Judgement, Policy, ToolRule, Usage};
 use crate::base::effect::{Effect, EffectType, Reversibility};
 use crate::contract::Contract;
-use crate::lang::expr::{Gap, Root, Scope};
+use crate::lang::expr::{EvalError, Root, Scope};
 use crate::ledger::Tally;
 use crate::model::verdict::Verdict;
 
@@ -38,7 +38,7 @@ pub(crate) struct Case<'a> {
 struct Matched<'a> {
     at: usize,
     rule: &'a ToolRule,
-    gap: Option<Gap>,
+    gap: Option<EvalError>,
 }
 
 impl Policy {
@@ -56,9 +56,12 @@ impl Policy {
 
     pub(crate) fn judge(&self, case: &Case<'_>) -> Judgement {
         let mut out = Judgement::default();
-        (out.tallies, out.on_trial) = (case.tallies.to_vec(), self.0.observes);
+        out.tallies = case.tallies.to_vec();
+        out.on_trial = self.0.observes;
         let matched = self.tool_rule(&case.contract.tool, case.scope, true);
-        matched.iter().for_each(|matched| matched.report(&case.contract.tool, &mut out));
+        if let Some(matched) = &matched {
+            matched.report(&case.contract.tool, &mut out);
+        }
         let mut stopped = self.judge_caps(case, true, &mut out);
         if let Some(max) = case.contract.max_batch {
             Cap::batch(max).judge(
@@ -82,7 +85,9 @@ impl Policy {
     pub(crate) fn judge_undo(&self, case: &Case<'_>) -> Judgement {
         let mut out = Judgement::default();
         let matched = self.tool_rule(&case.contract.tool, case.scope, true);
-        matched.iter().for_each(|matched| matched.report(&case.contract.tool, &mut out));
+        if let Some(matched) = &matched {
+            matched.report(&case.contract.tool, &mut out);
+        }
         self.judge_caps(case, false, &mut out);
         out.soften();
         out.on_trial = self.0.observes;

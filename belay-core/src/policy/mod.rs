@@ -39,14 +39,14 @@ pub(crate) use self::judge::{Case, Kind};
 use self::pattern::{Matcher, Pattern};
 use self::quota::Quota;
 pub(crate) use self::recorded::RecordedPolicy;
-pub(crate) use self::traffic::{Breaker, CircuitRule, Rate, Ticket};
+pub(crate) use self::traffic::{Breaker, BucketRequest, CircuitRule, Rate};
 pub(crate) use self::usage::Usage;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::json;
 use crate::base::limits::Limits;
 use crate::lang::expr::Expr;
-use crate::lang::source::{self, Flaw, Source};
+use crate::lang::source::{self, Diagnostic, Source};
 use crate::model::store::Blob;
 use crate::model::verdict::Verdict;
 
@@ -70,7 +70,7 @@ struct Compiled {
     hash: String,
     /// The bytes that are hashed.
     canonical: Blob,
-    origin: Origin,
+    origin: PolicySource,
     irreversible: Verdict,
     conditional_unmet: Verdict,
     unknown_effects: Verdict,
@@ -89,7 +89,7 @@ struct Compiled {
 
 /// The file that a policy came from, kept so that a later check can name the line of a rule.
 #[derive(Debug, Default)]
-struct Origin {
+struct PolicySource {
     name: String,
     bytes: Vec<u8>,
 }
@@ -144,22 +144,23 @@ impl Policy {
 
     fn load(source: Source<'_>, limits: &Limits) -> Result<Self, Error> {
         limits.check()?;
-        let blame = |document: usize, flaw| source.blame(&[document.into()], flaw, Code::PolicyInvalid, limits);
+        let blame =
+            |document: usize, diagnostic| source.blame(&[document.into()], diagnostic, Code::PolicyInvalid, limits);
         let compiled = match source.documents(Code::PolicyInvalid, limits)?.as_slice() {
             [] => Compiled::with_defaults(&PolicyFile::default()),
             [document] => source::no_blanks(document)
                 .and_then(|()| source::read(document))
                 .and_then(|(file, _)| compile::compile(&file, limits))
-                .map_err(|flaw| blame(0, flaw))?,
-            _ => return Err(blame(1, Flaw::new("a policy is one document; remove the `---` and merge the two"))),
+                .map_err(|diagnostic| blame(0, diagnostic))?,
+            _ => return Err(blame(1, Diagnostic::new("a policy is one document; remove the `---` and merge the two"))),
         };
-        let origin = Origin { name: source.name().into(), bytes: source.bytes().into() };
+        let origin = PolicySource { name: source.name().into(), bytes: source.bytes().into() };
         Ok(Self(Arc::new(Compiled { origin, ..compiled })))
     }
 
-    fn blame(&self, flaw: Flaw) -> Error {
-        let Origin { name, bytes } = &self.0.origin;
-        Source::new(name, bytes).blame(&[0.into()], flaw, Code::PolicyInvalid, &Limits::widest())
+    fn blame(&self, diagnostic: Diagnostic) -> Error {
+        let PolicySource { name, bytes } = &self.0.origin;
+        Source::new(name, bytes).blame(&[0.into()], diagnostic, Code::PolicyInvalid, &Limits::widest())
     }
 
     /// Returns the `policy_hash` that sessions record: `sha256:` and 64 hex digits.
@@ -203,7 +204,7 @@ impl Compiled {
         Self {
             hash: format!("sha256:{}", Digest::sha256(&[&canonical])),
             canonical: Blob::new(canonical),
-            origin: Origin::default(),
+            origin: PolicySource::default(),
             irreversible,
             conditional_unmet,
             unknown_effects,

@@ -22,7 +22,7 @@ pub(super) struct Narrowing {
 }
 
 /// The quantity that a rule limits: one measure, added up over some of a contract's effects.
-struct Total<'a> {
+struct CappedTotal<'a> {
     case: &'a Case<'a>,
     measure: &'a Measure,
     counts: &'a dyn Fn(&EffectRule) -> bool,
@@ -43,7 +43,7 @@ impl Narrowing {
         if limit == Quantity::default() {
             return Self { limit, argument: Some(first.into()), at_most: Some(limit) };
         }
-        let total = Total { case, measure, counts: &counts };
+        let total = CappedTotal { case, measure, counts: &counts };
         let paths = rules().flat_map(EffectRule::paths);
         let mut paths = paths.filter(|path| path.root == Root::Args && path.first_key() == Some(first));
         let found = paths.find_map(|path| {
@@ -71,7 +71,7 @@ impl Narrowing {
     }
 }
 
-impl Total<'_> {
+impl CappedTotal<'_> {
     /// Returns the largest size of the argument at `keys` that keeps the total within `limit`, if
     /// the total grows in step with it.
     fn largest_passing(&self, keys: &[&str], limit: Decimal) -> Option<Quantity> {

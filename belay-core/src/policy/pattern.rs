@@ -3,7 +3,7 @@
 use globset::{GlobBuilder, GlobSet};
 
 use crate::base::effect::EffectType;
-use crate::lang::source::{Flaw, as_typed};
+use crate::lang::source::{Diagnostic, as_typed};
 
 const BYTES_MAX: usize = 16 << 10;
 
@@ -18,16 +18,18 @@ pub(super) enum Pattern {
 }
 
 impl Pattern {
-    pub(super) fn compile(text: &str) -> Result<Self, Flaw> {
+    pub(super) fn compile(text: &str) -> Result<Self, Diagnostic> {
         if text.is_empty() || text.trim() != text {
-            return Err(Flaw::new("this matches no name; remove the white space around it, or write \"*\" for all"));
+            return Err(Diagnostic::new(
+                "this matches no name; remove the white space around it, or write \"*\" for all",
+            ));
         }
         if text.len() > BYTES_MAX {
-            return Err(Flaw::new(format!("a pattern has at most {BYTES_MAX} bytes; split the rule")));
+            return Err(Diagnostic::new(format!("a pattern has at most {BYTES_MAX} bytes; split the rule")));
         }
         as_typed(text)?;
         if text.starts_with('^') || text.contains(", ") {
-            return Err(Flaw::new(
+            return Err(Diagnostic::new(
                 "this is read as one shell glob, and not as a list or a regular expression; write `drop_*`, or `{a,b}` with no spaces",
             ));
         }
@@ -36,7 +38,7 @@ impl Pattern {
             None if is_plain(text) => Ok(Self::Exact(text.into())),
             _ => match GlobBuilder::new(text).backslash_escape(true).build().and_then(|glob| GlobSet::new([glob])) {
                 Ok(glob) => Ok(Self::Glob(Box::new(glob), text.into())),
-                Err(error) => Err(Flaw::new(format!("the pattern is broken ({}); correct it", error.kind()))),
+                Err(error) => Err(Diagnostic::new(format!("the pattern is broken ({}); correct it", error.kind()))),
             },
         }
     }

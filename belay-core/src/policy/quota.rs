@@ -29,7 +29,9 @@ impl Policy {
                 tallies.push(Tally { meter, used, wanted, window });
             }
         };
-        self.quota(case).iter().for_each(|quota| add(Meter::Irreversible, quota.window));
+        if let Some(quota) = &self.quota(case) {
+            add(Meter::Irreversible, quota.window);
+        }
         for cap in &self.0.caps {
             let Span::Identity(window) = cap.span else { continue };
             for (measure, _) in cap.limits.iter().filter(|(measure, _)| cap.covered(measure, case).next().is_some()) {

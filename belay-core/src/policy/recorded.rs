@@ -40,7 +40,7 @@ impl Policy {
 
 fn parse(bytes: &[u8]) -> Result<Policy, String> {
     let document = json::parse(bytes).map_err(|error| error.to_string())?;
-    let (file, _) = source::read::<PolicyFile>(&document).map_err(|flaw| flaw.to_string())?;
-    let compiled = compile::compile(&file, &Limits::widest()).map_err(|flaw| flaw.to_string())?;
+    let (file, _) = source::read::<PolicyFile>(&document).map_err(|diagnostic| diagnostic.to_string())?;
+    let compiled = compile::compile(&file, &Limits::widest()).map_err(|diagnostic| diagnostic.to_string())?;
     Ok(Policy(Arc::new(compiled)))
 }

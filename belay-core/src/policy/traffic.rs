@@ -12,7 +12,7 @@ use super::pattern::Pattern;
 use crate::base::digest::Digest;
 use crate::base::json;
 use crate::base::time::parse_duration;
-use crate::lang::source::{Flag, Flaw, Located as _, Scalar, each};
+use crate::lang::source::{Diagnostic, Flag, Located as _, Scalar, each};
 
 const TOKENS_MAX: u64 = 1_000_000;
 const SPAN_MAX: Duration = Duration::from_secs(30 * 86_400);
@@ -128,12 +128,12 @@ impl Policy {
 
     /// Returns the buckets of a call, each with the position of its rule. Names that are not `known`
     /// count as one tool, so that making names up gains nothing, and take no token that others share.
-    pub(crate) fn tickets(&self, principal: &str, tool: &str, known: bool) -> (Vec<Ticket>, Vec<usize>) {
+    pub(crate) fn bucket_requests(&self, principal: &str, tool: &str, known: bool) -> (Vec<BucketRequest>, Vec<usize>) {
         let fits = |pattern: &Option<Pattern>, name| pattern.as_ref().is_none_or(|pattern| pattern.matches(name));
         let rules = self.0.traffic.rate_limits.iter().zip(0..);
         let rules = rules.filter(|(rule, _)| fits(&rule.tools, tool) && fits(&rule.principals, principal));
 
-        let ticket = |rule: &RateLimit| {
+        let bucket_request = |rule: &RateLimit| {
             let (principal, tool) = match rule.per {
                 _ if !known => (principal, ""),
                 Sharing::Principal => (principal, ""),
@@ -142,9 +142,9 @@ impl Policy {
                 Sharing::All => ("", ""),
             };
             let key = Digest::of_parts(&[rule.id.as_bytes(), principal.as_bytes(), tool.as_bytes()]);
-            Ticket { key, rate: rule.rate, shared: rule.shared }
+            BucketRequest { key, rate: rule.rate, shared: rule.shared }
         };
-        rules.map(|(rule, position)| (ticket(rule), position)).unzip()
+        rules.map(|(rule, position)| (bucket_request(rule), position)).unzip()
     }
 
     pub(crate) fn circuit(&self, tool: &str) -> Option<&CircuitRule> {
@@ -156,21 +156,22 @@ impl Policy {
     }
 }
 
-pub(super) fn compile(file: &PolicyFile) -> Result<Traffic, Flaw> {
+pub(super) fn compile(file: &PolicyFile) -> Result<Traffic, Diagnostic> {
     let rate_limits = each("rate_limits", &file.rate_limits, |_, written| rate_limit(written))?;
     each("rate_limits", &rate_limits, |at, rule| {
-        match rate_limits[..at].iter().any(|earlier| earlier.id == rule.id) {
-            true => Err(Flaw::new("an earlier limit is the same; remove this one")),
-            false => Ok(()),
+        if rate_limits[..at].iter().any(|earlier| earlier.id == rule.id) {
+            Err(Diagnostic::new("an earlier limit is the same; remove this one"))
+        } else {
+            Ok(())
         }
     })?;
     let circuits = each("circuits", &file.circuits, circuit)?;
     each("circuits", &circuits, |at, rule| {
         let shadowed = |earlier: &CircuitRule| earlier.tools.covers(&rule.tools);
         let message = "an earlier circuit takes all of these tools; put this one first, or remove it";
-        Flaw::when(circuits[..at].iter().any(shadowed), "match", message)?;
+        Diagnostic::when(circuits[..at].iter().any(shadowed), "match", message)?;
         let taken = rule.group.is_some() && circuits[..at].iter().any(|earlier| earlier.group == rule.group);
-        Flaw::when(
+        Diagnostic::when(
             taken,
             "group",
             "an earlier circuit has this name; give it all the tools, as in `match: \"{a,b.*}\"`",
@@ -180,11 +181,11 @@ pub(super) fn compile(file: &PolicyFile) -> Result<Traffic, Flaw> {
         let tokens = count("retries", *retries, TOKENS_MAX)?;
         Ok(Rate { tokens, every: span("every", every)?, burst: tokens })
     };
-    let retry_budget: Result<_, Flaw> = file.retry_budget.as_ref().map(budget).transpose();
+    let retry_budget: Result<_, Diagnostic> = file.retry_budget.as_ref().map(budget).transpose();
     Ok(Traffic { rate_limits, circuits, retry_budget: retry_budget.at("retry_budget")? })
 }
 
-fn rate_limit(written: &RateLimitFile) -> Result<RateLimit, Flaw> {
+fn rate_limit(written: &RateLimitFile) -> Result<RateLimit, Diagnostic> {
     let pattern = |text: &Option<String>| text.as_deref().map(Pattern::compile).transpose();
     let tokens = count("calls", written.calls, TOKENS_MAX)?;
     let burst = count("burst", written.burst.unwrap_or(tokens), TOKENS_MAX)?;
@@ -199,9 +200,9 @@ fn rate_limit(written: &RateLimitFile) -> Result<RateLimit, Flaw> {
     })
 }
 
-fn circuit(position: usize, written: &CircuitFile) -> Result<CircuitRule, Flaw> {
+fn circuit(position: usize, written: &CircuitFile) -> Result<CircuitRule, Diagnostic> {
     let unfit = written.group.as_ref().is_some_and(|group| group.trim().is_empty() || group.len() > 256);
-    Flaw::when(unfit, "group", "give a name of 1 to 256 bytes")?;
+    Diagnostic::when(unfit, "group", "give a name of 1 to 256 bytes")?;
     let breaker = Breaker {
         failures: count("failures", written.failures.unwrap_or(5), 10_000)? as u32,
         open_for: written.open_for.as_ref().map_or(Ok(Duration::from_secs(30)), |text| span("open_for", text))?,
@@ -217,13 +218,13 @@ fn circuit(position: usize, written: &CircuitFile) -> Result<CircuitRule, Flaw> 
     })
 }
 
-fn count(key: &str, number: u64, max: u64) -> Result<u64, Flaw> {
-    Flaw::when(!(1..=max).contains(&number), key, &format!("give a number from 1 to {max}")).map(|()| number)
+fn count(key: &str, number: u64, max: u64) -> Result<u64, Diagnostic> {
+    Diagnostic::when(!(1..=max).contains(&number), key, &format!("give a number from 1 to {max}")).map(|()| number)
 }
 
-fn span(key: &str, Scalar(text): &Scalar) -> Result<Duration, Flaw> {
-    let span = parse_duration(text).map_err(Flaw::new).at(key)?;
-    Flaw::when(span > SPAN_MAX, key, "give at most `30d`").map(|()| span)
+fn span(key: &str, Scalar(text): &Scalar) -> Result<Duration, Diagnostic> {
+    let span = parse_duration(text).map_err(Diagnostic::new).at(key)?;
+    Diagnostic::when(span > SPAN_MAX, key, "give at most `30d`").map(|()| span)
 }
 
 /// `tokens` come back in each `every`, up to `burst`. None of them is zero.
@@ -243,7 +244,7 @@ pub(crate) struct Breaker {
 
 /// A bucket that a call has to take a token from.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Ticket {
+pub(crate) struct BucketRequest {
     pub(crate) key: Digest,
     pub(crate) rate: Rate,
     pub(crate) shared: bool,

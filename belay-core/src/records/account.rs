@@ -3,15 +3,13 @@
 
 use std::mem;
 
-use crate::ledger::Tally;
-use crate::machine::{Cx, Draft, Halt, Slot};
-use crate::policy::{Budget, Case, Judgement};
-
 use crate::base::digest::Digest;
 use crate::base::effect::Quantity;
 use crate::base::time::Timestamp;
+use crate::ledger::Tally;
+use crate::machine::{Cx, Draft, Slot, Suspend};
 use crate::model::store::Change;
-use crate::policy::Policy;
+use crate::policy::{Budget, Case, Judgement, Policy};
 
 /// What a decision has to do with the record.
 #[derive(Clone, Debug, Default)]
@@ -24,7 +22,7 @@ pub(crate) enum Account {
 
 impl Account {
     /// Judges a call, and reads the record only if a rule needs it.
-    pub(crate) fn judge(cx: &Cx<'_>, policy: &Policy, case: Case<'_>) -> Result<(Self, Judgement), Halt> {
+    pub(crate) fn judge(cx: &Cx<'_>, policy: &Policy, case: Case<'_>) -> Result<(Self, Judgement), Suspend> {
         if !policy.needs_budget(&case) {
             return Ok((Self::Unread, policy.judge(&case)));
         }
@@ -35,7 +33,7 @@ impl Account {
     }
 
     /// Call before the decision is recorded. It charges the call if it `runs`.
-    pub(crate) fn close(&mut self, cx: &mut Cx<'_>, tallies: &[Tally], runs: bool) -> Result<(), Halt> {
+    pub(crate) fn close(&mut self, cx: &mut Cx<'_>, tallies: &[Tally], runs: bool) -> Result<(), Suspend> {
         let Self::Read(slot) = self else { return Ok(()) };
         cx.queue(slot.key())?;
         if runs && let Self::Read(slot) = mem::take(self) {
@@ -56,17 +54,22 @@ impl Account {
 }
 
 /// Gives back what a step was charged at that time.
-pub(crate) fn refund(cx: &mut Cx<'_>, tallies: &[Tally], charged_at: Timestamp, draft: &mut Draft) -> Result<(), Halt> {
+pub(crate) fn refund(
+    cx: &mut Cx<'_>,
+    tallies: &[Tally],
+    charged_at: Timestamp,
+    draft: &mut Draft,
+) -> Result<(), Suspend> {
     amend(cx, tallies, draft, |budget| budget.refund(tallies, charged_at))
 }
 
 /// Charges a step that was given back, and has taken effect after all.
-pub(crate) fn charge_again(cx: &mut Cx<'_>, tallies: &[Tally], draft: &mut Draft) -> Result<(), Halt> {
+pub(crate) fn charge_again(cx: &mut Cx<'_>, tallies: &[Tally], draft: &mut Draft) -> Result<(), Suspend> {
     let now = cx.now;
     amend(cx, tallies, draft, |budget| budget.charge(tallies, now))
 }
 
-fn amend(cx: &mut Cx<'_>, tallies: &[Tally], draft: &mut Draft, edit: impl FnOnce(&mut Budget)) -> Result<(), Halt> {
+fn amend(cx: &mut Cx<'_>, tallies: &[Tally], draft: &mut Draft, edit: impl FnOnce(&mut Budget)) -> Result<(), Suspend> {
     if tallies.iter().any(|tally| tally.wanted != Quantity::default()) {
         let slot = slot(cx)?;
         cx.queue(slot.key())?;
@@ -75,7 +78,7 @@ fn amend(cx: &mut Cx<'_>, tallies: &[Tally], draft: &mut Draft, edit: impl FnOnc
     Ok(())
 }
 
-fn slot(cx: &Cx<'_>) -> Result<Slot<Budget>, Halt> {
+fn slot(cx: &Cx<'_>) -> Result<Slot<Budget>, Suspend> {
     cx.record(Digest::of_parts(&[cx.state.identity.initiated_by.as_bytes()]).under("budget/"))
 }
 

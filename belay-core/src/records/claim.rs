@@ -1,6 +1,6 @@
 //! The record that holds an idempotency key, from a step's intent on and across sessions and processes.
 //!
-//! It changes in the same commit as the step that it speaks of, and so does the step's [doubt](crate::records::doubt).
+//! It changes in the same commit as the step that it speaks of, and so does the step's [doubt](crate::records::attempts).
 
 use serde::{Deserialize, Serialize};
 
@@ -9,9 +9,9 @@ use crate::base::id::SessionId;
 use crate::base::time::Timestamp;
 use crate::ledger::event::StepIndeterminate;
 use crate::ledger::{Note, StepRef, Stored};
-use crate::machine::{Cx, Draft, Halt, Slot};
+use crate::machine::{Cx, Draft, Slot, Suspend};
 use crate::model::store::Change;
-use crate::records::doubt::{self, Standing};
+use crate::records::attempts::{self, AttemptStatus};
 use crate::session::state::OpenStep;
 
 impl StepRef {
@@ -63,7 +63,7 @@ pub(crate) fn claim_key(key: Digest) -> String {
 }
 
 /// Returns the claim on a key, if that step still holds it.
-fn held_by(cx: &Cx<'_>, step: u64, key: Option<Digest>) -> Result<Option<(Slot<Claim>, Claim)>, Halt> {
+fn held_by(cx: &Cx<'_>, step: u64, key: Option<Digest>) -> Result<Option<(Slot<Claim>, Claim)>, Suspend> {
     let Some(key) = key else { return Ok(None) };
     let mut slot = cx.record::<Claim>(claim_key(key))?;
     let claim = slot.value.take().filter(|claim| claim.is_held_by(cx, step));
@@ -100,7 +100,7 @@ pub(crate) fn complete(
     open: &OpenStep,
     recorded: Recorded,
     call: impl FnOnce() -> Digest,
-) -> Result<Option<Change>, Halt> {
+) -> Result<Option<Change>, Suspend> {
     let Some(key) = open.key else { return Ok(None) };
     let mut slot = cx.record::<Claim>(claim_key(key))?;
     let progress = Progress::Done(recorded.into());
@@ -117,7 +117,7 @@ pub(crate) fn complete(
 }
 
 /// Frees the key of a step that had no effect.
-pub(crate) fn release(cx: &mut Cx<'_>, open: &OpenStep) -> Result<Option<Change>, Halt> {
+pub(crate) fn release(cx: &mut Cx<'_>, open: &OpenStep) -> Result<Option<Change>, Suspend> {
     let Some((slot, claim)) = held_by(cx, open.step, open.key)? else { return Ok(None) };
     if claim.generation == 0 {
         return Ok(Some(slot.delete()));
@@ -126,7 +126,7 @@ pub(crate) fn release(cx: &mut Cx<'_>, open: &OpenStep) -> Result<Option<Change>
 }
 
 /// Frees the key of a step that is undone, for the next generation.
-pub(crate) fn release_undone(cx: &mut Cx<'_>, step: u64, key: Option<Digest>) -> Result<Option<Change>, Halt> {
+pub(crate) fn release_undone(cx: &mut Cx<'_>, step: u64, key: Option<Digest>) -> Result<Option<Change>, Suspend> {
     let Some((slot, claim)) = held_by(cx, step, key)? else { return Ok(None) };
     let generation = claim.generation.saturating_add(1);
     Ok(Some(slot.put(&Claim { progress: Progress::Free, generation, ..claim }, None, cx.entropy)))
@@ -138,31 +138,31 @@ pub(crate) fn mark_indeterminate(
     open: &OpenStep,
     event: StepIndeterminate,
     draft: &mut Draft,
-) -> Result<(), Halt> {
+) -> Result<(), Suspend> {
     if let Some((slot, claim)) = held_by(cx, open.step, open.key)? {
         draft.records.push(slot.put(&Claim { progress: Progress::Indeterminate, ..claim }, None, cx.entropy));
     }
     let standing = if event.tool_error {
-        Standing::Errored { error: event.reason.clone(), repeated_by: None }
+        AttemptStatus::Errored { error: event.reason.clone(), repeated_by: None }
     } else {
-        Standing::Indeterminate
+        AttemptStatus::Indeterminate
     };
-    draft.records.push(doubt::restate(cx, open.call, StepRef::here(cx, open.step), standing)?);
+    draft.records.push(attempts::restate(cx, open.call, StepRef::here(cx, open.step), standing)?);
     draft.passthrough = open.passthrough.then_some(open.step);
     draft.push(open.step, event);
     Ok(())
 }
 
 /// Stops a step's key from being answered with its result.
-pub(crate) fn mark_undoing(cx: &mut Cx<'_>, step: u64, key: Option<Digest>, draft: &mut Draft) -> Result<(), Halt> {
+pub(crate) fn mark_undoing(cx: &mut Cx<'_>, step: u64, key: Option<Digest>, draft: &mut Draft) -> Result<(), Suspend> {
     if let Some((slot, claim @ Claim { progress: Progress::Done(_), .. })) = held_by(cx, step, key)? {
         draft.records.push(slot.put(&Claim { progress: Progress::Undoing, ..claim }, None, cx.entropy));
     }
     Ok(())
 }
 
-/// Halts until the step in flight, if its deadline has passed, is on record as indeterminate.
-pub(crate) fn mark_if_overdue(cx: &mut Cx<'_>) -> Result<(), Halt> {
+/// Suspends until the step in flight, if its deadline has passed, is on record as indeterminate.
+pub(crate) fn mark_if_overdue(cx: &mut Cx<'_>) -> Result<(), Suspend> {
     let Some(open) = cx.state.in_flight.as_ref().filter(|open| open.deadline <= cx.now) else { return Ok(()) };
     let mut draft = Draft::default();
     mark_indeterminate(
@@ -171,5 +171,5 @@ pub(crate) fn mark_if_overdue(cx: &mut Cx<'_>) -> Result<(), Halt> {
         StepIndeterminate::because("its deadline passed with no outcome on record"),
         &mut draft,
     )?;
-    Err(Halt::Commit(draft))
+    Err(Suspend::Commit(draft))
 }

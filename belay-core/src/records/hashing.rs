@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
-use crate::machine::{Cx, Draft, Halt};
+use crate::machine::{Cx, Draft, Suspend};
 use crate::session::secret::{SealingKey, unusable};
 
 const RECORD: &str = "secrets/hashing";
@@ -18,8 +18,8 @@ enum Hashing {
     Salt(Digest),
 }
 
-/// Returns the key of the ledger's hashes. If there is none yet, it halts to settle that.
-pub(crate) fn key(cx: &mut Cx<'_>, key: Option<&SealingKey>) -> Result<[u8; 32], Halt> {
+/// Returns the key of the ledger's hashes. If there is none yet, it suspends to settle that.
+pub(crate) fn key(cx: &mut Cx<'_>, key: Option<&SealingKey>) -> Result<[u8; 32], Suspend> {
     let slot = cx.record::<Hashing>(RECORD.into())?;
     match (&slot.value, key) {
         (Some(Hashing::Salt(salt)), _) => Ok(*salt.as_bytes()),
@@ -34,7 +34,7 @@ pub(crate) fn key(cx: &mut Cx<'_>, key: Option<&SealingKey>) -> Result<[u8; 32],
             let salt = Hashing::Salt(Digest::from_bytes(cx.entropy.take()));
             let mut draft = Draft::default();
             draft.records.push(slot.put(&key.map_or(salt, |key| Hashing::Key(key.fingerprint())), None, cx.entropy));
-            Err(Halt::Commit(draft))
+            Err(Suspend::Commit(draft))
         }
     }
 }

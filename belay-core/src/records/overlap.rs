@@ -16,7 +16,7 @@ use crate::base::digest::Digest;
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::ledger::StepRef;
-use crate::machine::{Cx, Draft, Halt, Slot};
+use crate::machine::{Cx, Draft, Slot, Suspend};
 
 /// A step that is dropped from a longer list finds that out as it leaves, and counts as overlapped.
 const WORKERS_MAX: usize = 64;
@@ -42,7 +42,7 @@ pub(crate) struct Versions(BTreeMap<Digest, u64>);
 
 impl Versions {
     /// Call before the capture is made.
-    pub(crate) fn note(&mut self, cx: &Cx<'_>, thing: Digest) -> Result<(), Halt> {
+    pub(crate) fn note(&mut self, cx: &Cx<'_>, thing: Digest) -> Result<(), Suspend> {
         let version = slot(cx, thing)?.version();
         self.0.entry(thing).or_insert(version);
         Ok(())
@@ -56,7 +56,7 @@ impl Versions {
         until: Timestamp,
         limits: &Limits,
         draft: &mut Draft,
-    ) -> Result<Option<StepRef>, Halt> {
+    ) -> Result<Option<StepRef>, Suspend> {
         let mut met = None;
         for (thing, version) in &self.0 {
             met = met.or(enter(cx, *thing, Some(*version), step, until, limits, draft)?);
@@ -74,7 +74,7 @@ pub(crate) fn enter(
     until: Timestamp,
     limits: &Limits,
     draft: &mut Draft,
-) -> Result<Option<StepRef>, Halt> {
+) -> Result<Option<StepRef>, Suspend> {
     let by = StepRef::here(cx, step);
     let mut slot = slot(cx, thing)?;
     let mut activity = slot.value.take().unwrap_or_default();
@@ -106,7 +106,7 @@ pub(crate) fn leave(
     leaving: Leaving,
     limits: &Limits,
     draft: &mut Draft,
-) -> Result<Option<StepRef>, Halt> {
+) -> Result<Option<StepRef>, Suspend> {
     let by = StepRef::here(cx, step);
     let mut overlapped = None;
     for thing in things {
@@ -151,6 +151,6 @@ impl Activity {
     }
 }
 
-fn slot(cx: &Cx<'_>, thing: Digest) -> Result<Slot<Activity>, Halt> {
+fn slot(cx: &Cx<'_>, thing: Digest) -> Result<Slot<Activity>, Suspend> {
     cx.record(thing.under("busy/"))
 }

@@ -11,7 +11,7 @@ use crate::model::verdict::ApprovalState;
 
 /// An approval, as far as decisions need it.
 #[derive(Clone, Debug)]
-pub(crate) struct Asked {
+pub(crate) struct OpenApproval {
     pub(crate) request: ApprovalRequested,
     pub(crate) state: ApprovalState,
     pub(crate) narrow: Option<Stored>,
@@ -20,21 +20,21 @@ pub(crate) struct Asked {
 
 /// The latest unused approval of each call. Those that have expired go when the next is asked for.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Unused {
-    by_call: BTreeMap<Digest, Asked>,
+pub(crate) struct OpenApprovals {
+    by_call: BTreeMap<Digest, OpenApproval>,
     by_id: BTreeMap<ApprovalId, Digest>,
     by_expiry: BTreeSet<(Timestamp, Digest)>,
     /// How many are undecided, expired or not.
     undecided: usize,
 }
 
-impl Unused {
+impl OpenApprovals {
     /// Returns the approval of a call, unless it has expired.
-    pub(crate) fn of_call(&self, call: &Digest, now: Timestamp) -> Option<&Asked> {
-        self.by_call.get(call).filter(|asked| now < asked.request.expires_at)
+    pub(crate) fn of_call(&self, call: &Digest, now: Timestamp) -> Option<&OpenApproval> {
+        self.by_call.get(call).filter(|approval| now < approval.request.expires_at)
     }
 
-    pub(crate) fn find(&self, id: &ApprovalId) -> Option<&Asked> {
+    pub(crate) fn find(&self, id: &ApprovalId) -> Option<&OpenApproval> {
         self.by_call.get(self.by_id.get(id)?)
     }
 
@@ -51,46 +51,46 @@ impl Unused {
         while let Some(&(_, call)) = self.by_expiry.first().filter(|(expires_at, _)| *expires_at <= at) {
             self.remove(&call);
         }
-        if self.by_call.get(&request.call).is_none_or(|asked| asked.request.approval_id != request.approval_id) {
+        if self.by_call.get(&request.call).is_none_or(|approval| approval.request.approval_id != request.approval_id) {
             // A narrowing that went stale keeps the call from running whole until someone decides again.
             let narrow = self.remove(&request.call).and_then(|stale| stale.narrow);
-            self.insert(Asked { request, state: ApprovalState::Pending, narrow, reason: None });
+            self.insert(OpenApproval { request, state: ApprovalState::Pending, narrow, reason: None });
         }
     }
 
     pub(crate) fn resolve(&mut self, resolved: ApprovalResolved) {
-        if let Some(asked) = self.take(&resolved.approval_id) {
+        if let Some(approval) = self.take(&resolved.approval_id) {
             let narrow = Some(Stored { blob: resolved.blob, inline: resolved.narrow });
             let narrow = narrow.filter(|narrow| narrow.blob.is_some() || narrow.inline.is_some());
-            self.insert(Asked { state: resolved.state, narrow, reason: resolved.reason, ..asked });
+            self.insert(OpenApproval { state: resolved.state, narrow, reason: resolved.reason, ..approval });
         }
     }
 
-    pub(crate) fn take(&mut self, id: &ApprovalId) -> Option<Asked> {
+    pub(crate) fn take(&mut self, id: &ApprovalId) -> Option<OpenApproval> {
         let call = *self.by_id.get(id)?;
         self.remove(&call)
     }
 
     /// Neither its call nor its id may stand for another approval afterwards.
-    fn insert(&mut self, asked: Asked) {
-        let ApprovalRequested { approval_id, call, expires_at, .. } = &asked.request;
+    fn insert(&mut self, approval: OpenApproval) {
+        let ApprovalRequested { approval_id, call, expires_at, .. } = &approval.request;
         self.take(approval_id);
         self.by_id.insert(approval_id.clone(), *call);
         self.by_expiry.insert((*expires_at, *call));
-        self.undecided += usize::from(asked.is_undecided());
-        self.by_call.insert(*call, asked);
+        self.undecided += usize::from(approval.is_undecided());
+        self.by_call.insert(*call, approval);
     }
 
-    fn remove(&mut self, call: &Digest) -> Option<Asked> {
-        let asked = self.by_call.remove(call)?;
-        self.by_id.remove(&asked.request.approval_id);
-        self.by_expiry.remove(&(asked.request.expires_at, *call));
-        self.undecided -= usize::from(asked.is_undecided());
-        Some(asked)
+    fn remove(&mut self, call: &Digest) -> Option<OpenApproval> {
+        let approval = self.by_call.remove(call)?;
+        self.by_id.remove(&approval.request.approval_id);
+        self.by_expiry.remove(&(approval.request.expires_at, *call));
+        self.undecided -= usize::from(approval.is_undecided());
+        Some(approval)
     }
 }
 
-impl Asked {
+impl OpenApproval {
     fn is_undecided(&self) -> bool {
         self.state == ApprovalState::Pending
     }
@@ -111,7 +111,7 @@ mod tests {
         fn the_indexes_say_what_a_look_at_every_approval_does(
             acts in prop::collection::vec((0..4, 0..6_u8, 0..8, 0..20_i64, 0..20_i64), 0..40),
         ) {
-            let mut unused = Unused::default();
+            let mut unused = OpenApprovals::default();
             for (act, call, id, now, expires_at) in acts {
                 let (id, now) = (format!("a{id}").parse::<ApprovalId>().unwrap(), Timestamp::from_micros(now));
                 if act == 0 {
@@ -130,7 +130,7 @@ mod tests {
                 let pending = all().filter(|it| it.is_undecided() && now < it.request.expires_at).count();
                 prop_assert_eq!(unused.pending(now), pending);
                 prop_assert_eq!((unused.by_id.len(), unused.by_expiry.len()), (all().len(), all().len()));
-                for Asked { request, .. } in all() {
+                for OpenApproval { request, .. } in all() {
                     prop_assert_eq!(unused.find(&request.approval_id).map(|it| it.request.call), Some(request.call));
                 }
             }

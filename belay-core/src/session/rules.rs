@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::id::SessionId;
 use crate::base::limits::Limits;
@@ -75,7 +76,9 @@ impl Rules {
     /// # Errors
     /// If there is none, and a contract needs one. Its calls would all end in that error.
     pub fn sealing_key(self, sealing_key: Option<SealingKey>) -> Result<Self, Error> {
-        self.contracts.iter().try_for_each(|contract| secret::check_key(contract, sealing_key.as_ref()))?;
+        for contract in self.contracts.iter() {
+            secret::check_key(contract, sealing_key.as_ref())?;
+        }
         Ok(Self { sealing_key, ..self })
     }
 
@@ -123,7 +126,7 @@ pub struct Owner {
     pub(crate) epoch: u64,
     pub(crate) agent: Principal,
     /// The host's rules of today, if the session pinned other contracts and is held to these too.
-    pub(crate) today: Option<Arc<Rules>>,
+    pub(crate) current_rules: Option<Arc<Rules>>,
 }
 
 impl Owner {
@@ -141,18 +144,18 @@ impl Owner {
     /// A call is then refused with `contract_drift` unless its tool's contract is the same in `rules`.
     #[must_use]
     #[doc(hidden)]
-    pub fn held_to(&self, rules: &Rules) -> Self {
-        let today = (rules.contracts.hash() != self.rules.contracts.hash()).then(|| Arc::new(rules.clone()));
-        Self { today, ..self.with(self.agent.clone()) }
+    pub fn enforce_current_contracts(&self, rules: &Rules) -> Self {
+        let current_rules = (rules.contracts.hash() != self.rules.contracts.hash()).then(|| Arc::new(rules.clone()));
+        Self { current_rules, ..self.with(self.agent.clone()) }
     }
 
     /// Returns the rules that say what a tool is, and so who may use it.
     pub(crate) fn known(&self) -> &Rules {
-        self.today.as_deref().unwrap_or(&self.rules)
+        self.current_rules.as_deref().unwrap_or(&self.rules)
     }
 
     pub(crate) fn with(&self, agent: Principal) -> Self {
-        Self { rules: self.rules.clone(), epoch: self.epoch, agent, today: self.today.clone() }
+        Self { rules: self.rules.clone(), epoch: self.epoch, agent, current_rules: self.current_rules.clone() }
     }
 
     pub(crate) fn check(&self, session: &SessionId, state: &State) -> Result<(), Error> {
@@ -172,7 +175,7 @@ pub(crate) struct Offered {
     /// A broken schema stops only the calls that would be checked against it.
     pub(crate) input_schema: Option<Result<Schema, String>>,
     pub(crate) changed: Option<Changed>,
-    pub(crate) address: Option<crate::base::digest::Digest>,
+    pub(crate) address: Option<Digest>,
     pub(crate) pinned: Option<Arc<serde_json::Value>>,
 }
 

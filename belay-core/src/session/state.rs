@@ -19,7 +19,7 @@ use crate::ledger::event::{
 use crate::ledger::{BlobRef, Entry, Event, Note, Stored, Tally};
 use crate::model::server::RecordedServer;
 use crate::policy::{RecordedPolicy, Usage};
-use crate::session::approvals::Unused;
+use crate::session::approvals::OpenApprovals;
 
 /// A read whose caller has left never ends. Past this many, the oldest can no longer be given back.
 const OPEN_READS_MAX: usize = 1_024;
@@ -56,12 +56,12 @@ pub(crate) struct State {
     /// The undo calls that have an intent and no outcome, by step.
     pub(crate) lost_undos: BTreeMap<u64, LostUndo>,
     /// For steps of which a call was sent again: until when the earlier sending may still land.
-    pub(crate) strays: BTreeMap<u64, Timestamp>,
+    pub(crate) late_sends: BTreeMap<u64, Timestamp>,
     /// The steps of which an overtaken rewind got an undo call out, until a person has looked.
     pub(crate) stale_undos: BTreeSet<u64>,
     /// The reads that were charged before they were sent, and have no outcome yet.
     pub(crate) open_reads: BTreeMap<u64, OpenRead>,
-    pub(crate) approvals: Unused,
+    pub(crate) approvals: OpenApprovals,
     /// The last plan, until the event in the same commit that says what came of it.
     planned: Option<PlanCreated>,
     tallies: Vec<Tally>,
@@ -144,7 +144,10 @@ impl State {
                 self.use_servers(resumed.servers);
             }
             Event::SessionFenced(_) => self.fenced = true,
-            Event::SessionReopened(_) => (self.fenced, self.rewind_held_until) = (false, None),
+            Event::SessionReopened(_) => {
+                self.fenced = false;
+                self.rewind_held_until = None;
+            }
             Event::SessionClosed(_) => self.closed = true,
 
             Event::PlanCreated(plan) => self.planned = Some(plan),
@@ -163,7 +166,8 @@ impl State {
                 self.use_up(intent.approval_id.as_ref());
                 if let Some((step, plan)) = step.zip(self.planned.take()) {
                     self.usage.charge(&plan.effects);
-                    (self.last_mutation, self.last_mutation_at) = (step, Some(at));
+                    self.last_mutation = step;
+                    self.last_mutation_at = Some(at);
                     if let Some(used) = self.servers.last_mut() {
                         used.last_mutation = step;
                     }
@@ -197,7 +201,9 @@ impl State {
             Event::CompensationRegistered(undo) => self.reversible += u64::from(undo.reversible),
             Event::StepCommitted(_) => {
                 self.committed += 1;
-                self.settle(step).iter().for_each(|open| self.usage.train(&open.tool, &open.effects));
+                if let Some(open) = &self.settle(step) {
+                    self.usage.train(&open.tool, &open.effects);
+                }
             }
             Event::StepFailed(_) => {
                 self.planned = None;
@@ -208,7 +214,9 @@ impl State {
             }
             Event::StepIndeterminate(doubt) => {
                 let reopened = step.and_then(|step| self.dismissed.remove(&step));
-                reopened.iter().for_each(|open| self.usage.charge(&open.effects));
+                if let Some(open) = &reopened {
+                    self.usage.charge(&open.effects);
+                }
                 if let Some(open) = reopened.or_else(|| self.settle(step)) {
                     let tool_error = doubt.tool_error;
                     let running_until = open.quiet_at.max(doubt.running_until.unwrap_or_default());
@@ -235,7 +243,8 @@ impl State {
             }
 
             Event::RewindRequested(requested) => {
-                (self.rewinds, self.rewind_held_until) = (self.rewinds + 1, Some(requested.held_until))
+                self.rewinds += 1;
+                self.rewind_held_until = Some(requested.held_until);
             }
             Event::RewindContinued(continued) => self.rewind_held_until = Some(continued.held_until),
             Event::CompensationStarted(started) => {
@@ -260,7 +269,7 @@ impl State {
             Event::CompensationReviewed(_) => drop(self.stale_undos.remove(&step.unwrap_or(0))),
             Event::StepCompensated(_) => {
                 self.compensated += 1;
-                self.strays.remove(&step.unwrap_or(0));
+                self.late_sends.remove(&step.unwrap_or(0));
                 self.settle_undo(step, |_| true);
             }
             Event::RewindCompleted(_) => self.rewind_held_until = None,
@@ -310,7 +319,7 @@ impl State {
 
     fn stray(&mut self, sending: Option<(u64, Timestamp)>) {
         if let Some((step, until)) = sending {
-            self.strays.entry(step).and_modify(|known| *known = until.max(*known)).or_insert(until);
+            self.late_sends.entry(step).and_modify(|known| *known = until.max(*known)).or_insert(until);
         }
     }
 

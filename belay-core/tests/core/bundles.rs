@@ -76,9 +76,12 @@ fn forged(change: impl FnOnce(&mut Vec<Value>)) -> Value {
 
 #[test]
 fn python_belays_bundles_verify_however_they_were_saved() {
-    let escape = |c: char| match c.is_ascii() {
-        true => c.to_string(),
-        false => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")).collect(),
+    let escape = |c: char| {
+        if c.is_ascii() {
+            c.to_string()
+        } else {
+            c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")).collect()
+        }
     };
     for (bundle, count, agent) in [(SHOP, 45, "shop-bot"), (EDGE, 3, "añá")] {
         for (name, text) in [
@@ -163,7 +166,8 @@ fn a_forgers_own_key_passes_only_where_none_is_trusted() {
 fn a_signature_that_fits_every_message_is_refused() {
     let mut bundle = shop();
     let identity = format!("01{}", "0".repeat(62));
-    (bundle["public_key"], bundle["signature"]) = (json!(identity), json!(identity + &"0".repeat(64)));
+    bundle["public_key"] = json!(identity);
+    bundle["signature"] = json!(identity + &"0".repeat(64));
     assert_eq!(stage(&bundle, None), Some(Check::Signature));
 }
 
@@ -185,7 +189,8 @@ fn another_writers_keys_and_types_are_only_data() {
         events[6]["payload"]["result"] = json!({ "blob": 1, "$serde_json::private::RawValue": "x" });
         events[8]["vendor"] = json!({ "trace": [1, 2] });
         let mut note = events[8].clone();
-        (note["type"], note["payload"]) = (json!("vendor_note"), json!({ "blob": "text", "state": 3 }));
+        note["type"] = json!("vendor_note");
+        note["payload"] = json!({ "blob": "text", "state": 3 });
         events.push(note);
     });
     let found = verify(bundle.to_string().as_bytes(), None).unwrap();

@@ -14,6 +14,7 @@ mod caps;
 mod definitions;
 mod errors;
 mod host;
+mod layers;
 mod limits;
 mod loading;
 mod published;

@@ -112,7 +112,8 @@ impl Contract {
         }
         let mut contract = Self::build(path, document)?;
         contract.source.sha256 = sha256(text.as_bytes());
-        (contract.source.variables, contract.source.warnings) = (expansion.values, warnings);
+        contract.source.variables = expansion.values;
+        contract.source.warnings = warnings;
         Ok(contract)
     }
 

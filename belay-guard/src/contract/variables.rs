@@ -24,7 +24,8 @@ pub(super) fn expand(document: &mut Node, variable: &dyn Fn(&str) -> Option<Stri
             expanded += before;
             if !is_variable(name) {
                 found.lookalikes.push(line);
-                (expanded, rest) = (expanded + "${", opened);
+                expanded = expanded + "${";
+                rest = opened;
                 continue;
             }
             let value = variable(name).or_else(|| default.map(String::from)).ok_or_else(|| {
@@ -32,7 +33,8 @@ pub(super) fn expand(document: &mut Node, variable: &dyn Fn(&str) -> Option<Stri
                     "the variable {name} is not set; set it, or give a default as in `${{{name}:-value}}`"
                 ))
             })?;
-            (expanded, rest) = (expanded + &value, after);
+            expanded = expanded + &value;
+            rest = after;
             found.values.insert(name.into(), value);
         }
         *text = expanded + rest;

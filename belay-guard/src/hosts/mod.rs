@@ -193,11 +193,13 @@ impl HostSnapshot {
         after.servers.retain(|name, _| before.servers.contains_key(name));
         let host_controls_changed = before.controls != after.controls;
         if !host_controls_changed {
-            (before.controls, after.controls) = Default::default();
+            before.controls = Default::default();
+            after.controls = Default::default();
         }
         if self.digests.is_none() {
             let scheme = Scheme::fresh()?;
-            (before, after) = (before.hidden(&scheme)?, after.hidden(&scheme)?);
+            before = before.hidden(&scheme)?;
+            after = after.hidden(&scheme)?;
         }
         let changed = before.servers.into_iter().zip(after.servers.into_values());
         let changed_servers: BTreeMap<_, _> =

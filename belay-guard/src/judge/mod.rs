@@ -98,7 +98,8 @@ pub(crate) fn findings<'a>(contract: &'a Contract, checks: &[Check<'a>], seen: &
     let (mut findings, mut ids) = (Vec::new(), Ids(checks.iter().map(|check| check.id.clone()).collect()));
     for check in checks {
         let mut finding = judge.rule(&check.facts).into_finding(check.id.clone(), check.category);
-        (finding.tool, finding.identity) = (check.tool.map(Into::into), check.identity.map(Into::into));
+        finding.tool = check.tool.map(Into::into);
+        finding.identity = check.identity.map(Into::into);
         finding.line = Some(check.line);
         let evidence: &[_] = match &check.facts {
             Facts::Inventory(listings) if listings.tools().is_some() => &[("inventory", crate::recorder::INVENTORY)],
@@ -113,7 +114,8 @@ pub(crate) fn findings<'a>(contract: &'a Contract, checks: &[Check<'a>], seen: &
         for call in check.facts.side_calls() {
             let Some(ruling) = judge.effects(call).finding(call.tool) else { continue };
             let mut finding = ruling.into_finding(ids.claim(format!("{}-EFFECTS", call.id)), "runtime_behaviour");
-            (finding.tool, finding.identity) = (Some(call.tool.into()), Some(call.identity.into()));
+            finding.tool = Some(call.tool.into());
+            finding.identity = Some(call.identity.into());
             finding.line = Some(contract.line(&["tools", call.tool]));
             finding.evidence.insert(TRACE.0.into(), TRACE.1.into());
             findings.push(finding);
@@ -245,7 +247,9 @@ impl Ruling {
         let mut finding = Finding::new(id, category, self.title, self.status);
         finding.severity = self.severity.unwrap_or(finding.severity);
         finding.remediation = Some(self.remedy).filter(|remedy| !remedy.is_empty()).map(Into::into);
-        (finding.expected, finding.observed, finding.observation) = (self.expected, self.observed, self.observation);
+        finding.expected = self.expected;
+        finding.observed = self.observed;
+        finding.observation = self.observation;
         finding
     }
 }

@@ -161,7 +161,8 @@ fn noted<T>(result: Result<T>, faults: &mut Vec<Error>) -> Option<T> {
 /// Is sent whatever the least severity is: a monitor that has gone blind would otherwise look like good news.
 fn broken(cause: String) -> Finding {
     let mut finding = Finding::new("MONITOR-001", "monitor", "The contract could not be run", Status::Error);
-    (finding.severity, finding.observed) = (Severity::High, cause.into());
+    finding.severity = Severity::High;
+    finding.observed = cause.into();
     finding.remediation = Some("Mend what `observed` names. Until then nothing is tested.".into());
     finding
 }

@@ -49,9 +49,10 @@ impl<'a> Prober<'a> {
         for (name, tool) in contract.tools.iter().filter(|(_, tool)| !tool.claims().is_empty()) {
             let check =
                 self.check(&["BEHAVIOUR", name], "runtime_behaviour", &["tools", name], Some((name, tool.caller())));
-            checks.push(match contract.observers.is_empty() && tool.caller().is_some() {
-                true => check.with(Facts::NoObservers),
-                false => self.with_call(check, &tool.probe_arguments, Facts::Behaviour).await,
+            checks.push(if contract.observers.is_empty() && tool.caller().is_some() {
+                check.with(Facts::NoObservers)
+            } else {
+                self.with_call(check, &tool.probe_arguments, Facts::Behaviour).await
             });
         }
         for (name, tool) in &contract.tools {

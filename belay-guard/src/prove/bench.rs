@@ -105,9 +105,10 @@ impl<'a> Bench<'a> {
             // With no undo to make, the last reads still stand.
             let world = if own.is_some() { self.look().await? } else { self.world.clone() };
             // What changes by itself will do so again, if it is given as long.
-            let later = match world == step.before {
-                true => None,
-                false => Some(self.look_after(started.elapsed().min(self.prover.timeout)).await?),
+            let later = if world == step.before {
+                None
+            } else {
+                Some(self.look_after(started.elapsed().min(self.prover.timeout)).await?)
             };
             step.undone = Some(Undone { world, complaint, later });
             if step.fault().is_some() {

@@ -9,7 +9,7 @@ use belay::Reversibility;
 
 use super::bench::Bench;
 use super::difference::{Difference, between};
-use super::judge::{Fault, Trial};
+use super::judge::{Trial, TrialFailure};
 use super::proof::{Refutation, Shown};
 use super::samples::Scene;
 use super::schedule::schedule;
@@ -65,14 +65,18 @@ impl<'a> Campaign<'a> {
                 let sample = &samples[sequence[at]];
                 match fault {
                     // Its contract does not promise an undo for every call.
-                    Fault::NoUndo(_) if sample.claim == Some(Reversibility::Conditional) => drop(sequence.remove(at)),
-                    Fault::NoUndo(reason) => {
+                    TrialFailure::NoUndo(_) if sample.claim == Some(Reversibility::Conditional) => {
+                        drop(sequence.remove(at))
+                    }
+                    TrialFailure::NoUndo(reason) => {
                         self.tally
                             .doubt(&sample.contract, format!("Belay said that it could not undo a call: {reason}"));
                     }
-                    Fault::Doubt(reason) => self.tally.doubt(&sample.contract, reason),
-                    Fault::Unstable(earlier, later) => return Err(unstable(self.prover, self.scene, earlier, later)),
-                    Fault::Refuted { .. } => self.pursue(&sample.contract, &sequence, &trial).await?,
+                    TrialFailure::Doubt(reason) => self.tally.doubt(&sample.contract, reason),
+                    TrialFailure::Unstable(earlier, later) => {
+                        return Err(unstable(self.prover, self.scene, earlier, later));
+                    }
+                    TrialFailure::Refuted { .. } => self.pursue(&sample.contract, &sequence, &trial).await?,
                 }
             }
         }
@@ -115,7 +119,7 @@ impl<'a> Campaign<'a> {
 
     /// A contract whose undo has been seen to fail is not proven, whichever failure was being looked into.
     fn note_others(&mut self, contract: &str, sequence: &[usize], trial: &Trial) {
-        let Some((at, Fault::Refuted { .. })) = trial.fault() else { return };
+        let Some((at, TrialFailure::Refuted { .. })) = trial.fault() else { return };
         let other = &self.scene.samples[sequence[at]].contract;
         if other != contract {
             self.tally.doubt(other, format!("its undo failed while a failure of `{contract}` was looked into"));
@@ -123,7 +127,7 @@ impl<'a> Campaign<'a> {
     }
 
     fn refutation(&self, contract: &str, sequence: &[usize], trial: &Trial) -> Option<Refutation> {
-        let (at, Fault::Refuted { before, after, complaint }) = trial.fault()? else { return None };
+        let (at, TrialFailure::Refuted { before, after, complaint }) = trial.fault()? else { return None };
         let shown = |&sample: &usize| {
             let call = &self.scene.samples[sample].call;
             let args = self.prover.showing().map(|redactor| redactor.value(&call.args.clone().into()));

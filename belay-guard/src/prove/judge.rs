@@ -44,7 +44,7 @@ pub(super) struct Undone {
 
 /// Why a trial has left a world that cannot be used again.
 #[derive(Debug)]
-pub(super) enum Fault<'a> {
+pub(super) enum TrialFailure<'a> {
     /// The undo of this step did not bring back the world from before it.
     Refuted {
         before: &'a View,
@@ -61,9 +61,9 @@ pub(super) enum Fault<'a> {
 impl Trial {
     /// Returns the position of the step at fault. Each undo is held to the world just before its own call,
     /// and newer steps are undone first, so no step answers for what another has left.
-    pub(super) fn fault(&self) -> Option<(usize, Fault<'_>)> {
+    pub(super) fn fault(&self) -> Option<(usize, TrialFailure<'_>)> {
         match &self.broke {
-            Some((at, cause)) => Some((*at, Fault::Doubt(cause.clone()))),
+            Some((at, cause)) => Some((*at, TrialFailure::Doubt(cause.clone()))),
             None => self.steps.iter().enumerate().rev().find_map(|(at, step)| Some((at, step.fault()?))),
         }
     }
@@ -75,19 +75,21 @@ impl Step {
         matches!(self.called, Called::Ran) && self.undone.is_some() && self.fault().is_none()
     }
 
-    pub(super) fn fault(&self) -> Option<Fault<'_>> {
+    pub(super) fn fault(&self) -> Option<TrialFailure<'_>> {
         match (&self.called, &self.undone) {
-            (Called::NoUndo(reason), _) => Some(Fault::NoUndo(reason)),
-            (Called::Unknown(reason), _) => Some(Fault::Doubt(format!("a call had no known outcome: {reason}"))),
+            (Called::NoUndo(reason), _) => Some(TrialFailure::NoUndo(reason)),
+            (Called::Unknown(reason), _) => Some(TrialFailure::Doubt(format!("a call had no known outcome: {reason}"))),
             (_, None) => None,
             (_, Some(Undone { world, later: Some(later), .. })) if later != world => {
-                Some(Fault::Unstable(world, later))
+                Some(TrialFailure::Unstable(world, later))
             }
             (_, Some(Undone { world, complaint, .. })) if *world != self.before => {
-                Some(Fault::Refuted { before: &self.before, after: world, complaint: complaint.as_deref() })
+                Some(TrialFailure::Refuted { before: &self.before, after: world, complaint: complaint.as_deref() })
             }
             (_, Some(Undone { complaint, .. })) => complaint.as_ref().map(|said| {
-                Fault::Doubt(format!("the reads came back, but the rewind said `{said}`; add a read that shows why"))
+                TrialFailure::Doubt(format!(
+                    "the reads came back, but the rewind said `{said}`; add a read that shows why"
+                ))
             }),
         }
     }

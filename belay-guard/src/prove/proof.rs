@@ -95,7 +95,8 @@ impl Proof {
             None => (format!("stdio:{}", Path::new(server).file_name().unwrap_or_default().display()), "stdio"),
         };
         let mut report = Report::begin(&directory, target, transport, contracts.display().to_string());
-        (report.command, report.started_at) = ("belay prove", self.started_at);
+        report.command = "belay prove";
+        report.started_at = self.started_at;
         report.notes.push(self.settings.clone());
         for judged in &self.contracts {
             match judged.status {

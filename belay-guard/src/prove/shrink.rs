@@ -25,7 +25,8 @@ impl Shrinker {
     }
 
     pub(super) fn failed(&mut self, candidate: Vec<usize>, at: usize) {
-        (self.best, self.at) = (candidate, at);
+        self.best = candidate;
+        self.at = at;
     }
 
     /// Says whether leaving out any one call is known to hide the fault.

@@ -125,11 +125,10 @@ fn is_bare(command: &Path) -> bool {
 }
 
 fn find(command: &Path) -> Result<PathBuf, String> {
-    let candidates = match is_bare(command) {
-        true => {
-            std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).map(|dir| dir.join(command)).collect()
-        }
-        false => vec![command.to_owned()],
+    let candidates = if is_bare(command) {
+        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).map(|dir| dir.join(command)).collect()
+    } else {
+        vec![command.to_owned()]
     };
     let spellings = candidates.into_iter().flat_map(|path| {
         let endings = if cfg!(windows) { &["exe", "cmd"][..] } else { &[] };

@@ -97,9 +97,10 @@ fn folder() -> io::Result<PathBuf> {
     let folder = std::env::temp_dir().join(format!("belay-guard-{user}"));
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
     let found = fs::symlink_metadata(&folder)?;
-    match found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0 {
-        true => Ok(folder),
-        false => Err(io::Error::other(format!("others can write to {}", folder.display()))),
+    if found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0 {
+        Ok(folder)
+    } else {
+        Err(io::Error::other(format!("others can write to {}", folder.display())))
     }
 }
 

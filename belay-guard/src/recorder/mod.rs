@@ -33,7 +33,8 @@ impl<'a> Recorder<'a> {
         let mut history = History::open(database).await?;
         let directory = RunDirectory::create(output, Redactor::of(contract))?;
         let mut report = Report::begin(&directory, server.target(), server.transport.name(), path);
-        (report.name, report.notes) = (server.name.clone(), contract.warnings().into());
+        report.name = server.name.clone();
+        report.notes = contract.warnings().into();
         history.begin(&report, &contract.source.sha256).await?;
         Ok(Self { contract, lab_mode, history, directory, report })
     }

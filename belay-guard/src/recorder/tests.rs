@@ -66,9 +66,13 @@ impl Lab {
 
 fn finding(id: &str, status: Status, text: &str) -> Finding {
     let mut finding = Finding::new(id, "authorization", text, status);
-    (finding.expected, finding.observed) = (json!(text), json!({ "events": [{ text: text }] }));
-    (finding.remediation, finding.observation, finding.line) = (Some(text.into()), Coverage::Complete, Some(13));
-    (finding.tool, finding.identity) = (Some("fire".into()), Some("potter".into()));
+    finding.expected = json!(text);
+    finding.observed = json!({ "events": [{ text: text }] });
+    finding.remediation = Some(text.into());
+    finding.observation = Coverage::Complete;
+    finding.line = Some(13);
+    finding.tool = Some("fire".into());
+    finding.identity = Some("potter".into());
     finding
 }
 
@@ -138,7 +142,8 @@ async fn sarif_points_at_the_contract_and_tells_inconclusive_from_failed() {
 async fn a_servers_text_stays_text_on_the_page_and_each_mark_leads_to_its_finding() {
     let lab = Lab::new();
     let mut hostile = finding(HOSTILE, Failed, HOSTILE);
-    (hostile.tool, hostile.identity) = (Some(HOSTILE.into()), Some(HOSTILE.into()));
+    hostile.tool = Some(HOSTILE.into());
+    hostile.identity = Some(HOSTILE.into());
     let run = lab.record(CONTRACT, "t", vec![finding("OK", Passed, "fine"), hostile], None).await;
     // But for its doctype and its void elements, the page is XML, so an XML reader can say what is an element.
     let page = read(&run.directory, "index.html");

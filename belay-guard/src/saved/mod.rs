@@ -100,10 +100,12 @@ fn comparability(reference: &Run, candidate: &Run) -> Value {
     let named = Some(SERVER_NAME).filter(|name| !is_unknown(name));
     let decisive = || SUBJECT.into_iter().chain(CONTEXT).chain(named);
     let reasons: BTreeSet<_> = decisive().filter(differs).collect();
-    let state = match reasons.iter().any(|name| !CONTEXT.contains(name) || is_unknown(name)) {
-        true => "unsupported",
-        false if reasons.is_empty() => "comparable",
-        false => "changed_context",
+    let state = if reasons.iter().any(|name| !CONTEXT.contains(name) || is_unknown(name)) {
+        "unsupported"
+    } else if reasons.is_empty() {
+        "comparable"
+    } else {
+        "changed_context"
     };
     json!({
         "state": state,

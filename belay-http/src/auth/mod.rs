@@ -117,7 +117,8 @@ impl Auth {
         }
         // The claims are judged here, by one reading of the clock.
         let mut signature_only = Validation::new(*algorithm);
-        (signature_only.validate_exp, signature_only.validate_aud) = (false, false);
+        signature_only.validate_exp = false;
+        signature_only.validate_aud = false;
         let token = jsonwebtoken::decode::<Claims>(token, key, &signature_only)
             .map_err(|_| "the signature is wrong, or a claim is missing or of the wrong type")?;
         self.0.claims.judge(token.claims, now())

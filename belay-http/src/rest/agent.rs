@@ -4,9 +4,9 @@ use axum::http::StatusCode;
 use belay::{Call, Code, Error, LoggedStep, Outcome, Plan, PlanId, RecordedCall, SessionId, SessionName, Value};
 use serde::Deserialize;
 
-use super::answer::{self, Answer, Fault, Fields};
-use super::door::Asked;
+use super::answer::{self, Answer, ApiError, Fields};
 use super::idempotency;
+use super::middleware::ApiRequest;
 
 /// How many entries a list has at most.
 pub(super) const LISTED_MAX: usize = 1_000;
@@ -40,9 +40,9 @@ struct ReplayBody {
 #[serde(deny_unknown_fields)]
 pub(super) struct NoBody {}
 
-impl Asked {
+impl ApiRequest {
     /// For the routes whose path names no session.
-    pub(super) fn session_header(&self) -> Result<SessionName, Fault> {
+    pub(super) fn session_header(&self) -> Result<SessionName, ApiError> {
         let named =
             self.parts.headers.get("belay-session").map(|name| String::from_utf8_lossy(name.as_bytes()).parse());
         Ok(named.transpose()?.unwrap_or_default())
@@ -60,7 +60,7 @@ impl Asked {
     }
 
     /// A host may give one request id to the calls of several principals.
-    async fn own_calls(&mut self) -> Result<Vec<RecordedCall>, Fault> {
+    async fn own_calls(&mut self) -> Result<Vec<RecordedCall>, ApiError> {
         self.count()?;
         let mut calls = self.operator().inspect(&self.named().await?).await?;
         calls.retain(|call| call.principal == self.caller.name());
@@ -68,36 +68,36 @@ impl Asked {
     }
 }
 
-fn unrecorded() -> Fault {
-    Fault::invalid("no call is on record under that request id; check it").with_status(StatusCode::NOT_FOUND)
+fn unrecorded() -> ApiError {
+    ApiError::invalid("no call is on record under that request id; check it").with_status(StatusCode::NOT_FOUND)
 }
 
-pub(super) fn found(calls: Vec<RecordedCall>) -> Result<Answer, Fault> {
+pub(super) fn found(calls: Vec<RecordedCall>) -> Result<Answer, ApiError> {
     if calls.is_empty() { Err(unrecorded()) } else { Ok(Answer::of("calls", calls)) }
 }
 
-pub(super) async fn tools(asked: Asked) -> Result<Answer, Fault> {
+pub(super) async fn tools(asked: ApiRequest) -> Result<Answer, ApiError> {
     asked.count()?;
     Ok(Answer::of("tools", asked.rest.sessions.tools(&asked.caller).await?))
 }
 
-pub(super) async fn start(asked: Asked) -> Result<Answer, Fault> {
+pub(super) async fn start(asked: ApiRequest) -> Result<Answer, ApiError> {
     asked.count()?;
     let NoBody {} = asked.body()?;
     Ok(Answer::of("session_id", asked.rest.sessions.start(&asked.caller).await?).created())
 }
 
-pub(super) async fn session(mut asked: Asked) -> Result<Answer, Fault> {
+pub(super) async fn session(mut asked: ApiRequest) -> Result<Answer, ApiError> {
     asked.count()?;
     let name = asked.named().await?;
     describe(&asked, &asked.rest.sessions.id(&asked.caller, &name).await?, conceal).await
 }
 
 pub(super) async fn describe(
-    asked: &Asked,
+    asked: &ApiRequest,
     id: &SessionId,
     show: fn(&mut LoggedStep) -> bool,
-) -> Result<Answer, Fault> {
+) -> Result<Answer, ApiError> {
     let (summary, mut log) = (asked.operator().summary(id).await?, asked.operator().log(id).await?);
     log.drain(..log.len().saturating_sub(LISTED_MAX));
     for step in &mut log {
@@ -115,13 +115,13 @@ fn conceal(step: &mut LoggedStep) -> bool {
     is_barred
 }
 
-pub(super) async fn close(mut asked: Asked) -> Result<Answer, Fault> {
+pub(super) async fn close(mut asked: ApiRequest) -> Result<Answer, ApiError> {
     asked.count()?;
     let (name, NoBody {}) = (asked.named().await?, asked.body()?);
     Ok(Answer::of("session_id", asked.rest.sessions.close(&asked.caller, &name).await?))
 }
 
-pub(super) async fn call(mut asked: Asked) -> Result<Answer, Fault> {
+pub(super) async fn call(mut asked: ApiRequest) -> Result<Answer, ApiError> {
     let (name, CallBody { tool, arguments, idempotency_key, plan }) = (asked.named().await?, asked.body()?);
     let key = idempotency::key(&asked.parts.headers, idempotency_key)?;
     let call = key.into_iter().fold(Call::new(&tool, arguments.into()), Call::idempotency_key);
@@ -129,21 +129,21 @@ pub(super) async fn call(mut asked: Asked) -> Result<Answer, Fault> {
     with_tool(answer::of_call(outcome, &session), &tool)
 }
 
-pub(super) fn with_tool(answer: Result<Answer, Fault>, tool: &str) -> Result<Answer, Fault> {
+pub(super) fn with_tool(answer: Result<Answer, ApiError>, tool: &str) -> Result<Answer, ApiError> {
     answer.map(|answer| answer.and("tool", tool)).map_err(|mut fault| {
         fault.0.beside.insert("tool".into(), Value::from(tool));
         fault
     })
 }
 
-pub(super) async fn plan(mut asked: Asked) -> Result<Answer, Fault> {
+pub(super) async fn plan(mut asked: ApiRequest) -> Result<Answer, ApiError> {
     let (name, PlanBody { tool, arguments }) = (asked.named().await?, asked.body()?);
     let (plan, session) = asked.plan(&name, Call::new(tool, arguments.into())).await?;
     Ok(Answer::of("plan", plan).and("session_id", session.id()).created())
 }
 
 /// It leaves out the plan and the snapshots, which may hold what the caller could not read itself.
-pub(super) async fn approval(mut asked: Asked) -> Result<Answer, Fault> {
+pub(super) async fn approval(mut asked: ApiRequest) -> Result<Answer, ApiError> {
     asked.count()?;
     let none = || Error::new(Code::ApprovalNotFound, "this principal has asked for no such approval; check its id");
     let approval = match asked.operator().approval(&asked.named().await?).await {
@@ -156,7 +156,7 @@ pub(super) async fn approval(mut asked: Asked) -> Result<Answer, Fault> {
         .and("expires_at", approval.plan.expires_at))
 }
 
-pub(super) async fn request(mut asked: Asked) -> Result<Answer, Fault> {
+pub(super) async fn request(mut asked: ApiRequest) -> Result<Answer, ApiError> {
     let mut calls = asked.own_calls().await?;
     for call in &mut calls {
         call.access_rule = None;
@@ -167,13 +167,13 @@ pub(super) async fn request(mut asked: Asked) -> Result<Answer, Fault> {
     found(calls)
 }
 
-pub(super) async fn replay(mut asked: Asked) -> Result<Answer, Fault> {
+pub(super) async fn replay(mut asked: ApiRequest) -> Result<Answer, ApiError> {
     let (name, ReplayBody { dry_run }) = (asked.session_header()?, asked.body()?);
     let recorded = &asked.own_calls().await?.pop().ok_or_else(unrecorded)?;
     if recorded.call.code == Some(Code::AuthorizationFailed) {
         return Err(Error::new(Code::ReplayUnsafe, "that call was never sent; make a new one if it is wanted").into());
     }
-    let Asked { rest, caller, id, .. } = &asked;
+    let ApiRequest { rest, caller, id, .. } = &asked;
     if dry_run {
         let refusal = rest.sessions.with(caller, &name, |it| async move { it.replay_dry_run(recorded).await }).await?;
         return refusal.map_or_else(|| Ok(Answer::of("can_execute", true)), |problem| Err(Error::from(problem).into()));

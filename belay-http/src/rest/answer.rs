@@ -18,7 +18,7 @@ pub(super) enum Answer {
     Raw(Response),
 }
 
-pub(super) struct Fault(pub(super) Box<Failure>);
+pub(super) struct ApiError(pub(super) Box<Failure>);
 
 pub(super) struct Failure {
     pub(super) status: StatusCode,
@@ -60,11 +60,11 @@ impl Answer {
 }
 
 /// Only a call that ran is a success: a client that sees 2xx may take it for done.
-pub(super) fn of_call(mut outcome: belay::Outcome, session: &SessionId) -> Result<Answer, Fault> {
+pub(super) fn of_call(mut outcome: belay::Outcome, session: &SessionId) -> Result<Answer, ApiError> {
     use belay::Outcome::{Done, Failed, Pending, Refused, Unknown};
     // Taken out first, so that a large result is not copied.
     let result = if let Done(done) = &mut outcome { done.result.take() } else { Value::Null };
-    let Value::Object(mut facts) = outcome.to_json() else { return Err(Fault::invalid("the outcome has no form")) };
+    let Value::Object(mut facts) = outcome.to_json() else { return Err(ApiError::invalid("the outcome has no form")) };
     let mut beside = Fields::from_iter([("session_id".into(), json!(session))]);
     beside.extend(facts.remove_entry("step").filter(|(_, step)| *step != 0));
     facts.remove("status");
@@ -82,10 +82,10 @@ pub(super) fn of_call(mut outcome: belay::Outcome, session: &SessionId) -> Resul
         }
     };
     facts.insert("outcome".into(), outcome.status().into());
-    Err(Fault(Box::new(Failure { status, code, error: facts, beside, closes: false })))
+    Err(ApiError(Box::new(Failure { status, code, error: facts, beside, closes: false })))
 }
 
-impl Fault {
+impl ApiError {
     pub(super) fn invalid(message: impl Into<String>) -> Self {
         Error::new(Code::InvalidRequest, message).into()
     }
@@ -96,7 +96,7 @@ impl Fault {
     }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for ApiError {
     fn from(cause: Error) -> Self {
         let (code, mut message) = (cause.code(), cause.to_string());
         if code == Code::StoreUnavailable || status(code) == StatusCode::INTERNAL_SERVER_ERROR {
@@ -121,7 +121,7 @@ impl Receipt {
         self.started.elapsed().as_micros() as f64 / 1_000.0
     }
 
-    pub(super) fn render(&self, answer: Result<Answer, Fault>) -> (Response, Outcome) {
+    pub(super) fn render(&self, answer: Result<Answer, ApiError>) -> (Response, Outcome) {
         let Failure { status, error, mut beside, closes, .. } = match answer {
             Ok(Answer::Json(status, fields)) => {
                 return (self.envelope(status, "success", fields), Outcome("success".into()));

@@ -11,13 +11,13 @@ use axum::response::IntoResponse as _;
 use belay::SessionId;
 use tokio_util::io::ReaderStream;
 
-use super::answer::{Answer, Fault};
-use super::door::Asked;
+use super::answer::{Answer, ApiError};
+use super::middleware::ApiRequest;
 
-pub(super) async fn export(mut asked: Asked) -> Result<Answer, Fault> {
+pub(super) async fn export(mut asked: ApiRequest) -> Result<Answer, ApiError> {
     let id: SessionId = asked.named().await?;
     let key = asked.rest.evidence_key.as_ref().ok_or_else(|| {
-        Fault::invalid("the service has no key to sign with; give it an `evidence_key`")
+        ApiError::invalid("the service has no key to sign with; give it an `evidence_key`")
             .with_status(StatusCode::NOT_IMPLEMENTED)
     })?;
     let folder = tempfile::tempdir().map_err(no_room)?;
@@ -34,16 +34,20 @@ fn pack(folder: &Path) -> io::Result<File> {
     let mut archive = tar::Builder::new(tempfile::tempfile()?);
     for entry in folder.read_dir()? {
         let entry = entry?;
-        match entry.file_type()?.is_dir() {
-            true => archive.append_dir_all(entry.file_name(), entry.path())?,
-            false => archive.append_path_with_name(entry.path(), entry.file_name())?,
+        if entry.file_type()?.is_dir() {
+            archive.append_dir_all(entry.file_name(), entry.path())?
+        } else {
+            archive.append_path_with_name(entry.path(), entry.file_name())?
         }
     }
     let mut file = archive.into_inner()?;
     file.rewind().map(|()| file)
 }
 
-fn no_room(error: io::Error) -> Fault {
-    Fault::invalid(format!("the bundle could not be packed ({}); check the service's temporary folder", error.kind()))
-        .with_status(StatusCode::INTERNAL_SERVER_ERROR)
+fn no_room(error: io::Error) -> ApiError {
+    ApiError::invalid(format!(
+        "the bundle could not be packed ({}); check the service's temporary folder",
+        error.kind()
+    ))
+    .with_status(StatusCode::INTERNAL_SERVER_ERROR)
 }

@@ -8,9 +8,9 @@ use belay::{Call, Code, Operation, Plan, PlanId, Reference, Value, Verdict, json
 use serde::Deserialize;
 
 use super::agent::with_tool;
-use super::answer::{self, Answer, Fault, Fields};
-use super::door::Asked;
+use super::answer::{self, Answer, ApiError, Fields};
 use super::idempotency;
+use super::middleware::ApiRequest;
 
 const KEY_BYTES_MAX: usize = 255;
 const TOKEN_BYTES: std::ops::RangeInclusive<usize> = 32..=256;
@@ -43,41 +43,41 @@ struct Confirmation {
     idempotency_key: Option<String>,
 }
 
-pub(super) async fn execute(asked: Asked) -> Result<Answer, Fault> {
+pub(super) async fn execute(asked: ApiRequest) -> Result<Answer, ApiError> {
     let Body { tool, arguments } = asked.body().map_err(unusable)?;
     let tool = reference(&tool)?;
     run(&asked, &tool, Call::new(&tool, arguments.into()), Operation::Read).await
 }
 
-pub(super) async fn confirm(asked: Asked) -> Result<Answer, Fault> {
+pub(super) async fn confirm(asked: ApiRequest) -> Result<Answer, ApiError> {
     let Confirmation { tool, arguments, confirmation_token: token, idempotency_key } =
         asked.body().map_err(unusable)?;
     let key = idempotency::key(&asked.parts.headers, idempotency_key)?.ok_or_else(|| {
-        Fault::invalid("there is no idempotency key; send `idempotency_key`, or the `Idempotency-Key` header")
+        ApiError::invalid("there is no idempotency key; send `idempotency_key`, or the `Idempotency-Key` header")
     })?;
     let (tool, is_end) = (reference(&tool)?, |c: char| c.is_ascii_alphanumeric());
     let is_key = key.len() <= KEY_BYTES_MAX && key.chars().all(|c| is_end(c) || "._:-".contains(c));
     if !(is_key && key.starts_with(is_end) && key.ends_with(is_end)) {
-        return Err(Fault::invalid(
+        return Err(ApiError::invalid(
             "the idempotency key is unusable; use 1 to 255 of `A-Za-z0-9._:-`, with a letter or digit at each end",
         ));
     }
     if !(token.is_ascii() && TOKEN_BYTES.contains(&token.len())) {
-        return Err(Fault::invalid("the confirmation token is unusable; send the one that the preview gave"));
+        return Err(ApiError::invalid("the confirmation token is unusable; send the one that the preview gave"));
     }
     // A key that is claimed is answered whatever the token, so one that is no id stands as one that was never issued.
     let plan = token.parse::<PlanId>().or_else(|_| "unissued".parse())?;
     run(&asked, &tool, Call::new(&tool, arguments.into()).idempotency_key(key).plan(plan), Operation::Mutation).await
 }
 
-async fn run(asked: &Asked, tool: &str, call: Call, operation: Operation) -> Result<Answer, Fault> {
-    let governed = asked.govern(&asked.session_header()?, call.only(operation)).await.map_err(Fault::from);
+async fn run(asked: &ApiRequest, tool: &str, call: Call, operation: Operation) -> Result<Answer, ApiError> {
+    let governed = asked.govern(&asked.session_header()?, call.only(operation)).await.map_err(ApiError::from);
     let answer = governed.and_then(|(outcome, session)| answer::of_call(outcome, &session));
     let answer = answer.map(|answer| answer.and("execution_id", &asked.id));
     with_tool(answer.map_err(|fault| restate(fault, asked, operation)), tool)
 }
 
-pub(super) async fn preview(asked: Asked) -> Result<Answer, Fault> {
+pub(super) async fn preview(asked: ApiRequest) -> Result<Answer, ApiError> {
     let Body { tool, arguments } = asked.body().map_err(unusable)?;
     let tool = reference(&tool)?;
     let planned =
@@ -110,7 +110,7 @@ fn show(plan: Plan, fingerprint: Option<Digest>) -> Value {
     })
 }
 
-fn reference(tool: &Fields) -> Result<String, Fault> {
+fn reference(tool: &Fields) -> Result<String, ApiError> {
     let parts = ["namespace", "name", "version"].map(|part| tool.get(part).and_then(Value::as_str));
     let text = match parts {
         [Some(namespace), Some(name), Some(version)]
@@ -120,15 +120,16 @@ fn reference(tool: &Fields) -> Result<String, Fault> {
         }
         _ => None,
     };
-    text.filter(|text| text.parse::<Reference>().is_ok())
-        .ok_or_else(|| Fault::invalid("`tool` is unusable; give its `namespace`, its `name` and one exact `version`"))
+    text.filter(|text| text.parse::<Reference>().is_ok()).ok_or_else(|| {
+        ApiError::invalid("`tool` is unusable; give its `namespace`, its `name` and one exact `version`")
+    })
 }
 
-fn unusable(_: Fault) -> Fault {
-    Fault::invalid("the body is not strict JSON with exactly the fields of this route; /openapi.json has its form")
+fn unusable(_: ApiError) -> ApiError {
+    ApiError::invalid("the body is not strict JSON with exactly the fields of this route; /openapi.json has its form")
 }
 
-fn restate(mut fault: Fault, asked: &Asked, operation: Operation) -> Fault {
+fn restate(mut fault: ApiError, asked: &ApiRequest, operation: Operation) -> ApiError {
     let failure = &mut *fault.0;
     let outcome = failure.error.get("outcome").and_then(Value::as_str);
     let (renamed, message) = match failure.code {

@@ -5,19 +5,21 @@
 
 use axum::http::{HeaderMap, StatusCode};
 
-use super::answer::Fault;
+use super::answer::ApiError;
 
 /// Returns the key that a request gives in its header, its body or both.
-pub(super) fn key(headers: &HeaderMap, in_body: Option<String>) -> Result<Option<String>, Fault> {
+pub(super) fn key(headers: &HeaderMap, in_body: Option<String>) -> Result<Option<String>, ApiError> {
     let mut lines = headers.get_all("idempotency-key").iter();
     let Some(line) = lines.next() else { return Ok(in_body) };
     // To go on without the key would let a retry act twice.
     let (Some(key), None) = (line.to_str().ok().and_then(parse), lines.next()) else {
         let message = "the `Idempotency-Key` header is unusable; send one key of printable ASCII, such as \"order-1\"";
-        return Err(Fault::invalid(message).with_status(StatusCode::BAD_REQUEST));
+        return Err(ApiError::invalid(message).with_status(StatusCode::BAD_REQUEST));
     };
     if in_body.is_some_and(|in_body| in_body != key) {
-        return Err(Fault::invalid("the `Idempotency-Key` header and `idempotency_key` differ; send one of the two"));
+        return Err(ApiError::invalid(
+            "the `Idempotency-Key` header and `idempotency_key` differ; send one of the two",
+        ));
     }
     Ok(Some(key))
 }

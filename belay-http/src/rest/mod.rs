@@ -2,12 +2,12 @@
 
 mod agent;
 mod answer;
-mod door;
 mod evidence;
 mod gateway;
 mod idempotency;
+mod limiter;
+mod middleware;
 mod operator;
-mod room;
 mod routes;
 mod server;
 
@@ -18,7 +18,7 @@ use axum::Router;
 use belay::{Code, Error, Sessions, SigningKey};
 use tokio::net::TcpListener;
 
-use self::room::Room;
+use self::limiter::ConcurrencyLimiter;
 use crate::Auth;
 
 const BODY_BYTES_MAX: usize = 10_000_000;
@@ -46,8 +46,8 @@ pub struct Rest {
     evidence_key: Option<SigningKey>,
     metrics: Option<Metrics>,
     hosts_routes: Router,
-    room: Room,
-    operators_room: Room,
+    limiter: ConcurrencyLimiter,
+    operators_limiter: ConcurrencyLimiter,
 }
 
 struct Metrics {
@@ -67,8 +67,8 @@ impl Rest {
             evidence_key: None,
             metrics: None,
             hosts_routes: Router::new(),
-            room: Room::default(),
-            operators_room: Room::default(),
+            limiter: ConcurrencyLimiter::default(),
+            operators_limiter: ConcurrencyLimiter::default(),
         }
     }
 

@@ -12,8 +12,8 @@ use axum::routing::{MethodFilter, MethodRouter, get, on};
 use belay::Principal;
 use subtle::ConstantTimeEq as _;
 
-use super::answer::{Answer, Fault};
-use super::door::{self, Asked};
+use super::answer::{Answer, ApiError};
+use super::middleware::{self, ApiRequest};
 use super::{Rest, agent, evidence, gateway, operator};
 use crate::auth;
 
@@ -59,11 +59,11 @@ fn table() -> Vec<Route> {
     ]
 }
 
-fn route<F>(method: MethodFilter, path: &'static str, handle: fn(Asked) -> F) -> Route
+fn route<F>(method: MethodFilter, path: &'static str, handle: fn(ApiRequest) -> F) -> Route
 where
-    F: Future<Output = Result<Answer, Fault>> + Send + 'static,
+    F: Future<Output = Result<Answer, ApiError>> + Send + 'static,
 {
-    (path, on(method, move |State(rest), request: Request| door::enter(rest, path, request, handle)))
+    (path, on(method, move |State(rest), request: Request| middleware::enter(rest, path, request, handle)))
 }
 
 pub(super) fn router(mut rest: Rest) -> Router {
@@ -74,8 +74,9 @@ pub(super) fn router(mut rest: Rest) -> Router {
         own.method_not_allowed_fallback(async || astray(StatusCode::METHOD_NOT_ALLOWED).await).with_state(rest.clone());
     match hosts_routes.has_routes() {
         // Its fallback is left out, since that would not be behind the door.
-        true => own
-            .merge(hosts_routes.reset_fallback().route_layer(axum::middleware::from_fn_with_state(rest, door::guard))),
+        true => own.merge(
+            hosts_routes.reset_fallback().route_layer(axum::middleware::from_fn_with_state(rest, middleware::guard)),
+        ),
         false => own,
     }
 }
@@ -85,8 +86,8 @@ pub(super) async fn unknown() -> Response {
 }
 
 async fn astray(status: StatusCode) -> Response {
-    let fault = Fault::invalid("no route has that path and method; /openapi.json lists them").with_status(status);
-    door::observe("unknown".into(), async |_| Err(fault)).await
+    let fault = ApiError::invalid("no route has that path and method; /openapi.json lists them").with_status(status);
+    middleware::observe("unknown".into(), async |_| Err(fault)).await
 }
 
 /// Reads one record. Anyone may ask, so the answer says no more.
@@ -100,7 +101,7 @@ async fn metrics(State(rest): State<Arc<Rest>>, headers: HeaderMap) -> Response 
     let text = rest.metrics.as_ref().filter(|it| it.secret.as_bytes().ct_eq(given).into()).map(|it| (it.render)());
     let response =
         text.map(|text| ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response());
-    door::observe("/metrics".into(), async |_| Ok(Answer::Raw(response.ok_or_else(auth::unauthenticated)?))).await
+    middleware::observe("/metrics".into(), async |_| Ok(Answer::Raw(response.ok_or_else(auth::unauthenticated)?))).await
 }
 
 #[cfg(test)]

@@ -26,7 +26,7 @@ pub(super) async fn serve(
     stop: impl Future<Output = ()>,
     drain: impl Future<Output = ()>,
 ) {
-    let (mut stop, room, open) = (pin!(stop), Arc::new(Semaphore::new(CONNECTIONS_MAX)), GracefulShutdown::new());
+    let (mut stop, limiter, open) = (pin!(stop), Arc::new(Semaphore::new(CONNECTIONS_MAX)), GracefulShutdown::new());
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(HEAD_BYTES_MAX);
     loop {
@@ -35,7 +35,7 @@ pub(super) async fn serve(
             // This waits out a lack of file descriptors.
             accepted = Listener::accept(&mut listener) => accepted,
         };
-        let Ok(permit) = room.clone().try_acquire_owned() else { continue };
+        let Ok(permit) = limiter.clone().try_acquire_owned() else { continue };
         let _ = stream.set_nodelay(true);
         let connection =
             open.watch(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())));

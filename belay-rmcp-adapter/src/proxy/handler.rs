@@ -24,9 +24,9 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
 use super::REQUESTS_MAX;
-use super::audience::Audience;
+use super::client_subscriptions::ClientSubscriptions;
 use super::departures::ClientLeft;
-use super::relay::{Incoming, Outlet, Relay};
+use super::relay::{Incoming, NotificationSink, Relay};
 use crate::protocol::{LEGACY_NEWEST, MODERN, Note, Object, object};
 
 type Context = RequestContext<RoleServer>;
@@ -39,7 +39,7 @@ pub(super) struct Rounded(pub(super) String);
 /// rmcp makes one for each legacy session and each modern request.
 pub(super) struct Handler {
     relay: Arc<Relay>,
-    audience: Arc<Audience>,
+    client_subscriptions: Arc<ClientSubscriptions>,
     /// Shared by all handlers: one permit for each request in flight.
     room: Arc<Semaphore>,
     ended: CancellationToken,
@@ -48,7 +48,7 @@ pub(super) struct Handler {
 
 impl Handler {
     pub(super) fn new(relay: Arc<Relay>, room: Arc<Semaphore>, stop: &CancellationToken) -> Self {
-        Self { relay, audience: Arc::default(), room, ended: stop.child_token(), is_told: Once::new() }
+        Self { relay, client_subscriptions: Arc::default(), room, ended: stop.child_token(), is_told: Once::new() }
     }
 
     fn enter(&self) -> Result<SemaphorePermit<'_>, ErrorData> {
@@ -73,7 +73,7 @@ impl Handler {
             cancelled: context.ct.clone(),
             left: added.and_then(|added| added.get()).map(|ClientLeft(left)| left.clone()).unwrap_or_default(),
         };
-        self.relay.answer(request, &self.audience, &context.peer).await
+        self.relay.answer(request, &self.client_subscriptions, &context.peer).await
     }
 
     async fn typed<T: DeserializeOwned>(
@@ -91,7 +91,7 @@ impl Handler {
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         let mut info = self.relay.introduction();
-        let server = &self.relay.greeting.server;
+        let server = &self.relay.server_info.server;
         info.extend(object(json!({ "protocolVersion": LEGACY_NEWEST, "serverInfo": server })));
         let mut info = Value::Object(info);
         ServerConfig::deserialize(&info).unwrap_or_else(|_| {
@@ -102,8 +102,8 @@ impl ServerHandler for Handler {
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
         self.is_told.call_once(|| {
-            let (audience, notes) = (self.audience.clone(), self.relay.notes.subscribe());
-            let telling = async move { audience.tell(notes, &context.peer).await };
+            let (client_subscriptions, notes) = (self.client_subscriptions.clone(), self.relay.notes.subscribe());
+            let telling = async move { client_subscriptions.tell(notes, &context.peer).await };
             tokio::spawn(self.ended.clone().run_until_cancelled_owned(telling));
         });
     }
@@ -175,8 +175,9 @@ impl ServerHandler for Handler {
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
         let (_room, notes) = (self.enter()?, self.relay.notes.subscribe());
         let listening = async {
-            let audience = Audience::modern(self.relay.upstream.as_ref(), context.accepted().clone()).await?;
-            audience.tell(notes, context.sink()).await;
+            let client_subscriptions =
+                ClientSubscriptions::modern(self.relay.upstream.as_ref(), context.accepted().clone()).await?;
+            client_subscriptions.tell(notes, context.sink()).await;
             Ok(())
         };
         tokio::select! {
@@ -193,13 +194,13 @@ impl Drop for Handler {
     }
 }
 
-impl Outlet for Peer<RoleServer> {
+impl NotificationSink for Peer<RoleServer> {
     async fn send(&self, event: Note) -> bool {
         self.send_notification(notification(event)).await.is_ok() || !self.is_transport_closed()
     }
 }
 
-impl Outlet for SubscriptionSink {
+impl NotificationSink for SubscriptionSink {
     async fn send(&self, event: Note) -> bool {
         Self::send(self, notification(event)).await.is_ok()
     }

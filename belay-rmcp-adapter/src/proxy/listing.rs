@@ -149,7 +149,7 @@ impl Relay {
             return;
         }
         let list = LISTS.iter().find(|(.., method)| *method == event.method);
-        if list.is_none_or(|(list, ..)| self.greeting.capabilities[list]["listChanged"] == true) {
+        if list.is_none_or(|(list, ..)| self.server_info.capabilities[list]["listChanged"] == true) {
             self.notes.send(event).ok();
         }
     }

@@ -4,9 +4,9 @@
 //! fronts, `stdio` and `http`, share one `relay`, which is the only way to the server.
 
 mod access;
-mod audience;
 mod callers;
 mod calls;
+mod client_subscriptions;
 mod confirm;
 mod declared;
 mod departures;

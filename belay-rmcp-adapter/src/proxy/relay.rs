@@ -15,14 +15,14 @@ use tokio::sync::{Mutex, broadcast};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::audience::Audience;
 use super::callers::{Callers, Sender};
+use super::client_subscriptions::ClientSubscriptions;
 use super::declared::Names;
 use super::listing::Checked;
 use crate::Upstream;
 use crate::caller::{Caller, Logs};
 use crate::protocol::{IDEMPOTENCY_KEY, Level, Note, Object, SESSION, hop, object};
-use crate::upstream::{Ask, Greeting, Served, identity};
+use crate::upstream::{Ask, Served, ServerInfo, identity};
 
 /// The capabilities that are relayed, each with its flags.
 const CAPABILITIES: [(&str, &[&str]); 5] = [
@@ -49,7 +49,7 @@ pub(super) struct Relay {
     pub(super) upstream: Option<Upstream>,
     pub(super) names: Names,
     /// The server's, with only the capabilities that are relayed.
-    pub(super) greeting: Greeting,
+    pub(super) server_info: ServerInfo,
     pub(super) notes: broadcast::Sender<Note>,
     pub(super) checked: Mutex<Option<Checked>>,
     /// The last listing that was checked, and when.
@@ -72,38 +72,38 @@ pub(super) struct Incoming {
 }
 
 /// Where a front takes the notifications for its client.
-pub(super) trait Outlet: Sync {
+pub(super) trait NotificationSink: Sync {
     /// Says whether the client is still there.
     fn send(&self, event: Note) -> impl Future<Output = bool> + Send;
 }
 
 impl Relay {
     pub(super) fn new(callers: Callers, upstream: Option<Upstream>, plain_names: bool) -> Arc<Self> {
-        let own = || Greeting { capabilities: Value::Null, server: identity(), instructions: None };
-        let mut greeting = upstream.as_ref().map_or_else(own, Upstream::greeting);
+        let own = || ServerInfo { capabilities: Value::Null, server: identity(), instructions: None };
+        let mut server_info = upstream.as_ref().map_or_else(own, Upstream::server_info);
         let mut capabilities = json!({});
         for (name, flags) in CAPABILITIES {
-            if let Some(offered) = greeting.capabilities[name].as_object() {
+            if let Some(offered) = server_info.capabilities[name].as_object() {
                 let kept = offered.iter().filter(|(flag, on)| flags.contains(&flag.as_str()) && on.is_boolean());
                 capabilities[name] = kept.map(|(flag, on)| (flag.clone(), on.clone())).collect();
             }
         }
         if callers.may_lack_a_tool() {
             // The instructions may speak of that tool.
-            greeting.instructions = None;
+            server_info.instructions = None;
         }
         if callers.are_many() {
             capabilities = json!({ "tools": {} });
         } else if capabilities["tools"].is_null() && (upstream.is_none() || callers.contracts().tools().len() > 0) {
             capabilities["tools"] = json!({});
         }
-        greeting.capabilities = capabilities;
+        server_info.capabilities = capabilities;
         let names = Names::new(callers.contracts(), plain_names);
         Arc::new(Self {
             callers,
             upstream,
             names,
-            greeting,
+            server_info,
             notes: broadcast::Sender::new(NOTES_MAX),
 
             checked: None.into(),
@@ -115,15 +115,15 @@ impl Relay {
     pub(super) async fn answer(
         &self,
         request: Incoming,
-        audience: &Audience,
-        outlet: &impl Outlet,
+        client_subscriptions: &ClientSubscriptions,
+        sink: &impl NotificationSink,
     ) -> Result<Object, ErrorData> {
         let Incoming { method, params, meta, is_modern, rounded, principal, cancelled, left } = request;
         let sender = Sender { principal, session: meta.get(SESSION).cloned() };
         let logs = match is_modern {
             _ if self.callers.are_many() => Logs::Off,
             true => Level::parse(meta.get(hop::LOG_LEVEL)).map_or(Logs::Off, Logs::From),
-            false => audience.logs(),
+            false => client_subscriptions.logs(),
         };
         let key = meta.get(IDEMPOTENCY_KEY).cloned();
         let (caller, mut heard) = Caller::new(meta, logs, cancelled.clone());
@@ -135,13 +135,13 @@ impl Relay {
             let work = timeout(DEADLINE, async {
                 match &*method {
                     "tools/list" => self.list_tools(&params, &sender).await,
-                    _ => self.pass(&method, params, is_modern, &caller, audience).await,
+                    _ => self.pass(&method, params, is_modern, &caller, client_subscriptions).await,
                 }
             });
             let late = || ErrorData::internal_error(format!("cancelled, or not answered within {DEADLINE:?}"), None);
             cancelled.run_until_cancelled(Box::pin(work)).await.and_then(Result::ok).ok_or_else(late)?
         });
-        let tell = async |event| cancelled.is_cancelled() || outlet.send(event).await;
+        let tell = async |event| cancelled.is_cancelled() || sink.send(event).await;
         let answer = loop {
             tokio::select! {
                 biased;
@@ -184,11 +184,11 @@ impl Relay {
         params: Object,
         is_modern: bool,
         caller: &Caller,
-        audience: &Audience,
+        client_subscriptions: &ClientSubscriptions,
     ) -> Result<Object, ErrorData> {
         let invalid = |flaw: String| ErrorData::invalid_params(flaw, None);
         let uri = || params.get("uri").and_then(Value::as_str).ok_or_else(|| invalid("`uri` must be text".to_owned()));
-        let capabilities = &self.greeting.capabilities;
+        let capabilities = &self.server_info.capabilities;
         let upstream = || self.upstream.as_ref().filter(|_| !self.callers.are_many()).ok_or_else(|| not_found(method));
         let access = || self.callers.access().ok_or_else(|| not_found(method));
         match method {
@@ -206,13 +206,13 @@ impl Relay {
                 let level = Level::parse(params.get("level"))
                     .ok_or_else(|| invalid(format!("`level` must be one of {}", Level::NAMES.join(", "))))?;
                 upstream()?.set_level(level).await?;
-                audience.set_level(level);
+                client_subscriptions.set_level(level);
             }
             "resources/subscribe" if self.can_subscribe() => {
                 access()?.check_request(method, &params)?;
-                audience.follow(upstream()?, uri()?).await?;
+                client_subscriptions.follow(upstream()?, uri()?).await?;
             }
-            "resources/unsubscribe" if self.can_subscribe() => audience.unfollow(uri()?),
+            "resources/unsubscribe" if self.can_subscribe() => client_subscriptions.unfollow(uri()?),
             _ => return Err(not_found(method)),
         }
         Ok(Object::new())
@@ -232,12 +232,12 @@ impl Relay {
     }
 
     pub(super) fn can_subscribe(&self) -> bool {
-        self.greeting.capabilities["resources"]["subscribe"] == true
+        self.server_info.capabilities["resources"]["subscribe"] == true
     }
 
     /// Returns what `initialize` and `server/discover` have in common.
     pub(super) fn introduction(&self) -> Object {
-        let Greeting { capabilities, instructions, .. } = &self.greeting;
+        let ServerInfo { capabilities, instructions, .. } = &self.server_info;
         let mut introduction = object(json!({ "capabilities": capabilities }));
         introduction.extend(instructions.clone().map(|text| ("instructions".to_owned(), text.into())));
         introduction

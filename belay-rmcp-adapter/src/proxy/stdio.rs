@@ -24,8 +24,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::audience::Audience;
-use super::relay::{Incoming, Outlet, Relay};
+use super::client_subscriptions::ClientSubscriptions;
+use super::relay::{Incoming, NotificationSink, Relay};
 use super::{MESSAGE_BYTES_MAX, REQUESTS_MAX, shape};
 use crate::lines::{Line, Lines, encode};
 use crate::numbers;
@@ -38,7 +38,7 @@ const FLUSHING: Duration = Duration::from_secs(1);
 
 struct Client {
     relay: Arc<Relay>,
-    audience: Audience,
+    client_subscriptions: ClientSubscriptions,
     output: mpsc::Sender<Vec<u8>>,
     /// The requests in flight, by their ids.
     open: Mutex<HashMap<Value, CancellationToken>>,
@@ -62,7 +62,7 @@ pub(super) async fn serve(
 
     let client = Arc::new(Client {
         relay,
-        audience: Audience::default(),
+        client_subscriptions: ClientSubscriptions::default(),
         output: queue,
         open: Mutex::default(),
         greeted: CancellationToken::new(),
@@ -176,7 +176,7 @@ impl Client {
         let answer = match answer {
             Ok(mut result) if is_modern => {
                 shape::for_modern(&method, &mut result);
-                set_meta(&mut result, hop::SERVER, self.relay.greeting.server.clone());
+                set_meta(&mut result, hop::SERVER, self.relay.server_info.server.clone());
                 Ok(result)
             }
             Ok(mut result) => {
@@ -207,12 +207,12 @@ impl Client {
             }
             "server/discover" => ("supportedVersions", LEGACY.into_iter().chain([MODERN]).collect()),
             "subscriptions/listen" if request.is_modern => return self.listen(id, request).await,
-            _ => return self.relay.answer(request, &self.audience, self).await,
+            _ => return self.relay.answer(request, &self.client_subscriptions, self).await,
         };
         let mut introduction = self.relay.introduction();
         introduction.insert(key.to_owned(), value);
         if !request.is_modern {
-            introduction.insert("serverInfo".to_owned(), self.relay.greeting.server.clone());
+            introduction.insert("serverInfo".to_owned(), self.relay.server_info.server.clone());
         }
         Ok(introduction)
     }
@@ -221,14 +221,15 @@ impl Client {
         let asked = request.params.remove("notifications").unwrap_or_default();
         let asked = serde_json::from_value::<SubscriptionFilter>(asked)
             .map_err(|flaw| ErrorData::invalid_params(format!("`notifications` must be a filter: {flaw}"), None))?;
-        let offered = ServerCapabilities::deserialize(&self.relay.greeting.capabilities).unwrap_or_default();
+        let offered = ServerCapabilities::deserialize(&self.relay.server_info.capabilities).unwrap_or_default();
         let filter = self.relay.permitted(asked.supported_by(&offered));
 
-        let (notes, outlet) = (self.relay.notes.subscribe(), Tagged { client: self, subscription: id });
+        let (notes, sink) = (self.relay.notes.subscribe(), Tagged { client: self, subscription: id });
         let listening = async {
-            let audience = Audience::modern(self.relay.upstream.as_ref(), filter.clone()).await?;
-            outlet.send(Note::new(note::ACKNOWLEDGED, json!({ "notifications": filter }))).await;
-            self.input_ended.run_until_cancelled(audience.tell(notes, &outlet)).await;
+            let client_subscriptions =
+                ClientSubscriptions::modern(self.relay.upstream.as_ref(), filter.clone()).await?;
+            sink.send(Note::new(note::ACKNOWLEDGED, json!({ "notifications": filter }))).await;
+            self.input_ended.run_until_cancelled(client_subscriptions.tell(notes, &sink)).await;
             Ok::<_, ErrorData>(())
         };
         request.cancelled.run_until_cancelled(listening).await.transpose()?;
@@ -239,7 +240,7 @@ impl Client {
         let notes = self.relay.notes.subscribe();
         let telling = async {
             self.greeted.cancelled().await;
-            self.audience.tell(notes, &*self).await;
+            self.client_subscriptions.tell(notes, &*self).await;
         };
         self.input_ended.run_until_cancelled(telling).await;
     }
@@ -249,7 +250,7 @@ impl Client {
     }
 }
 
-impl Outlet for Client {
+impl NotificationSink for Client {
     async fn send(&self, event: Note) -> bool {
         self.output.send(encode(&event.into_message())).await.is_ok()
     }
@@ -261,7 +262,7 @@ struct Tagged<'a> {
     subscription: &'a Value,
 }
 
-impl Outlet for Tagged<'_> {
+impl NotificationSink for Tagged<'_> {
     async fn send(&self, mut event: Note) -> bool {
         set_meta(&mut event.params, hop::SUBSCRIPTION, self.subscription.clone());
         self.client.send(event).await

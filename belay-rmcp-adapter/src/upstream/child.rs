@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::group::Group;
 use super::inbox::{Inbox, MESSAGE_BYTES_MAX};
-use super::link::{Fault, Ticket};
+use super::link::{LinkError, SendState};
 use crate::lines::{Line, Lines, encode};
 
 const QUEUED_LINES_MAX: usize = 1024;
@@ -50,7 +50,7 @@ pub(super) struct Pipes {
     gone: CancellationToken,
 }
 
-type Queued = (Vec<u8>, Ticket);
+type Queued = (Vec<u8>, SendState);
 
 impl Program {
     pub(super) fn spawn(&self, inbox: Arc<Inbox>) -> Result<Pipes, String> {
@@ -102,16 +102,16 @@ impl Program {
 
 impl Pipes {
     /// Queues a request. Its answer, or the end of the connection, comes through the inbox.
-    pub(super) async fn carry(&self, message: Value, ticket: Ticket) -> Fault {
+    pub(super) async fn carry(&self, message: Value, send_state: SendState) -> LinkError {
         let line = encode(&message);
         drop(message);
-        self.queue.send((line, ticket)).await.ok();
+        self.queue.send((line, send_state)).await.ok();
         std::future::pending().await
     }
 
     /// Queues a message that gets no answer, unless the server has stopped reading.
     pub(super) fn tell(&self, message: &Value) {
-        self.queue.try_send((encode(message), Ticket::default())).ok();
+        self.queue.try_send((encode(message), SendState::default())).ok();
     }
 
     pub(super) async fn gone(&self) {
@@ -125,7 +125,7 @@ async fn read(stdout: ChildStdout, inbox: &Inbox, replies: mpsc::Sender<Queued>)
         match line {
             Line::Whole(line) => {
                 if let Some(reply) = inbox.receive(&line, None) {
-                    replies.try_send((encode(&reply), Ticket::default())).ok();
+                    replies.try_send((encode(&reply), SendState::default())).ok();
                 }
             }
             Line::TooLong => {
@@ -139,11 +139,11 @@ async fn read(stdout: ChildStdout, inbox: &Inbox, replies: mpsc::Sender<Queued>)
 
 /// The only writer, so that a caller who goes away never leaves half a line.
 async fn write(mut stdin: ChildStdin, mut queued: mpsc::Receiver<Queued>) {
-    while let Some((line, ticket)) = queued.recv().await {
-        if !ticket.punch() {
+    while let Some((line, send_state)) = queued.recv().await {
+        if !send_state.punch() {
             continue;
         }
-        let Ok(written) = stdin.write(&line).await else { return ticket.refund() };
+        let Ok(written) = stdin.write(&line).await else { return send_state.refund() };
         if stdin.write_all(&line[written..]).await.is_err() || stdin.flush().await.is_err() {
             return;
         }

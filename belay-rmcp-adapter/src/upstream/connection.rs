@@ -13,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::builder::Target;
 use super::inbox::Inbox;
-use super::link::{Ask, Fault, Link, Wire, identity};
+use super::link::{Ask, Link, LinkError, Wire, identity};
 use crate::caller::{Caller, Logs};
 use crate::protocol::{LEGACY, LEGACY_NEWEST, LISTS, MODERN, Note, Object, hop, note};
 
@@ -24,7 +24,7 @@ const LISTEN_PAUSE: Duration = Duration::from_secs(1);
 
 /// What a server says of itself.
 #[derive(Clone)]
-pub(crate) struct Greeting {
+pub(crate) struct ServerInfo {
     pub(crate) capabilities: Value,
     pub(crate) server: Value,
     pub(crate) instructions: Option<String>,
@@ -32,7 +32,7 @@ pub(crate) struct Greeting {
 
 pub(super) struct Connection {
     pub(super) link: Arc<Link>,
-    pub(super) greeting: Greeting,
+    pub(super) server_info: ServerInfo,
     /// The tasks that listen hold the link until it is retired.
     _retire: DropGuard,
 }
@@ -68,8 +68,8 @@ impl Connection {
             () = sleep(patience) => Err(format!("it did not answer the handshake within {patience:?} (the start timeout)")),
         };
         match greeted {
-            Ok(greeting) => {
-                let connection = Self { link, greeting, _retire: inbox.retired.clone().drop_guard() };
+            Ok(server_info) => {
+                let connection = Self { link, server_info, _retire: inbox.retired.clone().drop_guard() };
                 closed.run_until_cancelled(connection.hear_changes()).await;
                 Ok(connection)
             }
@@ -95,7 +95,7 @@ impl Connection {
             loop {
                 let ask = Ask::new("subscriptions/listen", json!({ "notifications": filter }));
                 let ended = link.request(Ask { caller: Some(&caller), ..ask }).await;
-                if stop.is_cancelled() || matches!(ended, Err(Fault::Answered(_))) {
+                if stop.is_cancelled() || matches!(ended, Err(LinkError::Answered(_))) {
                     return;
                 }
                 sleep(LISTEN_PAUSE).await;
@@ -110,7 +110,7 @@ impl Connection {
 
     async fn hear_changes(&self) {
         if self.link.is_modern() {
-            let changing = LISTS.iter().filter(|(list, ..)| self.greeting.capabilities[list]["listChanged"] == true);
+            let changing = LISTS.iter().filter(|(list, ..)| self.server_info.capabilities[list]["listChanged"] == true);
             let filter: Object = changing.map(|(_, key, _)| ((*key).to_owned(), true.into())).collect();
             if !filter.is_empty() {
                 self.listen(filter.into(), CancellationToken::new()).await;
@@ -122,7 +122,7 @@ impl Connection {
     }
 }
 
-async fn greet(link: &Link) -> Result<Greeting, Fault> {
+async fn greet(link: &Link) -> Result<ServerInfo, LinkError> {
     let hello = json!({ "protocolVersion": LEGACY_NEWEST, "capabilities": {}, "clientInfo": identity() });
     let refusal = match link.request(Ask { must_finish: true, ..Ask::new("initialize", hello) }).await {
         Ok(result) => {
@@ -131,9 +131,9 @@ async fn greet(link: &Link) -> Result<Greeting, Fault> {
             let version = LEGACY.iter().find(|known| offered == **known).ok_or_else(|| unknown_revision(offered))?;
             link.version.get_or_init(|| (*version).to_owned());
             link.notify(Note::new(note::INITIALIZED, Value::Null)).await;
-            return Ok(Greeting::new(&result, &result["serverInfo"]));
+            return Ok(ServerInfo::new(&result, &result["serverInfo"]));
         }
-        Err(fault) if matches!(fault, Fault::Lost(_)) || link.inbox.retired.is_cancelled() => return Err(fault),
+        Err(fault) if matches!(fault, LinkError::Lost(_)) || link.inbox.retired.is_cancelled() => return Err(fault),
         Err(refusal) => refusal,
     };
     link.version.get_or_init(|| MODERN.to_owned());
@@ -143,14 +143,14 @@ async fn greet(link: &Link) -> Result<Greeting, Fault> {
     if !offered.as_array().is_some_and(|versions| versions.contains(&MODERN.into())) {
         return Err(unknown_revision(offered));
     }
-    Ok(Greeting::new(&result, &result["_meta"][hop::SERVER]))
+    Ok(ServerInfo::new(&result, &result["_meta"][hop::SERVER]))
 }
 
-fn unknown_revision(offered: &Value) -> Fault {
-    Fault::NotSent(format!("it offers MCP revision {offered}, and Belay speaks {} and {MODERN}", LEGACY.join(", ")))
+fn unknown_revision(offered: &Value) -> LinkError {
+    LinkError::NotSent(format!("it offers MCP revision {offered}, and Belay speaks {} and {MODERN}", LEGACY.join(", ")))
 }
 
-impl Greeting {
+impl ServerInfo {
     fn new(result: &Value, server: &Value) -> Self {
         let is_named = server["name"].is_string() && server["version"].is_string();
         Self {

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::headers::mirror;
 use super::inbox::{Inbox, MESSAGE_BYTES_MAX};
-use super::link::{Fault, Ticket};
+use super::link::{LinkError, SendState};
 use super::sse::Decoder;
 use crate::protocol::{MODERN, excerpt};
 
@@ -58,20 +58,26 @@ impl Address {
 impl Endpoint {
     /// Posts a request, and feeds what comes back to the inbox. The fault counts if the inbox has
     /// seen no answer by then.
-    pub(super) async fn carry(&self, id: u64, message: Value, schema: Option<&Value>, ticket: &Ticket) -> Fault {
+    pub(super) async fn carry(
+        &self,
+        id: u64,
+        message: Value,
+        schema: Option<&Value>,
+        send_state: &SendState,
+    ) -> LinkError {
         let request = self.post(&message, schema);
         let opens = message["method"] == "initialize";
         drop(message);
-        if !ticket.punch() {
-            return Fault::NotSent("the call was withdrawn".to_owned());
+        if !send_state.punch() {
+            return LinkError::NotSent("the call was withdrawn".to_owned());
         }
         let mut response = match request.send().await {
             Ok(response) => response,
             Err(error) if error.is_connect() || error.is_builder() => {
                 self.inbox.retired.cancel();
-                return Fault::NotSent(format!("the server cannot be reached ({})", describe(error)));
+                return LinkError::NotSent(format!("the server cannot be reached ({})", describe(error)));
             }
-            Err(error) => return Fault::Lost(format!("the connection to the server broke ({})", describe(error))),
+            Err(error) => return LinkError::Lost(format!("the connection to the server broke ({})", describe(error))),
         };
         if !response.status().is_success() {
             return self.refusal(id, response).await;
@@ -83,9 +89,9 @@ impl Endpoint {
             return match body(&mut response).await {
                 Ok(body) => {
                     self.inbox.receive(&body, Some(id));
-                    Fault::Lost(format!("the server sent HTTP {} with no answer in it", response.status()))
+                    LinkError::Lost(format!("the server sent HTTP {} with no answer in it", response.status()))
                 }
-                Err(cause) => Fault::Lost(cause),
+                Err(cause) => LinkError::Lost(cause),
             };
         }
         self.await_answer(id, response).await
@@ -123,7 +129,7 @@ impl Endpoint {
     }
 
     /// A legacy server may close a stream early, and give the rest to a GET that names its last event.
-    async fn await_answer(&self, id: u64, response: Response) -> Fault {
+    async fn await_answer(&self, id: u64, response: Response) -> LinkError {
         let mut decoder = Decoder::default();
         let cause = self.drain(response, &mut decoder, Some(id)).await;
         let mut barren = 0;
@@ -137,7 +143,7 @@ impl Endpoint {
             self.drain(response, &mut decoder, Some(id)).await;
             barren = if decoder.last_id == Some(last) { barren + 1 } else { 0 };
         }
-        Fault::Lost(cause)
+        LinkError::Lost(cause)
     }
 
     /// Reads a stream to its end, and says how it ended.
@@ -161,7 +167,7 @@ impl Endpoint {
         }
     }
 
-    async fn refusal(&self, id: u64, mut response: Response) -> Fault {
+    async fn refusal(&self, id: u64, mut response: Response) -> LinkError {
         let status = response.status();
         let body = body(&mut response).await.unwrap_or_default();
         self.inbox.keep_refusal(Some(status.as_u16()), || String::from_utf8_lossy(&body).into());
@@ -172,20 +178,20 @@ impl Endpoint {
         let in_session = self.session.get().is_some();
         match (status.as_u16(), error) {
             // The first two are a gateway's words for a request that it had passed on.
-            (408 | 499 | 500.., _) => Fault::Lost(said),
+            (408 | 499 | 500.., _) => LinkError::Lost(said),
             (404, _) | (400, None) if in_session => {
                 self.inbox.retired.cancel();
-                Fault::NotSent(format!("{said}, so its session has ended; make the call again to start another"))
+                LinkError::NotSent(format!("{said}, so its session has ended; make the call again to start another"))
             }
-            (400.., Some(error)) => Fault::Answered(error),
+            (400.., Some(error)) => LinkError::Answered(error),
             _ if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-                Fault::NotSent(format!("{said}, so it needs other credentials in its headers"))
+                LinkError::NotSent(format!("{said}, so it needs other credentials in its headers"))
             }
             (307 | 308, _) => {
-                Fault::NotSent(format!("{said}, and Belay follows no redirect, so it needs the final URL"))
+                LinkError::NotSent(format!("{said}, and Belay follows no redirect, so it needs the final URL"))
             }
-            (400.., None) => Fault::NotSent(said),
-            _ => Fault::Lost(said),
+            (400.., None) => LinkError::NotSent(said),
+            _ => LinkError::Lost(said),
         }
     }
 

@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use tokio::sync::{broadcast, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::link::Fault;
+use super::link::LinkError;
 use super::probe::{Refusal, Transcript};
-use crate::caller::Ear;
+use crate::caller::NotificationRoute;
 use crate::numbers;
 use crate::protocol::{Note, Object, excerpt, hop, lock, note, object, strip_hop};
 
@@ -26,7 +26,7 @@ pub(super) const MESSAGE_BYTES_MAX: usize = 64 << 20;
 const RUBBISH_LINES_MAX: usize = 10_000;
 const EVENTS_MAX: usize = 256;
 
-pub(super) type Answer = Result<Object, Fault>;
+pub(super) type Answer = Result<Object, LinkError>;
 
 /// The notifications that belong to no request. They outlive any one connection.
 pub(crate) struct Events {
@@ -78,7 +78,7 @@ pub(super) struct Inbox {
 
 struct Waiter {
     answer: oneshot::Sender<Answer>,
-    ear: Option<Ear>,
+    route: Option<NotificationRoute>,
     exact: bool,
 }
 
@@ -133,10 +133,10 @@ impl Inbox {
 
     /// Returns a new request id, and where its answer will arrive. With `exact`, an undo may be built
     /// from the answer, and so one that cannot be read without rounding is lost.
-    pub(super) fn open(&self, ear: Option<Ear>, exact: bool) -> (u64, oneshot::Receiver<Answer>) {
+    pub(super) fn open(&self, route: Option<NotificationRoute>, exact: bool) -> (u64, oneshot::Receiver<Answer>) {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let (answer, answered) = oneshot::channel();
-        lock(&self.waiting).insert(id, Waiter { answer, ear, exact });
+        lock(&self.waiting).insert(id, Waiter { answer, route, exact });
         (id, answered)
     }
 
@@ -165,7 +165,7 @@ impl Inbox {
     /// Gives up on every open request, because one of their answers went by unread.
     pub(super) fn lose_all(&self, cause: &str) {
         for waiter in std::mem::take(&mut *lock(&self.waiting)).into_values() {
-            waiter.answer.send(Err(Fault::Lost(cause.to_owned()))).ok();
+            waiter.answer.send(Err(LinkError::Lost(cause.to_owned()))).ok();
         }
     }
 
@@ -201,7 +201,7 @@ impl Inbox {
                     let exact = lock(&self.waiting).get(&id).is_some_and(|waiter| waiter.exact);
                     let rounded = exact.then(|| numbers::first(bytes)).flatten();
                     let lost = |_| {
-                        Err(Fault::Lost(
+                        Err(LinkError::Lost(
                             "the server's answer has an integer beyond 64 bits, which would be rounded".to_owned(),
                         ))
                     };
@@ -215,7 +215,7 @@ impl Inbox {
 
     fn settle(&self, id: u64, answer: Answer) {
         if let Some(waiter) = lock(&self.waiting).remove(&id) {
-            if let Err(Fault::Answered(error)) = &answer {
+            if let Err(LinkError::Answered(error)) = &answer {
                 self.keep_refusal(None, || json!({ "error": error }));
             }
             waiter.answer.send(answer).ok();
@@ -229,9 +229,9 @@ impl Inbox {
         if text.contains("\"jsonrpc\"") {
             match (serde_json::from_str(&text), during) {
                 (Ok(Envelope { method: Some(_), .. }), _) => {}
-                (Ok(Envelope { id, .. }), _) => self.settle(id, Err(Fault::Lost(cause))),
+                (Ok(Envelope { id, .. }), _) => self.settle(id, Err(LinkError::Lost(cause))),
                 (Err(_), _) if !text.contains("\"result\"") && !text.contains("\"error\"") => {}
-                (Err(_), Some(id)) => self.settle(id, Err(Fault::Lost(cause))),
+                (Err(_), Some(id)) => self.settle(id, Err(LinkError::Lost(cause))),
                 (Err(_), None) => self.lose_all(&cause),
             }
         }
@@ -248,20 +248,20 @@ impl Inbox {
         let subscription = event.params.get("_meta").and_then(|meta| meta[hop::SUBSCRIPTION].as_u64());
         strip_hop(&mut event.params);
         let waiting = lock(&self.waiting);
-        let ear_of = |id: Option<u64>| waiting.get(&id?)?.ear.as_ref();
-        let ear = match event.method.as_str() {
+        let ear_of = |id: Option<u64>| waiting.get(&id?)?.route.as_ref();
+        let route = match event.method.as_str() {
             note::PROGRESS => {
-                let ear = ear_of(event.params.get(hop::PROGRESS).and_then(Value::as_u64));
-                let Some(token) = ear.and_then(|ear| ear.progress_token.clone()) else { return };
+                let route = ear_of(event.params.get(hop::PROGRESS).and_then(Value::as_u64));
+                let Some(token) = route.and_then(|route| route.progress_token.clone()) else { return };
                 event.params.insert(hop::PROGRESS.to_owned(), token);
-                ear
+                route
             }
             note::ACKNOWLEDGED => ear_of(subscription),
             note::LOG => {
                 // On stdio nothing ties a log to a request. Sent with one, it keeps its place before the answer.
-                let mut ears = waiting.values().filter_map(|waiter| waiter.ear.as_ref());
-                match ear_of(during).or_else(|| ears.find(|ear| ear.logs.admit(&event))) {
-                    Some(ear) => Some(ear).filter(|ear| ear.logs.admit(&event)),
+                let mut ears = waiting.values().filter_map(|waiter| waiter.route.as_ref());
+                match ear_of(during).or_else(|| ears.find(|route| route.logs.admit(&event))) {
+                    Some(route) => Some(route).filter(|route| route.logs.admit(&event)),
                     None => return self.events.publish(event),
                 }
             }
@@ -270,8 +270,8 @@ impl Inbox {
             }
             _ => None,
         };
-        if let Some(ear) = ear {
-            ear.notes.try_send(event).ok();
+        if let Some(route) = route {
+            route.notes.try_send(event).ok();
         }
     }
 }
@@ -280,9 +280,9 @@ fn answer(mut message: Object) -> Answer {
     let mut part = |name| message.remove(name).filter(|part| !part.is_null());
     match (part("result"), part("error").map(serde_json::from_value::<ErrorData>)) {
         (Some(Value::Object(mut result)), None) => match result.get("resultType") {
-            Some(kind) if kind != "complete" => {
-                Err(Fault::Lost(format!("the server's answer is of type {kind}, which Belay cannot follow to its end")))
-            }
+            Some(kind) if kind != "complete" => Err(LinkError::Lost(format!(
+                "the server's answer is of type {kind}, which Belay cannot follow to its end"
+            ))),
             _ => {
                 // The answer to `server/discover` names the server in this hop's `_meta`.
                 if !result.contains_key("supportedVersions") {
@@ -291,7 +291,7 @@ fn answer(mut message: Object) -> Answer {
                 Ok(result)
             }
         },
-        (None, Some(Ok(error))) => Err(Fault::Answered(error)),
-        _ => Err(Fault::Lost("the server's answer is neither a result nor an error".to_owned())),
+        (None, Some(Ok(error))) => Err(LinkError::Answered(error)),
+        _ => Err(LinkError::Lost("the server's answer is neither a result nor an error".to_owned())),
     }
 }

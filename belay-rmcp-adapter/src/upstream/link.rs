@@ -1,7 +1,7 @@
 //! One connection to a server: sends each request once, and says what is known of its fate.
 //!
-//! A request is [`Fault::NotSent`] only if its [`Ticket`] was withdrawn before a byte of it left, or
-//! if the wire has proof that the server did not take it. Every other silence is [`Fault::Lost`].
+//! A request is [`LinkError::NotSent`] only if its [`SendState`] was withdrawn before a byte of it left, or
+//! if the wire has proof that the server did not take it. Every other silence is [`LinkError::Lost`].
 
 use std::fmt;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -18,7 +18,7 @@ use crate::protocol::{MODERN, Note, Object, hop, note, object};
 
 /// Why a request has no result.
 #[derive(Debug)]
-pub(crate) enum Fault {
+pub(crate) enum LinkError {
     NotSent(String),
     /// The server answered with a protocol error.
     Answered(ErrorData),
@@ -50,9 +50,9 @@ pub(super) struct Link {
 
 /// Settles the race between sending a request and giving up on it: exactly one of the two wins.
 #[derive(Clone, Default)]
-pub(super) struct Ticket(Arc<AtomicU8>);
+pub(super) struct SendState(Arc<AtomicU8>);
 
-impl Ticket {
+impl SendState {
     const WAITING: u8 = 0;
     const SENT: u8 = 1;
     const WITHDRAWN: u8 = 2;
@@ -89,8 +89,8 @@ impl Link {
         let Ask { method, params, caller, must_finish, schema } = ask;
         // Captures and undo calls are those that have no caller.
         let exact = method == "tools/call" && (must_finish || caller.is_none());
-        let (id, mut answered) = self.inbox.open(caller.map(|caller| caller.ear.clone()), exact);
-        let mut flight = Flight { link: self, id, ticket: Ticket::default(), cancels: !must_finish };
+        let (id, mut answered) = self.inbox.open(caller.map(|caller| caller.route.clone()), exact);
+        let mut flight = Flight { link: self, id, send_state: SendState::default(), cancels: !must_finish };
         let mut message = json!({ "jsonrpc": "2.0", "id": id, "method": method });
         message["params"] = self.stamp(params, id, caller).into();
 
@@ -102,20 +102,20 @@ impl Link {
         };
         let carried = async {
             match &self.wire {
-                Wire::Child(pipes) => pipes.carry(message, flight.ticket.clone()).await,
-                Wire::Http(endpoint) => endpoint.carry(id, message, schema, &flight.ticket).await,
+                Wire::Child(pipes) => pipes.carry(message, flight.send_state.clone()).await,
+                Wire::Http(endpoint) => endpoint.carry(id, message, schema, &flight.send_state).await,
             }
         };
         let answer = tokio::select! {
             biased;
-            answer = &mut answered => answer.unwrap_or_else(|_| Err(Fault::Lost(self.inbox.cause().to_owned()))),
-            () = self.inbox.ended.cancelled() => Err(Fault::Lost(self.inbox.cause().to_owned())),
-            () = cancelled => Err(Fault::Lost("the client cancelled the call".to_owned())),
+            answer = &mut answered => answer.unwrap_or_else(|_| Err(LinkError::Lost(self.inbox.cause().to_owned()))),
+            () = self.inbox.ended.cancelled() => Err(LinkError::Lost(self.inbox.cause().to_owned())),
+            () = cancelled => Err(LinkError::Lost("the client cancelled the call".to_owned())),
             fault = carried => Err(fault),
         };
         match answer.or_else(|fault| answered.try_recv().unwrap_or(Err(fault))) {
-            Err(Fault::Lost(cause)) if flight.ticket.withdraw() => Err(Fault::NotSent(cause)),
-            lost @ Err(Fault::Lost(_)) => lost,
+            Err(LinkError::Lost(cause)) if flight.send_state.withdraw() => Err(LinkError::NotSent(cause)),
+            lost @ Err(LinkError::Lost(_)) => lost,
             settled => {
                 flight.cancels = false;
                 settled
@@ -144,12 +144,12 @@ impl Link {
     fn stamp(&self, mut params: Object, id: u64, caller: Option<&Caller>) -> Object {
         let mut meta = caller.map(|caller| caller.meta.clone()).unwrap_or_default();
         meta.extend(params.remove("_meta").map(object).unwrap_or_default());
-        if caller.is_some_and(|caller| caller.ear.progress_token.is_some()) {
+        if caller.is_some_and(|caller| caller.route.progress_token.is_some()) {
             meta.insert(hop::PROGRESS.to_owned(), id.into());
         }
         if self.is_modern() {
             meta.extend(object(json!({ hop::VERSION: MODERN, hop::CAPABILITIES: {}, hop::CLIENT: identity() })));
-            if let Some(Logs::From(level)) = caller.map(|caller| caller.ear.logs) {
+            if let Some(Logs::From(level)) = caller.map(|caller| caller.route.logs) {
                 meta.insert(hop::LOG_LEVEL.to_owned(), level.name().into());
             }
         }
@@ -175,14 +175,14 @@ impl Drop for Link {
 struct Flight<'a> {
     link: &'a Link,
     id: u64,
-    ticket: Ticket,
+    send_state: SendState,
     cancels: bool,
 }
 
 impl Drop for Flight<'_> {
     fn drop(&mut self) {
         self.link.inbox.forget(self.id);
-        if self.ticket.withdraw() || !self.cancels || self.link.inbox.ended.is_cancelled() {
+        if self.send_state.withdraw() || !self.cancels || self.link.inbox.ended.is_cancelled() {
             return;
         }
         let message = Note::new(note::CANCELLED, json!({ "requestId": self.id })).into_message();
@@ -198,7 +198,7 @@ impl Drop for Flight<'_> {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for LinkError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotSent(cause) | Self::Lost(cause) => f.write_str(cause),
@@ -207,11 +207,11 @@ impl fmt::Display for Fault {
     }
 }
 
-impl From<Fault> for ErrorData {
-    fn from(fault: Fault) -> Self {
+impl From<LinkError> for ErrorData {
+    fn from(fault: LinkError) -> Self {
         match fault {
-            Fault::Answered(error) => error,
-            Fault::NotSent(cause) | Fault::Lost(cause) => Self::internal_error(cause, None),
+            LinkError::Answered(error) => error,
+            LinkError::NotSent(cause) | LinkError::Lost(cause) => Self::internal_error(cause, None),
         }
     }
 }

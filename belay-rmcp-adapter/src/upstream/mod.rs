@@ -11,11 +11,11 @@ mod group;
 mod headers;
 mod http;
 mod inbox;
-mod interests;
 mod link;
 mod pages;
 pub mod probe;
 mod served;
+mod server_subscriptions;
 mod sse;
 mod tools;
 
@@ -30,12 +30,12 @@ use tokio_util::sync::CancellationToken;
 pub use builder::UpstreamBuilder;
 use builder::{Place, Settings};
 use connection::Connection;
-pub(crate) use connection::Greeting;
+pub(crate) use connection::ServerInfo;
 use inbox::{Events, Inbox};
-use interests::Interests;
-pub(crate) use interests::Subscription;
-pub(crate) use link::{Ask, Fault, identity};
+pub(crate) use link::{Ask, LinkError, identity};
 pub(crate) use served::Served;
+use server_subscriptions::ServerSubscriptions;
+pub(crate) use server_subscriptions::Subscription;
 use tools::Listing;
 pub(crate) use tools::read_only_hint;
 
@@ -63,7 +63,7 @@ struct Shared {
     /// Held while a connection is being opened.
     opening: tokio::sync::Mutex<()>,
     closed: CancellationToken,
-    interests: Mutex<Interests>,
+    server_subscriptions: Mutex<ServerSubscriptions>,
     listing: Mutex<Listing>,
 }
 
@@ -105,7 +105,7 @@ impl Upstream {
             current: Mutex::new(Arc::new(connection)),
             opening: tokio::sync::Mutex::default(),
             closed,
-            interests: Mutex::default(),
+            server_subscriptions: Mutex::default(),
             listing: Mutex::default(),
         })))
     }
@@ -114,8 +114,8 @@ impl Upstream {
         &self.0.events
     }
 
-    pub(crate) fn greeting(&self) -> Greeting {
-        self.current().greeting.clone()
+    pub(crate) fn server_info(&self) -> ServerInfo {
+        self.current().server_info.clone()
     }
 
     pub(crate) fn is_running(&self) -> bool {
@@ -127,8 +127,8 @@ impl Upstream {
         self.connection().await.map(drop)
     }
 
-    pub(crate) async fn request(&self, ask: Ask<'_>) -> Result<Object, Fault> {
-        self.connection().await.map_err(|error| Fault::NotSent(error.to_string()))?.link.request(ask).await
+    pub(crate) async fn request(&self, ask: Ask<'_>) -> Result<Object, LinkError> {
+        self.connection().await.map_err(|error| LinkError::NotSent(error.to_string()))?.link.request(ask).await
     }
 
     fn current(&self) -> Arc<Connection> {

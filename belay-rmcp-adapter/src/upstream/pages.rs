@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::link::{Ask, Fault, Link};
+use super::link::{Ask, Link, LinkError};
 use crate::protocol::excerpt;
 
 const PAGES_MAX: usize = 1000;
@@ -13,16 +13,16 @@ const BYTES_MAX: usize = 64 << 20;
 
 impl Link {
     /// Returns the entries that all pages of `method` hold under `key`.
-    pub(super) async fn list(&self, method: &str, key: &str) -> Result<Vec<Value>, Fault> {
+    pub(super) async fn list(&self, method: &str, key: &str) -> Result<Vec<Value>, LinkError> {
         let (mut entries, mut cursors, mut params, mut bytes) = (Vec::new(), HashSet::new(), Value::Null, 0);
         while cursors.len() < PAGES_MAX && entries.len() <= ENTRIES_MAX && bytes <= BYTES_MAX {
             let mut page = match self.request(Ask::new(method, params)).await {
                 // Only a refusal of the first page can mean that there is no such list.
-                Err(fault) if !cursors.is_empty() => return Err(Fault::Lost(fault.to_string())),
+                Err(fault) if !cursors.is_empty() => return Err(LinkError::Lost(fault.to_string())),
                 page => page?,
             };
             let Some(Value::Array(more)) = page.remove(key) else {
-                return Err(Fault::Lost(format!("its answer is not a list of {key}")));
+                return Err(LinkError::Lost(format!("its answer is not a list of {key}")));
             };
             // An empty cursor is a cursor like any other.
             let Some(Value::String(cursor)) = page.remove("nextCursor") else {
@@ -33,11 +33,11 @@ impl Link {
             entries.extend(more);
             if !cursors.insert(cursor.clone()) {
                 let cursor = excerpt(cursor.as_bytes());
-                return Err(Fault::Lost(format!("it repeats the cursor {cursor}, so its list has no end")));
+                return Err(LinkError::Lost(format!("it repeats the cursor {cursor}, so its list has no end")));
             }
             params = json!({ "cursor": cursor });
         }
         let mebibytes = BYTES_MAX >> 20;
-        Err(Fault::Lost(format!("its list goes on past {PAGES_MAX} pages, {ENTRIES_MAX} {key} or {mebibytes} MiB")))
+        Err(LinkError::Lost(format!("its list goes on past {PAGES_MAX} pages, {ENTRIES_MAX} {key} or {mebibytes} MiB")))
     }
 }

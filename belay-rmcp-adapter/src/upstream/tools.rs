@@ -10,7 +10,7 @@ use rmcp::ErrorData;
 use serde_json::{Value, json};
 
 use super::connection::Connection;
-use super::{Ask, Fault, Served, Upstream};
+use super::{Ask, LinkError, Served, Upstream};
 use crate::caller::Caller;
 use crate::numbers;
 use crate::protocol::{IDEMPOTENCY_KEY, Object, lock, set_meta};
@@ -80,9 +80,9 @@ impl Transport for Upstream {
                 }
                 Some(_) => Err(CallError::lost("the server's answer has an `isError` that is neither true nor false")),
             },
-            Err(Fault::Answered(error)) => {
+            Err(LinkError::Answered(error)) => {
                 keep(Err(error.clone()));
-                let (code, said) = (error.code.0, Fault::Answered(error));
+                let (code, said) = (error.code.0, LinkError::Answered(error));
                 Err(if PROTOCOL_CODES.contains(&code) {
                     CallError::rejected(said)
                 } else if CRASH_CODES.contains(&code) {
@@ -91,8 +91,8 @@ impl Transport for Upstream {
                     CallError::tool_error(said)
                 })
             }
-            Err(Fault::NotSent(cause)) => Err(CallError::not_sent(cause)),
-            Err(Fault::Lost(cause)) => Err(CallError::lost(cause)),
+            Err(LinkError::NotSent(cause)) => Err(CallError::not_sent(cause)),
+            Err(LinkError::Lost(cause)) => Err(CallError::lost(cause)),
         }
     }
 
@@ -128,7 +128,7 @@ impl Upstream {
             match connection.link.list("tools/list", "tools").await {
                 Ok(tools) if tools.iter().all(|tool| tool["name"].is_string()) => Ok(tools),
                 Ok(_) => Err("its answer is not a list of tools with names".to_owned()),
-                Err(Fault::Answered(_)) if connection.greeting.capabilities["tools"].is_null() => Ok(Vec::new()),
+                Err(LinkError::Answered(_)) if connection.server_info.capabilities["tools"].is_null() => Ok(Vec::new()),
                 Err(fault) => Err(fault.to_string()),
             }
         };

@@ -38,9 +38,10 @@ impl Client {
         let serving = tokio::spawn(async move { proxy.serve(read, write).await });
         let (output, is_modern) = (BufReader::new(output).lines(), era == "modern");
         let mut client = Self { input, output, serving, greeting: Value::Null, heard: vec![], is_modern, last_id: 0 };
-        client.greeting = match is_modern {
-            true => client.ask("server/discover", json!({})).await,
-            false => client.ask("initialize", json!({ "protocolVersion": "2025-06-18" })).await,
+        client.greeting = if is_modern {
+            client.ask("server/discover", json!({})).await
+        } else {
+            client.ask("initialize", json!({ "protocolVersion": "2025-06-18" })).await
         };
         client
     }

@@ -122,7 +122,8 @@ pub(super) async fn unknown_fields_are_kept(mut rig: Rig<'_>) -> Checked {
     rig.runs("put", entry("colour", "blue")).await?;
     let Events(mut events) = rig.events().await?;
     for event in &mut events {
-        (event["x_outer"], event["payload"]["x_inner"]) = (outer.clone(), inner.clone());
+        event["x_outer"] = outer.clone();
+        event["payload"]["x_inner"] = inner.clone();
     }
     let foreign = rig.import(Events(events.clone()), |_| ()).await?;
     rig.restart(CONTRACTS, "").await?;

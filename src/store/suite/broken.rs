@@ -10,7 +10,7 @@ use super::cases;
 use crate::store::{Commit, Digest, Listed, MemoryStore, Page, Record, Store, StoreError, Write};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Fault {
+enum PlantedBug {
     ReencodesEvents,
     IgnoresHeadHash,
     WritesBlobsFirst,
@@ -21,7 +21,7 @@ enum Fault {
     FoldsCaseOfPrefix,
 }
 
-struct Broken(MemoryStore, Fault);
+struct Broken(MemoryStore, PlantedBug);
 
 #[async_trait]
 impl Store for Broken {
@@ -29,26 +29,26 @@ impl Store for Broken {
         let mut commit = Commit::clone(&commit);
         let mut blobs = Commit::default();
         match (self.1, &mut commit.append) {
-            (Fault::IgnoresHeadHash, Some(append)) => {
+            (PlantedBug::IgnoresHeadHash, Some(append)) => {
                 append.expected.hash = self.0.events(&append.session, 0, 0).await?.head.hash;
             }
-            (Fault::WritesBlobsFirst, _) => {
+            (PlantedBug::WritesBlobsFirst, _) => {
                 blobs.blobs = commit.blobs.clone();
                 self.0.commit(Arc::new(blobs)).await?;
             }
-            (Fault::WritesBlobsLast, _) => {
+            (PlantedBug::WritesBlobsLast, _) => {
                 blobs.blobs = std::mem::take(&mut commit.blobs);
                 self.0.commit(Arc::new(commit)).await?;
                 yield_now().await;
                 commit = blobs;
             }
-            (Fault::ChecksBeforeLocking, _) => {
+            (PlantedBug::ChecksBeforeLocking, _) => {
                 let mut checks = Commit::default();
                 checks.records = commit.records.extract_if(.., |it| matches!(it.write, Write::Keep)).collect();
                 self.0.commit(Arc::new(checks)).await?;
                 yield_now().await;
             }
-            (Fault::ExpiresEarly, _) => commit.at = Timestamp::from_micros(commit.at.as_micros() + 1),
+            (PlantedBug::ExpiresEarly, _) => commit.at = Timestamp::from_micros(commit.at.as_micros() + 1),
             _ => {}
         }
         self.0.commit(Arc::new(commit)).await
@@ -56,13 +56,13 @@ impl Store for Broken {
 
     async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
         let mut page = self.0.events(session, after, limit).await?;
-        if self.1 == Fault::ReadsHeadFirst {
+        if self.1 == PlantedBug::ReadsHeadFirst {
             for _ in 0..1_000 {
                 yield_now().await;
             }
             page.events = self.0.events(session, after, limit).await?.events;
         }
-        if self.1 == Fault::ReencodesEvents {
+        if self.1 == PlantedBug::ReencodesEvents {
             for event in &mut page.events {
                 *event = serde_json::from_slice::<serde_json::Value>(event).unwrap().to_string().into_bytes();
             }
@@ -75,7 +75,7 @@ impl Store for Broken {
     }
 
     async fn scan(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<(String, Record)>, StoreError> {
-        let prefix = if self.1 == Fault::FoldsCaseOfPrefix { prefix.to_lowercase() } else { prefix.to_owned() };
+        let prefix = if self.1 == PlantedBug::FoldsCaseOfPrefix { prefix.to_lowercase() } else { prefix.to_owned() };
         self.0.scan(&prefix, after, limit).await
     }
 
@@ -94,7 +94,7 @@ macro_rules! caught {
         #[tokio::test]
         #[should_panic(expected = $message)]
         async fn $test() {
-            cases::$case(Arc::new(Broken(MemoryStore::new(), Fault::$fault))).await;
+            cases::$case(Arc::new(Broken(MemoryStore::new(), PlantedBug::$fault))).await;
         }
     )+};
 }

@@ -38,7 +38,8 @@ impl Target for Faulty {
     async fn boot(&self, mut setup: Setup) -> Result<(), Error> {
         match self.fault {
             Fault::Misreads(from, to) => {
-                (setup.contracts, setup.policy) = (setup.contracts.replace(from, to), setup.policy.replace(from, to));
+                setup.contracts = setup.contracts.replace(from, to);
+                setup.policy = setup.policy.replace(from, to);
             }
             Fault::Boots(change) => change(&mut setup),
             _ => {}

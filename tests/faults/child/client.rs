@@ -60,7 +60,8 @@ impl Client {
         match order {
             Order::Start => self.session = Some(self.governor().await?.start(agent()).await?),
             Order::StartUnder(policy) => {
-                (self.policy, self.governor) = (Policy::from_yaml(&policy)?, OnceCell::new());
+                self.policy = Policy::from_yaml(&policy)?;
+                self.governor = OnceCell::new();
                 return Box::pin(self.attempt(Order::Start)).await;
             }
             Order::Resume(id) => self.session = Some(self.governor().await?.resume(&id, agent()).await?),

@@ -13,9 +13,10 @@ pub(crate) enum Ledger {
 
 impl Ledger {
     pub(crate) async fn open(location: &str) -> Result<Self, Error> {
-        match location.contains("://") {
-            true => PostgresStore::connect(location).await.map(Self::Postgres),
-            false => SqliteStore::open(location).await.map(Self::Sqlite),
+        if location.contains("://") {
+            PostgresStore::connect(location).await.map(Self::Postgres)
+        } else {
+            SqliteStore::open(location).await.map(Self::Sqlite)
         }
     }
 

@@ -13,7 +13,7 @@ use crate::base::json;
 use crate::contract::{Contract, EffectRule};
 use crate::lang::expr::{Context, Scope};
 use crate::ledger::Tally;
-use crate::machine::{Cx, Halt};
+use crate::machine::{Cx, Suspend};
 use crate::policy::{Budget, Case, Judgement, Kind, Policy, Target};
 
 pub(super) struct Assessed {
@@ -50,14 +50,14 @@ impl Assessed {
 }
 
 impl Branch {
-    /// It changes nothing until all its blobs are at hand, so it may halt and be asked again.
+    /// It changes nothing until all its blobs are at hand, so it may suspend and be asked again.
     pub(super) fn assess(
         &mut self,
         cx: &Cx<'_>,
         opening: &Opening,
         policy: Option<&Policy>,
         other_args: Option<&Value>,
-    ) -> Result<Assessed, Halt> {
+    ) -> Result<Assessed, Suspend> {
         let (recorded_args, state) = load(cx, opening)?;
         let (contract, kind, unclear) = self.contract(opening)?;
         let args = other_args.unwrap_or(&recorded_args);
@@ -137,7 +137,7 @@ impl Branch {
         (policy.judge(&Case { tallies: &tallies, ..case }), elsewhere)
     }
 
-    fn contract(&mut self, opening: &Opening) -> Result<(Arc<Contract>, Kind, Option<&'static str>), Halt> {
+    fn contract(&mut self, opening: &Opening) -> Result<(Arc<Contract>, Kind, Option<&'static str>), Suspend> {
         let (tool, plan) = (opening.call().0, opening.plan());
         let found = match plan {
             Some(plan) => self.pinned.get(&tool, plan.version.as_deref())?,
@@ -161,10 +161,12 @@ impl Branch {
         let own = |then: &Tally| self.real.budget.used(&then.meter, then.window, now);
         let elsewhere = tallies.iter().map(|tally| {
             let mut alike = recorded.iter().filter(|then| then.meter == tally.meter);
-            match alike.clone().any(|then| then.window == tally.window) {
-                true => Elsewhere::Recorded,
-                false if alike.any(|then| then.used > own(then)) => Elsewhere::Unusable,
-                false => Elsewhere::Unrecorded,
+            if alike.clone().any(|then| then.window == tally.window) {
+                Elsewhere::Recorded
+            } else if alike.any(|then| then.used > own(then)) {
+                Elsewhere::Unusable
+            } else {
+                Elsewhere::Unrecorded
             }
         });
         let Some(elsewhere) = elsewhere.max() else { return (tallies, Elsewhere::Recorded) };
@@ -188,10 +190,10 @@ enum Elsewhere {
 }
 
 /// Returns the arguments and `$state` as the ledger shows them, with their secrets redacted.
-fn load(cx: &Cx<'_>, opening: &Opening) -> Result<(Value, Value), Halt> {
+fn load(cx: &Cx<'_>, opening: &Opening) -> Result<(Value, Value), Suspend> {
     let args = opening.call().1;
     let snapshots: Vec<_> = opening.snapshots().filter_map(|seen| Some((&seen.name, seen.stored().ok()?))).collect();
     cx.fetch(snapshots.iter().map(|(_, stored)| stored).chain([&args]))?;
     let state = snapshots.iter().map(|(name, stored)| Ok((name.to_string(), cx.load(stored)?)));
-    Ok((cx.load(&args)?, state.collect::<Result<Map<_, _>, Halt>>()?.into()))
+    Ok((cx.load(&args)?, state.collect::<Result<Map<_, _>, Suspend>>()?.into()))
 }

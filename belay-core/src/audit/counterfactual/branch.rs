@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::assess::Assessed;
-use super::opening::{Fate, Opening};
+use super::opening::{Opening, RecordedOutcome};
 use super::timeline::Timeline;
 use super::{BranchStep, Counterfactual, Divergence, WhatIf};
 use crate::base::digest::Digest;
@@ -14,7 +14,7 @@ use crate::base::time::Timestamp;
 use crate::contract::Pinned;
 use crate::ledger::event::{PolicyEvaluated, SessionResumed, SessionStarted};
 use crate::ledger::{Entry, Event};
-use crate::machine::{Cx, Halt};
+use crate::machine::{Cx, Suspend};
 use crate::model::verdict::Verdict;
 use crate::policy::{Kind, Policy, REPEAT_RULE, RecordedPolicy, Target, Unsure};
 use crate::session::rules::Rules;
@@ -49,7 +49,7 @@ struct Unasked {
 }
 
 /// What the branch makes of a call: its verdict, its fate and the basis of those; or what is missing.
-type Ruling = Result<(Option<Verdict>, Fate, String), &'static str>;
+type Ruling = Result<(Option<Verdict>, RecordedOutcome, String), &'static str>;
 
 impl Branch {
     pub(super) fn new(pinned: Pinned, rules: Rules) -> Self {
@@ -57,7 +57,7 @@ impl Branch {
         Self { pinned, rules, real, branch, unsure, world_differs, report, in_force, unasked, keys, overridden }
     }
 
-    pub(super) fn follow(&mut self, cx: &Cx<'_>, entry: &Entry, at: Timestamp) -> Result<(), Halt> {
+    pub(super) fn follow(&mut self, cx: &Cx<'_>, entry: &Entry, at: Timestamp) -> Result<(), Suspend> {
         match &entry.event {
             Event::SessionStarted(SessionStarted { blob, policy_hash, .. })
             | Event::SessionResumed(SessionResumed { blob, policy_hash, .. }) => {
@@ -75,7 +75,7 @@ impl Branch {
         Ok(())
     }
 
-    pub(super) fn decide(&mut self, cx: &Cx<'_>, opening: &Opening, what_if: &WhatIf) -> Result<(), Halt> {
+    pub(super) fn decide(&mut self, cx: &Cx<'_>, opening: &Opening, what_if: &WhatIf) -> Result<(), Suspend> {
         let is_target = what_if.step == Some(opening.step);
         match opening.evaluated() {
             Some(real) if is_target || what_if.policy.is_some() || !self.report.is_unchanged() => {
@@ -85,9 +85,10 @@ impl Branch {
                 self.overridden |= is_target;
                 // An override that changes nothing needs no policy to say so.
                 let idle = is_target && !call.rewritten && forced.is_none_or(|it| it == real.verdict && !real.observed);
-                let ruling = match idle {
-                    true => Ok((Some(real.verdict), opening.fate(), String::new())),
-                    false => self.rule(opening, &call, forced),
+                let ruling = if idle {
+                    Ok((Some(real.verdict), opening.fate(), String::new()))
+                } else {
+                    self.rule(opening, &call, forced)
                 };
                 self.take(opening, real, call, ruling, forced.is_some() && !idle);
             }
@@ -136,10 +137,14 @@ impl Branch {
         let rejected = opening.code() == Some(Code::ApprovalRejected);
         let repeats = opening.evaluated().is_some_and(|real| real.reasons.iter().any(|rule| rule == REPEAT_RULE));
         if let Some(Unasked { step, ran: Some(true), .. }) = unasked {
-            return Ok((None, Fate::Refused, format!("it would not be repeated, having run as step {step}")));
+            return Ok((
+                None,
+                RecordedOutcome::Refused,
+                format!("it would not be repeated, having run as step {step}"),
+            ));
         }
         if let Some(issues) = &call.misfit {
-            return Ok((None, Fate::Refused, format!("the arguments do not fit its schema: {issues}")));
+            return Ok((None, RecordedOutcome::Refused, format!("the arguments do not fit its schema: {issues}")));
         }
         let (verdict, enforced, basis) = match forced {
             Some(forced) => (forced, forced, "the override".into()),
@@ -147,17 +152,17 @@ impl Branch {
         };
         let is_taken = |key| self.keys.len() >= KEYS_MAX || self.keys.contains(&key);
         let fate = match enforced {
-            Verdict::Deny if call.forbidden.is_some() || forced.is_some() => Fate::Refused,
+            Verdict::Deny if call.forbidden.is_some() || forced.is_some() => RecordedOutcome::Refused,
             _ if call.key.is_some_and(is_taken) => {
                 return Err("an earlier step of the branch may have used its idempotency key");
             }
-            Verdict::Deny => Fate::Refused,
+            Verdict::Deny => RecordedOutcome::Refused,
             _ if unasked.is_some_and(|it| it.ran.is_none())
                 || (rejected && self.unasked.values().any(|it| it.tool == call.contract.tool)) =>
             {
                 return Err("it rests on an approval that the branch may not have asked for");
             }
-            _ if rejected && forced.is_none() && !call.rewritten => Fate::Refused,
+            _ if rejected && forced.is_none() && !call.rewritten => RecordedOutcome::Refused,
             // The pause of a repeat is not policy's, so another policy leaves it as it was.
             _ if repeats && forced.is_none() && !call.rewritten => {
                 if self.world_differs {
@@ -165,20 +170,22 @@ impl Branch {
                 }
                 return Ok((Some(Verdict::Pause), opening.fate(), basis));
             }
-            Verdict::Allow => Fate::Runs,
-            Verdict::Pause if opening.was_approved() && unasked.is_none() && !call.rewritten => Fate::Runs,
-            Verdict::Pause if opening.code() == Some(Code::LimitExceeded) && opening.fate() == Fate::Refused => {
-                Fate::Refused
+            Verdict::Allow => RecordedOutcome::Runs,
+            Verdict::Pause if opening.was_approved() && unasked.is_none() && !call.rewritten => RecordedOutcome::Runs,
+            Verdict::Pause
+                if opening.code() == Some(Code::LimitExceeded) && opening.fate() == RecordedOutcome::Refused =>
+            {
+                RecordedOutcome::Refused
             }
-            Verdict::Pause => Fate::Paused,
+            Verdict::Pause => RecordedOutcome::Paused,
         };
         Ok((Some(verdict), fate, basis))
     }
 
     /// Moves the branch on by a step that was judged again, and reports it.
     fn take(&mut self, opening: &Opening, real: &PolicyEvaluated, call: Assessed, ruling: Ruling, forced: bool) {
-        let (ran, fate) = (opening.fate() == Fate::Runs, ruling.as_ref().ok().map(|(_, fate, _)| *fate));
-        let runs = fate.map(|fate| fate == Fate::Runs);
+        let (ran, fate) = (opening.fate() == RecordedOutcome::Runs, ruling.as_ref().ok().map(|(_, fate, _)| *fate));
+        let runs = fate.map(|fate| fate == RecordedOutcome::Runs);
         let as_recorded = runs.is_some_and(|runs| runs == ran && !(runs && call.rewritten));
         let tallies = call.judgement.as_ref().map_or(&[][..], |judgement| &judgement.tallies);
         if as_recorded || runs.is_none() {
@@ -203,7 +210,7 @@ impl Branch {
                 self.report.unchanged += 1
             }
             Ok((verdict, fate, basis)) => {
-                if fate == Fate::Paused {
+                if fate == RecordedOutcome::Paused {
                     self.report.assume("nobody approves a call that pauses only in the branch");
                 }
                 let basis =
@@ -215,15 +222,15 @@ impl Branch {
         }
     }
 
-    fn note_approval(&mut self, opening: &Opening, call: &Assessed, fate: Option<Fate>) {
+    fn note_approval(&mut self, opening: &Opening, call: &Assessed, fate: Option<RecordedOutcome>) {
         let Some(Event::ApprovalRequested(request)) = opening.ending() else {
             return opening.plan().into_iter().for_each(|plan| drop(self.unasked.remove(&plan.plan_id)));
         };
         self.unasked.retain(|_, unasked| opening.at < unasked.expires_at);
-        if fate == Some(Fate::Paused) && !call.rewritten {
+        if fate == Some(RecordedOutcome::Paused) && !call.rewritten {
             self.unasked.remove(&request.plan_id);
         } else if self.unasked.get(&request.plan_id).is_none_or(|earlier| earlier.ran == Some(false)) {
-            let (tool, ran) = (call.contract.tool.clone(), fate.map(|fate| fate == Fate::Runs));
+            let (tool, ran) = (call.contract.tool.clone(), fate.map(|fate| fate == RecordedOutcome::Runs));
             self.unasked.insert(
                 request.plan_id.clone(),
                 Unasked { step: opening.step, tool, ran, expires_at: request.expires_at },

@@ -20,7 +20,7 @@ pub use self::report::{BranchStep, Counterfactual, Divergence};
 use crate::base::error::{Code, Error};
 use crate::base::time::Timestamp;
 use crate::ledger::{Entry, Payload};
-use crate::machine::{Cx, Halt, Job, Machine, Reader};
+use crate::machine::{Cx, Job, Machine, Reader, Suspend};
 use crate::model::verdict::Verdict;
 use crate::ops::lifecycle;
 use crate::policy::Policy;
@@ -86,7 +86,7 @@ enum Item {
     Other(Entry, Timestamp),
 }
 
-struct Replaying {
+struct Rejudging {
     rules: Rules,
     what_if: Result<WhatIf, Error>,
     progress: Option<(Reader, Branch)>,
@@ -99,14 +99,14 @@ impl Machine<Counterfactual> {
     /// Works out how the journal's session would have been decided.
     pub fn counterfactual(rules: Rules, what_if: WhatIf) -> Self {
         let (limits, what_if) = (rules.limits.clone(), what_if.checked(&rules));
-        Self::new(Replaying { rules, what_if, progress: None, queue: VecDeque::new(), last_step: 0 }, &limits)
+        Self::new(Rejudging { rules, what_if, progress: None, queue: VecDeque::new(), last_step: 0 }, &limits)
     }
 }
 
-impl Job for Replaying {
+impl Job for Rejudging {
     type Output = Counterfactual;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Counterfactual, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Counterfactual, Suspend> {
         let Self { rules, what_if, progress, queue, last_step } = self;
         let what_if = what_if.as_ref().map_err(Error::clone)?;
         cx.catch_up()?;

@@ -18,7 +18,7 @@ pub(super) struct Opening {
 
 /// What a decision comes to.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) enum Fate {
+pub(super) enum RecordedOutcome {
     Runs,
     Paused,
     Refused,
@@ -56,13 +56,13 @@ impl Opening {
         self.events().find_map(|event| if let Event::RequestReceived(it) = event { Some(it) } else { None })
     }
 
-    /// Returns the session's agent as it was at this step. A step with no receipt had no roles or scopes.
+    /// Returns the session's agent as it was at this step. A step with no `request_received` had no roles or scopes.
     pub(super) fn caller(&self, name: &str) -> Principal {
         let (roles, scopes) = self.received().map_or((&[][..], &[][..]), |it| (&it.roles[..], &it.scopes[..]));
         Principal::recorded(name, roles, scopes)
     }
 
-    /// Returns what access rules were asked about, or would have been, if the step has a receipt.
+    /// Returns what access rules were asked about, or would have been, if the step has a `request_received`.
     pub(super) fn target(&self) -> Option<Target<'_>> {
         let RequestReceived { tool, operation, version, .. } = self.received()?;
         Some(operation.map_or(Target::unknown(tool), |it| Target { tool, known: Some((it, version.as_deref())) }))
@@ -94,22 +94,24 @@ impl Opening {
         }
     }
 
-    pub(super) fn fate(&self) -> Fate {
+    pub(super) fn fate(&self) -> RecordedOutcome {
         let stopped = self.evaluated().is_none_or(|found| found.verdict != Verdict::Allow && !found.observed);
         match (self.ending(), self.code()) {
-            (Some(Event::ApprovalRequested(_)), _) => Fate::Paused,
-            (_, Some(Code::PolicyDenied | Code::ApprovalRejected)) => Fate::Refused,
-            (_, Some(Code::LimitExceeded)) if stopped => Fate::Refused,
+            (Some(Event::ApprovalRequested(_)), _) => RecordedOutcome::Paused,
+            (_, Some(Code::PolicyDenied | Code::ApprovalRejected)) => RecordedOutcome::Refused,
+            (_, Some(Code::LimitExceeded)) if stopped => RecordedOutcome::Refused,
             // Any other failure of a step with a plan is that of a call which policy let through.
-            _ if self.plan().is_some() => Fate::Runs,
-            _ => Fate::Refused,
+            _ if self.plan().is_some() => RecordedOutcome::Runs,
+            _ => RecordedOutcome::Refused,
         }
     }
 
     pub(super) fn was_approved(&self) -> bool {
         self.events().any(|event| match event {
             Event::StepJournaled(intent) => intent.approval_id.is_some(),
-            Event::PolicyEvaluated(it) => it.verdict == Verdict::Pause && !it.observed && self.fate() == Fate::Runs,
+            Event::PolicyEvaluated(it) => {
+                it.verdict == Verdict::Pause && !it.observed && self.fate() == RecordedOutcome::Runs
+            }
             _ => false,
         })
     }

@@ -41,7 +41,7 @@ impl Recalled<'_> {
         if let Some(plan) = self.recorded_plan() {
             return (plan.effects.clone(), plan.unknown.iter().cloned().map(Into::into).collect(), not_undoable);
         }
-        let (effects, unknown) = self.contract.foresee(&self.scope, self.kind == Kind::Mutation);
+        let (effects, unknown) = self.contract.estimate_effects(&self.scope, self.kind == Kind::Mutation);
         let why = |scope| self.contract.reversible().and_then(|()| self.contract.check_undo(scope)).err();
         // A cause that did not lie in the arguments, such as an undo that nobody offers, still holds.
         let not_undoable = why(&self.scope).or(not_undoable.filter(|_| why(&self.recorded).is_none()));
@@ -64,9 +64,12 @@ impl Recalled<'_> {
 
     /// Says why some of these paths may not lead to what the branch would have seen.
     pub(super) fn doubt_on<'p>(&self, mut paths: impl Iterator<Item = &'p Path>) -> Option<&'static str> {
-        paths.find_map(|path| match self.hides(path) {
-            true => Some(REDACTED),
-            false => self.doubt_on_snapshots().filter(|_| path.root == Root::State),
+        paths.find_map(|path| {
+            if self.hides(path) {
+                Some(REDACTED)
+            } else {
+                self.doubt_on_snapshots().filter(|_| path.root == Root::State)
+            }
         })
     }
 

@@ -8,7 +8,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use serde::de::DeserializeOwned;
 
 use super::scan::{Members, Scanner, brief, join, unreadable};
-use super::statement::Tally;
+use super::statement::StatementBuilder;
 use super::{BundleFault, BundleStatement, BundleVerification, EVENT_BYTES_MAX, PublicKey, key};
 use crate::audit::verify::{Check, Coherence};
 use crate::base::digest::Digest;
@@ -61,7 +61,7 @@ pub fn verify_bundle<B: Read>(
     trusted: Option<PublicKey>,
     mut blobs: impl FnMut(Digest) -> io::Result<Option<B>>,
 ) -> Result<BundleVerification, Error> {
-    let mut walk = Walk::default();
+    let mut walk = BundleWalk::default();
     let members = read(BufReader::with_capacity(64 << 10, bundle), |event| walk.event(event, &mut blobs))?;
     check_version(&members)?;
     if !members.contains_key("events") {
@@ -81,11 +81,11 @@ pub fn verify_bundle<B: Read>(
     };
     let signature = key::check(&json::to_vec(&statement), &text("public_key")?, &text("signature")?, trusted);
 
-    let Walk { head, tally, mut failures, blobs_checked, blobs_missing, .. } = walk;
+    let BundleWalk { head, builder, mut failures, blobs_checked, blobs_missing, .. } = walk;
     let of_the_whole = [
         (Check::Chain, (head.count == 0).then(|| "the bundle has no events".into())),
         (Check::Signature, signature.err()),
-        (Check::SummaryMismatch, statement.mismatch(&tally.finish(head, statement.signed_at.clone()))),
+        (Check::SummaryMismatch, statement.mismatch(&builder.finish(head, statement.signed_at.clone()))),
     ];
     for (stage, detail) in of_the_whole {
         failures.extend(detail.map(|detail| BundleFault { stage, event: None, step: None, detail }));
@@ -154,9 +154,9 @@ pub(super) fn split(mut event: Members) -> (Vec<u8>, Option<Vec<u8>>) {
 
 /// The events so far.
 #[derive(Default)]
-struct Walk {
+struct BundleWalk {
     head: Head,
-    tally: Tally,
+    builder: StatementBuilder,
     coherence: Coherence,
     pinned: Pinned,
     /// The first of each stage.
@@ -166,7 +166,7 @@ struct Walk {
     blobs_missing: u64,
 }
 
-impl Walk {
+impl BundleWalk {
     fn event<B: Read>(
         &mut self,
         event: Members,
@@ -189,7 +189,7 @@ impl Walk {
             Ok(event) if hash != Some(json::to_vec(&head.hash)) => {
                 (event.step_seq, "it does not have the hash that it gives: it was edited".into())
             }
-            Ok(event) if !self.tally.add(head.count, &event) => {
+            Ok(event) if !self.builder.add(head.count, &event) => {
                 (event.step_seq, "it belongs to another session".into())
             }
             Ok(event) => {

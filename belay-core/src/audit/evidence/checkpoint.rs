@@ -19,15 +19,15 @@ const BYTES_MAX: usize = 256 << 20;
 /// Where every session of a store ended at one time. It is made only by signing, or by checking a
 /// signature.
 #[derive(Clone, Debug)]
-pub struct Checkpoint(File);
+pub struct Checkpoint(CheckpointFile);
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct CheckpointFile {
     /// Only a checkpoint has this member, so no bundle's signature can pass for a checkpoint's.
     belay_checkpoint: String,
     public_key: String,
-    sessions: Vec<Session>,
+    sessions: Vec<SessionHead>,
     /// Of the canonical JSON of all the other members.
     #[serde(skip_serializing_if = "String::is_empty")]
     signature: String,
@@ -36,7 +36,7 @@ struct File {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-struct Session {
+struct SessionHead {
     chain_head_hash: Digest,
     event_count: u64,
     session_id: SessionId,
@@ -49,9 +49,12 @@ impl Checkpoint {
     /// If there are so many that the checkpoint could not be read back.
     pub fn sign(mut sessions: Vec<Listed>, key: &SigningKey, now: Timestamp) -> Result<Self, Error> {
         sessions.sort_by(|a, b| a.id.cmp(&b.id));
-        let session =
-            |Listed { id, head, .. }| Session { chain_head_hash: head.hash, event_count: head.count, session_id: id };
-        let mut file = File {
+        let session = |Listed { id, head, .. }| SessionHead {
+            chain_head_hash: head.hash,
+            event_count: head.count,
+            session_id: id,
+        };
+        let mut file = CheckpointFile {
             belay_checkpoint: "1".into(),
             public_key: key.public_key().to_string(),
             sessions: sessions.into_iter().map(session).collect(),
@@ -89,7 +92,7 @@ impl Checkpoint {
         }
         let (mut whole, mut message) = (Vec::new(), Vec::new());
         join(&members, &mut whole);
-        let file: File = serde_json::from_slice(&whole).map_err(|error| unfit(&error.to_string()))?;
+        let file: CheckpointFile = serde_json::from_slice(&whole).map_err(|error| unfit(&error.to_string()))?;
         members.remove("signature");
         join(&members, &mut message);
         key::check(&message, &file.public_key, &file.signature, Some(trusted)).map_err(|why| {

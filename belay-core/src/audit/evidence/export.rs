@@ -9,7 +9,7 @@ use std::ops::ControlFlow;
 use serde::Serialize;
 
 use super::scan::Scanner;
-use super::statement::Tally;
+use super::statement::StatementBuilder;
 use super::{BundleStatement, EVENT_BYTES_MAX, PublicKey, SigningKey, bundle};
 use crate::audit::verify::{Audit, Check, Fault, Findings};
 use crate::base::digest::Digest;
@@ -18,20 +18,20 @@ use crate::base::id::SessionId;
 use crate::base::json;
 use crate::base::limits::Limits;
 use crate::ledger::Envelope;
-use crate::machine::{Cx, Halt, Input, Job, Machine};
+use crate::machine::{Cx, Input, Job, Machine, Suspend};
 use crate::model::store::{Blob, Page};
 
 /// A part ends with the event that takes it past this.
 const PART_BYTES: usize = 1 << 20;
 
 /// An export that has parts left. [`Machine::export`] makes the next.
-pub struct Export(Box<Progress>);
+pub struct Export(Box<ExportProgress>);
 
-struct Progress {
+struct ExportProgress {
     key: SigningKey,
     audit: Audit,
     findings: Findings,
-    tally: Tally,
+    builder: StatementBuilder,
     blobs_seen: BTreeSet<Digest>,
 }
 
@@ -52,8 +52,8 @@ pub struct BundlePart {
 impl Export {
     /// Begins to export a session.
     pub fn new(session: SessionId, key: SigningKey) -> Self {
-        let (findings, tally, blobs_seen) = Default::default();
-        Self(Box::new(Progress { key, audit: Audit::new(session, None), findings, tally, blobs_seen }))
+        let (findings, builder, blobs_seen) = Default::default();
+        Self(Box::new(ExportProgress { key, audit: Audit::new(session, None), findings, builder, blobs_seen }))
     }
 }
 
@@ -66,7 +66,7 @@ impl Machine<BundlePart> {
 }
 
 struct Exporting {
-    progress: Option<Box<Progress>>,
+    progress: Option<Box<ExportProgress>>,
     text: Vec<u8>,
     blobs: Vec<Blob>,
 }
@@ -74,7 +74,7 @@ struct Exporting {
 impl Job for Exporting {
     type Output = BundlePart;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<BundlePart, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<BundlePart, Suspend> {
         let mut progress =
             self.progress.take().ok_or_else(|| Error::new(Code::InvalidRequest, "the part is made already"))?;
         let (events, next) = match self.fill(cx, &mut progress) {
@@ -91,8 +91,8 @@ impl Job for Exporting {
 
 impl Exporting {
     /// Adds events until the part is full, and returns whether the session ended first.
-    fn fill(&mut self, cx: &mut Cx<'_>, progress: &mut Progress) -> Result<bool, Halt> {
-        let Progress { audit, findings, tally, blobs_seen, .. } = progress;
+    fn fill(&mut self, cx: &mut Cx<'_>, progress: &mut ExportProgress) -> Result<bool, Suspend> {
+        let ExportProgress { audit, findings, builder, blobs_seen, .. } = progress;
         match cx.input() {
             Some(Input::Page(page)) if audit.head.count == 0 && page == Page::default() => {
                 let message =
@@ -110,7 +110,7 @@ impl Exporting {
             let Some(event) = event else { return Ok(true) };
             let unfit = |why: String| unsound(&audit.fault(Check::Chain, audit.head.count, None, why));
             let envelope = Envelope::parse(&event).map_err(unfit)?;
-            tally.add(audit.head.count, &envelope);
+            builder.add(audit.head.count, &envelope);
             for blob in envelope.blobs().iter().filter(|blob| blobs_seen.insert(blob.digest)) {
                 self.blobs.push(Blob::new(cx.blob(blob)?.to_vec()));
             }
@@ -138,7 +138,7 @@ impl Exporting {
         Ok(false)
     }
 
-    fn sign(&mut self, cx: &Cx<'_>, Progress { key, audit, tally, .. }: Progress) -> BundleStatement {
+    fn sign(&mut self, cx: &Cx<'_>, ExportProgress { key, audit, builder, .. }: ExportProgress) -> BundleStatement {
         #[derive(Serialize)]
         struct Tail<'a> {
             #[serde(flatten)]
@@ -146,7 +146,7 @@ impl Exporting {
             public_key: PublicKey,
             signature: String,
         }
-        let statement = tally.finish(audit.head, cx.now.to_string());
+        let statement = builder.finish(audit.head, cx.now.to_string());
         let signature = key.sign(&json::to_vec(&statement));
         let tail = json::to_vec(&Tail { statement: &statement, public_key: key.public_key(), signature });
         self.text.extend([b"\n],", tail.get(1..).unwrap_or_default(), b"\n"].concat());

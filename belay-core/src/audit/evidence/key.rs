@@ -89,9 +89,10 @@ fn lower_hex(text: &str) -> Option<[u8; 32]> {
 /// A key that was pasted may be indented, or have spaces after its lines. One that has not is not copied.
 fn trim(text: &str) -> Cow<'_, str> {
     let text = text.trim_start_matches('\u{feff}').trim();
-    match text.lines().all(|line| line.trim() == line) {
-        true => text.into(),
-        false => Vec::from_iter(text.lines().map(str::trim)).join("\n").into(),
+    if text.lines().all(|line| line.trim() == line) {
+        text.into()
+    } else {
+        Vec::from_iter(text.lines().map(str::trim)).join("\n").into()
     }
 }
 

@@ -80,8 +80,12 @@ impl fmt::Display for BundleVerification {
 impl fmt::Display for BundleFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: ", self.stage)?;
-        self.step.iter().try_for_each(|step| write!(f, "step {step}, "))?;
-        self.event.iter().try_for_each(|event| write!(f, "event {event}: "))?;
+        if let Some(step) = &self.step {
+            write!(f, "step {step}, ")?;
+        }
+        if let Some(event) = &self.event {
+            write!(f, "event {event}: ")?;
+        }
         write!(f, "{}", Escaped(&self.detail))
     }
 }

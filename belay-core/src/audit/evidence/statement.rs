@@ -33,12 +33,12 @@ pub struct BundleStatement {
 
 /// Works a statement out from the events.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct StatementBuilder {
     statement: BundleStatement,
     started: bool,
 }
 
-impl Tally {
+impl StatementBuilder {
     /// Returns whether the event is of the same session as the first.
     pub(super) fn add(&mut self, position: u64, event: &Envelope<'_>) -> bool {
         #[derive(Deserialize)]
@@ -53,7 +53,8 @@ impl Tally {
             statement.set_hash = event.set_hash.map(Into::into);
         }
         if event.name == "session_started" && !std::mem::replace(&mut self.started, true) {
-            (statement.initiated_by, statement.on_behalf_of) = (event.initiated_by.clone(), event.on_behalf_of.clone());
+            statement.initiated_by = event.initiated_by.clone();
+            statement.on_behalf_of = event.on_behalf_of.clone();
             statement.policy_hash =
                 serde_json::from_str(event.payload.get()).ok().and_then(|Started { policy_hash }| policy_hash);
         }

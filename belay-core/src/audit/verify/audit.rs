@@ -6,7 +6,7 @@ use super::{Check, Coherence, Fault, Verification};
 use crate::base::id::SessionId;
 use crate::contract::Pinned;
 use crate::ledger::{self, Envelope};
-use crate::machine::{Cx, Halt};
+use crate::machine::{Cx, Suspend};
 use crate::model::store::{Head, Page};
 
 /// What the audits of one store share.
@@ -54,17 +54,22 @@ impl Audit {
         }
     }
 
-    /// Takes the page that [`Audit::next`] halted for.
+    /// Takes the page that [`Audit::next`] asked for.
     pub(crate) fn feed(&mut self, page: Page) {
-        (self.recorded, self.exhausted, self.unread) = (Some(page.head), page.events.is_empty(), page.events.into());
+        self.recorded = Some(page.head);
+        self.exhausted = page.events.is_empty();
+        self.unread = page.events.into();
     }
 
     /// Checks the next event and returns it, leaving its blobs in `cx`. Returns `None` when the
     /// session is done with: past a break in the chain nothing can be trusted.
-    pub(crate) fn next(&mut self, cx: &Cx<'_>, findings: &mut Findings) -> Result<Option<Vec<u8>>, Halt> {
+    pub(crate) fn next(&mut self, cx: &Cx<'_>, findings: &mut Findings) -> Result<Option<Vec<u8>>, Suspend> {
         let Some(event) = self.unread.pop_front() else { return self.end(findings).map(|()| None) };
         match self.link(&event).map(|envelope| self.inspect(cx, &envelope, findings).map(|()| envelope.step_seq)) {
-            Ok(Ok(step)) => (self.head, self.step) = (ledger::extend(self.head, &event), step),
+            Ok(Ok(step)) => {
+                self.head = ledger::extend(self.head, &event);
+                self.step = step;
+            }
             Ok(Err(halt)) => {
                 self.unread.push_front(event);
                 return Err(halt);
@@ -82,8 +87,8 @@ impl Audit {
         Ok(Some(event))
     }
 
-    /// Halts for the next page, unless the chain ends here.
-    fn end(&self, findings: &mut Findings) -> Result<(), Halt> {
+    /// Suspends for the next page, unless the chain ends here.
+    fn end(&self, findings: &mut Findings) -> Result<(), Suspend> {
         let count = self.head.count;
         let detail = match self.recorded {
             // Stopping at the head that came with the page lets a session that is in use verify.
@@ -99,7 +104,7 @@ impl Audit {
                 "the session ends here, and its recorded head is at event {}: its tail was cut off",
                 recorded.count
             )),
-            _ => return Err(Halt::Events(self.session.clone(), count)),
+            _ => return Err(Suspend::Events(self.session.clone(), count)),
         };
         if let Some(detail) = detail {
             findings.blame(self.fault(Check::Chain, count, self.step, detail));
@@ -136,7 +141,7 @@ impl Audit {
     }
 
     /// Checks an event's blobs, and its place in the story.
-    fn inspect(&mut self, cx: &Cx<'_>, event: &Envelope<'_>, findings: &mut Findings) -> Result<(), Halt> {
+    fn inspect(&mut self, cx: &Cx<'_>, event: &Envelope<'_>, findings: &mut Findings) -> Result<(), Suspend> {
         let (position, set_hash) = (self.head.count + 1, event.set_hash.unwrap_or_default());
         for blob in event.blobs() {
             let read = cx.blob(&blob).and_then(|bytes| {
@@ -147,7 +152,7 @@ impl Audit {
                 Ok(())
             });
             match read {
-                Err(Halt::Fail(error)) => findings.blame(self.fault(Check::Blobs, position, event.step_seq, error)),
+                Err(Suspend::Fail(error)) => findings.blame(self.fault(Check::Blobs, position, event.step_seq, error)),
                 other => other?,
             }
         }

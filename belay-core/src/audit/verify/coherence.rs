@@ -28,7 +28,7 @@ struct Probe {
 
 #[derive(Debug, Default)]
 pub(crate) struct Coherence {
-    open: BTreeMap<u64, Open>,
+    open: BTreeMap<u64, UnfinishedStep>,
     journaled: Steps,
     committed: Steps,
     /// How many unused approvals each plan has.
@@ -36,7 +36,7 @@ pub(crate) struct Coherence {
 }
 
 #[derive(Debug, Default)]
-struct Open {
+struct UnfinishedStep {
     plan: Probe,
     paused: bool,
     denied: bool,
@@ -82,10 +82,12 @@ impl Coherence {
     fn check(&mut self, name: &str, step: Option<u64>, probe: Probe, pinned: &mut Pinned) -> Result<(), String> {
         let Some(step) = step else { return Ok(()) };
         match (name, self.open.get_mut(&step)) {
-            ("plan_created", _) => drop(self.open.insert(step, Open { plan: probe, ..Open::default() })),
+            ("plan_created", _) => {
+                drop(self.open.insert(step, UnfinishedStep { plan: probe, ..UnfinishedStep::default() }))
+            }
             ("policy_evaluated", Some(open)) if !probe.observed => {
-                (open.paused, open.denied) =
-                    (probe.verdict.as_deref() == Some("pause"), probe.verdict.as_deref() == Some("deny"));
+                open.paused = probe.verdict.as_deref() == Some("pause");
+                open.denied = probe.verdict.as_deref() == Some("deny");
             }
             ("approval_resolved", _) if probe.state.as_deref() == Some("approved") && probe.approval_id.is_some() => {
                 *self.approved.entry(probe.plan_id.unwrap_or_default()).or_default() += 1;

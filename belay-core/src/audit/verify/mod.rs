@@ -17,7 +17,7 @@ use crate::base::error::{Code, Error};
 use crate::base::escape::Escaped;
 use crate::base::id::SessionId;
 use crate::base::limits::Limits;
-use crate::machine::{Cx, Halt, Input, Job, Machine};
+use crate::machine::{Cx, Input, Job, Machine, Suspend};
 use crate::model::store::Head;
 
 /// What verifying a ledger found.
@@ -106,7 +106,9 @@ impl fmt::Display for Verification {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: session {}, ", self.check, self.session)?;
-        self.step.iter().try_for_each(|step| write!(f, "step {step}, "))?;
+        if let Some(step) = &self.step {
+            write!(f, "step {step}, ")?;
+        }
         write!(f, "event {}: {}", self.event, Escaped(&self.detail))
     }
 }
@@ -165,7 +167,7 @@ impl<P> Verifying<P> {
 impl<P: FnMut(u64) + Send> Job for Verifying<P> {
     type Output = Verification;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Verification, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Verification, Suspend> {
         match (cx.input(), &mut self.current) {
             (Some(Input::Sessions(listed)), _) if listed.is_empty() => return Ok(self.finish()),
             (Some(Input::Sessions(listed)), _) => self.queue.extend(listed.into_iter().map(|listed| listed.id)),
@@ -182,7 +184,7 @@ impl<P: FnMut(u64) + Send> Job for Verifying<P> {
                 }
             }
             self.current = None;
-            let Some(session) = self.queue.pop_front() else { return Err(Halt::Sessions(self.last.clone())) };
+            let Some(session) = self.queue.pop_front() else { return Err(Suspend::Sessions(self.last.clone())) };
             self.current = Some(Audit::new(session.clone(), self.signed.remove(&session)));
             self.last = Some(session);
             self.findings.found.sessions += 1;

@@ -1,6 +1,6 @@
 //! Evaluates expressions.
 //!
-//! A missing path is not null. It is a [`Gap`] that spreads through the expression, unless
+//! A missing path is not null. It is a [`EvalError`] that spreads through the expression, unless
 //! `and`, `or`, `coalesce` or `exists` can answer without it.
 
 use std::borrow::Cow;
@@ -20,7 +20,7 @@ const STEPS_PER_FUEL: usize = 4;
 
 /// Why an expression has no value. The text never shows a value, which may be a secret.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
-pub(crate) enum Gap {
+pub(crate) enum EvalError {
     #[error("`{0}` is missing")]
     Missing(String),
     #[error("{0}")]
@@ -33,7 +33,7 @@ pub(crate) enum Gap {
     Later,
 }
 
-pub(super) type Evaluated<'a> = Result<Cow<'a, Value>, Gap>;
+pub(super) type Evaluated<'a> = Result<Cow<'a, Value>, EvalError>;
 
 /// What `$context` holds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -86,7 +86,11 @@ impl<'a> Scope<'a> {
     }
 
     /// Runs `work` with `item` as `$item`, on this scope's fuel.
-    pub(crate) fn with_item<T>(&self, item: &Value, work: impl FnOnce(&Scope<'_>) -> Result<T, Gap>) -> Result<T, Gap> {
+    pub(crate) fn with_item<T>(
+        &self,
+        item: &Value,
+        work: impl FnOnce(&Scope<'_>) -> Result<T, EvalError>,
+    ) -> Result<T, EvalError> {
         self.spend(1)?;
         let inner = Scope { local: item, in_loop: true, ..self.clone() };
         let outcome = work(&inner);
@@ -94,25 +98,27 @@ impl<'a> Scope<'a> {
         outcome
     }
 
-    pub(super) fn spend(&self, bytes: usize) -> Result<(), Gap> {
+    pub(super) fn spend(&self, bytes: usize) -> Result<(), EvalError> {
         let left = self.fuel.get().checked_sub(bytes);
         self.fuel.set(left.unwrap_or(0));
         left.map(drop).ok_or_else(|| {
-            Gap::Invalid("the value is larger than `result_bytes_max` and `args_bytes_max` together".into())
+            EvalError::Invalid("the value is larger than `result_bytes_max` and `args_bytes_max` together".into())
         })
     }
 
     /// Pays for looking through a value. In a loop, one long list could else be searched for each element of another.
-    pub(super) fn scan(&self, value: &Value) -> Result<(), Gap> {
+    pub(super) fn scan(&self, value: &Value) -> Result<(), EvalError> {
         if !self.in_loop {
             return Ok(());
         }
         self.spend(steps(value) / STEPS_PER_FUEL).map_err(|_| {
-            Gap::Invalid("a large value is searched once for each of too many elements; send fewer at a time".into())
+            EvalError::Invalid(
+                "a large value is searched once for each of too many elements; send fewer at a time".into(),
+            )
         })
     }
 
-    pub(super) fn own(&self, value: Cow<'_, Value>) -> Result<Value, Gap> {
+    pub(super) fn own(&self, value: Cow<'_, Value>) -> Result<Value, EvalError> {
         if let Cow::Borrowed(value) = value {
             self.spend(weight(value))?;
         }
@@ -120,11 +126,11 @@ impl<'a> Scope<'a> {
     }
 
     fn resolve(&self, path: &Path) -> Evaluated<'a> {
-        let missing = || Gap::Missing(path.to_string());
+        let missing = || EvalError::Missing(path.to_string());
         let root = match path.root {
             Root::Args => self.args,
             Root::State => self.state,
-            Root::Result => self.result.ok_or(Gap::Later)?,
+            Root::Result => self.result.ok_or(EvalError::Later)?,
             Root::Item | Root::Error | Root::Snapshot => self.local,
             Root::Context => {
                 let Context { session, step, now, principal } = self.context;
@@ -197,15 +203,15 @@ impl Expr {
     }
 
     /// Evaluates a predicate, and keeps "cannot tell" apart from false.
-    pub(crate) fn test(&self, scope: &Scope<'_>) -> Result<bool, Gap> {
+    pub(crate) fn test(&self, scope: &Scope<'_>) -> Result<bool, EvalError> {
         self.node.test(scope)
     }
 
     /// Evaluates a filter of calls or elements. A missing path fails it, since nobody would notice what was left
     /// out. Only in a redacted view is that to be expected.
-    pub(crate) fn selects(&self, scope: &Scope<'_>) -> Result<bool, Gap> {
+    pub(crate) fn selects(&self, scope: &Scope<'_>) -> Result<bool, EvalError> {
         match self.test(scope) {
-            Err(Gap::Missing(_)) if scope.redacted => Ok(false),
+            Err(EvalError::Missing(_)) if scope.redacted => Ok(false),
             other => other,
         }
     }
@@ -226,7 +232,7 @@ impl Node {
         }))
     }
 
-    fn test(&self, scope: &Scope<'_>) -> Result<bool, Gap> {
+    fn test(&self, scope: &Scope<'_>) -> Result<bool, EvalError> {
         Ok(match &*self.eval(scope)? {
             Value::Null => false,
             Value::Bool(truth) => *truth,
@@ -238,7 +244,7 @@ impl Node {
     }
 
     /// Keeps a calculation in decimals from end to end.
-    fn number(&self, scope: &Scope<'_>) -> Result<Decimal, Gap> {
+    fn number(&self, scope: &Scope<'_>) -> Result<Decimal, EvalError> {
         let Self::Arithmetic(first, rest) = self else { return number(&*self.eval(scope)?) };
         rest.iter().try_fold(first.number(scope)?, |left, (operator, right)| {
             let right = right.number(scope)?;
@@ -248,34 +254,37 @@ impl Node {
                 Operator::Multiply => left.checked_mul(right),
                 Operator::Divide => left.checked_div(right),
             };
-            result.ok_or_else(|| Gap::Invalid("the calculation overflows or divides by zero".into()))
+            result.ok_or_else(|| EvalError::Invalid("the calculation overflows or divides by zero".into()))
         })
     }
 }
 
-pub(super) fn number(value: &Value) -> Result<Decimal, Gap> {
-    json::decimal(value)
-        .ok_or_else(|| Gap::Invalid(format!("expected a number of at most 28 digits, found {}", json::kind(value))))
+pub(super) fn number(value: &Value) -> Result<Decimal, EvalError> {
+    json::decimal(value).ok_or_else(|| {
+        EvalError::Invalid(format!("expected a number of at most 28 digits, found {}", json::kind(value)))
+    })
 }
 
 /// `or` is settled by one true part and `and` by one false part, whatever the others are.
-fn settle(parts: &[Node], decisive: bool, scope: &Scope<'_>) -> Result<bool, Gap> {
+fn settle(parts: &[Node], decisive: bool, scope: &Scope<'_>) -> Result<bool, EvalError> {
     let mut answer = Ok(!decisive);
     for part in parts {
         match (part.test(scope), &answer) {
             (Ok(truth), _) if truth == decisive => return Ok(decisive),
             // A part that waits for the result may still settle it, so that gap outranks the others.
-            (Err(gap @ Gap::Later), _) | (Err(gap), Ok(_) | Err(Gap::Missing(_))) => answer = Err(gap),
+            (Err(gap @ EvalError::Later), _) | (Err(gap), Ok(_) | Err(EvalError::Missing(_))) => answer = Err(gap),
             _ => {}
         }
     }
     answer
 }
 
-fn compare([left, right]: &[Node; 2], comparison: Comparison, scope: &Scope<'_>) -> Result<bool, Gap> {
+fn compare([left, right]: &[Node; 2], comparison: Comparison, scope: &Scope<'_>) -> Result<bool, EvalError> {
     let (left, right) = match (left.eval(scope), right.eval(scope)) {
         (Ok(left), Ok(right)) => (left, right),
-        (Err(Gap::Missing(_)), _) | (_, Err(Gap::Missing(_))) if comparison == Comparison::UnequalOrMissing => {
+        (Err(EvalError::Missing(_)), _) | (_, Err(EvalError::Missing(_)))
+            if comparison == Comparison::UnequalOrMissing =>
+        {
             return Ok(true);
         }
         (Err(gap), _) | (_, Err(gap)) => return Err(gap),
@@ -296,7 +305,7 @@ fn compare([left, right]: &[Node; 2], comparison: Comparison, scope: &Scope<'_>)
 }
 
 /// Orders numbers by value, also where they come as text, and any other two texts by their characters.
-fn order(left: &Value, right: &Value) -> Result<Ordering, Gap> {
+fn order(left: &Value, right: &Value) -> Result<Ordering, EvalError> {
     match (left, right) {
         (Value::String(left), Value::String(right)) if !(looks_numeric(left) && looks_numeric(right)) => {
             Ok(left.cmp(right))
@@ -311,7 +320,7 @@ fn looks_numeric(text: &str) -> bool {
     text.replace([',', '_'], "").trim().parse::<f64>().is_ok()
 }
 
-pub(super) fn contains(whole: &Value, part: &Value, scope: &Scope<'_>) -> Result<bool, Gap> {
+pub(super) fn contains(whole: &Value, part: &Value, scope: &Scope<'_>) -> Result<bool, EvalError> {
     if !whole.is_object() {
         scope.scan(whole)?;
     }
@@ -319,6 +328,6 @@ pub(super) fn contains(whole: &Value, part: &Value, scope: &Scope<'_>) -> Result
         (Value::Array(items), _) => Ok(items.iter().any(|item| json::same(item, part))),
         (Value::String(text), Value::String(part)) => Ok(text.contains(part.as_str())),
         (Value::Object(members), Value::String(key)) => Ok(members.contains_key(key)),
-        _ => Err(Gap::Invalid(format!("cannot look for {} in {}", json::kind(part), json::kind(whole)))),
+        _ => Err(EvalError::Invalid(format!("cannot look for {} in {}", json::kind(part), json::kind(whole)))),
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobSet};
 
-use super::Gap;
+use super::EvalError;
 
 /// A path argument, and the file that it leads to.
 #[derive(Debug)]
@@ -25,9 +25,9 @@ impl RealPath {
     }
 
     /// A directory that is built from a snapshot was not known when the paths were resolved, and stays as it is.
-    fn directory<'a>(&'a self, spelled: &'a str) -> Result<&'a str, Gap> {
+    fn directory<'a>(&'a self, spelled: &'a str) -> Result<&'a str, EvalError> {
         let Some((_, real)) = self.directories.iter().find(|(known, _)| known == spelled) else { return Ok(spelled) };
-        real.as_deref().ok_or_else(|| Gap::Invalid("the directory in the rule cannot be resolved".into()))
+        real.as_deref().ok_or_else(|| EvalError::Invalid("the directory in the rule cannot be resolved".into()))
     }
 }
 
@@ -65,7 +65,7 @@ impl Glob {
         &self.directory
     }
 
-    pub(super) fn matches(&self, path: &str, known: &[RealPath]) -> Result<bool, Gap> {
+    pub(super) fn matches(&self, path: &str, known: &[RealPath]) -> Result<bool, EvalError> {
         let Some(path) = RealPath::find(known, path) else { return Ok(self.whole.is_match(resolved(path))) };
         if self.whole.is_match(resolved(&path.real)) {
             return Ok(true);
@@ -119,14 +119,14 @@ fn resolved(path: &str) -> String {
 }
 
 /// Says whether `path` is `directory` or lies under it.
-pub(super) fn within(path: &str, directory: &str, known: &[RealPath]) -> Result<bool, Gap> {
+pub(super) fn within(path: &str, directory: &str, known: &[RealPath]) -> Result<bool, EvalError> {
     let (path, directory) = match RealPath::find(known, path) {
         Some(path) => (path.real.as_str(), path.directory(directory)?),
         None => (path, directory),
     };
     let ((anchor, path), (directory_anchor, directory)) = (split(path), split(directory));
     if anchor != directory_anchor {
-        return Err(Gap::Invalid("`within` needs two relative paths, or two absolute ones of one kind".into()));
+        return Err(EvalError::Invalid("`within` needs two relative paths, or two absolute ones of one kind".into()));
     }
     Ok(path.strip_prefix(directory.as_slice()).is_some_and(|rest| !rest.contains(&"..")))
 }

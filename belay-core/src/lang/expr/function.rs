@@ -8,7 +8,7 @@ use rust_decimal::Decimal;
 use serde_json::Value;
 
 use super::Node;
-use super::eval::{Evaluated, Gap, Scope, contains, number};
+use super::eval::{EvalError, Evaluated, Scope, contains, number};
 use super::file_path::{Glob, within};
 use crate::base::json;
 use crate::lang::source::choices;
@@ -116,7 +116,7 @@ impl Function {
             Self::Len => length(&*argument(0)?, scope)?.into(),
             Self::Sum => sum(&*scanned(0)?)?,
             Self::Exists => match argument(0) {
-                Err(Gap::Missing(_)) => false.into(),
+                Err(EvalError::Missing(_)) => false.into(),
                 other => other.map(|_| true)?.into(),
             },
             Self::StartsWith => text(&*argument(0)?)?.starts_with(text(&*scanned(1)?)?).into(),
@@ -128,7 +128,7 @@ impl Function {
             Self::Within => within(text(&*scanned(0)?)?, text(&*scanned(1)?)?, scope.real_paths)?.into(),
             Self::If => return argument(if truth(&*argument(0)?)? { 1 } else { 2 }),
             Self::Require(reason) => match argument(0).and_then(|holds| truth(&holds)) {
-                Ok(false) | Err(Gap::Missing(_)) => return Err(Gap::Unmet(reason.clone())),
+                Ok(false) | Err(EvalError::Missing(_)) => return Err(EvalError::Unmet(reason.clone())),
                 other => other?.into(),
             },
             Self::Sorted => copy(sorted(list(&*argument(0)?)?), scope)?,
@@ -141,19 +141,19 @@ impl Function {
     }
 }
 
-fn unexpected(wanted: &str, found: &Value) -> Gap {
-    Gap::Invalid(format!("expected {wanted}, found {}", json::kind(found)))
+fn unexpected(wanted: &str, found: &Value) -> EvalError {
+    EvalError::Invalid(format!("expected {wanted}, found {}", json::kind(found)))
 }
 
-fn text(value: &Value) -> Result<&str, Gap> {
+fn text(value: &Value) -> Result<&str, EvalError> {
     value.as_str().ok_or_else(|| unexpected("text", value))
 }
 
-fn truth(value: &Value) -> Result<bool, Gap> {
+fn truth(value: &Value) -> Result<bool, EvalError> {
     value.as_bool().ok_or_else(|| unexpected("true or false", value))
 }
 
-pub(super) fn list(value: &Value) -> Result<&[Value], Gap> {
+pub(super) fn list(value: &Value) -> Result<&[Value], EvalError> {
     value.as_array().map(Vec::as_slice).ok_or_else(|| unexpected("a list", value))
 }
 
@@ -163,14 +163,14 @@ fn coalesce<'a>(arguments: &'a [Node], scope: &Scope<'a>) -> Evaluated<'a> {
     for argument in arguments {
         match argument.eval(scope) {
             Ok(null) if null.is_null() => fallback = Some(Ok(null)),
-            missing @ Err(Gap::Missing(_)) => fallback = fallback.or(Some(missing)),
+            missing @ Err(EvalError::Missing(_)) => fallback = fallback.or(Some(missing)),
             settled => return settled,
         }
     }
     fallback.unwrap_or(Ok(Cow::Owned(Value::Null)))
 }
 
-fn length(value: &Value, scope: &Scope<'_>) -> Result<usize, Gap> {
+fn length(value: &Value, scope: &Scope<'_>) -> Result<usize, EvalError> {
     match value {
         Value::Array(items) => Ok(items.len()),
         Value::Object(members) => Ok(members.len()),
@@ -179,21 +179,22 @@ fn length(value: &Value, scope: &Scope<'_>) -> Result<usize, Gap> {
     }
 }
 
-fn sum(value: &Value) -> Result<Value, Gap> {
-    let add =
-        |total: Decimal, item| total.checked_add(number(item)?).ok_or_else(|| Gap::Invalid("the sum overflows".into()));
+fn sum(value: &Value) -> Result<Value, EvalError> {
+    let add = |total: Decimal, item| {
+        total.checked_add(number(item)?).ok_or_else(|| EvalError::Invalid("the sum overflows".into()))
+    };
     list(value)?.iter().try_fold(Decimal::ZERO, add).map(json::from_decimal)
 }
 
 /// Returns the first group, or the whole match if the pattern has no group.
-fn extract(regex: &Regex, text: &str, scope: &Scope<'_>) -> Result<Value, Gap> {
+fn extract(regex: &Regex, text: &str, scope: &Scope<'_>) -> Result<Value, EvalError> {
     let found = regex.captures(text).and_then(|groups| groups.get(usize::from(groups.len() > 1)));
-    let found = found.ok_or_else(|| Gap::Missing(format!("a match of {regex}")))?;
+    let found = found.ok_or_else(|| EvalError::Missing(format!("a match of {regex}")))?;
     scope.spend(found.len()).map(|()| found.as_str().into())
 }
 
 /// Joins lists into a list, or text and numbers into text.
-fn concat(arguments: &[Node], scope: &Scope<'_>) -> Result<Value, Gap> {
+fn concat(arguments: &[Node], scope: &Scope<'_>) -> Result<Value, EvalError> {
     let parts = arguments.iter().map(|node| scope.own(node.eval(scope)?)).collect::<Result<Vec<_>, _>>()?;
     let mut joined = if parts.first().is_some_and(Value::is_array) { Value::Array(Vec::new()) } else { "".into() };
     for part in parts {
@@ -209,7 +210,7 @@ fn concat(arguments: &[Node], scope: &Scope<'_>) -> Result<Value, Gap> {
     Ok(joined)
 }
 
-fn copy(items: Vec<&Value>, scope: &Scope<'_>) -> Result<Value, Gap> {
+fn copy(items: Vec<&Value>, scope: &Scope<'_>) -> Result<Value, EvalError> {
     items.into_iter().map(|item| scope.own(Cow::Borrowed(item))).collect()
 }
 
@@ -226,15 +227,15 @@ fn unique(items: &[Value]) -> Vec<&Value> {
     items
 }
 
-fn flatten(lists: &[Value]) -> Result<Vec<&Value>, Gap> {
+fn flatten(lists: &[Value]) -> Result<Vec<&Value>, EvalError> {
     Ok(lists.iter().map(list).collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
 }
 
 /// Returns the elements whose member `key` is none of `values`.
-fn excluding<'v>(items: &'v [Value], key: &str, values: &[Value]) -> Result<Vec<&'v Value>, Gap> {
+fn excluding<'v>(items: &'v [Value], key: &str, values: &[Value]) -> Result<Vec<&'v Value>, EvalError> {
     let (values, mut kept) = (sorted(values), Vec::new());
     for item in items {
-        let member = item.get(key).ok_or_else(|| Gap::Missing("the member that `excluding` looks at".into()))?;
+        let member = item.get(key).ok_or_else(|| EvalError::Missing("the member that `excluding` looks at".into()))?;
         if values.binary_search_by(|value| order(value, member)).is_err() {
             kept.push(item);
         }
@@ -279,7 +280,7 @@ mod tests {
     use super::*;
     use crate::base::limits::Limits;
 
-    fn eval(text: &str, args: &Value) -> Result<Value, Gap> {
+    fn eval(text: &str, args: &Value) -> Result<Value, EvalError> {
         let limits = Limits::default();
         let grammar =
             Grammar { edition: Edition::V2, limits: &limits, roots: &[Root::Args], captures: None, in_each: false };
@@ -315,7 +316,7 @@ mod tests {
     fn require_gives_its_reason_unless_the_predicate_holds() {
         assert_eq!(eval("require(1 < 2, 'why')", &json!({})), Ok(json!(true)));
         for text in ["require(2 < 1, 'why')", "require($args.absent < 1, 'why')"] {
-            assert_eq!(eval(text, &json!({})), Err(Gap::Unmet("why".into())), "{text}");
+            assert_eq!(eval(text, &json!({})), Err(EvalError::Unmet("why".into())), "{text}");
         }
     }
 
@@ -323,10 +324,10 @@ mod tests {
     fn doubt_gives_no_value() {
         let args = json!({ "rows": [{ "k": 1 }, {}] });
         for text in ["if($args.absent, 1, 2)", "excluding($args.rows, 'k', [1])"] {
-            assert!(matches!(eval(text, &args), Err(Gap::Missing(_))), "{text}");
+            assert!(matches!(eval(text, &args), Err(EvalError::Missing(_))), "{text}");
         }
         for text in ["if('yes', 1, 2)", "sorted('ba')", "unique(1)", "flatten([[1], 2])"] {
-            assert!(matches!(eval(text, &args), Err(Gap::Invalid(_))), "{text}");
+            assert!(matches!(eval(text, &args), Err(EvalError::Invalid(_))), "{text}");
         }
     }
 }

@@ -18,13 +18,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-pub(crate) use self::eval::{Context, Gap, Scope};
+pub(crate) use self::eval::{Context, EvalError, Scope};
 pub(crate) use self::file_path::RealPath;
 use self::function::Function;
 pub(crate) use self::template::Template;
 use crate::base::error::Code;
 use crate::base::limits::Limits;
-use crate::lang::source::Flaw;
+use crate::lang::source::Diagnostic;
 
 /// The version of a file's format.
 #[derive(Clone, Copy, Debug, Eq, JsonSchema, PartialEq, Serialize)]
@@ -163,11 +163,11 @@ enum Operator {
 }
 
 impl Expr {
-    pub(crate) fn compile(text: &str, grammar: Grammar<'_>) -> Result<Self, Flaw> {
+    pub(crate) fn compile(text: &str, grammar: Grammar<'_>) -> Result<Self, Diagnostic> {
         let (node, paths) = parse::parse(text, grammar).map_err(|problem| {
             let shown = &text[..text.floor_char_boundary(80)];
             let cut = if shown.len() < text.len() { "..." } else { "" };
-            Flaw::new(format!("in `{}{cut}`: {problem}", shown.replace(char::is_control, " ")))
+            Diagnostic::new(format!("in `{}{cut}`: {problem}", shown.replace(char::is_control, " ")))
                 .coded(Code::ExpressionInvalid)
         })?;
         Ok(Self { text: text.into(), node, paths })

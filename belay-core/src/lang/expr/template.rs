@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use serde_json::{Map, Value};
 
 use super::function::list;
-use super::{Edition, Expr, Gap, Grammar, Path, Root, Scope};
-use crate::lang::source::{CURLY_QUOTES, Flaw, Located as _};
+use super::{Edition, EvalError, Expr, Grammar, Path, Root, Scope};
+use crate::lang::source::{CURLY_QUOTES, Diagnostic, Located as _};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Template {
@@ -26,14 +26,14 @@ pub(crate) struct Each {
 }
 
 impl Template {
-    pub(crate) fn compile(value: &Value, grammar: Grammar<'_>) -> Result<Self, Flaw> {
+    pub(crate) fn compile(value: &Value, grammar: Grammar<'_>) -> Result<Self, Diagnostic> {
         let v2 = grammar.edition == Edition::V2;
         Ok(match value {
             Value::String(text) if v2 && text.starts_with("$$") => Self::Fixed(text[1..].into()),
             Value::String(text) if text.starts_with('$') => Self::Expr(Expr::compile(text, grammar)?),
             Value::String(text) if is_disguised(text) => {
                 let remedy = "an expression starts with `$`; remove the white space or the curly quotes around it";
-                return Err(Flaw::new(remedy));
+                return Err(Diagnostic::new(remedy));
             }
             Value::Array(items) => {
                 let items = items.iter().enumerate().map(|(at, item)| Self::compile(item, grammar).at(at));
@@ -45,7 +45,7 @@ impl Template {
             Value::Object(members) => {
                 let member =
                     |(key, value): (&String, _)| Ok((key.clone(), Self::compile(value, grammar).at(key.as_str())?));
-                let mut members: Vec<_> = members.iter().map(member).collect::<Result<_, Flaw>>()?;
+                let mut members: Vec<_> = members.iter().map(member).collect::<Result<_, Diagnostic>>()?;
                 members.sort_by(|a, b| a.0.cmp(&b.0));
                 Self::Object(members)
             }
@@ -54,7 +54,7 @@ impl Template {
     }
 
     /// Builds the value. One missing path fails the whole, so that no null is written unmeant.
-    pub(crate) fn fill(&self, scope: &Scope<'_>) -> Result<Value, Gap> {
+    pub(crate) fn fill(&self, scope: &Scope<'_>) -> Result<Value, EvalError> {
         match self {
             Self::Fixed(value) => scope.own(Cow::Borrowed(value)),
             Self::Expr(expr) if scope.redacted => scope.own(expr.eval(scope).unwrap_or_default()),
@@ -81,8 +81,8 @@ impl Template {
     }
 
     /// Finds, before the call, what will keep [`Template::fill`] from working after it.
-    pub(crate) fn check(&self, scope: &Scope<'_>) -> Result<(), Gap> {
-        Gap::unless_later(match self {
+    pub(crate) fn check(&self, scope: &Scope<'_>) -> Result<(), EvalError> {
+        EvalError::unless_later(match self {
             Self::Fixed(_) => Ok(()),
             Self::Expr(expr) => expr.eval(scope).map(drop),
             Self::List(items) => items.iter().try_for_each(|item| item.check(scope)),
@@ -123,33 +123,34 @@ fn is_disguised(text: &str) -> bool {
 }
 
 impl Each {
-    fn compile(members: &Map<String, Value>, grammar: Grammar<'_>) -> Result<Self, Flaw> {
+    fn compile(members: &Map<String, Value>, grammar: Grammar<'_>) -> Result<Self, Diagnostic> {
         if grammar.edition == Edition::V1 {
-            return Err(Flaw::new("`$each` is not in version 0.1; set the version to \"0.2\""));
+            return Err(Diagnostic::new("`$each` is not in version 0.1; set the version to \"0.2\""));
         }
         if let Some(key) = members.keys().find(|key| !["$each", "$if", "$do"].contains(&key.as_str())) {
-            return Err(Flaw::new(format!("`{key}` cannot stand in a mapping; use `$each`, `$if` and `$do`")))
+            return Err(Diagnostic::new(format!("`{key}` cannot stand in a mapping; use `$each`, `$if` and `$do`")))
                 .at(key.as_str());
         }
         let expr = |key: &str, grammar| match members.get(key) {
             Some(Value::String(text)) => Expr::compile(text, grammar).at(key).map(Some),
-            Some(_) => Err(Flaw::new("expected an expression in quotes")).at(key),
+            Some(_) => Err(Diagnostic::new("expected an expression in quotes")).at(key),
             None => Ok(None),
         };
         let inner = Grammar { in_each: true, ..grammar };
         Ok(Self {
-            items: expr("$each", grammar)?.ok_or_else(|| Flaw::new("`$do` needs an `$each` beside it"))?,
+            items: expr("$each", grammar)?.ok_or_else(|| Diagnostic::new("`$do` needs an `$each` beside it"))?,
             filter: expr("$if", inner)?,
             body: members.get("$do").map(|body| Template::compile(body, inner).at("$do")).transpose()?,
         })
     }
 
-    fn visit(&self, scope: &Scope<'_>, mut visit: impl FnMut(&Scope<'_>) -> Result<(), Gap>) -> Result<(), Gap> {
+    fn visit(
+        &self,
+        scope: &Scope<'_>,
+        mut visit: impl FnMut(&Scope<'_>) -> Result<(), EvalError>,
+    ) -> Result<(), EvalError> {
         self.items.for_each(scope, |scope| {
-            match self.filter.as_ref().map_or(Ok(true), |filter| filter.selects(scope))? {
-                true => visit(scope),
-                false => Ok(()),
-            }
+            if self.filter.as_ref().map_or(Ok(true), |filter| filter.selects(scope))? { visit(scope) } else { Ok(()) }
         })
     }
 }
@@ -159,13 +160,13 @@ impl Expr {
     pub(crate) fn for_each(
         &self,
         scope: &Scope<'_>,
-        mut visit: impl FnMut(&Scope<'_>) -> Result<(), Gap>,
-    ) -> Result<(), Gap> {
+        mut visit: impl FnMut(&Scope<'_>) -> Result<(), EvalError>,
+    ) -> Result<(), EvalError> {
         list(&*self.eval(scope)?)?.iter().try_for_each(|item| scope.with_item(item, &mut visit))
     }
 }
 
-impl Gap {
+impl EvalError {
     /// Lets a check pass when only the result can decide it.
     pub(crate) fn unless_later(checked: Result<(), Self>) -> Result<(), Self> {
         checked.or_else(|gap| if gap == Self::Later { Ok(()) } else { Err(gap) })

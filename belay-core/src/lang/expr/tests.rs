@@ -25,23 +25,23 @@ fn args() -> Value {
 }
 
 /// Returns the value, or a marker for the kind of gap.
-fn in_scope(limits: &Limits, work: impl FnOnce(&Scope<'_>) -> Result<Value, Gap>) -> Value {
+fn in_scope(limits: &Limits, work: impl FnOnce(&Scope<'_>) -> Result<Value, EvalError>) -> Value {
     let (args, state) = (args(), json!({ "before": { "existed": true } }));
     let context = Context { session: "s_1", step: 3, principal: "bot", ..Context::default() };
     work(&Scope::new(&args, &state, context, limits)).unwrap_or_else(|gap| match gap {
-        Gap::Missing(_) => MISSING.into(),
-        Gap::Invalid(_) => INVALID.into(),
-        Gap::Later => LATER.into(),
-        Gap::Unmet(reason) => reason.into(),
+        EvalError::Missing(_) => MISSING.into(),
+        EvalError::Invalid(_) => INVALID.into(),
+        EvalError::Later => LATER.into(),
+        EvalError::Unmet(reason) => reason.into(),
     })
 }
 
-fn compile(edition: Edition, text: &str) -> Result<Expr, Flaw> {
+fn compile(edition: Edition, text: &str) -> Result<Expr, Diagnostic> {
     Expr::compile(text, grammar(edition, &Limits::default()))
 }
 
 fn eval(edition: Edition, text: &str) -> Value {
-    let expr = compile(edition, text).unwrap_or_else(|flaw| panic!("{flaw}"));
+    let expr = compile(edition, text).unwrap_or_else(|diagnostic| panic!("{diagnostic}"));
     in_scope(&Limits::default(), |scope| Ok(expr.eval(scope)?.into_owned()))
 }
 
@@ -303,7 +303,7 @@ fn a_search_for_each_element_of_a_list_ends_at_the_limits() {
         "exists($args.ids[*].gone)",
     ] {
         assert_eq!(fill(filter, 100), Ok(json!([])), "{filter}");
-        assert!(matches!(fill(filter, 1_000), Err(Gap::Invalid(_))), "{filter}");
+        assert!(matches!(fill(filter, 1_000), Err(EvalError::Invalid(_))), "{filter}");
     }
     for quick in ["'a' in $args.keys", "len($args.ids) == 0", "not exists($args.text)"] {
         assert_eq!(fill(quick, 1_000), Ok(json!([])), "{quick}");
@@ -333,7 +333,7 @@ proptest! {
         for edition in [V1, V2] {
             match compile(edition, &text) {
                 Ok(_) => prop_assert_eq!(eval(edition, &text), eval(edition, &format!("({text})"))),
-                Err(flaw) => prop_assert!(flaw.to_string().starts_with("in `")),
+                Err(diagnostic) => prop_assert!(diagnostic.to_string().starts_with("in `")),
             }
         }
     }

@@ -23,7 +23,7 @@ const ERROR_BYTES: usize = 400;
 
 /// The ways in which a rule comes to be applied to one part of the value.
 #[derive(Clone, Copy, Default)]
-struct Paths {
+struct PathCounts {
     count: usize,
     /// The most rules on one of them.
     nested: usize,
@@ -32,7 +32,7 @@ struct Paths {
 }
 
 /// The rules that are still to be applied to one part, by their chains. The last applies the others.
-type Pending = BTreeMap<(usize, RuleId), Paths>;
+type PendingRule = BTreeMap<(usize, RuleId), PathCounts>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Goal {
@@ -63,8 +63,8 @@ impl Graph {
 
     fn is_within_limits(&self, value: &Value, goal: Goal) -> bool {
         let mut estimate = Estimate { graph: self, goal, applied: 0, errors: 0 };
-        let mut pending = Pending::new();
-        let start = Paths { count: 1, ..Paths::default() };
+        let mut pending = PendingRule::new();
+        let start = PathCounts { count: 1, ..PathCounts::default() };
         estimate.reach(&mut pending, &[ROOT], start).and_then(|()| estimate.visit(value, pending, 0)).is_some()
     }
 }
@@ -72,22 +72,22 @@ impl Graph {
 /// Each method gives `None` as soon as a limit is passed.
 impl Estimate<'_> {
     /// `place_bytes` is the length of the path to the value, which each error holds.
-    fn visit(&mut self, value: &Value, pending: Pending, place_bytes: usize) -> Option<()> {
+    fn visit(&mut self, value: &Value, pending: PendingRule, place_bytes: usize) -> Option<()> {
         if pending.is_empty() {
             return Some(());
         }
         let applied = self.apply(value, pending, place_bytes)?;
         let rules = &self.graph.rules;
         for item in value.as_array().into_iter().flatten() {
-            let mut pending = Pending::new();
+            let mut pending = PendingRule::new();
             for (id, paths) in &applied {
                 self.reach(&mut pending, &rules[*id].items, *paths)?;
             }
             self.visit(item, pending, place_bytes)?;
         }
         for (name, member) in value.as_object().into_iter().flatten() {
-            let mut for_member = Pending::new();
-            let mut for_name = Pending::new();
+            let mut for_member = PendingRule::new();
+            let mut for_name = PendingRule::new();
             for (id, paths) in &applied {
                 let rule = &rules[*id];
                 let named = rule.properties.get(name).copied();
@@ -103,7 +103,12 @@ impl Estimate<'_> {
     }
 
     /// Applies the pending rules and all that they apply to the same value. Returns those that go on to its parts.
-    fn apply(&mut self, value: &Value, mut pending: Pending, place_bytes: usize) -> Option<Vec<(RuleId, Paths)>> {
+    fn apply(
+        &mut self,
+        value: &Value,
+        mut pending: PendingRule,
+        place_bytes: usize,
+    ) -> Option<Vec<(RuleId, PathCounts)>> {
         let mut descending = Vec::new();
         let mut value_bytes = None;
         while let Some(((_, id), paths)) = pending.pop_last() {
@@ -121,7 +126,7 @@ impl Estimate<'_> {
                 }
             }
             self.reach(&mut pending, &rule.same_value, paths)?;
-            self.reach(&mut pending, &rule.alternatives, Paths { is_alternative: true, ..paths })?;
+            self.reach(&mut pending, &rule.alternatives, PathCounts { is_alternative: true, ..paths })?;
             let descends = match value {
                 Value::Array(_) => !rule.items.is_empty(),
                 Value::Object(_) => rule.properties.len() + rule.members.len() + rule.names.len() > 0,
@@ -135,7 +140,7 @@ impl Estimate<'_> {
     }
 
     /// Extends the paths to a rule by one step, to each of `targets`.
-    fn reach(&mut self, pending: &mut Pending, targets: &[RuleId], from: Paths) -> Option<()> {
+    fn reach(&mut self, pending: &mut PendingRule, targets: &[RuleId], from: PathCounts) -> Option<()> {
         for &id in targets {
             let rule = &self.graph.rules[id];
             self.count(rule.runs)?;

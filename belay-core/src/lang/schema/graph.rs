@@ -78,7 +78,7 @@ enum Edge<'a> {
 }
 
 /// A subschema, with what its references are resolved against.
-struct Located<'a> {
+struct Subschema<'a> {
     schema: &'a Value,
     resolver: Resolver<'a>,
     draft: Draft,
@@ -96,13 +96,13 @@ struct Position {
 }
 
 /// The resources, each a schema with an `$id`, that were passed on the way to a subschema.
-type Scope = List<Uri<String>>;
+type DynamicScope = List<Uri<String>>;
 
 enum Task<'a> {
     /// A rule has a subschema.
-    Descend(RuleId, Edge<'a>, Located<'a>, Position),
+    Descend(RuleId, Edge<'a>, Subschema<'a>, Position),
     /// A rule has a reference.
-    Follow(RuleId, Located<'a>),
+    Follow(RuleId, Subschema<'a>),
     /// All that the target of a reference leads to has been added.
     Leave(*const Value),
 }
@@ -114,7 +114,7 @@ struct Builder<'a> {
     /// The validator compiles a target once for each scope that it is reached in.
     targets: BTreeMap<(*const Value, Vec<String>), RuleId>,
     /// The targets that lead to the current subschema. A reference to one of them closes a cycle.
-    open: BTreeMap<*const Value, Vec<(Scope, RuleId)>>,
+    open: BTreeMap<*const Value, Vec<(DynamicScope, RuleId)>>,
     /// The levels of rules in each target.
     levels: BTreeMap<RuleId, usize>,
     /// The target of each reference.
@@ -148,7 +148,7 @@ impl Graph {
             .skip_ignored_conditionals();
         let registry = registry.prepare().map_err(unresolved)?;
 
-        let root = Located { schema, resolver: registry.resolver(base), draft };
+        let root = Subschema { schema, resolver: registry.resolver(base), draft };
         Builder::default().build(root).ok_or_else(|| {
             format!(
                 "its `$ref`s go in a circle, nest too deep, or lead to over {TARGETS_MAX} subschemas, \
@@ -166,7 +166,7 @@ impl Rule {
 
 /// Each method that returns an `Option` gives `None` when the schema is past a limit.
 impl<'a> Builder<'a> {
-    fn build(mut self, root: Located<'a>) -> Option<Graph> {
+    fn build(mut self, root: Subschema<'a>) -> Option<Graph> {
         self.add_target(root)?;
         while let Some(task) = self.tasks.pop() {
             match task {
@@ -197,7 +197,7 @@ impl<'a> Builder<'a> {
         Some(Graph { rules: self.rules, runs, chain_max })
     }
 
-    fn add_target(&mut self, target: Located<'a>) -> Option<RuleId> {
+    fn add_target(&mut self, target: Subschema<'a>) -> Option<RuleId> {
         let address = std::ptr::from_ref(target.schema);
         let scope = target.resolver.dynamic_scope();
         let scope_bytes: usize = scope.iter().map(|uri| RULE_BYTES / 8 + uri.as_str().len()).sum();
@@ -222,7 +222,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Adds a rule, and a task for each that it applies.
-    fn add_rule(&mut self, Located { schema, resolver, draft }: Located<'a>, position: Position) -> Option<RuleId> {
+    fn add_rule(&mut self, Subschema { schema, resolver, draft }: Subschema<'a>, position: Position) -> Option<RuleId> {
         let id = self.rules.len();
         let base_bytes = resolver.base_uri().as_str().len();
         self.charge(RULE_BYTES * position.runs + base_bytes)?;
@@ -253,7 +253,7 @@ impl<'a> Builder<'a> {
                 let draft = draft.detect(schema);
                 // What cannot be resolved, here or below, is for the validator to refuse or to ignore.
                 if let Ok(resolver) = resolver.descend_into(draft.create_resource_ref(schema)) {
-                    self.tasks.push(Task::Descend(id, edge, Located { schema, resolver, draft }, position));
+                    self.tasks.push(Task::Descend(id, edge, Subschema { schema, resolver, draft }, position));
                 }
             }
             let resolved = match (keyword.as_str(), value.as_str()) {
@@ -265,7 +265,7 @@ impl<'a> Builder<'a> {
             };
             if let Ok(resolved) = resolved {
                 let (schema, resolver, draft) = resolved.into_inner();
-                self.tasks.push(Task::Follow(id, Located { schema, resolver, draft }));
+                self.tasks.push(Task::Follow(id, Subschema { schema, resolver, draft }));
             }
         }
         let list_length = |list: &Value| list.as_array().map_or(0, Vec::len);

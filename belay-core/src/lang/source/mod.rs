@@ -1,11 +1,11 @@
-//! Reads contract and policy files, and says where in a file a flaw is.
+//! Reads contract and policy files, and says where in a file a mistake is.
 //!
 //! A file becomes plain JSON values first, and everything after that reports flaws by their path.
 //! Lines are looked up only once there is something to report.
 
+mod diagnostic;
 mod field;
-mod flaw;
-mod slips;
+mod lints;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -17,9 +17,11 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_saphyr::{Budget, Options, Spanned, UserMessageFormatter};
 
+pub(crate) use self::diagnostic::{
+    CURLY_QUOTES, Diagnostic, Located, Location, as_typed, choices, each, no_blanks, read,
+};
 pub(crate) use self::field::{Flag, OneOrMany, Scalar, present};
-pub(crate) use self::flaw::{CURLY_QUOTES, Flaw, Located, Place, as_typed, choices, each, no_blanks, read};
-use self::slips::Slip;
+use self::lints::YamlLint;
 use crate::base::error::{Code, Error};
 use crate::base::escape::Escaped;
 use crate::base::limits::Limits;
@@ -48,7 +50,7 @@ impl<'a> Source<'a> {
     }
 
     /// For `belay-guard`: reads one item, a list or several documents, as strictly as contracts are read.
-    /// `check` gives a flaw with its place in the item, such as `reads.0.tool`.
+    /// `check` gives a diagnostic with its place in the item, such as `reads.0.tool`.
     #[doc(hidden)]
     pub fn read_each<T: DeserializeOwned + Serialize, U>(
         &self,
@@ -56,14 +58,14 @@ impl<'a> Source<'a> {
     ) -> Result<Vec<U>, Error> {
         let (code, limits) = (Code::InvalidRequest, Limits::default());
         let located = |(path, message): (String, String)| {
-            let path = path.split('.').map(|place| place.parse().map_or_else(|_| place.into(), Place::Index));
-            let mut flaw = Flaw::new(message);
-            flaw.path = path.collect();
-            flaw
+            let path = path.split('.').map(|place| place.parse().map_or_else(|_| place.into(), Location::Index));
+            let mut diagnostic = Diagnostic::new(message);
+            diagnostic.path = path.collect();
+            diagnostic
         };
-        let read = |(place, item): (Vec<Place>, Value)| {
+        let read = |(place, item): (Vec<Location>, Value)| {
             let checked = read(&item).and_then(|(item, _)| check(item).map_err(located));
-            checked.map_err(|flaw| self.blame(&place, flaw, code, &limits))
+            checked.map_err(|diagnostic| self.blame(&place, diagnostic, code, &limits))
         };
         items(self.documents(code, &limits)?).map(read).collect()
     }
@@ -81,9 +83,9 @@ impl<'a> Source<'a> {
             let message = "it is nested too deep, or its aliases expand past `file_bytes_max`; simplify or split it";
             Error::new(Code::LimitExceeded, format!("{name}:{line}: {message}"))
         };
-        match slips::find(&text, nodes_max(limits)) {
-            Some((line, Slip::TooManyNodes)) => return Err(too_large(&line)),
-            Some((line, Slip::Misread(cause))) => {
+        match lints::find(&text, nodes_max(limits)) {
+            Some((line, YamlLint::TooManyNodes)) => return Err(too_large(&line)),
+            Some((line, YamlLint::Misread(cause))) => {
                 return Err(Error::new(code, format!("{name}:{line}: {}", Escaped(&cause))));
             }
             None => {}
@@ -134,7 +136,7 @@ impl<'a> Source<'a> {
     }
 
     /// Returns `name:line` for a path whose first step is the number of a document.
-    pub(crate) fn position(&self, path: &[Place], limits: &Limits) -> String {
+    pub(crate) fn position(&self, path: &[Location], limits: &Limits) -> String {
         let text = self.text().unwrap_or_default();
         let documents = serde_saphyr::from_multiple_with_options::<Spanned<Outline>>(&text, options(limits));
         let documents =
@@ -142,12 +144,12 @@ impl<'a> Source<'a> {
         let (mut outline, mut line) = (&Outline::List(documents.collect()), 1);
         for place in path {
             let found = match (outline, place) {
-                (Outline::List(items), Place::Index(index)) => {
+                (Outline::List(items), Location::Index(index)) => {
                     items.get(*index).map(|item| (item.defined.line(), &item.value))
                 }
-                (Outline::Map(members), Place::Key(key)) => members.get(key).map(|(line, member)| (*line, member)),
+                (Outline::Map(members), Location::Key(key)) => members.get(key).map(|(line, member)| (*line, member)),
                 // A lone block stands for a list of one.
-                (Outline::Map(_), Place::Index(0)) => continue,
+                (Outline::Map(_), Location::Index(0)) => continue,
                 _ => None,
             };
             let Some(found) = found else { break };
@@ -156,15 +158,15 @@ impl<'a> Source<'a> {
         format!("{}:{line}", self.name)
     }
 
-    /// Turns a flaw in the item at `item` into an error with file and line.
-    pub(crate) fn blame(&self, item: &[Place], flaw: Flaw, code: Code, limits: &Limits) -> Error {
-        let position = self.position(&[item, &flaw.path].concat(), limits);
-        Error::new(flaw.code.unwrap_or(code), format!("{position}: {}", Escaped(&flaw.to_string())))
+    /// Turns a diagnostic about the item at `item` into an error with file and line.
+    pub(crate) fn blame(&self, item: &[Location], diagnostic: Diagnostic, code: Code, limits: &Limits) -> Error {
+        let position = self.position(&[item, &diagnostic.path].concat(), limits);
+        Error::new(diagnostic.code.unwrap_or(code), format!("{position}: {}", Escaped(&diagnostic.to_string())))
     }
 }
 
 /// Flattens documents that are lists, and keeps the way to each item.
-pub(crate) fn items(documents: Vec<Value>) -> impl Iterator<Item = (Vec<Place>, Value)> {
+pub(crate) fn items(documents: Vec<Value>) -> impl Iterator<Item = (Vec<Location>, Value)> {
     documents.into_iter().enumerate().flat_map(|(number, document)| match document {
         Value::Array(items) => {
             items.into_iter().enumerate().map(|(at, item)| (vec![number.into(), at.into()], item)).collect()
@@ -184,14 +186,19 @@ fn nodes_max(limits: &Limits) -> usize {
 
 fn options(limits: &Limits) -> Options {
     let mut budget = Budget::default();
-    (budget.max_nodes, budget.max_events) = (nodes_max(limits), limits.file_bytes_max);
-    (budget.max_total_scalar_bytes, budget.max_documents) = (limits.file_bytes_max, limits.file_bytes_max);
+    budget.max_nodes = nodes_max(limits);
+    budget.max_events = limits.file_bytes_max;
+    budget.max_total_scalar_bytes = limits.file_bytes_max;
+    budget.max_documents = limits.file_bytes_max;
     // Aliases are bounded by what they expand to, and not by their number.
-    (budget.max_aliases, budget.max_anchors, budget.max_merge_keys) = (usize::MAX, usize::MAX, usize::MAX);
+    budget.max_aliases = usize::MAX;
+    budget.max_anchors = usize::MAX;
+    budget.max_merge_keys = usize::MAX;
     budget.max_recorded_anchor_events = limits.file_bytes_max;
     budget.enforce_alias_anchor_ratio = false;
     let mut options = Options::default();
-    (options.budget, options.with_snippet) = (Some(budget), false);
+    options.budget = Some(budget);
+    options.with_snippet = false;
     // A key or value such as `on`, `no` or `y` stays text.
     options.strict_booleans = true;
     // `0755` is octal in YAML 1.1, decimal in 1.2 and text to most people. Text loses nothing.

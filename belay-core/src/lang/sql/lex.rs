@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Dialect;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum TokenKind {
     /// `:name`
     Parameter,
     /// White space or a comment.
@@ -16,7 +16,7 @@ pub(super) enum Kind {
 
 #[derive(Debug)]
 pub(super) struct Token<'a> {
-    pub(super) kind: Kind,
+    pub(super) kind: TokenKind,
     pub(super) text: &'a str,
     /// How many parentheses are open after it.
     pub(super) depth: usize,
@@ -41,28 +41,28 @@ pub(super) fn tokens(text: &str, dialect: Dialect) -> Result<Vec<Token<'_>>, &'s
         let (kind, length) = next(&text[start..], text[..start].ends_with(in_word), dialect)?;
         let text = &text[start..start + length];
         depth = (depth + usize::from(text == "(")).checked_sub(usize::from(text == ")")).ok_or(UNPAIRED)?;
-        tokens.extend((kind != Kind::Blank).then_some(Token { kind, text, depth, start }));
+        tokens.extend((kind != TokenKind::Blank).then_some(Token { kind, text, depth, start }));
         start += length;
     }
     if depth == 0 { Ok(tokens) } else { Err(UNPAIRED) }
 }
 
 /// Returns the kind and the length of the token that `rest` starts with.
-fn next(rest: &str, after_word: bool, dialect: Dialect) -> Result<(Kind, usize), &'static str> {
+fn next(rest: &str, after_word: bool, dialect: Dialect) -> Result<(TokenKind, usize), &'static str> {
     const NAME_THEM: &str = "it has a parameter in another form, or a cast with `::`; write `:name` and `CAST(...)`";
     let postgres = dialect == Dialect::Postgres;
     let until = |from: usize, ends: &dyn Fn(char) -> bool| rest[from..].find(ends).map_or(rest.len(), |at| from + at);
     let closed = |from: usize, close: &str| rest[from..].find(close).map(|at| from + at + close.len());
     let length = match rest.as_bytes() {
-        [byte, ..] if byte.is_ascii_whitespace() => return Ok((Kind::Blank, 1)),
-        [b'-', b'-', ..] => return Ok((Kind::Blank, until(2, &|c| c == '\n' || (postgres && c == '\r')))),
+        [byte, ..] if byte.is_ascii_whitespace() => return Ok((TokenKind::Blank, 1)),
+        [b'-', b'-', ..] => return Ok((TokenKind::Blank, until(2, &|c| c == '\n' || (postgres && c == '\r')))),
         [b'/', b'*', ..] => {
             let length = if postgres { nested_comment(rest.as_bytes()) } else { closed(2, "*/") };
-            return Ok((Kind::Blank, length.ok_or("a comment is not closed; end it with `*/`")?));
+            return Ok((TokenKind::Blank, length.ok_or("a comment is not closed; end it with `*/`")?));
         }
         // After a word, the colon is that of a slice such as `list[from:to]`.
         [b':', b'a'..=b'z' | b'A'..=b'Z' | b'_' | 0x80.., ..] if !(postgres && after_word) => {
-            return Ok((Kind::Parameter, until(1, &|c| !in_word(c))));
+            return Ok((TokenKind::Parameter, until(1, &|c| !in_word(c))));
         }
         [b':' | b'?' | b'@' | b'$' | b'#', ..] if !postgres => return Err(NAME_THEM),
         [b':', b':', ..] => Some(2),
@@ -78,7 +78,7 @@ fn next(rest: &str, after_word: bool, dialect: Dialect) -> Result<(Kind, usize),
         [b'[', ..] if !postgres => closed(1, "]"),
         _ => Some(until(0, &|c| !in_word(c)).max(1)),
     };
-    Ok((Kind::Other, length.ok_or("a quote is not closed; close it")?))
+    Ok((TokenKind::Other, length.ok_or("a quote is not closed; close it")?))
 }
 
 fn in_word(c: char) -> bool {

@@ -10,7 +10,7 @@ mod tests;
 
 use std::ops::Range;
 
-use self::lex::{Kind, Token};
+use self::lex::{Token, TokenKind};
 
 /// The internal tool that counts rows: `{statement, params}` in, `{count}` out.
 pub const TOOL: &str = "belay.sql.count";
@@ -78,7 +78,7 @@ impl<'a> Statement<'a> {
             && !rest.iter().any(|token| token.depth == 0 && (token.is("group") || token.is("over")));
 
         let (mut parameters, mut uses) = (Vec::<Parameter<'_>>::new(), Vec::new());
-        for (at, token) in tokens.iter().enumerate().filter(|(_, token)| token.kind == Kind::Parameter) {
+        for (at, token) in tokens.iter().enumerate().filter(|(_, token)| token.kind == TokenKind::Parameter) {
             let name = &token.text[1..];
             let number = parameters.iter().position(|known| known.name == name).unwrap_or_else(|| {
                 parameters.push(Parameter { name, read_as_json: true });

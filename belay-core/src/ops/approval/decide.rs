@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{ApprovalState, Filed, not_found};
+use super::{ApprovalRecord, ApprovalState, not_found};
 use crate::base::error::{Code, Error};
 use crate::base::id::ApprovalId;
 use crate::base::json;
@@ -12,11 +12,11 @@ use crate::base::principal::Principal;
 use crate::contract::Contract;
 use crate::ledger::event::ApprovalResolved;
 use crate::ledger::{Note, Payload, StepRef};
-use crate::machine::{Cx, Draft, Halt, Job, Machine};
+use crate::machine::{Cx, Draft, Job, Machine, Suspend};
 use crate::ops::lifecycle;
-use crate::records::doubt::{self, Standing};
+use crate::records::attempts::{self, AttemptStatus};
 use crate::session::rules::Rules;
-use crate::session::secret::{self, Place, Veil};
+use crate::session::secret::{self, Redactor, ValueRole};
 
 /// What a person says to a paused call.
 #[derive(Clone, Debug)]
@@ -99,21 +99,22 @@ impl Machine<()> {
 impl Job for Deciding {
     type Output = ();
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<(), Halt> {
-        if cx.landed().is_some() && self.sent {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<(), Suspend> {
+        if cx.take_commit_proof().is_some() && self.sent {
             return Ok(());
         }
         self.sent = false;
         cx.catch_up()?;
-        let (slot, mut filed) = Filed::find(cx, &self.id)?;
+        let (slot, mut filed) = ApprovalRecord::find(cx, &self.id)?;
         self.check(cx, &filed)?;
         let role = self.role(cx, &filed)?;
         let mut draft = Draft::default();
-        let patch = self.narrow.clone()?.map(|patch| self.conceal(cx, &filed, patch)).transpose()?;
+        let patch = self.narrow.clone()?.map(|patch| self.redact(cx, &filed, patch)).transpose()?;
         filed.narrow = patch.map(|patch| draft.store(&patch));
         let narrow = filed.narrow.clone().unwrap_or_default();
         let approval = &mut filed.approval;
-        (approval.state, approval.decided_by) = (self.state, Some(self.by.name().into()));
+        approval.state = self.state;
+        approval.decided_by = Some(self.by.name().into());
         approval.reason = self.reason.as_ref().map(|reason| reason.as_str().into());
         let resolved = ApprovalResolved {
             approval_id: self.id.clone(),
@@ -128,19 +129,19 @@ impl Job for Deciding {
         draft.passthrough = filed.passthrough.then_some(approval.step);
         draft.push(approval.step, resolved);
         if let Some(call) = filed.doubt.filter(|_| self.state == ApprovalState::Rejected) {
-            let standing = Standing::Rejected { until: approval.plan.expires_at, reason: self.reason.clone() };
-            draft.records.push(doubt::restate(cx, call, StepRef::here(cx, approval.step), standing)?);
+            let standing = AttemptStatus::Rejected { until: approval.plan.expires_at, reason: self.reason.clone() };
+            draft.records.push(attempts::restate(cx, call, StepRef::here(cx, approval.step), standing)?);
         }
         let expires = slot.expires;
         draft.records.push(slot.put(&filed, expires, cx.entropy));
         self.sent = true;
-        Err(Halt::Commit(draft))
+        Err(Suspend::Commit(draft))
     }
 }
 
 impl Deciding {
     /// A patch may set a secret, and the agent's call then needs its real value.
-    fn conceal(&self, cx: &mut Cx<'_>, filed: &Filed, patch: Payload) -> Result<Payload, Halt> {
+    fn redact(&self, cx: &mut Cx<'_>, filed: &ApprovalRecord, patch: Payload) -> Result<Payload, Suspend> {
         let contracts = lifecycle::pinned(cx)?.all(&filed.approval.plan.tool)?;
         let redact = contracts.iter().flat_map(|contract| contract.redact.clone()).collect();
         let all_versions = Arc::new(Contract::redacting(&filed.approval.plan.tool, redact));
@@ -148,18 +149,18 @@ impl Deciding {
         if !secret::is_in_args(&all_versions, &value) {
             return Ok(patch);
         }
-        let mut veil = Veil::new(cx, &all_versions, &self.rules)?;
-        if !veil.keep() {
+        let mut redactor = Redactor::new(cx, &all_versions, &self.rules)?;
+        if !redactor.keep() {
             let message = "the narrowing sets a redacted argument, and there is no sealing key to keep it with; leave that argument out";
             return Err(Error::new(Code::SealingKeyInvalid, message).into());
         }
-        veil.learn(Place::Args, &value);
-        Ok(veil.conceal(Place::Args, &patch).into_owned())
+        redactor.learn(ValueRole::Args, &value);
+        Ok(redactor.redact(ValueRole::Args, &patch).into_owned())
     }
 
     /// Returns the role that lets this person decide, if the approval asks for one. The roles are those that
     /// the chain bound to it, whatever policy this process has.
-    fn role(&self, cx: &Cx<'_>, filed: &Filed) -> Result<Option<String>, Error> {
+    fn role(&self, cx: &Cx<'_>, filed: &ApprovalRecord) -> Result<Option<String>, Error> {
         let wanted = cx.state.approvals.find(&self.id).map_or(&filed.approval.roles, |asked| &asked.request.roles);
         let held = wanted.iter().find(|role| self.by.roles().contains(role));
         if held.is_some() || wanted.is_empty() {
@@ -174,7 +175,7 @@ impl Deciding {
         Err(Error::new(Code::AuthorizationFailed, message))
     }
 
-    fn check(&self, cx: &Cx<'_>, filed: &Filed) -> Result<(), Error> {
+    fn check(&self, cx: &Cx<'_>, filed: &ApprovalRecord) -> Result<(), Error> {
         let (id, approval, agent) = (&self.id, &filed.approval, &cx.state.identity.initiated_by);
         if approval.session != *cx.session {
             return Err(not_found(id));

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Approval, ApprovalState, Filed, PREFIX, not_found};
+use super::{Approval, ApprovalRecord, ApprovalState, PREFIX, not_found};
 use crate::base::id::ApprovalId;
 use crate::base::limits::Limits;
-use crate::machine::{Cx, Halt, Input, Job, Machine, Slot};
+use crate::machine::{Cx, Input, Job, Machine, Slot, Suspend};
 
 const POLL_MIN: Duration = Duration::from_millis(5);
 const POLL_MAX: Duration = Duration::from_millis(250);
@@ -31,36 +31,36 @@ impl Machine<Approval> {
 impl Job for Lookup {
     type Output = Approval;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Approval, Halt> {
-        Filed::find(cx, &self.id)?.1.open(cx, self.with_snapshots)
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Approval, Suspend> {
+        ApprovalRecord::find(cx, &self.id)?.1.open(cx, self.with_snapshots)
     }
 }
 
 #[derive(Default)]
-struct Listing {
+struct ListingApprovals {
     found: Vec<Approval>,
-    unopened: VecDeque<Filed>,
+    unopened: VecDeque<ApprovalRecord>,
     after: Option<String>,
 }
 
 impl Machine<Vec<Approval>> {
     /// Lists the pending approvals of all sessions, oldest first. Any journal will do.
     pub fn approvals(limits: &Limits) -> Self {
-        Self::new(Listing::default(), limits)
+        Self::new(ListingApprovals::default(), limits)
     }
 }
 
-impl Job for Listing {
+impl Job for ListingApprovals {
     type Output = Vec<Approval>;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<Approval>, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<Approval>, Suspend> {
         if let Some(Input::Records(records)) = cx.input() {
             if records.is_empty() {
                 self.found.sort_by_key(|approval| (approval.requested_at, approval.step));
                 return Ok(std::mem::take(&mut self.found));
             }
             for (key, record) in records {
-                let filed = Slot::<Filed>::read(key.clone(), Some(&record))?.value;
+                let filed = Slot::<ApprovalRecord>::read(key.clone(), Some(&record))?.value;
                 self.unopened.extend(filed.filter(|filed| filed.state(cx.now) == ApprovalState::Pending));
                 self.after = Some(key);
             }
@@ -70,11 +70,11 @@ impl Job for Listing {
             self.unopened.pop_front();
             cx.forget_blobs();
         }
-        Err(Halt::Scan(PREFIX, self.after.clone()))
+        Err(Suspend::Scan(PREFIX, self.after.clone()))
     }
 }
 
-struct Waiting {
+struct AwaitingDecision {
     id: ApprovalId,
     pause: Duration,
 }
@@ -82,20 +82,20 @@ struct Waiting {
 impl Machine<ApprovalState> {
     /// Waits until one of the session's approvals is decided, in any process, or expires.
     pub fn wait(id: ApprovalId, limits: &Limits) -> Self {
-        Self::new(Waiting { id, pause: POLL_MIN }, limits)
+        Self::new(AwaitingDecision { id, pause: POLL_MIN }, limits)
     }
 }
 
-impl Job for Waiting {
+impl Job for AwaitingDecision {
     type Output = ApprovalState;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<ApprovalState, Halt> {
-        let (_, filed) = Filed::find(cx, &self.id)?;
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<ApprovalState, Suspend> {
+        let (_, filed) = ApprovalRecord::find(cx, &self.id)?;
         match filed.state(cx.now) {
             _ if filed.approval.session != *cx.session => Err(not_found(&self.id).into()),
             ApprovalState::Pending => {
                 self.pause = (self.pause * 2).min(POLL_MAX);
-                Err(Halt::Sleep(self.pause))
+                Err(Suspend::Sleep(self.pause))
             }
             decided => Ok(decided),
         }

@@ -21,7 +21,7 @@ use crate::base::id::{ApprovalId, SessionId};
 use crate::base::time::Timestamp;
 use crate::ledger::event::ApprovalRequested;
 use crate::ledger::{Note, Stored};
-use crate::machine::{Cx, Draft, Halt, Slot};
+use crate::machine::{Cx, Draft, Slot, Suspend};
 use crate::model::call::Plan;
 use crate::model::verdict::ApprovalState;
 use crate::policy::Policy;
@@ -81,7 +81,7 @@ impl fmt::Display for Approval {
 
 /// An approval as its record holds it, with users' data kept apart.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-struct Filed {
+struct ApprovalRecord {
     approval: Approval,
     args: Stored,
     snapshots: BTreeMap<String, Stored>,
@@ -89,13 +89,13 @@ struct Filed {
     /// The step's events are marked `unsafe_passthrough`, and so must the decision be.
     #[serde(default)]
     passthrough: bool,
-    /// Names the [doubt](crate::records::doubt) record by which other sessions learn of a rejection.
+    /// Names the [doubt](crate::records::attempts) record by which other sessions learn of a rejection.
     #[serde(default)]
     doubt: Option<Digest>,
 }
 
-impl Filed {
-    fn find(cx: &Cx<'_>, id: &ApprovalId) -> Result<(Slot<Self>, Self), Halt> {
+impl ApprovalRecord {
+    fn find(cx: &Cx<'_>, id: &ApprovalId) -> Result<(Slot<Self>, Self), Suspend> {
         let mut slot = cx.record::<Self>(key(id))?;
         let filed = slot.value.take().ok_or_else(|| not_found(id))?;
         Ok((slot, filed))
@@ -106,7 +106,7 @@ impl Filed {
         if lapsed { ApprovalState::Expired } else { self.approval.state }
     }
 
-    fn open(&self, cx: &Cx<'_>, with_snapshots: bool) -> Result<Approval, Halt> {
+    fn open(&self, cx: &Cx<'_>, with_snapshots: bool) -> Result<Approval, Suspend> {
         let mut approval = Approval { state: self.state(cx.now), ..self.approval.clone() };
         for (name, snapshot) in self.snapshots.iter().filter(|_| with_snapshots) {
             approval.snapshots.insert(name.clone(), cx.load(snapshot)?);
@@ -126,7 +126,7 @@ fn not_found(id: &ApprovalId) -> Error {
 }
 
 /// A request for a new approval.
-pub(crate) struct Petition {
+pub(crate) struct ApprovalRequest {
     pub(crate) step: u64,
     pub(crate) call: Digest,
     pub(crate) previewed: BTreeMap<String, Digest>,
@@ -139,7 +139,7 @@ pub(crate) struct Petition {
     pub(crate) doubt: Option<Digest>,
 }
 
-impl Petition {
+impl ApprovalRequest {
     pub(crate) fn file(self, cx: &mut Cx<'_>, policy: &Policy, draft: &mut Draft) -> ApprovalId {
         let Self { step, call, previewed, mut plan, args, snapshots, is_undo, doubt } = self;
         let (id, expires_at) = (ApprovalId::generate(cx.entropy), plan.expires_at);
@@ -172,8 +172,14 @@ impl Petition {
             reason: None,
             narrow: None,
         };
-        let filed =
-            Filed { approval, args, snapshots, narrow: None, passthrough: draft.passthrough == Some(step), doubt };
+        let filed = ApprovalRecord {
+            approval,
+            args,
+            snapshots,
+            narrow: None,
+            passthrough: draft.passthrough == Some(step),
+            doubt,
+        };
         draft.records.push(Slot::absent(key(&id)).put(&filed, Some(expires_at.plus(RECORDS_KEPT)), cx.entropy));
         id
     }

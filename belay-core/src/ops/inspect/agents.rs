@@ -2,22 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use super::Listing;
+use super::ListingSessions;
 use crate::base::error::{Code, Error};
 use crate::base::id::SessionId;
 use crate::base::limits::Limits;
 use crate::base::principal::Principal;
 use crate::base::suggest;
 use crate::ledger::{Envelope, Event};
-use crate::machine::{Cx, Halt, Input, Job, Machine};
+use crate::machine::{Cx, Input, Job, Machine, Suspend};
 use crate::ops::halting;
 
 /// How many other agents' names are kept, to suggest one.
 const OTHERS_MAX: usize = 10_000;
 
-struct Finding {
+struct FindingAgent {
     agent: Principal,
-    listing: Listing,
+    listing: ListingSessions,
     /// The sessions that are still to be looked at, newest last.
     unread: Option<Vec<SessionId>>,
     others: BTreeSet<String>,
@@ -27,14 +27,17 @@ impl Machine<()> {
     /// Fails, with the nearest name, unless a halt of `agent` covers the agent of some session. It
     /// reads the first event of each session until it finds one. Any journal will do.
     pub fn check_agent(agent: Principal, limits: &Limits) -> Self {
-        Self::new(Finding { agent, listing: Listing::default(), unread: None, others: BTreeSet::new() }, limits)
+        Self::new(
+            FindingAgent { agent, listing: ListingSessions::default(), unread: None, others: BTreeSet::new() },
+            limits,
+        )
     }
 }
 
-impl Job for Finding {
+impl Job for FindingAgent {
     type Output = ();
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<(), Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<(), Suspend> {
         let unread = match &mut self.unread {
             Some(unread) => unread,
             None => self.unread.insert(self.listing.run(cx)?.into_iter().rev().map(|listed| listed.id).collect()),
@@ -53,7 +56,7 @@ impl Job for Finding {
             }
         }
         if let Some(session) = unread.last() {
-            return Err(Halt::FirstEvent(session.clone()));
+            return Err(Suspend::FirstEvent(session.clone()));
         }
         let name = self.agent.name();
         let remedy = match suggest::nearest(name, self.others.iter().map(String::as_str)) {

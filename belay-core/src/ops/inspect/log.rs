@@ -15,7 +15,7 @@ use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::ledger::event::{Moment, StepResolved};
 use crate::ledger::{Entry, Event, Stored};
-use crate::machine::{Cx, Halt, Job, Machine, Reader};
+use crate::machine::{Cx, Job, Machine, Reader, Suspend};
 
 /// One call of a session, and where it stands now.
 #[derive(Clone, Debug, Serialize)]
@@ -135,7 +135,7 @@ impl Machine<Vec<LoggedStep>> {
 impl Job for Logging {
     type Output = Vec<LoggedStep>;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<LoggedStep>, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<LoggedStep>, Suspend> {
         cx.catch_up()?;
         self.reader.get_or_insert(Reader::new(cx.head)).read(cx, |Entry { step, event }, at| {
             if let Some(step) = step {
@@ -169,8 +169,9 @@ impl LoggedStep {
         let ran = !matches!(self.status, StepStatus::Refused | StepStatus::Paused | StepStatus::Planned);
         match event {
             Event::PlanCreated(plan) => {
-                (self.tool, self.effects, self.args) =
-                    (plan.tool, plan.effects, Stored { blob: plan.blob, inline: plan.args })
+                self.tool = plan.tool;
+                self.effects = plan.effects;
+                self.args = Stored { blob: plan.blob, inline: plan.args };
             }
             Event::PolicyEvaluated(found) if found.observed => {
                 let (what, why) = (if found.undo { "its undo" } else { "it" }, found.headline.map(String::from));
@@ -178,14 +179,17 @@ impl LoggedStep {
             }
             Event::PolicyEvaluated(verdict) if !ran => self.detail = verdict.headline.map(Into::into),
             Event::ApprovalRequested(request) if !ran => {
-                (self.status, self.approval) = (StepStatus::Paused, Some(request.approval_id))
+                self.status = StepStatus::Paused;
+                self.approval = Some(request.approval_id);
             }
             Event::ApprovalResolved(resolved) if !ran => self
                 .detail
                 .get_or_insert_default()
                 .push_str(&format!("; {} by {}", resolved.state, resolved.approved_by)),
             Event::StepJournaled(intent) => {
-                (self.status, self.detail, self.approval) = (StepStatus::InFlight, None, intent.approval_id)
+                self.status = StepStatus::InFlight;
+                self.detail = None;
+                self.approval = intent.approval_id;
             }
             Event::StateCaptured(captured)
                 if captured.error.is_none() && matches!(captured.moment, Moment::Before | Moment::After) =>
@@ -206,43 +210,42 @@ impl LoggedStep {
                 self.detail = Some("a rewind that had stalled sent its undo after it was overtaken".into());
             }
             Event::ResultRecorded(read) if !ran => {
-                (self.status, self.detail, self.approval) = (StepStatus::Read, None, read.approval_id)
+                self.status = StepStatus::Read;
+                self.detail = None;
+                self.approval = read.approval_id;
             }
             Event::CompensationRegistered(undo) => {
-                (self.status, self.detail) = (
-                    if undo.reversible { StepStatus::Undoable } else { StepStatus::Irreversible },
-                    undo.reason.map(Into::into),
-                );
+                self.status = if undo.reversible { StepStatus::Undoable } else { StepStatus::Irreversible };
+                self.detail = undo.reason.map(Into::into);
             }
             Event::StepFailed(failed) => {
                 let code = failed.error.code;
                 let called =
                     ran || (code.is_for_transports() && !matches!(code, Code::LimitExceeded | Code::DeadlineExceeded));
-                (self.status, self.code, self.detail) = (
-                    if called { StepStatus::Failed } else { StepStatus::Refused },
-                    Some(code),
-                    Some(failed.error.detail.into()),
-                );
+                self.status = if called { StepStatus::Failed } else { StepStatus::Refused };
+                self.code = Some(code);
+                self.detail = Some(failed.error.detail.into());
                 if self.tool.is_empty() {
-                    (self.tool, self.args) = (failed.tool, Stored { blob: failed.blob, inline: failed.args });
+                    self.tool = failed.tool;
+                    self.args = Stored { blob: failed.blob, inline: failed.args };
                 }
             }
             Event::StepIndeterminate(doubt) => {
-                (self.status, self.detail) = (StepStatus::Indeterminate, Some(doubt.reason.into()))
+                self.status = StepStatus::Indeterminate;
+                self.detail = Some(doubt.reason.into());
             }
             Event::StepResent(_) => {
-                (self.status, self.detail) = (StepStatus::InFlight, Some("it is being sent again".into()))
+                self.status = StepStatus::InFlight;
+                self.detail = Some("it is being sent again".into());
             }
             Event::StepResolved(StepResolved { call: Some(call), applied, .. }) => {
                 self.status = if call == 0 && !applied { StepStatus::Undoable } else { StepStatus::UndoUnfinished };
                 self.detail = None;
             }
             Event::StepReplayed(replay) => {
-                (self.status, self.tool, self.detail) = (
-                    StepStatus::Replayed,
-                    replay.tool,
-                    Some(format!("the result of step {} of {}", replay.of_step, replay.of_session)),
-                );
+                self.status = StepStatus::Replayed;
+                self.tool = replay.tool;
+                self.detail = Some(format!("the result of step {} of {}", replay.of_step, replay.of_session));
             }
             Event::CompensationStarted(_) => self.status = StepStatus::UndoUnfinished,
             Event::CompensationFailed(failed) => {
@@ -252,25 +255,28 @@ impl LoggedStep {
                 }
                 self.detail = Some(failed.error.detail.into());
             }
-            Event::StepCompensated(_) => (self.status, self.detail) = (StepStatus::Compensated, None),
+            Event::StepCompensated(_) => {
+                self.status = StepStatus::Compensated;
+                self.detail = None;
+            }
             _ => {}
         }
     }
 }
 
-struct Opening(LoggedStep);
+struct LoadingStepData(LoggedStep);
 
 impl Machine<StepData> {
     /// Reads a step's arguments and snapshots. Any journal will do.
     pub fn step_data(step: LoggedStep, limits: &Limits) -> Self {
-        Self::new(Opening(step), limits)
+        Self::new(LoadingStepData(step), limits)
     }
 }
 
-impl Job for Opening {
+impl Job for LoadingStepData {
     type Output = StepData;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<StepData, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<StepData, Suspend> {
         let pairs = || {
             self.0
                 .snapshots
@@ -289,8 +295,8 @@ impl Job for Opening {
         });
         Ok(StepData {
             args: cx.load(&self.0.args)?,
-            changes: changes.collect::<Result<_, Halt>>()?,
-            overwritten: overwritten.collect::<Result<_, Halt>>()?,
+            changes: changes.collect::<Result<_, Suspend>>()?,
+            overwritten: overwritten.collect::<Result<_, Suspend>>()?,
         })
     }
 }

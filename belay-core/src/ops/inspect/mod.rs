@@ -18,7 +18,7 @@ use crate::base::principal::Principal;
 use crate::base::time::Timestamp;
 use crate::contract::ContractSet;
 use crate::ledger::{Envelope, Event};
-use crate::machine::{Cx, Halt, Input, Job, Machine};
+use crate::machine::{Cx, Input, Job, Machine, Suspend};
 use crate::model::store::Listed;
 
 /// How long after its last event a session is still worth taking up.
@@ -120,7 +120,7 @@ impl Machine<Summary> {
 impl Job for Summarising {
     type Output = Summary;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Summary, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Summary, Suspend> {
         cx.catch_up()?;
         Ok(Summary::of(cx))
     }
@@ -153,7 +153,7 @@ impl Summary {
 }
 
 #[derive(Default)]
-struct Listing {
+struct ListingSessions {
     /// Leaves out the sessions that have been idle for this long.
     idle_max: Option<Duration>,
     found: Vec<Listed>,
@@ -163,14 +163,14 @@ struct Listing {
 impl Machine<Vec<Listed>> {
     /// Lists all sessions, the one written to last first. Any journal will do.
     pub fn sessions(limits: &Limits) -> Self {
-        Self::new(Listing::default(), limits)
+        Self::new(ListingSessions::default(), limits)
     }
 }
 
-impl Job for Listing {
+impl Job for ListingSessions {
     type Output = Vec<Listed>;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<Listed>, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<Listed>, Suspend> {
         match cx.input() {
             Some(Input::Sessions(page)) if page.is_empty() => {
                 self.found.sort_by_key(|listed| std::cmp::Reverse(listed.updated));
@@ -183,13 +183,13 @@ impl Job for Listing {
             }
             _ => {}
         }
-        Err(Halt::Sessions(self.after.clone()))
+        Err(Suspend::Sessions(self.after.clone()))
     }
 }
 
 struct Recalling {
     agent: Principal,
-    listing: Listing,
+    listing: ListingSessions,
     /// The fresh sessions not yet ruled out, newest last.
     candidates: Option<Vec<SessionId>>,
     found: Vec<SessionId>,
@@ -199,7 +199,7 @@ impl Machine<Vec<SessionId>> {
     /// Finds the agent's sessions that were active in the last hour, newest
     /// first. Any journal will do.
     pub fn recent_sessions(agent: Principal, limits: &Limits) -> Self {
-        let listing = Listing { idle_max: Some(FRESH), ..Listing::default() };
+        let listing = ListingSessions { idle_max: Some(FRESH), ..ListingSessions::default() };
         Self::new(Recalling { agent, listing, candidates: None, found: Vec::new() }, limits)
     }
 }
@@ -207,7 +207,7 @@ impl Machine<Vec<SessionId>> {
 impl Job for Recalling {
     type Output = Vec<SessionId>;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<SessionId>, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<SessionId>, Suspend> {
         let candidates = match &mut self.candidates {
             Some(candidates) => candidates,
             None => self.candidates.insert(self.listing.run(cx)?.into_iter().rev().map(|listed| listed.id).collect()),
@@ -223,7 +223,7 @@ impl Job for Recalling {
             }
         }
         match candidates.last() {
-            Some(session) => Err(Halt::FirstEvent(session.clone())),
+            Some(session) => Err(Suspend::FirstEvent(session.clone())),
             None => Ok(std::mem::take(&mut self.found)),
         }
     }

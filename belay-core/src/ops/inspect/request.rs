@@ -17,7 +17,7 @@ use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::ledger::event::RequestReceived;
 use crate::ledger::{Entry, Event};
-use crate::machine::{Cx, Halt, Input, Job, Machine, Slot, read_event};
+use crate::machine::{Cx, Input, Job, Machine, Slot, Suspend, read_event};
 use crate::model::call::Operation;
 use crate::model::store::{Change, Head, Page};
 
@@ -67,7 +67,7 @@ struct Mark {
     session: SessionId,
 }
 
-/// Returns the record for a commit at the present head that starts with the request's receipt.
+/// Returns the record for a commit at the present head that starts with the request's `request_received` event.
 pub(crate) fn index_request(cx: &mut Cx<'_>, id: &RequestId) -> Change {
     let (Head { count, hash }, session) = (cx.head, cx.session.clone());
     let key = format!("{PREFIX}{id}/{:020}/{session}/{count:020}", cx.now.as_micros());
@@ -78,14 +78,14 @@ pub(crate) fn index_request(cx: &mut Cx<'_>, id: &RequestId) -> Change {
     )
 }
 
-struct Finding {
+struct FindingRequest {
     id: RequestId,
     marks: Option<VecDeque<Mark>>,
-    reading: Option<Reading>,
+    reading: Option<RequestReader>,
     found: Vec<RecordedCall>,
 }
 
-struct Reading {
+struct RequestReader {
     head: Head,
     /// The call so far, and the step that its events have.
     call: Option<(Option<u64>, RecordedCall)>,
@@ -96,19 +96,19 @@ impl Machine<Vec<RecordedCall>> {
     /// Finds the calls and plans of any session that had this request id: the first 512, oldest first.
     /// Any journal will do.
     pub fn inspect(id: RequestId, limits: &Limits) -> Self {
-        Self::new(Finding { id, marks: None, reading: None, found: Vec::new() }, limits)
+        Self::new(FindingRequest { id, marks: None, reading: None, found: Vec::new() }, limits)
     }
 }
 
-impl Job for Finding {
+impl Job for FindingRequest {
     type Output = Vec<RecordedCall>;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<RecordedCall>, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<RecordedCall>, Suspend> {
         let start = format!("{PREFIX}{}/", self.id);
         let marks = match &mut self.marks {
             Some(marks) => marks,
             None => {
-                let Some(Input::Records(records)) = cx.input() else { return Err(Halt::Scan(PREFIX, Some(start))) };
+                let Some(Input::Records(records)) = cx.input() else { return Err(Suspend::Scan(PREFIX, Some(start))) };
                 let own = records.into_iter().take_while(|(key, _)| key.starts_with(&start));
                 let marks =
                     own.filter_map(|(key, record)| Slot::read(key, Some(&record)).map(|it| it.value).transpose());
@@ -117,12 +117,12 @@ impl Job for Finding {
         };
         while let Some(mark) = marks.front() {
             let head = Head { count: mark.count, hash: mark.hash };
-            let reading = self.reading.get_or_insert(Reading { head, call: None, answered: false });
+            let reading = self.reading.get_or_insert(RequestReader { head, call: None, answered: false });
             if let Some(Input::Page(page)) = cx.input() {
                 reading.read(&self.id, mark, &page)?;
             }
             let Some((_, call)) = reading.call.as_ref().filter(|_| reading.answered) else {
-                return Err(Halt::Events(mark.session.clone(), reading.head.count));
+                return Err(Suspend::Events(mark.session.clone(), reading.head.count));
             };
             self.found.push(RecordedCall { args: cx.load(&call.call.args)?, ..call.clone() });
             self.reading = None;
@@ -133,7 +133,7 @@ impl Job for Finding {
     }
 }
 
-impl Reading {
+impl RequestReader {
     /// Reads the whole page, since only what follows an event vouches for it.
     fn read(&mut self, id: &RequestId, mark: &Mark, page: &Page) -> Result<(), Error> {
         let astray = || Error::integrity(format_args!("session {} does not hold request {id} as it did", mark.session));
@@ -171,7 +171,8 @@ impl RecordedCall {
         let mut call = LoggedStep::new(step.or(received.repeats).unwrap_or(0), at);
         if received.repeats.is_some() {
             call.tool = received.tool;
-            (call.status, call.detail) = (StepStatus::Indeterminate, Some("it took up this earlier step".into()));
+            call.status = StepStatus::Indeterminate;
+            call.detail = Some("it took up this earlier step".into());
         }
         Self {
             request_id: id.clone(),
@@ -195,7 +196,8 @@ impl RecordedCall {
     fn apply(&mut self, Entry { step, event }: Entry) -> bool {
         let answers = match &event {
             Event::PlanCreated(plan) if step.is_none() => {
-                (self.call.status, self.plan) = (StepStatus::Planned, Some(plan.plan_id.clone()));
+                self.call.status = StepStatus::Planned;
+                self.plan = Some(plan.plan_id.clone());
                 false
             }
             Event::PolicyEvaluated(_) => self.call.status == StepStatus::Planned,

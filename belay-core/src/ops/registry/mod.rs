@@ -16,7 +16,7 @@ use crate::base::limits::Limits;
 use crate::base::reference::Reference;
 use crate::base::time::Timestamp;
 use crate::contract::{ContractSet, canonical};
-use crate::machine::{Cx, Halt, Job, Machine, Scan, Slot};
+use crate::machine::{Cx, Job, Machine, Scan, Slot, Suspend};
 
 const PREFIX: &str = "tool/";
 const COUNT: &str = "registry";
@@ -42,7 +42,7 @@ pub struct RegisteredTool {
 }
 
 #[derive(Deserialize, Serialize)]
-struct Entry {
+struct RegistryRecord {
     canonical: String,
     fingerprint: Digest,
     registered_at: Timestamp,
@@ -91,8 +91,8 @@ impl Registry {
 }
 
 impl RegisteredTool {
-    fn read(key: &str, entry: Entry) -> Result<Self, Error> {
-        let Entry { canonical: text, fingerprint, registered_at, registered_by } = entry;
+    fn read(key: &str, entry: RegistryRecord) -> Result<Self, Error> {
+        let RegistryRecord { canonical: text, fingerprint, registered_at, registered_by } = entry;
         let name = key.strip_prefix(PREFIX).unwrap_or(key);
         let definition = json::parse(text.as_bytes()).unwrap_or_default();
         if Digest::sha256(&[text.as_bytes()]) != fingerprint || canonical(&definition).ok() != Some(text) {
@@ -123,8 +123,8 @@ impl RegisteredTool {
 
 /// Returns a contract's canonical text and its fingerprint.
 fn seal(reference: &Reference, written: &Value) -> Result<(String, Digest), Error> {
-    let text =
-        canonical(written).map_err(|flaw| Error::new(Code::ContractInvalid, format!("`{reference}`: {flaw}")))?;
+    let text = canonical(written)
+        .map_err(|diagnostic| Error::new(Code::ContractInvalid, format!("`{reference}`: {diagnostic}")))?;
     let fingerprint = Digest::sha256(&[text.as_bytes()]);
     Ok((text, fingerprint))
 }
@@ -133,15 +133,15 @@ fn damaged(what: String) -> Error {
     Error::new(Code::RegistryIntegrityError, format!("{what}; restore the store from a backup"))
 }
 
-struct Reading(Scan<Entry>);
+struct ReadingRegistry(Scan<RegistryRecord>);
 
-impl Reading {
+impl ReadingRegistry {
     fn new() -> Self {
         Self(Scan::new(PREFIX))
     }
 
     /// The count is read first, so the scan finds at least that many, whoever registers meanwhile.
-    fn read(&mut self, cx: &mut Cx<'_>) -> Result<(Slot<usize>, Registry), Halt> {
+    fn read(&mut self, cx: &mut Cx<'_>) -> Result<(Slot<usize>, Registry), Suspend> {
         let count = cx.record::<usize>(COUNT.into())?;
         let entries = self.0.run(cx)?.into_iter().filter_map(|(key, slot)| Some((key, slot.value?)));
         let mut tools = entries.map(|(key, entry)| RegisteredTool::read(&key, entry)).collect::<Result<Vec<_>, _>>()?;
@@ -156,14 +156,14 @@ impl Reading {
 impl Machine<Registry> {
     /// Reads the registry, and checks each contract against its fingerprint and its key. Any journal will do.
     pub fn registry(limits: &Limits) -> Self {
-        Self::new(Reading::new(), limits)
+        Self::new(ReadingRegistry::new(), limits)
     }
 }
 
-impl Job for Reading {
+impl Job for ReadingRegistry {
     type Output = Registry;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Registry, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Registry, Suspend> {
         Ok(self.read(cx)?.1)
     }
 }

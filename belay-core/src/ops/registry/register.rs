@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Entry, PREFIX, Reading, RegisteredTool, Registry, seal};
+use super::{PREFIX, ReadingRegistry, RegisteredTool, Registry, RegistryRecord, seal};
 use crate::base::error::{Code, Error};
 use crate::base::limits::Limits;
 use crate::base::principal::Principal;
 use crate::base::reference::Reference;
 use crate::contract::ContractSet;
-use crate::machine::{Cx, Draft, Halt, Job, Machine, Slot};
+use crate::machine::{Cx, Draft, Job, Machine, Slot, Suspend};
 
 const TOOLS_MAX: usize = 10_000;
 
@@ -31,7 +31,7 @@ pub struct Registration {
 struct Registering {
     contracts: ContractSet,
     by: Principal,
-    reading: Reading,
+    reading: ReadingRegistry,
     /// The answer, if the draft lands.
     drafted: Vec<Registration>,
 }
@@ -39,15 +39,15 @@ struct Registering {
 impl Machine<Vec<Registration>> {
     /// Registers all of these contracts, or none. Any journal will do.
     pub fn register(contracts: ContractSet, by: Principal, limits: &Limits) -> Self {
-        Self::new(Registering { contracts, by, reading: Reading::new(), drafted: Vec::new() }, limits)
+        Self::new(Registering { contracts, by, reading: ReadingRegistry::new(), drafted: Vec::new() }, limits)
     }
 }
 
 impl Job for Registering {
     type Output = Vec<Registration>;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<Registration>, Halt> {
-        if cx.landed().is_some() {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<Registration>, Suspend> {
+        if cx.take_commit_proof().is_some() {
             return Ok(std::mem::take(&mut self.drafted));
         }
         let (count, registry) = self.reading.read(cx)?;
@@ -61,7 +61,8 @@ impl Job for Registering {
                 continue;
             }
             let key = format!("{PREFIX}{reference}");
-            let entry = Entry { canonical, fingerprint, registered_at: cx.now, registered_by: self.by.name().into() };
+            let entry =
+                RegistryRecord { canonical, fingerprint, registered_at: cx.now, registered_by: self.by.name().into() };
             draft.records.push(Slot::absent(key.clone()).put(&entry, None, cx.entropy));
             let tool = RegisteredTool::read(&key, entry)?;
             all.push(tool.clone());
@@ -74,7 +75,7 @@ impl Job for Registering {
         draft.records.push(count.put(&all.len(), None, cx.entropy));
         check_together(all)?;
         self.drafted = answer;
-        Err(Halt::Commit(draft))
+        Err(Suspend::Commit(draft))
     }
 }
 

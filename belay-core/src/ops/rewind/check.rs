@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::history::{Past, Snapshots};
+use super::history::{RecordedStep, Snapshots};
 use super::{Class, Run, StepReport};
 use crate::base::difference::Difference;
 use crate::base::error::Error;
@@ -15,25 +15,25 @@ use crate::base::json;
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::contract::{Contract, Undo};
+use crate::exec::capture_set::{CaptureSet, FILE_TOOLS};
 use crate::exec::snapshot::Snapshot;
-use crate::exec::watch::{FILE_TOOLS, Watch};
 use crate::ledger::{StepRef, Stored};
-use crate::machine::{Cx, Halt};
+use crate::machine::{Cx, Suspend};
 use crate::session::rules::Rules;
-use crate::session::secret::Veil;
+use crate::session::secret::Redactor;
 use crate::session::state::LostUndo;
 
 /// A step's undo, with all that the ledger holds for checking it.
 #[derive(Debug)]
-pub(super) struct Loaded {
+pub(super) struct LoadedUndo {
     pub(super) contract: Arc<Contract>,
     pub(super) undo: Undo,
-    pub(super) watch: Watch,
+    pub(super) capture_set: CaptureSet,
     /// Watches what the step made.
-    pub(super) made: Watch,
-    pub(super) veil: Veil,
+    pub(super) made: CaptureSet,
+    pub(super) redactor: Redactor,
     pub(super) before: Value,
-    /// What the captures of both watches saw right after the step.
+    /// What both capture sets saw right after the step.
     pub(super) after: Value,
     /// What the step made, as an undo that stopped part of the way left it.
     pub(super) last_seen_made: Value,
@@ -61,7 +61,7 @@ pub(super) struct Loaded {
 }
 
 #[derive(Debug)]
-pub(super) enum Course {
+pub(super) enum UndoDecision {
     /// Send the calls from this position on. With `forced`, that writes over someone's change.
     Send {
         from: usize,
@@ -76,51 +76,57 @@ pub(super) enum Course {
     Stop(StepReport),
 }
 
-impl Loaded {
-    pub(super) fn new(cx: &mut Cx<'_>, past: &Past, undo: &Stored, run: &mut Run) -> Result<Self, Halt> {
-        let (contract, rules) = (past.contract(&mut run.pinned)?, &run.rules);
-        let progress = &past.progress;
-        let of_step = [&past.before, &past.after, &past.overwritten];
+impl LoadedUndo {
+    pub(super) fn new(cx: &mut Cx<'_>, recorded: &RecordedStep, undo: &Stored, run: &mut Run) -> Result<Self, Suspend> {
+        let (contract, rules) = (recorded.contract(&mut run.pinned)?, &run.rules);
+        let progress = &recorded.progress;
+        let of_step = [&recorded.before, &recorded.after, &recorded.overwritten];
         let of_undo = [&progress.interrupted, &progress.before_undo, &progress.after_undo];
         let snapshots = of_step.into_iter().chain(of_undo).flatten();
-        let stored = snapshots.map(|(_, stored)| stored).chain([undo, &past.captures]).chain(&past.secrets);
+        let stored = snapshots.map(|(_, stored)| stored).chain([undo, &recorded.captures]).chain(&recorded.secrets);
         cx.fetch(stored.clone())?;
-        let mut veil = Veil::recall(cx, &contract, rules)?;
-        stored.into_iter().try_for_each(|stored| veil.learn_hidden(cx, stored, rules))?;
+        let mut redactor = Redactor::rebuild(cx, &contract, rules)?;
+        for stored in stored {
+            redactor.learn_hidden(cx, stored, rules)?;
+        }
         let undo = Undo::read_back(cx.reveal(undo, rules)?)
             .ok_or_else(|| Error::integrity("the step's undo cannot be read"))?;
-        let mut watch = Watch::read_back(contract.clone(), cx.reveal(&past.captures, rules)?);
-        let made = Watch::of_made(contract.clone(), &undo.captures);
-        let before = load(cx, &past.before, &watch, rules)?;
-        let after = past.after.iter().map(|(name, stored)| Ok((name.to_string(), cx.reveal(stored, rules)?)));
-        let after = Value::Object(after.collect::<Result<_, Halt>>()?);
-        watch.compare_with(&[&before, &after]);
+        let mut capture_set = CaptureSet::read_back(contract.clone(), cx.reveal(&recorded.captures, rules)?);
+        let made = CaptureSet::of_made(contract.clone(), &undo.captures);
+        let before = load(cx, &recorded.before, &capture_set, rules)?;
+        let after = recorded.after.iter().map(|(name, stored)| Ok((name.to_string(), cx.reveal(stored, rules)?)));
+        let after = Value::Object(after.collect::<Result<_, Suspend>>()?);
+        capture_set.compare_with(&[&before, &after]);
         // A step that changed nothing and has nothing to send lays no claim to what others do later.
-        let unchanged = undo.calls.is_empty() && !watch.is_empty() && json::same(&before, &after);
+        let unchanged = undo.calls.is_empty() && !capture_set.is_empty() && json::same(&before, &after);
         if unchanged {
-            watch.clear();
+            capture_set.clear();
         }
-        let (done, lost) = (past.progress.done, past.progress.lost.clone());
-        let last_seen = if done == 0 { &past.after } else { &past.progress.interrupted };
-        let expected = (done == 0 || !last_seen.is_empty() || watch.is_empty())
-            .then(|| load(cx, last_seen, &watch, rules))
+        let (done, lost) = (recorded.progress.done, recorded.progress.lost.clone());
+        let last_seen = if done == 0 { &recorded.after } else { &recorded.progress.interrupted };
+        let expected = (done == 0 || !last_seen.is_empty() || capture_set.is_empty())
+            .then(|| load(cx, last_seen, &capture_set, rules))
             .transpose()?;
         let before_only_call = (done == 1 && undo.calls.len() == 1).then(|| after.clone());
-        let saved = load(cx, &past.overwritten, &watch, rules)?;
+        let saved = load(cx, &recorded.overwritten, &capture_set, rules)?;
         let is_resumable = !undo.calls.is_empty() && undo.calls.iter().all(|call| call.tool.starts_with(FILE_TOOLS));
-        let overwritten = (undo.calls.len() == 1 && !past.overwritten.is_empty()).then(|| saved.clone());
-        let before_undo = if progress.before_undo.is_empty() { &past.after } else { &progress.before_undo };
-        let around_undo =
-            || Ok::<_, Halt>([load(cx, before_undo, &watch, rules)?, load(cx, &progress.after_undo, &watch, rules)?]);
+        let overwritten = (undo.calls.len() == 1 && !recorded.overwritten.is_empty()).then(|| saved.clone());
+        let before_undo = if progress.before_undo.is_empty() { &recorded.after } else { &progress.before_undo };
+        let around_undo = || {
+            Ok::<_, Suspend>([
+                load(cx, before_undo, &capture_set, rules)?,
+                load(cx, &progress.after_undo, &capture_set, rules)?,
+            ])
+        };
         let incomplete = (!progress.after_undo.is_empty()).then(around_undo).transpose()?;
-        let no_effect = past.progress.no_effect && !past.progress.vouched;
+        let no_effect = recorded.progress.no_effect && !recorded.progress.vouched;
         Ok(Self {
             last_seen_made: load(cx, &progress.interrupted, &made, rules)?,
-            is_forced: !past.overwritten.is_empty(),
+            is_forced: !recorded.overwritten.is_empty(),
             contract,
             made,
             after,
-            overlapped: past.overlapped.clone(),
+            overlapped: recorded.overlapped.clone(),
             is_resumable,
             incomplete,
             saved,
@@ -129,8 +135,8 @@ impl Loaded {
             before,
             unchanged,
             undo,
-            watch,
-            veil,
+            capture_set,
+            redactor,
             expected,
             before_only_call,
             overwritten,
@@ -144,7 +150,7 @@ impl Loaded {
     pub(super) fn settle(&mut self, applied: bool) {
         if self.lost.take().is_some() && applied {
             self.done += 1;
-            self.expected.take_if(|_| !self.watch.is_empty());
+            self.expected.take_if(|_| !self.capture_set.is_empty());
         }
     }
 
@@ -167,14 +173,14 @@ impl Loaded {
     }
 
     /// The snapshots in `now` were asked for at `asked_at`.
-    pub(super) fn course(&self, asked_at: Timestamp, now: &[Snapshot], force: bool, limits: &Limits) -> Course {
+    pub(super) fn decision(&self, asked_at: Timestamp, now: &[Snapshot], force: bool, limits: &Limits) -> UndoDecision {
         if let Some(Err(why)) = now.iter().find(|snapshot| snapshot.is_err()) {
-            return Course::Stop(StepReport::new(
+            return UndoDecision::Stop(StepReport::new(
                 Class::Failed,
                 format!("nothing was sent, because the check for conflicts failed: {why}; rewind again"),
             ));
         }
-        let compare = |with: &Value| self.watch.differences(with, now, &self.veil, limits);
+        let compare = |with: &Value| self.capture_set.differences(with, now, &self.redactor, limits);
         let is = |with: &Value| compare(with).is_ok_and(|differences| differences.is_empty());
         let calls = self.undo.calls.len();
         // The last call has to bring the world back to how it was before. If it is instead just as
@@ -183,55 +189,60 @@ impl Loaded {
         let untouched = |earlier: &Option<Value>| !restored && earlier.as_ref().is_some_and(is);
 
         // Until its deadline a lost call may still land, so it is sent again only if twice does no more than once.
-        let over =
-            self.lost.as_ref().is_none_or(|lost| self.watch.restores() || limits.is_past(lost.deadline, asked_at));
+        let over = self
+            .lost
+            .as_ref()
+            .is_none_or(|lost| self.capture_set.restores() || limits.is_past(lost.deadline, asked_at));
 
         // A call that was answered is sent again only if it was seen to do nothing: the world may have changed back since.
         if calls > 0 && self.is_all_sent() && !self.no_effect && !self.is_half_done() {
-            return Course::Verify;
+            return UndoDecision::Verify;
         }
         if self.is_half_done() {
             let from = if self.vouched { 0 } else { self.done };
-            return if restored && !self.watch.is_empty() {
-                Course::Verify
+            return if restored && !self.capture_set.is_empty() {
+                UndoDecision::Verify
             } else {
-                Course::Send { from, forced: force }
+                UndoDecision::Send { from, forced: force }
             };
         }
         // A forced call that did nothing leaves the conflict as it was.
         if over && untouched(&self.overwritten) {
             let after = self.before_only_call.as_ref().or(self.expected.as_ref());
             let differences = after.and_then(|after| compare(after).ok()).unwrap_or_default();
-            return match force {
-                true => Course::Send { from: 0, forced: true },
-                false => Course::Stop(conflict("it has been changed since the step", differences)),
+            return if force {
+                UndoDecision::Send { from: 0, forced: true }
+            } else {
+                UndoDecision::Stop(conflict("it has been changed since the step", differences))
             };
         }
         if self.lost.is_some() {
             let is_last = self.done + 1 == calls;
             return match &self.expected {
-                earlier if is_last && over && untouched(earlier) => Course::Send { from: self.done, forced: false },
+                earlier if is_last && over && untouched(earlier) => {
+                    UndoDecision::Send { from: self.done, forced: false }
+                }
                 Some(earlier)
                     if is_last && restored && compare(earlier).is_ok_and(|differences| !differences.is_empty()) =>
                 {
-                    Course::Verify
+                    UndoDecision::Verify
                 }
-                earlier => Course::Lost { untouched: earlier.as_ref().is_some_and(is) },
+                earlier => UndoDecision::Lost { untouched: earlier.as_ref().is_some_and(is) },
             };
         }
         if self.done >= calls && calls > 0 {
             return if untouched(&self.before_only_call) {
-                Course::Send { from: 0, forced: false }
+                UndoDecision::Send { from: 0, forced: false }
             } else {
-                Course::Verify
+                UndoDecision::Verify
             };
         }
         let unseen = || "an earlier rewind stopped part of the way and did not see what it left".to_owned();
         match self.expected.as_ref().ok_or_else(unseen).and_then(compare) {
-            Ok(differences) if differences.is_empty() => Course::Send { from: self.done, forced: false },
-            _ if force => Course::Send { from: self.done, forced: true },
-            Ok(differences) => Course::Stop(conflict("it has been changed since the step", differences)),
-            Err(why) => Course::Stop(conflict(
+            Ok(differences) if differences.is_empty() => UndoDecision::Send { from: self.done, forced: false },
+            _ if force => UndoDecision::Send { from: self.done, forced: true },
+            Ok(differences) => UndoDecision::Stop(conflict("it has been changed since the step", differences)),
+            Err(why) => UndoDecision::Stop(conflict(
                 &format!("there is no telling whether it has been changed since the step: {why}"),
                 Vec::new(),
             )),
@@ -239,8 +250,8 @@ impl Loaded {
     }
 }
 
-fn load(cx: &Cx<'_>, snapshots: &Snapshots, watch: &Watch, rules: &Rules) -> Result<Value, Halt> {
-    let watched = snapshots.iter().filter(|(name, _)| watch.iter().any(|(capture, _)| capture.name == *name));
+fn load(cx: &Cx<'_>, snapshots: &Snapshots, capture_set: &CaptureSet, rules: &Rules) -> Result<Value, Suspend> {
+    let watched = snapshots.iter().filter(|(name, _)| capture_set.iter().any(|(capture, _)| capture.name == *name));
     watched
         .map(|(name, stored)| Ok((name.to_string(), cx.reveal(stored, rules)?)))
         .collect::<Result<Map<_, _>, _>>()

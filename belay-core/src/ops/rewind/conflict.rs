@@ -4,23 +4,23 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::check::{Course, Loaded, conflict};
+use super::check::{LoadedUndo, UndoDecision, conflict};
 use super::{Run, StepReport};
 use crate::base::digest::Digest;
 use crate::base::limits::Limits;
 use crate::contract::{ToolCall, changed_fields};
+use crate::exec::capture_set::{fingerprint, of_capture};
 use crate::exec::snapshot::Snapshot;
-use crate::exec::watch::{fingerprint, of_capture};
 
 /// The fields, such as a revision, that the later steps of this rewind or their undo calls have left changed, by
 /// capture call. To an older step, those are nobody else's change.
 #[derive(Debug, Default)]
-pub(super) struct Bumped(BTreeMap<Digest, Vec<String>>);
+pub(super) struct OwnChanges(BTreeMap<Digest, Vec<String>>);
 
-impl Bumped {
+impl OwnChanges {
     /// `around_undo` has the snapshots from right before the step's undo and right after it.
-    pub(super) fn note(&mut self, loaded: &Loaded, around_undo: [&Value; 2]) {
-        for (capture, call) in loaded.watch.iter() {
+    pub(super) fn note(&mut self, loaded: &LoadedUndo, around_undo: [&Value; 2]) {
+        for (capture, call) in loaded.capture_set.iter() {
             let restored = of_capture(capture, [&loaded.before, around_undo[1]]);
             let Some((restored, undone)) = restored.zip(of_capture(capture, around_undo)) else { continue };
             let done = of_capture(capture, [&loaded.before, &loaded.after]).unwrap_or(undone);
@@ -39,25 +39,33 @@ impl Bumped {
     }
 }
 
-impl Loaded {
-    /// Looks again at a course that would send an undo call. `now` and `made` are the snapshots of the two watches.
-    pub(super) fn reconsider(&self, course: Course, now: &[Snapshot], made: &[Snapshot], run: &Run) -> Course {
+impl LoadedUndo {
+    /// Looks again at a decision that would send an undo call. `now` and `made` are the snapshots of the two capture sets.
+    pub(super) fn reconsider(
+        &self,
+        decision: UndoDecision,
+        now: &[Snapshot],
+        made: &[Snapshot],
+        run: &Run,
+    ) -> UndoDecision {
         if self.is_half_done() || self.undo.calls.is_empty() {
-            return course;
+            return decision;
         }
-        let change_to_made = || self.change_to_made(made, &run.bumped, &run.rules.limits);
-        let (from, found) = match course {
-            Course::Send { from: 0, forced: false } => {
-                (0, self.overlap().or_else(|| self.written_field(now, &run.bumped)).or_else(change_to_made))
+        let change_to_made = || self.change_to_made(made, &run.own_changes, &run.rules.limits);
+        let (from, found) = match decision {
+            UndoDecision::Send { from: 0, forced: false } => {
+                (0, self.overlap().or_else(|| self.written_field(now, &run.own_changes)).or_else(change_to_made))
             }
-            Course::Send { from, forced: false } => (from, change_to_made()),
-            Course::Lost { untouched } => return Course::Lost { untouched: untouched && change_to_made().is_none() },
+            UndoDecision::Send { from, forced: false } => (from, change_to_made()),
+            UndoDecision::Lost { untouched } => {
+                return UndoDecision::Lost { untouched: untouched && change_to_made().is_none() };
+            }
             other => return other,
         };
         match found {
-            None => course,
-            Some(_) if run.request.force => Course::Send { from, forced: true },
-            Some(report) => Course::Stop(report),
+            None => decision,
+            Some(_) if run.request.force => UndoDecision::Send { from, forced: true },
+            Some(report) => UndoDecision::Stop(report),
         }
     }
 
@@ -69,16 +77,17 @@ impl Loaded {
     }
 
     /// Finds a later change to a field that the step changed. The undo may write it without reading its old value.
-    fn written_field(&self, now: &[Snapshot], bumped: &Bumped) -> Option<StepReport> {
-        let now = self.watch.by_name(now);
-        let changed =
-            self.watch.leftovers(&[[&self.after, &now]], &[[&self.before, &self.after]], |call| bumped.of(call));
+    fn written_field(&self, now: &[Snapshot], own_changes: &OwnChanges) -> Option<StepReport> {
+        let now = self.capture_set.by_name(now);
+        let changed = self
+            .capture_set
+            .leftovers(&[[&self.after, &now]], &[[&self.before, &self.after]], |call| own_changes.of(call));
         let differences: Vec<_> = changed.into_iter().map(|(_, leftover)| leftover.difference).collect();
-        let differences = self.watch.redacted(differences, &self.veil);
+        let differences = self.capture_set.redacted(differences, &self.redactor);
         (!differences.is_empty()).then(|| conflict("it has been changed since the step", differences))
     }
 
-    fn change_to_made(&self, now: &[Snapshot], bumped: &Bumped, limits: &Limits) -> Option<StepReport> {
+    fn change_to_made(&self, now: &[Snapshot], own_changes: &OwnChanges, limits: &Limits) -> Option<StepReport> {
         let unknown = |why: &str| {
             let cause = format!("there is no telling whether what the step made has been changed since: {why}");
             Some(conflict(&cause, Vec::new()))
@@ -95,10 +104,12 @@ impl Loaded {
                 }
                 // An undo call that has been sent may be why it is gone, and then there is no edit left to lose.
                 Ok((now, _)) if (self.done > 0 || self.lost.is_some()) && capture.is_absent(now) => {}
-                Ok((now, _)) => differences.extend(capture.ignoring(bumped.of(call)).differences(after, now, limits)),
+                Ok((now, _)) => {
+                    differences.extend(capture.ignoring(own_changes.of(call)).differences(after, now, limits))
+                }
             }
         }
-        let differences = self.made.redacted(differences, &self.veil);
+        let differences = self.made.redacted(differences, &self.redactor);
         (!differences.is_empty()).then(|| conflict("what the step made has been changed since", differences))
     }
 }

@@ -10,15 +10,15 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::check::{Course, Loaded};
-use super::history::Past;
-use super::permit::Permit;
+use super::check::{LoadedUndo, UndoDecision};
+use super::history::RecordedStep;
+use super::permit::UndoPermit;
 use super::{Class, Run, StepReport};
 use crate::base::digest::Digest;
+use crate::exec::capture_set::fingerprint;
 use crate::exec::snapshot::Snapshot;
-use crate::exec::watch::fingerprint;
 use crate::ledger::{Payload, Stored};
-use crate::machine::{Cx, Halt};
+use crate::machine::{Cx, Suspend};
 
 #[derive(Debug, Default)]
 pub(super) struct Forecast {
@@ -44,19 +44,22 @@ impl Forecast {
         &mut self,
         cx: &mut Cx<'_>,
         step: u64,
-        past: &Past,
-        loaded: &mut Loaded,
+        recorded: &RecordedStep,
+        loaded: &mut LoadedUndo,
         run: &mut Run,
-    ) -> Result<StepReport, Halt> {
+    ) -> Result<StepReport, Suspend> {
         let limits = &run.rules.limits;
         if self.made.is_none() {
-            self.made =
-                Some(if loaded.may_send() { loaded.made.look(cx, &mut loaded.veil, limits)? } else { Vec::new() });
+            self.made = Some(if loaded.may_send() {
+                loaded.made.take_snapshots(cx, &mut loaded.redactor, limits)?
+            } else {
+                Vec::new()
+            });
         }
-        let calls = loaded.watch.iter().chain(loaded.made.iter());
+        let calls = loaded.capture_set.iter().chain(loaded.made.iter());
         let known: Vec<_> = calls.map(|(_, call)| self.restored.get(&fingerprint(call))).collect();
         cx.fetch(known.iter().flatten().map(|(stored, _)| stored))?;
-        let mut now = loaded.watch.look(cx, &mut loaded.veil, limits)?;
+        let mut now = loaded.capture_set.take_snapshots(cx, &mut loaded.redactor, limits)?;
         let mut made = self.made.take().unwrap_or_default();
         for (snapshot, (stored, _)) in
             now.iter_mut().chain(&mut made).zip(&known).filter_map(|(snapshot, known)| Some((snapshot, (*known)?)))
@@ -64,44 +67,46 @@ impl Forecast {
             let mut value = cx.reveal(stored, &run.rules)?;
             *snapshot = Payload::of(&mut value, limits.derived()).map(|payload| (value, payload));
         }
-        let reach = Reach::of(past, loaded);
+        let reach = Reach::of(recorded, loaded);
         let since = known.iter().map(|known| known.map_or(0, |(_, since)| *since)).min().unwrap_or(0);
-        let course = loaded.course(cx.now, &now, run.request.force, limits);
-        let (from, detail) = match loaded.reconsider(course, &now, &made, run) {
-            Course::Send { from, forced: false } => (from, "nothing is in the way"),
-            Course::Send { from, forced: true } => (from, "it would write over a change made since the step"),
-            Course::Verify if let Some([before_undo, after_undo]) = &loaded.incomplete => {
-                run.bumped.note(loaded, [before_undo, after_undo]);
-                match loaded.not_back(&loaded.watch.by_name(&now), [before_undo, after_undo], &run.bumped) {
+        let decision = loaded.decision(cx.now, &now, run.request.force, limits);
+        let (from, detail) = match loaded.reconsider(decision, &now, &made, run) {
+            UndoDecision::Send { from, forced: false } => (from, "nothing is in the way"),
+            UndoDecision::Send { from, forced: true } => (from, "it would write over a change made since the step"),
+            UndoDecision::Verify if let Some([before_undo, after_undo]) = &loaded.incomplete => {
+                run.own_changes.note(loaded, [before_undo, after_undo]);
+                match loaded.not_back(&loaded.capture_set.by_name(&now), [before_undo, after_undo], &run.own_changes) {
                     Some(report) => return Ok(report),
                     None => (loaded.undo.calls.len(), "what its undo had left is back"),
                 }
             }
-            Course::Verify => match loaded.watch.differences(&loaded.before, &now, &loaded.veil, limits) {
-                Ok(differences) if !differences.is_empty() => {
-                    let detail = "its undo ran, but things are not as they were before the step";
-                    return Ok(StepReport { differences, ..StepReport::new(Class::Failed, detail) });
+            UndoDecision::Verify => {
+                match loaded.capture_set.differences(&loaded.before, &now, &loaded.redactor, limits) {
+                    Ok(differences) if !differences.is_empty() => {
+                        let detail = "its undo ran, but things are not as they were before the step";
+                        return Ok(StepReport { differences, ..StepReport::new(Class::Failed, detail) });
+                    }
+                    _ => (loaded.undo.calls.len(), "its undo has run, and would be checked again"),
                 }
-                _ => (loaded.undo.calls.len(), "its undo has run, and would be checked again"),
-            },
-            Course::Stop(report)
+            }
+            UndoDecision::Stop(report)
                 if report.class == Class::Conflict
                     && loaded.overlapped.is_none()
                     && self.undone[since..].iter().any(|newer| newer.overlaps(&reach)) =>
             {
-                (past.progress.done, "it can be checked for conflicts only once the later steps are undone")
+                (recorded.progress.done, "it can be checked for conflicts only once the later steps are undone")
             }
-            Course::Lost { .. } => return Ok(loaded.doubt()),
-            Course::Stop(report) => return Ok(report),
+            UndoDecision::Lost { .. } => return Ok(loaded.doubt()),
+            UndoDecision::Stop(report) => return Ok(report),
         };
         let permit =
-            Permit::new(cx, step, loaded.undo.calls.get(from..).unwrap_or_default(), &mut run.pinned, &run.rules)?;
-        if let Err(report) = permit.clear(cx, &run.rules, &loaded.veil, None) {
+            UndoPermit::new(cx, step, loaded.undo.calls.get(from..).unwrap_or_default(), &mut run.pinned, &run.rules)?;
+        if let Err(report) = permit.authorize(cx, &run.rules, &loaded.redactor, None) {
             return Ok(report);
         }
         self.undone.push(reach);
-        for (capture, call) in loaded.watch.iter() {
-            let before = past.before.iter().find(|(name, _)| *name == capture.name);
+        for (capture, call) in loaded.capture_set.iter() {
+            let before = recorded.before.iter().find(|(name, _)| *name == capture.name);
             self.restored.extend(before.map(|(_, stored)| (fingerprint(call), (stored.clone(), self.undone.len()))));
         }
         Ok(StepReport::new(Class::WouldCompensate, detail))
@@ -109,18 +114,22 @@ impl Forecast {
 }
 
 impl Reach {
-    fn of(past: &Past, loaded: &Loaded) -> Self {
+    fn of(recorded: &RecordedStep, loaded: &LoadedUndo) -> Self {
         let path = |name: &str| Some(loaded.before.get(name)?.get("path")?.as_str()?.to_owned());
         let has_list = |args: &Value| args.as_object().is_some_and(|args| args.values().any(Value::is_array));
         Self {
             bulk: loaded
-                .watch
+                .capture_set
                 .iter()
                 .filter(|(_, call)| has_list(&call.args))
                 .map(|(_, call)| call.tool.clone())
                 .collect(),
-            resources: past.effects.iter().map(|effect| effect.resource.clone()).collect(),
-            captures: loaded.watch.iter().map(|(capture, call)| (call.tool.clone(), path(&capture.name))).collect(),
+            resources: recorded.effects.iter().map(|effect| effect.resource.clone()).collect(),
+            captures: loaded
+                .capture_set
+                .iter()
+                .map(|(capture, call)| (call.tool.clone(), path(&capture.name)))
+                .collect(),
         }
     }
 

@@ -16,7 +16,7 @@ pub(super) type Snapshots = Vec<(Arc<str>, Stored)>;
 
 /// A mutation that changed something, or may have.
 #[derive(Debug)]
-pub(super) struct Past {
+pub(super) struct RecordedStep {
     pub(super) tool: Arc<str>,
     pub(super) version: Option<Arc<str>>,
     pub(super) effects: Vec<Effect>,
@@ -33,12 +33,12 @@ pub(super) struct Past {
     pub(super) after: Snapshots,
     /// What the last forced undo set out to write over.
     pub(super) overwritten: Snapshots,
-    pub(super) fate: Fate,
-    pub(super) progress: Progress,
+    pub(super) undo_status: UndoStatus,
+    pub(super) progress: UndoProgress,
 }
 
 #[derive(Debug)]
-pub(super) enum Fate {
+pub(super) enum UndoStatus {
     /// It has no outcome, for this reason.
     Unknown(Note),
     Irreversible(Note),
@@ -48,7 +48,7 @@ pub(super) enum Fate {
 
 /// What earlier rewinds have done to a step.
 #[derive(Debug, Default)]
-pub(super) struct Progress {
+pub(super) struct UndoProgress {
     /// How many of its undo calls are known to be done.
     pub(super) done: usize,
     /// The next one was sent, and nobody knows what came of it.
@@ -68,11 +68,11 @@ pub(super) struct Progress {
 
 #[derive(Debug, Default)]
 pub(super) struct History {
-    pub(super) steps: BTreeMap<u64, Past>,
+    pub(super) steps: BTreeMap<u64, RecordedStep>,
     after_step: u64,
     planned: Option<PlanCreated>,
     /// Steps that were settled as not applied. The tool's answer may come after all.
-    dismissed: BTreeMap<u64, Past>,
+    dismissed: BTreeMap<u64, RecordedStep>,
     lost_undos: BTreeMap<u64, LostUndo>,
 }
 
@@ -82,7 +82,7 @@ impl History {
         Self { after_step, lost_undos: state.lost_undos.clone(), ..Self::default() }
     }
 
-    pub(super) fn into_steps_to_undo(mut self) -> BTreeMap<u64, Past> {
+    pub(super) fn into_steps_to_undo(mut self) -> BTreeMap<u64, RecordedStep> {
         self.steps.retain(|step, _| *step > self.after_step);
         self.steps
     }
@@ -97,15 +97,15 @@ impl History {
             (Event::StepJournaled(intent), _) => {
                 let Some(PlanCreated { tool, version, effects, args, blob, .. }) = self.planned.take() else { return };
                 let secrets = Some(Stored { blob, inline: args }).into_iter().filter(Stored::is_sealed).collect();
-                let (captures, fate) = (
+                let (captures, undo_status) = (
                     Stored { blob: intent.blob, inline: intent.captures },
-                    Fate::Unknown(Note::new("it is still in flight")),
+                    UndoStatus::Unknown(Note::new("it is still in flight")),
                 );
                 let (before, after, overwritten) = Default::default();
-                let progress = Progress { lost: self.lost_undos.get(&step).cloned(), ..Progress::default() };
+                let progress = UndoProgress { lost: self.lost_undos.get(&step).cloned(), ..UndoProgress::default() };
                 self.steps.insert(
                     step,
-                    Past {
+                    RecordedStep {
                         tool,
                         version,
                         effects,
@@ -118,21 +118,21 @@ impl History {
                         before,
                         after,
                         overwritten,
-                        fate,
+                        undo_status,
                         progress,
                     },
                 );
             }
             (Event::StepFailed(_), _) => {
-                self.dismissed.extend(self.steps.remove_entry(&step).filter(|(_, past)| past.was_indeterminate))
+                self.dismissed.extend(self.steps.remove_entry(&step).filter(|(_, recorded)| recorded.was_indeterminate))
             }
-            (event, Some(past)) => past.apply(event),
+            (event, Some(recorded)) => recorded.apply(event),
             (_, None) => {}
         }
     }
 }
 
-impl Past {
+impl RecordedStep {
     pub(super) fn contract(&self, pinned: &mut Pinned) -> Result<Arc<Contract>, Error> {
         Ok(pinned.get(&self.tool, self.version.as_deref())?.unwrap_or_else(|| Contract::undeclared(&self.tool).into()))
     }
@@ -155,14 +155,14 @@ impl Past {
                 }
             }
             Event::StepIndeterminate(event) => {
-                self.fate = Fate::Unknown(event.reason);
+                self.undo_status = UndoStatus::Unknown(event.reason);
                 self.was_indeterminate = true;
             }
             Event::StepCommitted(committed) => self.overlapped = committed.overlapped,
             Event::CompensationRegistered(registered) => {
-                self.fate = match registered.reason {
-                    Some(reason) => Fate::Irreversible(reason),
-                    None => Fate::Undoable(Stored { blob: registered.blob, inline: registered.undo }),
+                self.undo_status = match registered.reason {
+                    Some(reason) => UndoStatus::Irreversible(reason),
+                    None => UndoStatus::Undoable(Stored { blob: registered.blob, inline: registered.undo }),
                 }
             }
             Event::CompensationStarted(started) => {
@@ -180,10 +180,11 @@ impl Past {
             | Event::StepResolved(StepResolved { call: Some(call), applied: true, .. })
                 if call == self.progress.done =>
             {
-                (self.progress.done, self.progress.vouched) = (call.saturating_add(1), vouches);
+                self.progress.done = call.saturating_add(1);
+                self.progress.vouched = vouches;
                 self.progress.interrupted.clear();
             }
-            Event::StepCompensated(compensated) => self.fate = Fate::Compensated(compensated),
+            Event::StepCompensated(compensated) => self.undo_status = UndoStatus::Compensated(compensated),
             _ => {}
         }
     }

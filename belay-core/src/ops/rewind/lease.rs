@@ -13,9 +13,9 @@ use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::ledger::event::{CompensationFailed, CompensationOvertaken};
 use crate::ledger::{Event, StepRef};
-use crate::machine::{Cx, Draft, Durable, Halt};
+use crate::machine::{Cx, Draft, Durable, Suspend};
 use crate::records::overlap::{self, Leaving};
-use crate::records::{claim, doubt};
+use crate::records::{attempts, claim};
 
 pub(super) const HOLD: Duration = Duration::from_secs(10);
 
@@ -29,14 +29,14 @@ pub(super) struct Lease {
     /// What has happened and is not yet on record. It rides with the next commit.
     pub(super) outbox: Draft,
     /// The compensated steps in the outbox, whose calls may now be made again.
-    pub(super) freed: Vec<Freed>,
+    pub(super) released: Vec<ReleasedKeys>,
     /// The step whose undo call the outbox ends, and the things that it worked on.
     pub(super) leaving: Option<(u64, Vec<Digest>)>,
     /// A step whose undo call ran at the same time as another session's step on the same thing, and that other step.
     pub(super) overlapped: Option<(u64, StepRef)>,
     pub(super) limits: Limits,
     /// Proof that the commit made last has landed.
-    pub(super) landed: Option<Durable>,
+    pub(super) commit_proof: Option<Durable>,
     /// An undo call of this step may have taken effect after the hold had lapsed. That goes on record if another
     /// rewind or a person has gone on without it.
     pub(super) late: Option<(u64, CompensationOvertaken)>,
@@ -44,7 +44,7 @@ pub(super) struct Lease {
 
 /// A step, and the records that speak of it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Freed {
+pub(super) struct ReleasedKeys {
     pub(super) step: u64,
     pub(super) key: Option<Digest>,
     pub(super) call: Digest,
@@ -53,10 +53,10 @@ pub(super) struct Freed {
 impl Lease {
     /// Call first on each run: it notes whether the last commit landed.
     pub(super) fn absorb(&mut self, cx: &mut Cx<'_>) {
-        self.landed = cx.landed();
-        if self.landed.is_some() {
+        self.commit_proof = cx.take_commit_proof();
+        if self.commit_proof.is_some() {
             self.outbox = Draft::default();
-            self.freed.clear();
+            self.released.clear();
             self.late = None;
             self.leaving = None;
         }
@@ -77,15 +77,15 @@ impl Lease {
         cx.now.plus(HOLD)
     }
 
-    /// Halts until the outbox is in the store.
-    pub(super) fn flush(&mut self, cx: &mut Cx<'_>) -> Result<(), Halt> {
+    /// Suspends until the outbox is in the store.
+    pub(super) fn flush(&mut self, cx: &mut Cx<'_>) -> Result<(), Suspend> {
         let draft = self.draft(cx)?;
-        if draft.is_empty() { Ok(()) } else { Err(Halt::Commit(draft)) }
+        if draft.is_empty() { Ok(()) } else { Err(Suspend::Commit(draft)) }
     }
 
     /// Returns the outbox, to which the caller adds what only the holder may write. A rewind that
     /// has lost its hold or its caller records what it did, and stops.
-    pub(super) fn proceed(&mut self, cx: &mut Cx<'_>) -> Result<Draft, Halt> {
+    pub(super) fn proceed(&mut self, cx: &mut Cx<'_>) -> Result<Draft, Suspend> {
         if self.is_held(cx) && !cx.answered() {
             return self.draft(cx);
         }
@@ -97,7 +97,7 @@ impl Lease {
         Err(Error::new(Code::RewindInProgress, message).into())
     }
 
-    fn draft(&mut self, cx: &mut Cx<'_>) -> Result<Draft, Halt> {
+    fn draft(&mut self, cx: &mut Cx<'_>) -> Result<Draft, Suspend> {
         let mut draft = self.outbox.clone();
         // What an overtaken rewind has concluded may be out of date, and is for the next one to find.
         // Only the answers to its own calls stay true whatever that one has done since.
@@ -124,12 +124,12 @@ impl Lease {
             self.overlapped = Some((*step, other));
         }
         let mut steps_by_call: BTreeMap<Digest, Vec<u64>> = BTreeMap::new();
-        for freed in &self.freed {
-            draft.records.extend(claim::release_undone(cx, freed.step, freed.key)?);
-            steps_by_call.entry(freed.call).or_default().push(freed.step);
+        for released in &self.released {
+            draft.records.extend(claim::release_undone(cx, released.step, released.key)?);
+            steps_by_call.entry(released.call).or_default().push(released.step);
         }
         for (call, steps) in steps_by_call {
-            draft.records.extend(doubt::strike(cx, call, &steps)?);
+            draft.records.extend(attempts::strike(cx, call, &steps)?);
         }
         Ok(draft)
     }

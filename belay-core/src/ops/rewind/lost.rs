@@ -10,7 +10,7 @@ use crate::base::time::Timestamp;
 use crate::contract::{Contract, Reading, ToolCall};
 use crate::lang::expr::{Context, Scope};
 use crate::ledger::event::{Means, StepResolved};
-use crate::machine::{Cx, Halt};
+use crate::machine::{Cx, Suspend};
 use crate::session::state::LostUndo;
 
 #[derive(Debug)]
@@ -22,7 +22,7 @@ pub(super) struct Inquiry {
     asked_at: Option<Timestamp>,
 }
 
-pub(super) enum Finding {
+pub(super) enum InquiryResult {
     Known { applied: bool },
     Resend,
     Nothing,
@@ -41,8 +41,14 @@ impl Inquiry {
         self.lost.call
     }
 
-    pub(super) fn run(&mut self, cx: &mut Cx<'_>, run: &mut Run, step: u64, call: &ToolCall) -> Result<Finding, Halt> {
-        let Some(contract) = contract(call, run)? else { return Ok(Finding::Nothing) };
+    pub(super) fn run(
+        &mut self,
+        cx: &mut Cx<'_>,
+        run: &mut Run,
+        step: u64,
+        call: &ToolCall,
+    ) -> Result<InquiryResult, Suspend> {
+        let Some(contract) = contract(call, run)? else { return Ok(InquiryResult::Nothing) };
         let (limits, no_state) = (&run.rules.limits, Value::Object(Map::new()));
         let context =
             Context { session: cx.session.as_str(), step, now: cx.now, principal: &cx.state.identity.initiated_by };
@@ -52,19 +58,19 @@ impl Inquiry {
                 if let Some(request) = reconcile.request(&scope) {
                     run.lease.flush(cx)?;
                     self.asked_at = Some(cx.now);
-                    return Err(Halt::Read(request, contract.timeout.unwrap_or(limits.deadline)));
+                    return Err(Suspend::Read(request, contract.timeout.unwrap_or(limits.deadline)));
                 }
             }
             (Some(reconcile), Some(at)) => match reconcile.read(cx.reply(), scope) {
-                Reading::Applied(_) => return Ok(Finding::Known { applied: true }),
+                Reading::Applied(_) => return Ok(InquiryResult::Known { applied: true }),
                 Reading::NotApplied if limits.is_past(self.lost.deadline, at) => {
-                    return Ok(Finding::Known { applied: false });
+                    return Ok(InquiryResult::Known { applied: false });
                 }
                 Reading::NotApplied | Reading::Unclear => {}
             },
             (None, _) => {}
         }
-        Ok(if contract.idempotent && self.may_resend { Finding::Resend } else { Finding::Nothing })
+        Ok(if contract.idempotent && self.may_resend { InquiryResult::Resend } else { InquiryResult::Nothing })
     }
 }
 

@@ -19,16 +19,16 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::conflict::Bumped;
+use self::conflict::OwnChanges;
 use self::history::History;
 pub(crate) use self::lease::in_progress;
 use self::lease::{HOLD, Lease};
 use self::walk::Walk;
-use crate::base::error::Error;
+use crate::base::error::{Code, Error};
 use crate::base::principal::Principal;
 use crate::contract::Pinned;
 use crate::ledger::event::{RewindCompleted, RewindRequested, SessionFenced, StepIndeterminate};
-use crate::machine::{Cx, Draft, Halt, Job, Machine, Reader, Stake};
+use crate::machine::{CancelSafety, Cx, Draft, Job, Machine, Reader, Suspend};
 use crate::model::report::{Class, Report, StepReport};
 use crate::ops::lifecycle;
 use crate::ops::step::{Purpose, Recovery};
@@ -94,7 +94,7 @@ struct Run {
     request: Rewind,
     pinned: Pinned,
     lease: Lease,
-    bumped: Bumped,
+    own_changes: OwnChanges,
 }
 
 impl Run {
@@ -111,7 +111,7 @@ impl Run {
             "session {} used another server, so nothing was sent: {differs}; rewind it with the settings that it ran under, or say that the server has moved (`--server-moved`, `server_moved`)",
             cx.session
         );
-        Err(Error::new(crate::base::error::Code::ServerMismatch, message))
+        Err(Error::new(Code::ServerMismatch, message))
     }
 }
 
@@ -162,7 +162,7 @@ impl Machine<Report> {
 impl Job for Rewinding {
     type Output = Report;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Report, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Report, Suspend> {
         if !matches!(self.phase, Phase::Inquiring(_)) {
             self.run.lease.absorb(cx);
         }
@@ -196,13 +196,13 @@ impl Job for Rewinding {
         }
     }
 
-    fn stake(&self) -> Stake {
+    fn cancel_safety(&self) -> CancelSafety {
         match &self.phase {
-            Phase::Ended => Stake::Nothing,
-            _ if self.run.request.dry_run => Stake::Nothing,
-            Phase::Walking(walk) if walk.is_calling() => Stake::Outcome,
-            _ if !self.run.lease.outbox.is_empty() => Stake::Outcome,
-            _ => Stake::Work,
+            Phase::Ended => CancelSafety::Nothing,
+            _ if self.run.request.dry_run => CancelSafety::Nothing,
+            Phase::Walking(walk) if walk.is_calling() => CancelSafety::Outcome,
+            _ if !self.run.lease.outbox.is_empty() => CancelSafety::Outcome,
+            _ => CancelSafety::Work,
         }
     }
 }
@@ -210,13 +210,13 @@ impl Job for Rewinding {
 impl Rewinding {
     pub(crate) fn new(rules: Rules, by: String, request: Rewind) -> Self {
         let lease = Lease { limits: rules.limits.clone(), ..Lease::default() };
-        let run = Run { rules, request, pinned: Pinned::default(), lease, bumped: Bumped::default() };
+        let run = Run { rules, request, pinned: Pinned::default(), lease, own_changes: OwnChanges::default() };
         Self { run, by, owner: None, phase: Phase::Fencing { waited: Duration::ZERO }, reports: Vec::new() }
     }
 
-    fn fence(&mut self, cx: &mut Cx<'_>) -> Result<Phase, Halt> {
+    fn fence(&mut self, cx: &mut Cx<'_>) -> Result<Phase, Suspend> {
         let Rewind { to_step, dry_run, skip_and_continue, force, server_moved } = self.run.request;
-        if self.run.lease.landed.take().is_some() {
+        if self.run.lease.commit_proof.take().is_some() {
             return Ok(Phase::Draining { waited: Duration::ZERO });
         }
         cx.catch_up()?;
@@ -228,7 +228,7 @@ impl Rewinding {
             owner.check(cx.session, cx.state)?;
             if !cx.state.auto_compensate {
                 let message = "only a saga rewinds itself; start the session as one, or have an operator rewind it";
-                return Err(Error::new(crate::base::error::Code::AuthorizationFailed, message).into());
+                return Err(Error::new(Code::AuthorizationFailed, message).into());
             }
             self.by.clone_from(&cx.state.identity.initiated_by);
         }
@@ -237,7 +237,7 @@ impl Rewinding {
         match &mut self.phase {
             Phase::Fencing { waited } if held && *waited <= HOLD => {
                 *waited += POLL;
-                return Err(Halt::Sleep(POLL));
+                return Err(Suspend::Sleep(POLL));
             }
             _ if held || cx.answered() => return Err(in_progress(cx.session).into()),
             _ => self.run.lease.number = cx.state.rewinds + 1,
@@ -257,35 +257,37 @@ impl Rewinding {
                 to_step,
             },
         );
-        Err(Halt::Commit(draft))
+        Err(Suspend::Commit(draft))
     }
 
-    fn complete(&mut self, cx: &mut Cx<'_>) -> Result<Report, Halt> {
+    fn complete(&mut self, cx: &mut Cx<'_>) -> Result<Report, Suspend> {
         let dry_run = self.run.request.dry_run;
         let mut report = Report { session: cx.session.clone(), dry_run, steps: mem::take(&mut self.reports) };
         // This comes last, because the stalled rewind may wake at any time.
         report.admit_stale_undos(&cx.state.stale_undos);
-        if dry_run || (matches!(self.phase, Phase::Completing { sent: true }) && self.run.lease.landed.is_some()) {
+        if dry_run || (matches!(self.phase, Phase::Completing { sent: true }) && self.run.lease.commit_proof.is_some())
+        {
             self.phase = Phase::Ended;
             return Ok(report);
         }
         let classes = report.counts().into_iter().map(|(class, count)| (class.to_string(), count)).collect();
         let completed = RewindCompleted { classes, fully_rewound: report.is_fully_rewound() };
-        (self.reports, self.phase) = (mem::take(&mut report.steps), Phase::Completing { sent: false });
+        self.reports = mem::take(&mut report.steps);
+        self.phase = Phase::Completing { sent: false };
         let mut draft = self.run.lease.proceed(cx)?;
         draft.push(None, completed);
         self.phase = Phase::Completing { sent: true };
-        Err(Halt::Commit(draft))
+        Err(Suspend::Commit(draft))
     }
 }
 
-/// Halts until no step is in flight.
-fn drain(cx: &mut Cx<'_>, waited: &mut Duration) -> Result<(), Halt> {
+/// Suspends until no step is in flight.
+fn drain(cx: &mut Cx<'_>, waited: &mut Duration) -> Result<(), Suspend> {
     cx.catch_up()?;
     let Some(open) = &cx.state.in_flight else { return Ok(()) };
     if *waited < GRACE && cx.now < open.deadline {
         *waited += POLL;
-        return Err(Halt::Sleep(POLL));
+        return Err(Suspend::Sleep(POLL));
     }
     let mut draft = Draft::default();
     claim::mark_indeterminate(
@@ -294,5 +296,5 @@ fn drain(cx: &mut Cx<'_>, waited: &mut Duration) -> Result<(), Halt> {
         StepIndeterminate::because("it was still in flight when the session was rewound"),
         &mut draft,
     )?;
-    Err(Halt::Commit(draft))
+    Err(Suspend::Commit(draft))
 }

@@ -4,32 +4,39 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::check::Loaded;
-use super::conflict::Bumped;
+use super::check::LoadedUndo;
+use super::conflict::OwnChanges;
 use super::{Class, StepReport};
 use crate::base::json;
 use crate::base::limits::Limits;
 use crate::contract::{Capture, Checked, Leftover};
+use crate::exec::capture_set::of_capture;
 use crate::exec::snapshot::Snapshot;
-use crate::exec::watch::of_capture;
 use crate::ledger::Note;
 use crate::ledger::event::StepCompensated;
 
-impl Loaded {
+impl LoadedUndo {
     /// Reports what the step or its undo changed, and is not as it was before. What only others have changed is
     /// theirs, unless the undo has written over it. `around_undo` has the snapshots from right before the undo and
     /// right after it.
-    pub(super) fn not_back(&self, now: &Value, around_undo: [&Value; 2], bumped: &Bumped) -> Option<StepReport> {
+    pub(super) fn not_back(
+        &self,
+        now: &Value,
+        around_undo: [&Value; 2],
+        own_changes: &OwnChanges,
+    ) -> Option<StepReport> {
         let [before_undo, after_undo] = around_undo;
         let mut leftovers = Vec::new();
         if !self.is_forced && !self.is_resumable {
             let since_step = [&self.after, before_undo];
-            leftovers = self.watch.leftovers(&[[before_undo, now], around_undo], &[since_step], |call| bumped.of(call));
+            leftovers = self
+                .capture_set
+                .leftovers(&[[before_undo, now], around_undo], &[since_step], |call| own_changes.of(call));
         }
         let overwrote = if leftovers.is_empty() { "and " } else { "wrote over a change made since the step, and " };
         // On a later look, only what the undo had left counts. The rest may since have gone back further.
         let sights = [[&self.before, now], [&self.before, after_undo]];
-        let not_restored = self.watch.leftovers(&sights, &[[&self.before, &self.after], around_undo], |_| &[]);
+        let not_restored = self.capture_set.leftovers(&sights, &[[&self.before, &self.after], around_undo], |_| &[]);
         if leftovers.is_empty() && not_restored.is_empty() {
             return None;
         }
@@ -40,7 +47,7 @@ impl Loaded {
             "its undo ran, {overwrote}did not put everything back; mend that by hand, and rewind again{advice}"
         );
         Some(StepReport {
-            differences: self.watch.redacted(differences, &self.veil),
+            differences: self.capture_set.redacted(differences, &self.redactor),
             ..StepReport::new(Class::Incomplete, detail)
         })
     }
@@ -54,7 +61,7 @@ impl Loaded {
             return Some(String::new());
         }
         let fields = Vec::from_iter(fields).join(", ");
-        Some(self.veil.text(format!(
+        Some(self.redactor.text(format!(
             ". If the server sets such a field by itself, name it in the capture `{}` for later sessions: `ignore: [{fields}]`",
             capture.name
         )))
@@ -66,11 +73,11 @@ impl Loaded {
         if self.unchanged {
             return Checked::Verified;
         }
-        if self.watch.is_empty() {
+        if self.capture_set.is_empty() {
             let why = if self.undo.calls.is_empty() { "had no call to make, and " } else { "" };
             return Checked::Unchecked(format!("its contract {why}gives nothing to check with"));
         }
-        let captures = || self.watch.iter().map(|(capture, _)| capture);
+        let captures = || self.capture_set.iter().map(|(capture, _)| capture);
         if let Some(capture) = captures().find(|capture| now.get(&*capture.name).is_some_and(|it| capture.is_error(it)))
         {
             return Checked::Unchecked(format!("`{}` answered with an error, which may be an outage", capture.tool));
@@ -87,7 +94,7 @@ impl Loaded {
 
     /// Says whether the captures show what the step did, and so would show what its undo does.
     pub(super) fn saw_step(&self, limits: &Limits) -> bool {
-        self.watch.iter().any(|(capture, _)| {
+        self.capture_set.iter().any(|(capture, _)| {
             of_capture(capture, [&self.before, &self.after]).is_some_and(|sight| capture.has_changed(sight, limits))
         })
     }

@@ -9,28 +9,29 @@ use crate::base::digest::Digest;
 use crate::base::effect::{Effect, Reversibility};
 use crate::base::error::{Code, Error};
 use crate::base::id::{ApprovalId, PlanId};
+use crate::base::reference;
 use crate::contract::{Contract, Pinned, ToolCall};
 use crate::lang::expr::{Context, Scope};
 use crate::ledger::Payload;
 use crate::machine::{Cx, Draft};
 use crate::model::call::Plan;
 use crate::model::verdict::{ApprovalState, Verdict};
-use crate::ops::approval::Petition;
+use crate::ops::approval::ApprovalRequest;
 use crate::ops::step::evaluated;
 use crate::policy::{Budget, Case, Judgement, Kind};
 use crate::session::rules::Rules;
-use crate::session::secret::{Place, Veil};
+use crate::session::secret::{Redactor, ValueRole};
 
 /// What policy says of all the undo calls that a step has left.
 #[derive(Debug)]
-pub(super) struct Permit<'a> {
+pub(super) struct UndoPermit<'a> {
     step: u64,
     calls: &'a [ToolCall],
     effects: Vec<Effect>,
     judgement: Judgement,
 }
 
-impl<'a> Permit<'a> {
+impl<'a> UndoPermit<'a> {
     pub(super) fn new(
         cx: &Cx<'_>,
         step: u64,
@@ -46,7 +47,7 @@ impl<'a> Permit<'a> {
             let scope = Scope::new(&call.args, &no_state, context, &rules.limits);
             let mut contracts = pinned.all(&call.tool)?;
             if contracts.is_empty() {
-                contracts.push(Contract::undeclared(crate::base::reference::split(&call.tool).0).into());
+                contracts.push(Contract::undeclared(reference::split(&call.tool).0).into());
             }
             for contract in contracts {
                 let (effects, _) = contract.measure(&scope);
@@ -71,20 +72,22 @@ impl<'a> Permit<'a> {
 
     /// Returns the approval that the undo uses, if it needs one, or why it cannot run now. With a
     /// draft, it records the verdict and asks for the approval that is missing.
-    pub(super) fn clear(
+    pub(super) fn authorize(
         self,
         cx: &mut Cx<'_>,
         rules: &Rules,
-        veil: &Veil,
+        redactor: &Redactor,
         mut draft: Option<&mut Draft>,
     ) -> Result<Option<ApprovalId>, StepReport> {
-        draft.iter_mut().for_each(|draft| draft.push(self.step, evaluated(&self.judgement, true)));
+        if let Some(draft) = &mut draft {
+            draft.push(self.step, evaluated(&self.judgement, true));
+        }
         let (Verdict::Pause, Some(first)) = (self.judgement.enforced(), self.calls.first()) else { return Ok(None) };
         let explanation = self.judgement.explain();
         let too_large =
             |excess| StepReport::new(Class::Failed, format!("{}: its undo is {excess}", Code::LimitExceeded));
         let calls = Payload::of_typed(&self.calls, rules.limits.derived()).map_err(too_large)?;
-        let call = Digest::of_parts(&[&self.step.to_le_bytes(), veil.digest(calls.digest()).as_bytes()]);
+        let call = Digest::of_parts(&[&self.step.to_le_bytes(), redactor.digest(calls.digest()).as_bytes()]);
         let paused = |approval, detail: String| StepReport { approval, ..StepReport::new(Class::Paused, detail) };
         let approval = match (cx.state.approvals.of_call(&call, cx.now), draft) {
             (Some(asked), _) if asked.state == ApprovalState::Approved => {
@@ -111,12 +114,9 @@ impl<'a> Permit<'a> {
                     expires_at: cx.now.plus(rules.policy.approvals_last()),
                 };
                 let (args, previewed, snapshots) =
-                    (draft.store(&veil.conceal(Place::Elsewhere, &calls)), BTreeMap::new(), BTreeMap::new());
-                Petition { step: self.step, call, previewed, plan, args, snapshots, is_undo: true, doubt: None }.file(
-                    cx,
-                    &rules.policy,
-                    draft,
-                )
+                    (draft.store(&redactor.redact(ValueRole::Elsewhere, &calls)), BTreeMap::new(), BTreeMap::new());
+                ApprovalRequest { step: self.step, call, previewed, plan, args, snapshots, is_undo: true, doubt: None }
+                    .file(cx, &rules.policy, draft)
             }
             (None, _) => return Err(paused(None, format!("its undo needs an approval: {}", explanation.headline))),
         };

@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use super::check::Loaded;
+use super::check::LoadedUndo;
 use super::forecast::Forecast;
-use super::history::{Fate, History, Past};
-use super::lease::Freed;
+use super::history::{History, RecordedStep, UndoStatus};
+use super::lease::ReleasedKeys;
 use super::undo::Undoing;
 use super::{Class, Run, StepReport};
 use crate::base::digest::Digest;
-use crate::exec::watch::{Watch, fingerprint};
-use crate::machine::{Cx, Halt};
+use crate::exec::capture_set::{CaptureSet, fingerprint};
+use crate::machine::{Cx, Suspend};
 
 pub(super) struct Walk {
-    steps: BTreeMap<u64, Past>,
+    steps: BTreeMap<u64, RecordedStep>,
     current: Option<Current>,
     /// The step at which the rewind stopped.
     stopped_at: Option<u64>,
@@ -27,15 +27,15 @@ pub(super) struct Walk {
 
 enum Current {
     Real(Box<Undoing>),
-    Dry(Box<Loaded>),
+    Dry(Box<LoadedUndo>),
 }
 
 impl Walk {
-    pub(super) fn new(cx: &Cx<'_>, history: &mut History, run: &mut Run) -> Result<Self, Halt> {
+    pub(super) fn new(cx: &Cx<'_>, history: &mut History, run: &mut Run) -> Result<Self, Suspend> {
         let mut threatened = BTreeMap::new();
-        for (step, past) in history.steps.iter().rev() {
-            if past.progress.lost.as_ref().is_some_and(|lost| !run.rules.limits.is_past(lost.deadline, cx.now)) {
-                threatened.extend(watched(cx, past, run)?.iter().map(|(_, call)| (fingerprint(call), *step)));
+        for (step, recorded) in history.steps.iter().rev() {
+            if recorded.progress.lost.as_ref().is_some_and(|lost| !run.rules.limits.is_past(lost.deadline, cx.now)) {
+                threatened.extend(watched(cx, recorded, run)?.iter().map(|(_, call)| (fingerprint(call), *step)));
             }
         }
         let steps = mem::take(history).into_steps_to_undo();
@@ -54,8 +54,8 @@ impl Walk {
     }
 
     /// Says why a step must be left alone for now.
-    fn obstacle(&self, step: u64, loaded: &Loaded) -> Option<String> {
-        loaded.watch.iter().chain(loaded.made.iter()).map(|(_, call)| fingerprint(call)).find_map(|call| {
+    fn obstacle(&self, step: u64, loaded: &LoadedUndo) -> Option<String> {
+        loaded.capture_set.iter().chain(loaded.made.iter()).map(|(_, call)| fingerprint(call)).find_map(|call| {
             match self.threatened.get(&call) {
                 _ if self.doubted.contains(&call) => Some("a later step on the same thing is indeterminate".into()),
                 Some(earlier) if *earlier < step => Some(format!(
@@ -67,13 +67,13 @@ impl Walk {
     }
 
     /// Deals with the newest step that is left.
-    pub(super) fn step(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Result<Option<StepReport>, Halt> {
-        let Some((&step, past)) = self.steps.last_key_value() else { return Ok(None) };
-        let mut report = match &past.fate {
-            Fate::Compensated(how) => StepReport { already: true, ..StepReport::compensated(how) },
-            Fate::Irreversible(reason) => StepReport::new(Class::Irreversible, reason.as_str()),
-            Fate::Unknown(reason) => {
-                self.doubted.extend(watched(cx, past, run)?.iter().map(|(_, call)| fingerprint(call)));
+    pub(super) fn step(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> Result<Option<StepReport>, Suspend> {
+        let Some((&step, recorded)) = self.steps.last_key_value() else { return Ok(None) };
+        let mut report = match &recorded.undo_status {
+            UndoStatus::Compensated(how) => StepReport { already: true, ..StepReport::compensated(how) },
+            UndoStatus::Irreversible(reason) => StepReport::new(Class::Irreversible, reason.as_str()),
+            UndoStatus::Unknown(reason) => {
+                self.doubted.extend(watched(cx, recorded, run)?.iter().map(|(_, call)| fingerprint(call)));
                 StepReport::new(
                     Class::Indeterminate,
                     format!(
@@ -82,22 +82,22 @@ impl Walk {
                     ),
                 )
             }
-            Fate::Undoable(_) if self.stopped_at.is_some() && !run.request.dry_run => {
+            UndoStatus::Undoable(_) if self.stopped_at.is_some() && !run.request.dry_run => {
                 StepReport::new(Class::WouldCompensate, "")
             }
-            Fate::Undoable(undo) => {
+            UndoStatus::Undoable(undo) => {
                 let report = match &mut self.current {
                     Some(Current::Real(undoing)) => undoing.run(cx, run)?,
-                    Some(Current::Dry(loaded)) => self.forecast.step(cx, step, past, loaded, run)?,
+                    Some(Current::Dry(loaded)) => self.forecast.step(cx, step, recorded, loaded, run)?,
                     None if let Some(differs) = run.server_mismatch(cx, step) => StepReport::new(
                         Class::Failed,
                         format!("nothing was sent, because it went to another server: {differs}"),
                     ),
-                    None => match Loaded::new(cx, past, undo, run) {
-                        Err(Halt::Fail(error)) => StepReport::new(Class::Failed, error.to_string()),
+                    None => match LoadedUndo::new(cx, recorded, undo, run) {
+                        Err(Suspend::Fail(error)) => StepReport::new(Class::Failed, error.to_string()),
                         Err(halt) => return Err(halt),
                         Ok(loaded) if let Some(obstacle) = self.obstacle(step, &loaded) => {
-                            self.doubted.extend(loaded.watch.iter().map(|(_, call)| fingerprint(call)));
+                            self.doubted.extend(loaded.capture_set.iter().map(|(_, call)| fingerprint(call)));
                             StepReport::new(Class::NotReached, obstacle)
                         }
                         Ok(loaded) => {
@@ -105,7 +105,8 @@ impl Walk {
                                 Current::Dry(loaded.into())
                             } else {
                                 Current::Real(
-                                    Undoing::new(Freed { step, key: past.key, call: past.call }, loaded).into(),
+                                    Undoing::new(ReleasedKeys { step, key: recorded.key, call: recorded.call }, loaded)
+                                        .into(),
                                 )
                             });
                             return self.step(cx, run);
@@ -117,11 +118,11 @@ impl Walk {
                     Current::Dry(loaded) => loaded,
                 });
                 // A lost undo call may yet land, whatever else has stopped this rewind from settling it.
-                let in_doubt = |loaded: &&Loaded| match report.class {
+                let in_doubt = |loaded: &&LoadedUndo| match report.class {
                     Class::Compensated | Class::WouldCompensate => false,
                     class => class == Class::Indeterminate || loaded.lost.is_some(),
                 };
-                let watched = loaded.filter(in_doubt).flat_map(|loaded| loaded.watch.iter());
+                let watched = loaded.filter(in_doubt).flat_map(|loaded| loaded.capture_set.iter());
                 self.doubted.extend(watched.map(|(_, call)| fingerprint(call)));
                 if !run.request.skip_and_continue
                     && matches!(report.class, Class::Indeterminate | Class::Conflict | Class::Failed | Class::Paused)
@@ -137,7 +138,9 @@ impl Walk {
                 format!("the rewind stops at step {stopped_at}, unless it is told to skip and continue"),
             );
         }
-        (report.step, report.tool, self.current) = (step, past.tool.clone(), None);
+        report.step = step;
+        report.tool = recorded.tool.clone();
+        self.current = None;
         self.steps.pop_last();
         cx.forget_blobs();
         Ok(Some(report))
@@ -145,7 +148,7 @@ impl Walk {
 }
 
 /// Where its secrets cannot be opened, a step's captures are known by their views.
-fn watched(cx: &Cx<'_>, past: &Past, run: &mut Run) -> Result<Watch, Halt> {
-    let calls = cx.reveal(&past.captures, &run.rules).or_else(|_| cx.load(&past.captures))?;
-    Ok(Watch::read_back(past.contract(&mut run.pinned)?, calls))
+fn watched(cx: &Cx<'_>, recorded: &RecordedStep, run: &mut Run) -> Result<CaptureSet, Suspend> {
+    let calls = cx.reveal(&recorded.captures, &run.rules).or_else(|_| cx.load(&recorded.captures))?;
+    Ok(CaptureSet::read_back(recorded.contract(&mut run.pinned)?, calls))
 }

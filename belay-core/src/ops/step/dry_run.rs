@@ -11,7 +11,7 @@ use crate::machine::Cx;
 use crate::model::call_error::CallError;
 use crate::model::tool::Request;
 use crate::session::rules::Catalog;
-use crate::session::secret::{Place, Veil};
+use crate::session::secret::{Redactor, ValueRole};
 
 const NO_DATABASE: &str =
     "no database is configured; give the wrap file a `sql_db`, or the governor a dry-run transport";
@@ -49,10 +49,10 @@ impl DryRun {
     }
 
     /// Takes the answer, if it waits for one.
-    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, contract: &Contract, veil: &Veil) {
+    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, contract: &Contract, redactor: &Redactor) {
         *self = match (mem::take(self), &contract.sql) {
             (Self::Asked(request), Some(statement)) => {
-                cx.reply().map_or(Self::NotMade, |reply| Self::Made(count(statement, &request, reply, veil)))
+                cx.reply().map_or(Self::NotMade, |reply| Self::Made(count(statement, &request, reply, redactor)))
             }
             (other, _) => other,
         };
@@ -64,13 +64,18 @@ impl DryRun {
 }
 
 /// Returns the count, or why there is none. A database may quote a parameter in its error.
-fn count(statement: &Sql, request: &Request, reply: Result<Value, CallError>, veil: &Veil) -> Result<u64, String> {
+fn count(
+    statement: &Sql,
+    request: &Request,
+    reply: Result<Value, CallError>,
+    redactor: &Redactor,
+) -> Result<u64, String> {
     let answer = reply.map_err(|error| {
-        let mut veil = veil.clone();
+        let mut redactor = redactor.clone();
         for secret in statement.secrets(request) {
-            veil.learn(Place::Private, secret);
+            redactor.learn(ValueRole::Private, secret);
         }
-        veil.error(error).to_string()
+        redactor.error(error).to_string()
     })?;
     answer["count"].as_u64().ok_or_else(|| format!("`{}` answered with no count", sql::TOOL))
 }

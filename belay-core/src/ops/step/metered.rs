@@ -9,8 +9,8 @@ use super::record::failed;
 use super::{Phase, Step};
 use crate::base::error::Error;
 use crate::ledger::event::ResultRecorded;
-use crate::machine::{Cx, Draft, Halt};
-use crate::model::outcome::{Done, Outcome};
+use crate::machine::{Cx, Draft, Suspend};
+use crate::model::outcome::{Done, Outcome, Problem};
 use crate::records::account;
 
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +25,7 @@ pub(super) enum Stage {
 
 impl Step {
     /// Takes a read from its charge, which has landed, to its outcome.
-    pub(super) fn run_metered(&mut self, cx: &mut Cx<'_>, step: u64, mut stage: Stage) -> Result<Outcome, Halt> {
+    pub(super) fn run_metered(&mut self, cx: &mut Cx<'_>, step: u64, mut stage: Stage) -> Result<Outcome, Suspend> {
         loop {
             self.phase = Phase::Metered(step, stage);
             stage = match stage {
@@ -33,9 +33,11 @@ impl Step {
                 Stage::Sent if self.absorb_read(cx)? => Stage::Recording,
                 Stage::Sent => Stage::Pausing,
                 Stage::Pausing => {
-                    self.gate.effort.pause()?;
-                    let Err(problem) = self.gate.clear(cx) else { return self.send_metered(cx, step) };
-                    self.read = Some((self.gate.subject().map_err(Error::from)?.args.clone(), Err(problem)));
+                    self.gate.retry_state.pause()?;
+                    let Err(problem) = self.gate.check_deadline_and_circuit(cx) else {
+                        return self.send_metered(cx, step);
+                    };
+                    self.read = Some((self.gate.prepared().map_err(Error::from)?.args.clone(), Err(problem)));
                     Stage::Recording
                 }
                 Stage::Recording => return self.record_metered(cx, step),
@@ -43,14 +45,14 @@ impl Step {
         }
     }
 
-    fn send_metered(&mut self, cx: &Cx<'_>, step: u64) -> Result<Outcome, Halt> {
+    fn send_metered(&mut self, cx: &Cx<'_>, step: u64) -> Result<Outcome, Suspend> {
         self.phase = Phase::Metered(step, Stage::Sent);
         Err(self.gate.send_read(cx)?)
     }
 
-    fn record_metered(&mut self, cx: &mut Cx<'_>, step: u64) -> Result<Outcome, Halt> {
-        let subject = self.gate.subject().map_err(Error::from)?;
-        if cx.landed().is_some()
+    fn record_metered(&mut self, cx: &mut Cx<'_>, step: u64) -> Result<Outcome, Suspend> {
+        let prepared = self.gate.prepared().map_err(Error::from)?;
+        if cx.take_commit_proof().is_some()
             && let Some((_, answer)) = self.read.take()
         {
             return Ok(match answer {
@@ -68,20 +70,20 @@ impl Step {
                 if let Some(read) = cx.state.open_reads.get(&step) {
                     account::refund(cx, &read.tallies, read.began_at, &mut draft)?;
                 }
-                draft.push(step, failed(subject, problem));
+                draft.push(step, failed(prepared, problem));
             }
             answer => {
                 let digest = answer.as_ref().and_then(|(_, answer)| Some(answer.as_ref().ok()?.1));
                 draft.push(step, ResultRecorded { approval_id: None, blob: None, digest, omitted: None, result: None });
             }
         }
-        self.gate.effort.record(Some(step), &mut draft);
-        Err(Halt::Commit(draft))
+        self.gate.retry_state.record(Some(step), &mut draft);
+        Err(Suspend::Commit(draft))
     }
 
     /// Returns the outcome of a read, without its answer.
-    pub(super) fn read_done(&self, step: u64) -> Result<Done, crate::model::outcome::Problem> {
-        let args = &self.gate.subject()?.args;
+    pub(super) fn read_done(&self, step: u64) -> Result<Done, Problem> {
+        let args = &self.gate.prepared()?.args;
         Ok(Done {
             step,
             result: Value::Null,

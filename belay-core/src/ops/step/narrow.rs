@@ -3,16 +3,21 @@
 use serde_json::Value;
 
 use super::gate::serialise;
-use super::subject::Subject;
+use super::prepared::PreparedCall;
 use crate::model::outcome::Problem;
 use crate::session::rules::{Catalog, Rules};
 
-pub(super) fn narrow(subject: &Subject, patch: Value, rules: &Rules, catalog: &Catalog) -> Result<Subject, Problem> {
-    let mut args = (*subject.args).clone();
+pub(super) fn narrow(
+    prepared: &PreparedCall,
+    patch: Value,
+    rules: &Rules,
+    catalog: &Catalog,
+) -> Result<PreparedCall, Problem> {
+    let mut args = (*prepared.args).clone();
     merge_patch(&mut args, patch);
     let payload = serialise(&mut args, rules)?;
-    let mut narrowed = Subject::new(subject.contract.clone(), subject.kind, args, payload, catalog);
-    narrowed.wear(subject.veil.clone());
+    let mut narrowed = PreparedCall::new(prepared.contract.clone(), prepared.kind, args, payload, catalog);
+    narrowed.set_redactor(prepared.redactor.clone());
     Ok(narrowed)
 }
 

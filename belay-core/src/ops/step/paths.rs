@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 
 use crate::base::error::Code;
 use crate::contract::{Contract, PathAccess, PathRule};
-use crate::lang::expr::{Gap, RealPath, Root, Scope, Segment};
+use crate::lang::expr::{EvalError, RealPath, Root, Scope, Segment};
 use crate::machine::Cx;
 use crate::model::call_error::CallError;
 use crate::model::outcome::Problem;
 use crate::model::tool::Request;
 use crate::policy::Policy;
 use crate::session::rules::Catalog;
-use crate::session::secret::Veil;
+use crate::session::secret::Redactor;
 
 const TOOL: &str = "belay.files.resolve";
 
@@ -25,15 +25,15 @@ const TOOL: &str = "belay.files.resolve";
 pub(super) enum Paths {
     #[default]
     Unresolved,
-    Asked(Box<Question>),
-    Resolved(Box<Resolved>),
+    Asked(Box<PathQuestion>),
+    Resolved(Box<ResolvedPaths>),
     Refused(Box<Problem>),
     /// There is nothing to resolve, or no need to.
     AsSpelled,
 }
 
 #[derive(Debug)]
-pub(super) struct Question {
+pub(super) struct PathQuestion {
     request: Request,
     /// The paths that each of the contract's rules names in this call.
     spelled: Vec<Vec<String>>,
@@ -43,14 +43,14 @@ pub(super) struct Question {
 }
 
 #[derive(Debug)]
-pub(super) struct Resolved {
+pub(super) struct ResolvedPaths {
     pub(super) real_paths: Vec<RealPath>,
     /// The arguments with real paths in place of the given ones, if a rule of the policy reads any.
     pub(super) args: Option<Value>,
 }
 
 #[derive(Deserialize)]
-struct Answer {
+struct PathAnswer {
     groups: Vec<Group>,
 }
 
@@ -111,7 +111,7 @@ impl Paths {
             }
         }
         let request = Request::new(TOOL, json!({ "groups": groups }));
-        Self::Asked(Question { request, spelled, directories, is_judged }.into())
+        Self::Asked(PathQuestion { request, spelled, directories, is_judged }.into())
     }
 
     /// Returns the read that it waits for.
@@ -119,15 +119,15 @@ impl Paths {
         if let Self::Asked(question) = self { Some(question.request.clone()) } else { None }
     }
 
-    pub(super) fn resolved(&self) -> Option<&Resolved> {
+    pub(super) fn resolved(&self) -> Option<&ResolvedPaths> {
         if let Self::Resolved(resolved) = self { Some(resolved) } else { None }
     }
 
     /// Takes the answer, if it waits for one.
-    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, contract: &Contract, args: &Value, veil: &Veil) {
+    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, contract: &Contract, args: &Value, redactor: &Redactor) {
         *self = match mem::take(self) {
             Self::Asked(question) => match cx.reply() {
-                Some(reply) => match question.read(reply.map_err(|error| veil.error(error)), contract, args) {
+                Some(reply) => match question.read(reply.map_err(|error| redactor.error(error)), contract, args) {
                     Ok(resolved) => Self::Resolved(resolved.into()),
                     Err(problem) => Self::Refused(problem.into()),
                 },
@@ -139,9 +139,9 @@ impl Paths {
 }
 
 /// Returns the paths that a rule names in this call, and the resolver's question about them.
-fn ask(rule: &PathRule, scope: &Scope<'_>, directories: &[String]) -> Result<(Vec<String>, Value), Gap> {
+fn ask(rule: &PathRule, scope: &Scope<'_>, directories: &[String]) -> Result<(Vec<String>, Value), EvalError> {
     let value = match rule.path.eval(scope) {
-        Err(Gap::Missing(_)) => Value::Null,
+        Err(EvalError::Missing(_)) => Value::Null,
         other => other?.into_owned(),
     };
     let items = match value {
@@ -150,15 +150,21 @@ fn ask(rule: &PathRule, scope: &Scope<'_>, directories: &[String]) -> Result<(Ve
         one => vec![one],
     };
     let paths: Option<Vec<_>> = items.iter().map(|item| item.as_str().map(String::from)).collect();
-    let paths = paths.ok_or_else(|| Gap::Invalid("a path is not text; send a path, or a list of paths".into()))?;
+    let paths =
+        paths.ok_or_else(|| EvalError::Invalid("a path is not text; send a path, or a list of paths".into()))?;
     let mut group = rule.options.fill(scope)?;
     group["paths"] = items.into();
     group["directories"] = directories.into();
     Ok((paths, group))
 }
 
-impl Question {
-    fn read(self, reply: Result<Value, CallError>, contract: &Contract, args: &Value) -> Result<Resolved, Problem> {
+impl PathQuestion {
+    fn read(
+        self,
+        reply: Result<Value, CallError>,
+        contract: &Contract,
+        args: &Value,
+    ) -> Result<ResolvedPaths, Problem> {
         let answer = reply.map_err(|error| match &error {
             CallError::Rejected(cause) => unresolvable(contract, cause),
             CallError::NotSent(cause) | CallError::Lost(cause) => {
@@ -168,12 +174,12 @@ impl Question {
             }
         })?;
         let counts = self.spelled.iter().map(Vec::len);
-        let answer = Answer::deserialize(&answer)
+        let answer = PathAnswer::deserialize(&answer)
             .ok()
             .filter(|answer| answer.groups.iter().map(|group| group.paths.len()).eq(counts))
             .ok_or_else(|| unresolvable(contract, &format!("the answer of `{TOOL}` does not fit its question")))?;
 
-        let mut resolved = Resolved { real_paths: Vec::new(), args: self.is_judged.then(|| args.clone()) };
+        let mut resolved = ResolvedPaths { real_paths: Vec::new(), args: self.is_judged.then(|| args.clone()) };
         for ((rule, spelled), group) in contract.paths.iter().zip(self.spelled).zip(answer.groups) {
             let directories: std::sync::Arc<[_]> = self.directories.iter().cloned().zip(group.directories).collect();
             let first = resolved.real_paths.len();

@@ -2,9 +2,9 @@
 
 use std::ops::Bound;
 
-use super::flight::{Flight, Purpose};
+use super::execution::{Execution, Purpose};
 use crate::base::principal::Principal;
-use crate::machine::{Cx, Halt, Job, Machine, Stake};
+use crate::machine::{CancelSafety, Cx, Job, Machine, Suspend};
 use crate::ops::inspect::Summary;
 use crate::ops::lifecycle;
 use crate::policy::{Kind, Target};
@@ -16,7 +16,7 @@ pub(crate) struct Recovery {
     purpose: Purpose,
     /// The steps up to this one are dealt with, or out of scope.
     after: u64,
-    flight: Option<Box<Flight>>,
+    execution: Option<Box<Execution>>,
     agent: Option<Principal>,
     /// An operator says that this process's servers are the session's, whatever their settings.
     pub(crate) server_moved: bool,
@@ -24,7 +24,7 @@ pub(crate) struct Recovery {
 
 impl Recovery {
     pub(crate) fn new(purpose: Purpose, after: u64) -> Self {
-        Self { purpose, after, flight: None, agent: None, server_moved: false }
+        Self { purpose, after, execution: None, agent: None, server_moved: false }
     }
 
     /// Keeps an agent that resumes its session from sending again a call that it no longer has access to.
@@ -32,17 +32,17 @@ impl Recovery {
         Self { agent: Some(agent), ..self }
     }
 
-    /// If it returns with something [at stake](Recovery::stake), a call that it sent again is
+    /// If it returns when it is not [cancel-safe](Recovery::cancel_safety), a call that it sent again is
     /// overdue, and running it further waits for that.
-    pub(crate) fn run(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Result<(), Halt> {
+    pub(crate) fn run(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Result<(), Suspend> {
         loop {
-            if let Some(flight) = &mut self.flight {
-                drop(flight.run(cx, rules)?);
-                if flight.stake() != Stake::Nothing {
+            if let Some(execution) = &mut self.execution {
+                drop(execution.run(cx, rules)?);
+                if execution.cancel_safety() != CancelSafety::Nothing {
                     self.after = u64::MAX;
                     return Ok(());
                 }
-                self.flight = None;
+                self.execution = None;
                 cx.forget_blobs();
             }
             let mut later = cx.state.indeterminate.range((Bound::Excluded(self.after), Bound::Unbounded));
@@ -51,20 +51,22 @@ impl Recovery {
                 let bars = |agent| rules.policy.bars(agent, Target::of(&contract, Kind::Mutation));
                 let purpose = self.agent.as_ref().and_then(bars).map_or(self.purpose, |_| Purpose::Inquire);
                 let is_reachable = self.server_moved || lifecycle::server_mismatch(cx, open.step, rules).is_none();
-                (contract.can_settle() && is_reachable).then(|| Flight::recall(cx, open, purpose, rules)).transpose()
+                (contract.can_settle() && is_reachable)
+                    .then(|| Execution::rebuild(cx, open, purpose, rules))
+                    .transpose()
             });
-            self.flight = match recalled {
-                Ok(flight) => flight.map(Box::new),
+            self.execution = match recalled {
+                Ok(execution) => execution.map(Box::new),
                 // A step whose data is lost stays indeterminate, and must not hold up the others.
-                Err(Halt::Fail(_)) => None,
+                Err(Suspend::Fail(_)) => None,
                 Err(halt) => return Err(halt),
             };
             self.after = open.step;
         }
     }
 
-    pub(crate) fn stake(&self) -> Stake {
-        self.flight.as_ref().map_or(Stake::Nothing, |flight| flight.stake())
+    pub(crate) fn cancel_safety(&self) -> CancelSafety {
+        self.execution.as_ref().map_or(CancelSafety::Nothing, |execution| execution.cancel_safety())
     }
 }
 
@@ -83,9 +85,9 @@ impl Machine<Summary> {
 impl Job for Recovering {
     type Output = Summary;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Summary, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Summary, Suspend> {
         if self.recovery.is_none() {
-            cx.landed();
+            cx.take_commit_proof();
             cx.catch_up()?;
             claim::mark_if_overdue(cx)?;
         }
@@ -93,7 +95,7 @@ impl Job for Recovering {
         Ok(Summary::of(cx))
     }
 
-    fn stake(&self) -> Stake {
-        self.recovery.as_ref().map_or(Stake::Nothing, Recovery::stake)
+    fn cancel_safety(&self) -> CancelSafety {
+        self.recovery.as_ref().map_or(CancelSafety::Nothing, Recovery::cancel_safety)
     }
 }

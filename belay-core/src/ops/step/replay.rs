@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::gate::{Clearance, Gate, Stop};
-use super::throttle::Asked;
-use super::{Step, ticket};
+use super::gate::{Disposition, Gate, Stop};
+use super::throttle::CallJob;
+use super::{Step, plan_token};
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::id::RequestId;
 use crate::contract::Contract;
-use crate::machine::{Cx, Draft, Halt, Job, Machine};
-use crate::model::call::{Call, Operation, Origin};
+use crate::machine::{Cx, Draft, Job, Machine, Suspend};
+use crate::model::call::{Call, Operation, ReplayOrigin};
 use crate::model::outcome::{Outcome, Problem};
 use crate::ops::inspect::{RecordedCall, StepStatus};
 use crate::policy::Kind;
@@ -29,7 +29,7 @@ pub struct Replay {
     pub drifted: Option<bool>,
 }
 
-impl Origin {
+impl ReplayOrigin {
     pub(super) fn request(&self) -> RequestId {
         self.request.clone()
     }
@@ -56,7 +56,7 @@ fn call(recorded: &RecordedCall, request_id: Option<RequestId>, dry_run: bool) -
     let RecordedCall { call, version, operation, contract, args, .. } = recorded;
     let was_read = *operation == Some(Operation::Read) && matches!(call.status, StepStatus::Read | StepStatus::Failed);
     let answer = (recorded.result_digest, call.code);
-    let origin = Origin { request: recorded.request_id.clone(), contract: *contract, was_read, answer, dry_run };
+    let origin = ReplayOrigin { request: recorded.request_id.clone(), contract: *contract, was_read, answer, dry_run };
     let tool = version.as_ref().map_or_else(|| call.tool.to_string(), |version| format!("{}@{version}", call.tool));
     Call { request_id, origin: Some(Box::new(origin)), ..Call::new(tool, args.clone()) }
 }
@@ -73,7 +73,7 @@ impl Machine<Replay> {
     }
 }
 
-impl Asked for Replaying {
+impl CallJob for Replaying {
     fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
         let then = call.origin.as_ref().map(|origin| origin.answer).unwrap_or_default();
         Self { step: Step::new(owner, catalog, call), then }
@@ -87,7 +87,7 @@ impl Asked for Replaying {
 impl Job for Replaying {
     type Output = Replay;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Replay, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Replay, Suspend> {
         // The answer came in an earlier run, and the step gives it up in its last.
         let digest = self.step.read.as_ref().and_then(|(_, answer)| Some(answer.as_ref().ok()?.1));
         let outcome = self.step.run(cx)?;
@@ -104,7 +104,7 @@ impl Job for Replaying {
     }
 }
 
-struct DryRun {
+struct PreviewingReplay {
     gate: Gate,
     /// The answer, once its record is on the way to the store.
     answer: Option<Option<Problem>>,
@@ -114,25 +114,25 @@ impl Machine<Option<Problem>> {
     /// Says what would stop a replay. It calls no tool, not even a capture, takes no step and spends nothing.
     pub fn replay_dry_run(owner: Arc<Owner>, catalog: Arc<Catalog>, recorded: &RecordedCall) -> Self {
         let gate = Gate::new(owner.clone(), catalog, call(recorded, None, true));
-        Self::new(DryRun { gate, answer: None }, &owner.rules.limits)
+        Self::new(PreviewingReplay { gate, answer: None }, &owner.rules.limits)
     }
 }
 
-impl DryRun {
+impl PreviewingReplay {
     fn check(&mut self, cx: &mut Cx<'_>) -> Result<(), Stop> {
         let admitted = self.gate.admit(cx, true)?;
-        let contract = &self.gate.subject()?.contract;
+        let contract = &self.gate.prepared()?.contract;
         if contract.confirm {
-            return Err(ticket::unconfirmed(contract).into());
+            return Err(plan_token::unconfirmed(contract).into());
         }
         if !contract.captures.is_empty() {
             return Ok(());
         }
         let decision = self.gate.decide(cx, admitted, true)?;
-        match decision.clearance {
-            Clearance::Run(_) => Ok(()),
-            Clearance::Refuse(problem) => Err(problem.into()),
-            Clearance::Ask { .. } | Clearance::Wait(_) => {
+        match decision.disposition {
+            Disposition::Run(_) => Ok(()),
+            Disposition::Refuse(problem) => Err(problem.into()),
+            Disposition::Ask { .. } | Disposition::Wait(_) => {
                 let message = format!("the call would wait for a person: {}", decision.judged.judgement.explain());
                 Err(Problem::new(Code::ApprovalRequired, message).into())
             }
@@ -140,20 +140,20 @@ impl DryRun {
     }
 }
 
-impl Job for DryRun {
+impl Job for PreviewingReplay {
     type Output = Option<Problem>;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Option<Problem>, Halt> {
-        if let Some((answer, _)) = self.answer.take().zip(cx.landed()) {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Option<Problem>, Suspend> {
+        if let Some((answer, _)) = self.answer.take().zip(cx.take_commit_proof()) {
             return Ok(answer);
         }
         let (answer, mut draft) = match self.check(cx) {
             Ok(()) => (None, Draft::default()),
             Err(Stop::Refused(problem)) => (Some(problem.clone()), self.gate.refusal(None, &problem)),
-            Err(Stop::Halt(halt)) => return Err(halt),
+            Err(Stop::Suspend(suspend)) => return Err(suspend),
         };
-        self.gate.receipt.stamp(cx, None, None, &mut draft);
+        self.gate.request_info.add_request_event(cx, None, None, &mut draft);
         self.answer = Some(answer);
-        Err(Halt::Commit(draft))
+        Err(Suspend::Commit(draft))
     }
 }

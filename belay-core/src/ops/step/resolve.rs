@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::flight::{Flight, Purpose};
+use super::execution::{Execution, Purpose};
 use crate::base::error::{Code, Error};
 use crate::base::principal::Principal;
 use crate::ledger::event::{CompensationReviewed, Means, StepResolved};
 use crate::ledger::{Note, Payload};
-use crate::machine::{Cx, Draft, Halt, Job, Machine};
+use crate::machine::{Cx, Draft, Job, Machine, Suspend};
 use crate::ops::rewind;
 use crate::records::claim;
 use crate::session::rules::Rules;
@@ -55,7 +55,7 @@ struct Resolving {
 
 enum Stage {
     Finding,
-    Step(Box<Flight>),
+    Step(Box<Execution>),
     /// The word on an undo call is on its way to the store.
     Undo,
 }
@@ -79,15 +79,19 @@ impl Machine<()> {
 impl Job for Resolving {
     type Output = ();
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<(), Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<(), Suspend> {
         let (step, session) = (self.step, cx.session);
-        if let Stage::Step(flight) = &mut self.stage {
-            drop(flight.run(cx, &self.rules)?);
+        if let Stage::Step(execution) = &mut self.stage {
+            drop(execution.run(cx, &self.rules)?);
             let message =
                 format!("step {step} of session {session} was settled or sent again meanwhile; look at it again");
-            return if flight.is_recorded() { Ok(()) } else { Err(Error::new(Code::InvalidRequest, message).into()) };
+            return if execution.is_recorded() {
+                Ok(())
+            } else {
+                Err(Error::new(Code::InvalidRequest, message).into())
+            };
         }
-        if let (Stage::Undo, Some(_)) = (std::mem::replace(&mut self.stage, Stage::Finding), cx.landed()) {
+        if let (Stage::Undo, Some(_)) = (std::mem::replace(&mut self.stage, Stage::Finding), cx.take_commit_proof()) {
             return Ok(());
         }
         cx.catch_up()?;
@@ -98,12 +102,12 @@ impl Job for Resolving {
                 return Err(rewind::in_progress(session).into());
             }
             self.stage = Stage::Undo;
-            return Err(Halt::Commit(Draft::of(step, StepResolved { call: Some(lost.call), ..self.word.clone() })));
+            return Err(Suspend::Commit(Draft::of(step, StepResolved { call: Some(lost.call), ..self.word.clone() })));
         }
         if state.stale_undos.contains(&step) {
             self.stage = Stage::Undo;
             let reviewed = CompensationReviewed { by: self.by.name().into(), reason: self.word.reason.clone() };
-            return Err(Halt::Commit(Draft::of(step, reviewed)));
+            return Err(Suspend::Commit(Draft::of(step, reviewed)));
         }
         claim::mark_if_overdue(cx)?;
         let invalid = |message: String| Err(Error::new(Code::InvalidRequest, message).into());
@@ -121,15 +125,15 @@ impl Job for Resolving {
                 ));
             }
         };
-        let mut flight = Flight::recall(cx, open, Purpose::Inquire, &self.rules)?;
-        if self.word.applied && result.is_none() && flight.needs_result() {
+        let mut execution = Execution::rebuild(cx, open, Purpose::Inquire, &self.rules)?;
+        if self.word.applied && result.is_none() && execution.needs_result() {
             return invalid(format!(
                 "the undo of `{}` is built from its result; give that too, or give `{{}}` to record the step as one that cannot be undone",
                 open.tool
             ));
         }
-        flight.accept(self.word.clone(), result.unwrap_or_default());
-        self.stage = Stage::Step(Box::new(flight));
+        execution.accept(self.word.clone(), result.unwrap_or_default());
+        self.stage = Stage::Step(Box::new(execution));
         self.run(cx)
     }
 }

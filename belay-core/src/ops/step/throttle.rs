@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::door;
+use super::access;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::json;
@@ -15,15 +15,15 @@ use crate::base::reference::NAME_BYTES_MAX;
 use crate::base::time::{Timestamp, millis};
 use crate::contract::Contract;
 use crate::ledger::event::CallsThrottled;
-use crate::machine::{Cx, Draft, Halt, Job, Machine, Stake};
+use crate::machine::{CancelSafety, Cx, Draft, Job, Machine, Suspend};
 use crate::model::call::Call;
 use crate::model::outcome::Problem;
-use crate::policy::{Kind, Ticket};
+use crate::policy::{BucketRequest, Kind};
 use crate::session::reliability::Bucket;
 use crate::session::rules::{Catalog, Owner, Rules};
 
 /// A job that an agent asks for with a call.
-pub(super) trait Asked: Job + Sized + 'static {
+pub(super) trait CallJob: Job + Sized + 'static {
     fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self;
 
     /// Puts a refusal in the form of the job's answer.
@@ -35,7 +35,7 @@ pub(super) trait Asked: Job + Sized + 'static {
             return Machine::new(Self::new(owner.clone(), catalog, call), &rules.limits);
         }
         // To a caller without access every name is unknown, or its buckets would tell which tools there are.
-        let resolved = door::resolve(&call.tool, "", owner.known(), &catalog).ok();
+        let resolved = access::resolve(&call.tool, "", owner.known(), &catalog).ok();
         let resolved = resolved.filter(|_| owner.known().may_use(&owner.agent, &call.tool, &catalog));
         let (owner, stage) = (owner.clone(), Stage::<Self>::Arriving);
         Machine::new(Throttle { owner, catalog, call, resolved, stage }, &rules.limits)
@@ -52,20 +52,20 @@ struct Throttle<J> {
 
 enum Stage<J> {
     Arriving,
-    /// It has its local tokens, and needs those in the store. With the position of each ticket's rule.
-    Sharing(Vec<Ticket>, Vec<usize>),
+    /// It has its local tokens, and needs those in the store. With the position of each bucket's rule.
+    Sharing(Vec<BucketRequest>, Vec<usize>),
     Admitted(J),
     /// It has been refused and answered, and is to write the count after this pause.
-    Lingering(Problem, Duration),
+    AwaitingFlush(Problem, Duration),
     /// It writes this count, once it has taken one.
     Counting(Problem, Option<u64>),
     Over,
 }
 
-impl<J: Asked> Job for Throttle<J> {
+impl<J: CallJob> Job for Throttle<J> {
     type Output = J::Output;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<J::Output, Halt> {
+    fn run(&mut self, cx: &mut Cx<'_>) -> Result<J::Output, Suspend> {
         let rules = &self.owner.rules;
         let (wait, rule) = loop {
             self.stage = match &mut self.stage {
@@ -74,32 +74,32 @@ impl<J: Asked> Job for Throttle<J> {
                     self.owner.check(cx.session, cx.state)?;
                     let asked = &self.call.tool[..self.call.tool.floor_char_boundary(NAME_BYTES_MAX)];
                     let tool = self.resolved.as_ref().map_or(asked, |(contract, _)| &contract.tool);
-                    let (tickets, positions) =
-                        rules.policy.tickets(&cx.state.identity.initiated_by, tool, self.resolved.is_some());
-                    if let Err((wait, at)) = rules.controls.take(&tickets, cx.now) {
+                    let (bucket_requests, positions) =
+                        rules.policy.bucket_requests(&cx.state.identity.initiated_by, tool, self.resolved.is_some());
+                    if let Err((wait, at)) = rules.controls.take(&bucket_requests, cx.now) {
                         break (wait, positions[at]);
                     }
-                    Stage::Sharing(tickets, positions)
+                    Stage::Sharing(bucket_requests, positions)
                 }
-                Stage::Sharing(tickets, positions) => {
-                    if cx.landed().is_none()
-                        && let Some((wait, at, bucket)) = take_shared(cx, tickets)?
+                Stage::Sharing(bucket_requests, positions) => {
+                    if cx.take_commit_proof().is_none()
+                        && let Some((wait, at, bucket)) = take_shared(cx, bucket_requests)?
                     {
-                        rules.controls.give_back(tickets, &tickets[at], bucket);
+                        rules.controls.give_back(bucket_requests, &bucket_requests[at], bucket);
                         break (wait, positions[at]);
                     }
                     let call = std::mem::replace(&mut self.call, Call::new("", Default::default()));
                     Stage::Admitted(J::new(self.owner.clone(), self.catalog.clone(), call))
                 }
-                Stage::Lingering(problem, pause) => {
+                Stage::AwaitingFlush(problem, pause) => {
                     let pause = *pause;
                     self.stage = Stage::Counting(problem.clone(), None);
-                    return Err(Halt::Sleep(pause));
+                    return Err(Suspend::Sleep(pause));
                 }
                 Stage::Counting(problem, count) => {
-                    let count = *count.get_or_insert_with(|| cx.flood.take());
-                    if count > 0 && cx.landed().is_none() {
-                        return Err(Halt::Commit(Draft::of(None, CallsThrottled { count })));
+                    let count = *count.get_or_insert_with(|| cx.throttle_counter.take());
+                    if count > 0 && cx.take_commit_proof().is_none() {
+                        return Err(Suspend::Commit(Draft::of(None, CallsThrottled { count })));
                     }
                     let answer = J::refused(problem.clone());
                     self.stage = Stage::Over;
@@ -110,22 +110,22 @@ impl<J: Asked> Job for Throttle<J> {
         };
         let problem = too_many(rule, wait);
         json::dismantle(self.call.args.take());
-        self.stage = match cx.flood.count(cx.now) {
+        self.stage = match cx.throttle_counter.count(cx.now) {
             Some(Duration::ZERO) => {
                 self.stage = Stage::Counting(problem, None);
                 return self.run(cx);
             }
-            Some(pause) => Stage::Lingering(problem.clone(), pause),
+            Some(pause) => Stage::AwaitingFlush(problem.clone(), pause),
             None => Stage::Over,
         };
-        J::refused(problem).map_err(Halt::Answer)
+        J::refused(problem).map_err(Suspend::Answer)
     }
 
-    fn stake(&self) -> Stake {
+    fn cancel_safety(&self) -> CancelSafety {
         match &self.stage {
-            Stage::Admitted(job) => job.stake(),
-            Stage::Lingering(..) | Stage::Counting(..) => Stake::Work,
-            Stage::Arriving | Stage::Sharing(..) | Stage::Over => Stake::Nothing,
+            Stage::Admitted(job) => job.cancel_safety(),
+            Stage::AwaitingFlush(..) | Stage::Counting(..) => CancelSafety::Work,
+            Stage::Arriving | Stage::Sharing(..) | Stage::Over => CancelSafety::Nothing,
         }
     }
 
@@ -160,11 +160,12 @@ impl Rules {
     /// `rate_limited`, if one is empty.
     #[doc(hidden)]
     pub fn admit(&self, agent: &Principal, now: Timestamp) -> Result<(), Error> {
-        let (mut tickets, positions) = self.policy.tickets(agent.name(), "", false);
-        for ticket in &mut tickets {
-            (ticket.key, ticket.shared) = (Digest::of_parts(&[ticket.key.as_bytes()]), false);
+        let (mut bucket_requests, positions) = self.policy.bucket_requests(agent.name(), "", false);
+        for bucket_request in &mut bucket_requests {
+            bucket_request.key = Digest::of_parts(&[bucket_request.key.as_bytes()]);
+            bucket_request.shared = false;
         }
-        self.controls.take(&tickets, now).map_err(|(wait, at)| too_many(positions[at], wait).into())
+        self.controls.take(&bucket_requests, now).map_err(|(wait, at)| too_many(positions[at], wait).into())
     }
 }
 
@@ -175,11 +176,16 @@ impl<J> Drop for Throttle<J> {
     }
 }
 
-/// Halts with a commit that takes a token from each bucket in the store, if there are any. If one is
-/// empty, returns the wait, the position of its ticket, and the bucket.
-fn take_shared(cx: &mut Cx<'_>, tickets: &[Ticket]) -> Result<Option<(Duration, usize, Bucket)>, Halt> {
+/// Suspends with a commit that takes a token from each bucket in the store, if there are any. If one is
+/// empty, returns the wait, the position of its request, and the bucket.
+fn take_shared(
+    cx: &mut Cx<'_>,
+    bucket_requests: &[BucketRequest],
+) -> Result<Option<(Duration, usize, Bucket)>, Suspend> {
     let mut draft = Draft::default();
-    for (at, Ticket { key, rate, .. }) in tickets.iter().enumerate().filter(|(_, ticket)| ticket.shared) {
+    for (at, BucketRequest { key, rate, .. }) in
+        bucket_requests.iter().enumerate().filter(|(_, bucket_request)| bucket_request.shared)
+    {
         let slot = cx.record::<Bucket>(key.under("rate/"))?;
         let bucket = slot.value.unwrap_or_default();
         match bucket.take(rate, cx.now) {
@@ -189,5 +195,5 @@ fn take_shared(cx: &mut Cx<'_>, tickets: &[Ticket]) -> Result<Option<(Duration, 
     }
     let Some(first) = draft.records.first() else { return Ok(None) };
     cx.queue(&first.key)?;
-    Err(Halt::Commit(draft))
+    Err(Suspend::Commit(draft))
 }

@@ -5,14 +5,15 @@
 
 use super::{Phase, Step};
 use crate::base::digest::Digest;
+use crate::base::error::Error;
 use crate::ledger::StepRef;
-use crate::machine::{Cx, Draft, Halt};
+use crate::machine::{Cx, Draft, Suspend};
 use crate::model::outcome::Outcome;
-use crate::records::doubt::{self, Standing};
+use crate::records::attempts::{self, AttemptStatus};
 
 /// That a step took effect, which the ledger takes the caller to have heard.
 #[derive(Clone, Debug)]
-pub(super) struct News {
+pub(super) struct Acknowledgement {
     /// Names the doubt record of its call.
     pub(super) call: Digest,
     pub(super) of: StepRef,
@@ -20,31 +21,27 @@ pub(super) struct News {
 
 impl Step {
     /// Gives the outcome, once the ledger is right about who has heard it.
-    pub(super) fn deliver(&mut self, cx: &mut Cx<'_>, outcome: Outcome) -> Result<Outcome, Halt> {
-        if cx.is_heard() || self.news.is_none() {
-            self.news = None;
+    pub(super) fn deliver(&mut self, cx: &mut Cx<'_>, outcome: Outcome) -> Result<Outcome, Suspend> {
+        if cx.is_heard() || self.ack.is_none() {
+            self.ack = None;
             return Ok(outcome);
         }
         self.phase = Phase::Undelivered(outcome);
         self.record_unheard(cx)
     }
 
-    pub(super) fn record_unheard(&mut self, cx: &mut Cx<'_>) -> Result<Outcome, Halt> {
+    pub(super) fn record_unheard(&mut self, cx: &mut Cx<'_>) -> Result<Outcome, Suspend> {
         // A rewind may be taking the step back, and the next try must not be told that it stands.
-        let is_settled = cx.landed().is_some() || cx.state.fenced;
-        if let Some(News { call, of }) = self.news.clone().filter(|_| !is_settled) {
+        let is_settled = cx.take_commit_proof().is_some() || cx.state.fenced;
+        if let Some(Acknowledgement { call, of }) = self.ack.clone().filter(|_| !is_settled) {
             let mut draft = Draft::default();
-            draft.records.push(doubt::restate(cx, call, of, Standing::untold(cx.now))?);
-            return Err(Halt::Commit(draft));
+            draft.records.push(attempts::restate(cx, call, of, AttemptStatus::applied_unacked(cx.now))?);
+            return Err(Suspend::Commit(draft));
         }
-        self.news = None;
+        self.ack = None;
         match std::mem::replace(&mut self.phase, Phase::Deciding) {
             Phase::Undelivered(outcome) => Ok(outcome),
-            _ => Err(crate::base::error::Error::new(
-                crate::base::error::Code::InvalidRequest,
-                "the call has been answered",
-            )
-            .into()),
+            _ => Err(Error::impossible("the call has been answered").into()),
         }
     }
 }

@@ -2,7 +2,6 @@
 
 mod uri;
 
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -10,9 +9,10 @@ use self::uri::UriPattern;
 use super::file::is_off;
 use super::pattern::Pattern;
 use super::{Judgement, Kind, Policy};
+use crate::base::error::Error;
 use crate::base::principal::{Principal, grants};
 use crate::contract::Contract;
-use crate::lang::source::{Flag, Flaw, Located as _, Scalar, as_typed};
+use crate::lang::source::{Diagnostic, Flag, Located as _, Scalar, as_typed};
 use crate::ledger::Access;
 use crate::model::call::Operation;
 use crate::model::verdict::Verdict;
@@ -105,15 +105,15 @@ impl<'a> Target<'a> {
 }
 
 impl Covers {
-    fn compile(written: &AccessFile) -> Result<Self, Flaw> {
+    fn compile(written: &AccessFile) -> Result<Self, Diagnostic> {
         if written.pattern.is_none() {
             let only_tools = "only a rule with `match` can have this; remove it";
-            Flaw::when(written.version.is_some(), "version", only_tools)?;
-            Flaw::when(written.operation.is_some(), "operation", only_tools)?;
+            Diagnostic::when(written.version.is_some(), "version", only_tools)?;
+            Diagnostic::when(written.operation.is_some(), "operation", only_tools)?;
         }
         match (&written.pattern, &written.resource, &written.prompt) {
             (Some(tools), None, None) => {
-                Flaw::when(
+                Diagnostic::when(
                     Target::unknown(tools).tool != tools || tools.ends_with("@*"),
                     "match",
                     "a tool's name is matched without its version; put that in `version`, or leave it out",
@@ -122,7 +122,9 @@ impl Covers {
             }
             (None, Some(resources), None) => UriPattern::compile(resources).map(Self::Resources).at("resource"),
             (None, None, Some(prompts)) => Pattern::compile(prompts).map(Self::Prompts).at("prompt"),
-            _ => Err(Flaw::new("a rule needs exactly one of `match`, `resource` and `prompt`; write a rule for each")),
+            _ => Err(Diagnostic::new(
+                "a rule needs exactly one of `match`, `resource` and `prompt`; write a rule for each",
+            )),
         }
     }
 }
@@ -136,11 +138,11 @@ impl AccessRule {
         }
     }
 
-    pub(super) fn compile(written: &AccessFile) -> Result<Self, Flaw> {
-        let flaw = |error: crate::base::error::Error| Flaw::new(error.to_string());
+    pub(super) fn compile(written: &AccessFile) -> Result<Self, Diagnostic> {
+        let diagnostic = |error: Error| Diagnostic::new(error.to_string());
         let [version, subject] = [&written.version, &written.subject].map(|text| text.clone().map(|Scalar(text)| text));
         let covers = Covers::compile(written)?;
-        Flaw::when(
+        Diagnostic::when(
             version.as_deref().is_some_and(|version| semver::Version::parse(version).is_err()),
             "version",
             "expected one exact version, such as `1.2.0`",
@@ -151,21 +153,21 @@ impl AccessRule {
         written
             .issuer
             .iter()
-            .try_for_each(|issuer| Principal::issued(issuer, "a").map(drop).map_err(flaw))
+            .try_for_each(|issuer| Principal::issued(issuer, "a").map(drop).map_err(diagnostic))
             .at("issuer")?;
         let named = |subject: &String| match &written.issuer {
             Some(issuer) => Principal::issued(issuer, subject),
             None => Principal::new(subject),
         };
-        subject.iter().try_for_each(|subject| named(subject).map(drop).map_err(flaw)).at("subject")?;
+        subject.iter().try_for_each(|subject| named(subject).map(drop).map_err(diagnostic)).at("subject")?;
         Ok(Self {
             covers,
             version,
             operation: written.operation,
             issuer: written.issuer.clone(),
             subject,
-            roles: grants(&written.roles, "role").map_err(flaw).at("roles")?,
-            scopes: grants(&written.scopes, "scope").map_err(flaw).at("scopes")?,
+            roles: grants(&written.roles, "role").map_err(diagnostic).at("roles")?,
+            scopes: grants(&written.scopes, "scope").map_err(diagnostic).at("scopes")?,
             denies: written.verdict == Grant::Deny,
             optional: written.optional.0,
         })

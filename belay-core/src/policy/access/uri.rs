@@ -5,7 +5,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::lang::source::Flaw;
+use crate::lang::source::Diagnostic;
 use crate::policy::pattern::Pattern;
 
 #[derive(Debug)]
@@ -17,7 +17,7 @@ pub(super) struct UriPattern {
 }
 
 impl UriPattern {
-    pub(super) fn compile(text: &str) -> Result<Self, Flaw> {
+    pub(super) fn compile(text: &str) -> Result<Self, Diagnostic> {
         let written = Pattern::compile(text)?;
         Ok(Self { written, folded: Pattern::compile(&fold(text)).ok(), matches_all: text == "*" })
     }

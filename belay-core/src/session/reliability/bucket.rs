@@ -68,7 +68,9 @@ mod tests {
                 match bucket.take(&rate, time) {
                     Ok(taken) => {
                         assert!(refilled >= parts, "seed {seed}: a token too many");
-                        (bucket, level, latest) = (taken, refilled - parts, latest.max(now));
+                        bucket = taken;
+                        level = refilled - parts;
+                        latest = latest.max(now);
                     }
                     Err(wait) => {
                         assert!(refilled < parts, "seed {seed}: a token too few");

@@ -11,14 +11,14 @@ const PROBE_HINT_MAX: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(super) struct Circuit {
     breaker: Breaker,
-    state: State,
+    state: CircuitState,
     /// It rises at each opening and closing. What an older pass reports is no news.
     generation: u64,
     issued: u64,
 }
 
 #[derive(Debug)]
-enum State {
+enum CircuitState {
     Closed {
         failures: u32,
     },
@@ -48,29 +48,29 @@ pub(crate) enum Health {
 
 impl Circuit {
     pub(super) fn new(breaker: Breaker) -> Self {
-        Self { breaker, state: State::Closed { failures: 0 }, generation: 0, issued: 0 }
+        Self { breaker, state: CircuitState::Closed { failures: 0 }, generation: 0, issued: 0 }
     }
 
     pub(super) fn state(&self) -> &'static str {
         match self.state {
-            State::Closed { .. } => "closed",
-            State::Open { .. } => "open",
-            State::HalfOpen { .. } => "half_open",
+            CircuitState::Closed { .. } => "closed",
+            CircuitState::Open { .. } => "open",
+            CircuitState::HalfOpen { .. } => "half_open",
         }
     }
 
     /// Returns leave for an attempt, or how long to wait.
     pub(super) fn admit(&mut self, now: Timestamp) -> Result<Pass, Duration> {
         let latest = now.plus(self.breaker.open_for);
-        if let State::Open { until } = &mut self.state {
+        if let CircuitState::Open { until } = &mut self.state {
             // A clock that steps back must not keep it open for longer than that again.
             *until = latest.min(*until);
             if now < *until {
                 return Err(super::hint(now.until(*until)));
             }
-            self.state = State::HalfOpen { probes: Vec::new() };
+            self.state = CircuitState::HalfOpen { probes: Vec::new() };
         }
-        if let State::HalfOpen { probes } = &mut self.state {
+        if let CircuitState::HalfOpen { probes } = &mut self.state {
             probes.retain(|(_, expires)| now < *expires);
             if let Some((_, expires)) = probes.first().filter(|_| probes.len() >= self.breaker.probes) {
                 return Err(super::hint(now.until(*expires).min(PROBE_HINT_MAX)));
@@ -84,16 +84,19 @@ impl Circuit {
     pub(super) fn settle(&mut self, pass: Pass, health: Health) {
         let next = match (&mut self.state, health) {
             _ if pass.generation != self.generation => return,
-            (State::Closed { failures }, Health::Up) => return *failures = 0,
-            (State::Closed { failures }, Health::DownAt(_)) if *failures + 1 < self.breaker.failures => {
+            (CircuitState::Closed { failures }, Health::Up) => return *failures = 0,
+            (CircuitState::Closed { failures }, Health::DownAt(_)) if *failures + 1 < self.breaker.failures => {
                 return *failures += 1;
             }
-            (State::HalfOpen { probes }, Health::Unclear) => return probes.retain(|probe| probe.0 != pass.number),
+            (CircuitState::HalfOpen { probes }, Health::Unclear) => {
+                return probes.retain(|probe| probe.0 != pass.number);
+            }
             (_, Health::Unclear) => return,
-            (_, Health::Up) => State::Closed { failures: 0 },
-            (_, Health::DownAt(now)) => State::Open { until: now.plus(self.breaker.open_for) },
+            (_, Health::Up) => CircuitState::Closed { failures: 0 },
+            (_, Health::DownAt(now)) => CircuitState::Open { until: now.plus(self.breaker.open_for) },
         };
-        (self.state, self.generation) = (next, self.generation + 1);
+        self.state = next;
+        self.generation += 1;
     }
 }
 
@@ -130,7 +133,10 @@ mod tests {
                 circuit.settle(pass, health);
                 let before = opened;
                 match health {
-                    Health::Up if owned => (streak, opened) = (0, None),
+                    Health::Up if owned => {
+                        streak = 0;
+                        opened = None;
+                    }
                     Health::DownAt(_) if owned => {
                         streak += 1;
                         opened = (streak >= failures).then_some(now);
@@ -139,7 +145,9 @@ mod tests {
                 }
                 if opened != before {
                     closings += usize::from(opened.is_none());
-                    out.iter_mut().for_each(|(.., owned)| *owned = false);
+                    for (.., owned) in &mut out {
+                        *owned = false;
+                    }
                 }
             }
         }

@@ -8,7 +8,7 @@ use super::circuit::{Health, Pass};
 use super::{Bucket, Circuit};
 use crate::base::digest::Digest;
 use crate::base::time::Timestamp;
-use crate::policy::{CircuitRule, Rate, Ticket};
+use crate::policy::{BucketRequest, CircuitRule, Rate};
 use crate::session::fact::Fact;
 
 /// Past this many buckets in use, a call that needs a new one is refused.
@@ -33,32 +33,35 @@ struct Buckets {
 
 /// Leave for one attempt. Dropping it frees its place, and says nothing of the upstream.
 #[derive(Debug)]
-pub(crate) struct Permit {
+pub(crate) struct CircuitPermit {
     circuit: Arc<Mutex<Circuit>>,
     pass: Option<Pass>,
 }
 
 impl Controls {
     /// Takes a token from each local bucket, or from none. Then it returns the longest wait, with the
-    /// position of its ticket. A shared bucket that is known to be empty refuses too.
-    pub(crate) fn take(&self, tickets: &[Ticket], now: Timestamp) -> Result<(), (Duration, usize)> {
+    /// position of its request. A shared bucket that is known to be empty refuses too.
+    pub(crate) fn take(&self, bucket_requests: &[BucketRequest], now: Timestamp) -> Result<(), (Duration, usize)> {
         let mut buckets = lock(&self.buckets);
         buckets.sweep(now);
-        let waits = tickets.iter().zip(0..).filter_map(|(ticket, at)| Some((buckets.after(ticket, now).err()?, at)));
+        let waits = bucket_requests
+            .iter()
+            .zip(0..)
+            .filter_map(|(bucket_request, at)| Some((buckets.after(bucket_request, now).err()?, at)));
         waits.max().map_or(Ok(()), Err)?;
-        for ticket in tickets.iter().filter(|ticket| !ticket.shared) {
-            if let Ok(bucket) = buckets.after(ticket, now) {
-                buckets.by_key.insert(ticket.key, (bucket, ticket.rate));
+        for bucket_request in bucket_requests.iter().filter(|bucket_request| !bucket_request.shared) {
+            if let Ok(bucket) = buckets.after(bucket_request, now) {
+                buckets.by_key.insert(bucket_request.key, (bucket, bucket_request.rate));
             }
         }
         Ok(())
     }
 
     /// Takes back [`Controls::take`], because the store's bucket of `empty` turned out to be as given.
-    pub(crate) fn give_back(&self, tickets: &[Ticket], empty: &Ticket, bucket: Bucket) {
+    pub(crate) fn give_back(&self, bucket_requests: &[BucketRequest], empty: &BucketRequest, bucket: Bucket) {
         let mut buckets = lock(&self.buckets);
-        for ticket in tickets.iter().filter(|ticket| !ticket.shared) {
-            buckets.by_key.entry(ticket.key).and_modify(|(bucket, rate)| bucket.give_back(rate));
+        for bucket_request in bucket_requests.iter().filter(|bucket_request| !bucket_request.shared) {
+            buckets.by_key.entry(bucket_request.key).and_modify(|(bucket, rate)| bucket.give_back(rate));
         }
         if buckets.by_key.len() < BUCKETS_MAX {
             buckets.by_key.insert(empty.key, (bucket, empty.rate));
@@ -71,7 +74,7 @@ impl Controls {
         tool: &Arc<str>,
         now: Timestamp,
         report: impl Fn(Fact),
-    ) -> Result<Permit, Duration> {
+    ) -> Result<CircuitPermit, Duration> {
         let key = (rule.position, rule.group.as_ref().unwrap_or(tool).clone());
         let new = || {
             let circuit = Circuit::new(rule.breaker);
@@ -80,16 +83,16 @@ impl Controls {
         };
         let circuit = lock(&self.circuits).entry(key).or_insert_with(new).clone();
         let pass = change(&report, &circuit, |circuit| circuit.admit(now))?;
-        Ok(Permit { circuit, pass: Some(pass) })
+        Ok(CircuitPermit { circuit, pass: Some(pass) })
     }
 }
 
 impl Buckets {
-    fn after(&self, ticket: &Ticket, now: Timestamp) -> Result<Bucket, Duration> {
-        match self.by_key.get(&ticket.key) {
-            Some((bucket, _)) => bucket.take(&ticket.rate, now),
-            None if self.by_key.len() >= BUCKETS_MAX && !ticket.shared => Err(SWEEPS_APART),
-            None => Bucket::default().take(&ticket.rate, now),
+    fn after(&self, bucket_request: &BucketRequest, now: Timestamp) -> Result<Bucket, Duration> {
+        match self.by_key.get(&bucket_request.key) {
+            Some((bucket, _)) => bucket.take(&bucket_request.rate, now),
+            None if self.by_key.len() >= BUCKETS_MAX && !bucket_request.shared => Err(SWEEPS_APART),
+            None => Bucket::default().take(&bucket_request.rate, now),
         }
     }
 
@@ -101,7 +104,7 @@ impl Buckets {
     }
 }
 
-impl Permit {
+impl CircuitPermit {
     pub(crate) fn settle(mut self, health: Health, report: impl Fn(Fact)) {
         if let Some(pass) = self.pass.take() {
             change(&report, &self.circuit, |circuit| circuit.settle(pass, health));
@@ -109,7 +112,7 @@ impl Permit {
     }
 }
 
-impl Drop for Permit {
+impl Drop for CircuitPermit {
     fn drop(&mut self) {
         if let Some(pass) = self.pass {
             lock(&self.circuit).settle(pass, Health::Unclear);
@@ -135,20 +138,21 @@ fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 mod tests {
     use super::*;
 
-    fn ticket(number: usize) -> Ticket {
+    fn bucket_request(number: usize) -> BucketRequest {
         let mut key = [0; 32];
         key[..size_of::<usize>()].copy_from_slice(&number.to_le_bytes());
         let rate = Rate { tokens: 1, every: Duration::from_secs(2), burst: 1 };
-        Ticket { key: Digest::from_bytes(key), rate, shared: false }
+        BucketRequest { key: Digest::from_bytes(key), rate, shared: false }
     }
 
     #[test]
     fn a_flood_of_keys_is_bounded_and_idle_ones_are_forgotten() {
         let (controls, now) = (Controls::default(), Timestamp::from_micros(5_000_000));
-        let admitted = (0..BUCKETS_MAX + 50).filter(|number| controls.take(&[ticket(*number)], now).is_ok()).count();
+        let admitted =
+            (0..BUCKETS_MAX + 50).filter(|number| controls.take(&[bucket_request(*number)], now).is_ok()).count();
         assert_eq!((admitted, lock(&controls.buckets).by_key.len()), (BUCKETS_MAX, BUCKETS_MAX));
-        assert!(controls.take(&[ticket(0)], now.plus(SWEEPS_APART)).is_err(), "a sweep forgot a bucket in use");
-        assert!(controls.take(&[ticket(0)], now.plus(2 * SWEEPS_APART)).is_ok());
+        assert!(controls.take(&[bucket_request(0)], now.plus(SWEEPS_APART)).is_err(), "a sweep forgot a bucket in use");
+        assert!(controls.take(&[bucket_request(0)], now.plus(2 * SWEEPS_APART)).is_ok());
         assert_eq!(lock(&controls.buckets).by_key.len(), 1);
     }
 }

@@ -5,15 +5,15 @@
 mod bucket;
 mod circuit;
 mod controls;
-mod flood;
+mod throttle_counter;
 
 use std::time::Duration;
 
 pub(crate) use self::bucket::Bucket;
 use self::circuit::Circuit;
 pub(crate) use self::circuit::Health;
-pub(crate) use self::controls::{Controls, Permit};
-pub(crate) use self::flood::Flood;
+pub(crate) use self::controls::{CircuitPermit, Controls};
+pub(crate) use self::throttle_counter::ThrottleCounter;
 
 /// Makes a wait fit to pass on. A caller that is told to wait for no time would spin.
 pub(crate) fn hint(wait: Duration) -> Duration {

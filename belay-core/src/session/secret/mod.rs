@@ -29,10 +29,10 @@ const MARK: &str = "redacted:";
 
 /// Redacts for one step. For a contract without `redact` it is empty, and changes nothing.
 #[derive(Clone, Default)]
-pub(crate) struct Veil(Option<Box<Cover>>);
+pub(crate) struct Redactor(Option<Box<RedactorState>>);
 
 #[derive(Clone)]
-struct Cover {
+struct RedactorState {
     contract: Arc<Contract>,
     hashing_key: [u8; 32],
     sealing_key: Option<SealingKey>,
@@ -43,7 +43,7 @@ struct Cover {
 
 /// Which value of a step is meant.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Place<'a> {
+pub(crate) enum ValueRole<'a> {
     Args,
     Result,
     Snapshot(&'a str),
@@ -53,10 +53,10 @@ pub(crate) enum Place<'a> {
     Private,
 }
 
-impl Veil {
+impl Redactor {
     pub(crate) fn with_keys(contract: Arc<Contract>, hashing_key: [u8; 32], sealing_key: Option<SealingKey>) -> Self {
         let keeps = contract.needs_sealing();
-        Self(Some(Box::new(Cover { contract, hashing_key, sealing_key, keeps, copies: Copies::default() })))
+        Self(Some(Box::new(RedactorState { contract, hashing_key, sealing_key, keeps, copies: Copies::default() })))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -72,9 +72,9 @@ impl Veil {
     }
 
     /// Takes note of the secrets in a value, so that their copies are hidden in all that follows.
-    pub(crate) fn learn(&mut self, place: Place<'_>, value: &Value) {
+    pub(crate) fn learn(&mut self, place: ValueRole<'_>, value: &Value) {
         let Some(cover) = &mut self.0 else { return };
-        let Cover { contract, copies, .. } = &mut **cover;
+        let RedactorState { contract, copies, .. } = &mut **cover;
         each_secret(contract, place, &mut value.clone(), &mut |secret| copies.learn(secret));
     }
 
@@ -88,29 +88,31 @@ impl Veil {
     /// Returns the view of `$state`.
     pub(crate) fn view_state(&self, state: &Value) -> Value {
         let snapshots = state.as_object().into_iter().flatten();
-        snapshots.map(|(name, snapshot)| (name.clone(), self.view(Place::Snapshot(name), snapshot.clone()))).collect()
+        snapshots
+            .map(|(name, snapshot)| (name.clone(), self.view(ValueRole::Snapshot(name), snapshot.clone())))
+            .collect()
     }
 
-    pub(crate) fn view(&self, place: Place<'_>, mut value: Value) -> Value {
+    pub(crate) fn view(&self, place: ValueRole<'_>, mut value: Value) -> Value {
         let Some(cover) = &self.0 else { return value };
         let real = value.clone();
         let all_found = each_secret(&cover.contract, place, &mut value, &mut |secret| *secret = Value::Null);
         // A tool's answer that lacks a path may have the secret in another place.
-        if !all_found && !matches!(place, Place::Args) {
+        if !all_found && !matches!(place, ValueRole::Args) {
             value = Value::Null;
         }
         cover.hide(real, Some(&value), true)
     }
 
     /// Returns the form of a value for the ledger.
-    pub(crate) fn conceal<'p>(&self, place: Place<'_>, real: &'p Payload) -> Cow<'p, Payload> {
+    pub(crate) fn redact<'p>(&self, place: ValueRole<'_>, real: &'p Payload) -> Cow<'p, Payload> {
         let Some(cover) = &self.0 else { return Cow::Borrowed(real) };
         Cow::Owned(cover.pack(real, |value| self.view(place, value)))
     }
 
     /// Conceals a value that a template built. `shadow` builds it again from views alone: where the
     /// two differ, a secret had a part in it.
-    pub(crate) fn conceal_derived(&self, real: Payload, shadow: impl FnOnce() -> Option<Payload>) -> Payload {
+    pub(crate) fn redact_derived(&self, real: Payload, shadow: impl FnOnce() -> Option<Payload>) -> Payload {
         let Some(cover) = &self.0 else { return real };
         let shadow = shadow().and_then(|shadow| json::parse(shadow.bytes()).ok());
         cover.pack(&real, |value| cover.hide(value, shadow.as_ref(), false))
@@ -160,13 +162,13 @@ pub(crate) fn hides(view: &Value, path: &[Segment]) -> bool {
     }
 }
 
-impl fmt::Debug for Veil {
+impl fmt::Debug for Redactor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Veil").finish_non_exhaustive()
     }
 }
 
-impl Cover {
+impl RedactorState {
     fn hash(&self, bytes: &[u8]) -> Digest {
         Digest::from_bytes(blake3::keyed_hash(&self.hashing_key, bytes).into())
     }
@@ -221,13 +223,18 @@ pub(crate) fn check_key(contract: &Contract, key: Option<&SealingKey>) -> Result
 
 pub(crate) fn is_in_args(contract: &Contract, args: &Value) -> bool {
     let mut found = false;
-    each_secret(contract, Place::Args, &mut args.clone(), &mut |secret| found |= !secret.is_null());
+    each_secret(contract, ValueRole::Args, &mut args.clone(), &mut |secret| found |= !secret.is_null());
     found
 }
 
 /// Visits what the contract's `redact` paths name in a value. Returns whether each led somewhere.
-fn each_secret(contract: &Contract, place: Place<'_>, value: &mut Value, visit: &mut dyn FnMut(&mut Value)) -> bool {
-    if matches!(place, Place::Private) {
+fn each_secret(
+    contract: &Contract,
+    place: ValueRole<'_>,
+    value: &mut Value,
+    visit: &mut dyn FnMut(&mut Value),
+) -> bool {
+    if matches!(place, ValueRole::Private) {
         return descend(value, &[], visit);
     }
     contract.redact.iter().fold(true, |all_found, path| {
@@ -235,9 +242,11 @@ fn each_secret(contract: &Contract, place: Place<'_>, value: &mut Value, visit: 
         all_found
             & match (place, path.root) {
                 // Expressions see a result that is not an object as `{"value": ...}`.
-                (Place::Result, Root::Result) if !value.is_object() => descend(value, after_first, visit),
-                (Place::Args, Root::Args) | (Place::Result, Root::Result) => descend(value, &path.segments, visit),
-                (Place::Snapshot(name), _) if path.reads_capture(name) => descend(value, after_first, visit),
+                (ValueRole::Result, Root::Result) if !value.is_object() => descend(value, after_first, visit),
+                (ValueRole::Args, Root::Args) | (ValueRole::Result, Root::Result) => {
+                    descend(value, &path.segments, visit)
+                }
+                (ValueRole::Snapshot(name), _) if path.reads_capture(name) => descend(value, after_first, visit),
                 _ => true,
             }
     })

@@ -119,7 +119,8 @@ impl Shop {
         self.set("/server", json!({ "url": format!("{origin}/mcp") }));
         let (events, reset) = (format!("{origin}/events"), format!("{origin}/reset"));
         self.set("/observers/audit", json!({ "type": "http_audit", "events_url": events, "reset_url": reset }));
-        (self.origin, self.listener) = (origin, Some(child));
+        self.origin = origin;
+        self.listener = Some(child);
     }
 
     fn stop(&mut self) {

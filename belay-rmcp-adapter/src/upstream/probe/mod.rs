@@ -23,7 +23,7 @@ use super::connection::Connection;
 use super::http::Address;
 pub use super::http::{client, describe};
 use super::inbox::{Events, Inbox};
-use super::link::{Ask, Fault};
+use super::link::{Ask, LinkError};
 use crate::caller::{Caller, Logs};
 use crate::protocol::{LISTS, Level, Note, hop};
 
@@ -153,12 +153,12 @@ impl Probe {
 
     /// Says whether the server announced a capability, such as `prompts`.
     pub fn offers(&self, capability: &str) -> bool {
-        !self.connection.greeting.capabilities[capability].is_null()
+        !self.connection.server_info.capabilities[capability].is_null()
     }
 
     /// Returns what the server told its clients in the handshake.
     pub fn instructions(&self) -> Option<&str> {
-        self.connection.greeting.instructions.as_deref()
+        self.connection.server_info.instructions.as_deref()
     }
 
     /// Returns the revision of MCP that was agreed.
@@ -189,7 +189,7 @@ impl Probe {
         self.connection.link.close().await;
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Failure> {
+    async fn in_time<T>(&self, work: impl Future<Output = Result<T, LinkError>>) -> Result<T, Failure> {
         let answer = self.stop.run_until_cancelled(tokio::time::timeout(self.patience, work)).await;
         match (answer, self.connection.link.inbox.take_refusal()) {
             (Some(Ok(Ok(result))), _) => Ok(result),
@@ -198,7 +198,7 @@ impl Probe {
                 Err(Failure::TimedOut(format!("the server gave no answer within {:?}", self.patience)))
             }
             (_, Some(refusal)) => Err(Failure::Refused(refusal)),
-            (Some(Ok(Err(Fault::NotSent(cause)))), None) => Err(Failure::NotSent(cause)),
+            (Some(Ok(Err(LinkError::NotSent(cause)))), None) => Err(Failure::NotSent(cause)),
             (Some(Ok(Err(fault))), None) => Err(Failure::Lost(fault.to_string())),
         }
     }

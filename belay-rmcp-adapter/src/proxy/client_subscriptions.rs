@@ -11,28 +11,28 @@ use serde_json::Value;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
-use super::relay::Outlet;
+use super::relay::NotificationSink;
 use crate::Upstream;
 use crate::caller::Logs;
 use crate::protocol::{Level, Note, lock, note};
-use crate::upstream::{Fault, Subscription};
+use crate::upstream::{LinkError, Subscription};
 
 #[derive(Default)]
-pub(super) struct Audience {
+pub(super) struct ClientSubscriptions {
     /// A modern subscription's. A legacy client has none.
     filter: Option<SubscriptionFilter>,
     logs: Mutex<Logs>,
     resources: Mutex<HashMap<String, Subscription>>,
 }
 
-impl Audience {
-    pub(super) async fn modern(upstream: Option<&Upstream>, filter: SubscriptionFilter) -> Result<Self, Fault> {
+impl ClientSubscriptions {
+    pub(super) async fn modern(upstream: Option<&Upstream>, filter: SubscriptionFilter) -> Result<Self, LinkError> {
         let uris = filter.resource_subscriptions.clone().unwrap_or_default();
-        let audience = Self { filter: Some(filter), logs: Logs::Off.into(), resources: Mutex::default() };
+        let client_subscriptions = Self { filter: Some(filter), logs: Logs::Off.into(), resources: Mutex::default() };
         for (upstream, uri) in uris.into_iter().filter_map(|uri| Some((upstream?, uri))) {
-            audience.follow(upstream, &uri).await?;
+            client_subscriptions.follow(upstream, &uri).await?;
         }
-        Ok(audience)
+        Ok(client_subscriptions)
     }
 
     pub(super) fn logs(&self) -> Logs {
@@ -43,7 +43,7 @@ impl Audience {
         *lock(&self.logs) = Logs::From(level);
     }
 
-    pub(super) async fn follow(&self, upstream: &Upstream, uri: &str) -> Result<(), Fault> {
+    pub(super) async fn follow(&self, upstream: &Upstream, uri: &str) -> Result<(), LinkError> {
         let subscription = upstream.subscribe(uri).await?;
         lock(&self.resources).insert(uri.to_owned(), subscription);
         Ok(())
@@ -54,11 +54,11 @@ impl Audience {
     }
 
     /// Passes notifications on until the client or the proxy goes away.
-    pub(super) async fn tell(&self, mut notes: Receiver<Note>, outlet: &impl Outlet) {
+    pub(super) async fn tell(&self, mut notes: Receiver<Note>, sink: &impl NotificationSink) {
         loop {
             match notes.recv().await {
                 Ok(event) if self.wants(&event) => {
-                    if !outlet.send(event).await {
+                    if !sink.send(event).await {
                         return;
                     }
                 }

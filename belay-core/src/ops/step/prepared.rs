@@ -17,12 +17,12 @@ use crate::base::json::{self, Sorted};
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::contract::{Capture, Contract, ToolCall};
-use crate::exec::effort::{Effort, Role};
-use crate::exec::watch::{self, Watch};
+use crate::exec::capture_set::{self, CaptureSet};
+use crate::exec::retry_state::{RetryState, Role};
 use crate::lang::expr::{Context, Scope};
 use crate::ledger::event::{ConfigOverride, Moment, PlanCreated, PolicyEvaluated, StateCaptured};
 use crate::ledger::{Note, Payload, Stored};
-use crate::machine::{Cx, Draft, Halt};
+use crate::machine::{Cx, Draft, Suspend};
 use crate::model::call::Plan;
 use crate::model::call_error::{CallError, Reason};
 use crate::model::outcome::Problem;
@@ -32,17 +32,17 @@ use crate::policy::{Budget, Case, Judgement, Kind};
 use crate::records::account::Account;
 use crate::records::overlap::Versions;
 use crate::session::rules::{Catalog, Rules};
-use crate::session::secret::{Place, Veil};
+use crate::session::secret::{Redactor, ValueRole};
 use crate::session::state::OpenStep;
 
 #[derive(Debug)]
-pub(super) struct Subject {
+pub(super) struct PreparedCall {
     pub(super) contract: Arc<Contract>,
     pub(super) kind: Kind,
     pub(super) args: Arc<Value>,
-    /// The real arguments, which reach the ledger only through the veil.
+    /// The real arguments, which reach the ledger only through the redactor.
     payload: Payload,
-    pub(super) veil: Veil,
+    pub(super) redactor: Redactor,
     /// Why the arguments do not fit the schema.
     pub(super) invalid: Option<String>,
     /// `$state`: the snapshots so far, by name.
@@ -69,7 +69,7 @@ pub(super) struct Judged {
     pub(super) account: Account,
 }
 
-impl Subject {
+impl PreparedCall {
     pub(super) fn new(contract: Arc<Contract>, kind: Kind, args: Value, payload: Payload, catalog: &Catalog) -> Self {
         let offered = catalog.serving(&contract);
         let own_schema = || offered?.input_schema.as_ref().map(Result::as_ref);
@@ -78,9 +78,10 @@ impl Subject {
                 .check(&args)
                 .err()
                 .map(|issues| format!("the arguments do not fit `{}`: {issues}; correct them", contract.tool)),
-            Err(flaw) => {
-                Some(format!("`{}` needs an `input_schema` in its contract, because of its own: {flaw}", contract.tool))
-            }
+            Err(diagnostic) => Some(format!(
+                "`{}` needs an `input_schema` in its contract, because of its own: {diagnostic}",
+                contract.tool
+            )),
         });
         Self {
             address: offered.and_then(|offered| offered.address),
@@ -89,7 +90,7 @@ impl Subject {
             kind,
             args: args.into(),
             payload,
-            veil: Veil::default(),
+            redactor: Redactor::default(),
             invalid,
             state: Map::new().into(),
             taken: Vec::new(),
@@ -102,12 +103,12 @@ impl Subject {
     }
 
     /// Rebuilds a step that has its intent, and the captures that it repeats.
-    pub(super) fn recall(
+    pub(super) fn rebuild(
         cx: &mut Cx<'_>,
         open: &OpenStep,
         contract: Arc<Contract>,
         rules: &Rules,
-    ) -> Result<(Self, Watch), Halt> {
+    ) -> Result<(Self, CaptureSet), Suspend> {
         let before = |name: &str| open.before.iter().find(|captured| *captured.name == *name);
         let snapshots: Vec<_> = contract
             .captures
@@ -115,60 +116,60 @@ impl Subject {
             .map(|capture| before(&capture.name).map_or(Err("it was not recorded".into()), StateCaptured::stored))
             .collect();
         cx.fetch(snapshots.iter().flatten().chain([&open.args, &open.captures]))?;
-        let (veil, limits) = (Veil::recall(cx, &contract, rules)?, &rules.limits);
+        let (redactor, limits) = (Redactor::rebuild(cx, &contract, rules)?, &rules.limits);
         let load = |stored| {
             let mut value = cx.reveal(stored, rules)?;
             let payload = Payload::of(&mut value, limits.derived())
                 .map_err(|excess| Error::new(Code::LimitExceeded, format!("a stored value is {excess}")))?;
-            Ok::<_, Halt>((value, payload))
+            Ok::<_, Suspend>((value, payload))
         };
         let (args, payload) = load(&open.args)?;
         let kind = if open.passthrough { Kind::Passthrough } else { Kind::Mutation };
-        let mut subject = Self {
+        let mut prepared = Self {
             invalid: None,
             paths: Paths::AsSpelled,
             ..Self::new(contract.clone(), kind, args, payload, &Catalog::default())
         };
-        subject.wear(veil);
+        prepared.set_redactor(redactor);
         for (capture, stored) in contract.captures.iter().zip(&snapshots) {
             let kept = match stored {
                 Ok(stored) => {
                     let (snapshot, payload) = load(stored)?;
-                    subject.veil.learn(Place::Snapshot(&capture.name), &snapshot);
-                    subject.state[&*capture.name] = snapshot;
+                    prepared.redactor.learn(ValueRole::Snapshot(&capture.name), &snapshot);
+                    prepared.state[&*capture.name] = snapshot;
                     Ok(payload)
                 }
                 Err(why) => Err(why.clone()),
             };
-            subject.taken.push((None, kept));
+            prepared.taken.push((None, kept));
         }
-        let mut watch = Watch::read_back(contract.clone(), cx.reveal(&open.captures, rules)?);
-        watch.compare_with(&[&subject.state]);
-        Ok((subject, watch))
+        let mut capture_set = CaptureSet::read_back(contract.clone(), cx.reveal(&open.captures, rules)?);
+        capture_set.compare_with(&[&prepared.state]);
+        Ok((prepared, capture_set))
     }
 
     /// Gets ready to redact. Nothing of the call may be recorded before this.
-    pub(super) fn cover(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Result<(), Halt> {
-        if self.veil.is_empty() {
-            let veil = Veil::new(cx, &self.contract, rules)?;
-            self.wear(veil);
+    pub(super) fn start_redacting(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Result<(), Suspend> {
+        if self.redactor.is_empty() {
+            let redactor = Redactor::new(cx, &self.contract, rules)?;
+            self.set_redactor(redactor);
         }
         Ok(())
     }
 
-    pub(super) fn wear(&mut self, veil: Veil) {
-        self.veil = veil;
-        self.veil.learn(Place::Args, &self.args);
-        self.invalid = self.invalid.take().map(|why| self.veil.text(why));
+    pub(super) fn set_redactor(&mut self, redactor: Redactor) {
+        self.redactor = redactor;
+        self.redactor.learn(ValueRole::Args, &self.args);
+        self.invalid = self.invalid.take().map(|why| self.redactor.text(why));
     }
 
     pub(super) fn store_args(&self, draft: &mut Draft) -> Stored {
-        draft.store(&self.veil.conceal(Place::Args, &self.payload))
+        draft.store(&self.redactor.redact(ValueRole::Args, &self.payload))
     }
 
     /// Returns a digest of "`who` calls `tool` with these arguments".
     pub(super) fn digest(&self, who: &str, tool: &str) -> Digest {
-        self.veil.digest(self.payload.call_digest(who, tool))
+        self.redactor.digest(self.payload.call_digest(who, tool))
     }
 
     /// Returns a digest of `who` calling this very version of the tool.
@@ -185,33 +186,39 @@ impl Subject {
     }
 
     /// Conceals what `build` makes of the call. It is given a scope with nothing but views.
-    pub(super) fn conceal_derived(
+    pub(super) fn redact_derived(
         &self,
         real: Payload,
         scope: &Scope<'_>,
         limits: &Limits,
         build: impl FnOnce(&Scope<'_>) -> Option<Payload>,
     ) -> Payload {
-        self.veil.conceal_derived(real, || {
-            let (args, state) = (self.veil.view(Place::Args, (*self.args).clone()), self.veil.view_state(&self.state));
-            let result = scope.result.map(|result| self.veil.view(Place::Result, result.clone()));
+        self.redactor.redact_derived(real, || {
+            let (args, state) =
+                (self.redactor.view(ValueRole::Args, (*self.args).clone()), self.redactor.view_state(&self.state));
+            let result = scope.result.map(|result| self.redactor.view(ValueRole::Result, result.clone()));
             let mut views = Scope::new(&args, &state, scope.context, limits);
-            (views.result, views.redacted) = (result.as_ref(), true);
+            views.result = result.as_ref();
+            views.redacted = true;
             build(&views)
         })
     }
 
     /// Returns the captures to repeat, and their form for the ledger.
-    pub(super) fn watch(&self, scope: &Scope<'_>, limits: &Limits) -> Result<(Watch, Option<Payload>), String> {
-        let watch = Watch::new(self.contract.clone(), |(at, _)| Some((at, self.taken.get(at)?.0.clone()?)));
+    pub(super) fn capture_set(
+        &self,
+        scope: &Scope<'_>,
+        limits: &Limits,
+    ) -> Result<(CaptureSet, Option<Payload>), String> {
+        let capture_set = CaptureSet::new(self.contract.clone(), |(at, _)| Some((at, self.taken.get(at)?.0.clone()?)));
         let shadow = |views: &Scope<'_>| {
             let fill = |(at, capture): (usize, &Capture)| {
                 Some((at, ToolCall::fill(&capture.tool, &capture.args, views).ok()?))
             };
-            Watch::new(self.contract.clone(), fill).payload(limits).ok()?
+            CaptureSet::new(self.contract.clone(), fill).payload(limits).ok()?
         };
-        let stored = watch.payload(limits)?.map(|real| self.conceal_derived(real, scope, limits, shadow));
-        Ok((watch, stored))
+        let stored = capture_set.payload(limits)?.map(|real| self.redact_derived(real, scope, limits, shadow));
+        Ok((capture_set, stored))
     }
 
     pub(super) fn scope<'a>(&'a self, cx: &Cx<'a>, step: u64, limits: &Limits) -> Scope<'a> {
@@ -235,7 +242,7 @@ impl Subject {
     pub(super) fn screen(&self, cx: &Cx<'_>, rules: &Rules) -> Result<(), Stop> {
         if let Some(message) = &self.invalid {
             // An issue's path may hold a key that is a secret.
-            let schema = self.contract.input_schema.as_ref().filter(|_| self.veil.is_empty());
+            let schema = self.contract.input_schema.as_ref().filter(|_| self.redactor.is_empty());
             let issues = schema.map(|schema| schema.issues(&self.args)).unwrap_or_default();
             return Err(Problem { issues, ..Problem::new(Code::InputValidationFailed, message) }.into());
         }
@@ -272,7 +279,7 @@ impl Subject {
         cx: &Cx<'_>,
         rules: &Rules,
         catalog: &Catalog,
-        effort: &mut Effort,
+        retry_state: &mut RetryState,
     ) -> Result<(), Stop> {
         if self.contract.paths.is_empty() {
             return Ok(());
@@ -285,28 +292,28 @@ impl Subject {
             return Err(Problem::clone(problem).into());
         }
         match self.paths.request() {
-            Some(request) => Err(Halt::Read(request, effort.left(cx, rules, &self.contract)?).into()),
+            Some(request) => Err(Suspend::Read(request, retry_state.left(cx, rules, &self.contract)?).into()),
             None => Ok(()),
         }
     }
 
-    /// Takes the answer to a capture, a dry run or a question about paths, if this subject asked for one.
-    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, rules: &Rules, effort: &mut Effort) {
-        self.paths.absorb(cx, &self.contract, &self.args, &self.veil);
-        self.dry_run.absorb(cx, &self.contract, &self.veil);
+    /// Takes the answer to a capture, a dry run or a question about paths, if this call asked for one.
+    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, rules: &Rules, retry_state: &mut RetryState) {
+        self.paths.absorb(cx, &self.contract, &self.args, &self.redactor);
+        self.dry_run.absorb(cx, &self.contract, &self.redactor);
         let Some((call, capture)) = self.asked.take().zip(self.contract.captures.get(self.taken.len())) else { return };
         let Some(reply) = cx.reply() else { return };
-        effort.observe(cx, Role::Capture, reply.as_ref().err().map(CallError::code));
+        retry_state.observe(cx, Role::Capture, reply.as_ref().err().map(CallError::code));
         match reply {
             Err(mut error @ (CallError::NotSent(_) | CallError::Lost(_))) => {
-                if !effort.retry(cx, rules, &self.contract, &call.tool, &mut error) {
-                    let error = self.veil.error(error);
+                if !retry_state.retry(cx, rules, &self.contract, &call.tool, &mut error) {
+                    let error = self.redactor.error(error);
                     self.unanswered = Some(error.retold(format!("`{}` got no answer: {error}", call.tool)));
                 }
             }
             reply => {
                 let fits = reply.iter().try_for_each(|it| self.contract.check_unwrapped(Some(&capture.name), it));
-                let snapshot = capture.snapshot(reply, &mut self.veil, &rules.limits);
+                let snapshot = capture.snapshot(reply, &mut self.redactor, &rules.limits);
                 let kept = fits.and(snapshot).map(|(snapshot, payload)| {
                     self.state[&*capture.name] = snapshot;
                     payload
@@ -322,9 +329,9 @@ impl Subject {
         cx: &Cx<'_>,
         rules: &Rules,
         catalog: &Catalog,
-        effort: &mut Effort,
+        retry_state: &mut RetryState,
     ) -> Result<(), Stop> {
-        self.resolve_paths(cx, rules, catalog, effort)?;
+        self.resolve_paths(cx, rules, catalog, retry_state)?;
         let failed = |cause: &str| {
             Problem::new(
                 Code::CaptureFailed,
@@ -346,10 +353,10 @@ impl Subject {
             match ToolCall::fill(&capture.tool, &capture.args, &self.scope(cx, cx.state.next_step(), &rules.limits)) {
                 Ok(call) => {
                     if self.kind != Kind::Read && capture.is_watched() {
-                        self.versions.note(cx, watch::thing(&self.contract, capture, &call, &self.veil))?;
+                        self.versions.note(cx, capture_set::thing(&self.contract, capture, &call, &self.redactor))?;
                     }
-                    let left = effort.admit(cx, rules, &self.contract, &call.tool)?;
-                    return Err(Halt::Read(self.asked.insert(call).request(), left).into());
+                    let left = retry_state.admit(cx, rules, &self.contract, &call.tool)?;
+                    return Err(Suspend::Read(self.asked.insert(call).request(), left).into());
                 }
                 Err(gap) => self.taken.push((None, Err(format!("its arguments cannot be built: {gap}")))),
             }
@@ -359,29 +366,31 @@ impl Subject {
             self.dry_run = started;
         }
         let Some(request) = self.dry_run.request() else { return Ok(()) };
-        Err(Halt::Read(request, effort.left(cx, rules, &self.contract)?).into())
+        Err(Suspend::Read(request, retry_state.left(cx, rules, &self.contract)?).into())
     }
 
     /// Forgets the snapshots, for when the world may have moved on.
     pub(super) fn forget(&mut self) {
-        (self.state, self.unanswered, self.dry_run) = (Map::new().into(), None, DryRun::NotMade);
+        self.state = Map::new().into();
+        self.unanswered = None;
+        self.dry_run = DryRun::NotMade;
         self.taken.clear();
         self.paths = Paths::Unresolved;
         self.versions = Versions::default();
     }
 
     /// Says why the earlier state is unknown, if it is. No undo can be trusted then.
-    pub(super) fn blind(&self) -> Result<(), String> {
+    pub(super) fn require_snapshots(&self) -> Result<(), String> {
         let mut watched = self.contract.captures.iter().zip(&self.taken).filter(|(capture, _)| capture.is_watched());
         watched.try_for_each(|(capture, (_, kept))| {
             kept.as_ref().map(drop).map_err(|why| format!("there is no `{}` snapshot: {why}", capture.name))
         })
     }
 
-    pub(super) fn judge(&self, cx: &Cx<'_>, rules: &Rules, catalog: &Catalog) -> Result<Judged, Halt> {
+    pub(super) fn judge(&self, cx: &Cx<'_>, rules: &Rules, catalog: &Catalog) -> Result<Judged, Suspend> {
         let contract = &*self.contract;
         let scope = self.scope(cx, cx.state.next_step(), &rules.limits);
-        let (effects, unknown) = contract.foresee(&scope, self.kind == Kind::Mutation);
+        let (effects, unknown) = contract.estimate_effects(&scope, self.kind == Kind::Mutation);
         let offered = || match contract.undo_tools().find(|tool| catalog.reached_by(tool).is_none()) {
             Some(tool) => Err(format!("no transport here offers its undo, `{tool}`")),
             None => Ok(()),
@@ -389,7 +398,7 @@ impl Subject {
         let undoable = || {
             contract
                 .reversible()
-                .and_then(|()| self.blind())
+                .and_then(|()| self.require_snapshots())
                 .and_then(|()| contract.check_undo(&scope))
                 .and_then(|()| offered())
         };
@@ -421,7 +430,7 @@ impl Subject {
     /// Returns the digest of each part of the world that an approval is bound to.
     pub(super) fn previewed(&self, judged: &Judged, limits: &Limits) -> BTreeMap<String, Digest> {
         let digest =
-            |part: &Value| self.veil.digest(Digest::blake3(&json::to_vec(&Sorted::new(part, json::DEPTH_MAX))));
+            |part: &Value| self.redactor.digest(Digest::blake3(&json::to_vec(&Sorted::new(part, json::DEPTH_MAX))));
         let snapshots =
             self.contract.captures.iter().filter_map(|capture| Some((capture, self.state.get(&*capture.name)?)));
         let parts = snapshots.flat_map(|(capture, snapshot)| capture.parts(snapshot, limits));
@@ -489,7 +498,7 @@ impl Subject {
 
     pub(super) fn record_snapshots(&self, step: u64, draft: &mut Draft) {
         for (capture, (_, kept)) in self.contract.captures.iter().zip(&self.taken) {
-            watch::record(step, capture, Moment::Before, kept.as_ref(), &self.veil, draft);
+            capture_set::record(step, capture, Moment::Before, kept.as_ref(), &self.redactor, draft);
         }
     }
 
@@ -500,7 +509,7 @@ impl Subject {
             .filter_map(|(capture, (_, kept))| {
                 Some((
                     capture.name.to_string(),
-                    draft.store(&self.veil.conceal(Place::Snapshot(&capture.name), kept.as_ref().ok()?)),
+                    draft.store(&self.redactor.redact(ValueRole::Snapshot(&capture.name), kept.as_ref().ok()?)),
                 ))
             })
             .collect()

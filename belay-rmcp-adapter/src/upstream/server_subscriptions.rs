@@ -10,14 +10,14 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
-use super::{Ask, Fault, Upstream, detach};
+use super::{Ask, LinkError, Upstream, detach};
 use crate::protocol::{Level, lock};
 
 const SUBSCRIPTIONS_MAX: usize = 1024;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct Interests {
+pub(super) struct ServerSubscriptions {
     level: Option<Level>,
     resources: HashMap<String, Followed>,
 }
@@ -36,19 +36,19 @@ pub(crate) struct Subscription {
 
 impl Upstream {
     /// A modern server needs no telling: it gets the level with each request.
-    pub(crate) async fn set_level(&self, level: Level) -> Result<(), Fault> {
-        let connection = self.connection().await.map_err(|error| Fault::NotSent(error.to_string()))?;
+    pub(crate) async fn set_level(&self, level: Level) -> Result<(), LinkError> {
+        let connection = self.connection().await.map_err(|error| LinkError::NotSent(error.to_string()))?;
         tell_level(&connection, level).await?;
-        lock(&self.0.interests).level = Some(level);
+        lock(&self.0.server_subscriptions).level = Some(level);
         Ok(())
     }
 
-    pub(crate) async fn subscribe(&self, uri: &str) -> Result<Subscription, Fault> {
-        let connection = self.connection().await.map_err(|error| Fault::NotSent(error.to_string()))?;
+    pub(crate) async fn subscribe(&self, uri: &str) -> Result<Subscription, LinkError> {
+        let connection = self.connection().await.map_err(|error| LinkError::NotSent(error.to_string()))?;
         let first = {
-            let resources = &mut lock(&self.0.interests).resources;
+            let resources = &mut lock(&self.0.server_subscriptions).resources;
             if resources.len() >= SUBSCRIPTIONS_MAX && !resources.contains_key(uri) {
-                return Err(Fault::NotSent(format!(
+                return Err(LinkError::NotSent(format!(
                     "{SUBSCRIPTIONS_MAX} resources are subscribed to; drop some first"
                 )));
             }
@@ -65,7 +65,7 @@ impl Upstream {
 
     pub(super) async fn restore_interests(&self, connection: &Connection) {
         let (level, resources) = {
-            let Interests { level, resources } = &*lock(&self.0.interests);
+            let ServerSubscriptions { level, resources } = &*lock(&self.0.server_subscriptions);
             (*level, Vec::from_iter(resources.iter().map(|(uri, followed)| (uri.clone(), followed.stop.clone()))))
         };
         let restore = async {
@@ -82,14 +82,14 @@ impl Upstream {
     }
 }
 
-async fn tell_level(connection: &Connection, level: Level) -> Result<(), Fault> {
+async fn tell_level(connection: &Connection, level: Level) -> Result<(), LinkError> {
     if !connection.link.is_modern() {
         connection.link.request(Ask::new("logging/setLevel", json!({ "level": level.name() }))).await?;
     }
     Ok(())
 }
 
-async fn follow(connection: &Connection, uri: &str, stop: CancellationToken) -> Result<(), Fault> {
+async fn follow(connection: &Connection, uri: &str, stop: CancellationToken) -> Result<(), LinkError> {
     if connection.link.is_modern() {
         connection.listen(json!({ "resourceSubscriptions": [uri] }), stop).await;
     } else {
@@ -100,7 +100,7 @@ async fn follow(connection: &Connection, uri: &str, stop: CancellationToken) -> 
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let resources = &mut lock(&self.upstream.0.interests).resources;
+        let resources = &mut lock(&self.upstream.0.server_subscriptions).resources;
         let Some(followed) = resources.get_mut(&self.uri) else { return };
         followed.holders -= 1;
         if followed.holders > 0 {
@@ -111,7 +111,7 @@ impl Drop for Subscription {
         let (upstream, uri) = (self.upstream.clone(), self.uri.clone());
         detach(async move {
             let connection = upstream.current();
-            let is_wanted_again = lock(&upstream.0.interests).resources.contains_key(&uri);
+            let is_wanted_again = lock(&upstream.0.server_subscriptions).resources.contains_key(&uri);
             if connection.is_usable() && !connection.link.is_modern() && !is_wanted_again {
                 let ask = Ask::new("resources/unsubscribe", json!({ "uri": uri }));
                 timeout(PATIENCE, connection.link.request(ask)).await.ok();

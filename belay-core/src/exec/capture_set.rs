@@ -15,16 +15,16 @@ use crate::contract::{Capture, Contract, Leftover, ToolCall};
 use crate::exec::snapshot::Snapshot;
 use crate::ledger::event::{Moment, StateCaptured};
 use crate::ledger::{Note, Payload, Stored};
-use crate::machine::{Cx, Draft, Halt};
+use crate::machine::{Cx, Draft, Suspend};
 use crate::model::tool::Request;
-use crate::session::secret::Veil;
+use crate::session::secret::Redactor;
 
 /// What the names of Belay's own file tools begin with.
 pub(crate) const FILE_TOOLS: &str = "belay.files.";
 
 /// One step's repeatable captures, with the arguments that they had before the step.
 #[derive(Debug)]
-pub(crate) struct Watch {
+pub(crate) struct CaptureSet {
     contract: Arc<Contract>,
     /// Each call, with the position of its capture in the contract.
     calls: Vec<(usize, ToolCall)>,
@@ -37,7 +37,7 @@ pub(crate) struct Watch {
     pub(crate) in_full: bool,
 }
 
-impl Watch {
+impl CaptureSet {
     pub(crate) fn new(
         contract: Arc<Contract>,
         call_of: impl FnMut((usize, &Capture)) -> Option<(usize, ToolCall)>,
@@ -64,13 +64,13 @@ impl Watch {
     }
 
     /// Lists what the step works on, each thing once.
-    pub(crate) fn things(&self, veil: &Veil) -> Vec<Digest> {
+    pub(crate) fn things(&self, redactor: &Redactor) -> Vec<Digest> {
         let things: BTreeSet<_> =
-            self.iter().map(|(capture, call)| thing(&self.contract, capture, call, veil)).collect();
+            self.iter().map(|(capture, call)| thing(&self.contract, capture, call, redactor)).collect();
         things.into_iter().collect()
     }
 
-    /// Rebuilds a watch from the form that [`Watch::payload`] gave it.
+    /// Rebuilds a set from the form that [`CaptureSet::payload`] gave it.
     pub(crate) fn read_back(contract: Arc<Contract>, mut stored: Value) -> Self {
         Self::new(contract, |(at, capture)| Some((at, ToolCall::read_back(stored.get_mut(&*capture.name)?)?)))
     }
@@ -103,16 +103,21 @@ impl Watch {
         self.calls.iter().map(|(at, call)| (self.capture(*at), call))
     }
 
-    /// Makes each capture in turn, and returns the snapshots once it has them all. `veil` learns their secrets.
-    pub(crate) fn look(&mut self, cx: &mut Cx<'_>, veil: &mut Veil, limits: &Limits) -> Result<Vec<Snapshot>, Halt> {
+    /// Makes each capture in turn, and returns the snapshots once it has them all. `redactor` learns their secrets.
+    pub(crate) fn take_snapshots(
+        &mut self,
+        cx: &mut Cx<'_>,
+        redactor: &mut Redactor,
+        limits: &Limits,
+    ) -> Result<Vec<Snapshot>, Suspend> {
         if let Some((reply, (at, _))) = cx.reply().zip(self.calls.get(self.taken.len())) {
-            self.taken.push(self.capture(*at).snapshot(reply, veil, limits));
+            self.taken.push(self.capture(*at).snapshot(reply, redactor, limits));
         }
         match self.calls.get(self.taken.len()) {
             Some((_, call)) => {
                 let request =
                     Request { expected: self.recorded.clone(), only_compares: !self.in_full, ..call.request() };
-                Err(Halt::Read(request, self.contract.timeout.unwrap_or(limits.deadline)))
+                Err(Suspend::Read(request, self.contract.timeout.unwrap_or(limits.deadline)))
             }
             None => Ok(mem::take(&mut self.taken)),
         }
@@ -124,7 +129,7 @@ impl Watch {
         &self,
         expected: &Value,
         found: &[Snapshot],
-        veil: &Veil,
+        redactor: &Redactor,
         limits: &Limits,
     ) -> Result<Vec<Difference>, String> {
         let mut differences = Vec::new();
@@ -134,14 +139,14 @@ impl Watch {
                 .ok_or_else(|| format!("the ledger has no `{}` snapshot to compare with", capture.name))?;
             differences.extend(capture.differences(expected, &found.as_ref()?.0, limits));
         }
-        Ok(self.redacted(differences, veil))
+        Ok(self.redacted(differences, redactor))
     }
 
-    pub(crate) fn redacted(&self, differences: Vec<Difference>, veil: &Veil) -> Vec<Difference> {
+    pub(crate) fn redacted(&self, differences: Vec<Difference>, redactor: &Redactor) -> Vec<Difference> {
         if self.contract.redact.is_empty() {
             return differences;
         }
-        let redact = |Difference { path, .. }| Difference { path: veil.text(path), expected: None, found: None };
+        let redact = |Difference { path, .. }| Difference { path: redactor.text(path), expected: None, found: None };
         differences.into_iter().map(redact).collect()
     }
 
@@ -156,8 +161,8 @@ impl Watch {
     /// Says whether the captures would show the call's effect, given their snapshots from before it.
     ///
     /// A call that creates, spends, sends or executes, or whose undo needs its result, may well capture something
-    /// else, such as the customer that it charges.
-    /// So there a capture counts only if the undo reads it, it has a `compare`, or it found nothing yet.
+    /// else, such as the customer that it charges. So there a capture counts only if the undo reads it, it has a
+    /// `compare`, or it found nothing yet.
     pub(crate) fn would_show_effect(&self, before: &Value) -> bool {
         let acts_in_place =
             |effect: &EffectType| matches!(effect, EffectType::Update | EffectType::Delete | EffectType::Read);
@@ -208,9 +213,16 @@ impl Watch {
         leftovers
     }
 
-    pub(crate) fn record(&self, step: u64, moment: Moment, snapshots: &[Snapshot], veil: &Veil, draft: &mut Draft) {
+    pub(crate) fn record(
+        &self,
+        step: u64,
+        moment: Moment,
+        snapshots: &[Snapshot],
+        redactor: &Redactor,
+        draft: &mut Draft,
+    ) {
         for ((capture, _), snapshot) in self.iter().zip(snapshots) {
-            record(step, capture, moment, snapshot.as_ref().map(|(_, payload)| payload), veil, draft);
+            record(step, capture, moment, snapshot.as_ref().map(|(_, payload)| payload), redactor, draft);
         }
     }
 }
@@ -220,12 +232,12 @@ pub(crate) fn record(
     capture: &Capture,
     moment: Moment,
     snapshot: Result<&Payload, &String>,
-    veil: &Veil,
+    redactor: &Redactor,
     draft: &mut Draft,
 ) {
     let Stored { blob, inline } =
-        snapshot.map(|payload| draft.store(&veil.conceal(capture.place(), payload))).unwrap_or_default();
-    let error = snapshot.err().map(|why| Note::new(&veil.text(why.clone())));
+        snapshot.map(|payload| draft.store(&redactor.redact(capture.place(), payload))).unwrap_or_default();
+    let error = snapshot.err().map(|why| Note::new(&redactor.text(why.clone())));
     draft.push(step, StateCaptured { name: capture.name.clone(), blob, error, moment, snapshot: inline });
 }
 
@@ -235,8 +247,8 @@ pub(crate) fn fingerprint(call: &ToolCall) -> Digest {
 }
 
 /// Stands for a capture call in a record's key, where it must not let anyone test guesses at a secret.
-pub(crate) fn thing(contract: &Contract, capture: &Capture, call: &ToolCall, veil: &Veil) -> Digest {
-    if contract.is_secret(capture) { veil.digest(fingerprint(call)) } else { fingerprint(call) }
+pub(crate) fn thing(contract: &Contract, capture: &Capture, call: &ToolCall, redactor: &Redactor) -> Digest {
+    if contract.is_secret(capture) { redactor.digest(fingerprint(call)) } else { fingerprint(call) }
 }
 
 /// Picks one capture's snapshots from two sets that have them by name.

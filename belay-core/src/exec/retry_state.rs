@@ -10,19 +10,19 @@ use crate::base::error::Code;
 use crate::base::time::{Timestamp, millis};
 use crate::contract::Contract;
 use crate::ledger::event::{Attempt, CallRetried};
-use crate::machine::{Cx, Draft, Halt};
+use crate::machine::{Cx, Draft, Suspend};
 use crate::model::call_error::CallError;
 use crate::model::outcome::Problem;
-use crate::policy::Ticket;
+use crate::policy::BucketRequest;
 use crate::session::fact::Fact;
-use crate::session::reliability::{Health, Permit};
+use crate::session::reliability::{CircuitPermit, Health};
 use crate::session::rules::Rules;
 
 #[derive(Debug, Default)]
-pub(crate) struct Effort {
+pub(crate) struct RetryState {
     /// Set by the first attempt, so that the wait for the session's turn does not count.
     deadline: Option<Timestamp>,
-    permit: Option<Permit>,
+    permit: Option<CircuitPermit>,
     retries: u32,
     pause: Option<Duration>,
     /// The failed attempts that the ledger does not have yet.
@@ -36,7 +36,7 @@ pub(crate) enum Role {
     Call,
 }
 
-impl Effort {
+impl RetryState {
     /// Clears an attempt at `tool`, for the call of `contract`. Returns the time that it has.
     pub(crate) fn admit(
         &mut self,
@@ -92,7 +92,7 @@ impl Effort {
         permit.settle(health, |fact| cx.report(fact));
     }
 
-    /// Says whether to try again after [`Effort::pause`]. The caller knows that this is safe. If only
+    /// Says whether to try again after [`RetryState::pause`]. The caller knows that this is safe. If only
     /// time is lacking, `error` is made to say so.
     pub(crate) fn retry(
         &mut self,
@@ -114,21 +114,25 @@ impl Effort {
             reason.code = Some(Code::DeadlineExceeded);
             return false;
         }
-        let budget =
-            Ticket { key: Digest::of_parts(&[tool.as_bytes()]), rate: rules.policy.retry_budget(), shared: false };
+        let budget = BucketRequest {
+            key: Digest::of_parts(&[tool.as_bytes()]),
+            rate: rules.policy.retry_budget(),
+            shared: false,
+        };
         let granted = rules.controls.take(&[budget], cx.now).is_ok();
         cx.report(Fact::Retry(if granted { "granted" } else { "over_budget" }));
         if granted {
-            (self.retries, self.pause) = (self.retries + 1, Some(delay));
+            self.retries += 1;
+            self.pause = Some(delay);
             let (pause_ms, upstream_status) = (millis(delay), error.status());
             self.failed.push(Attempt { code, pause_ms, tool: tool.clone(), upstream_status });
         }
         granted
     }
 
-    /// Halts once with the pause before a retry.
-    pub(crate) fn pause(&mut self) -> Result<(), Halt> {
-        self.pause.take().map_or(Ok(()), |pause| Err(Halt::Sleep(pause)))
+    /// Suspends once with the pause before a retry.
+    pub(crate) fn pause(&mut self) -> Result<(), Suspend> {
+        self.pause.take().map_or(Ok(()), |pause| Err(Suspend::Sleep(pause)))
     }
 
     pub(crate) fn has_tried(&self, tool: &str) -> bool {

@@ -7,13 +7,13 @@ use crate::base::time::Timestamp;
 const SPACING: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub(crate) struct Flood {
+pub(crate) struct ThrottleCounter {
     unrecorded: u64,
     /// When the latest event was written, or is going to be.
     booked: Timestamp,
 }
 
-impl Flood {
+impl ThrottleCounter {
     /// Counts a refusal. Returns how long until its machine must write the event, unless another will.
     pub(crate) fn count(&mut self, now: Timestamp) -> Option<Duration> {
         self.unrecorded += 1;

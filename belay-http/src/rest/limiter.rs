@@ -9,7 +9,7 @@ const OF_ALL_MAX: usize = 1_024;
 const OF_ONE_MAX: usize = 256;
 
 #[derive(Clone, Default)]
-pub(super) struct Room(Arc<Mutex<Counts>>);
+pub(super) struct ConcurrencyLimiter(Arc<Mutex<Counts>>);
 
 #[derive(Default)]
 struct Counts {
@@ -17,11 +17,11 @@ struct Counts {
     by_caller: HashMap<String, usize>,
 }
 
-/// One request's place, until it is dropped.
-pub(super) struct Place(Room, String);
+/// Counts one request as in flight, until it is dropped.
+pub(super) struct Permit(ConcurrencyLimiter, String);
 
-impl Room {
-    pub(super) fn enter(&self, caller: &str) -> Result<Place, Error> {
+impl ConcurrencyLimiter {
+    pub(super) fn enter(&self, caller: &str) -> Result<Permit, Error> {
         let mut counts = self.counts();
         if counts.all >= OF_ALL_MAX || counts.by_caller.get(caller).is_some_and(|count| *count >= OF_ONE_MAX) {
             let message = "too many requests are in flight, so this one did not run; try again shortly";
@@ -29,7 +29,7 @@ impl Room {
         }
         counts.all += 1;
         *counts.by_caller.entry(caller.into()).or_default() += 1;
-        Ok(Place(self.clone(), caller.into()))
+        Ok(Permit(self.clone(), caller.into()))
     }
 
     fn counts(&self) -> MutexGuard<'_, Counts> {
@@ -37,7 +37,7 @@ impl Room {
     }
 }
 
-impl Drop for Place {
+impl Drop for Permit {
     fn drop(&mut self) {
         let Counts { all, by_caller } = &mut *self.0.counts();
         *all -= 1;
@@ -54,12 +54,12 @@ mod tests {
 
     #[test]
     fn one_caller_gets_a_quarter_of_the_room_and_gives_it_back() {
-        let room = Room::default();
-        let fill = |caller: &str| std::iter::from_fn(|| room.enter(caller).ok()).collect::<Vec<_>>();
+        let limiter = ConcurrencyLimiter::default();
+        let fill = |caller: &str| std::iter::from_fn(|| limiter.enter(caller).ok()).collect::<Vec<_>>();
         let places = ["a", "b", "c", "d", "e"].map(fill);
         assert_eq!(places.each_ref().map(Vec::len), [256, 256, 256, 256, 0]);
         drop(places);
         assert_eq!(fill("e").len(), 256);
-        assert!(room.counts().by_caller.is_empty());
+        assert!(limiter.counts().by_caller.is_empty());
     }
 }

@@ -9,8 +9,7 @@ use crate::contract::Contract;
 use crate::ledger::Access;
 use crate::ledger::event::RequestReceived;
 use crate::machine::{Cx, Draft};
-use crate::model::call::Origin;
-use crate::model::call::{Call, Operation};
+use crate::model::call::{Call, Operation, ReplayOrigin};
 use crate::model::outcome::Problem;
 use crate::ops::inspect;
 use crate::policy::{Kind, Target};
@@ -20,9 +19,9 @@ pub(super) type Resolved = Result<(Arc<Contract>, Kind), Problem>;
 
 /// What the ledger is to say of a request. A call that uses none of it has none.
 #[derive(Debug, Default)]
-pub(super) struct Receipt(Option<Box<RequestReceived>>);
+pub(super) struct RequestInfo(Option<Box<RequestReceived>>);
 
-impl Receipt {
+impl RequestInfo {
     /// Asks the access rules. Where they refuse, nothing else about the tool or the call may be looked at.
     pub(super) fn new(owner: &Owner, call: &Call, name: &str, resolved: &Resolved) -> Self {
         let (agent, access) = (&owner.agent, owner.rules.access(&owner.agent, name, resolved));
@@ -39,7 +38,7 @@ impl Receipt {
             operation: known.map(|(_, kind)| (*kind).into()),
             plan_id: call.plan.as_ref().map(PlanId::hashed),
             repeats: None,
-            replay_of: call.origin.as_deref().map(Origin::request),
+            replay_of: call.origin.as_deref().map(ReplayOrigin::request),
             request_id: call.request_id.clone(),
             roles: agent.roles().to_vec(),
             scopes: agent.scopes().to_vec(),
@@ -59,8 +58,14 @@ impl Receipt {
         Some((received.tool.clone(), Problem::new(Code::AuthorizationFailed, message)))
     }
 
-    /// Puts the receipt at the start of the request's commit. `repeats` is the step in doubt that it takes up.
-    pub(super) fn stamp(&self, cx: &mut Cx<'_>, step: Option<u64>, repeats: Option<u64>, draft: &mut Draft) {
+    /// Puts `request_received` at the start of the request's commit. `repeats` is the indeterminate step that it retries.
+    pub(super) fn add_request_event(
+        &self,
+        cx: &mut Cx<'_>,
+        step: Option<u64>,
+        repeats: Option<u64>,
+        draft: &mut Draft,
+    ) {
         let Some(received) = self.0.as_deref() else { return };
         draft.records.extend(received.request_id.as_ref().map(|id| inspect::index_request(cx, id)));
         draft.push_first(step, RequestReceived { repeats, ..received.clone() });
@@ -82,7 +87,9 @@ impl Rules {
 impl Owner {
     /// A step is undone and settled by the contract that its session pinned, so it must run under that one.
     pub(super) fn check_pinned(&self, tool: &str, today: &Contract) -> Result<(), Problem> {
-        if self.today.is_none() || self.rules.contracts.get(tool).and_then(|pinned| pinned.digest) == today.digest {
+        if self.current_rules.is_none()
+            || self.rules.contracts.get(tool).and_then(|pinned| pinned.digest) == today.digest
+        {
             return Ok(());
         }
         let message =

@@ -5,29 +5,29 @@ use std::collections::BTreeMap;
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StructureStyle};
 
-pub(super) enum Slip {
+pub(super) enum YamlLint {
     TooManyNodes,
     /// The cause and the remedy.
     Misread(String),
 }
 
 /// A list or a mapping that has begun.
-struct Open {
+struct OpenCollection {
     is_in_braces: bool,
     anchor: Option<usize>,
     nodes_before: usize,
 }
 
-/// Returns the first slip and its line. What does not parse is left for the real reading to explain.
-pub(super) fn find(text: &str, nodes_max: usize) -> Option<(usize, Slip)> {
-    let (mut open, mut nodes, mut anchored) = (Vec::<Open>::new(), 0_usize, BTreeMap::new());
+/// Returns the first lint and its line. What does not parse is left for the real reading to explain.
+pub(super) fn find(text: &str, nodes_max: usize) -> Option<(usize, YamlLint)> {
+    let (mut open, mut nodes, mut anchored) = (Vec::<OpenCollection>::new(), 0_usize, BTreeMap::new());
     let mut previous = None;
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         let (key, anchor, line) = (previous.take(), event.anchor_id(), span.start.line());
         match event {
             Event::MappingStart { .. } | Event::SequenceStart { .. } => {
                 let is_in_braces = matches!(event, Event::MappingStart { style: StructureStyle::Flow, .. });
-                open.push(Open { is_in_braces, anchor, nodes_before: nodes });
+                open.push(OpenCollection { is_in_braces, anchor, nodes_before: nodes });
                 nodes += 1;
             }
             Event::MappingEnd { .. } | Event::SequenceEnd { .. } => {
@@ -47,14 +47,14 @@ pub(super) fn find(text: &str, nodes_max: usize) -> Option<(usize, Slip)> {
                     _ => None,
                 };
                 if let Some(cause) = cause {
-                    return Some((line, Slip::Misread(cause)));
+                    return Some((line, YamlLint::Misread(cause)));
                 }
                 previous = Some(value);
             }
             _ => {}
         }
         if nodes > nodes_max {
-            return Some((line, Slip::TooManyNodes));
+            return Some((line, YamlLint::TooManyNodes));
         }
     }
     None

@@ -3,19 +3,19 @@
 use serde_json::Value;
 
 use super::gate::Stop;
-use super::subject::Subject;
+use super::prepared::PreparedCall;
 use crate::base::digest::Digest;
 use crate::base::error::Code;
 use crate::base::json::{self, Sorted};
 use crate::base::time::Timestamp;
 use crate::lang::expr::{Root, Segment};
 use crate::ledger::{Note, Payload, StepRef};
-use crate::machine::{Cx, Draft, Halt, Slot};
+use crate::machine::{Cx, Draft, Slot, Suspend};
 use crate::model::outcome::Problem;
 use crate::model::store::Change;
 use crate::ops::halting;
+use crate::records::attempts::{self, AttemptStatus, EarlierAttempt};
 use crate::records::claim::{self, Claim, Progress, Recorded};
-use crate::records::doubt::{self, Doubt, Standing};
 use crate::session::rules::Rules;
 
 /// What earlier tries of a call mean for it.
@@ -32,7 +32,7 @@ pub(super) enum Repeat {
     /// The call may have taken effect, as this step.
     Doubted(StepRef),
     /// It has, as this step, and the agent has not heard so.
-    Untold(StepRef),
+    AppliedUnacked(StepRef),
 }
 
 impl Repeat {
@@ -44,7 +44,7 @@ impl Repeat {
                     "this call of `{tool}` may have taken effect already, as step {step} of session {session}; do not repeat it, and ask a person to check"
                 ),
             ),
-            Self::Untold(StepRef { session, step }) => (
+            Self::AppliedUnacked(StepRef { session, step }) => (
                 Code::AlreadyApplied,
                 format!(
                     "this call did not run: a call of `{tool}` that differs at most in its idempotency key took effect as step {step} of session {session}, although its caller never heard the answer; repeat this one only if it is meant as a new call"
@@ -64,14 +64,14 @@ impl Repeat {
 
 /// The records that a decision rests on. Its commit fails if they have changed.
 #[derive(Debug)]
-pub(super) struct Guard {
+pub(super) struct DedupChecks {
     /// Stands for the call without the arguments that its key is made from, because a model that
     /// retries makes up a new key.
     pub(super) keyless_call: Digest,
     pub(super) key: Option<Key>,
     /// A person has rejected the call, in this session or another.
     pub(super) rejection: Option<Problem>,
-    doubt: Slot<Vec<Doubt>>,
+    doubt: Slot<Vec<EarlierAttempt>>,
     /// Only the answer to a repeat gets past a halt.
     unhalted: Option<Change>,
 }
@@ -89,15 +89,15 @@ pub(super) struct Key {
 impl Key {
     /// A key belongs to the agent together with the person that it works for, so that no tenant is answered with
     /// another's result. A claim of format 1 is filed under the agent alone, and its session says whose it is.
-    fn find(cx: &Cx<'_>, subject: &Subject, text: &[u8]) -> Result<Self, Stop> {
+    fn find(cx: &Cx<'_>, prepared: &PreparedCall, text: &[u8]) -> Result<Self, Stop> {
         let identity = &cx.state.identity;
-        let parts = [identity.initiated_by.as_bytes(), subject.contract.tool.as_bytes(), text];
-        let unscoped = subject.veil.digest(Digest::of_parts(&parts));
+        let parts = [identity.initiated_by.as_bytes(), prepared.contract.tool.as_bytes(), text];
+        let unscoped = prepared.redactor.digest(Digest::of_parts(&parts));
         let name = claim::claim_key(unscoped);
         let slot: Slot<Claim> =
             if identity.on_behalf_of.is_some() { cx.unlikely_record(name) } else { cx.record(name) }?;
         let is_ours =
-            |claim: &Claim| Ok::<_, Halt>(cx.identity_of(&claim.by.session)?.on_behalf_of == identity.on_behalf_of);
+            |claim: &Claim| Ok::<_, Suspend>(cx.identity_of(&claim.by.session)?.on_behalf_of == identity.on_behalf_of);
         let held = slot.value.as_ref().filter(|claim| !claim.is_free()).map(is_ours).transpose()?;
         match (&identity.on_behalf_of, held) {
             (_, Some(true)) | (None, None) => Ok(Self::new(unscoped, slot, None)),
@@ -148,52 +148,54 @@ impl Key {
 }
 
 /// Says what the earlier tries of a call under any key mean for it. The one that holds it back most decides.
-fn strictest(doubts: &[&Doubt], now: Timestamp, rules: &Rules) -> Repeat {
-    let ranked = doubts.iter().filter_map(|Doubt { by, standing, .. }| match standing {
-        Standing::Rejected { .. } => None,
-        Standing::Errored { error, .. } => Some((0, Repeat::Errored(by.clone(), error.clone()))),
-        Standing::Untold { .. } => Some((1, Repeat::Untold(by.clone()))),
-        Standing::InFlight { deadline, process } if now < *deadline && *process == rules.process => {
+fn strictest(doubts: &[&EarlierAttempt], now: Timestamp, rules: &Rules) -> Repeat {
+    let ranked = doubts.iter().filter_map(|EarlierAttempt { by, standing, .. }| match standing {
+        AttemptStatus::Rejected { .. } => None,
+        AttemptStatus::Errored { error, .. } => Some((0, Repeat::Errored(by.clone(), error.clone()))),
+        AttemptStatus::AppliedUnacked { .. } => Some((1, Repeat::AppliedUnacked(by.clone()))),
+        AttemptStatus::InFlight { deadline, process } if now < *deadline && *process == rules.process => {
             Some((2, Repeat::InFlightHere))
         }
-        Standing::InFlight { deadline, .. } if now < *deadline => Some((3, Repeat::InFlightElsewhere(by.clone()))),
-        Standing::InFlight { .. } | Standing::Indeterminate => Some((4, Repeat::Doubted(by.clone()))),
+        AttemptStatus::InFlight { deadline, .. } if now < *deadline => Some((3, Repeat::InFlightElsewhere(by.clone()))),
+        AttemptStatus::InFlight { .. } | AttemptStatus::Indeterminate => Some((4, Repeat::Doubted(by.clone()))),
     });
     ranked.max_by_key(|(rank, _)| *rank).map_or(Repeat::No, |(_, repeat)| repeat)
 }
 
-impl Guard {
+impl DedupChecks {
     pub(super) fn check(
         cx: &mut Cx<'_>,
-        subject: &Subject,
+        prepared: &PreparedCall,
         call: Digest,
         given: Option<&str>,
         rules: &Rules,
     ) -> Result<(Repeat, Self), Stop> {
         let unhalted = halting::check(cx)?;
-        let (principal, tool) = (&cx.state.identity.initiated_by, &subject.contract.tool);
-        let mut key = key(cx, subject, given, rules).map(|text| Key::find(cx, subject, &text)).transpose()?;
+        let (principal, tool) = (&cx.state.identity.initiated_by, &prepared.contract.tool);
+        let mut key = key(cx, prepared, given, rules).map(|text| Key::find(cx, prepared, &text)).transpose()?;
         let by_key = key.as_mut().map_or(Ok(Repeat::No), |key| key.repeat(cx, call, tool, rules))?;
         // A retry after an upgrade names another version.
-        let whole = || if subject.contract.version.is_some() { subject.digest(principal, tool) } else { call };
+        let whole = || if prepared.contract.version.is_some() { prepared.digest(principal, tool) } else { call };
         let digest = |mut args: Value| {
             let payload = Payload::of(&mut args, rules.limits.args()).ok()?;
-            Some(subject.veil.digest(payload.call_digest(principal, tool)))
+            Some(prepared.redactor.digest(payload.call_digest(principal, tool)))
         };
-        let keyless_args = keyless(subject);
-        let respelled = json::with_plain_integers(keyless_args.as_ref().unwrap_or(&subject.args)).and_then(digest);
+        let keyless_args = keyless(prepared);
+        let respelled = json::with_plain_integers(keyless_args.as_ref().unwrap_or(&prepared.args)).and_then(digest);
         let as_spelled = keyless_args.and_then(digest).unwrap_or_else(whole);
         // A retry may write `5.0` for `5`. A record of format 1 is filed under the call as it was spelled.
         let keyless_call = match respelled {
-            Some(respelled) if cx.record::<Vec<Doubt>>(doubt::key(as_spelled))?.value.is_none() => respelled,
+            Some(respelled) if cx.record::<Vec<EarlierAttempt>>(attempts::key(as_spelled))?.value.is_none() => {
+                respelled
+            }
             _ => as_spelled,
         };
-        let name = doubt::key(keyless_call);
-        let doubt: Slot<Vec<Doubt>> =
+        let name = attempts::key(keyless_call);
+        let doubt: Slot<Vec<EarlierAttempt>> =
             if matches!(by_key, Repeat::No) { cx.unlikely_record(name) } else { cx.record(name) }?;
-        let doubts = doubt::concerning(cx, &doubt);
+        let doubts = attempts::concerning(cx, &doubt);
         let has_errored = |step: &StepRef| {
-            doubts.iter().any(|doubt| doubt.by == *step && matches!(doubt.standing, Standing::Errored { .. }))
+            doubts.iter().any(|doubt| doubt.by == *step && matches!(doubt.standing, AttemptStatus::Errored { .. }))
         };
         let repeat = match by_key {
             Repeat::No => strictest(&doubts, cx.now, rules),
@@ -202,21 +204,22 @@ impl Guard {
         };
         let unhalted = match (unhalted, &repeat) {
             (Ok(unhalted), _) => Some(unhalted),
-            (Err(_), Repeat::Done(..) | Repeat::InFlightHere | Repeat::Untold(_)) => None,
+            (Err(_), Repeat::Done(..) | Repeat::InFlightHere | Repeat::AppliedUnacked(_)) => None,
             (Err(halted), _) => return Err(repeat.refusal(tool).unwrap_or(halted).into()),
         };
-        let rejection = doubt::rejection(&doubts);
+        let rejection = attempts::rejection(&doubts);
         Ok((repeat, Self { keyless_call, key, rejection, doubt, unhalted }))
     }
 
     /// Makes a draft note that the agent has now heard the outcome of an earlier step. Returns whether that is news.
-    pub(super) fn tell(mut self, cx: &mut Cx<'_>, of: &StepRef, draft: &mut Draft) -> bool {
+    pub(super) fn acknowledge(mut self, cx: &mut Cx<'_>, of: &StepRef, draft: &mut Draft) -> bool {
         draft.records.extend(self.unhalted);
         let mut doubts = self.doubt.value.take().unwrap_or_default();
-        let is_untold = |doubt: &Doubt| doubt.by == *of && matches!(doubt.standing, Standing::Untold { .. });
-        let Some(at) = doubts.iter().position(is_untold) else { return false };
+        let is_unacked =
+            |doubt: &EarlierAttempt| doubt.by == *of && matches!(doubt.standing, AttemptStatus::AppliedUnacked { .. });
+        let Some(at) = doubts.iter().position(is_unacked) else { return false };
         doubts.remove(at);
-        draft.records.push(doubt::write(cx, self.doubt, doubts));
+        draft.records.push(attempts::write(cx, self.doubt, doubts));
         true
     }
 
@@ -241,7 +244,7 @@ impl Guard {
         draft: &mut Draft,
     ) {
         let process = rules.process;
-        draft.records.push(doubt::list(cx, self.doubt, step, Standing::InFlight { deadline, process }));
+        draft.records.push(attempts::list(cx, self.doubt, step, AttemptStatus::InFlight { deadline, process }));
         draft.records.extend(self.unhalted);
         if let Some(Key { generation, claim, unscoped, .. }) = self.key {
             let progress = Progress::InFlight { deadline, process };
@@ -253,9 +256,9 @@ impl Guard {
 }
 
 /// A key that comes to nothing is no key: it is never the text `null`.
-fn key(cx: &Cx<'_>, subject: &Subject, given: Option<&str>, rules: &Rules) -> Option<Vec<u8>> {
-    let declared = subject.contract.idempotency_key.as_ref().and_then(|expr| {
-        match &*expr.eval(&subject.scope(cx, cx.state.next_step(), &rules.limits)).ok()? {
+fn key(cx: &Cx<'_>, prepared: &PreparedCall, given: Option<&str>, rules: &Rules) -> Option<Vec<u8>> {
+    let declared = prepared.contract.idempotency_key.as_ref().and_then(|expr| {
+        match &*expr.eval(&prepared.scope(cx, cx.state.next_step(), &rules.limits)).ok()? {
             Value::Null => None,
             Value::String(text) => Some(text.as_bytes().to_vec()),
             other => Some(json::to_vec(&Sorted::new(other, json::DEPTH_MAX))),
@@ -265,9 +268,9 @@ fn key(cx: &Cx<'_>, subject: &Subject, given: Option<&str>, rules: &Rules) -> Op
 }
 
 /// Returns the arguments without those that the contract's key is made from, if it has a key.
-fn keyless(subject: &Subject) -> Option<Value> {
-    let paths = subject.contract.idempotency_key.as_ref()?.paths();
-    let mut args = (*subject.args).clone();
+fn keyless(prepared: &PreparedCall) -> Option<Value> {
+    let paths = prepared.contract.idempotency_key.as_ref()?.paths();
+    let mut args = (*prepared.args).clone();
     paths.iter().filter(|path| path.root == Root::Args).for_each(|path| remove(&mut args, &path.segments));
     Some(args)
 }

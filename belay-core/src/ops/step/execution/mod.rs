@@ -1,7 +1,7 @@
 //! A mutation from its durable intent to its outcome.
 //!
 //! From here on nothing is an error. The step ends as committed, failed or indeterminate, and is
-//! failed only when it is known to have changed nothing. An indeterminate step takes flight again
+//! failed only when it is known to have changed nothing. An indeterminate step's execution is rebuilt
 //! to be [settled](settle).
 
 mod ending;
@@ -11,15 +11,15 @@ mod settle;
 use std::mem;
 
 use self::ending::Ending;
-use super::subject::Subject;
-use super::unheard::News;
+use super::prepared::PreparedCall;
+use super::unheard::Acknowledgement;
 use crate::base::error::{Code, Error};
 use crate::base::time::Timestamp;
-use crate::exec::effort::{Effort, Role};
+use crate::exec::capture_set::CaptureSet;
+use crate::exec::retry_state::{RetryState, Role};
 use crate::exec::snapshot::Snapshot;
-use crate::exec::watch::Watch;
 use crate::ledger::event::StepResolved;
-use crate::machine::{Cx, Durable, Halt, Input, Job, Stake};
+use crate::machine::{CancelSafety, Cx, Durable, Input, Job, Suspend};
 use crate::model::call_error::{CallError, Reason};
 use crate::model::outcome::{Done, Outcome, Problem};
 use crate::model::tool::{Attachment, Reply, Request};
@@ -28,15 +28,15 @@ use crate::records::claim;
 use crate::session::rules::Rules;
 use crate::session::state::OpenStep;
 
-pub(super) struct Flight {
+pub(super) struct Execution {
     step: u64,
-    subject: Box<Subject>,
+    prepared: Box<PreparedCall>,
     narrowed: bool,
-    watch: Watch,
+    capture_set: CaptureSet,
     attachment: Option<Attachment>,
     purpose: Purpose,
     stage: Stage,
-    /// How many resends the step had had when this flight last acted. It knows nothing of later ones.
+    /// How many resends the step had had when this execution last acted. It knows nothing of later ones.
     resends: u32,
     /// The call that is out, or was, is a resend.
     resent: bool,
@@ -44,21 +44,21 @@ pub(super) struct Flight {
     resolved: Option<StepResolved>,
     /// When the reconcile read was sent that found the call not applied.
     absent_at: Option<Timestamp>,
-    /// The ledger has this flight's ending, and not someone else's.
+    /// The ledger has this execution's ending, and not someone else's.
     recorded: bool,
-    /// Why this flight's last sending has no known outcome.
+    /// Why this execution's last sending has no known outcome.
     lost: Reason,
-    /// What is left of the agent's call. A flight that is recalled has none, and so no retries.
-    effort: Effort,
+    /// What is left of the agent's call. One that is rebuilt from the ledger has none, and so no retries.
+    retry_state: RetryState,
     /// The call that was just lost is to be resent for the agent who is waiting.
     again: bool,
     /// What the tool answered, if that was an error which may have followed its effect.
     tool_error: Option<CallError>,
     /// What the outcome that is being recorded takes the caller to hear.
-    news: Option<News>,
+    ack: Option<Acknowledgement>,
 }
 
-/// Who has set a flight going.
+/// Who has started an execution.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Purpose {
     /// The agent, with a new call.
@@ -87,16 +87,16 @@ enum Stage {
     Settling(settle::Stage),
     /// The step failed in a saga.
     Rewinding(Problem, Box<Rewinding>),
-    Landed,
+    Finished,
 }
 
-impl Flight {
-    pub(super) fn new(step: u64, subject: Box<Subject>, narrowed: bool, watch: Watch) -> Self {
+impl Execution {
+    pub(super) fn new(step: u64, prepared: Box<PreparedCall>, narrowed: bool, capture_set: CaptureSet) -> Self {
         Self {
             step,
-            subject,
+            prepared,
             narrowed,
-            watch,
+            capture_set,
             attachment: None,
             purpose: Purpose::Call,
             stage: Stage::Calling,
@@ -106,23 +106,24 @@ impl Flight {
             absent_at: None,
             recorded: false,
             lost: Reason::default(),
-            effort: Effort::default(),
+            retry_state: RetryState::default(),
             again: false,
             tool_error: None,
-            news: None,
+            ack: None,
         }
     }
 
     /// Sends the call whose intent has just landed.
-    pub(super) fn depart(
+    pub(super) fn start(
         &mut self,
         cx: &mut Cx<'_>,
         durable: Durable,
-        effort: Effort,
+        retry_state: RetryState,
         attachment: Option<Attachment>,
         rules: &Rules,
-    ) -> Result<Outcome, Halt> {
-        (self.effort, self.attachment) = (effort, attachment);
+    ) -> Result<Outcome, Suspend> {
+        self.retry_state = retry_state;
+        self.attachment = attachment;
         self.stage = self.dispatch(cx, durable, rules)?;
         self.run(cx, rules)
     }
@@ -134,53 +135,54 @@ impl Flight {
         ours.filter(|open| cx.now < open.deadline && !cx.answered())
     }
 
-    /// Halts with the call, or returns how to record that it was not made.
-    fn dispatch(&mut self, cx: &Cx<'_>, durable: Durable, rules: &Rules) -> Result<Stage, Halt> {
+    /// Suspends with the call, or returns how to record that it was not made.
+    fn dispatch(&mut self, cx: &Cx<'_>, durable: Durable, rules: &Rules) -> Result<Stage, Suspend> {
         let Some(open) = self.sendable(cx) else {
             let unsent = CallError::not_sent("the store confirmed its intent too late");
             return Ok(Stage::Recording(self.failure(unsent), Vec::new()));
         };
         // A tool may tolerate a repeat only by its key, so a call that may be sent again always has one.
-        let has_key = open.key.is_some() || self.subject.contract.idempotent;
+        let has_key = open.key.is_some() || self.prepared.contract.idempotent;
         let request = Request {
             idempotency_key: has_key.then(|| claim::forwarded_key(cx.session, open).into()),
             undoable: open.undoable,
-            ..self.subject.request(self.attachment.clone())
+            ..self.prepared.request(self.attachment.clone())
         };
         self.stage = Stage::Calling;
-        Err(Halt::Dispatch(durable, request, cx.now.until(open.deadline).min(self.subject.timeout(&rules.limits))))
+        Err(Suspend::Dispatch(durable, request, cx.now.until(open.deadline).min(self.prepared.timeout(&rules.limits))))
     }
 
-    pub(super) fn run(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Result<Outcome, Halt> {
+    pub(super) fn run(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Result<Outcome, Suspend> {
         loop {
             self.stage = match &mut self.stage {
                 Stage::Overdue { waiting: waiting @ false } => {
                     *waiting = true;
-                    return Err(Halt::Await(rules.limits.late_answer));
+                    return Err(Suspend::Await(rules.limits.late_answer));
                 }
                 Stage::Calling | Stage::Overdue { .. } => self.receive(cx, rules),
                 Stage::Pausing(..) => self.send_again(cx, rules)?,
                 Stage::Looking(reply) => {
-                    let after = self.watch.look(cx, &mut self.subject.veil, &rules.limits)?;
+                    let after = self.capture_set.take_snapshots(cx, &mut self.prepared.redactor, &rules.limits)?;
                     let reply = mem::replace(reply, Ok(Reply::default()));
                     Stage::Following(self.conclude(cx, reply, &after, rules), after)
                 }
                 Stage::Following(ending, _) => {
                     if let Ending::Committed { kept, .. } = ending {
-                        kept.made_snapshots = kept.made.look(cx, &mut self.subject.veil, &rules.limits)?;
+                        kept.made_snapshots =
+                            kept.made.take_snapshots(cx, &mut self.prepared.redactor, &rules.limits)?;
                     }
-                    match mem::replace(&mut self.stage, Stage::Landed) {
+                    match mem::replace(&mut self.stage, Stage::Finished) {
                         Stage::Following(ending, after) => Stage::Recording(ending, after),
                         other => other,
                     }
                 }
                 Stage::Recording(..) => {
-                    self.recorded = cx.landed().is_some();
+                    self.recorded = cx.take_commit_proof().is_some();
                     if !self.recorded {
-                        self.news = None;
-                        if let Some((draft, news)) = self.draft_outcome(cx, rules)? {
-                            self.news = news;
-                            return Err(Halt::Commit(draft));
+                        self.ack = None;
+                        if let Some((draft, ack)) = self.draft_outcome(cx, rules)? {
+                            self.ack = ack;
+                            return Err(Suspend::Commit(draft));
                         }
                     }
                     match self.finish(cx, rules) {
@@ -191,7 +193,7 @@ impl Flight {
                 &mut Stage::Settling(stage) => match self.settle(cx, stage, rules)? {
                     Some(next) => next,
                     None => {
-                        self.stage = Stage::Landed;
+                        self.stage = Stage::Finished;
                         return Ok(self.unknown(&self.doubt(cx)));
                     }
                 },
@@ -199,23 +201,25 @@ impl Flight {
                     let report = rewinding.run(cx)?;
                     let message = format!("{}; the session was then rewound: {}", problem.message, report.summary());
                     let problem = Problem { message, rewind: Some(Box::new(report)), ..problem.clone() };
-                    self.stage = Stage::Landed;
+                    self.stage = Stage::Finished;
                     return Ok(Outcome::Failed(problem));
                 }
-                Stage::Landed => return Err(Error::new(Code::InvalidRequest, "the step has ended").into()),
+                Stage::Finished => return Err(Error::new(Code::InvalidRequest, "the step has ended").into()),
             };
         }
     }
 
-    pub(super) fn stake(&self) -> Stake {
+    pub(super) fn cancel_safety(&self) -> CancelSafety {
         match &self.stage {
-            Stage::Landed => Stake::Nothing,
-            Stage::Settling(settle::Stage::Journaling) => Stake::Intent,
-            Stage::Rewinding(_, rewinding) if rewinding.stake() == Stake::Outcome => Stake::Outcome,
-            Stage::Rewinding(..) | Stage::Settling(_) => Stake::Work,
+            Stage::Finished => CancelSafety::Nothing,
+            Stage::Settling(settle::Stage::Journaling) => CancelSafety::Intent,
+            Stage::Rewinding(_, rewinding) if rewinding.cancel_safety() == CancelSafety::Outcome => {
+                CancelSafety::Outcome
+            }
+            Stage::Rewinding(..) | Stage::Settling(_) => CancelSafety::Work,
             // The step is on record as indeterminate, which stays true if this is never written.
-            _ if self.resolved.is_some() => Stake::Work,
-            _ => Stake::Outcome,
+            _ if self.resolved.is_some() => CancelSafety::Work,
+            _ => CancelSafety::Outcome,
         }
     }
 
@@ -223,8 +227,8 @@ impl Flight {
         self.purpose == Purpose::Inquire
     }
 
-    pub(super) fn take_news(&mut self) -> Option<News> {
-        self.news.take()
+    pub(super) fn take_ack(&mut self) -> Option<Acknowledgement> {
+        self.ack.take()
     }
 
     pub(super) fn is_recorded(&self) -> bool {
@@ -259,7 +263,7 @@ impl Flight {
     fn unknown(&self, reason: &str) -> Outcome {
         let message = format!(
             "`{}` may or may not have taken effect ({reason}); do not repeat it, and ask a person to check",
-            self.subject.contract.tool
+            self.prepared.contract.tool
         );
         Outcome::Unknown(Problem::new(Code::StepIndeterminate, message).behind(&self.lost).at(self.step))
     }
@@ -268,19 +272,19 @@ impl Flight {
         let reply = if let Some(Input::Reply(reply)) = cx.input() { Some(reply) } else { None };
         let failure =
             reply.as_ref().map_or(Some(Code::UpstreamTimeout), |reply| reply.as_ref().err().map(CallError::code));
-        self.effort.observe(cx, Role::Call, failure);
-        let contract = &self.subject.contract;
+        self.retry_state.observe(cx, Role::Call, failure);
+        let contract = &self.prepared.contract;
         let classify = |error: CallError| error.rejected_if(|error| contract.is_rejected_by(error, &rules.limits));
         let ending = match reply.map(|reply| reply.map_err(classify)) {
             Some(reply @ (Ok(_) | Err(CallError::Rejected(_)))) => return Stage::Looking(reply),
             Some(Err(error)) if error.is_tool_error() => return Stage::Looking(Err(error)),
             Some(Err(error @ CallError::NotSent(_))) => return self.unsent(cx, error, rules),
             Some(Err(error)) => Ending::Indeterminate {
-                reason: error.retold(self.subject.veil.text(error.to_string())),
+                reason: error.retold(self.prepared.redactor.text(error.to_string())),
                 overdue: false,
             },
             None => {
-                let reason = CallError::silent(self.subject.timeout(&rules.limits)).reason().clone();
+                let reason = CallError::silent(self.prepared.timeout(&rules.limits)).reason().clone();
                 Ending::Indeterminate { reason, overdue: matches!(self.stage, Stage::Calling) }
             }
         };
@@ -289,11 +293,11 @@ impl Flight {
 
     /// Moves on from a recorded ending. Returns the outcome, unless there is more to do first.
     fn finish(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Option<Outcome> {
-        let Stage::Recording(ending, _) = mem::replace(&mut self.stage, Stage::Landed) else { return None };
+        let Stage::Recording(ending, _) = mem::replace(&mut self.stage, Stage::Finished) else { return None };
         if let Ending::Indeterminate { reason, .. } = &ending {
             self.lost = reason.clone();
         }
-        self.effort.close();
+        self.retry_state.close();
         let awaited = self.purpose == Purpose::Call && !cx.answered();
         match ending {
             Ending::Committed { reply: Reply { result, verbatim }, kept } => Some(Outcome::Done(Done {
@@ -302,7 +306,7 @@ impl Flight {
                 verbatim,
                 replayed: self.purpose != Purpose::Call && !self.resent,
                 recovered: self.resolved.is_some(),
-                narrowed: self.narrowed.then(|| (*self.subject.args).clone()),
+                narrowed: self.narrowed.then(|| (*self.prepared.args).clone()),
                 not_undoable: kept.undo.err(),
             })),
             // Another sending of the call, or someone's word, says more than this failure does.
@@ -315,7 +319,7 @@ impl Flight {
                 None
             }
             Ending::Failed(problem) => Some(Outcome::Failed(problem.at(self.step))),
-            // A call that is still running is waited for, since to end the flight would cut it off.
+            // A call that is still running is waited for, since to end the execution would cut it off.
             Ending::Indeterminate { reason, overdue: true } => {
                 self.stage = Stage::Overdue { waiting: false };
                 Some(self.unknown(&reason))
@@ -323,7 +327,7 @@ impl Flight {
             Ending::Indeterminate { reason, .. } => {
                 // The tool would most likely answer with the same error, so that is for the agent to ask for.
                 self.again = awaited && self.tool_error.is_none() && self.wants_resend(cx, &reason, rules);
-                if self.again || (awaited && !self.resent && self.subject.contract.can_settle()) {
+                if self.again || (awaited && !self.resent && self.prepared.contract.can_settle()) {
                     self.stage = Stage::Settling(settle::Stage::Asking);
                     return None;
                 }

@@ -11,19 +11,19 @@ use crate::base::digest::Digest;
 use crate::base::error::Code;
 use crate::base::time::Timestamp;
 use crate::ledger::{Note, StepRef};
-use crate::machine::{Cx, Halt, Slot};
+use crate::machine::{Cx, Slot, Suspend};
 use crate::model::outcome::Problem;
 use crate::model::store::{Change, Write};
 use crate::session::state::OpenStep;
 
 /// How long a blind retry is expected: a day, and an hour for clocks that disagree.
-const UNTOLD_KEPT: Duration = Duration::from_secs(25 * 3_600);
+const UNACKED_KEPT: Duration = Duration::from_secs(25 * 3_600);
 
 /// A step is listed from its intent on, because a process that dies cannot say so afterwards.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub(crate) struct Doubt {
+pub(crate) struct EarlierAttempt {
     pub(crate) by: StepRef,
-    pub(crate) standing: Standing,
+    pub(crate) standing: AttemptStatus,
     /// Whom the agent worked for; empty for nobody. An entry of format 1 does not say, and holds for everyone.
     #[serde(default)]
     person: Option<String>,
@@ -31,7 +31,7 @@ pub(crate) struct Doubt {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Standing {
+pub(crate) enum AttemptStatus {
     /// After its deadline this is as good as indeterminate.
     InFlight {
         deadline: Timestamp,
@@ -46,7 +46,8 @@ pub(crate) enum Standing {
         repeated_by: Option<StepRef>,
     },
     /// It took effect, and its caller had stopped waiting. The next try is told so.
-    Untold {
+    #[serde(rename = "untold")]
+    AppliedUnacked {
         until: Timestamp,
     },
     /// It was paused, and a person said no.
@@ -56,21 +57,21 @@ pub(crate) enum Standing {
     },
 }
 
-impl Standing {
-    pub(crate) fn untold(now: Timestamp) -> Self {
-        Self::Untold { until: now.plus(UNTOLD_KEPT) }
+impl AttemptStatus {
+    pub(crate) fn applied_unacked(now: Timestamp) -> Self {
+        Self::AppliedUnacked { until: now.plus(UNACKED_KEPT) }
     }
 
     fn ends(&self) -> Option<Timestamp> {
         match self {
-            Self::Untold { until } | Self::Rejected { until, .. } => Some(*until),
+            Self::AppliedUnacked { until } | Self::Rejected { until, .. } => Some(*until),
             Self::InFlight { .. } | Self::Indeterminate | Self::Errored { .. } => None,
         }
     }
 }
 
-impl Doubt {
-    fn new(cx: &Cx<'_>, by: StepRef, standing: Standing) -> Self {
+impl EarlierAttempt {
+    fn new(cx: &Cx<'_>, by: StepRef, standing: AttemptStatus) -> Self {
         Self { by, standing, person: Some(person(cx).into()) }
     }
 
@@ -93,14 +94,14 @@ pub(crate) fn key(call: Digest) -> String {
 }
 
 /// Lists the entries that speak of the session's own agent and person.
-pub(crate) fn concerning<'a>(cx: &Cx<'_>, slot: &'a Slot<Vec<Doubt>>) -> Vec<&'a Doubt> {
+pub(crate) fn concerning<'a>(cx: &Cx<'_>, slot: &'a Slot<Vec<EarlierAttempt>>) -> Vec<&'a EarlierAttempt> {
     slot.value.iter().flatten().filter(|doubt| doubt.concerns(cx)).collect()
 }
 
 /// Returns the refusal of a call that a person has rejected, in whichever session.
-pub(crate) fn rejection(doubts: &[&Doubt]) -> Option<Problem> {
+pub(crate) fn rejection(doubts: &[&EarlierAttempt]) -> Option<Problem> {
     doubts.iter().find_map(|doubt| match &doubt.standing {
-        Standing::Rejected { reason, .. } => Some(rejected(reason.as_ref())),
+        AttemptStatus::Rejected { reason, .. } => Some(rejected(reason.as_ref())),
         _ => None,
     })
 }
@@ -111,18 +112,18 @@ pub(crate) fn rejected(reason: Option<&Note>) -> Problem {
 }
 
 /// Lists a step that is getting its intent. A person has let it repeat any step that is listed with an error.
-pub(crate) fn list(cx: &mut Cx<'_>, mut slot: Slot<Vec<Doubt>>, step: u64, standing: Standing) -> Change {
+pub(crate) fn list(cx: &mut Cx<'_>, mut slot: Slot<Vec<EarlierAttempt>>, step: u64, standing: AttemptStatus) -> Change {
     let by = StepRef::here(cx, step);
     let mut doubts = slot.value.take().unwrap_or_default();
     let is_alone = doubts.is_empty();
     for doubt in doubts.iter_mut().filter(|doubt| doubt.concerns(cx)) {
-        if let Standing::Errored { repeated_by, .. } = &mut doubt.standing {
+        if let AttemptStatus::Errored { repeated_by, .. } = &mut doubt.standing {
             *repeated_by = Some(by.clone());
         }
     }
-    doubts.push(Doubt::new(cx, by, standing));
+    doubts.push(EarlierAttempt::new(cx, by, standing));
     let change = write(cx, slot, doubts);
-    *cx.sole_doubt() = match &change.write {
+    *cx.sole_attempt() = match &change.write {
         Write::Put(record) if is_alone => Some((step, record.version)),
         _ => None,
     };
@@ -139,9 +140,9 @@ pub(crate) enum Settled {
 }
 
 /// Brings the record in line with a step whose outcome is now known.
-pub(crate) fn settle(cx: &mut Cx<'_>, open: &OpenStep, settled: Settled) -> Result<Change, Halt> {
+pub(crate) fn settle(cx: &mut Cx<'_>, open: &OpenStep, settled: Settled) -> Result<Change, Suspend> {
     // The record need not be read. If anyone has changed it, this conflicts, and the next run reads it.
-    if let Some((step, expected)) = cx.sole_doubt().take()
+    if let Some((step, expected)) = cx.sole_attempt().take()
         && step == open.step
         && settled != Settled::AppliedUnheard
     {
@@ -151,37 +152,39 @@ pub(crate) fn settle(cx: &mut Cx<'_>, open: &OpenStep, settled: Settled) -> Resu
     let (slot, mut doubts) = read(cx, open.call)?;
     doubts.retain(|doubt| doubt.by != by);
     if settled != Settled::NotApplied {
-        doubts.retain(|doubt| !matches!(&doubt.standing, Standing::Errored { repeated_by: Some(it), .. } if *it == by));
+        doubts.retain(
+            |doubt| !matches!(&doubt.standing, AttemptStatus::Errored { repeated_by: Some(it), .. } if *it == by),
+        );
     }
     if settled == Settled::AppliedUnheard {
-        doubts.push(Doubt::new(cx, by, Standing::untold(cx.now)));
+        doubts.push(EarlierAttempt::new(cx, by, AttemptStatus::applied_unacked(cx.now)));
     }
     Ok(write(cx, slot, doubts))
 }
 
 /// Changes what the record says of a step.
-pub(crate) fn restate(cx: &mut Cx<'_>, call: Digest, by: StepRef, standing: Standing) -> Result<Change, Halt> {
+pub(crate) fn restate(cx: &mut Cx<'_>, call: Digest, by: StepRef, standing: AttemptStatus) -> Result<Change, Suspend> {
     let (slot, mut doubts) = read(cx, call)?;
     doubts.retain(|doubt| doubt.by != by);
-    doubts.push(Doubt::new(cx, by, standing));
+    doubts.push(EarlierAttempt::new(cx, by, standing));
     Ok(write(cx, slot, doubts))
 }
 
 /// Takes steps of this session off the record, if it lists any of them.
-pub(crate) fn strike(cx: &mut Cx<'_>, call: Digest, steps: &[u64]) -> Result<Option<Change>, Halt> {
+pub(crate) fn strike(cx: &mut Cx<'_>, call: Digest, steps: &[u64]) -> Result<Option<Change>, Suspend> {
     let (slot, mut doubts) = read(cx, call)?;
     let listed = doubts.len();
-    doubts.retain(|Doubt { by, .. }| by.session != *cx.session || !steps.contains(&by.step));
+    doubts.retain(|EarlierAttempt { by, .. }| by.session != *cx.session || !steps.contains(&by.step));
     Ok((doubts.len() < listed).then(|| write(cx, slot, doubts)))
 }
 
-fn read(cx: &Cx<'_>, call: Digest) -> Result<(Slot<Vec<Doubt>>, Vec<Doubt>), Halt> {
-    let mut slot = cx.record::<Vec<Doubt>>(key(call))?;
+fn read(cx: &Cx<'_>, call: Digest) -> Result<(Slot<Vec<EarlierAttempt>>, Vec<EarlierAttempt>), Suspend> {
+    let mut slot = cx.record::<Vec<EarlierAttempt>>(key(call))?;
     let doubts = slot.value.take().unwrap_or_default();
     Ok((slot, doubts))
 }
 
-pub(crate) fn write(cx: &mut Cx<'_>, slot: Slot<Vec<Doubt>>, mut doubts: Vec<Doubt>) -> Change {
+pub(crate) fn write(cx: &mut Cx<'_>, slot: Slot<Vec<EarlierAttempt>>, mut doubts: Vec<EarlierAttempt>) -> Change {
     doubts.retain(|doubt| !doubt.has_lapsed(cx.now));
     if doubts.is_empty() {
         return slot.delete();

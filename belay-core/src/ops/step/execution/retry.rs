@@ -5,52 +5,55 @@
 
 use std::mem;
 
-use super::{Flight, Stage};
-use crate::machine::{Cx, Halt};
+use super::{Execution, Stage};
+use crate::machine::{Cx, Suspend};
 use crate::model::call_error::{CallError, Reason};
 use crate::ops::halting;
 use crate::session::rules::Rules;
 
-impl Flight {
+impl Execution {
     /// Returns the next stage for a sending that provably never left.
     pub(super) fn unsent(&mut self, cx: &mut Cx<'_>, mut error: CallError, rules: &Rules) -> Stage {
-        let contract = &self.subject.contract;
+        let contract = &self.prepared.contract;
         match cx.unspent() {
-            Some(durable) if self.effort.retry(cx, rules, contract, &contract.tool, &mut error) => {
+            Some(durable) if self.retry_state.retry(cx, rules, contract, &contract.tool, &mut error) => {
                 Stage::Pausing(durable, error)
             }
             _ => Stage::Recording(self.failure(error), Vec::new()),
         }
     }
 
-    /// Halts with the pause and then with the call, unless anyone has stepped in meanwhile.
-    pub(super) fn send_again(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Result<Stage, Halt> {
-        self.effort.pause()?;
+    /// Suspends with the pause and then with the call, unless anyone has stepped in meanwhile.
+    pub(super) fn send_again(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Result<Stage, Suspend> {
+        self.retry_state.pause()?;
         cx.catch_up()?;
         let stopped = halting::is_on(cx)? || cx.state.fenced || cx.state.closed;
-        let Stage::Pausing(durable, error) = mem::replace(&mut self.stage, Stage::Landed) else {
-            return Ok(Stage::Landed);
+        let Stage::Pausing(durable, error) = mem::replace(&mut self.stage, Stage::Finished) else {
+            return Ok(Stage::Finished);
         };
-        let contract = &self.subject.contract;
-        if !stopped && self.sendable(cx).is_some() && self.effort.admit(cx, rules, contract, &contract.tool).is_ok() {
+        let contract = &self.prepared.contract;
+        if !stopped
+            && self.sendable(cx).is_some()
+            && self.retry_state.admit(cx, rules, contract, &contract.tool).is_ok()
+        {
             return self.dispatch(cx, durable, rules);
         }
-        self.effort.unlist_last();
+        self.retry_state.unlist_last();
         Ok(Stage::Recording(self.failure(error), Vec::new()))
     }
 
     /// Says whether a lost call is to be resent for the caller who is waiting. Without `retry` it is
     /// resent once and at once, unless the upstream has asked for a pause.
     pub(super) fn wants_resend(&mut self, cx: &mut Cx<'_>, reason: &Reason, rules: &Rules) -> bool {
-        let (contract, mut error) = (&self.subject.contract, CallError::Lost(reason.clone()));
+        let (contract, mut error) = (&self.prepared.contract, CallError::Lost(reason.clone()));
         if !contract.idempotent {
             return false;
         }
         if contract.retry.retries_max == 0 || !error.code().is_transient() {
             return !self.resent && error.retry_after().is_none_or(|wait| wait.is_zero());
         }
-        let granted = self.effort.retry(cx, rules, contract, &contract.tool, &mut error);
-        self.effort.unlist_last();
+        let granted = self.retry_state.retry(cx, rules, contract, &contract.tool, &mut error);
+        self.retry_state.unlist_last();
         granted
     }
 }

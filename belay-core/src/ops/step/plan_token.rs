@@ -30,7 +30,7 @@ pub(super) struct Terms {
 
 /// A live plan that a call has named.
 #[derive(Debug)]
-pub(super) struct Ticket {
+pub(super) struct PlanToken {
     slot: Slot<Terms>,
     terms: Terms,
 }
@@ -40,7 +40,7 @@ fn key(cx: &Cx<'_>, plan: &PlanId) -> String {
     Digest::of_parts(&[cx.state.identity.initiated_by.as_bytes(), plan.as_str().as_bytes()]).under("plan/")
 }
 
-impl Ticket {
+impl PlanToken {
     pub(super) fn issue(cx: &mut Cx<'_>, plan: &Plan, terms: &Terms) -> Change {
         Slot::absent(key(cx, &plan.id)).put(terms, Some(plan.expires_at), cx.entropy)
     }

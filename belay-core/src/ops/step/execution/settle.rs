@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Ending, Flight, Purpose, Stage as Next};
+use super::{Ending, Execution, Purpose, Stage as Next};
 use crate::base::error::Code;
 use crate::base::time::Timestamp;
 use crate::contract::Reading;
 use crate::ledger::StepRef;
 use crate::ledger::event::{Means, StepResent, StepResolved};
-use crate::machine::{Cx, Draft, Halt};
+use crate::machine::{Cx, Draft, Suspend};
 use crate::model::outcome::Problem;
-use crate::ops::step::subject::Subject;
+use crate::ops::step::prepared::PreparedCall;
 use crate::ops::{halting, lifecycle};
-use crate::records::doubt::{self, Standing};
+use crate::records::attempts::{self, AttemptStatus};
 use crate::session::rules::Rules;
 use crate::session::state::OpenStep;
 
@@ -30,23 +30,23 @@ pub(super) enum Stage {
     /// The reconcile read was sent at this time.
     Asked(Timestamp),
     /// The captures are being repeated, to see whether anything has changed since the step began.
-    Weighing,
+    ComparingSnapshots,
     /// The intent to send the call again is on its way to the store.
     Journaling,
 }
 
-impl Flight {
-    /// Rebuilds the flight of an indeterminate step from the ledger.
-    pub(in crate::ops::step) fn recall(
+impl Execution {
+    /// Rebuilds the execution of an indeterminate step from the ledger.
+    pub(in crate::ops::step) fn rebuild(
         cx: &mut Cx<'_>,
         open: &OpenStep,
         purpose: Purpose,
         rules: &Rules,
-    ) -> Result<Self, Halt> {
+    ) -> Result<Self, Suspend> {
         let contract = lifecycle::contract(cx, open, rules)?;
-        let (subject, watch) = Subject::recall(cx, open, contract, rules)?;
-        let flight = Self::new(open.step, subject.into(), open.narrowed, watch);
-        Ok(Self { purpose, stage: Next::Settling(Stage::Asking), resends: open.resends, ..flight })
+        let (prepared, capture_set) = PreparedCall::rebuild(cx, open, contract, rules)?;
+        let execution = Self::new(open.step, prepared.into(), open.narrowed, capture_set);
+        Ok(Self { purpose, stage: Next::Settling(Stage::Asking), resends: open.resends, ..execution })
     }
 
     /// Takes someone's word for the outcome. `result` counts only if they say that it was applied.
@@ -54,12 +54,12 @@ impl Flight {
         let witness = resolved.by.as_deref().map_or("its contract's `reconcile` read", |person| person);
         let message = format!(
             "`{}` did not take effect, says {witness}; make the call again if it is still wanted",
-            self.subject.contract.tool
+            self.prepared.contract.tool
         );
         self.stage = if resolved.applied {
             Next::Looking(Ok(result.into()))
         } else {
-            let said = self.tool_error.take().map(|error| error.into_rejection().problem(&self.subject.contract.tool));
+            let said = self.tool_error.take().map(|error| error.into_rejection().problem(&self.prepared.contract.tool));
             let problem = said.unwrap_or_else(|| Problem::new(Code::UpstreamUnavailable, message));
             Next::Recording(Ending::Failed(problem), Vec::new())
         };
@@ -67,14 +67,16 @@ impl Flight {
     }
 
     pub(in crate::ops::step) fn needs_result(&self) -> bool {
-        self.subject.contract.undo_reads_result()
+        self.prepared.contract.undo_reads_result()
     }
 
     /// Returns the next stage, or nothing if the step stays as it is.
-    pub(super) fn settle(&mut self, cx: &mut Cx<'_>, stage: Stage, rules: &Rules) -> Result<Option<Next>, Halt> {
-        self.effort.pause()?;
-        if let (Stage::Journaling, Some(durable)) = (stage, cx.landed()) {
-            (self.resends, self.resent, self.absent_at) = (self.resends + 1, true, None);
+    pub(super) fn settle(&mut self, cx: &mut Cx<'_>, stage: Stage, rules: &Rules) -> Result<Option<Next>, Suspend> {
+        self.retry_state.pause()?;
+        if let (Stage::Journaling, Some(durable)) = (stage, cx.take_commit_proof()) {
+            self.resends += 1;
+            self.resent = true;
+            self.absent_at = None;
             return self.dispatch(cx, durable, rules).map(Some);
         }
         let Some(open) = cx.state.indeterminate.get(&self.step).filter(|open| open.resends == self.resends) else {
@@ -82,53 +84,53 @@ impl Flight {
             cx.input();
             return Ok(None);
         };
-        let (contract, limits) = (self.subject.contract.clone(), &rules.limits);
+        let (contract, limits) = (self.prepared.contract.clone(), &rules.limits);
         match (stage, &contract.reconcile) {
             (Stage::Asking, Some(reconcile)) => {
-                if let Some(request) = reconcile.request(&self.subject.scope(cx, self.step, limits)) {
+                if let Some(request) = reconcile.request(&self.prepared.scope(cx, self.step, limits)) {
                     self.stage = Next::Settling(Stage::Asked(cx.now));
-                    return Err(Halt::Read(request, self.subject.timeout(limits)));
+                    return Err(Suspend::Read(request, self.prepared.timeout(limits)));
                 }
             }
             (Stage::Asked(at), Some(reconcile)) => {
-                match reconcile.read(cx.reply(), self.subject.scope(cx, self.step, limits)) {
+                match reconcile.read(cx.reply(), self.prepared.scope(cx, self.step, limits)) {
                     Reading::Applied(result) => return Ok(Some(self.reconciled(true, result))),
                     Reading::NotApplied => self.absent_at = Some(at).filter(|at| limits.is_past(open.quiet_at, *at)),
                     Reading::Unclear => {}
                 }
             }
-            (Stage::Weighing, _) => return self.weigh(cx, open, rules),
+            (Stage::ComparingSnapshots, _) => return self.compare_snapshots(cx, open, rules),
             (Stage::Journaling, _) if self.may_resend(cx, open, rules) => {
                 let Ok(unhalted) = halting::check(cx)? else { return Ok(None) };
                 let deadline = match self.purpose {
-                    Purpose::Call if self.effort.admit(cx, rules, &contract, &contract.tool).is_err() => {
+                    Purpose::Call if self.retry_state.admit(cx, rules, &contract, &contract.tool).is_err() => {
                         return Ok(None);
                     }
-                    Purpose::Call => self.effort.deadline(),
-                    _ => cx.now.plus(self.subject.timeout(limits)),
+                    Purpose::Call => self.retry_state.deadline(),
+                    _ => cx.now.plus(self.prepared.timeout(limits)),
                 };
                 let mut draft = Draft::of(self.step, StepResent { deadline });
                 draft.passthrough = open.passthrough.then_some(self.step);
                 draft.records.push(unhalted);
                 if open.tool_error {
                     // Nobody may approve a repeat on the grounds that the call is over.
-                    let standing = Standing::InFlight { deadline, process: rules.process };
-                    draft.records.push(doubt::restate(cx, open.call, StepRef::here(cx, self.step), standing)?);
+                    let standing = AttemptStatus::InFlight { deadline, process: rules.process };
+                    draft.records.push(attempts::restate(cx, open.call, StepRef::here(cx, self.step), standing)?);
                 }
-                return Err(Halt::Commit(draft));
+                return Err(Suspend::Commit(draft));
             }
             (Stage::Journaling, _) => return Ok(None),
             (_, None) => {}
         }
         let promising = self.absent_at.is_some() || self.may_resend(cx, open, rules);
-        Ok(promising.then_some(Next::Settling(Stage::Weighing)))
+        Ok(promising.then_some(Next::Settling(Stage::ComparingSnapshots)))
     }
 
-    fn weigh(&mut self, cx: &mut Cx<'_>, open: &OpenStep, rules: &Rules) -> Result<Option<Next>, Halt> {
-        let now = self.watch.look(cx, &mut self.subject.veil, &rules.limits)?;
+    fn compare_snapshots(&mut self, cx: &mut Cx<'_>, open: &OpenStep, rules: &Rules) -> Result<Option<Next>, Suspend> {
+        let now = self.capture_set.take_snapshots(cx, &mut self.prepared.redactor, &rules.limits)?;
         let unchanged = self
-            .watch
-            .differences(&self.subject.state, &now, &self.subject.veil, &rules.limits)
+            .capture_set
+            .differences(&self.prepared.state, &now, &self.prepared.redactor, &rules.limits)
             .is_ok_and(|found| found.is_empty());
         if unchanged && self.absent_at.is_some() {
             return Ok(Some(self.reconciled(false, Value::Null)));
@@ -139,7 +141,7 @@ impl Flight {
 
     fn reconciled(&mut self, applied: bool, result: Value) -> Next {
         self.accept(StepResolved { applied, by: None, call: None, means: Means::Reconcile, reason: None }, result);
-        std::mem::replace(&mut self.stage, Next::Landed)
+        std::mem::replace(&mut self.stage, Next::Finished)
     }
 
     fn may_resend(&self, cx: &Cx<'_>, open: &OpenStep, rules: &Rules) -> bool {
@@ -150,14 +152,14 @@ impl Flight {
             // The agent has heard the error, and may have gone another way since.
             Purpose::Recover if open.tool_error => false,
             // Unasked, a call that sets something must not land on top of the session's later work.
-            Purpose::Recover => state.last_mutation == open.step || (open.key.is_some() && self.watch.is_empty()),
+            Purpose::Recover => state.last_mutation == open.step || (open.key.is_some() && self.capture_set.is_empty()),
             Purpose::Inquire => false,
         };
         wanted
-            && self.subject.contract.idempotent
-            && open.resends < RESENDS_MAX.max(self.subject.contract.retry.retries_max)
+            && self.prepared.contract.idempotent
+            && open.resends < RESENDS_MAX.max(self.prepared.contract.retry.retries_max)
             && cx.now < open.began_at.plus(RESENDS_END)
             && !(state.fenced || state.closed || state.in_flight.is_some() || cx.answered())
-            && self.subject.screen(cx, rules).is_ok()
+            && self.prepared.screen(cx, rules).is_ok()
     }
 }

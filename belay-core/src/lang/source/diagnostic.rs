@@ -9,6 +9,7 @@ use serde_path_to_error::Segment;
 
 use crate::base::error::Code;
 use crate::base::escape::Escaped;
+use crate::base::json;
 
 /// What a word processor makes of quotes. To YAML they are part of the text.
 pub(crate) const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
@@ -16,32 +17,32 @@ const NOT_A_LIST: &str = "expected `key: value` pairs, found a list";
 
 /// One step down into a document.
 #[derive(Clone, Debug)]
-pub(crate) enum Place {
+pub(crate) enum Location {
     Key(String),
     Index(usize),
 }
 
-impl From<&str> for Place {
+impl From<&str> for Location {
     fn from(key: &str) -> Self {
         Self::Key(key.into())
     }
 }
 
-impl From<usize> for Place {
+impl From<usize> for Location {
     fn from(index: usize) -> Self {
         Self::Index(index)
     }
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Flaw {
-    pub(super) path: Vec<Place>,
+pub(crate) struct Diagnostic {
+    pub(super) path: Vec<Location>,
     /// Set where the file's own code is not specific enough.
     pub(super) code: Option<Code>,
     message: String,
 }
 
-impl Flaw {
+impl Diagnostic {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         Self { path: Vec::new(), code: None, message: message.into() }
     }
@@ -52,7 +53,7 @@ impl Flaw {
 
     /// For a document that was checked in another format, in which its key `to` is called `from`.
     pub(crate) fn renamed(mut self, from: &str, to: &str) -> Self {
-        if let Some(first) = self.path.first_mut().filter(|first| matches!(first, Place::Key(key) if key == from)) {
+        if let Some(first) = self.path.first_mut().filter(|first| matches!(first, Location::Key(key) if key == from)) {
             *first = to.into();
         }
         self
@@ -70,28 +71,28 @@ impl Flaw {
     }
 }
 
-impl fmt::Display for Flaw {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (at, place) in self.path.iter().enumerate() {
             match place {
-                Place::Key(key) => write!(f, "{}{}", if at == 0 { "" } else { "." }, key.escape_debug())?,
-                Place::Index(index) => write!(f, "[{index}]")?,
+                Location::Key(key) => write!(f, "{}{}", if at == 0 { "" } else { "." }, key.escape_debug())?,
+                Location::Index(index) => write!(f, "[{index}]")?,
             }
         }
         write!(f, "{}{}", if self.path.is_empty() { "" } else { ": " }, self.message)
     }
 }
 
-/// Builds a flaw's path on the way out of a document.
+/// Builds a diagnostic's path on the way out of a document.
 pub(crate) trait Located {
-    fn at(self, place: impl Into<Place>) -> Self;
+    fn at(self, place: impl Into<Location>) -> Self;
 }
 
-impl<T> Located for Result<T, Flaw> {
-    fn at(self, place: impl Into<Place>) -> Self {
-        self.map_err(|mut flaw| {
-            flaw.path.insert(0, place.into());
-            flaw
+impl<T> Located for Result<T, Diagnostic> {
+    fn at(self, place: impl Into<Location>) -> Self {
+        self.map_err(|mut diagnostic| {
+            diagnostic.path.insert(0, place.into());
+            diagnostic
         })
     }
 }
@@ -100,31 +101,31 @@ impl<T> Located for Result<T, Flaw> {
 pub(crate) fn each<T, U>(
     key: &str,
     items: &[T],
-    compile: impl Fn(usize, &T) -> Result<U, Flaw>,
-) -> Result<Vec<U>, Flaw> {
+    compile: impl Fn(usize, &T) -> Result<U, Diagnostic>,
+) -> Result<Vec<U>, Diagnostic> {
     items.iter().enumerate().map(|(at, item)| compile(at, item).at(at).at(key)).collect()
 }
 
 /// Reads a document into its type, strictly, and also returns the form that is hashed.
-pub(crate) fn read<T: DeserializeOwned + Serialize>(document: &Value) -> Result<(T, Value), Flaw> {
+pub(crate) fn read<T: DeserializeOwned + Serialize>(document: &Value) -> Result<(T, Value), Diagnostic> {
     if !document.is_object() {
-        return Err(Flaw::new(format!("expected `key: value` lines, found {}", crate::base::json::kind(document))));
+        return Err(Diagnostic::new(format!("expected `key: value` lines, found {}", json::kind(document))));
     }
     let file = serde_path_to_error::deserialize(document).map_err(|error| {
         let path = error.path().iter().filter_map(|segment| match segment {
-            Segment::Seq { index } => Some(Place::Index(*index)),
-            Segment::Map { key } => Some(Place::Key(key.clone())),
+            Segment::Seq { index } => Some(Location::Index(*index)),
+            Segment::Map { key } => Some(Location::Key(key.clone())),
             Segment::Enum { .. } | Segment::Unknown => None,
         });
-        Flaw { path: path.collect(), code: None, message: reword(&error.inner().to_string()) }
+        Diagnostic { path: path.collect(), code: None, message: reword(&error.inner().to_string()) }
     })?;
-    let hashed = serde_json::to_value(&file).map_err(|error| Flaw::new(error.to_string()))?;
+    let hashed = serde_json::to_value(&file).map_err(|error| Diagnostic::new(error.to_string()))?;
     same_shape(document, &hashed).map(|()| (file, hashed))
 }
 
 /// serde fills a struct from a list by position, which would make `match: [delete, update]` a rule
 /// for deletes of a resource called `update`.
-fn same_shape(written: &Value, read: &Value) -> Result<(), Flaw> {
+fn same_shape(written: &Value, read: &Value) -> Result<(), Diagnostic> {
     match (written, read) {
         (Value::Object(written), Value::Object(_)) => {
             written.iter().try_for_each(|(key, member)| same_shape(member, &read[key]).at(key.as_str()))
@@ -135,7 +136,7 @@ fn same_shape(written: &Value, read: &Value) -> Result<(), Flaw> {
         (Value::Array(written), Value::Object(_)) => match written.as_slice() {
             // A list of one block is hashed as that block.
             [only @ Value::Object(_)] => same_shape(only, read).at(0),
-            _ => Err(Flaw::new(NOT_A_LIST)),
+            _ => Err(Diagnostic::new(NOT_A_LIST)),
         },
         _ => Ok(()),
     }
@@ -143,17 +144,19 @@ fn same_shape(written: &Value, read: &Value) -> Result<(), Flaw> {
 
 /// Refuses a name or a pattern that was pasted with curly quotes or invisible characters, and so
 /// looks right and matches nothing.
-pub(crate) fn as_typed(text: &str) -> Result<(), Flaw> {
+pub(crate) fn as_typed(text: &str) -> Result<(), Diagnostic> {
     if text.starts_with(CURLY_QUOTES) || Escaped(text).to_string() != text {
-        return Err(Flaw::new(format!("`{text}` has a curly quote or an invisible character; type it again plainly")));
+        return Err(Diagnostic::new(format!(
+            "`{text}` has a curly quote or an invisible character; type it again plainly"
+        )));
     }
     Ok(())
 }
 
 /// Refuses a key with no value, for files in which leaving the key out would widen a rule.
-pub(crate) fn no_blanks(value: &Value) -> Result<(), Flaw> {
+pub(crate) fn no_blanks(value: &Value) -> Result<(), Diagnostic> {
     match value {
-        Value::Null => Err(Flaw::new("this has no value; give it one, or remove it")),
+        Value::Null => Err(Diagnostic::new("this has no value; give it one, or remove it")),
         Value::Array(items) => items.iter().enumerate().try_for_each(|(at, item)| no_blanks(item).at(at)),
         Value::Object(members) => members.iter().try_for_each(|(key, member)| no_blanks(member).at(key.as_str())),
         _ => Ok(()),
