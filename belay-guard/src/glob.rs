@@ -12,7 +12,7 @@ pub(crate) fn matches(glob: &str, text: &str) -> bool {
             star = Some((after, at));
         } else if let Some(after) = take(rest, *c) {
             rest = after;
-            at = at + 1;
+            at += 1;
         } else if let Some((after, from)) = star {
             rest = after;
             at = from + 1;

@@ -31,7 +31,11 @@ pub(crate) async fn run(sim: Sim) {
     let Some(mut agent) = open(&sim, &principal, None, saga).await else { return };
     for _ in 0..sim.some(2) {
         sim.idle(1).await;
-        if sim.one_in(6) { drop(join(agent.clone().work(), agent.work()).await) } else { agent.work().await }
+        if sim.one_in(6) {
+            join(agent.clone().work(), agent.work()).await;
+        } else {
+            agent.work().await
+        }
     }
     if saga && sim.one_in(2) {
         let report = agent.process.run("aborts", agent.session.abort()).await;

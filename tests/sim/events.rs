@@ -89,7 +89,7 @@ impl State {
             ("compensation_reviewed", Some(step)) => step.stale_open = false,
             ("step_resent", Some(step)) => {
                 step.status = Status::InFlight;
-                step.resends = step.resends + 1;
+                step.resends += 1;
                 step.deadline_ms = deadline_ms(&payload());
                 self.check_unhalted(id);
             }

@@ -149,6 +149,13 @@ impl State {
 
     pub(crate) fn check_outcome(&mut self, id: StepId) {
         let (status, applied) = (self.ledger[id].status, self.world.effect_of(id).is_some());
+        // The promise ends here: an outsider's edit, and a call that writes the old value over it, are in no snapshot.
+        let step = &self.ledger[id];
+        let is_edited = |key: String| step.captured_from.is_some_and(|from| -self.world.entry(&key).last_edit > from);
+        if applied && status == Status::Failed && keys(&step.args).any(is_edited) {
+            self.saw("misled by an edit that a call wrote over");
+            self.findings.misled = true;
+        }
         let did = if applied { "took effect" } else { "did nothing" };
         ensure!(self, 2, applied == (status == Status::Committed), "{id} is recorded as {status:?}, and {did}");
     }
@@ -224,7 +231,8 @@ impl State {
         if undo.forced || entry.written_at > undo.checked_after || self.world.forfeit.contains(SHARED_KEY) {
             return;
         }
-        let (is_own, replaced) = (step.args["job"] == entry.value, self.world.replaced[&id]);
+        let is_own = step.args["job"] == entry.value || self.world.writer_of(entry.value) == Some(id.session);
+        let replaced = self.world.replaced[&id];
         ensure!(self, 4, is_own, "the undo of {id} wrote over {}, which is another step's", entry.value);
         ensure!(self, 4, value == replaced, "the undo of {id} wrote {value}, and the step had replaced {replaced}");
         self.saw("shared entry undone");

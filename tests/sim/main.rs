@@ -36,6 +36,15 @@ fn a_rare_run_keeps_the_invariants() {
     assert_eq!(Case::seed(727_835).run(false).findings.failure, None);
 }
 
+/// These have an overlap of a step that is settled late, a write that hides an effect, a repeat that `reconcile` cannot
+/// tell from the first try, and a stalled undo whose answer crosses a finding or a person's word.
+#[test]
+fn rare_races_keep_the_invariants() {
+    for seed in [2_240, 5_494, 9_289, 17_282, 17_366, 25_407, 41_975, 46_633, 54_701] {
+        assert_eq!(Case::seed(seed).run(false).findings.failure, None, "seed {seed}");
+    }
+}
+
 #[test]
 fn seeds_keep_the_invariants() {
     if let Some(seed) = variable("BELAY_SEED", |text| text.parse().ok()) {

@@ -12,7 +12,7 @@ use crate::world::{Purpose, keys_of};
 /// One or two people look at an approval, and need not agree.
 pub(crate) async fn deliberate(sim: Sim, approval: ApprovalId) {
     if sim.one_in(3) {
-        drop(join(decide(&sim, "dana", &approval), decide(&sim, "eli", &approval)).await)
+        join(decide(&sim, "dana", &approval), decide(&sim, "eli", &approval)).await;
     } else {
         decide(&sim, "dana", &approval).await
     }

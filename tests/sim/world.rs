@@ -72,7 +72,13 @@ impl World {
     }
 
     pub(crate) fn holds_already(&self, args: &Value) -> bool {
-        keys(args).any(|key| args["job"] == self.entry(&key).value)
+        let written = args.get("job").unwrap_or(&args["value"]);
+        keys(args).any(|key| *written == self.entry(&key).value)
+    }
+
+    /// Returns the session of the step that wrote this job's number last.
+    pub(crate) fn writer_of(&self, job: i64) -> Option<usize> {
+        self.effects.iter().rfind(|effect| effect.request.args()["job"] == job).map(|effect| effect.step.session)
     }
 
     pub(crate) fn effect_of(&self, step: StepId) -> Option<usize> {

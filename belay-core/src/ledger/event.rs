@@ -187,6 +187,8 @@ events! {
         key_generation ?"Option::is_none": Option<u64>,
         /// The arguments are not the agent's, but as an approver narrowed them.
         narrowed ?"is_default": bool,
+        /// It repeats a call that ended in a tool's error, and that may have taken effect.
+        repeats_error ?"is_default": bool,
         /// Added to the payload of each of the step's events as they are written.
         #[serde(default, skip_serializing)]
         unsafe_passthrough: bool,

@@ -130,6 +130,15 @@ pub(crate) fn list(cx: &mut Cx<'_>, mut slot: Slot<Vec<EarlierAttempt>>, step: u
     change
 }
 
+/// Says whether a person has let a step that ended in a tool's error be repeated. Once that repeat has taken effect,
+/// the step is no longer listed.
+pub(crate) fn was_repeated(cx: &Cx<'_>, open: &OpenStep) -> Result<bool, Suspend> {
+    let by = StepRef::here(cx, open.step);
+    let (_, attempts) = read(cx, open.call)?;
+    let own = attempts.iter().find(|attempt| attempt.by == by);
+    Ok(own.is_none_or(|own| matches!(own.standing, AttemptStatus::Errored { repeated_by: Some(_), .. })))
+}
+
 /// What became of a step.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Settled {

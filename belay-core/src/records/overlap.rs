@@ -89,6 +89,18 @@ pub(crate) fn enter(
     Ok(met)
 }
 
+/// Says whether a step that is still listed has met another so far.
+pub(crate) fn has_met(cx: &Cx<'_>, things: &[Digest], step: u64) -> Result<bool, Suspend> {
+    let by = StepRef::here(cx, step);
+    for thing in things {
+        let workers = slot(cx, *thing)?.value.unwrap_or_default().workers;
+        if workers.iter().any(|worker| worker.by == by && worker.met.is_some()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// How a step stops working on its things.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Leaving {
@@ -131,9 +143,11 @@ impl Activity {
     /// Marks the steps that other sessions have at work, and returns one of them. A session's own mutations take
     /// turns, and its rewind knows of one that is in doubt.
     fn meet(&mut self, by: &StepRef, now: Timestamp, limits: &Limits) -> Option<StepRef> {
-        self.workers.retain(|worker| !limits.is_past(worker.until, now));
+        // A step may get its outcome long after its call was over, and must then still learn whom it had met.
+        self.workers.retain(|worker| worker.met.is_some() || !limits.is_past(worker.until, now));
+        let is_at_work = |worker: &Worker| worker.by.session != by.session && !limits.is_past(worker.until, now);
         let mut met = None;
-        for other in self.workers.iter_mut().filter(|worker| worker.by.session != by.session) {
+        for other in self.workers.iter_mut().filter(|worker| is_at_work(worker)) {
             other.met.get_or_insert_with(|| by.clone());
             met.get_or_insert_with(|| other.by.clone());
         }
@@ -144,10 +158,11 @@ impl Activity {
         self.last = Some(by.clone());
         // It must outlast any step that has read it and has not got its intent yet, and any late answer.
         let quiet = self.workers.iter().map(|worker| worker.until).fold(cx.now, Timestamp::max);
-        let expires = quiet.plus(limits.deadline.max(limits.late_answer));
+        let holds_overlap = self.workers.iter().any(|worker| worker.met.is_some());
+        let expires = (!holds_overlap).then(|| quiet.plus(limits.deadline.max(limits.late_answer)));
         // One commit may end an undo call and begin the next, and the later word stands.
         draft.records.retain(|change| change.key != slot.key());
-        draft.records.push(slot.put(&self, Some(expires), cx.entropy));
+        draft.records.push(slot.put(&self, expires, cx.entropy));
     }
 }
 

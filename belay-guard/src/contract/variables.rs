@@ -24,7 +24,7 @@ pub(super) fn expand(document: &mut Node, variable: &dyn Fn(&str) -> Option<Stri
             expanded += before;
             if !is_variable(name) {
                 found.lookalikes.push(line);
-                expanded = expanded + "${";
+                expanded += "${";
                 rest = opened;
                 continue;
             }
@@ -33,7 +33,7 @@ pub(super) fn expand(document: &mut Node, variable: &dyn Fn(&str) -> Option<Stri
                     "the variable {name} is not set; set it, or give a default as in `${{{name}:-value}}`"
                 ))
             })?;
-            expanded = expanded + &value;
+            expanded += &value;
             rest = after;
             found.values.insert(name.into(), value);
         }

@@ -66,7 +66,7 @@ impl<'a> Campaign<'a> {
                 match fault {
                     // Its contract does not promise an undo for every call.
                     TrialFailure::NoUndo(_) if sample.claim == Some(Reversibility::Conditional) => {
-                        drop(sequence.remove(at))
+                        sequence.remove(at);
                     }
                     TrialFailure::NoUndo(reason) => {
                         self.tally

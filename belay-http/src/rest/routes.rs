@@ -72,13 +72,11 @@ pub(super) fn router(mut rest: Rest) -> Router {
     let own = served.fold(Router::new(), |router, (path, route)| router.route(path, route));
     let own =
         own.method_not_allowed_fallback(async || astray(StatusCode::METHOD_NOT_ALLOWED).await).with_state(rest.clone());
-    match hosts_routes.has_routes() {
-        // Its fallback is left out, since that would not be behind the door.
-        true => own.merge(
-            hosts_routes.reset_fallback().route_layer(axum::middleware::from_fn_with_state(rest, middleware::guard)),
-        ),
-        false => own,
+    if !hosts_routes.has_routes() {
+        return own;
     }
+    // Its fallback is left out, since that would not be behind the middleware.
+    own.merge(hosts_routes.reset_fallback().route_layer(axum::middleware::from_fn_with_state(rest, middleware::guard)))
 }
 
 pub(super) async fn unknown() -> Response {

@@ -49,11 +49,13 @@ impl Relay {
         });
         let outcome = tokio::select! {
             biased;
-            () = caller.cancelled.cancelled() => match caller.dispatched.load(Ordering::SeqCst) {
+            () = caller.cancelled.cancelled() => {
+                if !caller.dispatched.load(Ordering::SeqCst) {
+                    return Err(ErrorData::internal_error("the call was cancelled", None));
+                }
                 // Waited for, so that a proxy that is ending knows that a call is still in flight.
-                true => governed.await,
-                false => return Err(ErrorData::internal_error("the call was cancelled", None)),
-            },
+                governed.await
+            }
             outcome = &mut governed => outcome,
         };
         match outcome {

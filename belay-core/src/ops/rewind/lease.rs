@@ -34,6 +34,8 @@ pub(super) struct Lease {
     pub(super) leaving: Option<(u64, Vec<Digest>)>,
     /// A step whose undo call ran at the same time as another session's step on the same thing, and that other step.
     pub(super) overlapped: Option<(u64, StepRef)>,
+    /// The step and position of a lost undo call that the outbox settles as not applied.
+    pub(super) found_unapplied: Option<(u64, usize)>,
     pub(super) limits: Limits,
     /// Proof that the commit made last has landed.
     pub(super) commit_proof: Option<Durable>,
@@ -59,6 +61,7 @@ impl Lease {
             self.released.clear();
             self.late = None;
             self.leaving = None;
+            self.found_unapplied = None;
         }
     }
 
@@ -97,6 +100,14 @@ impl Lease {
         Err(Error::new(Code::RewindInProgress, message).into())
     }
 
+    fn admit_late_call(&self, cx: &Cx<'_>, draft: &mut Draft) {
+        let Some((step, late)) = &self.late else { return };
+        let lost = cx.state.lost_undos.get(step);
+        if !lost.is_some_and(|lost| lost.call == late.call && lost.is_sent_by(self.number)) {
+            draft.push(*step, late.clone());
+        }
+    }
+
     fn draft(&mut self, cx: &mut Cx<'_>) -> Result<Draft, Suspend> {
         let mut draft = self.outbox.clone();
         // What an overtaken rewind has concluded may be out of date, and is for the next one to find.
@@ -110,14 +121,17 @@ impl Lease {
                         | Event::CompensationFailed(CompensationFailed { call: Some(_), .. })
                 )
             });
-            if let Some((step, late)) = &self.late {
-                let lost = cx.state.lost_undos.get(step);
-                if !lost.is_some_and(|lost| lost.call == late.call && lost.is_sent_by(self.number)) {
-                    draft.push(*step, late.clone());
-                }
-            }
+            self.admit_late_call(cx, &mut draft);
             return Ok(draft);
         }
+        if let Some((step, call)) = self.found_unapplied
+            && cx.state.lost_undos.get(&step).is_none_or(|lost| lost.call != call)
+        {
+            let message =
+                format!("the answer to an undo of step {step} has just come in; rewind again to go on from there");
+            return Err(Error::new(Code::RewindInProgress, message).into());
+        }
+        self.admit_late_call(cx, &mut draft);
         if let Some((step, things)) = &self.leaving
             && let Some(other) = overlap::leave(cx, things, *step, Leaving::Settled, &self.limits, &mut draft)?
         {

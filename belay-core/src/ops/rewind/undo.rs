@@ -226,6 +226,7 @@ impl Undoing {
         // Before its deadline the lost call is only sent again, and nothing is said of what came of it.
         if let Some(lost) = self.loaded.lost.take_if(|_| was_over && !resumes) {
             run.lease.outbox.push(self.step, lost::resolved(lost.call, false, Means::Capture));
+            run.lease.found_unapplied = Some((self.step, lost.call));
         }
         self.loaded.restarts += u64::from(at < self.loaded.done);
         let next = self.permit(cx, run, at)?;
@@ -306,6 +307,7 @@ impl Undoing {
             InquiryResult::Resend => self.permit(cx, run, at),
             InquiryResult::Known { applied } => {
                 run.lease.outbox.push(self.step, lost::resolved(at, applied, Means::Reconcile));
+                run.lease.found_unapplied = (!applied).then_some((self.step, at));
                 self.loaded.settle(applied);
                 if !fresh {
                     return Ok(if self.loaded.is_all_sent() { Stage::Comparing } else { Stage::Checking });
@@ -475,7 +477,10 @@ impl Undoing {
         match loaded.capture_set.differences(restored, &snapshots, &loaded.redactor, limits) {
             Ok(differences) if differences.is_empty() => {}
             Ok(differences) => {
-                let no_effect = loaded.undo.calls.len() == 1 && self.is_as_seen(0, &snapshots, run) == Some(true);
+                // Another session may have written the same value back.
+                let is_alone = run.lease.overlapped.as_ref().is_none_or(|(step, _)| *step != self.step);
+                let no_effect =
+                    is_alone && loaded.undo.calls.len() == 1 && self.is_as_seen(0, &snapshots, run) == Some(true);
                 let report = self.unverified("things are not as they were before the step", no_effect, run);
                 return Ok(Stage::Finished(StepReport { differences, ..report }));
             }

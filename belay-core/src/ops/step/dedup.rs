@@ -71,6 +71,7 @@ pub(super) struct DedupChecks {
     pub(super) key: Option<Key>,
     /// A person has rejected the call, in this session or another.
     pub(super) rejection: Option<Problem>,
+    pub(super) repeats_error: bool,
     doubt: Slot<Vec<EarlierAttempt>>,
     /// Only the answer to a repeat gets past a halt.
     unhalted: Option<Change>,
@@ -208,7 +209,8 @@ impl DedupChecks {
             (Err(halted), _) => return Err(repeat.refusal(tool).unwrap_or(halted).into()),
         };
         let rejection = attempts::rejection(&doubts);
-        Ok((repeat, Self { keyless_call, key, rejection, doubt, unhalted }))
+        let repeats_error = matches!(repeat, Repeat::Errored(..));
+        Ok((repeat, Self { keyless_call, key, rejection, repeats_error, doubt, unhalted }))
     }
 
     /// Makes a draft note that the agent has now heard the outcome of an earlier step. Returns whether that is news.

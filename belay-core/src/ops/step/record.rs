@@ -134,6 +134,7 @@ fn journal(
             key,
             key_generation,
             narrowed,
+            repeats_error: dedup.repeats_error,
             unsafe_passthrough,
         },
     );

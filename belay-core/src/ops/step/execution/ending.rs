@@ -72,12 +72,25 @@ impl Execution {
         let ending = if has_changed {
             doubt("it answered with an error, yet something changed")
         } else if !is_tool_error || (is_unchanged && !self.resent) {
+            self.cleared_error = is_tool_error.then(|| redactor.error(error.clone()));
             return self.failure(error.into_rejection());
         } else {
             doubt("it answered with an error, which may have come after its effect")
         };
         self.tool_error = is_tool_error.then(|| redactor.error(error));
         ending
+    }
+
+    /// Takes back a failure that rests on the captures, if another session wrote meanwhile. That write may have hidden
+    /// the step's own.
+    pub(super) fn distrust_overlapped_captures(&mut self, cx: &Cx<'_>) -> Result<(), Suspend> {
+        let (Some(error), Stage::Recording(ending, _)) = (&self.cleared_error, &mut self.stage) else { return Ok(()) };
+        if overlap::has_met(cx, &self.capture_set.things(&self.prepared.redactor), self.step)? {
+            let text = format!("it answered with an error while another session worked on the same thing: {error}");
+            *ending = Ending::Indeterminate { reason: error.retold(text), overdue: false };
+            self.tool_error = self.cleared_error.take();
+        }
+        Ok(())
     }
 
     pub(super) fn conclude(

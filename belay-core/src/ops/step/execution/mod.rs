@@ -54,6 +54,10 @@ pub(super) struct Execution {
     again: bool,
     /// What the tool answered, if that was an error which may have followed its effect.
     tool_error: Option<CallError>,
+    /// The same, while only unchanged captures say that it had no effect.
+    cleared_error: Option<CallError>,
+    /// Another try of the call may be what the reconcile read finds.
+    has_twin: bool,
     /// What the outcome that is being recorded takes the caller to hear.
     ack: Option<Acknowledgement>,
 }
@@ -109,6 +113,8 @@ impl Execution {
             retry_state: RetryState::default(),
             again: false,
             tool_error: None,
+            cleared_error: None,
+            has_twin: false,
             ack: None,
         }
     }
@@ -180,6 +186,7 @@ impl Execution {
                     self.recorded = cx.take_commit_proof().is_some();
                     if !self.recorded {
                         self.ack = None;
+                        self.distrust_overlapped_captures(cx)?;
                         if let Some((draft, ack)) = self.draft_outcome(cx, rules)? {
                             self.ack = ack;
                             return Err(Suspend::Commit(draft));

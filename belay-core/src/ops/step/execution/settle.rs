@@ -87,6 +87,7 @@ impl Execution {
         let (contract, limits) = (self.prepared.contract.clone(), &rules.limits);
         match (stage, &contract.reconcile) {
             (Stage::Asking, Some(reconcile)) => {
+                self.has_twin = open.repeats_error || (open.tool_error && attempts::was_repeated(cx, open)?);
                 if let Some(request) = reconcile.request(&self.prepared.scope(cx, self.step, limits)) {
                     self.stage = Next::Settling(Stage::Asked(cx.now));
                     return Err(Suspend::Read(request, self.prepared.timeout(limits)));
@@ -94,6 +95,7 @@ impl Execution {
             }
             (Stage::Asked(at), Some(reconcile)) => {
                 match reconcile.read(cx.reply(), self.prepared.scope(cx, self.step, limits)) {
+                    Reading::Applied(_) if self.has_twin => {}
                     Reading::Applied(result) => return Ok(Some(self.reconciled(true, result))),
                     Reading::NotApplied => self.absent_at = Some(at).filter(|at| limits.is_past(open.quiet_at, *at)),
                     Reading::Unclear => {}
