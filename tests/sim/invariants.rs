@@ -231,8 +231,12 @@ impl State {
         if undo.forced || entry.written_at > undo.checked_after || self.world.forfeit.contains(SHARED_KEY) {
             return;
         }
-        let is_own = step.args["job"] == entry.value || self.world.writer_of(entry.value) == Some(id.session);
-        let replaced = self.world.replaced[&id];
+        let (is_own, replaced) = (step.args["job"] == entry.value, self.world.replaced[&id]);
+        // And here: a lost call of the same session may land between a later step's two captures.
+        let is_sessions_own = |job| self.world.writer_of(job) == Some(id.session);
+        if (!is_own && is_sessions_own(entry.value)) || (value != replaced && is_sessions_own(replaced)) {
+            return self.forfeit(SHARED_KEY, "a lost call that landed during a later step");
+        }
         ensure!(self, 4, is_own, "the undo of {id} wrote over {}, which is another step's", entry.value);
         ensure!(self, 4, value == replaced, "the undo of {id} wrote {value}, and the step had replaced {replaced}");
         self.saw("shared entry undone");

@@ -40,7 +40,7 @@ fn a_rare_run_keeps_the_invariants() {
 /// tell from the first try, and a stalled undo whose answer crosses a finding or a person's word.
 #[test]
 fn rare_races_keep_the_invariants() {
-    for seed in [2_240, 5_494, 9_289, 17_282, 17_366, 25_407, 41_975, 46_633, 54_701] {
+    for seed in [2_240, 5_494, 9_289, 17_282, 17_366, 25_407, 41_975, 46_633, 54_701, 58_529, 71_817] {
         assert_eq!(Case::seed(seed).run(false).findings.failure, None, "seed {seed}");
     }
 }

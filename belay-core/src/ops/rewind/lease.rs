@@ -17,6 +17,7 @@ use crate::machine::{Cx, Draft, Durable, Suspend};
 use crate::records::overlap::{self, Leaving};
 use crate::records::{attempts, claim};
 
+use crate::session::state::LostUndo;
 pub(super) const HOLD: Duration = Duration::from_secs(10);
 
 /// How often a rewind that is waiting for a tool renews its hold.
@@ -103,7 +104,9 @@ impl Lease {
     fn admit_late_call(&self, cx: &Cx<'_>, draft: &mut Draft) {
         let Some((step, late)) = &self.late else { return };
         let lost = cx.state.lost_undos.get(step);
-        if !lost.is_some_and(|lost| lost.call == late.call && lost.is_sent_by(self.number)) {
+        // While the lease is held, no other rewind has sent the call, and only a person can have settled it.
+        let is_ours = |lost: &LostUndo| self.is_held(cx) || lost.is_sent_by(self.number);
+        if !lost.is_some_and(|lost| lost.call == late.call && is_ours(lost)) {
             draft.push(*step, late.clone());
         }
     }

@@ -261,6 +261,11 @@ impl Rewinding {
     }
 
     fn complete(&mut self, cx: &mut Cx<'_>) -> Result<Report, Suspend> {
+        // A late call of its own has to be on record first, or the report would not know of it.
+        if self.run.lease.late.is_some() {
+            self.phase = Phase::Completing { sent: false };
+            self.run.lease.flush(cx)?;
+        }
         let dry_run = self.run.request.dry_run;
         let mut report = Report { session: cx.session.clone(), dry_run, steps: mem::take(&mut self.reports) };
         // This comes last, because the stalled rewind may wake at any time.
