@@ -16,8 +16,8 @@ use crate::ledger::{Event, StepRef};
 use crate::machine::{Cx, Draft, Durable, Suspend};
 use crate::records::overlap::{self, Leaving};
 use crate::records::{attempts, claim};
-
 use crate::session::state::LostUndo;
+
 pub(super) const HOLD: Duration = Duration::from_secs(10);
 
 /// How often a rewind that is waiting for a tool renews its hold.
