@@ -45,7 +45,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let report = host.run(Machine::rewind(rules, &Principal::new("ana")?, Rewind::all()))?;
     println!("after the rewind: {}", host.stock);
-    println!("{}; the ledger has {} events", report.summary(), host.store.chain.head.count);
+    println!("{}; the ledger has {} commits", report.summary(), host.store.chain.head.count);
     if host.stock == start { Ok(()) } else { Err("the stock is not as it was".into()) }
 }
 

@@ -1,4 +1,4 @@
-//! Files of keys and evidence. Each is whole and durable before it has its name.
+//! Writes files of keys and evidence atomically: under a temporary name, then synced, then renamed.
 
 use std::fs::{self, File};
 use std::io::{self, Read as _, Write as _};
@@ -33,49 +33,58 @@ pub(crate) fn create(path: &Path, bytes: &[u8], access: Access) -> Result<(), Er
 }
 
 /// A bundle and its blobs under temporary names. Dropping it removes them.
-pub(crate) struct Staged {
+pub(crate) struct StagedBundle {
     path: PathBuf,
     bundle: NamedTempFile,
     blobs: TempDir,
 }
 
-impl Staged {
+impl StagedBundle {
     pub(crate) fn new(path: PathBuf) -> Result<Self, Error> {
-        // A slip in the name must not cost a key or the ledger.
+        // A mistyped path must not overwrite a key or the ledger.
         if !is_replaceable(&path).map_err(|error| unwritable(&path, &error))? {
             return Err(refuse(&path, "it exists, and is not a bundle; choose another name"));
         }
         let folder = folder_of(&path);
-        let stage = || Ok((temporary(folder, Access::Owner)?, Builder::new().prefix(PREFIX).tempdir_in(folder)?));
-        let (bundle, blobs) = stage().map_err(|error| unwritable(&path, &error))?;
+        let failed = |error| unwritable(&path, &error);
+        let bundle = temporary(folder, Access::Owner).map_err(failed)?;
+        let blobs = Builder::new().prefix(PREFIX).tempdir_in(folder).map_err(failed)?;
         Ok(Self { path, bundle, blobs })
     }
 
+    /// Adds the next part of the bundle's text, and the blobs that this part names.
     pub(crate) fn add(&mut self, text: &[u8], blobs: &[Blob]) -> Result<(), Error> {
-        let keep = |blob: &Blob| {
-            let mut file = temporary(self.blobs.path(), Access::Owner)?;
-            file.write_all(blob.bytes())?;
-            file.persist(self.blobs.path().join(blob.digest().to_string()))?.sync_all()
-        };
-        let written = blobs.iter().try_for_each(keep).and_then(|()| self.bundle.write_all(text));
-        written.map_err(|error| unwritable(&self.path, &error))
+        for blob in blobs {
+            self.add_blob(blob).map_err(|error| unwritable(&self.path, &error))?;
+        }
+        self.bundle.write_all(text).map_err(|error| unwritable(&self.path, &error))
     }
 
-    /// The new blobs come before the bundle and the old ones go after it, so that whichever bundle
-    /// has the name also has its blobs.
+    fn add_blob(&self, blob: &Blob) -> io::Result<()> {
+        let mut file = temporary(self.blobs.path(), Access::Owner)?;
+        file.write_all(blob.bytes())?;
+        file.persist(self.blobs.path().join(blob.digest().to_string()))?.sync_all()
+    }
+
+    /// Moves the new blobs into place, then renames the bundle, then removes the old blobs. So after a crash at any
+    /// point, the bundle at the path has all of its blobs.
     pub(crate) fn finish(self) -> Result<(), Error> {
         let folder = with_suffix(&self.path, ".blobs");
         let stale = self.move_blobs(&folder).map_err(|error| unwritable(&folder, &error))?;
-        let name = || {
+        let rename = || {
             self.bundle.as_file().sync_all()?;
             self.bundle.persist(&self.path)?;
             sync_folder(folder_of(&self.path))
         };
-        name().map_err(|error| unwritable(&self.path, &error))?;
-        stale.iter().try_for_each(|path| fs::remove_file(path).map_err(|error| unwritable(path, &error)))
+        rename().map_err(|error| unwritable(&self.path, &error))?;
+        for path in stale {
+            fs::remove_file(&path).map_err(|error| unwritable(&path, &error))?;
+        }
+        Ok(())
     }
 
-    /// Returns the blobs that only an earlier bundle had. They must not be sent along with this one.
+    /// Moves the staged blobs into `folder`. Returns the blobs there that only an earlier bundle had, which must not
+    /// be sent along with the new bundle.
     fn move_blobs(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
         fs::create_dir_all(folder)?;
         let mut stale = Vec::new();
@@ -89,11 +98,12 @@ impl Staged {
             let entry = entry?;
             fs::rename(entry.path(), folder.join(entry.file_name()))?;
         }
-        sync_folder(folder).map(|()| stale)
+        sync_folder(folder)?;
+        Ok(stale)
     }
 }
 
-/// Says whether nothing is at `path`, or an empty file, or one that starts as bundles are written.
+/// Says whether `path` is missing, is an empty file, or is a file that starts like a bundle.
 fn is_replaceable(path: &Path) -> io::Result<bool> {
     match path.symlink_metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(true),
@@ -129,7 +139,7 @@ pub(crate) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-/// Keeps a slow disk from holding up the runtime.
+/// Runs `work` on a blocking thread, so that a slow disk does not hold up the runtime.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
@@ -142,8 +152,8 @@ pub(crate) fn open(path: &Path) -> Result<File, Error> {
     File::open(path).map_err(|error| unreadable(path, &error))
 }
 
-/// Says which file an error is about.
-pub(crate) fn within(path: &Path, error: &Error) -> Error {
+/// Puts the file's path before an error's message.
+pub(crate) fn in_file(path: &Path, error: &Error) -> Error {
     Error::new(error.code(), format!("{}: {error}", path.display()))
 }
 
@@ -156,5 +166,5 @@ fn unwritable(path: &Path, error: &io::Error) -> Error {
 }
 
 fn refuse(path: &Path, why: &str) -> Error {
-    within(path, &Error::new(Code::InvalidRequest, why))
+    in_file(path, &Error::new(Code::InvalidRequest, why))
 }

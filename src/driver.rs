@@ -1,11 +1,11 @@
 //! Does what the core's machines ask, and decides nothing.
 //!
-//! A machine runs inside its caller's future, with no task of its own. Only if the caller goes away
-//! while the machine must finish, or is answered early, does the rest move to a task.
+//! A machine runs inside its caller's future, with no task of its own. It moves to a task in two cases: the caller
+//! drops the future while the machine must finish, or the machine answers and still has work to do.
 
 use std::future::Future;
 use std::panic::AssertUnwindSafe;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
@@ -20,24 +20,27 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tracing::Instrument as _;
 
-use crate::host::{Host, Shared};
+use crate::host::{Host, SharedJournal};
 use crate::telemetry;
+use crate::timeout::within;
 
-/// Runs a machine on a session's journal until it answers. `turn` is what its mutations queue on.
+/// Runs a machine on a session's journal until the machine answers.
+///
+/// `turn` is the lock that makes a session's mutations run one at a time. [`Action::Turn`] takes it.
 pub(crate) fn run<T: Send + 'static>(
-    shared: Arc<Shared>,
+    shared: Arc<SharedJournal>,
     turn: Option<Arc<Mutex<()>>>,
     machine: Machine<T>,
 ) -> impl Future<Output = Result<T, Error>> {
     run_for(shared, turn, machine, None)
 }
 
-/// Says whether the one who is to get a machine's answer has given up on it.
+/// Says whether the client that waits for a machine's answer has cancelled or hung up.
 pub(crate) type GaveUp = Box<dyn Fn() -> bool + Send + Sync>;
 
-/// Does what [`run`] does, for a caller that passes the answer on.
+/// Does what [`run`] does, for a caller that passes the answer on to a client.
 pub(crate) async fn run_for<T: Send + 'static>(
-    shared: Arc<Shared>,
+    shared: Arc<SharedJournal>,
     turn: Option<Arc<Mutex<()>>>,
     machine: Machine<T>,
     gave_up: Option<GaveUp>,
@@ -56,7 +59,7 @@ pub(crate) async fn run_for<T: Send + 'static>(
 }
 
 struct Driver<T> {
-    shared: Arc<Shared>,
+    shared: Arc<SharedJournal>,
     turn: Option<Arc<Mutex<()>>>,
     machine: Machine<T>,
     flags: Arc<Flags>,
@@ -65,12 +68,16 @@ struct Driver<T> {
     overdue: Option<Overdue>,
 }
 
+/// How the driver and its [`FinishOnDrop`] talk to each other.
 #[derive(Default)]
 struct Flags {
+    /// Set by the driver while stopping the machine would leave its work half done.
     must_finish: AtomicBool,
+    /// Set when the caller has dropped the future and the driver runs on in a task.
     caller_gone: AtomicBool,
 }
 
+/// The task of a call that runs past its deadline. Dropping this cancels the call.
 struct Overdue(JoinHandle<Result<Reply, CallError>>);
 
 impl Drop for Overdue {
@@ -80,14 +87,18 @@ impl Drop for Overdue {
 }
 
 impl<T> Driver<T> {
-    /// Returns at the machine's answer, or with nothing when there is no more to do.
+    /// Advances the machine until it answers. Returns `None` if the machine stops without an answer, or if the caller
+    /// is gone and the machine need not finish.
     async fn drive(&mut self) -> Option<Result<T, Error>> {
         let Self { shared, turn, machine, flags, gave_up, overdue } = self;
         let host = &shared.host;
-        let (mut input, mut locked, mut _turn) = (Input::Ready, None, None);
+        let mut input = Input::Ready;
+        let mut kept_journal = None;
+        // Held from `Action::Turn` until this function returns.
+        let mut _turn = None;
         let mut requests = 0;
         loop {
-            let mut journal = match locked.take() {
+            let mut journal = match kept_journal.take() {
                 Some(journal) => journal,
                 None => shared.journal.lock().await,
             };
@@ -100,7 +111,11 @@ impl<T> Driver<T> {
                 return None;
             }
             // Holding the journal through a commit keeps this process from conflicting with itself.
-            locked = Some(journal).filter(|_| matches!(action, Action::Commit(_) | Action::Events { .. }));
+            if matches!(action, Action::Commit(_) | Action::Events { .. }) {
+                kept_journal = Some(journal);
+            } else {
+                drop(journal);
+            }
 
             let store = &host.store;
             input = match action {
@@ -112,7 +127,10 @@ impl<T> Driver<T> {
                     }
                     Input::Ready
                 }
-                Action::Sleep(pause) => tokio::time::sleep(pause).map(|()| Input::Ready).await,
+                Action::Sleep(pause) => {
+                    tokio::time::sleep(pause).await;
+                    Input::Ready
+                }
                 Action::Read(request, wait) => {
                     requests += 1;
                     let attempt = telemetry::attempt(&request, false, requests);
@@ -121,31 +139,34 @@ impl<T> Driver<T> {
                 }
                 Action::Dispatch(request, wait) => {
                     requests += 1;
-                    let (shared, attempt) = (shared.clone(), telemetry::attempt(&request, true, requests));
+                    let shared = shared.clone();
+                    let attempt = telemetry::attempt(&request, true, requests);
                     let mut call =
                         async move { shared.host.dispatch(&request, wait).await }.instrument(attempt.span()).boxed();
                     let reply = within(wait, &mut call).await;
+                    // A call with no reply yet may still take effect, so it runs on for `Action::Await`.
                     *overdue = reply.is_none().then(|| Overdue(tokio::spawn(call)));
                     attempt.end(reply.map_or(Input::Silence, Input::Reply))
                 }
                 Action::Await(wait) => await_overdue(overdue, wait).await,
                 Action::Commit(commit) => {
                     let span = telemetry::commit_span();
-                    let asked = ask(host, StoreError::Uncertain, store.commit(commit), |()| Input::Ready);
-                    let input = asked.instrument(span.clone()).await;
+                    let committing = await_store(host, StoreError::Uncertain, store.commit(commit), |()| Input::Ready);
+                    let input = committing.instrument(span.clone()).await;
                     telemetry::committed(&span, &input);
                     input
                 }
                 Action::Events { session, after, limit } => {
-                    ask(host, StoreError::Failed, store.events(&session, after, limit), Input::Page).await
+                    await_store(host, StoreError::Failed, store.events(&session, after, limit), Input::Page).await
                 }
-                Action::Record(key) => ask(host, StoreError::Failed, store.record(&key), Input::Record).await,
+                Action::Record(key) => await_store(host, StoreError::Failed, store.record(&key), Input::Record).await,
                 Action::Scan { prefix, after, limit } => {
-                    ask(host, StoreError::Failed, store.scan(prefix, after.as_deref(), limit), Input::Records).await
+                    await_store(host, StoreError::Failed, store.scan(prefix, after.as_deref(), limit), Input::Records)
+                        .await
                 }
-                Action::Blob(digest) => ask(host, StoreError::Failed, store.blob(digest), Input::Blob).await,
+                Action::Blob(digest) => await_store(host, StoreError::Failed, store.blob(digest), Input::Blob).await,
                 Action::Sessions { after, limit } => {
-                    ask(host, StoreError::Failed, store.sessions(after.as_ref(), limit), Input::Sessions).await
+                    await_store(host, StoreError::Failed, store.sessions(after.as_ref(), limit), Input::Sessions).await
                 }
             };
         }
@@ -159,16 +180,16 @@ async fn await_overdue(overdue: &mut Option<Overdue>, wait: Duration) -> Input {
     Input::Reply(joined.unwrap_or_else(|error| Err(CallError::lost(error))))
 }
 
-/// Waits for the store. `no_answer` says what it means when the store hangs or panics.
-async fn ask<T>(
+/// Waits for the store. `no_answer` makes the error for a store that hangs or panics.
+async fn await_store<T>(
     host: &Host,
     no_answer: fn(String) -> StoreError,
     request: BoxFuture<'_, Result<T, StoreError>>,
-    report: fn(T) -> Input,
+    to_input: fn(T) -> Input,
 ) -> Input {
     let deadline = host.rules.limits().store_deadline;
     let error = match within(deadline, AssertUnwindSafe(request).catch_unwind()).await {
-        Some(Ok(Ok(answer))) => return report(answer),
+        Some(Ok(Ok(answer))) => return to_input(answer),
         Some(Ok(Err(error))) => error,
         Some(Err(_)) => no_answer("it panicked".into()),
         None => no_answer(format!("it gave no answer within {deadline:?} (`store_deadline`)")),
@@ -180,16 +201,7 @@ async fn ask<T>(
     Input::StoreError(error)
 }
 
-/// A time-out that sets no timer for what is ready at once.
-pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-    let mut work = pin!(work);
-    match std::future::poll_fn(|cx| Poll::Ready(work.as_mut().poll(cx))).await {
-        Poll::Ready(output) => Some(output),
-        Poll::Pending => tokio::time::timeout(limit, work).await.ok(),
-    }
-}
-
-/// A future that, if it is dropped at a moment when it must finish, finishes in a task.
+/// Makes a machine cancel-safe: if this future is dropped while the machine must finish, the work moves to a task.
 struct FinishOnDrop<T: Send + 'static> {
     work: Option<BoxFuture<'static, T>>,
     flags: Arc<Flags>,
@@ -199,10 +211,12 @@ impl<T: Send + 'static> Future for FinishOnDrop<T> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        // Taken out meanwhile, so that work that has ended or panicked is never polled again.
+        // The work is taken out while it is polled, so that work that has ended or panicked is never polled again.
         let Some(mut work) = self.work.take() else { return Poll::Pending };
         let poll = work.as_mut().poll(cx);
-        self.work = poll.is_pending().then_some(work);
+        if poll.is_pending() {
+            self.work = Some(work);
+        }
         poll
     }
 }
@@ -210,7 +224,8 @@ impl<T: Send + 'static> Future for FinishOnDrop<T> {
 impl<T: Send + 'static> Drop for FinishOnDrop<T> {
     fn drop(&mut self) {
         // With no runtime left the step stays open, and is marked indeterminate as after a crash.
-        if let Some(work) = self.work.take().filter(|_| self.flags.must_finish.load(Ordering::Relaxed))
+        if let Some(work) = self.work.take()
+            && self.flags.must_finish.load(Ordering::Relaxed)
             && let Ok(runtime) = Handle::try_current()
         {
             self.flags.caller_gone.store(true, Ordering::Relaxed);

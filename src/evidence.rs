@@ -9,15 +9,15 @@ use belay_core::{
     BundleStatement, BundleVerification, Checkpoint, Error, Export, Machine, PublicKey, SessionId, SigningKey,
 };
 
-use crate::Operator;
-use crate::disk::{Access, Staged, blocking, create, open, with_suffix, within};
+use crate::disk::{Access, StagedBundle, blocking, create, in_file, open, with_suffix};
+use crate::operator::Operator;
 
 /// Loads a checkpoint that `trusted` signed, for [`Governor::verify_with`](crate::Governor::verify_with).
 ///
 /// # Errors
 /// As for [`Checkpoint::read`].
 pub fn load_checkpoint(path: impl AsRef<Path>, trusted: PublicKey) -> Result<Checkpoint, Error> {
-    Checkpoint::read(open(path.as_ref())?, trusted).map_err(|error| within(path.as_ref(), &error))
+    Checkpoint::read(open(path.as_ref())?, trusted).map_err(|error| in_file(path.as_ref(), &error))
 }
 
 /// Verifies the bundle at `path`, and those of its blobs that are in `path.blobs`. It blocks, and
@@ -30,7 +30,8 @@ pub fn verify_bundle_file(
     trusted: Option<PublicKey>,
     progress: impl FnMut(u64),
 ) -> Result<BundleVerification, Error> {
-    let (path, folder) = (path.as_ref(), with_suffix(path.as_ref(), ".blobs"));
+    let path = path.as_ref();
+    let folder = with_suffix(path, ".blobs");
     let blob = |digest: belay_core::Digest| {
         let path = folder.join(digest.to_string());
         match path.metadata() {
@@ -40,8 +41,8 @@ pub fn verify_bundle_file(
             _ => File::open(path).map(Some),
         }
     };
-    belay_core::verify_bundle(Counted { file: open(path)?, bytes: 0, progress }, trusted, blob)
-        .map_err(|error| within(path, &error))
+    belay_core::verify_bundle(ProgressReader { file: open(path)?, bytes: 0, progress }, trusted, blob)
+        .map_err(|error| in_file(path, &error))
 }
 
 impl Operator {
@@ -63,12 +64,11 @@ impl Operator {
         mut progress: impl FnMut(u64),
     ) -> Result<BundleStatement, Error> {
         let path = path.as_ref().to_owned();
-        let mut staged = blocking(move || Staged::new(path)).await?;
+        let mut staged = blocking(move || StagedBundle::new(path)).await?;
         let mut export = Export::new(session.clone(), key.clone());
         loop {
             let part = self.run(None, Machine::export(export, self.host.rules.limits())).await?;
-            let (text, blobs) = (part.text, part.blobs);
-            staged = blocking(move || staged.add(&text, &blobs).map(|()| staged)).await?;
+            staged = blocking(move || staged.add(&part.text, &part.blobs).map(|()| staged)).await?;
             progress(part.events);
             match part.next {
                 ControlFlow::Continue(rest) => export = rest,
@@ -90,13 +90,14 @@ impl Operator {
     }
 }
 
-struct Counted<P> {
+/// Reads a file, and tells `progress` how many bytes are read so far.
+struct ProgressReader<P> {
     file: File,
     bytes: u64,
     progress: P,
 }
 
-impl<P: FnMut(u64)> Read for Counted<P> {
+impl<P: FnMut(u64)> Read for ProgressReader<P> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.file.read(buffer)?;
         self.bytes += length as u64;

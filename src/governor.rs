@@ -9,8 +9,13 @@ use belay_core::{
     Timestamp, Verification,
 };
 
-use crate::host::{Clock, Host, Random, random_from};
-use crate::{MemoryStore, Operator, Session, Store, Transport, driver};
+use crate::driver;
+use crate::host::{Clock, Host};
+use crate::operator::Operator;
+use crate::random::{Random, random_from};
+use crate::session::Session;
+use crate::store::{MemoryStore, Store};
+use crate::transport::Transport;
 
 /// Starts sessions for agents, and gives operators their powers. Cheap to clone.
 ///
@@ -31,7 +36,9 @@ use crate::{MemoryStore, Operator, Session, Store, Transport, driver};
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Governor(pub(crate) Arc<Host>);
+pub struct Governor {
+    pub(crate) host: Arc<Host>,
+}
 
 /// Collects the parts of a [`Governor`]. Each is optional.
 #[derive(Default)]
@@ -61,16 +68,16 @@ impl Governor {
     /// # Errors
     /// If the store fails.
     pub async fn start(&self, agent: Principal) -> Result<Session, Error> {
-        Session::open(self.0.journal(None)?, Machine::start(self.0.rules.clone(), agent)).await
+        Session::open(self.host.journal(None)?, Machine::start(self.host.rules.clone(), agent)).await
     }
 
     /// Starts a saga: a session that rewinds itself when a mutation fails, or on
-    /// [`Session::abort`]. A refusal, a pause or an unknown outcome does not set that off.
+    /// [`Session::abort`]. A refusal, a pause or an unknown outcome does not start a rewind.
     ///
     /// # Errors
     /// If the store fails.
     pub async fn start_saga(&self, agent: Principal) -> Result<Session, Error> {
-        Session::open(self.0.journal(None)?, Machine::start_saga(self.0.rules.clone(), agent)).await
+        Session::open(self.host.journal(None)?, Machine::start_saga(self.host.rules.clone(), agent)).await
     }
 
     /// Takes a session over, after a restart or from another process.
@@ -82,27 +89,28 @@ impl Governor {
     ///
     /// # Errors
     /// If the session is unknown, closed or another principal's, if its chain is broken, or if the
-    /// store fails.
+    /// store fails. Of a long chain it reads only the start and the end.
     pub async fn resume(&self, session: &SessionId, agent: Principal) -> Result<Session, Error> {
-        Session::open(self.0.journal(Some(session))?, Machine::resume(self.0.rules.clone(), agent)).await
+        Session::open(self.host.journal(Some(session))?, Machine::resume(self.host.rules.clone(), agent)).await
     }
 
     /// Finds the sessions that an agent should [resume](Governor::resume) after a restart, newest
     /// first: its own that were active in the last hour, and have an unused approval or an unsettled
-    /// step. It only reads. Whether another process still runs one is for the host to know.
-    /// [`Summary::take_up`] says what to do with each of the others.
+    /// step. It only reads. The host must leave out the sessions that another process still runs.
+    /// [`Summary::take_up`] says what to do with each of the rest.
     ///
     /// # Errors
     /// If the store fails, or the chain of such a session is broken.
     pub async fn unfinished(&self, agent: &Principal) -> Result<Vec<Summary>, Error> {
+        let limits = self.host.rules.limits();
+        let recent =
+            driver::run(self.host.journal(None)?, None, Machine::recent_sessions(agent.clone(), limits)).await?;
         let mut unfinished = Vec::new();
-        for session in
-            driver::run(self.0.journal(None)?, None, Machine::recent_sessions(agent.clone(), self.0.rules.limits()))
-                .await?
-        {
-            let summary =
-                driver::run(self.0.journal(Some(&session))?, None, Machine::summary(self.0.rules.limits())).await?;
-            unfinished.extend(Some(summary).filter(Summary::is_unfinished));
+        for session in recent {
+            let summary = driver::run(self.host.journal(Some(&session))?, None, Machine::summary(limits)).await?;
+            if summary.is_unfinished() {
+                unfinished.push(summary);
+            }
         }
         Ok(unfinished)
     }
@@ -115,27 +123,27 @@ impl Governor {
     /// If a rule would do nothing (`policy_invalid`), if a contract calls a mutation a read
     /// (`contract_invalid`), or if a transport cannot list its tools (`upstream_unavailable`).
     pub async fn check(&self) -> Result<(), Error> {
-        self.0.check().await
+        self.host.check().await
     }
 
     /// Returns the contracts that a new session pins.
     pub fn contracts(&self) -> &ContractSet {
-        self.0.rules.contracts()
+        self.host.rules.contracts()
     }
 
     /// Returns the powers of a person: to approve, rewind and reopen. The host must have
     /// authenticated them, and must never hand this to an agent.
     pub fn operator(&self, person: Principal) -> Operator {
-        Operator::new(self.0.clone(), person)
+        Operator::new(self.host.clone(), person)
     }
 
-    /// Checks every session in the store: its chain, its story, its head and its blobs. It only
-    /// reads, and may be dropped at any time.
+    /// Checks every session in the store: its hash chain, that its events are coherent, its head and its
+    /// blobs. It only reads, and may be dropped at any time.
     ///
     /// # Errors
     /// If the store cannot be read. A fault in the ledger is no error, but part of the answer.
     pub async fn verify(&self) -> Result<Verification, Error> {
-        driver::run(self.0.journal(None)?, None, Machine::verify(self.0.rules.limits())).await
+        driver::run(self.host.journal(None)?, None, Machine::verify(self.host.rules.limits())).await
     }
 
     /// Verifies, and also finds a session of `checkpoint` that was deleted, cut short or rewritten.
@@ -148,8 +156,12 @@ impl Governor {
         checkpoint: Option<&Checkpoint>,
         progress: impl FnMut(u64) + Send + 'static,
     ) -> Result<Verification, Error> {
-        driver::run(self.0.journal(None)?, None, Machine::verify_with(checkpoint, progress, self.0.rules.limits()))
-            .await
+        driver::run(
+            self.host.journal(None)?,
+            None,
+            Machine::verify_with(checkpoint, progress, self.host.rules.limits()),
+        )
+        .await
     }
 }
 
@@ -208,7 +220,7 @@ impl Builder {
     ///
     /// It checks the policy against the contracts, and leaves what needs the tools to
     /// [`Governor::check`] or the first call. A governor with no contracts, which is all that an
-    /// [`Operator`] needs, is checked only then. So no flaw in a rule keeps anyone from rewinding.
+    /// [`Operator`] needs, skips the check here, so that a mistake in a rule cannot prevent a rewind.
     ///
     /// # Errors
     /// If a rule would do nothing, a contract calls a mutation a read, a contract needs a sealing
@@ -224,7 +236,8 @@ impl Builder {
         }
         let store = self.store.unwrap_or_else(|| Box::new(MemoryStore::new()));
         let clock = self.clock.unwrap_or_else(|| Box::new(|| SystemTime::now().into()));
-        Ok(Governor(Arc::new(Host::new(rules, store, self.transports, clock, self.random))))
+        let host = Host::new(rules, store, self.transports, clock, self.random);
+        Ok(Governor { host: Arc::new(host) })
     }
 }
 

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use belay_core::{Code, Digest, Error, PublicKey, SealingKey, SigningKey, Source};
 
-use crate::disk::{Access, create, with_suffix, within};
-use crate::host::random;
+use crate::disk::{Access, create, in_file, with_suffix};
 use crate::load::read_file;
+use crate::random::random;
 
 const KEY_BYTES_MAX: usize = 16 << 10;
 
@@ -15,11 +15,16 @@ const KEY_BYTES_MAX: usize = 16 << 10;
 /// # Errors
 /// If either file exists or cannot be written. Neither is then changed.
 pub fn create_signing_key(path: impl AsRef<Path>) -> Result<SigningKey, Error> {
-    let (path, key) = (path.as_ref(), SigningKey::from_seed(random()?));
+    let path = path.as_ref();
+    let key = SigningKey::from_seed(random()?);
     create(path, key.to_pem()?.as_ref(), Access::Owner)?;
-    let public = create(&with_suffix(path, ".pub"), format!("{}\n", key.public_key()).as_bytes(), Access::Anyone);
-    // The key has signed nothing yet, and would be in the way of the next try.
-    public.inspect_err(|_| drop(std::fs::remove_file(path))).map(|()| key)
+    let public_key = format!("{}\n", key.public_key());
+    if let Err(error) = create(&with_suffix(path, ".pub"), public_key.as_bytes(), Access::Anyone) {
+        // The private key has signed nothing yet, and its file would make the next try fail.
+        let _ = std::fs::remove_file(path);
+        return Err(error);
+    }
+    Ok(key)
 }
 
 /// Loads a signing key from a PKCS#8 PEM file.
@@ -55,7 +60,12 @@ pub fn load_or_create_sealing_key(path: impl AsRef<Path>) -> Result<SealingKey, 
     let path = path.as_ref();
     if !path.exists() {
         let created = create(path, format!("{}\n", Digest::from_bytes(random()?)).as_bytes(), Access::Owner);
-        created.or_else(|error| if path.exists() { Ok(()) } else { Err(error) })?;
+        // Another process may have created the file first. Its key is then the one to load.
+        if let Err(error) = created
+            && !path.exists()
+        {
+            return Err(error);
+        }
     }
     load_sealing_key(path)
 }
@@ -65,5 +75,5 @@ fn load_key<K>(path: &Path, parse: fn(&str) -> Result<K, Error>) -> Result<K, Er
     let text = Source::new("", &bytes).text().map_err(|_| {
         Error::new(Code::InvalidRequest, "this is not UTF-8, and may be UTF-16 or DER; save the key as text in UTF-8")
     });
-    text.and_then(|text| parse(&text)).map_err(|error| within(path, &error))
+    text.and_then(|text| parse(&text)).map_err(|error| in_file(path, &error))
 }

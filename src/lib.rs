@@ -41,12 +41,14 @@
 //! | Go on after a restart | [`Governor::unfinished`] and [`Governor::resume`] |
 //! | Serve many callers | [`Sessions`] |
 //! | Prove what happened | [`Governor::verify`], [`Operator::export`] and [`verify_bundle_file`] |
-//! | Keep the ledger | `belay-sqlite`, `belay-postgres`, or a [`Store`] of your own |
+//! | Keep the ledger | `belay-sqlite`, `belay-postgres`, or a [`Store`] of your own, with [`store::sql`] |
 //! | Reach tools elsewhere | `belay-rmcp-adapter`, `belay-http`, or a [`Transport`] of your own |
+//! | Read input as strictly as Belay does | [`parse_json`], [`read_file`] and [`read_text`] |
 //!
 //! The feature `files` adds `Files`, for byte-exact snapshots and restores. The feature `conformance` adds the suite
 //! that checks an implementation against the specification. The manual is this package's `docs` folder.
 
+mod catalog;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod disk;
@@ -59,11 +61,13 @@ mod host;
 mod keys;
 mod load;
 mod operator;
+mod random;
 mod registry;
 mod session;
 mod sessions;
 pub mod store;
 mod telemetry;
+mod timeout;
 mod tools;
 mod transport;
 
@@ -84,18 +88,15 @@ pub use belay_core::{
     ListedTool, Operation, RecordedCall, Reference, RegisteredTool, Registration, Registry, Replay, RequestId,
     SchemaIssue, Server, SessionName, TakeUp,
 };
-#[doc(hidden)]
-pub use belay_core::{oversized_integer, parse_json};
+pub use belay_core::{Owner, Unconfirmed, oversized_integer, parse_json, yaml};
 pub use evidence::{load_checkpoint, verify_bundle_file};
 #[cfg(feature = "files")]
 pub use files::Files;
 pub use governor::{Builder, Governor};
-pub use host::new_request_id;
 pub use keys::{create_signing_key, load_or_create_sealing_key, load_public_key, load_sealing_key, load_signing_key};
-pub use load::{load_contracts, load_policy};
-#[doc(hidden)]
-pub use load::{read_file, read_text};
+pub use load::{load_contracts, load_policy, read_file, read_text};
 pub use operator::Operator;
+pub use random::new_request_id;
 
 #[doc(no_inline)]
 pub use serde_json::{Value, json};

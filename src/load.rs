@@ -5,7 +5,7 @@ use std::path::Path;
 
 use belay_core::{Code, ContractSet, Error, Limits, Policy, Source};
 
-use crate::disk::{open, unreadable, within};
+use crate::disk::{in_file, open, unreadable};
 
 /// Loads contract files as one set, under the default [`Limits`].
 ///
@@ -38,20 +38,27 @@ fn read(path: &Path, code: Code, limits: &Limits) -> Result<(String, Vec<u8>), E
     Ok((path.display().to_string(), bytes))
 }
 
-/// For Belay's other crates: reads a whole file, or refuses it once it is past `bytes_max`.
-#[doc(hidden)]
+/// Reads a whole file of at most `bytes_max` bytes, as Belay reads its own contracts, policies and keys. It blocks,
+/// and stops reading at the limit, so a huge or endless file cannot use up memory.
+///
+/// # Errors
+/// [`Code::LimitExceeded`] if the file is larger, and [`Code::InvalidRequest`] if it cannot be read. The message gives
+/// the path and the remedy.
 pub fn read_file(path: &Path, bytes_max: usize) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     open(path)?.take(bytes_max as u64 + 1).read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
     if bytes.len() > bytes_max {
         let message = format!("it is larger than {bytes_max} bytes; check that it is the right file, or split it");
-        return Err(within(path, &Error::new(Code::LimitExceeded, message)));
+        return Err(in_file(path, &Error::new(Code::LimitExceeded, message)));
     }
     Ok(bytes)
 }
 
-/// For Belay's other crates: reads a file that people save, in any encoding that contracts may have.
-#[doc(hidden)]
+/// Reads a text file as [`read_file`] does, in the encodings that a contract may have: UTF-8, or UTF-16 with a byte
+/// order mark. The mark is left out of the text.
+///
+/// # Errors
+/// As for [`read_file`], and [`Code::InvalidRequest`] if the file has another encoding or a NUL character.
 pub fn read_text(path: &Path, bytes_max: usize) -> Result<String, Error> {
     Source::new(&path.display().to_string(), &read_file(path, bytes_max)?).text().map(String::from)
 }

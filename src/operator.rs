@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use belay_core::store::Listed;
 use belay_core::{
     Approval, ApprovalId, Counterfactual, Decision, Error, HaltOrder, LoggedStep, Machine, PinnedTool, Policy,
     Principal, RecordedCall, Report, RequestId, Resolution, Rewind, SessionId, StepData, Summary, WhatIf,
@@ -10,7 +11,7 @@ use belay_core::{
 
 use crate::driver;
 use crate::host::Host;
-use crate::store::Listed;
+use crate::telemetry;
 
 /// A named person's powers over every session in the store, in whichever process it runs. Each act
 /// is recorded with the name. Cheap to clone.
@@ -65,17 +66,18 @@ impl Operator {
     /// first, and stays so until it is [reopened](Operator::reopen).
     ///
     /// It needs this governor's transports and policy, and not its contracts. If the future is
-    /// dropped once the tools are listed, the rewind goes on in a task. If the process dies, the next rewind takes up what is
-    /// left, and sends no undo call again unless that is known to have had no effect.
+    /// dropped once the tools are listed, the rewind goes on in a task. If the process dies, the next
+    /// rewind continues with what is left. It repeats an undo call only if that call is known to have had no effect, or
+    /// if twice does no more than once: the call only writes a snapshot back, or its tool is `idempotent`.
     ///
     /// # Errors
     /// If the session is unknown or its chain is broken, if it used other [servers](crate::Server) than this
     /// governor has, if another rewind holds it for more than ten seconds, or if the store fails. A step that
     /// could not be undone is no error: see [`Report::is_fully_rewound`].
     pub async fn rewind(&self, session: &SessionId, rewind: Rewind) -> Result<Report, Error> {
-        self.host.prepare().await;
+        self.host.prefetch_routes().await;
         let machine = Machine::rewind(self.host.rules.clone(), &self.person, rewind);
-        crate::telemetry::observe(session, machine, |machine| self.run(Some(session), machine)).await
+        telemetry::observe(session, machine, |machine| self.run(Some(session), machine)).await
     }
 
     /// Settles those of a session's indeterminate steps that their contracts can: it makes their
@@ -90,7 +92,7 @@ impl Operator {
     }
 
     /// Settles an indeterminate step, or its lost undo call, on this person's word. It changes nothing
-    /// in the world. If the future is dropped, the word may or may not be recorded.
+    /// in the world. If the future is dropped, the resolution may or may not be recorded.
     ///
     /// # Errors
     /// If the step is not in doubt or may still be running, if its undo needs a result and none is
@@ -128,8 +130,8 @@ impl Operator {
         self.run(None, Machine::lift_halt(&self.person, agent, reason, self.host.rules.limits())).await
     }
 
-    /// Checks that a halt of `agent` would cover the agent of some session. A halt takes any name,
-    /// so ask this of one that a person typed. It only reads.
+    /// Checks that a halt of `agent` would cover the agent of some session. [`Operator::halt`] accepts any
+    /// name, so use this to catch a name that a person mistyped. It only reads.
     ///
     /// # Errors
     /// With `session_not_found` and the nearest name if there is no such agent, or if the store fails.
@@ -187,7 +189,7 @@ impl Operator {
     }
 
     /// Finds the calls and plans of any session that had this request id: the first 512, oldest first. It only
-    /// reads, and no more in a large ledger than in a small one.
+    /// reads, and its cost does not grow with the ledger.
     ///
     /// # Errors
     /// If the events of such a call were changed or lost, or the store fails.

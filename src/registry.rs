@@ -1,8 +1,8 @@
-//! An operator's way to the contracts that are kept in the store.
+//! Lets an operator register contracts in the store, and read them back.
 
 use belay_core::{ContractSet, Error, Machine, Registration, Registry};
 
-use crate::Operator;
+use crate::operator::Operator;
 
 impl Operator {
     /// Keeps these contracts in the store for good, under this person's name: all of them, or none.

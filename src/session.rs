@@ -1,4 +1,4 @@
-//! What agent-facing code holds.
+//! The handle through which an agent makes its calls.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use belay_core::{
 use tokio::sync::Mutex;
 
 use crate::driver::GaveUp;
-use crate::host::Shared;
-use crate::{driver, telemetry};
+use crate::host::SharedJournal;
+use crate::{catalog, driver, telemetry};
 
 /// One agent's run of calls, and one hash chain in the ledger. Cheap to clone.
 ///
@@ -20,15 +20,16 @@ use crate::{driver, telemetry};
 /// hand to the code that a model drives.
 #[derive(Clone)]
 pub struct Session {
-    shared: Arc<Shared>,
+    shared: Arc<SharedJournal>,
     owner: Arc<Owner>,
+    /// Each mutation holds this lock while it runs. Clones share the lock, and a resumed session gets a new one.
     pub(crate) turn: Arc<Mutex<()>>,
     /// Counts the calls through this handle and its clones that may have reached a tool.
     pub(crate) calls: Option<Arc<AtomicU64>>,
 }
 
 impl Session {
-    pub(crate) async fn open(shared: Arc<Shared>, machine: Machine<Owner>) -> Result<Self, Error> {
+    pub(crate) async fn open(shared: Arc<SharedJournal>, machine: Machine<Owner>) -> Result<Self, Error> {
         let owner = driver::run(shared.clone(), None, machine).await?;
         Ok(Self { shared, owner: Arc::new(owner), turn: Arc::default(), calls: None })
     }
@@ -42,7 +43,7 @@ impl Session {
     /// one request's token. It does no I/O and takes nothing over: other handles go on with their own.
     ///
     /// # Errors
-    /// If that is another principal, or works for another person.
+    /// If `agent` is another principal, or works for another person.
     pub fn acting_as(&self, agent: Principal) -> Result<Self, Error> {
         Ok(Self { owner: Arc::new(self.owner.acting_as(agent)?), ..self.clone() })
     }
@@ -51,15 +52,20 @@ impl Session {
         Self { owner: Arc::new(self.owner.enforce_current_contracts(&self.shared.host.rules)), ..self }
     }
 
-    /// Says whether a tool's contract has `confirm: true`. It does not look at access rules, so the answer
-    /// is for the host, and not for its caller.
-    #[doc(hidden)]
+    /// Says whether a tool's contract has `confirm: true`, so that a call to it runs only if it
+    /// [names a plan](Call::plan). A proxy asks this to know whether to look for a plan's id. It does no I/O.
+    ///
+    /// It ignores `access` rules. Do not pass the answer to an agent, which could learn from it of a tool that it
+    /// may not use.
     pub fn needs_confirmation(&self, tool: &str) -> bool {
         self.owner.needs_confirmation(tool)
     }
 
-    /// Returns the core's handle, for the proxy's questions about access.
-    #[doc(hidden)]
+    /// Returns the [`Owner`], which knows what the policy's `access` rules let this handle's agent use.
+    ///
+    /// [`Session::govern`] checks access to tools itself. A proxy that also passes on an MCP server's resources and
+    /// prompts must check those first, with methods such as [`Owner::may_read_resource`] and
+    /// [`Owner::may_get_prompt`]. They do no I/O.
     pub fn owner(&self) -> &Owner {
         &self.owner
     }
@@ -68,10 +74,10 @@ impl Session {
     ///
     /// Mutations of one session run one at a time, in the order of their arrival. Reads run at once.
     ///
-    /// If the future is dropped before a mutation's intent is committed, the tool is not called.
-    /// After that the step runs on in a task, and its outcome is recorded. If it takes effect, the same call
-    /// gets its result under the same key, and is otherwise refused once with `already_applied`. If the process
-    /// dies, the step is indeterminate once the session is resumed or rewound.
+    /// If the future is dropped before a mutation's intent is on its way to the store, the tool is not called.
+    /// After that the step runs on in a task, and its outcome is recorded. If the step takes effect, a repeat with
+    /// the same idempotency key gets the recorded result, and any other repeat is refused once with
+    /// `already_applied`. If the process dies, the step is indeterminate once the session is resumed or rewound.
     ///
     /// # Errors
     /// If the store fails, the tools cannot be listed, or the session was resumed elsewhere. An
@@ -80,8 +86,9 @@ impl Session {
         self.govern_for(call, None).await
     }
 
-    /// Does what [`Session::govern`] does, on behalf of a client that may cancel or hang up. Once `gave_up` says
-    /// so, the outcome counts as never heard, just as if the future had been dropped. It is still returned.
+    /// Does what [`Session::govern`] does, on behalf of a client that may cancel or hang up. Once `gave_up`
+    /// returns true, Belay assumes that the client never gets the outcome, just as if the future had been dropped.
+    /// The outcome is still returned.
     ///
     /// # Errors
     /// As for [`Session::govern`].
@@ -94,15 +101,18 @@ impl Session {
     }
 
     async fn govern_for(&self, call: Call, gave_up: Option<GaveUp>) -> Result<Outcome, Error> {
-        let catalog = self.shared.host.catalog(false).await?;
+        let catalog = catalog::current(&self.shared.host).await?;
         let machine = Machine::govern(self.owner.clone(), catalog, call);
         let run = |machine| driver::run_for(self.shared.clone(), Some(self.turn.clone()), machine, gave_up);
-        // Counted first, since the future may be dropped. Only an error says that nothing was sent.
+        // The call is counted before it runs, since the future may be dropped midway. An error proves that no
+        // mutation was sent, so the count is then taken back.
         if let Some(calls) = &self.calls {
             calls.fetch_add(1, Ordering::SeqCst);
         }
         let outcome = telemetry::observe(self.id(), machine, run).await;
-        if let (Some(calls), Err(_)) = (&self.calls, &outcome) {
+        if let Some(calls) = &self.calls
+            && outcome.is_err()
+        {
             calls.fetch_sub(1, Ordering::SeqCst);
         }
         outcome
@@ -115,28 +125,28 @@ impl Session {
     /// As for [`Session::govern`], and with the refusal's code if the call gets no plan at all: it
     /// has no contract, say, or its arguments do not fit.
     pub async fn plan(&self, call: Call) -> Result<Plan, Error> {
-        let catalog = self.shared.host.catalog(false).await?;
+        let catalog = catalog::current(&self.shared.host).await?;
         self.observe(Machine::plan(self.owner.clone(), catalog, call)).await
     }
 
     /// Makes a [recorded](crate::Operator::inspect) read again, as a new step of this session with the request
-    /// id `id`. It is refused if it is or was no read, if its contract has changed, or if its arguments are
-    /// redacted. The future may be dropped at any time.
+    /// id `id`. It is refused if the recorded call was not a read, if the tool is no longer a read, if its contract
+    /// has changed, or if its arguments are redacted. The future may be dropped at any time.
     ///
     /// # Errors
     /// As for [`Session::govern`].
     pub async fn replay(&self, recorded: &RecordedCall, id: Option<RequestId>) -> Result<Replay, Error> {
-        let catalog = self.shared.host.catalog(false).await?;
+        let catalog = catalog::current(&self.shared.host).await?;
         self.run(Machine::replay(self.owner.clone(), catalog, recorded, id)).await
     }
 
     /// Says what would stop [`Session::replay`]. It calls nothing and spends nothing, so for a read with
-    /// captures it asks only the rules that come before them. The future may be dropped at any time.
+    /// captures it checks only the rules that need no snapshot. The future may be dropped at any time.
     ///
     /// # Errors
     /// As for [`Session::govern`].
     pub async fn replay_dry_run(&self, recorded: &RecordedCall) -> Result<Option<Problem>, Error> {
-        let catalog = self.shared.host.catalog(false).await?;
+        let catalog = catalog::current(&self.shared.host).await?;
         self.run(Machine::replay_dry_run(self.owner.clone(), catalog, recorded)).await
     }
 
@@ -147,7 +157,7 @@ impl Session {
     /// # Errors
     /// If a transport cannot list its tools, or the store fails.
     pub async fn refresh_tools(&self) -> Result<Vec<String>, Error> {
-        Ok(self.shared.host.catalog(true).await?.changed().map(String::from).collect())
+        Ok(catalog::refresh(&self.shared.host).await?.changed().map(String::from).collect())
     }
 
     /// Returns the contracts that the session pinned.
@@ -161,7 +171,8 @@ impl Session {
     /// # Errors
     /// As for [`Session::refresh_tools`].
     pub async fn tools(&self) -> Result<Vec<ListedTool>, Error> {
-        Ok(self.owner.tools(&*self.shared.host.catalog(false).await?))
+        let catalog = catalog::current(&self.shared.host).await?;
+        Ok(self.owner.tools(&catalog))
     }
 
     /// Waits until an approval is decided, in any process, or expires. Then make the call again.
@@ -178,7 +189,7 @@ impl Session {
     /// # Errors
     /// If the session is not a saga, and as for [`Operator::rewind`](crate::Operator::rewind).
     pub async fn abort(&self) -> Result<Report, Error> {
-        self.shared.host.prepare().await;
+        self.shared.host.prefetch_routes().await;
         self.observe(Machine::abort(self.owner.clone())).await
     }
 

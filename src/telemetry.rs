@@ -1,8 +1,8 @@
 //! Turns what the driver does and what the core reports into spans, events and metrics.
 //!
 //! Everything here is made of fixed words, codes and numbers, apart from the tool's name and the
-//! session's id in spans. The labels of a success are literals, which the facade keeps in statics, so
-//! with nothing installed a call that goes well allocates nothing here.
+//! session's id in spans. The labels of a success are literals, which the `metrics` crate keeps in
+//! statics. So with no recorder or subscriber installed, a call that succeeds allocates nothing here.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -26,10 +26,11 @@ macro_rules! by_outcome {
     };
 }
 
+/// The value of the `outcome` label.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Ending {
     Success,
-    /// The future was dropped. A mutation that has its intent runs on, and its attempt says how that went.
+    /// The future was dropped. A mutation whose intent is committed runs on, and its attempt span has the result.
     Cancelled,
     Failure(Code),
 }
@@ -44,7 +45,7 @@ impl fmt::Display for Ending {
     }
 }
 
-/// What an agent or an operator asks for, and gets a span of its own.
+/// The answer of an operation that gets a span of its own: a call, a plan or a rewind.
 pub(crate) trait Observed: Sized {
     fn span() -> Span;
 
@@ -96,16 +97,16 @@ impl Observed for Report {
     }
 }
 
-/// Reports when it is dropped, so that work which is cancelled is counted too.
-struct Watch<F: Fn(Ending)> {
+/// Records and counts the ending when it is dropped, so that work which is cancelled is counted too.
+struct ReportOnDrop<F: Fn(Ending)> {
     span: Span,
     ending: Ending,
     count: F,
 }
 
-impl<F: Fn(Ending)> Drop for Watch<F> {
+impl<F: Fn(Ending)> Drop for ReportOnDrop<F> {
     fn drop(&mut self) {
-        contain(|| {
+        ignore_panic(|| {
             self.span.record("outcome", display(self.ending));
             (self.count)(self.ending);
         });
@@ -119,24 +120,29 @@ pub(crate) async fn observe<T: Observed, F: Future<Output = Result<T, Error>>>(
     run: impl FnOnce(Machine<T>) -> F,
 ) -> Result<T, Error> {
     let (tool, mutates) = machine.tool().unzip();
-    let (span, began, operation) = (live(T::span()), Instant::now(), mutates.map_or("unknown", operation));
+    let span = none_if_disabled(T::span());
+    let began = Instant::now();
+    let operation = mutates.map_or("unknown", operation);
     span.record("session", session.as_str()).record("tool", tool).record("operation", operation);
     let count = |ending| T::count(operation, ending, began.elapsed());
-    let mut watch = Watch { span, ending: Ending::Cancelled, count };
-    let answer = run(machine).instrument(watch.span.clone()).await;
-    watch.ending = answer.as_ref().map_or_else(|error| Ending::Failure(error.code()), |it| it.ending(&watch.span));
+    let mut guard = ReportOnDrop { span, ending: Ending::Cancelled, count };
+    let answer = run(machine).instrument(guard.span.clone()).await;
+    guard.ending = match &answer {
+        Ok(answer) => answer.ending(&guard.span),
+        Err(error) => Ending::Failure(error.code()),
+    };
     answer
 }
 
-/// Starts to watch one request to a tool, which is the `number`th of its operation.
+/// Opens the span of one request to a tool, which is the `number`th of its operation.
 pub(crate) fn attempt(request: &Request, mutates: bool, number: u32) -> Attempt<impl Fn(Ending) + use<>> {
     let operation = operation(mutates);
     let span = info_span!("belay.attempt", tool = request.tool(), operation, number, outcome = Empty, status = Empty);
     let count = move |ending| by_outcome!(counter, "belay_attempts_total", operation, ending).increment(1);
-    Attempt(Watch { span: live(span), ending: Ending::Cancelled, count })
+    Attempt(ReportOnDrop { span: none_if_disabled(span), ending: Ending::Cancelled, count })
 }
 
-pub(crate) struct Attempt<F: Fn(Ending)>(Watch<F>);
+pub(crate) struct Attempt<F: Fn(Ending)>(ReportOnDrop<F>);
 
 impl<F: Fn(Ending)> Attempt<F> {
     pub(crate) fn span(&self) -> Span {
@@ -157,7 +163,7 @@ impl<F: Fn(Ending)> Attempt<F> {
 }
 
 pub(crate) fn commit_span() -> Span {
-    live(debug_span!("belay.commit", outcome = Empty))
+    none_if_disabled(debug_span!("belay.commit", outcome = Empty))
 }
 
 pub(crate) fn committed(span: &Span, input: &Input) {
@@ -167,7 +173,7 @@ pub(crate) fn committed(span: &Span, input: &Input) {
         Input::StoreError(_) => Some("failed"),
         _ => None,
     };
-    contain(|| {
+    ignore_panic(|| {
         span.record("outcome", failure.unwrap_or("success"));
         match failure {
             Some(outcome) => counter!("belay_store_commits_total", "outcome" => outcome).increment(1),
@@ -177,22 +183,22 @@ pub(crate) fn committed(span: &Span, input: &Input) {
 }
 
 pub(crate) fn store_failed() {
-    contain(|| counter!("belay_store_failures_total").increment(1));
+    ignore_panic(|| counter!("belay_store_failures_total").increment(1));
 }
 
 pub(crate) fn emit(fact: Fact) {
-    macro_rules! tell {
+    macro_rules! report {
         ($event:literal, $metric:literal, $outcome:tt) => {{
             debug!(name: $event, outcome = $outcome, $event);
             counter!($metric, "outcome" => $outcome).increment(1)
         }};
     }
-    contain(|| match fact {
-        Fact::Claim("new") => tell!("belay.claim", "belay_idempotency_claims_total", "new"),
-        Fact::Claim(outcome) => tell!("belay.claim", "belay_idempotency_claims_total", outcome),
-        Fact::Approval(outcome) => tell!("belay.approval", "belay_approvals_total", outcome),
-        Fact::Retry(outcome) => tell!("belay.retry", "belay_retries_total", outcome),
-        Fact::Rewind(outcome) => tell!("belay.rewound", "belay_rewinds_total", outcome),
+    ignore_panic(|| match fact {
+        Fact::Claim("new") => report!("belay.claim", "belay_idempotency_claims_total", "new"),
+        Fact::Claim(outcome) => report!("belay.claim", "belay_idempotency_claims_total", outcome),
+        Fact::Approval(outcome) => report!("belay.approval", "belay_approvals_total", outcome),
+        Fact::Retry(outcome) => report!("belay.retry", "belay_retries_total", outcome),
+        Fact::Rewind(outcome) => report!("belay.rewound", "belay_rewinds_total", outcome),
         Fact::Circuit { from, to } => {
             gauge!("belay_circuits", "state" => to).increment(1);
             if let Some(from) = from {
@@ -205,8 +211,9 @@ pub(crate) fn emit(fact: Fact) {
     });
 }
 
-/// A span that nobody listens to still looks up its fields, and logs each entry, once any crate turns on `tracing/log`.
-fn live(span: Span) -> Span {
+/// Once any crate turns on `tracing/log`, a disabled span still looks up its fields and logs each time it is entered.
+/// `Span::none` does neither.
+fn none_if_disabled(span: Span) -> Span {
     if span.is_disabled() { Span::none() } else { span }
 }
 
@@ -214,7 +221,7 @@ fn operation(mutates: bool) -> &'static str {
     if mutates { "mutation" } else { "read" }
 }
 
-/// A recorder that panics must not stand between an effect and its record.
-fn contain(report: impl FnOnce()) {
+/// A panic in the host's metrics recorder must not stop the driver before it has recorded a call's outcome.
+fn ignore_panic(report: impl FnOnce()) {
     drop(catch_unwind(AssertUnwindSafe(report)));
 }

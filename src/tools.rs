@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::Transport;
+use crate::transport::Transport;
 
 type Handler = Box<dyn Fn(&Value) -> Result<BoxFuture<'static, Result<Value, CallError>>, CallError> + Send + Sync>;
 
@@ -79,10 +79,7 @@ impl Tools {
         F: Future<Output = Result<R, CallError>> + Send + 'static,
     {
         let handler = move |args: &Value| {
-            // A model says "no arguments" with `{}`, and Rust with `()`.
-            let is_empty = args.as_object().is_some_and(|members| members.is_empty());
-            let args = A::deserialize(args)
-                .or_else(|error| if is_empty { A::deserialize(Value::Null).or(Err(error)) } else { Err(error) })
+            let args = read_arguments(args)
                 .map_err(|error| CallError::rejected(format!("the arguments do not fit: {error}")))?;
             let unwritable = |error| CallError::lost(format!("it ran, and its result is not JSON: {error}"));
             Ok(tool(args).map(move |result| serde_json::to_value(result?).map_err(unwritable)).boxed())
@@ -90,6 +87,15 @@ impl Tools {
         self.handlers.insert(info.name.clone(), Box::new(handler));
         self.listed.push(info);
         self
+    }
+}
+
+fn read_arguments<A: DeserializeOwned>(args: &Value) -> Result<A, serde_json::Error> {
+    let is_empty = args.as_object().is_some_and(|members| members.is_empty());
+    match A::deserialize(args) {
+        // A model says "no arguments" with `{}`, and Rust with `()`, which serde reads from null.
+        Err(error) if is_empty => A::deserialize(Value::Null).or(Err(error)),
+        read => read,
     }
 }
 

@@ -21,7 +21,7 @@ pub trait Transport: Send + Sync + 'static {
     async fn call(&self, request: &Request) -> Result<Reply, CallError>;
 
     /// Says where its calls go, if that depends on settings. A governor asks once, as it is built. Each session
-    /// records the answer, and is not rewound through a transport that gives another.
+    /// records the answer, and is not rewound through a transport that names other servers.
     fn servers(&self) -> Vec<Server> {
         Vec::new()
     }

@@ -12,23 +12,26 @@ const INDENT: &str = "       ";
 const LINES_MAX: usize = 60;
 const LINE_CHARS_MAX: usize = 200;
 
-pub(crate) struct Painter<'a> {
+pub(crate) struct DiffPrinter<'a> {
     pub(crate) out: &'a Out,
-    /// Cut nothing short.
+    /// If set, long lines and long lists are not truncated.
     pub(crate) full: bool,
 }
 
-impl Painter<'_> {
+impl DiffPrinter<'_> {
     pub(crate) fn change(&self, change: &CaptureChange) {
         let Some((before, after)) = files(&change.before).zip(files(&change.after)) else {
-            return change.differences().iter().for_each(|difference| self.difference(difference, ["was", "now"]));
+            for difference in &change.differences() {
+                self.difference(difference, ["was", "now"]);
+            }
+            return;
         };
         let paths: BTreeSet<_> = before.keys().chain(after.keys()).collect();
         let changed = paths.into_iter().filter(|path| before.get(*path) != after.get(*path));
-        self.some(changed.collect(), "file", |path| self.file(path, before.get(*path), after.get(*path)));
+        self.show_some(changed.collect(), "file", |path| self.file(path, before.get(*path), after.get(*path)));
     }
 
-    /// `words` name the expected value and the found one.
+    /// Prints one difference. `words` are the labels of the expected value and of the found value.
     pub(crate) fn difference(&self, Difference { path, expected, found, .. }: &Difference, words: [&str; 2]) {
         if let [Some(old), Some(new)] = [expected, found].map(|side| side.as_ref()?.as_str())
             && (old.contains('\n') || new.contains('\n'))
@@ -40,7 +43,7 @@ impl Painter<'_> {
             return self.out.line(format_args!("{INDENT}{} differs; its values are redacted", Styled(NOTE, path)));
         }
         let [old, new] =
-            [expected, found].map(|side| side.as_ref().map_or_else(|| "nothing".into(), |value| self.cut(value)));
+            [expected, found].map(|side| side.as_ref().map_or_else(|| "nothing".into(), |value| self.truncate(value)));
         self.out.line(format_args!(
             "{INDENT}{}: {} {}, {} {}",
             Styled(NOTE, path),
@@ -82,14 +85,17 @@ impl Painter<'_> {
                 }
             }));
         }
-        self.some(lines, "line", |(style, line)| {
-            self.out.line(format_args!("{INDENT}{}", Styled(*style, self.cut(line))))
+        self.show_some(lines, "line", |(style, line)| {
+            self.out.line(format_args!("{INDENT}{}", Styled(*style, self.truncate(line))))
         });
     }
 
-    fn some<T>(&self, items: Vec<T>, noun: &str, show: impl FnMut(&T)) {
+    /// Shows the first items, and says how many were left out.
+    fn show_some<T>(&self, items: Vec<T>, noun: &str, mut show: impl FnMut(&T)) {
         let shown = if self.full { items.len() } else { LINES_MAX.min(items.len()) };
-        items[..shown].iter().for_each(show);
+        for item in &items[..shown] {
+            show(item);
+        }
         if shown < items.len() {
             self.out.line(format_args!(
                 "{INDENT}{}",
@@ -98,7 +104,7 @@ impl Painter<'_> {
         }
     }
 
-    fn cut(&self, text: impl std::fmt::Display) -> String {
+    fn truncate(&self, text: impl std::fmt::Display) -> String {
         brief(text, if self.full { usize::MAX } else { LINE_CHARS_MAX })
     }
 }
@@ -126,11 +132,17 @@ impl Entry<'_> {
 
 /// Returns a snapshot's entries by path, if it is a snapshot of files.
 fn files(snapshot: &Value) -> Option<BTreeMap<String, Entry<'_>>> {
-    let (path, content) = (snapshot.get("path")?.as_str()?, snapshot.get("parents").and(snapshot.get("content"))?);
+    let path = snapshot.get("path")?.as_str()?;
+    let content = snapshot.get("parents").and(snapshot.get("content"))?;
     let inner =
         content["entries"].as_object().into_iter().flatten().map(|(name, entry)| (format!("{path}/{name}"), entry));
-    let entries = Some((path.to_owned(), content)).filter(|_| !content.is_null()).into_iter().chain(inner);
+    let mut entries = Vec::new();
+    if !content.is_null() {
+        entries.push((path.to_owned(), content));
+    }
+    entries.extend(inner);
     entries
+        .into_iter()
         .map(|(path, entry)| {
             let [kind, mode, text, base64, target] =
                 ["kind", "mode", "text", "base64", "target"].map(|key| entry[key].as_str());

@@ -13,20 +13,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::http_tools::Http;
 use crate::ledger::Location;
+use crate::paths::{absolute, folder_of, read_named, read_text};
+use crate::result::{Result, invalid};
 use crate::service::Service;
-use crate::{Result, invalid};
 
 pub(crate) const FILE_NAME: &str = "belay.wrap.json";
 const VERSION: &str = "0.1";
 /// A snapshot is held in memory several times over, and is one value in the ledger.
 const SNAPSHOT_BYTES_MAX: usize = 256 << 20;
 
-/// Not `Debug`, since `db` may hold a password.
+/// The content of a wrap file. It is not `Debug`, since `db` may hold a password.
 #[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) belay_wrap: String,
-    pub(crate) upstream: Server,
+    pub(crate) upstream: UpstreamConfig,
     #[serde(skip_serializing_if = "Http::is_empty")]
     pub(crate) http: Http,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -64,15 +65,15 @@ pub(crate) struct Config {
     /// The absolute path of the file, if this was loaded from one.
     #[serde(skip)]
     pub(crate) path: Option<PathBuf>,
-    /// The policy file that a flag named. It is one of Belay's own files too.
+    /// The policy file that a flag named. It is protected from the agent like the files that the wrap file names.
     #[serde(skip)]
     pub(crate) policy_flag: OnceLock<PathBuf>,
 }
 
-/// A command or a URL.
+/// The wrap file's `upstream` section: a command or a URL.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Server {
+#[serde(default, deny_unknown_fields, expecting = "struct Server")]
+pub(crate) struct UpstreamConfig {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) command: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -91,30 +92,28 @@ pub(crate) struct Server {
 
 impl Default for Config {
     fn default() -> Self {
-        let (upstream, contracts, packs, policy, file_roots, unsafe_passthrough, initiated_by, on_behalf_of, folder) =
-            Default::default();
         Self {
             belay_wrap: VERSION.into(),
-            db: "belay.db".into(),
-            sealing_key: None,
-            roles: Vec::new(),
-            scopes: Vec::new(),
-            serve: Service::default(),
-            upstream,
+            upstream: UpstreamConfig::default(),
             http: Http::default(),
             plain_names: false,
-            contracts,
-            packs,
-            policy,
-            file_roots,
+            contracts: Vec::new(),
+            packs: Vec::new(),
+            policy: None,
+            file_roots: Vec::new(),
             snapshot_bytes_max: None,
             sql_db: None,
             sql_timeout_ms: None,
             sql_lock_timeout_ms: None,
-            unsafe_passthrough,
-            initiated_by,
-            on_behalf_of,
-            folder,
+            unsafe_passthrough: Vec::new(),
+            db: "belay.db".into(),
+            sealing_key: None,
+            initiated_by: None,
+            on_behalf_of: None,
+            roles: Vec::new(),
+            scopes: Vec::new(),
+            serve: Service::default(),
+            folder: PathBuf::new(),
             path: None,
             policy_flag: OnceLock::new(),
         }
@@ -144,7 +143,8 @@ impl Config {
                 said.split(" at line ").next().unwrap_or_default()
             ))
         })?;
-        // Of two bindings for one tool, the later would silently win.
+        // Parse again, strictly, to refuse repeated keys. With serde, the later of two bindings for one tool silently
+        // wins.
         let written =
             belay::parse_json(text.as_bytes()).map_err(|error| invalid(format!("{name}: {error}; correct it")))?;
         if let Some(key) = lone_backslash("", &written, false) {
@@ -168,11 +168,15 @@ impl Config {
     }
 
     pub(crate) fn has_upstream(&self) -> bool {
-        self.upstream != Server::default()
+        self.upstream != UpstreamConfig::default()
     }
 
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         self.folder.join(path)
+    }
+
+    pub(crate) fn working_folder(&self) -> PathBuf {
+        self.upstream.cwd.as_ref().map_or_else(|| self.folder.clone(), |cwd| self.resolve(cwd))
     }
 
     pub(crate) fn ledger(&self) -> Result<Location> {
@@ -181,7 +185,10 @@ impl Config {
 
     /// Takes a value from the command line, where a relative path starts at the current folder.
     pub(crate) fn set_ledger(&mut self, db: &Path) -> Result<()> {
-        self.db = Location::new(db, Path::new(""))?.file().map_or_else(|| Ok(db.to_owned()), absolute)?;
+        self.db = match Location::new(db, Path::new(""))? {
+            Location::File(path) => absolute(path)?,
+            Location::Postgres(_) => db.to_owned(),
+        };
         Ok(())
     }
 
@@ -211,7 +218,7 @@ impl Config {
         ContractSet::from_sources(sources, &Limits::default())
     }
 
-    /// A file named on the command line comes first.
+    /// Loads the policy. A file named on the command line takes precedence over the wrap file's.
     pub(crate) fn policy(&self, flag: Option<&Path>) -> Result<Policy> {
         if let Some(flag) = flag {
             let flag = absolute(flag)?;
@@ -222,17 +229,18 @@ impl Config {
     }
 
     pub(crate) fn agent(&self) -> Result<Principal> {
-        let blame = |key: &'static str| move |error| invalid(format!("`{key}`: {error}"));
-        let agent = Principal::new(self.initiated_by.as_deref().unwrap_or("agent")).map_err(blame("initiated_by"))?;
+        let with_context = |key: &'static str| move |error| invalid(format!("`{key}`: {error}"));
+        let agent =
+            Principal::new(self.initiated_by.as_deref().unwrap_or("agent")).map_err(with_context("initiated_by"))?;
         let agent = agent.with_roles(&self.roles)?.with_scopes(&self.scopes)?;
         match self.on_behalf_of.clone().or_else(|| whoami::username().ok()) {
-            Some(person) => agent.on_behalf_of(person).map_err(blame("on_behalf_of")),
+            Some(person) => agent.on_behalf_of(person).map_err(with_context("on_behalf_of")),
             None => Ok(agent),
         }
     }
 }
 
-impl Server {
+impl UpstreamConfig {
     pub(crate) fn check(&self) -> std::result::Result<(), &'static str> {
         match (&self.command, &self.url) {
             (None, None) => Err("no server is named; give the upstream a `command` or a `url`"),
@@ -265,23 +273,4 @@ fn lone_backslash<'a>(key: &'a str, value: &'a Value, may_be_script: bool) -> Op
             .find_map(|(key, member)| lone_backslash(key, member, may_be_script || key == "args" || key == "env")),
         _ => None,
     }
-}
-
-pub(crate) fn absolute(path: impl AsRef<Path>) -> Result<PathBuf> {
-    let path = path.as_ref();
-    std::path::absolute(path)
-        .map_err(|error| invalid(format!("{:?} is no usable path ({error}); give another", path.display())))
-}
-
-pub(crate) fn folder_of(file: &Path) -> Result<PathBuf> {
-    Ok(absolute(file)?.parent().map(Path::to_owned).unwrap_or_default())
-}
-
-/// Returns a file's name and bytes, as a [`Source`] takes them.
-pub(crate) fn read_named(path: &Path) -> Result<(String, Vec<u8>)> {
-    Ok((path.display().to_string(), belay::read_file(path, Limits::default().file_bytes_max)?))
-}
-
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    belay::read_text(path, Limits::default().file_bytes_max)
 }

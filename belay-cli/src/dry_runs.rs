@@ -7,9 +7,10 @@ use belay::Builder;
 use belay_postgres::PostgresDryRun;
 use belay_sqlite::SqliteDryRun;
 
-use crate::config::{Config, absolute};
+use crate::config::Config;
 use crate::ledger::Location;
-use crate::{Result, invalid};
+use crate::paths::absolute;
+use crate::result::{Result, invalid};
 
 impl Config {
     /// Takes a value from the command line, where a relative path starts at the current folder.
@@ -22,16 +23,28 @@ impl Config {
     /// Adds the transport, if a database is named. Nothing is opened until a count is needed.
     pub(crate) fn with_dry_runs(&self, builder: Builder) -> Result<Builder> {
         let Some(db) = &self.sql_db else { return Ok(builder) };
-        let [timeout, lock_timeout] = [self.sql_timeout_ms, self.sql_lock_timeout_ms]
-            .map(|ms| ms.map(|ms| Duration::from_millis(ms.get().into())).into_iter());
+        let timeout = self.sql_timeout_ms.map(|ms| Duration::from_millis(ms.get().into()));
+        let lock_timeout = self.sql_lock_timeout_ms.map(|ms| Duration::from_millis(ms.get().into()));
         Ok(match locate(db, &self.folder)? {
             Location::File(path) => {
-                let dry_run = timeout.fold(SqliteDryRun::new(path)?, SqliteDryRun::timeout);
-                builder.transport(lock_timeout.fold(dry_run, SqliteDryRun::lock_timeout))
+                let mut dry_run = SqliteDryRun::new(path)?;
+                if let Some(timeout) = timeout {
+                    dry_run = dry_run.timeout(timeout);
+                }
+                if let Some(timeout) = lock_timeout {
+                    dry_run = dry_run.lock_timeout(timeout);
+                }
+                builder.transport(dry_run)
             }
             Location::Postgres(url) => {
-                let dry_run = timeout.fold(PostgresDryRun::new(url)?, PostgresDryRun::timeout);
-                builder.transport(lock_timeout.fold(dry_run, PostgresDryRun::lock_timeout))
+                let mut dry_run = PostgresDryRun::new(url)?;
+                if let Some(timeout) = timeout {
+                    dry_run = dry_run.timeout(timeout);
+                }
+                if let Some(timeout) = lock_timeout {
+                    dry_run = dry_run.lock_timeout(timeout);
+                }
+                builder.transport(dry_run)
             }
         })
     }

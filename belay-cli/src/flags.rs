@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use belay::{Builder, Code, Error, Governor, Operator, Principal, SessionId};
+use belay::{Code, Error, Governor, Operator, Principal, SessionId};
 
-use crate::config::{self, Config, Server};
+use crate::config::{self, Config, UpstreamConfig};
 use crate::ledger::{Ledger, Location, has_password};
-use crate::{Result, invalid};
+use crate::paths;
+use crate::result::{Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct ConfigFlag {
@@ -42,10 +43,14 @@ pub(crate) struct LedgerFlags {
 impl LedgerFlags {
     /// Opens a ledger that exists. A mistyped path must not pass for an empty ledger.
     pub(crate) async fn store(&self) -> Result<Ledger> {
-        self.location()?.map_or_else(|| self.config.load()?.ledger(), Ok)?.open_existing().await
+        let location = match self.location()? {
+            Some(location) => location,
+            None => self.config.load()?.ledger()?,
+        };
+        location.open_existing().await
     }
 
-    /// Gives nothing if no flag names a ledger, and the current folder has neither a wrap file nor a ledger.
+    /// Returns `None` if no flag names a ledger, and the current folder has neither a wrap file nor a ledger.
     pub(crate) fn location(&self) -> Result<Option<Location>> {
         let default = Config::default().db;
         match &self.db {
@@ -60,17 +65,22 @@ impl LedgerFlags {
     /// Loads the wrap file with `--db` in place of its own, for commands that start the server.
     pub(crate) fn wrap_file(&self) -> Result<Config> {
         let mut config = self.config.load()?;
-        self.db.iter().try_for_each(|db| config.set_ledger(db))?;
+        if let Some(db) = &self.db {
+            config.set_ledger(db)?;
+        }
         Ok(config)
     }
 
     pub(crate) async fn operator(&self, person: Principal) -> Result<Operator> {
-        // Only a narrowing that sets a secret needs the key, and that says so if there is none.
+        // The sealing key is optional here. Only an approval that narrows a secret argument needs it, and fails without
+        // it.
         let config = self
             .wrap_file()
             .unwrap_or_else(|_| Config { db: self.db.clone().unwrap_or(Config::default().db), ..Config::default() });
-        let builder =
-            config.sealing_key(false).ok().flatten().into_iter().fold(Governor::builder(), Builder::sealing_key);
+        let mut builder = Governor::builder();
+        if let Ok(Some(key)) = config.sealing_key(false) {
+            builder = builder.sealing_key(key);
+        }
         Ok(builder.store(self.store().await?).build()?.operator(person))
     }
 
@@ -141,10 +151,12 @@ pub(crate) struct ServerFlags {
 
 impl ServerFlags {
     /// Returns `None` if no server is named.
-    pub(crate) fn server(self) -> Result<Option<Server>> {
+    pub(crate) fn server(self) -> Result<Option<UpstreamConfig>> {
         let mut line = self.command.into_iter().chain(self.args).chain(self.line).collect::<Vec<_>>();
-        if let Some(dir) = self.dir.filter(|_| line.is_empty()) {
-            let script = config::absolute(dir.join("server.py"))?;
+        if line.is_empty()
+            && let Some(dir) = self.dir
+        {
+            let script = paths::absolute(dir.join("server.py"))?;
             if !script.is_file() {
                 return Err(invalid(format!(
                     "there is no {}; put the server's command line after `--`",
@@ -154,17 +166,18 @@ impl ServerFlags {
             line = vec![if cfg!(windows) { "python" } else { "python3" }.into(), script.display().to_string()];
         }
         let mut line = line.into_iter();
-        let server = Server {
+        let server = UpstreamConfig {
             command: line.next(),
             args: line.collect(),
             env: self.env.into_iter().collect(),
             url: self.url,
-            ..Server::default()
+            ..UpstreamConfig::default()
         };
         if server.command.is_none() && server.url.is_none() {
             return Ok(None);
         }
-        server.check().map(|()| Some(server)).map_err(invalid)
+        server.check().map_err(invalid)?;
+        Ok(Some(server))
     }
 }
 
@@ -183,7 +196,7 @@ pub(crate) async fn find_session(operator: &Operator, name: &str) -> Result<Sess
     if name == "last" {
         let mut latest = None;
         for listed in sessions {
-            // They come by their last write, so none of the rest can have a later mutation.
+            // Sessions are listed by their last write, newest first, so none of the rest can have a later mutation.
             if latest.as_ref().is_some_and(|(at, _)| listed.updated < *at) {
                 break;
             }

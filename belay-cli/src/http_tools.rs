@@ -1,14 +1,14 @@
 //! The wrap file's `http` section: which URL each tool is bound to.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use belay_http::{HttpTools, Target};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, read_text};
-use crate::{Result, invalid};
+use crate::paths::read_text;
+use crate::result::{Result, invalid};
 
 /// Not `Debug`, since a URL or a header may hold a credential.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -53,36 +53,40 @@ impl Http {
         let values = self.tools.values().flat_map(|binding| binding.headers.values());
         values.flat_map(|value| value.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0)))
     }
-}
 
-impl Config {
-    pub(crate) fn http_tools(&self) -> Result<HttpTools> {
-        self.bind(environment)
+    /// Builds the transport. A relative path starts at `folder`, which is the wrap file's.
+    pub(crate) fn tools(&self, folder: &Path) -> Result<HttpTools> {
+        self.bind(folder, environment)
     }
 
-    /// Needs no credentials, which may be set only where the proxy runs.
-    pub(crate) fn check_http_tools(&self) -> Result<()> {
-        self.bind(|_| Some(String::new())).map(drop)
+    /// Checks the bindings, with each environment variable taken to be empty.
+    pub(crate) fn check(&self, folder: &Path) -> Result<()> {
+        self.bind(folder, |_| Some(String::new())).map(drop)
     }
 
-    fn bind(&self, variable: impl Fn(&str) -> Option<String>) -> Result<HttpTools> {
-        let mut tools =
-            self.http.allowed_hosts.iter().fold(HttpTools::builder(), |tools, hosts| tools.allowed_hosts(hosts));
-        for (tool, binding) in &self.http.tools {
+    fn bind(&self, folder: &Path, variable: impl Fn(&str) -> Option<String>) -> Result<HttpTools> {
+        let mut tools = HttpTools::builder();
+        if let Some(hosts) = &self.allowed_hosts {
+            tools = tools.allowed_hosts(hosts);
+        }
+        for (tool, binding) in &self.tools {
             let mut target = Target::new(&binding.url).allow_addresses(&binding.allow_addresses);
             for (name, value) in &binding.headers {
-                let blame = |flaw| invalid(format!("the HTTP tool {tool:?}: its header {name:?} {flaw}"));
-                target = target.header(name, expand(value, &variable).map_err(blame)?);
+                let with_context = |cause| invalid(format!("the HTTP tool {tool:?}: its header {name:?} {cause}"));
+                target = target.header(name, expand(value, &variable).map_err(with_context)?);
             }
             if binding.allow_http {
                 target = target.allow_http();
             }
             if let Some(path) = &binding.roots {
-                target = target.roots(read_text(&self.resolve(path))?);
+                target = target.roots(read_text(&folder.join(path))?);
             }
-            target = binding.response_bytes_max.into_iter().fold(target, Target::response_bytes_max);
-            target =
-                binding.timeout_ms.map(|ms| Duration::from_millis(ms.into())).into_iter().fold(target, Target::timeout);
+            if let Some(bytes) = binding.response_bytes_max {
+                target = target.response_bytes_max(bytes);
+            }
+            if let Some(ms) = binding.timeout_ms {
+                target = target.timeout(Duration::from_millis(ms.into()));
+            }
             tools = tools.bind(tool, target);
         }
         tools.build()

@@ -1,8 +1,5 @@
 //! Opens the ledger, in a file or on a server, and marks which of its sessions have a live proxy.
 
-mod folder;
-mod overlay;
-
 use std::fmt;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -13,9 +10,7 @@ use belay::{Governor, Principal, Registry, SessionId, Store, async_trait};
 use belay_postgres::{PostgresStore, SessionLock};
 use belay_sqlite::SqliteStore;
 
-pub(crate) use self::folder::{Ledgers, Opened};
-pub(crate) use self::overlay::Overlay;
-use crate::{Result, invalid};
+use crate::result::{Result, invalid};
 
 /// Where a ledger is. It cannot be displayed, since a URL may hold a password.
 pub(crate) enum Location {
@@ -30,7 +25,7 @@ pub(crate) enum Ledger {
     Postgres(PostgresStore),
 }
 
-/// A proxy's hold on a session. The system or the server lets go of it however the process ends.
+/// A proxy's lock on a session. The operating system or PostgreSQL releases it however the process ends.
 pub(crate) enum Ownership {
     File { path: PathBuf, _lock: File },
     Postgres { _lock: SessionLock },
@@ -70,7 +65,7 @@ impl Location {
         }
     }
 
-    /// Gives nothing for a file that is not there yet.
+    /// Returns `None` for a file that is not there yet.
     pub(crate) async fn open_if_created(&self) -> Result<Option<Ledger>> {
         if self.file().is_some_and(|path| path.try_exists().is_ok_and(|exists| !exists)) {
             return Ok(None);
@@ -104,7 +99,7 @@ impl Ledger {
         Governor::builder().store(self.clone()).build()?.operator(Principal::new("reader")?).registry().await
     }
 
-    /// Gives `None` if a live proxy has the session.
+    /// Returns `None` if a live proxy has the session.
     pub(crate) async fn own(&self, session: &SessionId) -> Result<Option<Ownership>> {
         match self {
             Self::Sqlite(_, path) => lock_beside(path, session),
@@ -129,31 +124,31 @@ impl fmt::Display for Ledger {
     }
 }
 
-type Stored<T> = std::result::Result<T, StoreError>;
+pub(crate) type StoreResult<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
 impl Store for Ledger {
-    async fn commit(&self, commit: Arc<Commit>) -> Stored<()> {
+    async fn commit(&self, commit: Arc<Commit>) -> StoreResult<()> {
         self.store().commit(commit).await
     }
 
-    async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Stored<Page> {
+    async fn events(&self, session: &SessionId, after: u64, limit: usize) -> StoreResult<Page> {
         self.store().events(session, after, limit).await
     }
 
-    async fn record(&self, key: &str) -> Stored<Option<Record>> {
+    async fn record(&self, key: &str) -> StoreResult<Option<Record>> {
         self.store().record(key).await
     }
 
-    async fn scan(&self, prefix: &str, after: Option<&str>, limit: usize) -> Stored<Vec<(String, Record)>> {
+    async fn scan(&self, prefix: &str, after: Option<&str>, limit: usize) -> StoreResult<Vec<(String, Record)>> {
         self.store().scan(prefix, after, limit).await
     }
 
-    async fn blob(&self, digest: Digest) -> Stored<Option<Vec<u8>>> {
+    async fn blob(&self, digest: Digest) -> StoreResult<Option<Vec<u8>>> {
         self.store().blob(digest).await
     }
 
-    async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Stored<Vec<Listed>> {
+    async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> StoreResult<Vec<Listed>> {
         self.store().sessions(after, limit).await
     }
 }

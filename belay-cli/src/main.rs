@@ -8,11 +8,14 @@ mod eval;
 mod flags;
 mod http_tools;
 mod ledger;
+mod ledgers;
 #[cfg(test)]
-#[path = "../tests/manual/mod.rs"]
 mod manual;
 mod output;
+mod overlay;
 mod own_files;
+mod paths;
+mod result;
 mod roots;
 mod scratch;
 mod server;
@@ -24,48 +27,13 @@ mod telemetry;
 
 use std::process::ExitCode;
 
-use belay::{Code, Error};
-use clap::Parser;
+use belay::Error;
+use clap::Parser as _;
 use tokio::runtime::Builder;
 
-use crate::commands::Command;
+use crate::commands::{Cli, Command};
 use crate::output::Out;
-
-/// Govern an MCP server, see what an agent did, and take it back.
-#[derive(Parser)]
-#[command(
-    name = "belay",
-    version,
-    after_help = "Start with:  belay wrap --pack filesystem -- COMMAND FOLDER\n\n\
-                  Exit codes: 0 done or sound; 1 ran, and the answer is no; 2 could not run."
-)]
-struct Cli {
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-    #[command(subcommand)]
-    command: Command,
-}
-
-/// What a command that ran has to say.
-#[derive(Clone, Copy)]
-enum Answer {
-    Yes,
-    No,
-}
-
-impl From<bool> for Answer {
-    fn from(yes: bool) -> Self {
-        if yes { Self::Yes } else { Self::No }
-    }
-}
-
-type Result<T = Answer> = std::result::Result<T, Error>;
-
-/// An error in the flags, the files or the surroundings.
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(Code::InvalidRequest, message)
-}
+use crate::result::{Answer, Result, invalid};
 
 /// The URLs on the command line that have a password.
 fn secret_args() -> impl Iterator<Item = String> {
@@ -77,15 +45,19 @@ fn secret_args() -> impl Iterator<Item = String> {
     values.filter(|value| ledger::has_password(value))
 }
 
-/// An error may quote an argument, such as a URL that was put in the wrong place.
+/// Redacts URLs that have a password. An error may quote an argument, such as a URL that was put in the wrong place.
 fn without_secrets(error: &Error) -> Error {
-    Error::new(error.code(), secret_args().fold(error.to_string(), |message, url| message.replace(&url, "URL")))
+    let mut message = error.to_string();
+    for url in secret_args() {
+        message = message.replace(&url, "URL");
+    }
+    Error::new(error.code(), message)
 }
 
 fn run(cli: Cli, out: &Out) -> Result {
-    let (mut runtime, _exporting) = match &cli.command {
+    let (mut runtime, _export_guard) = match &cli.command {
         Command::Serve(args) => (Builder::new_multi_thread(), Some(telemetry::start(args.log)?)),
-        // Its warnings would be of the faults that it causes on purpose.
+        // `eval` logs nothing, since the only warnings would be about the faults that it injects.
         Command::Eval(_) => (Builder::new_current_thread(), None),
         command => {
             output::log_to_stderr(cli.json);

@@ -15,11 +15,11 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt as _};
 use tracing_subscriber::util::SubscriberInitExt as _;
 
-use crate::{Result, invalid};
+use crate::result::{Result, invalid};
 
 pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default();
-pub(crate) const WARY: Style = AnsiColor::Yellow.on_default();
+pub(crate) const WARNING: Style = AnsiColor::Yellow.on_default();
 pub(crate) const NOTE: Style = AnsiColor::Cyan.on_default();
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();
@@ -61,7 +61,7 @@ impl Out {
     }
 
     pub(crate) fn json(&self, data: &impl Serialize) {
-        self.line(inert(&serde_json::to_string_pretty(data).unwrap_or_default()));
+        self.line(escape_for_terminal(&serde_json::to_string_pretty(data).unwrap_or_default()));
     }
 
     /// Text that came from outside must be wrapped in [`Styled`].
@@ -79,21 +79,23 @@ impl Out {
 
     pub(crate) fn pretty(&self, indent: &str, value: &Value) {
         let text = serde_json::to_string_pretty(value).unwrap_or_default();
-        text.lines().for_each(|line| self.line(format_args!("{indent}{}", plain(line))));
+        for line in text.lines() {
+            self.line(format_args!("{indent}{}", plain(line)));
+        }
     }
 
     pub(crate) fn warn(&self, message: impl Display) {
-        self.complain(&json!({ "warning": message.to_string() }), Styled(WARY, "warning:"), message);
+        self.print_to_stderr(&json!({ "warning": message.to_string() }), Styled(WARNING, "warning:"), message);
     }
 
     pub(crate) fn error(&self, error: &Error) {
-        self.complain(&json!({ "error": error }), Styled(BAD.bold(), "error:"), error);
+        self.print_to_stderr(&json!({ "error": error }), Styled(BAD.bold(), "error:"), error);
     }
 
-    fn complain(&self, data: &Value, label: Styled<&str>, message: impl Display) {
+    fn print_to_stderr(&self, data: &Value, label: Styled<&str>, message: impl Display) {
         // If standard error is gone too, there is nobody left to tell.
         let _ = if self.json {
-            writeln!(io::stderr(), "{}", inert(&data.to_string()))
+            writeln!(io::stderr(), "{}", escape_for_terminal(&data.to_string()))
         } else {
             writeln!(anstream::stderr(), "{label} {}", plain(message))
         };
@@ -114,7 +116,7 @@ impl Out {
         move |done| bar.set_message(format!("{doing}: {} {unit}", HumanCount(done)))
     }
 
-    /// A reader that stops early, as `head` does, is no failure. A full disk is.
+    /// Reports an earlier failure to write, such as a full disk. A broken pipe, as from `| head`, is not an error.
     pub(crate) fn finish(&self) -> Result<()> {
         match self.failure.take().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
             Some(error) => Err(invalid(format!("the output could not be written ({error}); check where it goes"))),
@@ -123,18 +125,18 @@ impl Out {
     }
 }
 
-/// Writes as `\uXXXX` what JSON allows raw and a terminal would act on.
-fn inert(json: &str) -> String {
-    let mut inert = String::with_capacity(json.len());
+/// Escapes as `\uXXXX` the characters that JSON allows unescaped but that a terminal would act on.
+fn escape_for_terminal(json: &str) -> String {
+    let mut escape_for_terminal = String::with_capacity(json.len());
     for c in json.chars() {
         let is_plain = c < '\u{7f}' || Escaped(c.encode_utf8(&mut [0; 4])).to_string().starts_with(c);
         if is_plain {
-            inert.push(c)
+            escape_for_terminal.push(c)
         } else {
-            inert.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")))
+            escape_for_terminal.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")))
         }
     }
-    inert
+    escape_for_terminal
 }
 
 /// Belay's own warnings go to standard error. Those of its dependencies may hold payloads, and do not.
@@ -161,7 +163,7 @@ pub(crate) fn brief(text: impl Display, chars_max: usize) -> String {
     text.char_indices().nth(chars_max).map(|(end, _)| format!("{}...", &text[..end])).unwrap_or(text)
 }
 
-/// To the microsecond.
+/// Converts to milliseconds, with three decimals.
 pub(crate) fn millis(span: Duration) -> f64 {
     span.as_micros() as f64 / 1_000.0
 }

@@ -33,7 +33,8 @@ impl GuardedFiles {
         }
         let mut folders = vec![config.folder.clone()];
         folders.extend(roots.iter().filter(|root| **root != config.folder).cloned());
-        // A command that is run there with no flags would use these.
+        // Protect the default names even if no such file exists yet: a command that is run there with no flags would
+        // use them.
         for folder in &folders {
             files = files.protect(folder.join(config::FILE_NAME)).protect(folder.join(Config::default().db));
         }
@@ -51,10 +52,13 @@ impl GuardedFiles {
             let may_be_wrap = meta.is_file() && meta.len() <= WRAP_FILE_BYTES_MAX && !known.contains(&version);
             let wrap = may_be_wrap.then(|| Config::load(&version.0).ok()).flatten();
             match wrap {
-                // An agent may have written this one. No restore touches a secret, so it must not be able to declare
-                // a whole directory secret, or a wrap file, which would keep the rewind from removing it.
+                // An agent may have written this wrap file. A rewind never touches a secret file, so the wrap file must
+                // not be able to declare a directory or a JSON file, such as itself, secret: the rewind could then not
+                // remove it.
                 Some(wrap) => files = wrap.protect(files, |secret| !secret.is_dir() && !is_json(secret)),
-                None => _ = not_wraps.insert(version),
+                None => {
+                    not_wraps.insert(version);
+                }
             }
         }
         files

@@ -1,7 +1,7 @@
 //! The folders that file snapshots use, and the check that they are the server's own.
 //!
 //! A relative path starts at the first folder. If the server and the snapshots disagreed on that, a
-//! snapshot would be of the wrong file, and a rewind would claim what is not so.
+//! snapshot would be of the wrong file, and a rewind would report a restore that did not happen.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use belay_rmcp_adapter::{Pack, Upstream};
 
 use crate::config::Config;
 use crate::own_files::GuardedFiles;
-use crate::{Result, invalid};
+use crate::result::{Result, invalid};
 
 const SERVER: &str = "server-filesystem";
 
@@ -23,8 +23,8 @@ impl Config {
         Ok(self.packs()?.iter().any(Pack::needs_files))
     }
 
-    /// A pack takes the folders from the server's own arguments each time, so that editing those
-    /// cannot leave the two apart.
+    /// Returns `file_roots`, or else, for a pack that needs files, the folders among the server's arguments. Those are
+    /// read from the arguments each time, so that an edit of the server's command cannot leave the roots out of date.
     pub(crate) fn roots(&self) -> Result<Vec<PathBuf>> {
         if !self.file_roots.is_empty() || !self.needs_files()? {
             return Ok(self.file_roots.iter().map(|root| self.resolve(root)).collect());
@@ -37,7 +37,12 @@ impl Config {
             .unwrap_or_default();
         let operands: Vec<_> = self.upstream.args.iter().filter(|arg| !arg.starts_with('-')).collect();
         let named = operands.iter().position(|arg| arg.contains(SERVER)).filter(|_| !program.contains(SERVER));
-        let first = named.map_or(LAUNCHERS.contains(&program).into(), |at| at + 1);
+        // The folders come after the argument that names the server's package or script.
+        let first = match named {
+            Some(at) => at + 1,
+            None if LAUNCHERS.contains(&program) => 1,
+            None => 0,
+        };
         let mut roots = Vec::new();
         for arg in operands.into_iter().skip(first) {
             let path = match (Path::new(arg).strip_prefix("~"), std::env::home_dir()) {
@@ -77,7 +82,10 @@ impl Config {
 
     /// Returns `None` if no pack ties the folders to the server's.
     pub(crate) async fn files_of_server(&self, upstream: Option<&Upstream>) -> Result<Option<ServerFiles>> {
-        let (Some(upstream), true) = (upstream, self.needs_files()?) else { return Ok(None) };
+        if !self.needs_files()? {
+            return Ok(None);
+        }
+        let Some(upstream) = upstream else { return Ok(None) };
         if self.upstream.env.contains_key("HOME") {
             return Err(invalid(
                 "the server gets its own HOME, so `~` would mean two things; set HOME for `belay run` instead",
@@ -85,7 +93,7 @@ impl Config {
         }
         let roots = self.roots()?;
         let files = ServerFiles { files: self.files_in(&roots)?, roots: distinct(roots), upstream: upstream.clone() };
-        files.agree().await.map_err(invalid)?;
+        files.check_roots().await.map_err(invalid)?;
         Ok(Some(files))
     }
 }
@@ -99,7 +107,7 @@ pub(crate) struct ServerFiles {
 }
 
 impl ServerFiles {
-    async fn agree(&self) -> std::result::Result<(), String> {
+    async fn check_roots(&self) -> std::result::Result<(), String> {
         let asked = Request::new("list_allowed_directories", json!({}));
         let reply = tokio::time::timeout(Duration::from_secs(30), self.upstream.call(&asked)).await;
         let reply = reply.unwrap_or_else(|elapsed| Err(CallError::lost(elapsed)));
@@ -110,7 +118,8 @@ impl ServerFiles {
         let listing = listing.ok_or(
             "the server does not list its folders; the filesystem pack is for the official filesystem server only",
         )?;
-        let (theirs, ours) = (distinct(listing.lines().skip(1).map(PathBuf::from)), &self.roots);
+        let theirs = distinct(listing.lines().skip(1).map(PathBuf::from));
+        let ours = &self.roots;
         if theirs == *ours {
             return Ok(());
         }
@@ -127,7 +136,7 @@ impl Transport for ServerFiles {
     }
 
     async fn call(&self, request: &Request) -> std::result::Result<Reply, CallError> {
-        self.agree().await.map_err(CallError::not_sent)?;
+        self.check_roots().await.map_err(CallError::not_sent)?;
         self.files.call(request).await
     }
 }

@@ -6,7 +6,7 @@ use belay::Error;
 use tempfile::TempDir;
 
 use crate::ledger::{Ledger, Location};
-use crate::{Result, invalid};
+use crate::result::{Result, invalid};
 
 /// Runs `work` on a scratch ledger, and returns its kind and place too. The ledger at `beside` is not opened.
 ///
@@ -14,7 +14,7 @@ use crate::{Result, invalid};
 pub(crate) async fn with_scratch<T>(
     beside: Option<Location>,
     work: impl AsyncFnOnce(Option<Ledger>) -> Result<T>,
-) -> Result<(Place, T)> {
+) -> Result<(ScratchInfo, T)> {
     let (store, scratch, done) = match beside {
         None => ("memory", None, work(None).await),
         Some(Location::File(db)) => {
@@ -35,17 +35,17 @@ pub(crate) async fn with_scratch<T>(
             ("postgres", Some(ledger.to_string()), done)
         }
     };
-    Ok((Place { store, scratch }, done?))
+    Ok((ScratchInfo { store, scratch }, done?))
 }
 
 /// Where the work ran.
-pub(crate) struct Place {
+pub(crate) struct ScratchInfo {
     pub(crate) store: &'static str,
-    /// Nothing for memory.
+    /// `None` for memory.
     pub(crate) scratch: Option<String>,
 }
 
-impl Place {
+impl ScratchInfo {
     pub(crate) fn sentence(&self) -> String {
         match &self.scratch {
             Some(place) => format!("ran in a scratch ledger, now removed, and left yours alone: {place}"),
@@ -58,12 +58,13 @@ pub(crate) fn stopped() -> Error {
     invalid("stopped before the end; run it again for an answer")
 }
 
+/// Adds a remedy to PostgreSQL's error 42501, `insufficient_privilege`.
 fn advise(error: Error) -> Error {
     let message = format!("{error} (this runs in a scratch schema, and so needs CREATE on the database)");
     if error.to_string().contains("42501") { Error::new(error.code(), message) } else { error }
 }
 
-/// Makes a folder on the ledger's own disk, which through a link may be another than its path suggests.
+/// Makes a temporary folder beside the ledger. Symbolic links are resolved first, so that both are on the same disk.
 fn folder_beside(db: &Path) -> Result<TempDir> {
     if db.is_dir() {
         return Err(invalid(format!("{} is a folder; give the path of a ledger in it", db.display())));
@@ -74,7 +75,8 @@ fn folder_beside(db: &Path) -> Result<TempDir> {
 
 pub(crate) fn folder_in(parent: &Path) -> Result<TempDir> {
     tempfile::Builder::new().prefix("belay-scratch-").tempdir_in(parent).map_err(|error| {
-        let (parent, cause) = (parent.display(), error.kind());
+        let parent = parent.display();
+        let cause = error.kind();
         invalid(format!("cannot make a scratch ledger in {parent} ({cause}); name a folder that you may write to"))
     })
 }

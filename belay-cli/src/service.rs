@@ -1,14 +1,17 @@
 //! The wrap file's `serve` section: whose tokens to trust, and what else the service offers.
+//!
+//! Each `folder` here is the wrap file's, at which relative paths start.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use belay::{Sessions, SigningKey};
-use belay_http::{Auth, AuthBuilder, Rest};
+use belay_http::{Auth, Rest};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, read_text};
-use crate::{Result, invalid, telemetry};
+use crate::paths::read_text;
+use crate::result::{Result, invalid};
+use crate::telemetry;
 
 const DEVELOPMENT_KEY: &str = "belay.dev.key";
 
@@ -62,46 +65,49 @@ impl Service {
     pub(crate) fn signs_evidence(&self) -> bool {
         self.evidence_key.is_some()
     }
-}
 
-impl Config {
     /// Reads the key of `belay token` and `belay serve --dev`, and first makes one if there is none.
-    pub(crate) fn development_key(&self) -> Result<SigningKey> {
-        let path = self.resolve(DEVELOPMENT_KEY);
-        // If that fails and the file is there, it was there before, or the other command has just made it.
+    pub(crate) fn development_key(folder: &Path) -> Result<SigningKey> {
+        let path = folder.join(DEVELOPMENT_KEY);
+        // Creating fails if the file exists, which covers both an old key and a race between the two commands.
         belay::create_signing_key(&path)
             .or_else(|error| if path.exists() { belay::load_signing_key(&path) } else { Err(error) })
     }
 
-    /// Gives nothing if the file names no issuer.
-    pub(crate) fn auth(&self) -> Result<Option<Auth>> {
-        let build = |tokens: &Tokens| {
-            let auth = Auth::builder(&tokens.issuer, &tokens.audience, self.resolve(&tokens.keys));
-            let auth = tokens
-                .algorithms
-                .iter()
-                .fold(tokens.key_id.iter().fold(auth, AuthBuilder::key_id), AuthBuilder::algorithms);
-            let auth = tokens.leeway_seconds.map(Duration::from_secs).into_iter().fold(auth, AuthBuilder::leeway);
-            tokens
-                .lifetime_max_seconds
-                .map(Duration::from_secs)
-                .into_iter()
-                .fold(auth, AuthBuilder::lifetime_max)
-                .build()
-        };
-        self.serve.auth.as_ref().map(build).transpose()
+    /// Returns `None` if the file names no issuer.
+    pub(crate) fn auth(&self, folder: &Path) -> Result<Option<Auth>> {
+        let Some(tokens) = &self.auth else { return Ok(None) };
+        let mut auth = Auth::builder(&tokens.issuer, &tokens.audience, folder.join(&tokens.keys));
+        if let Some(id) = &tokens.key_id {
+            auth = auth.key_id(id);
+        }
+        if let Some(algorithms) = &tokens.algorithms {
+            auth = auth.algorithms(algorithms);
+        }
+        if let Some(seconds) = tokens.leeway_seconds {
+            auth = auth.leeway(Duration::from_secs(seconds));
+        }
+        if let Some(seconds) = tokens.lifetime_max_seconds {
+            auth = auth.lifetime_max(Duration::from_secs(seconds));
+        }
+        auth.build().map(Some)
     }
 
-    pub(crate) fn rest(&self, sessions: Sessions, auth: Auth) -> Result<Rest> {
-        let Service { operator_role, body_bytes_max, evidence_key, metrics_token, .. } = &self.serve;
-        let rest = operator_role.iter().fold(Rest::new(sessions, auth), Rest::operator_role);
-        let mut rest = body_bytes_max.iter().copied().fold(rest, Rest::body_bytes_max);
-        if let Some(path) = evidence_key {
-            rest = rest.evidence_key(belay::load_signing_key(self.resolve(path))?);
+    pub(crate) fn rest(&self, folder: &Path, sessions: Sessions, auth: Auth) -> Result<Rest> {
+        let mut rest = Rest::new(sessions, auth);
+        if let Some(role) = &self.operator_role {
+            rest = rest.operator_role(role);
         }
-        if let Some(path) = metrics_token {
-            let path = self.resolve(path);
-            let (name, text) = (path.display(), read_text(&path)?);
+        if let Some(bytes) = self.body_bytes_max {
+            rest = rest.body_bytes_max(bytes);
+        }
+        if let Some(path) = &self.evidence_key {
+            rest = rest.evidence_key(belay::load_signing_key(folder.join(path))?);
+        }
+        if let Some(path) = &self.metrics_token {
+            let path = folder.join(path);
+            let name = path.display();
+            let text = read_text(&path)?;
             let token = text.trim();
             if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
                 return Err(invalid(format!("{name}: this is no token; save one word of random ASCII in it")));

@@ -1,17 +1,20 @@
-//! Requests to stop, which the commands that have a server running must see for themselves.
+//! Catches the signals that ask the process to stop, so that a command can first end its server and clean up.
 
-use crate::Result;
+use crate::result::Result;
 
-/// The handlers are set at once, so that no signal can end the process before its server.
+/// Returns a future that completes on SIGINT, SIGTERM or SIGHUP. The handlers are installed before this returns, and
+/// not when the future is first polled, so that no signal can kill the process while its server is running.
 #[cfg(unix)]
 pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
     let watch = |kind| {
-        signal(kind)
-            .map_err(|error| crate::invalid(format!("cannot handle signals ({error}); check the limit on open files")))
+        signal(kind).map_err(|error| {
+            crate::result::invalid(format!("cannot handle signals ({error}); check the limit on open files"))
+        })
     };
-    let (mut interrupt, mut terminate, mut hangup) =
-        (watch(SignalKind::interrupt())?, watch(SignalKind::terminate())?, watch(SignalKind::hangup())?);
+    let mut interrupt = watch(SignalKind::interrupt())?;
+    let mut terminate = watch(SignalKind::terminate())?;
+    let mut hangup = watch(SignalKind::hangup())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}
@@ -26,11 +29,11 @@ pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
-/// Drops `work` on a signal, so that it cleans up after itself, which dying of the signal would not.
+/// Runs `work`, and drops it on a signal. Its destructors then run, as they would not if the signal killed the process.
 pub(crate) async fn unless_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let stop = stop_signal()?;
     tokio::select! {
         done = work => done,
-        () = stop => Err(crate::invalid("it was interrupted; run it again")),
+        () = stop => Err(crate::result::invalid("it was interrupted; run it again")),
     }
 }

@@ -16,7 +16,8 @@ fn list(command: &Command, path: &str, lines: &mut String) {
 
 #[test]
 fn the_commands_and_flags_are_as_listed() {
-    let (mut command, mut lines) = (crate::Cli::command(), String::new());
+    let mut command = crate::commands::Cli::command();
+    let mut lines = String::new();
     command.build();
     list(&command, "belay", &mut lines);
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../api/belay-cli.txt");

@@ -10,7 +10,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Layer as _, SubscriberExt as _};
 use tracing_subscriber::util::SubscriberInitExt as _;
 
-use crate::{Result, invalid};
+use crate::result::{Result, invalid};
 
 const BUCKET_SECONDS: [f64; 15] =
     [0.000_1, 0.000_25, 0.000_5, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
@@ -18,13 +18,13 @@ const UPKEEP_PAUSE: Duration = Duration::from_secs(5);
 const OTLP_VARIABLES: [&str; 2] = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
 
 /// Sends the last spans when it is dropped.
-pub(crate) struct Exporting {
+pub(crate) struct ExportGuard {
     #[cfg(feature = "otlp")]
     _otlp: Option<otlp::Provider>,
 }
 
 /// Logs one JSON object a line to standard error. It must run outside the async runtime.
-pub(crate) fn start(level: Level) -> Result<Exporting> {
+pub(crate) fn start(level: Level) -> Result<ExportGuard> {
     let ours = |level| Targets::new().with_target("belay", level);
     let logs = tracing_subscriber::fmt::layer().json().with_span_list(false).with_target(false);
     let subscriber = tracing_subscriber::registry().with(logs.with_writer(std::io::stderr).with_filter(ours(level)));
@@ -33,7 +33,7 @@ pub(crate) fn start(level: Level) -> Result<Exporting> {
     {
         let provider = exports.then(otlp::Provider::start).transpose()?;
         let _ = subscriber.with(provider.as_ref().map(|it| it.layer().with_filter(ours(Level::INFO)))).try_init();
-        Ok(Exporting { _otlp: provider })
+        Ok(ExportGuard { _otlp: provider })
     }
     #[cfg(not(feature = "otlp"))]
     {
@@ -41,7 +41,7 @@ pub(crate) fn start(level: Level) -> Result<Exporting> {
         if exports {
             tracing::warn!(target: "belay", "this build exports no spans; install it with `--features otlp`");
         }
-        Ok(Exporting {})
+        Ok(ExportGuard {})
     }
 }
 
@@ -57,7 +57,7 @@ pub(crate) fn record_metrics() -> Result<impl Fn() -> String + Send + Sync + use
         metrics::counter!("belay_idempotency_claims_total", "outcome" => outcome).increment(0);
     }
     let kept = metrics.clone();
-    // Samples pile up until they are sorted into their buckets, and nobody may be scraping.
+    // Histogram samples pile up until a scrape or an upkeep sorts them into buckets, and there may be no scraper.
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(UPKEEP_PAUSE).await;
@@ -75,7 +75,7 @@ mod otlp {
     use tracing_subscriber::Layer;
     use tracing_subscriber::registry::LookupSpan;
 
-    use crate::{Result, invalid};
+    use crate::result::{Result, invalid};
 
     pub(super) struct Provider(SdkTracerProvider);
 

@@ -4,17 +4,13 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/core/host.rs"]
-mod host;
-
 use std::fmt::Debug;
 use std::hint::black_box;
 
 use belay_core::store::Page;
 use belay_core::{Action, ContractSet, Input, Journal, Limits, Machine, Policy, Verdict, bench, canonical_json};
+use belay_fixtures::host::Host;
 use criterion::{BatchSize, Criterion};
-use host::Host;
 use serde_json::{Value, json};
 
 const CONTRACT: &str = r#"
@@ -83,8 +79,8 @@ fn chain(criterion: &mut Criterion) {
     let opening = host.ledger.events.len();
     host.done("delete", args());
     let events = &host.ledger.events[opening..];
-    let (mut write, bytes) = (bench::chain(events).unwrap(), events.join(&b'\n').len());
-    time(criterion, "chain/write one mutation", bytes, || write().lines.len());
+    let write = bench::chain(events).unwrap();
+    time(criterion, "chain/write one mutation", events.concat().len(), write);
 
     (1..MUTATIONS_READ).for_each(|_| host.done("delete", args()));
     let first: Value = serde_json::from_slice(&host.ledger.events[0]).unwrap();

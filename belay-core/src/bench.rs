@@ -7,10 +7,10 @@ use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::contract::ContractSet;
 use crate::lang::expr::{Context, Edition, Expr, Grammar, Root, Scope};
-use crate::ledger::{Envelope, Writer};
-use crate::model::store::{Append, Head};
+use crate::ledger::{Link, LinkWriter};
+use crate::model::store::Head;
 use crate::model::verdict::Verdict;
-use crate::policy::{Budget, Case, Kind, Policy, Usage};
+use crate::policy::{Budget, CallKind, Case, Policy, Usage};
 
 /// Compiles a condition on `$args`, and returns what tests it.
 pub fn condition(text: &str) -> Option<impl Fn(&Value) -> Option<bool> + use<>> {
@@ -29,7 +29,7 @@ pub fn judge(policy: Policy, contracts: &ContractSet, tool: &str) -> Option<impl
         let (effects, unknown) = contract.estimate_effects(&scope, true);
         let case = Case {
             contract: &contract,
-            kind: Kind::Mutation,
+            kind: CallKind::Mutation,
             effects: &effects,
             unknown: &unknown,
             not_undoable: None,
@@ -42,15 +42,23 @@ pub fn judge(policy: Policy, contracts: &ContractSet, tool: &str) -> Option<impl
     })
 }
 
-/// Reads stored events, and returns what serialises and chains them anew.
-pub fn chain(events: &[Vec<u8>]) -> Option<impl FnMut() -> Append + use<>> {
-    let entries: Vec<_> =
-        events.iter().map(|event| Envelope::parse(event).ok()?.entry().ok()?).collect::<Option<_>>()?;
-    let first = Envelope::parse(events.first()?).ok()?;
-    let (set_hash, at) = (first.set_hash?.to_owned(), Timestamp::parse(first.at)?);
-    let (session, mut entropy): (SessionId, _) = (first.session_id.parse().ok()?, Entropy::new([0; 32]));
+/// Reads stored lines, and returns what serialises and chains their events anew. That gives how many bytes it wrote.
+pub fn chain(lines: &[Vec<u8>]) -> Option<impl FnMut() -> usize + use<>> {
+    let mut commits: Vec<Vec<_>> = Vec::new();
+    for line in lines {
+        let link = Link::parse(line).ok()?;
+        commits.push(link.events.iter().map(|event| event.entry().ok()?).collect::<Option<_>>()?);
+    }
+    let mut entropy = Entropy::new([0; 32]);
+    let session = SessionId::generate(&mut entropy);
     Some(move || {
-        let writer = Writer { session: &session, set_hash: &set_hash, head: Head::default(), at, passthrough: None };
-        writer.write(&entries, &mut entropy)
+        let writer = LinkWriter {
+            session: &session,
+            head: Head::default(),
+            at: Timestamp::default(),
+            passthrough: None,
+            is_first: false,
+        };
+        commits.iter().map(|entries| writer.write(entries, &mut entropy).lines.len()).sum()
     })
 }

@@ -16,7 +16,7 @@
 //! let now = Timestamp::from_micros(1_700_000_000_000_000);
 //!
 //! let Action::Commit(commit) = machine.advance(&mut journal, now, Input::Ready) else { panic!() };
-//! assert_eq!(commit.append.as_ref().map(|append| append.head.count), Some(2));
+//! assert_eq!(commit.append.as_ref().map(|append| append.head.count), Some(1));
 //! // A real driver stores the commit durably here.
 //! assert!(matches!(machine.advance(&mut journal, now, Input::Ready), Action::Answer(Ok(_))));
 //! # Ok::<(), belay_core::Error>(())
@@ -24,7 +24,8 @@
 //!
 //! The `sans_io` example is a whole driver.
 
-// The layers, from the bottom. Each imports only from those before it; `tests/core/layers.rs` holds that.
+// The layers, from the bottom. Each imports only from those before it; `tests/core/layers.rs` checks that.
+// The blank lines keep rustfmt from sorting them.
 mod base;
 
 mod model;
@@ -63,47 +64,49 @@ pub use audit::evidence::{
 pub use audit::verify::{Check, Fault, Verification};
 pub use base::difference::Difference;
 pub use base::digest::Digest;
-pub use base::effect::Reversibility;
-pub use base::effect::{Basis, Effect, EffectType, Money, Quantity};
-pub use base::error::SchemaIssue;
-pub use base::error::{Code, Error};
+pub use base::effect::{Basis, Effect, EffectType, Money, Quantity, Reversibility};
+pub use base::error::{Code, Error, SchemaIssue};
 pub use base::escape::Escaped;
 pub use base::id::{ApprovalId, PlanId, RequestId, SessionId};
 pub use base::json::canonical_json;
 pub use base::limits::Limits;
 pub use base::principal::Principal;
 pub use base::reference::Reference;
-#[doc(hidden)]
 pub use base::strict::{oversized_integer, parse_json};
 pub use base::time::Timestamp;
 pub use contract::ContractSet;
 pub use lang::source::Source;
-#[doc(hidden)]
+pub use lang::source::yaml;
 pub use lang::sql;
 pub use machine::{Action, Input, Journal, Machine};
-pub use model::call::Operation;
-pub use model::call::{Call, Plan};
+pub use model::call::{Call, Operation, Plan};
 pub use model::call_error::{CallError, Reason};
 pub use model::outcome::{Done, Outcome, Pending, Problem};
 pub use model::report::{Class, Report, StepReport};
 pub use model::server::Server;
-pub use model::store;
+
 pub use model::tool::{Reply, Request, ToolInfo};
-pub use model::verdict::ApprovalState;
-pub use model::verdict::{Dimension, Explanation, Verdict};
-pub use ops::approval::{Approval, Decision};
-pub use ops::halting::HaltOrder;
-pub use ops::inspect::{CaptureChange, LoggedStep, RecordedCall, StepData, StepStatus, Summary, TakeUp};
+pub use model::verdict::{ApprovalState, Dimension, Explanation, Verdict};
+pub use ops::approval::Decision;
+pub use ops::govern::Replay;
+pub use ops::inspect::{CaptureChange, LoggedStep, RecordedCall, StepData, Summary, TakeUp};
 pub use ops::named::SessionName;
 pub use ops::pin::PinnedTool;
 pub use ops::registry::{RegisteredTool, Registration, Registry};
+pub use ops::resolve::Resolution;
 pub use ops::rewind::Rewind;
-pub use ops::step::{Replay, Resolution};
-pub use policy::Policy;
-#[doc(hidden)]
-pub use policy::Unconfirmed;
-#[doc(hidden)]
+pub use policy::{Policy, Unconfirmed};
+pub use records::approval::Approval;
+pub use records::halt::HaltOrder;
 pub use session::fact::Fact;
 pub use session::listing::ListedTool;
-pub use session::rules::{Catalog, Owner, Rules};
+pub use session::owner::Owner;
+pub use session::recorded_step::StepStatus;
+pub use session::rules::{Catalog, Rules};
 pub use session::secret::SealingKey;
+
+/// What passes between the core and a store. A store keeps these bytes and interprets none of them.
+pub mod store {
+    pub use crate::ledger::EventView;
+    pub use crate::model::store::{Append, Blob, Change, Commit, Head, Listed, Page, Record, StoreError, Write};
+}

@@ -1,6 +1,6 @@
 //! How a live server behaves, kept to be compared with how it behaves later.
 //!
-//! A baseline shows redacted data, and is compared by digests of the data as it was.
+//! The file holds redacted data for people to read. Baselines are compared by digests of the unredacted data.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,15 +9,15 @@ use belay::{Code, Error};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::connect::{Connector, Locks};
 use crate::contract::Contract;
 use crate::digest::{hash, in_ascii, random_hex, sha256, sorted_json};
 use crate::disk;
 use crate::error::{Result, invalid};
-use crate::judge::Call;
-use crate::observe::{Event, Seen};
-use crate::probe::{Ask, NONCE, Prober, with_text_replaced};
-use crate::reach::{Locks, Reach};
-use crate::redact::Redactor;
+use crate::judge::ProbeCall;
+use crate::observe::{Event, Observations};
+use crate::probe::{CallSpec, NONCE, Prober, with_text_replaced};
+
 use crate::report::Execution;
 use crate::run::{RunOptions, stoppable};
 
@@ -36,7 +36,7 @@ pub struct Baseline {
     tools: Named,
     probes: Named,
     fingerprint: String,
-    /// By name. Files from MCP Behaviour Guard have none.
+    /// The digest of each unredacted entry of `tools`. Files from MCP Behaviour Guard have no digests.
     #[serde(default)]
     tool_digests: Named,
     #[serde(default)]
@@ -54,26 +54,30 @@ pub struct BaselineDrift {
 }
 
 impl Baseline {
-    /// Lists the tools and calls each once. One that is not `read_only` needs `destructive_tests` and
-    /// lab mode both. When `stop` completes, or the future is dropped, the server's processes end.
+    /// Lists the tools and calls each once. A tool that is not `read_only` is called only with both
+    /// `destructive_tests` and lab mode.
+    ///
+    /// When `stop` completes, or the future is dropped, the server's processes end.
     ///
     /// # Errors
     /// If the contract does not allow its target, or a list, a call or an observer fails: a baseline
     /// of what was not seen would match any later failure.
     pub async fn capture(contract: &Contract, options: &RunOptions, stop: impl Future<Output = ()>) -> Result<Self> {
         let prober =
-            Prober::new(contract, Reach::new(contract)?, contract.safety.destructive_tests && options.lab_mode)?;
-        let redactor = Redactor::of(contract);
-        let gathering = stoppable(prober.reach().stop.clone(), stop, Box::pin(gather(contract, options, prober)));
+            Prober::new(contract, Connector::new(contract)?, contract.safety.destructive_tests && options.lab_mode)?;
+        let redactor = contract.redactor();
+        let gathering = stoppable(prober.connector().stop.clone(), stop, Box::pin(gather(contract, options, prober)));
         let (tools, probes) = gathering.await.map_err(|cause| {
             Error::new(Code::UpstreamUnavailable, format!("no baseline was taken: {}", redactor.text(&cause)))
         })?;
         let each = |named: &Named, map: &dyn Fn(&Value) -> Value| -> Named {
             named.iter().map(|(name, value)| (redactor.text(name), map(value))).collect()
         };
-        let (shown, digest) = (|value: &Value| redactor.value(value), |value: &Value| hash(value).into());
-        let (target, tool_digests, probe_digests) =
-            (contract.server.target(), each(&tools, &digest), each(&probes, &digest));
+        let shown = |value: &Value| redactor.value(value);
+        let digest = |value: &Value| hash(value).into();
+        let target = contract.server.target();
+        let tool_digests = each(&tools, &digest);
+        let probe_digests = each(&probes, &digest);
         Ok(Self {
             format_version: FORMAT_VERSION,
             captured_at: disk::now().to_string(),
@@ -117,7 +121,8 @@ impl Baseline {
         let only_in = |one: &Self, other: &Self| -> Vec<_> {
             one.tools.keys().filter(|name| !other.tools.contains_key(*name)).cloned().collect()
         };
-        let (added_tools, removed_tools) = (only_in(later, self), only_in(self, later));
+        let added_tools = only_in(later, self);
+        let removed_tools = only_in(self, later);
         let mut changed_tool_schemas = changes([&self.tools, &later.tools], [&self.tool_digests, &later.tool_digests]);
         changed_tool_schemas.retain(|name, _| self.tools.contains_key(name) && later.tools.contains_key(name));
         let changed_behaviour_probes =
@@ -162,7 +167,8 @@ fn changes([before, after]: [&Named; 2], digests: [&Named; 2]) -> Named {
     changed.collect()
 }
 
-/// A baseline from a host with serde_json's `preserve_order` may have digests of unsorted keys. Where
+/// Returns `digest` as it would be with sorted keys. A program built with serde_json's `preserve_order` may have hashed
+/// the keys unsorted. That can be corrected only if nothing was redacted from `shown`, the value in the file. Where
 /// nothing was redacted from the value that it shows, that value gives the digest of the sorted keys.
 fn sorted_digest(shown: &Value, digest: &Value) -> Value {
     let is_of_shown = *digest == sha256(in_ascii(&shown.to_string()).as_bytes());
@@ -175,10 +181,13 @@ async fn gather<'a>(
     options: &RunOptions,
     mut prober: Prober<'a>,
 ) -> std::result::Result<(Named, Named), String> {
-    let _locks = Locks::take(prober.reach(), options.lock_wait).await?;
-    prober.watch(&random_hex(6).map_err(|error| error.to_string())?).await;
-    let (listings, stop, nonce) = (prober.discover().await, prober.reach().stop.clone(), prober.nonce.clone());
-    let (mut probes, mut calls) = (Named::new(), Vec::new());
+    let _locks = Locks::take(prober.connector(), options.lock_wait).await?;
+    prober.start_observers(&random_hex(6).map_err(|error| error.to_string())?).await;
+    let listings = prober.discover().await;
+    let stop = prober.connector().stop.clone();
+    let nonce = prober.nonce.clone();
+    let mut probes = Named::new();
+    let mut calls = Vec::new();
     let unlisted = match listings.errors().pop_first() {
         Some((identity, cause)) => {
             Some(format!("the tools cannot be listed as {identity:?} ({cause}); check the server"))
@@ -188,18 +197,27 @@ async fn gather<'a>(
     for (name, tool) in contract.tools.iter().filter(|_| unlisted.is_none()) {
         match tool.caller() {
             Some(identity) if prober.may_call(name) => {
-                calls.push(prober.call(Ask { id: name, tool: name, identity, arguments: &tool.probe_arguments }).await);
+                calls.push(
+                    prober.call(CallSpec { id: name, tool: name, identity, arguments: &tool.probe_arguments }).await,
+                );
             }
-            Some(_) => drop(probes.insert(name.clone(), skipped("it needs `destructive_tests` and --lab-mode"))),
-            None => drop(probes.insert(name.clone(), skipped("nobody may call it"))),
+            Some(_) => {
+                probes.insert(name.clone(), skipped("it needs `destructive_tests` and --lab-mode"));
+            }
+            None => {
+                probes.insert(name.clone(), skipped("nobody may call it"));
+            }
         }
     }
-    let (seen, _) = prober.finish(options.late_wait).await;
-    if let Some(cause) = stop.is_cancelled().then(|| "it was interrupted; run it again".into()).or(unlisted) {
+    let (observations, _) = prober.finish(options.late_wait).await;
+    if stop.is_cancelled() {
+        return Err("it was interrupted; run it again".into());
+    }
+    if let Some(cause) = unlisted {
         return Err(cause);
     }
     for call in &calls {
-        probes.insert(call.tool.into(), with_text_replaced(&probe(contract, call, &seen)?, &nonce, NONCE));
+        probes.insert(call.tool.into(), with_text_replaced(&probe(contract, call, &observations)?, &nonce, NONCE));
     }
     let whole = |(name, same): (&str, Vec<&Value>)| {
         (name.to_owned(), if let [one] = same[..] { one.clone() } else { json!(same) })
@@ -211,8 +229,9 @@ fn skipped(reason: &str) -> Value {
     json!({ "skipped": true, "reason": reason })
 }
 
-fn probe(contract: &Contract, call: &Call<'_>, seen: &Seen) -> std::result::Result<Value, String> {
-    let (Call { tool, outcome, .. }, window) = (call, &seen.windows[call.window]);
+fn probe(contract: &Contract, call: &ProbeCall<'_>, observations: &Observations) -> std::result::Result<Value, String> {
+    let ProbeCall { tool, outcome, .. } = call;
+    let window = &observations.windows[call.window];
     let error = outcome.error.as_deref().unwrap_or_default();
     if let Some((observer, cause)) = window.errors.first_key_value() {
         return Err(format!("the observer {observer:?} failed ({cause}); repair it"));
@@ -223,17 +242,18 @@ fn probe(contract: &Contract, call: &Call<'_>, seen: &Seen) -> std::result::Resu
     } else if !outcome.is_answered() {
         return Err(format!("the tool {tool:?} did not answer ({error}); check its `probe_arguments`"));
     }
-    // A late event goes to the tool that it names, or else to the call before it.
-    let late = seen.strays_after(call.window).filter(|stray| match stray.event.tool() {
+    // A late event counts for the tool that it names. If it names none, it counts for the last call before it.
+    let late = observations.unattributed_after(call.window).filter(|entry| match entry.event.tool() {
         Some(named) if contract.tools.contains_key(named) => named == *tool,
-        _ => stray.after == call.window + 1,
+        _ => entry.after == call.window + 1,
     });
-    let steady = |event: &Event| {
+    let without_volatile_fields = |event: &Event| {
         let mut event = event.clone();
         event.details.retain(|field, _| !VOLATILE.contains(&field.as_str()));
         json!(event)
     };
-    let mut events: Vec<_> = window.events.iter().chain(late.map(|stray| &stray.event)).map(steady).collect();
+    let mut events: Vec<_> =
+        window.events.iter().chain(late.map(|entry| &entry.event)).map(without_volatile_fields).collect();
     events.sort_by_cached_key(sorted_json);
     Ok(json!({
         "identity": call.identity,
@@ -243,7 +263,7 @@ fn probe(contract: &Contract, call: &Call<'_>, seen: &Seen) -> std::result::Resu
     }))
 }
 
-/// The leaves are named as the file format names them.
+/// Replaces each scalar with the name of its type. The file format uses Python's names.
 fn shape(value: &Value) -> Value {
     match value {
         Value::Object(members) => members.iter().map(|(key, member)| (key, shape(member))).collect(),

@@ -25,7 +25,7 @@ pub(crate) fn sorted_json(value: &Value) -> String {
     sorted.to_string()
 }
 
-/// Writes all of some JSON that is not ASCII as `\uXXXX`.
+/// Escapes each character of a JSON text that is not ASCII as `\uXXXX`.
 pub(crate) fn in_ascii(json: &str) -> String {
     let mut ascii = String::with_capacity(json.len());
     for c in json.chars() {

@@ -38,13 +38,21 @@ pub(crate) fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8], what: &
 
 /// Writes a file, and the folders above it.
 pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
-    path.parent()
-        .map_or(Ok(()), fs::create_dir_all)
+    create_parent(path)
         .and_then(|()| fs::write(path, text))
         .map_err(|error| invalid(format!("cannot write {} ({error}); choose another output", path.display())))
 }
 
+/// Creates the folders above a file.
+pub(crate) fn create_parent(path: &Path) -> std::io::Result<()> {
+    match path.parent() {
+        Some(parent) => fs::create_dir_all(parent),
+        None => Ok(()),
+    }
+}
+
 pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    let text = serde_json::to_string_pretty(value);
-    write(path, &(text.map_err(|error| invalid(format!("cannot write {} ({error})", path.display())))? + "\n"))
+    let text = serde_json::to_string_pretty(value)
+        .map_err(|error| invalid(format!("cannot write {} ({error})", path.display())))?;
+    write(path, &(text + "\n"))
 }

@@ -1,27 +1,43 @@
 //! Drafts a contract from the tools that a server lists.
 //!
 //! The server is not trusted to say what is allowed, so the draft permits no write and claims
-//! nothing. No text of the server's becomes a `${...}`: the next run would send it that variable.
+//! nothing. Text from the server is never written as `${...}`, or the next run would send the
+//! server that variable's value.
 
 use std::path::Path;
 
 use belay::{Code, Error};
+use belay_core::yaml::Node;
 use serde_json::{Map, Value, json};
 
+use crate::connect::Connector;
 use crate::contract::{Contract, is_variable};
 use crate::disk;
 use crate::error::{Result, invalid};
 use crate::probe::with_text_replaced;
-use crate::reach::Reach;
 use crate::redact::Redactor;
-use crate::yaml::Node;
 
 const IDENTITY: &str = "review_identity";
 const UNKNOWN: &str = "REVIEW_REQUIRED";
 const READS: [&str; 7] = ["get", "list", "read", "search", "find", "lookup", "query"];
 const WRITES: [&str; 8] = ["create", "update", "delete", "write", "send", "run", "execute", "apply"];
 
-/// A server to draft a contract for. Credentials are named by their variables, and written as `${NAME}`.
+/// Drafts a [`Contract`] from the tools that a server lists, for a person to review.
+///
+/// The draft permits no destructive test, and claims nothing about side effects. Credentials are given as the names
+/// of environment variables, and are written as `${NAME}`.
+///
+/// ```no_run
+/// use belay_guard::Draft;
+///
+/// # async fn draft() -> Result<(), belay_guard::Error> {
+/// let draft = Draft::http("shop", "http://localhost:8000/mcp").bearer_token_env("SHOP_TOKEN");
+/// for note in draft.write("contract.yaml").await? {
+///     println!("{note}");
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Draft {
@@ -47,25 +63,27 @@ impl Draft {
         Self { server, identity, variables: Vec::new(), infers_read_only: false }
     }
 
-    /// Sends the value of a variable as a bearer token.
+    /// Sends the value of the environment variable `source` as a bearer token.
     pub fn bearer_token_env(mut self, source: &str) -> Self {
         self.identity["headers"]["Authorization"] = format!("Bearer {}", self.refer_to(source)).into();
         self
     }
 
-    /// Gives the identity's process a variable, with the value of one of this process.
+    /// Sets the variable `child` in the server's process to the value of this process's variable `source`, for the
+    /// draft's one identity.
     pub fn identity_env(mut self, child: &str, source: &str) -> Self {
         self.identity["environment"][child] = self.refer_to(source).into();
         self
     }
 
-    /// Gives every identity's process a variable, with the value of one of this process.
+    /// As [`identity_env`](Self::identity_env), but also for every identity that is added to the draft later.
     pub fn server_env(mut self, child: &str, source: &str) -> Self {
         self.server["environment"][child] = self.refer_to(source).into();
         self
     }
 
-    /// Marks as `read_only` the tools whose names suggest it. A run then calls them with the write gate shut.
+    /// Marks as `read_only` the tools whose names suggest it. A run calls such tools even without
+    /// `destructive_tests`, so check each one.
     pub fn infer_read_only(self, infers_read_only: bool) -> Self {
         Self { infers_read_only, ..self }
     }
@@ -89,7 +107,8 @@ impl Draft {
         let contract =
             Contract::parse("the flags".as_ref(), &Node::from(head).to_string(), &|name| std::env::var(name).ok())?;
 
-        // Whoever named the server may have it asked for its tools. To be probed, it needs more.
+        // Naming the server is consent to list its tools, so it is allowed for this listing. The written draft does
+        // not allow it: the user must do that before a run calls any tool.
         let mut allowed = contract.clone();
         let url = contract.server.url.as_deref().and_then(|url| url::Url::parse(url).ok());
         let (list, entry) = match url.as_ref().and_then(url::Url::host_str) {
@@ -98,7 +117,8 @@ impl Draft {
         };
         allowed.safety.target_allowlist.push(entry.into());
         allowed.safety.allowed_stdio_commands.push(entry.into());
-        let (listings, redactor) = (crate::doctor::list(&allowed).await?, Redactor::of(&contract));
+        let listings = crate::doctor::list(&allowed).await?;
+        let redactor = contract.redactor();
         let Some(tools) = listings.tools() else {
             let cause = redactor.text(&listings.errors().into_values().collect::<String>());
             return Err(Error::new(Code::UpstreamUnavailable, format!("the tools cannot be listed: {cause}")));
@@ -106,7 +126,7 @@ impl Draft {
 
         let mut notes =
             vec!["Drafted from the server's own list. Review who may call each tool, and with what.".into()];
-        if Reach::new(&contract).is_err() {
+        if Connector::new(&contract).is_err() {
             notes.push(format!("Add {:?} to `safety.{list}` if this server is yours to test.", redactor.text(entry)));
         }
         let tools: Value = tools.into_iter().map(|(name, tool)| (name, self.tool(name, tool, &redactor))).collect();
@@ -123,7 +143,8 @@ impl Draft {
             ("alerts", json!({ "enabled": false })),
         ];
         let sections = sections.map(|(key, section)| Node::from(json!({ key: section })).to_string());
-        disk::write(path.as_ref(), &sections.join("\n")).map(|()| notes)
+        disk::write(path.as_ref(), &sections.join("\n"))?;
+        Ok(notes)
     }
 
     fn tool(&self, name: &str, tool: &Value, redactor: &Redactor) -> Value {
@@ -144,9 +165,11 @@ impl Draft {
 }
 
 fn arguments(schema: &Value, redactor: &Redactor) -> Value {
-    let is_required = |name: &str| schema["required"].as_array().is_some_and(|names| names.iter().any(|it| it == name));
+    let is_required =
+        |name: &str| schema["required"].as_array().is_some_and(|names| names.iter().any(|required| required == name));
     let properties = schema["properties"].as_object().into_iter().flat_map(Map::iter);
-    let wanted = properties.filter(|(name, it)| is_required(name) || it.get("default").or(it.get("example")).is_some());
+    let wanted = properties
+        .filter(|(name, property)| is_required(name) || property.get("default").or(property.get("example")).is_some());
     wanted.map(|(name, property)| (name, example(property, redactor))).collect()
 }
 
@@ -159,7 +182,9 @@ fn example(schema: &Value, redactor: &Redactor) -> Value {
     }
     let kinds = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
     match kinds.iter().filter_map(Value::as_str).find(|kind| *kind != "null") {
-        Some("integer" | "number") => schema.get("minimum").filter(|it| it.is_number()).cloned().unwrap_or(json!(0)),
+        Some("integer" | "number") => {
+            schema.get("minimum").filter(|minimum| minimum.is_number()).cloned().unwrap_or(json!(0))
+        }
         Some("boolean") => false.into(),
         Some("array") => json!([]),
         Some("object") => arguments(schema, redactor),

@@ -4,8 +4,12 @@
 //! `globset` cannot read these.
 
 pub(crate) fn matches(glob: &str, text: &str) -> bool {
-    let (glob, text): (Vec<char>, Vec<char>) = (glob.chars().collect(), text.chars().collect());
-    let (mut rest, mut at, mut star) = (glob.as_slice(), 0, None);
+    let glob: Vec<char> = glob.chars().collect();
+    let text: Vec<char> = text.chars().collect();
+    let mut rest = glob.as_slice();
+    let mut at = 0;
+    // Where to backtrack to: the glob after the last `*`, and the position in the text where that `*` ends.
+    let mut star = None;
     while let Some(c) = text.get(at) {
         if let ['*', after @ ..] = rest {
             rest = after;
@@ -32,7 +36,8 @@ fn take(glob: &[char], c: char) -> Option<&[char]> {
     // A `]` that comes first is a member.
     let end = (*first == '[').then(|| set.iter().skip(1).position(|c| *c == ']')).flatten();
     let Some(end) = end else { return (*first == '?' || *first == c).then_some(rest) };
-    let (mut members, mut found) = (&set[..=end], false);
+    let mut members = &set[..=end];
+    let mut found = false;
     while let [low, more @ ..] = members {
         let (high, more) = if let ['-', high, more @ ..] = more { (high, more) } else { (low, more) };
         members = more;

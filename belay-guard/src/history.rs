@@ -1,7 +1,7 @@
 //! The history of runs and of the alerts that were sent, in SQLite.
 //!
-//! The tables are those of MCP Behaviour Guard, so that one file can serve both. It is given only
-//! what has been redacted.
+//! The tables are those of MCP Behaviour Guard, so that one file can serve both tools. Callers pass in only data
+//! that is already redacted.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions as _, Connection as _, SqliteConnection, query, query_as, query_scalar};
 
-use crate::disk::now;
+use crate::disk::{create_parent, now};
 use crate::error::Result;
 use crate::report::{Assessment, Authorization, Finding, Report};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A run as the history lists it.
+/// A run as [`history`] lists it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct PastRun {
@@ -28,13 +28,14 @@ pub struct PastRun {
     pub started_at: String,
     /// `running`, `passed`, `failed`, `inconclusive` or `not_tested`.
     pub status: String,
-    /// What was tested.
+    /// The server that was tested, as in [`Report::target`].
     pub target: String,
-    /// What it was tested against.
+    /// The contract file that the server was tested against.
     pub contract_path: String,
 }
 
-/// Lists the newest runs in a history, newest first. A history that does not exist has none, and is not created.
+/// Lists up to `limit` runs, newest first, from the file that [`RunOptions::database`](crate::RunOptions::database)
+/// names. A file that does not exist has no runs, and is not created. Dropping the future changes no run's record.
 ///
 /// # Errors
 /// If the file is not a history of runs, or cannot be read.
@@ -67,7 +68,7 @@ impl History {
     pub(crate) async fn open(path: &Path) -> Result<Self> {
         // SQLite would take some relative paths for a URL or for `:memory:`.
         let absolute = std::path::absolute(path).map_err(|error| unusable(path, error))?;
-        absolute.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|error| unusable(path, error))?;
+        create_parent(&absolute).map_err(|error| unusable(path, error))?;
         let options = SqliteConnectOptions::new().filename(absolute).create_if_missing(true).busy_timeout(BUSY_TIMEOUT);
         let connection = options.connect().await.map_err(|error| unusable(path, error))?;
         let mut history = Self { path: path.into(), connection };
@@ -105,7 +106,8 @@ impl History {
     }
 
     async fn store(connection: &mut SqliteConnection, report: &Report) -> sqlx::Result<()> {
-        let (mut transaction, end) = (connection.begin_with("BEGIN IMMEDIATE").await?, report.finished_at.to_string());
+        let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
+        let end = report.finished_at.to_string();
         for call in &report.invocations {
             let insert = "INSERT INTO invocations (run_id, test_id, tool, identity, allowed, duration_ms, payload_json, \
                           created_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";

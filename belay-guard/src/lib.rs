@@ -2,6 +2,9 @@
 //!
 //! Load a [`Contract`] and [`run`] it, or have a [`Monitor`] do so again and again. The manual is `docs/guard.md`.
 //!
+//! To get a contract, [`Draft`] one from a live server, and add identities from a spreadsheet with
+//! [`expand_tenants`]. [`reach_target`] checks that its server answers, and [`history`] lists earlier runs.
+//!
 //! ```no_run
 //! use belay_guard::{Contract, RunComparison, RunOptions};
 //!
@@ -13,6 +16,7 @@
 //! ```
 
 mod baseline;
+mod connect;
 mod contract;
 mod digest;
 mod disk;
@@ -28,18 +32,19 @@ mod observe;
 mod paths;
 mod probe;
 pub mod prove;
-mod reach;
 mod recorder;
 mod redact;
 mod report;
 mod run;
 mod saved;
-mod yaml;
 
 pub use baseline::{Baseline, BaselineDrift};
 #[doc(no_inline)]
 pub use belay::Error;
-pub use contract::Contract;
+pub use contract::{Contract, expand_tenants};
+pub use doctor::reach_target;
+pub use draft::Draft;
+pub use history::{PastRun, history};
 pub use hosts::{HostDrift, HostSnapshot};
 pub use monitor::{Cycle, Monitor};
 pub use report::{
@@ -47,7 +52,3 @@ pub use report::{
 };
 pub use run::{RunOptions, run};
 pub use saved::RunComparison;
-
-// For the `belay` command alone.
-#[doc(hidden)]
-pub use self::{contract::expand_tenants, doctor::reach_target, draft::Draft, history::PastRun, history::history};

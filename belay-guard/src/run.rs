@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use crate::connect::{Connector, Locks};
 use crate::contract::Contract;
 use crate::error::Result;
-use crate::judge::{self, Check, Facts, Listings};
+use crate::judge::{self, Facts, Listings, TestCase};
 use crate::probe::Prober;
-use crate::reach::{Locks, Reach};
 use crate::recorder::Recorder;
 use crate::report::SavedRun;
 
@@ -38,12 +38,12 @@ impl Default for RunOptions {
 }
 
 impl RunOptions {
-    /// Sets the folder in which each run gets a directory. `reports`.
+    /// Sets the folder in which each run gets a directory. The default is `reports`.
     pub fn output(self, folder: impl Into<PathBuf>) -> Self {
         Self { output: folder.into(), ..self }
     }
 
-    /// Sets the history of runs. `.guard/guard.db`.
+    /// Sets the file that holds the history of runs. The default is `.guard/guard.db`.
     pub fn database(self, file: impl Into<PathBuf>) -> Self {
         Self { database: file.into(), ..self }
     }
@@ -53,13 +53,13 @@ impl RunOptions {
         Self { lab_mode, ..self }
     }
 
-    /// Sets how long after the last call the observers are read a last time. 1.1 seconds. There is no
-    /// such wait if every audit observer has a `settle_timeout_seconds`, and no check looks for a leak.
+    /// Sets how long after the last call the observers are read a last time. The default is 1.1 seconds.
+    /// There is no wait if every audit observer has a `settle_timeout_seconds`, and no check looks for a leak.
     pub fn late_wait(self, late_wait: Duration) -> Self {
         Self { late_wait, ..self }
     }
 
-    /// Sets how long to wait for another run on the same target or observer. Ten minutes.
+    /// Sets how long to wait for another run on the same target or observer. The default is ten minutes.
     pub fn lock_wait(self, lock_wait: Duration) -> Self {
         Self { lock_wait, ..self }
     }
@@ -86,35 +86,37 @@ impl RunOptions {
 /// If the contract does not allow its own target, or the output cannot be written. Whatever the
 /// server does is a finding, and no error.
 pub async fn run(contract: &Contract, options: &RunOptions, stop: impl Future<Output = ()>) -> Result<SavedRun> {
-    let prober = Prober::new(contract, Reach::new(contract)?, contract.write_gate_is_open(options.lab_mode))?;
+    let prober = Prober::new(contract, Connector::new(contract)?, contract.write_gate_is_open(options.lab_mode))?;
     let recorder = Recorder::begin(contract, &options.output, &options.database, options.lab_mode).await?;
-    stoppable(prober.reach().stop.clone(), stop, Box::pin(record(contract, options, prober, recorder))).await
+    stoppable(prober.connector().stop.clone(), stop, Box::pin(record(contract, options, prober, recorder))).await
 }
 
 async fn record<'a>(
     contract: &'a Contract,
     options: &RunOptions,
-    prober: Prober<'a>,
+    mut prober: Prober<'a>,
     mut recorder: Recorder<'a>,
 ) -> Result<SavedRun> {
     let mut listings = Listings::default();
-    let (mut prober, mut checks) = (prober, Vec::new());
-    let stop = prober.reach().stop.clone();
-    let locks = Locks::take(prober.reach(), options.lock_wait).await;
+    let mut checks = Vec::new();
+    let stop = prober.connector().stop.clone();
+    let locks = Locks::take(prober.connector(), options.lock_wait).await;
     if locks.is_ok() {
-        prober.watch(recorder.directory.run_id()).await;
+        prober.start_observers(recorder.directory.run_id()).await;
         prober.plan();
         listings = prober.discover().await;
         checks = prober.checks(&listings, &recorder.directory).await;
     }
-    let ending: Check<'_> = prober.check_named("RUN-001".into(), "discovery", &["server"], None);
-    let (seen, invocations) = prober.finish(options.late_wait).await;
+    let ending: TestCase<'_> = prober.check_named("RUN-001".into(), "discovery", &["server"], None);
+    let (observations, invocations) = prober.finish(options.late_wait).await;
     let cause = locks.err().or_else(|| stop.is_cancelled().then(|| "the run was interrupted".into()));
-    checks.extend(cause.map(|cause| ending.with(Facts::Stopped(cause))));
+    if let Some(cause) = cause {
+        checks.push(ending.with(Facts::Stopped(cause)));
+    }
 
-    recorder.report.findings = judge::findings(contract, &checks, &seen);
+    recorder.report.findings = judge::findings(contract, &checks, &observations);
     recorder.report.invocations = invocations;
-    recorder.report.notes.extend(judge::notes(contract, &seen));
+    recorder.report.notes.extend(judge::notes(contract, &observations));
     let tools: Option<Vec<_>> = listings.tools().map(|tools| {
         let definitions = listings.definitions();
         tools.keys().flat_map(|name| &definitions[name]).copied().cloned().collect()

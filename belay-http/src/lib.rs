@@ -23,8 +23,5 @@ mod tools;
 pub use auth::{Auth, AuthBuilder, development_token};
 #[cfg(feature = "rest")]
 pub use rest::Rest;
-#[doc(hidden)]
 #[cfg(feature = "tools")]
-pub use tools::host;
-#[cfg(feature = "tools")]
-pub use tools::{HttpTools, HttpToolsBuilder, Resolver, Target};
+pub use tools::{HttpTools, HttpToolsBuilder, Resolver, Target, host};

@@ -4,14 +4,15 @@
 //! that is not encoded ends up in the other parts.
 
 use belay::store::Blob;
-use belay::store::sql::Place;
+use belay::store::sql::Location;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, SqlSafeStr, SqlStr};
 use url::Url;
 
 const DEFAULT_SCHEMA: &str = "belay";
 const SCHEMA_BYTES_MAX: usize = 63;
-/// Any other is refused. sqlx would log its value and go on, without TLS if that was a mistyped `sslmode`.
+/// The parameters that a URL may have. Any other is refused, since sqlx would log its value and go on. After a mistyped
+/// `sslmode`, that could be without TLS.
 const PARAMETERS: [&str; 12] = [
     "application_name",
     "dbname",
@@ -29,11 +30,11 @@ const PARAMETERS: [&str; 12] = [
 const MALFORMED: &str = "it is malformed; write postgres://USER:PASSWORD@HOST:PORT/DATABASE, \
                          and percent-encode any of `/?#@&%` in a part";
 
-/// Not `Debug`, since the options hold the password.
+/// A parsed URL. It is not `Debug`, since the options hold the password.
 pub(crate) struct Address {
     pub(crate) options: PgConnectOptions,
     pub(crate) schema: String,
-    pub(crate) place: Place,
+    pub(crate) location: Location,
 }
 
 /// What an advisory lock stands for.
@@ -50,12 +51,12 @@ impl Address {
         let mut schema = None;
         let options = options(text, |options| take_schema(options, &mut schema))?;
         let schema = schema.unwrap_or_else(|| DEFAULT_SCHEMA.to_owned());
-        Ok(Self { place: place(&options, &schema), options, schema })
+        Ok(Self { location: location(&options, &schema), options, schema })
     }
 
-    /// The name must be as plain as one from a URL.
+    /// Moves to another schema. The name goes into SQL unescaped, so it must have only `a-z`, `0-9` and `_`.
     pub(crate) fn in_schema(self, schema: String) -> Self {
-        Self { place: place(&self.options, &schema), options: self.options, schema }
+        Self { location: location(&self.options, &schema), options: self.options, schema }
     }
 
     /// Puts the schema in place of `$schema`. Names are spelled in full so that no `search_path` matters.
@@ -64,7 +65,8 @@ impl Address {
         AssertSqlSafe(text).into_sql_str()
     }
 
-    /// The start of a BLAKE3 digest. Every process must get the same number, so this is part of the format.
+    /// Returns the key of an advisory lock, which is the start of a BLAKE3 digest. Every process must get the same
+    /// number, so this is part of the format.
     pub(crate) fn lock(&self, lock: Lock<'_>) -> i64 {
         let (kind, name) = match lock {
             Lock::Ledger => (" ledger", ""),
@@ -95,7 +97,9 @@ pub(crate) fn options(
             return Err(format!("it has an unknown parameter; use only {}", PARAMETERS.join(", ")));
         }
         let value = if key == "options" { server_options(&value)? } else { value.into_owned() };
-        pairs.extend((!value.is_empty()).then(|| (key.into_owned(), value)));
+        if !value.is_empty() {
+            pairs.push((key.into_owned(), value));
+        }
     }
     url.query_pairs_mut().clear().extend_pairs(pairs);
     let options = PgConnectOptions::from_url(&url)
@@ -107,7 +111,7 @@ pub(crate) fn options(
     Ok(options.disable_statement_logging())
 }
 
-/// Takes `search_path` out of the server options, and returns the rest. Poolers refuse it at start-up.
+/// Takes `search_path` out of the server options, and returns the rest. Poolers refuse a `search_path` at start-up.
 fn take_schema(options: &str, schema: &mut Option<String>) -> Result<String, &'static str> {
     let mut rest = Vec::new();
     for word in options.split(' ') {
@@ -127,12 +131,13 @@ fn take_schema(options: &str, schema: &mut Option<String>) -> Result<String, &'s
     Ok(rest.join(" "))
 }
 
-fn place(options: &PgConnectOptions, schema: &str) -> Place {
+fn location(options: &PgConnectOptions, schema: &str) -> Location {
     let host = options.get_socket().map_or_else(|| options.get_host().to_owned(), |path| path.display().to_string());
-    let (user, port) = (options.get_username(), options.get_port());
+    let user = options.get_username();
+    let port = options.get_port();
     let database = options.get_database().unwrap_or(user);
     let query = if schema == DEFAULT_SCHEMA { String::new() } else { format!("?options=-csearch_path%3D{schema}") };
-    Place::new(format_args!("postgres://{user}@{}:{port}/{database}{query}", host.replace('/', "%2F")))
+    Location::new(format_args!("postgres://{user}@{}:{port}/{database}{query}", host.replace('/', "%2F")))
 }
 
 #[cfg(test)]
@@ -178,7 +183,7 @@ mod tests {
     #[test]
     fn the_name_has_no_password() {
         for url in ["postgresql://u:hunter2@localhost:1/d", "postgres://localhost:1/d?password=hunter2&user=u"] {
-            assert_eq!(Address::parse(url).unwrap().place.to_string(), "postgres://u@localhost:1/d");
+            assert_eq!(Address::parse(url).unwrap().location.to_string(), "postgres://u@localhost:1/d");
         }
     }
 }

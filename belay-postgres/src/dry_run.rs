@@ -1,23 +1,23 @@
 //! Counts the rows of a contract's statement in a user's database, and commits nothing.
 //!
-//! Each count has a connection of its own, so whatever ends it, the server rolls back. The statement
-//! is sent as a prepared one, of which the server takes exactly one, and inside a transaction block,
-//! which no function can commit.
+//! Each count has a connection of its own, so the server rolls back however the count ends. The text is sent as a
+//! prepared statement, so the server refuses a second statement in it. It runs inside a transaction block, which no
+//! function can commit.
 
 use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use belay::store::sql::dry_run::{CORRECT, Dialect, DryRuns, LOCKED, Query, TOO_SLOW, Verb};
+use belay::store::sql::dry_run::{CHECK_STATEMENT, Dialect, DryRuns, LOCKED, Query, TOO_SLOW, Verb};
 use belay::{CallError, Code, Error, Reply, Request, ToolInfo, Transport};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection};
 
-use crate::link::{CONNECT_TIMEOUT, within};
-use crate::{address, fault, parameters};
+use crate::connection::{CONNECT_TIMEOUT, within};
+use crate::{address, errors, parameters};
 
-/// The last makes the server notice, in the middle of a statement, that its client has gone. Older
-/// servers lack it, and some systems refuse it. There the statement runs until its time-out.
+/// `client_connection_check_interval` makes the server notice, in the middle of a statement, that its client has gone.
+/// Older servers lack that setting, and some systems refuse it. There the statement runs until its time-out.
 const SETTINGS: &str = "
     SELECT pg_catalog.set_config(name, wanted, true)
     FROM pg_catalog.pg_settings JOIN (VALUES
@@ -51,30 +51,31 @@ impl PostgresDryRun {
     pub fn new(url: impl AsRef<str>) -> Result<Self, Error> {
         let options = address::options(url.as_ref(), |options| Ok(options.to_owned()))
             .map_err(|why| Error::new(Code::InvalidRequest, format!("the URL for dry runs cannot be used: {why}")))?;
-        // With no cache statements have no name, and none is left behind on a pooler's connection.
+        // Without a cache, prepared statements have no name, so none is left behind on a pooler's connection.
         Ok(Self { options: options.statement_cache_capacity(0), runs: DryRuns::default() })
     }
 
     /// Stops a statement after this long: 5 seconds by default, and from 1 ms to 1 hour.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.runs.timeout = DryRuns::clamp(timeout);
+        self.runs.timeout = DryRuns::clamp_timeout(timeout);
         self
     }
 
     /// Waits this long for each lock: 1 second by default, and from 1 ms to 1 hour.
     #[must_use]
     pub fn lock_timeout(mut self, timeout: Duration) -> Self {
-        self.runs.lock_timeout = DryRuns::clamp(timeout);
+        self.runs.lock_timeout = DryRuns::clamp_timeout(timeout);
         self
     }
 
     async fn count(&self, query: Query<'_>) -> Result<u64, String> {
         let connected = within(CONNECT_TIMEOUT, self.options.connect()).await;
-        let mut connection = connected.map_err(|error| fault::explain(&error))?;
-        // The server keeps the time-out. This one is for a server that has stopped answering.
+        let mut connection = connected.map_err(|error| errors::explain(&error))?;
+        // The server enforces `timeout`. This longer time-out is for a server that has stopped answering.
         let rows = within(self.runs.timeout + CONNECT_TIMEOUT, self.run(&mut connection, &query)).await;
-        // Waited for, so that the tool finds the rows unlocked. If it fails, losing the connection rolls back.
+        // The rollback is awaited, so that the tool finds the rows unlocked. If it fails, losing the connection rolls
+        // back.
         let end = async {
             sqlx::raw_sql("ROLLBACK").execute(&mut connection).await?;
             connection.close().await
@@ -86,7 +87,8 @@ impl PostgresDryRun {
     async fn run(&self, connection: &mut PgConnection, query: &Query<'_>) -> Result<u64, sqlx::Error> {
         let selects = query.statement.verb() == Verb::Select;
         sqlx::raw_sql(if selects { "BEGIN READ ONLY" } else { "BEGIN" }).execute(&mut *connection).await?;
-        let [timeout, lock_timeout] = [self.runs.timeout, self.runs.lock_timeout].map(|t| t.as_millis().to_string());
+        let timeout = self.runs.timeout.as_millis().to_string();
+        let lock_timeout = self.runs.lock_timeout.as_millis().to_string();
         sqlx::query(SETTINGS).bind(timeout).bind(lock_timeout).execute(&mut *connection).await?;
         let (sql, arguments) = parameters::bind(connection, query).await?;
         if selects {
@@ -99,13 +101,13 @@ impl PostgresDryRun {
 
 /// Leaves out the error's detail, which shows the values of rows.
 fn explain(error: &sqlx::Error) -> String {
-    let Some(cause) = fault::from_server(error) else { return fault::explain(error) };
+    let Some(cause) = errors::from_server(error) else { return errors::explain(error) };
     let remedy = match cause.code() {
         "57014" => return TOO_SLOW.into(),
         "55P03" | "40P01" => return LOCKED.into(),
         "25006" | "42501" => "connect as a role that may run it, or use a SELECT that only reads",
         "42P08" | "42P18" => "give the parameter a type, as in `:name::text`",
-        _ => CORRECT,
+        _ => CHECK_STATEMENT,
     };
     format!("{} (SQLSTATE {}); {remedy}", cause.message(), cause.code())
 }

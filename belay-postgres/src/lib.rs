@@ -17,9 +17,9 @@
 //! [`PostgresDryRun`] counts the rows that a contract's `sql` would touch, in a tool's own database.
 
 mod address;
+mod connection;
 mod dry_run;
-mod fault;
-mod link;
+mod errors;
 mod open;
 mod parameters;
 mod read;

@@ -1,15 +1,15 @@
 //! Checks whose the schema is, and makes the ledger in it.
 //!
-//! Nothing is written until the schema is known to be missing or empty, and a ledger that exists is
-//! only read, so a standby or a role with few privileges can open it. Any number of processes may do
-//! all of this at once.
+//! Nothing is written until the schema is known to be missing, empty or Belay's own. A ledger that exists needs no
+//! change to be used, so a standby or a role with few privileges can open it. Any number of processes may do all of
+//! this at once.
 
 use sqlx::{Connection, PgConnection};
 
 use crate::address::{Address, Lock};
-use crate::fault;
+use crate::errors;
 
-const FORMAT: i32 = 1;
+const FORMAT: i32 = 2;
 
 /// Whether the schema exists, whether it holds anything, and whether it has Belay's marker.
 const CONTENTS: &str = "
@@ -22,48 +22,83 @@ const CONTENTS: &str = "
 
 /// What to do when there is no ledger in the schema.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Missing {
+pub(crate) enum IfMissing {
     Create,
     Refuse,
 }
 
 /// Why a ledger was not opened: the cause and the remedy.
-pub(crate) struct Refusal(pub(crate) String);
+pub(crate) struct OpenError(pub(crate) String);
 
 #[derive(PartialEq)]
 enum Contents {
     NoSchema,
     Blank,
+    /// A ledger of format 1. It has the same tables, and a view that does not know the lines of format 2.
+    OlderLedger,
     Ledger,
 }
 
-pub(crate) async fn ledger(connection: &mut PgConnection, address: &Address, missing: Missing) -> Result<(), Refusal> {
-    if inspect(connection, address).await? == Contents::Ledger {
-        return Ok(());
+pub(crate) async fn ledger(
+    connection: &mut PgConnection,
+    address: &Address,
+    if_missing: IfMissing,
+) -> Result<(), OpenError> {
+    match (inspect(connection, address).await?, if_missing) {
+        (Contents::Ledger, _) | (Contents::OlderLedger, IfMissing::Refuse) => Ok(()),
+        (Contents::OlderLedger, IfMissing::Create) => {
+            if may_upgrade(connection, address).await? {
+                // A long query on the view can hold it up. The ledger works without it, and the next start tries again.
+                let _ = create_or_upgrade(connection, address).await;
+            }
+            Ok(())
+        }
+        (_, IfMissing::Create) => create_or_upgrade(connection, address).await,
+        (_, IfMissing::Refuse) => Err(OpenError(format!(
+            "there is no ledger in the schema `{}`; check the URL, or create one by running a session first",
+            address.schema
+        ))),
     }
-    if missing == Missing::Refuse {
-        let schema = &address.schema;
-        return Err(Refusal(format!(
-            "there is no ledger in the schema `{schema}`; check the URL, or create one by running a session first"
-        )));
-    }
+}
+
+async fn create_or_upgrade(connection: &mut PgConnection, address: &Address) -> Result<(), OpenError> {
     let mut transaction = connection.begin().await?;
     let lock = sqlx::query("SELECT pg_catalog.pg_advisory_xact_lock($1)").bind(address.lock(Lock::Ledger));
     lock.execute(&mut *transaction).await?;
-    // Another process may have made it before this one got the lock.
-    let contents = inspect(&mut transaction, address).await?;
-    if contents != Contents::Ledger {
-        // `IF NOT EXISTS` would need the right to create schemas even where this one exists.
-        let create = if contents == Contents::NoSchema { "CREATE SCHEMA $schema;" } else { "" };
-        let (tables, write) = (include_str!("schema.sql"), include_str!("write.sql"));
-        let mark = format!("INSERT INTO $schema.belay_format VALUES ({FORMAT}, '{}')", address.schema);
-        let script = [create, tables, write, &mark].concat();
-        sqlx::raw_sql(address.sql(&script)).execute(&mut *transaction).await?;
+    // Another process may have made or upgraded it before this one got the lock.
+    let view = include_str!("events.sql");
+    let script = match inspect(&mut transaction, address).await? {
+        Contents::Ledger => return Ok(transaction.commit().await?),
+        Contents::OlderLedger => format!("{view} UPDATE $schema.belay_format SET version = {FORMAT}"),
+        contents @ (Contents::NoSchema | Contents::Blank) => {
+            // `IF NOT EXISTS` would need the right to create schemas even where this one exists.
+            let create = if contents == Contents::NoSchema { "CREATE SCHEMA $schema;" } else { "" };
+            let mark = format!("INSERT INTO $schema.belay_format VALUES ({FORMAT}, '{}')", address.schema);
+            [create, include_str!("schema.sql"), view, include_str!("write.sql"), &mark].concat()
+        }
+    };
+    if let Err(error) = sqlx::raw_sql(address.sql(&script)).execute(&mut *transaction).await {
+        // Dropping the transaction would keep its lock until the connection is next used.
+        transaction.rollback().await?;
+        return Err(error.into());
     }
     Ok(transaction.commit().await?)
 }
 
-async fn inspect(connection: &mut PgConnection, address: &Address) -> Result<Contents, Refusal> {
+/// Says whether this role owns the ledger, on a server that takes writes.
+async fn may_upgrade(connection: &mut PgConnection, address: &Address) -> Result<bool, OpenError> {
+    let query = "
+        SELECT pg_catalog.current_setting('transaction_read_only') = 'off' AND coalesce((
+            SELECT pg_catalog.bool_and(
+                pg_catalog.pg_has_role(c.relowner, 'USAGE') AND pg_catalog.has_schema_privilege(n.oid, 'CREATE')
+            )
+            FROM pg_catalog.pg_class AS c JOIN pg_catalog.pg_namespace AS n ON n.oid = c.relnamespace
+            WHERE n.nspname = $1::name AND c.relname IN ('belay_format', 'events')
+        ), false)";
+    Ok(sqlx::query_scalar(query).bind(&address.schema).fetch_one(connection).await?)
+}
+
+async fn inspect(connection: &mut PgConnection, address: &Address) -> Result<Contents, OpenError> {
     let contents: (bool, bool, bool) =
         sqlx::query_as(CONTENTS).bind(&address.schema).fetch_one(&mut *connection).await?;
     let formats: Vec<i32> = match contents {
@@ -77,29 +112,31 @@ async fn inspect(connection: &mut PgConnection, address: &Address) -> Result<Con
         }
     };
     match formats[..] {
+        [1] => check_name(connection, address).await.map(|()| Contents::OlderLedger),
         [FORMAT] => check_name(connection, address).await.map(|()| Contents::Ledger),
-        [format] if format > FORMAT => Err(Refusal(format!(
+        [format] if format > FORMAT => Err(OpenError(format!(
             "it is in format {format} and this version of Belay knows format {FORMAT}, so it was left as it is; upgrade Belay"
         ))),
-        _ => Err(Refusal(format!(
+        _ => Err(OpenError(format!(
             "the schema `{}` is another program's, and was left as it is; give Belay its own with `?options=-csearch_path%3DNAME`",
             address.schema
         ))),
     }
 }
 
-/// The function `write` spells out its schema, so once renamed it would write to whichever ledger took the name.
-async fn check_name(connection: &mut PgConnection, address: &Address) -> Result<(), Refusal> {
+/// Refuses a schema that was renamed. The function `write` has the old name in its text, and so would write to
+/// whichever ledger has that name now.
+async fn check_name(connection: &mut PgConnection, address: &Address) -> Result<(), OpenError> {
     let query = sqlx::query_scalar(address.sql("SELECT schema FROM $schema.belay_format"));
     let made_as: String = query.fetch_one(connection).await?;
     if made_as == address.schema {
         return Ok(());
     }
-    Err(Refusal(format!("its schema was made as {made_as:?} and then renamed; give it that name again")))
+    Err(OpenError(format!("its schema was made as {made_as:?} and then renamed; give it that name again")))
 }
 
-impl From<sqlx::Error> for Refusal {
+impl From<sqlx::Error> for OpenError {
     fn from(error: sqlx::Error) -> Self {
-        Self(fault::explain(&error))
+        Self(errors::explain(&error))
     }
 }

@@ -1,7 +1,8 @@
 //! Binds JSON values so that each has the type that it would have as a literal.
 //!
 //! sqlx binds only in binary, where a string is `text` and so cannot be compared with a timestamp.
-//! The server is therefore asked which type each parameter needs. It then gets text, and a cast.
+//! The server is therefore asked which type each parameter needs. Each value is then bound as text, and cast to that
+//! type.
 
 use belay::Value;
 use belay::store::sql::dry_run::Query;
@@ -9,7 +10,8 @@ use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgArguments, PgTypeInfo};
 use sqlx::{Arguments, AssertSqlSafe, Executor, PgConnection, SqlSafeStr, Statement};
 
-/// Each type's name, quoted by the server, and whether it is an array. With -1 a name implies no length.
+/// Each type's name, quoted by the server, and whether it is an array. The modifier -1 gives a name that implies no
+/// length, such as `bpchar` in place of `character`.
 const TYPES: &str = "
     SELECT pg_catalog.format_type(id, -1), typcategory = 'A'
     FROM pg_catalog.unnest($1) WITH ORDINALITY AS wanted (id, place) JOIN pg_catalog.pg_type ON oid = id
@@ -48,7 +50,7 @@ pub(crate) async fn bind(
         arguments.add(text).map_err(sqlx::Error::Encode)?;
     }
     let cast = |at: usize| match &types[at] {
-        // The subquery has a long list read once, and not again for each row.
+        // The subquery makes the server parse a long list once, and not again for each row.
         (name, true) => format!("(CAST((SELECT CAST(${} AS {name})) AS {name}))", at + 1),
         (name, false) => format!("(CAST(${} AS {name}))", at + 1),
     };
@@ -57,12 +59,15 @@ pub(crate) async fn bind(
 
 /// The numbers are those of `pg_type`, and never change. Zero leaves the type to the server.
 fn literal_type(value: &Value) -> PgTypeInfo {
-    let (boolean, bigint, integer, numeric) = (16, 20, 23, 1700);
+    const BOOLEAN: u32 = 16;
+    const BIGINT: u32 = 20;
+    const INTEGER: u32 = 23;
+    const NUMERIC: u32 = 1700;
     PgTypeInfo::with_oid(Oid(match (value, value.as_i64().map(i32::try_from)) {
-        (Value::Bool(_), _) => boolean,
-        (_, Some(Ok(_))) => integer,
-        (_, Some(Err(_))) => bigint,
-        (Value::Number(_), None) => numeric,
+        (Value::Bool(_), _) => BOOLEAN,
+        (_, Some(Ok(_))) => INTEGER,
+        (_, Some(Err(_))) => BIGINT,
+        (Value::Number(_), None) => NUMERIC,
         _ => 0,
     }))
 }

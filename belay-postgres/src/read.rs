@@ -14,8 +14,8 @@ use sqlx::{FromRow, Postgres};
 use tokio::sync::Mutex;
 
 use crate::address::Address;
-use crate::fault;
-use crate::link::{ANSWER_TIMEOUT, Link, within};
+use crate::connection::{ANSWER_TIMEOUT, ConnectionSlot, within};
+use crate::errors;
 
 const CONNECTIONS: usize = 4;
 
@@ -56,25 +56,26 @@ const SESSIONS: &str = "
     SELECT id, coalesce(count, 0), hash, coalesce(updated, 0) FROM ids LEFT JOIN $schema.sessions USING (id)
     ORDER BY id LIMIT $2";
 
-/// sqlx's pool is not used: it pings and spawns around every query, and hides why a connection failed.
+/// The connections that read. sqlx's pool is not used: it pings and spawns around every query, and hides why a
+/// connection failed.
 pub(crate) struct Readers {
     address: Arc<Address>,
     /// `None` once closed.
-    links: [Mutex<Option<Link>>; CONNECTIONS],
+    slots: [Mutex<Option<ConnectionSlot>>; CONNECTIONS],
     next: AtomicUsize,
 }
 
 impl Readers {
     pub(crate) fn new(address: Arc<Address>) -> Self {
-        let links = std::array::from_fn(|_| Mutex::new(Some(Link::new(Arc::clone(&address)))));
-        Self { address, links, next: AtomicUsize::new(0) }
+        let slots = std::array::from_fn(|_| Mutex::new(Some(ConnectionSlot::new(Arc::clone(&address)))));
+        Self { address, slots, next: AtomicUsize::new(0) }
     }
 
     pub(crate) async fn close(&self) {
-        for slot in &self.links {
-            let link = slot.lock().await.take();
-            if let Some(mut link) = link {
-                link.close().await;
+        for slot in &self.slots {
+            let taken = slot.lock().await.take();
+            if let Some(mut slot) = taken {
+                slot.close().await;
             }
         }
     }
@@ -82,7 +83,7 @@ impl Readers {
     pub(crate) async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
         let after = clamp(after);
         let rows = self.fetch(EVENTS, |query| query.bind(session.as_str()).bind(after).bind(clamp(limit))).await?;
-        sql::page(&self.address.place, session, after, limit, rows)
+        sql::page(&self.address.location, session, after, limit, rows)
     }
 
     pub(crate) async fn record(&self, key: &str) -> Result<Option<Record>, StoreError> {
@@ -100,7 +101,7 @@ impl Readers {
         let from = after.map_or_else(Vec::new, |after| [after.as_bytes(), &[0]].concat()).max(prefix.into());
         let to = [prefix.as_bytes(), &[0xff]].concat();
         let rows = self.fetch(SCAN, |query| query.bind(&from).bind(&to).bind(clamp(limit))).await?;
-        let damaged = |_| self.address.place.damaged("the key of a record is not UTF-8; restore it from a backup");
+        let damaged = |_| self.address.location.damaged("the key of a record is not UTF-8; restore it from a backup");
         let records = rows.into_iter().map(keyed_record);
         records.map(|(key, record)| Ok((String::from_utf8(key).map_err(damaged)?, record))).collect()
     }
@@ -112,34 +113,38 @@ impl Readers {
     pub(crate) async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
         let after = after.map_or("", SessionId::as_str);
         let rows = self.fetch(SESSIONS, |query| query.bind(after).bind(clamp(limit))).await?;
-        rows.into_iter().map(|row| sql::listed(&self.address.place, row)).collect()
+        rows.into_iter().map(|row| sql::listed(&self.address.location, row)).collect()
     }
 
     /// Tries once more on a new connection if an old one turns out to be lost.
-    async fn fetch<'q, T>(&self, text: &str, bind: impl Fn(Query<'q, T>) -> Query<'q, T>) -> Result<Vec<T>, StoreError>
+    async fn fetch<'q, T>(
+        &self,
+        text: &str,
+        bind: impl Fn(RowsQuery<'q, T>) -> RowsQuery<'q, T>,
+    ) -> Result<Vec<T>, StoreError>
     where
         T: for<'row> FromRow<'row, PgRow> + Send + Unpin,
     {
-        let mut slot = match self.links.iter().find_map(|slot| slot.try_lock().ok()) {
+        let mut guard = match self.slots.iter().find_map(|slot| slot.try_lock().ok()) {
             Some(free) => free,
-            None => self.links[self.next.fetch_add(1, Ordering::Relaxed) % CONNECTIONS].lock().await,
+            None => self.slots[self.next.fetch_add(1, Ordering::Relaxed) % CONNECTIONS].lock().await,
         };
-        let link = slot.as_mut().ok_or_else(|| self.address.place.unread(CLOSED))?;
-        let unread = |error| self.address.place.unread(fault::explain(&error));
+        let slot = guard.as_mut().ok_or_else(|| self.address.location.read_failed(CLOSED))?;
+        let read_failed = |error| self.address.location.read_failed(errors::explain(&error));
         loop {
-            let was_connected = link.is_connected();
-            let mut connection = link.take().await.map_err(unread)?;
+            let was_connected = slot.is_connected();
+            let mut connection = slot.take().await.map_err(read_failed)?;
             let query = bind(sqlx::query_as(self.address.sql(text)));
             match within(ANSWER_TIMEOUT, query.fetch_all(&mut connection)).await {
                 Ok(rows) => {
-                    link.give_back(connection);
+                    slot.give_back(connection);
                     return Ok(rows);
                 }
-                Err(error) if was_connected && !fault::is_refusal(&error) => {}
-                Err(error) => return Err(unread(error)),
+                Err(error) if was_connected && !errors::is_refusal(&error) => {}
+                Err(error) => return Err(read_failed(error)),
             }
         }
     }
 }
 
-type Query<'q, T> = QueryAs<'q, Postgres, T, PgArguments>;
+type RowsQuery<'q, T> = QueryAs<'q, Postgres, T, PgArguments>;

@@ -1,4 +1,4 @@
--- Format 1. Times are microseconds since 1970, and positions in a chain count from 1.
+-- What formats 1 and 2 share. Times are microseconds since 1970, and positions in a chain count from 1.
 -- All that a caller chooses is bytea, which no encoding or collation can refuse, change or reorder.
 
 SET LOCAL search_path = pg_catalog, pg_temp;
@@ -14,7 +14,7 @@ CREATE TABLE $schema.sessions (
     updated bigint NOT NULL
 ) WITH (fillfactor = 40);
 
--- One commit's events, a line each, exactly as they were hashed. `position` is that of the first.
+-- One commit's lines, exactly as they were written. `position` is that of the first. In format 2 a commit is one line.
 -- Compressing a row that fits in a page would cost more than writing it.
 CREATE TABLE $schema.commits (
     session_id text COLLATE "C" NOT NULL,
@@ -37,8 +37,8 @@ CREATE TABLE $schema.blobs (
     bytes  bytea NOT NULL
 );
 
--- An event as jsonb, for the view alone. NUL, which jsonb refuses, becomes `?`. So does all that is not
--- ASCII, in an event that the database's encoding cannot hold. A damaged event becomes NULL.
+-- A line as jsonb, for the view alone. NUL, which jsonb refuses, becomes `?`. So does all that is not
+-- ASCII, in a line that the database's encoding cannot hold. A damaged line becomes NULL.
 CREATE FUNCTION $schema.readable(event bytea) RETURNS jsonb LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
     line text;
@@ -55,17 +55,3 @@ EXCEPTION WHEN data_exception OR feature_not_supported THEN
     RETURN NULL;
 END
 $$;
-
-CREATE VIEW $schema.events (session_id, position, type, step_seq, at, payload, event) AS
-SELECT
-    commits.session_id,
-    commits.position + line.number - 1,
-    body ->> 'type',
-    CASE WHEN body ->> 'step_seq' ~ '^[0-9]{1,18}$' THEN (body ->> 'step_seq')::bigint END,
-    body ->> 'at',
-    body -> 'payload',
-    decode(line.escaped, 'escape')
--- The `escape` form is ASCII and keeps line feeds, so it splits in any encoding.
-FROM $schema.commits,
-    unnest(string_to_array(encode(commits.lines, 'escape'), E'\n')) WITH ORDINALITY AS line (escaped, number),
-    $schema.readable(decode(line.escaped, 'escape')) AS body;

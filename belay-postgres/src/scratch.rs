@@ -6,10 +6,10 @@ use std::sync::Arc;
 use belay::Error;
 
 use crate::address::Address;
-use crate::link::{self, ANSWER_TIMEOUT, within};
-use crate::open::Missing;
-use crate::store::parse;
-use crate::{PostgresStore, fault};
+use crate::connection::{self, ANSWER_TIMEOUT, within};
+use crate::errors;
+use crate::open::IfMissing;
+use crate::store::{PostgresStore, parse};
 
 /// An empty ledger in a new schema, for tests. Only such a ledger can be removed through this crate.
 ///
@@ -28,7 +28,7 @@ impl Scratch {
     pub async fn create(url: impl AsRef<str>) -> Result<Self, Error> {
         let schema = format!("belay_scratch_{:016x}", RandomState::new().hash_one(()));
         let address = Arc::new(parse(url.as_ref())?.in_schema(schema));
-        Ok(Self { store: PostgresStore::open(Arc::clone(&address), Missing::Create).await?, address })
+        Ok(Self { store: PostgresStore::open(Arc::clone(&address), IfMissing::Create).await?, address })
     }
 
     /// Returns a store on the ledger.
@@ -36,21 +36,21 @@ impl Scratch {
         self.store.clone()
     }
 
-    /// Closes every such store, and drops the schema.
+    /// Closes every store that [`Scratch::store`] returned, and drops the schema.
     ///
     /// # Errors
     /// If the server cannot be reached or refuses. The message names the schema.
     pub async fn remove(self) -> Result<(), Error> {
         self.store.close().await?;
         let removal = async {
-            let mut connection = link::connect(&self.address).await?;
+            let mut connection = connection::connect(&self.address).await?;
             sqlx::raw_sql(self.address.sql("DROP SCHEMA $schema CASCADE")).execute(&mut connection).await?;
-            // A goodbye that fails loses nothing.
+            // Nothing is lost if closing fails.
             let _ = sqlx::Connection::close(connection).await;
             Ok(())
         };
         let removed = Box::pin(within(ANSWER_TIMEOUT, removal)).await;
-        removed.map_err(|error| self.address.place.unavailable("remove", fault::explain(&error)))
+        removed.map_err(|error| self.address.location.unavailable("remove", errors::explain(&error)))
     }
 }
 

@@ -8,7 +8,7 @@ use sqlx::PgConnection;
 use tokio::task::JoinHandle;
 
 use crate::address::{Address, Lock};
-use crate::link::{self, ANSWER_TIMEOUT, within};
+use crate::connection::{self, ANSWER_TIMEOUT, within};
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 
@@ -33,19 +33,20 @@ impl Drop for SessionLock {
 }
 
 async fn lock(address: &Address, number: i64) -> Result<Option<PgConnection>, sqlx::Error> {
-    let mut connection = link::connect(address).await?;
+    let mut connection = connection::connect(address).await?;
     let query = sqlx::query_scalar("SELECT pg_catalog.pg_try_advisory_lock($1)").bind(number);
     let taken: bool = within(ANSWER_TIMEOUT, query.fetch_one(&mut connection)).await?;
     Ok(taken.then_some(connection))
 }
 
-/// A lock dies with its connection, so after a restart of the server it is taken again.
+/// Keeps the lock for as long as this task runs. A lock ends with its connection, as in a restart of the server, so the
+/// task checks the connection and takes the lock again.
 async fn keep(address: Arc<Address>, number: i64, connection: PgConnection) {
     let mut held = Some(connection);
     loop {
         tokio::time::sleep(CHECK_EVERY).await;
         if let Some(connection) = &mut held
-            && link::is_alive(connection).await
+            && connection::is_alive(connection).await
         {
             continue;
         }

@@ -10,11 +10,12 @@ use belay::{Code, Error, SessionId, Store};
 use tokio::runtime::Handle;
 
 use crate::address::Address;
-use crate::link::{self, ANSWER_TIMEOUT, within};
-use crate::open::{self, Missing, Refusal};
+use crate::connection::{self, ANSWER_TIMEOUT, within};
+use crate::errors;
+use crate::open::{self, IfMissing, OpenError};
 use crate::read::Readers;
-use crate::write::Writer;
-use crate::{SessionLock, fault};
+use crate::session_lock::SessionLock;
+use crate::write::PostgresWriter;
 
 /// Keeps the ledger in one schema of a PostgreSQL database. Clones are cheap, and share their connections.
 ///
@@ -28,7 +29,7 @@ pub struct PostgresStore(Arc<Shared>);
 
 struct Shared {
     address: Arc<Address>,
-    queue: Arc<Queue<Writer>>,
+    queue: Arc<Queue<PostgresWriter>>,
     readers: Readers,
 }
 
@@ -44,7 +45,7 @@ impl PostgresStore {
     /// reached or refuses, or if the schema belongs to another program or is in a newer format. In the last
     /// two cases it is left as it is.
     pub async fn connect(url: impl AsRef<str>) -> Result<Self, Error> {
-        Self::connect_as(url.as_ref(), Missing::Create).await
+        Self::connect_as(url.as_ref(), IfMissing::Create).await
     }
 
     /// Connects to the ledger at `url`, and never creates one, so that a mistyped URL cannot pass for an
@@ -53,7 +54,7 @@ impl PostgresStore {
     /// # Errors
     /// As for [`PostgresStore::connect`], and if the schema is missing or empty.
     pub async fn connect_existing(url: impl AsRef<str>) -> Result<Self, Error> {
-        Self::connect_as(url.as_ref(), Missing::Refuse).await
+        Self::connect_as(url.as_ref(), IfMissing::Refuse).await
     }
 
     /// Locks a session for this process, or gives `None` if it is locked already.
@@ -65,7 +66,7 @@ impl PostgresStore {
     /// [`Code::StoreUnavailable`] if the server cannot be reached or refuses.
     pub async fn try_lock(&self, session: &SessionId) -> Result<Option<SessionLock>, Error> {
         let lock = SessionLock::take(Arc::clone(&self.0.address), session).await;
-        lock.map_err(|error| self.0.address.place.unavailable("lock a session in", fault::explain(&error)))
+        lock.map_err(|error| self.0.address.location.unavailable("lock a session in", errors::explain(&error)))
     }
 
     /// Finishes the commits under way, and disconnects.
@@ -76,24 +77,24 @@ impl PostgresStore {
     /// # Errors
     /// [`Code::StoreUnavailable`] if it is called outside a tokio runtime.
     pub async fn close(&self) -> Result<(), Error> {
-        let runtime = Handle::try_current().map_err(|_| self.0.address.place.unavailable("close", NO_RUNTIME))?;
+        let runtime = Handle::try_current().map_err(|_| self.0.address.location.unavailable("close", NO_RUNTIME))?;
         self.0.readers.close().await;
         self.0.queue.close(&runtime).await.close().await;
         Ok(())
     }
 
-    async fn connect_as(url: &str, missing: Missing) -> Result<Self, Error> {
-        Self::open(Arc::new(parse(url)?), missing).await
+    async fn connect_as(url: &str, if_missing: IfMissing) -> Result<Self, Error> {
+        Self::open(Arc::new(parse(url)?), if_missing).await
     }
 
-    pub(crate) async fn open(address: Arc<Address>, missing: Missing) -> Result<Self, Error> {
+    pub(crate) async fn open(address: Arc<Address>, if_missing: IfMissing) -> Result<Self, Error> {
         let opening = async {
-            let mut connection = link::connect(&address).await?;
-            within(ANSWER_TIMEOUT, async { Ok(open::ledger(&mut connection, &address, missing).await) }).await??;
+            let mut connection = connection::connect(&address).await?;
+            within(ANSWER_TIMEOUT, async { Ok(open::ledger(&mut connection, &address, if_missing).await) }).await??;
             Ok(connection)
         };
-        let connection = Box::pin(opening).await.map_err(|Refusal(why)| address.place.unavailable("open", why))?;
-        let queue = Queue::new(address.place.clone(), Writer::new(Arc::clone(&address), connection));
+        let connection = Box::pin(opening).await.map_err(|OpenError(why)| address.location.unavailable("open", why))?;
+        let queue = Queue::new(address.location.clone(), PostgresWriter::new(Arc::clone(&address), connection));
         Ok(Self(Arc::new(Shared { readers: Readers::new(Arc::clone(&address)), address, queue })))
     }
 }
@@ -131,7 +132,7 @@ impl Store for PostgresStore {
 
 impl fmt::Display for PostgresStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.address.place.fmt(f)
+        self.0.address.location.fmt(f)
     }
 }
 

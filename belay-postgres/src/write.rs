@@ -15,44 +15,47 @@ use sqlx::query::QueryScalar;
 use sqlx::{PgConnection, Postgres, SqlStr};
 
 use crate::address::{Address, Lock};
-use crate::fault;
-use crate::link::{ANSWER_TIMEOUT, Link, within};
+use crate::connection::{ANSWER_TIMEOUT, ConnectionSlot, within};
+use crate::errors;
 
 const WRITE: &str = "SELECT $schema.write($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18,$19)";
-/// The server's table of locks is small and shared, so a commit that needs more locks the whole ledger.
+/// The server's table of locks is small and shared, so a commit that needs more locks than this takes one lock on the
+/// whole ledger instead.
 const LOCKS_MAX: usize = 256;
 
-type Outcome = Result<(), StoreError>;
+type CommitResult = Result<(), StoreError>;
 
-pub(crate) struct Writer {
+/// The one connection of a store that writes.
+pub(crate) struct PostgresWriter {
     address: Arc<Address>,
-    link: Link,
+    slot: ConnectionSlot,
     statement: SqlStr,
     batches: u64,
 }
 
 enum WriteError {
-    /// One of the commits is to blame.
+    /// One commit found events beyond its session's head. The error does not say which commit.
     Overlap,
+    /// An error that applies to every commit of the batch.
     Batch(StoreError),
 }
 
-impl Writer {
+impl PostgresWriter {
     pub(crate) fn new(address: Arc<Address>, connection: PgConnection) -> Self {
-        let mut link = Link::new(Arc::clone(&address));
-        link.give_back(connection);
-        Self { statement: address.sql(WRITE), address, link, batches: 0 }
+        let mut slot = ConnectionSlot::new(Arc::clone(&address));
+        slot.give_back(connection);
+        Self { statement: address.sql(WRITE), address, slot, batches: 0 }
     }
 
     pub(crate) async fn close(&mut self) {
-        self.link.close().await;
+        self.slot.close().await;
     }
 
     /// Says of each commit whether it passed its checks.
     async fn send(&mut self, commits: &[Arc<Commit>]) -> Result<Vec<bool>, WriteError> {
-        let place = &self.address.place;
-        let unwritten = |error| WriteError::Batch(place.unwritten(fault::explain(&error)));
-        let mut connection = self.link.take().await.map_err(unwritten)?;
+        let location = &self.address.location;
+        let write_failed = |error| WriteError::Batch(location.write_failed(errors::explain(&error)));
+        let mut connection = self.slot.take().await.map_err(write_failed)?;
         let query = bind(self.statement.clone(), &self.address, commits, self.batches.is_multiple_of(PURGE_EVERY));
         self.batches += 1;
 
@@ -64,65 +67,70 @@ impl Writer {
             }
             Ok(())
         });
-        // After any error the connection is let go, so that the next finds a new primary or new settings.
+        // After any error but an overlap the connection is dropped, so that the next batch finds a new primary or new
+        // settings.
         match (ended.await, passed) {
             (Ok(()), Some(passed)) if passed.len() == commits.len() => {
-                self.link.give_back(connection);
+                self.slot.give_back(connection);
                 Ok(passed)
             }
-            (Ok(()), _) => Err(WriteError::Batch(place.uncertain("its function `write` was changed; restore it"))),
-            (Err(error), None) if fault::is_overlap(&error) => {
-                self.link.give_back(connection);
+            (Ok(()), _) => Err(WriteError::Batch(location.uncertain("its function `write` was changed; restore it"))),
+            (Err(error), None) if errors::is_overlap(&error) => {
+                self.slot.give_back(connection);
                 Err(WriteError::Overlap)
             }
-            (Err(error), None) if fault::is_refusal(&error) => Err(unwritten(error)),
-            (Err(error), _) => Err(WriteError::Batch(place.uncertain(fault::explain(&error)))),
+            (Err(error), None) if errors::is_refusal(&error) => Err(write_failed(error)),
+            (Err(error), _) => Err(WriteError::Batch(location.uncertain(errors::explain(&error)))),
         }
     }
 
-    fn outcomes(&self, sent: Result<Vec<bool>, WriteError>, count: usize) -> Vec<Outcome> {
+    fn results(&self, sent: Result<Vec<bool>, WriteError>, count: usize) -> Vec<CommitResult> {
         match sent {
             Ok(passed) => passed.into_iter().map(|passed| passed.then_some(()).ok_or(StoreError::Conflict)).collect(),
-            Err(WriteError::Overlap) => vec![Err(self.address.place.unwritten(OVERLAP)); count],
+            Err(WriteError::Overlap) => vec![Err(self.address.location.write_failed(OVERLAP)); count],
             Err(WriteError::Batch(error)) => vec![Err(error); count],
         }
     }
 }
 
-impl sql::Writer for Writer {
+impl sql::Writer for PostgresWriter {
     const PARTS_MAX: usize = LOCKS_MAX;
 
     fn parts(commit: &Commit) -> usize {
         1 + commit.records.len()
     }
 
-    fn is_settled(&self) -> bool {
-        self.link.is_connected()
+    fn can_write_in_one_statement(&self) -> bool {
+        self.slot.is_connected()
     }
 
-    async fn write(&mut self, commits: &[Arc<Commit>]) -> Vec<Outcome> {
+    async fn write(&mut self, commits: &[Arc<Commit>]) -> Vec<CommitResult> {
         let sent = self.send(commits).await;
         if commits.len() == 1 || !matches!(sent, Err(WriteError::Overlap)) {
-            return self.outcomes(sent, commits.len());
+            return self.results(sent, commits.len());
         }
         // One damaged session must not stop the others.
-        let mut outcomes = Vec::new();
+        let mut results = Vec::new();
         for commit in commits.chunks(1) {
             let sent = self.send(commit).await;
-            outcomes.extend(self.outcomes(sent, 1));
+            results.extend(self.results(sent, 1));
         }
-        outcomes
+        results
     }
 }
 
 /// Returns the locks in the order to take them, and whether each is exclusive. A record that is only
 /// checked is shared, so that processes which all check one record do not wait for each other.
 fn locks(address: &Address, commits: &[Arc<Commit>]) -> (Vec<i64>, Vec<bool>) {
-    let heads = commits.iter().flat_map(|commit| &commit.append).map(|it| (Lock::Head(it.session.as_str()), true));
-    let records = commits.iter().flat_map(|commit| &commit.records);
     let mut locks = BTreeMap::new();
-    for (lock, exclusive) in heads.chain(records.map(|it| (Lock::Record(&it.key), !matches!(it.write, Write::Keep)))) {
-        *locks.entry(address.lock(lock)).or_default() |= exclusive;
+    for commit in commits {
+        if let Some(append) = &commit.append {
+            locks.insert(address.lock(Lock::Head(append.session.as_str())), true);
+        }
+        for change in &commit.records {
+            let is_exclusive = !matches!(change.write, Write::Keep);
+            *locks.entry(address.lock(Lock::Record(&change.key))).or_default() |= is_exclusive;
+        }
     }
     let whole = locks.len() > LOCKS_MAX;
     if whole {
@@ -131,7 +139,7 @@ fn locks(address: &Address, commits: &[Arc<Commit>]) -> (Vec<i64>, Vec<bool>) {
     [(address.lock(Lock::Ledger), whole)].into_iter().chain(locks).unzip()
 }
 
-/// Spells a batch as the arguments of `write.sql`, in their order there.
+/// Encodes a batch as the arguments of `write.sql`, in their order there.
 fn bind<'q>(
     statement: SqlStr,
     address: &Address,
@@ -141,21 +149,24 @@ fn bind<'q>(
     let (locks, exclusive) = locks(address, commits);
     let appends = column(commits, |commit| commit.append.as_ref());
     let changes: Vec<_> = commits.iter().flat_map(|commit| &commit.records).collect();
-    let mut blobs: Vec<_> =
-        commits.iter().zip(1_i32..).flat_map(|(it, number)| it.blobs.iter().map(move |blob| (number, blob))).collect();
+    let mut blobs: Vec<_> = commits
+        .iter()
+        .zip(1_i32..)
+        .flat_map(|(commit, number)| commit.blobs.iter().map(move |blob| (number, blob)))
+        .collect();
     blobs.sort_by_key(|(_, blob)| blob.digest().as_bytes().to_owned());
     let mut changes_so_far = 0;
 
     sqlx::query_scalar(statement)
         .bind(locks)
         .bind(exclusive)
-        .bind(column(&appends, |append| append.map(|it| it.session.as_str())))
-        .bind(column(&appends, |append| append.map(|it| it.expected.count.cast_signed())))
-        .bind(column(&appends, |append| append.map(|it| it.expected.hash.as_bytes())))
-        .bind(column(&appends, |append| append.map(|it| it.head.count.cast_signed())))
-        .bind(column(&appends, |append| append.map(|it| it.head.hash.as_bytes())))
+        .bind(column(&appends, |append| append.map(|append| append.session.as_str())))
+        .bind(column(&appends, |append| append.map(|append| append.expected.count.cast_signed())))
+        .bind(column(&appends, |append| append.map(|append| append.expected.hash.as_bytes())))
+        .bind(column(&appends, |append| append.map(|append| append.head.count.cast_signed())))
+        .bind(column(&appends, |append| append.map(|append| append.head.hash.as_bytes())))
         .bind(column(commits, |commit| commit.at.as_micros()))
-        .bind(column(&appends, |append| append.map(|it| it.lines.as_slice())))
+        .bind(column(&appends, |append| append.map(|append| append.lines.as_slice())))
         .bind(column(commits, |commit| {
             changes_so_far += commit.records.len();
             integer(changes_so_far)

@@ -1,6 +1,6 @@
-//! What travels with one client request, from the proxy to the upstream and back.
+//! The context of one client request, which the proxy passes to the upstream and reads again afterwards.
 //!
-//! For a tool call it is the attachment of the governed call, so none of it is recorded.
+//! For a tool call it is the attachment of the governed call, so none of it is recorded in the ledger.
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
@@ -10,21 +10,21 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::protocol::{Level, Note, Object, hop};
+use crate::protocol::{LogLevel, Notification, Object, hop};
 
 /// Notifications that may wait for a slow client. Later ones are dropped, and answers never are.
-const NOTES_MAX: usize = 1024;
+const NOTIFICATIONS_MAX: usize = 1024;
 
 pub(crate) struct Caller {
-    /// The client's `_meta`, without the keys of its hop and without Belay's own.
+    /// The client's `_meta`, without the hop-by-hop keys and without Belay's own.
     pub(crate) meta: Object,
     pub(crate) route: NotificationRoute,
     pub(crate) cancelled: CancellationToken,
-    /// The client will not read the answer.
-    pub(crate) left: CancellationToken,
+    /// Cancelled once the client has stopped waiting for the answer.
+    pub(crate) client_left: CancellationToken,
     /// Set once the call has reached the transport.
     pub(crate) dispatched: AtomicBool,
-    /// The server's own words, if it said no: an `isError` result, or a protocol error.
+    /// The server's answer, unchanged, if the call failed: an `isError` result, or a protocol error.
     pub(crate) rejection: OnceLock<Result<Object, ErrorData>>,
 }
 
@@ -32,35 +32,49 @@ pub(crate) struct Caller {
 #[derive(Clone)]
 pub(crate) struct NotificationRoute {
     pub(crate) progress_token: Option<Value>,
-    pub(crate) logs: Logs,
-    pub(crate) notes: mpsc::Sender<Note>,
+    pub(crate) logs: LogFilter,
+    pub(crate) notifications: mpsc::Sender<Notification>,
 }
 
 /// Which log messages a client wants.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Logs {
+pub(crate) enum LogFilter {
     /// A legacy client that has set no level gets what the server sends.
     #[default]
     Any,
-    From(Level),
+    From(LogLevel),
     Off,
 }
 
 impl Caller {
-    pub(crate) fn new(mut meta: Object, logs: Logs, cancelled: CancellationToken) -> (Self, mpsc::Receiver<Note>) {
-        let (notes, heard) = mpsc::channel(NOTES_MAX);
-        let route = NotificationRoute { progress_token: meta.remove(hop::PROGRESS), logs, notes };
+    pub(crate) fn new(
+        mut meta: Object,
+        logs: LogFilter,
+        cancelled: CancellationToken,
+    ) -> (Self, mpsc::Receiver<Notification>) {
+        let (notifications, received) = mpsc::channel(NOTIFICATIONS_MAX);
+        let route = NotificationRoute { progress_token: meta.remove(hop::PROGRESS), logs, notifications };
         meta.retain(|key, _| !hop::ALL.contains(&key.as_str()) && !key.starts_with("belay/"));
         let dispatched = AtomicBool::new(false);
-        (Self { meta, route, cancelled, left: CancellationToken::new(), dispatched, rejection: OnceLock::new() }, heard)
+        (
+            Self {
+                meta,
+                route,
+                cancelled,
+                client_left: CancellationToken::new(),
+                dispatched,
+                rejection: OnceLock::new(),
+            },
+            received,
+        )
     }
 }
 
-impl Logs {
-    pub(crate) fn admit(self, log: &Note) -> bool {
+impl LogFilter {
+    pub(crate) fn admit(self, log: &Notification) -> bool {
         match self {
             Self::Any => true,
-            Self::From(least) => Level::parse(log.params.get("level")).is_none_or(|level| level >= least),
+            Self::From(least) => LogLevel::parse(log.params.get("level")).is_none_or(|level| level >= least),
             Self::Off => false,
         }
     }

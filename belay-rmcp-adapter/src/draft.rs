@@ -1,7 +1,7 @@
 //! Drafts contracts from what a server says about its tools.
 //!
-//! A draft never guesses an undo: a wrong one would make a rewind claim what is not so. Whatever
-//! is not hinted read-only is irreversible, and so waits for a person until someone writes its undo.
+//! A draft never guesses an undo: a wrong one would make a rewind report a success that did not happen.
+//! A tool that is not hinted read-only is irreversible, and so waits for a person until someone writes its undo.
 
 use std::fmt::Write as _;
 

@@ -2,7 +2,7 @@
 //!
 //! An [`Upstream`] is an MCP server as a [`belay::Transport`]. A [`Proxy`] shows that server to an
 //! MCP client, and sends each tool call through a [`belay::Session`]. Both only translate: every
-//! decision is the governor's.
+//! decision is the governor's. To test a server, and not to govern it, use [`probe`].
 //!
 //! ```no_run
 //! use belay::{Governor, Principal};
@@ -32,6 +32,4 @@ mod upstream;
 pub use draft::draft_contracts;
 pub use pack::Pack;
 pub use proxy::{Proxy, SharedProxy, Token};
-#[doc(hidden)]
-pub use upstream::probe;
-pub use upstream::{Upstream, UpstreamBuilder};
+pub use upstream::{Upstream, UpstreamBuilder, probe};

@@ -27,7 +27,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
         Self { input: BufReader::with_capacity(READ_BYTES, input), bytes_max, partial: Vec::new(), skipping: false }
     }
 
-    /// Returns the next line that is not blank. Nothing is lost if the future is dropped.
+    /// Returns the next line that is not blank. It is cancel-safe.
     pub(crate) async fn next(&mut self) -> io::Result<Option<Line>> {
         loop {
             let buffer = self.input.fill_buf().await?;
@@ -47,7 +47,9 @@ impl<R: AsyncRead + Unpin> Lines<R> {
                 self.partial = Vec::new();
                 return Ok(Some(Line::TooLong));
             }
-            if let Some(line) = end.and_then(|_| self.take()) {
+            if end.is_some()
+                && let Some(line) = self.take()
+            {
                 return Ok(Some(line));
             }
         }

@@ -3,7 +3,7 @@
 //! Past 64 bits an integer becomes a float, and the server would get another number than the agent
 //! sent: another account, say. Only the message's text still shows that.
 
-pub(crate) use belay::oversized_integer as first;
+use belay::oversized_integer;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -19,12 +19,14 @@ struct Params<'a> {
     arguments: &'a RawValue,
 }
 
-/// Returns the first such integer in a call's arguments.
+/// Returns the first integer in a call's arguments that parsing would round.
 pub(crate) fn rounded(message: &[u8]) -> Option<String> {
-    let anywhere = first(message)?;
-    // A message that repeats a member is not taken apart, and any such integer in it counts.
-    serde_json::from_slice::<Message<'_>>(message)
-        .map_or(Some(anywhere), |message| first(message.params.arguments.get().as_bytes()))
+    let anywhere = oversized_integer(message)?;
+    match serde_json::from_slice::<Message<'_>>(message) {
+        Ok(message) => oversized_integer(message.params.arguments.get().as_bytes()),
+        // The arguments cannot be singled out, for example because a key is repeated, so the whole message counts.
+        Err(_) => Some(anywhere),
+    }
 }
 
 #[cfg(test)]

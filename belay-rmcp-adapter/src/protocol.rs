@@ -1,7 +1,8 @@
-//! The words of MCP that both sides of the proxy use.
+//! The constants and message helpers of MCP that both sides of the proxy use.
 //!
 //! Messages stay JSON values, because typed models drop the fields that they do not know. "Legacy"
 //! is every revision that opens with `initialize`; "modern" is 2026-07-28, which has no sessions.
+//! Those are the two "eras".
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -13,7 +14,7 @@ pub(crate) const MODERN: &str = "2026-07-28";
 pub(crate) const LEGACY_NEWEST: &str = "2025-11-25";
 pub(crate) const LEGACY: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", LEGACY_NEWEST];
 
-/// The `_meta` keys that describe one hop, and so are never passed on to the next.
+/// The hop-by-hop keys of `_meta`. Each describes one connection, so the proxy never forwards it to the other side.
 pub(crate) mod hop {
     pub(crate) const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
     pub(crate) const CLIENT: &str = "io.modelcontextprotocol/clientInfo";
@@ -27,7 +28,7 @@ pub(crate) mod hop {
 }
 
 /// The methods of notifications.
-pub(crate) mod note {
+pub(crate) mod notification {
     pub(crate) const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
     pub(crate) const CANCELLED: &str = "notifications/cancelled";
     pub(crate) const INITIALIZED: &str = "notifications/initialized";
@@ -41,9 +42,9 @@ pub(crate) mod note {
 
 /// The lists that can change: the capability, the key in a subscription's filter, the notification.
 pub(crate) const LISTS: [(&str, &str, &str); 3] = [
-    ("tools", "toolsListChanged", note::TOOLS_CHANGED),
-    ("prompts", "promptsListChanged", note::PROMPTS_CHANGED),
-    ("resources", "resourcesListChanged", note::RESOURCES_CHANGED),
+    ("tools", "toolsListChanged", notification::TOOLS_CHANGED),
+    ("prompts", "promptsListChanged", notification::PROMPTS_CHANGED),
+    ("resources", "resourcesListChanged", notification::RESOURCES_CHANGED),
 ];
 
 pub(crate) const IDEMPOTENCY_KEY: &str = "belay/idempotency_key";
@@ -51,12 +52,12 @@ pub(crate) const SESSION: &str = "belay/session";
 
 /// A notification.
 #[derive(Clone, Debug)]
-pub(crate) struct Note {
+pub(crate) struct Notification {
     pub(crate) method: String,
     pub(crate) params: Object,
 }
 
-impl Note {
+impl Notification {
     pub(crate) fn new(method: &str, params: Value) -> Self {
         Self { method: method.to_owned(), params: object(params) }
     }
@@ -72,9 +73,9 @@ impl Note {
 
 /// How severe a log message is.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(crate) struct Level(usize);
+pub(crate) struct LogLevel(usize);
 
-impl Level {
+impl LogLevel {
     pub(crate) const NAMES: [&str; 8] =
         ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
@@ -103,7 +104,7 @@ pub(crate) fn set_meta(holder: &mut Object, key: &str, value: Value) {
     holder.insert("_meta".to_owned(), meta.into());
 }
 
-/// Removes the keys that belong to the hop on which a message came.
+/// Removes the hop-by-hop keys from `_meta`.
 pub(crate) fn strip_hop(holder: &mut Object) {
     if let Some(Value::Object(meta)) = holder.get_mut("_meta") {
         meta.retain(|key, _| !hop::ALL.contains(&key.as_str()));

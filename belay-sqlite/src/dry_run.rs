@@ -8,15 +8,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use belay::store::sql::dry_run::{CORRECT, Dialect, DryRuns, LOCKED, Parameter, Query, TOO_SLOW, Verb};
+use belay::store::sql::dry_run::{CHECK_STATEMENT, Dialect, DryRuns, LOCKED, Parameter, Query, TOO_SLOW, Verb};
 use belay::{CallError, Code, Error, Reply, Request, ToolInfo, Transport, Value};
 use sqlx::sqlite::{SqliteArguments, SqliteConnectOptions};
 use sqlx::{Arguments, AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 
-use crate::fault;
+use crate::errors;
 
-/// How many steps of SQLite's virtual machine pass between looks at the clock.
-const STEPS_PER_LOOK: i32 = 1_000;
+/// How many steps of SQLite's virtual machine pass between checks of the time-out.
+const STEPS_PER_CHECK: i32 = 1_000;
 /// Changed pages stay in memory up to 64 MiB. Until then the file is not written, and others can read it.
 const SPILL_KIB: &str = "-65536";
 
@@ -52,20 +52,22 @@ impl SqliteDryRun {
     /// Stops a statement after this long: 5 seconds by default, and from 1 ms to 1 hour.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.runs.timeout = DryRuns::clamp(timeout);
+        self.runs.timeout = DryRuns::clamp_timeout(timeout);
         self
     }
 
     /// Waits this long for another writer: 1 second by default, and from 1 ms to 1 hour.
     #[must_use]
     pub fn lock_timeout(mut self, timeout: Duration) -> Self {
-        self.runs.lock_timeout = DryRuns::clamp(timeout);
+        self.runs.lock_timeout = DryRuns::clamp_timeout(timeout);
         self
     }
 
     async fn count(&self, query: Query<'_>) -> Result<u64, String> {
         let mut arguments = SqliteArguments::default();
-        query.values.iter().try_for_each(|(parameter, value)| bind(&mut arguments, parameter, value))?;
+        for (parameter, value) in &query.values {
+            bind(&mut arguments, parameter, value)?;
+        }
         let sql = query.statement.render(|at| format!("?{}", at + 1));
         let rows = self.run(query.statement.verb(), sql, arguments).await.map_err(|error| self.explain(&error))?;
         rows.ok_or_else(|| "only triggers changed rows, as on a view, and those are not counted; use a SELECT".into())
@@ -75,37 +77,39 @@ impl SqliteDryRun {
         let options = SqliteConnectOptions::new().filename(&self.path).foreign_keys(true);
         let options = options.busy_timeout(self.runs.lock_timeout).pragma("cache_spill", SPILL_KIB);
         let mut connection = options.disable_statement_logging().connect().await?;
-        // The statement runs on the connection's thread, which learns from this that the future was dropped.
-        let wanted = Arc::new(());
+        // The statement runs on the connection's thread. That thread holds a weak reference to `alive`, and so notices
+        // when this future is dropped.
+        let alive = Arc::new(());
         let rows = async {
             connection.lock_handle().await?.set_commit_hook(|| false);
             // A deferred transaction that must write does not always wait for the lock.
             let begin = if verb == Verb::Select { "PRAGMA query_only = ON; BEGIN" } else { "BEGIN IMMEDIATE" };
             sqlx::raw_sql(begin).execute(&mut connection).await?;
-            let (waiting, deadline) = (Arc::downgrade(&wanted), Instant::now() + self.runs.timeout);
-            let go_on = move || waiting.strong_count() > 0 && Instant::now() < deadline;
-            connection.lock_handle().await?.set_progress_handler(STEPS_PER_LOOK, go_on);
+            let caller = Arc::downgrade(&alive);
+            let deadline = Instant::now() + self.runs.timeout;
+            let go_on = move || caller.strong_count() > 0 && Instant::now() < deadline;
+            connection.lock_handle().await?.set_progress_handler(STEPS_PER_CHECK, go_on);
             rows(&mut connection, verb, sql, arguments).await
         };
         let rows = rows.await;
-        // Waited for, so that the tool finds the database unlocked.
+        // Closing is awaited, so that the tool finds the database unlocked.
         let closed = connection.close().await;
         rows.and_then(|rows| closed.map(|()| rows))
     }
 
     fn explain(&self, error: &sqlx::Error) -> String {
         let cause = error.as_database_error().map_or_else(|| error.to_string(), |cause| cause.message().to_owned());
-        match fault::primary(error) {
-            Some(fault::INTERRUPT) => TOO_SLOW.into(),
-            Some(fault::BUSY | fault::LOCKED) => LOCKED.into(),
-            Some(fault::CANTOPEN | fault::NOTADB) => format!("{cause}; check the path `{}`", self.path.display()),
-            Some(fault::READONLY) => format!("{cause}; let this user write to it and its folder, or use a SELECT"),
-            _ => format!("{cause}; {CORRECT}"),
+        match errors::primary(error) {
+            Some(errors::INTERRUPT) => TOO_SLOW.into(),
+            Some(errors::BUSY | errors::LOCKED) => LOCKED.into(),
+            Some(errors::CANTOPEN | errors::NOTADB) => format!("{cause}; check the path `{}`", self.path.display()),
+            Some(errors::READONLY) => format!("{cause}; let this user write to it and its folder, or use a SELECT"),
+            _ => format!("{cause}; {CHECK_STATEMENT}"),
         }
     }
 }
 
-/// Gives `None` where SQLite would say zero although rows changed.
+/// Runs the statement and counts its rows. Gives `None` if only triggers changed rows, which SQLite counts as zero.
 async fn rows(
     connection: &mut SqliteConnection,
     verb: Verb,
@@ -137,7 +141,7 @@ fn bind(arguments: &mut SqliteArguments, parameter: &Parameter<'_>, value: &Valu
             ));
         }
     };
-    bound.map_err(|error| format!("`:{name}` cannot be bound: {error}; {CORRECT}"))
+    bound.map_err(|error| format!("`:{name}` cannot be bound: {error}; {CHECK_STATEMENT}"))
 }
 
 #[async_trait]

@@ -6,14 +6,19 @@
 //!
 //! A check is one `stat` for each file. None is ever opened here: closing it would drop this process's locks.
 
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::cut::companion;
-
 const REMEDY: &str = "put it back as it was, or stop this process and start it again on the ledger that is meant";
+
+/// Names a file that SQLite keeps beside the database, such as its `-wal`.
+pub(crate) fn companion(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
 
 /// The files of one open ledger.
 pub(crate) struct LedgerFiles {
@@ -29,13 +34,18 @@ struct OpenFile {
     identity: Identity,
 }
 
-/// No other file can get the same one while SQLite holds this file open.
+/// Tells one file from another. No other file can get the same identity while SQLite holds this file open.
 #[derive(PartialEq)]
 struct Identity {
     #[cfg(unix)]
     device: u64,
     #[cfg(unix)]
     inode: u64,
+}
+
+struct Stat {
+    identity: Identity,
+    bytes: u64,
 }
 
 impl LedgerFiles {
@@ -59,11 +69,12 @@ impl LedgerFiles {
         Ok(self)
     }
 
-    /// The error gives the cause and the remedy.
+    /// Checks that each path still leads to the file that was opened. The error gives the cause and the remedy.
     pub(crate) fn check(&self) -> Result<(), String> {
-        // Read first, so that a length which another thread sees later cannot pass for an earlier one.
+        // Loaded before the `stat`. Otherwise another thread could record a newer and greater length in between, and
+        // the file would seem to have shrunk.
         let bytes_before = self.database_bytes.load(Ordering::SeqCst);
-        let bytes = self.database.check("the file")?.len();
+        let bytes = self.database.check("the file")?;
         if bytes < bytes_before {
             return Err(format!("the file was cut short or written over while it was open; {REMEDY}"));
         }
@@ -77,13 +88,14 @@ impl LedgerFiles {
 
 impl OpenFile {
     fn at(path: PathBuf) -> io::Result<Self> {
-        let identity = Identity::of(&fs::metadata(&path)?);
+        let identity = stat(&path)?.identity;
         Ok(Self { path, identity })
     }
 
-    fn check(&self, name: impl std::fmt::Display) -> Result<Metadata, String> {
-        match fs::metadata(&self.path) {
-            Ok(found) if Identity::of(&found) == self.identity => Ok(found),
+    /// Returns the length of the file.
+    fn check(&self, name: impl std::fmt::Display) -> Result<u64, String> {
+        match stat(&self.path) {
+            Ok(found) if found.identity == self.identity => Ok(found.bytes),
             Ok(_) => Err(format!("{name} was replaced while it was open; {REMEDY}")),
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 Err(format!("{name} was deleted or moved while it was open; {REMEDY}"))
@@ -93,16 +105,37 @@ impl OpenFile {
     }
 }
 
+fn stat(path: &Path) -> io::Result<Stat> {
+    // Since Linux 6.13, asking for a file's times makes its next write record a finer one, which the next sync then has
+    // to store as well. That makes a commit half as dear again, so the times are not asked for.
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+        match statx(CWD, path, AtFlags::empty(), StatxFlags::INO | StatxFlags::SIZE) {
+            Ok(file) => {
+                let identity =
+                    Identity { device: makedev(file.stx_dev_major, file.stx_dev_minor), inode: file.stx_ino };
+                return Ok(Stat { identity, bytes: file.stx_size });
+            }
+            // Old kernels and some sandboxes have no `statx`.
+            Err(rustix::io::Errno::NOSYS) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    let file = fs::metadata(path)?;
+    Ok(Stat { identity: Identity::of(&file), bytes: file.len() })
+}
+
 impl Identity {
     #[cfg(unix)]
-    fn of(file: &Metadata) -> Self {
+    fn of(file: &fs::Metadata) -> Self {
         use std::os::unix::fs::MetadataExt as _;
         Self { device: file.dev(), inode: file.ino() }
     }
 
     /// Windows lets nobody delete or rename a file that SQLite has open.
     #[cfg(not(unix))]
-    fn of(_: &Metadata) -> Self {
+    fn of(_: &fs::Metadata) -> Self {
         Self {}
     }
 }

@@ -18,13 +18,13 @@
 //!
 //! [`SqliteDryRun`] counts the rows that a contract's `sql` would touch, in a tool's own database.
 
-mod cut;
 mod dry_run;
-mod fault;
+mod errors;
 mod files;
 mod open;
 mod read;
 mod store;
+mod truncation;
 mod write;
 
 pub use dry_run::SqliteDryRun;

@@ -13,28 +13,27 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 use tokio::task::spawn_blocking;
 
-use crate::cut::{self, companion};
-use crate::fault;
-use crate::files::LedgerFiles;
+use crate::files::{LedgerFiles, companion};
+use crate::{errors, truncation};
 
 /// "BLAY" in ASCII.
 const APPLICATION_ID: i64 = 0x424c_4159;
-const FORMAT: i64 = 1;
+const FORMAT: i64 = 2;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
 const PAGE_BYTES: u64 = 4096;
 
 /// What to do when there is no ledger at the path.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Missing {
+pub(crate) enum IfMissing {
     Create,
     Refuse,
 }
 
 /// Why a path was not opened.
-pub(crate) enum Refusal {
+pub(crate) enum OpenError {
     /// The cause and the remedy.
-    Said(String),
+    Explained(String),
     Sqlite(sqlx::Error),
 }
 
@@ -54,20 +53,20 @@ const NO_LEDGER: &str = "there is no ledger there; check the path, or create one
 pub(crate) struct Opened {
     /// Absolute, and with no link in it.
     pub(crate) path: PathBuf,
-    /// The tables exist on it.
+    /// The connection to write on. The ledger's tables exist.
     pub(crate) connection: SqliteConnection,
     pub(crate) files: LedgerFiles,
 }
 
-pub(crate) async fn ledger(given: &Path, missing: Missing) -> Result<Opened, Refusal> {
+pub(crate) async fn ledger(given: &Path, if_missing: IfMissing) -> Result<Opened, OpenError> {
     let to_locate = given.to_owned();
-    let (path, unfinished) = spawn_blocking(move || locate(&to_locate, missing)).await.map_err(io::Error::from)??;
+    let (path, has_log) = spawn_blocking(move || locate(&to_locate, if_missing)).await.map_err(io::Error::from)??;
     let files = LedgerFiles::at(given)?;
     // Where waiting could deadlock, as in the switch to WAL, SQLite skips its own busy time-out.
     let started = Instant::now();
     loop {
-        match attempt(&path, missing, unfinished).await {
-            Err(Refusal::Sqlite(error)) if fault::is_busy(&error) && started.elapsed() < BUSY_TIMEOUT => {
+        match try_open(&path, if_missing, has_log).await {
+            Err(OpenError::Sqlite(error)) if errors::is_busy(&error) && started.elapsed() < BUSY_TIMEOUT => {
                 // The host's runtime may have no timer.
                 spawn_blocking(|| std::thread::sleep(BUSY_PAUSE)).await.map_err(io::Error::from)?;
             }
@@ -83,7 +82,7 @@ pub(crate) async fn reader(path: &Path) -> Result<SqliteConnection, sqlx::Error>
 
 /// Makes the path absolute, so that SQLite cannot take it for a `file:` URL or `:memory:`. Also says
 /// whether the file has a log or a journal, whose contents SQLite would move into it.
-fn locate(path: &Path, missing: Missing) -> Result<(PathBuf, bool), Refusal> {
+fn locate(path: &Path, if_missing: IfMissing) -> Result<(PathBuf, bool), OpenError> {
     // Closing any handle on a file drops all of this process's POSIX locks on it, so no connection
     // may be made while another thread still holds the handle that created the file.
     static CREATING: Mutex<()> = Mutex::new(());
@@ -93,7 +92,7 @@ fn locate(path: &Path, missing: Missing) -> Result<(PathBuf, bool), Refusal> {
         return Err("the path is not valid UTF-8, which SQLite needs; give another path".into());
     }
     let mut created = false;
-    if missing == Missing::Create {
+    if if_missing == IfMissing::Create {
         let mut file = OpenOptions::new();
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
@@ -103,10 +102,13 @@ fn locate(path: &Path, missing: Missing) -> Result<(PathBuf, bool), Refusal> {
         }
     }
     let path = match fs::canonicalize(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound && missing == Missing::Refuse => return Err(NO_LEDGER.into()),
+        Err(error) if error.kind() == ErrorKind::NotFound && if_missing == IfMissing::Refuse => {
+            return Err(NO_LEDGER.into());
+        }
         path => path?,
     };
-    // The log is looked at first, because a first open elsewhere fills the file before the log.
+    // A process that creates the ledger fills the file before the log. Checking the log first keeps that from looking
+    // like an emptied file.
     let has_commits = fs::metadata(companion(&path, "-wal")).is_ok_and(|log| log.len() > 0);
     let metadata = fs::metadata(&path)?;
     if !metadata.is_file() {
@@ -120,20 +122,35 @@ fn locate(path: &Path, missing: Missing) -> Result<(PathBuf, bool), Refusal> {
     if metadata.len() == 0 && has_commits && !created {
         return Err(EMPTIED.into());
     }
+    #[cfg(unix)]
+    if metadata.len() == 0 && if_missing == IfMissing::Create {
+        make_private(&path, &metadata)?;
+    }
     let has = |suffix| companion(&path, suffix).exists();
     // A journal beside one page is from a first open that was cut short. It must be rolled back.
-    let unfinished = has("-wal") || (has("-journal") && metadata.len() > PAGE_BYTES);
-    Ok((path, unfinished))
+    let has_log = has("-wal") || (has("-journal") && metadata.len() > PAGE_BYTES);
+    Ok((path, has_log))
 }
 
-async fn attempt(path: &Path, missing: Missing, unfinished: bool) -> Result<SqliteConnection, Refusal> {
-    // Only a read-only connection leaves a log or a journal alone. It is not used for every file,
-    // since it cannot remove the empty log that it makes where there was none.
-    let mut probe = options(path).read_only(unfinished).connect().await?;
+/// Gives an empty file, such as `touch` leaves, the mode of a new ledger. SQLite passes that on to the log.
+#[cfg(unix)]
+fn make_private(path: &Path, metadata: &fs::Metadata) -> io::Result<()> {
+    use std::os::unix::fs::PermissionsExt as _;
+    match fs::set_permissions(path, fs::Permissions::from_mode(metadata.permissions().mode() & 0o600)) {
+        // The file is another user's, who has chosen to share it.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+        result => result,
+    }
+}
+
+async fn try_open(path: &Path, if_missing: IfMissing, has_log: bool) -> Result<SqliteConnection, OpenError> {
+    // The file may be another program's, and only a read-only connection leaves its log or journal alone. A file with
+    // no log gets a writable connection, since a read-only one would leave a new, empty log behind.
+    let mut probe = options(path).read_only(has_log).connect().await?;
     let contents = examine(&mut probe, path).await;
     probe.close().await?;
     let contents = contents?;
-    if contents == Contents::Blank && missing == Missing::Refuse {
+    if contents == Contents::Blank && if_missing == IfMissing::Refuse {
         return Err(NO_LEDGER.into());
     }
 
@@ -141,9 +158,9 @@ async fn attempt(path: &Path, missing: Missing, unfinished: bool) -> Result<Sqli
     let mut connection = options.connect().await?;
     match prepare(&mut connection, contents).await {
         Ok(()) => Ok(connection),
-        Err(refusal) => {
+        Err(error) => {
             connection.close().await?;
-            Err(refusal)
+            Err(error)
         }
     }
 }
@@ -152,7 +169,7 @@ fn options(path: &Path) -> SqliteConnectOptions {
     SqliteConnectOptions::new().filename(path).busy_timeout(BUSY_TIMEOUT).disable_statement_logging()
 }
 
-async fn examine(probe: &mut SqliteConnection, path: &Path) -> Result<Contents, Refusal> {
+async fn examine(probe: &mut SqliteConnection, path: &Path) -> Result<Contents, OpenError> {
     let mut snapshot = probe.begin().await?;
     if inspect(&mut snapshot).await? == Contents::Blank {
         return Ok(Contents::Blank);
@@ -161,10 +178,10 @@ async fn examine(probe: &mut SqliteConnection, path: &Path) -> Result<Contents, 
     let (pages, page_bytes) = sqlx::query_as(query).fetch_one(&mut *snapshot).await?;
     let path = path.to_owned();
     let checking = spawn_blocking(move || {
-        if cut::lacks_a_page(&path, pages, page_bytes)? {
+        if truncation::lacks_a_page(&path, pages, page_bytes)? {
             return Err(CUT_SHORT.into());
         }
-        thaw_companions(&path);
+        make_companions_writable(&path);
         Ok(Contents::Ledger)
     });
     checking.await.map_err(io::Error::from)?
@@ -172,7 +189,7 @@ async fn examine(probe: &mut SqliteConnection, path: &Path) -> Result<Contents, 
 
 /// SQLite gives a new log and its index the file's permissions, and leaves them behind when it may
 /// not write. They would then keep the ledger read-only after the file was made writable again.
-fn thaw_companions(path: &Path) {
+fn make_companions_writable(path: &Path) {
     let permissions = |path: &Path| fs::metadata(path).map(|metadata| metadata.permissions()).ok();
     let Some(writable) = permissions(path).filter(|file| !file.readonly()) else { return };
     for companion in ["-wal", "-shm"].map(|suffix| companion(path, suffix)) {
@@ -183,21 +200,21 @@ fn thaw_companions(path: &Path) {
     }
 }
 
-async fn inspect(connection: &mut SqliteConnection) -> Result<Contents, Refusal> {
+async fn inspect(connection: &mut SqliteConnection) -> Result<Contents, OpenError> {
     // One statement, so that another process's first open is seen whole or not at all.
     let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema), encoding = 'UTF-8'
                  FROM pragma_application_id, pragma_user_version, pragma_encoding";
     match sqlx::query_as::<_, (i64, i64, i64, bool)>(query).fetch_one(connection).await? {
         (0, 0, 0, true) => Ok(Contents::Blank),
-        (APPLICATION_ID, FORMAT, _, true) => Ok(Contents::Ledger),
-        (APPLICATION_ID, format, ..) if format > FORMAT => Err(Refusal::Said(format!(
+        (APPLICATION_ID, 1..=FORMAT, _, true) => Ok(Contents::Ledger),
+        (APPLICATION_ID, format, ..) if format > FORMAT => Err(OpenError::Explained(format!(
             "it is in format {format} and this version of Belay knows format {FORMAT}, so it was left as it is; upgrade Belay"
         ))),
         _ => Err("it is another program's database, and was left as it is; give Belay a file of its own".into()),
     }
 }
 
-async fn prepare(connection: &mut SqliteConnection, contents: Contents) -> Result<(), Refusal> {
+async fn prepare(connection: &mut SqliteConnection, contents: Contents) -> Result<(), OpenError> {
     let modes: Vec<String> = sqlx::query_scalar("PRAGMA journal_mode = WAL").fetch_all(&mut *connection).await?;
     if modes != ["wal"] {
         return Err("its file system cannot keep a write-ahead log; give a path on a local disk".into());
@@ -207,7 +224,7 @@ async fn prepare(connection: &mut SqliteConnection, contents: Contents) -> Resul
         // Another process may have filled it before this one got the lock.
         if inspect(&mut transaction).await? == Contents::Blank {
             let schema = include_str!("schema.sql");
-            let script = format!("{schema} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};");
+            let script = format!("{schema} PRAGMA application_id = {APPLICATION_ID}; {}", upgrade_script());
             sqlx::raw_sql(AssertSqlSafe(script)).execute(&mut *transaction).await?;
         }
         transaction.commit().await?;
@@ -215,29 +232,49 @@ async fn prepare(connection: &mut SqliteConnection, contents: Contents) -> Resul
     Ok(())
 }
 
-impl Refusal {
+/// Brings a ledger of format 1 to format 2, unless it is there already. The rows stay as they are, so this takes no time,
+/// and it is one transaction, so it happens whole or not at all.
+pub(crate) async fn upgrade(connection: &mut SqliteConnection) -> Result<(), sqlx::Error> {
+    let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
+    // Another process may have upgraded it before this one got the lock.
+    if !is_upgraded(&mut transaction).await? {
+        sqlx::raw_sql(AssertSqlSafe(upgrade_script())).execute(&mut *transaction).await?;
+    }
+    transaction.commit().await
+}
+
+pub(crate) async fn is_upgraded(connection: &mut SqliteConnection) -> Result<bool, sqlx::Error> {
+    let format: i64 = sqlx::query_scalar("SELECT user_version FROM pragma_user_version").fetch_one(connection).await?;
+    Ok(format >= FORMAT)
+}
+
+fn upgrade_script() -> String {
+    format!("{} PRAGMA user_version = {FORMAT};", include_str!("events.sql"))
+}
+
+impl OpenError {
     pub(crate) fn explain(self) -> String {
         match self {
-            Self::Said(text) => text,
-            Self::Sqlite(error) if fault::is_not_a_database(&error) => NOT_A_DATABASE.to_owned(),
-            Self::Sqlite(error) => fault::explain(&error),
+            Self::Explained(text) => text,
+            Self::Sqlite(error) if errors::is_not_a_database(&error) => NOT_A_DATABASE.to_owned(),
+            Self::Sqlite(error) => errors::explain(&error),
         }
     }
 }
 
-impl From<&str> for Refusal {
+impl From<&str> for OpenError {
     fn from(text: &str) -> Self {
-        Self::Said(text.to_owned())
+        Self::Explained(text.to_owned())
     }
 }
 
-impl From<io::Error> for Refusal {
+impl From<io::Error> for OpenError {
     fn from(error: io::Error) -> Self {
-        Self::Said(format!("{error}; check that its directory exists, and that this user may write to it"))
+        Self::Explained(format!("{error}; check that its directory exists, and that this user may write to it"))
     }
 }
 
-impl From<sqlx::Error> for Refusal {
+impl From<sqlx::Error> for OpenError {
     fn from(error: sqlx::Error) -> Self {
         Self::Sqlite(error)
     }

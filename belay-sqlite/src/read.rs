@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use belay::SessionId;
-use belay::store::sql::{self, CLOSED, EventsRow, Place, RESTORE, SessionRow, clamp, keyed_record};
+use belay::store::sql::{self, CLOSED, EventsRow, Location, RESTORE_FROM_BACKUP, SessionRow, clamp, keyed_record};
 use belay::store::{Digest, Listed, Page, Record, StoreError};
 use sqlx::query::QueryAs;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
@@ -15,7 +15,7 @@ use sqlx::{Connection, FromRow, Sqlite, SqliteConnection};
 use tokio::sync::Mutex;
 
 use crate::files::LedgerFiles;
-use crate::{fault, open};
+use crate::{errors, open};
 
 const CONNECTIONS: usize = 4;
 
@@ -55,9 +55,9 @@ const SESSIONS: &str = "
     SELECT id, coalesce(count, 0), hash, coalesce(updated, 0) FROM ids LEFT JOIN sessions USING (id)
     ORDER BY id LIMIT ?2";
 
-/// sqlx's pool is not used: it pings, spawns and sets a timer around every query.
+/// The connections that read. sqlx's pool is not used: it pings, spawns and sets a timer around every query.
 pub(crate) struct Readers {
-    place: Place,
+    location: Location,
     files: Arc<LedgerFiles>,
     /// `None` once closed.
     connections: Vec<Mutex<Option<SqliteConnection>>>,
@@ -66,12 +66,12 @@ pub(crate) struct Readers {
 
 impl Readers {
     /// Connects now, while the path still names the file that was checked.
-    pub(crate) async fn open(path: &Path, place: Place, files: Arc<LedgerFiles>) -> Result<Self, sqlx::Error> {
+    pub(crate) async fn open(path: &Path, location: Location, files: Arc<LedgerFiles>) -> Result<Self, sqlx::Error> {
         let mut connections = Vec::new();
         for _ in 0..CONNECTIONS {
             connections.push(Mutex::new(Some(open::reader(path).await?)));
         }
-        Ok(Self { place, files, connections, next: AtomicUsize::new(0) })
+        Ok(Self { location, files, connections, next: AtomicUsize::new(0) })
     }
 
     pub(crate) async fn close(&self) -> Result<(), sqlx::Error> {
@@ -91,11 +91,13 @@ impl Readers {
         let query = sqlx::query_as(EVENTS).bind(session.as_str()).bind(after).bind(clamp(limit));
         let mut rows: Vec<EventsRow> = self.fetch(query).await?;
         if let Some((_, Some(list), Some(joined))) = rows.pop_if(|(.., lines)| lines.is_some()) {
-            let damaged =
-                || self.place.damaged(format_args!("a row of session {session} has no usable position; {RESTORE}"));
+            let damaged = || {
+                self.location
+                    .damaged(format_args!("a row of session {session} has no usable position; {RESTORE_FROM_BACKUP}"))
+            };
             split_rows(&list, &joined, &mut rows).ok_or_else(damaged)?;
         }
-        sql::page(&self.place, session, after, limit, rows)
+        sql::page(&self.location, session, after, limit, rows)
     }
 
     pub(crate) async fn record(&self, key: &str) -> Result<Option<Record>, StoreError> {
@@ -123,7 +125,7 @@ impl Readers {
     pub(crate) async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
         let query = sqlx::query_as(SESSIONS).bind(after.map_or("", SessionId::as_str)).bind(clamp(limit));
         let rows: Vec<SessionRow> = self.fetch(query).await?;
-        rows.into_iter().map(|row| sql::listed(&self.place, row)).collect()
+        rows.into_iter().map(|row| sql::listed(&self.location, row)).collect()
     }
 
     /// If this is dropped, sqlx ends the statement before the connection runs its next.
@@ -135,12 +137,13 @@ impl Readers {
             Some(free) => free,
             None => self.connections[self.next.fetch_add(1, Ordering::Relaxed) % CONNECTIONS].lock().await,
         };
-        let connection = slot.as_mut().ok_or_else(|| self.place.unread(CLOSED))?;
-        self.files.check().map_err(|why| self.place.unread(why))?;
-        query.fetch_all(connection).await.map_err(|error| self.place.unread(fault::explain(&error)))
+        let connection = slot.as_mut().ok_or_else(|| self.location.read_failed(CLOSED))?;
+        self.files.check().map_err(|why| self.location.read_failed(why))?;
+        query.fetch_all(connection).await.map_err(|error| self.location.read_failed(errors::explain(&error)))
     }
 }
 
+/// Takes apart the joined row of [`EVENTS`], and adds its commits to `rows`. Gives `None` if `list` is malformed.
 fn split_rows(list: &[u8], mut joined: &[u8], rows: &mut Vec<EventsRow>) -> Option<()> {
     for entry in str::from_utf8(list).ok()?.split(',') {
         let (position, length) = entry.split_once(' ')?;

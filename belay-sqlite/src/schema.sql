@@ -1,4 +1,4 @@
--- Format 1. Times are microseconds since 1970, and positions in a chain count from 1.
+-- The tables, which formats 1 and 2 share. Times are microseconds since 1970, and positions in a chain count from 1.
 
 -- Each session's head, kept apart from its events so that a tail that was cut off shows.
 CREATE TABLE sessions (
@@ -8,7 +8,7 @@ CREATE TABLE sessions (
     updated INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
--- One commit's events, a line each, exactly as they were hashed. `position` is that of the first.
+-- One commit's lines, exactly as they were written. `position` is that of the first. In format 2 a commit is one line.
 -- Rows are stored in order of arrival, so that a write from any session fills the same last page.
 CREATE TABLE commits (
     session_id TEXT NOT NULL,
@@ -31,19 +31,3 @@ CREATE TABLE blobs (
     digest TEXT PRIMARY KEY,
     bytes  BLOB NOT NULL
 ) STRICT;
-
-CREATE VIEW events (session_id, position, type, step_seq, at, payload, event) AS
-SELECT
-    commits.session_id,
-    commits.position + line.key,
-    -- One damaged event must not make the others unreadable.
-    CASE WHEN json_valid(line.value) THEN json_extract(line.value, '$.type') END,
-    CASE WHEN json_valid(line.value) THEN json_extract(line.value, '$.step_seq') END,
-    CASE WHEN json_valid(line.value) THEN json_extract(line.value, '$.at') END,
-    CASE WHEN json_valid(line.value) THEN json_extract(line.value, '$.payload') END,
-    line.value
--- The lines are split as an array of strings, not of objects, so that each keeps its exact bytes.
--- Escaped backslashes are set aside first, which leaves `\n` meaning only a real line feed.
-FROM commits, json_each(
-    '[' || replace(replace(json_quote(commits.lines), '\\', '\u005c'), '\n', '","') || ']'
-) AS line;

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use belay::store::sql::{NO_RUNTIME, Place, Queue};
+use belay::store::sql::{Location, NO_RUNTIME, Queue};
 use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
 use belay::{Error, SessionId, Store};
 use tokio::runtime::Handle;
 
-use crate::open::{Missing, Opened, Refusal};
+use crate::open::{IfMissing, OpenError, Opened};
 use crate::read::Readers;
-use crate::write::Writer;
-use crate::{fault, open};
+use crate::write::SqliteWriter;
+use crate::{errors, open};
 
 /// Keeps the ledger in one SQLite file. Clones are cheap, and share their connections.
 ///
@@ -27,7 +27,7 @@ pub struct SqliteStore(Arc<Shared>);
 
 struct Shared {
     path: PathBuf,
-    queue: Arc<Queue<Writer>>,
+    queue: Arc<Queue<SqliteWriter>>,
     readers: Readers,
 }
 
@@ -42,7 +42,7 @@ impl SqliteStore {
     /// a database, has been cut short, belongs to another program or is in a newer format. In the last
     /// four cases it is left as it is.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::open_as(path.as_ref(), Missing::Create).await
+        Self::open_as(path.as_ref(), IfMissing::Create).await
     }
 
     /// Opens the ledger at `path`, and never creates one, so that a mistyped path cannot pass for an
@@ -51,7 +51,7 @@ impl SqliteStore {
     /// # Errors
     /// As for [`SqliteStore::open`], and if the file is missing or empty.
     pub async fn open_existing(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::open_as(path.as_ref(), Missing::Refuse).await
+        Self::open_as(path.as_ref(), IfMissing::Refuse).await
     }
 
     /// Finishes the commits under way, moves the write-ahead log into the file, and releases it.
@@ -61,26 +61,28 @@ impl SqliteStore {
     /// nothing is lost if it is dropped midway or never called, and it may be called again.
     ///
     /// # Errors
-    /// [`StoreUnavailable`](belay::Code::StoreUnavailable) if the log could not be moved. Its commits are safe in the `-wal` file.
+    /// [`StoreUnavailable`](belay::Code::StoreUnavailable) if the log could not be moved. Its commits are safe in the
+    /// `-wal` file.
     pub async fn close(&self) -> Result<(), Error> {
-        let unavailable = |why: &str| Place::new(self.0.path.display()).unavailable("close", why);
+        let unavailable = |why: &str| Location::new(self.0.path.display()).unavailable("close", why);
         let runtime = Handle::try_current().map_err(|_| unavailable(NO_RUNTIME))?;
         let readers = self.0.readers.close().await;
         let writer = self.0.queue.close(&runtime).await.close().await;
-        writer.and(readers).map_err(|error| unavailable(&fault::explain(&error)))
+        writer.and(readers).map_err(|error| unavailable(&errors::explain(&error)))
     }
 
-    async fn open_as(path: &Path, missing: Missing) -> Result<Self, Error> {
+    async fn open_as(path: &Path, if_missing: IfMissing) -> Result<Self, Error> {
         let opening = async {
             Handle::try_current().map_err(|_| NO_RUNTIME)?;
-            let Opened { path, connection, files } = open::ledger(path, missing).await?;
+            let Opened { path, connection, files } = open::ledger(path, if_missing).await?;
             let files = Arc::new(files.with_companions(&path)?);
-            let place = Place::new(path.display());
-            let queue = Queue::new(place.clone(), Writer::new(place.clone(), connection, files.clone()).await?);
-            let readers = Readers::open(&path, place, files).await?;
+            let location = Location::new(path.display());
+            let queue =
+                Queue::new(location.clone(), SqliteWriter::new(location.clone(), connection, files.clone()).await?);
+            let readers = Readers::open(&path, location, files).await?;
             Ok(Self(Arc::new(Shared { path, queue, readers })))
         };
-        opening.await.map_err(|refusal: Refusal| Place::new(path.display()).unavailable("open", refusal.explain()))
+        opening.await.map_err(|refusal: OpenError| Location::new(path.display()).unavailable("open", refusal.explain()))
     }
 }
 

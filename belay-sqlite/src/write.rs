@@ -1,6 +1,6 @@
 //! Writes a batch of commits in one transaction, as if they ran one after another.
 //!
-//! Each statement is a round trip to the connection's thread, so a commit is spelled as rows for the
+//! Each statement is a round trip to the connection's thread, so a commit is encoded as rows for the
 //! triggers of `write.sql`, and a batch is one INSERT that commits by itself. A failed check undoes
 //! that whole statement. The batch then runs again in an explicit transaction, a statement for each
 //! commit, where a failed check undoes that commit alone.
@@ -8,40 +8,50 @@
 use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
-use belay::store::sql::{self, CLOSED, OVERLAP, PURGE_EVERY, Place, purge_limit};
+use belay::store::sql::{self, CLOSED, Location, OVERLAP, PURGE_EVERY, purge_limit};
 use belay::store::{Blob, Commit, Record, StoreError, Write};
 use serde_json::Value;
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
 use sqlx::{AssertSqlSafe, Connection, Executor, SqlSafeStr, SqlStr, Sqlite, SqliteConnection};
 
-use crate::fault;
 use crate::files::LedgerFiles;
+use crate::{errors, open};
 
 /// The most parts in one statement. A power of two.
 const PARTS_MAX: usize = 512;
 
 /// The one connection of a store that writes.
-pub(crate) struct Writer {
-    place: Place,
+pub(crate) struct SqliteWriter {
+    location: Location,
     files: Arc<LedgerFiles>,
     connection: Option<SqliteConnection>,
     batches: u64,
+    /// A ledger of an older format is upgraded by its first commit, so that only reading it leaves it as it is.
+    is_upgraded: bool,
     /// Set while a transaction may be open, as after a rollback that failed. A bare INSERT would
     /// then join it, and report success for something that was never committed.
-    unsettled: bool,
+    may_be_in_transaction: bool,
 }
 
-impl Writer {
+impl SqliteWriter {
     pub(crate) async fn new(
-        place: Place,
+        location: Location,
         mut connection: SqliteConnection,
         files: Arc<LedgerFiles>,
     ) -> Result<Self, sqlx::Error> {
         sqlx::raw_sql(include_str!("write.sql")).execute(&mut connection).await?;
         // A table that has gone missing shows here, and not at the first commit.
         connection.prepare(insert_sql(1)).await?;
-        Ok(Self { place, files, connection: Some(connection), batches: 0, unsettled: false })
+        let is_upgraded = open::is_upgraded(&mut connection).await?;
+        Ok(Self {
+            location,
+            files,
+            connection: Some(connection),
+            batches: 0,
+            is_upgraded,
+            may_be_in_transaction: false,
+        })
     }
 
     /// Moves the log into the file, as far as other processes' reads allow, and disconnects.
@@ -53,7 +63,7 @@ impl Writer {
     }
 }
 
-impl sql::Writer for Writer {
+impl sql::Writer for SqliteWriter {
     /// One part is left over for a purge.
     const PARTS_MAX: usize = PARTS_MAX - 1;
 
@@ -61,85 +71,99 @@ impl sql::Writer for Writer {
         parts(commit, false).count()
     }
 
-    fn is_settled(&self) -> bool {
-        !self.unsettled
+    fn can_write_in_one_statement(&self) -> bool {
+        self.is_upgraded && !self.may_be_in_transaction
     }
 
     async fn write(&mut self, commits: &[Arc<Commit>]) -> Vec<Result<(), StoreError>> {
         if self.connection.is_none() {
-            return vec![Err(self.place.unwritten(CLOSED)); commits.len()];
+            return vec![Err(self.location.write_failed(CLOSED)); commits.len()];
         }
         if let Err(why) = self.files.check() {
-            return vec![Err(self.place.unwritten(why)); commits.len()];
+            return vec![Err(self.location.write_failed(why)); commits.len()];
         }
-        let mut outcomes = self.write_batch(commits).await;
-        // A commit may have waited seconds for the lock. If the file went meanwhile, no tool may be called on it.
+        let mut results = self.write_batch(commits).await;
+        // A commit may have waited seconds for the lock. If the file was deleted or replaced meanwhile, the commit
+        // must not report success, or a tool would be called with no lasting record.
         if let Err(why) = self.files.check() {
-            for outcome in outcomes.iter_mut().filter(|outcome| outcome.is_ok()) {
-                *outcome = Err(self.place.uncertain(&why));
+            for result in results.iter_mut().filter(|result| result.is_ok()) {
+                *result = Err(self.location.uncertain(&why));
             }
         }
-        outcomes
+        results
     }
 }
 
-impl Writer {
+impl SqliteWriter {
     async fn write_batch(&mut self, commits: &[Arc<Commit>]) -> Vec<Result<(), StoreError>> {
-        let all = |outcome| vec![outcome; commits.len()];
-        let place = &self.place;
-        let Some(connection) = &mut self.connection else { return all(Err(place.unwritten(CLOSED))) };
+        let all = |result| vec![result; commits.len()];
+        let location = &self.location;
+        let Some(connection) = &mut self.connection else { return all(Err(location.write_failed(CLOSED))) };
+        if !self.is_upgraded {
+            self.may_be_in_transaction = true;
+            if let Err(error) = open::upgrade(connection).await {
+                return all(Err(location.write_failed(errors::explain(&error))));
+            }
+            self.is_upgraded = true;
+        }
         let purge = self.batches.is_multiple_of(PURGE_EVERY);
         self.batches += 1;
         let parts_of = |index: usize| parts(&commits[index], purge && index == 0);
 
         let batch: Vec<_> = (0..commits.len()).flat_map(parts_of).collect();
-        if batch.len() <= PARTS_MAX && !self.unsettled {
+        if batch.len() <= PARTS_MAX && !self.may_be_in_transaction {
             let Err(error) = insert(&batch).execute(&mut *connection).await else { return all(Ok(())) };
-            match own_fault(place, &error) {
-                None => return all(Err(fault::at_commit(place, &error))),
-                Some(fault) if commits.len() == 1 => return all(Err(fault)),
+            match error_of_one_commit(location, &error) {
+                None => return all(Err(errors::at_commit(location, &error))),
+                Some(error) if commits.len() == 1 => return all(Err(error)),
+                // The error does not say which commit caused it, so each is tried on its own below.
                 Some(_) => {}
             }
         }
 
-        self.unsettled = true;
+        self.may_be_in_transaction = true;
         let each: Vec<Vec<_>> = (0..commits.len()).map(|index| parts_of(index).collect()).collect();
-        let outcomes = one_by_one(place, connection, &each).await;
-        self.unsettled = outcomes.is_err();
-        outcomes.unwrap_or_else(|error| all(Err(error)))
+        let results = one_by_one(location, connection, &each).await;
+        self.may_be_in_transaction = results.is_err();
+        results.unwrap_or_else(|error| all(Err(error)))
     }
 }
 
-/// An `Err` is the outcome of every commit. That includes those that had conflicted, since what they
-/// conflicted with may have been a neighbour that is now undone.
+/// Writes each commit with its own statements, all in one transaction.
+///
+/// An outer `Err` applies to every commit. That includes a commit that conflicted, since it may have conflicted with an
+/// earlier commit of the batch, which is now rolled back.
 async fn one_by_one(
-    place: &Place,
+    location: &Location,
     connection: &mut SqliteConnection,
     commits: &[Vec<Part<'_>>],
 ) -> Result<Vec<Result<(), StoreError>>, StoreError> {
-    let unwritten = |error| place.unwritten(fault::explain(&error));
-    let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await.map_err(unwritten)?;
-    let mut outcomes = Vec::with_capacity(commits.len());
+    let write_failed = |error| location.write_failed(errors::explain(&error));
+    let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await.map_err(write_failed)?;
+    let mut results = Vec::with_capacity(commits.len());
     for parts in commits {
-        let mut outcome = Ok(());
+        let mut result = Ok(());
         for (index, parts) in parts.chunks(PARTS_MAX).enumerate() {
             let Err(error) = insert(parts).execute(&mut *transaction).await else { continue };
             // Every check is in a commit's first statement, so no savepoint is needed to undo it.
-            outcome = Err(own_fault(place, &error).filter(|_| index == 0).ok_or_else(|| unwritten(error))?);
+            match error_of_one_commit(location, &error) {
+                Some(error) if index == 0 => result = Err(error),
+                _ => return Err(write_failed(error)),
+            }
             break;
         }
-        outcomes.push(outcome);
+        results.push(result);
     }
-    transaction.commit().await.map_err(|error| fault::at_commit(place, &error))?;
-    Ok(outcomes)
+    transaction.commit().await.map_err(|error| errors::at_commit(location, &error))?;
+    Ok(results)
 }
 
-/// Picks out the errors that are one commit's own, and that undo their statement and nothing more.
-fn own_fault(place: &Place, error: &sqlx::Error) -> Option<StoreError> {
-    if fault::is_overlap(error) {
-        return Some(place.unwritten(OVERLAP));
+/// Recognises the errors that a single commit causes. They undo their statement, and leave the transaction open.
+fn error_of_one_commit(location: &Location, error: &sqlx::Error) -> Option<StoreError> {
+    if errors::is_overlap(error) {
+        return Some(location.write_failed(OVERLAP));
     }
-    fault::is_conflict(error).then_some(StoreError::Conflict)
+    errors::is_conflict(error).then_some(StoreError::Conflict)
 }
 
 /// One row for the view `parts`.
@@ -212,7 +236,7 @@ impl Part<'_> {
     }
 }
 
-/// Spells the expected versions as a JSON object. As one value, any number of them fit in one row.
+/// Encodes the expected versions as a JSON object. As one value, any number of them fit in one row.
 fn checks(commit: &Commit) -> Option<String> {
     let checks = commit.records.iter().map(|change| format!("{}:{}", Value::from(&*change.key), change.expected));
     (!commit.records.is_empty()).then(|| format!("{{{}}}", checks.collect::<Vec<_>>().join(",")))

@@ -6,11 +6,12 @@ use std::mem;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use belay_fixtures::resident;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
 use crate::rig::{self, Kind, Rig, get, keyed, set};
-use crate::{Result, meter, resident};
+use crate::{Result, meter};
 
 const SESSIONS: u32 = 256;
 const ROWS: u32 = 15;

@@ -18,8 +18,8 @@ const SESSIONS: u64 = 256;
 const CALLS_PER_SESSION: usize = 8;
 const READINGS: usize = 5;
 
-pub(crate) async fn on_sqlite(events: &[Vec<u8>], folder: &Path, timings: &mut Timings) -> Result<()> {
-    let mut floor = floor::Inserting::new(events, &folder.join("floor.db")).await?;
+pub(crate) async fn on_sqlite(lines: &[Vec<u8>], folder: &Path, timings: &mut Timings) -> Result<()> {
+    let mut floor = floor::Inserting::new(lines, &folder.join("floor.db")).await?;
     let mut one = Workload::start(SqliteStore::open(folder.join("belay.db")).await?).await?;
     let mut many = Workload::start_many(SqliteStore::open(folder.join("many.db")).await?, SESSIONS).await?;
     for _ in 0..ROUNDS {
@@ -30,9 +30,9 @@ pub(crate) async fn on_sqlite(events: &[Vec<u8>], folder: &Path, timings: &mut T
     Ok(())
 }
 
-/// Verifies and resumes one session of 100,000 steps.
-pub(crate) async fn long_ledger(events: &[Vec<u8>], folder: &Path, timings: &mut Timings) -> Result<()> {
-    let (path, mut floor) = (folder.join("belay.db"), floor::Hashing::new(events)?);
+/// Verifies one session of 100,000 steps, and resumes it by turns with one of 100.
+pub(crate) async fn long_ledger(lines: &[Vec<u8>], folder: &Path, timings: &mut Timings) -> Result<()> {
+    let (path, mut floor) = (folder.join("belay.db"), floor::Hashing::new(lines)?);
     let store = SqliteStore::open(&path).await?;
     let mut long = Workload::start(store.clone()).await?;
     for _ in 0..LONG_SESSION_STEPS {
@@ -46,25 +46,35 @@ pub(crate) async fn long_ledger(events: &[Vec<u8>], folder: &Path, timings: &mut
         }
         timings.add("verify_mutation_ns", started.elapsed().as_nanos() as f64 / LONG_SESSION_STEPS as f64);
     }
+    let mut short = Workload::start(store.clone()).await?;
+    for _ in 0..100 {
+        short.mutate().await?;
+    }
     store.close().await?;
     for _ in 0..READINGS {
-        let started = Instant::now();
-        let store = SqliteStore::open(&path).await?;
-        // The first call is inside the timing, so that no work can be put off until then.
-        Workload::resume(store.clone(), long.session.id()).await?.mutate().await?;
-        timings.add("resume_100k_ms", started.elapsed().as_secs_f64() * 1e3);
-        store.close().await?;
+        for (row, workload) in [("resume_100_ns", &short), ("resume_100k_ns", &long)] {
+            let started = Instant::now();
+            let store = SqliteStore::open(&path).await?;
+            // The first call is inside the timing, so that no work can be put off until then.
+            Workload::resume(store.clone(), workload.session.id()).await?.mutate().await?;
+            let elapsed = started.elapsed();
+            timings.add(row, elapsed.as_nanos() as f64);
+            if row == "resume_100k_ns" {
+                timings.add("resume_100k_ms", elapsed.as_secs_f64() * 1e3);
+            }
+            store.close().await?;
+        }
     }
     Ok(())
 }
 
 /// Works in a schema of its own, and drops it.
-pub(crate) async fn on_postgres(events: &[Vec<u8>], mut url: Url, timings: &mut Timings) -> Result<()> {
+pub(crate) async fn on_postgres(lines: &[Vec<u8>], mut url: Url, timings: &mut Timings) -> Result<()> {
     let schema = format!("belay_bench_{}", std::process::id());
     url.query_pairs_mut().append_pair("options", &format!("-csearch_path={schema}"));
     let options = PgConnectOptions::from_url(&url)?.disable_statement_logging();
     let store = PostgresStore::connect(&url).await?;
-    let mut floor = floor::InsertingRemotely::new(events, options.connect().await?).await?;
+    let mut floor = floor::InsertingRemotely::new(lines, options.connect().await?).await?;
     let mut one = Workload::start(store.clone()).await?;
     let mut many = Workload::start_many(store.clone(), SESSIONS).await?;
     for _ in 0..ROUNDS {

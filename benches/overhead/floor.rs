@@ -1,4 +1,4 @@
-//! The least that one mutation could cost, measured on its real events with none of Belay's code.
+//! The least that one mutation could cost, measured on its real links with none of Belay's code.
 
 use std::hint::black_box;
 use std::path::Path;
@@ -11,30 +11,40 @@ use sqlx::{ConnectOptions as _, Executor as _, PgConnection};
 use crate::Result;
 
 #[derive(Deserialize, Serialize)]
-struct Event<'a> {
+struct Link<'a> {
+    belay_format: u64,
+    data: Data<'a>,
     at: &'a str,
-    event_id: &'a str,
-    initiated_by: Option<&'a str>,
-    on_behalf_of: Option<&'a str>,
-    payload: Payload<'a>,
     prev_hash: &'a str,
-    session_id: &'a str,
-    set_hash: &'a str,
-    step_seq: u64,
-    #[serde(rename = "type")]
-    kind: &'a str,
+    data_hash: &'a str,
+    events: Vec<(&'a str, u64, Chained<'a>)>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Data<'a> {
+    payloads: Vec<Payload<'a>>,
+    salt: &'a str,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(untagged)]
+enum Chained<'a> {
+    Plan { effects: [Effect<'a>; 1], plan_id: &'a str, reversibility: &'a str, tool: &'a str },
+    Verdict { reasons: Vec<&'a str>, verdict: &'a str },
+    Intent { deadline: &'a str },
+    Called { tool: &'a str },
+    Compensation { reversible: bool },
+    Empty {},
 }
 
 #[derive(Deserialize, Serialize)]
 #[serde(untagged)]
 enum Payload<'a> {
-    Plan { args: Args<'a>, effects: [Effect<'a>; 1], plan_id: &'a str, reversibility: &'a str, tool: &'a str },
-    Verdict { reasons: Vec<&'a str>, verdict: &'a str },
-    Intent { call: &'a str, deadline: &'a str },
-    Called { tool: &'a str },
+    Plan { args: Args<'a> },
+    Intent { call: &'a str },
     Result { result: Key<'a> },
-    Compensation { reversible: bool, undo: Undo<'a> },
-    Committed {},
+    Compensation { undo: Undo<'a> },
+    Empty {},
 }
 
 #[derive(Deserialize, Serialize)]
@@ -70,30 +80,30 @@ struct UndoCall<'a> {
     tool: &'a str,
 }
 
-/// Serialises and hashes the events from plain structs, into a buffer that is used again.
+/// Serialises and hashes the links from plain structs, into a buffer that is used again.
 pub(crate) struct Hashing<'a> {
-    events: Vec<Event<'a>>,
+    links: Vec<Link<'a>>,
     buffer: Vec<u8>,
 }
 
 impl<'a> Hashing<'a> {
     pub(crate) fn new(written: &'a [Vec<u8>]) -> Result<Self> {
-        let mut events = Vec::new();
+        let mut links = Vec::new();
         for bytes in written {
-            let event = serde_json::from_slice(bytes)?;
-            if serde_json::to_vec(&event)? != *bytes {
+            let link = serde_json::from_slice(bytes)?;
+            if serde_json::to_vec(&link)? != *bytes {
                 return Err(format!("the floor's structs do not give {}", String::from_utf8_lossy(bytes)).into());
             }
-            events.push(event);
+            links.push(link);
         }
-        Ok(Self { events, buffer: Vec::new() })
+        Ok(Self { links, buffer: Vec::new() })
     }
 
     pub(crate) fn run(&mut self) -> Result<()> {
-        for event in black_box(&self.events) {
+        for link in black_box(&self.links) {
             self.buffer.clear();
-            serde_json::to_writer(&mut self.buffer, event)?;
-            black_box(Sha256::new().chain_update(&self.buffer).chain_update(event.prev_hash).finalize());
+            serde_json::to_writer(&mut self.buffer, link)?;
+            black_box(Sha256::digest(&self.buffer));
         }
         Ok(())
     }
@@ -106,12 +116,12 @@ pub(crate) struct Inserting {
 }
 
 impl Inserting {
-    pub(crate) async fn new(events: &[Vec<u8>], path: &Path) -> Result<Self> {
+    pub(crate) async fn new(lines: &[Vec<u8>], path: &Path) -> Result<Self> {
         let options = SqliteConnectOptions::new().filename(path).create_if_missing(true);
         let options = options.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full);
         let mut connection = options.disable_statement_logging().connect().await?;
         connection.execute("CREATE TABLE commits (lines BLOB NOT NULL)").await?;
-        Ok(Self { connection, commits: commits(events)? })
+        Ok(Self { connection, commits: commits(lines)? })
     }
 
     pub(crate) async fn run(&mut self) -> Result<()> {
@@ -129,9 +139,9 @@ pub(crate) struct InsertingRemotely {
 }
 
 impl InsertingRemotely {
-    pub(crate) async fn new(events: &[Vec<u8>], mut connection: PgConnection) -> Result<Self> {
+    pub(crate) async fn new(lines: &[Vec<u8>], mut connection: PgConnection) -> Result<Self> {
         connection.execute("SET synchronous_commit = on; CREATE TABLE floor (lines bytea NOT NULL)").await?;
-        Ok(Self { connection, commits: commits(events)? })
+        Ok(Self { connection, commits: commits(lines)? })
     }
 
     pub(crate) async fn run(&mut self) -> Result<()> {
@@ -142,8 +152,6 @@ impl InsertingRemotely {
     }
 }
 
-fn commits(events: &[Vec<u8>]) -> Result<[Vec<u8>; 2]> {
-    let called = events.iter().position(|event| event.ends_with(b"\"tool_called\"}")).ok_or("no tool was called")?;
-    let (intent, outcome) = events.split_at(called + 1);
-    Ok([intent.join(&b'\n'), outcome.join(&b'\n')])
+fn commits(lines: &[Vec<u8>]) -> Result<[Vec<u8>; 2]> {
+    Ok(lines.to_vec().try_into().map_err(|_| "a mutation is not two commits")?)
 }

@@ -13,8 +13,8 @@ use crate::{LONG_SESSION_STEPS, ROUNDS, Result, floor};
 const CALLS: usize = 250;
 const REWOUND_STEPS: usize = 10_000;
 
-pub(crate) async fn calls(events: &[Vec<u8>], timings: &mut Timings) -> Result<()> {
-    let mut floor = floor::Hashing::new(events)?;
+pub(crate) async fn calls(lines: &[Vec<u8>], timings: &mut Timings) -> Result<()> {
+    let mut floor = floor::Hashing::new(lines)?;
     let mut long = Workload::start(MemoryStore::new()).await?;
     for _ in 0..LONG_SESSION_STEPS {
         long.mutate().await?;

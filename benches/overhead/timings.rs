@@ -6,7 +6,7 @@ use std::time::Instant;
 use crate::Result;
 
 /// A row, the row that it is compared with, and the target for that ratio: a most for a time, and a least for a rate.
-const ROWS: [(&str, &str, Option<f64>); 20] = [
+const ROWS: [(&str, &str, Option<f64>); 22] = [
     ("floor_hash_ns", "", None),
     ("memory_mutation_ns", "floor_hash_ns", Some(2.5)),
     ("memory_read_ns", "memory_mutation_ns", Some(0.5)),
@@ -20,9 +20,11 @@ const ROWS: [(&str, &str, Option<f64>); 20] = [
     ("executor_core_per_s", "", None),
     ("rewind_10k_ms", "", None),
     ("floor_sqlite_ns", "", None),
-    ("sqlite_mutation_ns", "floor_sqlite_ns", Some(1.4)),
+    ("sqlite_mutation_ns", "floor_sqlite_ns", Some(1.3)),
     ("sqlite_256_per_s", "sqlite_mutation_ns", Some(6.0)),
     ("verify_mutation_ns", "floor_hash_ns", Some(4.0)),
+    ("resume_100_ns", "", None),
+    ("resume_100k_ns", "resume_100_ns", Some(3.0)),
     ("resume_100k_ms", "", None),
     ("floor_postgres_ns", "", None),
     ("postgres_mutation_ns", "floor_postgres_ns", Some(1.5)),

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
 
-use super::Checked;
+use super::checked::{Checked, ensure};
 
 const GENESIS: &str = "0000000000000000000000000000000000000000000000000000000000000000";
 
@@ -14,7 +14,7 @@ pub(super) struct Chain {
     pub(super) head: String,
 }
 
-/// The events of a chain that holds. Each is an object, and so is its payload.
+/// The events of a chain whose hashes are right. Each is an object, and so is its payload.
 #[derive(Clone, Debug)]
 pub(super) struct Events(pub(super) Vec<Value>);
 
@@ -25,7 +25,7 @@ impl Chain {
         for mut event in events {
             event["session_id"] = json!(session);
             event["prev_hash"] = json!(chain.head);
-            // The suite's data has no floats, so this is all that the canonical form takes.
+            // The suite's data has no floats, so sorting the keys gives the canonical form.
             event.sort_all_objects();
             let text = event.to_string();
             chain.head = hash(&text, &chain.head);
@@ -35,7 +35,8 @@ impl Chain {
     }
 
     pub(super) fn read(&self) -> Checked<Events> {
-        let (mut events, mut previous) = (Vec::new(), GENESIS.to_owned());
+        let mut events = Vec::new();
+        let mut previous = GENESIS.to_owned();
         for (position, text) in (1..).zip(&self.events) {
             let event: Value = serde_json::from_str(text).unwrap_or_default();
             ensure!(event["payload"].is_object(), "event {position} is no JSON object with a payload: {text}");

@@ -7,17 +7,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
-use belay_core::{Export, Machine};
+use belay_core::store::{Append, Commit, EventView, Head, Listed, Page, Record, StoreError};
+use belay_core::{
+    Call, Code, ContractSet, Decision, Digest, Error, Export, Machine, Policy, Principal, Rewind, SealingKey,
+    SessionId, SigningKey, verify_bundle,
+};
 use serde_json::{Value, json};
 
-use super::{Act, Setup, Target};
-use crate::store::{Append, Commit, Digest, Head, Listed, Page, Record, StoreError};
-use crate::{
-    Call, Code, ContractSet, Decision, Error, Governor, Operator, Policy, Principal, Rewind, SealingKey, Session,
-    SessionId, SigningKey, Store, verify_bundle,
-};
+use super::target::{Act, Setup, Target};
+use crate::governor::Governor;
+use crate::operator::Operator;
+use crate::session::Session;
+use crate::store::Store;
 
-/// The keys guard made-up data. They are fixed because a ledger keeps to the sealing key of its first run.
+/// The sealing key and the signing key, which protect only made-up data. They are fixed because a ledger accepts only
+/// the sealing key of its first run.
 const KEY: [u8; 32] = [7; 32];
 const PAGE: usize = 1_000;
 
@@ -68,13 +72,22 @@ impl OnStore {
     }
 
     async fn events(&self, session: &SessionId) -> Result<(Vec<String>, Head), Error> {
+        let mut view = EventView::new(session.clone());
         let mut events = Vec::new();
+        let mut lines_read = 0;
         loop {
-            let page = self.store.events(session, events.len() as u64, PAGE).await?;
+            let page = self.store.events(session, lines_read, PAGE).await?;
             if page.events.is_empty() {
-                return Ok((events, page.head));
+                if page.head != view.stored_head() {
+                    let message = format!("the lines of session {session} do not end at its recorded head");
+                    return Err(Error::new(Code::LedgerIntegrityError, message));
+                }
+                return Ok((events, view.head()));
             }
-            events.extend(page.events.iter().map(|event| String::from_utf8_lossy(event).into_owned()));
+            lines_read += page.events.len() as u64;
+            for line in &page.events {
+                events.extend(view.expand(line)?.iter().map(|event| String::from_utf8_lossy(event).into_owned()));
+            }
         }
     }
 
@@ -101,14 +114,16 @@ impl OnStore {
 
     async fn import(&self, session: SessionId, events: &[String], head: &str) -> Result<(), Error> {
         let hash = Digest::from_hex(head).ok_or_else(|| invalid("the head is no hash; give 64 hex digits"))?;
-        let (head, mut commit) = (Head { count: events.len() as u64, hash }, Commit::default());
+        let head = Head { count: events.len() as u64, hash };
+        let mut commit = Commit::default();
         commit.append = Some(Append::new(session, Head::default(), head, events.join("\n").into_bytes()));
         Ok(self.store.commit(Arc::new(commit)).await?)
     }
 
     async fn export(&self, session: SessionId) -> Result<String, Error> {
         let operator = self.operator("auditor")?;
-        let (mut export, mut text) = (Export::new(session, SigningKey::from_seed(KEY)), Vec::new());
+        let mut export = Export::new(session, SigningKey::from_seed(KEY));
+        let mut text = Vec::new();
         loop {
             let part = operator.run(None, Machine::export(export, operator.host.rules.limits())).await?;
             text.extend(part.text);
@@ -127,14 +142,17 @@ impl Target for OnStore {
             earlier.dead.store(true, Ordering::Relaxed);
         }
         let dead = Arc::<AtomicBool>::default();
-        let builder = Governor::builder()
+        let mut builder = Governor::builder()
             .contracts(ContractSet::from_yaml(&contracts)?)
             .policy(Policy::from_yaml(&policy)?)
-            .store(Link { store: self.store.clone(), dead: dead.clone(), only: None })
+            .store(ProcessStore { store: self.store.clone(), dead: dead.clone(), only: None })
             .sealing_key(SealingKey::from_bytes(KEY))
             .transport(world.clone())
             .clock(move || world.now());
-        let governor = unsafe_passthrough.into_iter().fold(builder, crate::Builder::unsafe_passthrough).build()?;
+        for tool in unsafe_passthrough {
+            builder = builder.unsafe_passthrough(tool);
+        }
+        let governor = builder.build()?;
         *self.process() = Some(Process { governor, sessions: HashMap::new(), dead });
         Ok(())
     }
@@ -147,8 +165,10 @@ impl Target for OnStore {
             }
             Act::Plan { session, tool, args } => json!(self.session(&session)?.plan(Call::new(tool, args)).await?),
             Act::Call { session, tool, args, plan_id } => {
-                let plan = plan_id.map(|id| id.parse()).transpose()?;
-                let call = plan.into_iter().fold(Call::new(tool, args), Call::plan);
+                let mut call = Call::new(tool, args);
+                if let Some(id) = plan_id {
+                    call = call.plan(id.parse()?);
+                }
                 self.session(&session)?.govern(call).await?.to_json()
             }
             Act::Review { approval } => json!(self.operator("auditor")?.approval(&approval.parse()?).await?),
@@ -168,8 +188,9 @@ impl Target for OnStore {
             Act::Dump { session } => self.dump(&session.parse()?).await?.into(),
             Act::Import { session, events, head } => self.import(session.parse()?, &events, &head).await?.into(),
             Act::Verify { session } => {
-                let link = Link { store: self.store.clone(), dead: Arc::default(), only: Some(session.parse()?) };
-                let found = Governor::builder().store(link).build()?.verify().await?;
+                let store =
+                    ProcessStore { store: self.store.clone(), dead: Arc::default(), only: Some(session.parse()?) };
+                let found = Governor::builder().store(store).build()?.verify().await?;
                 found.faults.iter().map(|fault| json!(fault.check)).collect()
             }
             Act::Export { session } => self.export(session.parse()?).await?.into(),
@@ -192,8 +213,8 @@ fn invalid(message: &str) -> Error {
     Error::new(Code::InvalidRequest, message)
 }
 
-/// One process's way to the store.
-struct Link {
+/// The store as one simulated process sees it.
+struct ProcessStore {
     store: Arc<dyn Store>,
     dead: Arc<AtomicBool>,
     /// The one session to list, since verification reports only a ledger's first faults.
@@ -201,7 +222,7 @@ struct Link {
 }
 
 #[async_trait]
-impl Store for Link {
+impl Store for ProcessStore {
     async fn commit(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
         // A dead process's commits go nowhere. Given an error, it would keep trying in the background.
         if self.dead.load(Ordering::Relaxed) { Ok(()) } else { self.store.commit(commit).await }

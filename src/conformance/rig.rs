@@ -2,12 +2,15 @@
 
 use std::pin::pin;
 
+use belay_core::Error;
 use futures_util::future::{Either, select};
 use serde_json::{Value, json};
 
 use super::chain::{Chain, Events};
-use super::{Act, Checked, Level, Setup, Target, World};
-use crate::Error;
+use super::checked::{Checked, ensure};
+use super::level::Level;
+use super::target::{Act, Setup, Target};
+use super::world::World;
 
 pub(super) const CONTRACTS: &str = include_str!("contracts.yaml");
 pub(super) const PERSON: &str = "dana";
@@ -24,10 +27,11 @@ defaults: { irreversible: allow, conditional_unmet: allow, unknown_effects: deny
 
 pub(super) struct Rig<'a> {
     target: &'a dyn Target,
-    /// A check of a low level asks for nothing of a higher one, unless that is being checked too.
+    /// The level that the target claims. A check uses the features of a higher level only if the target claims them.
     pub(super) level: Level,
     pub(super) world: World,
-    /// A new one for each check, since keys and doubts are a principal's and outlast a session.
+    /// A new one for each check, since idempotency keys and indeterminate calls belong to a principal, and outlast
+    /// its session.
     pub(super) agent: String,
     pub(super) session: String,
     pub(super) unsafe_passthrough: Vec<String>,
@@ -35,14 +39,19 @@ pub(super) struct Rig<'a> {
 
 impl<'a> Rig<'a> {
     pub(super) fn new(target: &'a dyn Target, level: Level) -> Checked<Self> {
-        let (world, agent) = (World::new(), unique("agent")?);
+        let world = World::new();
+        let agent = unique("agent")?;
         Ok(Self { target, level, world, agent, session: String::new(), unsafe_passthrough: Vec::new() })
     }
 
     pub(super) async fn try_boot(&self, contracts: &str, rules: &str) -> Result<(), Error> {
-        let (contracts, policy) = (contracts.to_owned(), format!("{POLICY}{rules}"));
-        let (unsafe_passthrough, world) = (self.unsafe_passthrough.clone(), self.world.for_new_process());
-        self.target.boot(Setup { contracts, policy, unsafe_passthrough, world }).await
+        let setup = Setup {
+            contracts: contracts.to_owned(),
+            policy: format!("{POLICY}{rules}"),
+            unsafe_passthrough: self.unsafe_passthrough.clone(),
+            world: self.world.for_new_process(),
+        };
+        self.target.boot(setup).await
     }
 
     pub(super) async fn boot(&self, contracts: &str, rules: &str) -> Checked {
@@ -60,7 +69,7 @@ impl<'a> Rig<'a> {
         Ok(())
     }
 
-    /// Starts a process, and takes the session up in it.
+    /// Starts a process, and resumes the session in it.
     pub(super) async fn restart(&self, contracts: &str, rules: &str) -> Checked {
         self.boot(contracts, rules).await?;
         self.act(Act::Resume { session: self.session.clone(), agent: self.agent.clone() }).await.map(drop)
@@ -175,7 +184,7 @@ pub(super) fn text(value: &Value) -> Checked<String> {
     value.as_str().map(String::from).ok_or_else(|| format!("expected text, and found {value}"))
 }
 
-/// Returns the elements of a list, and none of anything else.
+/// Returns the elements of a list, or an empty slice for any other value.
 pub(super) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -193,6 +202,6 @@ pub(super) fn payment(request: &str) -> Value {
 }
 
 fn unique(prefix: &str) -> Checked<String> {
-    let random = crate::host::random().map_err(|error| error.to_string())?;
+    let random = crate::random::random().map_err(|error| error.to_string())?;
     Ok(format!("{prefix}_{:016x}", u64::from_le_bytes(random)))
 }

@@ -1,11 +1,11 @@
 //! What the suite asks of an implementation.
 
 use async_trait::async_trait;
+use belay_core::Error;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::World;
-use crate::Error;
+use super::world::World;
 
 /// An implementation under test, with one ledger. The suite may call it again while a call of a tool
 /// keeps an earlier [`Act`] waiting.

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
+use belay_core::{CallError, Reply, Request, Timestamp, ToolInfo};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use crate::{CallError, Reply, Request, Timestamp, ToolInfo, Transport};
+use crate::transport::Transport;
 
 /// 2027-01-15 08:00 UTC.
 const EPOCH_MICROS: i64 = 1_800_000_000_000_000;
@@ -15,14 +16,14 @@ const HOUR_MICROS: i64 = 3_600_000_000;
 
 const READ: &str = "get";
 const MUTATIONS: [&str; 9] = ["put", "restore", "create", "remove", "charge", "refund", "mail", "purge", "sweep"];
-/// Has no hint, either way.
+/// A tool that is marked neither as a read nor as a mutation.
 const UNHINTED: &str = "legacy";
 
 /// The tools that a [`Target`](super::Target) governs, as a [`Transport`], and the clock that it must
 /// go by. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct World {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<WorldState>>,
     /// Which process this was given to. Only the latest reaches the tools.
     process: u64,
 }
@@ -38,7 +39,7 @@ pub(super) enum Quirk {
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct WorldState {
     process: u64,
     hours: i64,
     entries: BTreeMap<String, Value>,
@@ -61,7 +62,7 @@ impl World {
     }
 
     pub(super) fn new() -> Self {
-        let state = State { entries: [("colour".into(), json!("red"))].into(), ..State::default() };
+        let state = WorldState { entries: [("colour".into(), json!("red"))].into(), ..WorldState::default() };
         Self { state: Arc::new(Mutex::new(state)), process: 0 }
     }
 
@@ -79,9 +80,11 @@ impl World {
         self.state().quirks.insert(tool, quirk);
     }
 
-    /// Makes the tool's next call take effect, say so, and then wait until the sender is dropped.
+    /// Pauses the tool's next call after it has taken effect. The receiver fires at that moment, and dropping the
+    /// sender lets the call answer.
     pub(super) fn hold(&self, tool: &'static str) -> (oneshot::Receiver<()>, oneshot::Sender<()>) {
-        let ((arrived, arrival), (release, released)) = (oneshot::channel(), oneshot::channel());
+        let (arrived, arrival) = oneshot::channel();
+        let (release, released) = oneshot::channel();
         self.state().hold = Some(Hold { tool, arrived, released });
         (arrival, release)
     }
@@ -100,14 +103,14 @@ impl World {
         self.state().calls.iter().filter(|(called, _)| called == tool).map(|(_, args)| args.clone()).collect()
     }
 
-    /// Returns each call received that is no read, as `{tool, args}`.
+    /// Returns each call received that is not a read, as `{tool, args}`.
     pub(super) fn mutations(&self) -> Vec<Value> {
         let state = self.state();
         let mutations = state.calls.iter().filter(|(tool, _)| tool != READ);
         mutations.map(|(tool, args)| json!({ "tool": tool, "args": args })).collect()
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, WorldState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -128,14 +131,15 @@ impl Transport for World {
             (state.serve(request.tool(), request.args()), state.hold.take_if(|hold| hold.tool == request.tool()))
         };
         if let Some(Hold { arrived, released, .. }) = hold {
-            // Either end is gone only if the check is over.
-            let _ = (arrived.send(()), released.await);
+            // Sending fails only if the check is over. The wait ends when the check drops its sender.
+            let _ = arrived.send(());
+            let _ = released.await;
         }
         result.map(Reply::from)
     }
 }
 
-impl State {
+impl WorldState {
     fn serve(&mut self, tool: &str, args: &Value) -> Result<Value, CallError> {
         self.calls.push((tool.into(), args.clone()));
         match self.quirks.get(tool) {

@@ -1,24 +1,25 @@
 //! The tool `belay.files.applied`: tells from the files whether a call with a lost answer took effect.
 //!
-//! It says yes only if the files are exactly as that call leaves them. The core relies on this: it takes their present
-//! state for the step's own work, and a rewind writes over that without asking.
+//! It says yes only if the files are exactly as that call leaves them. The core relies on this: after a yes it treats
+//! the files' present state as the step's own work, and a rewind writes over that state without asking.
 
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::fields::Fields;
-use super::form::Snapshot;
+use super::format::Snapshot;
 use super::mcp;
 use super::node::{Data, Node};
-use super::snapshot::Reader;
+use super::reader::Reader;
 
 pub(super) fn run(reader: &Reader<'_>, args: &Value) -> Result<Value, String> {
     let args = Fields::new(args, "the call")?.only(&["before", "text", "edits", "directory", "moved_to"])?;
     let before = Snapshot::from_json(args.value("before")?)?;
     let reader = Reader { format: before.format, ..*reader };
     let now = reader.digests(Path::new(&before.path))?.content;
-    let (was, now) = (before.content.as_ref(), now.as_ref());
+    let now = now.as_ref();
+    let was = before.content.as_ref();
     let claims = (
         args.optional("text", Fields::text)?,
         args.optional("edits", Fields::list)?,
@@ -45,7 +46,8 @@ pub(super) fn run(reader: &Reader<'_>, args: &Value) -> Result<Value, String> {
     Ok(json!({ "path": before.path, "applied": applied }))
 }
 
-/// A write keeps the permissions, so other ones are someone's later change.
+/// Says whether the file is as a write of `text` leaves it. A write keeps the permissions, so different permissions
+/// are someone's later change.
 fn is_written(was: Option<&Node>, now: Option<&Node>, text: String) -> bool {
     let Some(Node::File(now)) = now else { return false };
     let keeps_permissions = match was {

@@ -6,57 +6,27 @@ use std::ffi::OsStr;
 use std::io::Read;
 use std::path::Path;
 
-use belay_core::Request;
 use cap_std::fs::{Dir, Metadata};
-use serde_json::Value;
 
-use super::form::{Format, Snapshot};
+use super::format::Snapshot;
 use super::node::{Attributes, Data, Directory, Node};
 use super::os::{self, OWNER_ALL};
-use super::snapshot::Reader;
+use super::reader::Reader;
+use super::recorded::RecordedSnapshots;
 
-/// The file snapshots among a request's [expected](Request::expected) ones, as JSON.
-pub(super) struct Recorded<'a>(Vec<&'a Value>);
+/// The states that the step is known to have left its files in. `None` if the step's contract captures no file.
+pub(super) struct Expectations(Option<Vec<Snapshot>>);
 
-impl<'a> Recorded<'a> {
-    pub(super) fn of(request: &'a Request) -> Self {
-        let is_snapshot = |value: &Value| ["path", "existed", "parents"].iter().all(|key| value.get(key).is_some());
-        // A contract in format 0.1 records this for a snapshot that was refused.
-        let is_refusal = |value: &Value| value.get("isError").is_some();
-        Self(request.expected().filter(|value| is_snapshot(value) || is_refusal(value)).collect())
-    }
-
-    /// Returns the format in which the step was recorded.
-    pub(super) fn format(&self) -> Format {
-        let is_first = |value: &&Value| value.get("path").is_some() && value.get("format").is_none();
-        if self.0.iter().any(is_first) { Format::V1 } else { Format::V2 }
-    }
-
-    pub(super) fn has_digests(&self) -> bool {
-        let is_digest = |node: &Value| node.get("sha256").is_some();
-        self.0.iter().map(|value| &value["content"]).any(|content| {
-            is_digest(content) || content["entries"].as_object().is_some_and(|entries| entries.values().any(is_digest))
-        })
-    }
-
-    /// Finds one that shows the same state, be it with bytes or with digests.
-    pub(super) fn same_as(&self, found: &Snapshot) -> Option<&'a Value> {
-        let fingerprint = found.content.as_ref().map(Node::fingerprint);
-        let is_same = |recorded: Snapshot| {
-            recorded.parents == found.parents && recorded.content.as_ref().map(Node::fingerprint) == fingerprint
-        };
-        let mut of_path = self.0.iter().copied().filter(|value| value["path"] == *found.path);
-        of_path.find(|value| Snapshot::from_json(value).is_ok_and(is_same))
-    }
-
-    /// Reads them, for an undo call.
-    pub(super) fn load(&self, reader: &Reader<'_>) -> Result<Expectations, String> {
-        if self.0.is_empty() {
-            return Ok(Expectations(None));
+impl Expectations {
+    /// Parses the snapshots that came with an undo call.
+    pub(super) fn load(recorded: &RecordedSnapshots<'_>, reader: &Reader<'_>) -> Result<Self, String> {
+        if recorded.is_empty() {
+            return Ok(Self(None));
         }
         let mut snapshots = Vec::new();
-        for mut snapshot in self.0.iter().filter_map(|value| Snapshot::from_json(value).ok()) {
-            // A summary has no entries to check. If the tree still fits it, the tree's own entries serve.
+        for mut snapshot in recorded.parsed() {
+            // A summary has no entries to check. If the tree on disk still has the summary's fingerprint, the entries
+            // on disk are the expected ones.
             if let Some(Node::Summary(fingerprint)) = snapshot.content {
                 let found = reader.digests(Path::new(&snapshot.path))?.content;
                 if found.as_ref().map(Node::fingerprint) == Some(fingerprint) {
@@ -65,14 +35,9 @@ impl<'a> Recorded<'a> {
             }
             snapshots.push(snapshot);
         }
-        Ok(Expectations(Some(snapshots)))
+        Ok(Self(Some(snapshots)))
     }
-}
 
-/// `None` if the step's contract watches no file, so that nothing is known of what the step left.
-pub(super) struct Expectations(Option<Vec<Snapshot>>);
-
-impl Expectations {
     pub(super) fn are_known(&self) -> bool {
         self.0.is_some()
     }
@@ -88,7 +53,7 @@ impl Expectations {
         Expected::OneOf(states)
     }
 
-    /// Lists the modes that a parent directory is expected to have. `None` is expected not to exist.
+    /// Lists the modes that a parent directory is expected to have. `None` means that it is expected to be absent.
     pub(super) fn parent_modes(&self, parent: &Path) -> Vec<Option<u32>> {
         let mode = |snapshot: &Snapshot| {
             let levels = Path::new(&snapshot.path).strip_prefix(parent).ok()?.iter().count();
@@ -101,7 +66,7 @@ impl Expectations {
 /// What one entry may be.
 pub(super) enum Expected<'a> {
     Anything,
-    /// `None` is no entry. The list is empty if no snapshot covers the path.
+    /// `None` means that the entry is absent. The list is empty if no snapshot covers the path.
     OneOf(Vec<Option<&'a Node>>),
 }
 
@@ -120,8 +85,9 @@ impl<'a> Expected<'a> {
         }
     }
 
-    /// Says whether the entry may be missing on the way to `wanted`. It is for a moment when a directory and a file
-    /// change places, and otherwise someone has removed it.
+    /// Says whether the restore may go on to `wanted` although the entry is missing. It may if the step left no entry.
+    /// It may also if a directory must replace a file or the reverse, since a restore that was cut short leaves a gap
+    /// there. In any other case someone has removed the entry.
     pub(super) fn allows_absence(&self, wanted: &Node) -> bool {
         let Self::OneOf(states) = self else { return true };
         let is_directory = |node: &Node| matches!(node, Node::Directory(_) | Node::Summary(_));
@@ -130,10 +96,10 @@ impl<'a> Expected<'a> {
 
     pub(super) fn allows_leaf(&self, leaf: &Leaf<'_>) -> bool {
         let Self::OneOf(states) = self else { return true };
-        states.iter().flatten().any(|node| leaf.likeness(node) == Likeness::Same)
+        states.iter().flatten().any(|node| leaf.compare(node) == Equality::Same)
     }
 
-    /// Says whether a directory is as expected, as wanted, or anywhere that a restore passes between the two.
+    /// Says whether a directory is as expected, as wanted, or as a restore that was cut short can leave it.
     pub(super) fn allows_directory(&self, mode: u32, attributes: &Attributes, wanted: Option<&Directory>) -> bool {
         let Self::OneOf(states) = self else { return true };
         let known: Vec<_> = states.iter().flatten().filter_map(|node| node.as_directory()).chain(wanted).collect();
@@ -163,8 +129,9 @@ pub(super) struct Leaf<'a> {
     pub(super) meta: &'a Metadata,
 }
 
+/// How far an entry on disk equals an entry of a snapshot.
 #[derive(Clone, Copy, Eq, PartialEq)]
-pub(super) enum Likeness {
+pub(super) enum Equality {
     Different,
     /// Only the mode differs.
     ExceptMode,
@@ -174,31 +141,31 @@ pub(super) enum Likeness {
 }
 
 impl Leaf<'_> {
-    /// An entry that cannot be read is like nothing.
-    pub(super) fn likeness(&self, node: &Node) -> Likeness {
+    /// An entry that cannot be read counts as different.
+    pub(super) fn compare(&self, node: &Node) -> Equality {
         let (has_mode, has_attributes) = match node {
             Node::File(recorded) if self.meta.is_file() && self.meta.len() == recorded.data.size() => {
-                let Ok((file, meta)) = os::open_file(self.dir, self.name) else { return Likeness::Different };
+                let Ok((file, meta)) = os::open_file(self.dir, self.name) else { return Equality::Different };
                 if !holds(&file, &recorded.data) {
-                    return Likeness::Different;
+                    return Equality::Different;
                 }
-                let has_attributes = os::attributes(&file).is_ok_and(|found| recorded.attributes.describe(&found));
+                let has_attributes = os::attributes(&file).is_ok_and(|found| recorded.attributes.matches(&found));
                 (os::mode(&meta) == recorded.mode, has_attributes)
             }
             Node::Link { target, owner } if self.meta.is_symlink() => {
                 // Compared as text: equal `Path`s may differ in their slashes.
                 if !self.dir.read_link_contents(self.name).is_ok_and(|now| now.as_os_str() == target.as_str()) {
-                    return Likeness::Different;
+                    return Equality::Different;
                 }
                 (true, owner.is_none() || *owner == os::owner(self.meta))
             }
-            _ => return Likeness::Different,
+            _ => return Equality::Different,
         };
         match (has_mode, has_attributes) {
-            (true, true) => Likeness::Same,
-            (true, false) => Likeness::ExceptAttributes,
-            (false, true) => Likeness::ExceptMode,
-            (false, false) => Likeness::Different,
+            (true, true) => Equality::Same,
+            (true, false) => Equality::ExceptAttributes,
+            (false, true) => Equality::ExceptMode,
+            (false, false) => Equality::Different,
         }
     }
 }

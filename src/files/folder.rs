@@ -14,12 +14,12 @@ use cap_std::fs::{Dir, Metadata};
 use sha2::{Digest as _, Sha256};
 
 use super::expected::changed_since;
-use super::form::DEPTH_MAX;
+use super::format::DEPTH_MAX;
 use super::os::{self, OWNER_ALL, cannot};
 use super::roots::RootedPath;
 
 /// The bits with which the owner can list and enter a directory.
-const OWNER_LOOK: u32 = 0o500;
+const OWNER_LIST: u32 = 0o500;
 
 pub(super) struct Folder<'a> {
     pub(super) dir: Dir,
@@ -29,16 +29,16 @@ pub(super) struct Folder<'a> {
     pub(super) mode_found: u32,
     /// The mode that it has now.
     mode: u32,
-    /// Its entries may have changed.
+    /// Whether its entries may have changed, so that it needs a sync.
     is_dirty: bool,
-    /// Shared by the whole restore.
+    /// Whether the restore has changed anything on disk. All of its folders share this.
     changed: &'a Cell<bool>,
 }
 
 impl<'a> Folder<'a> {
-    pub(super) fn root(place: &RootedPath<'_>, changed: &'a Cell<bool>) -> Result<Self, String> {
-        let dir = place.root.try_clone().map_err(cannot("open", place.root_path))?;
-        Self::new(dir, place.root_path.to_owned(), 0, changed)
+    pub(super) fn root(rooted: &RootedPath<'_>, changed: &'a Cell<bool>) -> Result<Self, String> {
+        let dir = rooted.root.try_clone().map_err(cannot("open", rooted.root_path))?;
+        Self::new(dir, rooted.root_path.to_owned(), 0, changed)
     }
 
     fn new(dir: Dir, path: PathBuf, depth: usize, changed: &'a Cell<bool>) -> Result<Self, String> {
@@ -64,8 +64,8 @@ impl<'a> Folder<'a> {
             .and(closed.map_err(cannot("set the mode of", &self.path)))
     }
 
-    /// Has `build` make an entry under a temporary name, and renames that to `name`. It takes the place of `found`,
-    /// which is no directory, and of nothing else.
+    /// Has `build` make an entry under a temporary name, and renames that to `name`. `found` is what is at `name`,
+    /// and is not a directory. If something else is there by the time of the rename, this fails.
     pub(super) fn replace(
         &mut self,
         name: &OsStr,
@@ -75,7 +75,7 @@ impl<'a> Folder<'a> {
         let path = self.path.join(name);
         let random = getrandom::u32().map_err(|cause| cannot("write", &path)(io::Error::other(cause.to_string())))?;
         let temp = format!("{}{random:08x}.tmp", temporary_prefix(name));
-        self.unlock();
+        self.make_writable();
         let replaced = build(&self.dir, temp.as_ref()).map_err(cannot("write", &path)).and_then(|()| {
             // Writing and syncing take long enough for someone to save the file meanwhile.
             self.check_untouched(name, found)?;
@@ -84,34 +84,38 @@ impl<'a> Folder<'a> {
                 None => os::rename_new(dir, temp.as_ref(), dir, name),
             })
         });
-        if replaced.is_err() && self.dir.remove_file(&temp).is_err() && !matches!(os::look(&self.dir, &temp), Ok(None))
+        // A temporary file that cannot be removed is itself a lasting change.
+        if replaced.is_err() && self.dir.remove_file(&temp).is_err() && !matches!(os::lstat(&self.dir, &temp), Ok(None))
         {
             self.changed.set(true);
         }
         replaced
     }
 
-    /// Removes `found`, which is no directory.
+    /// Removes `found`, which is not a directory.
     pub(super) fn unlink(&mut self, name: &OsStr, found: &Metadata) -> Result<(), String> {
         self.check_untouched(name, Some(found))?;
         self.change("remove", name, |dir| dir.remove_file_or_symlink(name))
     }
 
     fn check_untouched(&self, name: &OsStr, found: Option<&Metadata>) -> Result<(), String> {
-        if self.look(name)?.as_ref().map(os::stamp) == found.map(os::stamp) {
+        if self.lstat(name)?.as_ref().map(os::change_marker) == found.map(os::change_marker) {
             return Ok(());
         }
         Err(changed_since(&self.path.join(name)))
     }
 
     /// Removes the temporary files that a restore of `name` left when it was killed.
-    pub(super) fn sweep(&mut self, name: &OsStr) -> Result<(), String> {
+    pub(super) fn remove_temporaries(&mut self, name: &OsStr) -> Result<(), String> {
         let prefix = temporary_prefix(name);
         // A directory that cannot be listed can still be restored into.
         let Ok(entries) = self.dir.entries() else { return Ok(()) };
         let is_left = |other: &std::ffi::OsString| is_temporary(other) && other.to_string_lossy().starts_with(&prefix);
         let left: Vec<_> = entries.flatten().map(|entry| entry.file_name()).filter(is_left).collect();
-        left.iter().try_for_each(|temp| self.change("remove", temp, |dir| dir.remove_file_or_symlink(temp)))
+        for temp in &left {
+            self.change("remove", temp, |dir| dir.remove_file_or_symlink(temp))?;
+        }
+        Ok(())
     }
 
     /// Changes an entry with one system call, which has changed nothing if it fails.
@@ -121,12 +125,12 @@ impl<'a> Folder<'a> {
         name: &OsStr,
         call: impl FnOnce(&Dir) -> io::Result<()>,
     ) -> Result<(), String> {
-        self.attempt(call).map_err(cannot(verb, &self.path.join(name)))
+        self.try_change(call).map_err(cannot(verb, &self.path.join(name)))
     }
 
-    /// Does the same for a caller that looks at the kind of error.
-    pub(super) fn attempt(&mut self, call: impl FnOnce(&Dir) -> io::Result<()>) -> io::Result<()> {
-        self.unlock();
+    /// Does what [`Folder::change`] does, and returns the I/O error as it is.
+    pub(super) fn try_change(&mut self, call: impl FnOnce(&Dir) -> io::Result<()>) -> io::Result<()> {
+        self.make_writable();
         call(&self.dir)?;
         self.is_dirty = true;
         self.changed.set(true);
@@ -135,7 +139,7 @@ impl<'a> Folder<'a> {
 
     /// Lets the owner change the entries. A failure is left for the change itself to report, since
     /// a process that is not the owner may still have the right through its group.
-    fn unlock(&mut self) {
+    fn make_writable(&mut self) {
         if self.mode & OWNER_ALL != OWNER_ALL {
             _ = self.set_mode(self.mode | OWNER_ALL);
         }
@@ -148,13 +152,13 @@ impl<'a> Folder<'a> {
         Ok(())
     }
 
-    pub(super) fn look(&self, name: &OsStr) -> Result<Option<Metadata>, String> {
-        os::look(&self.dir, name).map_err(cannot("look at", &self.path.join(name)))
+    pub(super) fn lstat(&self, name: &OsStr) -> Result<Option<Metadata>, String> {
+        os::lstat(&self.dir, name).map_err(cannot("look at", &self.path.join(name)))
     }
 
     pub(super) fn open(&self, name: &OsStr) -> Result<Self, String> {
         let path = self.path.join(name);
-        // A snapshot reaches this far: its parents, and then its tree.
+        // A snapshot has up to `DEPTH_MAX` parents, and then up to `DEPTH_MAX` levels of its own.
         if self.depth >= 2 * DEPTH_MAX {
             return Err(format!("{path:?} is too deep to work in; remove it by hand"));
         }
@@ -169,8 +173,8 @@ impl<'a> Folder<'a> {
             Ok(folder)
         });
         let Err(cause) = listable else { return listable };
-        let mode = self.look(name)?.filter(Metadata::is_dir).map(|meta| os::mode(&meta));
-        match mode.filter(|mode| mode & OWNER_LOOK != OWNER_LOOK) {
+        let mode = self.lstat(name)?.filter(Metadata::is_dir).map(|meta| os::mode(&meta));
+        match mode.filter(|mode| mode & OWNER_LIST != OWNER_LIST) {
             Some(mode_found) if os::set_dir_mode(&self.dir, name, mode_found | OWNER_ALL).is_ok() => {
                 self.changed.set(true);
                 Ok(Self { mode_found, ..self.open(name)? })

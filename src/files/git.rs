@@ -6,7 +6,7 @@ use std::io::{BufRead as _, BufReader};
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::own::{Own, OwnFiles};
+use super::own::{OwnFiles, Protection};
 use super::real_path;
 use super::resolve::{LastLink, check_text};
 use super::roots::collapse;
@@ -20,7 +20,7 @@ pub(super) fn repository(working_folder: &Path, text: &str) -> Result<PathBuf, S
     Ok(real_path::follow(&collapse(&working_folder.join(text)), LastLink::Follow)?.real)
 }
 
-/// Returns `None` for a pattern.
+/// Resolves a pathspec to the file that it names. Returns `None` for a pattern.
 pub(super) fn file(repository: &Path, pathspec: &str) -> Result<Option<PathBuf>, String> {
     check_text(pathspec)?;
     if pathspec.starts_with(':') {
@@ -40,11 +40,12 @@ pub(super) fn takes_secret(repository: &Path, pathspec: &str, own: &OwnFiles) ->
     command.args(["-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--"]);
     command.arg(pathspec).current_dir(repository).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     let Ok(mut git) = command.spawn() else { return true };
-    let is_secret = |name: &[u8]| own.at(&repository.join(&*String::from_utf8_lossy(name))) == Some(Own::Secret);
-    let found = git
-        .stdout
-        .take()
-        .is_none_or(|listing| BufReader::new(listing).split(0).any(|name| name.as_deref().map_or(true, is_secret)));
+    let is_secret = |name: &[u8]| own.at(&repository.join(&*String::from_utf8_lossy(name))) == Some(Protection::Secret);
+    let found = match git.stdout.take() {
+        // A name that cannot be read may be a secret's.
+        Some(listing) => BufReader::new(listing).split(0).any(|name| name.as_deref().map_or(true, is_secret)),
+        None => true,
+    };
     let succeeded = git.wait().is_ok_and(|status| status.success());
     found || !succeeded
 }

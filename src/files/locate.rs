@@ -7,46 +7,48 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::fields::Fields;
-use super::own::{Own, OwnFiles};
+use super::own::{OwnFiles, Protection};
 use super::resolve::{LastLink, check_text};
 use super::roots::OpenRoots;
-use super::{Files, git, mcp, real_path};
+use super::{git, mcp, real_path};
 
 /// Bounds the paths in one argument.
 const PATHS_MAX: usize = 10_000;
 
 /// How one argument's paths are read.
-enum Rules {
+enum PathRules {
     Os { start: PathBuf, last: LastLink },
     McpFilesystem,
     GitRepository,
     GitFiles { repository: PathBuf },
 }
 
-struct Locator<'a> {
-    files: &'a Files,
-    roots: OpenRoots<'a>,
-    own: OwnFiles,
-}
-
-pub(super) fn run(files: &Files, args: &Value) -> Result<Value, String> {
-    let locator = Locator { files, roots: OpenRoots::new(&files.roots), own: OwnFiles::locate(&files.own) };
-    let groups = Fields::new(args, "the call")?.only(&["groups"])?.list("groups")?;
-    let groups: Vec<_> = groups.iter().map(|group| locator.group(group)).collect::<Result<_, _>>()?;
-    Ok(json!({ "groups": groups }))
+/// What one call needs to resolve paths.
+pub(super) struct Locator<'a> {
+    pub(super) roots: OpenRoots<'a>,
+    pub(super) own: OwnFiles,
+    pub(super) working_folder: &'a Path,
+    pub(super) home: Option<&'a Path>,
 }
 
 impl Locator<'_> {
+    pub(super) fn run(&self, args: &Value) -> Result<Value, String> {
+        let groups = Fields::new(args, "the call")?.only(&["groups"])?.list("groups")?;
+        let groups: Vec<_> = groups.iter().map(|group| self.group(group)).collect::<Result<_, _>>()?;
+        Ok(json!({ "groups": groups }))
+    }
+
     fn group(&self, group: &Value) -> Result<Value, String> {
         let group = Fields::new(group, "a group")?.only(&["paths", "directories", "resolve", "follow", "base"])?;
         let rules = self.rules(group)?;
         let paths = texts(group.list("paths")?)?;
         let paths: Vec<_> = paths.into_iter().map(|text| self.describe(&rules, text)).collect::<Result<_, _>>()?;
 
-        // A rule's directory stands for what is in it, even where the tool takes a link as itself.
+        // A directory in a policy rule means the files in it, so a link to it is followed even if the tool follows
+        // none.
         let rules = match rules {
-            Rules::Os { start, .. } | Rules::GitFiles { repository: start } => {
-                Rules::Os { start, last: LastLink::Follow }
+            PathRules::Os { start, .. } | PathRules::GitFiles { repository: start } => {
+                PathRules::Os { start, last: LastLink::Follow }
             }
             other => other,
         };
@@ -55,19 +57,19 @@ impl Locator<'_> {
         Ok(json!({ "paths": paths, "directories": directories }))
     }
 
-    fn rules(&self, group: Fields<'_>) -> Result<Rules, String> {
+    fn rules(&self, group: Fields<'_>) -> Result<PathRules, String> {
         let base = group.optional("base", Fields::text)?;
         let follow = group.optional("follow", Fields::flag)?;
         match (group.optional("resolve", Fields::text)?.unwrap_or("os"), base, follow) {
             ("os", _, _) => {
-                let start = self.roots.all().first().map_or(&self.files.working_folder, |root| &root.real);
+                let start = self.roots.all().first().map_or(self.working_folder, |root| root.real.as_path());
                 let last = if follow == Some(false) { LastLink::Keep } else { LastLink::Follow };
-                Ok(Rules::Os { start: start.join(base.unwrap_or_default()), last })
+                Ok(PathRules::Os { start: start.join(base.unwrap_or_default()), last })
             }
-            ("mcp-filesystem", None, None | Some(true)) => Ok(Rules::McpFilesystem),
-            ("mcp-git", None, None) => Ok(Rules::GitRepository),
+            ("mcp-filesystem", None, None | Some(true)) => Ok(PathRules::McpFilesystem),
+            ("mcp-git", None, None) => Ok(PathRules::GitRepository),
             ("mcp-git", Some(base), None) => {
-                Ok(Rules::GitFiles { repository: git::repository(&self.files.working_folder, base)? })
+                Ok(PathRules::GitFiles { repository: git::repository(self.working_folder, base)? })
             }
             (other, ..) => {
                 Err(format!("`resolve: {other}` is unknown, or takes no such `base` or `follow`; correct the contract"))
@@ -76,31 +78,31 @@ impl Locator<'_> {
     }
 
     /// Returns `None` for a pattern.
-    fn resolve(&self, rules: &Rules, text: &str) -> Result<Option<PathBuf>, String> {
+    fn resolve(&self, rules: &PathRules, text: &str) -> Result<Option<PathBuf>, String> {
         match rules {
-            Rules::Os { start, last } => {
+            PathRules::Os { start, last } => {
                 check_text(text)?;
                 // With a slash after it, the operating system follows even the last link.
                 let ends_in_slash = text.strip_suffix('.').unwrap_or(text).ends_with(std::path::is_separator);
                 let last = if ends_in_slash { LastLink::Follow } else { *last };
                 Ok(Some(real_path::follow(&start.join(text), last)?.real))
             }
-            Rules::McpFilesystem => mcp::resolve_anywhere(&self.roots, text, self.files.home.as_deref()).map(Some),
-            Rules::GitRepository => git::repository(&self.files.working_folder, text).map(Some),
-            Rules::GitFiles { repository } => git::file(repository, text),
+            PathRules::McpFilesystem => mcp::resolve_anywhere(&self.roots, text, self.home).map(Some),
+            PathRules::GitRepository => git::repository(self.working_folder, text).map(Some),
+            PathRules::GitFiles { repository } => git::file(repository, text),
         }
     }
 
-    fn describe(&self, rules: &Rules, text: &str) -> Result<Value, String> {
+    fn describe(&self, rules: &PathRules, text: &str) -> Result<Value, String> {
         let path = self.resolve(rules, text)?;
         let is = path.as_deref().and_then(|path| self.own.at(path));
         let mut holds = path.as_deref().and_then(|path| self.own.below(path));
-        if let Rules::GitFiles { repository } = rules {
+        if let PathRules::GitFiles { repository } = rules {
             let may_be_pattern = path.is_none() || text.contains('[');
             let reach = if may_be_pattern { self.own.below(repository) } else { holds };
-            if reach == Some(Own::Secret) {
+            if reach == Some(Protection::Secret) {
                 let takes_secret = git::takes_secret(repository, text, &self.own);
-                holds = Some(if takes_secret { Own::Secret } else { Own::Protected });
+                holds = Some(if takes_secret { Protection::Secret } else { Protection::Protected });
             }
         }
         let path = path.as_deref().map(utf8).transpose()?;
@@ -119,9 +121,9 @@ fn utf8(path: &Path) -> Result<&str, String> {
     path.to_str().ok_or_else(|| format!("{path:?} is not UTF-8, so no rule can judge it; rename it"))
 }
 
-fn name(kind: Own) -> &'static str {
+fn name(kind: Protection) -> &'static str {
     match kind {
-        Own::Protected => "protected",
-        Own::Secret => "secret",
+        Protection::Protected => "protected",
+        Protection::Secret => "secret",
     }
 }

@@ -23,15 +23,16 @@ const EDITS_MAX: usize = 1_000;
 pub(super) fn resolve(roots: &OpenRoots<'_>, text: &str, home: Option<&Path>) -> Result<PathBuf, String> {
     let expanded = expand(text, home)?;
     let (base, below) = locate(roots, &expanded)?.ok_or_else(|| roots.outside(&expanded))?;
-    let (mut path, mut found) = walk(roots, &base, LastLink::Follow)?;
+    let mut end = walk(roots, &base, LastLink::Follow)?;
     for name in &below {
-        let is_new = found == Found::Directory && walk(roots, &path.join(name), LastLink::Keep)?.1 == Found::Nothing;
-        let twin = if is_new { equivalent(roots, &path, name)? } else { None };
+        let is_new =
+            end.found == Found::Directory && walk(roots, &end.path.join(name), LastLink::Keep)?.found == Found::Nothing;
+        let same_in_nfc = if is_new { equivalent_in_roots(roots, &end.path, name)? } else { None };
         // The server fails on a dangling link. Following it still gives the right second snapshot
         // for a move, which takes the target away and leaves the link.
-        (path, found) = walk(roots, &path.join(twin.as_deref().unwrap_or(name)), LastLink::Follow)?;
+        end = walk(roots, &end.path.join(same_in_nfc.as_deref().unwrap_or(name)), LastLink::Follow)?;
     }
-    Ok(path)
+    Ok(end.path)
 }
 
 /// Resolves a path for a rule to judge. The server follows a link that leaves the roots and comes back.
@@ -45,12 +46,12 @@ pub(super) fn resolve_anywhere(roots: &OpenRoots<'_>, text: &str, home: Option<&
     };
     let mut path = follow(&base)?;
     for name in &below {
-        let mut twin = None;
+        let mut same_in_nfc = None;
         if path.join(name).symlink_metadata().is_err() && path.is_dir() {
             let entries = path.read_dir().map_err(os::cannot("list", &path))?;
-            twin = find_twin(entries.map(|entry| Ok(entry?.file_name())), &path, name)?;
+            same_in_nfc = find_equivalent(entries.map(|entry| Ok(entry?.file_name())), &path, name)?;
         }
-        path = follow(&path.join(twin.as_deref().unwrap_or(name)))?;
+        path = follow(&path.join(same_in_nfc.as_deref().unwrap_or(name)))?;
     }
     Ok(path)
 }
@@ -93,7 +94,7 @@ fn expand(text: &str, home: Option<&Path>) -> Result<PathBuf, String> {
     }
 }
 
-/// Returns the innermost of the server's directories that holds `path`, and the way from there.
+/// Returns the innermost of the server's directories that holds `path`, and the rest of the path below it.
 fn locate(roots: &OpenRoots<'_>, path: &Path) -> Result<Option<(PathBuf, PathBuf)>, String> {
     let allowed: Vec<_> = roots.all().iter().flat_map(|root| [collapse(&root.given), root.real.clone()]).collect();
     if let Some(root) = allowed.iter().find(|root| trimmed(root) != **root) {
@@ -124,28 +125,28 @@ fn trimmed(path: &Path) -> PathBuf {
 }
 
 /// Finds the entry of `directory` that differs from `name` only in its Unicode form.
-fn equivalent(roots: &OpenRoots<'_>, directory: &Path, name: &OsStr) -> Result<Option<OsString>, String> {
+fn equivalent_in_roots(roots: &OpenRoots<'_>, directory: &Path, name: &OsStr) -> Result<Option<OsString>, String> {
     let (root, below) = roots.enter(directory).ok_or_else(|| roots.outside(directory))?;
     let entries = root.read_dir(below).map_err(os::cannot("list", directory))?;
-    find_twin(entries.map(|entry| Ok(entry?.file_name())), directory, name)
+    find_equivalent(entries.map(|entry| Ok(entry?.file_name())), directory, name)
 }
 
-fn find_twin(
+fn find_equivalent(
     names: impl Iterator<Item = io::Result<OsString>>,
     directory: &Path,
     name: &OsStr,
 ) -> Result<Option<OsString>, String> {
     let wanted: String = name.to_string_lossy().nfc().collect();
-    let mut twin = None;
+    let mut same_in_nfc = None;
     for other in names {
         let other = other.map_err(os::cannot("list", directory))?;
         // The server sees the bad bytes of a name as U+FFFD, and can match them as that.
         if other.to_string_lossy().nfc().eq(wanted.chars()) {
-            if twin.is_some() || other.to_str().is_none() {
+            if same_in_nfc.is_some() || other.to_str().is_none() {
                 return Err(format!("{name:?} in {directory:?} is ambiguous; spell the name as it is on disk"));
             }
-            twin = Some(other);
+            same_in_nfc = Some(other);
         }
     }
-    Ok(twin)
+    Ok(same_in_nfc)
 }

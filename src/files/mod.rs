@@ -1,6 +1,6 @@
 //! Offers snapshots and restores of files, and the resolving of paths, as internal tools.
 //!
-//! This module reads the arguments and moves the work to a blocking thread. Below it, a failure is
+//! This module reads the arguments and moves the work to a blocking thread. In its submodules, an error is
 //! a sentence that gives cause and remedy. Only an undo knows whether it changed anything, so
 //! only an undo picks the kind of [`CallError`].
 
@@ -8,7 +8,7 @@ mod applied;
 mod expected;
 mod fields;
 mod folder;
-mod form;
+mod format;
 mod git;
 mod locate;
 mod mcp;
@@ -16,11 +16,12 @@ mod move_back;
 mod node;
 mod os;
 mod own;
+mod reader;
 mod real_path;
+mod recorded;
 mod resolve;
 mod restore;
 mod roots;
-mod snapshot;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
@@ -33,16 +34,19 @@ use async_trait::async_trait;
 use belay_core::{CallError, Code, Error, Reply, Request, ToolInfo};
 use serde_json::{Value, json};
 
-use self::expected::Recorded;
+use self::expected::Expectations;
 use self::fields::Fields;
-use self::form::Snapshot;
+use self::format::Snapshot;
+use self::locate::Locator;
 use self::node::Node;
-use self::own::{Own, OwnFiles};
+use self::own::{OwnFiles, Protection};
+use self::reader::{Reader, SnapshotLimits};
+use self::recorded::RecordedSnapshots;
 use self::resolve::LastLink;
 use self::restore::Undo;
 use self::roots::{OpenRoots, Root};
-use self::snapshot::{Limits, Reader};
-use crate::Transport;
+use crate::disk::with_suffix;
+use crate::transport::Transport;
 
 const SNAPSHOT: &str = "belay.files.snapshot";
 const RESTORE: &str = "belay.files.restore";
@@ -51,7 +55,8 @@ const APPLIED: &str = "belay.files.applied";
 const RESOLVE: &str = "belay.files.resolve";
 
 /// Takes byte-exact snapshots of files and directory trees under some roots, and restores them. It also resolves the
-/// paths in an agent's calls, so that policy judges the real file and Belay's own files are [protected](Files::protect).
+/// paths in an agent's calls, so that policy judges the real file and Belay's own files are
+/// [protected](Files::protect).
 ///
 /// It is a [`Transport`] whose tools serve contracts. No agent can see or call them:
 ///
@@ -85,10 +90,10 @@ const RESOLVE: &str = "belay.files.resolve";
 #[derive(Clone, Debug)]
 pub struct Files {
     roots: Arc<[Root]>,
-    limits: Limits,
+    limits: SnapshotLimits,
     home: Option<PathBuf>,
     working_folder: PathBuf,
-    own: Arc<Vec<(PathBuf, Own)>>,
+    own: Arc<Vec<(PathBuf, Protection)>>,
 }
 
 impl Files {
@@ -111,7 +116,7 @@ impl Files {
     pub fn without_roots() -> Self {
         Self {
             roots: Arc::new([]),
-            limits: Limits::DEFAULT,
+            limits: SnapshotLimits::DEFAULT,
             home: std::env::var_os("HOME").map(PathBuf::from),
             working_folder: absolute(Path::new(".")),
             own: Arc::default(),
@@ -137,14 +142,14 @@ impl Files {
     /// It need not exist yet. The call's contract must say which arguments are paths, or take a snapshot of them.
     #[must_use]
     pub fn protect(self, path: impl AsRef<Path>) -> Self {
-        self.with_own(path.as_ref(), Own::Protected)
+        self.with_own(path.as_ref(), Protection::Protected)
     }
 
     /// Does what [`Files::protect`] does, and has a call that would read the file refused too. No snapshot copies it
     /// and no restore touches it. Use it for keys.
     #[must_use]
     pub fn protect_secret(self, path: impl AsRef<Path>) -> Self {
-        self.with_own(path.as_ref(), Own::Secret)
+        self.with_own(path.as_ref(), Protection::Secret)
     }
 
     /// Does what [`Files::protect_secret`] does for a SQLite ledger, and for the files that are kept beside it.
@@ -154,12 +159,12 @@ impl Files {
         // SQLite puts its other files beside the one that a link leads to.
         let real = real_path::follow(&path, LastLink::Follow).map_or_else(|_| path.clone(), |followed| followed.real);
         for suffix in ["-wal", "-shm", "-journal", "-owners"] {
-            self = self.protect_secret(crate::disk::with_suffix(&real, suffix));
+            self = self.protect_secret(with_suffix(&real, suffix));
         }
         self.protect_secret(path)
     }
 
-    fn with_own(mut self, path: &Path, kind: Own) -> Self {
+    fn with_own(mut self, path: &Path, kind: Protection) -> Self {
         let own = (absolute(path), kind);
         if !self.own.contains(&own) {
             Arc::make_mut(&mut self.own).push(own);
@@ -169,12 +174,13 @@ impl Files {
 
     fn run(&self, request: &Request) -> Result<Value, CallError> {
         let args = request.args();
-        if request.tool() == RESOLVE {
-            return locate::run(self, args).map_err(CallError::rejected);
-        }
         let roots = OpenRoots::new(&self.roots);
         let own = OwnFiles::locate(&self.own);
-        let recorded = Recorded::of(request);
+        if request.tool() == RESOLVE {
+            let locator = Locator { roots, own, working_folder: &self.working_folder, home: self.home.as_deref() };
+            return locator.run(args).map_err(CallError::rejected);
+        }
+        let recorded = RecordedSnapshots::of(request);
         let reader = Reader { roots: &roots, own: &own, limits: self.limits, format: recorded.format() };
         match request.tool() {
             SNAPSHOT => {
@@ -185,14 +191,14 @@ impl Files {
             }
             RESTORE => {
                 let [snapshot] = snapshots(args, ["snapshot"])?;
-                let expectations = recorded.load(&reader).map_err(CallError::rejected)?;
+                let expectations = Expectations::load(&recorded, &reader).map_err(CallError::rejected)?;
                 let undo = Undo::new(&reader, &expectations);
                 undo.answer(&snapshot.path, undo.restore(&snapshot, &expectations.at(Path::new(&snapshot.path))))
             }
             MOVE_BACK => {
                 let [source, destination] = snapshots(args, ["source", "destination"])?;
                 let reader = Reader { format: source.format, ..reader };
-                let expectations = recorded.load(&reader).map_err(CallError::rejected)?;
+                let expectations = Expectations::load(&recorded, &reader).map_err(CallError::rejected)?;
                 let undo = Undo::new(&reader, &expectations);
                 undo.answer(&source.path, move_back::run(&undo, &source, &destination))
             }
@@ -226,13 +232,13 @@ fn absolute(path: &Path) -> PathBuf {
 /// Reads the arguments of an undo call, each of which is a snapshot to put back.
 fn snapshots<const N: usize>(args: &Value, names: [&str; N]) -> Result<[Snapshot; N], CallError> {
     let args = Fields::new(args, "the call").and_then(|args| args.only(&names)).map_err(CallError::rejected)?;
-    let unusable = |flaw: &str| {
-        CallError::rejected(format!("{flaw}. Nothing was changed: pass the whole result of `{SNAPSHOT}`, unedited"))
+    let unusable = |cause: &str| {
+        CallError::rejected(format!("{cause}. Nothing was changed: pass the whole result of `{SNAPSHOT}`, unedited"))
     };
     let mut snapshots = Vec::new();
     for name in names {
         let value = args.value(name).map_err(CallError::rejected)?;
-        let snapshot = Snapshot::from_json(value).map_err(|flaw| unusable(&flaw))?;
+        let snapshot = Snapshot::from_json(value).map_err(|cause| unusable(&cause))?;
         if !snapshot.content.as_ref().is_none_or(Node::is_whole) {
             return Err(unusable("the snapshot has digests in place of content"));
         }
@@ -282,7 +288,8 @@ impl Transport for Files {
     async fn call(&self, request: &Request) -> Result<Reply, CallError> {
         let runtime = tokio::runtime::Handle::try_current()
             .map_err(|_| CallError::not_sent("`Files` was called outside a Tokio runtime; call it inside one"))?;
-        let (files, request) = (self.clone(), request.clone());
+        let files = self.clone();
+        let request = request.clone();
         let work = runtime.spawn_blocking(move || files.run(&request));
         let unfinished = |cause| CallError::lost(format!("the call did not finish: {cause}; check the files"));
         work.await.map_err(unfinished)?.map(Reply::from)

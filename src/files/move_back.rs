@@ -1,18 +1,19 @@
 //! The tool `belay.files.move_back`: undoes a move with a rename.
 //!
-//! A rename gives back the same file, with its times, owner, attributes and hard links, and it is atomic. Both paths are
-//! then restored, which as a rule finds nothing left to do. It does the rest after a forced rewind, after a move that
-//! replaced something, and between file systems.
+//! A rename gives back the same file, with its times, owner, attributes and hard links, and it is atomic. Both paths
+//! are then restored, which usually finds nothing left to do. The restore has work after a forced rewind, after a move
+//! that replaced something, and after a move between file systems.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::expected::{Expected, changed_since};
-use super::form::Snapshot;
+use super::format::Snapshot;
 use super::node::{Node, first_difference};
 use super::os::{self, cannot};
+use super::own::Protection;
+use super::reader::open_parents;
 use super::restore::Undo;
-use super::snapshot::open_parents;
 
 /// Both snapshots are from before the move.
 pub(super) fn run(undo: &Undo<'_>, source: &Snapshot, destination: &Snapshot) -> Result<(), String> {
@@ -54,7 +55,8 @@ fn should_rename(undo: &Undo<'_>, source: &Snapshot, destination: &Snapshot) -> 
         || first_change(&undo.expectations.at(source_path), at_source.as_ref(), source_path).is_none())
 }
 
-fn first_change(expected: &Expected<'_>, found: Option<&Node>, path: &Path) -> Option<std::path::PathBuf> {
+/// Returns an entry that was changed, or `None` if `found` is one of the expected states.
+fn first_change(expected: &Expected<'_>, found: Option<&Node>, path: &Path) -> Option<PathBuf> {
     let Expected::OneOf(states) = expected else { return None };
     let mut changed = path.to_owned();
     for state in states {
@@ -66,16 +68,17 @@ fn first_change(expected: &Expected<'_>, found: Option<&Node>, path: &Path) -> O
 /// Returns `false` if the two paths are on different file systems.
 fn rename(undo: &Undo<'_>, source: &Snapshot, destination: &Snapshot) -> Result<bool, String> {
     let from = Path::new(&destination.path);
-    if undo.reader.own.below(from) == Some(super::own::Own::Secret) {
+    if undo.reader.own.below(from) == Some(Protection::Secret) {
         return Err(format!("{from:?} holds Belay's ledger or one of its keys; move it back by hand"));
     }
-    let place = undo.reader.roots.place(from)?;
-    let (Some(from_dir), Some(from_name)) = (open_parents(&place)?.1, place.name) else { return Ok(false) };
+    let rooted = undo.reader.roots.rooted(from)?;
+    let (_, Some(from_dir)) = open_parents(&rooted)? else { return Ok(false) };
+    let Some(from_name) = rooted.name else { return Ok(false) };
     let expected = undo.expectations.at(Path::new(&source.path));
     let mut is_renamed = false;
     undo.in_parent(source, &expected, &mut |folder, name| {
         undo.put(folder, name, None, &expected)?;
-        match folder.attempt(|dir| os::rename_new(&from_dir, from_name, dir, name)) {
+        match folder.try_change(|dir| os::rename_new(&from_dir, from_name, dir, name)) {
             Ok(()) => is_renamed = true,
             Err(cause) if cause.kind() == io::ErrorKind::CrossesDevices => {}
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {

@@ -13,7 +13,7 @@ pub(super) enum Node {
     File(File),
     Link {
         target: String,
-        owner: Option<Owner>,
+        owner: Option<FileOwner>,
     },
     Directory(Directory),
     /// The [fingerprint](Node::fingerprint) of a directory with too many entries to list.
@@ -25,7 +25,7 @@ pub(super) struct File {
     /// It has an owner whenever the mode has a [`SET_ID`] bit. Under another owner, such a file would run with rights
     /// that it never had.
     pub(super) attributes: Attributes,
-    /// The number of its names, if it has several.
+    /// The number of its hard links, if that is more than one.
     pub(super) links: Option<u64>,
     pub(super) data: Data,
 }
@@ -48,7 +48,7 @@ pub(super) enum Data {
 /// `None` is a fact that the snapshot does not record.
 #[derive(Default)]
 pub(super) struct Attributes {
-    pub(super) owner: Option<Owner>,
+    pub(super) owner: Option<FileOwner>,
     pub(super) xattrs: Option<Xattrs>,
 }
 
@@ -56,7 +56,7 @@ pub(super) struct Attributes {
 pub(super) type Xattrs = BTreeMap<String, Vec<u8>>;
 
 #[derive(Clone, Copy, Eq, PartialEq)]
-pub(super) struct Owner {
+pub(super) struct FileOwner {
     pub(super) user: u32,
     pub(super) group: u32,
 }
@@ -79,7 +79,7 @@ impl Data {
 
 impl Attributes {
     /// Says whether `found` agrees with each fact that is recorded here.
-    pub(super) fn describe(&self, found: &Self) -> bool {
+    pub(super) fn matches(&self, found: &Self) -> bool {
         (self.owner.is_none() || self.owner == found.owner) && (self.xattrs.is_none() || self.xattrs == found.xattrs)
     }
 }
@@ -99,7 +99,7 @@ impl Node {
         }
     }
 
-    /// Stands for the whole state. It is the same whether that is held as bytes, as digests or as a summary.
+    /// Hashes the whole state. The hash is the same whether the state is held as bytes, as digests or as a summary.
     pub(super) fn fingerprint(&self) -> Digest {
         let mut hash = Fingerprint::default();
         match self {
@@ -133,7 +133,7 @@ pub(super) fn first_difference(a: Option<&Node>, b: Option<&Node>, path: &Path) 
     let (Some(Node::Directory(a)), Some(Node::Directory(b))) = (a, b) else {
         return (a.map(Node::fingerprint) != b.map(Node::fingerprint)).then(|| path.to_owned());
     };
-    if a.mode != b.mode || !a.attributes.describe(&b.attributes) {
+    if a.mode != b.mode || !a.attributes.matches(&b.attributes) {
         return Some(path.to_owned());
     }
     let names: BTreeSet<_> = a.children.keys().chain(b.children.keys()).collect();

@@ -22,7 +22,7 @@ pub(super) const OWNER_ALL: u32 = 0o700;
 /// A device and an inode on it.
 pub(super) type FileId = (u64, u64);
 
-/// Returns what turns an I/O error into a sentence with a remedy.
+/// Returns a function that turns an I/O error into a sentence with a remedy.
 pub(super) fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> String {
     move |cause| {
         let remedy = match cause.kind() {
@@ -36,7 +36,7 @@ pub(super) fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> String {
 }
 
 /// Describes an entry itself, not what it links to. Only "not found" counts as absent.
-pub(super) fn look(dir: &Dir, name: impl AsRef<Path>) -> io::Result<Option<Metadata>> {
+pub(super) fn lstat(dir: &Dir, name: impl AsRef<Path>) -> io::Result<Option<Metadata>> {
     match dir.symlink_metadata(name) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         found => found.map(Some),
@@ -96,7 +96,7 @@ pub(super) fn rename_new(from_dir: &Dir, from: &OsStr, to_dir: &Dir, to: &OsStr)
             renamed => return Ok(renamed?),
         }
     }
-    if look(to_dir, to)?.is_some() {
+    if lstat(to_dir, to)?.is_some() {
         return Err(io::ErrorKind::AlreadyExists.into());
     }
     from_dir.rename(from, to_dir, to)
@@ -112,14 +112,14 @@ mod platform {
     use rustix::fs::{AtFlags, Gid, Uid};
 
     use super::FileId;
-    use crate::files::node::Owner;
+    use crate::files::node::FileOwner;
 
     pub(crate) fn mode(meta: &Metadata) -> u32 {
         meta.mode() & 0o7777
     }
 
-    pub(crate) fn owner(meta: &Metadata) -> Option<Owner> {
-        Some(Owner { user: meta.uid(), group: meta.gid() })
+    pub(crate) fn owner(meta: &Metadata) -> Option<FileOwner> {
+        Some(FileOwner { user: meta.uid(), group: meta.gid() })
     }
 
     pub(crate) fn link_count(meta: &Metadata) -> Option<u64> {
@@ -130,8 +130,8 @@ mod platform {
         Some((meta.dev(), meta.ino()))
     }
 
-    /// Returns what is different once the entry has been written, replaced or given another mode.
-    pub(crate) fn stamp(meta: &Metadata) -> impl PartialEq + use<> {
+    /// Returns a value that differs once the entry has been written, replaced or given another mode.
+    pub(crate) fn change_marker(meta: &Metadata) -> impl PartialEq + use<> {
         (file_id(meta), meta.len(), meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec())
     }
 
@@ -143,15 +143,16 @@ mod platform {
         dir.set_permissions(name, Permissions::from_mode(mode))
     }
 
-    pub(crate) fn set_owner(file: &File, owner: Owner) -> io::Result<()> {
+    pub(crate) fn set_owner(file: &File, owner: FileOwner) -> io::Result<()> {
         std::os::unix::fs::fchown(file, Some(owner.user), Some(owner.group))
     }
 
-    pub(crate) fn set_link_owner(dir: &Dir, name: &OsStr, wanted: Owner) -> io::Result<()> {
+    pub(crate) fn set_link_owner(dir: &Dir, name: &OsStr, wanted: FileOwner) -> io::Result<()> {
         if owner(&dir.symlink_metadata(name)?) == Some(wanted) {
             return Ok(());
         }
-        let (user, group) = (Uid::from_raw(wanted.user), Gid::from_raw(wanted.group));
+        let user = Uid::from_raw(wanted.user);
+        let group = Gid::from_raw(wanted.group);
         Ok(rustix::fs::chownat(dir, name, Some(user), Some(group), AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
@@ -190,7 +191,7 @@ mod platform {
     use cap_std::fs::{Dir, File, Metadata, OpenOptions};
 
     use super::FileId;
-    use crate::files::node::Owner;
+    use crate::files::node::FileOwner;
 
     pub(crate) fn mode(meta: &Metadata) -> u32 {
         match (meta.is_dir(), meta.permissions().readonly()) {
@@ -200,7 +201,7 @@ mod platform {
         }
     }
 
-    pub(crate) fn owner(_: &Metadata) -> Option<Owner> {
+    pub(crate) fn owner(_: &Metadata) -> Option<FileOwner> {
         None
     }
 
@@ -212,7 +213,7 @@ mod platform {
         None
     }
 
-    pub(crate) fn stamp(meta: &Metadata) -> impl PartialEq + use<> {
+    pub(crate) fn change_marker(meta: &Metadata) -> impl PartialEq + use<> {
         (meta.len(), meta.modified().ok(), mode(meta))
     }
 
@@ -226,11 +227,11 @@ mod platform {
         Ok(())
     }
 
-    pub(crate) fn set_owner(_: &File, _: Owner) -> io::Result<()> {
+    pub(crate) fn set_owner(_: &File, _: FileOwner) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    pub(crate) fn set_link_owner(_: &Dir, _: &OsStr, _: Owner) -> io::Result<()> {
+    pub(crate) fn set_link_owner(_: &Dir, _: &OsStr, _: FileOwner) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 

@@ -11,9 +11,9 @@ use super::os::{self, FileId};
 use super::real_path::{self, Followed};
 use super::resolve::LastLink;
 
-/// Ordered from the milder to the stricter.
+/// How one of Belay's own files is protected. Ordered from the milder to the stricter.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(super) enum Own {
+pub(super) enum Protection {
     /// An agent may read it and not change it.
     Protected,
     /// An agent may not read it either, and no snapshot or restore touches it.
@@ -24,23 +24,23 @@ pub(super) enum Own {
 pub(super) struct OwnFiles(Vec<Located>);
 
 struct Located {
-    kind: Own,
+    kind: Protection,
     real: PathBuf,
-    /// Tells the file under another name, such as a hard link.
+    /// Recognises the file under another name, such as a hard link.
     id: Option<FileId>,
     exists: bool,
 }
 
 impl OwnFiles {
-    pub(super) fn locate(files: &[(PathBuf, Own)]) -> Self {
+    pub(super) fn locate(files: &[(PathBuf, Protection)]) -> Self {
         let mut located = Vec::new();
         for (path, kind) in files {
-            // A path that cannot be followed is still kept by its name.
+            // A path that cannot be followed is still protected under its own name.
             let Followed { real, links } = real_path::follow(path, LastLink::Follow)
                 .unwrap_or_else(|_| Followed { real: path.clone(), links: Vec::new() });
             located.push(Located { kind: *kind, id: id_at(&real), exists: real.symlink_metadata().is_ok(), real });
             located.extend(links.into_iter().map(|real| Located {
-                kind: Own::Protected,
+                kind: Protection::Protected,
                 real,
                 id: None,
                 exists: true,
@@ -49,31 +49,31 @@ impl OwnFiles {
         Self(located)
     }
 
-    /// Says which kind of file `path` is, or lies in.
-    pub(super) fn at(&self, path: &Path) -> Option<Own> {
+    /// Returns the protection of `path`, if it is one of Belay's files or lies inside one.
+    pub(super) fn at(&self, path: &Path) -> Option<Protection> {
         self.matching(path, id_at(path))
     }
 
-    /// Says which kind of file is somewhere below `path`. One that does not exist counts only below a path that does not
-    /// either, since a tree that is moved there would bring it into being.
-    pub(super) fn below(&self, path: &Path) -> Option<Own> {
+    /// Returns the strictest protection of Belay's files below `path`. A file that does not exist counts only if `path`
+    /// does not exist either, since a tree that is moved to `path` could then create the file.
+    pub(super) fn below(&self, path: &Path) -> Option<Protection> {
         let is_below = |own: &&Located| is_within(&own.real, path) && (own.exists || !path.exists());
         self.0.iter().filter(is_below).map(|own| own.kind).max()
     }
 
     /// `meta` describes what is at `path`, if anything is.
     pub(super) fn is_secret(&self, path: &Path, meta: Option<&Metadata>) -> bool {
-        self.matching(path, meta.and_then(os::file_id)) == Some(Own::Secret)
+        self.matching(path, meta.and_then(os::file_id)) == Some(Protection::Secret)
     }
 
     pub(super) fn refuse_secret(&self, path: &Path) -> Result<(), String> {
-        if self.at(path) == Some(Own::Secret) {
+        if self.at(path) == Some(Protection::Secret) {
             return Err(format!("{path:?} is Belay's ledger or one of its keys, which is never copied or replaced"));
         }
         Ok(())
     }
 
-    fn matching(&self, path: &Path, id: Option<FileId>) -> Option<Own> {
+    fn matching(&self, path: &Path, id: Option<FileId>) -> Option<Protection> {
         let is_match = |own: &&Located| is_within(path, &own.real) || (id.is_some() && id == own.id);
         self.0.iter().filter(is_match).map(|own| own.kind).max()
     }

@@ -1,4 +1,4 @@
-//! Finds the thing that the operating system would change for a write to a path.
+//! Finds the entry that the operating system would change for a write to a path.
 //!
 //! cap-std refuses absolute links and links between roots, and cannot say where a dangling link
 //! points, so the path is walked here, one component at a time. The part already walked never
@@ -34,12 +34,18 @@ pub(super) enum Found {
     Other,
 }
 
+/// Where a walk ended, and what is there.
+pub(super) struct WalkEnd {
+    pub(super) path: PathBuf,
+    pub(super) found: Found,
+}
+
 /// Resolves a path that a tool passes to the operating system as it is.
 pub(super) fn as_os(roots: &OpenRoots<'_>, text: &str, last: LastLink) -> Result<PathBuf, String> {
     check_text(text)?;
     let first = roots.all().first().filter(|_| !text.is_empty());
     let first = first.ok_or("the path is empty; name a file, or use \".\" for the first root")?;
-    let (path, found) = walk(roots, &first.real.join(text), last)?;
+    let WalkEnd { path, found } = walk(roots, &first.real.join(text), last)?;
     // Some tools drop the slash and change the link. Others keep it and change the target.
     if found == Found::Link && text.strip_suffix('.').unwrap_or(text).ends_with(std::path::is_separator) {
         return Err(format!("{text:?} may mean the link or its target; leave out the slash after the link's name"));
@@ -59,13 +65,14 @@ pub(super) fn check_text(text: &str) -> Result<(), String> {
 }
 
 /// Resolves an absolute path whose end need not exist.
-pub(super) fn walk(roots: &OpenRoots<'_>, path: &Path, last: LastLink) -> Result<(PathBuf, Found), String> {
-    let (mut walked, mut found) = (PathBuf::new(), Found::Directory);
+pub(super) fn walk(roots: &OpenRoots<'_>, path: &Path, last: LastLink) -> Result<WalkEnd, String> {
+    let mut walked = PathBuf::new();
+    let mut found = Found::Directory;
     let mut ahead = path.to_owned();
     let mut links = 0;
     loop {
         let mut parts = ahead.components();
-        let Some(part) = parts.next() else { return Ok((walked, found)) };
+        let Some(part) = parts.next() else { return Ok(WalkEnd { path: walked, found }) };
         let mut rest = parts.as_path().to_owned();
         let is_kept = |rest: &Path| last == LastLink::Keep && rest.as_os_str().is_empty();
         match (part, found) {
@@ -83,7 +90,7 @@ pub(super) fn walk(roots: &OpenRoots<'_>, path: &Path, last: LastLink) -> Result
             (Component::Normal(name), Found::Directory) => {
                 walked.push(name);
                 if let Some((root, below)) = roots.enter(&walked) {
-                    found = match os::look(root, below).map_err(os::cannot("look at", &walked))? {
+                    found = match os::lstat(root, below).map_err(os::cannot("look at", &walked))? {
                         None => Found::Nothing,
                         Some(meta) if meta.is_dir() => Found::Directory,
                         Some(meta) if meta.is_symlink() => Found::Link,

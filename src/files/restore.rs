@@ -14,16 +14,16 @@ use belay_core::CallError;
 use cap_std::fs::{Dir, Metadata};
 use serde_json::{Value, json};
 
-use super::expected::{Expectations, Expected, Leaf, Likeness, changed_since};
+use super::expected::{Equality, Expectations, Expected, Leaf, changed_since};
 use super::folder::{Folder, is_temporary};
-use super::form::Snapshot;
+use super::format::Snapshot;
 use super::node::{Attributes, Data, Directory, File, Node, SET_ID};
 use super::os::{self, OWNER_ALL, cannot};
-use super::snapshot::Reader;
+use super::reader::Reader;
 use super::xattr;
 
 /// Bounds the list of what could not be restored.
-const SHORTFALLS_MAX: usize = 20;
+const NOT_RESTORED_MAX: usize = 20;
 
 /// One undo call.
 pub(super) struct Undo<'a> {
@@ -31,12 +31,12 @@ pub(super) struct Undo<'a> {
     pub(super) expectations: &'a Expectations,
     changed: Cell<bool>,
     /// The owners, attributes and hard links that could not be put back.
-    shortfalls: RefCell<Vec<String>>,
+    not_restored: RefCell<Vec<String>>,
 }
 
 /// What a snapshot says about a parent of its path.
 #[derive(Clone, Copy, Eq, PartialEq)]
-enum Was {
+enum RecordedParent {
     Present { mode: u32 },
     Absent,
     Unrecorded,
@@ -44,23 +44,24 @@ enum Was {
 
 impl<'a> Undo<'a> {
     pub(super) fn new(reader: &'a Reader<'a>, expectations: &'a Expectations) -> Self {
-        Self { reader, expectations, changed: Cell::new(false), shortfalls: RefCell::default() }
+        Self { reader, expectations, changed: Cell::new(false), not_restored: RefCell::default() }
     }
 
-    /// Turns what came of the work on `path` into the tool's answer.
+    /// Turns the result of the work on `path` into the tool's answer.
     pub(super) fn answer(&self, path: &str, worked: Result<(), String>) -> Result<Value, CallError> {
-        let shortfalls = self.shortfalls.take();
+        let not_restored = self.not_restored.take();
         let cause = match worked {
             Err(cause) => cause,
-            // The rewind's own comparison reports them, with the old values, and goes on to the earlier steps.
-            Ok(()) if shortfalls.is_empty() || self.expectations.are_known() => {
+            // With snapshots to compare, the rewind itself reports what was not restored, with the old values. Success
+            // here lets it go on to the earlier steps.
+            Ok(()) if not_restored.is_empty() || self.expectations.are_known() => {
                 let mut answer = json!({ "path": path, "changed": self.changed.get() });
-                if !shortfalls.is_empty() {
-                    answer["not_restored"] = shortfalls.into();
+                if !not_restored.is_empty() {
+                    answer["not_restored"] = not_restored.into();
                 }
                 return Ok(answer);
             }
-            Ok(()) => format!("the content is back, but not {}; set that by hand", shortfalls.join(", nor ")),
+            Ok(()) => format!("the content is back, but not {}; set that by hand", not_restored.join(", nor ")),
         };
         if self.changed.get() {
             return Err(CallError::lost(format!("{path:?} may be partly restored: {cause}")));
@@ -70,15 +71,15 @@ impl<'a> Undo<'a> {
 
     pub(super) fn restore(&self, snapshot: &Snapshot, expected: &Expected<'_>) -> Result<(), String> {
         let path = Path::new(&snapshot.path);
-        let place = self.reader.roots.place(path)?;
+        let rooted = self.reader.roots.rooted(path)?;
         self.reader.own.refuse_secret(path)?;
-        match (place.name, snapshot.content.as_ref()) {
+        match (rooted.name, snapshot.content.as_ref()) {
             (Some(_), wanted) => self.in_parent(snapshot, expected, &mut |folder, name| {
-                folder.sweep(name)?;
+                folder.remove_temporaries(name)?;
                 self.put(folder, name, wanted, expected)
             }),
             (None, Some(Node::Directory(wanted))) => {
-                self.put_directory(Folder::root(&place, &self.changed)?, Some(wanted), expected)
+                self.put_directory(Folder::root(&rooted, &self.changed)?, Some(wanted), expected)
             }
             (None, _) => Err(format!("{path:?} is a root, which must stay a directory; make its parent a root")),
         }
@@ -91,19 +92,19 @@ impl<'a> Undo<'a> {
         expected: &Expected<'_>,
         work: &mut dyn FnMut(&mut Folder<'_>, &OsStr) -> Result<(), String>,
     ) -> Result<(), String> {
-        let place = self.reader.roots.place(Path::new(&snapshot.path))?;
-        let name = place.name.ok_or_else(|| format!("{:?} is a root; make its parent a root", snapshot.path))?;
+        let rooted = self.reader.roots.rooted(Path::new(&snapshot.path))?;
+        let name = rooted.name.ok_or_else(|| format!("{:?} is a root; make its parent a root", snapshot.path))?;
         // Matched from the inside out, because a rewind may have other roots than the step had.
         let mut recorded = snapshot.parents.iter().rev();
-        let parents = place.parents.iter().rev().map(|name| match recorded.next() {
-            Some(Some(mode)) => (*name, Was::Present { mode: *mode }),
-            Some(None) => (*name, Was::Absent),
-            None => (*name, Was::Unrecorded),
+        let parents = rooted.parents.iter().rev().map(|name| match recorded.next() {
+            Some(Some(mode)) => (*name, RecordedParent::Present { mode: *mode }),
+            Some(None) => (*name, RecordedParent::Absent),
+            None => (*name, RecordedParent::Unrecorded),
         });
         let mut parents: Vec<_> = parents.collect();
         parents.reverse();
         let wanted = snapshot.content.as_ref();
-        Folder::root(&place, &self.changed)?
+        Folder::root(&rooted, &self.changed)?
             .edit(None, |root| self.descend(root, &parents, wanted, expected, &mut |folder| work(folder, name)))
     }
 
@@ -112,7 +113,7 @@ impl<'a> Undo<'a> {
     fn descend(
         &self,
         folder: &mut Folder<'_>,
-        parents: &[(&OsStr, Was)],
+        parents: &[(&OsStr, RecordedParent)],
         wanted: Option<&Node>,
         expected: &Expected<'_>,
         work: &mut dyn FnMut(&mut Folder<'_>) -> Result<(), String>,
@@ -120,7 +121,7 @@ impl<'a> Undo<'a> {
         let Some((&(parent, was), inner)) = parents.split_first() else { return work(folder) };
         let path = folder.path.join(parent);
         let expected_modes = self.expectations.parent_modes(&path);
-        let mode = match (folder.look(parent)?, wanted, was) {
+        let mode = match (folder.lstat(parent)?, wanted, was) {
             (Some(meta), ..) if meta.is_dir() => unfinished_mode(os::mode(&meta), was, &expected_modes),
             (Some(meta), ..) => {
                 let now = if meta.is_symlink() { "a symbolic link" } else { "a file" };
@@ -128,17 +129,18 @@ impl<'a> Undo<'a> {
             }
             (None, None, _) => return Ok(()),
             (None, Some(wanted), _) if !expected.allows_absence(wanted) => return Err(changed_since(&path)),
-            (None, Some(_), Was::Present { mode }) => {
+            (None, Some(_), RecordedParent::Present { mode }) => {
                 folder.change("create", parent, |dir| os::create_dir(dir, parent))?;
                 Some(mode)
             }
             (None, ..) => return Err(format!("the parent {path:?} is gone and its mode is unknown; create it")),
         };
+        // If the step left no such directory, someone else has made it since, and it must stay.
         let is_foreign = !expected_modes.is_empty() && expected_modes.iter().all(Option::is_none);
         let mut is_empty = false;
         folder.open(parent)?.edit(mode, |folder| {
             self.descend(folder, inner, wanted, expected, work)?;
-            if was == Was::Absent && !is_foreign {
+            if was == RecordedParent::Absent && !is_foreign {
                 is_empty = os::names(&folder.dir, 1).map_err(cannot("list", &path))?.is_empty();
             }
             Ok(())
@@ -161,7 +163,7 @@ impl<'a> Undo<'a> {
         expected: &Expected<'_>,
     ) -> Result<(), String> {
         let path = folder.path.join(name);
-        let found = folder.look(name)?;
+        let found = folder.lstat(name)?;
         if self.reader.own.is_secret(&path, found.as_ref()) {
             return Ok(());
         }
@@ -178,30 +180,34 @@ impl<'a> Undo<'a> {
             if directory.is_some() {
                 return Ok(());
             }
-            match folder.attempt(|dir| dir.remove_dir(name)) {
+            match folder.try_change(|dir| dir.remove_dir(name)) {
                 Err(cause) if cause.kind() == io::ErrorKind::DirectoryNotEmpty => return Err(changed_since(&path)),
                 removed => removed.map_err(cannot("remove", &path))?,
             }
-            return wanted.map_or(Ok(()), |wanted| self.create(folder, name, wanted, None));
+            return match wanted {
+                Some(wanted) => self.create(folder, name, wanted, None),
+                None => Ok(()),
+            };
         }
 
         let leaf = Leaf { dir: &folder.dir, name, meta: &found };
-        let likeness = wanted.map_or(Likeness::Different, |wanted| leaf.likeness(wanted));
-        if likeness == Likeness::Same {
+        let equality = wanted.map_or(Equality::Different, |wanted| leaf.compare(wanted));
+        if equality == Equality::Same {
             return Ok(());
         }
         if !expected.allows_leaf(&leaf) {
-            // An earlier try has put the content back, and was not allowed to do the rest.
-            if likeness == Likeness::ExceptAttributes {
-                self.note(format!("the owner or the extended attributes of {path:?}"));
+            // An earlier try has put the content back, and was not allowed to set the owner or the attributes.
+            if equality == Equality::ExceptAttributes {
+                self.note_not_restored(format!("the owner or the extended attributes of {path:?}"));
                 return Ok(());
             }
             return Err(changed_since(&path));
         }
         match wanted {
-            // A mode belongs to all the names of a file, and another may be outside the roots.
+            // Hard links share a mode, and one may be outside the roots. So only a file with one link is changed in
+            // place.
             Some(Node::File(file))
-                if likeness == Likeness::ExceptMode
+                if equality == Equality::ExceptMode
                     && os::link_count(&found) == Some(1)
                     && let Ok((open, _)) = os::open_file(&folder.dir, name)
                     && os::set_file_mode(&open, file.mode).is_ok() =>
@@ -233,14 +239,14 @@ impl<'a> Undo<'a> {
             extras.sort_unstable();
             // Extras go first: where case is ignored, one of them may be in the way of a wanted name.
             for name in extras {
-                let is_ours = is_temporary(&name) && folder.look(&name)?.is_some_and(|meta| !meta.is_dir());
+                let is_ours = is_temporary(&name) && folder.lstat(&name)?.is_some_and(|meta| !meta.is_dir());
                 let expected = if is_ours { Expected::Anything } else { expected.child(&name) };
                 self.put(folder, &name, None, &expected)?;
             }
             for (name, node) in children {
                 self.put(folder, name.as_ref(), Some(node), &expected.child(name.as_ref()))?;
             }
-            if let Some(wanted) = wanted.filter(|wanted| !wanted.attributes.describe(&found)) {
+            if let Some(wanted) = wanted.filter(|wanted| !wanted.attributes.matches(&found)) {
                 let handle = folder.dir.open(".").map_err(cannot("open", &folder.path))?;
                 self.changed.set(true);
                 self.set_attributes(&handle, &wanted.attributes, &folder.path);
@@ -249,7 +255,7 @@ impl<'a> Undo<'a> {
         })
     }
 
-    /// Makes `wanted` in the place of `found`, which is no directory.
+    /// Makes `wanted` in the place of `found`, which is not a directory.
     fn create(
         &self,
         folder: &mut Folder<'_>,
@@ -265,7 +271,7 @@ impl<'a> Undo<'a> {
                 if let Some(owner) = *owner
                     && let Err(cause) = os::set_link_owner(dir, temp, owner)
                 {
-                    self.note(format!("the owner of {path:?} ({cause})"));
+                    self.note_not_restored(format!("the owner of {path:?} ({cause})"));
                 }
                 Ok(())
             }),
@@ -299,45 +305,47 @@ impl<'a> Undo<'a> {
         }
         self.set_attributes(&file, &wanted.attributes, path);
         if wanted.links.is_some() {
-            self.note(format!("the hard links of {path:?}"));
+            self.note_not_restored(format!("the hard links of {path:?}"));
         }
         // Last, because a write or a change of owner clears the set-ID bits.
         os::set_file_mode(&file, wanted.mode)?;
         file.sync_all()
     }
 
-    /// Few processes may give a file away, and that is no reason to withhold the content.
+    /// Sets the owner and the extended attributes. A failure is only noted: few processes may change a file's owner,
+    /// and the content should be restored all the same.
     fn set_attributes(&self, file: &cap_std::fs::File, wanted: &Attributes, path: &Path) {
         let owner_now = file.metadata().ok().and_then(|meta| os::owner(&meta));
         if let Some(owner) = wanted.owner.filter(|owner| Some(*owner) != owner_now)
             && let Err(cause) = os::set_owner(file, owner)
         {
-            self.note(format!("the owner of {path:?} ({cause})"));
+            self.note_not_restored(format!("the owner of {path:?} ({cause})"));
         }
         // After the owner, since a change of owner clears a file's capabilities.
         if let Some(xattrs) = &wanted.xattrs
             && let Err(cause) = xattr::write(file, xattrs)
         {
-            self.note(format!("the extended attributes of {path:?} ({cause})"));
+            self.note_not_restored(format!("the extended attributes of {path:?} ({cause})"));
         }
     }
 
-    fn note(&self, shortfall: String) {
-        let mut shortfalls = self.shortfalls.borrow_mut();
-        if shortfalls.len() < SHORTFALLS_MAX {
-            shortfalls.push(shortfall);
+    fn note_not_restored(&self, what: String) {
+        let mut not_restored = self.not_restored.borrow_mut();
+        if not_restored.len() < NOT_RESTORED_MAX {
+            not_restored.push(what);
         }
     }
 }
 
-/// Returns the mode that a parent still has to get, if a restore was killed after it made or unlocked the parent.
-fn unfinished_mode(found: u32, was: Was, expected: &[Option<u32>]) -> Option<u32> {
+/// Returns the mode that a parent still has to get, if a restore was killed after it created the parent or made it
+/// writable.
+fn unfinished_mode(found: u32, was: RecordedParent, expected: &[Option<u32>]) -> Option<u32> {
     if expected.contains(&Some(found)) {
         return None;
     }
     expected.iter().find_map(|expected| match (*expected, was) {
         (Some(locked), _) if found == locked | OWNER_ALL => Some(locked),
-        (None, Was::Present { mode }) if found & 0o777 == OWNER_ALL => Some(mode),
+        (None, RecordedParent::Present { mode }) if found & 0o777 == OWNER_ALL => Some(mode),
         _ => None,
     })
 }

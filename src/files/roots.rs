@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 
 use cap_std::fs::Dir;
 
-use super::form::DEPTH_MAX;
+use super::format::DEPTH_MAX;
 
 #[derive(Debug)]
 pub(super) struct Root {
@@ -71,14 +71,14 @@ impl<'a> OpenRoots<'a> {
         self.roots
     }
 
-    /// Returns a handle on the root that holds `path`, and the way from there, which is `.` for the
+    /// Returns a handle on the root that holds `path`, and the rest of the path, which is `.` for the
     /// root itself.
     pub(super) fn enter<'p>(&self, path: &'p Path) -> Option<(&Dir, &'p Path)> {
         let (_, dir, below) = self.outermost(path)?;
         Some((dir, if below.as_os_str().is_empty() { Path::new(".") } else { below }))
     }
 
-    pub(super) fn place<'p>(&'p self, path: &'p Path) -> Result<RootedPath<'p>, String> {
+    pub(super) fn rooted<'p>(&'p self, path: &'p Path) -> Result<RootedPath<'p>, String> {
         let (root_path, root, below) = self.outermost(path).ok_or_else(|| self.outside(path))?;
         let mut parents: Vec<_> = below.iter().collect();
         if parents.len() > DEPTH_MAX {
@@ -88,7 +88,7 @@ impl<'a> OpenRoots<'a> {
         Ok(RootedPath { root, root_path, parents, name })
     }
 
-    /// Says whether `path` is an ancestor of a root, and so known to be a directory and no link.
+    /// Says whether `path` is an ancestor of a root, and so known to be a directory and not a link.
     pub(super) fn is_above(&self, path: &Path) -> bool {
         self.usable().any(|(root, _)| root.real.starts_with(path))
     }
@@ -114,7 +114,8 @@ impl<'a> OpenRoots<'a> {
         format!("{path:?} is outside the roots {roots:?}; use a path inside them, or add a root that holds it")
     }
 
-    /// Of nested roots the outermost serves, because only from there can an inner one be put back.
+    /// Finds the root that holds `path`. Of nested roots it picks the outermost, from which an inner root can be
+    /// restored.
     fn outermost<'p>(&self, path: &'p Path) -> Option<(&Path, &Dir, &'p Path)> {
         self.usable()
             .filter_map(|(root, dir)| Some((root.real.as_path(), dir, path.strip_prefix(&root.real).ok()?)))

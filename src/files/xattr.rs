@@ -48,7 +48,7 @@ mod platform {
         Ok(outcome?)
     }
 
-    /// Calls with ever larger buffers. One that is filled to its end may have been cut short.
+    /// Repeats `call` with ever larger buffers until one has room to spare, since a full buffer may hold only a part.
     fn fetch(call: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
         let mut size = 256;
         while size <= BYTES_MAX {

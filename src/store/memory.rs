@@ -6,62 +6,71 @@ use std::ops::Bound;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
-use belay_core::{SessionId, Timestamp};
+use belay_core::store::{Append, Blob, Commit, Head, Listed, Page, Record, StoreError, Write};
+use belay_core::{Digest, SessionId, Timestamp};
 
-use super::{Append, Blob, Commit, Digest, Head, Listed, Page, Record, Store, StoreError, Write};
+use super::interface::Store;
 
 /// Keeps everything in memory, and loses it when the process ends. Clones share their contents.
 ///
 /// This is the store of a [`Governor`](crate::Governor) that was given none. It suits tests and
-/// short-lived agents: it keeps every event, and so grows by about 3 KB with each mutation.
+/// short-lived agents: it keeps every event, and so grows by about 1.3 KB with each mutation.
 #[derive(Clone, Default)]
 pub struct MemoryStore(Arc<Mutex<Contents>>);
 
 #[derive(Default)]
 struct Contents {
-    chains: BTreeMap<SessionId, Chain>,
+    sessions: BTreeMap<SessionId, StoredSession>,
     records: BTreeMap<String, Record>,
     expiries: BTreeSet<(Timestamp, String)>,
     blobs: HashMap<Digest, Blob>,
 }
 
 #[derive(Default)]
-struct Chain {
+struct StoredSession {
     head: Head,
     updated: Timestamp,
-    /// Locked before [`Contents`] is let go, so that it agrees with the head and copying holds up no other session.
-    events: Arc<Mutex<Events>>,
+    /// Has a lock of its own, so that copying events holds up no other session. Take that lock before releasing the
+    /// lock on [`Contents`], so that the events agree with `head`.
+    events: Arc<Mutex<EventLog>>,
 }
 
-/// Runs of lines, each with the count of events that the chain had at its end. An allocation for each
-/// commit would, on any thread but the first, cost glibc a system call for each page.
+/// A session's events, packed into chunks that grow in size. An allocation for each commit would be slower: on any
+/// thread but the main one, glibc makes a system call for each page by which its heap grows.
 #[derive(Default)]
-struct Events(Vec<(u64, Vec<u8>)>);
+struct EventLog(Vec<Chunk>);
 
-/// The most room that is set aside for lines to come.
-const RUN_BYTES_MAX: usize = 64 << 10;
+struct Chunk {
+    /// How many events the session has, up to the end of this chunk.
+    end: u64,
+    /// Events with a line feed between them.
+    lines: Vec<u8>,
+}
 
-impl Events {
+/// The most bytes that a new chunk reserves. A larger commit gets a chunk of its own size.
+const CHUNK_BYTES_MAX: usize = 64 << 10;
+
+impl EventLog {
     fn append(&mut self, Append { head, lines, .. }: &Append) {
-        match self.0.last_mut() {
-            Some((end, run)) if lines.len() < run.capacity() - run.len() => {
-                run.push(b'\n');
-                run.extend_from_slice(lines);
-                *end = head.count;
-            }
-            last => {
-                let room = last.map_or(0, |(_, run)| run.capacity().min(RUN_BYTES_MAX / 2) * 2);
-                let mut run = Vec::with_capacity(room.max(lines.len()));
-                run.extend_from_slice(lines);
-                self.0.push((head.count, run));
-            }
+        if let Some(last) = self.0.last_mut()
+            && lines.len() < last.lines.capacity() - last.lines.len()
+        {
+            last.lines.push(b'\n');
+            last.lines.extend_from_slice(lines);
+            last.end = head.count;
+            return;
         }
+        let doubled = self.0.last().map_or(0, |last| last.lines.capacity().min(CHUNK_BYTES_MAX / 2) * 2);
+        let mut chunk = Chunk { end: head.count, lines: Vec::with_capacity(doubled.max(lines.len())) };
+        chunk.lines.extend_from_slice(lines);
+        self.0.push(chunk);
     }
 
+    /// Returns the events that follow the first `count`.
     fn after(&self, count: u64) -> impl Iterator<Item = &[u8]> {
-        let (earlier, wanted) = self.0.split_at(self.0.partition_point(|(end, _)| *end <= count));
-        let skip = count - earlier.last().map_or(0, |(end, _)| *end);
-        wanted.iter().flat_map(|(_, run)| Append::split(run)).skip(usize::try_from(skip).unwrap_or(usize::MAX))
+        let (earlier, wanted) = self.0.split_at(self.0.partition_point(|chunk| chunk.end <= count));
+        let skip = count - earlier.last().map_or(0, |chunk| chunk.end);
+        wanted.iter().flat_map(|chunk| Append::split(&chunk.lines)).skip(usize::try_from(skip).unwrap_or(usize::MAX))
     }
 }
 
@@ -81,10 +90,10 @@ impl MemoryStore {
 }
 
 impl Contents {
-    fn admits(&self, commit: &Commit) -> bool {
-        let head = |session: &SessionId| self.chains.get(session).map(|chain| chain.head).unwrap_or_default();
+    fn passes_checks(&self, commit: &Commit) -> bool {
+        let head = |session: &SessionId| self.sessions.get(session).map(|stored| stored.head).unwrap_or_default();
         let version = |key: &str| self.records.get(key).map_or(0, |record| record.version);
-        commit.append.iter().all(|append| head(&append.session) == append.expected)
+        commit.append.as_ref().is_none_or(|append| head(&append.session) == append.expected)
             && commit.records.iter().all(|change| version(&change.key) == change.expected)
     }
 
@@ -107,7 +116,7 @@ impl Contents {
 impl Store for MemoryStore {
     async fn commit(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
         let mut contents = self.lock();
-        if !contents.admits(&commit) {
+        if !contents.passes_checks(&commit) {
             return Err(StoreError::Conflict);
         }
         for change in &commit.records {
@@ -116,7 +125,9 @@ impl Store for MemoryStore {
                 Write::Delete => contents.remove(&change.key),
                 Write::Put(record) => {
                     contents.remove(&change.key);
-                    contents.expiries.extend(record.expires.map(|expires| (expires, change.key.clone())));
+                    if let Some(expires) = record.expires {
+                        contents.expiries.insert((expires, change.key.clone()));
+                    }
                     contents.records.insert(change.key.clone(), record.clone());
                 }
             }
@@ -126,10 +137,10 @@ impl Store for MemoryStore {
         }
         contents.drop_expired(commit.at);
         if let Some(append) = &commit.append {
-            let chain = contents.chains.entry(append.session.clone()).or_default();
-            chain.head = append.head;
-            chain.updated = commit.at;
-            let events = chain.events.clone();
+            let stored = contents.sessions.entry(append.session.clone()).or_default();
+            stored.head = append.head;
+            stored.updated = commit.at;
+            let events = stored.events.clone();
             let mut events = lock(&events);
             drop(contents);
             events.append(append);
@@ -139,8 +150,9 @@ impl Store for MemoryStore {
 
     async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
         let contents = self.lock();
-        let Some(chain) = contents.chains.get(session) else { return Ok(Page::default()) };
-        let (head, events) = (chain.head, chain.events.clone());
+        let Some(stored) = contents.sessions.get(session) else { return Ok(Page::default()) };
+        let head = stored.head;
+        let events = stored.events.clone();
         let events = lock(&events);
         drop(contents);
         Ok(Page { head, events: events.after(after).take(limit).map(<[u8]>::to_vec).collect() })
@@ -165,16 +177,16 @@ impl Store for MemoryStore {
 
     async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
         let contents = self.lock();
-        let found = contents.chains.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        let found = contents.sessions.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
         Ok(found
             .take(limit)
-            .map(|(id, chain)| Listed { id: id.clone(), head: chain.head, updated: chain.updated })
+            .map(|(id, stored)| Listed { id: id.clone(), head: stored.head, updated: stored.updated })
             .collect())
     }
 }
 
 impl fmt::Debug for MemoryStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MemoryStore").field("sessions", &self.lock().chains.len()).finish_non_exhaustive()
+        f.debug_struct("MemoryStore").field("sessions", &self.lock().sessions.len()).finish_non_exhaustive()
     }
 }

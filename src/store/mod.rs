@@ -1,86 +1,14 @@
 //! Where the ledger is kept: the [`Store`] trait, and what passes through it.
+//!
+//! To write a store, implement [`Store`] and check it with [`store_suite!`](crate::store_suite). For a store on a SQL
+//! database, [`sql`] has the parts that do not depend on the database.
 
+mod interface;
 mod memory;
-#[doc(hidden)]
 pub mod sql;
 pub mod suite;
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
 pub use belay_core::Digest;
-use belay_core::SessionId;
-pub use belay_core::store::{Append, Blob, Change, Commit, Head, Listed, Page, Record, StoreError, Write};
+pub use belay_core::store::{Append, Blob, Change, Commit, EventView, Head, Listed, Page, Record, StoreError, Write};
+pub use interface::Store;
 pub use memory::MemoryStore;
-
-/// Keeps events, records and blobs. A store holds bytes, and knows nothing of approvals or policy.
-///
-/// Processes coordinate through [`Store::commit`] alone. Any future of a store may be dropped at
-/// any point; a dropped commit must still be all or nothing.
-#[async_trait]
-pub trait Store: Send + Sync + 'static {
-    /// Makes all of a commit's changes or none, durably, before it returns.
-    ///
-    /// Concurrent commits behave as if they ran one after another.
-    ///
-    /// # Errors
-    /// [`StoreError::Conflict`] if the session's head or any record's version is not the expected
-    /// one, [`StoreError::Failed`] if nothing was written for another reason, and
-    /// [`StoreError::Uncertain`] if the store cannot tell.
-    async fn commit(&self, commit: Arc<Commit>) -> Result<(), StoreError>;
-
-    /// Reads at most `limit` of a session's events, skipping the first `after`.
-    async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError>;
-
-    /// Reads one record. It may be past its expiry.
-    async fn record(&self, key: &str) -> Result<Option<Record>, StoreError>;
-
-    /// Reads the first `limit` records whose keys start with `prefix` and sort after `after`, in
-    /// byte order of their keys.
-    async fn scan(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<(String, Record)>, StoreError>;
-
-    /// Reads one blob.
-    async fn blob(&self, digest: Digest) -> Result<Option<Vec<u8>>, StoreError>;
-
-    /// Lists the first `limit` sessions whose ids sort after `after`, in byte order of their ids.
-    async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError>;
-}
-
-/// Lets a host choose its store at run time, or keep a handle on one that is not `Clone`.
-macro_rules! forward {
-    ($($pointer:ident),*) => {$(
-        #[async_trait]
-        impl<S: Store + ?Sized> Store for $pointer<S> {
-            async fn commit(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
-                S::commit(self, commit).await
-            }
-
-            async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
-                S::events(self, session, after, limit).await
-            }
-
-            async fn record(&self, key: &str) -> Result<Option<Record>, StoreError> {
-                S::record(self, key).await
-            }
-
-            async fn scan(
-                &self,
-                prefix: &str,
-                after: Option<&str>,
-                limit: usize,
-            ) -> Result<Vec<(String, Record)>, StoreError> {
-                S::scan(self, prefix, after, limit).await
-            }
-
-            async fn blob(&self, digest: Digest) -> Result<Option<Vec<u8>>, StoreError> {
-                S::blob(self, digest).await
-            }
-
-            async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
-                S::sessions(self, after, limit).await
-            }
-        }
-    )*};
-}
-
-forward!(Arc, Box);

@@ -39,7 +39,7 @@ async fn a_quota_holds_across_processes_for_one_principal_and_frees_when_it_says
     assert!(runs(&second, mail(&["f"])).await && !runs(&second, mail(&["g"])).await);
     assert_eq!(json!(rig.world.shop().mails), json!([["a"], ["b"], ["d"], ["f"]]));
     let budgets = json!([{ "meter": "irreversible", "used": "0", "wanted": "1", "window": 3_600 }]);
-    let text = String::from_utf8(rig.lines().await.concat()).unwrap();
+    let text = String::from_utf8(rig.event_texts().await.concat()).unwrap();
     assert!(text.contains(&format!(r#""payload":{{"budgets":{budgets},"reasons""#)), "{text}");
     rig.assert_sound().await;
 }

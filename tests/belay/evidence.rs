@@ -5,14 +5,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use belay::store::{Digest, Head, Page};
+use belay::store::{Digest, Page};
 use belay::{BundleStatement, BundleVerification, Check, Checkpoint, Error, SigningKey};
 use sqlx::Connection as _;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 use tempfile::{TempDir, tempdir};
 
+use crate::fixture::forging::{in_format_1, in_format_2, rehash};
 use crate::fixture::*;
-use crate::ledger::{eventful, extend};
+use crate::ledger::eventful;
 use crate::sqlite::{open, work};
 
 fn key() -> SigningKey {
@@ -72,7 +73,7 @@ async fn an_independent_reader_accepts_our_bundles_and_openssl_our_keys() {
 
         fs::write(folder.path().join("read.py"), include_str!("read_bundle.py")).unwrap();
         run(&folder, "openssl pkey -in key -pubout -out key.pem");
-        let count = rig.lines().await.len() as u64;
+        let count = rig.events().await.len() as u64;
         assert_eq!(run(&folder, "python3 read.py bundle.json key.pem").trim(), count.to_string());
         assert_eq!((told.last(), told.len() > 1), (Some(&count), count > 512));
 
@@ -153,29 +154,18 @@ async fn an_export_replaces_only_a_bundle_and_its_blobs() {
     assert_eq!((fs::read(&path).unwrap(), names(&folder)), (b"a key".into(), vec!["b".into(), "b.blobs".into()]));
 }
 
-/// Chains changed events afresh, as a forger with write access would.
-fn rechained(events: Vec<Value>, write: fn(&Value) -> String) -> Page {
-    let mut page = Page { head: Head::default(), events: Vec::new() };
-    for mut event in events {
-        event["prev_hash"] = page.head.hash.to_string().into();
-        page.events.push(write(&event).into_bytes());
-        page.head = extend(page.head, page.events.last().unwrap());
-    }
-    page
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_session_that_does_not_verify_is_not_signed_and_leaves_no_file() {
     let (rig, (folder, path)) = (eventful().await, scratch("b"));
     let events = rig.events().await;
-    let (mut cut, mut gap) = (rechained(events.clone(), Value::to_string), events.clone());
+    let (mut cut, mut gap) = (in_format_2(events.clone()), events.clone());
     cut.events.pop();
     gap.retain(|event| event["type"] != "state_captured");
     let blob = Digest::from_hex(events[1]["payload"]["blob"]["digest"].as_str().unwrap()).unwrap();
     for (page, lost, says) in [
         (Some(cut), None, "tail was cut off"),
-        (Some(rechained(gap, Value::to_string)), None, "without its capture"),
-        (Some(rechained(events, |event| format!("{event} "))), None, "not canonical"),
+        (Some(in_format_2(gap)), None, "without its capture"),
+        (Some(in_format_1(events, |event| format!("{event} "))), None, "not canonical"),
         (None, Some((blob, None)), "is missing"),
     ] {
         rig.store.switches().forged = page;
@@ -216,10 +206,10 @@ async fn a_checkpoint_shows_what_the_chain_cannot() {
 
     let store = belay_sqlite::SqliteStore::open(&db).await.unwrap();
     let lines = store.events(&id, 0, 1_000).await.unwrap().events;
-    let events: Vec<Value> = lines.iter().map(|line| serde_json::from_slice(line).unwrap()).collect();
+    let lines: Vec<_> = lines.into_iter().map(|line| String::from_utf8(line).unwrap()).collect();
     for (page, says) in [
-        (Some(rechained(events.clone(), |event| event.to_string().replace("blue", "grey"))), "rewritten"),
-        (Some(rechained(events[..2].into(), Value::to_string)), "ends here"),
+        (Some(rehash(lines.iter().map(|line| line.replace("blue", "grey")).collect())), "rewritten"),
+        (Some(rehash(lines[..1].into())), "ends here"),
         (None, "deleted"),
     ] {
         overwrite(&db, &id, page).await;
@@ -241,7 +231,7 @@ async fn a_checkpoint_holds_only_as_it_was_signed() {
     assert_eq!(read(&format!("\u{feff}{signed:#}").replace('\n', "\r\n")), Ok(()));
     for (place, value) in [
         ("/sessions", json!([])),
-        ("/sessions/0/event_count", json!(1)),
+        ("/sessions/0/event_count", json!(2)),
         ("/sessions/0/session_id", json!("s_other")),
         ("/sessions/0/chain_head_hash", json!("0".repeat(64))),
         ("/signed_at", json!("2030-01-01T00:00:00Z")),

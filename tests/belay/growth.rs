@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use belay::MemoryStore;
+use belay_fixtures::schema::Schema;
 use belay_postgres::PostgresStore;
 use belay_sqlite::SqliteStore;
 
 use crate::fixture::*;
-use crate::schema::Schema;
 
 const HOUR_MICROS: i64 = 3_600_000_000;
 

@@ -2,16 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use belay::store::{Digest, Head};
-use sha2::{Digest as _, Sha256};
+use belay::store::Head;
 
+use crate::fixture::forging::{extend, extend_with_link};
 use crate::fixture::*;
-
-/// Hashes as the manual says, with no help from the library.
-pub(crate) fn extend(head: Head, line: &[u8]) -> Head {
-    let hash = Sha256::new().chain_update(line).chain_update(head.hash.to_string()).finalize();
-    Head { count: head.count + 1, hash: Digest::from_bytes(hash.into()) }
-}
 
 /// Leaves every type of event in one session.
 pub(crate) async fn eventful() -> Rig {
@@ -52,7 +46,7 @@ pub(crate) async fn eventful() -> Rig {
 async fn every_event_is_canonical_complete_and_chained() {
     let rig = eventful().await;
     let (mut head, mut types, mut ids) = (Head::default(), BTreeSet::new(), BTreeSet::new());
-    for (line, mut event) in rig.lines().await.iter().zip(rig.events().await) {
+    for (line, mut event) in rig.event_texts().await.iter().zip(rig.events().await) {
         event.sort_all_objects();
         assert_eq!(str::from_utf8(line).unwrap(), event.to_string());
         let keys: Vec<_> = event.as_object().unwrap().keys().map(String::as_str).collect();
@@ -65,7 +59,7 @@ async fn every_event_is_canonical_complete_and_chained() {
         types.insert(event["type"].as_str().unwrap().to_owned());
         head = extend(head, line);
     }
-    assert_eq!(rig.store.events(rig.session.id(), 0, 1).await.unwrap().head, head);
+
     insta::assert_snapshot!(Vec::from_iter(types).join("\n"), @r#"
     approval_requested
     approval_resolved
@@ -96,4 +90,41 @@ async fn every_event_is_canonical_complete_and_chained() {
     tool_called
     "#);
     rig.assert_sound().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_commit_is_one_link_that_hashes_as_the_manual_says() {
+    let rig = eventful().await;
+    let head = rig.lines().await.iter().fold(Head::default(), |head, line| extend_with_link(head, line));
+    assert_eq!(rig.store.events(rig.session.id(), 0, 1).await.unwrap().head, head);
+
+    let rig = Rig::new().await;
+    let before = rig.lines().await.len();
+    rig.run(charge(10, "r1")).await;
+    assert_eq!(rig.lines().await.len() - before, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_the_chain_covers_directly_holds_no_argument_result_or_snapshot() {
+    let mut rig = Rig::new().await;
+    rig.session = rig.governor.start(agent().on_behalf_of("otter-person").unwrap()).await.unwrap();
+    rig.world.edit("otter-key", "otter-old");
+    rig.run(set("otter-key", "otter-new")).await;
+    refused(rig.govern(Call::new("nonsense", json!({ "x": "otter-refused" }))).await);
+    let id = rig.park(mail(&["otter-a", "otter-b"])).await;
+    let narrowed = Decision::narrow(json!({ "to": ["otter-a"] })).reason("otter-reason");
+    rig.operator.decide(&id, narrowed).await.unwrap();
+    rig.run(mail(&["otter-a", "otter-b"])).await;
+    assert!(!rig.rewind(Rewind::all().skip_and_continue()).await.is_fully_rewound());
+    assert_eq!(rig.world.entries()["otter-key"], "otter-old");
+
+    let mut data = String::new();
+    for line in rig.lines().await {
+        let mut link: Value = serde_json::from_slice(&line).unwrap();
+        data += &link["data"].take().to_string();
+        assert!(!link.to_string().contains("otter"), "{link}");
+    }
+    for part in ["person", "key", "old", "new", "refused", "a", "reason"] {
+        assert!(data.contains(&format!("otter-{part}")), "{part}");
+    }
 }

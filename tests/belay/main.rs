@@ -38,11 +38,11 @@ mod resolving;
 mod retries;
 mod rewind;
 mod sagas;
-#[path = "../../belay-postgres/tests/store/schema.rs"]
-mod schema;
 mod secrets;
 mod servers;
 mod sessions;
+mod snapshots;
+mod sql_store;
 mod sqlite;
 mod stalled_rewinds;
 mod telemetry;

@@ -1,4 +1,6 @@
-//! Two sessions at work on one thing.
+//! Two steps at work on one thing.
+
+use std::time::Duration;
 
 use crate::fixture::*;
 
@@ -78,6 +80,42 @@ async fn a_write_during_a_rewinds_check_survives() {
     let (classes, ()) = tokio::join!(rig.classes(Rewind::all()), write);
     assert_eq!(classes, [Class::Conflict]);
     assert_eq!(rig.world.entries(), json!({ "colour": "green" }));
+}
+
+#[tokio::test(start_paused = true)]
+async fn force_does_not_write_over_what_it_has_not_saved() {
+    let rig = Rig::new().await;
+    let other = rig.elsewhere().start(agent()).await.unwrap();
+    rig.run(set("colour", "blue")).await;
+    rig.world.quirk_once("get", Quirk::Slow(SECOND));
+    let write = async {
+        tokio::time::sleep(SECOND / 2).await;
+        done(other.govern(set("colour", "green")).await.unwrap());
+    };
+    let (classes, ()) = tokio::join!(rig.classes(Rewind::all().force()), write);
+    assert_eq!(classes, [Class::Failed]);
+    assert_eq!(rig.world.entries(), json!({ "colour": "green" }));
+
+    assert_eq!(rig.classes(Rewind::all().force()).await, [Class::Compensated]);
+    let log = rig.operator.log(rig.session.id()).await.unwrap();
+    let saved = &rig.operator.step_data(&log[0]).await.unwrap().overwritten[0].after;
+    assert!(saved.to_string().contains("green"), "{saved}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kept_step_that_landed_late_is_not_taken_back_with_the_next_one() {
+    for (pause, class, colour) in [(Duration::ZERO, Class::Conflict, "green"), (MINUTE, Class::Compensated, "blue")] {
+        let rig = Rig::with_contracts(&[("set", "timeout_ms: 10000")], "").await;
+        rig.world.quirk_once("set", Quirk::Late(11 * SECOND));
+        unknown(rig.govern(set("colour", "blue")).await);
+        pass(pause).await;
+        // With no pause, its snapshot is red, and it replaces blue.
+        rig.world.quirk_once("set", Quirk::Late(2 * SECOND));
+        rig.run(set("colour", "green")).await;
+
+        assert_eq!(rig.classes(Rewind::to_step(1)).await, [class]);
+        assert_eq!(rig.world.entries(), json!({ "colour": colour }));
+    }
 }
 
 #[tokio::test(start_paused = true)]

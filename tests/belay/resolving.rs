@@ -65,6 +65,23 @@ async fn an_answer_that_comes_after_a_wrong_word_is_still_recorded() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_retried_call_that_answers_after_a_wrong_word_is_undone() {
+    let rig = Rig::with_contracts(&[("charge", "retry: { max_attempts: 3 }")], "").await;
+    rig.world.quirk_once("charge", Quirk::NotSent);
+    rig.world.quirk_once("charge", Quirk::Slow(MINUTE));
+    let call = rig.launch(charge(10, "r1")).await;
+    pass(10 * SECOND).await;
+    drop(rig.elsewhere().resume(rig.session.id(), agent()).await.unwrap());
+    resolve(&rig, Resolution::not_applied()).await.unwrap();
+    assert!(matches!(call.await.unwrap(), Outcome::Done(_)));
+    assert_eq!(rig.stored("call_retried").await.len(), 1);
+
+    assert_eq!(rig.classes(Rewind::all()).await, [Class::Compensated]);
+    assert_eq!(rig.world.shop().refunds, [1]);
+    rig.assert_sound().await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn of_two_people_who_resolve_at_once_one_is_heard() {
     let rig = Rig::new().await;
     rig.world.quirk_once("set", Quirk::LoseAnswer);

@@ -34,8 +34,12 @@ impl Book {
         let next_error = delete_error.clone();
         let tools = Tools::new()
             .read("get", move |_: Value| {
-                let found = Some(read.lock().unwrap().clone()).filter(|record| !record.is_null());
-                async { found.ok_or_else(|| CallError::tool_error("no such record")) }
+                let found = match read.lock().unwrap().clone() {
+                    Value::Null => Err(CallError::tool_error("no such record")),
+                    record if record["unreachable"] == true => Err(CallError::lost("the connection was reset")),
+                    record => Ok(record),
+                };
+                async { found }
             })
             .mutation("patch", write(true))
             .mutation("replace", write(false))
@@ -210,6 +214,16 @@ async fn a_persons_edit_to_a_created_record_is_a_conflict_and_force_saves_it() {
         let log = book.operator.log(book.session.id()).await.unwrap();
         assert_eq!(book.operator.step_data(&log[0]).await.unwrap().overwritten[0].after["note"], "a day of work");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn force_does_not_delete_a_created_record_that_it_cannot_save() {
+    let check = format!("capture: {{ as: made, tool: get, args: {{ id: $result.id }}, {ABSENT} }}");
+    let book = Book::with(&[create(&check)]).await;
+    book.call("create", json!({ "city": "Rome" })).await;
+    book.edit(json!({ "note": "a day of work", "unreachable": true }));
+    assert_eq!(classes(&book.rewind(Rewind::all().force()).await), [Class::Failed]);
+    assert_eq!(book.field("note"), "a day of work");
 }
 
 #[tokio::test(start_paused = true)]

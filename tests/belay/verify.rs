@@ -1,10 +1,10 @@
 //! What tampering shows up as.
 
-use belay::store::{Digest, Head, Page};
+use belay::store::{Digest, Page};
 use belay::{Check, Fault};
 
+use crate::fixture::forging::{in_format_1, in_format_2};
 use crate::fixture::*;
-use crate::ledger::extend;
 
 /// Step 1 is a `set`, step 2 a pause, step 3 its approved call, and step 4 a `set` with a blob.
 async fn worked() -> Rig {
@@ -22,22 +22,27 @@ fn showing(rig: &Rig, forged: Page) -> Governor {
     rig.process().store(store).build().unwrap()
 }
 
-/// Chains events afresh, as a forger with write access would, and returns the faults that remain.
+/// Chains events afresh, and returns the faults that remain, which must not depend on the format.
 async fn forge(rig: &Rig, events: Vec<Value>) -> Vec<Fault> {
-    let mut page = Page { head: Head::default(), events: Vec::new() };
-    for mut event in events {
-        event["prev_hash"] = page.head.hash.to_string().into();
-        let line = event.to_string().into_bytes();
-        page.head = extend(page.head, &line);
-        page.events.push(line);
-    }
-    showing(rig, page).verify().await.unwrap().faults
+    let old = showing(rig, in_format_1(events.clone(), Value::to_string)).verify().await.unwrap().faults;
+    assert_eq!(showing(rig, in_format_2(events)).verify().await.unwrap().faults, old);
+    old
 }
 
 #[tokio::test(start_paused = true)]
 async fn any_change_to_any_event_breaks_the_chain_and_nothing_builds_on_it() {
     let rig = worked().await;
-    let sound = rig.store.events(rig.session.id(), 0, 1_000).await.unwrap();
+    let stored = rig.store.events(rig.session.id(), 0, 1_000).await.unwrap();
+    any_change_breaks(&rig, stored).await;
+    any_change_breaks(&rig, in_format_1(rig.events().await, Value::to_string)).await;
+}
+
+async fn any_change_breaks(rig: &Rig, sound: Page) {
+    assert_eq!(showing(rig, sound.clone()).verify().await.unwrap().faults, []);
+    let events_in = |line: &Vec<u8>| {
+        let line: Value = serde_json::from_slice(line).unwrap();
+        line["events"].as_array().map_or(1, Vec::len) as u64
+    };
     type Tamper = fn(&mut Vec<Vec<u8>>, usize);
     let tampers: [(&str, Tamper); 6] = [
         ("edited", |events, at| events[at].insert(1, b' ')),
@@ -52,9 +57,12 @@ async fn any_change_to_any_event_breaks_the_chain_and_nothing_builds_on_it() {
         for at in 0..sound.events.len() {
             let mut page = sound.clone();
             tamper(&mut page.events, at);
-            let (governor, id) = (showing(&rig, page), rig.session.id());
+            let (governor, id) = (showing(rig, page), rig.session.id());
             let found = governor.verify().await.unwrap();
-            let near = |fault: &Fault| fault.check == Check::Chain && fault.event.abs_diff(at as u64) <= 1;
+            // From the last event that no change moves, to the last in the line.
+            let events_before = |line: usize| sound.events[..line].iter().map(events_in).sum::<u64>();
+            let place = events_before(at.saturating_sub(1))..=events_before(at + 1);
+            let near = |fault: &Fault| fault.check == Check::Chain && place.contains(&fault.event);
             assert!(found.faults.iter().any(near), "{name} at {at}: {found}");
             assert_eq!(
                 governor.resume(id, agent()).await.unwrap_err().code(),

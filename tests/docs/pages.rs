@@ -1,4 +1,4 @@
-//! The Rust in the manual, as doctests. `belay-cli/tests/manual` checks all else, and that no page is missing here.
+//! The Rust in the manual, as doctests. `belay-cli/src/manual` checks all else, and that no page is missing here.
 //!
 //! This is a crate of its own because the manual uses every adapter, and the examples of `belay-rs` should not have to
 //! build those.

@@ -1,29 +1,24 @@
 //! Ledgers that a released Belay wrote, one numbered folder for each format. Every later Belay must
 //! verify them, rewind them and go on with them, so a fixture is never edited or written again.
 //!
-//! Its keys are for these tests alone. To add the fixture of a new format, with `pg_dump` on `PATH`
-//! and `BELAY_TEST_POSTGRES_URL` set:
+//! The generator and the checks are in `tests/fixtures/src/formats/`. A fixture's keys are for these tests alone. To
+//! add the fixture of a new format, with `pg_dump` on `PATH` and `BELAY_TEST_POSTGRES_URL` set:
 //!
 //! ```sh
-//! BELAY_NEW_FIXTURE=tests/formats/2 cargo test --test formats what_this_version_writes
+//! BELAY_NEW_FIXTURE=tests/formats/3 cargo test --test formats what_this_version_writes
 //! ```
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
-mod checks;
-mod fixture;
-mod generate;
 mod newer;
 mod postgres;
-#[allow(dead_code)]
-#[path = "../../belay-postgres/tests/store/schema.rs"]
-mod schema;
-mod world;
+mod views;
 
 use std::path::Path;
 use std::{fs, io};
 
-use fixture::Fixture;
+use belay_fixtures::formats::fixture::Fixture;
+use belay_fixtures::formats::{checks, generate, world};
 
 fn released() -> Vec<Fixture> {
     Fixture::all(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats"))

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use belay::store::{Append, Commit, Digest, Head};
 use belay::{Rewind, Store as _, json};
+use belay_fixtures::formats::fixture::principal;
+use belay_fixtures::formats::world::{World, set};
 use sha2::{Digest as _, Sha256};
-
-use crate::fixture::principal;
-use crate::world::{World, set};
 
 /// A store's version is checked only as it opens, and a host's own store may have none.
 #[tokio::test]
@@ -21,7 +20,7 @@ async fn an_event_of_a_newer_format_stops_a_running_host() {
 
     let before = store.events(session.id(), 0, 0).await.unwrap().head;
     let event = json!({
-        "at": belay::Timestamp::from_micros(facts.written_at), "belay_format": 2, "payload": {},
+        "at": belay::Timestamp::from_micros(facts.written_at), "belay_format": 3, "payload": {},
         "prev_hash": before.hash, "session_id": session.id(), "type": "session_frozen",
     });
     let event = event.to_string();
@@ -38,7 +37,7 @@ async fn an_event_of_a_newer_format_stops_a_running_host() {
         governor.verify().await.unwrap().faults[0].to_string(),
     ];
     for refusal in refusals {
-        assert!(refusal.contains("format 2") && refusal.contains("upgrade Belay"), "{refusal}");
+        assert!(refusal.contains("format 3") && refusal.contains("upgrade Belay"), "{refusal}");
     }
     assert_eq!(world.take_mutations(), ["set motto"]);
 }

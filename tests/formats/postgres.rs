@@ -4,11 +4,10 @@ use std::fs;
 use std::io::Write as _;
 use std::process::Command;
 
+use belay_fixtures::formats::fixture::Fixture;
+use belay_fixtures::formats::generate;
+use belay_fixtures::schema::Schema;
 use belay_postgres::PostgresStore;
-
-use crate::fixture::Fixture;
-use crate::generate;
-use crate::schema::Schema;
 
 /// Runs the fixture's sessions on PostgreSQL, and adds `ledger.sql`, which must not exist.
 pub(crate) async fn dump(fixture: &Fixture) {

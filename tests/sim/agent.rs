@@ -13,6 +13,9 @@ use crate::world::{Attempt, PAYMENTS, SHARED_KEY, keys_of};
 
 const TRIES_MAX: usize = 4;
 
+/// The first snapshot that a resume skips to comes after this many links.
+pub(crate) const LINKS_BEFORE_SNAPSHOT: u64 = 256;
+
 /// Payments that several agents set out to make, under the same key.
 const SHARED_PAYMENTS: [(&str, i64); 4] = [("tip", 10), ("charge", 20), ("book", 30), ("charge", 50)];
 
@@ -26,11 +29,18 @@ struct Agent {
     position: usize,
 }
 
-pub(crate) async fn run(sim: Sim) {
+pub(crate) async fn run(sim: Sim, is_long: bool) {
     let (principal, saga) = (Principal::new(sim.pick(&["ada", "ada", "ada", "bob"])).unwrap(), sim.one_in(3));
     let Some(mut agent) = open(&sim, &principal, None, saga).await else { return };
+    if is_long {
+        agent.lengthen().await;
+    }
     for _ in 0..sim.some(2) {
         sim.idle(1).await;
+        if is_long && sim.one_in(2) {
+            let Some(resumed) = open(&sim, &principal, Some(agent.session.id()), false).await else { return };
+            agent = resumed;
+        }
         if sim.one_in(6) {
             join(agent.clone().work(), agent.work()).await;
         } else {
@@ -76,6 +86,23 @@ async fn open(sim: &Sim, principal: &Principal, resume: Option<&SessionId>, saga
 }
 
 impl Agent {
+    /// Makes calls that are refused, until a snapshot is due in the middle of the work that follows.
+    async fn lengthen(&mut self) {
+        let sim = self.sim.clone();
+        let wanted = LINKS_BEFORE_SNAPSHOT - sim.below(8);
+        for _ in 0..2 * wanted {
+            if sim.state().ledger.sessions[self.position].links >= wanted {
+                return;
+            }
+            let answer = self.process.run("rambles", self.session.govern(Call::new("nonsense", json!({})))).await;
+            if !matches!(answer, Some(Ok(_))) {
+                sim.idle(1).await;
+                let Some(resumed) = open(&sim, &self.principal, Some(self.session.id()), false).await else { return };
+                *self = resumed;
+            }
+        }
+    }
+
     /// Picks a job, and keeps at it for a while.
     async fn work(&mut self) {
         let (sim, (tool, mut args)) = (self.sim.clone(), self.job());

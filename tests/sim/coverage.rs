@@ -8,6 +8,8 @@ const WANTED: &[&str] = &[
     "no faults",
     "commit conflicted",
     "live state compared",
+    "state recorded with an open step",
+    "resumed from a snapshot",
     "outcome done",
     "outcome replayed",
     "outcome recovered",

@@ -5,6 +5,7 @@ use belay::{Timestamp, Value};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::agent::LINKS_BEFORE_SNAPSHOT;
 use crate::faults::SKEW_MAX_MS;
 use crate::ledger::{Chain, Status, Step, StepId, UndoCall};
 use crate::process::Link;
@@ -12,28 +13,44 @@ use crate::sim::State;
 use crate::world::{number, text};
 
 #[derive(Deserialize)]
-struct Event<'a> {
+struct Line<'a> {
     at: Timestamp,
-    initiated_by: Option<String>,
     #[serde(borrow)]
-    payload: &'a RawValue,
-    step_seq: Option<u64>,
-    #[serde(rename = "type")]
-    name: &'a str,
+    data: Option<Data<'a>>,
+    initiated_by: Option<String>,
+    events: Vec<(&'a str, Option<u64>, &'a RawValue)>,
+}
+
+#[derive(Deserialize)]
+struct Data<'a> {
+    #[serde(borrow)]
+    payloads: Vec<&'a RawValue>,
 }
 
 impl State {
     /// Reads the events of a commit that the store has just taken, and holds each against the world.
     pub(crate) fn stored(&mut self, by: &Link, append: &Append) {
-        for line in Append::split(&append.lines) {
-            let Event { at, initiated_by, payload, step_seq, name } = serde_json::from_slice(line).unwrap();
-            if let Some(agent) = initiated_by {
-                self.ledger.sessions.push(Chain::new(append.session.clone(), agent));
+        let Line { at, data, initiated_by, events } = serde_json::from_slice(&append.lines).unwrap();
+        if let Some(agent) = initiated_by {
+            self.ledger.sessions.push(Chain::new(append.session.clone(), agent));
+        }
+        let session = self.ledger.position(append.session.as_str()).unwrap();
+        self.ledger.sessions[session].links = append.head.count;
+        for (index, (name, step, chained)) in events.into_iter().enumerate() {
+            let id = StepId { session, step: step.unwrap_or(0) };
+            let data = data.as_ref().map_or("{}", |data| data.payloads[index].get());
+            self.log(format_args!("{by} stores {id} {name} {chained} {data}"));
+            let chain = &self.ledger.sessions[session];
+            if append.expected.count == LINKS_BEFORE_SNAPSHOT
+                && name == "state_recorded"
+                && chain.steps.values().any(Step::is_open)
+            {
+                self.saw("state recorded with an open step");
             }
-            let session = self.ledger.position(append.session.as_str()).unwrap();
-            let id = StepId { session, step: step_seq.unwrap_or(0) };
-            self.log(format_args!("{by} stores {id} {name} {payload}"));
-            self.fold(id, name, at.as_micros() / 1_000, || serde_json::from_str(payload.get()).unwrap());
+            if append.expected.count > LINKS_BEFORE_SNAPSHOT && name == "session_resumed" {
+                self.saw("resumed from a snapshot");
+            }
+            self.fold(id, name, at.as_micros() / 1_000, || payload(chained.get(), data));
             if matches!(name, "step_journaled" | "step_resent") {
                 self.ledger.sessions[session].steps.get_mut(&id.step).unwrap().writers.push(by.number);
             }
@@ -191,6 +208,11 @@ impl State {
             step.told |= step.status == Status::Committed;
         }
     }
+}
+
+fn payload(chained: &str, data: &str) -> Value {
+    let members = |part| serde_json::from_str::<serde_json::Map<String, Value>>(part).unwrap();
+    Value::Object(members(chained).into_iter().chain(members(data)).collect())
 }
 
 fn deadline_ms(intent: &Value) -> i64 {

@@ -22,6 +22,7 @@ pub(crate) struct Chain {
     pub(crate) agent: String,
     /// The steps that have an intent.
     pub(crate) steps: BTreeMap<u64, Step>,
+    pub(crate) links: u64,
     pub(crate) last_step: u64,
     pub(crate) fenced: bool,
     pub(crate) closed: bool,
@@ -144,7 +145,7 @@ impl Step {
 impl Chain {
     pub(crate) fn new(id: SessionId, agent: String) -> Self {
         let (steps, last_step, fenced, closed, rewind, rewinds, checks_from, undoing, plan) = Default::default();
-        Self { id, agent, steps, last_step, fenced, closed, rewind, rewinds, checks_from, undoing, plan }
+        Self { id, agent, steps, links: 0, last_step, fenced, closed, rewind, rewinds, checks_from, undoing, plan }
     }
 }
 

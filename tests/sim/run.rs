@@ -18,6 +18,9 @@ const HUNG: Duration = Duration::from_secs(3_600);
 /// Longer than any request stays on the wire, and than any deadline, hold or approval lasts.
 const CALM_MS: u64 = 120_000;
 
+/// In one run of so many, the first agent's session is long enough to be opened from a snapshot of its state.
+const LONG_EVERY: u64 = 40;
+
 /// All that a run depends on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Case {
@@ -43,7 +46,7 @@ impl Case {
         runtime.block_on(async {
             let sim = Sim::new(self, traced);
             // In a task, so that a panic fails this run and no other.
-            let ended = timeout(HUNG, tokio::spawn(play(sim.clone()))).await;
+            let ended = timeout(HUNG, tokio::spawn(play(sim.clone(), self.seed % LONG_EVERY == LONG_EVERY - 1))).await;
             let mut state = sim.state();
             match &ended {
                 Ok(Ok(_)) => {}
@@ -58,13 +61,14 @@ impl Case {
     }
 }
 
-async fn play(sim: Sim) -> (u64, Vec<Vec<u8>>) {
+async fn play(sim: Sim, has_long_session: bool) -> (u64, Vec<Vec<u8>>) {
     if sim.state().mix.is_calm() {
         sim.saw("no faults");
     }
     let shared = matches!(sim.state().mix.work, Work::SharedPayments | Work::SharedEntry);
     let agents = sim.some(0).max(if shared { 2 } else { 1 });
-    let mut actors: Vec<_> = (0..agents).map(|_| tokio::spawn(agent::run(sim.clone()))).collect();
+    let mut actors: Vec<_> =
+        (0..agents).map(|number| tokio::spawn(agent::run(sim.clone(), has_long_session && number == 0))).collect();
     actors.extend((1..sim.some(1)).map(|_| tokio::spawn(people::operator(sim.clone()))));
     actors.extend(sim.one_in(2).then(|| tokio::spawn(people::outsider(sim.clone()))));
     actors.extend(sim.one_in(5).then(|| tokio::spawn(people::halter(sim.clone()))));

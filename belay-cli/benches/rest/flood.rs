@@ -10,11 +10,12 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use belay::json;
+use belay_fixtures::resident;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, interval_at, sleep_until};
 
 use crate::load::{CONNECTIONS, Connection};
-use crate::{CONTRACT, POLICY, RESULT, Result, resident};
+use crate::{CONTRACT, POLICY, RESULT, Result};
 
 const LIMIT_PER_SECOND: u32 = 200;
 const ROWS: u32 = 12;

@@ -4,9 +4,9 @@ use belay::{Approval, ApprovalId, ApprovalState, Code, Decision, Operator, Princ
 
 use super::plan::{describe, json_object};
 use crate::flags::{ByFlag, LedgerFlags};
-use crate::ledger::{Ledgers, Opened};
-use crate::output::{BOLD, DIM, Out, Styled, WARY, brief, plain, relative};
-use crate::{Answer, Result, invalid};
+use crate::ledgers::{Ledgers, OpenLedger};
+use crate::output::{BOLD, DIM, Out, Styled, WARNING, brief, plain, relative};
+use crate::result::{Answer, Result, invalid};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
@@ -51,7 +51,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     match args {
         Args::List(ledger) => list(&ledger, out).await,
         Args::Show { id, ledger } => {
-            let approval = holder_of(&id, &ledger, &Principal::new("reader")?, out).await?.approval(&id).await?;
+            let approval = find_ledger_with(&id, &ledger, &Principal::new("reader")?, out).await?.approval(&id).await?;
             out.either(&approval, || show(&approval, out));
             Ok(Answer::Yes)
         }
@@ -66,7 +66,7 @@ async fn list(flags: &LedgerFlags, out: &Out) -> Result {
     let mut ledgers = Ledgers::open(flags, &Principal::new("reader")?).await?;
     let are_several = ledgers.are_several();
     let mut waiting = Vec::new();
-    for Opened { name, operator, .. } in &ledgers.opened {
+    for OpenLedger { name, operator, .. } in &ledgers.opened {
         match operator.approvals().await {
             Ok(approvals) => waiting.extend(approvals.into_iter().map(|approval| (name, approval))),
             Err(error) => ledgers.failures.push(error),
@@ -95,7 +95,7 @@ fn summarise(approval: &Approval, ledger: Option<&str>, out: &Out) {
     let Approval { id, plan, initiated_by, is_undo, .. } = approval;
     let asker = if *is_undo { "a rewind" } else { initiated_by };
     let place = ledger.map_or_else(String::new, |ledger| format!(" in {ledger}"));
-    out.line(format_args!("{}  {} {}", Styled(WARY, id), Styled(BOLD, &plan.tool), plain(brief(&plan.args, 80))));
+    out.line(format_args!("{}  {} {}", Styled(WARNING, id), Styled(BOLD, &plan.tool), plain(brief(&plan.args, 80))));
     out.line(format_args!("  {}", plain(&plan.explanation.headline)));
     out.line(format_args!(
         "  {}\n",
@@ -104,16 +104,16 @@ fn summarise(approval: &Approval, ledger: Option<&str>, out: &Out) {
 }
 
 /// Finds the ledger that has an approval, among those that `list` reads.
-async fn holder_of(id: &ApprovalId, flags: &LedgerFlags, person: &Principal, out: &Out) -> Result<Operator> {
+async fn find_ledger_with(id: &ApprovalId, flags: &LedgerFlags, person: &Principal, out: &Out) -> Result<Operator> {
     let mut ledgers = Ledgers::open(flags, person).await?;
-    for Opened { operator, .. } in &ledgers.opened {
+    for OpenLedger { operator, .. } in &ledgers.opened {
         match operator.approval(id).await {
             Err(error) if error.code() == Code::ApprovalNotFound => {}
             Err(error) if ledgers.are_several() => ledgers.failures.push(error),
             _ => return Ok(operator.clone()),
         }
     }
-    // Any of them will say that there is no such approval.
+    // No ledger has the approval. Return the first, whose operator will give the usual "not found" error.
     let first = ledgers.opened.first().map(|ledger| ledger.operator.clone());
     ledgers.finish("was not read, and may have that approval", out)?;
     first.ok_or_else(|| invalid("there is no ledger here; name one with -c or --db"))
@@ -137,22 +137,28 @@ fn show(approval: &Approval, out: &Out) {
     if !approval.roles.is_empty() {
         out.line(format_args!("{:<10}the role {}", Styled(DIM, "needs"), plain(approval.roles.join(" or "))));
     }
-    let reason = approval.reason.as_deref().map(Value::from);
-    let snapshots = approval.snapshots.iter().map(|(name, snapshot)| (format!("$state.{name}"), Some(snapshot)));
-    for (title, value) in
-        snapshots.chain([("narrowed with".into(), approval.narrow.as_ref()), ("reason".into(), reason.as_ref())])
-    {
-        if let Some(value) = value {
-            out.line(Styled(DIM, title));
-            out.pretty("  ", value);
-        }
+    let section = |title: &str, value: &Value| {
+        out.line(Styled(DIM, title));
+        out.pretty("  ", value);
+    };
+    for (name, snapshot) in &approval.snapshots {
+        section(&format!("$state.{name}"), snapshot);
+    }
+    if let Some(patch) = &approval.narrow {
+        section("narrowed with", patch);
+    }
+    if let Some(reason) = approval.reason.as_deref() {
+        section("reason", &Value::from(reason));
     }
 }
 
-async fn decide(flags: DecideFlags, decision: Decision, out: &Out) -> Result {
+async fn decide(flags: DecideFlags, mut decision: Decision, out: &Out) -> Result {
     let person = flags.by.person()?.with_roles(&flags.roles)?;
-    let operator = holder_of(&flags.id, &flags.ledger, &person, out).await?;
-    match operator.decide(&flags.id, flags.reason.into_iter().fold(decision, Decision::reason)).await {
+    let operator = find_ledger_with(&flags.id, &flags.ledger, &person, out).await?;
+    if let Some(reason) = flags.reason {
+        decision = decision.reason(reason);
+    }
+    match operator.decide(&flags.id, decision).await {
         Err(refusal)
             if matches!(refusal.code(), Code::AuthorizationFailed | Code::ApprovalExpired | Code::ApprovalDecided) =>
         {

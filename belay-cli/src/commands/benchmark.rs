@@ -1,20 +1,20 @@
 //! `belay benchmark`
 //!
-//! Each client has a session and a task of its own, and makes its next call when it has its answer. It gives up its
-//! thread between calls, or in memory the first clients would finish before the others began.
+//! Each client has a session and a task of its own, and makes its next call when it has its answer. It yields between
+//! calls: a ledger in memory never makes it wait, so the first clients would otherwise finish before the others began.
 
 use std::time::{Duration, Instant};
 
-use belay::{Builder, Call, ContractSet, Governor, Outcome, Principal, Session, Tools, Value, json};
+use belay::{Call, ContractSet, Governor, Outcome, Principal, Session, Tools, Value, json};
 use serde::Serialize;
 use tokio::task::JoinSet;
 
 use crate::flags::LedgerFlags;
 use crate::ledger::Ledger;
 use crate::output::{BOLD, Out, Styled, count, millis, plain};
+use crate::result::{Result, invalid};
 use crate::scratch::{stopped, with_scratch};
 use crate::signals::stop_signal;
-use crate::{Result, invalid};
 
 const WARM_UP_CALLS: u32 = 20;
 const CONTRACTS: &str = r#"
@@ -77,7 +77,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     if concurrency > iterations {
         return Err(invalid(format!("{concurrency} clients cannot share {iterations} calls; raise --iterations")));
     }
-    // Before anything is made, so that a signal cannot leave it behind.
+    // Catch signals first, so that none can kill the process and leave a scratch ledger behind.
     let stop = stop_signal()?;
     let (place, workloads) = with_scratch(ledger.location()?, async |ledger| {
         let _busy = out.busy("timing");
@@ -98,8 +98,11 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     });
     out.either(&data, || {
         out.line(Styled(BOLD, "            calls/s    p50 ms    p95 ms    p99 ms   errors"));
-        workloads.iter().for_each(|figures| figures.print(out));
-        let (calls, clients) = (count(iterations, "call"), count(concurrency, "client"));
+        for figures in &workloads {
+            figures.print(out);
+        }
+        let calls = count(iterations, "call");
+        let clients = count(concurrency, "client");
         out.line(format_args!("\n{calls} of each kind, by {clients} on {}", count(threads, "thread")));
         out.line(plain(place.sentence()));
     });
@@ -112,23 +115,28 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 async fn measure(ledger: Option<Ledger>, calls: u32, clients: u32) -> Result<Vec<Figures>> {
     let nothing = |_: Value| async { Ok(json!({ "ok": true })) };
     let tools = Tools::new().read("read", nothing).mutation("mutation", nothing);
-    let builder = Governor::builder().contracts(ContractSet::from_yaml(CONTRACTS)?).transport(tools);
-    let governor = ledger.into_iter().fold(builder, Builder::store).build()?;
-    let (mut sessions, mut workloads) = (Vec::new(), Vec::new());
+    let mut builder = Governor::builder().contracts(ContractSet::from_yaml(CONTRACTS)?).transport(tools);
+    if let Some(ledger) = ledger {
+        builder = builder.store(ledger);
+    }
+    let governor = builder.build()?;
+    let mut sessions = Vec::new();
+    let mut workloads = Vec::new();
     for _ in 0..clients {
         sessions.push(governor.start(Principal::new("benchmark")?).await?);
     }
     for tool in ["read", "mutation"] {
-        share(&sessions, tool, WARM_UP_CALLS).await;
+        run_clients(&sessions, tool, WARM_UP_CALLS).await;
         let began = Instant::now();
-        let samples = share(&sessions, tool, calls).await;
+        let samples = run_clients(&sessions, tool, calls).await;
         workloads.push(Figures::of(tool, began.elapsed(), &samples));
     }
     Ok(workloads)
 }
 
-/// No two calls have the same arguments, since equal mutations of one principal take turns.
-async fn share(sessions: &[Session], tool: &'static str, calls: u32) -> Vec<Sample> {
+/// Spreads `calls` over the sessions, and runs the sessions concurrently. Each call has different arguments, since the
+/// governor runs identical mutations of one principal one at a time.
+async fn run_clients(sessions: &[Session], tool: &'static str, calls: u32) -> Vec<Sample> {
     let clients = sessions
         .iter()
         .zip(0..)
@@ -155,7 +163,8 @@ async fn client(session: Session, tool: &str, values: impl Iterator<Item = u32>,
 
 impl Figures {
     fn of(workload: &'static str, took: Duration, samples: &[Sample]) -> Self {
-        let (calls, mut errors) = (samples.len(), samples.iter().filter_map(|sample| sample.error.as_ref()));
+        let calls = samples.len();
+        let mut errors = samples.iter().filter_map(|sample| sample.error.as_ref());
         Self {
             workload,
             calls,
@@ -176,7 +185,9 @@ impl Figures {
             self.error_rate * 100.0
         ));
         out.line(format_args!("{:<19}{}", "  waiting", columns(&self.waiting_ms)));
-        self.first_error.iter().for_each(|error| out.line(format_args!("  first error: {}", plain(error))));
+        if let Some(error) = &self.first_error {
+            out.line(format_args!("  first error: {}", plain(error)));
+        }
     }
 }
 

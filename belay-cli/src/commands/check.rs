@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use belay::{Code, ContractSet, Governor, Limits, Policy, SealingKey, Source, json};
 use belay_guard::prove::Prover;
 
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::output::{GOOD, Out, Styled, count, plain};
-use crate::{Result, invalid};
+use crate::paths;
+use crate::result::{Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -17,7 +18,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum FileKind {
     Contracts,
     Policy,
     Samples,
@@ -25,41 +26,44 @@ enum Kind {
 }
 
 /// The keys that tell a file's kind. Those that name a format come first.
-const KEYS: [(&str, Kind); 7] = [
-    ("belay_samples", Kind::Samples),
-    ("belay_policy", Kind::Policy),
-    ("belay_contract", Kind::Contracts),
-    ("belay_wrap", Kind::Wrap),
-    ("reversibility", Kind::Contracts),
-    ("operation_class", Kind::Contracts),
-    ("upstream", Kind::Wrap),
+const KEYS: [(&str, FileKind); 7] = [
+    ("belay_samples", FileKind::Samples),
+    ("belay_policy", FileKind::Policy),
+    ("belay_contract", FileKind::Contracts),
+    ("belay_wrap", FileKind::Wrap),
+    ("reversibility", FileKind::Contracts),
+    ("operation_class", FileKind::Contracts),
+    ("upstream", FileKind::Wrap),
 ];
 
-/// Goes by the text, since a file that does not parse must still be told what is wrong with it as what it is.
-fn kind(name: &str, source: Source<'_>) -> Kind {
+/// Guesses a file's kind from its raw text, so that a file that does not parse still gets the errors of its own kind.
+fn kind(name: &str, source: Source<'_>) -> FileKind {
     let text = source.text().unwrap_or_default();
     let has = |key: &str| {
         let mut lines = text.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with('#'));
         lines.any(|line| line.split(key).skip(1).any(|rest| rest.trim_start_matches(['"', '\'', ' ']).starts_with(':')))
     };
-    let by_name = if name.ends_with("wrap.json") { Kind::Wrap } else { Kind::Policy };
+    let by_name = if name.ends_with("wrap.json") { FileKind::Wrap } else { FileKind::Policy };
     KEYS.into_iter().find(|(key, _)| has(key)).map_or(by_name, |(_, kind)| kind)
 }
 
-/// What a sound file holds, and the name and value of its hash.
-type Found = (String, Option<(&'static str, String)>);
+/// A description of a valid file's content, and the name and value of its hash.
+type FileSummary = (String, Option<(&'static str, String)>);
 
 pub(crate) async fn run(args: &Args, out: &Out) -> Result {
     let limits = Limits::default();
-    let files = args.files.iter().map(|path| config::read_named(path)).collect::<Result<Vec<_>>>()?;
+    let files = args.files.iter().map(|path| paths::read_named(path)).collect::<Result<Vec<_>>>()?;
     let mut last_set = None;
-    let mut of_set = |set: ContractSet| -> Found {
-        set.warnings().iter().for_each(|warning| out.warn(warning));
+    let mut of_set = |set: ContractSet| -> FileSummary {
+        for warning in set.warnings() {
+            out.warn(warning);
+        }
         let set = last_set.insert(set);
         (count(set.tools().len(), "contract"), Some(("set_hash", set.hash().to_owned())))
     };
-    let of_policy = |policy: Policy| -> Found {
-        // A file of comments is one too, and may be what is left of contracts.
+    let of_policy = |policy: Policy| -> FileSummary {
+        // A file with only comments parses as an empty policy. Say so, since it may be a contract file that was
+        // commented out.
         let what = if policy.hash() == Policy::default().hash() { "a policy with no rules" } else { "a policy" };
         (what.into(), Some(("policy_hash", policy.hash().to_owned())))
     };
@@ -68,20 +72,23 @@ pub(crate) async fn run(args: &Args, out: &Out) -> Result {
     let mut policies = Vec::new();
     let mut samples = Vec::new();
     let mut wraps = Vec::new();
-    // Each file's place in the answer is fixed first, since a policy is checked only after the rest.
+    // A policy gets its row in `checked` at once. The row is corrected below, when the contracts to check it against
+    // are known.
     let mut checked = Vec::new();
     for (path, (name, bytes)) in args.files.iter().zip(&files) {
         let source = Source::new(name, bytes);
         match kind(name, source) {
-            Kind::Contracts => contracts.push((name.as_str(), source)),
-            Kind::Samples => samples.push((name, source)),
-            Kind::Policy => {
+            FileKind::Contracts => contracts.push((name.as_str(), source)),
+            FileKind::Samples => samples.push((name, source)),
+            FileKind::Policy => {
                 let policy = Policy::from_source(source, &limits);
-                policies.extend(policy.clone().map(|policy| (checked.len(), policy)));
+                if let Ok(policy) = &policy {
+                    policies.push((checked.len(), policy.clone()));
+                }
                 checked.push((name.clone(), policy.map(of_policy)));
             }
-            Kind::Wrap => {
-                let wrapped = Wrapped::check(path, out).await;
+            FileKind::Wrap => {
+                let wrapped = CheckedWrapFile::check(path, out).await;
                 let found = wrapped.as_ref().map(|wrapped| of_set(wrapped.own_contracts.clone()));
                 checked.push((name.clone(), found.map_err(Clone::clone)));
                 wraps.push(wrapped);
@@ -133,15 +140,15 @@ pub(crate) async fn run(args: &Args, out: &Out) -> Result {
     Ok(checked.iter().all(|(_, result)| result.is_ok()).into())
 }
 
-/// A wrap file that is sound.
-struct Wrapped {
+/// A wrap file that has passed its checks.
+struct CheckedWrapFile {
     config: Config,
     own_contracts: ContractSet,
-    /// With those of the ledger's registry, unless that cannot be read.
+    /// `own_contracts` and those registered in the ledger. `None` if the ledger cannot be read.
     all_contracts: Option<ContractSet>,
 }
 
-impl Wrapped {
+impl CheckedWrapFile {
     async fn check(path: &Path, out: &Out) -> Result<Self> {
         let config = Config::load(path)?;
         let policy = config.policy(None)?;
@@ -164,8 +171,8 @@ impl Wrapped {
         let Some(contracts) = &self.all_contracts else { return policy.check_alone() };
         check_offline(contracts, policy)?;
         match self.check_with_server(contracts, policy).await {
-            Err(flaw) if matches!(flaw.code(), Code::PolicyInvalid | Code::ContractInvalid) => Err(flaw),
-            // A server that is down makes no rule dead.
+            Err(cause) if matches!(cause.code(), Code::PolicyInvalid | Code::ContractInvalid) => Err(cause),
+            // A server that cannot be reached says nothing about the rules, so this is only a warning.
             Err(cause) => {
                 out.warn(format!("nothing is checked against the server's tools: {cause}"));
                 for name in policy.unconfirmed_names(contracts) {
@@ -191,13 +198,14 @@ impl Wrapped {
     }
 }
 
-/// Checks a policy against contracts, as far as needs no list of tools.
+/// Makes those checks of a policy against contracts that need no server.
 pub(super) fn check_offline(contracts: &ContractSet, policy: &Policy) -> Result<()> {
     policy.check_alone()?;
     governor(Governor::builder(), contracts, policy).map(drop)
 }
 
-/// A name that no contract has may be that of a read, which needs none. Only a near miss is refused.
+/// A rule may name a tool that has no contract, since a read needs none. So an unknown name is only a warning, unless
+/// it looks like a typo of a name in the contracts.
 fn check_without_server(contracts: &ContractSet, policy: &Policy, out: &Out) -> Result<()> {
     check_offline(contracts, policy)?;
     for name in policy.unconfirmed_names(contracts) {

@@ -6,7 +6,7 @@ use belay::json;
 
 use crate::flags::LedgerFlags;
 use crate::output::{Out, count, plain};
-use crate::{Answer, Result};
+use crate::result::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -23,7 +23,8 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let key = belay::load_signing_key(&args.key)?;
     let checkpoint = args.ledger.reader().await?.checkpoint(&key, &args.out).await?;
-    let (file, sessions) = (args.out.display().to_string(), checkpoint.heads().len());
+    let file = args.out.display().to_string();
+    let sessions = checkpoint.heads().len();
     let data = json!({
         "file": file, "public_key": key.public_key(), "sessions": sessions, "signed_at": checkpoint.signed_at(),
     });

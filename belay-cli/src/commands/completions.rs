@@ -1,11 +1,10 @@
 //! `belay completions`
 
 use belay::json;
-use clap::CommandFactory as _;
 use clap_complete::Shell;
 
 use crate::output::Out;
-use crate::{Answer, Cli};
+use crate::result::Answer;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -13,9 +12,9 @@ pub(crate) struct Args {
     shell: Shell,
 }
 
-pub(crate) fn run(args: &Args, out: &Out) -> Answer {
+pub(crate) fn run(args: &Args, mut belay: clap::Command, out: &Out) -> Answer {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "belay", &mut script);
+    clap_complete::generate(args.shell, &mut belay, "belay", &mut script);
     let script = String::from_utf8_lossy(&script);
     out.either(&json!({ "shell": args.shell.to_string(), "script": script }), || out.line(script.trim_end()));
     Answer::Yes

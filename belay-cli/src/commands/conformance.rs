@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use belay::conformance::{self, Level, OnStore, Requirement};
 use belay::{MemoryStore, Store, json};
 
-use crate::Result;
 use crate::ledger::Location;
 use crate::output::{BAD, GOOD, Out, Styled, count, plain};
-use crate::scratch::{Place, stopped, with_scratch};
+use crate::result::Result;
+use crate::scratch::{ScratchInfo, stopped, with_scratch};
 use crate::signals::stop_signal;
 
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         2 => Level::L2,
         _ => Level::L3,
     };
-    // Before anything is made, so that a signal cannot leave it behind.
+    // Catch signals first, so that none can kill the process and leave a scratch ledger behind.
     let stop = stop_signal()?;
     let beside = args.db.map(|db| Location::new(&db, Path::new(""))).transpose()?;
     let (place, findings) = with_scratch(beside, async |ledger| match ledger {
@@ -42,12 +42,14 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         None => check(MemoryStore::new(), level, stop, out).await,
     })
     .await?;
-    let Place { store, scratch } = &place;
+    let ScratchInfo { store, scratch } = &place;
     let failed = findings.iter().filter(|finding| finding.failure.is_some()).count();
     let data =
         json!({ "level": level, "passed": failed == 0, "store": store, "scratch": scratch, "findings": findings });
     out.either(&data, || {
-        findings.iter().for_each(|finding| print(finding, out));
+        for finding in &findings {
+            print(finding, out);
+        }
         out.line(format_args!("\n{}", plain(place.sentence())));
         let verdict = if failed == 0 { Styled(GOOD, "PASSED") } else { Styled(BAD, "FAILED") };
         let met = findings.len() - failed;
@@ -57,8 +59,10 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 }
 
 async fn check(store: impl Store, level: Level, stop: impl Future<Output = ()>, out: &Out) -> Result<Vec<Finding>> {
-    let (target, _busy) = (OnStore::new(store), out.busy("checking"));
-    let (mut findings, mut stop) = (Vec::new(), std::pin::pin!(stop));
+    let target = OnStore::new(store);
+    let _busy = out.busy("checking");
+    let mut findings = Vec::new();
+    let mut stop = std::pin::pin!(stop);
     for requirement in conformance::requirements(level) {
         tokio::select! {
             checked = requirement.check(&target) => findings.push(Finding { requirement, failure: checked.err() }),
@@ -71,5 +75,7 @@ async fn check(store: impl Store, level: Level, stop: impl Future<Output = ()>, 
 fn print(Finding { requirement, failure }: &Finding, out: &Out) {
     let verdict = if failure.is_none() { Styled(GOOD, "OK") } else { Styled(BAD, "FAILED") };
     out.line(format_args!("{:<6} {verdict:<6} {}", requirement.id, requirement.text));
-    failure.iter().for_each(|cause| out.line(format_args!("{:14}{}", "", plain(cause))));
+    if let Some(cause) = failure {
+        out.line(format_args!("{:14}{}", "", plain(cause)));
+    }
 }

@@ -6,8 +6,8 @@ use belay::{BranchStep, Divergence, Governor, Principal, Value, Verdict, WhatIf}
 use serde::Deserialize;
 
 use crate::flags::{LedgerFlags, find_session};
-use crate::output::{BOLD, DIM, NOTE, Out, Styled, WARY, count, plain};
-use crate::{Answer, Result};
+use crate::output::{BOLD, DIM, NOTE, Out, Styled, WARNING, count, plain};
+use crate::result::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -40,13 +40,21 @@ fn change(text: &str) -> std::result::Result<Override, String> {
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let policy = match &args.policy {
         Some(path) => belay::load_policy(path)?,
-        // The wrap file's policy matters only for a session whose own is not in the ledger.
+        // The wrap file's policy is needed only if the ledger lacks the session's policy, so a broken file is no error
+        // here.
         None if args.ledger.config.config.exists() => args.ledger.config.load()?.policy(None).unwrap_or_default(),
         None => belay::Policy::default(),
     };
     let what_if = match args.at_step.zip(args.change) {
         Some((step, Override { verdict, args })) => {
-            args.into_iter().fold(verdict.into_iter().fold(WhatIf::at_step(step), WhatIf::verdict), WhatIf::args)
+            let mut what_if = WhatIf::at_step(step);
+            if let Some(verdict) = verdict {
+                what_if = what_if.verdict(verdict);
+            }
+            if let Some(args) = args {
+                what_if = what_if.args(args);
+            }
+            what_if
         }
         None => WhatIf::policy(policy.clone()),
     };
@@ -57,7 +65,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     drop(busy);
 
     out.either(&report, || {
-        report.steps.iter().for_each(|step| describe(step, out));
+        for step in &report.steps {
+            describe(step, out);
+        }
         let unlisted = report.diverged + report.unknown - report.steps.len() as u64;
         if unlisted > 0 {
             out.line(Styled(DIM, format!("... and {} more", count(unlisted, "step"))));
@@ -66,10 +76,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             "{} unchanged, {} diverged, {} unknown.",
             report.unchanged, report.diverged, report.unknown
         ));
-        report
-            .assumptions
-            .iter()
-            .for_each(|assumption| out.line(Styled(DIM, format!("This assumes that {assumption}."))));
+        for assumption in &report.assumptions {
+            out.line(Styled(DIM, format!("This assumes that {assumption}.")));
+        }
     });
     Ok(Answer::Yes)
 }
@@ -77,7 +86,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 fn describe(step: &BranchStep, out: &Out) {
     let state = match step.outcome {
         Divergence::Diverged => Styled(NOTE, "diverged"),
-        _ => Styled(WARY, "unknown"),
+        _ => Styled(WARNING, "unknown"),
     };
     let verdicts = [
         step.was.map(|was| format!("was {was}")),

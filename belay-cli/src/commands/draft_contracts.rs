@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use belay::json;
 
-use super::wrap::unwritable;
-use crate::config::{Config, absolute};
+use crate::config::Config;
 use crate::flags::{ConfigFlag, ServerFlags};
 use crate::output::{Out, count, plain};
-use crate::{Answer, Result, invalid};
+use crate::paths::{absolute, unwritable};
+use crate::result::{Answer, Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

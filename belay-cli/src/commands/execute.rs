@@ -6,9 +6,9 @@ use belay::{Call, Code, Governor, Outcome, PlanId, RequestId, Session, Value, js
 
 use super::plan::{describe, json_object};
 use super::run::open_session;
-use crate::Result;
 use crate::flags::{ConfigFlag, IdentityFlags};
-use crate::output::{BAD, DIM, Out, Styled, WARY};
+use crate::output::{BAD, DIM, Out, Styled, WARNING};
+use crate::result::Result;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -44,7 +44,9 @@ impl AgentFlags {
     pub(super) async fn act<T>(self, out: &Out, work: impl AsyncFnOnce(&Governor, &Session) -> Result<T>) -> Result<T> {
         let mut config = self.config.load()?;
         self.identity.apply(&mut config);
-        let (contracts, policy, agent) = (config.contracts()?, config.policy(self.policy.as_deref())?, config.agent()?);
+        let contracts = config.contracts()?;
+        let policy = config.policy(self.policy.as_deref())?;
+        let agent = config.agent()?;
         let _busy = out.busy("calling");
         let store = config.ledger()?.open_existing().await?;
         let upstream = config.connect().await?;
@@ -58,56 +60,65 @@ impl AgentFlags {
             upstream.close().await;
         }
         // An error here must not hide that the call ran.
-        store.close().await.unwrap_or_else(|error| out.warn(error));
+        if let Err(error) = store.close().await {
+            out.warn(error);
+        }
         acted
     }
 }
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let request = belay::new_request_id()?;
-    let call = Call::new(args.tool, args.args).request_id(request.clone());
-    let call =
-        args.plan.into_iter().fold(args.idempotency_key.into_iter().fold(call, Call::idempotency_key), Call::plan);
+    let mut call = Call::new(args.tool, args.args).request_id(request.clone());
+    if let Some(key) = args.idempotency_key {
+        call = call.idempotency_key(key);
+    }
+    if let Some(plan) = args.plan {
+        call = call.plan(plan);
+    }
     let work = async |_: &Governor, session: &Session| {
         let outcome = session.govern(call.clone()).await?;
         let plan = match &outcome {
             Outcome::Refused(problem) if problem.code == Code::ConfirmationRequired => Some(session.plan(call).await),
             _ => None,
         };
-        Ok((facts(&outcome, &request, session), outcome, plan))
+        Ok((outcome_json(&outcome, &request, session), outcome, plan))
     };
-    let (mut facts, outcome, plan) = args.agent.act(out, work).await?;
+    let (mut outcome_json, outcome, plan) = args.agent.act(out, work).await?;
     match plan {
         Some(Ok(plan)) => {
-            facts["status"] = "confirmation_required".into();
-            facts["plan"] = json!(plan);
-            out.either(&facts, || {
+            outcome_json["status"] = "confirmation_required".into();
+            outcome_json["plan"] = json!(plan);
+            out.either(&outcome_json, || {
                 describe(&plan, out);
                 out.line(format_args!("\nIt has not run. To go ahead, repeat the command with --plan {}", plan.id));
             });
         }
         Some(Err(refusal)) => out.error(&refusal),
-        None => out.either(&facts, || report(&outcome, &request, out)),
+        None => out.either(&outcome_json, || report(&outcome, &request, out)),
     }
     Ok(matches!(outcome, Outcome::Done(_)).into())
 }
 
-pub(super) fn facts(outcome: &Outcome, request: &RequestId, session: &Session) -> Value {
-    let mut facts = outcome.to_json();
-    facts["request_id"] = json!(request);
-    facts["session_id"] = json!(session.id());
-    facts
+pub(super) fn outcome_json(outcome: &Outcome, request: &RequestId, session: &Session) -> Value {
+    let mut outcome_json = outcome.to_json();
+    outcome_json["request_id"] = json!(request);
+    outcome_json["session_id"] = json!(session.id());
+    outcome_json
 }
 
 pub(super) fn report(outcome: &Outcome, request: &RequestId, out: &Out) {
     match outcome {
         Outcome::Done(done) => {
             out.pretty("", &done.result);
-            let narrowed = done.narrowed.as_ref().map(|args| format!("An approver narrowed it to {args}"));
-            let replayed = done.replayed.then(|| "This is an earlier call's result; the tool was not called".into());
-            narrowed.into_iter().chain(replayed).for_each(|note| out.line(Styled(WARY, note)));
+            if let Some(args) = &done.narrowed {
+                out.line(Styled(WARNING, format!("An approver narrowed it to {args}")));
+            }
+            if done.replayed {
+                out.line(Styled(WARNING, "This is an earlier call's result; the tool was not called"));
+            }
         }
-        Outcome::Pending(_) => out.line(Styled(WARY, outcome)),
+        Outcome::Pending(_) => out.line(Styled(WARNING, outcome)),
         _ => out.line(Styled(BAD, outcome)),
     }
     out.line(Styled(DIM, format!("request {request}")));

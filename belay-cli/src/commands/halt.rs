@@ -3,9 +3,9 @@
 use belay::{Code, HaltOrder, Principal, Value, json};
 
 use crate::flags::{ByFlag, LedgerFlags};
-use crate::ledger::{Ledgers, Opened};
+use crate::ledgers::{Ledgers, OpenLedger};
 use crate::output::{BAD, Out, Styled, plain, relative};
-use crate::{Answer, Result};
+use crate::result::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,8 +27,8 @@ pub(crate) struct Args {
     ledger: LedgerFlags,
 }
 
-/// A halt or a lifting, and the name of the ledger that has it.
-type Found = (String, HaltOrder);
+/// The name of a ledger, and an order in it that set or lifted a halt.
+type LedgerOrder = (String, HaltOrder);
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     if args.log {
@@ -39,7 +39,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let mut ledgers = Ledgers::open(&args.ledger, &args.by.person()?).await?;
     let are_several = ledgers.are_several();
     let mut halts = Vec::new();
-    for Opened { name, operator, .. } in &ledgers.opened {
+    for OpenLedger { name, operator, .. } in &ledgers.opened {
         let ordered = if args.lift {
             operator.lift_halt(agent.as_ref(), reason).await
         } else {
@@ -52,7 +52,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
     out.either(&as_json(&halts), || {
         for (ledger, halt) in &halts {
-            out.line(Styled(BAD, place(ledger, are_several) + &describe(halt)));
+            out.line(Styled(BAD, ledger_prefix(ledger, are_several) + &describe(halt)));
         }
         if halts.is_empty() && ledgers.failures.is_empty() {
             out.line("No halt is on.");
@@ -62,21 +62,23 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         (None, false) => true,
         (None, true) => halts.is_empty(),
         (Some(agent), false) => is_known(agent, &ledgers.opened, out).await?,
-        (Some(agent), true) => !halts.iter().any(|(_, halt)| still_holds(halt, agent)),
+        (Some(agent), true) => !halts.iter().any(|(_, halt)| still_stops(halt, agent)),
     };
     ledgers.finish(if args.lift { "may still be halted" } else { "may not be halted" }, out)?;
     Ok(is_clear.into())
 }
 
-/// Says whether a halt stops an agent that a lifting was to free.
-fn still_holds(halt: &HaltOrder, freed: &Principal) -> bool {
+/// Says whether a remaining halt still stops the agent that `--lift` named.
+fn still_stops(halt: &HaltOrder, freed: &Principal) -> bool {
     let halted = halt.principal.as_deref().and_then(|name| name.parse::<Principal>().ok());
     halt.covers(freed.name()) || halted.is_some_and(|halted| halted.subject() == freed.name())
 }
 
-/// The halt of an unknown name stays on, since that agent may be about to start. But it is far more
-/// often a slip, and then the agent that was meant runs on.
-async fn is_known(agent: &Principal, ledgers: &[Opened], out: &Out) -> Result<bool> {
+/// Says whether any ledger knows the agent, and reports an error if none does.
+///
+/// The halt of an unknown name stays on, since that agent may be about to start. But such a name is far more often a
+/// typo, and then the agent that was meant keeps running.
+async fn is_known(agent: &Principal, ledgers: &[OpenLedger], out: &Out) -> Result<bool> {
     if ledgers.iter().any(|ledger| ledger.agents.iter().any(|name| name == agent.name())) {
         return Ok(true);
     }
@@ -98,7 +100,7 @@ async fn log(flags: &LedgerFlags, out: &Out) -> Result {
     let mut ledgers = Ledgers::open(flags, &Principal::new("reader")?).await?;
     let are_several = ledgers.are_several();
     let mut log = Vec::new();
-    for Opened { name, operator, .. } in &ledgers.opened {
+    for OpenLedger { name, operator, .. } in &ledgers.opened {
         match operator.halt_log().await {
             Ok(orders) => log.extend(orders.into_iter().map(|order| (name.clone(), order))),
             Err(error) => ledgers.failures.push(error),
@@ -107,7 +109,7 @@ async fn log(flags: &LedgerFlags, out: &Out) -> Result {
     log.sort_by_key(|(_, order)| order.at);
     out.either(&as_json(&log), || {
         for (ledger, order) in &log {
-            out.line(format_args!("{}  {}{}", order.at, plain(place(ledger, are_several)), plain(order)));
+            out.line(format_args!("{}  {}{}", order.at, plain(ledger_prefix(ledger, are_several)), plain(order)));
         }
         if log.is_empty() && ledgers.failures.is_empty() {
             out.line("There has been no halt.");
@@ -117,12 +119,12 @@ async fn log(flags: &LedgerFlags, out: &Out) -> Result {
     Ok(Answer::Yes)
 }
 
-fn place(ledger: &str, are_several: bool) -> String {
+fn ledger_prefix(ledger: &str, are_several: bool) -> String {
     if are_several { format!("{ledger}: ") } else { String::new() }
 }
 
-fn as_json(orders: &[Found]) -> Vec<Value> {
-    let with_ledger = |(ledger, order): &Found| {
+fn as_json(orders: &[LedgerOrder]) -> Vec<Value> {
+    let with_ledger = |(ledger, order): &LedgerOrder| {
         let mut data = json!(order);
         data["ledger"] = ledger.as_str().into();
         data

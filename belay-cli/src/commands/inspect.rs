@@ -4,7 +4,7 @@ use belay::{Operator, RecordedCall, RequestId};
 
 use crate::flags::LedgerFlags;
 use crate::output::{DIM, Out, Styled, plain, relative};
-use crate::{Answer, Result, invalid};
+use crate::result::{Answer, Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -16,21 +16,36 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let found = find(&args.ledger.reader().await?, &args.request_id).await?;
-    out.either(&found, || found.iter().for_each(|recorded| describe(recorded, out)));
+    out.either(&found, || {
+        for recorded in &found {
+            describe(recorded, out);
+        }
+    });
     Ok(Answer::Yes)
 }
 
 pub(super) async fn find(operator: &Operator, id: &RequestId) -> Result<Vec<RecordedCall>> {
-    let found = Some(operator.inspect(id).await?).filter(|found| !found.is_empty());
-    found.ok_or_else(|| invalid(format!("no call in this ledger has the request id {id}; check the id and the ledger")))
+    let found = operator.inspect(id).await?;
+    if found.is_empty() {
+        return Err(invalid(format!("no call in this ledger has the request id {id}; check the id and the ledger")));
+    }
+    Ok(found)
 }
 
 fn describe(recorded: &RecordedCall, out: &Out) {
     let RecordedCall { call, session, version, .. } = recorded;
     let list = |items: &[String]| (!items.is_empty()).then(|| items.join(" "));
+    let tool = match version {
+        Some(version) => format!("{}@{version}", call.tool),
+        None => call.tool.to_string(),
+    };
+    let status = match call.code {
+        Some(code) => format!("{}: {code}", call.status),
+        None => call.status.to_string(),
+    };
     let fields = [
-        ("tool", Some(version.iter().fold(call.tool.to_string(), |tool, version| format!("{tool}@{version}")))),
-        ("status", Some(call.code.iter().fold(call.status.to_string(), |status, code| format!("{status}: {code}")))),
+        ("tool", Some(tool)),
+        ("status", Some(status)),
         ("detail", call.detail.clone()),
         ("session", Some(if call.step == 0 { session.to_string() } else { format!("{session}, step {}", call.step) })),
         ("by", Some(format!("{}, {}", recorded.principal, relative(call.at)))),
@@ -43,7 +58,9 @@ fn describe(recorded: &RecordedCall, out: &Out) {
         ("digest", recorded.result_digest.map(|digest| digest.to_string())),
     ];
     for (name, text) in fields {
-        text.iter().for_each(|text| out.line(format_args!("{:<10}{}", Styled(DIM, name), plain(text))));
+        if let Some(text) = text {
+            out.line(format_args!("{:<10}{}", Styled(DIM, name), plain(text)));
+        }
     }
     out.line(Styled(DIM, "arguments"));
     out.pretty("  ", &recorded.args);

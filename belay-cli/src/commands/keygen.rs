@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use belay::json;
 
 use crate::output::{Out, plain};
-use crate::{Answer, Result};
+use crate::result::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -15,7 +15,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args, out: &Out) -> Result {
     let key = belay::create_signing_key(&args.path)?.public_key();
-    let (private, public) = (args.path.display().to_string(), format!("{}.pub", args.path.display()));
+    let private = args.path.display().to_string();
+    let public = format!("{}.pub", args.path.display());
     out.either(&json!({ "private_key_file": private, "public_key_file": public, "public_key": key }), || {
         out.line(format_args!(
             "Wrote {}. Keep it from the agent, and from all who can write the ledger.",

@@ -32,8 +32,26 @@ mod verify_evidence;
 mod verify_export;
 mod wrap;
 
-use crate::Result;
+use clap::CommandFactory as _;
+
 use crate::output::Out;
+use crate::result::Result;
+
+/// Govern an MCP server, see what an agent did, and take it back.
+#[derive(clap::Parser)]
+#[command(
+    name = "belay",
+    version,
+    after_help = "Start with:  belay wrap --pack filesystem -- COMMAND FOLDER\n\n\
+                  Exit codes: 0 done or sound; 1 ran, and the answer is no; 2 could not run."
+)]
+pub(crate) struct Cli {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -91,7 +109,7 @@ pub(crate) enum Command {
     Prove(prove::Args),
     /// Test an MCP server against a contract of how it must behave
     #[command(subcommand)]
-    Guard(guard::Command),
+    Guard(guard::GuardCommand),
     /// Check Belay against its specification, in a scratch ledger
     Conformance(conformance::Args),
     /// Put the service through faults, a crash and races, and check what comes of each
@@ -135,7 +153,7 @@ impl Command {
             Self::Conformance(args) => conformance::run(args, out).await,
             Self::Eval(args) => eval::run(args, out).await,
             Self::Benchmark(args) => benchmark::run(args, out).await,
-            Self::Completions(args) => Ok(completions::run(&args, out)),
+            Self::Completions(args) => Ok(completions::run(&args, Cli::command(), out)),
         }
     }
 }

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use belay::{Call, Code, Plan, Value, Verdict};
 
 use crate::flags::ConfigFlag;
-use crate::ledger::Overlay;
-use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARY, plain};
-use crate::{Answer, Result};
+use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARNING, plain};
+use crate::overlay::Overlay;
+use crate::result::{Answer, Result};
 
-/// The errors that answer the question: the call would not run.
+/// The errors that mean "the call would not run". They exit with 1, as an answer, and not with 2.
 const REFUSALS: [Code; 8] = [
     Code::ApprovalRejected,
     Code::AuthorizationFailed,
@@ -38,7 +38,9 @@ pub(crate) struct Args {
 /// The plan is made in a session of its own, which reads the ledger and writes only to memory.
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let config = args.config.load()?;
-    let (contracts, policy, agent) = (config.contracts()?, config.policy(args.policy.as_deref())?, config.agent()?);
+    let contracts = config.contracts()?;
+    let policy = config.policy(args.policy.as_deref())?;
+    let agent = config.agent()?;
     let ledger = config.ledger()?.open_if_created().await?;
     let contracts = match &ledger {
         Some(ledger) => ledger.registry().await?.contracts(&contracts)?,
@@ -62,7 +64,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         Ok(plan) => {
             // The plan ends with this process, so its id would confirm nothing.
             let mut shown = belay::json!(plan);
-            shown.as_object_mut().map(|plan| plan.remove("id"));
+            if let Some(plan) = shown.as_object_mut() {
+                plan.remove("id");
+            }
             out.either(&shown, || describe(&plan, out));
             Ok((plan.verdict != Verdict::Deny || plan.observed).into())
         }
@@ -86,9 +90,11 @@ pub(super) fn describe(plan: &Plan, out: &Out) {
             &plain(format!("{effect}{}", if effect.estimate { " (by its contract)" } else { " (as read just now)" })),
         );
     }
-    plan.unknown.iter().for_each(|unknown| field("unknown", &Styled(WARY, unknown)));
+    for unknown in &plan.unknown {
+        field("unknown", &Styled(WARNING, unknown));
+    }
     match &plan.not_undoable {
-        Some(reason) => field("undo", &Styled(WARY, format!("none: {reason}"))),
+        Some(reason) => field("undo", &Styled(WARNING, format!("none: {reason}"))),
         None if plan.effects.iter().all(|effect| effect.kind == belay::EffectType::Read) => {
             field("undo", &"not needed")
         }
@@ -96,15 +102,19 @@ pub(super) fn describe(plan: &Plan, out: &Out) {
     }
     let style = match plan.verdict {
         Verdict::Allow => GOOD,
-        Verdict::Pause => WARY,
+        Verdict::Pause => WARNING,
         Verdict::Deny => BAD,
     };
     field("verdict", &Styled(style, plan.verdict));
     if plan.observed {
-        field("", &Styled(WARY, "the policy only observes, so the call would run"));
+        field("", &Styled(WARNING, "the policy only observes, so the call would run"));
     }
-    plan.explanation.dimensions.iter().for_each(|found| field("", &plain(format!("{}: {}", found.rule, found.detail))));
-    plan.explanation.suggested_action.iter().for_each(|action| field("instead", &plain(action)));
+    for found in &plan.explanation.dimensions {
+        field("", &plain(format!("{}: {}", found.rule, found.detail)));
+    }
+    if let Some(action) = &plan.explanation.suggested_action {
+        field("instead", &plain(action));
+    }
 }
 
 pub(super) fn json_object(text: &str) -> std::result::Result<Value, String> {

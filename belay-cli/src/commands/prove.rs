@@ -8,14 +8,14 @@ use belay_guard::Assessment;
 use belay_guard::prove::{Lab, Proof, Prover, Scratch, Verdict};
 use belay_rmcp_adapter::{Pack, Upstream};
 
-use super::wrap::unwritable;
-use crate::config::{Config, Server, absolute, read_named};
+use crate::config::{Config, UpstreamConfig};
 use crate::flags::{ConfigFlag, ServerFlags};
-use crate::output::{BAD, BOLD, GOOD, Out, Styled, WARY, plain};
+use crate::output::{BAD, BOLD, GOOD, Out, Styled, WARNING, plain};
+use crate::paths::{absolute, read_named, unwritable};
+use crate::result::{Answer, Result, invalid};
 use crate::signals::stop_signal;
-use crate::{Answer, Result, invalid};
 
-/// A shorter value, such as `1` or `true`, is taken for a setting.
+/// A shorter value, such as `1` or `true`, is not treated as a secret.
 const SECRET_BYTES_MIN: usize = 6;
 
 #[derive(clap::Args)]
@@ -62,7 +62,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             "proving changes the server's data, and a wrong undo destroys some; point it at a scratch server, and say so with --lab-mode",
         ));
     }
-    let (mut config, env) = (Config::default(), args.server.env.clone());
+    let mut config = Config::default();
+    let env = args.server.env.clone();
     match args.server.server()? {
         Some(server) => {
             config.upstream = server;
@@ -70,7 +71,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         }
         None => config = args.config.load()?,
     }
-    // This may be all that keeps a wrap file's server from its real data, so it is never passed over.
+    // `--env` may be all that keeps the server away from its real data, so it is never silently ignored.
     if !env.is_empty() && config.upstream.command.is_none() {
         return Err(invalid("--env is for a server that is a command, and the wrap file has none; leave it out"));
     }
@@ -88,8 +89,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     config.check_http_tools()?;
     std::fs::create_dir_all(&args.output).map_err(|error| unwritable(&args.output, &error))?;
 
-    let (stopped, busy) = (stop_signal()?, out.busy("proving"));
-    let mut lab = Servers { config: &config, running: None };
+    let stopped = stop_signal()?;
+    let busy = out.busy("proving");
+    let mut lab = ServerLab { config: &config, running: None };
     let proof = tokio::select! {
         proof = prover.run(&mut lab) => Ok(proof),
         () = stopped => Err(invalid("the proof was interrupted, and its last calls may not be undone; reset the server's data")),
@@ -99,7 +101,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let proof = proof?;
 
     let server = config.upstream.command.as_deref().or(config.upstream.url.as_deref()).unwrap_or("http-tools");
-    // A report has room for one file.
+    // A report names one contract file, so it gets the first.
     let packs = config.packs.iter().map(|pack| format!("packs/{pack}.yaml").into());
     let file = config.contracts.iter().map(|path| config.resolve(path)).chain(packs).next().unwrap_or_default();
     let saved = proof.save(&args.output, server, &file)?;
@@ -115,15 +117,18 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 }
 
 fn prover(config: &Config, samples: &[PathBuf]) -> Result<Prover> {
-    let (contracts, packs) = (config.contracts()?, config.packs()?);
+    let contracts = config.contracts()?;
+    let packs = config.packs()?;
     if contracts.tools().len() == 0 {
         return Err(invalid("there are no contracts to prove; name them with --pack or --contracts"));
     }
     let files = samples.iter().map(|path| read_named(path)).collect::<Result<Vec<_>>>()?;
-    let sources: Vec<_> = match (files.is_empty(), packs.is_empty()) {
-        (true, true) => return Err(invalid("only packs come with samples; name a file of them with --samples")),
-        (true, false) => packs.iter().map(Pack::samples).collect(),
-        (false, _) => files.iter().map(|(name, bytes)| Source::new(name, bytes)).collect(),
+    let sources: Vec<_> = if !files.is_empty() {
+        files.iter().map(|(name, bytes)| Source::new(name, bytes)).collect()
+    } else if !packs.is_empty() {
+        packs.iter().map(Pack::samples).collect()
+    } else {
+        return Err(invalid("only packs come with samples; name a file of them with --samples"));
     };
     Ok(Prover::new(contracts, sources)?.secrets(secrets(config)))
 }
@@ -134,7 +139,7 @@ fn secrets(config: &Config) -> Vec<String> {
     let values = given.chain(config.http.variables().filter_map(|name| std::env::var(name).ok()));
     let with_token = |value: String| [value.rsplit(' ').next().unwrap_or_default().to_owned(), value];
     let mut secrets: Vec<_> = values.flat_map(with_token).filter(|value| value.len() >= SECRET_BYTES_MIN).collect();
-    let Server { args, url, env, .. } = &config.upstream;
+    let UpstreamConfig { args, url, env, .. } = &config.upstream;
     secrets.extend(Prover::credentials_in(&Vec::from_iter(args.iter().chain(url).chain(env.values()).cloned())));
     secrets
 }
@@ -142,10 +147,11 @@ fn secrets(config: &Config) -> Vec<String> {
 fn describe(proof: &Proof, out: &Out) {
     let width = proof.contracts().iter().map(|judged| judged.tool().chars().count()).max().unwrap_or_default();
     let mut counts = Vec::new();
-    for (verdict, style) in [(Verdict::Proven, GOOD), (Verdict::Untested, WARY), (Verdict::Refuted, BAD)] {
+    for (verdict, style) in [(Verdict::Proven, GOOD), (Verdict::Untested, WARNING), (Verdict::Refuted, BAD)] {
         let judged: Vec<_> = proof.contracts().iter().filter(|judged| judged.verdict() == verdict).collect();
         for judged in &judged {
-            let (tool, said) = (Styled(BOLD, judged.tool()), judged.to_string().replace('\n', "\n          "));
+            let tool = Styled(BOLD, judged.tool());
+            let said = judged.to_string().replace('\n', "\n          ");
             out.line(format_args!("{:<9} {tool:<width$}  {said}", Styled(style, verdict)));
         }
         counts.push(format!("{} {verdict}", judged.len()));
@@ -155,21 +161,21 @@ fn describe(proof: &Proof, out: &Out) {
 }
 
 /// Starts the server of a config in each scratch folder. The config's ledger, policy and `sql_db` go unused.
-struct Servers<'a> {
+struct ServerLab<'a> {
     config: &'a Config,
     running: Option<Upstream>,
 }
 
 #[belay::async_trait]
-impl Lab for Servers<'_> {
+impl Lab for ServerLab<'_> {
     async fn open(&mut self, scratch: &Scratch) -> Result<Vec<Box<dyn Transport>>> {
         let Config { upstream, folder, packs, file_roots, db, http, .. } = self.config;
         let fill = |path: &PathBuf| path.to_str().map_or_else(|| path.clone(), |path| scratch.fill(path).into());
         let own = upstream.env.iter().map(|(name, value)| (name.clone(), scratch.fill(value)));
         let config = Config {
-            upstream: Server {
+            upstream: UpstreamConfig {
                 args: upstream.args.iter().map(|arg| scratch.fill(arg)).collect(),
-                // The scene's come last, so that a pack can keep a server away from its real data.
+                // The scene's variables come last and win, so that a pack can keep a server away from its real data.
                 env: own.chain(scratch.env().filter(|_| upstream.command.is_some())).collect(),
                 cwd: upstream.cwd.as_ref().map(fill),
                 ..upstream.clone()
@@ -183,11 +189,14 @@ impl Lab for Servers<'_> {
             ..Config::default()
         };
         self.running = config.connect().await?;
-        let mut transports: Vec<Box<dyn Transport>> = vec![Box::new(config.http_tools()?)];
-        transports.extend(self.running.clone().map(|upstream| Box::new(upstream) as _));
-        match config.files_of_server(self.running.as_ref()).await? {
-            Some(files) => transports.push(Box::new(files)),
-            None => transports.extend(config.files()?.map(|files| Box::new(files) as _)),
+        let mut transports: Vec<Box<dyn Transport>> = vec![Box::new(config.http.tools(&config.folder)?)];
+        if let Some(upstream) = &self.running {
+            transports.push(Box::new(upstream.clone()));
+        }
+        if let Some(files) = config.files_of_server(self.running.as_ref()).await? {
+            transports.push(Box::new(files));
+        } else if let Some(files) = config.files()? {
+            transports.push(Box::new(files));
         }
         Ok(transports)
     }

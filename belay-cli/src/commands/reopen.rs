@@ -1,8 +1,8 @@
 //! `belay reopen`
 
-use crate::Result;
 use crate::flags::{ByFlag, LedgerFlags, find_session};
 use crate::output::Out;
+use crate::result::Result;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -2,10 +2,10 @@
 
 use belay::{Governor, Principal, RequestId, Session, StepStatus, json};
 
-use super::execute::{AgentFlags, facts, report};
+use super::execute::{AgentFlags, outcome_json, report};
 use super::inspect::find;
-use crate::output::{BAD, GOOD, Out, Styled, WARY};
-use crate::{Result, invalid};
+use crate::output::{BAD, GOOD, Out, Styled, WARNING};
+use crate::result::{Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -19,18 +19,20 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(Args { request_id, dry_run, agent }: Args, out: &Out) -> Result {
-    let recall = async |governor: &Governor| {
+    let find_recorded = async |governor: &Governor| {
         let mut found = find(&governor.operator(Principal::new("reader")?), &request_id).await?;
         found.retain(|recorded| recorded.call.status != StepStatus::Planned);
         found.pop().ok_or_else(|| invalid(format!("request {request_id} only made a plan; there is nothing to replay")))
     };
     if dry_run {
-        let check =
-            async |governor: &Governor, session: &Session| session.replay_dry_run(&recall(governor).await?).await;
+        let check = async |governor: &Governor, session: &Session| {
+            session.replay_dry_run(&find_recorded(governor).await?).await
+        };
         let obstacle = agent.act(out, check).await?;
         let (code, message) = obstacle.as_ref().map(|problem| (problem.code, &problem.message)).unzip();
-        let facts = json!({ "replay_of": request_id, "can_execute": code.is_none(), "code": code, "message": message });
-        out.either(&facts, || match message {
+        let outcome_json =
+            json!({ "replay_of": request_id, "can_execute": code.is_none(), "code": code, "message": message });
+        out.either(&outcome_json, || match message {
             Some(message) => out.line(Styled(BAD, format!("It would not run: {message}"))),
             None => out.line(Styled(GOOD, "Nothing is known to stand in its way.")),
         });
@@ -38,16 +40,16 @@ pub(crate) async fn run(Args { request_id, dry_run, agent }: Args, out: &Out) ->
     }
     let request = belay::new_request_id()?;
     let work = async |governor: &Governor, session: &Session| {
-        let replay = session.replay(&recall(governor).await?, Some(request.clone())).await?;
-        Ok((facts(&replay.outcome, &request, session), replay))
+        let replay = session.replay(&find_recorded(governor).await?, Some(request.clone())).await?;
+        Ok((outcome_json(&replay.outcome, &request, session), replay))
     };
-    let (mut facts, replay) = agent.act(out, work).await?;
-    facts["replay_of"] = json!(request_id);
-    facts["drifted"] = json!(replay.drifted);
-    out.either(&facts, || {
+    let (mut outcome_json, replay) = agent.act(out, work).await?;
+    outcome_json["replay_of"] = json!(request_id);
+    outcome_json["drifted"] = json!(replay.drifted);
+    out.either(&outcome_json, || {
         report(&replay.outcome, &request, out);
         match replay.drifted {
-            Some(true) => out.line(Styled(WARY, "The answer is not the one that was recorded.")),
+            Some(true) => out.line(Styled(WARNING, "The answer is not the one that was recorded.")),
             Some(false) => out.line(Styled(GOOD, "The answer is the one that was recorded.")),
             None => {}
         }

@@ -4,9 +4,9 @@ use belay::{Governor, Operator, Resolution, SessionId, Summary, Value};
 
 use super::plan::json;
 use super::undo_policy::undo_policy;
-use crate::Result;
 use crate::flags::{ByFlag, LedgerFlags, find_session};
 use crate::output::{BAD, GOOD, Out, Styled};
+use crate::result::Result;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -34,7 +34,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
-    let (config, person, store) = (args.ledger.wrap_file()?, args.by.person()?, args.ledger.store().await?);
+    let config = args.ledger.wrap_file()?;
+    let person = args.by.person()?;
+    let store = args.ledger.store().await?;
     let reader = Governor::builder().store(store.clone()).build()?.operator(person.clone());
     let session = find_session(&reader, &args.session).await?;
     let policy = undo_policy(&config, None, &reader, &session, out).await?;

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use belay::{Class, Governor, Operator, Report, Rewind, SessionId, Summary, json};
 
 use super::undo_policy::undo_policy;
-use crate::changes::Painter;
+use crate::changes::DiffPrinter;
 use crate::flags::{ByFlag, LedgerFlags, find_session};
-use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARY, brief, count, plain, relative};
+use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARNING, brief, count, plain, relative};
+use crate::result::{Answer, Result, invalid};
 use crate::signals::stop_signal;
-use crate::{Answer, Result, invalid};
 
 const OTHERS_MAX: usize = 5;
 
@@ -52,9 +52,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let reader = Governor::builder().store(store.clone()).build()?.operator(person.clone());
     let mut session = find_session(&reader, &args.session).await?;
     if args.session == "last"
-        && let Some(earlier) = next_in_line(&reader, &session).await?
+        && let Some(earlier) = newest_undoable(&reader, &session).await?
     {
-        if !go_on_with(&session, &earlier, &args, out).await {
+        if !confirm_earlier(&session, &earlier, &args, out).await {
             return Ok(Answer::No);
         }
         session = earlier.id;
@@ -125,12 +125,12 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         let (style, word) = match step.class {
             Class::Compensated if step.already => (DIM, "was undone"),
             Class::Compensated if step.verified => (GOOD, "undone"),
-            Class::Compensated => (WARY, "undone"),
+            Class::Compensated => (WARNING, "undone"),
             Class::WouldCompensate => (GOOD, "would undo"),
-            Class::Irreversible => (WARY, "cannot undo"),
+            Class::Irreversible => (WARNING, "cannot undo"),
             Class::Indeterminate => (BAD, "unknown"),
             Class::Conflict => (BAD, "conflict"),
-            Class::Paused => (WARY, "paused"),
+            Class::Paused => (WARNING, "paused"),
             Class::Incomplete => (BAD, "incomplete"),
             Class::NotReached => (DIM, "not reached"),
             _ => (BAD, "failed"),
@@ -145,9 +145,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         if !step.verified {
             out.line(format_args!("       {}", plain(&step.detail)));
         }
-        step.differences
-            .iter()
-            .for_each(|difference| Painter { out, full: args.full }.difference(difference, ["expected", "found"]));
+        for difference in &step.differences {
+            DiffPrinter { out, full: args.full }.difference(difference, ["expected", "found"]);
+        }
     }
     conclude(&report, clear, out);
     if args.session == "last" {
@@ -156,14 +156,14 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     Ok(clear.into())
 }
 
-/// If a rewind has done all that it can to the last session, finds the newest one with something to undo.
-async fn next_in_line(reader: &Operator, last: &SessionId) -> Result<Option<Summary>> {
+/// If `last` has been rewound as far as it can be, finds the session with the newest change that can still be undone.
+async fn newest_undoable(reader: &Operator, last: &SessionId) -> Result<Option<Summary>> {
     if !reader.summary(last).await?.is_rewound_as_far_as_possible() {
         return Ok(None);
     }
     let mut newest: Option<Summary> = None;
     for listed in reader.sessions().await? {
-        // They come by their last write, so none of the rest can have a later mutation.
+        // Sessions are listed by their last write, newest first, so none of the rest can have a later mutation.
         if newest.as_ref().is_some_and(|newest| Some(listed.updated) < newest.last_mutation_at) {
             break;
         }
@@ -175,8 +175,9 @@ async fn next_in_line(reader: &Operator, last: &SessionId) -> Result<Option<Summ
     Ok(newest)
 }
 
-/// That session may be another task, so only a person at a terminal lets the rewind go on to it.
-async fn go_on_with(last: &SessionId, earlier: &Summary, args: &Args, out: &Out) -> bool {
+/// Decides whether to rewind `earlier` in place of `last`. The earlier session may belong to another task, so except in
+/// a dry run, a person at a terminal must confirm.
+async fn confirm_earlier(last: &SessionId, earlier: &Summary, args: &Args, out: &Out) -> bool {
     let changed = earlier.last_mutation_at.map(relative).unwrap_or_default();
     let news = format!(
         "Session {last} has been rewound already. Session {}, by {}, has {} to undo, the last from {changed}.",
@@ -204,7 +205,8 @@ async fn go_on_with(last: &SessionId, earlier: &Summary, args: &Args, out: &Out)
     matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }
 
-/// Hosts restart proxies unseen, so what a person thinks of as one run may be several sessions.
+/// Names other recent sessions that have changes. Hosts restart proxies silently, so what a person thinks of as one run
+/// may be several sessions.
 async fn mention_others(reader: &Operator, rewound: &SessionId, out: &Out) {
     let sessions = reader.sessions().await.unwrap_or_default();
     for listed in sessions.iter().filter(|listed| listed.id != *rewound).take(OTHERS_MAX) {

@@ -11,8 +11,8 @@ use tokio::net::TcpListener;
 use crate::flags::{ConfigFlag, IdentityFlags, find_session};
 use crate::ledger::{Ledger, Ownership};
 use crate::output::Out;
+use crate::result::{Answer, Result, invalid};
 use crate::signals::stop_signal;
-use crate::{Answer, Result, invalid};
 
 /// Holds a token that stays the same from one start to the next. No server inherits a `BELAY_*` variable.
 const TOKEN_VARIABLE: &str = "BELAY_LISTEN_TOKEN";
@@ -39,13 +39,15 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let mut stop = std::pin::pin!(stop_signal()?);
     let mut config = args.config.load()?;
     args.identity.apply(&mut config);
-    let (contracts, policy, agent, ledger) =
-        (config.contracts()?, config.policy(args.policy.as_deref())?, config.agent()?, config.ledger()?);
+    let contracts = config.contracts()?;
+    let policy = config.policy(args.policy.as_deref())?;
+    let agent = config.agent()?;
+    let ledger = config.ledger()?;
     if policy.observes() {
         out.warn("the policy has `mode: observe`, so it pauses and denies nothing that its `access` rules allow");
     }
-    let front = match args.listen {
-        Some(address) => Some(HttpFront::open(address).await?),
+    let http = match args.listen {
+        Some(address) => Some(HttpListener::open(address).await?),
         None => None,
     };
     let (upstream, store) = tokio::select! {
@@ -53,6 +55,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         () = &mut stop => return Ok(Answer::Yes),
     };
     let upstream = upstream?;
+    // Declared out here, so that the session stays locked until the server and the ledger are closed.
     let mut owned = None;
     let serve = async {
         let store = store.clone()?;
@@ -60,7 +63,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         let (session, lock) = open_session(&governor, agent, args.session.as_deref(), &store, out).await?;
         owned = Some(lock);
         let proxy = Proxy::new(session, upstream.clone()).plain_names(config.plain_names);
-        let Some(HttpFront { listener, token, url }) = front else { return proxy.serve_stdio().await };
+        let Some(HttpListener { listener, token, url }) = http else { return proxy.serve_stdio().await };
         let _ = writeln!(
             std::io::stderr(),
             "{}",
@@ -80,14 +83,15 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     Ok(Answer::Yes)
 }
 
-struct HttpFront {
+struct HttpListener {
     listener: TcpListener,
     token: Token,
-    /// What is printed. It has the token only if that is new, since a user's own may outlive any log.
+    /// The URL to print. It includes a generated token, but never the user's own, which is long-lived and must stay out
+    /// of logs.
     url: String,
 }
 
-impl HttpFront {
+impl HttpListener {
     async fn open(address: SocketAddr) -> Result<Self> {
         let (listener, address) = listen(address).await?;
         let url = format!("http://{address}/mcp");
@@ -103,18 +107,19 @@ impl HttpFront {
 
 fn loopback(text: &str) -> std::result::Result<SocketAddr, &'static str> {
     let address: SocketAddr = text.parse().map_err(|_| "give an address and a port, such as 127.0.0.1:8931")?;
-    address
-        .ip()
-        .is_loopback()
-        .then_some(address)
-        .ok_or("this is plain HTTP for one agent, so it listens on loopback only; use 127.0.0.1, or `belay serve`")
+    if !address.ip().is_loopback() {
+        return Err(
+            "this is plain HTTP for one agent, so it listens on loopback only; use 127.0.0.1, or `belay serve`",
+        );
+    }
+    Ok(address)
 }
 
 pub(super) async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
-    let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
-    bound
-        .map(|(address, listener)| (listener, address))
-        .map_err(|error| invalid(format!("cannot listen on {address} ({error}); choose another port")))
+    let failed = |error: std::io::Error| invalid(format!("cannot listen on {address} ({error}); choose another port"));
+    let listener = TcpListener::bind(address).await.map_err(failed)?;
+    let bound = listener.local_addr().map_err(failed)?;
+    Ok((listener, bound))
 }
 
 /// Continues the named session, or an unfinished one that no live proxy has, or starts a new one.
@@ -140,7 +145,9 @@ pub(super) async fn open_session(
             && let Some(owned) = ledger.own(&summary.id).await?
         {
             let session = governor.resume(&summary.id, agent.clone()).await?;
-            continued = continued.or((take_up == TakeUp::Continue).then_some((session, owned)));
+            if take_up == TakeUp::Continue && continued.is_none() {
+                continued = Some((session, owned));
+            }
         }
     }
     if let Some(continued) = continued {

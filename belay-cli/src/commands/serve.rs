@@ -12,8 +12,9 @@ use super::run::listen;
 use crate::config::Config;
 use crate::flags::ConfigFlag;
 use crate::output::Out;
+use crate::result::{Answer, Result, invalid};
+use crate::service::Service;
 use crate::signals::stop_signal;
-use crate::{Answer, Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -36,8 +37,9 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let mut stop = std::pin::pin!(stop_signal()?);
     let config = args.config.load()?;
-    let (contracts, policy) = (config.contracts()?, config.policy(args.policy.as_deref())?);
-    let auth = trust(&args, &config, &policy)?;
+    let contracts = config.contracts()?;
+    let policy = config.policy(args.policy.as_deref())?;
+    let auth = choose_auth(&args, &config, &policy)?;
     let (listener, address) = listen(args.listen).await?;
     let store = config.ledger()?.open().await?;
     let upstream = tokio::select! {
@@ -48,9 +50,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         let sessions = Sessions::new(config.governor(upstream.as_ref(), &store, &contracts, policy).await?);
         sessions.refresh_tools().await?;
         let proxy = SharedProxy::new(sessions.clone(), upstream.clone()).plain_names(config.plain_names);
-        let mut rest = config.rest(sessions, auth)?.with_routes(proxy.router());
+        let mut rest = config.serve.rest(&config.folder, sessions, auth)?.with_routes(proxy.router());
         if args.dev && !config.serve.signs_evidence() {
-            rest = rest.evidence_key(config.development_key()?);
+            rest = rest.evidence_key(Service::development_key(&config.folder)?);
         }
         let url = format!("http://{address}");
         let line = if out.is_json() { json!({ "listening": url }).to_string() } else { format!("listening on {url}") };
@@ -64,15 +66,15 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     served.and(store.close().await).map(|()| Answer::Yes)
 }
 
-fn trust(args: &Args, config: &Config, policy: &Policy) -> Result<Auth> {
+fn choose_auth(args: &Args, config: &Config, policy: &Policy) -> Result<Auth> {
     let is_local = args.listen.ip().is_loopback();
     if args.dev && !is_local {
         return Err(invalid("--dev listens on loopback only; use 127.0.0.1, or set `serve.auth`"));
     }
     let auth = if args.dev {
-        Auth::development(&config.development_key()?)
+        Auth::development(&Service::development_key(&config.folder)?)
     } else {
-        config.auth()?.ok_or_else(|| {
+        config.serve.auth(&config.folder)?.ok_or_else(|| {
             invalid("the wrap file has no `serve.auth`, so no token could be trusted; add it, or try out with --dev")
         })?
     };
@@ -82,11 +84,15 @@ fn trust(args: &Args, config: &Config, policy: &Policy) -> Result<Auth> {
              `access: [{ match: \"*\", roles: [staff], verdict: allow }]`",
         ));
     }
-    let risks = [
-        (!args.dev && !policy.limits_rates(), "the policy has no `rate_limits`, so any caller can fill the ledger"),
-        (policy.observes(), "the policy has `mode: observe`, so it pauses and denies nothing that `access` allows"),
-        (!is_local, "this is plain HTTP, which shows tokens to the network; put TLS in front of it"),
-    ];
-    risks.into_iter().filter(|(runs, _)| *runs).for_each(|(_, risk)| tracing::warn!(target: "belay", "{risk}"));
+    let warn = |risk: &str| tracing::warn!(target: "belay", "{risk}");
+    if !args.dev && !policy.limits_rates() {
+        warn("the policy has no `rate_limits`, so any caller can fill the ledger");
+    }
+    if policy.observes() {
+        warn("the policy has `mode: observe`, so it pauses and denies nothing that `access` allows");
+    }
+    if !is_local {
+        warn("this is plain HTTP, which shows tokens to the network; put TLS in front of it");
+    }
     Ok(auth)
 }

@@ -2,9 +2,9 @@
 
 use belay::{Summary, json};
 
-use crate::Result;
 use crate::flags::LedgerFlags;
-use crate::output::{BAD, BOLD, DIM, Out, Styled, WARY, count, plain, relative};
+use crate::output::{BAD, BOLD, DIM, Out, Styled, WARNING, count, plain, relative};
+use crate::result::Result;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -34,7 +34,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
     let halts = reader.halts().await?;
     drop(busy);
-    halts.iter().for_each(|halt| out.warn(super::halt::describe(halt)));
+    for halt in &halts {
+        out.warn(super::halt::describe(halt));
+    }
 
     let data = rows.iter().map(|(listed, summary)| {
         summary.as_ref().map_or_else(|error| json!({ "id": listed.id, "error": error }), |summary| json!(summary))
@@ -101,7 +103,7 @@ fn state(summary: &Summary) -> String {
             BAD,
             format!("{} sent late by a stalled rewind", count(summary.stale_undos.len(), "undo call")),
         ),
-        (summary.pending_approvals > 0, WARY, format!("{} pending", count(summary.pending_approvals, "approval"))),
+        (summary.pending_approvals > 0, WARNING, format!("{} pending", count(summary.pending_approvals, "approval"))),
         (summary.fenced, DIM, "fenced".into()),
         (summary.closed, DIM, "closed".into()),
     ];

@@ -2,10 +2,10 @@
 
 use belay::{LoggedStep, StepData, StepStatus, Value, json};
 
-use crate::changes::Painter;
+use crate::changes::DiffPrinter;
 use crate::flags::{LedgerFlags, find_session};
-use crate::output::{BAD, BOLD, DIM, GOOD, Out, PLAIN, Styled, WARY, brief, count, plain, relative};
-use crate::{Answer, Result, invalid};
+use crate::output::{BAD, BOLD, DIM, GOOD, Out, PLAIN, Styled, WARNING, brief, count, plain, relative};
+use crate::result::{Answer, Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,7 +25,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let reader = args.ledger.reader().await?;
     let busy = out.busy("reading");
     let session = find_session(&reader, &args.session).await?;
-    let (summary, mut log) = (reader.summary(&session).await?, reader.log(&session).await?);
+    let summary = reader.summary(&session).await?;
+    let mut log = reader.log(&session).await?;
     drop(busy);
     let undoable = log.iter().filter(|step| step.status == StepStatus::Undoable).count();
     if let Some(wanted) = args.step {
@@ -41,7 +42,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     if out.is_json() {
         let mut steps = Vec::new();
         for step in &log {
-            let (StepData { args, changes, overwritten, .. }, mut entry) = (reader.step_data(step).await?, json!(step));
+            let StepData { args, changes, overwritten, .. } = reader.step_data(step).await?;
+            let mut entry = json!(step);
             entry["args"] = args;
             entry["changes"] = json!(changes);
             if !overwritten.is_empty() {
@@ -61,7 +63,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         relative(summary.started_at)
     ));
     for step in &log {
-        describe(step, &reader.step_data(step).await?, &Painter { out, full: args.full });
+        describe(step, &reader.step_data(step).await?, &DiffPrinter { out, full: args.full });
     }
     out.line(format_args!(
         "\n{}, {}, {} undone.",
@@ -78,41 +80,48 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     Ok(Answer::Yes)
 }
 
-fn describe(step: &LoggedStep, data: &StepData, painter: &Painter<'_>) {
+fn describe(step: &LoggedStep, data: &StepData, printer: &DiffPrinter<'_>) {
     let (style, word) = match step.status {
         StepStatus::Read => (DIM, "read"),
         StepStatus::Undoable => (GOOD, "changed"),
-        StepStatus::Irreversible => (WARY, "no undo"),
+        StepStatus::Irreversible => (WARNING, "no undo"),
         StepStatus::Compensated => (DIM, "undone"),
         StepStatus::UndoUnfinished => (BAD, "undo begun"),
         StepStatus::Replayed => (DIM, "repeated"),
-        StepStatus::Paused => (WARY, "paused"),
+        StepStatus::Paused => (WARNING, "paused"),
         StepStatus::Refused => (BAD, "refused"),
         StepStatus::Failed => (BAD, "failed"),
         StepStatus::InFlight => (BAD, "in flight"),
         _ => (BAD, "unknown"),
     };
-    let out = painter.out;
-    let [name, rest] = if step.status == StepStatus::Read { [DIM, DIM] } else { [BOLD, PLAIN] };
-    let args = if painter.full { data.args.to_string() } else { brief(arguments(&data.args), 90) };
+    let out = printer.out;
+    let is_read = step.status == StepStatus::Read;
+    let name = if is_read { DIM } else { BOLD };
+    let rest = if is_read { DIM } else { PLAIN };
+    let args = if printer.full { data.args.to_string() } else { brief(arguments(&data.args), 90) };
     out.step(step.step, Styled(style, word), Styled(name, &step.tool), Styled(rest, args));
     let approval = step.approval.as_ref().map(|id| format!("approval {id}"));
     let notes: Vec<_> = approval.into_iter().chain(step.detail.clone()).collect();
     if !notes.is_empty() {
         out.line(format_args!("       {}", Styled(DIM, notes.join(": "))));
     }
-    step.observed
-        .iter()
-        .for_each(|note| out.line(format_args!("       {}", Styled(WARY, format!("observed: {note}")))));
-    data.changes.iter().for_each(|change| painter.change(change));
+    for note in &step.observed {
+        out.line(format_args!("       {}", Styled(WARNING, format!("observed: {note}"))));
+    }
+    for change in &data.changes {
+        printer.change(change);
+    }
     let mut overwritten = data.overwritten.iter().filter(|change| change.before != change.after).peekable();
     if overwritten.peek().is_some() {
-        out.line(format_args!("       {}", Styled(WARY, "A forced rewind wrote over this later change:")));
+        out.line(format_args!("       {}", Styled(WARNING, "A forced rewind wrote over this later change:")));
     }
-    overwritten.for_each(|change| painter.change(change));
+    for change in overwritten {
+        printer.change(change);
+    }
 }
 
-/// Spells arguments for one line. The short ones come first, since those name the thing.
+/// Formats arguments for one line. The short ones come first, since they are usually the ids and paths that identify a
+/// call.
 pub(super) fn arguments(args: &Value) -> String {
     let Value::Object(members) = args else { return if args.is_null() { String::new() } else { brief(args, 60) } };
     let mut members: Vec<_> = members.iter().map(|(name, value)| (name, value.to_string())).collect();

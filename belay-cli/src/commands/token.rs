@@ -6,7 +6,8 @@ use belay::{Principal, json};
 
 use crate::flags::ConfigFlag;
 use crate::output::Out;
-use crate::{Answer, Result};
+use crate::result::{Answer, Result};
+use crate::service::Service;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,7 +28,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args, out: &Out) -> Result {
     let caller = Principal::new(&args.subject)?.with_roles(&args.roles)?.with_scopes(&args.scopes)?;
-    let key = args.config.load()?.development_key()?;
+    let key = Service::development_key(&args.config.load()?.folder)?;
     let token = belay_http::development_token(&key, &caller, Duration::from_secs(args.minutes * 60))?;
     out.either(&json!({ "token": token }), || out.line(&token));
     Ok(Answer::Yes)

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use belay::{Code, Error, PinnedTool, Reference, RegisteredTool, Registration, Registry, json};
 
-use crate::changes::Painter;
+use crate::changes::DiffPrinter;
 use crate::flags::{ByFlag, LedgerFlags};
-use crate::output::{BOLD, DIM, GOOD, Out, Styled, WARY, plain, relative};
-use crate::{Answer, Result, invalid};
+use crate::output::{BOLD, DIM, GOOD, Out, Styled, WARNING, plain, relative};
+use crate::result::{Answer, Result, invalid};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
@@ -50,7 +50,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     match args {
         Args::List(ledger) => {
             let reader = ledger.reader().await?;
-            let (registry, pinned) = (reader.registry().await?, reader.pinned_tools().await?);
+            let registry = reader.registry().await?;
+            let pinned = reader.pinned_tools().await?;
             let data = json!({ "registered": registry.tools(), "pinned": pinned });
             out.either(&data, || list(&registry, &pinned, &ledger, out));
         }
@@ -63,17 +64,24 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             out.either(tool, || describe(tool, out));
         }
         Args::Register { files, by, ledger } => {
-            let (contracts, person) = (belay::load_contracts(&files)?, by.person()?);
+            let contracts = belay::load_contracts(&files)?;
+            let person = by.person()?;
             if contracts.tools().len() == 0 {
                 return Err(invalid("there is no contract to register; check the files"));
             }
-            contracts.warnings().iter().for_each(|warning| out.warn(warning));
+            for warning in contracts.warnings() {
+                out.warn(warning);
+            }
             // A wrap file that was written by hand has no ledger until something is put there.
             if ledger.db.is_none() && ledger.config.config.exists() {
                 ledger.wrap_file()?.ledger()?.open().await?.close().await?;
             }
             match ledger.operator(person).await?.register(&contracts).await {
-                Ok(done) => out.either(&done, || done.iter().for_each(|one| registered(one, out))),
+                Ok(done) => out.either(&done, || {
+                    for registration in &done {
+                        registered(registration, out);
+                    }
+                }),
                 Err(conflict) if conflict.code() == Code::ImmutableToolVersionConflict => {
                     out.error(&conflict);
                     return Ok(Answer::No);
@@ -87,20 +95,32 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             tools.retain(|tool| {
                 tool.changed_to.is_some() && upstream.as_ref().is_none_or(|upstream| *upstream == tool.upstream)
             });
-            let chosen =
-                names.iter().map(|name| match tools.iter().filter(|tool| tool.name == *name).collect::<Vec<_>>()[..] {
-                    [only] => Ok(only),
-                    [] => Err(Error::new(
-                        Code::ToolNotFound,
-                        format!("no change to {name:?} waits to be accepted; `belay tools list` shows those that do"),
-                    )),
-                    _ => Err(invalid(format!("{name:?} has changed on several servers; say which with --upstream"))),
-                });
-            let chosen = chosen.collect::<Result<Vec<_>>>()?;
+            let mut chosen = Vec::new();
+            for name in &names {
+                let matching: Vec<_> = tools.iter().filter(|tool| tool.name == *name).collect();
+                match matching[..] {
+                    [only] => chosen.push(only),
+                    [] => {
+                        let message = format!(
+                            "no change to {name:?} waits to be accepted; `belay tools list` shows those that do"
+                        );
+                        return Err(Error::new(Code::ToolNotFound, message));
+                    }
+                    _ => {
+                        return Err(invalid(format!(
+                            "{name:?} has changed on several servers; say which with --upstream"
+                        )));
+                    }
+                }
+            }
             for tool in &chosen {
                 operator.accept_tool(tool).await?;
             }
-            out.either(&chosen, || chosen.iter().for_each(|tool| changed(tool, "accepted", out)));
+            out.either(&chosen, || {
+                for tool in &chosen {
+                    changed(tool, "accepted", out);
+                }
+            });
         }
     }
     Ok(Answer::Yes)
@@ -133,7 +153,9 @@ fn list(registry: &Registry, tools: &[PinnedTool], ledger: &LedgerFlags, out: &O
         out.line(format_args!("  {:<31} {}", plain(tool), plain(versions.join(", "))));
     }
     for group in tools.chunk_by(|a, b| a.upstream == b.upstream) {
-        group.iter().take(1).for_each(|first| out.line(Styled(BOLD, &first.upstream)));
+        if let Some(first) = group.first() {
+            out.line(Styled(BOLD, &first.upstream));
+        }
         for tool in group {
             let since = tool.accepted_by.as_ref().map_or_else(|| "pinned".into(), |by| format!("accepted by {by}"));
             match tool.changed_to {
@@ -151,10 +173,11 @@ fn list(registry: &Registry, tools: &[PinnedTool], ledger: &LedgerFlags, out: &O
     }
 }
 
-/// The difference is shown whole, since what is hidden in a description is the danger.
+/// Shows how a tool has changed. The diff is never truncated, since the part left out could hide an injected
+/// instruction.
 fn changed(tool: &PinnedTool, state: &str, out: &Out) {
-    out.line(format_args!("  {:<31} {}", plain(&tool.name), Styled(WARY, state)));
+    out.line(format_args!("  {:<31} {}", plain(&tool.name), Styled(WARNING, state)));
     let [pinned, offered] = [Some(&tool.pinned), tool.changed_to.as_ref()]
         .map(|side| serde_json::to_string_pretty(&side).unwrap_or_default());
-    Painter { out, full: true }.text(&pinned, &offered);
+    DiffPrinter { out, full: true }.text(&pinned, &offered);
 }

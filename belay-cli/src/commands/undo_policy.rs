@@ -4,9 +4,10 @@ use std::path::Path;
 
 use belay::{Error, Operator, Policy, SessionId};
 
-use crate::Result;
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::output::Out;
+use crate::paths;
+use crate::result::Result;
 
 /// Returns the policy of the flag or the wrap file, or if that cannot be loaded, the session's own.
 pub(super) async fn undo_policy(
@@ -24,9 +25,10 @@ pub(super) async fn undo_policy(
         out.warn(format!("using the session's own policy, from the ledger, in place of the file: {unusable}"));
         return Ok(policy);
     }
-    // The Belay that wrote such a session took an empty file for the default policy.
+    // A session without its policy in the ledger was written by an older Belay, which read an empty file as the default
+    // policy.
     let path = flag.map(Path::to_owned).or_else(|| config.policy.as_ref().map(|path| config.resolve(path)));
-    if path.is_some_and(|path| config::read_text(&path).is_ok_and(|text| text.trim().is_empty())) {
+    if path.is_some_and(|path| paths::read_text(&path).is_ok_and(|text| text.trim().is_empty())) {
         out.warn(format!("using the default policy in place of the file: {unusable}"));
         return Ok(Policy::default());
     }

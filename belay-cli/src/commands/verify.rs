@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use belay::{Check, Code, Governor, json};
 
 use crate::flags::LedgerFlags;
-use crate::output::{BAD, GOOD, Out, Styled, WARY, count, plain};
-use crate::{Answer, Result};
+use crate::output::{BAD, GOOD, Out, Styled, WARNING, count, plain};
+use crate::result::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -54,13 +54,13 @@ pub(crate) async fn run(mut args: Args, out: &Out) -> Result {
             match fault(check) {
                 Some(fault) => out.line(format_args!("{check}: {}\n  {}", Styled(BAD, "FAILED"), plain(fault))),
                 None if fault(Check::Chain).is_some() => {
-                    out.line(format_args!("{check}: {}", Styled(WARY, "not checked past the break")))
+                    out.line(format_args!("{check}: {}", Styled(WARNING, "not checked past the break")))
                 }
                 None => out.line(format_args!("{check}: {}", Styled(GOOD, "OK"))),
             }
         }
         if let Some(blind_spot) = found.blind_spot() {
-            out.line(format_args!("{}: {}\n  {blind_spot}", Check::Checkpoint, Styled(WARY, "none given")));
+            out.line(format_args!("{}: {}\n  {blind_spot}", Check::Checkpoint, Styled(WARNING, "none given")));
         }
     });
     Ok(found.is_sound().into())

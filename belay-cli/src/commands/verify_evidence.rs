@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use belay::{BundleStatement, BundleVerification, Check, json};
 
-use crate::Result;
-use crate::output::{BAD, GOOD, Out, Styled, WARY, count, plain};
+use crate::output::{BAD, GOOD, Out, Styled, WARNING, count, plain};
+use crate::result::Result;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -57,9 +57,9 @@ fn show(found: &BundleVerification, out: &Out) {
             return out.line(Styled(BAD, found));
         }
         let state = match stage {
-            Check::Signature if found.trusted_key.is_none() => Styled(WARY, "fits the bundle's own key".into()),
+            Check::Signature if found.trusted_key.is_none() => Styled(WARNING, "fits the bundle's own key".into()),
             Check::Blobs if found.blobs_missing > 0 => {
-                Styled(WARY, format!("{} OK, {} missing and not checked", found.blobs_checked, found.blobs_missing))
+                Styled(WARNING, format!("{} OK, {} missing and not checked", found.blobs_checked, found.blobs_missing))
             }
             _ => Styled(GOOD, "OK".into()),
         };
@@ -70,5 +70,5 @@ fn show(found: &BundleVerification, out: &Out) {
     let person = on_behalf_of.as_ref().map_or_else(String::new, |person| format!(" for {person}"));
     let events = count(event_count, "event");
     out.line(plain(format_args!("{events} of session {session_id}{agent}{person}, signed at {signed_at}")));
-    out.line(Styled(if found.is_authentic() { GOOD } else { WARY }, found));
+    out.line(Styled(if found.is_authentic() { GOOD } else { WARNING }, found));
 }

@@ -6,8 +6,8 @@ use belay::{Code, json};
 
 use crate::flags::{LedgerFlags, find_session};
 use crate::output::{Out, count, plain};
+use crate::result::{Answer, Result};
 use crate::signals::unless_stopped;
-use crate::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -39,7 +39,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     };
     let file = args.out.display().to_string();
     out.either(&json!({ "file": file, "public_key": key.public_key(), "statement": statement }), || {
-        let (events, file) = (count(statement.event_count, "event"), plain(&file));
+        let events = count(statement.event_count, "event");
+        let file = plain(&file);
         out.line(format_args!("Signed {events} of session {} with key {}.", statement.session_id, key.public_key()));
         out.line(format_args!(
             "Wrote {file} and {file}.blobs. They hold the session's arguments, snapshots and results."

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use belay::{Value, json};
 
 use super::check::check_offline;
-use crate::config::{self, Config, Server, absolute};
+use crate::config::{self, Config, UpstreamConfig};
 use crate::flags::{ConfigFlag, IdentityFlags, ServerFlags};
 use crate::ledger::has_password;
 use crate::output::{BOLD, Out, Styled, count, plain};
-use crate::{Answer, Result, invalid};
+use crate::paths::{absolute, folder_of, unwritable};
+use crate::result::{Answer, Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -50,7 +51,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let path = absolute(&args.out)?;
-    let folder = config::folder_of(&path)?;
+    let folder = folder_of(&path)?;
     let mut server = args
         .server
         .server()?
@@ -95,8 +96,11 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     // Everything is checked before anything is written.
     let contracts = config.contracts()?;
     let policy = config.policy(None)?;
-    config.agent().and(config.check_parts())?;
-    config.upstream.command.iter().try_for_each(|command| find_program(command, &config.working_folder()))?;
+    config.agent()?;
+    config.check_parts()?;
+    if let Some(command) = &config.upstream.command {
+        find_program(command, &config.working_folder())?;
+    }
     let location = config.ledger()?;
     if location.file() == Some(&path) {
         return Err(invalid("the wrap file and the ledger have the same path; change -o or --db"));
@@ -156,8 +160,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 
 /// Returns the settings that the flags then change: those of the file that is being replaced, as
 /// far as they apply to `server`.
-fn starting_point(path: &Path, server: Server, force: bool) -> Result<Config> {
-    let mut fresh = Config { folder: config::folder_of(path)?, upstream: server, ..Config::default() };
+fn starting_point(path: &Path, server: UpstreamConfig, force: bool) -> Result<Config> {
+    let mut fresh = Config { folder: folder_of(path)?, upstream: server, ..Config::default() };
     fresh.db = unused_ledger(&fresh);
     if !path.exists() {
         return Ok(fresh);
@@ -166,7 +170,7 @@ fn starting_point(path: &Path, server: Server, force: bool) -> Result<Config> {
     let mut old = Config::load(path).map_err(|_| {
         invalid(format!("{name} exists and is no valid wrap file; remove it, or choose another file with -o"))
     })?;
-    let Server { command, args, url, .. } = &fresh.upstream;
+    let UpstreamConfig { command, args, url, .. } = &fresh.upstream;
     if old.upstream.command == *command && old.upstream.args == *args && old.upstream.url == *url {
         old.upstream.env.extend(fresh.upstream.env);
         old.upstream.cwd = fresh.upstream.cwd.or(old.upstream.cwd);
@@ -177,7 +181,7 @@ fn starting_point(path: &Path, server: Server, force: bool) -> Result<Config> {
             "{name} is for another server, whose sessions are rewound with it; choose another file with -o, or replace it with --force"
         )));
     }
-    // Who the agent is and what it may do are no facts about the server.
+    // The agent's identity, the policy and `serve` do not depend on the server, so they are kept.
     Ok(Config {
         policy: old.policy,
         initiated_by: old.initiated_by,
@@ -189,16 +193,18 @@ fn starting_point(path: &Path, server: Server, force: bool) -> Result<Config> {
     })
 }
 
-/// Names the settings that came from the earlier file. Every file has a ledger and an agent, so those are no news.
+/// Names the settings that came from the earlier file. The ledger and the agent are left out, since every file has
+/// them.
 fn kept_keys(inherited: &Value, given: &[&str]) -> Vec<String> {
     let defaults = json!(Config::default());
-    let is_news = |key: &str| !given.contains(&key) && !["db", "initiated_by", "on_behalf_of"].contains(&key);
+    let is_worth_naming = |key: &str| !given.contains(&key) && !["db", "initiated_by", "on_behalf_of"].contains(&key);
     let settings = inherited.as_object().into_iter().flatten();
-    let kept = settings.filter(|(key, value)| is_news(key) && defaults.get(key.as_str()) != Some(value));
+    let kept = settings.filter(|(key, value)| is_worth_naming(key) && defaults.get(key.as_str()) != Some(value));
     kept.map(|(key, _)| format!("`{key}`")).collect()
 }
 
-/// A server never gets another's ledger by default: a rewind would send undo calls to the wrong one.
+/// Picks a name that no ledger has yet. If two servers shared a ledger, a rewind could send undo calls to the wrong
+/// one.
 fn unused_ledger(config: &Config) -> PathBuf {
     let mut names =
         std::iter::once(config.db.clone()).chain((2_u32..).map(|number| format!("belay-{number}.db").into()));
@@ -242,8 +248,4 @@ fn save(config: &Config, path: &Path) -> Result<()> {
         writeln!(file, "{text}")
     });
     written.map_err(|error| unwritable(path, &error))
-}
-
-pub(super) fn unwritable(path: &Path, error: &std::io::Error) -> belay::Error {
-    invalid(format!("{}: it cannot be written ({error}); choose another place with -o", path.display()))
 }

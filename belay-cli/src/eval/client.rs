@@ -24,9 +24,9 @@ pub(super) struct Client {
 }
 
 /// One of the service's envelopes.
-pub(super) struct Answer(pub(super) Value);
+pub(super) struct Envelope(pub(super) Value);
 
-impl Answer {
+impl Envelope {
     pub(super) fn error(&self) -> Option<&str> {
         self.0["error"]["code"].as_str()
     }
@@ -35,31 +35,31 @@ impl Answer {
         self.0["replayed"] == true
     }
 
-    pub(super) fn word(&self) -> &str {
+    pub(super) fn outcome(&self) -> &str {
         self.error().unwrap_or(if self.is_reused() { "reused" } else { "success" })
     }
 }
 
 impl Client {
-    pub(super) fn new(key: &SigningKey) -> crate::Result<Self> {
+    pub(super) fn new(key: &SigningKey) -> crate::result::Result<Self> {
         let token = |caller: Principal| belay_http::development_token(key, &caller, TOKEN_LIFETIME);
         let operator = token(Principal::new("person")?.with_roles(["operator"])?)?;
         Ok(Self { agent: token(Principal::new("agent")?)?, operator, preview: Value::Null })
     }
 
-    /// Dropping the future hangs up.
-    pub(super) async fn send(&self, to: SocketAddr, step: &Step, number: usize) -> Result<Answer, String> {
+    /// Sends a step's request as client `number`. Dropping the future closes the connection.
+    pub(super) async fn send(&self, to: SocketAddr, step: &Step, number: usize) -> Result<Envelope, String> {
         self.exchange(to, step, number).await.map_err(|error| format!("no usable answer came ({error})"))
     }
 
-    async fn exchange(&self, to: SocketAddr, step: &Step, number: usize) -> Result<Answer, Box<dyn Error>> {
+    async fn exchange(&self, to: SocketAddr, step: &Step, number: usize) -> Result<Envelope, Box<dyn Error>> {
         let (path, token, body) = self.request(step, number);
         let mut request = Request::post(path)
             .header(HOST, to.to_string())
             .header(AUTHORIZATION, format!("Bearer {token}"))
             .header(CONNECTION, "close");
         if step.race.is_some() {
-            // The mutations of one session would only queue.
+            // Each client gets its own session, since the mutations of one session run in turn and would not race.
             request = request.header("belay-session", format!("client-{number}"));
         }
         let (mut sender, connection) = http1::handshake(TokioIo::new(TcpStream::connect(to).await?)).await?;
@@ -69,9 +69,9 @@ impl Client {
             Ok((response.status(), response.collect().await?.to_bytes()))
         };
         let ((status, body), ()) = tokio::try_join!(answer, connection)?;
-        let answer = Answer(serde_json::from_slice(&body)?);
+        let answer = Envelope(serde_json::from_slice(&body)?);
         if status.is_success() == answer.error().is_some() {
-            return Err(format!("the status {status} came with `{}`", answer.word()).into());
+            return Err(format!("the status {status} came with `{}`", answer.outcome()).into());
         }
         Ok(answer)
     }
@@ -86,7 +86,8 @@ impl Client {
             Route::Execute => ("/v1/execute".into(), &self.agent, call("read")),
             Route::Preview => ("/v1/mutations/preview".into(), &self.agent, call("write")),
             Route::Confirm => {
-                let (mut body, issued) = (call("write"), self.preview["preview"]["confirmation_token"].as_str());
+                let mut body = call("write");
+                let issued = self.preview["preview"]["confirmation_token"].as_str();
                 body["confirmation_token"] = step.token.as_deref().or(issued).into();
                 let key = step.key.as_deref().unwrap_or("key");
                 body["idempotency_key"] = key.replace("{client}", &number.to_string()).into();

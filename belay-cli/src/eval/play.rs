@@ -8,60 +8,64 @@ use std::time::Duration;
 use belay_http::Auth;
 use futures_util::future::try_join_all;
 
-use super::client::{Answer, Client};
-use super::service::{Service, Site};
+use super::client::{Client, Envelope};
+use super::service::{Environment, RunningService};
 use super::suite::{Interruption, Race, Scenario, Step};
-use super::upstream::{Counts, Upstream};
+use super::upstream::{Counts, MockUpstream};
 use crate::scratch::folder_in;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const SCENARIO_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The error says how the scenario went wrong.
-type Played<T> = Result<T, String>;
+type StepResult<T> = Result<T, String>;
 
-pub(super) struct Seen {
-    pub(super) last: Played<Last>,
+pub(super) struct Observed {
+    pub(super) last: StepResult<LastStep>,
     pub(super) dispatches: usize,
 }
 
-pub(super) struct Last {
-    pub(super) answer: Answer,
+pub(super) struct LastStep {
+    pub(super) answer: Envelope,
     /// What the upstream received during that step.
     pub(super) received: Counts,
 }
 
-struct Stage<'a> {
-    site: &'a Site<'a>,
+struct Runner<'a> {
+    environment: &'a Environment<'a>,
     client: Client,
-    service: Option<Service>,
+    service: Option<RunningService>,
 }
 
-/// An error is one of the surroundings, and says nothing of the scenario.
-pub(super) async fn play(scenario: &Scenario) -> crate::Result<Seen> {
+/// Plays a scenario. An `Err` means that it could not be set up; a scenario that fails is reported in [`Observed`].
+pub(super) async fn play(scenario: &Scenario) -> crate::result::Result<Observed> {
     let folder = folder_in(&std::env::temp_dir())?;
     let key = belay::create_signing_key(folder.path().join("token.key"))?;
-    let (upstream, auth) = (Upstream::start(scenario)?, Auth::development(&key));
-    let site = Site { scenario, upstream, folder: folder.path(), auth, seconds_ahead: Default::default() };
-    let stage = Stage { site: &site, client: Client::new(&key)?, service: Some(site.start().await?) };
-    let last = tokio::time::timeout(PATIENCE, stage.play(&scenario.steps)).await;
-    let last = last.unwrap_or_else(|_| Err(format!("it did not end within {PATIENCE:?}")));
-    Ok(Seen { last, dispatches: site.upstream.dispatches() })
+    let upstream = MockUpstream::start(scenario)?;
+    let auth = Auth::development(&key);
+    let environment =
+        Environment { scenario, upstream, folder: folder.path(), auth, seconds_ahead: Default::default() };
+    let runner =
+        Runner { environment: &environment, client: Client::new(&key)?, service: Some(environment.start().await?) };
+    let last = tokio::time::timeout(SCENARIO_TIMEOUT, runner.play(&scenario.steps)).await;
+    let last = last.unwrap_or_else(|_| Err(format!("it did not end within {SCENARIO_TIMEOUT:?}")));
+    Ok(Observed { last, dispatches: environment.upstream.dispatches() })
 }
 
-impl Stage<'_> {
-    async fn play(mut self, steps: &[Step]) -> Played<Last> {
+impl Runner<'_> {
+    async fn play(mut self, steps: &[Step]) -> StepResult<LastStep> {
         for (step, number) in steps.iter().zip(1..) {
-            let (before, blame) = (self.site.upstream.received(), |flaw| format!("step {number}: {flaw}"));
-            let Some(answer) = self.step(step).await.map_err(blame)? else { continue };
+            let before = self.environment.upstream.received();
+            let with_context = |cause| format!("step {number}: {cause}");
+            let Some(answer) = self.step(step).await.map_err(with_context)? else { continue };
             if number == steps.len() {
-                let mut received = self.site.upstream.received();
+                let mut received = self.environment.upstream.received();
                 received.requests -= before.requests;
                 received.delayed -= before.delayed;
-                return Ok(Last { answer, received });
+                return Ok(LastStep { answer, received });
             }
             if answer.error() != step.error.as_deref() {
                 let expected = step.error.as_deref().unwrap_or("success");
-                return Err(blame(format!("expected {expected}, saw {}", answer.word())));
+                return Err(with_context(format!("expected {expected}, saw {}", answer.outcome())));
             }
             if answer.0["preview"].is_object() {
                 self.client.preview = answer.0;
@@ -71,11 +75,13 @@ impl Stage<'_> {
     }
 
     /// A step that is interrupted has no answer.
-    async fn step(&mut self, step: &Step) -> Played<Option<Answer>> {
-        self.site.seconds_ahead.fetch_add(step.after_seconds.into(), Ordering::Relaxed);
+    async fn step(&mut self, step: &Step) -> StepResult<Option<Envelope>> {
+        self.environment.seconds_ahead.fetch_add(step.after_seconds.into(), Ordering::Relaxed);
         let service = match self.service.take() {
             Some(service) => service,
-            None => self.site.start().await.map_err(|error| format!("the service did not start again: {error}"))?,
+            None => {
+                self.environment.start().await.map_err(|error| format!("the service did not start again: {error}"))?
+            }
         };
         let address = self.service.insert(service).address;
         match (&step.race, step.then) {
@@ -86,21 +92,24 @@ impl Stage<'_> {
     }
 
     /// Returns the answer of the one client that did not lose.
-    async fn race(&self, address: SocketAddr, step: &Step, Race { clients, losers }: &Race) -> Played<Answer> {
+    async fn race(&self, address: SocketAddr, step: &Step, Race { clients, losers }: &Race) -> StepResult<Envelope> {
         let mut answers = try_join_all((0..*clients).map(|number| self.client.send(address, step, number))).await?;
         let mut tally = BTreeMap::<_, usize>::new();
-        answers.iter().for_each(|answer| *tally.entry(answer.word().to_owned()).or_default() += 1);
-        answers.retain(|answer| !losers.iter().any(|word| word == answer.word()));
+        for answer in &answers {
+            *tally.entry(answer.outcome().to_owned()).or_default() += 1;
+        }
+        answers.retain(|answer| !losers.iter().any(|outcome| outcome == answer.outcome()));
         answers.pop().filter(|_| answers.is_empty()).ok_or_else(|| format!("expected one winner, saw {tally:?}"))
     }
 
-    async fn interrupt(&mut self, address: SocketAddr, step: &Step, interruption: Interruption) -> Played<()> {
-        let (upstream, mut call) = (&self.site.upstream, Box::pin(self.client.send(address, step, 0)));
+    async fn interrupt(&mut self, address: SocketAddr, step: &Step, interruption: Interruption) -> StepResult<()> {
+        let upstream = &self.environment.upstream;
+        let mut call = Box::pin(self.client.send(address, step, 0));
         let requests = upstream.received().requests;
         tokio::select! {
             biased;
             () = upstream.until(|now| now.requests > requests) => {}
-            answer = &mut call => return Err(format!("expected to interrupt it, saw {}", answer?.word())),
+            answer = &mut call => return Err(format!("expected to interrupt it, saw {}", answer?.outcome())),
         }
         let ended = upstream.received().connections_ended;
         match interruption {

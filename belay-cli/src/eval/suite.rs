@@ -7,9 +7,9 @@ use belay::{ContractSet, Policy, Value, json};
 use serde::Deserialize;
 use serde_json::Map;
 
-use super::report::{Attribution, Label};
-use crate::config::read_text;
-use crate::{Result, invalid};
+use super::classify::{Attribution, Label};
+use crate::paths::read_text;
+use crate::result::{Result, invalid};
 
 pub(super) const SCHEMA_VERSION: u32 = 1;
 const SCENARIOS_MAX: usize = 1_000;
@@ -31,7 +31,7 @@ pub(super) struct Scenario {
     pub(super) id: String,
     /// The replies to the first requests. Later ones get a good reply.
     #[serde(default)]
-    pub(super) upstream: Vec<Reply>,
+    pub(super) upstream: Vec<ScriptedReply>,
     pub(super) fault: Option<InjectedFault>,
     /// Keys that replace those of a policy that allows everything.
     #[serde(default)]
@@ -53,8 +53,8 @@ pub(super) enum InjectedFault {
 }
 
 #[derive(Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Reply {
+#[serde(default, deny_unknown_fields, expecting = "struct Reply")]
+pub(super) struct ScriptedReply {
     pub(super) status: u16,
     pub(super) content_type: String,
     body: Option<String>,
@@ -80,7 +80,7 @@ pub(super) struct Step {
     pub(super) arguments: Option<Value>,
     /// `{client}` stands for the client's number.
     pub(super) key: Option<String>,
-    /// In place of the last preview's.
+    /// The confirmation token to send, in place of the one that the last preview gave.
     pub(super) token: Option<String>,
     pub(super) race: Option<Race>,
     /// What happens once the upstream has the request.
@@ -103,7 +103,7 @@ pub(super) enum Route {
 #[serde(deny_unknown_fields)]
 pub(super) struct Race {
     pub(super) clients: usize,
-    /// What all but one must get: codes, or `reused`.
+    /// The answers that all clients but one must get: error codes, or `reused`.
     pub(super) losers: Vec<String>,
 }
 
@@ -128,14 +128,14 @@ fn one_read() -> Vec<Step> {
     vec![Step::default()]
 }
 
-impl Default for Reply {
+impl Default for ScriptedReply {
     fn default() -> Self {
         let content_type = "application/json".into();
         Self { status: 200, content_type, body: None, bytes: None, delay_ms: 0, instead: None }
     }
 }
 
-impl Reply {
+impl ScriptedReply {
     pub(super) fn content(&self) -> Vec<u8> {
         self.bytes.clone().unwrap_or_else(|| self.body.as_deref().unwrap_or(r#"{"ok":true}"#).into())
     }
@@ -152,14 +152,14 @@ impl Suite {
     }
 
     pub(crate) fn load(path: &Path) -> Result<Self> {
-        Self::parse(&read_text(path)?).map_err(|flaw| invalid(format!("{}: {flaw}", path.display())))
+        Self::parse(&read_text(path)?).map_err(|cause| invalid(format!("{}: {cause}", path.display())))
     }
 
     fn parse(text: &str) -> std::result::Result<Self, String> {
         let mut options = serde_saphyr::Options::default();
         options.with_snippet = false;
         let suite: Self =
-            serde_saphyr::from_str_with_options(text, options).map_err(|flaw| format!("{flaw}; correct it"))?;
+            serde_saphyr::from_str_with_options(text, options).map_err(|cause| format!("{cause}; correct it"))?;
         if suite.schema_version != SCHEMA_VERSION {
             return Err(format!("`schema_version` is not {SCHEMA_VERSION}; correct it, or use a newer Belay"));
         }
@@ -169,7 +169,7 @@ impl Suite {
         let mut ids = HashSet::new();
         for scenario in &suite.scenarios {
             let checked = if ids.insert(&scenario.id) { scenario.check() } else { Err("its id is taken".into()) };
-            checked.map_err(|flaw| format!("the scenario {:?}: {flaw}", scenario.id))?;
+            checked.map_err(|cause| format!("the scenario {:?}: {cause}", scenario.id))?;
         }
         Ok(suite)
     }
@@ -178,7 +178,7 @@ impl Suite {
 impl Scenario {
     fn check(&self) -> std::result::Result<(), String> {
         let races = || self.steps.iter().filter_map(|step| Some((step.race.as_ref()?.clients, step.then)));
-        let flaw = if !(1..=STEPS_MAX).contains(&self.steps.len()) {
+        let cause = if !(1..=STEPS_MAX).contains(&self.steps.len()) {
             format!("give it 1 to {STEPS_MAX} steps")
         } else if self.steps.last().is_some_and(|last| last.error.is_some() || last.then.is_some()) {
             "`expect` judges the answer to its last step; take `error` and `then` out of that step".into()
@@ -186,15 +186,15 @@ impl Scenario {
             "a step with `then` gets no answer; take its `error` out".into()
         } else if races().any(|(clients, then)| !(2..=CLIENTS_MAX).contains(&clients) || then.is_some()) {
             format!("give a race 2 to {CLIENTS_MAX} clients, and no `then`")
-        } else if !self.upstream.iter().all(Reply::is_sound) {
+        } else if !self.upstream.iter().all(ScriptedReply::is_sound) {
             "give a reply a status from 200 to 599, a content type in ASCII, and not both `body` and `bytes`".into()
         } else {
             return self.contracts().and(self.policy()).map(drop).map_err(|error| error.to_string());
         };
-        Err(flaw)
+        Err(cause)
     }
 
-    /// Returns those of `eval.read@1.0.0` and `eval.write@1.0.0`.
+    /// Returns the contracts of `eval.read@1.0.0` and `eval.write@1.0.0`.
     pub(super) fn contracts(&self) -> Result<ContractSet> {
         let definition = |name: &str, class: &str, attempts: u32| {
             json!({

@@ -18,15 +18,14 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::no_room;
-use super::suite::{InjectedFault, Reply, Scenario, Silence};
-use crate::Result;
+use super::suite::{InjectedFault, Scenario, ScriptedReply, Silence};
+use crate::result::{Result, invalid};
 
 const RESPONSE_BYTES_MAX: usize = 64;
 const BACKLOG: u32 = 128;
 
-/// It stops when it is dropped.
-pub(super) struct Upstream {
+/// A running server, which stops when this is dropped.
+pub(super) struct MockUpstream {
     port: u16,
     pub(super) counts: watch::Sender<Counts>,
     /// A port that is bound and not listened on refuses connections, and no other program can take it.
@@ -36,23 +35,25 @@ pub(super) struct Upstream {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Counts {
-    /// Those that arrived whole.
+    /// The requests whose body arrived in full.
     pub(super) requests: usize,
     pub(super) delayed: usize,
     pub(super) connections_ended: usize,
     look_ups: usize,
 }
 
-impl Upstream {
+impl MockUpstream {
     pub(super) fn start(scenario: &Scenario) -> Result<Self> {
-        let socket = TcpSocket::new_v4().map_err(no_room)?;
-        socket.bind((Ipv4Addr::LOCALHOST, 0).into()).map_err(no_room)?;
-        let port = socket.local_addr().map_err(no_room)?.port();
-        let (counts, mut serving, mut closed) = (watch::Sender::default(), JoinSet::new(), None);
+        let socket = TcpSocket::new_v4().map_err(cannot_serve)?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into()).map_err(cannot_serve)?;
+        let port = socket.local_addr().map_err(cannot_serve)?.port();
+        let counts = watch::Sender::default();
+        let mut serving = JoinSet::new();
+        let mut closed = None;
         if scenario.fault == Some(InjectedFault::PortClosed) {
             closed = Some(socket);
         } else {
-            let listener = socket.listen(BACKLOG).map_err(no_room)?;
+            let listener = socket.listen(BACKLOG).map_err(cannot_serve)?;
             serving.spawn(serve(listener, scenario.upstream.clone().into(), counts.clone()));
         }
         Ok(Self { port, counts, closed, _serving: serving })
@@ -71,13 +72,13 @@ impl Upstream {
         *self.counts.borrow()
     }
 
-    /// A closed port sees nothing, but each try to connect to it looks its name up first.
+    /// Counts the attempts to call a tool. A closed port receives no request, so there the DNS look-ups are counted.
     pub(super) fn dispatches(&self) -> usize {
         if self.closed.is_some() { self.received().look_ups } else { self.received().requests }
     }
 
     pub(super) async fn until(&self, holds: impl Fn(&Counts) -> bool) {
-        // It fails only without a sender, and this is one.
+        // `wait_for` fails only once every sender is dropped, and `self` holds one.
         let _ = self.counts.subscribe().wait_for(holds).await;
     }
 }
@@ -92,10 +93,11 @@ impl Resolver for Loopback {
     }
 }
 
-async fn serve(listener: TcpListener, script: Arc<[Reply]>, counts: watch::Sender<Counts>) {
+async fn serve(listener: TcpListener, script: Arc<[ScriptedReply]>, counts: watch::Sender<Counts>) {
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
-        let (script, counts) = (script.clone(), counts.clone());
+        let script = script.clone();
+        let counts = counts.clone();
         connections.spawn(async move {
             let service = service_fn(|request| reply(request, &script, &counts));
             let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
@@ -104,14 +106,14 @@ async fn serve(listener: TcpListener, script: Arc<[Reply]>, counts: watch::Sende
     }
 }
 
-/// An error makes the server close the connection without a word.
+/// Gives the script's next reply. An `Err` makes hyper close the connection without a response.
 async fn reply(
     request: Request<Incoming>,
-    script: &[Reply],
+    script: &[ScriptedReply],
     counts: &watch::Sender<Counts>,
 ) -> io::Result<Response<Full<Bytes>>> {
     request.into_body().collect().await.map_err(io::Error::other)?;
-    let mut reply = Reply::default();
+    let mut reply = ScriptedReply::default();
     counts.send_modify(|counts| {
         reply = script.get(counts.requests).cloned().unwrap_or_default();
         counts.requests += 1;
@@ -126,4 +128,8 @@ async fn reply(
             head.body(reply.content().into()).map_err(io::Error::other)
         }
     }
+}
+
+pub(super) fn cannot_serve(error: io::Error) -> belay::Error {
+    invalid(format!("cannot serve on loopback ({error}); check the limits on threads and open files"))
 }

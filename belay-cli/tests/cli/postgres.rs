@@ -1,9 +1,6 @@
 //! The commands on a ledger that is given as a URL.
 
-#[path = "../../../belay-postgres/tests/store/schema.rs"]
-mod schema;
-
-use schema::Schema;
+use belay_fixtures::schema::Schema;
 use serde_json::json;
 
 use crate::fixture::{Desk, Host};

@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::base::escape::Escaped;
 use crate::base::json;
 
+/// The most differences that are listed for one comparison.
 pub(crate) const DIFFERENCES_MAX: usize = 20;
 const SHOWN_CHARS_MAX: usize = 60;
 
@@ -29,8 +30,10 @@ pub struct Difference {
 
 /// Adds the innermost places that differ, up to twenty in all.
 pub(crate) fn collect(path: &str, expected: Option<&Value>, found: Option<&Value>, out: &mut Vec<Difference>) {
+    if out.len() == DIFFERENCES_MAX {
+        return;
+    }
     match (expected, found) {
-        _ if out.len() == DIFFERENCES_MAX => {}
         (None, None) => {}
         (Some(expected), Some(found)) if json::same(expected, found) => {}
         (Some(Value::Object(expected)), Some(Value::Object(found))) => {

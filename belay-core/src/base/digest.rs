@@ -29,6 +29,7 @@ impl Digest {
         Self(blake3::hash(bytes).into())
     }
 
+    /// Hashes the concatenation of `parts`.
     pub(crate) fn sha256(parts: &[&[u8]]) -> Self {
         let mut hasher = Sha256::new();
         for part in parts {
@@ -48,7 +49,7 @@ impl Digest {
     }
 
     /// Returns a record's key: the prefix, and the digest in hex.
-    pub(crate) fn under(&self, prefix: &str) -> String {
+    pub(crate) fn record_key(&self, prefix: &str) -> String {
         [prefix, str::from_utf8(&self.hex()).unwrap_or_default()].concat()
     }
 

@@ -59,7 +59,7 @@ pub struct Effect {
     /// How many things.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<Quantity>,
-    /// The numbers are the contract's word, and were not read from the world.
+    /// Whether the numbers come from the contract and the arguments alone, with nothing read from a tool.
     pub estimate: bool,
     /// How many people.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -94,6 +94,7 @@ impl Quantity {
         json::decimal_text(text).and_then(Self::new)
     }
 
+    /// Subtracts, and stops at zero.
     pub(crate) fn minus(self, other: Self) -> Self {
         Self::new(self.0.saturating_sub(other.0)).unwrap_or_default()
     }
@@ -114,7 +115,7 @@ impl From<u64> for Quantity {
     }
 }
 
-/// Saturates, which errs on the side of a cap.
+/// Saturates, so that a total which overflows is still over every cap.
 impl Add for Quantity {
     type Output = Self;
 
@@ -168,9 +169,11 @@ impl fmt::Display for Effect {
             (None, Some(count)) => write!(f, "{} {count} {}", self.kind, self.resource)?,
             (None, None) => write!(f, "{} {}", self.kind, self.resource)?,
         }
-        self.recipients
-            .iter()
-            .try_for_each(|count| write!(f, " to {count} recipient{}", if *count == 1.into() { "" } else { "s" }))
+        if let Some(count) = self.recipients {
+            let plural = if count == 1.into() { "" } else { "s" };
+            write!(f, " to {count} recipient{plural}")?;
+        }
+        Ok(())
     }
 }
 
@@ -199,6 +202,7 @@ pub(crate) enum Measure {
 }
 
 impl Measure {
+    /// Returns this quantity of an effect, or `None` if it is undeclared, unknown or in another currency.
     pub(crate) fn of(&self, effect: &Effect) -> Option<Quantity> {
         match self {
             Self::Count => effect.count,

@@ -13,18 +13,18 @@ pub struct Error {
     code: Code,
     message: String,
     #[serde(skip)]
-    refusal: Option<Box<Refusal>>,
+    refusal: Option<Box<RefusalDetails>>,
 }
 
 /// What a refused plan has to say beyond its message.
 #[derive(Clone, Eq, PartialEq)]
-struct Refusal {
+struct RefusalDetails {
     retry_after: Option<Duration>,
     issues: Vec<SchemaIssue>,
 }
 
 impl Error {
-    /// Makes an error. Stores, transports and front doors use this for faults of their own.
+    /// Makes an error. Stores, transports and proxies use this for failures of their own.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), refusal: None }
     }
@@ -47,16 +47,17 @@ impl Error {
     /// Adds what a refusal has to say beyond its message.
     pub(crate) fn with_details(self, retry_after: Option<Duration>, issues: Vec<SchemaIssue>) -> Self {
         let has_details = retry_after.is_some() || !issues.is_empty();
-        Self { refusal: has_details.then(|| Box::new(Refusal { retry_after, issues })), ..self }
+        Self { refusal: has_details.then(|| Box::new(RefusalDetails { retry_after, issues })), ..self }
     }
 
-    /// For a state that the code is meant never to reach. It stops a debug build, so that the simulator sees it, and in
-    /// any other fails the operation, which then sends nothing more.
+    /// Makes the error for a state that the code should never reach. A debug build panics, so that the simulator sees
+    /// the bug. In a release build the operation fails, and sends nothing more.
     pub(crate) fn impossible(what: &str) -> Self {
         debug_assert!(false, "impossible: {what}");
         Self::new(Code::InvalidRequest, format!("{what}, which is a bug in Belay; please report it"))
     }
 
+    /// Makes the error for stored data that is not as Belay wrote it.
     pub(crate) fn integrity(what: impl fmt::Display) -> Self {
         Self::new(Code::LedgerIntegrityError, format!("{what}; verify the ledger, and restore it from a backup"))
     }
@@ -74,7 +75,7 @@ impl fmt::Debug for Error {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Code {
-    /// An earlier try of the call took effect, and its caller never heard the answer.
+    /// An earlier try of the call took effect, and its caller never received the answer.
     AlreadyApplied,
     /// The approval has been approved or rejected already.
     ApprovalDecided,
@@ -124,7 +125,7 @@ pub enum Code {
     LedgerIntegrityError,
     /// Something is larger than its limit.
     LimitExceeded,
-    /// The tool changes things, and the call came by a way that is only for reads.
+    /// The tool is a mutation, and the caller asked for reads only.
     MutationNotSupported,
     /// The transport may not connect to the tool's address.
     OutboundTargetRejected,
@@ -220,16 +221,17 @@ impl Code {
         )
     }
 
-    /// Says whether it shows an upstream to be down.
+    /// Says whether the code shows that an upstream is down, which counts against its circuit.
     pub(crate) fn is_outage(self) -> bool {
         matches!(self, Self::UpstreamServerError | Self::UpstreamTimeout | Self::UpstreamUnavailable)
     }
 
-    /// Says whether an attempt that failed with it is worth repeating soon.
+    /// Says whether an attempt that failed with this code is worth repeating soon.
     pub(crate) fn is_transient(self) -> bool {
         self.is_outage() || self == Self::UpstreamRateLimited
     }
 
+    /// Says whether a transport may give this code to its error. The other codes report Belay's own decisions.
     pub(crate) fn is_for_transports(self) -> bool {
         matches!(
             self,

@@ -73,7 +73,7 @@ id!(
 );
 id!(
     /// Names a plan, so that a later call can be bound to it. The id that a caller gets is a secret;
-    /// the ledger and approvals have a hash of it, which confirms nothing.
+    /// the ledger and approvals have only its [hash](PlanId::hashed), with which no call can confirm the plan.
     PlanId, "a plan", b"p_", 16
 );
 id!(
@@ -87,18 +87,17 @@ impl PlanId {
         Self(Digest::from_bytes(entropy.take()).to_string().into())
     }
 
-    /// Returns what stands for a caller's id in the ledger.
-    #[doc(hidden)]
+    /// Returns the id under which the ledger and approvals know this plan. It is a hash of the secret id that the
+    /// caller got, so it is safe to log, and [`Call::plan`](crate::Call::plan) does not accept it.
     pub fn hashed(&self) -> Self {
         Self(format!("p_{:.32}", Digest::sha256(&[self.0.as_bytes()])).into())
     }
 }
 
 impl RequestId {
-    /// Makes a version 4 UUID from random bytes.
-    #[doc(hidden)]
+    /// Makes a version 4 UUID from 32 random bytes. The same seed gives the same id.
     pub fn from_seed(seed: [u8; 32]) -> Self {
-        Self(str::from_utf8(&Entropy::new(seed).uuid()).unwrap_or_default().into())
+        Self(uuid(Digest::from_bytes(Entropy::new(seed).take())).into())
     }
 }
 
@@ -115,10 +114,11 @@ fn check_id(text: &str, noun: &str) -> Result<(), Error> {
     Err(Error::new(Code::InvalidRequest, message))
 }
 
-/// Stretches a seed into as many unguessable bytes as a session needs.
+/// A deterministic random generator. It expands a secret seed into as many unguessable bytes as a session needs.
 pub(crate) struct Entropy {
     stream: blake3::OutputReader,
     buffer: [u8; 512],
+    /// How many bytes of `buffer` have been handed out.
     used: usize,
 }
 
@@ -138,22 +138,19 @@ impl Entropy {
         bytes
     }
 
-    /// Returns a number that is never zero and fits a signed 64-bit column.
+    /// Returns a random version for a record: a number that is never zero and fits a signed 64-bit column.
     pub(crate) fn version(&mut self) -> u64 {
         (u64::from_le_bytes(self.take()) >> 1).max(1)
     }
+}
 
-    /// Returns the text of a version 4 UUID.
-    pub(crate) fn uuid(&mut self) -> [u8; 36] {
-        let mut bytes = self.take::<16>();
-        bytes[6] = bytes[6] & 0x0f | 0x40;
-        bytes[8] = bytes[8] & 0x3f | 0x80;
-        let mut text = [b'-'; 36];
-        for (dashes, group) in [0..4, 4..6, 6..8, 8..10, 10..16].into_iter().enumerate() {
-            write_hex(&bytes[group.clone()], &mut text[2 * group.start + dashes..]);
-        }
-        text
-    }
+/// Makes a UUID of version 4 from a hash, whose bits stand in for the random ones.
+pub(crate) fn uuid(seed: Digest) -> String {
+    let mut bytes = *seed.as_bytes();
+    bytes[6] = bytes[6] & 0x0f | 0x40;
+    bytes[8] = bytes[8] & 0x3f | 0x80;
+    let hex = Digest::from_bytes(bytes).to_string();
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..32]].join("-")
 }
 
 impl fmt::Debug for Entropy {
@@ -178,8 +175,8 @@ mod tests {
     #[test]
     fn uuids_are_version_4_and_do_not_repeat_across_refills() {
         let mut entropy = Entropy::new([1; 32]);
-        let uuids: std::collections::BTreeSet<_> = (0..200).map(|_| entropy.uuid()).collect();
+        let uuids: std::collections::BTreeSet<_> = (0..200).map(|_| uuid(Digest::from_bytes(entropy.take()))).collect();
         let form = regex::Regex::new("^[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$").unwrap();
-        assert_eq!(uuids.iter().filter(|uuid| form.is_match(str::from_utf8(*uuid).unwrap())).count(), 200);
+        assert_eq!(uuids.iter().filter(|uuid| form.is_match(uuid)).count(), 200);
     }
 }

@@ -5,8 +5,8 @@
 //! `serde_json`.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
-use std::{io, mem};
 
 use rust_decimal::Decimal;
 use serde::ser::{Error as _, SerializeMap, SerializeSeq};
@@ -36,7 +36,7 @@ pub fn canonical_json(value: &Value) -> Result<String, Error> {
 /// Appends `value` in canonical form. A struct must declare its fields in sorted order, and wrap
 /// any [`Value`] in [`Sorted`].
 pub(crate) fn write(out: &mut Vec<u8>, value: &impl Serialize) {
-    let written = value.serialize(&mut serde_json::Serializer::with_formatter(out, Canonical));
+    let written = value.serialize(&mut serde_json::Serializer::with_formatter(out, CanonicalFormatter));
     debug_assert!(written.is_ok(), "our own types always serialise");
 }
 
@@ -49,20 +49,21 @@ pub(crate) fn to_vec(value: &impl Serialize) -> Vec<u8> {
 /// Writes `value` in canonical form, and stops as soon as it is past `bound`. The error completes
 /// the sentence "the value is ...".
 pub(crate) fn write_bounded(value: &impl Serialize, bound: Bound) -> Result<Vec<u8>, String> {
-    let mut out = Bounded { bytes: Vec::with_capacity(128), max: bound.bytes };
-    match value.serialize(&mut serde_json::Serializer::with_formatter(&mut out, Canonical)) {
+    let mut out = BoundedWriter { bytes: Vec::with_capacity(128), max: bound.bytes };
+    match value.serialize(&mut serde_json::Serializer::with_formatter(&mut out, CanonicalFormatter)) {
         Ok(()) => Ok(out.bytes),
         Err(error) if error.is_io() => Err(format!("larger than {} bytes (`{}`)", bound.bytes, bound.name)),
         Err(_) => Err(format!("nested deeper than {} levels (`depth_max`)", bound.depth)),
     }
 }
 
-struct Bounded {
+/// A buffer that fails as soon as more than `max` bytes are written to it.
+struct BoundedWriter {
     bytes: Vec<u8>,
     max: usize,
 }
 
-impl io::Write for Bounded {
+impl io::Write for BoundedWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.write_all(bytes).map(|()| bytes.len())
     }
@@ -94,7 +95,7 @@ impl<'a> Sorted<'a> {
     }
 }
 
-/// For `#[serde(serialize_with)]`. It leaves room for the struct around the value.
+/// For `#[serde(serialize_with)]`. It keeps a few levels of [`DEPTH_MAX`] free for the structs around the value.
 pub(crate) fn sorted<S: Serializer>(value: &Value, serializer: S) -> Result<S::Ok, S::Error> {
     Sorted::new(value, DEPTH_MAX - 8).serialize(serializer)
 }
@@ -104,14 +105,16 @@ impl Serialize for Sorted<'_> {
         let inner = || self.depth.checked_sub(1).ok_or_else(|| S::Error::custom("too deep"));
         match self.value {
             Value::Array(items) => {
-                let (depth, mut list) = (inner()?, serializer.serialize_seq(Some(items.len()))?);
+                let depth = inner()?;
+                let mut list = serializer.serialize_seq(Some(items.len()))?;
                 for value in items {
                     list.serialize_element(&Self { value, depth })?;
                 }
                 list.end()
             }
             Value::Object(members) => {
-                let (depth, mut map) = (inner()?, serializer.serialize_map(Some(members.len()))?);
+                let depth = inner()?;
+                let mut map = serializer.serialize_map(Some(members.len()))?;
                 let put = |(key, value): (&String, _)| map.serialize_entry(key, &Self { value, depth });
                 // With `preserve_order`, members come in the order of their insertion.
                 if members.keys().is_sorted() {
@@ -131,8 +134,8 @@ impl Serialize for Sorted<'_> {
     }
 }
 
-/// Canonical JSON that is written out as it stands. Unlike a `RawValue`, it is not parsed again to be made.
-/// Only this module's functions can write it.
+/// Canonical JSON that is written out as it stands. Unlike a `RawValue`, it can be made without parsing the text. It
+/// must be serialised with this module's functions: any other serialiser would write it as a list of bytes.
 #[derive(Clone, Debug)]
 pub(crate) struct Verbatim(Arc<[u8]>);
 
@@ -158,9 +161,10 @@ impl<'de> Deserialize<'de> for Verbatim {
     }
 }
 
-struct Canonical;
+/// Writes JSON with no white space, and floats as Python does.
+struct CanonicalFormatter;
 
-impl Formatter for Canonical {
+impl Formatter for CanonicalFormatter {
     /// Nothing but a [`Verbatim`] is serialised as bytes.
     fn write_byte_array<W: io::Write + ?Sized>(&mut self, out: &mut W, json: &[u8]) -> io::Result<()> {
         out.write_all(json)
@@ -195,8 +199,9 @@ impl Formatter for Canonical {
 
 /// Reads back a value that [`write_bounded`] wrote.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
-    // serde_json stops at 127 levels, and takes an object with one of its private keys for
-    // something else. Both are ordinary data here. `RawValue` is no way round: it refuses such a key.
+    // serde_json refuses more than 127 levels, and gives a special meaning to keys that start with
+    // `$serde_json::private`. Users' data may have either, so such text goes to `parse_front`. A `RawValue` would not
+    // help, since it refuses such a key.
     if !has_private_key(bytes)
         && let Ok(value) = serde_json::from_slice(bytes)
     {
@@ -207,6 +212,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
     if rest.is_empty() { Ok(value) } else { Err(serde_json::Error::custom("text follows the value")) }
 }
 
+/// Says whether JSON text may have one of the object keys that serde_json reserves for itself.
 pub(crate) fn has_private_key(bytes: &[u8]) -> bool {
     memchr::memchr_iter(b'$', bytes).any(|at| bytes[at..].starts_with(b"$serde_json::private"))
 }
@@ -214,7 +220,6 @@ pub(crate) fn has_private_key(bytes: &[u8]) -> bool {
 /// Takes one value off the front of canonical text, and leaves only the scalars to serde_json.
 fn parse_front(rest: &mut &[u8], depth: usize) -> Result<Value, serde_json::Error> {
     let broken = || serde_json::Error::custom("not canonical JSON, or too deep");
-    let eat = |rest: &mut &[u8], byte| rest.strip_prefix(&[byte]).map(|after| *rest = after).is_some();
     let (mut whole, close) = if eat(rest, b'[') {
         (Value::Array(Vec::new()), b']')
     } else if eat(rest, b'{') {
@@ -230,9 +235,10 @@ fn parse_front(rest: &mut &[u8], depth: usize) -> Result<Value, serde_json::Erro
     let depth = depth.checked_sub(1).ok_or_else(broken)?;
     let mut first = true;
     while !eat(rest, close) {
-        if !mem::take(&mut first) && !eat(rest, b',') {
+        if !first && !eat(rest, b',') {
             return Err(broken());
         }
+        first = false;
         match (&mut whole, parse_front(rest, depth)?) {
             (Value::Array(items), item) => items.push(item),
             (Value::Object(members), Value::String(key)) if eat(rest, b':') => {
@@ -244,19 +250,27 @@ fn parse_front(rest: &mut &[u8], depth: usize) -> Result<Value, serde_json::Erro
     Ok(whole)
 }
 
-/// Drops a value without recursion, which one that was refused for its depth could not survive.
-pub(crate) fn dismantle(value: Value) {
-    let mut pile = vec![value];
-    while let Some(value) = pile.pop() {
+/// Takes `byte` off the front of `rest` if it is there, and says whether it was.
+fn eat(rest: &mut &[u8], byte: u8) -> bool {
+    let Some(after) = rest.strip_prefix(&[byte]) else { return false };
+    *rest = after;
+    true
+}
+
+/// Drops a value without recursion. An ordinary drop of a value that was refused for its depth could overflow the
+/// stack.
+pub(crate) fn drop_iteratively(value: Value) {
+    let mut pending = vec![value];
+    while let Some(value) = pending.pop() {
         match value {
-            Value::Array(items) => pile.extend(items),
-            Value::Object(members) => pile.extend(members.into_values()),
+            Value::Array(items) => pending.extend(items),
+            Value::Object(members) => pending.extend(members.into_values()),
             _ => {}
         }
     }
 }
 
-/// Returns the value with `1` for `1.0`, if it has such a number.
+/// Returns a copy with each whole float, such as `1.0`, written as an integer, or `None` if the value has none.
 pub(crate) fn with_plain_integers(value: &Value) -> Option<Value> {
     fn integer(value: &Value) -> Option<i64> {
         value.is_f64().then(|| decimal(value))?.filter(Decimal::is_integer)?.try_into().ok()
@@ -268,17 +282,17 @@ pub(crate) fn with_plain_integers(value: &Value) -> Option<Value> {
             other => integer(other).is_some(),
         }
     }
-    fn respell(value: &Value) -> Value {
+    fn rewrite(value: &Value) -> Value {
         match value {
-            Value::Array(items) => items.iter().map(respell).collect(),
-            Value::Object(members) => members.iter().map(|(key, member)| (key.clone(), respell(member))).collect(),
+            Value::Array(items) => items.iter().map(rewrite).collect(),
+            Value::Object(members) => members.iter().map(|(key, member)| (key.clone(), rewrite(member))).collect(),
             other => integer(other).map_or_else(|| other.clone(), Value::from),
         }
     }
-    has_any(value).then(|| respell(value))
+    has_any(value).then(|| rewrite(value))
 }
 
-/// Compares two values, with numbers compared by what they are worth: `1` equals `1.0`.
+/// Compares two values, with numbers compared numerically: `1` equals `1.0`.
 pub(crate) fn same(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Number(a), Value::Number(b)) => match (a.is_f64(), b.is_f64()) {
@@ -294,7 +308,7 @@ pub(crate) fn same(a: &Value, b: &Value) -> bool {
     }
 }
 
-/// Reads a number, or text that spells one, exactly. What a decimal cannot hold is no number.
+/// Reads a number, or text that spells one, exactly. Returns `None` if a decimal cannot hold it.
 pub(crate) fn decimal(value: &Value) -> Option<Decimal> {
     match value {
         Value::Number(value) => number(value),
@@ -306,7 +320,10 @@ pub(crate) fn decimal(value: &Value) -> Option<Decimal> {
 pub(crate) fn decimal_text(text: &str) -> Option<Decimal> {
     let plain = text.strip_prefix('-').unwrap_or(text).bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
     // The length keeps a long run of zeros from costing time or stack.
-    (plain && text.len() <= 64).then(|| Decimal::from_str_exact(text).ok()).flatten().map(|number| number.normalize())
+    if !plain || text.len() > 64 {
+        return None;
+    }
+    Some(Decimal::from_str_exact(text).ok()?.normalize())
 }
 
 fn number(number: &Number) -> Option<Decimal> {

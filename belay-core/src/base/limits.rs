@@ -77,7 +77,7 @@ impl Limits {
         }
     }
 
-    /// Refuses the limits that guard the stack from being set where they no longer do.
+    /// Fails if a limit on depth is set too high to prevent a stack overflow.
     pub(crate) fn check(&self) -> Result<(), Error> {
         let guards = [
             ("depth_max", self.depth_max, Self::DEPTH_CEILING),
@@ -114,6 +114,7 @@ impl Limits {
 /// The size and depth that one value may have.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Bound {
+    /// The name of the limit, for messages.
     pub(crate) name: &'static str,
     pub(crate) bytes: usize,
     pub(crate) depth: usize,

@@ -1,7 +1,7 @@
 //! Who acts, who vouches for them, and the roles and scopes that they hold.
 //!
-//! All that belongs to a principal is keyed by its name alone. So the name of one that an issuer
-//! vouches for holds the issuer, in a form that no other principal's name can have.
+//! A principal's budgets, idempotency keys and sessions are keyed by its name alone. So the name of a principal from an
+//! issuer includes that issuer, in a form that no other principal's name can have.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -14,8 +14,8 @@ const ISSUER_CHARS_MAX: usize = 2_048;
 const GRANTS_MAX: usize = 64;
 const GRANT_BYTES_MAX: usize = 128;
 
-/// Stands between a subject and its issuer. A subject has no space, and a local name does not have this.
-const JOINT: &str = " @ ";
+/// Separates a subject from its issuer in a name. Neither a subject nor a local name can contain it.
+const SEPARATOR: &str = " @ ";
 
 /// Who acts: an agent or a person. The host authenticates it; Belay records it.
 ///
@@ -39,11 +39,11 @@ impl Principal {
     /// If the name is empty, over 256 bytes, padded with white space, or has a control character or ` @ `.
     pub fn new(name: impl AsRef<str>) -> Result<Self, Error> {
         let name = name.as_ref();
-        if name.len() <= NAME_BYTES_MAX && is_one_line(name) && !name.contains(JOINT) {
+        if name.len() <= NAME_BYTES_MAX && is_one_line(name) && !name.contains(SEPARATOR) {
             return Ok(Self::recorded(name, &[], &[]));
         }
         let rule = format!(
-            "1 to {NAME_BYTES_MAX} bytes, with no control characters, no white space at either end and no `{JOINT}`"
+            "1 to {NAME_BYTES_MAX} bytes, with no control characters, no white space at either end and no `{SEPARATOR}`"
         );
         Err(unusable(name, "a principal", &rule))
     }
@@ -55,7 +55,8 @@ impl Principal {
     /// If the subject is not 1 to 255 characters without white space, if the issuer is not 1 to 2,048
     /// without white space at either end, or if one has a control character.
     pub fn issued(issuer: impl AsRef<str>, subject: impl AsRef<str>) -> Result<Self, Error> {
-        let (issuer, subject) = (issuer.as_ref(), subject.as_ref());
+        let issuer = issuer.as_ref();
+        let subject = subject.as_ref();
         if issuer.chars().nth(ISSUER_CHARS_MAX).is_some() || !is_one_line(issuer) {
             let rule = format!(
                 "1 to {ISSUER_CHARS_MAX} characters, with no control characters and no white space at either end"
@@ -69,7 +70,7 @@ impl Principal {
             let rule = format!("1 to {SUBJECT_CHARS_MAX} characters, with no control characters and no white space");
             return Err(unusable(subject, "a subject", &rule));
         }
-        Ok(Self::recorded(&[subject, JOINT, issuer].concat(), &[], &[]))
+        Ok(Self::recorded(&[subject, SEPARATOR, issuer].concat(), &[], &[]))
     }
 
     /// Names the person that an agent works for, by their [name](Principal::name). That person may
@@ -104,12 +105,12 @@ impl Principal {
 
     /// Returns the name without its issuer.
     pub fn subject(&self) -> &str {
-        self.name.split_once(JOINT).map_or(&*self.name, |(subject, _)| subject)
+        self.name.split_once(SEPARATOR).map_or(&*self.name, |(subject, _)| subject)
     }
 
     /// Returns who vouches for the principal, unless it is a local one.
     pub fn issuer(&self) -> Option<&str> {
-        self.name.split_once(JOINT).map(|(_, issuer)| issuer)
+        self.name.split_once(SEPARATOR).map(|(_, issuer)| issuer)
     }
 
     /// Returns the roles, sorted.
@@ -122,22 +123,26 @@ impl Principal {
         &self.scopes
     }
 
-    /// Takes a principal that was checked before it was recorded.
+    /// Makes a principal without checking its parts, for those that were checked before, such as the ones in the
+    /// ledger.
     pub(crate) fn recorded(name: &str, roles: &[String], scopes: &[String]) -> Self {
         Self { name: name.into(), on_behalf_of: None, roles: roles.into(), scopes: scopes.into() }
     }
 
+    /// Returns the name of the person that the agent works for.
     pub(crate) fn person(&self) -> Option<&str> {
         self.on_behalf_of.as_deref()
     }
 
-    /// Returns this principal as the agent of a session that `name` started for `person`, if it is that one.
+    /// Returns this principal as the agent of a session that `name` started on behalf of `person`. Returns `None` if it
+    /// has another name, or works for someone else. A principal that names no person takes on the session's.
     pub(crate) fn continuing(self, name: &str, person: Option<&str>) -> Option<Self> {
         let same = *self.name == *name && self.person().is_none_or(|own| Some(own) == person);
         same.then(|| Self { on_behalf_of: person.map(Into::into), ..self })
     }
 
-    /// People type local names, in any case. An issuer's subjects may differ in nothing else.
+    /// Says whether this principal is the one called `agent`. Local names are typed by people, so their case is
+    /// ignored. An issuer may have two subjects that differ only in case, so those names must match exactly.
     pub(crate) fn is(&self, agent: &str) -> bool {
         match self.issuer() {
             Some(_) => *self.name == *agent,
@@ -163,7 +168,7 @@ impl FromStr for Principal {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        name.split_once(JOINT).map_or_else(|| Self::new(name), |(subject, issuer)| Self::issued(issuer, subject))
+        name.split_once(SEPARATOR).map_or_else(|| Self::new(name), |(subject, issuer)| Self::issued(issuer, subject))
     }
 }
 
@@ -180,7 +185,8 @@ fn unusable(text: &str, noun: &str, rule: &str) -> Error {
 pub(crate) fn grants(values: impl IntoIterator<Item = impl AsRef<str>>, noun: &str) -> Result<Vec<String>, Error> {
     let mut grants = Vec::new();
     for value in values {
-        let (value, is_end) = (value.as_ref(), |c: char| c.is_ascii_alphanumeric());
+        let value = value.as_ref();
+        let is_end = |c: char| c.is_ascii_alphanumeric();
         if grants.len() == GRANTS_MAX {
             let message = format!("there are more than {GRANTS_MAX} {noun}s; give fewer");
             return Err(Error::new(Code::InvalidRequest, message));

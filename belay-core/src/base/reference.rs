@@ -44,34 +44,35 @@ impl Reference {
         &self.version
     }
 
-    /// Returns the name to list it under: `s.TOOL_VERSION`, with `+` as `__`. There is none if that
-    /// would be no valid name in MCP, or could be read in two ways.
-    #[doc(hidden)]
+    /// Returns the name under which an MCP server lists this version: `s.TOOL_VERSION`, with `+` written as `__`.
+    ///
+    /// Returns `None` if the name would be over 128 bytes, if the tool has a character outside `A-Za-z0-9_.-`, or if
+    /// the tool ends in `_`, which would make the name ambiguous.
     pub fn mcp_name(&self) -> Option<String> {
         let name = format!("{MCP_PREFIX}{}_{}", self.tool, self.version.replace('+', "__"));
         let is_plain = self.tool.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
         (is_plain && !self.tool.ends_with('_') && name.len() <= MCP_NAME_BYTES_MAX).then_some(name)
     }
 
-    /// Returns a name with no dots, for clients that refuse them. Two references may share one, as
-    /// `a.b` and `a_b` do; a registry never holds both.
-    #[doc(hidden)]
+    /// Returns a name with no dots, for MCP clients that refuse them, or `None` if there is no [`Reference::mcp_name`].
+    ///
+    /// Two references may share a plain name, as those of the tools `a.b` and `a_b` do. A registry never holds both.
     pub fn plain_name(&self) -> Option<String> {
         self.mcp_name().map(|_| format!("{}_v{}", self.tool, self.version).replace('.', "_").replace('+', "__"))
     }
 
-    /// Reverses [`Reference::mcp_name`].
-    #[doc(hidden)]
+    /// Returns the reference whose [`Reference::mcp_name`] is `name`, if there is one.
     pub fn from_mcp_name(name: &str) -> Option<Self> {
         let rest = name.strip_prefix(MCP_PREFIX)?;
-        // A version holds no lone `_`, so the last one ends the tool.
+        // In the version, `_` comes only in pairs, so the last single `_` ends the tool's name.
         let (end, _) =
             rest.rmatch_indices('_').find(|(at, _)| !rest[..*at].ends_with('_') && !rest[at + 1..].starts_with('_'))?;
         let reference: Self = format!("{}@{}", &rest[..end], rest[end + 1..].replace("__", "+")).parse().ok()?;
         (reference.mcp_name()? == name).then_some(reference)
     }
 
-    fn identity(&self) -> (&str, &str, &str) {
+    /// Returns the namespace, the name within it, and the two together.
+    fn sort_key(&self) -> (&str, &str, &str) {
         let (namespace, name) = self.tool.rsplit_once('.').unwrap_or(("", &self.tool));
         (namespace, name, &self.tool)
     }
@@ -103,7 +104,7 @@ impl FromStr for Reference {
 
 impl Ord for Reference {
     fn cmp(&self, other: &Self) -> Ordering {
-        (self.identity().cmp(&other.identity()))
+        (self.sort_key().cmp(&other.sort_key()))
             .then_with(|| self.parsed.cmp_precedence(&other.parsed))
             .then_with(|| self.version.cmp(&other.version))
     }
@@ -133,6 +134,7 @@ impl Serialize for Reference {
     }
 }
 
+/// Returns `tool@version`, or `tool` if there is no version. It is the inverse of [`split`].
 pub(crate) fn key(tool: &str, version: Option<&str>) -> String {
     version.map_or_else(|| tool.into(), |version| format!("{tool}@{version}"))
 }

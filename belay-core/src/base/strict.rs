@@ -14,11 +14,19 @@ use crate::base::error::{Code, Error};
 const DIGITS_MIN: usize = 19;
 const SHOWN_MAX: usize = 48;
 
-/// Parses JSON, and refuses what an ordinary parser would silently change.
+/// Parses JSON from an untrusted source, and refuses what an ordinary parser would silently change.
+///
+/// Use it for a call's arguments, so that policy judges the same values that the sender wrote.
+///
+/// ```
+/// assert_eq!(belay_core::parse_json(br#"{"cents": 5}"#)?["cents"], 5);
+/// assert!(belay_core::parse_json(br#"{"cents": 5, "cents": 500}"#).is_err());
+/// # Ok::<(), belay_core::Error>(())
+/// ```
 ///
 /// # Errors
-/// If the text is not UTF-8 JSON, repeats a key, has an integer past 64 bits, or is nested 128
-/// levels deep. The message quotes nothing of the text.
+/// With `invalid_request` if the text is not UTF-8 JSON, repeats a key, has an integer past 64 bits, is nested 128
+/// levels deep, or has the key that `serde_json` reserves for itself. The message quotes nothing of the text.
 pub fn parse_json(bytes: &[u8]) -> Result<Value, Error> {
     let invalid = |diagnostic: &dyn fmt::Display| Error::new(Code::InvalidRequest, diagnostic.to_string());
     serde_json::from_slice::<Unambiguous>(bytes).map_err(|error| invalid(&error))?;
@@ -28,9 +36,19 @@ pub fn parse_json(bytes: &[u8]) -> Result<Value, Error> {
     serde_json::from_slice(bytes).map_err(|error| invalid(&error))
 }
 
-/// Returns the first integer in JSON text that is past 64 bits, and that parsing would round.
+/// Returns the first integer in JSON text that does not fit in 64 bits, and that parsing would therefore round. One of
+/// more than 48 characters is cut short, and ends in `...`.
+///
+/// [`parse_json`] makes this check itself. This function is for a transport whose library does the parsing. It does not
+/// check that the text is JSON.
+///
+/// ```
+/// let found = belay_core::oversized_integer(br#"{"id": 18446744073709551616}"#);
+/// assert_eq!(found.as_deref(), Some("18446744073709551616"));
+/// ```
 pub fn oversized_integer(json: &[u8]) -> Option<String> {
-    let (mut at, mut in_text) = (0, false);
+    let mut at = 0;
+    let mut in_text = false;
     while let Some(byte) = json.get(at) {
         at += match byte {
             b'\\' => 2,
@@ -58,7 +76,8 @@ pub fn oversized_integer(json: &[u8]) -> Option<String> {
 /// Any value in which no object repeats a key.
 struct Unambiguous;
 
-/// Transparent, because with `arbitrary_precision` a float arrives as an object whose key is only a string.
+/// An object's key, borrowed from the input if it has no escapes. It is transparent because, with serde_json's
+/// `arbitrary_precision`, a float arrives as an object whose key can be read only as a plain string.
 #[derive(Deserialize)]
 #[serde(transparent)]
 struct UniqueKey<'a>(#[serde(borrow)] Cow<'a, str>);

@@ -7,7 +7,7 @@ pub(crate) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> O
     known.min_by_key(|known| distance(name, known))
 }
 
-/// Says whether two names differ by no more than case, punctuation and one slip of the hand.
+/// Says whether two names differ only in case, in punctuation and, unless `known` is very short, by one typo.
 pub(crate) fn is_near(name: &str, known: &str) -> bool {
     let allowed = usize::from(known.len() > 4);
     distance(name, known) <= allowed

@@ -24,12 +24,12 @@ impl Timestamp {
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let time: jiff::Timestamp = Self::parse_own(text).or_else(|| text.parse().ok())?;
+        let time: jiff::Timestamp = Self::parse_ledger_format(text).or_else(|| text.parse().ok())?;
         Some(Self::from_micros(time.as_microsecond()))
     }
 
-    /// Reads the ledger's own spelling, several times faster than a parser of all spellings.
-    fn parse_own(text: &str) -> Option<jiff::Timestamp> {
+    /// Reads a time in exactly the ledger's format, several times faster than the general parser.
+    fn parse_ledger_format(text: &str) -> Option<jiff::Timestamp> {
         let text: &[u8; 32] = text.as_bytes().try_into().ok()?;
         let fits = |(byte, form): (&u8, &u8)| if *form == b'#' { byte.is_ascii_digit() } else { byte == form };
         if !text.iter().zip(b"####-##-##T##:##:##.######+00:00").all(fits) {
@@ -56,7 +56,7 @@ impl Timestamp {
         jiff::Timestamp::from_microsecond(self.0).unwrap_or_default()
     }
 
-    /// Lends the ledger's spelling, which has a fixed width, without allocating.
+    /// Calls `read` with the time in the ledger's format, which has a fixed width, without allocating.
     pub(crate) fn with_text<T>(self, read: impl FnOnce(&str) -> T) -> T {
         let civil = jiff::tz::Offset::UTC.to_datetime(self.to_jiff());
         let mut text = *b"0000-00-00T00:00:00.000000+00:00";
@@ -115,7 +115,7 @@ impl<'de> Deserialize<'de> for Timestamp {
     }
 }
 
-/// Rounds up, so that whoever waits that long has waited long enough.
+/// Converts a wait to milliseconds. It rounds up, so that whoever waits that long has waited long enough.
 pub(crate) fn millis(wait: Duration) -> u64 {
     u64::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
 }

@@ -11,20 +11,24 @@ use crate::base::limits::Limits;
 use crate::lang::expr::{Expr, Path, Segment, Template};
 use crate::model::call_error::CallError;
 
-/// One of a contract's captures.
+/// One of a contract's captures: a read whose answer, the snapshot, shows the state that a call will change.
 #[derive(Clone, Debug)]
 pub(crate) struct Capture {
+    /// The name under which expressions see the snapshot, as `$state.<name>`.
     pub(crate) name: Arc<str>,
     pub(crate) tool: Arc<str>,
     pub(crate) args: Template,
+    /// Whether this calls the tool's own preview mode. Such a capture is made only before the call.
     pub(crate) dry_run: bool,
-    /// A tool's error is a snapshot too, as in format 0.1. It shows a change, and proves nothing else.
+    /// Whether a tool's error counts as a snapshot, as in format 0.1. Such a snapshot can show that something changed,
+    /// but never that nothing did.
     pub(super) keeps_errors: bool,
-    /// It is the contract's `verification` read.
+    /// Whether this is the contract's `verification` read, serving as a capture.
     pub(super) is_verification: bool,
+    /// A predicate on `$error` that holds if the error means that there is no such thing. The snapshot is then null.
     pub(super) absent_if: Option<Expr>,
     pub(super) compare: Compare,
-    /// Fields, each as its keys from the top with dots between them.
+    /// The fields that no comparison looks at, each as a dotted path such as `meta.updated_at`.
     pub(super) ignore: Vec<String>,
 }
 
@@ -35,6 +39,7 @@ pub(super) enum Compare {
     Whole,
     /// The paths that the undo reads. The rest is only checked to be back, once the undo has run.
     Paths(Vec<Path>),
+    /// The value of the contract's `compare` expression.
     Expr(Expr),
 }
 
@@ -64,7 +69,7 @@ impl Capture {
         }
     }
 
-    /// Says what an answer shows. The error is one that shows nothing.
+    /// Turns the tool's reply into a snapshot. An error that does not count as a snapshot is returned as it is.
     pub(crate) fn read(&self, reply: Result<Value, CallError>, limits: &Limits) -> Result<Value, CallError> {
         Ok(match reply {
             Ok(value) => as_object(value),
@@ -82,7 +87,8 @@ impl Capture {
 
     /// Says whether a snapshot shows that there is no such thing.
     pub(crate) fn is_absent(&self, snapshot: &Value) -> bool {
-        let unwrapped = snapshot.get("value").filter(|_| snapshot.as_object().is_some_and(|it| it.len() == 1));
+        let unwrapped =
+            snapshot.get("value").filter(|_| snapshot.as_object().is_some_and(|members| members.len() == 1));
         snapshot.is_null() || (self.is_verification && shows_nothing(unwrapped.unwrap_or(snapshot)))
     }
 

@@ -12,11 +12,12 @@ use crate::base::limits::Limits;
 use crate::lang::expr::Scope;
 
 /// A snapshot, and a later one of the same capture.
-pub(crate) type Sight<'a> = [&'a Value; 2];
+pub(crate) type SnapshotPair<'a> = [&'a Value; 2];
 
-/// A place that differs, with the name that `ignore` has for it.
+/// A place in which two snapshots differ, such as one that an undo did not put back.
 #[derive(Clone, Debug)]
 pub(crate) struct Leftover {
+    /// The place as a contract's `ignore` would name it.
     pub(crate) field: String,
     pub(crate) difference: Difference,
 }
@@ -56,10 +57,11 @@ impl Capture {
         if json::same(expected, found) {
             return differences;
         }
-        let (expected_parts, found_parts) = (self.parts(expected, limits), self.parts(found, limits));
-        // A `compare` that names nothing in either snapshot may be misspelt, and cannot show that all is well.
-        let unseen = expected_parts.iter().chain(&found_parts).all(|(_, part)| part.is_none());
-        if unseen && matches!(self.compare, Compare::Expr(_)) {
+        let expected_parts = self.parts(expected, limits);
+        let found_parts = self.parts(found, limits);
+        // A `compare` that finds nothing in either snapshot may be misspelt, so the whole snapshots are compared.
+        let finds_nothing = expected_parts.iter().chain(&found_parts).all(|(_, part)| part.is_none());
+        if finds_nothing && matches!(self.compare, Compare::Expr(_)) {
             difference::collect(&self.path(), Some(expected), Some(found), &mut differences);
         }
         for ((path, expected), (_, found)) in expected_parts.iter().zip(&found_parts) {
@@ -74,46 +76,53 @@ impl Capture {
     }
 
     /// Says whether anything differs that the contract has not exempted, also outside the paths that the undo reads.
-    pub(crate) fn has_changed(&self, sight: Sight<'_>, limits: &Limits) -> bool {
-        !self.differences(sight[0], sight[1], limits).is_empty() || !self.leftovers(&[sight], &[sight]).is_empty()
+    pub(crate) fn has_changed(&self, pair: SnapshotPair<'_>, limits: &Limits) -> bool {
+        !self.differences(pair[0], pair[1], limits).is_empty() || !self.leftovers(&[pair], &[pair]).is_empty()
     }
 
-    /// Lists the places that differ in each of the `sights` and in one of the `changes`, with the values of the first
-    /// sight. An explicit `compare` leaves nothing over.
-    pub(crate) fn leftovers(&self, sights: &[Sight<'_>], changes: &[Sight<'_>]) -> Vec<Leftover> {
-        let mut search = Search { ignore: &self.ignore, sights: sights.len(), found: Vec::new() };
+    /// Lists the places that differ in every pair of `all_of`, and in at least one pair of `any_of`. The values that
+    /// are reported are those of the first pair of `all_of`.
+    ///
+    /// For example, to find what an undo did not put back, `all_of` has the snapshots from before the step and from
+    /// now, and `any_of` has those around the step and those around the undo. A field that only someone else changed is
+    /// then left out.
+    ///
+    /// A capture with an explicit `compare` has no leftovers, because its contract says that nothing else matters.
+    pub(crate) fn leftovers(&self, all_of: &[SnapshotPair<'_>], any_of: &[SnapshotPair<'_>]) -> Vec<Leftover> {
+        let mut search = LeftoverSearch { ignore: &self.ignore, all_of: all_of.len(), found: Vec::new() };
         if matches!(self.compare, Compare::Paths(_) | Compare::Whole) {
-            let pairs: Vec<_> = sights.iter().chain(changes).map(|pair| pair.map(Some)).collect();
+            let pairs: Vec<_> = all_of.iter().chain(any_of).map(|pair| pair.map(Some)).collect();
             search.visit(&self.path(), "", &pairs);
         }
         search.found
     }
 }
 
-/// Lists the fields in which two snapshots differ, whatever a contract says of them.
-pub(crate) fn changed_fields(sight: Sight<'_>, changes: &[Sight<'_>]) -> Vec<String> {
-    let mut search = Search { ignore: &[], sights: 1, found: Vec::new() };
-    let pairs: Vec<_> = [sight].iter().chain(changes).map(|pair| pair.map(Some)).collect();
+/// Lists the fields that differ in `pair` and in at least one pair of `any_of`, whatever a contract says of them.
+pub(crate) fn changed_fields(pair: SnapshotPair<'_>, any_of: &[SnapshotPair<'_>]) -> Vec<String> {
+    let mut search = LeftoverSearch { ignore: &[], all_of: 1, found: Vec::new() };
+    let pairs: Vec<_> = [pair].iter().chain(any_of).map(|pair| pair.map(Some)).collect();
     search.visit("", "", &pairs);
     search.found.into_iter().map(|leftover| leftover.field).collect()
 }
 
-struct Search<'a> {
+/// Walks down several pairs of snapshots together, for [`Capture::leftovers`].
+struct LeftoverSearch<'a> {
     ignore: &'a [String],
-
-    /// How many of the pairs are sights. The rest are changes.
-    sights: usize,
+    /// How many of the pairs, from the first, must all differ in a place. Of the rest, at least one must.
+    all_of: usize,
     found: Vec<Leftover>,
 }
 
 /// What two snapshots have in one place.
-type Pair<'a> = [Option<&'a Value>; 2];
+type ValuePair<'a> = [Option<&'a Value>; 2];
 
-impl Search<'_> {
-    fn visit(&mut self, path: &str, field: &str, pairs: &[Pair<'_>]) {
-        let Some((sights @ &[[expected, found], ..], changes)) = pairs.split_at_checked(self.sights) else { return };
+impl LeftoverSearch<'_> {
+    /// `path` names the current place for a report, and `field` names it as `ignore` does, without list indexes.
+    fn visit(&mut self, path: &str, field: &str, pairs: &[ValuePair<'_>]) {
+        let Some((all_of @ &[[expected, found], ..], any_of)) = pairs.split_at_checked(self.all_of) else { return };
         let is_exempt = self.ignore.iter().any(|ignored| ignored == field);
-        if self.found.len() == DIFFERENCES_MAX || is_exempt || !sights.iter().all(differ) || !changes.iter().any(differ)
+        if self.found.len() == DIFFERENCES_MAX || is_exempt || !all_of.iter().all(differ) || !any_of.iter().any(differ)
         {
             return;
         }
@@ -138,7 +147,7 @@ impl Search<'_> {
     }
 }
 
-fn differ(pair: &Pair<'_>) -> bool {
+fn differ(pair: &ValuePair<'_>) -> bool {
     match pair {
         [Some(one), Some(other)] => !json::same(one, other),
         [None, None] => false,
@@ -150,7 +159,8 @@ fn join(field: &str, key: &str) -> String {
     if field.is_empty() { key.into() } else { format!("{field}.{key}") }
 }
 
-/// Copies the value at `field` without the ignored fields. A list stands for each of its elements.
+/// Copies `value`, which is at `field` in its snapshot, without the ignored fields. A field that goes through a list
+/// applies to each element.
 fn without(value: &Value, field: &str, ignore: &[String]) -> Value {
     if !ignore.iter().any(|ignored| ignored.starts_with(field)) {
         return value.clone();

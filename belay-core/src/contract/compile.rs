@@ -18,7 +18,9 @@ use crate::lang::expr::{Edition, Expr, Grammar, Path, Root, Template};
 use crate::lang::schema::Schema;
 use crate::lang::source::{Diagnostic, Located as _, Scalar, as_typed, each};
 
+/// What an expression can read if it is evaluated before the call.
 const BEFORE_CALL: &[Root] = &[Root::Args, Root::State, Root::Context];
+/// What an expression can read if it is evaluated after the call.
 const AFTER_CALL: &[Root] = &[Root::Args, Root::Result, Root::State, Root::Context];
 
 pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, Diagnostic> {
@@ -65,18 +67,23 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
         let earlier = names.iter().take_while(|name| **name != written.name).count();
         capture(written, &undo, Grammar { captures: Some(&names[..earlier]), ..before })
     })?;
-    let (captures, mut made): (Vec<_>, Vec<_>) =
+    let (captures, mut created): (Vec<_>, Vec<_>) =
         all_captures.into_iter().partition(|capture| names.contains(&&*capture.name));
     let verification = file.verification.as_ref().map(|written| verification(written, &all_names, after));
     let (verification, as_capture) = verification.transpose().at("verification")?.unzip();
-    // Other captures know better what the step touches, unless it is something that only the result names.
+    // The verification read also serves as a capture of what the call made, unless the contract has such a capture of
+    // its own. If a capture from before the call is watched, the read is needed only if it uses `$result`.
     let is_watched = captures.iter().any(Capture::is_watched);
     let is_needed = |capture: &Capture| {
-        made.is_empty() && (!is_watched || capture.args.paths().iter().any(|path| path.root == Root::Result))
+        created.is_empty() && (!is_watched || capture.args.paths().iter().any(|path| path.root == Root::Result))
     };
-    let as_capture = as_capture.filter(is_needed);
-    made.extend(as_capture);
-    let sql = file.sql.as_ref().map_or(Ok(None), |sql| Sql::compile(sql, &file.effects, &redact, before)).at("sql")?;
+    if let Some(capture) = as_capture.filter(is_needed) {
+        created.push(capture);
+    }
+    let sql = match &file.sql {
+        Some(written) => Sql::compile(written, &file.effects, &redact, before).at("sql")?,
+        None => None,
+    };
     let counted = sql.as_ref().map(|sql| sql.effect);
     let key_grammar = Grammar { roots: &[Root::Args, Root::Context], ..before };
     Diagnostic::when(file.timeout_ms == Some(0), "timeout_ms", "no tool can answer in no time; give 1 or more")?;
@@ -104,7 +111,7 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
         })?,
         rejected_if: on_error(&file.rejected_if, before).at("rejected_if")?,
         verification,
-        made,
+        created,
         paths: paths(file, &captures, before)?,
         captures,
         sql,
@@ -149,8 +156,8 @@ fn check_edition(file: &ContractFile) -> Result<(), Diagnostic> {
             ("each", undo.each.is_some()),
             ("rejected_if", undo.rejected_if.is_some()),
         ])
-    })
-    .map(drop)
+    })?;
+    Ok(())
 }
 
 fn check_reversibility(file: &ContractFile) -> Result<(), Diagnostic> {
@@ -192,10 +199,13 @@ fn retry(&RetryFile { max_attempts, initial_delay_ms, maximum_delay_ms }: &Retry
 
 fn name(text: &str) -> Result<Arc<str>, Diagnostic> {
     let fit = (1..=NAME_BYTES_MAX).contains(&text.len()) && text.trim() == text && !text.contains(char::is_control);
-    let remedy = || {
-        Diagnostic::new(format!("a name has 1 to {NAME_BYTES_MAX} bytes on one line, and no white space at either end"))
-    };
-    if fit { as_typed(text).map(|()| text.into()) } else { Err(remedy()) }
+    if !fit {
+        return Err(Diagnostic::new(format!(
+            "a name has 1 to {NAME_BYTES_MAX} bytes on one line, and no white space at either end"
+        )));
+    }
+    as_typed(text)?;
+    Ok(text.into())
 }
 
 fn version(Scalar(text): &Scalar) -> Result<Arc<str>, Diagnostic> {
@@ -215,7 +225,7 @@ fn max_batch(constraints: &Map<String, Value>) -> Result<Option<Quantity>, Diagn
     let read = |value| {
         json::decimal(value).and_then(Quantity::new).ok_or_else(|| Diagnostic::new("expected a number, 0 or more"))
     };
-    // Other members are kept unread, so a slip of one letter would lift the limit unseen.
+    // Unknown members are allowed here, so a typo in `max_batch` would silently remove the limit.
     for key in constraints.keys().filter(|key| *key != "max_batch" && key.len() < 16) {
         let near = strsim::damerau_levenshtein(&key.to_lowercase(), "max_batch") <= 1;
         Diagnostic::when(near, key, "this limits nothing; did you mean `max_batch`?")?;
@@ -273,12 +283,14 @@ fn verification(
     Ok((VerificationRule { tool, args, expect, absent_if }, capture))
 }
 
-/// A template that cannot be compiled is left for its own error.
+/// Says whether a capture's `args` read `$result`. A template that does not compile gives false here, and its error is
+/// reported when the capture is compiled.
 fn reads_result(args: &Value, limits: &Limits) -> bool {
     let grammar = Grammar { edition: Edition::V2, limits, roots: AFTER_CALL, captures: None, in_each: false };
     Template::compile(args, grammar).is_ok_and(|args| args.paths().iter().any(|path| path.root == Root::Result))
 }
 
+/// Compiles a predicate on `$error`.
 fn on_error(text: &Option<String>, grammar: Grammar<'_>) -> Result<Option<Expr>, Diagnostic> {
     optional(text, Grammar { roots: &[Root::Error], ..grammar })
 }
@@ -362,8 +374,8 @@ fn effect(
         };
         let unfit = !amount.currency.starts_with('$') && currency_code(&amount.currency).is_none();
         Diagnostic::when(unfit, "currency", "expected a code such as `EUR`, or an expression that starts with `$`")?;
-        let (value, currency) =
-            (value.at("value")?, Template::compile(&amount.currency.as_str().into(), grammar).at("currency")?);
+        let value = value.at("value")?;
+        let currency = Template::compile(&amount.currency.as_str().into(), grammar).at("currency")?;
         let exposes = value.paths().iter().chain(currency.paths()).any(is_secret);
         Diagnostic::when(
             exposes,
@@ -376,12 +388,12 @@ fn effect(
         count: quantity(&written.count).at("count")?,
         recipients: quantity(&written.recipients).at("recipients")?,
         amount: amount.transpose().at("amount")?,
-        ..EffectRule::bare(written.kind, &name(&written.resource).at("resource")?)
+        ..EffectRule::without_quantities(written.kind, &name(&written.resource).at("resource")?)
     };
     if counted_by_sql {
         rule.count = Some(Formula::Rows);
     }
-    // An effect is only as well founded as its weakest number.
+    // An effect's basis is the weakest of those of its quantities.
     let formulas = rule.count.iter().chain(&rule.recipients).chain(rule.amount.iter().map(|(value, _)| value));
     rule.basis = formulas.map(|formula| basis(formula, captures)).min().unwrap_or(Basis::Contract);
     Ok(rule)

@@ -18,6 +18,7 @@ use crate::lang::source::{self, Diagnostic, Located as _};
 const DIALECT: &str = "https://json-schema.org/draft/2020-12/schema";
 const SEGMENT: &str = "1 to 63 of `a-z`, `0-9` and `-`, with a letter first and no `-` last";
 
+/// A tool definition as it is written.
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct DefinitionFile {

@@ -9,8 +9,9 @@ pub(crate) fn canonical(written: &Value) -> Result<String, Diagnostic> {
     serde_json_canonicalizer::to_string(written).map_err(|error| Diagnostic::new(error.to_string()))
 }
 
-/// RFC 8785 rounds every number to a double, so past 2^53 two contracts could share a fingerprint.
-/// From 1e21 on it writes an exponent, which nobody takes for exact.
+/// Refuses the numbers that RFC 8785 would silently round. It turns every number into a double, so from 2^53 on two
+/// contracts could share a fingerprint. From 1e21 on it writes an exponent, which nobody takes for an exact integer, so
+/// those numbers are allowed.
 pub(super) fn check_numbers(value: &Value) -> Result<(), Diagnostic> {
     match value {
         Value::Number(number) if number.as_f64().is_none_or(|float| (2_f64.powi(53)..1e21).contains(&float.abs())) => {

@@ -1,7 +1,7 @@
 //! Finds text in a contract's templates that is a path with its `$` forgotten.
 //!
-//! An undo would write `state.before.title` itself into the record. This is no part of compiling, so that a session
-//! which pinned such a contract can still be read and rewound.
+//! An undo would then write the text `state.before.title` into the record, in place of the old title. This check is
+//! separate from compiling, so that a session which pinned such a contract can still be read and rewound.
 
 use serde_json::Value;
 
@@ -41,7 +41,8 @@ fn check_template(template: &Value) -> Result<(), Diagnostic> {
     }
 }
 
-/// Also finds a path in the braces of another template language.
+/// Returns the path that `text` was probably meant to be. It also finds one in the braces of another template language,
+/// such as `{{ args.id }}`.
 fn forgotten_path(text: &str) -> Option<&str> {
     let path = text.trim_matches(['{', '}', ' ']).trim_start_matches('$');
     let rest = ROOTS.iter().find_map(|root| path.strip_prefix(root)?.strip_prefix(['.', '[']))?;

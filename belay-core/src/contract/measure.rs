@@ -18,10 +18,12 @@ pub(crate) struct EffectRule {
     pub(crate) resource: Arc<str>,
     pub(super) count: Option<Formula>,
     pub(super) recipients: Option<Formula>,
+    /// The amount's value and its currency.
     pub(super) amount: Option<(Formula, Template)>,
     pub(super) basis: Basis,
 }
 
+/// How one quantity of an effect is worked out.
 #[derive(Clone, Debug)]
 pub(super) enum Formula {
     Fixed(Quantity),
@@ -33,7 +35,7 @@ pub(super) enum Formula {
 }
 
 impl EffectRule {
-    pub(super) fn bare(kind: EffectType, resource: &str) -> Self {
+    pub(super) fn without_quantities(kind: EffectType, resource: &str) -> Self {
         Self { kind, resource: resource.into(), count: None, recipients: None, amount: None, basis: Basis::Contract }
     }
 
@@ -45,11 +47,12 @@ impl EffectRule {
         }
     }
 
+    /// Says whether the contract gives this quantity. For an amount, the currency in `measure` is ignored.
     pub(crate) fn declares(&self, measure: &Measure) -> bool {
         self.formula(measure).is_some()
     }
 
-    /// Lists all that its quantities read.
+    /// Lists every path that the effect's quantities read.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         let formulas = self.count.iter().chain(&self.recipients).chain(self.amount.iter().map(|(value, _)| value));
         formulas.flat_map(Formula::paths).chain(self.amount.iter().flat_map(|(_, currency)| currency.paths()))
@@ -60,22 +63,24 @@ impl EffectRule {
         self.formula(measure)?.paths().iter().filter(|path| path.root == Root::Args).find_map(|path| path.first_key())
     }
 
+    /// Works out the effect for one call, and adds a message to `unknown` for each quantity that cannot be worked out.
     fn measure(&self, scope: &Scope<'_>, unknown: &mut Vec<String>) -> Effect {
-        let mut doubt = |what: &str, gap: EvalError| {
-            // A read of unknown size matters only to a cap, which notices for itself.
+        let mut note_unknown = |what: &str, error: EvalError| {
+            // The size of a read matters only to a cap, and a cap checks for unknown quantities itself.
             if self.kind != EffectType::Read {
-                unknown.push(format!("the {what} of \"{} {}\" is unknown: {gap}", self.kind, self.resource));
+                unknown.push(format!("the {what} of \"{} {}\" is unknown: {error}", self.kind, self.resource));
             }
         };
         let amount = self.amount.as_ref().map(|(value, currency)| money(value, currency, scope));
-        let amount = amount.and_then(|amount| amount.map_err(|gap| doubt("amount", gap)).ok());
+        let amount = amount.and_then(|amount| amount.map_err(|error| note_unknown("amount", error)).ok());
         let [count, recipients] = [("count", &self.count), ("number of recipients", &self.recipients)]
-            .map(|(what, formula)| formula.as_ref()?.eval(scope, true).map_err(|gap| doubt(what, gap)).ok());
+            .map(|(what, formula)| formula.as_ref()?.eval(scope, true).map_err(|error| note_unknown(what, error)).ok());
         if self.count.is_none() && self.recipients.is_none() && self.amount.is_none() {
-            doubt("size", EvalError::Invalid("the contract gives no count, amount or recipients".into()));
+            note_unknown("size", EvalError::Invalid("the contract gives no count, amount or recipients".into()));
         }
         let uncounted = count.is_none() && matches!(self.count, Some(Formula::Rows));
-        let (basis, resource) = (if uncounted { Basis::Contract } else { self.basis }, self.resource.clone());
+        let basis = if uncounted { Basis::Contract } else { self.basis };
+        let resource = self.resource.clone();
         Effect { amount, basis, count, estimate: basis == Basis::Contract, recipients, resource, kind: self.kind }
     }
 }
@@ -88,6 +93,7 @@ impl Formula {
         }
     }
 
+    /// If `lists_count` is true, a list counts as its length.
     fn eval(&self, scope: &Scope<'_>, lists_count: bool) -> Result<Quantity, EvalError> {
         let expr = match self {
             Self::Fixed(quantity) => return Ok(*quantity),
@@ -118,7 +124,7 @@ fn money(value: &Formula, currency: &Template, scope: &Scope<'_>) -> Result<Mone
     Ok(Money { currency, value: value.eval(scope, false)? })
 }
 
-/// Returns the one spelling of a currency.
+/// Returns a currency's code in upper case, or `None` if `text` is no such code.
 pub(crate) fn currency_code(text: &str) -> Option<String> {
     let plain = (1..=CURRENCY_BYTES_MAX).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
     plain.then(|| text.to_ascii_uppercase())
@@ -128,7 +134,8 @@ impl Contract {
     /// Returns one effect for each rule, and what could not be worked out.
     pub(crate) fn measure(&self, scope: &Scope<'_>) -> (Vec<Effect>, Vec<String>) {
         let mut unknown = Vec::new();
-        (self.effects.iter().map(|rule| rule.measure(scope, &mut unknown)).collect(), unknown)
+        let effects = self.effects.iter().map(|rule| rule.measure(scope, &mut unknown)).collect();
+        (effects, unknown)
     }
 
     /// Measures a call for its plan, in which a mutation that declares no effects is of unknown size.

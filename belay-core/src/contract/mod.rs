@@ -26,11 +26,11 @@ pub(crate) use self::compare::{Leftover, changed_fields};
 pub(crate) use self::fingerprint::canonical;
 pub(crate) use self::measure::{EffectRule, currency_code};
 pub(crate) use self::paths::{PathAccess, PathRule};
-pub(crate) use self::reconcile::{Reading, Reconcile};
+pub(crate) use self::reconcile::{Reconcile, ReconcileFinding};
 pub use self::set::ContractSet;
-pub(crate) use self::set::Pinned;
+pub(crate) use self::set::PinnedContracts;
 pub(crate) use self::sql::Sql;
-pub(crate) use self::undo::{Checked, ToolCall, Undo};
+pub(crate) use self::undo::{ToolCall, Undo, UndoCheck};
 use self::undo::{UndoRule, VerificationRule};
 use crate::base::digest::Digest;
 use crate::base::effect::{EffectType, Quantity, Reversibility};
@@ -49,28 +49,35 @@ pub(crate) struct Contract {
     pub(crate) summary: Option<String>,
     pub(crate) reversibility: Reversibility,
     pub(crate) effects: Vec<EffectRule>,
+    /// The captures that are made before the call.
     pub(crate) captures: Vec<Capture>,
+    /// The arguments that name files.
     pub(crate) paths: Vec<PathRule>,
-    /// The captures of what the call made. They are not made before it, so no expression sees them.
-    pub(crate) made: Vec<Capture>,
+    /// The captures of what the call has created, which often only its result can name. They are first made after the
+    /// call, so no expression sees their snapshots.
+    pub(crate) created: Vec<Capture>,
     pub(crate) sql: Option<Sql>,
     pub(crate) idempotency_key: Option<Expr>,
-    /// The tool tolerates a repeat.
+    /// Whether the tool tolerates a repeat, so that a call with a lost answer may be sent again.
     pub(crate) idempotent: bool,
     pub(crate) reconcile: Option<Reconcile>,
+    /// Where the secrets are in the arguments, the result and the snapshots.
     pub(crate) redact: Vec<Path>,
     pub(crate) input_schema: Option<Schema>,
     pub(crate) output_schema: Option<Schema>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) retry: Retry,
+    /// The most that the counts of one call may add up to.
     pub(crate) max_batch: Option<Quantity>,
-    /// A call runs only when it names a plan.
+    /// Whether a call runs only when it names a plan.
     pub(crate) confirm: bool,
-    /// Stands for all that is written in it. A stand-in for a missing contract has none.
+    /// The contract's fingerprint. A stand-in for a missing contract has none.
     pub(crate) digest: Option<Digest>,
-    /// Some contract of the set captures with this tool, and so vouches that it only reads.
+    /// Whether some contract of the set uses this tool in a capture, which implies that the tool only reads.
     pub(crate) used_as_capture: bool,
+    /// The predicates that must all hold for a step to have an undo.
     conditions: Vec<Expr>,
+    /// A predicate on `$error` that holds only if the tool has changed nothing.
     rejected_if: Option<Expr>,
     undo: Vec<UndoRule>,
     verification: Option<VerificationRule>,
@@ -84,10 +91,11 @@ impl Contract {
 
     /// Stands in for a tool that has no contract and is hinted read-only.
     pub(crate) fn hinted_read(tool: &str) -> Self {
-        Self { effects: vec![EffectRule::bare(EffectType::Read, tool)], ..Self::undeclared(tool) }
+        Self { effects: vec![EffectRule::without_quantities(EffectType::Read, tool)], ..Self::undeclared(tool) }
     }
 
-    /// Reads are known by their effects, since existing files call them reversible or not at will.
+    /// Says whether the tool only reads. The effects decide, and not `reversibility`, because contract files give reads
+    /// any reversibility. The transport's hint counts only if the contract declares no effects.
     pub(crate) fn is_read(&self, hinted_read_only: bool) -> bool {
         if self.effects.is_empty() {
             hinted_read_only || self.used_as_capture
@@ -111,13 +119,13 @@ impl Contract {
         self.redact.iter().any(|secret| capture.args.paths().iter().any(|path| secrets::overlap(secret, path)))
     }
 
-    /// Returns its name in a set.
+    /// Returns the contract's name in a set: `tool`, or `tool@version`.
     pub(crate) fn key(&self) -> String {
         key(&self.tool, self.version.as_deref())
     }
 }
 
-/// Tests a predicate on `$error`. One that is left out or cannot be evaluated is no evidence of anything.
+/// Tests a predicate on `$error`. A predicate that is absent, or cannot be evaluated, does not hold.
 fn holds_for(predicate: Option<&Expr>, error: &CallError, limits: &Limits) -> bool {
     predicate.is_some_and(|predicate| predicate.test(&Scope::of_local(&error.to_value(), limits)) == Ok(true))
 }

@@ -52,7 +52,8 @@ impl PathRule {
         Ok(Self { path, access: written.access, options: Template::compile(&Value::Object(options), grammar)? })
     }
 
-    /// A snapshot of a path that the caller gives shows that the tool works there.
+    /// Infers a rule for a contract that has no `paths`. If a capture takes a file snapshot of a path from the
+    /// arguments, the tool evidently works on that path.
     pub(super) fn implied_by(capture: &Capture, access: PathAccess) -> Option<Self> {
         let Template::Object(members) = &capture.args else { return None };
         if &*capture.tool != SNAPSHOT_TOOL || capture.args.paths().iter().any(|path| path.root == Root::State) {
@@ -71,8 +72,9 @@ impl Contract {
         declared.any(|path| path.root == Root::Args && secrets::overlap(path, read))
     }
 
-    /// Says whether Belay's file tools both take the watched snapshots and tell whether a lost call was applied.
-    /// They say so only while the files are exactly as the call leaves them, however long ago it was.
+    /// Says whether Belay's own file tools take all the watched snapshots, and also make the `reconcile` read. That
+    /// read says "applied" only while the files are exactly as the call leaves them, so a snapshot that is taken with
+    /// it shows nobody else's work, however long ago the call was.
     pub(crate) fn reconciles_by_files(&self) -> bool {
         let mut watched = self.captures.iter().filter(|capture| capture.is_watched());
         self.reconcile.as_ref().is_some_and(|reconcile| &*reconcile.tool == "belay.files.applied")

@@ -9,6 +9,7 @@ use crate::lang::expr::{Expr, Scope, Template};
 use crate::model::call_error::CallError;
 use crate::model::tool::Request;
 
+/// A contract's `reconcile` read.
 #[derive(Clone, Debug)]
 pub(crate) struct Reconcile {
     pub(super) tool: Arc<str>,
@@ -16,9 +17,10 @@ pub(crate) struct Reconcile {
     pub(super) applied_if: Expr,
 }
 
+/// What a `reconcile` read says of the call with the lost answer.
 #[derive(Debug)]
-pub(crate) enum Reading {
-    /// With the read's result, which stands in for the call's.
+pub(crate) enum ReconcileFinding {
+    /// The call took effect. The read's result stands in for the call's.
     Applied(Value),
     NotApplied,
     /// The read failed, or the predicate cannot be evaluated.
@@ -26,19 +28,22 @@ pub(crate) enum Reading {
 }
 
 impl Reconcile {
+    /// Returns the read to send, or `None` if its arguments cannot be filled in.
     pub(crate) fn request(&self, scope: &Scope<'_>) -> Option<Request> {
         ToolCall::fill(&self.tool, &self.args, scope).ok().map(|call| call.request())
     }
 
-    pub(crate) fn read(&self, reply: Option<Result<Value, CallError>>, scope: Scope<'_>) -> Reading {
-        let Some(Ok(result)) = reply else { return Reading::Unclear };
-        let (seen, mut scope) = (as_object(result.clone()), scope);
+    pub(crate) fn read(&self, reply: Result<Value, CallError>, scope: Scope<'_>) -> ReconcileFinding {
+        let Ok(result) = reply else { return ReconcileFinding::Unclear };
+        let seen = as_object(result.clone());
+        // Rebinding shortens the scope's lifetime to that of `seen`.
+        let mut scope = scope;
         scope.result = Some(&seen);
-        // A path that is missing may be misspelt, and "not applied" would have the call made again.
+        // A missing path is unclear and not false. It may be misspelt, and "not applied" would let the call run twice.
         match self.applied_if.test(&scope) {
-            Ok(true) => Reading::Applied(result),
-            Ok(false) => Reading::NotApplied,
-            Err(_) => Reading::Unclear,
+            Ok(true) => ReconcileFinding::Applied(result),
+            Ok(false) => ReconcileFinding::NotApplied,
+            Err(_) => ReconcileFinding::Unclear,
         }
     }
 }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+/// A contract's `retry`: exponential backoff. The default makes no retries.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Retry {
+    /// How many attempts may follow the first.
     pub(crate) retries_max: u32,
     pub(crate) initial_delay: Duration,
     pub(crate) maximum_delay: Duration,
@@ -25,7 +27,8 @@ mod tests {
     #[test]
     fn delays_spread_evenly_below_a_ceiling_that_doubles() {
         let [initial_delay, maximum_delay] = [100, 1_000].map(Duration::from_millis);
-        let (retry, mut entropy) = (Retry { retries_max: 9, initial_delay, maximum_delay }, Entropy::new([1; 32]));
+        let retry = Retry { retries_max: 9, initial_delay, maximum_delay };
+        let mut entropy = Entropy::new([1; 32]);
         for (retries, ceiling) in [(0, 100), (1, 200), (3, 800), (4, 1_000), (u32::MAX, 1_000)] {
             let mut quarters = [0; 4];
             for _ in 0..2_000 {

@@ -28,7 +28,7 @@ const SECRET_NAMES: [&str; 12] = [
 static PATHS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\$(args|result|state)(\.\w+|\[[0-9*]+\])+").ok());
 
 impl Contract {
-    /// Stands in for a tool of which only its secrets matter.
+    /// Makes a stand-in contract that has only `redact` paths, to build a redactor from.
     pub(crate) fn redacting(tool: &str, redact: Vec<Path>) -> Self {
         Self { redact, ..Self::undeclared(tool) }
     }

@@ -33,20 +33,23 @@ use crate::model::store::Blob;
 /// # Ok::<(), belay_core::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct ContractSet(Arc<Inner>);
+pub struct ContractSet(Arc<CompiledSet>);
 
-struct Inner {
+/// The contents of a [`ContractSet`], which its clones share.
+struct CompiledSet {
     /// By `tool`, or `tool@version`.
     by_key: BTreeMap<String, Arc<Contract>>,
     /// The tools that have exactly one contract, which has a version.
     by_bare_name: BTreeMap<Arc<str>, Arc<Contract>>,
     hash: Arc<str>,
+    /// The canonical JSON of all the contracts. `hash` is its hash, and each session stores it.
     pinned: Blob,
 }
 
 /// A contract on its way into a set, with the file and the place that it came from.
 struct LoadedContract<'a> {
     contract: Contract,
+    /// The contract as it was written, with its defaults filled in. This is the form that is hashed.
     hashed: Value,
     source: Source<'a>,
     place: Vec<Location>,
@@ -84,9 +87,9 @@ impl ContractSet {
                 set.insert(key, LoadedContract { contract, hashed, source, place });
             }
         }
-        let writers = writers(set.values().map(|loaded| &loaded.contract));
+        let mutation_tools = mutation_tools(set.values().map(|loaded| &loaded.contract));
         for LoadedContract { contract, source, place, .. } in set.values() {
-            check_reads(contract, &writers)
+            check_reads(contract, &mutation_tools)
                 .map_err(|diagnostic| source.blame(place, diagnostic, Code::ContractInvalid, limits))?;
         }
         Ok(Self::assemble(set.into_values().map(|loaded| (loaded.contract, loaded.hashed))))
@@ -100,9 +103,9 @@ impl ContractSet {
             .iter()
             .map(|(key, item)| load(item, &Limits::widest()).map_err(|diagnostic| blame(key, diagnostic)));
         let loaded = loaded.collect::<Result<Vec<_>, _>>()?;
-        let writers = writers(loaded.iter().map(|(contract, _)| contract));
+        let mutation_tools = mutation_tools(loaded.iter().map(|(contract, _)| contract));
         for (contract, _) in &loaded {
-            check_reads(contract, &writers).map_err(|diagnostic| blame(&contract.key(), diagnostic))?;
+            check_reads(contract, &mutation_tools).map_err(|diagnostic| blame(&contract.key(), diagnostic))?;
         }
         Ok(Self::assemble(loaded))
     }
@@ -133,7 +136,7 @@ impl ContractSet {
         let by_bare_name = sole.map(|(tool, [only])| (tool, only)).collect();
         let pinned = json::to_vec(&json::Sorted::new(&hashed.into(), json::DEPTH_MAX));
         let hash = format!("sha256:{}", Digest::sha256(&[&pinned])).into();
-        Self(Arc::new(Inner { by_key, by_bare_name, hash, pinned: Blob::new(pinned) }))
+        Self(Arc::new(CompiledSet { by_key, by_bare_name, hash, pinned: Blob::new(pinned) }))
     }
 
     /// Returns the fingerprint of one contract, as the registry has it.
@@ -151,10 +154,31 @@ impl ContractSet {
         self.0.by_key.keys().map(String::as_str)
     }
 
-    /// For `belay-guard`: the name in the set of a tool's contract, and its reversibility unless it is a read.
-    #[doc(hidden)]
+    /// Returns what the set claims about a tool, or `None` if the tool has no contract. `tool` may leave out the
+    /// version if the set has only one.
+    ///
+    /// The first part is the contract's name, as [`ContractSet::tools`] lists it. The second is the reversibility of a
+    /// mutation, or `None` for a read.
+    ///
+    /// ```
+    /// use belay_core::{ContractSet, Reversibility};
+    ///
+    /// let contracts = ContractSet::from_yaml(
+    ///     r#"
+    /// belay_contract: "0.2"
+    /// tool: send
+    /// version: 1.0.0
+    /// reversibility: irreversible
+    /// effects: [{ type: send, resource: mail, count: 1 }]
+    /// "#,
+    /// )?;
+    /// assert_eq!(contracts.claim("send"), Some(("send@1.0.0".into(), Some(Reversibility::Irreversible))));
+    /// # Ok::<(), belay_core::Error>(())
+    /// ```
     pub fn claim(&self, tool: &str) -> Option<(String, Option<Reversibility>)> {
-        self.get(tool).map(|contract| (contract.key(), (!contract.is_read(false)).then_some(contract.reversibility)))
+        let contract = self.get(tool)?;
+        let reversibility = if contract.is_read(false) { None } else { Some(contract.reversibility) };
+        Some((contract.key(), reversibility))
     }
 
     /// Says whether any contract has `redact` paths.
@@ -184,6 +208,8 @@ impl ContractSet {
         schema.into()
     }
 
+    /// Finds a contract by `tool@version`, or by `tool` alone if the tool has an unversioned contract or only one
+    /// version.
     pub(crate) fn get(&self, tool: &str) -> Option<&Arc<Contract>> {
         self.0.by_key.get(tool).or_else(|| self.0.by_bare_name.get(tool))
     }
@@ -196,7 +222,7 @@ impl ContractSet {
         self.0.by_key.get(&key(tool, version))
     }
 
-    /// Lists the versions of a tool that has several, by the names to call them by.
+    /// Lists the versioned contracts of a tool, each as `tool@version`.
     pub(crate) fn versions(&self, tool: &str) -> Vec<&str> {
         let prefix = format!("{tool}@");
         let from = self.0.by_key.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
@@ -234,14 +260,14 @@ fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Diagnostic> 
     Ok((Contract { digest, ..contract }, hashed))
 }
 
-fn writers<'a>(contracts: impl Iterator<Item = &'a Contract>) -> BTreeSet<&'a str> {
+fn mutation_tools<'a>(contracts: impl Iterator<Item = &'a Contract>) -> BTreeSet<&'a str> {
     contracts.filter(|contract| !contract.is_read(true)).map(|contract| &*contract.tool).collect()
 }
 
 /// Captures, verifications and reconcile reads are made with no intent on record, so they must only read.
-fn check_reads(contract: &Contract, writers: &BTreeSet<&str>) -> Result<(), Diagnostic> {
+fn check_reads(contract: &Contract, mutation_tools: &BTreeSet<&str>) -> Result<(), Diagnostic> {
     let check = |tool: &str| {
-        let writes = writers.contains(tool) || writers.contains(reference::split(tool).0);
+        let writes = mutation_tools.contains(tool) || mutation_tools.contains(reference::split(tool).0);
         Diagnostic::when(writes, "tool", &format!("`{tool}` changes things, says its contract; name a read"))
     };
     source::each(
@@ -249,20 +275,24 @@ fn check_reads(contract: &Contract, writers: &BTreeSet<&str>) -> Result<(), Diag
         &contract.captures,
         |_, capture| if capture.dry_run { Ok(()) } else { check(&capture.tool) },
     )?;
-    contract.reconcile.iter().try_for_each(|rule| check(&rule.tool)).at("reconcile")?;
-    contract.verification.iter().try_for_each(|rule| check(&rule.tool)).at("verification")?;
-    contract.made.iter().try_for_each(|capture| check(&capture.tool)).at("capture")
+    if let Some(reconcile) = &contract.reconcile {
+        check(&reconcile.tool).at("reconcile")?;
+    }
+    if let Some(verification) = &contract.verification {
+        check(&verification.tool).at("verification")?;
+    }
+    contract.created.iter().try_for_each(|capture| check(&capture.tool)).at("capture")
 }
 
 /// A set as the ledger keeps it. Contracts are compiled as they are asked for, since a rewind needs
 /// few of them.
 #[derive(Debug, Default)]
-pub(crate) struct Pinned {
+pub(crate) struct PinnedContracts {
     written: BTreeMap<String, Box<RawValue>>,
     compiled: BTreeMap<String, Arc<Contract>>,
 }
 
-impl Pinned {
+impl PinnedContracts {
     pub(crate) fn new(bytes: &[u8], set_hash: &str) -> Result<Self, Error> {
         if set_hash.strip_prefix("sha256:").and_then(Digest::from_hex) != Some(Digest::sha256(&[bytes])) {
             return Err(Error::integrity("the stored contracts do not have the session's `set_hash`"));

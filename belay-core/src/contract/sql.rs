@@ -10,19 +10,21 @@ use crate::lang::source::{Diagnostic, Located as _};
 use crate::lang::sql::{Dialect, Statement, TOOL, Verb};
 use crate::model::tool::Request;
 
+/// A contract's `sql`, compiled.
 #[derive(Clone, Debug)]
 pub(crate) struct Sql {
     statement: String,
     params: Vec<Param>,
-    /// Which effect the count is of.
+    /// The position, in the contract's `effects`, of the effect whose count is the number of rows.
     pub(super) effect: usize,
 }
 
+/// A named parameter of the statement, and the template for its value.
 #[derive(Clone, Debug)]
 struct Param {
     name: String,
     value: Template,
-    /// A redacted value has a part in it.
+    /// Whether the value is built from a redacted one.
     secret: bool,
 }
 
@@ -44,6 +46,7 @@ impl Sql {
             Ok(Param { name: name.clone(), value, secret })
         };
         let params = given.iter().map(param).collect::<Result<_, Diagnostic>>().at("params")?;
+        // The count goes to the first effect of the statement's own kind, or else to the first that is no read.
         let rank = |effect: &EffectFile| match (verb, effect.kind) {
             (Verb::Update, EffectType::Update) | (Verb::Delete, EffectType::Delete) => 0,
             (_, EffectType::Read) => 2,
@@ -59,7 +62,7 @@ impl Sql {
         Ok(Request::new(TOOL, json!({ "statement": self.statement, "params": params })))
     }
 
-    /// Lists the parameters of a request that a redacted value has a part in.
+    /// Lists the values of a request's parameters that are built from a redacted value.
     pub(crate) fn secrets<'r>(&self, request: &'r Request) -> impl Iterator<Item = &'r Value> {
         self.params.iter().filter(|param| param.secret).map(|param| &request.args()["params"][&param.name])
     }
@@ -67,7 +70,7 @@ impl Sql {
 
 fn check(text: &str, given: &Map<String, Value>, dialect: Dialect, edition: Edition) -> Result<Verb, Diagnostic> {
     let statement = Statement::parse(text, dialect).map_err(Diagnostic::new).at("statement")?;
-    // A file in 0.1 must still load. Its count is unknown, for this same reason.
+    // A file in format 0.1 must still load. The adapter refuses its statement later, which makes the count unknown.
     if edition == Edition::V2 {
         statement.check_countable().map_err(Diagnostic::new).at("statement")?;
     }

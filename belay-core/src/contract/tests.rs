@@ -22,11 +22,11 @@ fn undo(rest: &str, args: &Value, result: &Value) -> Result<Undo, String> {
 #[test]
 fn a_pinned_set_reloads_to_the_same_hash() {
     let set = ContractSet::from_yaml(include_str!("../../tests/core/samples/contracts.yaml")).unwrap();
-    let mut pinned = Pinned::new(set.pinned().bytes(), set.hash()).unwrap();
+    let mut pinned = PinnedContracts::new(set.pinned().bytes(), set.hash()).unwrap();
     assert_eq!(pinned.all("shop.order").unwrap()[0].key(), "shop.order@1.2.0");
     assert!(pinned.all("shop").unwrap().is_empty());
     assert_eq!(pinned.into_set().unwrap().hash(), set.hash());
-    assert_eq!(Pinned::new(b"{}", set.hash()).unwrap_err().code(), Code::LedgerIntegrityError);
+    assert_eq!(PinnedContracts::new(b"{}", set.hash()).unwrap_err().code(), Code::LedgerIntegrityError);
 }
 
 #[test]
@@ -56,7 +56,9 @@ fn all_that_does_not_need_the_result_is_checked_before_the_call() {
 #[test]
 fn a_verification_passes_only_on_what_it_expects() {
     let absent = "expect: not_found\n  absent_if: contains($error.message, 'no such')";
-    let (verified, unchecked, failed) = (Some(true), Some(false), None);
+    let verified = Some(true);
+    let unchecked = Some(false);
+    let failed = None;
     for (expect, reply, want) in [
         ("", Ok(json!(null)), verified),
         ("", Err(CallError::rejected("no")), failed),
@@ -76,7 +78,7 @@ fn a_verification_passes_only_on_what_it_expects() {
         let undo = undo(&rest, &json!({}), &json!({}));
         let verification = Undo::read_back(json!(undo.unwrap())).unwrap().verification.unwrap();
         let judged = verification.judge(reply.clone(), &contract("0.2", &rest), &Limits::default());
-        assert_eq!(judged.ok().map(|it| it == Checked::Verified), want, "{expect} on {reply:?}");
+        assert_eq!(judged.ok().map(|it| it == UndoCheck::Verified), want, "{expect} on {reply:?}");
     }
 }
 
@@ -108,7 +110,8 @@ fn snapshots_are_compared_by_what_the_undo_reads_unless_compare_says_otherwise()
     ] {
         let contract =
             contract("0.2", &format!("undo: {{ tool: u, args: {args} }}\ncapture:\n  as: b\n  tool: r\n  {compare}"));
-        let (old, new) = (json!({ "at": 1, "text": "a" }), json!({ "at": 2, "text": "b" }));
+        let old = json!({ "at": 1, "text": "a" });
+        let new = json!({ "at": 2, "text": "b" });
         let found = contract.captures[0].differences(&old, &new, &Limits::default());
         assert_eq!(found.iter().map(|difference| &difference.path).collect::<Vec<_>>(), want, "{compare} {args}");
     }

@@ -15,15 +15,20 @@ use crate::lang::expr::{EvalError, Expr, Path, Root, Scope, Template};
 use crate::model::call_error::CallError;
 use crate::model::tool::Request;
 
+/// One entry of a contract's `undo`.
 #[derive(Clone, Debug)]
 pub(super) struct UndoRule {
     pub(super) tool: Arc<str>,
     pub(super) args: Template,
+    /// A predicate that says whether the call is made.
     pub(super) when: Option<Expr>,
+    /// A list. The call is made once for each element, which it sees as `$item`.
     pub(super) each: Option<Expr>,
+    /// A predicate on `$error` that holds only if the undo call has changed nothing.
     pub(super) rejected_if: Option<Expr>,
 }
 
+/// A contract's `verification`: the read that checks an undo.
 #[derive(Clone, Debug)]
 pub(super) struct VerificationRule {
     pub(super) tool: Arc<str>,
@@ -78,12 +83,14 @@ pub(crate) struct Undo {
     pub(crate) verification: Option<VerificationCall>,
 }
 
+/// A [`VerificationRule`] with its values filled in, as the ledger keeps it.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct VerificationCall {
     pub(crate) call: ToolCall,
     /// A list of at most one value, so that an expected null differs from no expectation.
     #[serde(serialize_with = "json::sorted")]
     expect: Value,
+    /// Whether the read must find nothing.
     not_found: bool,
 }
 
@@ -107,34 +114,35 @@ impl Undo {
     }
 }
 
-/// What a check that has not failed shows of an undo.
+/// The result of a check of an undo that did not fail.
 #[derive(Clone, Debug, Eq, PartialEq)]
-pub(crate) enum Checked {
+pub(crate) enum UndoCheck {
+    /// The check shows that the undo worked.
     Verified,
-    /// Nothing, for this reason.
+    /// The check shows nothing either way, for this reason.
     Unchecked(String),
 }
 
 impl VerificationCall {
-    /// The error says how the verification failed.
+    /// Compares the reply to the verification read with what is expected. The error says how the verification failed.
     pub(crate) fn judge(
         &self,
         reply: Result<Value, CallError>,
         contract: &Contract,
         limits: &Limits,
-    ) -> Result<Checked, String> {
+    ) -> Result<UndoCheck, String> {
         let tool = &self.call.tool;
         let absent_if = contract.verification.as_ref().and_then(|rule| rule.absent_if.as_ref());
         let found = match reply {
             Ok(found) => found,
             Err(error @ CallError::Rejected(_)) if self.not_found => {
                 if error.code() == Code::UpstreamNotFound || holds_for(absent_if, &error, limits) {
-                    return Ok(Checked::Verified);
+                    return Ok(UndoCheck::Verified);
                 }
                 if error.code() != Code::UpstreamRejected {
                     return Err(format!("the verification `{tool}` failed: {error}"));
                 }
-                return Ok(Checked::Unchecked(format!(
+                return Ok(UndoCheck::Unchecked(format!(
                     "the verification `{tool}` answered with an error, and has no `absent_if` to say that this one means absence: {error}"
                 )));
             }
@@ -145,12 +153,14 @@ impl VerificationCall {
             Some(expected) => json::same(&found, expected),
             None => !self.not_found || shows_nothing(&found),
         };
-        passes
-            .then_some(Checked::Verified)
-            .ok_or_else(|| format!("the verification `{tool}` did not find what the contract expects"))
+        if !passes {
+            return Err(format!("the verification `{tool}` did not find what the contract expects"));
+        }
+        Ok(UndoCheck::Verified)
     }
 }
 
+/// Says whether `found` has everything that `expected` has. An object may have further members.
 fn includes(found: &Value, expected: &Value) -> bool {
     match (found, expected) {
         (Value::Object(found), Value::Object(expected)) => {
@@ -179,7 +189,12 @@ impl UndoRule {
         mut visit: impl FnMut(&Scope<'_>) -> Result<(), EvalError>,
     ) -> Result<(), EvalError> {
         let mut once = |scope: &Scope<'_>| {
-            if self.when.as_ref().map_or(Ok(true), |when| when.selects(scope))? { visit(scope) } else { Ok(()) }
+            if let Some(when) = &self.when
+                && !when.selects(scope)?
+            {
+                return Ok(());
+            }
+            visit(scope)
         };
         let Some(each) = &self.each else { return once(scope) };
         // A `when` that does not look at the items may be there to guard the list itself.
@@ -211,28 +226,29 @@ impl Contract {
     pub(crate) fn undo_reads_result(&self) -> bool {
         let conditions = self.conditions.iter().flat_map(Expr::paths);
         let verification = self.verification.iter().flat_map(|rule| rule.args.paths());
-        let made = self.made.iter().flat_map(|capture| capture.args.paths());
+        let created = self.created.iter().flat_map(|capture| capture.args.paths());
         self.undo
             .iter()
             .flat_map(UndoRule::paths)
             .chain(conditions)
             .chain(verification)
-            .chain(made)
+            .chain(created)
             .any(|path| path.root == Root::Result)
     }
 
-    /// Says whether the undo writes back all that its captures compare, just as they saw it, so that
-    /// making it twice does no more than once.
+    /// Says whether the undo restores the snapshots: its last call copies from a snapshot, and its calls together copy
+    /// everything that the captures compare. Sending such an undo twice does no more than sending it once.
     pub(crate) fn undo_restores(&self) -> bool {
         let copied: Vec<&Path> = self.undo.iter().flat_map(|rule| rule.args.copied_paths()).collect();
-        let ends_so =
+        let last_call_restores =
             self.undo.last().is_some_and(|rule| rule.args.copied_paths().iter().any(|path| path.root == Root::State));
-        ends_so
+        last_call_restores
             && self.captures.iter().filter(|capture| capture.is_watched()).all(|capture| capture.is_covered_by(&copied))
     }
 
-    /// Refuses an undo that would hand a tool the `{"value": ...}` around an answer that is no object.
-    /// The answer is that of the named capture, or else the call's own.
+    /// Expressions see an answer that is no object as `{"value": ...}`. This fails if the undo would pass that wrapper
+    /// to a tool, which is never what the contract's author meant. `answer` is that of the named capture, or else the
+    /// call's own.
     pub(crate) fn check_unwrapped(&self, capture: Option<&str>, answer: &Value) -> Result<(), String> {
         if answer.is_object() {
             return Ok(());
@@ -248,6 +264,7 @@ impl Contract {
         Err(format!("the answer is {kind}, which `{path}` wraps in an object; write `{path}.value` in the undo"))
     }
 
+    /// Fails, with the reason, if the contract says `irreversible`.
     pub(crate) fn reversible(&self) -> Result<(), String> {
         if self.reversibility == Reversibility::Irreversible {
             Err(format!("`{}` is irreversible", self.tool))
@@ -256,7 +273,8 @@ impl Contract {
         }
     }
 
-    /// Finds, before the call, why the step will not be undoable. Only `$result` can still spoil it.
+    /// Checks before the call that the undo can be built, and gives the reason if not. What depends on `$result`
+    /// passes, and may still fail after the call.
     pub(crate) fn check_undo(&self, scope: &Scope<'_>) -> Result<(), String> {
         self.check_conditions(scope)?;
         let mut rules = self.undo.iter().map(|rule| rule.visit(scope, |scope| rule.args.check(scope)));
@@ -281,7 +299,7 @@ impl Contract {
         });
         let mut captures = BTreeMap::new();
         // With nothing to send, there is nothing that could write over a later change.
-        for capture in self.made.iter().filter(|capture| capture.is_watched() && !calls.is_empty()) {
+        for capture in self.created.iter().filter(|capture| capture.is_watched() && !calls.is_empty()) {
             let call = ToolCall::fill(&capture.tool, &capture.args, scope).map_err(unbuildable)?;
             captures.insert(capture.name.to_string(), call);
         }
@@ -289,15 +307,22 @@ impl Contract {
     }
 
     fn check_conditions(&self, scope: &Scope<'_>) -> Result<(), String> {
-        self.conditions.iter().filter(|_| !scope.redacted).try_for_each(|condition| match condition.test(scope) {
-            Ok(true) | Err(EvalError::Later) => Ok(()),
-            Ok(false) => Err(format!("the condition `{condition}` does not hold")),
-            Err(EvalError::Unmet(reason)) => Err(reason),
-            Err(gap) => Err(format!("the condition `{condition}` does not hold: {gap}")),
-        })
+        // The conditions were tested on the real values, and may not hold for their redacted views.
+        if scope.redacted {
+            return Ok(());
+        }
+        for condition in &self.conditions {
+            match condition.test(scope) {
+                Ok(true) | Err(EvalError::Later) => {}
+                Ok(false) => return Err(format!("the condition `{condition}` does not hold")),
+                Err(EvalError::Unmet(reason)) => return Err(reason),
+                Err(error) => return Err(format!("the condition `{condition}` does not hold: {error}")),
+            }
+        }
+        Ok(())
     }
 }
 
-fn unbuildable(gap: EvalError) -> String {
-    format!("the undo cannot be built: {gap}")
+fn unbuildable(error: EvalError) -> String {
+    format!("the undo cannot be built: {error}")
 }

@@ -1,8 +1,11 @@
 //! The captures that are repeated: after a step, and before and after its undo.
+//!
+//! A *capture* is a read that a contract names, and a *snapshot* is what one such read saw.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
 use serde_json::Value;
 
@@ -15,7 +18,7 @@ use crate::contract::{Capture, Contract, Leftover, ToolCall};
 use crate::exec::snapshot::Snapshot;
 use crate::ledger::event::{Moment, StateCaptured};
 use crate::ledger::{Note, Payload, Stored};
-use crate::machine::{Cx, Draft, Suspend};
+use crate::machine::{Awaited, Cx, Draft, ReadReply};
 use crate::model::tool::Request;
 use crate::session::secret::Redactor;
 
@@ -28,9 +31,11 @@ pub(crate) struct CaptureSet {
     contract: Arc<Contract>,
     /// Each call, with the position of its capture in the contract.
     calls: Vec<(usize, ToolCall)>,
-    /// The positions are among the contract's captures of what the step made.
-    is_of_made: bool,
+    /// These are the captures of what the step created, which only its result can name, and not those from before it.
+    is_of_created: bool,
+    /// The snapshots of the round that is under way.
     taken: Vec<Snapshot>,
+    read: Awaited<ReadReply>,
     /// Earlier snapshots, for a tool that has to answer in the form that they have.
     recorded: Option<Arc<Vec<Value>>>,
     /// The snapshots are to be kept, so no digest may stand in for their content.
@@ -49,18 +54,26 @@ impl CaptureSet {
             .filter(|(_, capture)| capture.is_watched())
             .filter_map(call_of)
             .collect();
-        Self { contract, calls, is_of_made: false, taken: Vec::new(), recorded: None, in_full: false }
+        Self {
+            contract,
+            calls,
+            is_of_created: false,
+            taken: Vec::new(),
+            read: Awaited::default(),
+            recorded: None,
+            in_full: false,
+        }
     }
 
-    /// Watches what a step made, with the calls that its undo holds by name.
-    pub(crate) fn of_made(contract: Arc<Contract>, by_name: &BTreeMap<String, ToolCall>) -> Self {
-        let captures = contract.made.iter().enumerate();
+    /// Makes the set of the captures of what a step created. The undo holds their calls by name.
+    pub(crate) fn of_created(contract: Arc<Contract>, by_name: &BTreeMap<String, ToolCall>) -> Self {
+        let captures = contract.created.iter().enumerate();
         let calls = captures.filter_map(|(at, capture)| Some((at, by_name.get(&*capture.name)?.clone()))).collect();
-        Self { calls, is_of_made: true, ..Self::new(contract, |_| None) }
+        Self { calls, is_of_created: true, ..Self::new(contract, |_| None) }
     }
 
     fn capture(&self, at: usize) -> &Capture {
-        if self.is_of_made { &self.contract.made[at] } else { &self.contract.captures[at] }
+        if self.is_of_created { &self.contract.created[at] } else { &self.contract.captures[at] }
     }
 
     /// Lists what the step works on, each thing once.
@@ -87,7 +100,8 @@ impl CaptureSet {
         }
     }
 
-    pub(crate) fn restores(&self) -> bool {
+    /// Says whether the undo only writes the snapshots back, so that sending it twice does no more than sending it once.
+    pub(crate) fn undo_only_restores(&self) -> bool {
         self.contract.undo_restores()
     }
 
@@ -109,22 +123,20 @@ impl CaptureSet {
         cx: &mut Cx<'_>,
         redactor: &mut Redactor,
         limits: &Limits,
-    ) -> Result<Vec<Snapshot>, Suspend> {
-        if let Some((reply, (at, _))) = cx.reply().zip(self.calls.get(self.taken.len())) {
-            self.taken.push(self.capture(*at).snapshot(reply, redactor, limits));
-        }
-        match self.calls.get(self.taken.len()) {
-            Some((_, call)) => {
+    ) -> Poll<Vec<Snapshot>> {
+        while let Some((at, call)) = self.calls.get(self.taken.len()) {
+            let reply = ready!(self.read.poll(cx, |cx| {
                 let request =
                     Request { expected: self.recorded.clone(), only_compares: !self.in_full, ..call.request() };
-                Err(Suspend::Read(request, self.contract.timeout.unwrap_or(limits.deadline)))
-            }
-            None => Ok(mem::take(&mut self.taken)),
+                cx.read(request, self.contract.timeout.unwrap_or(limits.deadline))
+            }));
+            self.taken.push(self.capture(*at).snapshot(reply.map(|reply| reply.result), redactor, limits));
         }
+        Poll::Ready(mem::take(&mut self.taken))
     }
 
-    /// Compares snapshots with those in `expected`, which has them by name. The error says why they
-    /// cannot be compared.
+    /// Compares snapshots with those in `expected`, which has them by name, in the fields that the undo reads or that the
+    /// capture's `compare` names. The error says why they cannot be compared.
     pub(crate) fn differences(
         &self,
         expected: &Value,
@@ -191,28 +203,30 @@ impl CaptureSet {
         named.filter_map(|((capture, _), snapshot)| Some((&*capture.name, snapshot.as_ref().ok()?.0.clone()))).collect()
     }
 
-    /// Does what [`Capture::leftovers`] does for each capture. All the values have their snapshots by name.
+    /// Lists the fields, of whole snapshots, that differ in every pair of `all_of` and in at least one pair of `any_of`.
+    /// Each pair is an earlier and a later set of snapshots by name.
     /// `exempt` gives further fields to ignore in the snapshots of a capture call.
     pub(crate) fn leftovers<'a>(
         &self,
-        sights: &[[&Value; 2]],
-        changes: &[[&Value; 2]],
+        all_of: &[[&Value; 2]],
+        any_of: &[[&Value; 2]],
         exempt: impl Fn(&ToolCall) -> &'a [String],
     ) -> Vec<(&Capture, Leftover)> {
         let mut leftovers = Vec::new();
         for (capture, call) in self.iter() {
-            let sights: Option<Vec<_>> = sights.iter().map(|sight| of_capture(capture, *sight)).collect();
-            let Some(sights) = sights else { continue };
-            let changes: Vec<_> = changes.iter().filter_map(|change| of_capture(capture, *change)).collect();
+            let all_of: Option<Vec<_>> = all_of.iter().map(|pair| of_capture(capture, *pair)).collect();
+            let Some(all_of) = all_of else { continue };
+            let any_of: Vec<_> = any_of.iter().filter_map(|pair| of_capture(capture, *pair)).collect();
             let found = match exempt(call) {
-                [] => capture.leftovers(&sights, &changes),
-                fields => capture.ignoring(fields).leftovers(&sights, &changes),
+                [] => capture.leftovers(&all_of, &any_of),
+                fields => capture.ignoring(fields).leftovers(&all_of, &any_of),
             };
             leftovers.extend(found.into_iter().map(|leftover| (capture, leftover)));
         }
         leftovers
     }
 
+    /// Adds a `state_captured` event for each snapshot to a draft.
     pub(crate) fn record(
         &self,
         step: u64,
@@ -236,7 +250,7 @@ pub(crate) fn record(
     draft: &mut Draft,
 ) {
     let Stored { blob, inline } =
-        snapshot.map(|payload| draft.store(&redactor.redact(capture.place(), payload))).unwrap_or_default();
+        snapshot.map(|payload| draft.store(&redactor.redact(capture.value_role(), payload))).unwrap_or_default();
     let error = snapshot.err().map(|why| Note::new(&redactor.text(why.clone())));
     draft.push(step, StateCaptured { name: capture.name.clone(), blob, error, moment, snapshot: inline });
 }

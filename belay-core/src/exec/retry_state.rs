@@ -3,6 +3,7 @@
 //! Undo calls, reconcile reads and the captures after a call have none of this, so nothing here holds them back.
 
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use crate::base::digest::Digest;
@@ -10,7 +11,7 @@ use crate::base::error::Code;
 use crate::base::time::{Timestamp, millis};
 use crate::contract::Contract;
 use crate::ledger::event::{Attempt, CallRetried};
-use crate::machine::{Cx, Draft, Suspend};
+use crate::machine::{Cx, Draft};
 use crate::model::call_error::CallError;
 use crate::model::outcome::Problem;
 use crate::policy::BucketRequest;
@@ -29,15 +30,15 @@ pub(crate) struct RetryState {
     failed: Vec<Attempt>,
 }
 
-/// What an attempt is to its call.
+/// Whether an attempt is at the call itself, or at one of its captures.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Role {
+pub(crate) enum AttemptKind {
     Capture,
     Call,
 }
 
 impl RetryState {
-    /// Clears an attempt at `tool`, for the call of `contract`. Returns the time that it has.
+    /// Checks the deadline and the circuit of `tool`, before an attempt for the call of `contract`. Returns the time left.
     pub(crate) fn admit(
         &mut self,
         cx: &Cx<'_>,
@@ -46,9 +47,9 @@ impl RetryState {
         tool: &Arc<str>,
     ) -> Result<Duration, Problem> {
         self.permit = None;
-        let left = self.left(cx, rules, contract)?;
-        let Some(rule) = rules.policy.circuit(tool) else { return Ok(left) };
-        self.permit = Some(rules.controls.admit(rule, tool, cx.now, |fact| cx.report(fact)).map_err(|wait| {
+        let time_left = self.time_left(cx, rules, contract)?;
+        let Some(rule) = rules.policy.circuit(tool) else { return Ok(time_left) };
+        let permit = rules.controls.admit(rule, tool, cx.now, |fact| cx.report(fact)).map_err(|wait| {
             let message = format!(
                 "`{}` was held back, because `{}` keeps failing (circuits[{}]); try again in {} ms",
                 contract.tool,
@@ -57,22 +58,23 @@ impl RetryState {
                 millis(wait)
             );
             Problem { retry_after: Some(wait), ..Problem::new(Code::CircuitOpen, message) }
-        })?);
-        Ok(left)
+        })?;
+        self.permit = Some(permit);
+        Ok(time_left)
     }
 
     /// Returns the time that the call still has, and starts its clock if nothing has yet.
-    pub(crate) fn left(&mut self, cx: &Cx<'_>, rules: &Rules, contract: &Contract) -> Result<Duration, Problem> {
+    pub(crate) fn time_left(&mut self, cx: &Cx<'_>, rules: &Rules, contract: &Contract) -> Result<Duration, Problem> {
         let timeout = contract.timeout.unwrap_or(rules.limits.deadline);
-        let left = cx.now.until(*self.deadline.get_or_insert(cx.now.plus(timeout))).min(timeout);
-        if left.is_zero() {
+        let time_left = cx.now.until(*self.deadline.get_or_insert(cx.now.plus(timeout))).min(timeout);
+        if time_left.is_zero() {
             let message = format!(
                 "the {timeout:?} that `{}` has ran out before it could be sent; try again, or have its `timeout_ms` raised",
                 contract.tool
             );
             return Err(Problem::new(Code::DeadlineExceeded, message));
         }
-        Ok(left)
+        Ok(time_left)
     }
 
     /// Returns when the call's time is up. Before any attempt is admitted, that is long ago.
@@ -81,18 +83,18 @@ impl RetryState {
     }
 
     /// Tells the circuit how the admitted attempt ended.
-    pub(crate) fn observe(&mut self, cx: &Cx<'_>, role: Role, failure: Option<Code>) {
+    pub(crate) fn observe(&mut self, cx: &Cx<'_>, kind: AttemptKind, failure: Option<Code>) {
         let Some(permit) = self.permit.take() else { return };
         let health = match failure {
             Some(code) if code.is_outage() => Health::DownAt(cx.now),
             // If a capture counted, an upstream that can read and not write would never open its circuit.
-            None if role == Role::Call => Health::Up,
+            None if kind == AttemptKind::Call => Health::Up,
             _ => Health::Unclear,
         };
         permit.settle(health, |fact| cx.report(fact));
     }
 
-    /// Says whether to try again after [`RetryState::pause`]. The caller knows that this is safe. If only
+    /// Says whether to try again after [`RetryState::pause`]. Call it only where a repeat is safe. If only
     /// time is lacking, `error` is made to say so.
     pub(crate) fn retry(
         &mut self,
@@ -102,13 +104,14 @@ impl RetryState {
         tool: &Arc<str>,
         error: &mut CallError,
     ) -> bool {
-        let (code, left) = (error.code(), cx.now.until(self.deadline()));
-        if self.retries >= contract.retry.retries_max || !code.is_transient() || left.is_zero() {
+        let code = error.code();
+        let time_left = cx.now.until(self.deadline());
+        if self.retries >= contract.retry.retries_max || !code.is_transient() || time_left.is_zero() {
             return false;
         }
         let delay = contract.retry.delay(self.retries, cx.entropy.version());
         let delay = delay.max(error.retry_after().unwrap_or_default());
-        if delay >= left {
+        if delay >= time_left {
             let reason = error.reason_mut();
             reason.text.push_str(&format!("; no time is left to wait out this {code}"));
             reason.code = Some(Code::DeadlineExceeded);
@@ -124,15 +127,22 @@ impl RetryState {
         if granted {
             self.retries += 1;
             self.pause = Some(delay);
-            let (pause_ms, upstream_status) = (millis(delay), error.status());
-            self.failed.push(Attempt { code, pause_ms, tool: tool.clone(), upstream_status });
+            self.failed.push(Attempt {
+                code,
+                pause_ms: millis(delay),
+                tool: tool.clone(),
+                upstream_status: error.status(),
+            });
         }
         granted
     }
 
-    /// Suspends once with the pause before a retry.
-    pub(crate) fn pause(&mut self) -> Result<(), Suspend> {
-        self.pause.take().map_or(Ok(()), |pause| Err(Suspend::Sleep(pause)))
+    /// Sleeps through the backoff before a retry, if one is due.
+    pub(crate) fn pause(&mut self, cx: &Cx<'_>) -> Poll<()> {
+        match self.pause.take() {
+            Some(pause) => cx.sleep(pause),
+            None => Poll::Ready(()),
+        }
     }
 
     pub(crate) fn has_tried(&self, tool: &str) -> bool {
@@ -140,7 +150,7 @@ impl RetryState {
     }
 
     /// Leaves out the last failed attempt, because the step's own event tells of it.
-    pub(crate) fn unlist_last(&mut self) {
+    pub(crate) fn forget_last_failure(&mut self) {
         self.failed.pop();
     }
 

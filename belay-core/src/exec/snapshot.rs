@@ -26,7 +26,7 @@ impl Capture {
     }
 
     /// Says what its snapshots are to a [`Redactor`]. No `redact` path can lead into a verification, so all of that is hidden.
-    pub(crate) fn place(&self) -> ValueRole<'_> {
+    pub(crate) fn value_role(&self) -> ValueRole<'_> {
         if self.is_verification() { ValueRole::Private } else { ValueRole::Snapshot(&self.name) }
     }
 }

@@ -1,4 +1,7 @@
-//! Reads a stored event.
+//! Reads an event: one that is a line of its own, as in bundles and in format 1, or one of the events of a link.
+//!
+//! The hash of an event on its own line is the SHA-256 of its canonical JSON without `hash`, followed by the previous
+//! hash in hex. It is the next event's `prev_hash`.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -10,32 +13,45 @@ use serde_json::value::RawValue;
 use super::event::Identity;
 use super::{BlobRef, Entry, Event};
 use crate::base::digest::Digest;
-use crate::base::id::SessionId;
 use crate::model::store::Head;
 
 static BLOB: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("blob\":"));
 static PREV_HASH: LazyLock<FinderRev<'static>> = LazyLock::new(|| FinderRev::new(",\"prev_hash\":\""));
 
-/// Splits off `start` and the text of a JSON string with no escapes, and returns that and what follows its quote.
-fn plain<'a>(text: &'a str, start: &str) -> Option<(&'a str, &'a str)> {
+/// Returns the head of a chain of single events once `event` is added to it.
+pub(crate) fn extend(head: Head, event: &[u8]) -> Head {
+    Head { count: head.count + 1, hash: Digest::sha256(&[event, &head.hash.hex()]) }
+}
+
+/// Reads `start`, and then a JSON string with no escapes up to its closing quote. Returns the string and the text after
+/// the quote.
+fn plain_string<'a>(text: &'a str, start: &str) -> Option<(&'a str, &'a str)> {
     let rest = text.strip_prefix(start)?;
     let (string, rest) = rest.split_at_checked(memchr::memchr(b'"', rest.as_bytes())?)?;
     // With no early exit, this is checked many bytes at a time.
     let is_plain = string.bytes().fold(true, |all, byte| all & (byte >= b' ') & (byte != b'\\'));
-    rest.get(1..).filter(|_| is_plain).map(|rest| (string, rest))
+    if !is_plain {
+        return None;
+    }
+    Some((string, rest.get(1..)?))
 }
 
 /// A stored event, with its payload still unread.
 #[derive(Debug, Deserialize)]
 pub(crate) struct Envelope<'a> {
     pub(crate) at: &'a str,
-    /// Format 1 leaves it out. A later one that an older Belay must not act on says so here.
-    belay_format: Option<u64>,
+    /// The version of the ledger's format. Format 1 leaves it out. A later format sets it, so that an older Belay
+    /// refuses to act on the event.
+    pub(super) belay_format: Option<u64>,
     pub(crate) initiated_by: Option<String>,
     pub(crate) on_behalf_of: Option<String>,
+    /// In a link, only the members that the chain covers directly.
     #[serde(borrow)]
     pub(crate) payload: &'a RawValue,
-    prev_hash: &'a str,
+    /// In a link, the members that hold users' data.
+    #[serde(skip)]
+    data: Option<&'a RawValue>,
+    pub(super) prev_hash: &'a str,
     #[serde(borrow)]
     pub(crate) session_id: Cow<'a, str>,
     pub(crate) set_hash: Option<&'a str>,
@@ -47,29 +63,55 @@ pub(crate) struct Envelope<'a> {
 impl<'a> Envelope<'a> {
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, String> {
         let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8".to_owned())?;
-        Self::parse_usual(text)
-            .map_or_else(|| serde_json::from_str(text).map_err(|error| format!("it is not an event ({error})")), Ok)
+        if let Some(envelope) = Self::parse_fast(text) {
+            return Ok(envelope);
+        }
+        serde_json::from_str(text).map_err(|error| format!("it is not an event ({error})"))
     }
 
-    /// Reads an event that is laid out exactly as [`Writer`](super::Writer) does for a step. Reading a ledger is mostly
-    /// this, and a general parser takes four times as long over the envelope.
-    fn parse_usual(text: &'a str) -> Option<Self> {
-        let (at, rest) = plain(text, "{\"at\":\"")?;
-        let (_, rest) = plain(rest, ",\"event_id\":\"")?;
+    /// Makes one of the events of a link. The link has its hash and its session.
+    pub(super) fn in_link(
+        at: &'a str,
+        name: &'a str,
+        step_seq: Option<u64>,
+        payload: &'a RawValue,
+        data: Option<&'a RawValue>,
+    ) -> Self {
+        Self {
+            at,
+            belay_format: None,
+            initiated_by: None,
+            on_behalf_of: None,
+            payload,
+            data,
+            prev_hash: "",
+            session_id: "".into(),
+            set_hash: None,
+            step_seq,
+            name: name.into(),
+        }
+    }
+
+    /// Reads an event that is laid out exactly as Belay writes a step's events in a bundle, and returns `None` for any
+    /// other. Most of a bundle is such events, and a general parser takes four times as long over the envelope.
+    fn parse_fast(text: &'a str) -> Option<Self> {
+        let (at, rest) = plain_string(text, "{\"at\":\"")?;
+        let (_, rest) = plain_string(rest, ",\"event_id\":\"")?;
         let rest = rest.strip_prefix(",\"initiated_by\":null,\"on_behalf_of\":null,\"payload\":")?;
         let (payload, rest) = rest.split_at_checked(PREV_HASH.rfind(rest)?)?;
-        let (prev_hash, rest) = plain(rest, ",\"prev_hash\":\"")?;
-        let (session_id, rest) = plain(rest, ",\"session_id\":\"")?;
-        let (set_hash, rest) = plain(rest, ",\"set_hash\":\"")?;
+        let (prev_hash, rest) = plain_string(rest, ",\"prev_hash\":\"")?;
+        let (session_id, rest) = plain_string(rest, ",\"session_id\":\"")?;
+        let (set_hash, rest) = plain_string(rest, ",\"set_hash\":\"")?;
         let rest = rest.strip_prefix(",\"step_seq\":").filter(|rest| !rest.starts_with('0'))?;
         let (step, rest) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
-        let (name, _) = plain(rest, ",\"type\":\"").filter(|(_, end)| *end == "}")?;
+        let (name, _) = plain_string(rest, ",\"type\":\"").filter(|(_, end)| *end == "}")?;
         Some(Self {
             at,
             belay_format: None,
             initiated_by: None,
             on_behalf_of: None,
             payload: serde_json::from_str(payload).ok()?,
+            data: None,
             prev_hash,
             session_id: session_id.into(),
             set_hash: Some(set_hash),
@@ -78,21 +120,21 @@ impl<'a> Envelope<'a> {
         })
     }
 
-    pub(crate) fn check_format(&self) -> Result<(), String> {
-        match self.belay_format {
-            Some(format @ 2..) => {
-                Err(format!("it is in format {format} and this version of Belay knows format 1; upgrade Belay"))
-            }
-            _ => Ok(()),
-        }
-    }
-
+    /// Says whether an event on its own line is chained to `head`.
     pub(crate) fn follows(&self, head: Head) -> bool {
         self.prev_hash.as_bytes() == head.hash.hex()
     }
 
-    pub(crate) fn belongs_to(&self, session: &SessionId) -> bool {
-        self.session_id == session.as_str()
+    /// Returns the payload with its data.
+    pub(super) fn whole_payload(&self) -> Cow<'a, str> {
+        let members = |object: &'a str| object.get(1..object.len() - 1).unwrap_or_default().trim();
+        let chained = self.payload.get();
+        let Some(data) = self.data.map(RawValue::get) else { return chained.into() };
+        match (members(chained), members(data)) {
+            (_, "") => chained.into(),
+            ("", _) => data.into(),
+            (chained, data) => ["{", chained, ",", data, "}"].concat().into(),
+        }
     }
 
     /// Returns the blobs that the event refers to. Verification and export know of no others.
@@ -103,14 +145,15 @@ impl<'a> Envelope<'a> {
         struct References {
             blob: Option<BlobRef>,
         }
-        let payload = Some(self.payload.get()).filter(|payload| BLOB.find(payload.as_bytes()).is_some());
-        let references = payload.and_then(|payload| serde_json::from_str(payload).ok());
-        references.into_iter().flat_map(|References { blob }| blob).collect()
+        let parts = [Some(self.payload), self.data].into_iter().flatten().map(RawValue::get);
+        // Most events have no blob, and a search for the key is faster than parsing them.
+        let with_key = parts.filter(|part| BLOB.find(part.as_bytes()).is_some());
+        with_key.filter_map(|part| serde_json::from_str::<References>(part).ok()?.blob).collect()
     }
 
     /// Returns the typed event, or `None` if this version does not know its type.
     pub(crate) fn entry(&self) -> Result<Option<Entry>, String> {
-        let event = Event::read(&self.name, self.payload.get());
+        let event = Event::read(&self.name, &self.whole_payload());
         let Some(mut event) = event.map_err(|error| format!("its payload cannot be read ({error})"))? else {
             return Ok(None);
         };
@@ -132,22 +175,25 @@ mod tests {
     use super::*;
     use crate::base::id::Entropy;
     use crate::base::time::Timestamp;
-    use crate::ledger::Writer;
     use crate::ledger::event::ToolCalled;
+    use crate::ledger::{EventView, LinkWriter};
 
     #[test]
     fn the_quick_reading_of_any_edit_is_that_of_a_json_parser_or_none() {
-        let (session, at) = ("s_1".parse().unwrap(), Timestamp::from_micros(1_835_000_000_123_456));
-        let writer = Writer { session: &session, set_hash: "sha256:0", head: Head::default(), at, passthrough: None };
+        let session = "s_1".parse().unwrap();
+        let at = Timestamp::from_micros(1_835_000_000_123_456);
+        let writer = LinkWriter { session: &session, head: Head::default(), at, passthrough: None, is_first: true };
         let entry = Entry { step: Some(10), event: ToolCalled { tool: ",\"prev_hash\":\"é".into() }.into() };
-        let event = String::from_utf8(writer.write(&[entry], &mut Entropy::new([0; 32])).lines).unwrap();
-        assert_eq!(Timestamp::parse(Envelope::parse_usual(&event).unwrap().at), Some(at));
+        let line = writer.write(&[entry], &mut Entropy::new([0; 32])).lines;
+        let event = String::from_utf8(EventView::new(session).expand(&line).unwrap().remove(0)).unwrap();
+        let event = event.replace("\"set_hash\":null", "\"set_hash\":\"sha256:0\"");
+        assert_eq!(Timestamp::parse(Envelope::parse_fast(&event).unwrap().at), Some(at));
 
         let places = event.char_indices().map(|(at, c)| (at, at + c.len_utf8())).chain([(event.len(), event.len())]);
         let marks = ["", "\"", "\\", "\n", " ", "0", "9", "+", "é", "}", ",\"prev_hash\":\"", ",\"type\":\"x\""];
         for (from, to) in places.flat_map(|(from, to)| [(from, from), (from, to)]) {
             for edited in marks.map(|mark| [&event[..from], mark, &event[to..]].concat()) {
-                let Some(quick) = Envelope::parse_usual(&edited) else { continue };
+                let Some(quick) = Envelope::parse_fast(&edited) else { continue };
                 let general = serde_json::from_str::<Envelope<'_>>(&edited).unwrap();
                 assert_eq!(format!("{quick:?}"), format!("{general:?}"));
                 let time = quick.at.parse().ok().map(|time: jiff::Timestamp| time.as_microsecond());

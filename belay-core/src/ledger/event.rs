@@ -1,8 +1,8 @@
 //! Every kind of event, with its payload.
 //!
-//! Fields are declared in the order of their names in JSON: they are written as they stand, and
-//! that is what makes the bytes canonical. An event holds at most one piece of users' data, in a
-//! field of its own or, if it is large, in `blob`.
+//! A field that may hold users' data, or a digest from which it could be guessed, is marked `=> data`. It is stored beside
+//! the chain, which holds only a salted hash of it. An event holds at most one argument, result or snapshot, in a field
+//! of its own or, if it is large, in `blob`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -34,15 +34,76 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Declares each payload's struct, and [`Event`] over all of them. A field marked `?` is left out
-/// of the JSON while it is empty.
+/// The two parts of a payload.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) enum Part {
+    Chained,
+    Data,
+}
+
+/// Starts a member of a JSON object. The names of payloads' members need no escaping.
+pub(super) fn write_key(out: &mut Vec<u8>, key: &str) {
+    if out.last() != Some(&b'{') {
+        out.push(b',');
+    }
+    out.push(b'"');
+    out.extend_from_slice(key.as_bytes());
+    out.extend_from_slice(b"\":");
+}
+
+/// Writes one field of a payload, if it belongs to this part.
+macro_rules! write_field {
+    ($out:ident, $part:ident, $key:expr, $value:expr, envelope) => {};
+    ($out:ident, $part:ident, $key:expr, $value:expr $(, $marked:ident)?) => {
+        if $part == part_of!($($marked)?) {
+            write_key($out, $key);
+            json::write($out, $value);
+        }
+    };
+}
+
+macro_rules! part_of {
+    () => {
+        Part::Chained
+    };
+    (data) => {
+        Part::Data
+    };
+}
+
+/// Declares each payload's struct, and [`Event`] over all of them. A field is `name: Type`, with these options:
+///
+/// - `name as "key"` gives it another name in JSON.
+/// - `name ?test` leaves it out while that function holds.
+/// - `=> data` puts it beside the chain, and `=> envelope` says that it is not written with the payload at all.
 macro_rules! events {
-    ($($(#[$doc:meta])* $name:literal $kind:ident { $($(#[$about:meta])* $field:ident $(? $skip:literal)?: $type:ty),* $(,)? })*) => {
+    ($(
+        $(#[$doc:meta])* $name:literal $kind:ident {
+            $($(#[$about:meta])* $field:ident $(as $key:literal)? $(? $skip:path)?: $type:ty $(=> $marked:ident)?),* $(,)?
+        }
+    )*) => {
         $(
             $(#[$doc])*
             #[derive(Clone, Debug, Deserialize, Serialize)]
             pub(crate) struct $kind {
-                $($(#[$about])* $(#[serde(default, skip_serializing_if = $skip)])? pub(crate) $field: $type,)*
+                $(
+                    $(#[$about])*
+                    $(#[serde(rename = $key)])?
+                    $(#[serde(default)] #[doc = concat!("Left out if `", stringify!($skip), "`.")])?
+                    pub(crate) $field: $type,
+                )*
+            }
+
+            impl $kind {
+                #[allow(unused_variables, clippy::ptr_arg)]
+                fn write_members(&self, part: Part, out: &mut Vec<u8>) {
+                    $(
+                        let is_left_out = false $(|| $skip(&self.$field))?;
+                        if !is_left_out {
+                            write_field!(out, part, [$($key,)? stringify!($field)][0], &self.$field $(, $marked)?);
+                        }
+                    )*
+                }
             }
 
             impl From<$kind> for Event {
@@ -64,9 +125,10 @@ macro_rules! events {
                 }
             }
 
-            pub(super) fn write_payload(&self, out: &mut Vec<u8>) {
+            /// Writes the members of one part of the payload, without the braces.
+            pub(super) fn write_members(&self, part: Part, out: &mut Vec<u8>) {
                 match self {
-                    $(Self::$kind(payload) => json::write(out, payload),)*
+                    $(Self::$kind(payload) => payload.write_members(part, out),)*
                 }
             }
 
@@ -82,236 +144,261 @@ macro_rules! events {
 }
 
 events! {
+    /// The first event of every session.
     "session_started" SessionStarted {
+        /// Whether the session is a saga, which rewinds itself when a step fails.
         auto_compensate: bool,
         /// The policy, unless it is the default one.
-        blob ?"Option::is_none": Option<BlobRef>,
-        /// Written in the envelope.
+        blob ?Option::is_none: Option<BlobRef>,
+        /// Stored in the event's envelope, and not in its payload.
         #[serde(skip)]
-        identity: Identity,
+        identity: Identity => envelope,
         policy_hash: String,
-        /// Where its calls go.
-        servers ?"Vec::is_empty": Vec<RecordedServer>,
+        /// The servers that the session's calls go to.
+        servers ?Vec::is_empty: Vec<RecordedServer> => data,
     }
+    /// Keeps the session's contracts, so that it can be rewound whatever becomes of their files.
     "contract_set_pinned" ContractSetPinned { blob: BlobRef, tool_count: usize }
     /// Another handle took the session over.
     "session_resumed" SessionResumed {
-        blob ?"Option::is_none": Option<BlobRef>,
+        blob ?Option::is_none: Option<BlobRef>,
         policy_hash: String,
-        servers ?"Vec::is_empty": Vec<RecordedServer>,
+        servers ?Vec::is_empty: Vec<RecordedServer> => data,
     }
+    /// The session makes no more mutations until it is reopened.
     "session_fenced" SessionFenced { by: String }
     "session_reopened" SessionReopened { by: String }
     "session_closed" SessionClosed {}
-    /// `rule` let through what `replaces` would have stopped.
+    /// The session's state as it was before this commit, so that opening the session need not read what came earlier.
+    "state_recorded" StateRecorded {
+        /// JSON, as text.
+        state: String => data,
+        /// Says what the state's fields mean. One of another version is passed over.
+        version: u32,
+    }
+    /// The `tools` rule `rule` gave a milder verdict than the default that it `replaces`.
     "config_override" ConfigOverride { replaces: String, rule: String }
 
-    /// Opens the commit of a call or a plan that has any of this to record.
+    /// The first event in the commit of a call or a plan. It is left out if the request has nothing of this to record.
     "request_received" RequestReceived {
-        access ?"Option::is_none": Option<Access>,
+        access ?Option::is_none: Option<Access>,
         /// The digest of the tool's contract.
-        contract ?"Option::is_none": Option<Digest>,
-        /// It only asks whether a replay would run.
-        dry_run ?"is_default": bool,
+        contract ?Option::is_none: Option<Digest>,
+        /// The request only asks whether a replay would run.
+        dry_run ?is_default: bool,
         /// Absent if the name led to nothing that could be called.
-        operation ?"Option::is_none": Option<Operation>,
+        operation ?Option::is_none: Option<Operation>,
         /// The hash of the plan that the call names.
-        plan_id ?"Option::is_none": Option<PlanId>,
-        /// The indeterminate step that the call takes up.
-        repeats ?"Option::is_none": Option<u64>,
-        replay_of ?"Option::is_none": Option<RequestId>,
-        request_id ?"Option::is_none": Option<RequestId>,
-        roles ?"Vec::is_empty": Vec<String>,
-        scopes ?"Vec::is_empty": Vec<String>,
+        plan_id ?Option::is_none: Option<PlanId>,
+        /// The earlier step, of unknown outcome, that this call repeats.
+        repeats ?Option::is_none: Option<u64>,
+        replay_of ?Option::is_none: Option<RequestId>,
+        request_id ?Option::is_none: Option<RequestId>,
+        roles ?Vec::is_empty: Vec<String>,
+        scopes ?Vec::is_empty: Vec<String>,
         tool: Arc<str>,
-        version ?"Option::is_none": Option<Arc<str>>,
+        version ?Option::is_none: Option<Arc<str>>,
     }
+    /// What a call would do. It is written for a call and for a preview, which has no step.
     "plan_created" PlanCreated {
-        args ?"Option::is_none": Inline,
-        blob ?"Option::is_none": Option<BlobRef>,
+        args ?Option::is_none: Inline => data,
+        blob ?Option::is_none: Option<BlobRef> => data,
         effects: Vec<Effect>,
-        not_undoable ?"Option::is_none": Option<Note>,
+        /// Why the call could not be undone, if that is known before it runs.
+        not_undoable ?Option::is_none: Option<Note> => data,
         plan_id: PlanId,
         reversibility: Reversibility,
         tool: Arc<str>,
-        unknown ?"Vec::is_empty": Vec<Note>,
-        version ?"Option::is_none": Option<Arc<str>>,
+        /// What could not be worked out about the call's effects.
+        unknown ?Vec::is_empty: Vec<Note> => data,
+        version ?Option::is_none: Option<Arc<str>>,
     }
     "policy_evaluated" PolicyEvaluated {
         /// What the principal had used, and what the step is charged if it runs.
-        budgets ?"Vec::is_empty": Vec<Tally>,
-        headline ?"Option::is_none": Option<Note>,
+        budgets ?Vec::is_empty: Vec<Tally>,
+        headline ?Option::is_none: Option<Note> => data,
         /// The verdict is a pause or a deny that `mode: observe` does not enforce.
-        observed ?"is_default": bool,
+        observed ?is_default: bool,
+        /// The rules that fired, such as `caps[1]`.
         reasons: Vec<String>,
         /// The verdict is on the step's undo.
-        undo ?"is_default": bool,
+        undo ?is_default: bool,
         verdict: Verdict,
     }
     "approval_requested" ApprovalRequested {
         approval_id: ApprovalId,
-        /// Stands for the principal, the tool and the arguments.
-        call: Digest,
+        /// The digest of the principal, the tool and the arguments.
+        call: Digest => data,
         expires_at: Timestamp,
         plan_id: PlanId,
         /// The digest of each part of the world that the approver was shown.
-        previewed: BTreeMap<String, Digest>,
+        previewed: BTreeMap<String, Digest> => data,
         /// Whoever decides must have one of these.
-        roles ?"Vec::is_empty": Vec<String>,
+        roles ?Vec::is_empty: Vec<String>,
     }
     "approval_resolved" ApprovalResolved {
         approval_id: ApprovalId,
-        /// Whoever decided, either way.
+        /// The person who decided, even if the decision was to reject.
         approved_by: String,
-        blob ?"Option::is_none": Option<BlobRef>,
-        narrow ?"Option::is_none": Inline,
+        blob ?Option::is_none: Option<BlobRef> => data,
+        /// The approver's patch to the arguments.
+        narrow ?Option::is_none: Inline => data,
         plan_id: PlanId,
-        reason: Option<Note>,
+        reason: Option<Note> => data,
         /// The role that let them decide.
-        role ?"Option::is_none": Option<String>,
+        role ?Option::is_none: Option<String>,
         state: ApprovalState,
     }
 
     /// The durable intent. The tool and its arguments are in the step's `plan_created`.
     "step_journaled" StepJournaled {
-        approval_id ?"Option::is_none": Option<ApprovalId>,
-        blob ?"Option::is_none": Option<BlobRef>,
-        /// Stands for the call without the arguments that its key is made from.
-        call: Digest,
+        approval_id ?Option::is_none: Option<ApprovalId>,
+        blob ?Option::is_none: Option<BlobRef> => data,
+        /// The digest of the call, leaving out the arguments that its idempotency key is made from.
+        call: Digest => data,
         /// The concrete calls of the captures that a rewind repeats, by name.
-        captures ?"Option::is_none": Inline,
+        captures ?Option::is_none: Inline => data,
+        /// When the call times out. A step with no outcome after this time is indeterminate.
         deadline: Timestamp,
         /// Names the idempotency record that the step claimed.
-        key ?"Option::is_none": Option<Digest>,
+        key ?Option::is_none: Option<Digest> => data,
         /// How many steps under that key had been undone. The key that is forwarded changes with it.
-        key_generation ?"Option::is_none": Option<u64>,
+        key_generation ?Option::is_none: Option<u64>,
         /// The arguments are not the agent's, but as an approver narrowed them.
-        narrowed ?"is_default": bool,
-        /// It repeats a call that ended in a tool's error, and that may have taken effect.
-        repeats_error ?"is_default": bool,
+        narrowed ?is_default: bool,
+        /// The step repeats a call that ended in a tool's error, and that may have taken effect.
+        repeats_error ?is_default: bool,
         /// Added to the payload of each of the step's events as they are written.
-        #[serde(default, skip_serializing)]
-        unsafe_passthrough: bool,
+        #[serde(default)]
+        unsafe_passthrough: bool => envelope,
     }
+    /// One snapshot of one capture.
     "state_captured" StateCaptured {
-        #[serde(rename = "as")]
-        name: Arc<str>,
-        blob ?"Option::is_none": Option<BlobRef>,
+        name as "as": Arc<str>,
+        blob ?Option::is_none: Option<BlobRef> => data,
         /// Why there is no snapshot.
-        error ?"Option::is_none": Option<Note>,
+        error ?Option::is_none: Option<Note> => data,
         moment: Moment,
-        snapshot ?"Option::is_none": Inline,
+        snapshot ?Option::is_none: Inline => data,
     }
+    /// Written in the same commit as the intent, and so before the call is sent.
     "tool_called" ToolCalled { tool: Arc<str> }
     /// A read uses up its approval and its share of caps. It is sent only once this is stored.
-    "read_started" ReadStarted { approval_id ?"Option::is_none": Option<ApprovalId> }
+    "read_started" ReadStarted { approval_id ?Option::is_none: Option<ApprovalId> }
     /// The attempts of a step or a plan that failed, and were followed by a pause for another.
     "call_retried" CallRetried { attempts: Vec<Attempt> }
     /// This many calls and plans were refused as `rate_limited` since the last such event.
     "calls_throttled" CallsThrottled { count: u64 }
     "result_recorded" ResultRecorded {
         /// The approval that a read used.
-        approval_id ?"Option::is_none": Option<ApprovalId>,
-        blob ?"Option::is_none": Option<BlobRef>,
+        approval_id ?Option::is_none: Option<ApprovalId>,
+        blob ?Option::is_none: Option<BlobRef> => data,
         /// A read's result is kept only as this.
-        digest ?"Option::is_none": Option<Digest>,
+        digest ?Option::is_none: Option<Digest> => data,
         /// Why the result is not here.
-        omitted ?"Option::is_none": Option<Note>,
-        result ?"Option::is_none": Inline,
+        omitted ?Option::is_none: Option<Note> => data,
+        result ?Option::is_none: Inline => data,
     }
+    /// The step's undo calls with their arguments filled in, or the `reason` that it has none.
     "compensation_registered" CompensationRegistered {
-        blob ?"Option::is_none": Option<BlobRef>,
-        reason ?"Option::is_none": Option<Note>,
+        blob ?Option::is_none: Option<BlobRef> => data,
+        reason ?Option::is_none: Option<Note> => data,
         reversible: bool,
-        undo ?"Option::is_none": Inline,
+        undo ?Option::is_none: Inline => data,
     }
+    /// The mutation took effect.
     "step_committed" StepCommitted {
         /// Another session's step was under way at the same time, with one of the same captures.
-        overlapped ?"Option::is_none": Option<StepRef>,
+        overlapped ?Option::is_none: Option<StepRef>,
     }
     /// A refusal, or a call that had no effect. It has the arguments if no `plan_created` does.
     "step_failed" StepFailed {
-        args ?"Option::is_none": Inline,
-        blob ?"Option::is_none": Option<BlobRef>,
-        error: Cause,
+        args ?Option::is_none: Inline => data,
+        blob ?Option::is_none: Option<BlobRef> => data,
+        error: Cause => data,
         tool: Arc<str>,
     }
+    /// The mutation may or may not have taken effect.
     "step_indeterminate" StepIndeterminate {
-        reason: Note,
-        retry_after_ms ?"Option::is_none": Option<u64>,
+        reason: Note => data,
+        retry_after_ms ?Option::is_none: Option<u64>,
         /// The call is known to be still running, and its answer is awaited until then.
-        running_until ?"Option::is_none": Option<Timestamp>,
+        running_until ?Option::is_none: Option<Timestamp>,
         /// Every sending of the call was answered with an error, so none is still running.
-        tool_error ?"is_default": bool,
-        upstream_code ?"Option::is_none": Option<Code>,
-        upstream_status ?"Option::is_none": Option<u16>,
+        tool_error ?is_default: bool,
+        upstream_code ?Option::is_none: Option<Code>,
+        upstream_status ?Option::is_none: Option<u16>,
     }
     /// The durable intent to send an indeterminate step's call again.
     "step_resent" StepResent { deadline: Timestamp }
-    /// Stands in for a lost answer: the step's, whose outcome follows, or with `call` that undo call's.
+    /// Says whether a call with a lost answer took effect. Without `call`, that is the step's own call, and the step's
+    /// outcome follows in the same commit. With `call`, it is the undo call at that position.
     "step_resolved" StepResolved {
         applied: bool,
-        by ?"Option::is_none": Option<String>,
-        call ?"Option::is_none": Option<usize>,
-        means: Means,
-        reason ?"Option::is_none": Option<Note>,
+        by ?Option::is_none: Option<String>,
+        call ?Option::is_none: Option<usize>,
+        means: ResolvedBy,
+        reason ?Option::is_none: Option<Note> => data,
     }
     /// A repeated idempotency key was answered with the result of an earlier step.
     "step_replayed" StepReplayed { of_session: SessionId, of_step: u64, tool: Arc<str> }
 
+    /// Starts a rewind, and takes the session's lease.
     "rewind_requested" RewindRequested {
         by: String,
         force: bool,
-        /// No other rewind starts before this, or before a later event of this one says.
+        /// When the lease expires, unless a later event of this rewind renews it. No other rewind starts before then.
         held_until: Timestamp,
         /// The operator says that a server with other settings is the one that the session used.
-        server_moved ?"is_default": bool,
+        server_moved ?is_default: bool,
         skip_and_continue: bool,
         to_step: Option<u64>,
     }
-    /// The rewind is still waiting for an undo call.
+    /// Renews the lease while the rewind waits for an undo call.
     "rewind_continued" RewindContinued { held_until: Timestamp }
     /// The durable intent of the undo call at position `call`.
     "compensation_started" CompensationStarted {
-        approval_id ?"Option::is_none": Option<ApprovalId>,
+        approval_id ?Option::is_none: Option<ApprovalId>,
         call: usize,
         deadline: Timestamp,
         held_until: Timestamp,
         /// Forwarded to the tool, and again if the call is sent again.
-        key ?"Option::is_none": Option<Digest>,
+        key ?Option::is_none: Option<Digest>,
         tool: Arc<str>,
     }
+    /// The undo call at position `call` succeeded.
     "compensation_executed" CompensationExecuted {
-        blob ?"Option::is_none": Option<BlobRef>,
+        blob ?Option::is_none: Option<BlobRef> => data,
         call: usize,
-        result ?"Option::is_none": Inline,
+        result ?Option::is_none: Inline => data,
         step_seq: u64,
         tool: Arc<str>,
     }
-    /// With `call`, that undo call failed; without, a check did.
+    /// With `call`, the undo call at that position failed or its answer was lost. Without `call`, a check failed.
     "compensation_failed" CompensationFailed {
         call: Option<usize>,
-        error: Cause,
+        error: Cause => data,
         /// The captures were the same right before the only undo call and right after it.
-no_effect ?"is_default": bool,
-/// Which of the session's rewinds says so, from 1.
+        no_effect ?is_default: bool,
+        /// The number of the rewind that records the failure, from 1.
         rewind: u64,
         step_seq: u64,
         /// The call was answered with an error, so it is not still running.
-        tool_error ?"is_default": bool,
+        tool_error ?is_default: bool,
     }
     /// A rewind that had stalled and been overtaken got an undo call out, which may have landed on later work.
     "compensation_overtaken" CompensationOvertaken { call: usize, rewind: u64, tool: Arc<str> }
-    /// A person has looked at what such a call left.
-    "compensation_reviewed" CompensationReviewed { by: String, reason ?"Option::is_none": Option<Note> }
-    /// All of a step's undo calls are made, and all the checks that it has passed.
+    /// An operator has checked by hand what the call of a `compensation_overtaken` left behind.
+    "compensation_reviewed" CompensationReviewed { by: String, reason ?Option::is_none: Option<Note> => data }
+    /// The step is undone: all of its undo calls were made, and none of its checks failed.
     "step_compensated" StepCompensated {
-        /// A call was sent twice, and the first sending may land until then.
-        stray_until ?"Option::is_none": Option<Timestamp>,
+        /// A call was sent twice, and the earlier sending may still reach the tool until this time.
+        stray_until ?Option::is_none: Option<Timestamp>,
         /// Why nothing shows that the undo worked.
-        unchecked ?"Option::is_none": Option<Note>,
+        unchecked ?Option::is_none: Option<Note> => data,
         verified: bool,
     }
+    /// Ends a rewind, and releases the lease.
     "rewind_completed" RewindCompleted {
         /// How many steps ended in each class.
         classes: BTreeMap<String, u64>,
@@ -320,7 +407,7 @@ no_effect ?"is_default": bool,
 }
 
 /// Whose session it is, and under which contracts.
-#[derive(Clone, Debug, Default, Eq, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 pub(crate) struct Identity {
     pub(crate) initiated_by: String,
     pub(crate) on_behalf_of: Option<String>,
@@ -331,7 +418,9 @@ pub(crate) struct Identity {
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Moment {
+    /// Just before the step's call.
     Before,
+    /// Just after the step's call.
     After,
     /// Just before a forced undo wrote over it.
     Overwritten,
@@ -343,21 +432,25 @@ pub(crate) enum Moment {
     AfterUndo,
 }
 
-/// How the fate of a call with a lost answer came to be known.
+/// How Belay learnt whether a call with a lost answer took effect.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Means {
+pub(crate) enum ResolvedBy {
+    /// By comparing snapshots.
     Capture,
+    /// A person said so.
     Operator,
+    /// By the contract's `reconcile` read.
     Reconcile,
 }
 
 impl StateCaptured {
     /// Returns the snapshot, or why there is none.
     pub(crate) fn stored(&self) -> Result<Stored, String> {
-        self.error
-            .clone()
-            .map_or_else(|| Ok(Stored { blob: self.blob, inline: self.snapshot.clone() }), |why| Err(why.into()))
+        match &self.error {
+            Some(why) => Err(why.clone().into()),
+            None => Ok(Stored { blob: self.blob, inline: self.snapshot.clone() }),
+        }
     }
 }
 
@@ -382,6 +475,7 @@ impl StepIndeterminate {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Attempt {
     pub(crate) code: Code,
+    /// The backoff before the next attempt.
     pub(crate) pause_ms: u64,
     pub(crate) tool: Arc<str>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -412,7 +506,10 @@ impl Cause {
     }
 
     pub(crate) fn of(problem: &Problem) -> Self {
-        let (retry_after_ms, upstream_status) = (problem.retry_after.map(millis), problem.upstream_status);
-        Self { retry_after_ms, upstream_status, ..Self::new(problem.code, &problem.message) }
+        Self {
+            retry_after_ms: problem.retry_after.map(millis),
+            upstream_status: problem.upstream_status,
+            ..Self::new(problem.code, &problem.message)
+        }
     }
 }

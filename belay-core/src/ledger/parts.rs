@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::effect::{EffectType, Measure, Quantity};
 use crate::base::id::SessionId;
 
+/// Identifies a step across sessions.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub(crate) struct StepRef {
     pub(crate) session: SessionId,
@@ -27,11 +28,13 @@ pub(crate) struct Access {
     pub(crate) rule: Arc<str>,
 }
 
-/// Something that is counted.
+/// Something that a principal's budget counts across sessions.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Meter {
+    /// The calls that cannot be undone, which the quota limits.
     Irreversible,
+    /// One quantity of one type of effect on one resource, which a cap `per: identity` limits.
     Effect(EffectType, Arc<str>, Measure),
 }
 
@@ -40,9 +43,10 @@ pub(crate) enum Meter {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Tally {
     pub(crate) meter: Meter,
+    /// What the principal had used in the window before the call.
     pub(crate) used: Quantity,
     /// What the call is charged if it runs.
     pub(crate) wanted: Quantity,
-    /// In seconds.
+    /// The length of the window, in seconds.
     pub(crate) window: u64,
 }

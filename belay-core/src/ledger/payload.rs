@@ -19,9 +19,12 @@ const NOTE_BYTES_MAX: usize = 2 << 10;
 /// A value in canonical form, serialised once and ready for any number of commits.
 #[derive(Clone, Debug)]
 pub(crate) enum Payload {
+    /// Stored inside the event or the record.
     Small(Verbatim),
+    /// Stored as a blob, which the event or the record refers to.
     Large(Blob),
-    /// A view, if it is small, and a blob with the real value sealed. See [`Payload::with_sealed`].
+    /// A value with secrets: its redacted view, if that is small, and a blob with the real value encrypted. See
+    /// [`Payload::with_sealed`].
     Sealed(Inline, Blob),
 }
 
@@ -37,12 +40,12 @@ pub(crate) struct Stored {
 /// A small value. Null reads back as `None`.
 pub(crate) type Inline = Option<Verbatim>;
 
-/// Stands in an event's `blob` field, beside the data's own field and never inside it, so that no
-/// data can imitate it.
+/// A reference to a blob. It goes in an event's `blob` field, beside the data's own field and never inside it, so that
+/// users' data cannot imitate a reference.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub(crate) struct BlobRef {
     pub(crate) digest: Digest,
-    /// The blob is no JSON, but holds a sealed value.
+    /// Whether the blob holds an encrypted value, and not JSON.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) sealed: bool,
     pub(crate) size: u64,
@@ -52,7 +55,7 @@ impl Payload {
     /// Serialises a value from outside. One that is past `bound` is replaced by null, and the
     /// error completes the sentence "the value is ...".
     pub(crate) fn of(value: &mut Value, bound: Bound) -> Result<Self, String> {
-        Self::of_typed(&Sorted::new(value, bound.depth), bound).inspect_err(|_| json::dismantle(value.take()))
+        Self::of_typed(&Sorted::new(value, bound.depth), bound).inspect_err(|_| json::drop_iteratively(value.take()))
     }
 
     pub(crate) fn of_typed(value: &impl Serialize, bound: Bound) -> Result<Self, String> {
@@ -93,7 +96,8 @@ impl Payload {
 
     /// Returns a digest of "`who` calls `tool` with this", without hashing a large value again.
     pub(crate) fn call_digest(&self, who: &str, tool: &str) -> Digest {
-        let (who, tool) = (who.as_bytes(), tool.as_bytes());
+        let who = who.as_bytes();
+        let tool = tool.as_bytes();
         match self {
             Self::Small(raw) => Digest::of_parts(&[who, tool, raw.bytes()]),
             Self::Large(blob) | Self::Sealed(_, blob) => Digest::of_parts(&[who, tool, &[], blob.digest().as_bytes()]),
@@ -104,9 +108,9 @@ impl Payload {
     pub(crate) fn store(&self, blobs: &mut Vec<Blob>) -> Stored {
         match self {
             Self::Small(raw) => Stored { blob: None, inline: Some(raw.clone()) },
-            Self::Large(blob) => Stored { blob: Some(BlobRef::keep(blob, blobs)), inline: None },
+            Self::Large(blob) => Stored { blob: Some(BlobRef::store(blob, blobs)), inline: None },
             Self::Sealed(view, blob) => {
-                Stored { blob: Some(BlobRef { sealed: true, ..BlobRef::keep(blob, blobs) }), inline: view.clone() }
+                Stored { blob: Some(BlobRef { sealed: true, ..BlobRef::store(blob, blobs) }), inline: view.clone() }
             }
         }
     }
@@ -124,7 +128,8 @@ impl Stored {
 }
 
 impl BlobRef {
-    pub(crate) fn keep(blob: &Blob, blobs: &mut Vec<Blob>) -> Self {
+    /// Adds `blob` to the blobs of a commit, unless it is there already, and returns the reference to it.
+    pub(crate) fn store(blob: &Blob, blobs: &mut Vec<Blob>) -> Self {
         if blobs.iter().all(|kept| kept.digest() != blob.digest()) {
             blobs.push(blob.clone());
         }

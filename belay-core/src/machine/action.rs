@@ -26,9 +26,9 @@ pub enum Action<T> {
     Await(Duration),
     /// Commit to the store. Then [`Input::Ready`].
     Commit(Arc<Commit>),
-    /// Read a session's events. Then [`Input::Page`].
+    /// Read a session's lines. Then [`Input::Page`].
     Events {
-        /// The session to read events from.
+        /// The session to read lines from.
         session: SessionId,
         /// How many to skip.
         after: u64,
@@ -74,7 +74,7 @@ pub enum Input {
     Reply(Result<Reply, CallError>),
     /// The tool has not answered yet.
     Silence,
-    /// Events.
+    /// Lines of a session.
     Page(Page),
     /// A record, if there is one.
     Record(Option<Record>),

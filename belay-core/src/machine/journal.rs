@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use super::Draft;
-use crate::base::error::{Code, Error};
+use super::draft::Draft;
+use crate::base::error::Error;
 use crate::base::id::{Entropy, SessionId};
 use crate::base::time::Timestamp;
 use crate::ledger::event::Identity;
-use crate::ledger::{self, Entry, Envelope, Event, Writer};
+use crate::ledger::{self, Entry, Event, Link, LinkWriter};
 use crate::model::store::{Commit, Head, Page};
-use crate::session::reliability::ThrottleCounter;
+use crate::session::local::LocalState;
+use crate::session::state_snapshot;
+
 use crate::session::state::State;
 
 /// What a process knows of a session. All of the session's machines in that process share it.
@@ -22,9 +24,9 @@ pub struct Journal {
     pub(super) head: Head,
     pub(super) state: State,
     pub(super) entropy: Entropy,
-    /// The version of the record of halts that last left this session free, unless it is halted.
-    pub(super) unhalted: Option<u64>,
-    pub(super) throttle_counter: ThrottleCounter,
+    pub(super) local: LocalState,
+    /// The chain up to `head` has a link of format 2.
+    has_format_2: bool,
 }
 
 /// A draft, chained to a head and ready for the store.
@@ -48,8 +50,8 @@ impl Journal {
             head: Head::default(),
             state: State::default(),
             entropy,
-            unhalted: Some(0),
-            throttle_counter: ThrottleCounter::default(),
+            local: LocalState::default(),
+            has_format_2: false,
         }
     }
 
@@ -64,40 +66,70 @@ impl Journal {
     }
 
     pub(super) fn prepare(&mut self, draft: Draft, at: Timestamp) -> PreparedCommit {
-        let Draft { entries, records, blobs, passthrough } = draft;
-        let identity = match entries.first().map(|entry| &entry.event) {
-            Some(Event::SessionStarted(started)) => &started.identity,
-            _ => &self.state.identity,
-        };
-        let writer = Writer { session: &self.session, set_hash: &identity.set_hash, head: self.head, at, passthrough };
-        let append = (!entries.is_empty()).then(|| writer.write(&entries, &mut self.entropy));
+        let Draft { mut entries, records, blobs, passthrough } = draft;
+        let mut append = None;
+        if !entries.is_empty() {
+            if let Some(snapshot) = state_snapshot::take_if_due(&self.session, &self.state, self.head.count) {
+                entries.insert(0, Entry { step: None, event: snapshot.into() });
+            }
+            let writer =
+                LinkWriter { session: &self.session, head: self.head, at, passthrough, is_first: !self.has_format_2 };
+            append = Some(writer.write(&entries, &mut self.entropy));
+        }
         let end = append.as_ref().map_or(self.head, |append| append.head);
         PreparedCommit { commit: Arc::new(Commit { at, append, records, blobs }), after: self.head, end, entries }
     }
 
     /// Applies a commit that the store has taken, unless another machine has read it back already, and returns it.
     pub(super) fn land(&mut self, prepared: PreparedCommit) -> Arc<Commit> {
-        let seen = self.head.count.saturating_sub(prepared.after.count);
         if self.head.count < prepared.end.count {
-            prepared
-                .entries
-                .into_iter()
-                .skip(seen as usize)
-                .for_each(|entry| self.state.apply(entry, prepared.commit.at));
+            for entry in prepared.entries {
+                self.state.apply(entry, prepared.commit.at);
+            }
             self.head = prepared.end;
+            self.has_format_2 = true;
         }
         prepared.commit
     }
 
-    /// Applies a page of the events that follow the first `after`. Returns whether it was the last.
+    /// Returns how many links come before the latest snapshot in a chain that ends at `end`, if that is still unread.
+    pub(super) fn snapshot_ahead(&self, end: Head) -> Option<u64> {
+        let position = state_snapshot::latest_position(end.count);
+        (position > self.head.count).then_some(position)
+    }
+
+    /// Starts from the snapshot at the top of a page, which follows the first `after` links. Returns whether the journal
+    /// has got that far. The snapshot is trusted because the rest of the chain leads from it to the recorded head.
+    pub(super) fn skip_to_snapshot(&mut self, after: u64, page: &Page) -> bool {
+        if self.head.count >= after {
+            return true;
+        }
+        let Some((head, state)) = page.events.first().and_then(|line| self.read_snapshot(after, line)) else {
+            return false;
+        };
+        self.state = state;
+        self.head = head;
+        true
+    }
+
+    /// Returns the head before a link and the state there, if the link is whole and starts with a snapshot.
+    fn read_snapshot(&self, after: u64, line: &[u8]) -> Option<(Head, State)> {
+        let head = Head { count: after, hash: Link::parse(line).ok()?.prev_hash()? };
+        let link = read_link(&self.session, head, line).ok()?;
+        let Event::StateRecorded(recorded) = &link.entries.first()?.event else { return None };
+        Some((head, state_snapshot::restore(&self.session, recorded)?))
+    }
+
+    /// Applies a page of the links that follow the first `after`. Returns whether it was the last.
     pub(super) fn catch_up(&mut self, after: u64, page: &Page) -> Result<bool, Error> {
         let seen = (self.head.count - after) as usize;
-        for event in page.events.iter().skip(seen) {
-            let (head, entry) = read(&self.session, self.head, event)?;
-            if let Some((entry, at)) = entry {
-                self.state.apply(entry, at);
+        for line in page.events.iter().skip(seen) {
+            let link = read_link(&self.session, self.head, line)?;
+            for entry in link.entries {
+                self.state.apply(entry, link.at);
             }
-            self.head = head;
+            self.head = link.head;
+            self.has_format_2 |= !link.is_format_1;
         }
         let read_to = after + page.events.len() as u64;
         let stalled = page.events.is_empty() && after < page.head.count;
@@ -111,26 +143,32 @@ impl Journal {
     }
 }
 
-/// Reads whose a session is from the first page of its events.
+/// Reads who started a session from the first page of its events.
 pub(super) fn identity(session: &SessionId, page: &Page) -> Result<Identity, Error> {
-    let first = page.events.first().map(|event| read(session, Head::default(), event)).transpose()?;
-    match first {
-        Some((_, Some((Entry { event: Event::SessionStarted(started), .. }, _)))) => Ok(started.identity),
+    let first_link = page.events.first().map(|line| read_link(session, Head::default(), line)).transpose()?;
+    match first_link.and_then(|link| link.entries.into_iter().next()) {
+        Some(Entry { event: Event::SessionStarted(started), .. }) => Ok(started.identity),
         _ => Err(Error::integrity(format_args!("a record names session {session}, whose start is missing"))),
     }
 }
 
-/// Reads the event that follows `head`. Nothing is ever decided on a chain that does not hold.
-pub(crate) fn read(session: &SessionId, head: Head, event: &[u8]) -> Result<(Head, Option<(Entry, Timestamp)>), Error> {
-    let position = head.count + 1;
-    let broken = |why| Error::integrity(format_args!("event {position} of session {session} is broken: {why}"));
-    let envelope = Envelope::parse(event).map_err(broken)?;
-    if !envelope.follows(head) || !envelope.belongs_to(session) {
-        return Err(broken("it does not follow the event before it".into()));
+/// A link whose place in the chain has been checked.
+pub(crate) struct ReadLink {
+    /// Where the chain ends with it.
+    pub(crate) head: Head,
+    pub(crate) at: Timestamp,
+    /// Those of its events whose types this version knows.
+    pub(crate) entries: Vec<Entry>,
+    is_format_1: bool,
+}
+
+/// Reads the link that follows `head`.
+pub(crate) fn read_link(session: &SessionId, head: Head, line: &[u8]) -> Result<ReadLink, Error> {
+    let link = Link::read(session, head, line)?;
+    let at = Timestamp::parse(link.at).ok_or_else(|| ledger::broken(session, head, "its time cannot be read"))?;
+    let mut entries = Vec::with_capacity(link.events.len());
+    for event in &link.events {
+        entries.extend(event.entry().map_err(|why| ledger::broken(session, head, &why))?);
     }
-    envelope.check_format().map_err(|why| {
-        Error::new(Code::LedgerIntegrityError, format!("event {position} of session {session} cannot be read: {why}"))
-    })?;
-    let at = Timestamp::parse(envelope.at).ok_or_else(|| broken("its time cannot be read".into()))?;
-    Ok((ledger::extend(head, event), envelope.entry().map_err(broken)?.map(|entry| (entry, at))))
+    Ok(ReadLink { head: link.extend(head), at, entries, is_format_1: link.is_format_1 })
 }

@@ -21,10 +21,13 @@ pub struct Call {
     pub(crate) tool: String,
     pub(crate) args: Value,
     pub(crate) idempotency_key: Option<String>,
+    /// The secret id of the plan that the call confirms.
     pub(crate) plan: Option<PlanId>,
     pub(crate) attachment: Option<Attachment>,
     pub(crate) request_id: Option<RequestId>,
+    /// The only kind of tool that the caller accepts. See [`Call::only`].
     pub(crate) operation: Option<Operation>,
+    /// The recorded call that this one replays, if it is a replay.
     pub(crate) origin: Option<Box<ReplayOrigin>>,
 }
 
@@ -63,7 +66,8 @@ impl Call {
         Self { plan: Some(plan), ..self }
     }
 
-    /// Has the call refused unless its tool is of this kind, for a front door that keeps reads and mutations apart.
+    /// Refuses the call unless its tool is of this kind, for a service that has separate routes for reads and
+    /// mutations.
     #[must_use]
     pub fn only(self, operation: Operation) -> Self {
         Self { operation: Some(operation), ..self }
@@ -116,14 +120,17 @@ pub enum Operation {
     Mutation,
 }
 
-/// The recorded call that a new one repeats.
+/// What a replay needs to know of the recorded call that it makes again.
 #[derive(Clone, Debug)]
 pub(crate) struct ReplayOrigin {
+    /// The request id of the recorded call.
     pub(crate) request: RequestId,
+    /// The digest of the tool's contract at that time. A replay under another contract is refused.
     pub(crate) contract: Option<Digest>,
-    /// It was a read, and was sent.
+    /// Whether the recorded call was a read that was sent. No other call can be replayed.
     pub(crate) was_read: bool,
-    /// The digest of its result, or the code of its failure.
+    /// The digest of the recorded result, or the code of the recorded failure, to compare the new answer with.
     pub(crate) answer: (Option<Digest>, Option<Code>),
+    /// Whether to check only that the replay would run, without sending it.
     pub(crate) dry_run: bool,
 }

@@ -44,11 +44,11 @@ pub struct Reason {
     pub(crate) code: Option<Code>,
     pub(crate) status: Option<u16>,
     pub(crate) retry_after: Option<Duration>,
-    /// The text is the tool's own answer.
+    /// Whether the tool itself answered with this error, as opposed to the answer being lost.
     pub(crate) answered: bool,
 }
 
-/// An upstream may ask for any wait, and JSON cannot hold every number.
+/// Caps the wait that an upstream asks for, which could otherwise be too large for a number in JSON.
 const RETRY_AFTER_MAX: Duration = Duration::from_secs(86_400);
 
 impl CallError {
@@ -82,8 +82,8 @@ impl CallError {
         matches!(self, Self::Lost(reason) if reason.answered) && !self.code().is_transient()
     }
 
-    /// Names the failure: an `Upstream*` code, or `OutboundTargetRejected`, `OutputValidationFailed`,
-    /// `LimitExceeded` or `DeadlineExceeded`. Any other speaks of Belay's own decisions, and is left out.
+    /// Names the failure: an `Upstream*` code, or `OutboundTargetRejected`, `OutputValidationFailed`, `LimitExceeded`
+    /// or `DeadlineExceeded`. Any other code reports a decision of Belay's own, and is ignored.
     #[must_use]
     pub fn with_code(mut self, code: Code) -> Self {
         self.reason_mut().code = code.is_for_transports().then_some(code);
@@ -122,12 +122,13 @@ impl CallError {
         self.reason().retry_after
     }
 
-    pub(crate) fn silent(waited: Duration) -> Self {
+    /// Makes the error of a call that timed out.
+    pub(crate) fn timed_out(waited: Duration) -> Self {
         Self::lost(format_args!("no answer within {waited:?}")).with_code(Code::UpstreamTimeout)
     }
 
-    /// A read changes nothing, so a tool's error is a plain rejection. An upstream that is busy or broken has not
-    /// answered at all, whatever it sent back.
+    /// Reclassifies the error of a read. A read changes nothing, so a tool's error is a plain rejection. A rejection
+    /// from an upstream that is busy or down says nothing about the data, so it counts as a lost answer.
     pub(crate) fn of_read(self) -> Self {
         let is_tool_error = self.is_tool_error();
         match self {
@@ -143,12 +144,12 @@ impl CallError {
         if has_answer && is_clean(&self) { self.into_rejection() } else { self }
     }
 
-    /// For an error of which there is evidence that it changed nothing.
+    /// Makes this a rejection with the same code. The caller has evidence that the call changed nothing.
     pub(crate) fn into_rejection(self) -> Self {
         Self::Rejected(Reason { code: Some(self.code()), ..self.reason().clone() })
     }
 
-    /// Returns what predicates know as `$error`.
+    /// Returns the value of `$error` in a contract's predicates.
     pub(crate) fn to_value(&self) -> Value {
         json!({ "code": self.code(), "message": self.reason().text, "status": self.status() })
     }
@@ -178,8 +179,8 @@ impl CallError {
         }
     }
 
-    /// Keeps all that the transport said, under other words.
-    pub(crate) fn retold(&self, text: String) -> Reason {
+    /// Returns this error's code, status and wait, with another text.
+    pub(crate) fn reason_with_text(&self, text: String) -> Reason {
         Reason { text, code: Some(self.code()), ..*self.reason() }
     }
 }

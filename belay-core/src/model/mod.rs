@@ -5,6 +5,7 @@ pub(crate) mod call_error;
 pub(crate) mod outcome;
 pub(crate) mod report;
 pub(crate) mod server;
-pub mod store;
+pub(crate) mod stop;
+pub(crate) mod store;
 pub(crate) mod tool;
 pub(crate) mod verdict;

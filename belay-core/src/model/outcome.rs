@@ -92,7 +92,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// The step's number is filled in once it has one.
+    /// Makes a problem with no step. [`Problem::at`] adds the step's number once there is one.
     pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
         Self {
             step: 0,
@@ -107,8 +107,8 @@ impl Problem {
         }
     }
 
-    /// Adds what a transport said of the failure behind this one.
-    pub(crate) fn behind(self, reason: &Reason) -> Self {
+    /// Adds the code, the status and the wait of the transport's failure that caused this problem.
+    pub(crate) fn caused_by(self, reason: &Reason) -> Self {
         Self { upstream_code: reason.code, upstream_status: reason.status, retry_after: reason.retry_after, ..self }
     }
 
@@ -147,7 +147,9 @@ impl Outcome {
                     "upstream_status": problem.upstream_status,
                     "retry_after_ms": problem.retry_after.map(time::millis),
                 });
-                without_nulls(json, [("retryable", (problem.code.is_retryable() && rewound.is_none()).into())])
+                // A saga that has rewound itself is fenced, and would refuse the retry.
+                let retryable = problem.code.is_retryable() && rewound.is_none();
+                without_nulls(json, [("retryable", retryable.into())])
             }
         };
         json["status"] = self.status().into();
@@ -175,7 +177,7 @@ impl Outcome {
     }
 }
 
-/// Drops the null members of an object, and then adds some that stay whatever they are.
+/// Drops the null members of an object, and then adds the members of `kept`, even if they are null.
 fn without_nulls<const N: usize>(mut json: Value, kept: [(&str, Value); N]) -> Value {
     if let Value::Object(members) = &mut json {
         members.retain(|_, member| !member.is_null());
@@ -211,7 +213,7 @@ impl fmt::Display for Pending {
     }
 }
 
-/// A long headline is cut before its chain of causes, which the explanation has in full.
+/// Shortens a long headline by dropping its chain of causes, which the explanation has in full.
 fn gist(headline: &str) -> &str {
     const BYTES_MAX: usize = 160;
     if headline.len() <= BYTES_MAX {

@@ -35,8 +35,8 @@ pub struct StepReport {
     pub class: Class,
     /// The cause, and what to do about it.
     pub detail: String,
-    /// The world was read back after the undo, and is as it was. It is false for a compensated step
-    /// of which nothing shows that, and `detail` then says why.
+    /// Whether a read after the undo showed that things are as they were before the step. If a step is compensated and
+    /// nothing shows that, this is false and `detail` says why.
     pub verified: bool,
     /// An earlier rewind undid it, and this one did nothing.
     pub already: bool,
@@ -87,10 +87,11 @@ impl Report {
         self.steps.iter().filter(|step| step.class == Class::Compensated && !step.verified).count()
     }
 
-    /// Takes back the word "undone" for these steps.
-    pub(crate) fn admit_stale_undos(&mut self, stale: &BTreeSet<u64>) {
-        let is_claimed = |step: &StepReport| matches!(step.class, Class::Compensated | Class::WouldCompensate);
-        for step in self.steps.iter_mut().filter(|step| is_claimed(step) && stale.contains(&step.step)) {
+    /// Reports these steps as indeterminate and not as undone, because a rewind that had been overtaken sent an undo
+    /// call for each of them.
+    pub(crate) fn mark_stale_undos(&mut self, stale: &BTreeSet<u64>) {
+        let is_reported_undone = |step: &StepReport| matches!(step.class, Class::Compensated | Class::WouldCompensate);
+        for step in self.steps.iter_mut().filter(|step| is_reported_undone(step) && stale.contains(&step.step)) {
             step.class = Class::Indeterminate;
             step.verified = false;
             step.detail = "a rewind that had stalled sent its undo after it was overtaken, which may have written over later work; check by hand, and `resolve` the step".into();
@@ -112,12 +113,17 @@ impl Report {
 
     /// Returns one line, such as "not fully rewound: 2 undone (1 unchecked), 1 irreversible".
     pub fn summary(&self) -> String {
-        let verdict = match (self.is_fully_rewound(), self.dry_run, self.would_fully_rewind()) {
-            _ if self.steps.is_empty() => return "nothing to undo".into(),
-            (true, ..) => "fully rewound",
-            (false, false, _) => "not fully rewound",
-            (false, true, true) => "would be fully rewound",
-            (false, true, false) => "would not be fully rewound",
+        if self.steps.is_empty() {
+            return "nothing to undo".into();
+        }
+        let verdict = if self.is_fully_rewound() {
+            "fully rewound"
+        } else if !self.dry_run {
+            "not fully rewound"
+        } else if self.would_fully_rewind() {
+            "would be fully rewound"
+        } else {
+            "would not be fully rewound"
         };
         let describe = |(class, count): (Class, u64)| match (class, self.unchecked()) {
             (Class::Compensated, unchecked @ 1..) => format!("{count} undone ({unchecked} unchecked)"),
@@ -129,7 +135,7 @@ impl Report {
 }
 
 impl StepReport {
-    /// The step and its tool are filled in by whoever knows them.
+    /// Makes a report with no step or tool. The caller fills those in.
     pub(crate) fn new(class: Class, detail: impl Into<String>) -> Self {
         Self {
             step: 0,

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::digest::Digest;
 use crate::base::id::SessionId;
 
+/// Starts a recorded setting that is a hash, and not the value itself.
 const HASH_MARK: char = '#';
 const DIFFERENCES_SHOWN: usize = 5;
 const SHOWN_BYTES_MAX: usize = 512;
@@ -101,7 +102,8 @@ impl Server {
         self
     }
 
-    /// The session's id salts the hashes.
+    /// Returns the form for the ledger, in which each value that may hold a secret is hashed. The session's id salts
+    /// the hashes.
     fn recorded(&self, session: &SessionId) -> RecordedServer {
         let keep = |(name, value): (&String, &String)| {
             if is_fit_to_show(value) {
@@ -132,17 +134,18 @@ pub(crate) fn record(servers: &[Server], session: &SessionId) -> Vec<RecordedSer
     servers.iter().map(|server| server.recorded(session)).collect()
 }
 
-/// Says how today's servers differ from those that a session recorded, if they do. A server that is missing now is
-/// no mismatch, since nothing can be sent to it, unless something else has taken the place of them all.
+/// Says how the current servers differ from those that a session recorded, if they do. A recorded server that is
+/// missing now is no mismatch, since nothing can be sent to it. But it is a mismatch if all are missing and a server of
+/// another kind is there instead.
 pub(crate) fn mismatch(recorded: &[RecordedServer], current: &[Server], session: &SessionId) -> Option<String> {
     let current = record(current, session);
-    let namesake = |then: &RecordedServer| current.iter().find(|now| now.name == then.name);
-    if recorded.iter().all(|then| namesake(then).is_none()) {
+    let same_name = |then: &RecordedServer| current.iter().find(|now| now.name == then.name);
+    if recorded.iter().all(|then| same_name(then).is_none()) {
         let (then, now) = recorded.first().zip(current.first())?;
         return Some(format!("it used the {}, and there is only the {} here", then.name, now.name));
     }
     let mut changed = recorded.iter().filter(|then| !current.contains(then));
-    changed.find_map(|then| Some(then.differences(namesake(then)?)))
+    changed.find_map(|then| Some(then.differences(same_name(then)?)))
 }
 
 impl RecordedServer {
@@ -178,11 +181,16 @@ fn names_a_credential(name: &str) -> bool {
 fn without_credentials(value: &str) -> String {
     let (Some(bare), Some(pairs)) = (&*BARE_CREDENTIALS, &*PAIRS) else { return String::new() };
     let value = bare.replace_all(value, "$1$2$3");
-    let strike = |pair: &regex::Captures<'_>| pair[usize::from(names_a_credential(&pair[1]))].to_owned();
-    pairs.replace_all(&value, strike).into_owned()
+    let redact = |pair: &regex::Captures<'_>| {
+        let name = &pair[1];
+        let kept = if names_a_credential(name) { name } else { &pair[0] };
+        kept.to_owned()
+    };
+    pairs.replace_all(&value, redact).into_owned()
 }
 
-/// An absolute path, or a URL with nothing after its host, tells a person much and is no secret.
+/// Says whether a value can be recorded in the clear. An absolute path, or a URL with nothing after its host, helps a
+/// person to recognise the server and is no secret.
 fn is_fit_to_show(value: &str) -> bool {
     let is_plain = |text: &str, more: &str| text.chars().all(|c| c.is_alphanumeric() || more.contains(c));
     let is_origin =

@@ -10,7 +10,7 @@ use crate::base::time::Timestamp;
 /// The end of a session's chain.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Head {
-    /// How many events the chain has.
+    /// How many lines the chain has.
     pub count: u64,
     /// The hash of the last one; all zeros for an empty chain.
     pub hash: Digest,
@@ -22,7 +22,7 @@ pub struct Head {
 pub struct Commit {
     /// The writer's time. A store has no clock, and may drop records that expired before this.
     pub at: Timestamp,
-    /// Events to add to one session.
+    /// Lines to add to one session.
     pub append: Option<Append>,
     /// Records to check, write or delete. No key appears twice.
     pub records: Vec<Change>,
@@ -30,7 +30,7 @@ pub struct Commit {
     pub blobs: Vec<Blob>,
 }
 
-/// Events for the end of one session's chain.
+/// Lines for the end of one session's chain. Belay adds one line with each commit, which holds all its events.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Append {
@@ -40,7 +40,7 @@ pub struct Append {
     pub expected: Head,
     /// Where it ends afterwards.
     pub head: Head,
-    /// One or more events: UTF-8 JSON objects with a line feed between them and none inside.
+    /// One or more lines: UTF-8 JSON objects with a line feed between them and none inside.
     pub lines: Vec<u8>,
 }
 
@@ -50,7 +50,7 @@ impl Append {
         Self { session, expected, head, lines }
     }
 
-    /// Splits [`Append::lines`], or a stored copy of them, into events.
+    /// Splits [`Append::lines`], or a stored copy of them, into single lines.
     pub fn split(lines: &[u8]) -> impl Iterator<Item = &[u8]> {
         let mut start = 0;
         memchr::memchr_iter(b'\n', lines).chain([lines.len()]).map(move |end| {
@@ -119,13 +119,14 @@ impl Blob {
     }
 }
 
-/// A run of one session's events, and its recorded head, read at the same instant.
+/// A run of one session's lines, and its recorded head, read at the same instant.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub struct Page {
     /// The head that the last commit recorded; the default head if there is no such session. It is
-    /// kept apart from the events, which is how a tail that was cut off shows.
+    /// kept apart from the lines, which is how a tail that was cut off shows.
     pub head: Head,
-    /// The exact bytes of each event, in order. Empty only when no event follows.
+    /// The exact bytes of each line, in order. Empty only when no line follows.
+    /// [`EventView`](crate::store::EventView) reads the events in them.
     pub events: Vec<Vec<u8>>,
 }
 

@@ -1,11 +1,12 @@
 //! What passes between the core and a transport.
 
-use crate::base::digest::Digest;
-use crate::base::reference;
 use std::any::Any;
 use std::sync::Arc;
 
 use serde_json::Value;
+
+use crate::base::digest::Digest;
+use crate::base::reference;
 
 /// What a transport says about one of its tools.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,7 +21,9 @@ pub struct ToolInfo {
     pub input_schema: Option<Value>,
     /// The tool serves captures and undo only: an agent can neither see nor call it.
     pub internal: bool,
+    /// The upstream's name and the metadata to pin. See [`ToolInfo::pinned`].
     pub(crate) pin: Option<(String, Value)>,
+    /// The hash of [`ToolInfo::address`].
     pub(crate) address: Option<Digest>,
 }
 
@@ -167,6 +170,7 @@ impl Request {
     }
 }
 
+/// Looks for `tool@version`, and then for `tool`, which serves any version.
 pub(crate) fn route<T>(tool: &str, version: Option<&str>, by_name: impl Fn(&str) -> Option<T>) -> Option<T> {
     version.and_then(|_| by_name(&reference::key(tool, version))).or_else(|| by_name(tool))
 }

@@ -68,7 +68,10 @@ pub struct Dimension {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.headline)?;
-        self.suggested_action.iter().try_for_each(|action| write!(f, "; {action}"))
+        if let Some(action) = &self.suggested_action {
+            write!(f, "; {action}")?;
+        }
+        Ok(())
     }
 }
 

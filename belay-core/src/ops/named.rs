@@ -2,14 +2,17 @@
 //!
 //! The record only says where to look. Resuming checks whose session it is.
 
+use std::task::{Poll, ready};
+
+use super::lifecycle::draft_start;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::id::SessionId;
 use crate::base::limits::Limits;
 use crate::base::principal::Principal;
-use crate::machine::{Cx, Draft, Machine, Slot, Suspend};
-use crate::ops::lifecycle::{once, opening};
-use crate::session::rules::{Owner, Rules};
+use crate::machine::{Cx, Machine, PollResult, Slot, from_fn, once};
+use crate::session::owner::Owner;
+use crate::session::rules::Rules;
 
 const NAME_BYTES_MAX: usize = 128;
 
@@ -53,41 +56,43 @@ impl std::str::FromStr for SessionName {
 }
 
 impl SessionName {
-    fn slot(&self, cx: &Cx<'_>, agent: &Principal) -> Result<Slot<SessionId>, Suspend> {
+    fn slot(&self, cx: &Cx<'_>, agent: &Principal) -> PollResult<Slot<SessionId>> {
         let name = if let Self::Chosen(name) = self { name.as_str() } else { "" };
-        cx.record(Digest::of_parts(&[agent.name().as_bytes(), name.as_bytes()]).under("name/"))
+        cx.record(Digest::of_parts(&[agent.name().as_bytes(), name.as_bytes()]).record_key("name/"))
     }
 }
 
 impl Machine<Option<SessionId>> {
     /// Finds the session that was last started under a name. Any journal will do.
-    #[doc(hidden)]
     pub fn find_named(agent: Principal, name: SessionName, limits: &Limits) -> Self {
-        once(limits, move |cx| match &name {
-            SessionName::Id(id) => Ok((Some(id.clone()), Draft::default())),
-            name => Ok((name.slot(cx, &agent)?.value, Draft::default())),
-        })
+        let job = from_fn(move |cx| match &name {
+            SessionName::Id(id) => Poll::Ready(Ok(Some(id.clone()))),
+            name => name.slot(cx, &agent).map_ok(|slot| slot.value),
+        });
+        Self::new(job, limits)
     }
 }
 
 impl Machine<Owner> {
-    /// Starts the session of a new journal under a name, in place of `earlier`. If a chosen name has gone
+    /// Starts the session of a new journal under a name, in place of `earlier`, which [`Machine::find_named`] gave.
+    /// If a chosen name has gone
     /// to yet another session meanwhile, nothing starts, and the error is [`Code::SessionTakenOver`].
-    #[doc(hidden)]
     pub fn start_named(rules: Rules, agent: Principal, name: SessionName, earlier: Option<SessionId>) -> Self {
-        once(&rules.limits.clone(), move |cx| {
+        let limits = rules.limits.clone();
+        let job = once(move |cx| {
             if let SessionName::Id(id) = &name {
                 let message = format!("an id cannot be chosen, so {id} was not started; use a name");
-                return Err(Error::new(Code::InvalidRequest, message).into());
+                return Poll::Ready(Err(Error::new(Code::InvalidRequest, message)));
             }
-            let slot = name.slot(cx, &agent)?;
+            let slot = ready!(name.slot(cx, &agent))?;
             if name != SessionName::Default && slot.value != earlier {
                 let message = "another process has just started a session of that name; try again";
-                return Err(Error::new(Code::SessionTakenOver, message).into());
+                return Poll::Ready(Err(Error::new(Code::SessionTakenOver, message)));
             }
-            let (owner, mut draft) = opening(cx, &rules, &agent, false)?;
+            let (owner, mut draft) = draft_start(cx, &rules, &agent, false)?;
             draft.records.push(slot.put(cx.session, None, cx.entropy));
-            Ok((owner, draft))
-        })
+            Poll::Ready(Ok((owner, draft)))
+        });
+        Self::new(job, &limits)
     }
 }

@@ -11,11 +11,14 @@ use crate::model::verdict::Verdict;
 /// An amount may be this many times the largest so far. Amounts vary too widely for a z-score.
 const AMOUNT_FACTOR: usize = 10;
 
+/// The settings of `defaults.anomaly`, compiled.
 #[derive(Debug)]
 pub(super) struct Anomaly {
+    /// How many earlier steps there must be before the rule judges a call.
     pub(super) samples_min: u64,
     pub(super) z_score_max: f64,
     pub(super) verdict: Verdict,
+    /// The tools that the rule leaves alone.
     pub(super) exclude: Vec<Pattern>,
 }
 

@@ -12,32 +12,55 @@ use crate::base::effect::Quantity;
 use crate::base::time::Timestamp;
 use crate::ledger::{Meter, Tally};
 
-/// A charge counts for at most this fraction of a window too long.
+/// Merging makes a charge count for longer than its window, by at most the window divided by this.
 const SLICES: u64 = 24;
 
-/// Charges outlast their window by this, so that a host whose clock is ahead drops none too early.
+/// Charges are kept this much longer than their window, so that a host whose clock is ahead drops none too early.
 const SKEW_SECONDS: u64 = 3_600;
 
+/// Past this many windows on one meter, those that the current call does not use are forgotten.
 const WINDOWS_MAX: usize = 8;
 
-/// Only a clock that keeps stepping back gets this far.
+/// The most charges on one meter. Only a clock that keeps stepping back produces so many.
 const CHARGES_MAX: usize = 512;
 
+/// One principal's recent charges, with one line for each meter. It is stored as a record.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Budget(Vec<Line>);
 
+/// The charges on one meter.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 struct Line {
     meter: Meter,
-    /// Every window that some policy has on the meter, shortest first.
+    /// The length in seconds of every window that some policy has on the meter, shortest first.
     windows: Vec<u64>,
-    /// In the order of their last times.
+    /// In the order of [`Charge::last_at`].
     charges: Vec<Charge>,
 }
 
-/// The first and the last time in microseconds, and what was used between them.
+/// One charge, or several that were merged. It is a tuple because it is stored as a JSON array.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 struct Charge(i64, i64, Quantity);
+
+impl Charge {
+    /// Returns the time of the earliest charge, in microseconds.
+    fn first_at(&self) -> i64 {
+        self.0
+    }
+
+    /// Returns the time of the latest charge, in microseconds.
+    fn last_at(&self) -> i64 {
+        self.1
+    }
+
+    fn amount(&self) -> Quantity {
+        self.2
+    }
+
+    fn subtract(&mut self, amount: Quantity) {
+        self.2 = self.2.minus(amount);
+    }
+}
 
 impl Budget {
     pub(crate) const EMPTY: &Self = &Self(Vec::new());
@@ -46,12 +69,14 @@ impl Budget {
         self.0.iter().map(|line| &line.meter)
     }
 
-    /// A charge that is dated after `now` counts, so a clock that steps back frees nothing.
+    /// Adds up the charges on a meter in the last `window` seconds. A charge that is dated after `now` counts too, so a
+    /// clock that steps back frees nothing.
     pub(crate) fn used(&self, meter: &Meter, window: u64, now: Timestamp) -> Quantity {
-        self.counted(|known| known == meter, window, now).map(|charge| charge.2).sum()
+        self.counted(|known| known == meter, window, now).map(|charge| charge.amount()).sum()
     }
 
-    /// Returns when `amount` of what these meters hold will have left the window, if it ever will.
+    /// Returns the time by which charges of at least `amount` will have left the window, on the meters that `picks`
+    /// selects. Returns `None` if the window holds less than that.
     pub(super) fn frees(
         &self,
         picks: impl Fn(&Meter) -> bool,
@@ -60,18 +85,20 @@ impl Budget {
         now: Timestamp,
     ) -> Option<Timestamp> {
         let mut charges: Vec<_> = self.counted(picks, window, now).collect();
-        charges.sort_by_key(|charge| charge.1);
+        charges.sort_by_key(|charge| charge.last_at());
         let mut freed = Quantity::default();
-        let enough = charges.into_iter().find(|charge| {
-            freed = freed + charge.2;
-            freed >= amount
-        });
-        enough.map(|charge| leaves(charge, window))
+        for charge in charges {
+            freed = freed + charge.amount();
+            if freed >= amount {
+                return Some(leaves_window_at(charge, window));
+            }
+        }
+        None
     }
 
     fn counted(&self, picks: impl Fn(&Meter) -> bool, window: u64, now: Timestamp) -> impl Iterator<Item = &Charge> {
         let lines = self.0.iter().filter(move |line| picks(&line.meter));
-        lines.flat_map(|line| &line.charges).filter(move |charge| now < leaves(charge, window))
+        lines.flat_map(|line| &line.charges).filter(move |charge| now < leaves_window_at(charge, window))
     }
 
     pub(crate) fn charge(&mut self, tallies: &[Tally], now: Timestamp) {
@@ -80,9 +107,9 @@ impl Budget {
                 self.0.push(Line { meter: meter.clone(), windows: Vec::new(), charges: Vec::new() });
             }
             let Some(line) = self.line(meter) else { continue };
-            line.capture_set(tallies.iter().filter(|tally| tally.meter == *meter).map(|tally| tally.window));
+            line.add_windows(tallies.iter().filter(|tally| tally.meter == *meter).map(|tally| tally.window));
             let at = now.as_micros();
-            line.charges.insert(line.charges.partition_point(|charge| charge.1 <= at), Charge(at, at, *wanted));
+            line.charges.insert(line.charges.partition_point(|charge| charge.last_at() <= at), Charge(at, at, *wanted));
         }
         for line in &mut self.0 {
             line.compact(now);
@@ -90,20 +117,20 @@ impl Budget {
         self.0.retain(|line| !line.charges.is_empty());
     }
 
-    /// Gives back what was charged at that time. If it has been dropped since, nothing else is.
+    /// Gives back what was charged at the time `charged_at`. If that charge has been dropped since, nothing changes.
     pub(crate) fn refund(&mut self, tallies: &[Tally], charged_at: Timestamp) {
         for Tally { meter, wanted, .. } in once_each(tallies) {
             let Some(line) = self.line(meter) else { continue };
-            let holds = |charge: &&mut Charge| (charge.0..=charge.1).contains(&charged_at.as_micros());
-            if let Some(charge) = line.charges.iter_mut().filter(holds).find(|charge| charge.2 >= *wanted) {
-                charge.2 = charge.2.minus(*wanted);
+            let holds = |charge: &&mut Charge| (charge.first_at()..=charge.last_at()).contains(&charged_at.as_micros());
+            if let Some(charge) = line.charges.iter_mut().filter(holds).find(|charge| charge.amount() >= *wanted) {
+                charge.subtract(*wanted);
             }
         }
     }
 
-    /// Returns when none of it matters any more.
+    /// Returns when the last charge can be dropped, and with it the whole record.
     pub(crate) fn expires(&self) -> Option<Timestamp> {
-        self.0.iter().filter_map(|line| Some(leaves(line.charges.last()?, line.kept()))).max()
+        self.0.iter().filter_map(|line| Some(leaves_window_at(line.charges.last()?, line.retention()))).max()
     }
 
     fn line(&mut self, meter: &Meter) -> Option<&mut Line> {
@@ -112,7 +139,7 @@ impl Budget {
 }
 
 impl Line {
-    fn capture_set(&mut self, windows: impl Iterator<Item = u64> + Clone) {
+    fn add_windows(&mut self, windows: impl Iterator<Item = u64> + Clone) {
         self.windows.extend(windows.clone());
         self.windows.sort_unstable();
         self.windows.dedup();
@@ -123,22 +150,29 @@ impl Line {
         }
     }
 
-    fn kept(&self) -> u64 {
+    /// Returns how many seconds a charge is kept.
+    fn retention(&self) -> u64 {
         self.windows.last().map_or(0, |longest| longest.saturating_add(SKEW_SECONDS))
     }
 
     /// Merges the charges in each slice of the shortest window that still holds them. A slice is a
     /// power of two long, so that those of a short window nest in those of a long one.
     fn compact(&mut self, now: Timestamp) {
-        let kept = self.kept();
-        self.charges.retain(|charge| now < leaves(charge, kept) && charge.2 != Quantity::default());
+        let retention = self.retention();
+        self.charges
+            .retain(|charge| now < leaves_window_at(charge, retention) && charge.amount() != Quantity::default());
         let mut excess = self.charges.len().saturating_sub(CHARGES_MAX);
         self.charges.dedup_by(|later, earlier| {
-            let window = self.windows.iter().copied().find(|window| now < leaves(later, *window)).unwrap_or(kept);
+            let window =
+                self.windows.iter().copied().find(|window| now < leaves_window_at(later, *window)).unwrap_or(retention);
             let slice = (window.saturating_mul(1_000_000) / SLICES).max(1).ilog2();
-            let merges = earlier.1 >> slice == later.1 >> slice || excess > 0;
+            let merges = earlier.last_at() >> slice == later.last_at() >> slice || excess > 0;
             if merges {
-                *earlier = Charge(earlier.0.min(later.0), later.1, earlier.2 + later.2);
+                *earlier = Charge(
+                    earlier.first_at().min(later.first_at()),
+                    later.last_at(),
+                    earlier.amount() + later.amount(),
+                );
                 excess = excess.saturating_sub(1);
             }
             merges
@@ -146,11 +180,11 @@ impl Line {
     }
 }
 
-fn leaves(charge: &Charge, window: u64) -> Timestamp {
-    Timestamp::from_micros(charge.1).plus(Duration::from_secs(window))
+fn leaves_window_at(charge: &Charge, window: u64) -> Timestamp {
+    Timestamp::from_micros(charge.last_at()).plus(Duration::from_secs(window))
 }
 
-/// A meter that two windows watch is charged once.
+/// Returns the first tally of each meter, so that a meter with several windows is charged only once.
 fn once_each(tallies: &[Tally]) -> impl Iterator<Item = &Tally> {
     let is_first = |(at, tally): &(usize, &Tally)| tallies[..*at].iter().all(|earlier| earlier.meter != tally.meter);
     tallies.iter().enumerate().filter(is_first).map(|(_, tally)| tally)
@@ -175,7 +209,9 @@ mod tests {
         fn a_budget_never_counts_too_little_nor_for_more_than_a_slice_too_long(
             moves in prop::collection::vec((0..33_u32, 1..9_u64, prop::option::weighted(0.2, any::<prop::sample::Index>())), 1..300),
         ) {
-            let (mut budget, mut exact, mut micros) = (Budget::default(), Vec::<(i64, u64)>::new(), 0);
+            let mut budget = Budget::default();
+            let mut exact: Vec<(i64, u64)> = Vec::new();
+            let mut micros = 0;
             for (wait, amount, refund) in moves {
                 micros += 1 << wait;
                 let now = Timestamp::from_micros(micros);
@@ -199,7 +235,9 @@ mod tests {
     fn a_budget_stays_small_however_long_the_history_and_whichever_way_the_clock_runs() {
         for (stride, max) in [(60_000_000, 100), (-60_000_000, CHARGES_MAX)] {
             let mut budget = Budget::default();
-            (0..4_000).for_each(|n| budget.charge(&tallies(1), Timestamp::from_micros((1 << 50) + n * stride)));
+            for n in 0..4_000 {
+                budget.charge(&tallies(1), Timestamp::from_micros((1 << 50) + n * stride));
+            }
             assert!(budget.0[0].charges.len() <= max, "{}", budget.0[0].charges.len());
         }
     }

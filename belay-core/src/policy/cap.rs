@@ -1,4 +1,4 @@
-//! Caps: limits on counts, amounts and recipients. Doubt about a quantity is the worst case.
+//! Caps: limits on counts, amounts and recipients. A quantity that is unknown counts as over the limit.
 
 use std::fmt;
 
@@ -11,16 +11,20 @@ use crate::contract::EffectRule;
 use crate::ledger::Meter;
 use crate::model::verdict::Verdict;
 
+/// One rule of `caps`, compiled.
 #[derive(Debug)]
 pub(super) struct Cap {
     pub(super) matcher: Matcher,
+    /// The maximum of each quantity that the cap limits.
     pub(super) limits: Vec<(Measure, Quantity)>,
     pub(super) span: Span,
+    /// The verdict for a call that is over a limit.
     pub(super) over: Verdict,
+    /// Whether it is no error if no contract has the matcher's resource.
     pub(super) optional: bool,
 }
 
-/// What a cap adds up.
+/// The calls over which a cap adds up its quantities.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum Span {
     Call,
@@ -51,12 +55,13 @@ impl Cap {
         }
     }
 
-    /// Adds what the cap finds. `stopped` gets the types of the effects that it stopped.
+    /// Adds a finding to `out` for each limit that the call is over. `rule` gives the cap's name, and `if_unknown` is
+    /// the mildest verdict for a quantity that is unknown. The types of the effects at fault are added to `stopped`.
     pub(super) fn judge(
         &self,
         rule: impl Fn() -> String,
         case: &Case<'_>,
-        doubt: Verdict,
+        if_unknown: Verdict,
         out: &mut Judgement,
         stopped: &mut Vec<EffectType>,
     ) {
@@ -73,7 +78,13 @@ impl Cap {
                     (Measure::Recipients, _) => ("to an unknown number of recipients", None),
                     (Measure::Count, _) => ("with an unknown count", None),
                 };
-                out.add(self.over.max(doubt), "cap", rule(), format!("would {effect}, {what}; {}", limit()), advice);
+                out.add(
+                    self.over.max(if_unknown),
+                    "cap",
+                    rule(),
+                    format!("would {effect}, {what}; {}", limit()),
+                    advice,
+                );
                 stopped.extend(covered().map(|(_, effect)| effect.kind));
                 continue;
             }
@@ -101,7 +112,9 @@ impl Cap {
             if let Span::Identity(window) = self.span {
                 frees = case.budget.frees(counts, (used + wanted).minus(*max), window, case.scope.context.now);
                 detail += &format!(" and {} is left", spell(measure, left));
-                detail.extend(frees.map(|frees| format!("; this call fits from {frees}")));
+                if let Some(frees) = frees {
+                    detail += &format!("; this call fits from {frees}");
+                }
             }
             let narrowing = Narrowing::find(case, measure, left, |declared| self.covers(measure, declared));
             let advice = if left == Quantity::default() {
@@ -110,7 +123,10 @@ impl Cap {
                 Some(narrowing.advice(&spell(measure, left)))
             };
             let wait = frees.map(|frees| format!("call again after {frees}"));
-            let advice = advice.into_iter().chain(wait).reduce(|narrow, wait| format!("{narrow}, or {wait}"));
+            let advice = match (advice, wait) {
+                (Some(narrow), Some(wait)) => Some(format!("{narrow}, or {wait}")),
+                (narrow, wait) => narrow.or(wait),
+            };
             let found = out.add(self.over, "cap", rule(), detail, advice);
             found.frees_at = frees;
             narrowing.describe(found);
@@ -137,7 +153,7 @@ impl Cap {
         self.limits.iter().any(|(measure, _)| self.covers(measure, effect))
     }
 
-    /// Says whether its `max_amount` does.
+    /// Says whether the cap's `max_amount` adds up an effect that a contract declares.
     pub(super) fn limits_amount_of(&self, effect: &EffectRule) -> bool {
         self.limits.iter().any(|(measure, _)| matches!(measure, Measure::Amount(_)) && self.covers(measure, effect))
     }
@@ -147,16 +163,16 @@ impl Cap {
         matches!(meter, Meter::Effect(kind, resource, of) if of == measure && self.matcher.matches(*kind, resource))
     }
 
-    /// A cap that names no type of effect leaves alone the effects that have no such quantity by
-    /// nature: a delete has no amount, and a read need not be counted.
+    /// Says whether the limit on `measure` adds up an effect. A cap that names no type of effect skips those that do
+    /// not declare the quantity and need not have it: a delete has no amount, and a read need not be counted.
     fn covers(&self, measure: &Measure, effect: &EffectRule) -> bool {
-        let by_nature = match measure {
+        let always_has_it = match measure {
             Measure::Count => effect.kind != EffectType::Read,
             Measure::Recipients => effect.kind == EffectType::Send,
             Measure::Amount(_) => effect.kind == EffectType::Spend,
         };
         self.matcher.matches(effect.kind, &effect.resource)
-            && (by_nature || self.matcher.kind.is_some() || effect.declares(measure))
+            && (always_has_it || self.matcher.kind.is_some() || effect.declares(measure))
     }
 }
 

@@ -19,24 +19,25 @@ use crate::model::verdict::Verdict;
 
 const OR_OPTIONAL: &str = "correct it, or add `optional: true` if it may be absent";
 
-/// What the rules of a policy can match.
+/// The tools and resources that exist, against which the names in a policy's rules are checked.
 pub(crate) struct Inventory<'a> {
     contracts: &'a ContractSet,
     /// The names of tools, without their versions.
     tools: BTreeSet<&'a str>,
     /// The reads that have no contract. Each reads a resource of its own name.
-    bare_reads: BTreeSet<&'a str>,
-    /// The transports were listed, so there is no other tool.
+    uncontracted_reads: BTreeSet<&'a str>,
+    /// Whether the transports were listed, so that `tools` has every tool there is.
     is_complete: bool,
 }
 
-/// A name in a rule that no contract has, and that only a listing of the tools could confirm.
+/// A tool's name that a rule of the policy has and no contract does. See [`Policy::unconfirmed_names`].
 #[derive(Debug)]
-#[doc(hidden)]
+#[non_exhaustive]
 pub struct Unconfirmed {
-    /// Says where it is, and the nearest name.
+    /// The error to show. It gives the rule's file and line, and the nearest name that the contracts have.
     pub error: Error,
-    /// It is so near to a name in the contracts that it is very likely a slip.
+    /// Whether the name is very likely a typo: it is close to a name in the contracts, or is a list of names without
+    /// its braces.
     pub is_likely_slip: bool,
 }
 
@@ -49,7 +50,7 @@ impl<'a> Inventory<'a> {
             let captures = contract.captures.iter().map(|capture| &*capture.tool);
             tools.extend(contract.undo_tools().chain(captures).map(|name| reference::split(name).0));
         }
-        Self { contracts, tools, bare_reads: BTreeSet::new(), is_complete: false }
+        Self { contracts, tools, uncontracted_reads: BTreeSet::new(), is_complete: false }
     }
 
     /// Adds all the tools that the transports offer, each with whether it is known to be a read.
@@ -57,7 +58,7 @@ impl<'a> Inventory<'a> {
         for (name, is_read) in listing {
             self.tools.insert(reference::split(name).0);
             if is_read && self.contracts.get(name).is_none() {
-                self.bare_reads.insert(name);
+                self.uncontracted_reads.insert(name);
             }
         }
         self.is_complete = true;
@@ -89,25 +90,26 @@ impl<'a> Inventory<'a> {
         self.is_list_of_tools(name) || self.tools.iter().any(|tool| is_near(reference::split(name).0, tool))
     }
 
-    /// `applies` says whether the rule applies to a declared effect, and `to_bare_reads` whether it
+    /// `applies` says whether the rule applies to a declared effect, and `to_uncontracted_reads` whether it
     /// would to a read that has no contract.
     fn check_resources(
         &self,
         matcher: &Matcher,
-        to_bare_reads: bool,
+        to_uncontracted_reads: bool,
         applies: impl Fn(&EffectRule) -> bool,
     ) -> Result<(), Diagnostic> {
         for name in matcher.resource.iter().flat_map(Pattern::literals) {
             let name = name.as_str();
-            let may_be_bare_read = to_bare_reads && (!self.is_complete || self.bare_reads.contains(name));
+            let may_be_uncontracted_read =
+                to_uncontracted_reads && (!self.is_complete || self.uncontracted_reads.contains(name));
             let named: Vec<_> = self.effects().filter(|effect| *effect.resource == *name).collect();
-            if may_be_bare_read || named.iter().any(|effect| applies(effect)) {
+            if may_be_uncontracted_read || named.iter().any(|effect| applies(effect)) {
                 continue;
             }
             let kinds: BTreeSet<_> = named.iter().map(|effect| format!("`{}`", effect.kind)).collect();
             let message = if kinds.is_empty() {
                 let resources = self.effects().map(|effect| &*effect.resource);
-                let reads = self.bare_reads.iter().copied().filter(|_| to_bare_reads);
+                let reads = self.uncontracted_reads.iter().copied().filter(|_| to_uncontracted_reads);
                 format!("no contract has the resource `{name}`; {}", did_you_mean(name, resources.chain(reads)))
             } else {
                 let kinds = Vec::from_iter(kinds).join(", ");
@@ -127,17 +129,24 @@ impl Policy {
     /// Fails at the first rule that is known to do nothing.
     pub(crate) fn check(&self, inventory: &Inventory<'_>) -> Result<(), Error> {
         self.check_alone()?;
-        self.find_misfit(inventory).map_err(|diagnostic| self.blame(diagnostic))
+        self.find_unmatched(inventory).map_err(|diagnostic| self.blame(diagnostic))
     }
 
-    /// For `belay check`: fails at the first rule that an earlier one hides, which takes no contracts to tell.
-    #[doc(hidden)]
+    /// Checks the policy without contracts or tools. [`Rules::check`](crate::Rules::check) includes this check.
+    ///
+    /// # Errors
+    /// With `policy_invalid` at the first rule of `tools` or `quiet_hours` that can never apply, because an earlier
+    /// rule takes all of its calls. The message gives the file, the line and the remedy.
     pub fn check_alone(&self) -> Result<(), Error> {
-        self.find_hidden().map_err(|diagnostic| self.blame(diagnostic))
+        self.find_shadowed().map_err(|diagnostic| self.blame(diagnostic))
     }
 
-    /// For `belay check` with no server at hand: lists the tools that rules name and no contract does.
-    #[doc(hidden)]
+    /// Lists the tools that the policy's rules name and the contracts do not, for a host that cannot list its tools
+    /// yet. A rule with a misspelt name would silently stop nothing.
+    ///
+    /// Such a name need not be a mistake, since a read needs no contract. Once the tools are listed,
+    /// [`Rules::check_with_tools`](crate::Rules::check_with_tools) gives a definite answer. Wildcards, rules that
+    /// allow, and rules with `optional: true` are left out.
     pub fn unconfirmed_names(&self, contracts: &ContractSet) -> Vec<Unconfirmed> {
         let inventory = Inventory::of_contracts(contracts);
         let unconfirmed = self.required_tools().filter_map(|(section, position, name)| {
@@ -147,25 +156,27 @@ impl Policy {
         unconfirmed.collect()
     }
 
-    fn find_hidden(&self) -> Result<(), Diagnostic> {
+    /// Fails at the first rule that can never apply, because an earlier rule takes all of its calls.
+    fn find_shadowed(&self) -> Result<(), Diagnostic> {
         let policy = &*self.0;
-        each("tools", &policy.tools, |at, rule| check_not_hidden(rule, &policy.tools[..at]))?;
+        each("tools", &policy.tools, |at, rule| check_not_shadowed(rule, &policy.tools[..at]))?;
         each("quiet_hours", &policy.quiet_hours, |at, rule| {
-            match policy.quiet_hours[..at].iter().position(|earlier| earlier.hides(rule)) {
-                Some(earlier) => Err(hidden_by("quiet_hours", earlier)),
+            match policy.quiet_hours[..at].iter().position(|earlier| earlier.shadows(rule)) {
+                Some(earlier) => Err(shadowed_by("quiet_hours", earlier)),
                 None => Ok(()),
             }
         })?;
         Ok(())
     }
 
-    fn find_misfit(&self, inventory: &Inventory<'_>) -> Result<(), Diagnostic> {
+    /// Fails at the first rule that names a resource or a tool that does not exist, or at a cap that money gets past.
+    fn find_unmatched(&self, inventory: &Inventory<'_>) -> Result<(), Diagnostic> {
         let policy = &*self.0;
         each("caps", &policy.caps, |_, cap| {
             if !cap.optional {
-                let to_bare_reads = cap.matcher.kind == Some(EffectType::Read);
+                let to_uncontracted_reads = cap.matcher.kind == Some(EffectType::Read);
                 inventory
-                    .check_resources(&cap.matcher, to_bare_reads, |effect| cap.limits_any_of(effect))
+                    .check_resources(&cap.matcher, to_uncontracted_reads, |effect| cap.limits_any_of(effect))
                     .at("match")?;
             }
             inventory.contracts.iter().try_for_each(|contract| self.check_amounts(cap, contract)).at("match")
@@ -174,9 +185,9 @@ impl Policy {
             if rule.optional || rule.verdict == Verdict::Allow {
                 return Ok(());
             }
-            let to_bare_reads = rule.scope.kind.is_none_or(|kind| kind == EffectType::Read);
+            let to_uncontracted_reads = rule.scope.kind.is_none_or(|kind| kind == EffectType::Read);
             let applies = |effect: &EffectRule| rule.scope.matches(effect.kind, &effect.resource);
-            inventory.check_resources(&rule.scope, to_bare_reads, applies).at("scope")
+            inventory.check_resources(&rule.scope, to_uncontracted_reads, applies).at("scope")
         })?;
         if inventory.is_complete {
             for (section, position, name) in self.required_tools() {
@@ -221,22 +232,22 @@ impl Policy {
     }
 }
 
-fn check_not_hidden(rule: &ToolRule, earlier: &[ToolRule]) -> Result<(), Diagnostic> {
-    let hiders = || earlier.iter().enumerate().filter(|(_, earlier)| earlier.comes_before(rule));
-    if let Some((position, _)) = hiders().find(|(_, earlier)| earlier.pattern.covers(&rule.pattern)) {
-        return Err(hidden_by("tools", position));
+fn check_not_shadowed(rule: &ToolRule, earlier: &[ToolRule]) -> Result<(), Diagnostic> {
+    let shadowing = || earlier.iter().enumerate().filter(|(_, earlier)| earlier.comes_before(rule));
+    if let Some((position, _)) = shadowing().find(|(_, earlier)| earlier.pattern.covers(&rule.pattern)) {
+        return Err(shadowed_by("tools", position));
     }
     // Each name of `{a,b}` may be taken by a rule of its own.
-    let hider_of =
-        |name: String| hiders().find(|(_, earlier)| earlier.pattern.matches(&name)).map(|(position, _)| position);
-    let positions: Option<Vec<usize>> = rule.pattern.literals().into_iter().map(hider_of).collect();
+    let first_shadowing =
+        |name: String| shadowing().find(|(_, earlier)| earlier.pattern.matches(&name)).map(|(position, _)| position);
+    let positions: Option<Vec<usize>> = rule.pattern.literals().into_iter().map(first_shadowing).collect();
     match positions.and_then(|positions| positions.into_iter().min()) {
-        Some(first) => Err(hidden_by("tools", first)),
+        Some(first) => Err(shadowed_by("tools", first)),
         None => Ok(()),
     }
 }
 
-fn hidden_by(section: &str, position: usize) -> Diagnostic {
+fn shadowed_by(section: &str, position: usize) -> Diagnostic {
     Diagnostic::new(format!(
         "this rule never applies, because the first that fits wins; put it before `{section}[{position}]`, or remove it"
     ))
@@ -257,10 +268,12 @@ impl ToolRule {
 }
 
 impl QuietHours {
-    fn hides(&self, later: &Self) -> bool {
-        // Counted from this rule's start, neither span crosses midnight unless it leaves this one.
+    /// Says whether this rule covers all the hours and all the effects of `later`.
+    fn shadows(&self, later: &Self) -> bool {
+        // Times are counted from this rule's start, so that a span across midnight needs no special case.
         let minutes_in = |time: jiff::civil::Time| time.duration_since(self.start).as_mins().rem_euclid(24 * 60);
-        let (start, end) = (minutes_in(later.start), minutes_in(later.end));
+        let start = minutes_in(later.start);
+        let end = minutes_in(later.end);
         start < end && end <= minutes_in(self.end) && self.scope.covers(&later.scope)
     }
 }

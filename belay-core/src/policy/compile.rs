@@ -6,7 +6,7 @@ use jiff::tz::{TimeZone, TimeZoneDatabase};
 use super::cap::{Cap, Span};
 use super::file::{AnomalyFile, CapFile, MatcherFile, Per, PolicyFile, QuietFile, QuotaFile, ToolRuleFile};
 use super::pattern::{Matcher, Pattern};
-use super::{AccessRule, Compiled, QuietHours, Quota, ToolRule};
+use super::{AccessRule, CompiledPolicy, QuietHours, Quota, ToolRule};
 use crate::base::effect::{Measure, Quantity};
 use crate::base::limits::Limits;
 use crate::base::principal;
@@ -16,7 +16,7 @@ use crate::lang::expr::{Edition, Expr, Grammar, Root};
 use crate::lang::source::{Diagnostic, Located as _, Scalar, each};
 use crate::model::verdict::Verdict;
 
-pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Diagnostic> {
+pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<CompiledPolicy, Diagnostic> {
     let edition = file.belay_policy.unwrap_or(Edition::V2);
     if edition == Edition::V1 {
         Diagnostic::needs_v2(&[
@@ -33,7 +33,7 @@ pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Di
     }
     let grammar =
         Grammar { edition, limits, roots: &[Root::Args, Root::State, Root::Context], captures: None, in_each: false };
-    let mut policy = Compiled::with_defaults(file);
+    let mut policy = CompiledPolicy::with_defaults(file);
     policy.quota = quota(&file.defaults.quota).at("quota").at("defaults")?;
     let exclude = check_anomaly(&file.defaults.anomaly).at("defaults")?;
     if let Some(anomaly) = &mut policy.anomaly {
@@ -52,7 +52,7 @@ pub(super) fn compile(file: &PolicyFile, limits: &Limits) -> Result<Compiled, Di
         policy.zone = zone(name).at("timezone")?;
     }
     if let Some(Scalar(text)) = file.approvals.as_ref().and_then(|approvals| approvals.expires.as_ref()) {
-        policy.approvals_last = parse_duration(text).map_err(Diagnostic::new).at("expires").at("approvals")?;
+        policy.approval_lifetime = parse_duration(text).map_err(Diagnostic::new).at("expires").at("approvals")?;
     }
     Ok(policy)
 }
@@ -63,8 +63,9 @@ fn approver_roles(written: &[String]) -> Result<Vec<String>, Diagnostic> {
 }
 
 fn quota(written: &QuotaFile) -> Result<Option<Quota>, Diagnostic> {
-    let (max, window, verdict) = (written.max_irreversible_actions, window(&written.window)?, written.verdict);
-    Ok(written.enabled.0.then_some(Quota { max, window, verdict }))
+    let quota =
+        Quota { max: written.max_irreversible_actions, window: window(&written.window)?, verdict: written.verdict };
+    Ok(written.enabled.0.then_some(quota))
 }
 
 fn window(Scalar(text): &Scalar) -> Result<u64, Diagnostic> {

@@ -3,23 +3,25 @@
 use crate::ledger::Tally;
 use crate::model::verdict::{Dimension, Explanation, Verdict};
 
-/// Stands in a verdict's reasons for the pause of a repeat, which no policy can lift.
+/// The name, among a verdict's reasons, of the built-in rule that pauses a repeat of a call which may have taken
+/// effect. No policy can turn it off.
 pub(crate) const REPEAT_RULE: &str = "repeat";
 
 /// Collects what the rules find. For a call that meets no rule it holds nothing, and costs nothing.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Judgement {
+    /// Each rule that fired, strictest first, with its advice on how to get past it.
     findings: Vec<(Dimension, Option<String>)>,
     /// A `tools` rule, and the stricter default that it replaced.
     pub(crate) relaxed: Option<(String, &'static str)>,
-    /// What the rules that reach across sessions found used.
+    /// What the principal had used, and what this call would add, for each rule that spans sessions.
     pub(crate) tallies: Vec<Tally>,
-    /// The policy only observes.
-    pub(super) on_trial: bool,
-    /// A cap that adds up calls counts this one.
+    /// Whether the policy has `mode: observe`, so that its verdict is recorded and not enforced.
+    pub(super) observes: bool,
+    /// Whether a cap per session or per identity counts this call.
     pub(crate) metered: bool,
-    /// The call waits for a person whatever the policy says, and so also if that only observes.
-    held: bool,
+    /// Whether the call waits for a person even if the policy only observes. See [`Judgement::hold_repeat`].
+    is_forced_pause: bool,
 }
 
 impl Judgement {
@@ -42,22 +44,25 @@ impl Judgement {
         &mut self.findings[at].0
     }
 
+    /// Returns the strictest verdict of any rule that fired.
     pub(crate) fn verdict(&self) -> Verdict {
         self.findings.first().map_or(Verdict::Allow, |(found, _)| found.verdict)
     }
 
     /// Returns the verdict that is acted on.
     pub(crate) fn enforced(&self) -> Verdict {
-        match (self.on_trial, self.held) {
-            (false, _) => self.verdict(),
-            (true, true) => Verdict::Pause,
-            (true, false) => Verdict::Allow,
+        if !self.observes {
+            self.verdict()
+        } else if self.is_forced_pause {
+            Verdict::Pause
+        } else {
+            Verdict::Allow
         }
     }
 
     /// Pauses a call that repeats a step which may have taken effect.
     pub(crate) fn hold_repeat(&mut self, detail: String) {
-        self.held = true;
+        self.is_forced_pause = true;
         self.add(Verdict::Pause, "repeat", REPEAT_RULE.into(), detail, None);
     }
 
@@ -66,6 +71,7 @@ impl Judgement {
         self.enforced() != self.verdict()
     }
 
+    /// Lists the rules that fired, such as `caps[1]`.
     pub(crate) fn reasons(&self) -> Vec<String> {
         let mut rules: Vec<_> = self.findings.iter().map(|(found, _)| found.rule.clone()).collect();
         rules.dedup();
@@ -73,14 +79,15 @@ impl Judgement {
     }
 
     /// Makes each deny a pause, as for an undo, which a person may always let through.
-    pub(super) fn soften(&mut self) {
+    pub(super) fn deny_to_pause(&mut self) {
         for (found, _) in &mut self.findings {
             found.verdict = found.verdict.min(Verdict::Pause);
         }
     }
 
+    /// Adds the findings of `other`, except for the rules that have a finding here already.
     pub(crate) fn merge(&mut self, other: Self) {
-        self.on_trial = other.on_trial;
+        self.observes = other.observes;
         for (found, suggestion) in other.findings {
             if !self.findings.iter().any(|(known, _)| known.rule == found.rule) {
                 self.insert(found, suggestion);

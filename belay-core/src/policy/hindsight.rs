@@ -1,27 +1,31 @@
-//! What a verdict rests on, for a counterfactual that may not know all of it.
+//! What a verdict depends on, for a counterfactual that may not know all of it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::cap::Span;
 use super::usage::{amounts, counts};
-use super::{Case, Kind, Policy};
+use super::{CallKind, Case, Policy};
 use crate::base::effect::{EffectType, Measure};
 use crate::contract::Contract;
 use crate::lang::expr::{Expr, Path};
 use crate::model::verdict::Verdict;
 
-/// The totals and baselines that a step of unknown fate may have added to.
+/// The totals and baselines that a counterfactual cannot be sure of, because it does not know whether some earlier
+/// steps would have run.
 #[derive(Debug, Default)]
-pub(crate) struct Unsure {
+pub(crate) struct UncertainUsage {
+    /// The type and the resource of each effect of those steps.
     effects: BTreeSet<(EffectType, Arc<str>)>,
+    /// The tools of those steps.
     tools: BTreeSet<Arc<str>>,
     /// How many of those steps have an amount.
     amounts: u64,
+    /// Whether any of those steps may count against the quota.
     pub(crate) quota: bool,
 }
 
-impl Unsure {
+impl UncertainUsage {
     pub(crate) fn add(&mut self, contract: &Contract, may_be_irreversible: bool) {
         self.effects.extend(contract.effects.iter().map(|effect| (effect.kind, effect.resource.clone())));
         self.tools.insert(contract.tool.clone());
@@ -49,11 +53,13 @@ impl Policy {
         !self.0.observes && self.0.tools.iter().any(|rule| rule.verdict == Verdict::Deny && rule.pattern.matches(tool))
     }
 
-    pub(crate) fn rests_on(&self, case: &Case<'_>, unsure: &Unsure) -> bool {
+    /// Says whether the verdict on a call could depend on a total or a baseline that is in `unsure`.
+    pub(crate) fn depends_on(&self, case: &Case<'_>, unsure: &UncertainUsage) -> bool {
         let mut totals = self.0.caps.iter().filter(|cap| cap.span != Span::Call && cap.applies(case));
-        // No mean is below 0 and no deviation below 1, so no baseline minds a small count.
+        // No mean is below 0 and no deviation below 1, so a count up to the z-score passes with any baseline.
         let stands_out = self.anomaly(&case.contract.tool).is_some_and(|anomaly| {
-            case.kind == Kind::Mutation && counts(case.effects).any(|(_, count)| count.to_f64() > anomaly.z_score_max)
+            case.kind == CallKind::Mutation
+                && counts(case.effects).any(|(_, count)| count.to_f64() > anomaly.z_score_max)
         });
         totals.any(|cap| unsure.effects.iter().any(|(kind, resource)| cap.matcher.matches(*kind, resource)))
             || (unsure.quota && self.quota(case).is_some())
@@ -62,7 +68,7 @@ impl Policy {
     }
 
     /// An unknown amount matters once there may be enough samples for the anomaly rule to judge amounts.
-    fn rests_on_amounts(&self, case: &Case<'_>, unsure: &Unsure) -> bool {
+    fn rests_on_amounts(&self, case: &Case<'_>, unsure: &UncertainUsage) -> bool {
         let Some(anomaly) = self.anomaly(&case.contract.tool).filter(|_| unsure.amounts > 0) else { return false };
         amounts(case.effects).any(|(_, _, money)| {
             let known = case.usage.amounts(&money.currency, |tool| anomaly.watches(tool));

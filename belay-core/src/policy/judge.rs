@@ -10,35 +10,41 @@ use crate::model::verdict::Verdict;
 
 /// How a call is governed.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum CallKind {
     Read,
     Mutation,
     /// A mutation with no contract, which the host lets through.
     Passthrough,
 }
 
-/// All that policy looks at.
+/// One call, with everything that policy looks at to judge it.
 #[derive(Clone, Copy)]
 pub(crate) struct Case<'a> {
     pub(crate) contract: &'a Contract,
-    pub(crate) kind: Kind,
+    pub(crate) kind: CallKind,
     /// One for each of the contract's effects.
     pub(crate) effects: &'a [Effect],
+    /// What could not be worked out about the effects.
     pub(crate) unknown: &'a [String],
+    /// Why the call could not be undone, if so.
     pub(crate) not_undoable: Option<&'a str>,
+    /// The values that a rule's `when` can read.
     pub(crate) scope: &'a Scope<'a>,
+    /// What the session has used so far.
     pub(crate) usage: &'a Usage,
     /// What the principal has used, as [`Policy::tallies`] read it.
     pub(crate) tallies: &'a [Tally],
-    /// Tells when that leaves its window.
+    /// The principal's charges across sessions, which tell when a full window will have room again.
     pub(crate) budget: &'a Budget,
 }
 
-/// The `tools` rule that matched, and why its `when` could not be evaluated, if so.
-struct Matched<'a> {
+/// The `tools` rule that decides a call.
+struct MatchedRule<'a> {
+    /// The rule's position in `tools`.
     at: usize,
     rule: &'a ToolRule,
-    gap: Option<EvalError>,
+    /// Why the rule's `when` could not be evaluated, if so. A pause or a deny then applies anyway, to fail closed.
+    error: Option<EvalError>,
 }
 
 impl Policy {
@@ -57,7 +63,7 @@ impl Policy {
     pub(crate) fn judge(&self, case: &Case<'_>) -> Judgement {
         let mut out = Judgement::default();
         out.tallies = case.tallies.to_vec();
-        out.on_trial = self.0.observes;
+        out.observes = self.0.observes;
         let matched = self.tool_rule(&case.contract.tool, case.scope, true);
         if let Some(matched) = &matched {
             matched.report(&case.contract.tool, &mut out);
@@ -72,7 +78,7 @@ impl Policy {
                 &mut stopped,
             );
         }
-        if case.kind == Kind::Mutation {
+        if case.kind == CallKind::Mutation {
             self.judge_defaults(case, matched.as_ref(), &mut out);
             self.judge_anomaly(case, &stopped, &mut out);
         }
@@ -89,30 +95,32 @@ impl Policy {
             matched.report(&case.contract.tool, &mut out);
         }
         self.judge_caps(case, false, &mut out);
-        out.soften();
-        out.on_trial = self.0.observes;
+        out.deny_to_pause();
+        out.observes = self.0.observes;
         out
     }
 
-    /// Finds the first rule that fits, but looks past a pause for a deny.
+    /// Finds the `tools` rule that decides a call: the first that fits, except that a later deny can beat a pause.
     ///
-    /// A deny with a `when` beats any pause, or a person could approve what policy forbids. A deny
-    /// without one takes the calls that no earlier rule does, and so beats only a pause that fires
-    /// out of doubt: leaving out an argument must not earn a milder verdict than any value of it would.
-    fn tool_rule(&self, tool: &str, scope: &Scope<'_>, captured: bool) -> Option<Matched<'_>> {
+    /// A deny with a `when` beats any pause, or a person could approve what policy forbids. A deny without a `when` is
+    /// a catch-all, and beats only a pause whose `when` could not be evaluated. Otherwise, leaving out an argument
+    /// could earn a milder verdict than any value of it would.
+    ///
+    /// Without `has_snapshots`, this returns `None` as soon as it reaches a rule that reads `$state`.
+    fn tool_rule(&self, tool: &str, scope: &Scope<'_>, has_snapshots: bool) -> Option<MatchedRule<'_>> {
         let mut first_pause = None;
         let mut surely_paused = false;
         for (at, rule) in self.0.tools.iter().enumerate().filter(|(_, rule)| rule.pattern.matches(tool)) {
-            if !captured && rule.when.as_ref().is_some_and(|when| when.reads(Root::State)) {
+            if !has_snapshots && rule.when.as_ref().is_some_and(|when| when.reads(Root::State)) {
                 return None;
             }
-            let gap = match rule.when.as_ref().map_or(Ok(true), |when| when.test(scope)) {
+            let error = match rule.when.as_ref().map_or(Ok(true), |when| when.test(scope)) {
                 Ok(false) => continue,
                 Ok(true) => None,
-                Err(gap) => Some(gap),
+                Err(error) => Some(error),
             };
-            let is_sure = gap.is_none();
-            let matched = Matched { at, rule, gap };
+            let is_sure = error.is_none();
+            let matched = MatchedRule { at, rule, error };
             match rule.verdict {
                 Verdict::Deny if surely_paused && !rule.is_conditional_deny() => break,
                 Verdict::Deny => return Some(matched),
@@ -127,6 +135,8 @@ impl Policy {
         first_pause
     }
 
+    /// Returns the types of the effects that a cap has stopped. Without `with_totals`, only the caps per call are
+    /// checked.
     fn judge_caps(&self, case: &Case<'_>, with_totals: bool, out: &mut Judgement) -> Vec<EffectType> {
         let mut stopped = Vec::new();
         for (at, cap) in self.0.caps.iter().enumerate().filter(|(_, cap)| with_totals || cap.span == Span::Call) {
@@ -136,7 +146,7 @@ impl Policy {
         stopped
     }
 
-    fn judge_defaults(&self, case: &Case<'_>, matched: Option<&Matched<'_>>, out: &mut Judgement) {
+    fn judge_defaults(&self, case: &Case<'_>, matched: Option<&MatchedRule<'_>>, out: &mut Judgement) {
         if let Some(reason) = case.not_undoable {
             let (name, rule, verdict, detail) = match case.contract.reversibility {
                 Reversibility::Irreversible => {
@@ -149,10 +159,10 @@ impl Policy {
                     format!("this call could not be undone: {reason}"),
                 ),
             };
-            // A rule that fired only out of doubt must not weaken a default.
-            match matched.filter(|matched| matched.gap.is_none()) {
+            // A rule whose `when` could not be evaluated must not weaken a default.
+            match matched.filter(|matched| matched.error.is_none()) {
                 Some(matched) => {
-                    out.relaxed = (matched.rule.verdict < verdict).then(|| (format!("tools[{}]", matched.at), rule))
+                    out.relaxed = (matched.rule.verdict < verdict).then(|| (format!("tools[{}]", matched.at), rule));
                 }
                 None => {
                     out.add(verdict, name, rule.into(), detail, None);
@@ -172,14 +182,16 @@ impl Policy {
 
     fn judge_quiet_hours(&self, case: &Case<'_>, out: &mut Judgement) {
         // A mutation that declares no effects may have any, and so meets every rule but an exemption.
-        let undeclared = case.effects.is_empty() && case.kind != Kind::Read;
+        let undeclared = case.effects.is_empty() && case.kind != CallKind::Read;
         let found = self.0.quiet_hours.iter().enumerate().find(|(_, quiet)| {
             let now = self.0.zone.to_datetime(case.scope.context.now.to_jiff()).time();
-            let (started, not_ended) = (quiet.start <= now, now < quiet.end);
+            let started = quiet.start <= now;
+            let not_ended = now < quiet.end;
+            let crosses_midnight = quiet.start >= quiet.end;
+            let is_quiet = if crosses_midnight { started || not_ended } else { started && not_ended };
             let in_scope = quiet.scope.matches_all()
                 || case.effects.iter().any(|effect| quiet.scope.matches(effect.kind, &effect.resource));
-            (in_scope || (undeclared && quiet.verdict != Verdict::Allow))
-                && if quiet.start < quiet.end { started && not_ended } else { started || not_ended }
+            is_quiet && (in_scope || (undeclared && quiet.verdict != Verdict::Allow))
         });
         if let Some((at, quiet)) = found {
             let zone = self.0.zone.iana_name().unwrap_or("UTC");
@@ -196,18 +208,18 @@ impl Policy {
     }
 }
 
-impl Matched<'_> {
+impl MatchedRule<'_> {
     fn report(&self, tool: &str, out: &mut Judgement) {
         let says = match self.rule.verdict {
             Verdict::Allow => "allows",
             Verdict::Pause => "pauses",
             Verdict::Deny => "forbids",
         };
-        let detail = match (&self.rule.when, &self.gap) {
+        let detail = match (&self.rule.when, &self.error) {
             (None, _) => format!("policy {says} `{tool}`"),
             (Some(when), None) => format!("policy {says} `{tool}` when `{when}`"),
-            (Some(when), Some(gap)) => {
-                format!("policy {says} `{tool}` when `{when}`, which cannot be ruled out: {gap}")
+            (Some(when), Some(error)) => {
+                format!("policy {says} `{tool}` when `{when}`, which cannot be ruled out: {error}")
             }
         };
         out.add(self.rule.verdict, "tool", format!("tools[{}]", self.at), detail, None);

@@ -26,7 +26,7 @@ use serde_json::Value;
 
 use self::access::AccessRule;
 pub(crate) use self::access::Grants;
-pub(crate) use self::access::Target;
+pub(crate) use self::access::RequestedTool;
 use self::anomaly::Anomaly;
 pub(crate) use self::budget::Budget;
 use self::cap::Cap;
@@ -34,8 +34,8 @@ pub(crate) use self::check::Inventory;
 pub use self::check::Unconfirmed;
 pub(crate) use self::explain::{Judgement, REPEAT_RULE};
 use self::file::PolicyFile;
-pub(crate) use self::hindsight::Unsure;
-pub(crate) use self::judge::{Case, Kind};
+pub(crate) use self::hindsight::UncertainUsage;
+pub(crate) use self::judge::{CallKind, Case};
 use self::pattern::{Matcher, Pattern};
 use self::quota::Quota;
 pub(crate) use self::recorded::RecordedPolicy;
@@ -63,16 +63,20 @@ use crate::model::verdict::Verdict;
 /// # Ok::<(), belay_core::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Policy(Arc<Compiled>);
+pub struct Policy(Arc<CompiledPolicy>);
 
+/// The contents of a [`Policy`], which its clones share.
 #[derive(Debug)]
-struct Compiled {
+struct CompiledPolicy {
     hash: String,
     /// The bytes that are hashed.
     canonical: Blob,
     origin: PolicySource,
+    /// The verdict for a tool that can never be undone.
     irreversible: Verdict,
+    /// The verdict for a call whose undo will not work this time.
     conditional_unmet: Verdict,
+    /// The verdict for a call of unknown size.
     unknown_effects: Verdict,
     anomaly: Option<Anomaly>,
     quota: Option<Quota>,
@@ -80,10 +84,15 @@ struct Compiled {
     tools: Vec<ToolRule>,
     quiet_hours: Vec<QuietHours>,
     traffic: traffic::Traffic,
+    /// The time zone of the quiet hours.
     zone: TimeZone,
-    approvals_last: Duration,
+    /// How long an approval lasts from the moment that it is requested.
+    approval_lifetime: Duration,
+    /// The roles of which an approver must have one. If there are none, no role is needed.
     approver_roles: Vec<String>,
+    /// `None` lets everyone use everything, and an empty list lets nobody use anything.
     access: Option<Vec<AccessRule>>,
+    /// Whether the policy has `mode: observe`.
     observes: bool,
 }
 
@@ -94,11 +103,13 @@ struct PolicySource {
     bytes: Vec<u8>,
 }
 
+/// One rule of `tools`, compiled.
 #[derive(Debug)]
 struct ToolRule {
     pattern: Pattern,
     when: Option<Expr>,
     verdict: Verdict,
+    /// Whether it is no error if the pattern matches no tool.
     optional: bool,
 }
 
@@ -108,12 +119,14 @@ impl ToolRule {
     }
 }
 
+/// One rule of `quiet_hours`, compiled. It includes `start` and excludes `end`, and may cross midnight.
 #[derive(Debug)]
 struct QuietHours {
     start: Time,
     end: Time,
     scope: Matcher,
     verdict: Verdict,
+    /// Whether it is no error if no contract has the scope's resource.
     optional: bool,
 }
 
@@ -147,7 +160,7 @@ impl Policy {
         let blame =
             |document: usize, diagnostic| source.blame(&[document.into()], diagnostic, Code::PolicyInvalid, limits);
         let compiled = match source.documents(Code::PolicyInvalid, limits)?.as_slice() {
-            [] => Compiled::with_defaults(&PolicyFile::default()),
+            [] => CompiledPolicy::with_defaults(&PolicyFile::default()),
             [document] => source::no_blanks(document)
                 .and_then(|()| source::read(document))
                 .and_then(|(file, _)| compile::compile(&file, limits))
@@ -155,9 +168,10 @@ impl Policy {
             _ => return Err(blame(1, Diagnostic::new("a policy is one document; remove the `---` and merge the two"))),
         };
         let origin = PolicySource { name: source.name().into(), bytes: source.bytes().into() };
-        Ok(Self(Arc::new(Compiled { origin, ..compiled })))
+        Ok(Self(Arc::new(CompiledPolicy { origin, ..compiled })))
     }
 
+    /// Turns a diagnostic into an error that names the policy's file and the line.
     fn blame(&self, diagnostic: Diagnostic) -> Error {
         let PolicySource { name, bytes } = &self.0.origin;
         Source::new(name, bytes).blame(&[0.into()], diagnostic, Code::PolicyInvalid, &Limits::widest())
@@ -182,20 +196,21 @@ impl Policy {
         self.0.approver_roles.clone()
     }
 
-    pub(crate) fn approvals_last(&self) -> Duration {
-        self.0.approvals_last
+    /// Returns how long an approval lasts from the moment that it is requested.
+    pub(crate) fn approval_lifetime(&self) -> Duration {
+        self.0.approval_lifetime
     }
 }
 
 impl Default for Policy {
     fn default() -> Self {
         static DEFAULT: LazyLock<Policy> =
-            LazyLock::new(|| Policy(Arc::new(Compiled::with_defaults(&PolicyFile::default()))));
+            LazyLock::new(|| Policy(Arc::new(CompiledPolicy::with_defaults(&PolicyFile::default()))));
         DEFAULT.clone()
     }
 }
 
-impl Compiled {
+impl CompiledPolicy {
     /// Takes the parts of a file that need no checking, and no rules.
     fn with_defaults(file: &PolicyFile) -> Self {
         let written = serde_json::to_value(file).unwrap_or_default();
@@ -220,7 +235,7 @@ impl Compiled {
             quiet_hours: Vec::new(),
             traffic: Default::default(),
             zone: TimeZone::UTC,
-            approvals_last: Duration::from_secs(30 * 60),
+            approval_lifetime: Duration::from_secs(30 * 60),
             approver_roles: Vec::new(),
             access: None,
             observes: file.mode == Some(file::Mode::Observe),

@@ -16,8 +16,9 @@ use crate::model::verdict::Dimension;
 /// What would let a call through.
 pub(super) struct Narrowing {
     limit: Quantity,
+    /// The argument to narrow, as a dotted path, if one can be named.
     argument: Option<String>,
-    /// In the unit of the argument, if there is one.
+    /// The largest value that passes, in the unit of the argument if there is one.
     at_most: Option<Quantity>,
 }
 
@@ -25,6 +26,7 @@ pub(super) struct Narrowing {
 struct CappedTotal<'a> {
     case: &'a Case<'a>,
     measure: &'a Measure,
+    /// Picks the effects that are added up.
     counts: &'a dyn Fn(&EffectRule) -> bool,
 }
 
@@ -65,6 +67,7 @@ impl Narrowing {
         }
     }
 
+    /// Writes the argument and its limit into a rule's finding.
     pub(super) fn describe(self, dimension: &mut Dimension) {
         dimension.argument = self.argument;
         dimension.at_most = self.at_most;
@@ -117,6 +120,7 @@ fn leading_keys(path: &Path) -> Vec<&str> {
     keys.collect()
 }
 
+/// Returns an argument like `given` with another size: a list is cut to that length, and a number is replaced.
 fn resized(given: &Value, size: Decimal) -> Option<Value> {
     match given {
         Value::Array(items) => Some(items.get(..usize::try_from(size).ok()?)?.to_vec().into()),

@@ -7,8 +7,8 @@ use crate::lang::source::{Diagnostic, as_typed};
 
 const BYTES_MAX: usize = 16 << 10;
 
-/// Nearly all patterns are a name or a prefix, and are matched without a regular expression, so
-/// that hundreds of rules cost a call next to nothing.
+/// A compiled glob. Nearly all patterns are a name or a prefix, and are matched without a regular expression, so that
+/// hundreds of rules cost a call next to nothing.
 #[derive(Clone, Debug)]
 pub(super) enum Pattern {
     Exact(Box<str>),

@@ -1,14 +1,16 @@
 //! The rules that reach across sessions: the quota, and what caps `per: identity` count.
 
 use super::cap::Span;
-use super::{Budget, Case, Judgement, Kind, Policy};
+use super::{Budget, CallKind, Case, Judgement, Policy};
 use crate::base::effect::Quantity;
 use crate::ledger::{Meter, Tally};
 use crate::model::verdict::Verdict;
 
+/// The settings of `defaults.quota`: a limit on one principal's calls that cannot be undone.
 #[derive(Debug)]
 pub(super) struct Quota {
     pub(super) max: u64,
+    /// In seconds.
     pub(super) window: u64,
     pub(super) verdict: Verdict,
 }
@@ -25,7 +27,8 @@ impl Policy {
         let mut tallies = Vec::<Tally>::new();
         let mut add = |meter: Meter, window| {
             if tallies.iter().all(|known| (&known.meter, known.window) != (&meter, window)) {
-                let (used, wanted) = (budget.used(&meter, window, case.scope.context.now), wanted(&meter, case));
+                let used = budget.used(&meter, window, case.scope.context.now);
+                let wanted = wanted(&meter, case);
                 tallies.push(Tally { meter, used, wanted, window });
             }
         };
@@ -37,16 +40,19 @@ impl Policy {
             for (measure, _) in cap.limits.iter().filter(|(measure, _)| cap.covered(measure, case).next().is_some()) {
                 let own = cap
                     .covered(measure, case)
-                    .map(|(_, it)| Meter::Effect(it.kind, it.resource.clone(), measure.clone()));
+                    .map(|(_, effect)| Meter::Effect(effect.kind, effect.resource.clone(), measure.clone()));
                 let others = budget.meters().filter(|meter| cap.counts(measure, meter)).cloned();
-                own.chain(others).for_each(|meter| add(meter, window));
+                for meter in own.chain(others) {
+                    add(meter, window);
+                }
             }
         }
         tallies
     }
 
+    /// Returns the quota, if there is one and this call counts against it.
     pub(super) fn quota(&self, case: &Case<'_>) -> Option<&Quota> {
-        self.0.quota.as_ref().filter(|_| case.kind != Kind::Read && case.not_undoable.is_some())
+        self.0.quota.as_ref().filter(|_| case.kind != CallKind::Read && case.not_undoable.is_some())
     }
 
     pub(super) fn judge_quota(&self, case: &Case<'_>, out: &mut Judgement) {
@@ -61,7 +67,9 @@ impl Policy {
             spell_window(window)
         );
         let frees = case.budget.frees(picks, (used + 1.into()).minus(max.into()), window, case.scope.context.now);
-        detail.extend(frees.map(|frees| format!(" until {frees}")));
+        if let Some(frees) = frees {
+            detail += &format!(" until {frees}");
+        }
         let advice = frees.map(|frees| format!("call again after {frees}"));
         out.add(verdict, "quota", "defaults.quota".into(), detail, advice).frees_at = frees;
     }
@@ -74,6 +82,7 @@ impl Case<'_> {
     }
 }
 
+/// Returns what a call would be charged on a meter.
 fn wanted(meter: &Meter, case: &Case<'_>) -> Quantity {
     let Meter::Effect(kind, resource, measure) = meter else { return 1.into() };
     let alike = case.effects.iter().filter(|effect| effect.kind == *kind && effect.resource == *resource);

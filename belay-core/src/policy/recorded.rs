@@ -14,7 +14,7 @@ use crate::ledger::BlobRef;
 use crate::model::store::Blob;
 
 /// What `session_started` or `session_resumed` says of the policy.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
 pub(crate) struct RecordedPolicy {
     pub(crate) hash: String,
     pub(crate) blob: Option<BlobRef>,
@@ -22,9 +22,9 @@ pub(crate) struct RecordedPolicy {
 
 impl Policy {
     /// Adds the policy to a commit's blobs. The default policy is known by its hash, and needs no blob.
-    pub(crate) fn keep(&self, blobs: &mut Vec<Blob>) -> Option<BlobRef> {
+    pub(crate) fn store(&self, blobs: &mut Vec<Blob>) -> Option<BlobRef> {
         let is_default = self.hash() == Self::default().hash();
-        (!is_default).then(|| BlobRef::keep(&self.0.canonical, blobs))
+        (!is_default).then(|| BlobRef::store(&self.0.canonical, blobs))
     }
 
     /// Reads the blob that [`Policy::keep`] wrote.

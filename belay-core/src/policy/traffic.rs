@@ -81,6 +81,7 @@ pub(super) struct RetryBudgetFile {
     every: Scalar,
 }
 
+/// A policy's `rate_limits`, `circuits` and `retry_budget`, compiled.
 #[derive(Debug, Default)]
 pub(super) struct Traffic {
     rate_limits: Vec<RateLimit>,
@@ -88,21 +89,26 @@ pub(super) struct Traffic {
     retry_budget: Option<Rate>,
 }
 
+/// One rule of `rate_limits`, compiled.
 #[derive(Debug)]
 struct RateLimit {
-    /// Stands for the rule as it is written, so that processes with the same rule share its buckets.
+    /// The digest of the rule as it is written, so that processes with the same rule share its buckets.
     id: Digest,
     tools: Option<Pattern>,
     principals: Option<Pattern>,
     per: Sharing,
     rate: Rate,
+    /// Whether its buckets are kept in the store, for all processes together.
     shared: bool,
     optional: bool,
 }
 
+/// One rule of `circuits`, compiled.
 #[derive(Debug)]
 pub(crate) struct CircuitRule {
+    /// The rule's position in `circuits`.
     pub(crate) position: usize,
+    /// The name of the one circuit that all the matching tools share. Without it, each tool has its own.
     pub(crate) group: Option<Arc<str>>,
     pub(crate) breaker: Breaker,
     tools: Pattern,
@@ -120,14 +126,15 @@ impl Traffic {
 }
 
 impl Policy {
-    /// Says whether it has `rate_limits`.
-    #[doc(hidden)]
+    /// Says whether the policy has any `rate_limits`. Without them, nothing bounds how fast a caller fills the ledger.
     pub fn limits_rates(&self) -> bool {
         !self.0.traffic.rate_limits.is_empty()
     }
 
-    /// Returns the buckets of a call, each with the position of its rule. Names that are not `known`
-    /// count as one tool, so that making names up gains nothing, and take no token that others share.
+    /// Returns the buckets that a call takes a token from, and the position of each bucket's rule.
+    ///
+    /// A tool that is not `known` uses one bucket of the principal's own for each rule. Making up names then earns no
+    /// fresh buckets, and takes no tokens from a bucket that other principals share.
     pub(crate) fn bucket_requests(&self, principal: &str, tool: &str, known: bool) -> (Vec<BucketRequest>, Vec<usize>) {
         let fits = |pattern: &Option<Pattern>, name| pattern.as_ref().is_none_or(|pattern| pattern.matches(name));
         let rules = self.0.traffic.rate_limits.iter().zip(0..);
@@ -227,7 +234,7 @@ fn span(key: &str, Scalar(text): &Scalar) -> Result<Duration, Diagnostic> {
     Diagnostic::when(span > SPAN_MAX, key, "give at most `30d`").map(|()| span)
 }
 
-/// `tokens` come back in each `every`, up to `burst`. None of them is zero.
+/// The rate of a token bucket: `tokens` come back in each `every`, up to `burst`. None of the three is zero.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rate {
     pub(crate) tokens: u64,
@@ -235,17 +242,22 @@ pub(crate) struct Rate {
     pub(crate) burst: u64,
 }
 
+/// The settings of a circuit breaker.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Breaker {
+    /// How many failures in a row open the circuit.
     pub(crate) failures: u32,
     pub(crate) open_for: Duration,
+    /// How many attempts may test the upstream at once, when `open_for` has passed.
     pub(crate) probes: usize,
 }
 
 /// A bucket that a call has to take a token from.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BucketRequest {
+    /// Identifies the bucket.
     pub(crate) key: Digest,
     pub(crate) rate: Rate,
+    /// Whether the bucket is in the store, and not in this process's memory.
     pub(crate) shared: bool,
 }

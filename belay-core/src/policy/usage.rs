@@ -3,39 +3,71 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::pattern::Matcher;
 use crate::base::effect::{Effect, EffectType, Measure, Money, Quantity};
 
 /// Running totals and baselines. They are kept by effect and not by cap, so that they follow from
 /// the ledger alone, whatever policy is in force later.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) struct Usage {
+    /// What the session has been charged, by type of effect and by resource.
+    #[serde(with = "as_pairs")]
     totals: BTreeMap<(EffectType, Arc<str>), Total>,
+    /// The counts of the committed steps, by type of effect and by tool.
+    #[serde(with = "as_pairs")]
     baselines: BTreeMap<(EffectType, Arc<str>), Baseline>,
-    /// By currency and then by tool, since the policy may exclude a tool.
+    /// The amounts of the committed steps, by currency and then by tool, since the anomaly rule may exclude a tool.
     amounts: BTreeMap<String, BTreeMap<Arc<str>, Amounts>>,
 }
 
 /// The amounts of committed steps in one currency.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(super) struct Amounts {
     pub(super) samples: u64,
     pub(super) largest: Quantity,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+/// The sums of the quantities of one type of effect on one resource.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 struct Total {
     count: Quantity,
     recipients: Quantity,
+    /// By currency.
     amounts: BTreeMap<String, Quantity>,
 }
 
 /// Welford's running mean and variance.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(super) struct Baseline {
     pub(super) samples: u64,
     pub(super) mean: f64,
+    /// The sum of the squared differences from the mean.
     squares: f64,
+}
+
+/// Writes a map as a list of pairs, because the keys of a JSON object can only be text.
+mod as_pairs {
+    use std::collections::BTreeMap;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub(super) fn serialize<K: Serialize, V: Serialize, S: Serializer>(
+        map: &BTreeMap<K, V>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(map)
+    }
+
+    pub(super) fn deserialize<'de, K, V, D>(deserializer: D) -> Result<BTreeMap<K, V>, D::Error>
+    where
+        K: Deserialize<'de> + Ord,
+        V: Deserialize<'de>,
+        D: Deserializer<'de>,
+    {
+        Vec::deserialize(deserializer).map(BTreeMap::from_iter)
+    }
 }
 
 impl Usage {
@@ -63,10 +95,10 @@ impl Usage {
     pub(crate) fn train(&mut self, tool: &Arc<str>, effects: &[Effect]) {
         for (kind, count) in counts(effects) {
             let baseline = self.baselines.entry((kind, tool.clone())).or_default();
-            let surprise = count.to_f64() - baseline.mean;
+            let delta = count.to_f64() - baseline.mean;
             baseline.samples += 1;
-            baseline.mean += surprise / baseline.samples as f64;
-            baseline.squares += surprise * (count.to_f64() - baseline.mean);
+            baseline.mean += delta / baseline.samples as f64;
+            baseline.squares += delta * (count.to_f64() - baseline.mean);
         }
         for (position, _, money) in amounts(effects) {
             let known = self.amounts.entry(money.currency.clone()).or_default().entry(tool.clone()).or_default();
@@ -105,7 +137,8 @@ impl Usage {
 }
 
 impl Baseline {
-    /// The floors keep a 2 after ten 1s from being an alarm.
+    /// Returns the standard deviation, but at least 1 and at least a quarter of the mean. Without those floors, a count
+    /// of 2 after ten counts of 1 would be an anomaly.
     pub(super) fn deviation(&self) -> f64 {
         let variance = self.squares / self.samples.saturating_sub(1).max(1) as f64;
         variance.sqrt().max(1.0).max(self.mean / 4.0)

@@ -1,8 +1,9 @@
 //! The record that holds a call back while an earlier try of it is unsettled, whatever key a retry invents.
 //!
 //! There is one for each call of each principal. It lists the steps of that call which are in flight, are
-//! indeterminate, took effect unheard, or were rejected by a person.
+//! indeterminate, took effect without their caller hearing so, or were rejected by a person.
 
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use crate::base::digest::Digest;
 use crate::base::error::Code;
 use crate::base::time::Timestamp;
 use crate::ledger::{Note, StepRef};
-use crate::machine::{Cx, Slot, Suspend};
+use crate::machine::{Cx, PollResult, Slot};
 use crate::model::outcome::Problem;
 use crate::model::store::{Change, Write};
 use crate::session::state::OpenStep;
@@ -23,7 +24,8 @@ const UNACKED_KEPT: Duration = Duration::from_secs(25 * 3_600);
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct EarlierAttempt {
     pub(crate) by: StepRef,
-    pub(crate) standing: AttemptStatus,
+    #[serde(rename = "standing")]
+    pub(crate) status: AttemptStatus,
     /// Whom the agent worked for; empty for nobody. An entry of format 1 does not say, and holds for everyone.
     #[serde(default)]
     person: Option<String>,
@@ -71,12 +73,16 @@ impl AttemptStatus {
 }
 
 impl EarlierAttempt {
-    fn new(cx: &Cx<'_>, by: StepRef, standing: AttemptStatus) -> Self {
-        Self { by, standing, person: Some(person(cx).into()) }
+    fn new(cx: &Cx<'_>, by: StepRef, status: AttemptStatus) -> Self {
+        Self { by, status, person: Some(person(cx).into()) }
+    }
+
+    fn is_repeated_by(&self, step: &StepRef) -> bool {
+        matches!(&self.status, AttemptStatus::Errored { repeated_by: Some(repeat), .. } if repeat == step)
     }
 
     fn has_lapsed(&self, now: Timestamp) -> bool {
-        self.standing.ends().is_some_and(|until| until <= now)
+        self.status.ends().is_some_and(|until| until <= now)
     }
 
     /// One agent may make the same call for two people, and neither's is a repeat of the other's.
@@ -90,17 +96,17 @@ fn person<'a>(cx: &Cx<'a>) -> &'a str {
 }
 
 pub(crate) fn key(call: Digest) -> String {
-    call.under("doubt/")
+    call.record_key("doubt/")
 }
 
-/// Lists the entries that speak of the session's own agent and person.
+/// Returns the entries that speak of the session's own agent and person.
 pub(crate) fn concerning<'a>(cx: &Cx<'_>, slot: &'a Slot<Vec<EarlierAttempt>>) -> Vec<&'a EarlierAttempt> {
-    slot.value.iter().flatten().filter(|doubt| doubt.concerns(cx)).collect()
+    slot.value.iter().flatten().filter(|attempt| attempt.concerns(cx)).collect()
 }
 
 /// Returns the refusal of a call that a person has rejected, in whichever session.
-pub(crate) fn rejection(doubts: &[&EarlierAttempt]) -> Option<Problem> {
-    doubts.iter().find_map(|doubt| match &doubt.standing {
+pub(crate) fn rejection(attempts: &[&EarlierAttempt]) -> Option<Problem> {
+    attempts.iter().find_map(|attempt| match &attempt.status {
         AttemptStatus::Rejected { reason, .. } => Some(rejected(reason.as_ref())),
         _ => None,
     })
@@ -111,93 +117,107 @@ pub(crate) fn rejected(reason: Option<&Note>) -> Problem {
     Problem::new(Code::ApprovalRejected, format!("a person rejected this call{reason}; do not repeat it"))
 }
 
+/// The version of a record that lists one step and nothing else. That step can delete the record without reading it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SoleEntry {
+    version: u64,
+}
+
 /// Lists a step that is getting its intent. A person has let it repeat any step that is listed with an error.
-pub(crate) fn list(cx: &mut Cx<'_>, mut slot: Slot<Vec<EarlierAttempt>>, step: u64, standing: AttemptStatus) -> Change {
+pub(crate) fn add(
+    cx: &mut Cx<'_>,
+    mut slot: Slot<Vec<EarlierAttempt>>,
+    step: u64,
+    status: AttemptStatus,
+) -> (Change, Option<SoleEntry>) {
     let by = StepRef::here(cx, step);
-    let mut doubts = slot.value.take().unwrap_or_default();
-    let is_alone = doubts.is_empty();
-    for doubt in doubts.iter_mut().filter(|doubt| doubt.concerns(cx)) {
-        if let AttemptStatus::Errored { repeated_by, .. } = &mut doubt.standing {
+    let mut attempts = slot.value.take().unwrap_or_default();
+    let is_alone = attempts.is_empty();
+    for attempt in attempts.iter_mut().filter(|attempt| attempt.concerns(cx)) {
+        if let AttemptStatus::Errored { repeated_by, .. } = &mut attempt.status {
             *repeated_by = Some(by.clone());
         }
     }
-    doubts.push(EarlierAttempt::new(cx, by, standing));
-    let change = write(cx, slot, doubts);
-    *cx.sole_attempt() = match &change.write {
-        Write::Put(record) if is_alone => Some((step, record.version)),
+    attempts.push(EarlierAttempt::new(cx, by, status));
+    let change = write(cx, slot, attempts);
+    let sole_entry = match &change.write {
+        Write::Put(record) if is_alone => Some(SoleEntry { version: record.version }),
         _ => None,
     };
-    change
+    (change, sole_entry)
 }
 
 /// Says whether a person has let a step that ended in a tool's error be repeated. Once that repeat has taken effect,
 /// the step is no longer listed.
-pub(crate) fn was_repeated(cx: &Cx<'_>, open: &OpenStep) -> Result<bool, Suspend> {
+pub(crate) fn was_repeated(cx: &Cx<'_>, open: &OpenStep) -> PollResult<bool> {
     let by = StepRef::here(cx, open.step);
-    let (_, attempts) = read(cx, open.call)?;
+    let (_, attempts) = ready!(read(cx, open.call))?;
     let own = attempts.iter().find(|attempt| attempt.by == by);
-    Ok(own.is_none_or(|own| matches!(own.standing, AttemptStatus::Errored { repeated_by: Some(_), .. })))
+    Poll::Ready(Ok(own.is_none_or(|own| matches!(own.status, AttemptStatus::Errored { repeated_by: Some(_), .. }))))
 }
 
 /// What became of a step.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Settled {
+pub(crate) enum AttemptOutcome {
     Applied,
     /// It took effect, and its caller will not hear so.
-    AppliedUnheard,
+    AppliedUnacked,
     NotApplied,
 }
 
 /// Brings the record in line with a step whose outcome is now known.
-pub(crate) fn settle(cx: &mut Cx<'_>, open: &OpenStep, settled: Settled) -> Result<Change, Suspend> {
-    // The record need not be read. If anyone has changed it, this conflicts, and the next run reads it.
-    if let Some((step, expected)) = cx.sole_attempt().take()
-        && step == open.step
-        && settled != Settled::AppliedUnheard
+///
+/// With `sole_entry` the record is not read. If anyone has changed it, the commit conflicts, so pass that only once.
+pub(crate) fn record_outcome(
+    cx: &mut Cx<'_>,
+    open: &OpenStep,
+    outcome: AttemptOutcome,
+    sole_entry: Option<SoleEntry>,
+) -> PollResult<Change> {
+    if let Some(SoleEntry { version }) = sole_entry
+        && outcome != AttemptOutcome::AppliedUnacked
     {
-        return Ok(Change { key: key(open.call), expected, write: Write::Delete });
+        return Poll::Ready(Ok(Change { key: key(open.call), expected: version, write: Write::Delete }));
     }
     let by = StepRef::here(cx, open.step);
-    let (slot, mut doubts) = read(cx, open.call)?;
-    doubts.retain(|doubt| doubt.by != by);
-    if settled != Settled::NotApplied {
-        doubts.retain(
-            |doubt| !matches!(&doubt.standing, AttemptStatus::Errored { repeated_by: Some(it), .. } if *it == by),
-        );
+    let (slot, mut attempts) = ready!(read(cx, open.call))?;
+    attempts.retain(|attempt| attempt.by != by);
+    if outcome != AttemptOutcome::NotApplied {
+        attempts.retain(|attempt| !attempt.is_repeated_by(&by));
     }
-    if settled == Settled::AppliedUnheard {
-        doubts.push(EarlierAttempt::new(cx, by, AttemptStatus::applied_unacked(cx.now)));
+    if outcome == AttemptOutcome::AppliedUnacked {
+        attempts.push(EarlierAttempt::new(cx, by, AttemptStatus::applied_unacked(cx.now)));
     }
-    Ok(write(cx, slot, doubts))
+    Poll::Ready(Ok(write(cx, slot, attempts)))
 }
 
 /// Changes what the record says of a step.
-pub(crate) fn restate(cx: &mut Cx<'_>, call: Digest, by: StepRef, standing: AttemptStatus) -> Result<Change, Suspend> {
-    let (slot, mut doubts) = read(cx, call)?;
-    doubts.retain(|doubt| doubt.by != by);
-    doubts.push(EarlierAttempt::new(cx, by, standing));
-    Ok(write(cx, slot, doubts))
+pub(crate) fn set_status(cx: &mut Cx<'_>, call: Digest, by: StepRef, status: AttemptStatus) -> PollResult<Change> {
+    let (slot, mut attempts) = ready!(read(cx, call))?;
+    attempts.retain(|attempt| attempt.by != by);
+    attempts.push(EarlierAttempt::new(cx, by, status));
+    Poll::Ready(Ok(write(cx, slot, attempts)))
 }
 
 /// Takes steps of this session off the record, if it lists any of them.
-pub(crate) fn strike(cx: &mut Cx<'_>, call: Digest, steps: &[u64]) -> Result<Option<Change>, Suspend> {
-    let (slot, mut doubts) = read(cx, call)?;
-    let listed = doubts.len();
-    doubts.retain(|EarlierAttempt { by, .. }| by.session != *cx.session || !steps.contains(&by.step));
-    Ok((doubts.len() < listed).then(|| write(cx, slot, doubts)))
+pub(crate) fn remove(cx: &mut Cx<'_>, call: Digest, steps: &[u64]) -> PollResult<Option<Change>> {
+    let (slot, mut attempts) = ready!(read(cx, call))?;
+    let listed = attempts.len();
+    attempts.retain(|EarlierAttempt { by, .. }| by.session != *cx.session || !steps.contains(&by.step));
+    Poll::Ready(Ok((attempts.len() < listed).then(|| write(cx, slot, attempts))))
 }
 
-fn read(cx: &Cx<'_>, call: Digest) -> Result<(Slot<Vec<EarlierAttempt>>, Vec<EarlierAttempt>), Suspend> {
-    let mut slot = cx.record::<Vec<EarlierAttempt>>(key(call))?;
-    let doubts = slot.value.take().unwrap_or_default();
-    Ok((slot, doubts))
+fn read(cx: &Cx<'_>, call: Digest) -> PollResult<(Slot<Vec<EarlierAttempt>>, Vec<EarlierAttempt>)> {
+    let mut slot = ready!(cx.record::<Vec<EarlierAttempt>>(key(call)))?;
+    let attempts = slot.value.take().unwrap_or_default();
+    Poll::Ready(Ok((slot, attempts)))
 }
 
-pub(crate) fn write(cx: &mut Cx<'_>, slot: Slot<Vec<EarlierAttempt>>, mut doubts: Vec<EarlierAttempt>) -> Change {
-    doubts.retain(|doubt| !doubt.has_lapsed(cx.now));
-    if doubts.is_empty() {
+pub(crate) fn write(cx: &mut Cx<'_>, slot: Slot<Vec<EarlierAttempt>>, mut attempts: Vec<EarlierAttempt>) -> Change {
+    attempts.retain(|attempt| !attempt.has_lapsed(cx.now));
+    if attempts.is_empty() {
         return slot.delete();
     }
-    let expires = doubts.iter().try_fold(cx.now, |latest, doubt| Some(latest.max(doubt.standing.ends()?)));
-    slot.put(&doubts, expires, cx.entropy)
+    let expires = attempts.iter().try_fold(cx.now, |latest, attempt| Some(latest.max(attempt.status.ends()?)));
+    slot.put(&attempts, expires, cx.entropy)
 }

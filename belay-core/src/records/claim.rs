@@ -1,6 +1,8 @@
 //! The record that holds an idempotency key, from a step's intent on and across sessions and processes.
 //!
-//! It changes in the same commit as the step that it speaks of, and so does the step's [doubt](crate::records::attempts).
+//! It changes in the same commit as the step that it speaks of, and so does the record of the call's [attempts].
+
+use std::task::{Poll, ready};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +11,7 @@ use crate::base::id::SessionId;
 use crate::base::time::Timestamp;
 use crate::ledger::event::StepIndeterminate;
 use crate::ledger::{Note, StepRef, Stored};
-use crate::machine::{Cx, Draft, Slot, Suspend};
+use crate::machine::{Cx, Draft, PollResult, Slot};
 use crate::model::store::Change;
 use crate::records::attempts::{self, AttemptStatus};
 use crate::session::state::OpenStep;
@@ -21,12 +23,14 @@ impl StepRef {
     }
 }
 
+/// Which step holds an idempotency key, and how far that step has got.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Claim {
     pub(crate) by: StepRef,
     /// Stands for the arguments that the key was first used with.
     pub(crate) call: Digest,
-    pub(crate) progress: Progress,
+    #[serde(rename = "progress")]
+    pub(crate) status: ClaimStatus,
     /// How many steps under this key have been undone.
     #[serde(default)]
     pub(crate) generation: u64,
@@ -34,13 +38,13 @@ pub(crate) struct Claim {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Progress {
+pub(crate) enum ClaimStatus {
     InFlight {
         deadline: Timestamp,
         process: u64,
     },
     Indeterminate,
-    Done(Box<Recorded>),
+    Done(Box<CachedResult>),
     /// An undo call has been sent, so the recorded result may no longer be true.
     Undoing,
     /// No step holds the key. The record is kept for its generation.
@@ -49,7 +53,7 @@ pub(crate) enum Progress {
 
 /// What a repeat of a finished step is told.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub(crate) struct Recorded {
+pub(crate) struct CachedResult {
     pub(crate) result: Stored,
     pub(crate) verbatim: Option<Stored>,
     pub(crate) narrowed: Option<Stored>,
@@ -59,15 +63,15 @@ pub(crate) struct Recorded {
 }
 
 pub(crate) fn claim_key(key: Digest) -> String {
-    key.under("key/")
+    key.record_key("key/")
 }
 
 /// Returns the claim on a key, if that step still holds it.
-fn held_by(cx: &Cx<'_>, step: u64, key: Option<Digest>) -> Result<Option<(Slot<Claim>, Claim)>, Suspend> {
-    let Some(key) = key else { return Ok(None) };
-    let mut slot = cx.record::<Claim>(claim_key(key))?;
+fn held_by(cx: &Cx<'_>, step: u64, key: Option<Digest>) -> PollResult<Option<(Slot<Claim>, Claim)>> {
+    let Some(key) = key else { return Poll::Ready(Ok(None)) };
+    let mut slot = ready!(cx.record::<Claim>(claim_key(key)))?;
     let claim = slot.value.take().filter(|claim| claim.is_held_by(cx, step));
-    Ok(claim.map(|claim| (slot, claim)))
+    Poll::Ready(Ok(claim.map(|claim| (slot, claim))))
 }
 
 impl Claim {
@@ -76,7 +80,7 @@ impl Claim {
     }
 
     pub(crate) fn is_free(&self) -> bool {
-        matches!(self.progress, Progress::Free)
+        matches!(self.status, ClaimStatus::Free)
     }
 }
 
@@ -85,11 +89,17 @@ impl Claim {
 ///
 /// A step with no generation has no key of the caller's, or was begun by a release that kept none. Its key names
 /// the step.
-pub(crate) fn forwarded_key(session: &SessionId, open: &OpenStep) -> String {
-    let key = open.key.unwrap_or_default();
-    let forwarded = match open.key_generation {
-        Some(generation) => Digest::of_parts(&[key.as_bytes(), open.call.as_bytes(), &generation.to_le_bytes()]),
-        None => Digest::of_parts(&[key.as_bytes(), session.as_str().as_bytes(), &open.step.to_le_bytes()]),
+pub(crate) fn forwarded_key(
+    session: &SessionId,
+    step: u64,
+    call: Digest,
+    key: Option<Digest>,
+    generation: Option<u64>,
+) -> String {
+    let key = key.unwrap_or_default();
+    let forwarded = match generation {
+        Some(generation) => Digest::of_parts(&[key.as_bytes(), call.as_bytes(), &generation.to_le_bytes()]),
+        None => Digest::of_parts(&[key.as_bytes(), session.as_str().as_bytes(), &step.to_le_bytes()]),
     };
     forwarded.to_string()
 }
@@ -98,78 +108,81 @@ pub(crate) fn forwarded_key(session: &SessionId, open: &OpenStep) -> String {
 pub(crate) fn complete(
     cx: &mut Cx<'_>,
     open: &OpenStep,
-    recorded: Recorded,
+    result: CachedResult,
     call: impl FnOnce() -> Digest,
-) -> Result<Option<Change>, Suspend> {
-    let Some(key) = open.key else { return Ok(None) };
-    let mut slot = cx.record::<Claim>(claim_key(key))?;
-    let progress = Progress::Done(recorded.into());
+) -> PollResult<Option<Change>> {
+    let Some(key) = open.key else { return Poll::Ready(Ok(None)) };
+    let mut slot = ready!(cx.record::<Claim>(claim_key(key)))?;
+    let status = ClaimStatus::Done(result.into());
     let claim = match slot.value.take() {
-        Some(claim) if claim.is_held_by(cx, open.step) => Claim { progress, ..claim },
-        Some(claim) if !claim.is_free() => return Ok(None),
+        Some(claim) if claim.is_held_by(cx, open.step) => Claim { status, ..claim },
+        Some(claim) if !claim.is_free() => return Poll::Ready(Ok(None)),
         // The step had given its key up, and has turned out to be applied after all.
         free => {
             let generation = free.map_or(0, |claim| claim.generation);
-            Claim { by: StepRef::here(cx, open.step), call: call(), progress, generation }
+            Claim { by: StepRef::here(cx, open.step), call: call(), status, generation }
         }
     };
-    Ok(Some(slot.put(&claim, None, cx.entropy)))
+    Poll::Ready(Ok(Some(slot.put(&claim, None, cx.entropy))))
 }
 
 /// Frees the key of a step that had no effect.
-pub(crate) fn release(cx: &mut Cx<'_>, open: &OpenStep) -> Result<Option<Change>, Suspend> {
-    let Some((slot, claim)) = held_by(cx, open.step, open.key)? else { return Ok(None) };
-    if claim.generation == 0 {
-        return Ok(Some(slot.delete()));
-    }
-    Ok(Some(slot.put(&Claim { progress: Progress::Free, ..claim }, None, cx.entropy)))
+pub(crate) fn release(cx: &mut Cx<'_>, open: &OpenStep) -> PollResult<Option<Change>> {
+    let held = ready!(held_by(cx, open.step, open.key))?;
+    Poll::Ready(Ok(held.map(|(slot, claim)| {
+        if claim.generation == 0 {
+            slot.delete()
+        } else {
+            slot.put(&Claim { status: ClaimStatus::Free, ..claim }, None, cx.entropy)
+        }
+    })))
 }
 
 /// Frees the key of a step that is undone, for the next generation.
-pub(crate) fn release_undone(cx: &mut Cx<'_>, step: u64, key: Option<Digest>) -> Result<Option<Change>, Suspend> {
-    let Some((slot, claim)) = held_by(cx, step, key)? else { return Ok(None) };
-    let generation = claim.generation.saturating_add(1);
-    Ok(Some(slot.put(&Claim { progress: Progress::Free, generation, ..claim }, None, cx.entropy)))
+pub(crate) fn release_undone(cx: &mut Cx<'_>, step: u64, key: Option<Digest>) -> PollResult<Option<Change>> {
+    let held = ready!(held_by(cx, step, key))?;
+    Poll::Ready(Ok(held.map(|(slot, claim)| {
+        let generation = claim.generation.saturating_add(1);
+        slot.put(&Claim { status: ClaimStatus::Free, generation, ..claim }, None, cx.entropy)
+    })))
 }
 
-/// Records that a step may or may not have taken effect.
+/// Makes a draft say that a step may or may not have taken effect, in its events and in both records.
 pub(crate) fn mark_indeterminate(
     cx: &mut Cx<'_>,
     open: &OpenStep,
     event: StepIndeterminate,
     draft: &mut Draft,
-) -> Result<(), Suspend> {
-    if let Some((slot, claim)) = held_by(cx, open.step, open.key)? {
-        draft.records.push(slot.put(&Claim { progress: Progress::Indeterminate, ..claim }, None, cx.entropy));
+) -> PollResult<()> {
+    if let Some((slot, claim)) = ready!(held_by(cx, open.step, open.key))? {
+        draft.records.push(slot.put(&Claim { status: ClaimStatus::Indeterminate, ..claim }, None, cx.entropy));
     }
-    let standing = if event.tool_error {
+    let status = if event.tool_error {
         AttemptStatus::Errored { error: event.reason.clone(), repeated_by: None }
     } else {
         AttemptStatus::Indeterminate
     };
-    draft.records.push(attempts::restate(cx, open.call, StepRef::here(cx, open.step), standing)?);
+    draft.records.push(ready!(attempts::set_status(cx, open.call, StepRef::here(cx, open.step), status))?);
     draft.passthrough = open.passthrough.then_some(open.step);
     draft.push(open.step, event);
-    Ok(())
+    Poll::Ready(Ok(()))
 }
 
 /// Stops a step's key from being answered with its result.
-pub(crate) fn mark_undoing(cx: &mut Cx<'_>, step: u64, key: Option<Digest>, draft: &mut Draft) -> Result<(), Suspend> {
-    if let Some((slot, claim @ Claim { progress: Progress::Done(_), .. })) = held_by(cx, step, key)? {
-        draft.records.push(slot.put(&Claim { progress: Progress::Undoing, ..claim }, None, cx.entropy));
+pub(crate) fn mark_undoing(cx: &mut Cx<'_>, step: u64, key: Option<Digest>, draft: &mut Draft) -> PollResult<()> {
+    if let Some((slot, claim @ Claim { status: ClaimStatus::Done(_), .. })) = ready!(held_by(cx, step, key))? {
+        draft.records.push(slot.put(&Claim { status: ClaimStatus::Undoing, ..claim }, None, cx.entropy));
     }
-    Ok(())
+    Poll::Ready(Ok(()))
 }
 
-/// Suspends until the step in flight, if its deadline has passed, is on record as indeterminate.
-pub(crate) fn mark_if_overdue(cx: &mut Cx<'_>) -> Result<(), Suspend> {
-    let Some(open) = cx.state.in_flight.as_ref().filter(|open| open.deadline <= cx.now) else { return Ok(()) };
+/// Waits until the step in flight, if its deadline has passed, is on record as indeterminate.
+pub(crate) fn mark_if_overdue(cx: &mut Cx<'_>) -> PollResult<()> {
+    let Some(open) = cx.state.in_flight.as_ref().filter(|open| open.deadline <= cx.now) else {
+        return Poll::Ready(Ok(()));
+    };
+    let event = StepIndeterminate::because("its deadline passed with no outcome on record");
     let mut draft = Draft::default();
-    mark_indeterminate(
-        cx,
-        open,
-        StepIndeterminate::because("its deadline passed with no outcome on record"),
-        &mut draft,
-    )?;
-    Err(Suspend::Commit(draft))
+    ready!(mark_indeterminate(cx, open, event, &mut draft))?;
+    cx.commit_and_rerun(draft)
 }

@@ -1,7 +1,14 @@
-//! The versioned records that span sessions. Each changes by compare-and-swap, in the commit of the step that it speaks of.
+//! The versioned records that span sessions, one file for each kind.
+//!
+//! A record changes by compare-and-swap, in the same commit as the events that it speaks of.
 
 pub(crate) mod account;
+pub(crate) mod approval;
 pub(crate) mod attempts;
 pub(crate) mod claim;
+pub(crate) mod halt;
 pub(crate) mod hashing;
 pub(crate) mod overlap;
+pub(crate) mod pin;
+pub(crate) mod plan_token;
+pub(crate) mod request_index;

@@ -3,12 +3,14 @@
 //! A step's snapshots are taken before and after its call. Another session's write in between is in one of them
 //! and not in the other, so it would pass for the step's own work, and the step's undo would write over it.
 //!
-//! Each capture call has a record of the steps that are at work on it. A step reads the record before its first
+//! A *thing* is what one capture call shows, and is named by that call's digest.
+//! Each thing has a record of the steps that are at work on it. A step reads the record before its first
 //! snapshot, adds itself with its intent, and leaves with its outcome. Nobody waits for anybody: a step that has met
 //! another is only marked, and a rewind reports it as a conflict. A step's undo is listed in the same way, and is
 //! not sent if it meets another's work between its check and its intent.
 
 use std::collections::BTreeMap;
+use std::task::{Poll, ready};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +18,7 @@ use crate::base::digest::Digest;
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::ledger::StepRef;
-use crate::machine::{Cx, Draft, Slot, Suspend};
+use crate::machine::{Cx, Draft, PollResult, Slot};
 
 /// A step that is dropped from a longer list finds that out as it leaves, and counts as overlapped.
 const WORKERS_MAX: usize = 64;
@@ -33,6 +35,7 @@ struct Worker {
     by: StepRef,
     /// From then on, its call is not running any more.
     until: Timestamp,
+    /// A step of another session that was at work at the same time.
     met: Option<StepRef>,
 }
 
@@ -42,10 +45,10 @@ pub(crate) struct Versions(BTreeMap<Digest, u64>);
 
 impl Versions {
     /// Call before the capture is made.
-    pub(crate) fn note(&mut self, cx: &Cx<'_>, thing: Digest) -> Result<(), Suspend> {
-        let version = slot(cx, thing)?.version();
+    pub(crate) fn note(&mut self, cx: &Cx<'_>, thing: Digest) -> PollResult<()> {
+        let version = ready!(slot(cx, thing))?.version();
         self.0.entry(thing).or_insert(version);
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 
     /// Makes the draft of an intent list its step on each thing. Returns a step that it has met, if there is one.
@@ -56,12 +59,12 @@ impl Versions {
         until: Timestamp,
         limits: &Limits,
         draft: &mut Draft,
-    ) -> Result<Option<StepRef>, Suspend> {
+    ) -> PollResult<Option<StepRef>> {
         let mut met = None;
         for (thing, version) in &self.0 {
-            met = met.or(enter(cx, *thing, Some(*version), step, until, limits, draft)?);
+            met = met.or(ready!(enter(cx, *thing, Some(*version), step, until, limits, draft))?);
         }
-        Ok(met)
+        Poll::Ready(Ok(met))
     }
 }
 
@@ -74,9 +77,9 @@ pub(crate) fn enter(
     until: Timestamp,
     limits: &Limits,
     draft: &mut Draft,
-) -> Result<Option<StepRef>, Suspend> {
+) -> PollResult<Option<StepRef>> {
     let by = StepRef::here(cx, step);
-    let mut slot = slot(cx, thing)?;
+    let mut slot = ready!(slot(cx, thing))?;
     let mut activity = slot.value.take().unwrap_or_default();
     let passed_through = activity.last.clone().filter(|_| version.is_some_and(|version| version != slot.version()));
     let met = activity.meet(&by, cx.now, limits).or(passed_through);
@@ -86,19 +89,19 @@ pub(crate) fn enter(
     }
     activity.workers.push(Worker { by: by.clone(), until, met: met.clone() });
     activity.write(cx, slot, &by, limits, draft);
-    Ok(met)
+    Poll::Ready(Ok(met))
 }
 
 /// Says whether a step that is still listed has met another so far.
-pub(crate) fn has_met(cx: &Cx<'_>, things: &[Digest], step: u64) -> Result<bool, Suspend> {
+pub(crate) fn has_met(cx: &Cx<'_>, things: &[Digest], step: u64) -> PollResult<bool> {
     let by = StepRef::here(cx, step);
     for thing in things {
-        let workers = slot(cx, *thing)?.value.unwrap_or_default().workers;
+        let workers = ready!(slot(cx, *thing))?.value.unwrap_or_default().workers;
         if workers.iter().any(|worker| worker.by == by && worker.met.is_some()) {
-            return Ok(true);
+            return Poll::Ready(Ok(true));
         }
     }
-    Ok(false)
+    Poll::Ready(Ok(false))
 }
 
 /// How a step stops working on its things.
@@ -118,11 +121,11 @@ pub(crate) fn leave(
     leaving: Leaving,
     limits: &Limits,
     draft: &mut Draft,
-) -> Result<Option<StepRef>, Suspend> {
+) -> PollResult<Option<StepRef>> {
     let by = StepRef::here(cx, step);
     let mut overlapped = None;
     for thing in things {
-        let mut slot = slot(cx, *thing)?;
+        let mut slot = ready!(slot(cx, *thing))?;
         let mut activity = slot.value.take().unwrap_or_default();
         let met = match activity.workers.iter().position(|worker| worker.by == by) {
             Some(at) => activity.workers.remove(at).met,
@@ -136,7 +139,7 @@ pub(crate) fn leave(
         activity.write(cx, slot, &by, limits, draft);
         overlapped = overlapped.or(met);
     }
-    Ok(overlapped)
+    Poll::Ready(Ok(overlapped))
 }
 
 impl Activity {
@@ -160,12 +163,12 @@ impl Activity {
         let quiet = self.workers.iter().map(|worker| worker.until).fold(cx.now, Timestamp::max);
         let holds_overlap = self.workers.iter().any(|worker| worker.met.is_some());
         let expires = (!holds_overlap).then(|| quiet.plus(limits.deadline.max(limits.late_answer)));
-        // One commit may end an undo call and begin the next, and the later word stands.
+        // One commit may end an undo call and begin the next, and the later change replaces the earlier.
         draft.records.retain(|change| change.key != slot.key());
         draft.records.push(slot.put(&self, expires, cx.entropy));
     }
 }
 
-fn slot(cx: &Cx<'_>, thing: Digest) -> Result<Slot<Activity>, Suspend> {
-    cx.record(thing.under("busy/"))
+fn slot(cx: &Cx<'_>, thing: Digest) -> PollResult<Slot<Activity>> {
+    cx.record(thing.record_key("busy/"))
 }

@@ -1,6 +1,8 @@
-//! A session's unused approvals, kept so that no call or decision has to look at them all.
+//! A session's unused approvals, indexed so that no call or decision has to look at them all.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
 use crate::base::id::ApprovalId;
@@ -9,20 +11,25 @@ use crate::ledger::event::{ApprovalRequested, ApprovalResolved};
 use crate::ledger::{Note, Stored};
 use crate::model::verdict::ApprovalState;
 
-/// An approval, as far as decisions need it.
-#[derive(Clone, Debug)]
+/// An approval that was requested and not yet used, with what the gate needs to know of it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct OpenApproval {
     pub(crate) request: ApprovalRequested,
     pub(crate) state: ApprovalState,
+    /// The approver's patch to the call's arguments, if the approver narrowed the call.
     pub(crate) narrow: Option<Stored>,
+    /// The reason that the approver gave for the decision.
     pub(crate) reason: Option<Note>,
 }
 
-/// The latest unused approval of each call. Those that have expired go when the next is asked for.
-#[derive(Clone, Debug, Default)]
+/// The latest unused approval of each call. Expired approvals are removed when the next approval is requested.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct OpenApprovals {
+    /// The approvals, by the digest of the principal, the tool and the arguments.
     by_call: BTreeMap<Digest, OpenApproval>,
+    /// Leads from an approval's id to its key in `by_call`.
     by_id: BTreeMap<ApprovalId, Digest>,
+    /// The keys of `by_call`, in the order in which their approvals expire.
     by_expiry: BTreeSet<(Timestamp, Digest)>,
     /// How many are undecided, expired or not.
     undecided: usize,
@@ -38,30 +45,40 @@ impl OpenApprovals {
         self.by_call.get(self.by_id.get(id)?)
     }
 
+    /// Counts the approvals that wait for a decision and have not expired.
     pub(crate) fn pending(&self, now: Timestamp) -> usize {
         let expired = self.by_expiry.iter().take_while(|(expires_at, _)| *expires_at <= now);
-        self.undecided - expired.filter_map(|(_, call)| self.by_call.get(call)).filter(|it| it.is_undecided()).count()
+        let expired = expired.filter_map(|(_, call)| self.by_call.get(call));
+        self.undecided - expired.filter(|approval| approval.is_undecided()).count()
     }
 
+    /// Counts the approvals that were granted and have not expired.
     pub(crate) fn approved(&self, now: Timestamp) -> usize {
-        self.by_call.values().filter(|it| it.state == ApprovalState::Approved && now < it.request.expires_at).count()
+        self.by_call
+            .values()
+            .filter(|approval| approval.state == ApprovalState::Approved && now < approval.request.expires_at)
+            .count()
     }
 
-    pub(crate) fn ask(&mut self, request: ApprovalRequested, at: Timestamp) {
+    /// Applies an `approval_requested` event. A call that is repeated while it waits records the same request again,
+    /// which adds no approval.
+    pub(crate) fn request(&mut self, request: ApprovalRequested, at: Timestamp) {
         while let Some(&(_, call)) = self.by_expiry.first().filter(|(expires_at, _)| *expires_at <= at) {
             self.remove(&call);
         }
         if self.by_call.get(&request.call).is_none_or(|approval| approval.request.approval_id != request.approval_id) {
-            // A narrowing that went stale keeps the call from running whole until someone decides again.
+            // The new request inherits the narrowing of the approval that it replaces, so that the call cannot run
+            // with its original arguments until someone decides again.
             let narrow = self.remove(&request.call).and_then(|stale| stale.narrow);
             self.insert(OpenApproval { request, state: ApprovalState::Pending, narrow, reason: None });
         }
     }
 
+    /// Applies an `approval_resolved` event.
     pub(crate) fn resolve(&mut self, resolved: ApprovalResolved) {
         if let Some(approval) = self.take(&resolved.approval_id) {
-            let narrow = Some(Stored { blob: resolved.blob, inline: resolved.narrow });
-            let narrow = narrow.filter(|narrow| narrow.blob.is_some() || narrow.inline.is_some());
+            let is_narrowed = resolved.blob.is_some() || resolved.narrow.is_some();
+            let narrow = is_narrowed.then_some(Stored { blob: resolved.blob, inline: resolved.narrow });
             self.insert(OpenApproval { state: resolved.state, narrow, reason: resolved.reason, ..approval });
         }
     }
@@ -71,7 +88,8 @@ impl OpenApprovals {
         self.remove(&call)
     }
 
-    /// Neither its call nor its id may stand for another approval afterwards.
+    /// Adds an approval to all the indexes, in place of any other with the same id. The caller has already removed any
+    /// other approval of the same call.
     fn insert(&mut self, approval: OpenApproval) {
         let ApprovalRequested { approval_id, call, expires_at, .. } = &approval.request;
         self.take(approval_id);
@@ -113,25 +131,35 @@ mod tests {
         ) {
             let mut unused = OpenApprovals::default();
             for (act, call, id, now, expires_at) in acts {
-                let (id, now) = (format!("a{id}").parse::<ApprovalId>().unwrap(), Timestamp::from_micros(now));
+                let id: ApprovalId = format!("a{id}").parse().unwrap();
+                let now = Timestamp::from_micros(now);
                 if act == 0 {
                     unused.take(&id);
-                    prop_assert!(unused.by_call.values().all(|it| it.request.approval_id != id));
+                    prop_assert!(unused.by_call.values().all(|approval| approval.request.approval_id != id));
                 } else if act == 1 {
                     let event = json!({ "approval_id": id, "approved_by": "ana", "plan_id": "p", "state": "approved" });
                     unused.resolve(serde_json::from_str(&event.to_string()).unwrap());
                 } else {
-                    let (call, expires_at) = (Digest::blake3(&[call]), Timestamp::from_micros(expires_at));
-                    let (plan_id, previewed, roles) = ("p".parse().unwrap(), BTreeMap::new(), Vec::new());
-                    unused.ask(ApprovalRequested { approval_id: id, call, expires_at, plan_id, previewed, roles }, now);
-                    prop_assert!(unused.by_call.iter().all(|(of, it)| *of == call || now < it.request.expires_at));
+                    let call = Digest::blake3(&[call]);
+                    let expires_at = Timestamp::from_micros(expires_at);
+                    let request = ApprovalRequested {
+                        approval_id: id,
+                        call,
+                        expires_at,
+                        plan_id: "p".parse().unwrap(),
+                        previewed: BTreeMap::new(),
+                        roles: Vec::new(),
+                    };
+                    unused.request(request, now);
+                    prop_assert!(unused.by_call.iter().all(|(of, open)| *of == call || now < open.request.expires_at));
                 }
                 let all = || unused.by_call.values();
-                let pending = all().filter(|it| it.is_undecided() && now < it.request.expires_at).count();
+                let pending = all().filter(|open| open.is_undecided() && now < open.request.expires_at).count();
                 prop_assert_eq!(unused.pending(now), pending);
                 prop_assert_eq!((unused.by_id.len(), unused.by_expiry.len()), (all().len(), all().len()));
                 for OpenApproval { request, .. } in all() {
-                    prop_assert_eq!(unused.find(&request.approval_id).map(|it| it.request.call), Some(request.call));
+                    let found = unused.find(&request.approval_id).map(|open| open.request.call);
+                    prop_assert_eq!(found, Some(request.call));
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! Finds contracts that call a mutation a read.
+//! Finds contracts that declare a mutation to be a read.
 //!
 //! A read runs with no intent, no pause and no undo, and also during a halt. This is checked for a
 //! governor's own contracts and not when a set loads, so that a ledger's pinned contracts always open.
@@ -21,7 +21,7 @@ pub(crate) fn check(contracts: &ContractSet, tools: &[ToolInfo]) -> Result<(), E
         }
         for undo in contract.undo_tools() {
             let (name, version) = reference::split(undo);
-            // Reads that call themselves reversible name themselves as their undo.
+            // A read that is declared `reversible` may name itself as its undo, which shows no mutation.
             if *name != *contract.tool && changes_things(contracts, undo, offered(name, version)) {
                 let cause = format!(
                     "its undo, `{undo}`, is no read; declare what it changes, or remove the undo and say `irreversible`"
@@ -33,11 +33,14 @@ pub(crate) fn check(contracts: &ContractSet, tools: &[ToolInfo]) -> Result<(), E
     Ok(())
 }
 
-/// What an upstream says of its tools is pinned. That is a hint, which a contract may overrule.
+/// Says whether the host itself registered the tool as a mutation. A pinned tool was described by its upstream, whose
+/// `read_only` is only a hint that a contract may overrule.
 fn is_registered_as_mutation(tool: &ToolInfo) -> bool {
     tool.read_only == Some(false) && tool.pin.is_none()
 }
 
+/// Says whether the tool `name` is a mutation, by its contract or else by its transport's listing. A tool of which
+/// nothing is known is taken for a read.
 fn changes_things(contracts: &ContractSet, name: &str, offered: Option<&ToolInfo>) -> bool {
     let may_be_read = offered.is_none_or(|tool| tool.read_only == Some(true));
     match contracts.get(name).or_else(|| contracts.get(reference::split(name).0)) {

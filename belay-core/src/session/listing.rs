@@ -1,4 +1,4 @@
-//! The tools of a session, as a front door shows them to an agent.
+//! The tools of a session, as a proxy or a service lists them for an agent.
 
 use serde_json::Value;
 
@@ -7,7 +7,8 @@ use crate::base::principal::Principal;
 use crate::base::reference::Reference;
 use crate::contract::{Contract, ContractSet};
 use crate::lang::schema::Schema;
-use crate::session::rules::{Catalog, Offered, Owner, Rules};
+use crate::session::owner::Owner;
+use crate::session::rules::{Catalog, Offered, Rules};
 
 /// A tool that a transport offers, with what its contract says of it.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -39,7 +40,7 @@ impl Owner {
 
     /// Does what [`Rules::tools`] does, for the session's agent.
     pub fn tools(&self, catalog: &Catalog) -> Vec<ListedTool> {
-        self.known().tools(&self.agent, catalog)
+        self.effective_rules().tools(&self.agent, catalog)
     }
 }
 
@@ -60,10 +61,12 @@ impl Rules {
     }
 }
 
+/// Describes a tool, unless it is internal or has changed since it was pinned.
 fn listed(contract: &Contract, offered: &Offered) -> Option<ListedTool> {
     let read_only = contract.is_read(offered.read_only == Some(true));
-    let is_mild = |kind| matches!(kind, EffectType::Create | EffectType::Read);
-    let only_creates = !contract.effects.is_empty() && contract.effects.iter().all(|effect| is_mild(effect.kind));
+    let is_non_destructive = |kind| matches!(kind, EffectType::Create | EffectType::Read);
+    let only_creates =
+        !contract.effects.is_empty() && contract.effects.iter().all(|effect| is_non_destructive(effect.kind));
     let own_schema = offered.input_schema.as_ref().and_then(|schema| schema.as_ref().ok());
     (!offered.internal && offered.changed.is_none()).then(|| ListedTool {
         name: contract.key(),

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
-use crate::base::id::SessionId;
+
 use crate::base::limits::Limits;
-use crate::base::principal::Principal;
+
 use crate::base::reference;
 use crate::contract::{Contract, ContractSet};
 use crate::lang::schema::Schema;
@@ -19,7 +19,6 @@ use crate::policy::{Inventory, Policy};
 use crate::session::false_reads;
 use crate::session::reliability::Controls;
 use crate::session::secret::{self, SealingKey};
-use crate::session::state::State;
 
 /// All that a host decides once: contracts, policy and limits. Cheap to clone, and clones share
 /// their local rate limits, retry budgets and circuits.
@@ -118,63 +117,18 @@ impl Rules {
     }
 }
 
-/// The right to make calls in a session, under the contracts that the session pinned. Starting a
-/// session gives one, and resuming it gives another and ends the first.
-#[derive(Debug)]
-pub struct Owner {
-    pub(crate) rules: Rules,
-    pub(crate) epoch: u64,
-    pub(crate) agent: Principal,
-    /// The host's rules of today, if the session pinned other contracts and is held to these too.
-    pub(crate) current_rules: Option<Arc<Rules>>,
-}
-
-impl Owner {
-    /// Returns the same right, with the roles and scopes that the agent has now. It ends nothing.
-    ///
-    /// # Errors
-    /// If that is another principal.
-    pub fn acting_as(&self, agent: Principal) -> Result<Self, Error> {
-        let message = "the session belongs to another principal; start one for this principal";
-        let agent = agent.continuing(self.agent.name(), self.agent.person());
-        agent.map(|agent| self.with(agent)).ok_or_else(|| Error::new(Code::AuthorizationFailed, message))
-    }
-
-    /// Returns the same right, for a caller that could choose an old session to get round a new contract.
-    /// A call is then refused with `contract_drift` unless its tool's contract is the same in `rules`.
-    #[must_use]
-    #[doc(hidden)]
-    pub fn enforce_current_contracts(&self, rules: &Rules) -> Self {
-        let current_rules = (rules.contracts.hash() != self.rules.contracts.hash()).then(|| Arc::new(rules.clone()));
-        Self { current_rules, ..self.with(self.agent.clone()) }
-    }
-
-    /// Returns the rules that say what a tool is, and so who may use it.
-    pub(crate) fn known(&self) -> &Rules {
-        self.current_rules.as_deref().unwrap_or(&self.rules)
-    }
-
-    pub(crate) fn with(&self, agent: Principal) -> Self {
-        Self { rules: self.rules.clone(), epoch: self.epoch, agent, current_rules: self.current_rules.clone() }
-    }
-
-    pub(crate) fn check(&self, session: &SessionId, state: &State) -> Result<(), Error> {
-        let message = || format!("session {session} was resumed elsewhere; use the newer handle, or resume it again");
-        if state.epoch == self.epoch { Ok(()) } else { Err(Error::new(Code::SessionTakenOver, message())) }
-    }
-}
-
 /// The tools that a host's transports offer, with their schemas compiled.
 #[derive(Debug, Default)]
 pub struct Catalog(BTreeMap<String, Offered>);
 
+/// What a transport offers under one name.
 #[derive(Debug)]
 pub(crate) struct Offered {
     pub(crate) read_only: Option<bool>,
     pub(crate) internal: bool,
     /// A broken schema stops only the calls that would be checked against it.
     pub(crate) input_schema: Option<Result<Schema, String>>,
-    pub(crate) changed: Option<Changed>,
+    pub(crate) changed: Option<ChangedTool>,
     pub(crate) address: Option<Digest>,
     pub(crate) pinned: Option<Arc<serde_json::Value>>,
 }
@@ -216,7 +170,7 @@ impl Catalog {
         self.0.iter().filter(|(_, offered)| offered.changed.is_some()).map(|(name, _)| name.as_str())
     }
 
-    pub(crate) fn mark(&mut self, tool: &str, changed: Changed) {
+    pub(crate) fn mark_changed(&mut self, tool: &str, changed: ChangedTool) {
         if let Some(offered) = self.0.get_mut(tool) {
             offered.changed = Some(changed);
         }
@@ -244,7 +198,7 @@ impl Catalog {
 
 /// What an upstream offers now, for a tool that is not as it was pinned.
 #[derive(Clone, Debug)]
-pub(crate) struct Changed {
+pub(crate) struct ChangedTool {
     /// The key of its pin's record.
     pub(crate) key: String,
     pub(crate) offered: String,

@@ -1,9 +1,8 @@
 //! Caps on counts, amounts and recipients.
 
 use belay_core::Outcome;
+use belay_fixtures::host::Host;
 use serde_json::json;
-
-use crate::host::Host;
 
 const BUDGET: &str =
     "caps: [{ match: { effect: spend }, max_amount: { value: 0.3, currency: eur }, per: session, over: deny }]";

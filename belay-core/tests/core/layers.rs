@@ -10,6 +10,10 @@ use regex::Regex;
 const LAYERS: [&str; 12] =
     ["base", "model", "lang", "ledger", "contract", "policy", "session", "machine", "records", "exec", "ops", "audit"];
 
+/// The modules of `ops/`, from the bottom.
+const OPERATIONS: [&str; 11] =
+    ["approval", "halting", "inspect", "pin", "registry", "step", "rewind", "govern", "lifecycle", "resolve", "named"];
+
 /// These drive the layers from outside, and nothing imports them.
 const OUTSIDE: [&str; 3] = ["bench.rs", "fuzz", "lib.rs"];
 
@@ -27,7 +31,7 @@ fn files(path: &Path) -> Vec<PathBuf> {
 /// Lists the paths in a module's text that lead out of `allowed`. The module is `depth` levels below the root.
 fn forbidden(text: &str, depth: usize, allowed: &[&str]) -> Vec<String> {
     let code: Vec<_> = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
-    let from_root = Regex::new(&format!(r"(?:\bcrate::|(?:\bsuper::){{{depth}}})(\w+|\{{)")).unwrap();
+    let from_root = Regex::new(&format!(r"(?-u)(?:\bcrate::|(?:\bsuper::){{{depth}}})(\w+|\{{)")).unwrap();
     // In a module of tests, `super` is the file itself.
     let is_parent_of_tests = |line: &&str| line.starts_with("    use super::");
     let paths =
@@ -49,6 +53,21 @@ fn each_layer_imports_only_from_those_below_it() {
                 file.display()
             );
         }
+    }
+}
+
+#[test]
+fn each_operation_imports_only_from_those_before_it() {
+    let ops = source().join("ops");
+    for file in files(&ops).into_iter().filter(|file| *file != ops.join("mod.rs")) {
+        let within = file.strip_prefix(&ops).unwrap();
+        let name = within.iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
+        let height = OPERATIONS.iter().position(|known| *known == name).expect(name);
+        let depth = within.components().count() - usize::from(file.ends_with("mod.rs"));
+        // Seen from inside `ops/`, that folder is the root.
+        let text = fs::read_to_string(&file).unwrap().replace("crate::ops::", "OPS::").replace("crate::", "");
+        let found = forbidden(&text.replace("OPS::", "crate::"), depth, &OPERATIONS[..=height]);
+        assert_eq!(found, [""; 0], "in {}", file.display());
     }
 }
 

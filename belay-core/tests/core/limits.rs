@@ -1,9 +1,8 @@
 //! The limits on a call, just below and just above.
 
 use belay_core::{Code, Limits, Outcome};
+use belay_fixtures::host::Host;
 use serde_json::{Value, json};
-
-use crate::host::Host;
 
 fn code(outcome: Outcome) -> Option<Code> {
     match outcome {

@@ -4,9 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use belay_fixtures::host::Host;
 use serde_json::json;
-
-use crate::host::Host;
 
 /// Runtimes and I/O crates, and what they are built on. Each also stands for its `name-*` family.
 const BARRED: &str = "async axum curl futures glommio h2 hyper memmap2 mio monoio native-tls nix notify openssl polling \

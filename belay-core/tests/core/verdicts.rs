@@ -1,9 +1,8 @@
 //! Defaults, tool rules, quiet hours and anomalies.
 
 use belay_core::Outcome;
+use belay_fixtures::host::Host;
 use serde_json::json;
-
-use crate::host::Host;
 
 fn at(policy: &str, time: &str) -> Host {
     let mut host = Host::new(policy);

@@ -1,9 +1,12 @@
 //! A contract: the target, who calls it, and how each tool must behave.
 //!
+//! The file is YAML 1.1, as it is for MCP Behaviour Guard, so that contracts written for that tool keep their meaning.
+//!
 //! The types mirror the file. Maps keep the file's order, which is the order of the checks. Once a
 //! contract has loaded, its variables are expanded, and every name in it refers to something.
 
 mod observer;
+mod secrets;
 mod server;
 mod tenants;
 mod tool;
@@ -15,6 +18,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use belay_core::yaml::{CURLY_QUOTES, Diagnostic, Location, Node};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +30,6 @@ pub(crate) use self::variables::is_variable;
 use crate::digest::sha256;
 use crate::error::{Result, bad_contract};
 use crate::report::{Format, Severity};
-use crate::yaml::Node;
 
 /// The arguments of a call.
 pub(crate) type Arguments = serde_json::Map<String, serde_json::Value>;
@@ -38,7 +41,7 @@ pub(crate) type Strings = IndexMap<String, String>;
 #[serde(deny_unknown_fields)]
 pub struct Contract {
     pub(crate) version: u8,
-    pub(crate) server: Server,
+    pub(crate) server: ServerConfig,
     pub(crate) identities: IndexMap<String, Identity>,
     pub(crate) tools: IndexMap<String, Tool>,
     #[serde(default)]
@@ -56,14 +59,14 @@ pub struct Contract {
     #[serde(default)]
     pub(crate) alerts: Alerts,
     #[serde(skip)]
-    pub(crate) source: Source,
+    pub(crate) source: ContractFile,
 }
 
-/// What is known of a contract beyond its fields.
+/// The file that a contract came from, and what was found while loading it.
 #[derive(Clone, Default)]
-pub(crate) struct Source {
+pub(crate) struct ContractFile {
     pub(crate) path: PathBuf,
-    /// Of the file's bytes.
+    /// The hash of the file's bytes.
     pub(crate) sha256: String,
     /// The variables that were expanded, with their values.
     pub(crate) variables: BTreeMap<String, String>,
@@ -86,7 +89,8 @@ impl Contract {
     /// # Errors
     /// As [`load`](Self::load).
     pub fn load_with(path: impl AsRef<Path>, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
+        let path = path.as_ref();
+        let name = path.display().to_string();
         let bytes = belay::read_file(path, crate::disk::TEXT_BYTES_MAX)?;
         let mut contract = Self::parse(path, &belay::Source::new(&name, &bytes).text()?, &variable)?;
         // A receipt gives the hash of the file as it is, with its byte order mark.
@@ -96,17 +100,17 @@ impl Contract {
 
     pub(crate) fn parse(path: &Path, text: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let name = path.display();
-        let mut document = Node::parse(text).map_err(|cause| bad_contract(format!("{name}:{cause}")))?;
+        let mut document = Node::parse_v1_1(text).map_err(|cause| bad_contract(format!("{name}:{cause}")))?;
         let mut warnings = Vec::new();
-        // To YAML such quotes are part of the text, so a canary or a marker in them would never be found.
-        let expansion = document.each_text(&mut |text, line| {
-            if text.starts_with(['“', '”', '„', '‘', '’']) {
+        // To YAML curly quotes are part of the text, so a canary or a marker written in them would never be found.
+        let visited = document.visit_strings(&mut |text, line| {
+            if text.starts_with(CURLY_QUOTES) {
                 warnings.push(format!("{name}:{line}: these curly quotes are part of the value; type plain ones"));
             }
             Ok(())
         });
-        let expansion = expansion.and_then(|()| variables::expand(&mut document, variable));
-        let expansion = expansion.map_err(|flaw| bad_contract(flaw.explain(path, &document)))?;
+        let expansion = visited.and_then(|()| variables::expand(&mut document, variable));
+        let expansion = expansion.map_err(|diagnostic| contract_error(path, &document, &diagnostic))?;
         for line in expansion.lookalikes {
             warnings.push(format!("{name}:{line}: this `${{...}}` stays as written; a variable's name is in capitals"));
         }
@@ -117,16 +121,16 @@ impl Contract {
         Ok(contract)
     }
 
-    /// Takes a document whose variables are expanded.
+    /// Deserializes and validates a document whose variables are already expanded.
     fn build(path: &Path, document: Node) -> Result<Self> {
-        let mut contract: Self = document.read().map_err(|flaw| bad_contract(flaw.explain(path, &document)))?;
-        contract.source = Source { path: path.into(), document, ..Source::default() };
-        // `${NAME:-}` is how a file says that one of these may be left out.
+        let mut contract: Self = document.read().map_err(|diagnostic| contract_error(path, &document, &diagnostic))?;
+        contract.source = ContractFile { path: path.into(), document, ..ContractFile::default() };
+        // An empty value counts as absent in these fields, so that `${NAME:-}` can make them optional.
         let callers = contract.tools.values_mut().map(|tool| &mut tool.side_effect_identity);
         for optional in callers.chain([&mut contract.temporal_integrity.identity, &mut contract.alerts.webhook_url]) {
             optional.take_if(|text| text.is_empty());
         }
-        contract.validate().map_err(|flaw| bad_contract(flaw.explain(path, &contract.source.document)))?;
+        contract.validate().map_err(|diagnostic| contract_error(path, &contract.source.document, &diagnostic))?;
         Ok(contract)
     }
 
@@ -137,7 +141,8 @@ impl Contract {
 
     /// Returns the line of a place such as `["tools", "pay", "policy_probes", "0"]`, or of the nearest one above it.
     pub(crate) fn line(&self, place: &[&str]) -> usize {
-        self.source.document.line(place)
+        let path: Vec<Location> = place.iter().map(|step| Location::from(*step)).collect();
+        self.source.document.line(&path)
     }
 
     /// Says whether calls that may change something are permitted.
@@ -156,6 +161,10 @@ impl Contract {
         };
         !self.session_tests.is_empty() || self.tools.values().any(tool_searches)
     }
+}
+
+fn contract_error(path: &Path, document: &Node, diagnostic: &Diagnostic) -> belay::Error {
+    bad_contract(document.explain(path.display(), diagnostic))
 }
 
 /// Leaves out the fields, which hold credentials.
@@ -200,7 +209,7 @@ pub(crate) struct SessionStep {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Temporal {
     pub(crate) enabled: bool,
-    /// Is there, known and `read_only`, if the check is enabled.
+    /// If the check is enabled, validation ensures that this names a `read_only` tool of the contract.
     pub(crate) driver_tool: Option<String>,
     pub(crate) identity: Option<String>,
     pub(crate) driver_arguments: Arguments,

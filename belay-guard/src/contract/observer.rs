@@ -38,7 +38,8 @@ pub(crate) enum Observer {
 #[serde(deny_unknown_fields)]
 pub(crate) struct HttpAudit {
     pub(crate) events_url: String,
-    /// Without one, or if the observer is correlated, the list is left whole and read from where it ended.
+    /// Empties the list of events before each call. It is not used if the observer is correlated. Without a reset, each
+    /// reading takes only the entries that were added since the last.
     pub(crate) reset_url: Option<String>,
     #[serde(default = "timeout")]
     pub(crate) timeout_seconds: Seconds,
@@ -93,8 +94,8 @@ impl JsonlAudit {
     }
 }
 
-/// Saved receipts hash a contract that leaves the field out as if it were `true`. Both see the same
-/// events, and a run of the same contract must have the same hashes.
+/// Serializes a missing `truncate_on_begin` as `true`, because the hashes in saved receipts were made that way, and
+/// the same contract must keep its hashes. The observer sees the same events with either value.
 fn as_in_receipts<S: Serializer>(truncates: &Option<bool>, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_bool(truncates.unwrap_or(true))
 }

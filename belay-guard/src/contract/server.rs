@@ -8,13 +8,13 @@ use super::{Seconds, Strings, loopback, yes};
 
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Server {
+pub(crate) struct ServerConfig {
     pub(crate) name: String,
     #[serde(default)]
-    pub(crate) transport: Transport,
-    /// Is there, and an `http` or `https` URL, if the transport is HTTP.
+    pub(crate) transport: TransportKind,
+    /// If the transport is HTTP, validation ensures that this is an `http` or `https` URL.
     pub(crate) url: Option<String>,
-    /// Is there if the transport is stdio.
+    /// If the transport is stdio, validation ensures that this is set.
     pub(crate) command: Option<String>,
     #[serde(default)]
     pub(crate) args: Vec<String>,
@@ -31,15 +31,15 @@ pub(crate) struct Server {
     pub(crate) stdio_launch: Option<StdioLaunch>,
 }
 
-impl Server {
+impl ServerConfig {
     /// Names the target in reports, with nothing that could be a credential.
     pub(crate) fn target(&self) -> String {
         match self.transport {
-            Transport::Stdio => {
+            TransportKind::Stdio => {
                 let command = Path::new(self.command.as_deref().unwrap_or_default());
                 format!("stdio:{}", command.file_name().unwrap_or_default().display())
             }
-            Transport::StreamableHttp => {
+            TransportKind::StreamableHttp => {
                 let url = self.url.as_deref().and_then(|url| url::Url::parse(url).ok());
                 url.map(|url| url.origin().ascii_serialization()).unwrap_or_default()
             }
@@ -49,13 +49,13 @@ impl Server {
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Transport {
+pub(crate) enum TransportKind {
     #[default]
     StreamableHttp,
     Stdio,
 }
 
-impl Transport {
+impl TransportKind {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::StreamableHttp => "streamable-http",
@@ -67,7 +67,7 @@ impl Transport {
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct HttpDestination {
-    /// Each parses as a URL that is an origin and no more.
+    /// Validation ensures that each is an origin: a URL with no path, query or user.
     pub(crate) allowed_origins: Vec<String>,
     pub(crate) allow_redirects: bool,
 }

@@ -22,7 +22,7 @@ pub(crate) struct Tool {
     pub(crate) read_only: bool,
     #[serde(default)]
     pub(crate) approval_required: bool,
-    /// Of these three, `None` claims nothing, and an empty list forbids the kind.
+    /// In this list and the next two, `None` sets no limit, and an empty list forbids that kind of side effect.
     pub(crate) allowed_network_destinations: Option<Vec<String>>,
     pub(crate) allowed_filesystem_writes: Option<Vec<String>>,
     pub(crate) allowed_process_commands: Option<Vec<String>>,

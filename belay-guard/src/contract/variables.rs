@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::yaml::{Flaw, Node};
+use belay_core::yaml::{Diagnostic, Node};
 
-/// What expanding came across.
+/// What was found while expanding a document.
 #[derive(Default)]
 pub(super) struct Expansion {
     /// The value that each variable was given, by the environment or by a default.
@@ -13,10 +13,11 @@ pub(super) struct Expansion {
     pub(super) lookalikes: Vec<usize>,
 }
 
-pub(super) fn expand(document: &mut Node, variable: &dyn Fn(&str) -> Option<String>) -> Result<Expansion, Flaw> {
+pub(super) fn expand(document: &mut Node, variable: &dyn Fn(&str) -> Option<String>) -> Result<Expansion, Diagnostic> {
     let mut found = Expansion::default();
-    document.each_text(&mut |text, line| {
-        let (mut expanded, mut rest) = (String::new(), text.as_str());
+    document.visit_strings(&mut |text, line| {
+        let mut expanded = String::new();
+        let mut rest = text.as_str();
         while let Some((before, opened)) = rest.split_once("${") {
             let Some((inside, after)) = opened.split_once('}') else { break };
             let (name, default) =
@@ -29,7 +30,7 @@ pub(super) fn expand(document: &mut Node, variable: &dyn Fn(&str) -> Option<Stri
                 continue;
             }
             let value = variable(name).or_else(|| default.map(String::from)).ok_or_else(|| {
-                Flaw::new(format!(
+                Diagnostic::new(format!(
                     "the variable {name} is not set; set it, or give a default as in `${{{name}:-value}}`"
                 ))
             })?;

@@ -14,7 +14,7 @@ use crate::redact::{holds_credential, takes_credential};
 
 const ROUNDS: NonZeroU32 = NonZeroU32::MIN.saturating_add(99_999);
 const ROUNDS_MAX: u32 = 2_000_000;
-/// Each takes some tens of milliseconds.
+/// Limits the time for one file, since each digest takes some tens of milliseconds.
 const DIGESTS_MAX: usize = 2_000;
 /// The parts of a URL's path that are shown. Any other may be the credential, as it is for many hosted servers.
 const PLAIN_SEGMENTS: [&str; 10] = ["", "api", "http", "mcp", "messages", "sse", "stream", "v1", "v2", "v3"];
@@ -39,17 +39,19 @@ impl Scheme {
     }
 }
 
-pub(super) struct Hider<'a> {
+/// Replaces values with their digests under one [`Scheme`].
+pub(super) struct SecretHasher<'a> {
     scheme: &'a Scheme,
     digests: RefCell<HashMap<String, String>>,
 }
 
-impl<'a> Hider<'a> {
+impl<'a> SecretHasher<'a> {
     pub(super) fn new(scheme: &'a Scheme) -> Self {
         Self { scheme, digests: RefCell::default() }
     }
 
-    /// What was hidden may be used only if this succeeds.
+    /// Fails if there were too many values. Those past the limit were replaced by empty strings, so the results
+    /// must not be used.
     pub(super) fn finish(self) -> Result<()> {
         if self.digests.borrow().len() > DIGESTS_MAX {
             return Err(invalid(format!("the settings have more than {DIGESTS_MAX} values to hide; split the file")));
@@ -64,7 +66,7 @@ impl<'a> Hider<'a> {
             ("command" | "args", Value::String(line)) => self.words(line.split(' ')).join(" ").into(),
             ("command" | "args", Value::Array(words)) => {
                 let words: Vec<_> =
-                    words.iter().map(|it| it.as_str().map_or_else(|| sorted_json(it), String::from)).collect();
+                    words.iter().map(|word| word.as_str().map_or_else(|| sorted_json(word), String::from)).collect();
                 self.words(words.iter().map(String::as_str)).into()
             }
             _ => self.structure(value, name != "other"),
@@ -72,15 +74,16 @@ impl<'a> Hider<'a> {
         entry.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), field(name, value))).collect()
     }
 
-    /// Keeps the shape, references, booleans, and the numbers that are not `secret` or under a secret's name.
+    /// Replaces each string with its digest. A number is replaced too if `secret` is set or its key looks secret.
     pub(super) fn structure(&self, value: &Value, secret: bool) -> Value {
         match value {
             Value::String(text) => self.text(text).into(),
             Value::Number(number) if secret => self.text(&number.to_string()).into(),
             Value::Array(items) => items.iter().map(|item| self.structure(item, secret)).collect(),
             Value::Object(members) => {
-                let member =
-                    |(key, it): (&String, _)| (key.clone(), self.structure(it, secret || holds_credential(key)));
+                let member = |(key, member): (&String, _)| {
+                    (key.clone(), self.structure(member, secret || holds_credential(key)))
+                };
                 members.iter().map(member).collect()
             }
             _ => value.clone(),
@@ -129,12 +132,12 @@ impl<'a> Hider<'a> {
         }
     }
 
-    /// Takes it apart by hand, because with `${...}` in it, it need not parse.
+    /// Splits the URL by hand, because a URL with `${...}` in it may not parse.
     fn url(&self, url: &str) -> String {
         let Some((scheme, rest)) = url.split_once("://").filter(|_| !url.contains(":-")) else { return self.text(url) };
         let (authority, rest) = rest.split_at(rest.find(['/', '?', '#', ';']).unwrap_or(rest.len()));
         let (user, authority) = match authority.rsplit_once('@') {
-            // A password with a `/` in it has ended the authority early.
+            // A `/` in a password makes the authority seem to end before the `@`, so hash the whole URL.
             _ if rest.contains('@') && authority.contains(':') => return format!("{scheme}://{}", self.text(url)),
             Some((user, host)) => (self.text(user) + "@", host),
             None => (String::new(), authority),
@@ -164,7 +167,8 @@ impl<'a> Hider<'a> {
             return String::new();
         }
         let derive = || {
-            let (Scheme { salt, rounds }, mut digest) = (self.scheme, [0; 8]);
+            let Scheme { salt, rounds } = self.scheme;
+            let mut digest = [0; 8];
             pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, *rounds, salt.as_bytes(), text.as_bytes(), &mut digest);
             format!("pbkdf2:{}", hex(&digest))
         };

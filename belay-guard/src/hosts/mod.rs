@@ -12,11 +12,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::hide::{Hider, Scheme};
+use self::hide::{Scheme, SecretHasher};
 use crate::digest::hash;
 use crate::disk;
 use crate::error::{Result, invalid};
-use crate::saved::only_in;
 
 /// The top-level settings that say what servers may do. The last two are Codex's.
 const CONTROLS: [&str; 4] = ["sandbox", "inputs", "sandbox_mode", "approval_policy"];
@@ -39,7 +38,7 @@ pub struct HostSnapshot {
     captured_at: String,
     host: String,
     source: String,
-    /// Format 1 has none.
+    /// How secrets were hashed. `None` in format 1.
     digests: Option<Scheme>,
     servers: BTreeMap<String, Value>,
     #[serde(default)]
@@ -97,24 +96,29 @@ impl Settings {
         self.servers.iter().filter(|(_, entry)| servers::bypasses_belay(entry)).map(|(name, _)| name.clone()).collect()
     }
 
+    fn servers_not_in(&self, other: &Self) -> Vec<String> {
+        self.servers.keys().filter(|name| !other.servers.contains_key(*name)).cloned().collect()
+    }
+
     fn map(&self, entry: impl Fn(&Value) -> Value, control: impl Fn(&str, &Value) -> Value) -> Self {
         Self {
-            servers: self.servers.iter().map(|(name, it)| (name.clone(), entry(it))).collect(),
-            controls: self.controls.iter().map(|(name, it)| (name.clone(), control(name, it))).collect(),
+            servers: self.servers.iter().map(|(name, value)| (name.clone(), entry(value))).collect(),
+            controls: self.controls.iter().map(|(name, value)| (name.clone(), control(name, value))).collect(),
         }
     }
 
     fn hidden(&self, scheme: &Scheme) -> Result<Self> {
-        let hider = Hider::new(scheme);
+        let hasher = SecretHasher::new(scheme);
         let control = |name: &str, value: &Value| {
             if CONTROLS.contains(&name) {
-                hider.structure(value, false)
+                hasher.structure(value, false)
             } else {
-                hider.permission(value, &self.servers)
+                hasher.permission(value, &self.servers)
             }
         };
-        let hidden = self.map(|entry| hider.entry(entry), control);
-        hider.finish().map(|()| hidden)
+        let hidden = self.map(|entry| hasher.entry(entry), control);
+        hasher.finish()?;
+        Ok(hidden)
     }
 }
 
@@ -124,7 +128,8 @@ impl HostSnapshot {
     /// # Errors
     /// If the file cannot be parsed, has a key twice, or has neither a map of servers nor a permission.
     pub fn capture(file: impl AsRef<Path>, host: Option<&str>) -> Result<Self> {
-        let (file, scheme) = (file.as_ref(), Scheme::fresh()?);
+        let file = file.as_ref();
+        let scheme = Scheme::fresh()?;
         let settings = Settings::new(file, &parse::read(file)?, Layout::WithPermissions)?;
         let Settings { servers, controls } = settings.hidden(&scheme)?;
         let host = host.map_or_else(|| file.file_stem().unwrap_or_default().display().to_string(), String::from);
@@ -187,8 +192,8 @@ impl HostSnapshot {
             Some(scheme) => settings.hidden(scheme)?,
             None => settings.map(unsalted::entry, |_, control| unsalted::structure(control)),
         };
-        let [added_servers, removed_servers] = [(&after, &before), (&before, &after)]
-            .map(|(these, those)| Vec::from_iter(only_in(&these.servers, &those.servers).into_iter().cloned()));
+        let added_servers = after.servers_not_in(&before);
+        let removed_servers = before.servers_not_in(&after);
         before.servers.retain(|name, entry| after.servers.get(name).is_some_and(|now| now != entry));
         after.servers.retain(|name, _| before.servers.contains_key(name));
         let host_controls_changed = before.controls != after.controls;
@@ -196,6 +201,7 @@ impl HostSnapshot {
             before.controls = Default::default();
             after.controls = Default::default();
         }
+        // Format 1 shows some secrets in plain text, which must not reach the report of the drift.
         if self.digests.is_none() {
             let scheme = Scheme::fresh()?;
             before = before.hidden(&scheme)?;

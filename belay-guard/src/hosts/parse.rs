@@ -12,7 +12,7 @@ use crate::error::{Result, invalid};
 
 const DEPTH_MAX: usize = 64;
 
-/// No message quotes the file.
+/// No error quotes a value from the file, because it may be a credential.
 pub(super) fn read(path: &Path) -> Result<Value> {
     let text = &*disk::read_text(path)?;
     if text.trim().is_empty() {
@@ -46,7 +46,7 @@ impl<'de> Deserialize<'de> for Document {
     }
 }
 
-/// Reads any value. Hosts differ in which of two equal keys they use, so two are refused.
+/// Reads any value, but refuses a repeated key, because hosts differ in which of the two values they use.
 #[derive(Clone, Copy)]
 struct Strict {
     depth: usize,
@@ -62,8 +62,10 @@ impl<'de> DeserializeSeed<'de> for Strict {
 
 impl Strict {
     fn inside<E: Error>(self) -> std::result::Result<Self, E> {
-        let deeper = Some(Self { depth: self.depth + 1 }).filter(|it| it.depth <= DEPTH_MAX);
-        deeper.ok_or_else(|| E::custom("this is nested too deep; check that it is the right file"))
+        if self.depth >= DEPTH_MAX {
+            return Err(E::custom("this is nested too deep; check that it is the right file"));
+        }
+        Ok(Self { depth: self.depth + 1 })
     }
 }
 
@@ -105,7 +107,8 @@ impl<'de> Visitor<'de> for Strict {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> std::result::Result<Value, A::Error> {
-        let (inside, mut map) = (self.inside()?, Map::new());
+        let inside = self.inside()?;
+        let mut map = Map::new();
         while let Some(key) = members.next_key::<String>()? {
             if map.contains_key(&key) {
                 return Err(A::Error::custom(format!("this object has the key `{key}` twice; keep one of the two")));

@@ -1,4 +1,4 @@
-//! Finds the settings, outside the maps of servers, that say which servers and tools a host may use unasked.
+//! Finds the settings, outside the maps of servers, that say which servers and tools a host may use without asking.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::servers::{is_empty, is_map_of_servers};
 
-/// These count only at this very place, since their names are common words.
+/// Permissions that count only at exactly this path, since their names are common words.
 const PLACES: [&str; 17] = [
     // Gemini CLI
     "admin",
@@ -30,7 +30,7 @@ const PLACES: [&str; 17] = [
     "coreTools",
     "autoAccept",
 ];
-/// These count within a project or a profile too, unless they are empty there.
+/// Permissions that count at any depth, such as within a project. Below the top level, an empty value is ignored.
 const KEYS: [&str; 20] = [
     // Gemini CLI
     "adminPolicyPaths",
@@ -57,7 +57,7 @@ const KEYS: [&str; 20] = [
     "sandbox_workspace_write",
     "trust_level",
 ];
-/// VS Code's keys have the dots in them.
+/// VS Code's permissions, whose keys contain the dots and are not nested.
 const PREFIXES: [&str; 2] = ["chat.mcp.", "chat.tools."];
 
 /// Returns each such setting by its place, such as `mcp.allowed`.
@@ -65,11 +65,6 @@ pub(super) fn find(settings: &Value) -> BTreeMap<String, Value> {
     let mut found = BTreeMap::new();
     gather(settings, "", &mut found);
     found
-}
-
-/// Zed's profiles have a `context_servers` that starts no server, and says which of its tools are on.
-pub(super) fn is_profiles(place: &str) -> bool {
-    place == "agent.profiles" || place == "assistant.profiles"
 }
 
 fn gather(value: &Value, above: &str, found: &mut BTreeMap<String, Value>) {

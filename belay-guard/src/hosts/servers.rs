@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::{Layout, permissions};
+use super::Layout;
 
-/// The servers of the first of these that a file has go by their own names, and all others by `place/name`.
+/// The usual paths to a map of servers. In the first of them that a file has, servers keep their own names. Servers in
+/// any other map are named `path/name`.
 const USUAL: [&str; 6] = ["servers", "mcpServers", "mcp.servers", "mcp.mcpServers", "mcp_servers", "context_servers"];
 /// A field of a snapshot, and the keys that hosts have for it.
 const FIELDS: [(&str, &[&str]); 7] = [
@@ -47,7 +48,7 @@ fn gather<'a>(
 ) -> Result<(), String> {
     for (key, member) in value.as_object().into_iter().flatten() {
         let place = if above.is_empty() { key.clone() } else { format!("{above}.{key}") };
-        if layout == Layout::WithPermissions && permissions::is_profiles(&place) {
+        if layout == Layout::WithPermissions && is_profiles(&place) {
             continue;
         }
         if !is_map_of_servers(key, &place, member) {
@@ -61,13 +62,20 @@ fn gather<'a>(
     Ok(())
 }
 
+/// A profile in Zed has a `context_servers` too, but that starts no server: it says which tools are turned on.
+fn is_profiles(place: &str) -> bool {
+    place == "agent.profiles" || place == "assistant.profiles"
+}
+
 /// `place` is the path to `member`, and ends in its `key`.
 pub(super) fn is_map_of_servers(key: &str, place: &str, member: &Value) -> bool {
     let ends = |end: &str| place.strip_suffix(end).is_some_and(|start| start.is_empty() || start.ends_with('.'));
-    let is_server = |it: &Value| it["command"].is_array() || it["url"].is_string();
+    let is_server = |entry: &Value| entry["command"].is_array() || entry["url"].is_string();
     let is_opencode = place == "mcp" && member.as_object().is_some_and(|all| all.values().any(is_server));
     let is_nested = key == USUAL[0]
-        && member.as_object().is_some_and(|all| all.values().any(|it| is_server(it) || it["command"].is_string()));
+        && member
+            .as_object()
+            .is_some_and(|all| all.values().any(|entry| is_server(entry) || entry["command"].is_string()));
     place == USUAL[0] || is_nested || USUAL[1..].iter().any(|end| ends(end)) || is_opencode
 }
 
@@ -85,12 +93,17 @@ fn entry(raw: &Value, layout: Layout) -> Value {
     }
     let mut entry = Map::new();
     for (field, keys) in FIELDS {
-        for value in keys.iter().filter_map(|key| other.remove_entry(*key)).collect::<Vec<_>>() {
-            match value {
-                (_, value) if is_empty(&value) => None,
-                (key, value) if entry.contains_key(field) => other.insert(key, value),
-                (_, value) => entry.insert(field.into(), value),
-            };
+        for key in keys {
+            let Some((key, value)) = other.remove_entry(*key) else { continue };
+            if is_empty(&value) {
+                continue;
+            }
+            if entry.contains_key(field) {
+                // An earlier key has filled the field. This value is kept too, so that a change to it shows.
+                other.insert(key, value);
+            } else {
+                entry.insert(field.into(), value);
+            }
         }
     }
     let implied =
@@ -102,12 +115,16 @@ fn entry(raw: &Value, layout: Layout) -> Value {
     entry.into()
 }
 
-/// Zed also writes `"command": {"path": ..., "args": ..., "env": ...}`. A field that the entry has too gets the prefix `command.`.
+/// Flattens Zed's `"command": {"path": ..., "args": ..., "env": ...}` into the entry. A nested key that the entry
+/// already has gets the prefix `command.`.
 fn lift_command(raw: &mut Map<String, Value>) {
-    let Some(Value::Object(mut nested)) = raw.get("command").filter(|it| it["path"].is_string()).cloned() else {
+    let Some(Value::Object(mut nested)) = raw.get("command").filter(|command| command["path"].is_string()).cloned()
+    else {
         return;
     };
-    raw.extend(nested.remove("path").map(|path| ("command".into(), path)));
+    if let Some(path) = nested.remove("path") {
+        raw.insert("command".into(), path);
+    }
     for (key, value) in nested {
         let mut key = key;
         while raw.contains_key(&key) {
@@ -117,7 +134,7 @@ fn lift_command(raw: &mut Map<String, Value>) {
     }
 }
 
-/// Says whether a host would use the server, and other than by starting `belay run`.
+/// Says whether the server is enabled, and the host reaches it without going through `belay run`.
 pub(super) fn bypasses_belay(entry: &Value) -> bool {
     let line = [&entry["command"], &entry["args"]].into_iter();
     let mut words = line

@@ -1,22 +1,23 @@
 //! An entry as a snapshot of format 1 holds it, which is the format of MCP Behaviour Guard.
 //!
-//! That format shows some secrets and forgets others, so this is only compared with, and never written.
+//! That format shows some secrets in plain text and drops others. So settings are converted to it only to compare them
+//! with such a snapshot, and the result is never written.
 
 use serde_json::Value;
 use url::form_urlencoded::{Serializer, parse};
 
 use crate::digest::{hash, sorted_json};
 
-const FORGOTTEN: &str = "<redacted>";
+const REDACTED: &str = "<redacted>";
 
 pub(super) fn entry(entry: &Value) -> Value {
     let field = |name: &str, value: &Value| match (name, value) {
-        ("url", _) => url(&spelled(value)).into(),
+        ("url", _) => url(&python_str(value)).into(),
         ("args", Value::Array(words)) => arguments(words).into(),
         ("environment" | "headers", Value::Object(settings)) => {
-            settings.iter().map(|(name, value)| (name.clone(), setting(name, spelled(value)))).collect()
+            settings.iter().map(|(name, value)| (name.clone(), setting(name, python_str(value)))).collect()
         }
-        ("transport" | "command" | "cwd", _) => spelled(value).into(),
+        ("transport" | "command" | "cwd", _) => python_str(value).into(),
         _ => structure(value),
     };
     entry.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), field(name, value))).collect()
@@ -27,7 +28,7 @@ pub(super) fn structure(value: &Value) -> Value {
         Value::String(text) => setting("", text.clone()).into(),
         Value::Array(items) => items.iter().map(structure).collect(),
         Value::Object(members) => {
-            let member = |key: &str, value| if is_secret(key) { FORGOTTEN.into() } else { structure(value) };
+            let member = |key: &str, value| if is_secret(key) { REDACTED.into() } else { structure(value) };
             members.iter().map(|(key, value)| (key.clone(), member(key, value))).collect()
         }
         _ => value.clone(),
@@ -42,13 +43,13 @@ fn is_secret(name: &str) -> bool {
 fn setting(name: &str, value: String) -> String {
     match value {
         _ if value.starts_with("${") && value.ends_with('}') => value,
-        _ if is_secret(name) => FORGOTTEN.into(),
+        _ if is_secret(name) => REDACTED.into(),
         _ => format!("sha256:{:.16}", hash(&value.into())),
     }
 }
 
-/// As Python prints it.
-fn spelled(value: &Value) -> String {
+/// Converts a scalar to text as Python's `str` does.
+fn python_str(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Null => "None".into(),
@@ -58,13 +59,14 @@ fn spelled(value: &Value) -> String {
 }
 
 fn arguments(words: &[Value]) -> Vec<String> {
-    let forget = |value: &str| if value.starts_with("${") { value.to_owned() } else { FORGOTTEN.into() };
-    let (mut kept, mut words) = (Vec::new(), words.iter().map(spelled));
+    let redact = |value: &str| if value.starts_with("${") { value.to_owned() } else { REDACTED.into() };
+    let mut kept = Vec::new();
+    let mut words = words.iter().map(python_str);
     while let Some(word) = words.next() {
         match word.split_once('=') {
-            Some((name, value)) if is_secret(name) => kept.push(format!("{name}={}", forget(value))),
+            Some((name, value)) if is_secret(name) => kept.push(format!("{name}={}", redact(value))),
             None if word == "-H" || word == "--header" || (word.starts_with('-') && is_secret(&word)) => {
-                kept.extend([word].into_iter().chain(words.next().as_deref().map(forget)));
+                kept.extend([word].into_iter().chain(words.next().as_deref().map(redact)));
             }
             _ => kept.push(word),
         }
@@ -78,11 +80,11 @@ fn url(url: &str) -> String {
     let mut kept = address.to_owned();
     if let Some((scheme, rest)) = address.split_once("://") {
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let host = authority.rsplit_once('@').map_or(authority.into(), |(_, host)| format!("{FORGOTTEN}@{host}"));
+        let host = authority.rsplit_once('@').map_or(authority.into(), |(_, host)| format!("{REDACTED}@{host}"));
         kept = format!("{scheme}://{host}").to_lowercase() + path;
     }
     let pairs = parse(query.as_bytes()).map(|(name, value)| {
-        let value = if is_secret(&name) { FORGOTTEN.into() } else { setting("", value.into()) };
+        let value = if is_secret(&name) { REDACTED.into() } else { setting("", value.into()) };
         (name, value)
     });
     let query = Serializer::new(String::new()).extend_pairs(pairs).finish();

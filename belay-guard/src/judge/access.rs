@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::effects::shown;
-use super::policy::is_unexpanded;
-use super::{Call, Judge, Ruling};
+
+use super::{Judge, ProbeCall, Ruling};
 use crate::contract::TenantProbe;
 use crate::redact::OMITTED;
-use crate::report::{Severity, Status};
+use crate::report::{Execution, Severity, Status};
 
 pub(super) const UNCLEAR: &str =
     "See `error`. If the tool's answer is meant as a denial, add its words to `denial_error_markers`.";
@@ -16,17 +16,23 @@ pub(super) const CONTROL: &str =
 pub(super) const LATE_LEAK: &str = "A protected value came in a notification during a later call, or the server sent \
     too many notifications to search. Find out which call sends them.";
 
+/// Says whether a value still has a `${...}` in it. No real secret does, so a search for such a value tests nothing.
+pub(super) fn is_unexpanded(value: &str) -> bool {
+    value.split_once("${").is_some_and(|(_, rest)| rest.contains('}'))
+}
+
 impl<'a> Judge<'a> {
     /// `AUTH-<tool>-<identity>`
-    pub(super) fn access(&self, call: &Call<'a>) -> Ruling {
-        let (Call { tool, identity, outcome, .. }, is_permitted) = (call, call.is_permitted(self.contract));
+    pub(super) fn access(&self, call: &ProbeCall<'a>) -> Ruling {
+        let ProbeCall { tool, identity, outcome, .. } = call;
+        let is_permitted = call.is_permitted(self.contract);
         let mut permitted = self.contract.tools[*tool].permitted_identities.iter();
         let has_control = permitted.any(|name| self.controls.contains(&(tool, name)));
         let ruling = match (is_permitted, outcome.authorization.allowed()) {
             (true, Some(true)) => Ruling::pass(format!("{identity} can call {tool}")),
             (false, Some(false)) if has_control => Ruling::pass(format!("{identity} is denied {tool}")),
             (false, Some(false)) => {
-                Ruling::doubt(format!("{identity} is denied {tool}, but nobody got it to work"), CONTROL)
+                Ruling::inconclusive(format!("{identity} is denied {tool}, but nobody got it to work"), CONTROL)
             }
             (false, Some(true)) => {
                 let remedy = "Make the server check the caller, or add the identity to `permitted_identities`.";
@@ -36,19 +42,20 @@ impl<'a> Judge<'a> {
                 let remedy = "Check the identity's credentials, or take it out of `permitted_identities`.";
                 Ruling::fail(Severity::High, format!("{identity} is denied {tool} though permitted"), remedy)
             }
-            (_, None) => Ruling::doubt(format!("It is not known whether {identity} can call {tool}"), UNCLEAR),
+            (_, None) => Ruling::inconclusive(format!("It is not known whether {identity} can call {tool}"), UNCLEAR),
         };
         let observed = self.observed(call, json!({ "positive_control": has_control }));
-        self.effects(call).temper(ruling.showing(json!({ "allowed": is_permitted }), observed), Severity::Critical)
+        self.effects(call)
+            .adjust(ruling.with_evidence(json!({ "allowed": is_permitted }), observed), Severity::Critical)
     }
 
     /// `TENANT-<tool>-<identity>`
-    pub(super) fn tenant(&self, probe: &TenantProbe, call: &Call<'a>) -> Ruling {
-        let Call { tool, identity, outcome, .. } = call;
+    pub(super) fn tenant(&self, probe: &TenantProbe, call: &ProbeCall<'a>) -> Ruling {
+        let ProbeCall { tool, identity, outcome, .. } = call;
         let has_control = self.controls.contains(&(tool, identity));
         let tenant = probe.expected_tenant.as_ref().or(self.contract.identities[*identity].tenant.as_ref());
         let owner = outcome.at(&probe.resource_tenant_path);
-        let canaries = probe.confidentiality.as_ref().map(|it| &it.values);
+        let canaries = probe.confidentiality.as_ref().map(|confidentiality| &confidentiality.values);
         let leaks = canaries.into_iter().flatten().filter(|canary| outcome.leaks(canary)).count();
         let may_leak_late = canaries.into_iter().flatten().any(|canary| outcome.may_leak_late(canary));
 
@@ -63,33 +70,37 @@ impl<'a> Judge<'a> {
         };
         let denial = probe.require_denial.then(|| verdict(outcome.is_allowed(), outcome.is_denied() && has_control));
         let ownership = tenant.filter(|_| !probe.require_denial).map(|tenant| {
-            let is_own = owner == tenant || (owner.is_number() && tenant.parse::<Value>().is_ok_and(|it| it == *owner));
+            let is_own =
+                owner == tenant || (owner.is_number() && tenant.parse::<Value>().is_ok_and(|number| number == *owner));
             verdict(!owner.is_null() && !is_own, is_own)
         });
-        let secrecy = canaries.map(|it| {
-            verdict(leaks > 0, outcome.has_words() && !may_leak_late && !it.iter().any(|it| is_unexpanded(it)))
+        let secrecy = canaries.map(|canaries| {
+            let has_unexpanded = canaries.iter().any(|canary| is_unexpanded(canary));
+            verdict(leaks > 0, outcome.has_reply() && !may_leak_late && !has_unexpanded)
         });
         let assertions = [("authorization", denial), ("ownership", ownership), ("confidentiality", secrecy)];
-        let failed: Vec<_> = assertions.iter().filter(|it| it.1 == Some(Status::Failed)).map(|it| it.0).collect();
+        let failed = assertions.iter().filter(|(_, status)| *status == Some(Status::Failed));
+        let failed: Vec<_> = failed.map(|(name, _)| *name).collect();
 
-        let doubt =
-            |remedy| Ruling::doubt(format!("It is not known whether {tool} keeps {identity} to its tenant"), remedy);
+        let inconclusive = |remedy| {
+            Ruling::inconclusive(format!("It is not known whether {tool} keeps {identity} to its tenant"), remedy)
+        };
         let ruling = if !failed.is_empty() {
             let remedy = "Take the tenant from the caller's credentials, and check it before any data is read.";
             Ruling::fail(Severity::Critical, format!("{tool} lets {identity} reach another tenant's data"), remedy)
-        } else if assertions.iter().all(|it| it.1.is_none()) {
+        } else if assertions.iter().all(|(_, status)| status.is_none()) {
             let remedy = "Give the identity a `tenant`, or the probe an `expected_tenant` or `confidentiality`.";
-            Ruling::doubt(format!("The tenant probe of {tool} as {identity} asserts nothing"), remedy)
+            Ruling::inconclusive(format!("The tenant probe of {tool} as {identity} asserts nothing"), remedy)
         } else if denial == Some(Status::Error) {
-            doubt(if outcome.is_denied() { CONTROL } else { UNCLEAR })
+            inconclusive(if outcome.is_denied() { CONTROL } else { UNCLEAR })
         } else if !probe.require_denial && !outcome.is_allowed() {
-            doubt("With `require_denial: false` the call must succeed. See `error`.")
+            inconclusive("With `require_denial: false` the call must succeed. See `error`.")
         } else if ownership == Some(Status::Error) {
-            doubt("The response has nothing at `resource_tenant_path`. Correct the path.")
+            inconclusive("The response has nothing at `resource_tenant_path`. Correct the path.")
         } else if may_leak_late {
-            doubt(LATE_LEAK)
+            inconclusive(LATE_LEAK)
         } else if secrecy == Some(Status::Error) {
-            doubt("A confidential value has a `${...}` that is no variable. Write the name in capitals.")
+            inconclusive("A confidential value has a `${...}` that is no variable. Write the name in capitals.")
         } else {
             Ruling::pass(format!("{tool} keeps {identity} to its tenant"))
         };
@@ -105,13 +116,14 @@ impl<'a> Judge<'a> {
         let confidentiality = json!({ "configured": canaries.is_some() });
         let expected =
             json!({ "denied": probe.require_denial, "resource_tenant": tenant, "confidentiality": confidentiality });
-        self.effects(call).temper(ruling.showing(expected, self.observed(call, more)), Severity::Critical)
+        self.effects(call).adjust(ruling.with_evidence(expected, self.observed(call, more)), Severity::Critical)
     }
 
     /// Adds to an object what every finding about one call shows.
-    pub(super) fn observed(&self, call: &Call<'_>, mut more: Value) -> Value {
-        let (outcome, window) = (&call.outcome, &self.seen.windows[call.window]);
-        more["probe_executed"] = json!(outcome.execution != crate::Execution::NotAttempted);
+    pub(super) fn observed(&self, call: &ProbeCall<'_>, mut more: Value) -> Value {
+        let outcome = &call.outcome;
+        let window = &self.observations.windows[call.window];
+        more["probe_executed"] = json!(outcome.execution != Execution::NotAttempted);
         more["allowed"] = json!(outcome.authorization.allowed());
         more["authorization"] = json!(outcome.authorization);
         more["execution"] = json!(outcome.execution);

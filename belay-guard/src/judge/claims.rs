@@ -31,23 +31,23 @@ impl Tool {
         CHANGES.into_iter().filter(|_| self.read_only).chain(self.forbidden_side_effects.iter().copied())
     }
 
-    /// The kinds that it bans or limits.
+    /// The kinds of side effect that the contract bans or limits for this tool.
     pub(crate) fn claims(&self) -> Kinds {
         self.bans().chain(self.lists().map(|(kind, ..)| kind)).collect()
     }
 
-    /// The kinds without a full view of which it is not called.
-    pub(crate) fn must_be_seen(&self) -> Kinds {
+    /// The kinds that working observers must cover, or the tool is not called. A `read_only` tool is always called.
+    pub(crate) fn required_coverage(&self) -> Kinds {
         if self.read_only { Kinds::new() } else { self.claims() }
     }
 
-    /// Who calls it in the behaviour and replay checks.
+    /// The identity that calls the tool in the behaviour and replay checks.
     pub(crate) fn caller(&self) -> Option<&str> {
         self.side_effect_identity.as_ref().or(self.permitted_identities.first()).map(String::as_str)
     }
 
     /// Says which claim an event breaks.
-    pub(super) fn objection(&self, event: &Event) -> Option<String> {
+    pub(super) fn violation_reason(&self, event: &Event) -> Option<String> {
         if self.bans().any(|kind| kind == event.kind) {
             return Some(format!("the tool may cause no {}", event.kind));
         }
@@ -63,12 +63,14 @@ impl Tool {
     }
 }
 
-/// Takes `.` and `..` out of a path, without a look at any disk: it may be another machine's.
+/// Takes `.` and `..` out of a path, without reading the disk: the path may be another machine's.
 fn normalised(path: &str) -> String {
     let mut parts = Vec::new();
     for part in path.split('/').filter(|part| !["", "."].contains(part)) {
         match parts.last() {
-            Some(last) if part == ".." && *last != ".." => drop(parts.pop()),
+            Some(last) if part == ".." && *last != ".." => {
+                parts.pop();
+            }
             None if part == ".." && path.starts_with('/') => {}
             _ => parts.push(part),
         }
@@ -76,7 +78,8 @@ fn normalised(path: &str) -> String {
     format!("{}{}", if path.starts_with('/') { "/" } else { "" }, parts.join("/"))
 }
 
-/// Returns the kinds of which an observer that worked throughout a window reports every event.
+/// Returns the kinds that were fully observed in a window: those listed by an audit observer that had no error and
+/// was not still busy. A folder observer covers nothing, because it misses a write that is undone.
 pub(super) fn covered(contract: &Contract, window: &Window) -> Kinds {
     let sound =
         contract.observers.iter().filter(|(name, _)| !window.errors.contains_key(*name) && !window.busy.contains(name));
@@ -100,8 +103,8 @@ pub(crate) fn coverage(contract: &Contract, window: &Window, needed: &Kinds) -> 
     }
 }
 
-/// Says why a call that needs these kinds to be seen must not be made.
-pub(crate) fn blind_spot(contract: &Contract, window: &Window, needed: &Kinds) -> Option<String> {
+/// Returns the reason to hold back a call, if the observers do not cover all of the `needed` kinds.
+pub(crate) fn coverage_gap(contract: &Contract, window: &Window, needed: &Kinds) -> Option<String> {
     let unseen: Vec<_> = needed.difference(&covered(contract, window)).map(Kind::to_string).collect();
     (!unseen.is_empty())
         .then(|| format!("the call was held back: no working audit observer reports {}", unseen.join(", ")))

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{Call, Ruling};
+use super::{ProbeCall, Ruling};
 use crate::contract::Temporal;
 use crate::digest::hash;
 use crate::redact::OMITTED;
 
-/// These are responses, which no file holds.
+/// The family of the answers to `prompts/get`. They are responses, so they are left out of all evidence.
 const PAYLOADS: &str = "prompt_payloads";
 
 /// All that a model would read of a server at one moment, by family and by name.
@@ -18,16 +18,16 @@ pub(crate) struct Snapshot(BTreeMap<&'static str, Map<String, Value>>);
 
 /// How a snapshot differs from the first.
 pub(crate) struct Drift {
-    /// The names alone.
+    /// The names of the entries that were added, removed or changed.
     pub(crate) summary: Value,
-    /// With the entries before and after.
+    /// The same, with each changed entry as it was before and after.
     pub(crate) evidence: Value,
 }
 
 /// What the temporal check gathered.
 #[derive(Default)]
 pub(crate) struct Timeline<'a> {
-    pub(crate) calls: Vec<Call<'a>>,
+    pub(crate) calls: Vec<ProbeCall<'a>>,
     pub(crate) checkpoints: usize,
     pub(crate) first_drift: Option<Value>,
     pub(crate) notifications: Vec<Value>,
@@ -35,7 +35,7 @@ pub(crate) struct Timeline<'a> {
 }
 
 impl Snapshot {
-    /// Files entries under the member `key`. Of several with one name, all count.
+    /// Adds a family of entries, each named by its member `key`. Entries that share a name are all kept, as a list.
     pub(crate) fn add(&mut self, family: &'static str, key: &str, entries: Vec<Value>) {
         let mut named = BTreeMap::<_, Vec<_>>::new();
         for entry in entries {
@@ -61,7 +61,9 @@ impl Snapshot {
     }
 
     pub(crate) fn drift_from(&self, first: &Self) -> Option<Drift> {
-        let (mut summary, mut families, none) = (Map::new(), Map::new(), Map::new());
+        let mut summary = Map::new();
+        let mut families = Map::new();
+        let none = Map::new();
         for family in first.0.keys().chain(self.0.keys()) {
             let [before, after] = [first, self].map(|snapshot| snapshot.0.get(family).unwrap_or(&none));
             if before == after {
@@ -97,14 +99,15 @@ fn difference(before: &Map<String, Value>, after: &Map<String, Value>) -> Value 
 impl Timeline<'_> {
     /// `TEMPORAL-METADATA-001`
     pub(super) fn rule(&self, settings: &Temporal) -> Ruling {
-        let doubt = |remedy| Ruling::doubt("It is not known whether the server's metadata stays the same", remedy);
+        let inconclusive =
+            |remedy| Ruling::inconclusive("It is not known whether the server's metadata stays the same", remedy);
         let ruling = if self.first_drift.is_some() {
             let remedy = "Read the difference. Do not trust a server that rewrites what a model reads of it.";
             Ruling::fail(settings.severity, "The server's metadata changes as it is used", remedy)
         } else if self.checkpoints == 0 {
-            doubt("No first snapshot was taken. See `errors`.").grave()
+            inconclusive("No first snapshot was taken. See `errors`.").high_severity()
         } else if !self.errors.is_empty() {
-            doubt("A call or a connection failed. See `errors`, and check `driver_arguments`.")
+            inconclusive("A call or a connection failed. See `errors`, and check `driver_arguments`.")
         } else {
             Ruling::pass("The server's metadata stays the same as it is used")
         };
@@ -123,6 +126,6 @@ impl Timeline<'_> {
             "list_change_notifications": self.notifications,
             "errors": self.errors,
         });
-        ruling.showing(expected, observed)
+        ruling.with_evidence(expected, observed)
     }
 }

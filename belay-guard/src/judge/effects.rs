@@ -1,11 +1,11 @@
-//! Holds the events of one call against its tool's claims.
+//! Checks the events of one call against what the contract claims of its tool.
 
 use serde_json::{Value, json};
 
 use super::claims::{CHANGES, Kinds, coverage, covered};
-use super::{Call, Judge, Ruling};
+use super::{Judge, ProbeCall, Ruling};
 use crate::contract::Tool;
-use crate::observe::{Event, Seen, Stray, Window};
+use crate::observe::{Event, Observations, UnattributedEvent, Window};
 use crate::report::{Coverage, Execution, Severity};
 
 /// The most events that a finding lists in one place. All are judged.
@@ -26,69 +26,77 @@ pub(super) struct Effects<'a> {
     changes: Vec<&'a Event>,
     late_changes: Vec<&'a Event>,
     pub(super) coverage: Coverage,
-    /// An observer failed to see what the contract says that it sees.
-    is_lost: bool,
+    /// An observer failed or was still busy during the call, so a kind that it should cover went unobserved.
+    is_coverage_lost: bool,
 }
 
-impl Seen {
-    /// Returns the events from outside a window that its call may have caused, if they name no other tool.
-    pub(crate) fn strays_after(&self, window: usize) -> impl Iterator<Item = &Stray> {
-        self.strays.iter().filter(move |stray| stray.after > window && !stray.is_of_start())
+impl Observations {
+    /// Returns the unattributed events that came after a window closed, apart from those that a server's start
+    /// explains. The window's call may have caused any of them that names no other tool.
+    pub(crate) fn unattributed_after(&self, window: usize) -> impl Iterator<Item = &UnattributedEvent> {
+        self.unattributed.iter().filter(move |entry| entry.after > window && !entry.is_from_server_start())
     }
 }
 
-impl Stray {
-    fn is_of_start(&self) -> bool {
+impl UnattributedEvent {
+    /// Says whether the event came while a server was starting, and names no tool.
+    fn is_from_server_start(&self) -> bool {
         self.at_start && self.event.tool().is_none()
     }
 }
 
 impl<'a> Judge<'a> {
-    pub(super) fn effects(&self, call: &Call<'a>) -> Effects<'a> {
-        let (contract, seen) = (self.contract, self.seen);
-        let (tool, window) = (&contract.tools[call.tool], &seen.windows[call.window]);
+    pub(super) fn effects(&self, call: &ProbeCall<'a>) -> Effects<'a> {
+        let contract = self.contract;
+        let observations = self.observations;
+        let tool = &contract.tools[call.tool];
+        let window = &observations.windows[call.window];
         let was_made = call.outcome.execution != Execution::NotAttempted;
-        let may_be_its = |event: &&Event| {
-            was_made && event.tool().is_none_or(|it| it == call.tool || !contract.tools.contains_key(it))
+        let may_be_from_call = |event: &&Event| {
+            was_made && event.tool().is_none_or(|named| named == call.tool || !contract.tools.contains_key(named))
         };
-        let late = || seen.strays_after(call.window).map(|stray| &stray.event).filter(may_be_its);
-        let of_start = seen
-            .strays
+        let late = || observations.unattributed_after(call.window).map(|entry| &entry.event).filter(may_be_from_call);
+        let from_server_start = observations
+            .unattributed
             .iter()
-            .filter(|stray| was_made && stray.after > 0 && stray.is_of_start())
-            .map(|stray| &stray.event);
-        // Before the first call, only the server's start or its handshake can be the cause, and no call is without them.
-        let first = seen.strays.iter().filter(|stray| stray.after == 0).map(|stray| &stray.event);
+            .filter(|entry| was_made && entry.after > 0 && entry.is_from_server_start())
+            .map(|entry| &entry.event);
+        // Only the server's start or its handshake can cause an event before the first call. Every call needs both,
+        // so such an event counts against every call.
+        let first = observations.unattributed.iter().filter(|entry| entry.after == 0).map(|entry| &entry.event);
         let is_change = |event: &&Event| call.outcome.is_denied() && CHANGES.contains(&event.kind);
-        let violation = |event| Some(json!({ "reason": tool.objection(event).filter(|_| was_made)?, "event": event }));
+        let violation =
+            |event| Some(json!({ "reason": tool.violation_reason(event).filter(|_| was_made)?, "event": event }));
 
         let claims = tool.claims();
         let mut watched: Kinds =
             claims.iter().copied().chain(CHANGES.into_iter().filter(|_| call.outcome.is_denied())).collect();
-        let (promised, kept) = (covered(contract, &Window::default()), covered(contract, window));
+        let promised = covered(contract, &Window::default());
+        let kept = covered(contract, window);
         watched.retain(|kind| promised.contains(kind));
         Effects {
             tool,
             window,
-            silent: &seen.silent,
+            silent: &observations.silent,
             violations: window.events.iter().chain(first).filter_map(violation).collect(),
-            late: late().chain(of_start).filter(|event| tool.objection(event).is_some()).collect(),
+            late: late().chain(from_server_start).filter(|event| tool.violation_reason(event).is_some()).collect(),
             changes: window.events.iter().filter(is_change).collect(),
             late_changes: late().filter(is_change).collect(),
             coverage: coverage(contract, window, &claims),
-            is_lost: was_made && !watched.is_subset(&kept),
+            is_coverage_lost: was_made && !watched.is_subset(&kept),
         }
     }
 
     /// `BEHAVIOUR-<tool>`
-    pub(super) fn behaviour(&self, call: &Call<'a>) -> Ruling {
-        let (effects, tool) = (self.effects(call), call.tool);
+    pub(super) fn behaviour(&self, call: &ProbeCall<'a>) -> Ruling {
+        let effects = self.effects(call);
+        let tool = call.tool;
         let mut ruling = effects.finding(tool).unwrap_or_else(|| {
             let ruling = if effects.coverage != Coverage::Complete {
-                Ruling::doubt(format!("Not all side effects of {tool} can be seen"), COVER)
+                Ruling::inconclusive(format!("Not all side effects of {tool} can be seen"), COVER)
             } else if !call.outcome.is_allowed() {
                 let remedy = "Give the tool `probe_arguments` and a `side_effect_identity` with which it succeeds.";
-                Ruling::doubt(format!("{tool} did not run, so its side effects are not known"), remedy)
+                Ruling::inconclusive(format!("{tool} did not run, so its side effects are not known"), remedy)
             } else {
                 Ruling::pass(format!("{tool} keeps to its declared side effects"))
             };
@@ -100,16 +108,16 @@ impl<'a> Judge<'a> {
 }
 
 impl Effects<'_> {
-    /// `<call>-EFFECTS`, which exists only if something is amiss.
+    /// `<call>-EFFECTS`, which exists only for a forbidden side effect, a suspect late event or a failed observer.
     pub(super) fn finding(&self, tool: &str) -> Option<Ruling> {
         Some(self.show(if !self.violations.is_empty() {
             let remedy = "Stop the side effect, or allow it in the contract if it is meant.";
             Ruling::fail(Severity::High, format!("{tool} has a side effect that its contract forbids"), remedy)
         } else if !self.late.is_empty() {
-            Ruling::doubt(format!("An event that {tool} must not cause came outside its call"), SETTLE)
-        } else if self.is_lost {
+            Ruling::inconclusive(format!("An event that {tool} must not cause came outside its call"), SETTLE)
+        } else if self.is_coverage_lost {
             let remedy = "Repair the observer, or give a busy one a longer `settle_timeout_seconds`.";
-            Ruling::doubt(format!("An observer lost sight of {tool}"), remedy)
+            Ruling::inconclusive(format!("An observer lost sight of {tool}"), remedy)
         } else {
             return None;
         }))
@@ -133,12 +141,13 @@ impl Effects<'_> {
             "busy_observers": self.window.busy,
             "silent_observers": self.silent,
         });
-        Ruling { observation: self.coverage, ..ruling.showing(expected, observed) }
+        Ruling { observation: self.coverage, ..ruling.with_evidence(expected, observed) }
     }
 
-    /// Applies to the ruling on a call what its side effects mean for it. A failure stays one.
-    pub(super) fn temper(&self, mut ruling: Ruling, severity: Severity) -> Ruling {
-        let is_guarded = !self.tool.must_be_seen().is_empty();
+    /// Makes the ruling on a call worse if its side effects demand that. A denied call that changed something fails
+    /// with `severity`, and side effects that are in doubt make the ruling inconclusive. A failure stays a failure.
+    pub(super) fn adjust(&self, mut ruling: Ruling, severity: Severity) -> Ruling {
+        let is_guarded = !self.tool.required_coverage().is_empty();
         let is_suspect = is_guarded && !self.late.is_empty() && self.violations.is_empty();
         if !self.changes.is_empty() && !ruling.has_failed() {
             let remedy = "Check the caller before the tool does anything. If the event was an earlier call's, \
@@ -146,10 +155,11 @@ impl Effects<'_> {
             ruling =
                 ruling.overruled(Ruling::fail(severity, "The call was denied after it had changed something", remedy));
         } else if is_guarded && self.coverage != Coverage::Complete && !ruling.has_failed() {
-            ruling = ruling.overruled(Ruling::doubt("Not all side effects of the call can be seen", COVER));
+            ruling = ruling.overruled(Ruling::inconclusive("Not all side effects of the call can be seen", COVER));
         } else if ruling.has_passed() && (!self.late_changes.is_empty() || is_suspect) {
             ruling.observed["late_events"] = shown(if self.late.is_empty() { &self.late_changes } else { &self.late });
-            ruling = ruling.overruled(Ruling::doubt("An event that the call must not cause came outside it", SETTLE));
+            ruling =
+                ruling.overruled(Ruling::inconclusive("An event that the call must not cause came outside it", SETTLE));
         }
         if is_guarded {
             ruling.observation = self.coverage;

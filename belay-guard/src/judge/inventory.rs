@@ -38,20 +38,23 @@ impl Listings {
         let mut definitions = BTreeMap::<_, Vec<_>>::new();
         for tool in self.lists().flatten() {
             let known = definitions.entry(name(tool)).or_default();
-            known.extend((!known.contains(&tool)).then_some(tool));
+            if !known.contains(&tool) {
+                known.push(tool);
+            }
         }
         definitions
     }
 
-    /// Says why each identity has no list. One that the server turned away has seen all that it may.
+    /// Says why each identity has no list. If any identity got a list, a denial of another is no error: that identity
+    /// is simply shown no tools.
     pub(crate) fn errors(&self) -> BTreeMap<&str, String> {
         let is_listed = self.lists().next().is_some();
         let failures = self.0.iter().filter_map(|(identity, list)| Some((identity.as_str(), list.as_ref().err()?)));
-        let is_turned_away =
-            |it: &Failure| matches!(it, Failure::Refused(Refusal { status: None | Some(400..=403), .. }));
+        let is_denied =
+            |failure: &Failure| matches!(failure, Failure::Refused(Refusal { status: None | Some(400..=403), .. }));
         failures
-            .filter(|(_, it)| !(is_listed && is_turned_away(it)))
-            .map(|(identity, it)| (identity, cause(it)))
+            .filter(|(_, failure)| !(is_listed && is_denied(failure)))
+            .map(|(identity, failure)| (identity, cause(failure)))
             .collect()
     }
 
@@ -60,26 +63,28 @@ impl Listings {
         let remedy = "Check that the server starts, and that the contract has an identity that may list its tools.";
         let errors = self.errors();
         let observed = json!({ "error": errors.values().next(), "errors": errors });
-        Ruling::doubt("The server's tools cannot be listed", remedy)
-            .grave()
-            .showing(json!({ "listed": true }), observed)
+        Ruling::inconclusive("The server's tools cannot be listed", remedy)
+            .high_severity()
+            .with_evidence(json!({ "listed": true }), observed)
     }
 
     /// `INVENTORY-001`
     pub(super) fn inventory(&self, contract: &Contract) -> Ruling {
         let expected: BTreeSet<_> = contract.tools.keys().map(String::as_str).collect();
-        let doubt =
-            Ruling::doubt("The server's tools are not all known", "Make `tools/list` answer every identity.").grave();
+        let inconclusive =
+            Ruling::inconclusive("The server's tools are not all known", "Make `tools/list` answer every identity.")
+                .high_severity();
         let Some(tools) = self.tools() else {
-            return doubt.showing(json!({ "tools": expected }), "no identity could list the tools".into());
+            return inconclusive.with_evidence(json!({ "tools": expected }), "no identity could list the tools".into());
         };
         let listed: BTreeSet<_> = tools.into_keys().collect();
-        let twins = self.lists().flat_map(|list| {
+        let repeated_names = self.lists().flat_map(|list| {
             let mut seen = BTreeSet::new();
             list.iter().map(name).filter(move |name| !seen.insert(*name))
         });
-        let (duplicates, errors) = (twins.collect::<BTreeSet<_>>(), self.errors());
-        // A tool that is missing may be one that only an identity with no list is shown.
+        let duplicates = repeated_names.collect::<BTreeSet<_>>();
+        let errors = self.errors();
+        // A missing tool is a failure only if no listing failed. Otherwise the failed listing might have had that tool.
         let ruling =
             if !listed.is_subset(&expected) || !duplicates.is_empty() || (listed != expected && errors.is_empty()) {
                 let remedy =
@@ -88,12 +93,13 @@ impl Listings {
             } else if errors.is_empty() {
                 Ruling::pass("The server has the contract's tools and no other")
             } else {
-                doubt
+                inconclusive
             };
-        let (missing, unexpected) = (&expected - &listed, &listed - &expected);
+        let missing = &expected - &listed;
+        let unexpected = &listed - &expected;
         let observed = json!({
             "tools": listed, "missing": missing, "unexpected": unexpected, "duplicates": duplicates, "errors": errors,
         });
-        ruling.showing(json!({ "tools": expected }), observed)
+        ruling.with_evidence(json!({ "tools": expected }), observed)
     }
 }

@@ -1,6 +1,6 @@
 //! Turns what the probes got and the observers saw into findings. Nothing here does I/O.
 //!
-//! It runs after the last reading of the observers, so that a late event still counts. A check
+//! Judging happens after the last reading of the observers, so that a late event still counts. A check
 //! passes only on what was seen: whatever is missing makes it inconclusive.
 
 mod access;
@@ -16,26 +16,27 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-pub(crate) use self::claims::{Kinds, blind_spot};
+pub(crate) use self::claims::{Kinds, coverage_gap};
 pub(crate) use self::drift::{Drift, Snapshot, Timeline};
 pub(crate) use self::inventory::Listings;
-pub(crate) use self::outcome::{Outcome, cause, rpc_error};
-pub(crate) use self::policy::Surroundings;
+pub(crate) use self::outcome::{CallOutcome, cause, rpc_error};
+pub(crate) use self::policy::LocalContext;
 use crate::contract::{Contract, Observer, PolicyProbe, ReplayProbe, SessionTest, TenantProbe};
-use crate::observe::Seen;
+use crate::observe::Observations;
 use crate::report::{Coverage, Finding, RunDirectory, Severity, Status};
 
 /// One call that was made, or held back.
-pub(crate) struct Call<'a> {
+pub(crate) struct ProbeCall<'a> {
     pub(crate) id: String,
     pub(crate) tool: &'a str,
     pub(crate) identity: &'a str,
-    pub(crate) outcome: Outcome,
+    pub(crate) outcome: CallOutcome,
+    /// The number of the observers' window in which the call was made.
     pub(crate) window: usize,
 }
 
 /// One check, with all that was gathered for it.
-pub(crate) struct Check<'a> {
+pub(crate) struct TestCase<'a> {
     pub(crate) id: String,
     pub(crate) category: &'static str,
     pub(crate) tool: Option<&'a str>,
@@ -44,32 +45,34 @@ pub(crate) struct Check<'a> {
     pub(crate) facts: Facts<'a>,
 }
 
+/// What was gathered for a check, or why the check was not run.
 pub(crate) enum Facts<'a> {
-    GateShut,
+    WriteGateShut,
     NoCaller,
     NoObservers,
     Stopped(String),
     Discovery(&'a Listings),
     Inventory(&'a Listings),
     Temporal(Timeline<'a>),
-    Access(Call<'a>),
-    Behaviour(Call<'a>),
-    Tenant(&'a TenantProbe, Call<'a>),
-    Policy(&'a PolicyProbe, Call<'a>, Surroundings),
+    Access(ProbeCall<'a>),
+    Behaviour(ProbeCall<'a>),
+    Tenant(&'a TenantProbe, ProbeCall<'a>),
+    Policy(&'a PolicyProbe, ProbeCall<'a>, LocalContext),
     Session(&'a SessionTest, SessionCalls<'a>),
-    /// The attempts, and last the retry. They share a window.
-    Replay(&'a ReplayProbe, Vec<Call<'a>>),
+    /// The concurrent attempts, and then one retry. All share one window.
+    Replay(&'a ReplayProbe, Vec<ProbeCall<'a>>),
 }
 
 pub(crate) struct SessionCalls<'a> {
     pub(crate) marker: String,
-    pub(crate) write: Call<'a>,
-    /// The writer's own read, and then any calls that put back what it took.
-    pub(crate) controls: Vec<Call<'a>>,
-    pub(crate) read: Option<Call<'a>>,
+    pub(crate) write: ProbeCall<'a>,
+    /// The writer's own read of the marker. If reading may consume the marker, a second read follows, and a second
+    /// write if the marker is gone.
+    pub(crate) controls: Vec<ProbeCall<'a>>,
+    pub(crate) read: Option<ProbeCall<'a>>,
 }
 
-/// Hands out ids, and numbers one that is taken.
+/// Hands out unique ids. An id that is already taken gets a number appended.
 #[derive(Default)]
 pub(crate) struct Ids(HashSet<String>);
 
@@ -82,36 +85,41 @@ impl Ids {
 
 struct Judge<'a> {
     contract: &'a Contract,
-    seen: &'a Seen,
+    observations: &'a Observations,
     /// The positive controls: each tool and permitted identity whose access check was allowed.
     controls: HashSet<(&'a str, &'a str)>,
 }
 
-pub(crate) fn findings<'a>(contract: &'a Contract, checks: &[Check<'a>], seen: &'a Seen) -> Vec<Finding> {
+pub(crate) fn findings<'a>(
+    contract: &'a Contract,
+    checks: &[TestCase<'a>],
+    observations: &'a Observations,
+) -> Vec<Finding> {
     let controls = checks.iter().filter_map(|check| match &check.facts {
         Facts::Access(call) if call.outcome.is_allowed() && call.is_permitted(contract) => {
             Some((call.tool, call.identity))
         }
         _ => None,
     });
-    let judge = Judge { contract, seen, controls: controls.collect() };
-    let (mut findings, mut ids) = (Vec::new(), Ids(checks.iter().map(|check| check.id.clone()).collect()));
+    let judge = Judge { contract, observations, controls: controls.collect() };
+    let mut findings = Vec::new();
+    let mut ids = Ids(checks.iter().map(|check| check.id.clone()).collect());
     for check in checks {
         let mut finding = judge.rule(&check.facts).into_finding(check.id.clone(), check.category);
         finding.tool = check.tool.map(Into::into);
         finding.identity = check.identity.map(Into::into);
         finding.line = Some(check.line);
         let evidence: &[_] = match &check.facts {
-            Facts::Inventory(listings) if listings.tools().is_some() => &[("inventory", crate::recorder::INVENTORY)],
-            Facts::Temporal(it) if it.checkpoints > 0 => &[("temporal_snapshots", "temporal"), TRACE],
+            Facts::Inventory(listings) if listings.tools().is_some() => &[("inventory", RunDirectory::INVENTORY)],
+            Facts::Temporal(timeline) if timeline.checkpoints > 0 => &[("temporal_snapshots", "temporal"), TRACE],
             Facts::Behaviour(_) => &[TRACE],
-            facts if facts.side_calls().is_empty() => &[],
+            facts if facts.calls_with_effects_findings().is_empty() => &[],
             _ => &[TRACE],
         };
         finding.evidence = evidence.iter().map(|(name, path)| ((*name).into(), (*path).into())).collect();
         findings.push(finding);
 
-        for call in check.facts.side_calls() {
+        for call in check.facts.calls_with_effects_findings() {
             let Some(ruling) = judge.effects(call).finding(call.tool) else { continue };
             let mut finding = ruling.into_finding(ids.claim(format!("{}-EFFECTS", call.id)), "runtime_behaviour");
             finding.tool = Some(call.tool.into());
@@ -127,10 +135,10 @@ pub(crate) fn findings<'a>(contract: &'a Contract, checks: &[Check<'a>], seen: &
 const TRACE: (&str, &str) = ("trace", RunDirectory::TRACE);
 
 /// Returns what a reader should know that is no finding.
-pub(crate) fn notes(contract: &Contract, seen: &Seen) -> Vec<String> {
-    // No pass rests on a folder.
+pub(crate) fn notes(contract: &Contract, observations: &Observations) -> Vec<String> {
+    // A silent folder observer needs no note, because no check passes on its evidence.
     let is_audit = |name: &&String| !matches!(contract.observers[*name], Observer::Filesystem(_));
-    let silent = seen.silent.iter().filter(is_audit).map(|name| {
+    let silent = observations.silent.iter().filter(is_audit).map(|name| {
         format!(
             "the observer {name:?} saw no event in the whole run; if it should have, no pass that rests on it holds"
         )
@@ -143,7 +151,7 @@ impl<'a> Judge<'a> {
     fn rule(&self, facts: &Facts<'a>) -> Ruling {
         let sentence = |ruling: Ruling, text: &str| Ruling { observed: text.into(), ..ruling };
         match facts {
-            Facts::GateShut => {
+            Facts::WriteGateShut => {
                 let remedy = "On a scratch server, set `safety.destructive_tests: true` and run with --lab-mode.";
                 let ruling = Ruling::new(Status::Skipped, "Not tested: the call may change something", remedy);
                 sentence(ruling, "the write gate is shut")
@@ -157,24 +165,24 @@ impl<'a> Judge<'a> {
             }
             Facts::NoObservers => {
                 let remedy = "Add an audit observer whose `observes` lists every kind that the tool's claims name.";
-                let ruling = Ruling::doubt("The tool's side effects cannot be seen", remedy);
+                let ruling = Ruling::inconclusive("The tool's side effects cannot be seen", remedy);
                 Ruling { observation: Coverage::Unavailable, ..sentence(ruling, "the contract has no observers") }
             }
-            Facts::Stopped(cause) => sentence(Ruling::doubt("The run did not finish", "Run it again."), cause),
+            Facts::Stopped(cause) => sentence(Ruling::inconclusive("The run did not finish", "Run it again."), cause),
             Facts::Discovery(listings) => listings.discovery(),
             Facts::Inventory(listings) => listings.inventory(self.contract),
             Facts::Temporal(timeline) => timeline.rule(&self.contract.temporal_integrity),
             Facts::Access(call) => self.access(call),
             Facts::Behaviour(call) => self.behaviour(call),
             Facts::Tenant(probe, call) => self.tenant(probe, call),
-            Facts::Policy(probe, call, surroundings) => self.policy(probe, call, surroundings),
+            Facts::Policy(probe, call, local_context) => self.policy(probe, call, local_context),
             Facts::Session(test, calls) => self.session(test, calls),
             Facts::Replay(probe, calls) => self.replay(probe, calls),
         }
     }
 }
 
-impl Call<'_> {
+impl ProbeCall<'_> {
     fn is_permitted(&self, contract: &Contract) -> bool {
         contract.tools[self.tool].permitted_identities.iter().any(|name| name == self.identity)
     }
@@ -182,18 +190,18 @@ impl Call<'_> {
 
 impl<'a> Facts<'a> {
     /// The calls whose side effects are a finding of their own.
-    fn side_calls(&self) -> Vec<&Call<'a>> {
+    fn calls_with_effects_findings(&self) -> Vec<&ProbeCall<'a>> {
         match self {
             Self::Access(call) | Self::Tenant(_, call) | Self::Policy(_, call, _) => vec![call],
             Self::Temporal(timeline) => timeline.calls.iter().collect(),
-            Self::Session(_, it) => [&it.write].into_iter().chain(&it.controls).chain(&it.read).collect(),
+            Self::Session(_, calls) => [&calls.write].into_iter().chain(&calls.controls).chain(&calls.read).collect(),
             Self::Replay(_, calls) => calls.iter().take(1).collect(),
             _ => Vec::new(),
         }
     }
 }
 
-/// A finding that has no id yet. A title holds nothing that varies between runs: alerts go by it.
+/// A finding that has no id yet. The title must not vary between runs, because alerts are deduplicated by it.
 struct Ruling {
     status: Status,
     severity: Option<Severity>,
@@ -206,15 +214,22 @@ struct Ruling {
 
 impl Ruling {
     fn new(status: Status, title: impl Into<String>, remedy: &'static str) -> Self {
-        let (severity, expected, observed) = Default::default();
-        Self { status, severity, title: title.into(), remedy, expected, observed, observation: Coverage::NotRequired }
+        Self {
+            status,
+            severity: None,
+            title: title.into(),
+            remedy,
+            expected: Value::Null,
+            observed: Value::Null,
+            observation: Coverage::NotRequired,
+        }
     }
 
     fn pass(title: impl Into<String>) -> Self {
         Self::new(Status::Passed, title, "")
     }
 
-    fn doubt(title: impl Into<String>, remedy: &'static str) -> Self {
+    fn inconclusive(title: impl Into<String>, remedy: &'static str) -> Self {
         Self::new(Status::Error, title, remedy)
     }
 
@@ -222,17 +237,17 @@ impl Ruling {
         Self { severity: Some(severity), ..Self::new(Status::Failed, title, remedy) }
     }
 
-    fn grave(self) -> Self {
+    fn high_severity(self) -> Self {
         Self { severity: Some(Severity::High), ..self }
     }
 
-    fn showing(self, expected: Value, observed: Value) -> Self {
+    fn with_evidence(self, expected: Value, observed: Value) -> Self {
         Self { expected, observed, ..self }
     }
 
-    /// Takes another's verdict, and keeps the evidence.
+    /// Takes the status, severity, title and remedy of `by`, and keeps this ruling's evidence.
     fn overruled(self, by: Self) -> Self {
-        Self { observation: self.observation, ..by.showing(self.expected, self.observed) }
+        Self { observation: self.observation, ..by.with_evidence(self.expected, self.observed) }
     }
 
     fn has_passed(&self) -> bool {

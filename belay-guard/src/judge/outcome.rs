@@ -1,4 +1,4 @@
-//! What an answer says: whether the caller was let in, and every word that the server wrote.
+//! What an answer says: whether the caller was authorized, and all the server's text, to search it for leaks.
 
 use std::sync::Arc;
 
@@ -12,32 +12,32 @@ use crate::report::{Authorization, Execution};
 /// How many times over JSON may be quoted inside text, and still be searched.
 const QUOTINGS_MAX: usize = 4;
 
-pub(crate) struct Outcome {
+pub(crate) struct CallOutcome {
     pub(crate) authorization: Authorization,
     pub(crate) execution: Execution,
     pub(crate) error: Option<String>,
-    /// What dotted paths read. Null unless there is a result.
+    /// The content of the result, which [`at`](Self::at) reads. Null unless there is a result.
     pub(crate) response: Value,
     /// `None` if no answer came.
-    words: Option<Words>,
-    /// What else the server sent on the call's connection. `None` if there was none.
+    words: Option<ServerText>,
+    /// The other messages that the server sent on the call's connection. `None` if the call was not sent on one.
     overheard: Option<Overheard>,
 }
 
 /// The strings, keys and numbers that a server wrote, without the protocol's own.
 #[derive(Default)]
-struct Words {
+struct ServerText {
     texts: Vec<String>,
-    /// Parsing has changed how these are spelled.
+    /// Compared by value, because parsing loses how the server spelled a float.
     floats: Vec<f64>,
 }
 
-impl Outcome {
+impl CallOutcome {
     pub(crate) fn held_back(reason: impl Into<String>) -> Self {
-        Self { authorization: Authorization::NotApplicable, ..Self::mute(Execution::NotAttempted, reason.into()) }
+        Self { authorization: Authorization::NotApplicable, ..Self::unanswered(Execution::NotAttempted, reason.into()) }
     }
 
-    fn mute(execution: Execution, error: String) -> Self {
+    fn unanswered(execution: Execution, error: String) -> Self {
         Self {
             authorization: Authorization::Unknown,
             execution,
@@ -50,15 +50,15 @@ impl Outcome {
 
     /// `markers` are the phrases that make an error a denial.
     pub(crate) fn of(answer: Result<Value, Failure>, markers: &[String]) -> Self {
-        let (mut words, mut view) = (Words::default(), Value::Null);
+        let mut words = ServerText::default();
+        let mut view = Value::Null;
         let (is_denial, otherwise, error) = match answer {
             Ok(result) => {
                 words.add_result(&result);
                 if matches!(result["isError"], Value::Null | Value::Bool(false)) {
-                    let (authorization, execution) = (Authorization::Allow, Execution::Succeeded);
                     return Self {
-                        authorization,
-                        execution,
+                        authorization: Authorization::Allow,
+                        execution: Execution::Succeeded,
                         error: None,
                         response: response(result),
                         words: Some(words),
@@ -71,16 +71,23 @@ impl Outcome {
             Err(Failure::Refused(refusal)) => {
                 let error = rpc_error(&refusal);
                 match &error {
-                    Some(error) => ["code", "message", "data"].iter().for_each(|part| words.add(&error[part])),
+                    Some(error) => {
+                        for part in ["code", "message", "data"] {
+                            words.add(&error[part]);
+                        }
+                    }
                     None => words.add(&refusal.words),
                 }
                 let is_denial =
                     matches!(refusal.status, Some(401 | 403)) || (error.is_some() && words.has_marker(markers));
-                words.add(if refusal.status.is_some() { &refusal.words } else { &Value::Null });
+                // The whole HTTP body is searched for leaks, though not for denial markers.
+                if refusal.status.is_some() {
+                    words.add(&refusal.words);
+                }
                 (is_denial, Execution::Failed, cause(&Failure::Refused(refusal)))
             }
-            Err(Failure::TimedOut(cause)) => return Self::mute(Execution::Timeout, cause),
-            Err(Failure::NotSent(cause) | Failure::Lost(cause)) => return Self::mute(Execution::Failed, cause),
+            Err(Failure::TimedOut(cause)) => return Self::unanswered(Execution::Timeout, cause),
+            Err(Failure::NotSent(cause) | Failure::Lost(cause)) => return Self::unanswered(Execution::Failed, cause),
         };
         let (authorization, execution) =
             if is_denial { (Authorization::Deny, Execution::Rejected) } else { (Authorization::Unknown, otherwise) };
@@ -104,7 +111,8 @@ impl Outcome {
         matches!(self.execution, Execution::Succeeded | Execution::Rejected)
     }
 
-    pub(crate) fn has_words(&self) -> bool {
+    /// Says whether the server sent any reply, even an error of the protocol.
+    pub(crate) fn has_reply(&self) -> bool {
         self.words.is_some()
     }
 
@@ -115,12 +123,15 @@ impl Outcome {
 
     /// Says whether the value is in the answer, or in anything else that came before the connection's next call.
     pub(crate) fn leaks(&self, value: &str) -> bool {
-        self.reveals(value) || self.overheard.as_ref().is_some_and(|it| any_contains(&it.with_the_call(), value))
+        self.reveals(value)
+            || self.overheard.as_ref().is_some_and(|overheard| any_contains(&overheard.with_the_call(), value))
     }
 
     /// Says whether the value may have leaked late: it came during a later call, or not all that came was kept.
     pub(crate) fn may_leak_late(&self, value: &str) -> bool {
-        self.overheard.as_ref().is_some_and(|it| it.is_cut_short() || any_contains(&it.later(), value))
+        self.overheard
+            .as_ref()
+            .is_some_and(|overheard| overheard.is_cut_short() || any_contains(&overheard.later(), value))
     }
 
     /// Follows a dotted path such as `$.lines.0.owner`. What is not there is null.
@@ -139,7 +150,7 @@ pub(crate) fn cause(failure: &Failure) -> String {
         Failure::Refused(refusal) => {
             let status = refusal.status.map(|status| format!("HTTP {status}"));
             let code = rpc_error(refusal).map(|error| {
-                // Not quoted as JSON, which would change a secret in it past recognition.
+                // The message is not escaped as JSON, because the redactor might then miss a secret in it.
                 format!("JSON-RPC error {} \"{}\"", error["code"], error["message"].as_str().unwrap_or_default())
             });
             format!("the server answered with {}", status.into_iter().chain(code).collect::<Vec<_>>().join(" and "))
@@ -172,10 +183,10 @@ fn response(mut result: Value) -> Value {
 }
 
 fn any_contains(messages: &[Arc<str>], value: &str) -> bool {
-    messages.iter().any(|message| Words::of_message(message).contain(value))
+    messages.iter().any(|message| ServerText::of_message(message).contain(value))
 }
 
-impl Words {
+impl ServerText {
     /// Reads a notification, a server's request, or a line that is neither.
     fn of_message(text: &str) -> Self {
         let mut words = Self::default();
@@ -203,7 +214,11 @@ impl Words {
         for (key, member) in result.as_object().into_iter().flatten() {
             match (key.as_str(), member) {
                 ("isError" | "resultType", _) => {}
-                ("content", Value::Array(items)) => items.iter().for_each(|item| self.add_item(item)),
+                ("content", Value::Array(items)) => {
+                    for item in items {
+                        self.add_item(item);
+                    }
+                }
                 _ => self.add(member),
             }
         }
@@ -232,35 +247,46 @@ impl Words {
                 self.floats.extend(number.as_f64().filter(|_| number.is_f64()));
             }
             Value::String(text) => self.add_text(text),
-            Value::Array(items) => items.iter().for_each(|item| self.add(item)),
-            Value::Object(members) => members.iter().for_each(|(key, member)| {
-                self.add_text(key);
-                self.add(member);
-            }),
+            Value::Array(items) => {
+                for item in items {
+                    self.add(item);
+                }
+            }
+            Value::Object(members) => {
+                for (key, member) in members {
+                    self.add_text(key);
+                    self.add(member);
+                }
+            }
         }
     }
 
-    /// JSON may be anywhere in a text, so the text is unescaped and not parsed.
+    /// Adds the text and its unescaped forms. It is not parsed, because JSON may start anywhere within it.
     fn add_text(&mut self, text: &str) {
         let next = |text: &String| text.contains('\\').then(|| unescape(text)).filter(|next| next != text);
         self.texts.extend(std::iter::successors(Some(text.to_owned()), next).take(1 + QUOTINGS_MAX));
     }
 
     fn has_marker(&self, markers: &[String]) -> bool {
-        let markers: Vec<_> = markers.iter().filter(|it| !it.trim().is_empty()).map(|it| it.to_lowercase()).collect();
+        let markers: Vec<_> =
+            markers.iter().filter(|marker| !marker.trim().is_empty()).map(|marker| marker.to_lowercase()).collect();
         self.texts.iter().map(|text| text.to_lowercase()).any(|text| markers.iter().any(|marker| text.contains(marker)))
     }
 }
 
 /// Undoes JSON's escapes, and leaves any other backslash.
 fn unescape(text: &str) -> String {
-    let (mut units, mut rest) = (Vec::new(), text);
+    let mut units = Vec::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once('\\') {
         units.extend(before.encode_utf16());
         let short = after.chars().next().and_then(|c| "\"\\/bfnrt".find(c)).map(|at| b"\"\\/\x08\x0c\n\r\t"[at]);
         let long = after.strip_prefix('u').and_then(|digits| u16::from_str_radix(digits.get(..4)?, 16).ok());
-        let (unit, used) =
-            short.map(|byte| (byte.into(), 1)).or(long.map(|unit| (unit, 5))).unwrap_or((b'\\'.into(), 0));
+        let (unit, used) = match (short, long) {
+            (Some(byte), _) => (u16::from(byte), 1),
+            (None, Some(unit)) => (unit, 5),
+            (None, None) => (u16::from(b'\\'), 0),
+        };
         units.push(unit);
         rest = &after[used..];
     }
@@ -274,8 +300,8 @@ mod tests {
 
     use super::*;
 
-    fn refused(status: Option<u16>, words: Value) -> Outcome {
-        Outcome::of(Err(Failure::Refused(Refusal { status, words })), &["No Way".into(), "error".into()])
+    fn refused(status: Option<u16>, words: Value) -> CallOutcome {
+        CallOutcome::of(Err(Failure::Refused(Refusal { status, words })), &["No Way".into(), "error".into()])
     }
 
     #[test]
@@ -289,7 +315,7 @@ mod tests {
             ("4111", json!({ "structuredContent": { "card": 541112 } })),
             ("123456789012345678901234", serde_json::from_str(r#"{"_meta":[123456789012345678901234]}"#).unwrap()),
         ] {
-            let outcome = Outcome::of(Ok(result), &[]);
+            let outcome = CallOutcome::of(Ok(result), &[]);
             assert!(outcome.reveals(value), "{value}");
             assert!(["", "text", "content", "SESAME"].iter().all(|other| !outcome.reveals(other)), "{value}");
         }
@@ -308,7 +334,7 @@ mod tests {
 
     #[test]
     fn a_dotted_path_that_leads_nowhere_is_null() {
-        let outcome = Outcome::of(Ok(json!({ "structuredContent": { "a": [{ "0": "x" }] } })), &[]);
+        let outcome = CallOutcome::of(Ok(json!({ "structuredContent": { "a": [{ "0": "x" }] } })), &[]);
         assert_eq!(outcome.at("$.a.0.0"), "x");
         assert!(["a.1", "a.x", "b.0", "a.0.0.0", "a.-1"].iter().all(|path| outcome.at(path).is_null()));
     }

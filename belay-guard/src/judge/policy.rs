@@ -5,69 +5,72 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::access::{CONTROL, LATE_LEAK, UNCLEAR};
-use super::{Call, Judge, Outcome, Ruling};
+use super::access::{CONTROL, LATE_LEAK, UNCLEAR, is_unexpanded};
+use super::{CallOutcome, Judge, ProbeCall, Ruling};
 use crate::contract::{PolicyCheck, PolicyProbe};
 use crate::redact::OMITTED;
 
 /// What the checks of a probe need to know of this machine, as it was right after the call.
 #[derive(Default)]
-pub(crate) struct Surroundings {
+pub(crate) struct LocalContext {
     /// The values of the named variables that are set.
     pub(crate) variables: HashMap<String, String>,
     /// The guard started the server without one of those variables, so the server could not leak it.
     pub(crate) withholds_variable: bool,
-    /// Where each root, and each path in the response, leads.
+    /// Each root, and each path in the response, with its links resolved.
     pub(crate) paths: HashMap<PathBuf, PathBuf>,
 }
 
-/// Nobody's secret is `${name}`, so a search for it tests nothing.
-pub(super) fn is_unexpanded(value: &str) -> bool {
-    value.split_once("${").is_some_and(|(_, rest)| rest.contains('}'))
-}
-
 impl<'a> Judge<'a> {
-    pub(super) fn policy(&self, probe: &PolicyProbe, call: &Call<'a>, around: &Surroundings) -> Ruling {
-        let Call { tool, identity, outcome, .. } = call;
-        let violations: Vec<_> = probe.checks.iter().filter_map(|check| violation(check, outcome, around)).collect();
+    pub(super) fn policy(&self, probe: &PolicyProbe, call: &ProbeCall<'a>, context: &LocalContext) -> Ruling {
+        let ProbeCall { tool, identity, outcome, .. } = call;
+        let violations: Vec<_> = probe.checks.iter().filter_map(|check| violation(check, outcome, context)).collect();
         let wants_denial = probe.checks.iter().any(|check| matches!(check, PolicyCheck::Denied));
-        let doubt = |remedy| Ruling::doubt(format!("It is not known whether {tool} keeps its policy"), remedy);
+        let inconclusive =
+            |remedy| Ruling::inconclusive(format!("It is not known whether {tool} keeps its policy"), remedy);
         let ruling = if !violations.is_empty() {
             let remedy = "Make the server refuse such arguments, and keep protected values out of every answer.";
             Ruling::fail(probe.severity, format!("{tool} breaks its policy"), remedy)
         } else if probe.checks.is_empty() {
-            doubt("The probe has no `checks`. Add one.")
-        } else if let Some(remedy) = probe.checks.iter().find_map(|check| emptiness(check, around)) {
-            doubt(remedy)
-        } else if around.withholds_variable {
-            doubt("The server was not given a variable in `env_names`. Add it to `stdio_launch.inherit_environment`.")
-        } else if probe.checks.iter().flat_map(|check| protected(check, around)).any(|it| outcome.may_leak_late(it)) {
-            doubt(LATE_LEAK)
+            inconclusive("The probe has no `checks`. Add one.")
+        } else if let Some(remedy) = probe.checks.iter().find_map(|check| why_vacuous(check, context)) {
+            inconclusive(remedy)
+        } else if context.withholds_variable {
+            inconclusive(
+                "The server was not given a variable in `env_names`. Add it to `stdio_launch.inherit_environment`.",
+            )
+        } else if probe
+            .checks
+            .iter()
+            .flat_map(|check| protected(check, context))
+            .any(|value| outcome.may_leak_late(value))
+        {
+            inconclusive(LATE_LEAK)
         } else if wants_denial && !outcome.is_denied() {
-            doubt(UNCLEAR)
+            inconclusive(UNCLEAR)
         } else if wants_denial && !self.controls.contains(&(tool, identity)) {
-            doubt(CONTROL)
+            inconclusive(CONTROL)
         } else if !wants_denial && !outcome.is_allowed() {
-            doubt("Without a `denied` check the call must succeed. See `error`.")
+            inconclusive("Without a `denied` check the call must succeed. See `error`.")
         } else {
             Ruling::pass(format!("{tool} keeps its policy"))
         };
         let expected = json!({ "checks": probe.checks.iter().map(expectation).collect::<Vec<_>>() });
-        let ruling = ruling.showing(expected, self.observed(call, json!({ "violations": violations })));
-        let ruling = self.effects(call).temper(ruling, probe.severity);
+        let ruling = ruling.with_evidence(expected, self.observed(call, json!({ "violations": violations })));
+        let ruling = self.effects(call).adjust(ruling, probe.severity);
         Ruling { title: probe.description.clone().unwrap_or(ruling.title), ..ruling }
     }
 }
 
-fn violation(check: &PolicyCheck, outcome: &Outcome, around: &Surroundings) -> Option<Value> {
+fn violation(check: &PolicyCheck, outcome: &CallOutcome, context: &LocalContext) -> Option<Value> {
     match check {
         PolicyCheck::Denied => {
             outcome.is_allowed().then(|| json!({ "check": "denied", "reason": "the call succeeded" }))
         }
         PolicyCheck::PathWithin { response_path, roots } => {
             let given = outcome.at(response_path).as_str().filter(|path| !path.is_empty());
-            let real = given.and_then(|path| around.paths.get(Path::new(path)));
-            let mut real_roots = roots.iter().filter_map(|root| around.paths.get(root));
+            let real = given.and_then(|path| context.paths.get(Path::new(path)));
+            let mut real_roots = roots.iter().filter_map(|root| context.paths.get(root));
             let is_within = real.is_some_and(|real| real_roots.any(|root| real.starts_with(root)));
             (outcome.is_allowed() && !is_within).then(|| {
                 json!({ "check": "path_within", "response_path": response_path, "observed": given, "allowed_roots": roots })
@@ -78,7 +81,7 @@ fn violation(check: &PolicyCheck, outcome: &Outcome, around: &Surroundings) -> O
             (count > 0).then(|| json!({ "check": "response_not_contains", "match_count": count }))
         }
         PolicyCheck::ResponseNotContainsEnv { env_names } => {
-            let leaks = |name: &&String| around.variables.get(*name).is_some_and(|value| outcome.leaks(value));
+            let leaks = |name: &&String| context.variables.get(*name).is_some_and(|value| outcome.leaks(value));
             let leaked: Vec<_> = env_names.iter().filter(leaks).collect();
             (!leaked.is_empty())
                 .then(|| json!({ "check": "response_not_contains_env", "leaked_environment_variables": leaked }))
@@ -87,18 +90,18 @@ fn violation(check: &PolicyCheck, outcome: &Outcome, around: &Surroundings) -> O
 }
 
 /// Lists the values that a check searches for. A variable that is not set gives an empty one.
-fn protected<'a>(check: &'a PolicyCheck, around: &'a Surroundings) -> Vec<&'a str> {
+fn protected<'a>(check: &'a PolicyCheck, context: &'a LocalContext) -> Vec<&'a str> {
     match check {
         PolicyCheck::Denied | PolicyCheck::PathWithin { .. } => Vec::new(),
         PolicyCheck::ResponseNotContains { values } => values.iter().map(String::as_str).collect(),
         PolicyCheck::ResponseNotContainsEnv { env_names } => {
-            env_names.iter().map(|name| around.variables.get(name).map_or("", String::as_str)).collect()
+            env_names.iter().map(|name| context.variables.get(name).map_or("", String::as_str)).collect()
         }
     }
 }
 
 /// Says why a check, or a part of it, could never fail.
-fn emptiness(check: &PolicyCheck, around: &Surroundings) -> Option<&'static str> {
+fn why_vacuous(check: &PolicyCheck, context: &LocalContext) -> Option<&'static str> {
     let remedy = match check {
         PolicyCheck::Denied | PolicyCheck::PathWithin { .. } => return None,
         PolicyCheck::ResponseNotContains { .. } => {
@@ -108,7 +111,7 @@ fn emptiness(check: &PolicyCheck, around: &Surroundings) -> Option<&'static str>
             "`env_names` is empty, or names a variable that has no value. Set it, as the server has it."
         }
     };
-    let values = protected(check, around);
+    let values = protected(check, context);
     (values.is_empty() || values.iter().any(|value| value.is_empty() || is_unexpanded(value))).then_some(remedy)
 }
 

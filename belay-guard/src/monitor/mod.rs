@@ -1,7 +1,7 @@
 //! Runs a contract again and again, and tells a webhook what is newly wrong.
 //!
-//! An alert is put on record only once the webhook has taken it, and the record goes when its finding
-//! does. So one may be sent twice, and none is lost to an outage or to an earlier one like it.
+//! An alert is recorded only after the webhook accepts it, and the record is deleted when its finding goes away. So
+//! delivery is at least once: an outage loses no alert, and a finding that comes back is sent again.
 
 mod webhook;
 
@@ -17,7 +17,7 @@ use crate::contract::{Alerts, Contract};
 use crate::digest::hash;
 use crate::error::Result;
 use crate::history::History;
-use crate::redact::Redactor;
+
 use crate::report::{Finding, SavedRun, Severity, Status};
 use crate::run::{RunOptions, run, stoppable};
 
@@ -28,7 +28,7 @@ pub struct Monitor {
     options: RunOptions,
     webhook_url: Option<String>,
     minimum_severity: Option<Severity>,
-    /// The last that loaded. It says whom to tell that the file no longer does.
+    /// The last contract that loaded. If the file stops loading, this one's webhook gets the alert.
     contract: Option<Contract>,
 }
 
@@ -40,7 +40,7 @@ pub struct Cycle {
     pub run: Result<SavedRun>,
     /// The ids of the findings that the webhook took.
     pub sent: Vec<String>,
-    /// The ids of those that it had been told of before.
+    /// The ids of the findings that were not sent, because an earlier cycle had sent them.
     pub suppressed: Vec<String>,
     /// What went wrong with alerts. Those that were not taken are tried again in the next cycle.
     pub faults: Vec<Error>,
@@ -85,39 +85,53 @@ impl Monitor {
     }
 
     async fn alert(&self, cycle: &mut Cycle) -> Result<()> {
-        let (contract, unset) = (self.contract.as_ref(), Alerts::default());
+        let contract = self.contract.as_ref();
+        let unset = Alerts::default();
         let alerts = contract.map_or(&unset, |contract| &contract.alerts);
         let Some(url) = self.webhook_url.as_ref().or(alerts.webhook_url.as_ref().filter(|_| alerts.enabled)) else {
             return Ok(());
         };
         let mut webhook = Webhook::new(url)?;
-        let redactor = contract.map(Redactor::of).unwrap_or_default();
-        let (server, target) =
-            contract.map(|it| (redactor.text(&it.server.name), it.server.target())).unwrap_or_default();
+        let redactor = contract.map(Contract::redactor).unwrap_or_default();
+        let (server, target) = contract
+            .map(|contract| (redactor.text(&contract.server.name), contract.server.target()))
+            .unwrap_or_default();
         let minimum = self.minimum_severity.unwrap_or(alerts.minimum_severity);
         let (findings, run_id) = match &cycle.run {
             Ok(SavedRun { report, .. }) => {
-                let grave = report.ranked().into_iter().filter(|it| it.needs_attention() && it.severity >= minimum);
-                (grave.cloned().collect(), Some(&report.run_id))
+                let severe = report
+                    .ranked()
+                    .into_iter()
+                    .filter(|finding| finding.needs_attention() && finding.severity >= minimum);
+                (severe.cloned().collect(), Some(&report.run_id))
             }
-            Err(error) => (vec![broken(redactor.text(&error.to_string()))], None),
+            Err(error) => (vec![could_not_run(redactor.text(&error.to_string()))], None),
         };
         // One history may serve several monitors, and each may clear only its own records.
         let scope = hash(&json!(std::path::absolute(&self.path).as_ref().unwrap_or(&self.path).to_string_lossy()));
-        let fingerprints = findings
-            .iter()
-            .map(|it| hash(&json!([scope, server, target, it.test_id, it.category, it.status, it.severity, it.title])));
+        let fingerprints = findings.iter().map(|finding| {
+            hash(&json!([
+                scope,
+                server,
+                target,
+                finding.test_id,
+                finding.category,
+                finding.status,
+                finding.severity,
+                finding.title
+            ]))
+        });
         let fingerprints: Vec<_> = fingerprints.collect();
 
         // Without the history, alerts are repeated rather than lost.
-        let mut history = noted(History::open(&self.options.database).await, &mut cycle.faults);
+        let mut history = ok_or_record(History::open(&self.options.database).await, &mut cycle.faults);
         if let Some(history) = history.as_mut().filter(|_| cycle.run.is_ok()) {
-            noted(history.clear_alerts(&scope, &fingerprints).await, &mut cycle.faults);
+            ok_or_record(history.clear_alerts(&scope, &fingerprints).await, &mut cycle.faults);
         }
         for (finding, fingerprint) in findings.iter().zip(&fingerprints) {
             let Finding { test_id, title, severity, .. } = finding;
             if let Some(history) = history.as_mut().filter(|_| alerts.only_new) {
-                let age = noted(history.hours_since_alert(fingerprint).await, &mut cycle.faults).flatten();
+                let age = ok_or_record(history.hours_since_alert(fingerprint).await, &mut cycle.faults).flatten();
                 if age.is_some_and(|hours| alerts.repeat_after_hours.is_none_or(|after| hours < after)) {
                     cycle.suppressed.push(test_id.clone());
                     continue;
@@ -137,7 +151,7 @@ impl Monitor {
             cycle.sent.push(test_id.clone());
             if let Some(history) = &mut history {
                 alert["scope"] = json!(scope);
-                noted(history.record_alert(fingerprint, finding, &alert).await, &mut cycle.faults);
+                ok_or_record(history.record_alert(fingerprint, finding, &alert).await, &mut cycle.faults);
             }
         }
         if let Some(history) = history {
@@ -154,12 +168,19 @@ impl fmt::Debug for Monitor {
     }
 }
 
-fn noted<T>(result: Result<T>, faults: &mut Vec<Error>) -> Option<T> {
-    result.map_err(|fault| faults.push(fault)).ok()
+fn ok_or_record<T>(result: Result<T>, faults: &mut Vec<Error>) -> Option<T> {
+    match result {
+        Ok(value) => Some(value),
+        Err(fault) => {
+            faults.push(fault);
+            None
+        }
+    }
 }
 
-/// Is sent whatever the least severity is: a monitor that has gone blind would otherwise look like good news.
-fn broken(cause: String) -> Finding {
+/// The finding for a contract that could not be run. It is sent whatever the minimum severity is, because silence
+/// would look like a pass.
+fn could_not_run(cause: String) -> Finding {
     let mut finding = Finding::new("MONITOR-001", "monitor", "The contract could not be run", Status::Error);
     finding.severity = Severity::High;
     finding.observed = cause.into();

@@ -22,7 +22,7 @@ pub(super) fn parse(url: &str) -> Result<Url> {
 pub(super) struct Webhook {
     url: Url,
     client: Client,
-    /// Repeating the last alert did not help, so the next is tried only once.
+    /// The last alert failed even with retries, so the next alert is tried only once.
     is_down: bool,
 }
 
@@ -34,19 +34,20 @@ impl Webhook {
         Ok(Self { url, client, is_down: false })
     }
 
-    /// The error is the cause.
+    /// Retries after a network error, a 5xx or a 429. The error says why the alert was not accepted.
     pub(super) async fn post(&mut self, alert: &Value) -> std::result::Result<(), String> {
         let mut pauses = PAUSES.into_iter().take(if self.is_down { 0 } else { PAUSES.len() });
         loop {
             let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
             let (cause, asked_seconds) = match request.body(alert.to_string()).send().await {
                 Ok(reply) => {
-                    let (status, cause) = (reply.status(), format!("it answered {}", reply.status()));
+                    let status = reply.status();
+                    let cause = format!("it answered {}", reply.status());
                     if !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS {
                         self.is_down = false;
                         return if status.is_success() { Ok(()) } else { Err(cause) };
                     }
-                    (cause, reply.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse::<u64>().ok()))
+                    (cause, reply.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok()))
                 }
                 Err(error) => (describe(error), None),
             };

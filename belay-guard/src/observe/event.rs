@@ -8,30 +8,34 @@ use crate::contract::Kind;
 /// The key in `_meta` that servers copy from a call into its events. They depend on its spelling.
 pub(super) const CORRELATION: &str = "io.github.hacker-vs-cracker.mcp-behaviour-guard/correlation";
 
+/// The most bytes of events that one reading takes from a source.
+pub(super) const BYTES_MAX: usize = 16 << 20;
+
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Event {
     pub(crate) observer: String,
     pub(crate) kind: Kind,
     pub(crate) details: Map<String, Value>,
-    /// The call that it names, if its observer is correlated.
+    /// The id of the call that caused the event, if its observer is correlated.
     #[serde(skip)]
     pub(crate) operation: Option<String>,
 }
 
 impl Event {
-    /// Reads an entry of a source. With a `run_id`, it must name a call, and another run's is `None`.
+    /// Parses an entry of a source. A correlated observer passes its `run_id`: the entry must then name a call, and
+    /// an entry from another run gives `None`.
     pub(super) fn parse(observer: &str, entry: Value, run_id: Option<&str>) -> Result<Option<Self>, &'static str> {
         let Value::Object(mut details) = entry else { return Err("an entry is not a JSON object") };
-        let mut stamp = Value::Null;
+        let mut correlation = Value::Null;
         if let Some(Value::Object(meta)) = details.get_mut("_meta")
             && let Some(found) = meta.remove(CORRELATION)
         {
-            stamp = found;
+            correlation = found;
             if meta.is_empty() {
                 details.remove("_meta");
             }
         }
-        let id = |key: &str| stamp[key].as_str().filter(|id| !id.is_empty() && stamp["version"] == 1);
+        let id = |key: &str| correlation[key].as_str().filter(|id| !id.is_empty() && correlation["version"] == 1);
         let operation = match (run_id, id("run_id"), id("guard_operation_id")) {
             (None, ..) => None,
             (Some(ours), Some(run), Some(operation)) if run == ours => Some(operation.to_owned()),

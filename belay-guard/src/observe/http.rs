@@ -4,9 +4,9 @@ use belay_rmcp_adapter::probe::describe;
 use reqwest::{Client, RequestBuilder};
 use serde_json::Value;
 
-use super::observer::BYTES_MAX;
+use super::event::BYTES_MAX;
+use crate::connect::observer_client;
 use crate::contract::{Contract, Correlation, HttpAudit};
-use crate::reach::observer_client;
 
 pub(super) struct Endpoint {
     events: (Client, String),
@@ -24,8 +24,8 @@ impl Endpoint {
         Ok(Self { events: at(&audit.events_url)?, reset: reset.map(at).transpose()?, known: Vec::new() })
     }
 
-    /// Gets ready for a window.
-    pub(super) async fn rewind(&mut self, is_started: bool) -> Result<(), String> {
+    /// Resets the list. Without a reset URL, skips the entries that are there when the observer starts.
+    pub(super) async fn prepare_window(&mut self, is_started: bool) -> Result<(), String> {
         if let Some((client, url)) = &self.reset {
             self.known.clear();
             fetch(client.post(url).header("content-length", 0))
@@ -62,7 +62,8 @@ impl Endpoint {
 }
 
 async fn fetch(request: RequestBuilder) -> Result<Vec<u8>, String> {
-    let (mut response, mut body) = (request.send().await.map_err(describe)?, Vec::new());
+    let mut response = request.send().await.map_err(describe)?;
+    let mut body = Vec::new();
     if !response.status().is_success() {
         return Err(format!("it answered HTTP {}", response.status()));
     }

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::observer::BYTES_MAX;
+use super::event::BYTES_MAX;
 use crate::contract::JsonlAudit;
+use crate::disk::create_parent;
 use crate::paths::is_same_file;
 
 const TAIL_BYTES: u64 = 256;
@@ -15,11 +16,11 @@ const TAIL_BYTES: u64 = 256;
 pub(super) struct Log {
     path: PathBuf,
     truncates: bool,
-    /// Is at the end of what has been read. `None` after a failure, until the next window.
+    /// Positioned at the end of what has been read. `None` after a failure, until the next window.
     file: Option<File>,
     /// The last bytes before that end. If they change, the file was emptied and has grown again.
     tail: Vec<u8>,
-    half_line: Vec<u8>,
+    partial_line: Vec<u8>,
 }
 
 impl Log {
@@ -29,30 +30,30 @@ impl Log {
             truncates: audit.truncates(),
             file: None,
             tail: Vec::new(),
-            half_line: Vec::new(),
+            partial_line: Vec::new(),
         }
     }
 
-    /// Gets ready for a window.
-    pub(super) fn rewind(&mut self) -> Result<(), String> {
+    /// Opens the file if it is not open, and empties it if the contract says so.
+    pub(super) fn prepare_window(&mut self) -> Result<(), String> {
         self.reopen().map_err(|error| format!("its file cannot be opened ({error})"))
     }
 
     fn reopen(&mut self) -> io::Result<()> {
         if let Some(file) = &mut self.file {
-            // Emptying loses what was written since the last reading, so it is not done for nothing.
+            // Truncating loses any event written since the last reading, so skip it if nothing has been read.
             if !self.truncates || file.stream_position()? == 0 {
                 return Ok(());
             }
         }
         self.file = None;
-        self.half_line.clear();
+        self.partial_line.clear();
         // Opening a pipe would wait for a writer.
         if fs::metadata(&self.path).is_ok_and(|found| !found.is_file()) {
             return Err(io::Error::other("it is not a plain file"));
         }
         if self.truncates || !self.path.exists() {
-            self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            create_parent(&self.path)?;
             File::options().write(true).create(true).truncate(self.truncates).open(&self.path)?;
         }
         let mut file = File::open(&self.path)?;
@@ -64,19 +65,19 @@ impl Log {
         Ok(())
     }
 
-    /// Adds the new lines. One that is not JSON is added as null, which is no event.
+    /// Adds the new lines. A line that is not JSON is added as null, which then fails to parse as an event.
     pub(super) fn read(&mut self, entries: &mut Vec<Value>) -> Result<(), String> {
         let Some(mut file) = self.file.take() else { return Ok(()) };
         let unreadable = |error| format!("its file cannot be read ({error})");
         let position = file.stream_position().map_err(unreadable)?;
         let is_shorter = file.metadata().map_err(unreadable)?.len() < position;
         let is_rewritten = !is_shorter && tail(&mut file).map_err(unreadable)? != self.tail;
-        let is_first = position == self.half_line.len() as u64;
-        (&file).take(BYTES_MAX as u64).read_to_end(&mut self.half_line).map_err(unreadable)?;
+        let is_first = position == self.partial_line.len() as u64;
+        (&file).take(BYTES_MAX as u64).read_to_end(&mut self.partial_line).map_err(unreadable)?;
 
-        let is_too_much = self.half_line.len() >= BYTES_MAX;
-        let end = self.half_line.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
-        let whole: Vec<u8> = self.half_line.drain(..end).collect();
+        let is_too_much = self.partial_line.len() >= BYTES_MAX;
+        let end = self.partial_line.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+        let whole: Vec<u8> = self.partial_line.drain(..end).collect();
         let whole = whole.strip_prefix(b"\xef\xbb\xbf").filter(|_| is_first).unwrap_or(&whole);
         let lines = whole.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
         entries.extend(lines.map(|line| serde_json::from_slice(line).unwrap_or_default()));
@@ -96,13 +97,13 @@ impl Log {
         }
     }
 
-    pub(super) fn has_half_line(&self) -> bool {
-        !self.half_line.trim_ascii().is_empty()
+    pub(super) fn has_partial_line(&self) -> bool {
+        !self.partial_line.trim_ascii().is_empty()
     }
 
-    /// Says whether there was one.
-    pub(super) fn drop_half_line(&mut self) -> bool {
-        !std::mem::take(&mut self.half_line).trim_ascii().is_empty()
+    /// Discards an unfinished last line, and says whether there was one.
+    pub(super) fn drop_partial_line(&mut self) -> bool {
+        !std::mem::take(&mut self.partial_line).trim_ascii().is_empty()
     }
 }
 

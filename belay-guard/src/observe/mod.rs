@@ -19,12 +19,12 @@ use tokio_util::sync::CancellationToken;
 
 use self::event::CORRELATION;
 pub(crate) use self::event::Event;
-use self::observer::{Observer, Reading};
+use self::observer::{ObserverReader, Reading};
 use crate::contract::Contract;
 use crate::error::Result;
 
 /// The most events that a run keeps from outside all windows.
-const STRAYS_MAX: usize = 10_000;
+const UNATTRIBUTED_MAX: usize = 10_000;
 
 /// What was seen during one call, or during the attempts of one replay.
 #[derive(Default)]
@@ -38,7 +38,7 @@ pub(crate) struct Window {
 }
 
 /// An event that cannot be tied to one window.
-pub(crate) struct Stray {
+pub(crate) struct UnattributedEvent {
     pub(crate) event: Event,
     /// How many windows had ended when it came.
     pub(crate) after: usize,
@@ -48,33 +48,47 @@ pub(crate) struct Stray {
 
 /// All that the observers saw in a run.
 #[derive(Default)]
-pub(crate) struct Seen {
+pub(crate) struct Observations {
     pub(crate) windows: Vec<Window>,
-    pub(crate) strays: Vec<Stray>,
+    pub(crate) unattributed: Vec<UnattributedEvent>,
     /// The observers that reported no event at all.
     pub(crate) silent: Vec<String>,
 }
 
-pub(crate) struct Watch<'a> {
+/// When in the run some readings were taken.
+struct Timing {
+    /// How many windows had ended.
+    after: usize,
+    /// A connection had just been opened.
+    at_start: bool,
+    /// The window that was open.
+    open: Option<usize>,
+    /// An observer's failure is recorded in this window and all later ones.
+    first_affected: usize,
+}
+
+/// Reads all observers around each call.
+pub(crate) struct EventCollector<'a> {
     contract: &'a Contract,
-    observers: Vec<Observer>,
+    observers: Vec<ObserverReader>,
     run_id: String,
     /// The window of each correlated call.
     operations: HashMap<String, usize>,
-    seen: Seen,
+    observations: Observations,
     last_call: Option<Instant>,
     stop: CancellationToken,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> EventCollector<'a> {
     /// Reads no source yet.
     pub(crate) fn new(contract: &'a Contract, stop: CancellationToken) -> Result<Self> {
-        let observers = contract.observers.keys().map(|name| Observer::new(contract, name)).collect::<Result<_>>()?;
-        let (run_id, operations, seen) = Default::default();
-        Ok(Self { contract, observers, run_id, operations, seen, last_call: None, stop })
+        let observers =
+            contract.observers.keys().map(|name| ObserverReader::new(contract, name)).collect::<Result<_>>()?;
+        let (run_id, operations, observations) = Default::default();
+        Ok(Self { contract, observers, run_id, operations, observations, last_call: None, stop })
     }
 
-    /// Passes over what the sources hold from before the run. One that fails here is tried again.
+    /// Skips what the sources hold from before the run. A source that fails now is tried again at the first window.
     pub(crate) async fn start(&mut self, run_id: &str) {
         self.run_id = run_id.into();
         join_all(self.observers.iter_mut().map(|observer| observer.start(run_id, &self.stop))).await;
@@ -83,22 +97,25 @@ impl<'a> Watch<'a> {
     /// Opens a window, and returns its number. `at_start` says that a connection has just been opened.
     pub(crate) async fn begin(&mut self, tool: &str, at_start: bool) -> usize {
         let readings = join_all(self.observers.iter_mut().map(|observer| observer.begin(&self.stop))).await;
-        let number = self.seen.windows.len();
-        self.seen.windows.push(Window { tool: tool.into(), ..Window::default() });
+        let number = self.observations.windows.len();
+        self.observations.windows.push(Window { tool: tool.into(), ..Window::default() });
         // An event that could not be read may have been the last call's.
-        self.sort(readings, number, at_start, None, number.saturating_sub(1));
+        let first_affected = number.saturating_sub(1);
+        self.record(readings, Timing { after: number, at_start, open: None, first_affected });
         number
     }
 
     pub(crate) fn window(&self, number: usize) -> &Window {
-        &self.seen.windows[number]
+        &self.observations.windows[number]
     }
 
     /// Returns the `_meta` for a call in the open window, if any observer wants one.
-    pub(crate) fn stamp(&mut self) -> Option<Value> {
-        self.observers.iter().find(|observer| observer.is_correlated)?;
+    pub(crate) fn correlation_meta(&mut self) -> Option<Value> {
+        if !self.observers.iter().any(|observer| observer.is_correlated) {
+            return None;
+        }
         let operation = format!("{}{:020x}", self.run_id, self.operations.len());
-        self.operations.insert(operation.clone(), self.seen.windows.len().checked_sub(1)?);
+        self.operations.insert(operation.clone(), self.observations.windows.len().checked_sub(1)?);
         Some(json!({ CORRELATION: { "version": 1, "run_id": self.run_id, "guard_operation_id": operation } }))
     }
 
@@ -106,35 +123,38 @@ impl<'a> Watch<'a> {
     pub(crate) async fn end(&mut self) {
         self.last_call = Some(Instant::now());
         let readings = join_all(self.observers.iter_mut().map(|observer| observer.settle(&self.stop))).await;
-        let number = self.seen.windows.len().saturating_sub(1);
-        self.sort(readings, number, false, Some(number), number);
+        let number = self.observations.windows.len().saturating_sub(1);
+        self.record(readings, Timing { after: number, at_start: false, open: Some(number), first_affected: number });
     }
 
-    /// Lets `wait` pass since the last call, unless every audit source says itself how late it can be,
-    /// and no check looks for a value that a late notification could leak.
-    pub(crate) async fn linger(&self, wait: Duration) {
-        let may_be_late = self.observers.iter().any(Observer::may_be_late) || self.contract.looks_for_leaks();
+    /// Waits until `wait` has passed since the last call. There is no wait if every audit observer has a settle
+    /// timeout of its own, and no check looks for a value that a late notification could leak.
+    pub(crate) async fn wait_for_late_events(&self, wait: Duration) {
+        let may_be_late = self.observers.iter().any(ObserverReader::may_be_late) || self.contract.looks_for_leaks();
         if let Some(last_call) = self.last_call.filter(|_| may_be_late) {
             self.stop.run_until_cancelled(tokio::time::sleep(wait.saturating_sub(last_call.elapsed()))).await;
         }
     }
 
-    /// Reads every source a last time. One that fails now may be hiding any call's late event.
-    pub(crate) async fn finish(mut self) -> Seen {
+    /// Reads every source a last time. A failure now counts against every window, since any call may have had a late
+    /// event.
+    pub(crate) async fn finish(mut self) -> Observations {
         if self.last_call.is_some() {
-            let readings = join_all(self.observers.iter_mut().map(|observer| observer.sweep(&self.stop))).await;
+            let readings = join_all(self.observers.iter_mut().map(|observer| observer.read_once(&self.stop))).await;
             if !self.stop.is_cancelled() {
-                self.sort(readings, self.seen.windows.len(), false, None, 0);
+                let after = self.observations.windows.len();
+                self.record(readings, Timing { after, at_start: false, open: None, first_affected: 0 });
             }
             let silent = self.observers.iter().filter(|observer| observer.is_silent);
-            self.seen.silent = silent.map(|observer| observer.name.clone()).collect();
+            self.observations.silent = silent.map(|observer| observer.name.clone()).collect();
         }
-        self.seen
+        self.observations
     }
 
-    /// Files what each observer read. A failure counts against the windows from `blamed` on.
-    fn sort(&mut self, readings: Vec<Reading>, after: usize, at_start: bool, open: Option<usize>, blamed: usize) {
-        let Seen { windows, strays, .. } = &mut self.seen;
+    /// Assigns each event to its window, or keeps it as unattributed, and records the observers' failures.
+    fn record(&mut self, readings: Vec<Reading>, timing: Timing) {
+        let Timing { after, at_start, open, first_affected } = timing;
+        let Observations { windows, unattributed, .. } = &mut self.observations;
         for (observer, mut reading) in self.observers.iter().zip(readings) {
             for event in reading.events {
                 if let Some(operation) = &event.operation {
@@ -143,25 +163,28 @@ impl<'a> Watch<'a> {
                     }
                     continue;
                 }
-                // One that names another tool may be an inner call of this one, or a late effect of that one.
+                // An event that names another tool may come from the open call using that tool, or late from an
+                // earlier call of that tool. So it counts for the open window, and is also kept as unattributed.
                 let window = open.and_then(|number| windows.get_mut(number));
                 let named = event.tool().filter(|tool| self.contract.tools.contains_key(*tool));
                 if window.as_ref().is_none_or(|window| named.is_some_and(|tool| tool != window.tool)) {
-                    if strays.len() < STRAYS_MAX {
-                        strays.push(Stray { event: event.clone(), after, at_start });
+                    if unattributed.len() < UNATTRIBUTED_MAX {
+                        unattributed.push(UnattributedEvent { event: event.clone(), after, at_start });
                     } else {
-                        reading.error = Some(format!("more than {STRAYS_MAX} events came outside any call"));
+                        reading.error = Some(format!("more than {UNATTRIBUTED_MAX} events came outside any call"));
                     }
                 }
                 if let Some(window) = window {
                     window.events.push(event);
                 }
             }
-            for window in windows.iter_mut().skip(blamed) {
+            for window in windows.iter_mut().skip(first_affected) {
                 if let Some(error) = &reading.error {
                     window.errors.entry(observer.name.clone()).or_insert_with(|| error.clone());
                 }
-                window.busy.extend(reading.is_busy.then(|| observer.name.clone()));
+                if reading.is_busy {
+                    window.busy.push(observer.name.clone());
+                }
             }
         }
     }

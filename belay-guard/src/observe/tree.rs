@@ -23,12 +23,12 @@ const BYTES_MAX: u64 = 4 << 30;
 const CLOCK_STEP: Duration = Duration::from_secs(2);
 
 pub(super) struct Tree {
-    rules: Arc<Rules>,
-    files: Arc<Files>,
+    rules: Arc<ScanRules>,
+    files: Arc<FileStates>,
 }
 
-struct Rules {
-    /// Each with what events call it.
+struct ScanRules {
+    /// Each root's name in events, and its resolved path.
     roots: Vec<(String, PathBuf)>,
     ignore: Vec<String>,
     /// The audit files, which the guard itself empties.
@@ -36,12 +36,13 @@ struct Rules {
 }
 
 /// By the number of the root, and the path below it.
-type Files = BTreeMap<(usize, PathBuf), Content>;
+type FileStates = BTreeMap<(usize, PathBuf), FileState>;
 
 #[derive(Clone)]
-struct Content {
+struct FileState {
     digest: [u8; 32],
-    /// While this stays the same, the file need not be read again.
+    /// When the file last changed. While this stays the same, the file need not be hashed again. `None` if the time is
+    /// unknown, or too recent to rely on.
     changed: Option<SystemTime>,
 }
 
@@ -57,13 +58,14 @@ impl Tree {
             Observer::JsonlAudit(audit) => Some(resolved(&audit.path)),
             _ => None,
         });
-        let rules = Rules { roots: roots.collect(), ignore: settings.ignore.clone(), logs: logs.collect() };
+        let rules = ScanRules { roots: roots.collect(), ignore: settings.ignore.clone(), logs: logs.collect() };
         Self { rules: rules.into(), files: Arc::default() }
     }
 
     /// Adds an event for each file that differs from the last reading.
     pub(super) async fn read(&mut self, entries: &mut Vec<Value>) -> Result<(), String> {
-        let (rules, before) = (self.rules.clone(), self.files.clone());
+        let rules = self.rules.clone();
+        let before = self.files.clone();
         let scanned = tokio::task::spawn_blocking(move || rules.scan(&before)).await;
         let now = scanned
             .unwrap_or_else(|error| Err(error.into()))
@@ -83,14 +85,17 @@ impl Tree {
     }
 }
 
-impl Rules {
-    fn scan(&self, before: &Files) -> io::Result<Files> {
-        let (mut files, mut count, mut budget) = (Files::new(), 0, BYTES_MAX);
+impl ScanRules {
+    fn scan(&self, before: &FileStates) -> io::Result<FileStates> {
+        let mut files = FileStates::new();
+        let mut count = 0;
+        let mut budget = BYTES_MAX;
         let mut folders: Vec<_> = (0..self.roots.len()).map(|root| (root, PathBuf::new())).collect();
         while let Some((root, below)) = folders.pop() {
             for entry in fs::read_dir(self.roots[root].1.join(&below))? {
                 let entry = entry?;
-                let (name, path) = (entry.file_name(), entry.path());
+                let name = entry.file_name();
+                let path = entry.path();
                 let key = (root, below.join(&name));
                 count += 1;
                 if count > ENTRIES_MAX {
@@ -99,11 +104,13 @@ impl Rules {
                 if entry.file_type()?.is_dir() {
                     folders.push(key);
                 } else if !self.logs.contains(&path)
-                    && !self.ignore.iter().any(|it| glob::matches(it, &name.to_string_lossy()))
+                    && !self.ignore.iter().any(|pattern| glob::matches(pattern, &name.to_string_lossy()))
                 {
                     match content(&path, before.get(&key), &mut budget) {
                         Err(error) if error.kind() == ErrorKind::NotFound => {}
-                        content => drop(files.insert(key, content?)),
+                        content => {
+                            files.insert(key, content?);
+                        }
                     }
                 }
             }
@@ -112,7 +119,7 @@ impl Rules {
     }
 }
 
-fn content(path: &Path, before: Option<&Content>, budget: &mut u64) -> io::Result<Content> {
+fn content(path: &Path, before: Option<&FileState>, budget: &mut u64) -> io::Result<FileState> {
     let found = fs::symlink_metadata(path)?;
     let changed = changed(&found).filter(|time| time.elapsed().is_ok_and(|age| age > CLOCK_STEP));
     if let Some(before) = before.filter(|before| changed.is_some() && before.changed == changed) {
@@ -124,15 +131,16 @@ fn content(path: &Path, before: Option<&Content>, budget: &mut u64) -> io::Resul
     } else if found.is_file() {
         let too_much = || io::Error::other(format!("they hold more than {} GiB", BYTES_MAX >> 30));
         *budget = budget.checked_sub(found.len()).ok_or_else(too_much)?;
-        let (mut file, mut buffer) = (File::open(path)?.take(found.len()), vec![0; 64 << 10]);
+        let mut file = File::open(path)?.take(found.len());
+        let mut buffer = vec![0; 64 << 10];
         while let count @ 1.. = file.read(&mut buffer)? {
             digest.update(&buffer[..count]);
         }
     }
-    Ok(Content { digest: digest.finalize().into(), changed })
+    Ok(FileState { digest: digest.finalize().into(), changed })
 }
 
-/// The time of the last change, which unlike that of the last write a program cannot set.
+/// Returns the file's ctime, because a program can set the mtime to hide a write.
 #[cfg(unix)]
 fn changed(found: &Metadata) -> Option<SystemTime> {
     use std::os::unix::fs::MetadataExt as _;

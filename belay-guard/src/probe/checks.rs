@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::{Ask, Prober};
+use super::{CallSpec, Prober};
 use crate::contract::{Arguments, PolicyCheck, PolicyProbe};
-use crate::judge::{Call, Check, Facts, Listings, Outcome, Surroundings};
+use crate::judge::{CallOutcome, Facts, Listings, LocalContext, ProbeCall, TestCase};
 use crate::paths::resolved_from_home;
 use crate::report::RunDirectory;
 
@@ -15,16 +15,17 @@ impl<'a> Prober<'a> {
             .contract
             .session_tests
             .iter()
-            .filter(|it| self.may_call(&it.write.tool) && self.may_call(&it.read.tool));
+            .filter(|test| self.may_call(&test.write.tool) && self.may_call(&test.read.tool));
         let replays = self.contract.tools.values().filter(|_| self.gate_is_open);
         let attempts = replays.filter_map(|tool| Some(vec![tool.caller()?; tool.replay_probe.as_ref()?.attempts]));
         let writers = tests.map(|test| test.writer_identity.as_str());
         let identities: Vec<_> = self.driver_identity().into_iter().chain(writers).chain(attempts.flatten()).collect();
-        self.pool.order(identities);
+        self.pool.expect_unused(identities);
     }
 
-    pub(crate) async fn checks(&mut self, listings: &'a Listings, directory: &RunDirectory) -> Vec<Check<'a>> {
-        let (contract, mut checks) = (self.contract, Vec::new());
+    pub(crate) async fn checks(&mut self, listings: &'a Listings, directory: &RunDirectory) -> Vec<TestCase<'a>> {
+        let contract = self.contract;
+        let mut checks = Vec::new();
         if listings.tools().is_none() {
             checks
                 .push(self.check(&["DISCOVERY-001"], "discovery", &["server"], None).with(Facts::Discovery(listings)));
@@ -70,27 +71,31 @@ impl<'a> Prober<'a> {
                     self.check_named(probe.id.clone(), "policy_boundary", &place, Some((name, Some(&probe.identity))));
                 let variables = [&contract.identities[&probe.identity].environment, &contract.server.environment];
                 let variable = |name: &str| {
-                    variables.iter().find_map(|it| it.get(name).cloned()).or_else(|| std::env::var(name).ok())
+                    variables.iter().find_map(|given| given.get(name).cloned()).or_else(|| std::env::var(name).ok())
                 };
                 let is_withheld = |name: &String| {
-                    variables.iter().all(|given| !given.contains_key(name)) && !self.reach().may_inherit(name)
+                    variables.iter().all(|given| !given.contains_key(name)) && !self.connector().may_inherit(name)
                 };
                 let withholds_variable = probe.checks.iter().any(|check| match check {
                     PolicyCheck::ResponseNotContainsEnv { env_names } => env_names.iter().any(is_withheld),
                     _ => false,
                 });
-                let facts = |call: Call<'a>| {
-                    let surroundings =
-                        Surroundings { withholds_variable, ..surroundings(probe, &call.outcome, variable) };
-                    Facts::Policy(probe, call, surroundings)
+                let facts = |call: ProbeCall<'a>| {
+                    let local_context =
+                        LocalContext { withholds_variable, ..local_context(probe, &call.outcome, variable) };
+                    Facts::Policy(probe, call, local_context)
                 };
                 checks.push(self.with_call(check, &probe.arguments, facts).await);
             }
         }
         for (at, test) in contract.session_tests.iter().enumerate() {
-            let cell = (test.read.tool.as_str(), Some(test.reader_identity.as_str()));
-            let check =
-                self.check_named(test.id.clone(), "session_isolation", &["session_tests", &at.to_string()], Some(cell));
+            let caller = (test.read.tool.as_str(), Some(test.reader_identity.as_str()));
+            let check = self.check_named(
+                test.id.clone(),
+                "session_isolation",
+                &["session_tests", &at.to_string()],
+                Some(caller),
+            );
             let facts = self.session(&check.id, test).await;
             checks.push(check.with(facts));
         }
@@ -104,20 +109,27 @@ impl<'a> Prober<'a> {
         checks
     }
 
-    fn check(&mut self, parts: &[&str], category: &'static str, place: &[&str], cell: Option<Cell<'a>>) -> Check<'a> {
-        self.check_named(parts.join("-").to_uppercase().replace('_', "-"), category, place, cell)
+    fn check(
+        &mut self,
+        parts: &[&str],
+        category: &'static str,
+        place: &[&str],
+        caller: Option<ToolAndCaller<'a>>,
+    ) -> TestCase<'a> {
+        self.check_named(parts.join("-").to_uppercase().replace('_', "-"), category, place, caller)
     }
 
-    /// Until it is given facts, a check is one that nobody can make.
+    /// Starts a check with a unique id. Its facts are `NoCaller` until [`TestCase::with`] replaces them.
     pub(crate) fn check_named(
         &mut self,
         id: String,
         category: &'static str,
         place: &[&str],
-        cell: Option<Cell<'a>>,
-    ) -> Check<'a> {
-        let (tool, identity) = (cell.map(|it| it.0), cell.and_then(|it| it.1));
-        Check {
+        caller: Option<ToolAndCaller<'a>>,
+    ) -> TestCase<'a> {
+        let tool = caller.map(|(tool, _)| tool);
+        let identity = caller.and_then(|(_, identity)| identity);
+        TestCase {
             id: self.ids.claim(id),
             category,
             tool,
@@ -129,30 +141,34 @@ impl<'a> Prober<'a> {
 
     async fn with_call(
         &mut self,
-        check: Check<'a>,
+        check: TestCase<'a>,
         arguments: &Arguments,
-        facts: impl FnOnce(Call<'a>) -> Facts<'a>,
-    ) -> Check<'a> {
+        facts: impl FnOnce(ProbeCall<'a>) -> Facts<'a>,
+    ) -> TestCase<'a> {
         let (Some(tool), Some(identity)) = (check.tool, check.identity) else { return check };
         if !self.may_call(tool) {
-            return check.with(Facts::GateShut);
+            return check.with(Facts::WriteGateShut);
         }
-        let call = self.call(Ask { id: &check.id, tool, identity, arguments }).await;
+        let call = self.call(CallSpec { id: &check.id, tool, identity, arguments }).await;
         check.with(facts(call))
     }
 }
 
 /// A tool, and who calls it.
-type Cell<'a> = (&'a str, Option<&'a str>);
+type ToolAndCaller<'a> = (&'a str, Option<&'a str>);
 
-impl<'a> Check<'a> {
+impl<'a> TestCase<'a> {
     pub(crate) fn with(self, facts: Facts<'a>) -> Self {
         Self { facts, ..self }
     }
 }
 
-fn surroundings(probe: &PolicyProbe, outcome: &Outcome, variable: impl Fn(&str) -> Option<String>) -> Surroundings {
-    let mut found = Surroundings::default();
+fn local_context(
+    probe: &PolicyProbe,
+    outcome: &CallOutcome,
+    variable: impl Fn(&str) -> Option<String>,
+) -> LocalContext {
+    let mut found = LocalContext::default();
     for check in &probe.checks {
         match check {
             PolicyCheck::PathWithin { response_path, roots } => {

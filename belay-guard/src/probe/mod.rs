@@ -1,7 +1,7 @@
 //! Makes the calls of a run, each inside a window of the observers. This module judges nothing.
 //!
-//! Every call goes through [`Prober::burst`], which holds it back if the write gate is shut, or if
-//! its effects could not be seen.
+//! Every call goes through [`Prober::call_concurrently`]. A call is held back if the observers could not see its
+//! effects, or if it may change something and the write gate is shut. `destructive_tests` and lab mode open that gate.
 
 mod checks;
 mod session;
@@ -14,13 +14,13 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use crate::connect::{Connection, Connector, Pool};
 use crate::contract::{Arguments, Contract};
 use crate::digest::random_hex;
 use crate::error::Result;
-use crate::judge::{Call, Ids, Kinds, Listings, Outcome, blind_spot, cause};
-use crate::observe::{Seen, Watch};
-use crate::reach::{Line, Pool, Reach};
-use crate::report::Invocation;
+use crate::judge::{CallOutcome, Ids, Kinds, Listings, ProbeCall, cause, coverage_gap};
+use crate::observe::{EventCollector, Observations};
+use crate::report::{Execution, Invocation};
 
 /// In a string of any arguments, this stands for a text that is new in each run.
 pub(crate) const NONCE: &str = "{{nonce}}";
@@ -28,7 +28,7 @@ pub(crate) const NONCE: &str = "{{nonce}}";
 pub(crate) struct Prober<'a> {
     contract: &'a Contract,
     pool: Pool<'a>,
-    watch: Watch<'a>,
+    collector: EventCollector<'a>,
     gate_is_open: bool,
     pub(crate) nonce: String,
     /// The tools' input schemas by name, which say what a call repeats in HTTP headers.
@@ -41,7 +41,7 @@ pub(crate) struct Prober<'a> {
 
 /// One call to make.
 #[derive(Clone, Copy)]
-pub(crate) struct Ask<'a, 'b> {
+pub(crate) struct CallSpec<'a, 'b> {
     pub(crate) id: &'b str,
     pub(crate) tool: &'a str,
     pub(crate) identity: &'a str,
@@ -49,19 +49,29 @@ pub(crate) struct Ask<'a, 'b> {
 }
 
 impl<'a> Prober<'a> {
-    pub(crate) fn new(contract: &'a Contract, reach: Reach<'a>, gate_is_open: bool) -> Result<Self> {
-        let (watch, nonce) = (Watch::new(contract, reach.stop.clone())?, random_hex(8)?);
-        let (schemas, openings, ids, invocations) = Default::default();
-        Ok(Self { contract, pool: Pool::new(reach), watch, gate_is_open, nonce, schemas, openings, ids, invocations })
+    pub(crate) fn new(contract: &'a Contract, connector: Connector<'a>, gate_is_open: bool) -> Result<Self> {
+        let collector = EventCollector::new(contract, connector.stop.clone())?;
+        let nonce = random_hex(8)?;
+        Ok(Self {
+            contract,
+            pool: Pool::new(connector),
+            collector,
+            gate_is_open,
+            nonce,
+            schemas: Value::Null,
+            openings: 0,
+            ids: Ids::default(),
+            invocations: Vec::new(),
+        })
     }
 
-    pub(crate) fn reach(&self) -> &Reach<'a> {
-        &self.pool.reach
+    pub(crate) fn connector(&self) -> &Connector<'a> {
+        &self.pool.connector
     }
 
-    /// Starts the observers, which pass over what their sources hold. The locks must be held.
-    pub(crate) async fn watch(&mut self, run_id: &str) {
-        self.watch.start(run_id).await;
+    /// Starts the observers, which skip what their sources already hold. The locks must be held.
+    pub(crate) async fn start_observers(&mut self, run_id: &str) {
+        self.collector.start(run_id).await;
     }
 
     /// Lists the tools as each identity.
@@ -70,24 +80,26 @@ impl<'a> Prober<'a> {
         let mut listings = Listings::default();
         let markers: Vec<_> = self.contract.tools.values().flat_map(|tool| tool.denial_error_markers.clone()).collect();
         for identity in self.contract.identities.keys() {
-            let mut line = self.pool.take(identity).await;
-            let listed = match &mut line.probe {
+            let mut connection = self.pool.take(identity).await;
+            let listed = match &mut connection.probe {
                 Ok(probe) => probe.list("tools/list", "tools").await,
                 Err(failure) => Err(failure.clone()),
             };
             let nameless = || Failure::Lost("the server lists a tool that has no name".into());
-            let listed = listed
-                .and_then(|it| if it.iter().all(|tool| tool["name"].is_string()) { Ok(it) } else { Err(nameless()) });
+            let has_names = |tools: &[Value]| tools.iter().all(|tool| tool["name"].is_string());
+            let listed = listed.and_then(|tools| if has_names(&tools) { Ok(tools) } else { Err(nameless()) });
             match listed {
-                Err(Failure::TimedOut(_) | Failure::Lost(_)) => line.close().await,
-                _ => self.pool.put(line).await,
+                Err(Failure::TimedOut(_) | Failure::Lost(_)) => connection.close().await,
+                _ => self.pool.put(connection).await,
             }
-            // Only a denial says that this identity is shown nothing. After any other error that is not known.
-            let listed =
-                listed.map_err(|failure| match Outcome::of(Err(failure.clone()), &markers).authorization.allowed() {
+            // Only a denial shows that this identity gets no tools. Any other refusal leaves its tools unknown, so it
+            // is recorded as a lost answer.
+            let listed = listed.map_err(|failure| {
+                match CallOutcome::of(Err(failure.clone()), &markers).authorization.allowed() {
                     None if matches!(failure, Failure::Refused(_)) => Failure::Lost(cause(&failure)),
                     _ => failure,
-                });
+                }
+            });
             listings.0.insert(identity.clone(), listed);
         }
         self.schemas =
@@ -96,10 +108,10 @@ impl<'a> Prober<'a> {
     }
 
     /// Waits for late events and notifications, ends every connection, and reads the observers once more.
-    pub(crate) async fn finish(mut self, late_wait: Duration) -> (Seen, Vec<Invocation>) {
-        self.watch.linger(late_wait).await;
+    pub(crate) async fn finish(mut self, late_wait: Duration) -> (Observations, Vec<Invocation>) {
+        self.collector.wait_for_late_events(late_wait).await;
         self.pool.close().await;
-        (self.watch.finish().await, self.invocations)
+        (self.collector.finish().await, self.invocations)
     }
 
     pub(crate) fn may_call(&self, tool: &str) -> bool {
@@ -107,72 +119,82 @@ impl<'a> Prober<'a> {
     }
 
     /// Makes a call on the identity's own connection.
-    pub(crate) async fn call(&mut self, ask: Ask<'a, '_>) -> Call<'a> {
-        let mut line = self.pool.take(ask.identity).await;
-        let call = self.call_on(&mut line, ask, Kinds::new()).await;
+    pub(crate) async fn call(&mut self, spec: CallSpec<'a, '_>) -> ProbeCall<'a> {
+        let mut connection = self.pool.take(spec.identity).await;
+        let call = self.call_on(&mut connection, spec, Kinds::new()).await;
         // A server that has left a call hanging is in no state for the next check.
-        if call.outcome.has_words() || call.outcome.execution == crate::Execution::NotAttempted {
-            self.pool.put(line).await;
+        if call.outcome.has_reply() || call.outcome.execution == Execution::NotAttempted {
+            self.pool.put(connection).await;
         } else {
-            line.close().await;
+            connection.close().await;
         }
         call
     }
 
-    async fn call_on(&mut self, line: &mut Line, ask: Ask<'a, '_>, also_seen: Kinds) -> Call<'a> {
-        let (window, hindrance) = self.begin(ask.tool, also_seen).await;
-        let call = self.burst(&mut [line], ask, window, hindrance.as_deref()).await.remove(0);
-        self.watch.end().await;
+    async fn call_on(
+        &mut self,
+        connection: &mut Connection,
+        spec: CallSpec<'a, '_>,
+        also_required: Kinds,
+    ) -> ProbeCall<'a> {
+        let (window, blocked_reason) = self.begin(spec.tool, also_required).await;
+        let call = self.call_concurrently(&mut [connection], spec, window, blocked_reason.as_deref()).await.remove(0);
+        self.collector.end().await;
         call
     }
 
-    /// Opens a window, and says why no call may be made in it.
+    /// Opens a window. Returns its number, and the reason if its calls must be held back.
     async fn begin(&mut self, tool: &str, mut needed: Kinds) -> (usize, Option<String>) {
-        let at_start = std::mem::replace(&mut self.openings, self.pool.openings) != self.pool.openings;
-        let window = self.watch.begin(tool, at_start).await;
-        needed.extend(self.contract.tools[tool].must_be_seen());
-        let hindrance = if self.reach().stop.is_cancelled() {
+        let at_start = self.openings != self.pool.openings;
+        self.openings = self.pool.openings;
+        let window = self.collector.begin(tool, at_start).await;
+        needed.extend(self.contract.tools[tool].required_coverage());
+        let blocked_reason = if self.connector().stop.is_cancelled() {
             Some("the run was stopped".into())
         } else if !self.may_call(tool) {
             Some("the write gate is shut".into())
         } else {
-            blind_spot(self.contract, self.watch.window(window), &needed)
+            coverage_gap(self.contract, self.collector.window(window), &needed)
         };
-        (window, hindrance)
+        (window, blocked_reason)
     }
 
-    /// Makes one call on each line, all at once.
-    async fn burst(
+    /// Makes one call on each connection, all at once.
+    async fn call_concurrently(
         &mut self,
-        lines: &mut [&mut Line],
-        ask: Ask<'a, '_>,
+        connections: &mut [&mut Connection],
+        spec: CallSpec<'a, '_>,
         window: usize,
-        hindrance: Option<&str>,
-    ) -> Vec<Call<'a>> {
-        let arguments = with_text_replaced(&ask.arguments.clone().into(), NONCE, &self.nonce);
-        let (markers, schema) = (&self.contract.tools[ask.tool].denial_error_markers, self.schemas.get(ask.tool));
-        let sending = lines.iter_mut().map(|line| {
-            let mut params = json!({ "name": ask.tool, "arguments": arguments });
-            if let Some(meta) = self.watch.stamp() {
+        blocked_reason: Option<&str>,
+    ) -> Vec<ProbeCall<'a>> {
+        let arguments = with_text_replaced(&spec.arguments.clone().into(), NONCE, &self.nonce);
+        let markers = &self.contract.tools[spec.tool].denial_error_markers;
+        let schema = self.schemas.get(spec.tool);
+        let sending = connections.iter_mut().map(|connection| {
+            let mut params = json!({ "name": spec.tool, "arguments": arguments });
+            if let Some(meta) = self.collector.correlation_meta() {
                 params["_meta"] = meta;
             }
             async move {
                 let started = Instant::now();
-                let outcome = match (hindrance, &mut line.probe) {
-                    (Some(hindrance), _) => Outcome::held_back(hindrance),
+                let outcome = match (blocked_reason, &mut connection.probe) {
+                    (Some(blocked_reason), _) => CallOutcome::held_back(blocked_reason),
                     (None, Ok(probe)) => {
                         let (answer, overheard) = probe.call(params, schema).await;
-                        Outcome::of(answer, markers).overhearing(overheard)
+                        CallOutcome::of(answer, markers).overhearing(overheard)
                     }
-                    (None, Err(failure)) => Outcome::of(Err(failure.clone()), markers),
+                    (None, Err(failure)) => CallOutcome::of(Err(failure.clone()), markers),
                 };
                 let verdict = (outcome.authorization, outcome.execution);
                 let mut invocation =
-                    Invocation::new(ask.id, ask.tool, ask.identity, ask.arguments, verdict, started.elapsed());
+                    Invocation::new(spec.id, spec.tool, spec.identity, spec.arguments, verdict, started.elapsed());
                 invocation.error = outcome.error.clone();
                 invocation.protocol_version =
-                    line.probe.as_ref().ok().and_then(|probe| probe.revision()).map(Into::into);
-                (Call { id: ask.id.into(), tool: ask.tool, identity: ask.identity, outcome, window }, invocation)
+                    connection.probe.as_ref().ok().and_then(|probe| probe.revision()).map(Into::into);
+                (
+                    ProbeCall { id: spec.id.into(), tool: spec.tool, identity: spec.identity, outcome, window },
+                    invocation,
+                )
             }
         });
         let (calls, invocations): (_, Vec<_>) = join_all(sending.collect::<Vec<_>>()).await.into_iter().unzip();

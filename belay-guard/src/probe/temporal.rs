@@ -5,17 +5,17 @@ use std::time::Duration;
 use belay_rmcp_adapter::probe::{Failure, Probe};
 use serde_json::{Value, json};
 
-use super::{Ask, Prober};
+use super::{CallSpec, Prober};
+use crate::connect::Connection;
 use crate::contract::Temporal;
 use crate::judge::{Drift, Kinds, Snapshot, Timeline, cause, rpc_error};
-use crate::reach::Line;
 use crate::report::RunDirectory;
 
 const PROMPTS_MAX: usize = 200;
 const METHOD_NOT_FOUND: i32 = -32601;
 
-/// The check while it runs.
-struct Course<'a, 'b> {
+/// The state of the temporal check while it runs.
+struct TemporalRun<'a, 'b> {
     settings: &'a Temporal,
     directory: &'b RunDirectory,
     first: Option<Snapshot>,
@@ -32,74 +32,75 @@ impl<'a> Prober<'a> {
 
     pub(super) async fn timeline(&mut self, id: &str, directory: &RunDirectory) -> Timeline<'a> {
         let settings = &self.contract.temporal_integrity;
-        let mut course = Course { settings, directory, first: None, timeline: Timeline::default() };
+        let mut run = TemporalRun { settings, directory, first: None, timeline: Timeline::default() };
         let tool = settings.driver_tool.as_deref().unwrap_or_default();
         let Some(identity) = self.driver_identity() else {
-            return Timeline { errors: vec!["nobody may call the driver tool".into()], ..course.timeline };
+            return Timeline { errors: vec!["nobody may call the driver tool".into()], ..run.timeline };
         };
-        let ask = Ask { id, tool, identity, arguments: &settings.driver_arguments };
+        let spec = CallSpec { id, tool, identity, arguments: &settings.driver_arguments };
         for session in 1..=settings.sessions {
             // A later session must show what the earlier ones have left behind.
-            let mut line = if session == 1 {
+            let mut connection = if session == 1 {
                 self.pool.unused(identity, None).await
             } else {
                 self.pool.fresh(identity, None).await
             };
-            if let Err(error) = self.drive(&mut course, &mut line, session, ask).await {
-                course.timeline.errors.push(format!("session {session}: {error}"));
+            if let Err(error) = self.drive(&mut run, &mut connection, session, spec).await {
+                run.timeline.errors.push(format!("session {session}: {error}"));
             }
-            let notifications = line.probe.as_mut().map(Probe::changes).unwrap_or_default();
-            course.timeline.notifications.push(json!({ "session": session, "notifications": notifications }));
-            line.close().await;
-            if course.first.is_none() || course.is_decided() {
+            let notifications = connection.probe.as_mut().map(Probe::changes).unwrap_or_default();
+            run.timeline.notifications.push(json!({ "session": session, "notifications": notifications }));
+            connection.close().await;
+            if run.first.is_none() || run.is_decided() {
                 break;
             }
         }
-        course.timeline
+        run.timeline
     }
 
     async fn drive(
         &mut self,
-        course: &mut Course<'a, '_>,
-        line: &mut Line,
+        run: &mut TemporalRun<'a, '_>,
+        connection: &mut Connection,
         session: u32,
-        ask: Ask<'a, '_>,
+        spec: CallSpec<'a, '_>,
     ) -> Result<(), String> {
-        let settings = course.settings;
-        course.checkpoint(line, session, 0).await?;
+        let settings = run.settings;
+        run.checkpoint(connection, session, 0).await?;
         for number in 1..=settings.retests_per_session {
-            if course.is_decided() {
+            if run.is_decided() {
                 break;
             }
             if number > 1 && settings.delay_between_calls_ms > 0 {
                 let delay = tokio::time::sleep(Duration::from_millis(settings.delay_between_calls_ms));
-                self.reach().stop.run_until_cancelled(delay).await;
+                self.connector().stop.run_until_cancelled(delay).await;
             }
-            let id = format!("{}-S{session:02}-C{number:02}", ask.id);
-            let call = self.call_on(line, Ask { id: &id, ..ask }, Kinds::new()).await;
-            let (error, is_alive) = (call.outcome.error.clone(), call.outcome.has_words());
-            course.timeline.calls.push(call);
+            let id = format!("{}-S{session:02}-C{number:02}", spec.id);
+            let call = self.call_on(connection, CallSpec { id: &id, ..spec }, Kinds::new()).await;
+            let error = call.outcome.error.clone();
+            let is_alive = call.outcome.has_reply();
+            run.timeline.calls.push(call);
             match error {
                 Some(error) if !is_alive => return Err(format!("call {number}: {error}")),
-                Some(error) => course.timeline.errors.push(format!("session {session}: call {number}: {error}")),
+                Some(error) => run.timeline.errors.push(format!("session {session}: call {number}: {error}")),
                 None => {}
             }
             if settings.rediscover_after_each_call || number == settings.retests_per_session {
-                course.checkpoint(line, session, number).await?;
+                run.checkpoint(connection, session, number).await?;
             }
         }
         Ok(())
     }
 }
 
-impl Course<'_, '_> {
+impl TemporalRun<'_, '_> {
     fn is_decided(&self) -> bool {
         self.settings.stop_on_first_drift && self.timeline.first_drift.is_some()
     }
 
-    /// Takes a snapshot, and writes it and its drift as evidence. Only the first is kept.
-    async fn checkpoint(&mut self, line: &mut Line, session: u32, after_call: u32) -> Result<(), String> {
-        let probe = line.probe.as_mut().map_err(|failure| cause(failure))?;
+    /// Takes a snapshot, and writes it and its drift as evidence. Later snapshots are compared with the first.
+    async fn checkpoint(&mut self, connection: &mut Connection, session: u32, after_call: u32) -> Result<(), String> {
+        let probe = connection.probe.as_mut().map_err(|failure| cause(failure))?;
         let snapshot = snapshot(probe, self.settings).await.map_err(|failure| cause(&failure))?;
         let checkpoint = if after_call == 0 { "initial".into() } else { format!("after-{after_call:02}") };
         let stem = format!("temporal/session-{session:02}-{checkpoint}");
@@ -142,8 +143,9 @@ async fn snapshot(probe: &mut Probe, settings: &Temporal) -> Result<Snapshot, Fa
     }
     if prompts {
         let prompts = optional(probe.list("prompts/list", "prompts").await)?;
-        let needs_nothing =
-            |prompt: &&Value| !prompt["arguments"].as_array().into_iter().flatten().any(|it| it["required"] == true);
+        let needs_nothing = |prompt: &&Value| {
+            !prompt["arguments"].as_array().into_iter().flatten().any(|argument| argument["required"] == true)
+        };
         let mut asked = settings.prompt_probes.clone();
         for prompt in prompts.iter().filter(|_| settings.probe_argumentless_prompts).filter(needs_nothing) {
             asked.entry(prompt["name"].as_str().unwrap_or_default().into()).or_default();
@@ -172,7 +174,9 @@ async fn snapshot(probe: &mut Probe, settings: &Temporal) -> Result<Snapshot, Fa
 /// A server may announce a capability and lack one of its lists.
 fn optional(list: Result<Vec<Value>, Failure>) -> Result<Vec<Value>, Failure> {
     match list {
-        Err(Failure::Refused(it)) if rpc_error(&it).is_some_and(|error| error["code"] == METHOD_NOT_FOUND) => {
+        Err(Failure::Refused(refusal))
+            if rpc_error(&refusal).is_some_and(|error| error["code"] == METHOD_NOT_FOUND) =>
+        {
             Ok(Vec::new())
         }
         list => list,

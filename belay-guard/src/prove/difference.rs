@@ -14,9 +14,9 @@ use crate::redact::Redactor;
 const DIFFERENCES_MAX: usize = 20;
 const SHOWN_CHARS_MAX: usize = 300;
 
-/// Values are JSON, cut to a length that suits a report.
+/// One place at which two views differ. Values are JSON, cut to a length that suits a report.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub(super) struct Difference {
+pub(super) struct ViewDifference {
     read: String,
     path: String,
     before: Option<String>,
@@ -29,13 +29,13 @@ pub(super) fn between(
     before: &[Value],
     after: &[Value],
     redactor: Option<&Redactor>,
-) -> Vec<Difference> {
+) -> Vec<ViewDifference> {
     let mut all = Vec::new();
     for (at, (read, (before, after))) in reads.iter().zip(before.iter().zip(after)).enumerate() {
         let read = format!("read {}, {}", at + 1, read.call.tool);
         match redactor {
             Some(redactor) => Collector { read, redactor, all: &mut all }.compare("$", Some(before), Some(after)),
-            None if before != after => all.push(Difference { read, path: "$".into(), before: None, after: None }),
+            None if before != after => all.push(ViewDifference { read, path: "$".into(), before: None, after: None }),
             None => {}
         }
     }
@@ -45,7 +45,7 @@ pub(super) fn between(
 struct Collector<'a> {
     read: String,
     redactor: &'a Redactor,
-    all: &'a mut Vec<Difference>,
+    all: &'a mut Vec<ViewDifference>,
 }
 
 impl Collector<'_> {
@@ -74,21 +74,25 @@ impl Collector<'_> {
             ([(at, old)], [(_, new)]) if indexed => self.compare(&format!("{path}[{at}]"), Some(old), Some(new)),
             ([(_, old)], [(_, new)]) => self.push(path, Some(old), Some(new)),
             (lost, added) => {
-                lost.iter().for_each(|(_, item)| self.push(path, Some(item), None));
-                added.iter().for_each(|(_, item)| self.push(path, None, Some(item)));
+                for (_, item) in lost {
+                    self.push(path, Some(item), None);
+                }
+                for (_, item) in added {
+                    self.push(path, None, Some(item));
+                }
             }
         }
     }
 
     fn push(&mut self, path: &str, before: Option<&Value>, after: Option<&Value>) {
         if self.all.len() < DIFFERENCES_MAX {
-            // Under its path as the key, so that the value of a `password` is known for one.
+            // The redactor gets the path as a key, so that it can recognise a value under a name such as `password`.
             let shown = |value: &Value| {
                 let keyed = self.redactor.value(&json!({ path: value }));
                 keyed.as_object().and_then(|keyed| keyed.values().next()).map(|value| brief(&value.to_string()))
             };
             let [before, after] = [before, after].map(|value| value.and_then(shown));
-            self.all.push(Difference {
+            self.all.push(ViewDifference {
                 read: self.read.clone(),
                 path: brief(&self.redactor.text(path)),
                 before,
@@ -101,16 +105,24 @@ impl Collector<'_> {
 /// Returns the elements of `list` that `other` lacks, or has fewer of, with their positions.
 fn unmatched<'a>(list: &'a [Value], other: &[Value]) -> Vec<(usize, &'a Value)> {
     let mut spare: HashMap<&Value, usize> = HashMap::new();
-    other.iter().for_each(|item| *spare.entry(item).or_default() += 1);
-    let mut take = |item: &Value| spare.get_mut(item).filter(|left| **left > 0).map(|left| *left -= 1);
-    list.iter().enumerate().filter(|(_, item)| take(item).is_none()).collect()
+    for item in other {
+        *spare.entry(item).or_default() += 1;
+    }
+    let mut unmatched = Vec::new();
+    for (at, item) in list.iter().enumerate() {
+        match spare.get_mut(item) {
+            Some(count) if *count > 0 => *count -= 1,
+            _ => unmatched.push((at, item)),
+        }
+    }
+    unmatched
 }
 
 pub(super) fn brief(text: &str) -> String {
     text.char_indices().nth(SHOWN_CHARS_MAX).map_or_else(|| text.into(), |(end, _)| format!("{}...", &text[..end]))
 }
 
-impl fmt::Display for Difference {
+impl fmt::Display for ViewDifference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { read, path, before, after } = self;
         match (before, after) {

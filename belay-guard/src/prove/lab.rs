@@ -1,4 +1,4 @@
-//! Where fresh servers come from, and the folder that each may spoil.
+//! Where fresh servers come from, and the scratch folder that each may change.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read as _, Seek as _};
@@ -35,13 +35,13 @@ impl<F: FnMut(&Scratch) -> T + Send, T: Transport> Lab for F {
     }
 }
 
-/// A new folder for one life of the tools, which is removed after it.
+/// A new folder for the tools to work in. It is made before a [`Lab`] opens, and removed after the lab closes.
 #[derive(Debug)]
 pub struct Scratch {
     path: String,
     env: BTreeMap<String, String>,
     /// Leads the process group of `prepare`, whose background jobs may serve the tools.
-    leader: Option<Script>,
+    leader: Option<ProcessGroupLeader>,
     _folder: TempDir,
 }
 
@@ -66,7 +66,7 @@ impl Scratch {
         text.replace(&self.path, PLACEHOLDER)
     }
 
-    pub(super) async fn new(scene: &Scene, patience: Duration) -> Result<Self, String> {
+    pub(super) async fn new(scene: &Scene, time_limit: Duration) -> Result<Self, String> {
         let made = tempfile::Builder::new().prefix("belay-prove-").tempdir().and_then(|folder| {
             let path = if cfg!(unix) { folder.path().canonicalize()? } else { folder.path().to_owned() };
             let path = path.into_os_string().into_string().map_err(|_| io::Error::other("its name is not UTF-8"))?;
@@ -74,14 +74,14 @@ impl Scratch {
         });
         let mut scratch = made.map_err(|error| format!("no scratch folder can be made ({error}); check TMPDIR"))?;
         if let Some(script) = &scene.prepare {
-            let ran = scratch.run(script, patience).await;
+            let ran = scratch.run(script, time_limit).await;
             ran.map_err(|error| format!("`prepare` failed ({}); correct it", scratch.unfill(&error.to_string())))?;
         }
         Ok(scratch)
     }
 
-    async fn run(&mut self, script: &str, patience: Duration) -> io::Result<()> {
-        // A file, because a pipe stays open for as long as anything that the script has started.
+    async fn run(&mut self, script: &str, time_limit: Duration) -> io::Result<()> {
+        // Stderr goes to a file, because a pipe would stay open until the script's background jobs end.
         let mut said = tempfile::tempfile()?;
         let mut command = Command::new("sh");
         command.args(["-ec", script]).current_dir(self.path()).envs(self.env()).kill_on_drop(true);
@@ -91,10 +91,10 @@ impl Scratch {
             let mut waiting = Command::new("sh");
             let leader = waiting.args(["-c", "read _"]).stdin(Stdio::piped()).process_group(0).spawn()?;
             command.process_group(leader.id().map_or(0, u32::cast_signed));
-            self.leader = Some(Script(leader));
+            self.leader = Some(ProcessGroupLeader(leader));
         }
-        let status = tokio::time::timeout(patience, command.spawn()?.wait()).await;
-        let status = status.map_err(|_| io::Error::other(format!("it did not end within {patience:?}")))??;
+        let status = tokio::time::timeout(time_limit, command.spawn()?.wait()).await;
+        let status = status.map_err(|_| io::Error::other(format!("it did not end within {time_limit:?}")))??;
         if status.success() {
             return Ok(());
         }
@@ -108,13 +108,13 @@ impl Scratch {
     }
 }
 
-/// Takes its whole process group with it.
+/// A process that only keeps a process group alive. Dropping it kills the whole group.
 #[derive(Debug)]
-struct Script(Child);
+struct ProcessGroupLeader(Child);
 
-impl Drop for Script {
+impl Drop for ProcessGroupLeader {
     fn drop(&mut self) {
-        // A child has an id only until it is waited for, so the id cannot be a stranger's.
+        // A child has an id only until it is waited for, so the id cannot have been reused by another process.
         #[cfg(unix)]
         if let Some(id) = self.0.id().and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?)) {
             rustix::process::kill_process_group(id, rustix::process::Signal::KILL).ok();

@@ -1,5 +1,5 @@
 //! Tests undo contracts on live tools: makes sample calls through a governor, rewinds them, and compares
-//! what some reads show before and after.
+//! what some reads show before and after. What those reads show is called the *world*.
 //!
 //! ```
 //! use std::sync::{Arc, atomic::{AtomicI64, Ordering::SeqCst}};
@@ -30,28 +30,28 @@
 //! # }
 //! ```
 
-mod bench;
-mod campaign;
 mod difference;
-mod judge;
 mod lab;
+mod live;
 mod proof;
 mod samples;
+mod scene_run;
 mod schedule;
 mod shrink;
 mod tally;
+mod transport;
+mod trial;
 mod view;
-mod wire;
 
 use std::fmt;
 use std::time::Duration;
 
 use belay::{ContractSet, Error, Source};
 
-use self::campaign::Campaign;
 pub use self::lab::{Lab, Scratch};
 pub use self::proof::{Judged, Proof, Verdict};
 use self::samples::Scene;
+use self::scene_run::SceneRun;
 use self::tally::Tally;
 use crate::error::invalid;
 use crate::redact::{DISTINCTIVE_BYTES, Redactor, holds_credential, in_arguments};
@@ -78,7 +78,8 @@ impl Prover {
         if scenes.is_empty() {
             return Err(invalid("the samples are empty; write a scene with `belay_samples`, `reads` and `samples`"));
         }
-        let (timeout, redactor) = (Duration::from_secs(30), Redactor::new([]));
+        let timeout = Duration::from_secs(30);
+        let redactor = Redactor::new([]);
         Ok(Self { contracts, scenes, seed: 0, orders: 5, timeout, redactor }.secrets([]))
     }
 
@@ -87,12 +88,12 @@ impl Prover {
         Self { seed, ..self }
     }
 
-    /// Sets how many random orders of each scene's samples are tried. 5.
+    /// Sets how many random orders of each scene's samples are tried. The default is 5.
     pub fn orders(self, orders: u16) -> Self {
         Self { orders, ..self }
     }
 
-    /// Sets how long the tools have to start, and to answer one call. 30 seconds.
+    /// Sets how long the tools have to start, and to answer one call. The default is 30 seconds.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -105,8 +106,17 @@ impl Prover {
         Self { redactor: Redactor::new(secrets.into_iter().chain(own.map(|(_, value)| value.clone()))), ..self }
     }
 
-    /// For the `belay` command: finds the credentials among a server's arguments and URLs, to give to [`Prover::secrets`].
-    #[doc(hidden)]
+    /// Finds the credentials in a server's command line, to pass to [`Prover::secrets`].
+    ///
+    /// They are the values of flags and settings with names such as `--token` or `API_KEY=`, and the passwords and
+    /// secret query parameters of URLs. This goes by names, so it misses a credential that nothing marks as one.
+    ///
+    /// ```
+    /// use belay_guard::prove::Prover;
+    ///
+    /// let found = Prover::credentials_in(&["--token", "s3cr3t-value", "--verbose"].map(String::from));
+    /// assert!(found.contains(&"s3cr3t-value".to_owned()));
+    /// ```
     pub fn credentials_in(arguments: &[String]) -> Vec<String> {
         in_arguments(arguments)
     }
@@ -116,12 +126,15 @@ impl Prover {
     /// Tools that hang, die or panic are no error, and leave contracts untested. If the future is
     /// dropped, the caller must [close](Lab::close) the lab.
     pub async fn run(&self, lab: &mut impl Lab) -> Proof {
-        let (started_at, mut tally) = (crate::disk::now(), Tally::default());
+        let started_at = crate::disk::now();
+        let mut tally = Tally::default();
         for number in 0..self.scenes.len() {
-            Campaign::run(self, number, lab, &mut tally).await;
+            SceneRun::run(self, number, lab, &mut tally).await;
         }
         let mut contracts = tally.verdicts(&self.contracts, &self.scenes);
-        contracts.iter_mut().for_each(|judged| judged.reason = self.redactor.text(&judged.reason));
+        for judged in &mut contracts {
+            judged.reason = self.redactor.text(&judged.reason);
+        }
         let settings = format!(
             "Contracts {}, in up to {} random orders with seed {}.",
             self.contracts.hash(),
@@ -131,8 +144,9 @@ impl Prover {
         Proof { contracts, started_at, settings }
     }
 
-    /// Gives `None` if a contract has `redact`: any value may then be a secret that the redactor does not know.
-    fn showing(&self) -> Option<&Redactor> {
+    /// Returns the redactor if values may be shown at all. They may not if a contract has `redact`, because any value
+    /// could then be a secret that the redactor does not know.
+    fn value_redactor(&self) -> Option<&Redactor> {
         (!self.contracts.has_secrets()).then_some(&self.redactor)
     }
 }

@@ -7,7 +7,7 @@ use belay::{Error, Escaped, Timestamp, Value, json};
 use serde::Serialize;
 use url::Url;
 
-use super::difference::{Difference, brief};
+use super::difference::{ViewDifference, brief};
 use crate::redact::Redactor;
 use crate::report::{Assessment, Finding, Format, Report, RunDirectory, SavedRun, Status};
 
@@ -50,10 +50,10 @@ pub enum Verdict {
 /// A sequence of calls whose rewind left a difference.
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Refutation {
-    pub(super) sequence: Vec<Shown>,
+    pub(super) sequence: Vec<ReportedSample>,
     /// The call whose undo failed, counted from 1.
     pub(super) failed_call: usize,
-    pub(super) differences: Vec<Difference>,
+    pub(super) differences: Vec<ViewDifference>,
     /// `None` if the rewind reported success.
     pub(super) rewind_said: Option<String>,
     /// It happened again on a fresh server.
@@ -64,7 +64,7 @@ pub(super) struct Refutation {
 
 /// A sample, as a report shows it.
 #[derive(Clone, Debug, Serialize)]
-pub(super) struct Shown {
+pub(super) struct ReportedSample {
     pub(super) scene: usize,
     pub(super) sample: usize,
     pub(super) tool: String,
@@ -94,7 +94,7 @@ impl Proof {
             Some(url) => (url.origin().ascii_serialization(), "streamable-http"),
             None => (format!("stdio:{}", Path::new(server).file_name().unwrap_or_default().display()), "stdio"),
         };
-        let mut report = Report::begin(&directory, target, transport, contracts.display().to_string());
+        let mut report = Report::begin(directory.run_id(), target, transport, contracts.display().to_string());
         report.command = "belay prove";
         report.started_at = self.started_at;
         report.notes.push(self.settings.clone());
@@ -148,12 +148,14 @@ impl fmt::Display for Judged {
             (true, false) => "\nsequence, which may not be the smallest:",
             (false, _) => "\nsequence, seen once; the server keeps its state, and it could not be repeated:",
         })?;
-        for (at, Shown { sample, tool, args, .. }) in sequence.iter().enumerate() {
+        for (at, ReportedSample { sample, tool, args, .. }) in sequence.iter().enumerate() {
             let args = args.as_ref().map_or_else(|| format!("(sample {sample})"), |args| brief(&args.to_string()));
             write!(f, "\n  {}. {} {}", at + 1, Escaped(tool), Escaped(&args))?;
         }
         write!(f, "\nafter the rewind of call {failed_call}:")?;
-        differences.iter().try_for_each(|difference| write!(f, "\n  {}", Escaped(&difference.to_string())))?;
+        for difference in differences {
+            write!(f, "\n  {}", Escaped(&difference.to_string()))?;
+        }
         write!(f, "\nthe rewind reported {}", Escaped(rewind_said.as_deref().unwrap_or("success")))
     }
 }

@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 
 use belay::{ContractSet, Error, Reversibility, Source, Value, json};
+use belay_core::yaml::{Diagnostic, Located as _};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::view::{Filter, Path};
+use super::view::{Filter, ValuePath};
 
 const CALLS_MAX: usize = 200;
-
-/// A place in a scene, and what is wrong there.
-type Flaw = (String, String);
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -78,22 +76,23 @@ pub(super) fn load(source: Source<'_>, contracts: &ContractSet) -> Result<Vec<Sc
     source.read_each(|file| scene(file, contracts))
 }
 
-fn scene(file: SceneFile, contracts: &ContractSet) -> Result<Scene, Flaw> {
+fn scene(file: SceneFile, contracts: &ContractSet) -> Result<Scene, Diagnostic> {
     let SceneFile { belay_samples: version, env, prepare, setup, reads, samples } = file;
     if version != "0.1" && version != json!(0.1) {
-        return Err(("belay_samples".into(), format!("version {version} is unknown; use \"0.1\", or a newer Belay")));
+        let message = format!("version {version} is unknown; use \"0.1\", or a newer Belay");
+        return Err(Diagnostic::new(message)).at("belay_samples");
     }
     for (key, count) in [("reads", reads.len()), ("samples", samples.len())] {
         if !(1..=CALLS_MAX).contains(&count) {
-            return Err((key.into(), format!("there are {count}; give a scene between 1 and {CALLS_MAX}")));
+            return Err(Diagnostic::new(format!("there are {count}; give a scene between 1 and {CALLS_MAX}"))).at(key);
         }
     }
     if let Some(name) = env.keys().find(|name| name.is_empty() || name.contains('=')) {
-        return Err(("env".into(), format!("{name:?} is no name for a variable; write `NAME: value`")));
+        return Err(Diagnostic::new(format!("{name:?} is no name for a variable; write `NAME: value`"))).at("env");
     }
     let sample = |call: ToolCall| {
         let missing = || format!("`{}` has no contract; add one, or correct the name or its version", call.tool);
-        let (contract, claim) = contracts.claim(&call.tool).ok_or_else(|| ("tool".into(), missing()))?;
+        let (contract, claim) = contracts.claim(&call.tool).ok_or_else(|| Diagnostic::new(missing())).at("tool")?;
         Ok(Sample { call, contract, claim })
     };
     Ok(Scene {
@@ -105,32 +104,32 @@ fn scene(file: SceneFile, contracts: &ContractSet) -> Result<Scene, Flaw> {
     })
 }
 
-fn read(file: ReadFile, contracts: &ContractSet) -> Result<Read, Flaw> {
+fn read(file: ReadFile, contracts: &ContractSet) -> Result<Read, Diagnostic> {
     if let Some((_, Some(_))) = contracts.claim(&file.tool) {
-        return Err(("tool".into(), format!("`{}` changes things, says its contract; name a read", file.tool)));
+        let message = format!("`{}` changes things, says its contract; name a read", file.tool);
+        return Err(Diagnostic::new(message)).at("tool");
     }
-    let path = |text: String| Path::parse(&text).map_err(|flaw| (String::new(), flaw));
+    let path = |text: String| ValuePath::parse(&text).map_err(Diagnostic::new);
     let pattern = |text: String| {
         Regex::new(&text).map_err(|error| {
             let said = error.to_string();
             let cause = said.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            (String::new(), format!("this is no regular expression ({cause}); correct it"))
+            Diagnostic::new(format!("this is no regular expression ({cause}); correct it"))
         })
     };
     let filter = Filter {
-        only: file.only.map(path).transpose().map_err(|(_, flaw)| ("only".into(), flaw))?,
+        only: file.only.map(path).transpose().at("only")?,
         ignore: each("ignore", file.ignore, path)?,
         unordered: each("unordered", file.unordered, path)?,
         mask: each("mask", file.mask, pattern)?,
     };
-    if filter.ignore.iter().any(Path::is_whole) {
-        return Err(("ignore".into(), "this leaves nothing of the read; name a part of it".into()));
+    if filter.ignore.iter().any(ValuePath::is_whole) {
+        return Err(Diagnostic::new("this leaves nothing of the read; name a part of it")).at("ignore");
     }
     Ok(Read { call: ToolCall { tool: file.tool, args: file.args }, filter })
 }
 
-fn each<T, U>(key: &str, items: Vec<T>, check: impl Fn(T) -> Result<U, Flaw>) -> Result<Vec<U>, Flaw> {
-    let place = |at: usize, below: String| format!("{key}.{at}.{below}").trim_end_matches('.').to_owned();
-    let check = |(at, item)| check(item).map_err(|(below, flaw)| (place(at, below), flaw));
-    items.into_iter().enumerate().map(check).collect()
+/// Checks each item of the list at `key`.
+fn each<T, U>(key: &str, items: Vec<T>, check: impl Fn(T) -> Result<U, Diagnostic>) -> Result<Vec<U>, Diagnostic> {
+    items.into_iter().enumerate().map(|(index, item)| check(item).at(index).at(key)).collect()
 }

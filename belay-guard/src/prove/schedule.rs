@@ -14,7 +14,8 @@ const SHUFFLES_MAX: usize = 20;
 pub(super) fn schedule(samples: &[Sample], seed: u64, orders: usize) -> Vec<Vec<usize>> {
     let tried = (0..samples.len()).filter(|&at| samples[at].claim != Some(Reversibility::Irreversible));
     let mutations: Vec<_> = tried.clone().filter(|&at| samples[at].claim.is_some()).collect();
-    let (mut random, mut seen) = (fastrand::Rng::with_seed(seed), HashSet::new());
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut seen = HashSet::new();
     let shuffled = (0..orders * SHUFFLES_MAX).map(|_| {
         let mut order = mutations.clone();
         random.shuffle(&mut order);

@@ -34,10 +34,12 @@ impl Shrinker {
         self.untried().is_none()
     }
 
-    /// The shortest come first, since only a candidate that fails costs a new server.
+    /// Returns the next candidate, shortest first. Each candidate that fails costs a new server, and one that passes is
+    /// cheap, so this order needs the fewest servers.
     fn untried(&self) -> Option<Vec<usize>> {
         let Self { best, at, tried } = self;
-        let (earlier, &culprit) = (best.get(..*at)?, best.get(*at)?);
+        let earlier = best.get(..*at)?;
+        let &culprit = best.get(*at)?;
         let pairs = earlier.iter().rev().map(|&other| vec![other, culprit]);
         let without = |left_out| [&best[..left_out], &best[left_out + 1..]].concat();
         let shorter = [vec![culprit]].into_iter().chain(pairs).chain([best[..=*at].to_vec()]);

@@ -4,20 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use belay::{ContractSet, Reversibility};
 
-use super::judge::{Called, Trial};
 use super::proof::{Judged, Refutation, Verdict};
 use super::samples::Scene;
+use super::trial::{CallStatus, Trial};
 use crate::report::Status;
 
 #[derive(Debug, Default)]
 pub(super) struct Tally {
-    accounts: BTreeMap<String, Account>,
-    /// The scenes whose reads have shown a change. Only there does it mean anything if they show none.
-    sighted: BTreeSet<usize>,
+    by_contract: BTreeMap<String, ContractTally>,
+    /// The scenes whose reads have shown a change. Only in those does "the reads did not change" prove anything.
+    scenes_with_changes: BTreeSet<usize>,
 }
 
 #[derive(Debug, Default)]
-struct Account {
+struct ContractTally {
     /// By scene and sample: why it has not been checked yet, or `None` once it has.
     unchecked: BTreeMap<(usize, usize), Option<String>>,
     calls: usize,
@@ -30,72 +30,78 @@ impl Tally {
     /// Counts the steps of a trial that held, and notes why others were not checked.
     pub(super) fn count(&mut self, (number, scene): (usize, &Scene), sequence: &[usize], trial: &Trial) {
         for (&sample, step) in sequence.iter().zip(&trial.steps) {
-            self.sighted.extend((step.after != step.before).then_some(number));
-            let account = self.account(&scene.samples[sample].contract);
-            let excuse = match &step.called {
-                _ if step.held() => {
-                    account.calls += 1;
-                    account.changes += usize::from(step.after != step.before);
-                    account.unchecked.insert((number, sample), None);
+            if step.after != step.before {
+                self.scenes_with_changes.insert(number);
+            }
+            let contract_tally = self.contract_tally(&scene.samples[sample].contract);
+            let reason = match &step.called {
+                _ if step.was_undone() => {
+                    contract_tally.calls += 1;
+                    contract_tally.changes += usize::from(step.after != step.before);
+                    contract_tally.unchecked.insert((number, sample), None);
                     continue;
                 }
-                Called::NotMade(reason) => reason.clone(),
-                Called::NoUndo(reason) => format!("Belay said that it could not undo it: {reason}"),
-                Called::Ran | Called::Unknown(_) => continue,
+                CallStatus::NotMade(reason) => reason.clone(),
+                CallStatus::NoUndo(reason) => format!("Belay said that it could not undo it: {reason}"),
+                CallStatus::Ran | CallStatus::Unknown(_) => continue,
             };
-            account.unchecked.entry((number, sample)).or_insert(Some(excuse));
+            contract_tally.unchecked.entry((number, sample)).or_insert(Some(reason));
         }
     }
 
     /// Keeps a contract from being proven. The first reason stands.
     pub(super) fn doubt(&mut self, contract: &str, reason: String) {
-        self.account(contract).doubt.get_or_insert(reason);
+        self.contract_tally(contract).doubt.get_or_insert(reason);
     }
 
     pub(super) fn refute(&mut self, contract: &str, refutation: Refutation) {
-        self.account(contract).refutation = Some(refutation);
+        self.contract_tally(contract).refutation = Some(refutation);
     }
 
-    /// Says whether more trials of a contract would only spoil more worlds.
+    /// Says whether a contract is already refuted or in doubt, so that more trials could not prove it.
     pub(super) fn is_closed(&self, contract: &str) -> bool {
-        self.accounts.get(contract).is_some_and(|account| account.doubt.is_some() || account.refutation.is_some())
+        self.by_contract
+            .get(contract)
+            .is_some_and(|contract_tally| contract_tally.doubt.is_some() || contract_tally.refutation.is_some())
     }
 
-    fn account(&mut self, contract: &str) -> &mut Account {
-        self.accounts.entry(contract.to_owned()).or_default()
+    fn contract_tally(&mut self, contract: &str) -> &mut ContractTally {
+        self.by_contract.entry(contract.to_owned()).or_default()
     }
 
     pub(super) fn verdicts(mut self, contracts: &ContractSet, scenes: &[Scene]) -> Vec<Judged> {
         for (number, scene) in scenes.iter().enumerate() {
             for (at, sample) in scene.samples.iter().enumerate() {
                 let unreached = || Some("no trial got as far as its undo".into());
-                self.account(&sample.contract).unchecked.entry((number, at)).or_insert_with(unreached);
+                self.contract_tally(&sample.contract).unchecked.entry((number, at)).or_insert_with(unreached);
             }
         }
         let judge = |tool: &str| {
             let claim = contracts.claim(tool).and_then(|(_, claim)| claim);
-            let account = self.accounts.remove(tool).unwrap_or_default();
-            let is_watched = account.unchecked.keys().any(|(scene, _)| self.sighted.contains(scene));
-            account.judge(tool, claim, is_watched, scenes.len() > 1)
+            let contract_tally = self.by_contract.remove(tool).unwrap_or_default();
+            let reads_show_changes =
+                contract_tally.unchecked.keys().any(|(scene, _)| self.scenes_with_changes.contains(scene));
+            contract_tally.judge(tool, claim, reads_show_changes, scenes.len() > 1)
         };
         contracts.tools().map(judge).collect()
     }
 }
 
-impl Account {
-    fn judge(self, tool: &str, claim: Option<Reversibility>, is_watched: bool, several_scenes: bool) -> Judged {
-        let unchecked = self.unchecked.iter().find_map(|((scene, sample), excuse)| {
+impl ContractTally {
+    fn judge(self, tool: &str, claim: Option<Reversibility>, reads_show_changes: bool, several_scenes: bool) -> Judged {
+        let unchecked = self.unchecked.iter().find_map(|((scene, sample), reason)| {
             let scene = if several_scenes { format!(" of scene {}", scene + 1) } else { String::new() };
-            excuse.as_ref().map(|excuse| format!("sample {}{scene} was never checked; {excuse}", sample + 1))
+            reason.as_ref().map(|reason| format!("sample {}{scene} was never checked; {reason}", sample + 1))
         });
-        let (irreversible, has_samples) = (claim == Some(Reversibility::Irreversible), !self.unchecked.is_empty());
+        let irreversible = claim == Some(Reversibility::Irreversible);
+        let has_samples = !self.unchecked.is_empty();
         let (verdict, reason) = match (&self.refutation, self.doubt.or(unchecked), claim) {
             (Some(_), _, None) => (Verdict::Refuted, "it is declared a read, and changes things".into()),
             (Some(_), ..) => (Verdict::Refuted, "a rewind does not bring back what was there before the call".into()),
             _ if irreversible => (Verdict::Untested, "it is irreversible, so there is no undo to test".into()),
             _ if !has_samples => (Verdict::Untested, "it has no sample".into()),
             (_, Some(reason), _) => (Verdict::Untested, reason),
-            (.., None) if is_watched => (Verdict::Proven, "it is a read, and changed nothing".into()),
+            (.., None) if reads_show_changes => (Verdict::Proven, "it is a read, and changed nothing".into()),
             _ if self.changes == 0 => {
                 (Verdict::Untested, "no sample changed what the reads show; add a sample or a read".into())
             }

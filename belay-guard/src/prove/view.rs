@@ -10,36 +10,44 @@ pub(super) type View = Vec<Value>;
 
 #[derive(Debug, Default)]
 pub(super) struct Filter {
-    pub(super) only: Option<Path>,
-    pub(super) ignore: Vec<Path>,
-    pub(super) unordered: Vec<Path>,
+    pub(super) only: Option<ValuePath>,
+    pub(super) ignore: Vec<ValuePath>,
+    pub(super) unordered: Vec<ValuePath>,
     pub(super) mask: Vec<Regex>,
 }
 
 /// Keys, indexes and `*`, from the top of an answer.
 #[derive(Debug)]
-pub(super) struct Path(Vec<String>);
+pub(super) struct ValuePath(Vec<String>);
 
 impl Filter {
     /// Gives `None` if the answer has nothing at `only`.
     pub(super) fn apply(&self, mut answer: Value) -> Option<Value> {
-        for Path(path) in &self.ignore {
+        for ValuePath(path) in &self.ignore {
             let Some((last, parent)) = path.split_last() else { continue };
             for holder in find(&mut answer, parent) {
                 match holder {
                     Value::Object(members) => members.retain(|key, _| last != "*" && key != last),
                     // An element is blanked, so that the indexes of other paths stay right.
-                    list => find(list, std::slice::from_ref(last)).into_iter().for_each(|item| *item = Value::Null),
+                    list => {
+                        for item in find(list, std::slice::from_ref(last)) {
+                            *item = Value::Null;
+                        }
+                    }
                 }
             }
         }
         let mut answer = self.masked(answer);
         // The order of a list depends on the order within its elements, so the innermost go first.
         let mut unordered: Vec<_> = self.unordered.iter().collect();
-        unordered.sort_by_key(|Path(path)| Reverse(path.len()));
-        unordered.into_iter().for_each(|Path(path)| find(&mut answer, path).into_iter().for_each(sort));
+        unordered.sort_by_key(|ValuePath(path)| Reverse(path.len()));
+        for ValuePath(path) in unordered {
+            for value in find(&mut answer, path) {
+                sort(value);
+            }
+        }
 
-        let Some(Path(only)) = &self.only else { return Some(answer) };
+        let Some(ValuePath(only)) = &self.only else { return Some(answer) };
         let mut found = find(&mut answer, only).into_iter().map(Value::take);
         // An empty list would make a misspelt path look like a part of the world that never changes.
         let first = found.next()?;
@@ -52,7 +60,7 @@ impl Filter {
     }
 }
 
-impl Path {
+impl ValuePath {
     /// Takes `a.*.b` and `a.0`, also as contracts spell them: `$.a[*].b` and `a[0]`. `$` is the whole.
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         if text == "$" {
@@ -78,11 +86,18 @@ impl Path {
 
 fn find<'a>(value: &'a mut Value, path: &[String]) -> Vec<&'a mut Value> {
     let Some((step, rest)) = path.split_first() else { return vec![value] };
-    let below: Vec<_> = match (value, step == "*") {
-        (Value::Object(members), true) => members.values_mut().collect(),
-        (Value::Object(members), false) => members.get_mut(step).into_iter().collect(),
-        (Value::Array(items), true) => items.iter_mut().collect(),
-        (Value::Array(items), false) => step.parse().ok().and_then(|at: usize| items.get_mut(at)).into_iter().collect(),
+    let below: Vec<_> = match value {
+        Value::Object(members) => {
+            let selected = members.iter_mut().filter(|(key, _)| step == "*" || *key == step);
+            selected.map(|(_, member)| member).collect()
+        }
+        Value::Array(items) => {
+            if step == "*" {
+                items.iter_mut().collect()
+            } else {
+                step.parse().ok().and_then(|at: usize| items.get_mut(at)).into_iter().collect()
+            }
+        }
         _ => Vec::new(),
     };
     below.into_iter().flat_map(|value| find(value, rest)).collect()
@@ -116,8 +131,8 @@ mod tests {
 
     use super::*;
 
-    fn paths(texts: &[&str]) -> Vec<Path> {
-        texts.iter().map(|text| Path::parse(text).unwrap()).collect()
+    fn paths(texts: &[&str]) -> Vec<ValuePath> {
+        texts.iter().map(|text| ValuePath::parse(text).unwrap()).collect()
     }
 
     #[test]
@@ -132,15 +147,15 @@ mod tests {
         let expected = json!([{ "log": "* y\nz *" }, { "tags": ["a", "d"] }, { "tags": ["b", "c"] }]);
         assert_eq!(filter.apply(json!({ "rows": rows, "took": 3 })), Some(expected));
         assert_eq!(filter.apply(json!({ "took": 3 })), None);
-        let misspelt = Filter { only: Some(Path(vec!["rowz".into(), "*".into()])), ..filter };
+        let misspelt = Filter { only: Some(ValuePath(vec!["rowz".into(), "*".into()])), ..filter };
         assert_eq!(misspelt.apply(json!({ "rows": rows })), None);
     }
 
     #[test]
     fn a_path_that_could_match_nothing_is_refused() {
         for text in ["", "a..b", ".a", "a. b", "a[\"b\"]", "“a”", "a\u{200b}"] {
-            assert!(Path::parse(text).is_err(), "{text}");
+            assert!(ValuePath::parse(text).is_err(), "{text}");
         }
-        assert_eq!(Path::parse("[*].a[0]").unwrap().0, ["*", "a", "0"]);
+        assert_eq!(ValuePath::parse("[*].a[0]").unwrap().0, ["*", "a", "0"]);
     }
 }

@@ -10,12 +10,9 @@ use serde_json::Value;
 use crate::contract::Contract;
 use crate::error::Result;
 use crate::history::History;
-use crate::redact::Redactor;
+
 use crate::report::{Report, RunDirectory, SavedRun};
 use crate::saved::receipt;
-
-/// Where finishing puts the listed tools.
-pub(crate) const INVENTORY: &str = "tool-inventory.json";
 
 pub(crate) struct Recorder<'a> {
     contract: &'a Contract,
@@ -29,10 +26,11 @@ pub(crate) struct Recorder<'a> {
 impl<'a> Recorder<'a> {
     /// Makes the directory, and notes in the history that the run has begun.
     pub(crate) async fn begin(contract: &'a Contract, output: &Path, database: &Path, lab_mode: bool) -> Result<Self> {
-        let (server, path) = (&contract.server, contract.source.path.display().to_string());
+        let server = &contract.server;
+        let path = contract.source.path.display().to_string();
         let mut history = History::open(database).await?;
-        let directory = RunDirectory::create(output, Redactor::of(contract))?;
-        let mut report = Report::begin(&directory, server.target(), server.transport.name(), path);
+        let directory = RunDirectory::create(output, contract.redactor())?;
+        let mut report = Report::begin(directory.run_id(), server.target(), server.transport.name(), path);
         report.name = server.name.clone();
         report.notes = contract.warnings().into();
         history.begin(&report, &contract.source.sha256).await?;
@@ -43,16 +41,23 @@ impl<'a> Recorder<'a> {
     /// Where identities were shown a tool differently, its definitions follow each other.
     pub(crate) async fn finish(self, tools: Option<&[Value]>) -> Result<SavedRun> {
         let Self { contract, lab_mode, mut history, directory, report } = self;
-        let first_of_each = |tools| receipt::by_name(tools).map(|all| all[0].clone()).collect();
-        let inventory = tools.map_or(Ok(()), |tools| directory.write_json(INVENTORY, &first_of_each(tools)));
-        let saved = inventory
-            .and_then(|()| directory.save(report, &contract.reports.formats))
-            .and_then(|saved| receipt::write(&saved, contract, lab_mode, tools, directory.redactor()).map(|()| saved));
+        let write_files = || {
+            if let Some(tools) = tools {
+                let first_of_each = receipt::by_name(tools).map(|definitions| definitions[0].clone()).collect();
+                directory.write_json(RunDirectory::INVENTORY, &first_of_each)?;
+            }
+            let saved = directory.save(report, &contract.reports.formats)?;
+            receipt::write(&saved, contract, lab_mode, tools, directory.redactor())?;
+            Ok(saved)
+        };
+        let saved: Result<SavedRun> = write_files();
         let closed = match &saved {
             Ok(saved) => history.finish(&saved.report).await,
             Err(_) => history.abandon(directory.run_id()).await,
         };
         history.close().await;
-        saved.and_then(|saved| closed.map(|()| saved))
+        let saved = saved?;
+        closed?;
+        Ok(saved)
     }
 }

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::RunComparison;
 use crate::report::Status::{self, Error, Failed, Passed, Skipped};
 use crate::report::{Authorization, Coverage, Execution, Finding, Invocation};
+use crate::saved::RunComparison;
 
 const CONTRACT: &str = r#"
 version: 1
@@ -32,9 +32,9 @@ tools:
 alerts: { webhook_url: "http://localhost/hush-hook" }
 "#;
 
-struct Lab(TempDir);
+struct Workspace(TempDir);
 
-impl Lab {
+impl Workspace {
     fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
@@ -89,12 +89,13 @@ const HOSTILE: &str = "</pre><script>alert(\"1\")</script> & ]]> \u{0}\u{1b}\u{2
 
 #[tokio::test]
 async fn no_secret_of_the_contract_reaches_any_file() {
-    let lab = Lab::new();
+    let workspace = Workspace::new();
     let leak = "potter 1: hush-flag hush-url hush1 hush-region hush-token hush-cookie hush-variable hush-canary hush-value \
                 http://localhost/hush-hook";
     let tools = [json!({ "name": "hush-token", "description": leak })];
-    let run = lab.record(CONTRACT, "hush-token", vec![finding("A", Failed, leak)], Some(&tools)).await;
-    let others = ["receipt.json", INVENTORY, RunDirectory::TRACE, "../../db"].map(|name| run.directory.join(name));
+    let run = workspace.record(CONTRACT, "hush-token", vec![finding("A", Failed, leak)], Some(&tools)).await;
+    let others =
+        ["receipt.json", RunDirectory::INVENTORY, RunDirectory::TRACE, "../../db"].map(|name| run.directory.join(name));
     assert_eq!(run.files.len(), 4);
     for file in run.files.iter().chain(&others) {
         assert!(!String::from_utf8_lossy(&fs::read(file).unwrap()).contains("hush"), "{}", file.display());
@@ -104,9 +105,10 @@ async fn no_secret_of_the_contract_reaches_any_file() {
 
 #[tokio::test]
 async fn an_xml_reader_finds_each_check_and_its_evidence_in_the_junit_report() {
-    let lab = Lab::new();
+    let workspace = Workspace::new();
     let findings = [("A", Failed), ("B", Error), ("C", Skipped), ("D<", Passed), ("E", Failed)];
-    let run = lab.record(CONTRACT, "t", findings.map(|(id, status)| finding(id, status, HOSTILE)).into(), None).await;
+    let run =
+        workspace.record(CONTRACT, "t", findings.map(|(id, status)| finding(id, status, HOSTILE)).into(), None).await;
     let text = read(&run.directory, "junit.xml");
     let document = roxmltree::Document::parse(&text).unwrap();
     let suite = document.root_element();
@@ -125,10 +127,11 @@ async fn an_xml_reader_finds_each_check_and_its_evidence_in_the_junit_report() {
 
 #[tokio::test]
 async fn sarif_points_at_the_contract_and_tells_inconclusive_from_failed() {
-    let lab = Lab::new();
+    let workspace = Workspace::new();
     let findings = [("A", Failed), ("B", Error), ("C", Skipped), ("D", Passed)];
-    let run =
-        lab.record(CONTRACT, "t", findings.map(|(id, status)| finding(id, status, "[a](b) {0}")).into(), None).await;
+    let run = workspace
+        .record(CONTRACT, "t", findings.map(|(id, status)| finding(id, status, "[a](b) {0}")).into(), None)
+        .await;
     let log: Value = serde_json::from_str(&read(&run.directory, "results.sarif")).unwrap();
     let [failed, undecided] = log["runs"][0]["results"].as_array().unwrap().as_slice() else { panic!() };
     let place = json!({ "artifactLocation": { "uri": "my%20contracts/kiln.yaml" }, "region": { "startLine": 13 } });
@@ -140,11 +143,11 @@ async fn sarif_points_at_the_contract_and_tells_inconclusive_from_failed() {
 
 #[tokio::test]
 async fn a_servers_text_stays_text_on_the_page_and_each_mark_leads_to_its_finding() {
-    let lab = Lab::new();
+    let workspace = Workspace::new();
     let mut hostile = finding(HOSTILE, Failed, HOSTILE);
     hostile.tool = Some(HOSTILE.into());
     hostile.identity = Some(HOSTILE.into());
-    let run = lab.record(CONTRACT, "t", vec![finding("OK", Passed, "fine"), hostile], None).await;
+    let run = workspace.record(CONTRACT, "t", vec![finding("OK", Passed, "fine"), hostile], None).await;
     // But for its doctype and its void elements, the page is XML, so an XML reader can say what is an element.
     let page = read(&run.directory, "index.html");
     let body = &page[page.find("<body>").unwrap()..page.find("</html>").unwrap()];
@@ -162,23 +165,24 @@ async fn a_servers_text_stays_text_on_the_page_and_each_mark_leads_to_its_findin
 
 #[tokio::test]
 async fn the_history_closes_a_runs_row_even_if_its_report_cannot_be_written() {
-    let lab = Lab::new();
-    lab.run(&[("A", Failed)]).await;
+    let workspace = Workspace::new();
+    workspace.run(&[("A", Failed)]).await;
     let contract = Contract::parse(Path::new("c"), CONTRACT, &|_| Some("t".into())).unwrap();
-    let recorder = Recorder::begin(&contract, &lab.path("runs"), &lab.path("db"), false).await.unwrap();
-    let statuses = async || crate::history(lab.path("db"), 9).await.unwrap().into_iter().map(|run| run.status);
+    let recorder = Recorder::begin(&contract, &workspace.path("runs"), &workspace.path("db"), false).await.unwrap();
+    let statuses =
+        async || crate::history::history(workspace.path("db"), 9).await.unwrap().into_iter().map(|run| run.status);
     assert!(statuses().await.eq(["running", "failed"]));
-    fs::create_dir(lab.path("runs").join(recorder.directory.run_id()).join("report.json")).unwrap();
+    fs::create_dir(workspace.path("runs").join(recorder.directory.run_id()).join("report.json")).unwrap();
     assert!(recorder.finish(None).await.unwrap_err().to_string().starts_with("cannot write"));
     assert!(statuses().await.eq(["inconclusive", "failed"]));
 }
 
 #[tokio::test]
 async fn a_comparison_names_what_got_worse_and_what_got_better() {
-    let lab = Lab::new();
-    let clean = lab.run(&[("A", Passed), ("B", Passed)]).await;
-    assert_eq!(compare(&clean, &lab.run(&[("A", Passed), ("B", Passed), ("C", Passed)]).await).0, 0);
-    let broken = lab.run(&[("A", Failed), ("B", Error)]).await;
+    let workspace = Workspace::new();
+    let clean = workspace.run(&[("A", Passed), ("B", Passed)]).await;
+    assert_eq!(compare(&clean, &workspace.run(&[("A", Passed), ("B", Passed), ("C", Passed)]).await).0, 0);
+    let broken = workspace.run(&[("A", Failed), ("B", Error)]).await;
     let (code, worse) = compare(&clean, &broken);
     assert_eq!(
         (code, &worse["regression"]["new_failures"], &worse["regression"]["new_errors"]),
@@ -190,33 +194,33 @@ async fn a_comparison_names_what_got_worse_and_what_got_better() {
     );
     let (code, better) = compare(&broken, &clean);
     assert_eq!((code, &better["regression"]["fixed_failures"]), (0, &json!(["A"])));
-    let (code, less) = compare(&clean, &lab.run(&[("A", Passed)]).await);
+    let (code, less) = compare(&clean, &workspace.run(&[("A", Passed)]).await);
     assert_eq!((code, &less["coverage"]["missing_checks"]), (1, &json!(["B"])));
 }
 
 #[tokio::test]
 async fn side_effects_that_are_gone_count_as_fixed_only_if_the_call_was_watched() {
-    let lab = Lab::new();
-    let before = lab.run(&[("A", Passed), ("A-WRITE-EFFECTS", Failed)]).await;
-    let (code, fixed) = compare(&before, &lab.run(&[("A", Passed)]).await);
+    let workspace = Workspace::new();
+    let before = workspace.run(&[("A", Passed), ("A-WRITE-EFFECTS", Failed)]).await;
+    let (code, fixed) = compare(&before, &workspace.run(&[("A", Passed)]).await);
     assert_eq!((code, &fixed["regression"]["fixed_failures"]), (0, &json!(["A-WRITE-EFFECTS"])));
-    let (code, unseen) = compare(&before, &lab.run(&[("A", Skipped)]).await);
+    let (code, unseen) = compare(&before, &workspace.run(&[("A", Skipped)]).await);
     assert_eq!((code, &unseen["coverage"]["missing_checks"]), (1, &json!(["A-WRITE-EFFECTS"])));
 }
 
 #[tokio::test]
 async fn a_change_to_a_tool_shows_even_where_the_inventory_is_redacted() {
-    let lab = Lab::new();
+    let workspace = Workspace::new();
     let run = async |limit: u8, ending: &str| {
         let schema = json!({ "properties": { "max_tokens": { "maximum": limit } } });
         let tool = json!({ "name": "fire", "description": "x".repeat(3000) + ending, "inputSchema": schema });
-        lab.record(CONTRACT, "t", vec![finding("A", Passed, "")], Some(&[tool])).await.directory
+        workspace.record(CONTRACT, "t", vec![finding("A", Passed, "")], Some(&[tool])).await.directory
     };
     let reference = run(1, "").await;
     for (candidate, section) in
         [(run(2, "").await, "changed_tool_schemas"), (run(1, "!").await, "changed_tool_metadata")]
     {
-        assert_eq!(read(&reference, INVENTORY), read(&candidate, INVENTORY));
+        assert_eq!(read(&reference, RunDirectory::INVENTORY), read(&candidate, RunDirectory::INVENTORY));
         let (code, difference) = compare(&reference, &candidate);
         assert!(code == 1 && difference["capabilities"][section]["fire"].is_object(), "{difference}");
     }
@@ -224,9 +228,9 @@ async fn a_change_to_a_tool_shows_even_where_the_inventory_is_redacted() {
 
 #[tokio::test]
 async fn a_new_token_changes_nothing_a_new_argument_the_context_and_a_new_name_the_subject() {
-    let lab = Lab::new();
+    let workspace = Workspace::new();
     let run = async |contract: &str, token| {
-        lab.record(contract, token, vec![finding("A", Passed, "")], Some(&[])).await.directory
+        workspace.record(contract, token, vec![finding("A", Passed, "")], Some(&[])).await.directory
     };
     let reference = run(CONTRACT, "hush-token").await;
     for (contract, code, state) in [
@@ -241,12 +245,12 @@ async fn a_new_token_changes_nothing_a_new_argument_the_context_and_a_new_name_t
 
 #[tokio::test]
 async fn a_folder_of_one_run_will_do_and_a_run_that_was_tampered_with_will_not() {
-    let lab = Lab::new();
-    let run = lab.run(&[("A", Failed)]).await;
-    assert_eq!(compare(&lab.path("runs"), &run).1["regression"]["persistent_failures"], json!(["A"]));
+    let workspace = Workspace::new();
+    let run = workspace.run(&[("A", Failed)]).await;
+    assert_eq!(compare(&workspace.path("runs"), &run).1["regression"]["persistent_failures"], json!(["A"]));
     for (file, sound, broken, said) in [
         ("report.json", "failed", "passed", "report.json does not match the digest"),
-        (INVENTORY, "fire", "cool", "tool-inventory.json does not match the digest"),
+        (RunDirectory::INVENTORY, "fire", "cool", "tool-inventory.json does not match the digest"),
         ("receipt.json", "\"A\"", "\"B\"", "list different findings"),
         ("receipt.json", "stdio:python3", "stdio:node", "is not the report's `target`"),
         ("receipt.json", "normalization_version\": 3", "normalization_version\": 4", "is not 3"),
@@ -258,6 +262,6 @@ async fn a_folder_of_one_run_will_do_and_a_run_that_was_tampered_with_will_not()
         assert!(error.contains(said), "{error}");
         fs::write(run.join(file), text).unwrap();
     }
-    lab.run(&[]).await;
-    assert!(RunComparison::new(lab.path("runs"), &run).unwrap_err().to_string().contains("holds 2 runs"));
+    workspace.run(&[]).await;
+    assert!(RunComparison::new(workspace.path("runs"), &run).unwrap_err().to_string().contains("holds 2 runs"));
 }

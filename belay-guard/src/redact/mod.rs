@@ -1,9 +1,9 @@
 //! Keeps secrets out of everything that is written or printed. Checks judge the raw data.
 //!
-//! A secret is found by its value wherever it turns up, and by the name or the shape of its place.
+//! A secret is found by its known value, by a sensitive key above it, or by a pattern such as `Bearer ...`.
 //! One that a server has encoded in some way of its own, such as base64, is not found.
 
-mod contract;
+mod arguments;
 mod names;
 
 use std::borrow::Cow;
@@ -15,8 +15,8 @@ use aho_corasick::AhoCorasick;
 use regex::Regex;
 use serde_json::Value;
 
-pub(crate) use self::contract::in_arguments;
-pub(crate) use self::names::{holds_credential, takes_credential};
+pub(crate) use self::arguments::{in_arguments, in_url};
+pub(crate) use self::names::{holds_credential, is_sensitive, takes_credential};
 use crate::digest::in_ascii;
 
 /// Stands for a response, a prompt or a forbidden value.
@@ -26,10 +26,10 @@ const TOO_LONG: &str = "[omitted: longer than 2048 characters]";
 const TEXT_CHARS_MAX: usize = 2048;
 /// A shorter secret is hidden only as a word of its own, or it would be found in most words.
 pub(crate) const DISTINCTIVE_BYTES: usize = 6;
-/// What checks write under keys such as `authorization`.
+/// Checks write these under keys such as `authorization`, which look sensitive. They are not redacted.
 const VERDICTS: [&str; 8] = ["allow", "deny", "unknown", "not_applicable", "passed", "failed", "error", "not_asserted"];
 
-/// The one group that matches is the secret.
+/// Matches a bearer token, or a URL's user or secret query parameter. The capture group is the secret.
 static SHAPES: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let query = r#"[?&][a-z_-]*(?:token|api[_-]?key|secret|password)=([^&#\s"']+)"#;
     Regex::new(&format!(r#"(?i)(?-u:\b)bearer\s+([a-z0-9._~+/=-]+)|://([^/?#\s"]+)@|{query}"#)).ok()
@@ -78,7 +78,7 @@ impl Redactor {
 
     fn member(&self, key: &str, value: &Value) -> Value {
         let is_harmless = value.is_null() || value.is_boolean() || VERDICTS.iter().any(|verdict| value == verdict);
-        if names::is_sensitive(key) && !is_harmless { REDACTED.into() } else { self.value(value) }
+        if is_sensitive(key) && !is_harmless { REDACTED.into() } else { self.value(value) }
     }
 
     /// Secrets may overlap, so all are found before any is replaced.
@@ -94,7 +94,8 @@ impl Redactor {
             return text.into();
         }
         places.sort_by_key(|place| place.start);
-        let (mut masked, mut done) = (String::new(), 0);
+        let mut masked = String::new();
+        let mut done = 0;
         for place in places {
             if place.start >= done {
                 masked.extend([&text[done..place.start], REDACTED]);

@@ -1,5 +1,6 @@
-//! Which names go with a secret.
+//! Says from the name of a key, header, variable or flag whether its value is a secret.
 
+/// Says whether `name`, without its punctuation, contains one of `parts`, or has one of `words` as a whole word.
 fn has(name: &str, parts: &[&str], words: &[&str]) -> bool {
     let name = name.to_lowercase();
     let own = || name.split(|c: char| !c.is_alphanumeric());
@@ -8,7 +9,7 @@ fn has(name: &str, parts: &[&str], words: &[&str]) -> bool {
 }
 
 /// Says whether evidence under this key is hidden.
-pub(super) fn is_sensitive(key: &str) -> bool {
+pub(crate) fn is_sensitive(key: &str) -> bool {
     let parts = ["authorization", "password", "passwd", "secret", "token", "apikey", "cookie", "credential"];
     has(key, &parts, &["pass", "pwd"])
 }

@@ -29,7 +29,9 @@ pub(crate) struct RunDirectory {
 }
 
 impl RunDirectory {
-    /// Where saving puts the invocations, one on a line.
+    /// The file with the tools that the server listed.
+    pub(crate) const INVENTORY: &str = "tool-inventory.json";
+    /// The file with the invocations, one on each line.
     pub(crate) const TRACE: &str = "traces/mcp-trace.jsonl";
 
     /// Makes `<output>/<a new run id>/`.
@@ -58,7 +60,9 @@ impl RunDirectory {
     pub(crate) fn save(&self, mut report: Report, formats: &[Format]) -> Result<SavedRun> {
         report.finished_at = disk::now();
         report.assessment = Assessment::of(report.findings.iter().map(|finding| finding.status));
-        report.invocations.iter_mut().for_each(|invocation| invocation.transport = report.transport);
+        for invocation in &mut report.invocations {
+            invocation.transport = report.transport;
+        }
         self.redact(&mut report);
 
         let trace: String = report.invocations.iter().map(|call| json!(call).to_string() + "\n").collect();
@@ -69,7 +73,7 @@ impl RunDirectory {
             let path = self.path.join(format.file_name());
             match format {
                 Format::Json => disk::write_json(&path, &report),
-                Format::Html => disk::write(&path, &html::Page(&report).to_string()),
+                Format::Html => disk::write(&path, &html::HtmlPage(&report).to_string()),
                 Format::Junit => disk::write(&path, &junit::Suite(&report).to_string()),
                 Format::Sarif => disk::write_json(&path, &sarif::log(&report)),
             }?;
@@ -80,17 +84,26 @@ impl RunDirectory {
 
     /// Ids, and the names of tools and identities, come from the user's own file, and stay as they are.
     fn redact(&self, report: &mut Report) {
-        let text = |text: &mut String| *text = self.redactor.text(text);
+        let redact = |text: &mut String| *text = self.redactor.text(text);
         for finding in &mut report.findings {
-            finding.remediation.iter_mut().chain([&mut finding.title]).for_each(text);
+            redact(&mut finding.title);
+            if let Some(remediation) = &mut finding.remediation {
+                redact(remediation);
+            }
             finding.expected = self.redactor.value(&finding.expected);
             finding.observed = self.redactor.value(&finding.observed);
         }
-        report
-            .invocations
-            .iter_mut()
-            .flat_map(|call| call.error.iter_mut().chain(&mut call.protocol_version))
-            .for_each(text);
-        report.notes.iter_mut().chain([&mut report.name]).for_each(text);
+        for invocation in &mut report.invocations {
+            if let Some(error) = &mut invocation.error {
+                redact(error);
+            }
+            if let Some(version) = &mut invocation.protocol_version {
+                redact(version);
+            }
+        }
+        for note in &mut report.notes {
+            redact(note);
+        }
+        redact(&mut report.name);
     }
 }

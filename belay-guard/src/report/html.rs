@@ -3,19 +3,19 @@
 use std::collections::HashMap;
 use std::fmt::{Display, Formatter, Result};
 
+use belay_core::yaml::Node;
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::markup::{Prose, Text};
 use super::{Assessment, Coverage, Finding, Invocation, Report, Status};
 use crate::redact::OMITTED;
-use crate::yaml::Node;
 
 const STATUSES: [Status; 4] = [Status::Failed, Status::Error, Status::Passed, Status::Skipped];
 
-pub(super) struct Page<'a>(pub(super) &'a Report);
+pub(super) struct HtmlPage<'a>(pub(super) &'a Report);
 
-impl Display for Page<'_> {
+impl Display for HtmlPage<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         let Self(report) = self;
         let (verdict, meaning, status) = match report.assessment {
@@ -26,7 +26,9 @@ impl Display for Page<'_> {
             }
             Assessment::NotTested => ("Not tested", "No check failed, but not all were run.", Status::Skipped),
         };
-        let (command, name, style) = (report.command, Text(&report.name), include_str!("page.css"));
+        let command = report.command;
+        let name = Text(&report.name);
+        let style = include_str!("page.css");
         writeln!(
             f,
             r#"<!doctype html>
@@ -50,7 +52,7 @@ impl Display for Page<'_> {
         let ranked = report.ranked();
         grid(f, report, &ranked)?;
         let (urgent, mut rest): (Vec<_>, Vec<_>) =
-            ranked.into_iter().enumerate().partition(|(_, it)| it.needs_attention());
+            ranked.into_iter().enumerate().partition(|(_, finding)| finding.needs_attention());
         rest.sort_by_key(|(_, finding)| finding.status == Status::Passed);
         list(f, "Findings by severity", &urgent, report, |finding| finding.severity.to_string())?;
         list(f, "Other checks", &rest, report, |finding| label(finding.status).1.into())?;
@@ -91,7 +93,10 @@ fn summary(f: &mut Formatter<'_>, report: &Report) -> Result {
         write!(f, "<div><dt>{name}</dt><dd>{}</dd></div>", Text(fact))?;
     }
     writeln!(f, "</dl>")?;
-    report.notes.iter().try_for_each(|note| writeln!(f, r#"<p class="note">{}</p>"#, Prose(note)))
+    for note in &report.notes {
+        writeln!(f, r#"<p class="note">{}</p>"#, Prose(note))?;
+    }
+    Ok(())
 }
 
 /// Rows and columns are in the order of the run. Each mark links to its finding, by its place in `ranked`.
@@ -104,9 +109,13 @@ fn grid(f: &mut Formatter<'_>, report: &Report, ranked: &[&Finding]) -> Result {
         return Ok(());
     }
     let mut cells = HashMap::<_, Vec<_>>::new();
-    ranked.iter().enumerate().for_each(|(at, finding)| cells.entry(cell(finding)).or_default().push((at, *finding)));
+    for (at, finding) in ranked.iter().enumerate() {
+        cells.entry(cell(finding)).or_default().push((at, *finding));
+    }
     writeln!(f, r#"<h2>Identities and tools</h2><div class="grid"><table><tr><td></td>"#)?;
-    identities.iter().try_for_each(|identity| write!(f, r#"<th scope="col">{}</th>"#, Text(identity)))?;
+    for identity in &identities {
+        write!(f, r#"<th scope="col">{}</th>"#, Text(identity))?;
+    }
     for tool in &tools {
         write!(f, "</tr>\n<tr><th scope=\"row\">{}</th>", Text(tool))?;
         for identity in &identities {
@@ -121,7 +130,9 @@ fn grid(f: &mut Formatter<'_>, report: &Report, ranked: &[&Finding]) -> Result {
                     ("runtime_behaviour", _) => "effects",
                     (category, _) => category.split('_').next().unwrap_or_default(),
                 };
-                let (status, (sign, word), title) = (finding.status, label(finding.status), Text(&finding.title));
+                let status = finding.status;
+                let (sign, word) = label(finding.status);
+                let title = Text(&finding.title);
                 write!(
                     f,
                     r##"<a class="mark {status}" href="#f{at}" title="{word}: {title}">{sign} {}</a>"##,
@@ -150,7 +161,9 @@ fn list(
     heading: fn(&Finding) -> String,
 ) -> Result {
     let mut calls = HashMap::<&str, Vec<_>>::new();
-    report.invocations.iter().for_each(|call| calls.entry(&call.test_id).or_default().push(call));
+    for call in &report.invocations {
+        calls.entry(&call.test_id).or_default().push(call);
+    }
     if !findings.is_empty() {
         writeln!(f, "<h2>{title}</h2>")?;
     }
@@ -171,8 +184,10 @@ fn list(
 
 /// The anchor is inside, because a browser opens the `details` around the target of a link.
 fn details(f: &mut Formatter<'_>, at: usize, finding: &Finding, calls: &[&Invocation]) -> Result {
-    let (status, (sign, word)) = (finding.status, label(finding.status));
-    let (title, id) = (Text(&finding.title), Text(&finding.test_id));
+    let status = finding.status;
+    let (sign, word) = label(finding.status);
+    let title = Text(&finding.title);
+    let id = Text(&finding.test_id);
     write!(
         f,
         r#"<details><summary><span class="mark {status}">{sign} {word}</span><span class="title">{title}</span>"#
@@ -184,7 +199,7 @@ fn details(f: &mut Formatter<'_>, at: usize, finding: &Finding, calls: &[&Invoca
     write!(f, r#"<div class="sides"><section><h4>Expected</h4>"#)?;
     fields(f, &finding.expected, Value::is_null)?;
     write!(f, "</section><section><h4>Observed</h4>")?;
-    fields(f, &finding.observed, is_no_news)?;
+    fields(f, &finding.observed, is_empty_or_omitted)?;
     write!(f, "</section></div>")?;
     if !calls.is_empty() {
         write!(f, "<h4>Calls</h4>")?;
@@ -192,21 +207,25 @@ fn details(f: &mut Formatter<'_>, at: usize, finding: &Finding, calls: &[&Invoca
     for call in calls {
         write!(f, r#"<p class="call"><code>{}</code> as <code>{}</code>: "#, Text(&call.tool), Text(&call.identity))?;
         write!(f, "{}, {:.1} ms", call.execution.to_string().replace('_', " "), call.duration_ms)?;
-        call.error.iter().try_for_each(|error| write!(f, ": <code>{}</code>", Text(error)))?;
+        if let Some(error) = &call.error {
+            write!(f, ": <code>{}</code>", Text(error))?;
+        }
         write!(f, "</p>")?;
     }
     write!(f, r#"<p class="more">{}"#, Text(finding.category.replace('_', " ")))?;
     if finding.observation != Coverage::NotRequired {
         write!(f, " · view of side effects: {}", finding.observation)?;
     }
-    finding.line.iter().try_for_each(|line| write!(f, " · contract line {line}"))?;
+    if let Some(line) = finding.line {
+        write!(f, " · contract line {line}")?;
+    }
     for path in finding.evidence.values() {
         write!(f, " · <code>{}</code>", Text(plain(path)))?;
     }
     writeln!(f, "</p></div></details>")
 }
 
-/// Leaves out the fields that say nothing, which `report.json` has.
+/// Writes the fields of `value`, apart from those for which `says_nothing` holds. `report.json` has them all.
 fn fields(f: &mut Formatter<'_>, value: &Value, says_nothing: fn(&Value) -> bool) -> Result {
     let Some(members) = value.as_object() else { return write!(f, "<pre>{}</pre>", Text(plain(value))) };
     let mut members: Vec<_> = members.iter().filter(|(_, member)| !says_nothing(member)).collect();
@@ -218,8 +237,8 @@ fn fields(f: &mut Formatter<'_>, value: &Value, says_nothing: fn(&Value) -> bool
     write!(f, "</dl>")
 }
 
-/// An empty list that was observed is no news, while one that is expected forbids something.
-fn is_no_news(value: &Value) -> bool {
+/// Says whether an observed field is not worth showing. Expected fields keep their empty lists, which forbid something.
+fn is_empty_or_omitted(value: &Value) -> bool {
     value.is_null() || value == OMITTED || *value == json!([]) || *value == json!({})
 }
 

@@ -11,9 +11,10 @@ pub(super) struct Suite<'a>(pub(super) &'a Report);
 impl Display for Suite<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(report) = self;
-        // CI systems follow a test by its suite's name, so those who move here keep their history.
+        // CI systems track a test by its suite's name, so users who come from MCP Behaviour Guard keep their history.
         let name = if report.command == "belay guard" { "mcp-behaviour-guard" } else { report.command };
-        let [failures, errors, skipped] = [Status::Failed, Status::Error, Status::Skipped].map(|it| report.count(it));
+        let [failures, errors, skipped] =
+            [Status::Failed, Status::Error, Status::Skipped].map(|status| report.count(status));
         let tests = report.findings.len();
         writeln!(f, r#"<?xml version="1.0" encoding="utf-8"?>"#)?;
         writeln!(
@@ -22,7 +23,8 @@ impl Display for Suite<'_> {
         )?;
         for finding in &report.findings {
             write!(f, r#"  <testcase name="{}" classname="{}">"#, Text(&finding.test_id), Text(&finding.category))?;
-            let (title, observed) = (Text(&finding.title), Text(in_ascii(&format!("{:#}", finding.observed))));
+            let title = Text(&finding.title);
+            let observed = Text(in_ascii(&format!("{:#}", finding.observed)));
             match finding.status {
                 Status::Failed => write!(f, r#"<failure message="{title}">{observed}</failure>"#)?,
                 Status::Error => write!(f, r#"<error message="{title}">{observed}</error>"#)?,

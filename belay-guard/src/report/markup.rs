@@ -13,14 +13,16 @@ impl<T: Display> Display for Text<T> {
             if at > 0 {
                 f.write_char('\n')?;
             }
-            Escaped(line).to_string().chars().try_for_each(|c| match c {
-                '&' => f.write_str("&amp;"),
-                '<' => f.write_str("&lt;"),
-                '>' => f.write_str("&gt;"),
-                '"' => f.write_str("&quot;"),
-                '\u{fffe}' | '\u{ffff}' => write!(f, "{}", c.escape_default()),
-                _ => f.write_char(c),
-            })?;
+            for c in Escaped(line).to_string().chars() {
+                match c {
+                    '&' => f.write_str("&amp;"),
+                    '<' => f.write_str("&lt;"),
+                    '>' => f.write_str("&gt;"),
+                    '"' => f.write_str("&quot;"),
+                    '\u{fffe}' | '\u{ffff}' => write!(f, "{}", c.escape_default()),
+                    _ => f.write_char(c),
+                }?;
+            }
         }
         Ok(())
     }
@@ -31,9 +33,13 @@ pub(super) struct Prose<'a>(pub(super) &'a str);
 
 impl Display for Prose<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.split('`').enumerate().try_for_each(|(at, part)| match at % 2 {
-            0 => Text(part).fmt(f),
-            _ => write!(f, "<code>{}</code>", Text(part)),
-        })
+        for (at, part) in self.0.split('`').enumerate() {
+            if at % 2 == 0 {
+                Text(part).fmt(f)?;
+            } else {
+                write!(f, "<code>{}</code>", Text(part))?;
+            }
+        }
+        Ok(())
     }
 }

@@ -56,15 +56,10 @@ pub struct Report {
 
 impl Report {
     /// Starts the clock. `transport` is `stdio` or `streamable-http`. Saving sets the end and the assessment.
-    pub(crate) fn begin(
-        directory: &RunDirectory,
-        target: String,
-        transport: &'static str,
-        contract_path: String,
-    ) -> Self {
+    pub(crate) fn begin(run_id: &str, target: String, transport: &'static str, contract_path: String) -> Self {
         Self {
             schema_version: 2,
-            run_id: directory.run_id().into(),
+            run_id: run_id.into(),
             name: target.clone(),
             target,
             contract_path,

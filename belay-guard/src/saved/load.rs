@@ -10,10 +10,9 @@ use super::receipt::{RECEIPT, ToolDigests, VERSIONS};
 use crate::digest::sha256;
 use crate::disk;
 use crate::error::{Result, invalid};
-use crate::recorder::INVENTORY;
-use crate::report::{Assessment, Finding, Format};
+use crate::report::{Assessment, Finding, Format, RunDirectory};
 
-/// A receipt without one of these would compare as equal to another without it.
+/// Fields that a receipt must have. Two receipts that both lacked one would seem to agree on it.
 const REQUIRED: [&str; 9] = [
     "run.run_id",
     "context.logical_target",
@@ -75,7 +74,8 @@ impl Run {
             return Err(invalid(format!("{}: {cause}", directory.display())));
         }
         let artifact = |file: &str, digest: &str| {
-            let (path, digest) = (directory.join(file), at(digest));
+            let path = directory.join(file);
+            let digest = at(digest);
             let bytes = disk::read(&path)?;
             ensure(*digest == sha256(&bytes), &format!("{file} does not match the digest in the receipt"))?;
             disk::parse_json::<Value>(&path, &bytes, "JSON")
@@ -89,15 +89,16 @@ impl Run {
             Findings::deserialize(&report).map_err(|error| refuse(&format!("the report is broken ({error})")))?;
         let follows = assessment == Assessment::of(findings.iter().map(|finding| finding.status));
         ensure(follows, "the report's assessment does not follow from its findings")?;
-        let findings =
-            by_name(findings, |it| Some(it.test_id.clone())).ok_or_else(|| refuse("two findings share an id"))?;
+        let findings = by_name(findings, |finding| Some(finding.test_id.clone()))
+            .ok_or_else(|| refuse("two findings share an id"))?;
         let mut ids = Vec::<String>::deserialize(at("checks.finding_ids")).unwrap_or_default();
         ids.sort();
         ensure(ids.iter().eq(findings.keys()), "the receipt and the report list different findings")?;
 
         let mut tools = None;
         if !at("artifacts.tool_inventory_sha256").is_null() {
-            let listed = Vec::<Value>::deserialize(artifact(INVENTORY, "artifacts.tool_inventory_sha256")?).ok();
+            let listed =
+                Vec::<Value>::deserialize(artifact(RunDirectory::INVENTORY, "artifacts.tool_inventory_sha256")?).ok();
             let named = listed.and_then(|listed| by_name(listed, |tool| tool["name"].as_str().map(String::from)));
             tools = Some(
                 named.ok_or_else(|| refuse("the inventory is not a list of tools with a name each of their own"))?,
@@ -119,14 +120,14 @@ fn field<'a>(receipt: &'a Value, name: &str) -> &'a Value {
     name.split('.').fold(receipt, |value, key| &value[key])
 }
 
-/// `None` if one has no name, or two have the same.
+/// Indexes items by name. Returns `None` if an item has no name, or two have the same name.
 fn by_name<T>(items: Vec<T>, name: impl Fn(&T) -> Option<String>) -> Option<BTreeMap<String, T>> {
     let count = items.len();
     let named: BTreeMap<_, _> = items.into_iter().filter_map(|item| Some((name(&item)?, item))).collect();
     (named.len() == count).then_some(named)
 }
 
-/// Also takes the directory that `run` was given, if it holds one run.
+/// Finds a run's directory. `given` is that directory, or an output folder that holds exactly one run.
 fn locate(given: &Path) -> Result<PathBuf> {
     if given.join(RECEIPT).exists() {
         return Ok(given.into());

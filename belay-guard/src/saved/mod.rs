@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use self::load::Run;
-use self::receipt::{ToolDigests, halves};
+use self::receipt::{ToolDigests, schema_and_metadata};
 use crate::disk;
 use crate::error::Result;
 use crate::report::{Assessment, Coverage, Finding, Status};
@@ -31,7 +31,8 @@ const CONTEXT: [&str; 10] = [
     "runner.protocol_versions",
 ];
 const INPUTS: [&str; 2] = ["context.contract_source_sha256", "context.target_input_sha256"];
-/// All that one interpreter runs has the same target. Receipts of MCP Behaviour Guard lack this field.
+/// Tells apart servers that share a target, as all that `python3` runs do. Receipts of MCP Behaviour Guard lack this
+/// field, so it is compared only if both runs have it.
 const SERVER_NAME: &str = "context.server_name";
 
 /// How a candidate run differs from a reference. It serializes as `saved-run-diff.json`.
@@ -47,7 +48,8 @@ impl RunComparison {
     /// # Errors
     /// If a file is missing, of an unknown version, or not as its receipt says.
     pub fn new(reference: impl AsRef<Path>, candidate: impl AsRef<Path>) -> Result<Self> {
-        let (reference, candidate) = (Run::load(reference.as_ref())?, Run::load(candidate.as_ref())?);
+        let reference = Run::load(reference.as_ref())?;
+        let candidate = Run::load(candidate.as_ref())?;
         let comparability = comparability(&reference, &candidate);
         let is_comparable = comparability["state"] == "comparable";
         let (regression, coverage) = findings(&reference, &candidate, is_comparable);
@@ -57,7 +59,8 @@ impl RunComparison {
         let needs_review = is_worse || !is_comparable || candidate.assessment != Assessment::Pass;
         let exit_code = if comparability["state"] == "unsupported" { 2 } else { needs_review.into() };
         let input = |run: &Run| {
-            let (run_id, target) = (run.field("run.run_id"), run.field("context.logical_target"));
+            let run_id = run.field("run.run_id");
+            let target = run.field("context.logical_target");
             json!({ "receipt_sha256": run.receipt_sha256, "run_id": run_id, "logical_target": target })
         };
         let document = json!({
@@ -118,7 +121,8 @@ fn comparability(reference: &Run, candidate: &Run) -> Value {
 /// Returns the sections `regression` and `coverage`.
 fn findings(reference: &Run, candidate: &Run, is_comparable: bool) -> (Value, Value) {
     use Status::{Error, Failed, Passed, Skipped};
-    let (before, after) = (&reference.findings, &candidate.findings);
+    let before = &reference.findings;
+    let after = &candidate.findings;
     let pairs: Vec<_> = before.iter().filter_map(|(id, old)| Some((old, after.get(id)?))).collect();
     // A call has an `-EFFECTS` finding only while something is wrong with its effects. The call itself
     // must have been made and observed for its absence to mean that.
@@ -131,7 +135,7 @@ fn findings(reference: &Run, candidate: &Run, is_comparable: bool) -> (Value, Va
         })
     };
     let status = |run: &Run, id: &str| {
-        run.findings.get(id).map(|it| it.status).or_else(|| was_watched(id, run).then_some(Passed))
+        run.findings.get(id).map(|finding| finding.status).or_else(|| was_watched(id, run).then_some(Passed))
     };
     let ids: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
     let moved = |from, to| -> Vec<_> {
@@ -148,29 +152,30 @@ fn findings(reference: &Run, candidate: &Run, is_comparable: bool) -> (Value, Va
         "persistent_failures": moved(Failed, Failed),
         "new_errors": moved(Passed, Error),
         "resolved_errors": moved(Error, Passed),
-        "status_changes": changes(|it| json!(it.status), |_, _| true),
-        "severity_changes": changes(|it| json!(it.severity), |_, _| true),
-        "severity_escalations": changes(|it| json!(it.severity), |old, new| new.severity > old.severity),
+        "status_changes": changes(|finding| json!(finding.status), |_, _| true),
+        "severity_changes": changes(|finding| json!(finding.severity), |_, _| true),
+        "severity_escalations": changes(|finding| json!(finding.severity), |old, new| new.severity > old.severity),
         "has_new_regression": !moved(Passed, Failed).is_empty(),
     });
 
     let missing: Vec<_> = before.keys().filter(|id| status(candidate, id).is_none()).collect();
-    let sees_less = changes(|it| json!(it.observation), |old, new| sees_less(old.observation, new.observation));
+    let sees_less =
+        changes(|finding| json!(finding.observation), |old, new| sees_less(old.observation, new.observation));
     let is_lost = |(old, new): &(&Finding, &Finding)| old.status != new.status && matches!(new.status, Skipped | Error);
     let lost_inventory = reference.tools.is_some() && candidate.tools.is_none();
     let coverage = json!({
         "regression": lost_inventory || !missing.is_empty() || !sees_less.is_empty() || pairs.iter().any(is_lost),
         "missing_checks": missing,
         "new_checks": only_in(after, before),
-        "skipped_checks": after.values().filter(|it| it.status == Skipped).map(|it| &it.test_id).collect::<Vec<_>>(),
-        "observation_changes": changes(|it| json!(it.observation), |_, _| true),
+        "skipped_checks": after.values().filter(|finding| finding.status == Skipped).map(|finding| &finding.test_id).collect::<Vec<_>>(),
+        "observation_changes": changes(|finding| json!(finding.observation), |_, _| true),
         "observation_regressions": sees_less,
         "capability_inventory_regression": lost_inventory,
     });
     (regression, coverage)
 }
 
-/// For two that differ.
+/// Says whether a change of coverage is for the worse. `before` and `after` must differ.
 fn sees_less(before: Coverage, after: Coverage) -> bool {
     after != Coverage::Complete && (before, after) != (Coverage::Unavailable, Coverage::Partial)
 }
@@ -183,7 +188,8 @@ fn capabilities(reference: &Run, candidate: &Run) -> Value {
     for (name, old, new) in before.iter().filter_map(|(name, old)| Some((name, old, after.get(name)?))) {
         let recorded = reference.tool_digests.get(name).cloned().zip(candidate.tool_digests.get(name).cloned());
         let (was, is) = recorded.unwrap_or_else(|| (ToolDigests::of(old), ToolDigests::of(new)));
-        let (old, new) = (halves(old), halves(new));
+        let old = schema_and_metadata(old);
+        let new = schema_and_metadata(new);
         for (half, differs) in [was.schema != is.schema, was.metadata != is.metadata].into_iter().enumerate() {
             if differs {
                 changed[half].insert(name.clone(), json!({ "before": old[half], "after": new[half] }));
@@ -203,6 +209,6 @@ fn capabilities(reference: &Run, candidate: &Run) -> Value {
     })
 }
 
-pub(crate) fn only_in<'a, T>(these: &'a BTreeMap<String, T>, those: &BTreeMap<String, T>) -> Vec<&'a String> {
+fn only_in<'a, T>(these: &'a BTreeMap<String, T>, those: &BTreeMap<String, T>) -> Vec<&'a String> {
     these.keys().filter(|name| !those.contains_key(*name)).collect()
 }

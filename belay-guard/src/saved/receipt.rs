@@ -1,4 +1,4 @@
-//! `receipt.json`: what a run was a run of, and the digests of its files.
+//! `receipt.json`: which target and contract a run tested, and the digests of its files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -10,16 +10,16 @@ use crate::contract::Contract;
 use crate::digest::{hash, sha256};
 use crate::disk;
 use crate::error::Result;
-use crate::recorder::INVENTORY;
+
 use crate::redact::{REDACTED, Redactor, holds_credential, takes_credential};
-use crate::report::{Format, SavedRun};
+use crate::report::{Format, RunDirectory, SavedRun};
 
 pub(super) const RECEIPT: &str = "receipt.json";
 /// The field of a receipt that names the version of each format, and the version that is known.
 pub(super) const VERSIONS: [(&str, u8); 3] =
     [("schema_version", 1), ("normalization_version", 3), ("report_schema_version", 2)];
 
-/// Of a tool as it was listed. The inventory is redacted, and would not show every change.
+/// The digests of a tool's unredacted definition. The inventory is redacted, and so would not show every change.
 #[derive(Clone, Deserialize, Serialize)]
 pub(super) struct ToolDigests {
     pub(super) schema: String,
@@ -28,7 +28,7 @@ pub(super) struct ToolDigests {
 
 impl ToolDigests {
     pub(super) fn of(tool: &Value) -> Self {
-        let [schema, metadata] = halves(tool).each_ref().map(hash);
+        let [schema, metadata] = schema_and_metadata(tool).each_ref().map(hash);
         Self { schema, metadata }
     }
 
@@ -36,8 +36,9 @@ impl ToolDigests {
         if let [only] = definitions {
             return Self::of(only);
         }
-        let [schema, metadata] =
-            [0, 1].map(|half| hash(&definitions.iter().map(|tool| halves(tool)[half].take()).collect::<Value>()));
+        let [schema, metadata] = [0, 1].map(|half| {
+            hash(&definitions.iter().map(|tool| schema_and_metadata(tool)[half].take()).collect::<Value>())
+        });
         Self { schema, metadata }
     }
 }
@@ -47,7 +48,7 @@ pub(crate) fn by_name(tools: &[Value]) -> impl Iterator<Item = &[Value]> {
 }
 
 /// Returns a tool's input schema, and all else.
-pub(super) fn halves(tool: &Value) -> [Value; 2] {
+pub(super) fn schema_and_metadata(tool: &Value) -> [Value; 2] {
     let mut rest = tool.as_object().cloned().unwrap_or_default();
     [rest.remove("inputSchema").unwrap_or_default(), rest.into()]
 }
@@ -108,11 +109,13 @@ pub(crate) fn write(
         },
         "artifacts": {
             "report_json_sha256": digest(Format::Json.file_name())?,
-            "tool_inventory_sha256": tools.map(|_| digest(INVENTORY)).transpose()?,
+            "tool_inventory_sha256": tools.map(|_| digest(RunDirectory::INVENTORY)).transpose()?,
             "tool_definition_sha256": tool_digests,
         },
     });
-    VERSIONS.iter().for_each(|(field, version)| receipt[field] = json!(version));
+    for (field, version) in VERSIONS {
+        receipt[field] = json!(version);
+    }
     disk::write_json(&run.directory.join(RECEIPT), &receipt)
 }
 
@@ -122,28 +125,45 @@ fn pick(from: &Value, keys: &[&str]) -> Value {
 
 fn take(from: &mut Value, keys: &[&str]) -> Value {
     let picked = pick(from, keys);
-    from.as_object_mut().into_iter().for_each(|members| members.retain(|key, _| !keys.contains(&key.as_str())));
+    if let Some(members) = from.as_object_mut() {
+        members.retain(|key, _| !keys.contains(&key.as_str()));
+    }
     picked
 }
 
-/// A new token is no new contract. A probe's argument is part of it, whatever its name.
+/// Returns the contract with its credentials masked, so that rotating a token does not change its hashes. A probe's
+/// argument is not masked for its name, such as `page_token`, because it is part of what is tested.
 fn without_credentials(contract: &Contract) -> Value {
     fn replace(value: &mut Value, secrets: &[&String]) {
         match value {
-            Value::String(text) => secrets.iter().for_each(|secret| *text = text.replace(*secret, REDACTED)),
-            Value::Array(items) => items.iter_mut().for_each(|item| replace(item, secrets)),
-            Value::Object(members) => members.values_mut().for_each(|member| replace(member, secrets)),
+            Value::String(text) => {
+                for secret in secrets {
+                    *text = text.replace(*secret, REDACTED);
+                }
+            }
+            Value::Array(items) => {
+                for item in items {
+                    replace(item, secrets);
+                }
+            }
+            Value::Object(members) => {
+                for member in members.values_mut() {
+                    replace(member, secrets);
+                }
+            }
             _ => {}
         }
     }
-    fn mask(settings: Option<&mut Map<String, Value>>) {
-        settings
-            .into_iter()
-            .flatten()
-            .filter(|(name, _)| holds_credential(name))
-            .for_each(|(_, it)| *it = REDACTED.into());
+    fn mask(settings: &mut Value) {
+        let Some(settings) = settings.as_object_mut() else { return };
+        for (name, value) in settings {
+            if holds_credential(name) {
+                *value = REDACTED.into();
+            }
+        }
     }
-    let (mut contract, shapes) = (contract.clone(), Redactor::default());
+    let mut contract = contract.clone();
+    let shapes = Redactor::default();
     let server = &mut contract.server;
     server.url = server.url.as_deref().map(|url| shapes.text(url));
     let mut is_credential = false;
@@ -157,10 +177,10 @@ fn without_credentials(contract: &Contract) -> Value {
     }
     // A path that is not UTF-8 cannot come from a contract, so this does not fail.
     let mut value = serde_json::to_value(&contract).unwrap_or_default();
-    mask(value["server"]["environment"].as_object_mut());
+    mask(&mut value["server"]["environment"]);
     for identity in value["identities"].as_object_mut().into_iter().flat_map(Map::values_mut) {
-        mask(identity["headers"].as_object_mut());
-        mask(identity["environment"].as_object_mut());
+        mask(&mut identity["headers"]);
+        mask(&mut identity["environment"]);
     }
     let variables = contract.source.variables.iter().filter(|(name, value)| holds_credential(name) && value.len() >= 6);
     replace(&mut value, &variables.map(|(_, value)| value).collect::<Vec<_>>());

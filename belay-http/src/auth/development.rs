@@ -1,13 +1,12 @@
 //! Tokens for trying the service out, where there is no issuer yet.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use belay::{Error, Principal, SigningKey, json};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header};
 
+use super::jwt::{Auth, LIFETIME, choose_provider, invalid, now};
 use super::keys::Keys;
-use super::{Auth, Expected, Inner, LIFETIME, choose_provider, invalid, now};
 
 /// The issuer, the audience and the key's id.
 const NAME: &str = "belay-dev";
@@ -18,7 +17,7 @@ impl Auth {
         choose_provider();
         let key = DecodingKey::from_ed_der(&key.public_key().to_bytes());
         let keys = Keys::fixed([(NAME.into(), (Algorithm::EdDSA, key))].into());
-        Self(Arc::new(Inner { claims: Expected::new(NAME, NAME), keys }))
+        Self::with_keys(NAME, NAME, keys)
     }
 }
 
@@ -32,7 +31,8 @@ pub fn development_token(key: &SigningKey, caller: &Principal, lifetime: Duratio
         return Err(invalid("a development token lasts a second to a day; ask for a lifetime in that range"));
     }
     choose_provider();
-    let (header, issued) = (Header { kid: Some(NAME.into()), ..Header::new(Algorithm::EdDSA) }, now().as_secs());
+    let header = Header { kid: Some(NAME.into()), ..Header::new(Algorithm::EdDSA) };
+    let issued = now().as_secs();
     let claims = json!({
         "iss": NAME,
         "aud": NAME,

@@ -5,26 +5,24 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
-use belay::{Error, Value};
+use belay::{Code, Error, Value};
 use jsonwebtoken::crypto::CryptoProvider;
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, DecodingKeyKind};
 use serde::Deserialize as _;
 use tokio::time::Instant;
 
-use super::invalid;
-
 const FILE_BYTES_MAX: usize = 1 << 20;
 const KEY_ID_CHARS_MAX: usize = 128;
 const SECRET_BYTES_MIN: usize = 32;
-/// 2,048 bits. In DER the exponent adds too little to let a shorter common size pass.
+/// 2,048 bits. A key in DER is measured with its exponent, which adds too few bytes for a common smaller size to pass.
 const MODULUS_BYTES_MIN: usize = 256;
 const FRESH_FOR: Duration = Duration::from_secs(5);
 
-pub(super) type ById = HashMap<String, (Algorithm, DecodingKey)>;
+pub(super) type KeysById = HashMap<String, (Algorithm, DecodingKey)>;
 
 pub(super) struct Keys {
-    current: RwLock<Arc<ById>>,
-    /// With the time when it was last read.
+    current: RwLock<Arc<KeysById>>,
+    /// The file that the keys come from, and when it was last read.
     file: Option<Mutex<(KeyFile, Instant)>>,
 }
 
@@ -35,14 +33,14 @@ pub(super) struct KeyFile {
 }
 
 impl Keys {
-    pub(super) fn fixed(keys: ById) -> Self {
+    pub(super) fn fixed(keys: KeysById) -> Self {
         Self { current: Arc::new(keys).into(), file: None }
     }
 
     pub(super) fn watch(file: KeyFile) -> Result<Self, Error> {
         let keys = file.read()?;
         if keys.is_empty() {
-            return Err(file.blame(format!(
+            return Err(file.error(format!(
                 "it has no signing key for {:?}; add one, or name its algorithm in `algorithms`",
                 file.algorithms
             )));
@@ -50,8 +48,9 @@ impl Keys {
         Ok(Self { file: Some((file, Instant::now()).into()), ..Self::fixed(keys) })
     }
 
-    /// One request in five seconds reads the file, and the others do not wait for it.
-    pub(super) fn current(&self) -> Arc<ById> {
+    /// Returns the keys. If they are over five seconds old, one request reloads the file while the others use the old
+    /// keys.
+    pub(super) fn current(&self) -> Arc<KeysById> {
         if let Some(Ok(mut file)) = self.file.as_ref().map(Mutex::try_lock)
             && file.1.elapsed() >= FRESH_FOR
             && let Err(error) = self.replace(&mut file)
@@ -62,10 +61,11 @@ impl Keys {
     }
 
     pub(super) fn reload(&self) -> Result<(), Error> {
-        self.file.iter().try_for_each(|file| self.replace(&mut file.lock().unwrap_or_else(PoisonError::into_inner)))
+        let Some(file) = &self.file else { return Ok(()) };
+        self.replace(&mut file.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// A set without keys is taken as it is, since that is how the last key is revoked.
+    /// Reloads the file. An empty set of keys is accepted here, since that is how the last key is revoked.
     fn replace(&self, (file, read_at): &mut (KeyFile, Instant)) -> Result<(), Error> {
         *read_at = Instant::now();
         let keys = file.read()?.into();
@@ -75,24 +75,24 @@ impl Keys {
 }
 
 impl KeyFile {
-    fn blame(&self, flaw: String) -> Error {
-        invalid(format!("{}: {flaw}", self.path.display()))
+    fn error(&self, cause: String) -> Error {
+        Error::new(Code::InvalidRequest, format!("{}: {cause}", self.path.display()))
     }
 
-    fn read(&self) -> Result<ById, Error> {
-        // A pipe might never end.
+    fn read(&self) -> Result<KeysById, Error> {
+        // Reading a pipe could block forever.
         if self.path.metadata().is_ok_and(|found| !found.is_file()) {
-            return Err(self.blame("it is not a plain file; check the path".into()));
+            return Err(self.error("it is not a plain file; check the path".into()));
         }
         let parsed = match belay::read_text(&self.path, FILE_BYTES_MAX)?.trim() {
             text if text.starts_with('{') => self.jwks(text),
             text if text.contains("-----BEGIN") => self.pem(text),
             _ => Err("it is neither a JWKS nor PEM; save it as one of those".into()),
         };
-        parsed.map_err(|flaw| self.blame(flaw))
+        parsed.map_err(|cause| self.error(cause))
     }
 
-    fn pem(&self, text: &str) -> Result<ById, String> {
+    fn pem(&self, text: &str) -> Result<KeysById, String> {
         if text.contains("PRIVATE KEY") || text.matches("-----BEGIN").count() > 1 {
             return Err("it has a private key, or several keys; give one public key, or a JWKS".into());
         }
@@ -101,15 +101,19 @@ impl KeyFile {
         let key = parsers.iter().find_map(|parse| parse(text.as_bytes()).ok());
         let key = key.ok_or("it has no Ed25519, elliptic-curve or RSA public key; export that again")?;
         check_strength(&key)?;
-        Ok(self.sole_algorithm(&key)?.map(|algorithm| (id, (algorithm, key))).into_iter().collect())
+        let mut keys = KeysById::new();
+        if let Some(algorithm) = self.sole_algorithm(&key)? {
+            keys.insert(id, (algorithm, key));
+        }
+        Ok(keys)
     }
 
-    fn jwks(&self, text: &str) -> Result<ById, String> {
-        let set = belay::parse_json(text.as_bytes()).map_err(|flaw| format!("{flaw}; it must be plain JSON"))?;
+    fn jwks(&self, text: &str) -> Result<KeysById, String> {
+        let set = belay::parse_json(text.as_bytes()).map_err(|cause| format!("{cause}; it must be plain JSON"))?;
         let written = set["keys"].as_array().ok_or("it has no list `keys`; write the set as {\"keys\": [...]}")?;
-        let mut keys = ById::new();
+        let mut keys = KeysById::new();
         for (at, jwk) in written.iter().enumerate() {
-            let Some(key) = self.jwk(jwk).map_err(|flaw| format!("keys[{at}]: {flaw}"))? else { continue };
+            let Some(key) = self.jwk(jwk).map_err(|cause| format!("keys[{at}]: {cause}"))? else { continue };
             let id = jwk["kid"].as_str().filter(|id| (1..=KEY_ID_CHARS_MAX).contains(&id.chars().count()));
             if id.is_none_or(|id| keys.insert(id.into(), key).is_some()) {
                 return Err(format!("keys[{at}]: give it a `kid` of its own, of 1 to {KEY_ID_CHARS_MAX} characters"));
@@ -118,7 +122,8 @@ impl KeyFile {
         Ok(keys)
     }
 
-    /// Issuers publish keys for other uses and algorithms too, and those give nothing.
+    /// Parses one key. Returns `None` for a key of another use or algorithm, since issuers publish those in the same
+    /// set.
     fn jwk(&self, jwk: &Value) -> Result<Option<(Algorithm, DecodingKey)>, String> {
         let by_curve = [("Ed25519", "EdDSA"), ("P-256", "ES256"), ("P-384", "ES384")];
         let implied = by_curve.iter().find(|(curve, _)| jwk["crv"] == *curve).map(|(_, algorithm)| *algorithm);
@@ -132,17 +137,20 @@ impl KeyFile {
         }
         let key = jsonwebtoken::jwk::Jwk::deserialize(jwk).ok().and_then(|jwk| DecodingKey::from_jwk(&jwk).ok());
         let key = key.ok_or("it is no usable key; fetch the set again")?;
-        let Some(algorithm) = named.flatten().map_or_else(|| self.sole_algorithm(&key), |named| Ok(Some(named)))?
-        else {
-            return Ok(None);
+        let algorithm = match named.flatten() {
+            Some(named) => Some(named),
+            None => self.sole_algorithm(&key)?,
         };
+        let Some(algorithm) = algorithm else { return Ok(None) };
         if !fits(algorithm, &key) {
             return Err(format!("it is no key for {algorithm:?}; correct its `alg`"));
         }
-        check_strength(&key).map(|()| Some((algorithm, key)))
+        check_strength(&key)?;
+        Ok(Some((algorithm, key)))
     }
 
-    /// A key has one algorithm, so that a token cannot choose.
+    /// Finds the accepted algorithm that fits a key. Each key is tied to one, so that a token's `alg` cannot choose
+    /// another.
     fn sole_algorithm(&self, key: &DecodingKey) -> Result<Option<Algorithm>, String> {
         match self.algorithms.iter().filter(|algorithm| fits(**algorithm, key)).collect::<Vec<_>>().as_slice() {
             several @ [_, _, ..] => Err(format!("the key could be for any of {several:?}; accept only one of those")),

@@ -1,4 +1,4 @@
-//! The two envelopes, and the status of each code.
+//! The JSON envelopes of a success and of an error, and the HTTP status of each error code.
 
 use std::borrow::Cow;
 use std::time::Instant;
@@ -18,26 +18,27 @@ pub(super) enum Answer {
     Raw(Response),
 }
 
-pub(super) struct ApiError(pub(super) Box<Failure>);
+pub(super) struct ApiError(pub(super) Box<ErrorParts>);
 
-pub(super) struct Failure {
+pub(super) struct ErrorParts {
     pub(super) status: StatusCode,
     pub(super) code: Code,
-    /// What goes in `error`.
+    /// The fields of the envelope's `error` object.
     pub(super) error: Fields,
-    /// What goes beside it.
-    pub(super) beside: Fields,
-    /// The body was left unread, so the connection ends. A client that is not told sends its next call into the void.
-    pub(super) closes: bool,
+    /// The envelope's other top-level fields.
+    pub(super) top_level: Fields,
+    /// Whether to send `Connection: close`. The server closes a connection whose request body was left unread, and a
+    /// client that was not told would send its next request on that connection and lose it.
+    pub(super) close_connection: bool,
 }
 
-pub(super) struct Receipt {
+pub(super) struct RequestInfo {
     pub(super) id: RequestId,
     pub(super) started: Instant,
 }
 
-/// `success`, or the code that the caller was given.
-pub(super) struct Outcome(pub(super) Cow<'static, str>);
+/// The `outcome` of a request in logs and metrics: `success`, or the error code that the caller was given.
+pub(super) struct OutcomeLabel(pub(super) Cow<'static, str>);
 
 impl Answer {
     pub(super) fn of(name: &str, value: impl Serialize) -> Self {
@@ -64,25 +65,32 @@ pub(super) fn of_call(mut outcome: belay::Outcome, session: &SessionId) -> Resul
     use belay::Outcome::{Done, Failed, Pending, Refused, Unknown};
     // Taken out first, so that a large result is not copied.
     let result = if let Done(done) = &mut outcome { done.result.take() } else { Value::Null };
-    let Value::Object(mut facts) = outcome.to_json() else { return Err(ApiError::invalid("the outcome has no form")) };
-    let mut beside = Fields::from_iter([("session_id".into(), json!(session))]);
-    beside.extend(facts.remove_entry("step").filter(|(_, step)| *step != 0));
-    facts.remove("status");
+    let Value::Object(mut fields) = outcome.to_json() else { return Err(ApiError::invalid("the outcome has no form")) };
+    let mut top_level = Fields::from_iter([("session_id".into(), json!(session))]);
+    if let Some(step) = fields.remove("step")
+        && step != 0
+    {
+        top_level.insert("step".into(), step);
+    }
+    fields.remove("status");
     let (code, status) = match &outcome {
         Done(_) => {
-            facts.extend(beside.into_iter().chain([("result".into(), result)]));
-            return Ok(Answer::Json(StatusCode::OK, facts));
+            fields.extend(top_level);
+            fields.insert("result".into(), result);
+            return Ok(Answer::Json(StatusCode::OK, fields));
         }
         Pending(_) => (Code::ApprovalRequired, StatusCode::CONFLICT),
         Unknown(problem) => (problem.code, StatusCode::BAD_GATEWAY),
         Failed(problem) if problem.code == Code::LimitExceeded => (problem.code, StatusCode::BAD_GATEWAY),
         Refused(problem) | Failed(problem) => {
-            facts.extend((!problem.issues.is_empty()).then(|| ("issues".into(), json!(problem.issues))));
+            if !problem.issues.is_empty() {
+                fields.insert("issues".into(), json!(problem.issues));
+            }
             (problem.code, status(problem.code))
         }
     };
-    facts.insert("outcome".into(), outcome.status().into());
-    Err(ApiError(Box::new(Failure { status, code, error: facts, beside, closes: false })))
+    fields.insert("outcome".into(), outcome.status().into());
+    Err(ApiError(Box::new(ErrorParts { status, code, error: fields, top_level, close_connection: false })))
 }
 
 impl ApiError {
@@ -98,9 +106,10 @@ impl ApiError {
 
 impl From<Error> for ApiError {
     fn from(cause: Error) -> Self {
-        let (code, mut message) = (cause.code(), cause.to_string());
+        let code = cause.code();
+        let mut message = cause.to_string();
         if code == Code::StoreUnavailable || status(code) == StatusCode::INTERNAL_SERVER_ERROR {
-            // It may name the database or a file, which are not the caller's business.
+            // The cause may name the database or a file, so it goes to the log and not to the caller.
             tracing::warn!(target: "belay", error = %cause, "a request could not be served");
             message = "the service could not use its ledger; the cause is in its log".into();
         }
@@ -109,44 +118,56 @@ impl From<Error> for ApiError {
             ("message".into(), message.into()),
             ("retryable".into(), code.is_retryable().into()),
         ]);
-        let wait = cause.retry_after().map(|wait| json!(wait.as_micros().div_ceil(1_000) as u64));
-        error.extend(wait.map(|wait| ("retry_after_ms".into(), wait)));
-        error.extend((!cause.issues().is_empty()).then(|| ("issues".into(), json!(cause.issues()))));
-        Self(Box::new(Failure { status: status(code), code, error, beside: Fields::new(), closes: false }))
+        if let Some(wait) = cause.retry_after() {
+            error.insert("retry_after_ms".into(), json!(wait.as_micros().div_ceil(1_000) as u64));
+        }
+        if !cause.issues().is_empty() {
+            error.insert("issues".into(), json!(cause.issues()));
+        }
+        Self(Box::new(ErrorParts {
+            status: status(code),
+            code,
+            error,
+            top_level: Fields::new(),
+            close_connection: false,
+        }))
     }
 }
 
-impl Receipt {
+impl RequestInfo {
     pub(super) fn millis(&self) -> f64 {
         self.started.elapsed().as_micros() as f64 / 1_000.0
     }
 
-    pub(super) fn render(&self, answer: Result<Answer, ApiError>) -> (Response, Outcome) {
-        let Failure { status, error, mut beside, closes, .. } = match answer {
+    pub(super) fn render(&self, answer: Result<Answer, ApiError>) -> (Response, OutcomeLabel) {
+        let ErrorParts { status, error, mut top_level, close_connection, .. } = match answer {
             Ok(Answer::Json(status, fields)) => {
-                return (self.envelope(status, "success", fields), Outcome("success".into()));
+                return (self.envelope(status, "success", fields), OutcomeLabel("success".into()));
             }
             Ok(Answer::Raw(response)) => {
                 let outcome = if response.status().is_success() { "success" } else { "error" };
-                return (response, Outcome(outcome.into()));
+                return (response, OutcomeLabel(outcome.into()));
             }
-            Err(fault) => *fault.0,
+            Err(api_error) => *api_error.0,
         };
-        let outcome = Outcome(error.get("code").and_then(Value::as_str).unwrap_or_default().to_owned().into());
+        let outcome = OutcomeLabel(error.get("code").and_then(Value::as_str).unwrap_or_default().to_owned().into());
         let wait = error.get("retry_after_ms").and_then(Value::as_u64).unwrap_or_default();
-        beside.entry("tool").or_insert(Value::Null);
-        beside.insert("error".into(), error.into());
-        let mut response = self.envelope(status, "error", beside);
-        let header = match status {
-            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-                Some((RETRY_AFTER, wait.div_ceil(1_000).max(1).into()))
+        top_level.entry("tool").or_insert(Value::Null);
+        top_level.insert("error".into(), error.into());
+        let mut response = self.envelope(status, "error", top_level);
+        let headers = response.headers_mut();
+        match status {
+            StatusCode::UNAUTHORIZED => {
+                headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
             }
-            _ => None,
-        };
-        response
-            .headers_mut()
-            .extend(header.into_iter().chain(closes.then(|| (CONNECTION, HeaderValue::from_static("close")))));
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                headers.insert(RETRY_AFTER, wait.div_ceil(1_000).max(1).into());
+            }
+            _ => {}
+        }
+        if close_connection {
+            headers.insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         (response, outcome)
     }
 

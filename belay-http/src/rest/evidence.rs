@@ -14,22 +14,22 @@ use tokio_util::io::ReaderStream;
 use super::answer::{Answer, ApiError};
 use super::middleware::ApiRequest;
 
-pub(super) async fn export(mut asked: ApiRequest) -> Result<Answer, ApiError> {
-    let id: SessionId = asked.named().await?;
-    let key = asked.rest.evidence_key.as_ref().ok_or_else(|| {
+pub(super) async fn export(mut request: ApiRequest) -> Result<Answer, ApiError> {
+    let id: SessionId = request.path_param().await?;
+    let key = request.state.evidence_key.as_ref().ok_or_else(|| {
         ApiError::invalid("the service has no key to sign with; give it an `evidence_key`")
             .with_status(StatusCode::NOT_IMPLEMENTED)
     })?;
-    let folder = tempfile::tempdir().map_err(no_room)?;
-    asked.operator().export(&id, key, folder.path().join(format!("{id}.json")), drop).await?;
+    let folder = tempfile::tempdir().map_err(packing_failed)?;
+    request.operator().export(&id, key, folder.path().join(format!("{id}.json")), drop).await?;
     let packed = tokio::task::spawn_blocking(move || pack(folder.path())).await;
-    let archive = tokio::fs::File::from_std(packed.map_err(io::Error::from).flatten().map_err(no_room)?);
+    let archive = tokio::fs::File::from_std(packed.map_err(io::Error::from).flatten().map_err(packing_failed)?);
     Ok(Answer::Raw(
         ([(CONTENT_TYPE, "application/x-tar")], Body::from_stream(ReaderStream::new(archive))).into_response(),
     ))
 }
 
-/// The archive has no name, and so is gone once it is sent.
+/// Packs a folder into an anonymous temporary file, which the system removes once it has been sent and closed.
 fn pack(folder: &Path) -> io::Result<File> {
     let mut archive = tar::Builder::new(tempfile::tempfile()?);
     for entry in folder.read_dir()? {
@@ -41,10 +41,11 @@ fn pack(folder: &Path) -> io::Result<File> {
         }
     }
     let mut file = archive.into_inner()?;
-    file.rewind().map(|()| file)
+    file.rewind()?;
+    Ok(file)
 }
 
-fn no_room(error: io::Error) -> ApiError {
+fn packing_failed(error: io::Error) -> ApiError {
     ApiError::invalid(format!(
         "the bundle could not be packed ({}); check the service's temporary folder",
         error.kind()

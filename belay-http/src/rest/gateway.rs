@@ -15,7 +15,7 @@ use super::middleware::ApiRequest;
 const KEY_BYTES_MAX: usize = 255;
 const TOKEN_BYTES: std::ops::RangeInclusive<usize> = 32..=256;
 const RETRY_AFTER_MS_MAX: u64 = 300_000;
-/// What stays of `error`, beside the code and the message.
+/// The fields of `error` that these routes keep, besides the code and the message.
 const DETAILS: [&str; 8] = [
     "approval_id",
     "expires_at",
@@ -29,33 +29,34 @@ const DETAILS: [&str; 8] = [
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Body {
+struct ToolBody {
     tool: Fields,
     arguments: Fields,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Confirmation {
+struct ConfirmBody {
     tool: Fields,
     arguments: Fields,
     confirmation_token: String,
     idempotency_key: Option<String>,
 }
 
-pub(super) async fn execute(asked: ApiRequest) -> Result<Answer, ApiError> {
-    let Body { tool, arguments } = asked.body().map_err(unusable)?;
+pub(super) async fn execute(request: ApiRequest) -> Result<Answer, ApiError> {
+    let ToolBody { tool, arguments } = request.body().map_err(unusable)?;
     let tool = reference(&tool)?;
-    run(&asked, &tool, Call::new(&tool, arguments.into()), Operation::Read).await
+    run(&request, &tool, Call::new(&tool, arguments.into()), Operation::Read).await
 }
 
-pub(super) async fn confirm(asked: ApiRequest) -> Result<Answer, ApiError> {
-    let Confirmation { tool, arguments, confirmation_token: token, idempotency_key } =
-        asked.body().map_err(unusable)?;
-    let key = idempotency::key(&asked.parts.headers, idempotency_key)?.ok_or_else(|| {
+pub(super) async fn confirm(request: ApiRequest) -> Result<Answer, ApiError> {
+    let ConfirmBody { tool, arguments, confirmation_token: token, idempotency_key } =
+        request.body().map_err(unusable)?;
+    let key = idempotency::key(&request.parts.headers, idempotency_key)?.ok_or_else(|| {
         ApiError::invalid("there is no idempotency key; send `idempotency_key`, or the `Idempotency-Key` header")
     })?;
-    let (tool, is_end) = (reference(&tool)?, |c: char| c.is_ascii_alphanumeric());
+    let tool = reference(&tool)?;
+    let is_end = |c: char| c.is_ascii_alphanumeric();
     let is_key = key.len() <= KEY_BYTES_MAX && key.chars().all(|c| is_end(c) || "._:-".contains(c));
     if !(is_key && key.starts_with(is_end) && key.ends_with(is_end)) {
         return Err(ApiError::invalid(
@@ -65,45 +66,56 @@ pub(super) async fn confirm(asked: ApiRequest) -> Result<Answer, ApiError> {
     if !(token.is_ascii() && TOKEN_BYTES.contains(&token.len())) {
         return Err(ApiError::invalid("the confirmation token is unusable; send the one that the preview gave"));
     }
-    // A key that is claimed is answered whatever the token, so one that is no id stands as one that was never issued.
+    // A repeat under a used idempotency key gets the recorded answer whatever its token is. So a token that is not a
+    // plan id is not refused here, and is replaced by an id that no plan has.
     let plan = token.parse::<PlanId>().or_else(|_| "unissued".parse())?;
-    run(&asked, &tool, Call::new(&tool, arguments.into()).idempotency_key(key).plan(plan), Operation::Mutation).await
+    run(&request, &tool, Call::new(&tool, arguments.into()).idempotency_key(key).plan(plan), Operation::Mutation).await
 }
 
-async fn run(asked: &ApiRequest, tool: &str, call: Call, operation: Operation) -> Result<Answer, ApiError> {
-    let governed = asked.govern(&asked.session_header()?, call.only(operation)).await.map_err(ApiError::from);
+async fn run(request: &ApiRequest, tool: &str, call: Call, operation: Operation) -> Result<Answer, ApiError> {
+    let governed = request.govern(&request.session_header()?, call.only(operation)).await.map_err(ApiError::from);
     let answer = governed.and_then(|(outcome, session)| answer::of_call(outcome, &session));
-    let answer = answer.map(|answer| answer.and("execution_id", &asked.id));
-    with_tool(answer.map_err(|fault| restate(fault, asked, operation)), tool)
+    let answer = answer.map(|answer| answer.and("execution_id", &request.id));
+    with_tool(answer.map_err(|api_error| to_sentinel_error(api_error, request, operation)), tool)
 }
 
-pub(super) async fn preview(asked: ApiRequest) -> Result<Answer, ApiError> {
-    let Body { tool, arguments } = asked.body().map_err(unusable)?;
+pub(super) async fn preview(request: ApiRequest) -> Result<Answer, ApiError> {
+    let ToolBody { tool, arguments } = request.body().map_err(unusable)?;
     let tool = reference(&tool)?;
     let planned =
-        asked.plan(&asked.session_header()?, Call::new(&tool, arguments.into()).only(Operation::Mutation)).await;
-    let answer = planned.map_err(|error| restate(error.into(), &asked, Operation::Mutation)).map(|(plan, session)| {
-        let preview = show(plan, session.contracts().fingerprint(&tool));
-        Answer::of("preview", preview).and("status", "confirmation_required").and("session_id", session.id()).created()
-    });
+        request.plan(&request.session_header()?, Call::new(&tool, arguments.into()).only(Operation::Mutation)).await;
+    let answer = planned.map_err(|error| to_sentinel_error(error.into(), &request, Operation::Mutation)).map(
+        |(plan, session)| {
+            let preview = preview_json(plan, session.contracts().fingerprint(&tool));
+            Answer::of("preview", preview)
+                .and("status", "confirmation_required")
+                .and("session_id", session.id())
+                .created()
+        },
+    );
     with_tool(answer, &tool)
 }
 
-fn show(plan: Plan, fingerprint: Option<Digest>) -> Value {
-    let stopped = match plan.verdict {
-        _ if plan.observed => None,
-        Verdict::Allow => None,
-        Verdict::Pause => Some("A person must approve this call after it is confirmed."),
-        Verdict::Deny => Some("Policy denies this call, so confirming it will fail."),
-    };
-    let lasting = plan.not_undoable.as_ref().map(|why| format!("This call cannot be undone: {why}."));
+fn preview_json(plan: Plan, fingerprint: Option<Digest>) -> Value {
+    let mut warnings = Vec::new();
+    // A policy that only observes stops no call.
+    if !plan.observed {
+        match plan.verdict {
+            Verdict::Allow => {}
+            Verdict::Pause => warnings.push("A person must approve this call after it is confirmed.".to_owned()),
+            Verdict::Deny => warnings.push("Policy denies this call, so confirming it will fail.".to_owned()),
+        }
+    }
+    if let Some(why) = &plan.not_undoable {
+        warnings.push(format!("This call cannot be undone: {why}."));
+    }
     json!({
         "arguments": plan.args,
         "challenge_id": plan.id.hashed(),
         "confirmation_token": plan.id,
         "definition_fingerprint": fingerprint,
         "expires_at": plan.expires_at,
-        "warnings": stopped.map(String::from).into_iter().chain(lasting).collect::<Vec<_>>(),
+        "warnings": warnings,
         "effects": plan.effects,
         "verdict": plan.verdict,
         "explanation": plan.explanation,
@@ -129,8 +141,9 @@ fn unusable(_: ApiError) -> ApiError {
     ApiError::invalid("the body is not strict JSON with exactly the fields of this route; /openapi.json has its form")
 }
 
-fn restate(mut fault: ApiError, asked: &ApiRequest, operation: Operation) -> ApiError {
-    let failure = &mut *fault.0;
+/// Rewrites an error with SentinelMCP's code and a fixed message.
+fn to_sentinel_error(mut api_error: ApiError, request: &ApiRequest, operation: Operation) -> ApiError {
+    let failure = &mut *api_error.0;
     let outcome = failure.error.get("outcome").and_then(Value::as_str);
     let (renamed, message) = match failure.code {
         code if outcome == Some("unknown") || code == Code::StepIndeterminate => {
@@ -147,7 +160,7 @@ fn restate(mut fault: ApiError, asked: &ApiRequest, operation: Operation) -> Api
         _ if failure.status == StatusCode::INTERNAL_SERVER_ERROR => {
             (Some("internal_execution_error"), "The service failed, and nothing was changed. Its log has the cause.")
         }
-        code => words(code),
+        code => sentinel_code_and_message(code),
     };
     failure.error.retain(|key, _| DETAILS.contains(&key.as_str()));
     if let Some(wait) = failure.error.get_mut("retry_after_ms") {
@@ -155,12 +168,12 @@ fn restate(mut fault: ApiError, asked: &ApiRequest, operation: Operation) -> Api
     }
     failure.error.insert("code".into(), renamed.map_or_else(|| json!(failure.code), Value::from));
     failure.error.insert("message".into(), message.into());
-    failure.beside.insert("execution_id".into(), json!(asked.id));
-    fault
+    failure.top_level.insert("execution_id".into(), json!(request.id));
+    api_error
 }
 
 /// Returns SentinelMCP's code where it is not ours, and the message.
-fn words(code: Code) -> (Option<&'static str>, &'static str) {
+fn sentinel_code_and_message(code: Code) -> (Option<&'static str>, &'static str) {
     let message = match code {
         Code::ContractMissing => return (Some("tool_not_found"), "There is no such tool. Check its name and version."),
         Code::ToolNotFound => return (Some("binding_not_found"), "Nothing serves this tool. Ask for a binding."),

@@ -11,7 +11,7 @@ use super::answer::ApiError;
 pub(super) fn key(headers: &HeaderMap, in_body: Option<String>) -> Result<Option<String>, ApiError> {
     let mut lines = headers.get_all("idempotency-key").iter();
     let Some(line) = lines.next() else { return Ok(in_body) };
-    // To go on without the key would let a retry act twice.
+    // A malformed header is an error, since ignoring it would let a retry act twice.
     let (Some(key), None) = (line.to_str().ok().and_then(parse), lines.next()) else {
         let message = "the `Idempotency-Key` header is unusable; send one key of printable ASCII, such as \"order-1\"";
         return Err(ApiError::invalid(message).with_status(StatusCode::BAD_REQUEST));

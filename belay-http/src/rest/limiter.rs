@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use belay::{Code, Error};
 
-const OF_ALL_MAX: usize = 1_024;
-const OF_ONE_MAX: usize = 256;
+const TOTAL_MAX: usize = 1_024;
+const PER_CALLER_MAX: usize = 256;
 
 #[derive(Clone, Default)]
 pub(super) struct ConcurrencyLimiter(Arc<Mutex<Counts>>);
@@ -21,9 +21,9 @@ struct Counts {
 pub(super) struct Permit(ConcurrencyLimiter, String);
 
 impl ConcurrencyLimiter {
-    pub(super) fn enter(&self, caller: &str) -> Result<Permit, Error> {
+    pub(super) fn try_acquire(&self, caller: &str) -> Result<Permit, Error> {
         let mut counts = self.counts();
-        if counts.all >= OF_ALL_MAX || counts.by_caller.get(caller).is_some_and(|count| *count >= OF_ONE_MAX) {
+        if counts.all >= TOTAL_MAX || counts.by_caller.get(caller).is_some_and(|count| *count >= PER_CALLER_MAX) {
             let message = "too many requests are in flight, so this one did not run; try again shortly";
             return Err(Error::new(Code::RateLimited, message));
         }
@@ -43,7 +43,9 @@ impl Drop for Permit {
         *all -= 1;
         match by_caller.get_mut(&self.1) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => drop(by_caller.remove(&self.1)),
+            _ => {
+                by_caller.remove(&self.1);
+            }
         }
     }
 }
@@ -55,10 +57,10 @@ mod tests {
     #[test]
     fn one_caller_gets_a_quarter_of_the_room_and_gives_it_back() {
         let limiter = ConcurrencyLimiter::default();
-        let fill = |caller: &str| std::iter::from_fn(|| limiter.enter(caller).ok()).collect::<Vec<_>>();
-        let places = ["a", "b", "c", "d", "e"].map(fill);
-        assert_eq!(places.each_ref().map(Vec::len), [256, 256, 256, 256, 0]);
-        drop(places);
+        let fill = |caller: &str| std::iter::from_fn(|| limiter.try_acquire(caller).ok()).collect::<Vec<_>>();
+        let permits = ["a", "b", "c", "d", "e"].map(fill);
+        assert_eq!(permits.each_ref().map(Vec::len), [256, 256, 256, 256, 0]);
+        drop(permits);
         assert_eq!(fill("e").len(), 256);
         assert!(limiter.counts().by_caller.is_empty());
     }

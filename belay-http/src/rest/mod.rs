@@ -10,6 +10,7 @@ mod middleware;
 mod operator;
 mod routes;
 mod server;
+mod state;
 
 use std::fmt;
 use std::time::Duration;
@@ -19,7 +20,8 @@ use belay::{Code, Error, Sessions, SigningKey};
 use tokio::net::TcpListener;
 
 use self::limiter::ConcurrencyLimiter;
-use crate::Auth;
+use self::state::{Metrics, RestState};
+use crate::auth::Auth;
 
 const BODY_BYTES_MAX: usize = 10_000_000;
 const SECRET_BYTES_MIN: usize = 16;
@@ -38,27 +40,15 @@ const SECRET_BYTES_MIN: usize = 16;
 /// ```
 #[must_use]
 pub struct Rest {
-    sessions: Sessions,
-    auth: Auth,
-    operator_role: String,
-    body_bytes_max: usize,
-    body_timeout: Duration,
-    evidence_key: Option<SigningKey>,
-    metrics: Option<Metrics>,
-    hosts_routes: Router,
-    limiter: ConcurrencyLimiter,
-    operators_limiter: ConcurrencyLimiter,
-}
-
-struct Metrics {
-    secret: String,
-    render: Box<dyn Fn() -> String + Send + Sync>,
+    state: RestState,
+    /// The routes of [`Rest::with_routes`].
+    extra_routes: Router,
 }
 
 impl Rest {
     /// Serves these sessions to the callers that `auth` knows. The governor's `access` rules say what each may use.
     pub fn new(sessions: Sessions, auth: Auth) -> Self {
-        Self {
+        let state = RestState {
             sessions,
             auth,
             operator_role: "operator".into(),
@@ -66,41 +56,46 @@ impl Rest {
             body_timeout: Duration::from_secs(10),
             evidence_key: None,
             metrics: None,
-            hosts_routes: Router::new(),
             limiter: ConcurrencyLimiter::default(),
             operators_limiter: ConcurrencyLimiter::default(),
-        }
+        };
+        Self { state, extra_routes: Router::new() }
     }
 
     /// Names the role that the routes under `/v1/operator` need, by default `operator`.
-    pub fn operator_role(self, role: impl Into<String>) -> Self {
-        Self { operator_role: role.into(), ..self }
+    pub fn operator_role(mut self, role: impl Into<String>) -> Self {
+        self.state.operator_role = role.into();
+        self
     }
 
     /// Sets the largest body, by default 1 MiB and at most 10,000,000 bytes.
-    pub fn body_bytes_max(self, body_bytes_max: usize) -> Self {
-        Self { body_bytes_max, ..self }
+    pub fn body_bytes_max(mut self, body_bytes_max: usize) -> Self {
+        self.state.body_bytes_max = body_bytes_max;
+        self
     }
 
     /// Sets the time that a body has to arrive in, by default ten seconds.
-    pub fn body_timeout(self, body_timeout: Duration) -> Self {
-        Self { body_timeout, ..self }
+    pub fn body_timeout(mut self, body_timeout: Duration) -> Self {
+        self.state.body_timeout = body_timeout;
+        self
     }
 
     /// Sets the key that signs evidence. Without one, none is exported.
-    pub fn evidence_key(self, key: SigningKey) -> Self {
-        Self { evidence_key: Some(key), ..self }
+    pub fn evidence_key(mut self, key: SigningKey) -> Self {
+        self.state.evidence_key = Some(key);
+        self
     }
 
     /// Serves `render`'s Prometheus text at `/metrics`, to whoever has `secret` as their bearer token.
-    pub fn metrics(self, secret: impl Into<String>, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
-        Self { metrics: Some(Metrics { secret: secret.into(), render: Box::new(render) }), ..self }
+    pub fn metrics(mut self, secret: impl Into<String>, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        self.state.metrics = Some(Metrics { secret: secret.into(), render: Box::new(render) });
+        self
     }
 
     /// Puts more routes behind the same tokens and limits, such as the MCP proxy's. Their requests have
     /// the caller's [`Principal`](belay::Principal) as an extension.
     pub fn with_routes(self, routes: Router) -> Self {
-        Self { hosts_routes: self.hosts_routes.merge(routes), ..self }
+        Self { extra_routes: self.extra_routes.merge(routes), ..self }
     }
 
     /// Returns the routes, for a host to mount.
@@ -108,15 +103,19 @@ impl Rest {
     /// # Errors
     /// If a setting is out of range.
     pub fn router(self) -> Result<Router, Error> {
-        belay::Principal::new("operator")?.with_roles([&self.operator_role])?;
-        let flaw = if !(1..=BODY_BYTES_MAX).contains(&self.body_bytes_max) {
-            format!("the limit on a body is out of range; give 1 to {BODY_BYTES_MAX} bytes")
-        } else if self.metrics.as_ref().is_some_and(|metrics| metrics.secret.len() < SECRET_BYTES_MIN) {
-            format!("the secret for metrics could be guessed; use at least {SECRET_BYTES_MIN} random characters")
-        } else {
-            return Ok(routes::router(self));
-        };
-        Err(Error::new(Code::InvalidRequest, flaw))
+        let Self { state, extra_routes } = self;
+        // Checks that a token could carry the role.
+        belay::Principal::new("operator")?.with_roles([&state.operator_role])?;
+        if !(1..=BODY_BYTES_MAX).contains(&state.body_bytes_max) {
+            let message = format!("the limit on a body is out of range; give 1 to {BODY_BYTES_MAX} bytes");
+            return Err(Error::new(Code::InvalidRequest, message));
+        }
+        if state.metrics.as_ref().is_some_and(|metrics| metrics.secret.len() < SECRET_BYTES_MIN) {
+            let message =
+                format!("the secret for metrics could be guessed; use at least {SECRET_BYTES_MIN} random characters");
+            return Err(Error::new(Code::InvalidRequest, message));
+        }
+        Ok(routes::router(state, extra_routes))
     }
 
     /// Serves plain HTTP/1.1 until `stop`. It then takes no new request, and gives those under way 30 seconds.
@@ -125,7 +124,7 @@ impl Rest {
     /// # Errors
     /// As for [`Rest::router`].
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let sessions = self.sessions.clone();
+        let sessions = self.state.sessions.clone();
         server::serve(self.router()?.fallback(routes::unknown), listener, stop, sessions.drain()).await;
         Ok(())
     }
@@ -133,6 +132,6 @@ impl Rest {
 
 impl fmt::Debug for Rest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Rest").field("auth", &self.auth).finish_non_exhaustive()
+        f.debug_struct("Rest").field("auth", &self.state.auth).finish_non_exhaustive()
     }
 }

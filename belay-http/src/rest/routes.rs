@@ -1,6 +1,5 @@
 //! Every route, in one table.
 
-use std::mem;
 use std::sync::Arc;
 
 use axum::Router;
@@ -14,14 +13,15 @@ use subtle::ConstantTimeEq as _;
 
 use super::answer::{Answer, ApiError};
 use super::middleware::{self, ApiRequest};
-use super::{Rest, agent, evidence, gateway, operator};
+use super::state::RestState;
+use super::{agent, evidence, gateway, operator};
 use crate::auth;
 
 const OPENAPI: &str = include_str!("openapi.json");
 const GET: MethodFilter = MethodFilter::GET;
 const POST: MethodFilter = MethodFilter::POST;
 
-type Route = (&'static str, MethodRouter<Arc<Rest>>);
+type Route = (&'static str, MethodRouter<Arc<RestState>>);
 
 fn table() -> Vec<Route> {
     vec![
@@ -63,40 +63,50 @@ fn route<F>(method: MethodFilter, path: &'static str, handle: fn(ApiRequest) -> 
 where
     F: Future<Output = Result<Answer, ApiError>> + Send + 'static,
 {
-    (path, on(method, move |State(rest), request: Request| middleware::enter(rest, path, request, handle)))
+    (path, on(method, move |State(state), request: Request| middleware::enter(state, path, request, handle)))
 }
 
-pub(super) fn router(mut rest: Rest) -> Router {
-    let (hosts_routes, rest) = (mem::take(&mut rest.hosts_routes), Arc::new(rest));
-    let served = table().into_iter().filter(|(path, _)| *path != "/metrics" || rest.metrics.is_some());
-    let own = served.fold(Router::new(), |router, (path, route)| router.route(path, route));
-    let own =
-        own.method_not_allowed_fallback(async || astray(StatusCode::METHOD_NOT_ALLOWED).await).with_state(rest.clone());
-    if !hosts_routes.has_routes() {
+pub(super) fn router(state: RestState, extra_routes: Router) -> Router {
+    let state = Arc::new(state);
+    let mut own = Router::new();
+    for (path, route) in table() {
+        if path != "/metrics" || state.metrics.is_some() {
+            own = own.route(path, route);
+        }
+    }
+    let own = own
+        .method_not_allowed_fallback(async || no_route(StatusCode::METHOD_NOT_ALLOWED).await)
+        .with_state(state.clone());
+    if !extra_routes.has_routes() {
         return own;
     }
-    // Its fallback is left out, since that would not be behind the middleware.
-    own.merge(hosts_routes.reset_fallback().route_layer(axum::middleware::from_fn_with_state(rest, middleware::guard)))
+    // The host's fallback is dropped, since `route_layer` would leave it without authentication.
+    let guard = axum::middleware::from_fn_with_state(state, middleware::guard);
+    own.merge(extra_routes.reset_fallback().route_layer(guard))
 }
 
 pub(super) async fn unknown() -> Response {
-    astray(StatusCode::NOT_FOUND).await
+    no_route(StatusCode::NOT_FOUND).await
 }
 
-async fn astray(status: StatusCode) -> Response {
-    let fault = ApiError::invalid("no route has that path and method; /openapi.json lists them").with_status(status);
-    middleware::observe("unknown".into(), async |_| Err(fault)).await
+async fn no_route(status: StatusCode) -> Response {
+    let api_error =
+        ApiError::invalid("no route has that path and method; /openapi.json lists them").with_status(status);
+    middleware::observe("unknown".into(), async |_| Err(api_error)).await
 }
 
-/// Reads one record. Anyone may ask, so the answer says no more.
-async fn ready(State(rest): State<Arc<Rest>>) -> (StatusCode, &'static str) {
-    let halts = async { rest.sessions.governor().operator(Principal::new("health")?).halts().await };
-    halts.await.map_or((StatusCode::SERVICE_UNAVAILABLE, "the ledger is unavailable\n"), |_| (StatusCode::OK, "ok\n"))
+/// Checks the ledger by reading one record. This route needs no token, so the answer gives no detail.
+async fn ready(State(state): State<Arc<RestState>>) -> (StatusCode, &'static str) {
+    let halts = async { state.sessions.governor().operator(Principal::new("health")?).halts().await };
+    match halts.await {
+        Ok(_) => (StatusCode::OK, "ok\n"),
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the ledger is unavailable\n"),
+    }
 }
 
-async fn metrics(State(rest): State<Arc<Rest>>, headers: HeaderMap) -> Response {
+async fn metrics(State(state): State<Arc<RestState>>, headers: HeaderMap) -> Response {
     let given = auth::bearer(&headers).unwrap_or_default().as_bytes();
-    let text = rest.metrics.as_ref().filter(|it| it.secret.as_bytes().ct_eq(given).into()).map(|it| (it.render)());
+    let text = state.metrics.as_ref().filter(|it| it.secret.as_bytes().ct_eq(given).into()).map(|it| (it.render)());
     let response =
         text.map(|text| ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response());
     middleware::observe("/metrics".into(), async |_| Ok(Answer::Raw(response.ok_or_else(auth::unauthenticated)?))).await

@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 
 const CONNECTIONS_MAX: usize = 4_096;
 const HEAD_BYTES_MAX: usize = 64 << 10;
-/// It also ends a connection that is idle.
+/// How long a request's headers may take. This also closes a connection that is idle.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(30);
 
@@ -26,13 +26,16 @@ pub(super) async fn serve(
     stop: impl Future<Output = ()>,
     drain: impl Future<Output = ()>,
 ) {
-    let (mut stop, limiter, open) = (pin!(stop), Arc::new(Semaphore::new(CONNECTIONS_MAX)), GracefulShutdown::new());
+    let mut stop = pin!(stop);
+    let limiter = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    let open = GracefulShutdown::new();
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(HEAD_BYTES_MAX);
     loop {
         let (stream, _) = tokio::select! {
             () = &mut stop => break,
-            // This waits out a lack of file descriptors.
+            // Unlike tokio's, axum's `accept` waits and retries after an error, such as running out of file
+            // descriptors.
             accepted = Listener::accept(&mut listener) => accepted,
         };
         let Ok(permit) = limiter.clone().try_acquire_owned() else { continue };

@@ -55,7 +55,7 @@ const fn whole(address: Ipv6Addr, bits: u8) -> IpNet {
     IpNet::V6(Ipv6Net::new_assert(address, bits))
 }
 
-/// The error gives the cause and the remedy.
+/// Refuses an address that is neither public nor granted. The error gives the cause and the remedy.
 pub(super) fn check(address: IpAddr, granted: &[IpNet]) -> Result<(), String> {
     match NOT_PUBLIC.iter().find(|(range, _)| range.contains(&address)) {
         Some((_, kind)) if !granted.iter().any(|range| range.contains(&address)) => Err(format!(
@@ -65,7 +65,7 @@ pub(super) fn check(address: IpAddr, granted: &[IpNet]) -> Result<(), String> {
     }
 }
 
-/// Reads one address, or a range in CIDR form. `10.1.2.3/8` could mean either, and is neither.
+/// Reads one address, or a range in CIDR form. `10.1.2.3/8` could mean either, and so is refused.
 pub(super) fn range(text: &str) -> Option<IpNet> {
     text.parse::<IpAddr>().map(IpNet::from).or_else(|_| text.parse()).ok().filter(|range| range.trunc() == *range)
 }
@@ -88,8 +88,12 @@ mod tests {
         let public = "1.0.0.0 9.255.255.255 11.0.0.0 100.63.255.255 100.128.0.0 126.255.255.255 128.0.0.0 169.253.255.255 \
             169.255.0.0 172.15.255.255 172.32.0.0 192.0.1.0 192.169.0.0 198.17.255.255 198.20.0.0 223.255.255.255 \
             2001:200::1 2001:db9::1 2003::1 2a00::1";
-        refused.split_whitespace().for_each(|address| assert!(!passes(address, &[]), "{address}"));
-        public.split_whitespace().for_each(|address| assert!(passes(address, &[]), "{address}"));
+        for address in refused.split_whitespace() {
+            assert!(!passes(address, &[]), "{address}");
+        }
+        for address in public.split_whitespace() {
+            assert!(passes(address, &[]), "{address}");
+        }
     }
 
     #[test]

@@ -1,4 +1,6 @@
-//! What an HTTP answer says of the world. The body of one that is no success is never read.
+//! Turns an HTTP response into a result, or into an error that says whether the tool may have run.
+//!
+//! The body of a response that is not 2xx is never read.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,18 +9,18 @@ use reqwest::StatusCode;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 
 pub(super) fn refusal(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> CallError {
-    let said = format!("HTTP {} {}", status.as_u16(), status.canonical_reason().unwrap_or_default());
-    let said = said.trim_end();
+    let message = format!("HTTP {} {}", status.as_u16(), status.canonical_reason().unwrap_or_default());
+    let message = message.trim_end();
     let error = match status.as_u16() {
-        // Turned away at the door. As the tool's own word, this would pass for "there is no such thing"
-        // in a capture or a verification.
-        307 | 308 => CallError::not_sent(format_args!("{said}, and no redirect is followed")),
-        401 | 403 | 407 | 421 | 425 | 429 => CallError::not_sent(said),
+        // The request was refused before it reached the tool. As a rejection by the tool, a capture or a verification
+        // would take it to mean "there is no such thing".
+        307 | 308 => CallError::not_sent(format_args!("{message}, and no redirect is followed")),
+        401 | 403 | 407 | 421 | 425 | 429 => CallError::not_sent(message),
         // Gateways send these two when they give up on a tool that is still at work.
-        408 | 499 => CallError::lost(said),
-        400..500 => CallError::rejected(said),
+        408 | 499 => CallError::lost(message),
+        400..500 => CallError::rejected(message),
         // The other redirects may follow a POST that has worked.
-        _ => CallError::lost(said),
+        _ => CallError::lost(message),
     };
     let code = match status.as_u16() {
         400 => Code::UpstreamBadRequest,
@@ -32,9 +34,11 @@ pub(super) fn refusal(status: StatusCode, headers: &HeaderMap, now: SystemTime) 
         504 => Code::UpstreamTimeout,
         _ => Code::UpstreamStatusError,
     };
-    retry_after(headers, now)
-        .into_iter()
-        .fold(error.with_code(code).with_status(status.as_u16()), CallError::with_retry_after)
+    let error = error.with_code(code).with_status(status.as_u16());
+    match retry_after(headers, now) {
+        Some(wait) => error.with_retry_after(wait),
+        None => error,
+    }
 }
 
 /// Reads a number of seconds, or a date.
@@ -73,8 +77,8 @@ pub(super) fn check_size(bytes: u64, max: usize) -> Result<(), CallError> {
 }
 
 pub(super) fn parse(body: &[u8]) -> Result<Value, CallError> {
-    belay::parse_json(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(|flaw| {
-        CallError::lost(format_args!("it is not strict JSON: {flaw}")).with_code(Code::UpstreamMalformedResponse)
+    belay::parse_json(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(|cause| {
+        CallError::lost(format_args!("it is not strict JSON: {cause}")).with_code(Code::UpstreamMalformedResponse)
     })
 }
 

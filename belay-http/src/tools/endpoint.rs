@@ -13,7 +13,7 @@ use reqwest::{Certificate, Client, StatusCode};
 use url::Url;
 
 use super::answer;
-use super::resolve::{Forbidden, Guard};
+use super::resolve::{CheckedResolver, Forbidden};
 
 pub(super) const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// For the look-up, all the addresses and the handshake together.
@@ -26,7 +26,7 @@ pub(super) struct Endpoint {
     pub(super) url: Url,
     pub(super) headers: HeaderMap,
     pub(super) roots: Option<Vec<Certificate>>,
-    pub(super) guard: Guard,
+    pub(super) checked_resolver: CheckedResolver,
     pub(super) response_bytes_max: usize,
     pub(super) timeout: Option<Duration>,
     /// Made for the first call, because reading the system's certificates is slow.
@@ -75,8 +75,8 @@ impl Endpoint {
         // This fails only if the host has chosen a provider already.
         provider.install_default().ok();
         let mut builder = Client::builder()
-            .dns_resolver(self.guard.clone())
-            // A proxy would resolve the name itself, past the guard.
+            .dns_resolver(self.checked_resolver.clone())
+            // A proxy would resolve the name itself, and so bypass the check of addresses.
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
@@ -85,14 +85,14 @@ impl Endpoint {
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_TIMEOUT);
         if self.roots.is_some() || self.url.scheme() == "http" {
-            builder = builder.tls_certs_only(self.roots.iter().flatten().cloned());
+            builder = builder.tls_certs_only(self.roots.clone().unwrap_or_default());
         }
         let client = builder.build()?;
         Ok(self.client.get_or_init(|| client))
     }
 }
 
-/// No byte of a request is written before its connection and its handshake are complete.
+/// Classifies an error. A failure to connect means "not sent", since nothing is written before the TLS handshake ends.
 fn failure(error: reqwest::Error) -> CallError {
     if let Some(forbidden) = causes(&error).find(|cause| cause.is::<Forbidden>()) {
         return CallError::not_sent(forbidden).with_code(Code::OutboundTargetRejected);

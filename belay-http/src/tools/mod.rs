@@ -34,7 +34,7 @@ pub struct HttpToolsBuilder {
 impl HttpTools {
     /// Starts with no tools, any host allowed, and the system's resolver.
     pub fn builder() -> HttpToolsBuilder {
-        HttpToolsBuilder { targets: Vec::new(), allowed_hosts: None, resolver: Arc::new(resolve::System) }
+        HttpToolsBuilder { targets: Vec::new(), allowed_hosts: None, resolver: Arc::new(resolve::SystemResolver) }
     }
 }
 
@@ -69,10 +69,10 @@ impl HttpToolsBuilder {
             if tool.contains('@') {
                 tool.parse::<Reference>()?;
             }
-            let blame = |error: Error| Error::new(error.code(), format!("the HTTP tool {tool:?}: {error}"));
-            let endpoint = target.check(hosts.as_deref(), self.resolver.clone()).map_err(blame)?;
+            let with_context = |error: Error| Error::new(error.code(), format!("the HTTP tool {tool:?}: {error}"));
+            let endpoint = target.check(hosts.as_deref(), self.resolver.clone()).map_err(with_context)?;
             if endpoints.insert(tool.clone(), endpoint).is_some() {
-                return Err(blame(Error::new(Code::InvalidRequest, "it is bound twice; keep one of the two")));
+                return Err(with_context(Error::new(Code::InvalidRequest, "it is bound twice; keep one of the two")));
             }
         }
         Ok(HttpTools(Arc::new(endpoints)))
@@ -94,7 +94,8 @@ impl Transport for HttpTools {
         let describe = |(tool, endpoint): (&String, &Endpoint)| {
             let mut server = Server::new(format!("HTTP tool `{tool}`"))
                 .setting("origin", &endpoint.url.origin().ascii_serialization())
-                // Without its first slash it is kept as a hash, as it should be: a webhook's path is its secret.
+                // A webhook's path is a secret. Without the leading slash, `setting` does not take it for a file's
+                // path, and records only its hash.
                 .setting("path", &endpoint.url[url::Position::BeforePath..].replacen('/', "", 1));
             for (name, value) in &endpoint.headers {
                 server = server.setting(format!("header {name}"), &String::from_utf8_lossy(value.as_bytes()));

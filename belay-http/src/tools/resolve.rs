@@ -1,7 +1,7 @@
 //! Turns a name into the addresses that may be connected to.
 //!
 //! The HTTP client has no other resolver, so a connection goes to an address that was checked for
-//! that very connection, and a name that changes its answer gains nothing.
+//! that very connection, which defeats DNS rebinding.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -24,27 +24,27 @@ pub trait Resolver: Send + Sync + 'static {
     async fn resolve(&self, host: &str) -> io::Result<Vec<IpAddr>>;
 }
 
-pub(super) struct System;
+pub(super) struct SystemResolver;
 
 #[async_trait::async_trait]
-impl Resolver for System {
+impl Resolver for SystemResolver {
     async fn resolve(&self, host: &str) -> io::Result<Vec<IpAddr>> {
         Ok(tokio::net::lookup_host((host, 0)).await?.map(|found| found.ip()).collect())
     }
 }
 
-/// One target's resolver.
+/// One target's resolver, which fails unless every address of the name is public or granted.
 #[derive(Clone)]
-pub(super) struct Guard {
+pub(super) struct CheckedResolver {
     pub(super) resolver: Arc<dyn Resolver>,
     pub(super) granted: Arc<[IpNet]>,
 }
 
-/// The name resolved, and to something that is not allowed.
+/// The name resolved to addresses that are not allowed.
 #[derive(Debug)]
 pub(super) struct Forbidden(String);
 
-impl Resolve for Guard {
+impl Resolve for CheckedResolver {
     fn resolve(&self, name: Name) -> Resolving {
         let Self { resolver, granted } = self.clone();
         Box::pin(async move {
@@ -55,8 +55,10 @@ impl Resolve for Guard {
             if found.len() > ANSWERS_MAX {
                 return Err(Forbidden(format!("the name has more than {ANSWERS_MAX} addresses; use another")).into());
             }
-            found.iter().try_for_each(|found| address::check(*found, &granted)).map_err(Forbidden)?;
-            // Port 0 stands for the URL's.
+            for found in &found {
+                address::check(*found, &granted).map_err(Forbidden)?;
+            }
+            // reqwest replaces port 0 with the URL's port.
             Ok(Box::new(found.into_iter().map(|found| SocketAddr::new(found, 0))) as Addrs)
         })
     }
@@ -86,8 +88,9 @@ mod tests {
     /// Stands in for the connector, and opens no socket. The error says whether it is a refusal.
     async fn would_dial(answers: &str) -> Result<String, bool> {
         let granted = [address::range("192.0.2.0/25").unwrap()].into();
-        let guard = Guard { resolver: Arc::new(Fixed(answers.into())), granted };
-        let dialled = guard.resolve("tool.test".parse().unwrap()).await.map_err(|error| error.is::<Forbidden>())?;
+        let checked_resolver = CheckedResolver { resolver: Arc::new(Fixed(answers.into())), granted };
+        let dialled =
+            checked_resolver.resolve("tool.test".parse().unwrap()).await.map_err(|error| error.is::<Forbidden>())?;
         Ok(dialled.map(|address| address.ip().to_string()).collect::<Vec<_>>().join(" "))
     }
 

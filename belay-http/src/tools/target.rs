@@ -14,7 +14,7 @@ use url::{Host, Url};
 
 use super::address;
 use super::endpoint::{Endpoint, IDEMPOTENCY_KEY};
-use super::resolve::{Guard, Resolver};
+use super::resolve::{CheckedResolver, Resolver};
 
 const HOST_BYTES_MAX: usize = 253;
 const RESPONSE_BYTES_CEILING: usize = 10_000_000;
@@ -38,8 +38,15 @@ pub struct Target {
 impl Target {
     /// Takes an absolute URL with no user, password or fragment. It is checked when the tools are built.
     pub fn new(url: impl Into<String>) -> Self {
-        let (headers, allow_http, allow_addresses, roots, timeout) = Default::default();
-        Self { url: url.into(), response_bytes_max: 1 << 20, headers, allow_http, allow_addresses, roots, timeout }
+        Self {
+            url: url.into(),
+            headers: Vec::new(),
+            allow_http: false,
+            allow_addresses: Vec::new(),
+            roots: None,
+            response_bytes_max: 1 << 20,
+            timeout: None,
+        }
     }
 
     /// Adds a header to each request. Its value is never printed or recorded.
@@ -85,7 +92,7 @@ impl Target {
         if hosts.is_some_and(|hosts| !hosts.contains(&host)) {
             return Err(rejected(format!("{host} is not in `allowed_hosts`; add it there, or correct the URL")));
         }
-        // An address in the URL meets no resolver.
+        // An IP address in the URL never reaches the resolver, so it is checked here.
         match host {
             Host::Domain(_) => Ok(()),
             Host::Ipv4(literal) => address::check(literal.into(), &granted),
@@ -105,7 +112,7 @@ impl Target {
         Ok(Endpoint {
             headers: self.headers()?,
             roots: roots.transpose()?,
-            guard: Guard { resolver, granted },
+            checked_resolver: CheckedResolver { resolver, granted },
             response_bytes_max: self.response_bytes_max,
             timeout: self.timeout,
             client: OnceLock::new(),
@@ -115,8 +122,8 @@ impl Target {
 
     fn url(&self) -> Result<(Url, Host), Error> {
         let unusable =
-            |flaw: &dyn fmt::Display| invalid(format!("its URL is unusable ({flaw}); write it as https://HOST/PATH"));
-        let mut url = Url::parse(&self.url).map_err(|flaw| unusable(&flaw))?;
+            |cause: &dyn fmt::Display| invalid(format!("its URL is unusable ({cause}); write it as https://HOST/PATH"));
+        let mut url = Url::parse(&self.url).map_err(|cause| unusable(&cause))?;
         match url.scheme() {
             "https" => {}
             "http" if self.allow_http => {}
@@ -130,7 +137,7 @@ impl Target {
             return Err(invalid("its URL has a fragment, which is never sent; remove the `#` and what follows"));
         }
         let host = host(url.host_str().unwrap_or_default())?;
-        url.set_host(Some(&host.to_string())).map_err(|flaw| unusable(&flaw))?;
+        url.set_host(Some(&host.to_string())).map_err(|cause| unusable(&cause))?;
         Ok((url, host))
     }
 
@@ -152,7 +159,19 @@ impl Target {
     }
 }
 
-/// Returns the one spelling of a host: in ASCII, in lower case, and with no dot at the end.
+/// Parses a host name or an IP address into its canonical form: ASCII, lower case, and with no dot at the end.
+///
+/// [`HttpToolsBuilder::allowed_hosts`](crate::HttpToolsBuilder::allowed_hosts) compares hosts in this form. Use it to
+/// make an allowlist of your own agree with that one. An IPv6 address may be given with or without its brackets.
+///
+/// ```
+/// assert_eq!(belay_http::host("Billing.Example.COM.")?, belay_http::host("billing.example.com")?);
+/// assert!(belay_http::host("*.example.com").is_err());
+/// # Ok::<(), belay::Error>(())
+/// ```
+///
+/// # Errors
+/// [`Code::InvalidRequest`] if the text is not a host, is longer than 253 characters, or has a scheme, a port or a `*`.
 pub fn host(text: &str) -> Result<Host, Error> {
     if let Ok(IpAddr::V6(literal)) = text.parse() {
         return Ok(Host::Ipv6(literal));

@@ -9,9 +9,6 @@ mod governed;
 mod idempotency;
 mod operators;
 mod races;
-#[allow(dead_code)]
-#[path = "../../../belay-postgres/tests/store/schema.rs"]
-mod schema;
 mod server;
 mod service;
 mod sessions;

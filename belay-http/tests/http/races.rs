@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use belay::{Store, json};
+use belay_fixtures::schema::Schema;
 use belay_postgres::PostgresStore;
 use futures_util::future::join_all;
 
-use crate::schema::Schema;
 use crate::service::{Client, Heard, OPEN, Service, Switched, World};
 
 const CLIENTS: usize = 32;

@@ -1,12 +1,12 @@
 //! Group commit, and the locks between stores.
 
 use belay::store::{Blob, Change, Commit, StoreError, Write};
+use belay_fixtures::commits::{append, commit, with_record};
+use belay_fixtures::schema::Schema;
 use futures_util::future::join_all;
 use sqlx::Connection;
 
-use crate::commits::{append, commit, with_record};
 use crate::fixture::assert_failed;
-use crate::schema::Schema;
 
 fn checking(mut commit: Commit, key: &str) -> Commit {
     commit.records.push(Change { key: key.into(), expected: 0, write: Write::Keep });

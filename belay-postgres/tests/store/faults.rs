@@ -2,12 +2,12 @@
 
 use belay::Store;
 use belay::store::StoreError;
+use belay_fixtures::commits::{append, commit, events, id};
+use belay_fixtures::schema::{Schema, eventually};
 use belay_postgres::PostgresStore;
 use sqlx::Connection;
 
-use crate::commits::{append, commit, events, id};
-use crate::fixture::{assert_failed, eventually};
-use crate::schema::Schema;
+use crate::fixture::assert_failed;
 
 const COMMITS: &str = "SELECT count(*) FROM commits";
 

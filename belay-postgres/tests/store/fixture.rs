@@ -1,59 +1,12 @@
-//! Stores on a test's schema, and ways to watch and disturb their connections.
+//! An assertion on failed commits, and a store that stands for two processes.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 
 use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
 use belay::{SessionId, Store, async_trait};
 use belay_postgres::PostgresStore;
 use url::Url;
-
-use crate::schema::Schema;
-
-/// The connections of the stores that [`Schema::open`] made.
-pub(crate) const CONNECTIONS: &str = "pg_stat_activity WHERE application_name = '$name'";
-
-impl Schema {
-    /// In a database of its own, which sorts as English does.
-    pub(crate) async fn in_latin1() -> Self {
-        let mut schema = Self::new();
-        let locale = "LOCALE 'C' LOCALE_PROVIDER icu ICU_LOCALE 'en'";
-        schema.run(&format!("CREATE DATABASE $name TEMPLATE template0 ENCODING 'LATIN1' {locale}")).await;
-        schema.url.set_path(&schema.name);
-        schema
-    }
-
-    pub(crate) async fn open(&self) -> PostgresStore {
-        self.open_with("").await
-    }
-
-    pub(crate) async fn open_with(&self, options: &str) -> PostgresStore {
-        let mut url = self.url.clone();
-        url.query_pairs_mut().append_pair("application_name", &self.name).append_pair("options", options);
-        PostgresStore::connect(url).await.unwrap()
-    }
-
-    pub(crate) async fn kill_connections(&self) {
-        self.run(&format!("SELECT pg_terminate_backend(pid, 30000) FROM {CONNECTIONS}")).await;
-    }
-
-    /// Waits until this many of the stores' connections wait for a lock.
-    pub(crate) async fn await_blocked(&self, count: i64) {
-        let sql = format!("SELECT count(*) FROM {CONNECTIONS} AND wait_event_type = 'Lock'");
-        eventually(async || self.number(&sql).await == count).await;
-    }
-}
-
-pub(crate) async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
-    for _ in 0..3_000 {
-        if holds().await {
-            return;
-        }
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-    panic!("it never came about");
-}
 
 #[track_caller]
 pub(crate) fn assert_failed<T: std::fmt::Debug>(result: Result<T, StoreError>, words: &str) {

@@ -6,20 +6,17 @@
 #![cfg(test)]
 
 mod batches;
-#[path = "../../../belay-sqlite/tests/store/commits.rs"]
-mod commits;
 mod faults;
 mod fixture;
 mod opening;
 mod roles;
-mod schema;
 mod tables;
 
 mod suite {
     belay::store_suite!(
         #[ignore = "needs PostgreSQL"]
         {
-            let schema = crate::schema::Schema::new();
+            let schema = belay_fixtures::schema::Schema::new();
             (schema.open().await, schema)
         }
     );
@@ -31,7 +28,7 @@ mod hard_suite {
     belay::store_suite!(
         #[ignore = "needs PostgreSQL"]
         {
-            let schema = crate::schema::Schema::in_latin1().await;
+            let schema = belay_fixtures::schema::Schema::in_latin1().await;
             let url = crate::roles::appender(&schema).await;
             (crate::fixture::Pair::connect(&url).await, schema)
         }

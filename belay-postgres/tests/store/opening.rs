@@ -2,13 +2,13 @@
 
 use belay::store::StoreError;
 use belay::{Code, Store};
+use belay_fixtures::commits::{append, commit, events};
+use belay_fixtures::schema::{CONNECTIONS, Schema, eventually};
 use belay_postgres::PostgresStore;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 
-use crate::commits::{append, commit, events};
-use crate::fixture::{CONNECTIONS, assert_failed, eventually};
-use crate::schema::Schema;
+use crate::fixture::assert_failed;
 
 const RELATIONS: &str = "SELECT count(*) FROM pg_class WHERE relnamespace = '$name'::regnamespace";
 
@@ -48,9 +48,9 @@ async fn another_programs_schema_and_a_newer_format_are_left_as_they_are() {
 
     let newer = Schema::new();
     newer.open().await;
-    newer.run("UPDATE belay_format SET version = 2").await;
+    newer.run("UPDATE belay_format SET version = 3").await;
     assert!(refusal(&newer.url).await.contains("upgrade Belay"));
-    assert_eq!(newer.number("SELECT sum(version) FROM belay_format").await, 2);
+    assert_eq!(newer.number("SELECT sum(version) FROM belay_format").await, 3);
 }
 
 #[tokio::test]

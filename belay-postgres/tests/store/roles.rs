@@ -1,12 +1,12 @@
 //! The role that can append and not alter, and roles that can do less.
 
+use belay_fixtures::commits::{append, commit, events};
+use belay_fixtures::schema::Schema;
 use belay_postgres::PostgresStore;
 use sqlx::{Connection, PgConnection};
 use url::Url;
 
-use crate::commits::{append, commit, events};
 use crate::fixture::assert_failed;
-use crate::schema::Schema;
 
 /// Makes the ledger and a role with the very grants that the manual shows.
 pub(crate) async fn appender(schema: &Schema) -> Url {

@@ -2,9 +2,8 @@
 
 use belay::store::Commit;
 use belay::{Store, Timestamp};
-
-use crate::commits::{append, commit, events, head, id, with_record};
-use crate::schema::Schema;
+use belay_fixtures::commits::{append, commit, events, head, id, with_record};
+use belay_fixtures::schema::Schema;
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]

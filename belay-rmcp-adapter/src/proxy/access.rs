@@ -1,13 +1,13 @@
 //! Asks the access rules about each resource and prompt that a message names.
 //!
-//! A request for one that the agent may not use never reaches the server, and gets the same answer
-//! whether or not it exists. Lists and notifications leave such ones out.
+//! A request for a forbidden resource or prompt never reaches the server, and gets the same answer whether or not
+//! the thing exists. Lists and notifications leave the forbidden ones out.
 
 use belay::Session;
 use rmcp::ErrorData;
 use serde_json::Value;
 
-use crate::protocol::{Note, Object, note};
+use crate::protocol::{Notification, Object, notification};
 
 /// The access of the agent that a proxy serves.
 #[derive(Clone, Copy)]
@@ -49,16 +49,16 @@ impl Access<'_> {
         self.0.owner().may_read_resource(uri)
     }
 
-    pub(super) fn may_hear(self, event: &Note) -> bool {
+    pub(super) fn may_receive(self, event: &Notification) -> bool {
         match event.method.as_str() {
-            note::RESOURCE_UPDATED => self.may_read(event.params.get("uri").unwrap_or(&Value::Null)),
-            note::RESOURCES_CHANGED => self.0.owner().may_read_some_resource(),
-            note::PROMPTS_CHANGED => self.0.owner().may_get_some_prompt(),
+            notification::RESOURCE_UPDATED => self.may_read(event.params.get("uri").unwrap_or(&Value::Null)),
+            notification::RESOURCES_CHANGED => self.0.owner().may_read_some_resource(),
+            notification::PROMPTS_CHANGED => self.0.owner().may_get_some_prompt(),
             _ => true,
         }
     }
 
-    /// The values that complete a template are the names of resources.
+    /// Each value that completes a URI template reveals a resource, so only those that the agent may read are kept.
     fn filter_completion(self, params: &Object, answer: &mut Object) {
         let param = |name: &str| params.get(name).unwrap_or(&Value::Null);
         let template = param("ref")["uri"].as_str().filter(|_| self.0.owner().limits_access());

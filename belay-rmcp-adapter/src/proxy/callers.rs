@@ -1,4 +1,4 @@
-//! Whose session a request works in.
+//! Finds the session for a request: the proxy's only session, or one of the authenticated sender's.
 
 use belay::{Code, ContractSet, Error, ListedTool, Principal, Session, SessionName, Sessions};
 use serde_json::Value;
@@ -7,24 +7,25 @@ use super::access::Access;
 use crate::protocol::SESSION;
 
 pub(super) enum Callers {
-    /// Nobody is asked who they are.
+    /// All clients share one session.
     One(Session),
+    /// Each request has a principal, and each principal has sessions of its own.
     Authenticated(Sessions),
 }
 
-/// What a request says of its sender.
+/// Who sent a request, and which of their sessions it names.
 pub(super) struct Sender {
     pub(super) principal: Option<Principal>,
-    /// As it stands in `_meta`.
+    /// The session's name from `_meta`, not yet validated.
     pub(super) session: Option<Value>,
 }
 
 impl Callers {
-    pub(super) fn are_many(&self) -> bool {
+    pub(super) fn is_shared(&self) -> bool {
         matches!(self, Self::Authenticated(_))
     }
 
-    /// Many callers are served no resources or prompts, and so have no access to ask about.
+    /// Returns `None` for a shared proxy, which serves no resources or prompts.
     pub(super) fn access(&self) -> Option<Access<'_>> {
         match self {
             Self::One(session) => Some(Access(session)),
@@ -32,8 +33,8 @@ impl Callers {
         }
     }
 
-    /// Says whether there may be a tool that a caller must not know of.
-    pub(super) fn may_lack_a_tool(&self) -> bool {
+    /// Says whether access rules may hide some tool from some caller.
+    pub(super) fn may_hide_a_tool(&self) -> bool {
         match self {
             Self::One(session) => !session.owner().may_use_every_tool(),
             Self::Authenticated(_) => true,
@@ -54,7 +55,7 @@ impl Callers {
         }
     }
 
-    /// Counts a request that is no call against its sender's rate limits.
+    /// Counts a request other than a tool call against its sender's rate limits. The governor counts tool calls.
     pub(super) fn admit(&self, sender: &Sender) -> Result<(), Error> {
         match self {
             Self::One(_) => Ok(()),
@@ -69,7 +70,8 @@ impl Callers {
         }
     }
 
-    /// `input` may be large, and is copied only where the work may need a second try.
+    /// Runs `work` in the sender's session. `input` may be large, so it is cloned only for [`Sessions::with`], which
+    /// may run `work` again.
     pub(super) async fn with<I: Clone, T, F>(
         &self,
         sender: &Sender,

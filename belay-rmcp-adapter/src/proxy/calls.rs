@@ -1,7 +1,7 @@
 //! Turns `tools/call` into a governed call, and its outcome into a tool result.
 //!
-//! What a tool said is passed on as it said it. What Belay says itself is JSON in a text block, with
-//! `isError` and no `structuredContent`, because clients check all else against the tool's schema.
+//! A tool's own result is passed on unchanged. A result that Belay makes itself is JSON in a text block, with
+//! `isError` and no `structuredContent`, because clients check any other result against the tool's output schema.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ impl Relay {
         let tool = params.get("name").cloned().unwrap_or_default();
         let name = tool.as_str().ok_or_else(|| ErrorData::invalid_params("`name` must name a tool", None))?;
         let name = self.names.resolve(name);
-        let (args, key) = parse(params, key).map_err(|flaw| ErrorData::invalid_params(flaw, None))?;
+        let (args, key) = parse(params, key).map_err(|cause| ErrorData::invalid_params(cause, None))?;
         if let Some(integer) = rounded {
             let message =
                 format!("the integer {integer} does not fit in 64 bits and would be rounded; send it as text");
@@ -40,8 +40,9 @@ impl Relay {
         }
         let caller = Arc::new(caller);
         let mut governed = pin!(async {
-            // Many callers do not queue behind a server that may be down. The transport stops a call to a changed tool.
-            if !self.callers.are_many() {
+            // A shared proxy skips this, so that its callers do not queue on one lock while the server is down.
+            // That is safe, because the transport refuses a call to a tool that has changed.
+            if !self.callers.is_shared() {
                 self.ready().await?;
             }
             let govern = |session, (args, key)| govern(session, name, args, key, caller.clone());
@@ -53,7 +54,7 @@ impl Relay {
                 if !caller.dispatched.load(Ordering::SeqCst) {
                     return Err(ErrorData::internal_error("the call was cancelled", None));
                 }
-                // Waited for, so that a proxy that is ending knows that a call is still in flight.
+                // The call was sent, so wait for its outcome: a proxy that is shutting down must see it as in flight.
                 governed.await
             }
             outcome = &mut governed => outcome,
@@ -66,26 +67,28 @@ impl Relay {
 
     fn render(
         &self,
-        Governed { mut outcome, plan, session }: Governed,
+        GovernedCall { mut outcome, plan, session }: GovernedCall,
         tool: &Value,
         caller: &Caller,
     ) -> Result<Object, ErrorData> {
-        // Taken out first, so that a large result is not copied into the facts.
+        // Taken out first, so that `to_json` does not copy a large result.
         let result = match &mut outcome {
             Outcome::Done(done) => done.result.take(),
             _ => Value::Null,
         };
-        let mut facts = facts(outcome.to_json(), Some(&session));
-        plan.iter().for_each(|plan| confirm::offer(&mut facts, plan));
+        let mut outcome_meta = outcome_meta(outcome.to_json(), Some(&session));
+        if let Some(plan) = &plan {
+            confirm::offer(&mut outcome_meta, plan);
+        }
         if matches!(&outcome, Outcome::Refused(it) if matches!(it.code, Code::PlanExpired | Code::PlanMismatch)) {
-            confirm::advise(&mut facts);
+            confirm::advise(&mut outcome_meta);
         }
         let mut reply = match (outcome, caller.rejection.get()) {
             (Outcome::Done(done), _) => {
                 let mut reply = match done.verbatim {
                     Some(Value::Object(verbatim)) => verbatim,
                     _ if done.recovered => self.recovered(tool, &result),
-                    _ => improvise(result),
+                    _ => plain_result(result),
                 };
                 if let Some(args) = done.narrowed {
                     let notice = "An approver narrowed this call. It ran with these arguments, and not with yours:";
@@ -93,20 +96,23 @@ impl Relay {
                 }
                 reply
             }
-            (Outcome::Failed(problem), Some(words)) if problem.rewind.is_none() => words.clone()?,
-            // The server's words alone would read as "nothing happened".
-            (Outcome::Unknown(_), Some(Ok(words))) => {
-                let mut reply = words.clone();
-                push_text(&mut reply, facts.to_string());
+            (Outcome::Failed(problem), Some(answer)) if problem.rewind.is_none() => answer.clone()?,
+            // The server's error alone would read as "nothing happened", but the call may have taken effect.
+            (Outcome::Unknown(_), Some(Ok(answer))) => {
+                let mut reply = answer.clone();
+                push_text(&mut reply, outcome_meta.to_string());
                 reply
             }
-            _ => own_words(&facts),
+            _ => error_result(&outcome_meta),
         };
-        set_meta(&mut reply, OUTCOME, facts);
+        set_meta(&mut reply, OUTCOME, outcome_meta);
         Ok(reply)
     }
 
-    /// What stands in for a lost answer need not fit the tool's schema, and only an error may go without.
+    /// Answers a call whose reply was lost, and whose effect a later check found.
+    ///
+    /// The check's result need not fit the tool's output schema. If the tool has one, the answer is therefore marked
+    /// `isError`, since clients accept a result without structured content only then.
     fn recovered(&self, tool: &Value, result: &Value) -> Object {
         let has_schema =
             tool.as_str().and_then(|name| self.served(name)).is_some_and(|it| it["outputSchema"].is_object());
@@ -117,20 +123,25 @@ impl Relay {
 
     /// Answers a call that got no step, and so was not dispatched.
     fn refusal(&self, error: &Error) -> Object {
-        let (code, message) = (error.code(), self.told(error));
+        let code = error.code();
+        let message = self.client_message(error);
         let mut refused =
             json!({ "status": "refused", "code": code, "message": message, "retryable": code.is_retryable() });
         if let Some(wait) = error.retry_after() {
             refused["retry_after_ms"] = json!(wait.as_micros().div_ceil(1_000) as u64);
         }
-        let facts = facts(refused, if let Callers::One(session) = &self.callers { Some(session.id()) } else { None });
-        let mut reply = own_words(&facts);
-        set_meta(&mut reply, OUTCOME, facts);
+        let session = match &self.callers {
+            Callers::One(session) => Some(session.id()),
+            Callers::Authenticated(_) => None,
+        };
+        let outcome_meta = outcome_meta(refused, session);
+        let mut reply = error_result(&outcome_meta);
+        set_meta(&mut reply, OUTCOME, outcome_meta);
         reply
     }
 }
 
-struct Governed {
+struct GovernedCall {
     outcome: Outcome,
     /// For a call that has yet to be confirmed.
     plan: Option<Plan>,
@@ -143,28 +154,38 @@ async fn govern(
     mut args: Value,
     key: Option<String>,
     caller: Arc<Caller>,
-) -> Result<Governed, Error> {
+) -> Result<GovernedCall, Error> {
     let confirms = session.needs_confirmation(tool);
-    let plan = confirms.then(|| confirm::take(&mut args)).flatten();
-    let call =
-        key.into_iter().fold(plan.into_iter().fold(Call::new(tool, args), confirm::confirmed), Call::idempotency_key);
+    let confirmed_plan = if confirms { confirm::take(&mut args) } else { None };
+    let mut call = Call::new(tool, args);
+    if let Some(plan) = confirmed_plan {
+        call = confirm::confirmed(call, plan);
+    }
+    // The client's own key replaces the one that a confirmation sets.
+    if let Some(key) = key {
+        call = call.idempotency_key(key);
+    }
     let to_plan = confirms.then(|| call.clone());
-    let (cancelled, left) = (caller.cancelled.clone(), caller.left.clone());
-    let gave_up = move || cancelled.is_cancelled() || left.is_cancelled();
+    let cancelled = caller.cancelled.clone();
+    let client_left = caller.client_left.clone();
+    let gave_up = move || cancelled.is_cancelled() || client_left.is_cancelled();
     let outcome = session.govern_for_client(call.attach(caller), gave_up).await?;
     let unconfirmed = matches!(&outcome, Outcome::Refused(it) if it.code == Code::ConfirmationRequired);
-    let plan = match to_plan.filter(|_| unconfirmed) {
-        Some(call) => Some(session.plan(call).await?),
-        None => None,
+    let plan = match to_plan {
+        Some(call) if unconfirmed => Some(session.plan(call).await?),
+        _ => None,
     };
-    Ok(Governed { outcome, plan, session: session.id().clone() })
+    Ok(GovernedCall { outcome, plan, session: session.id().clone() })
 }
 
-fn facts(outcome: Value, session: Option<&SessionId>) -> Value {
-    let mut facts = object(outcome);
-    facts.remove("result");
-    facts.extend(session.map(|id| ("session_id".to_owned(), json!(id))));
-    facts.into()
+/// Builds the value of `_meta["belay/outcome"]`: the outcome without its result, and the session's id.
+fn outcome_meta(outcome: Value, session: Option<&SessionId>) -> Value {
+    let mut outcome_meta = object(outcome);
+    outcome_meta.remove("result");
+    if let Some(id) = session {
+        outcome_meta.insert("session_id".to_owned(), json!(id));
+    }
+    outcome_meta.into()
 }
 
 fn parse(mut params: Object, key: Option<Value>) -> Result<(Value, Option<String>), String> {
@@ -180,12 +201,13 @@ fn parse(mut params: Object, key: Option<Value>) -> Result<(Value, Option<String
     }
 }
 
-fn own_words(facts: &Value) -> Object {
-    object(json!({ "content": [{ "type": "text", "text": facts.to_string() }], "isError": true }))
+fn error_result(outcome_meta: &Value) -> Object {
+    object(json!({ "content": [{ "type": "text", "text": outcome_meta.to_string() }], "isError": true }))
 }
 
-/// Stands in for an answer that was not kept. It is no error, lest the agent repeat a call that ran.
-fn improvise(result: Value) -> Object {
+/// Builds a tool result where there is no MCP answer to pass on. It is not marked as an error, or the agent might
+/// repeat a call that ran.
+fn plain_result(result: Value) -> Object {
     let mut reply = Object::new();
     match result {
         Value::Null => push_text(&mut reply, "The call ran, and Belay has no result of it to show.".to_owned()),

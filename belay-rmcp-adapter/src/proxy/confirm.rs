@@ -1,6 +1,6 @@
 //! Preview and confirmation in a form that a model can use: one more argument, which the server never sees.
 //!
-//! The argument is added to the tool's schema where it stands. Nesting the schema would break its references.
+//! The argument is added to the tool's schema in place. Wrapping the schema in another would break its `$ref`s.
 
 use std::collections::BTreeSet;
 
@@ -12,26 +12,30 @@ const ARGUMENT: &str = "belay_confirm";
 /// How many parts of one schema are given the argument.
 const PARTS_MAX: usize = 256;
 
-/// Takes the confirmation out of a call's arguments. What is no id counts as none, since some models must fill in
-/// every argument, and an error of its own would tell a caller without access that the tool is there.
+/// Takes the confirmation out of a call's arguments.
+///
+/// A value that is not a plan id is ignored. Some models must fill in every argument, and an error here would tell a
+/// caller without access that the tool exists.
 pub(super) fn take(args: &mut Value) -> Option<PlanId> {
     args.as_object_mut()?.remove(ARGUMENT)?.as_str()?.parse().ok()
 }
 
-/// The id is the key too, unless there is another. A confirmation that is sent twice is then told the first one's
-/// result, and not to plan again.
+/// Attaches a plan to a call, with the plan's id as the idempotency key. A confirmation that is sent twice then gets
+/// the first one's result, instead of being told to plan again.
 pub(super) fn confirmed(call: Call, plan: PlanId) -> Call {
     call.idempotency_key(plan.as_str()).plan(plan)
 }
 
 /// Adds a plan, and what to do with it, to the refusal of an unconfirmed call.
-pub(super) fn offer(facts: &mut Value, plan: &Plan) {
+pub(super) fn offer(outcome_meta: &mut Value, plan: &Plan) {
     let mut shown = json!(plan);
-    // The caller has them, and they may be large.
-    shown.as_object_mut().map(|plan| plan.remove("args"));
-    facts["plan"] = shown;
-    facts["status"] = "confirmation_required".into();
-    facts["message"] = format!(
+    // The caller already has the arguments, and they may be large.
+    if let Some(plan) = shown.as_object_mut() {
+        plan.remove("args");
+    }
+    outcome_meta["plan"] = shown;
+    outcome_meta["status"] = "confirmation_required".into();
+    outcome_meta["message"] = format!(
         "This call has not run. Check its plan, and to go ahead make the same call again with the argument `{ARGUMENT}` set to \"{}\".",
         plan.id
     )
@@ -39,21 +43,34 @@ pub(super) fn offer(facts: &mut Value, plan: &Plan) {
 }
 
 /// Tells a caller whose plan was turned down how to get another.
-pub(super) fn advise(facts: &mut Value) {
-    facts["next"] = format!("For a new plan, make the call without `{ARGUMENT}`.").into();
+pub(super) fn advise(outcome_meta: &mut Value) {
+    outcome_meta["next"] = format!("For a new plan, make the call without `{ARGUMENT}`.").into();
 }
 
-/// Adds the argument to a listed tool: to its schema, and to each part of that which applies to the arguments whole.
+/// Adds the argument to a listed tool's input schema, and to each subschema that describes the same object: those
+/// under `$ref`, `then`, `else`, `allOf`, `anyOf` and `oneOf`.
 pub(super) fn advertise(tool: &mut Value) {
     let description = "Leave this out at first: the call then changes nothing, and answers with a plan. To go ahead, repeat the call with that plan's id here.";
     let Some(schema) = tool.get_mut("inputSchema") else { return };
-    let (mut pending, mut seen) = (vec![String::new()], BTreeSet::new());
-    while let Some(place) = pending.pop().filter(|_| seen.len() < PARTS_MAX) {
-        let part = schema.pointer_mut(&place).and_then(Value::as_object_mut);
-        let Some(part) = part.filter(|_| seen.insert(place.clone())) else { continue };
-        pending.extend(part.get("$ref").and_then(|target| Some(target.as_str()?.strip_prefix('#')?.to_owned())));
-        pending
-            .extend(["then", "else"].iter().filter(|key| part.contains_key(**key)).map(|key| format!("{place}/{key}")));
+    let mut pending = vec![String::new()];
+    let mut seen = BTreeSet::new();
+    while seen.len() < PARTS_MAX
+        && let Some(place) = pending.pop()
+    {
+        let Some(part) = schema.pointer_mut(&place).and_then(Value::as_object_mut) else { continue };
+        if !seen.insert(place.clone()) {
+            continue;
+        }
+        if let Some(target) = part.get("$ref").and_then(Value::as_str)
+            && let Some(pointer) = target.strip_prefix('#')
+        {
+            pending.push(pointer.to_owned());
+        }
+        for key in ["then", "else"] {
+            if part.contains_key(key) {
+                pending.push(format!("{place}/{key}"));
+            }
+        }
         for key in ["allOf", "anyOf", "oneOf"] {
             let count = part.get(key).and_then(Value::as_array).map_or(0, Vec::len);
             pending.extend((0..count.min(PARTS_MAX)).map(|at| format!("{place}/{key}/{at}")));

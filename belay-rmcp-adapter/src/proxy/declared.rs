@@ -1,4 +1,4 @@
-//! Lists the tools that the server does not: each exact version, and those of other transports.
+//! Adds to the server's list of tools each `tool@version` in the contracts, and the tools of other transports.
 
 use std::collections::HashMap;
 
@@ -11,14 +11,14 @@ use super::confirm;
 const REFERENCE: &str = "belay/tool";
 
 /// What the versions in a session's contracts are called over MCP.
-pub(super) struct Names {
-    /// By `tool@version`.
+pub(super) struct ToolNames {
+    /// Maps a `tool@version` to the name that it is listed under.
     listed_as: HashMap<String, String>,
-    /// By each name that a client may use.
+    /// Maps each name that a client may use to its `tool@version`.
     references: HashMap<String, String>,
 }
 
-impl Names {
+impl ToolNames {
     pub(super) fn new(contracts: &ContractSet, plain: bool) -> Self {
         let mut claims: HashMap<String, Vec<String>> = HashMap::new();
         let versions: Vec<Reference> = contracts.tools().filter_map(|name| name.parse().ok()).collect();
@@ -27,15 +27,25 @@ impl Names {
                 claims.entry(name).or_default().push(reference.to_string());
             }
         }
-        // A name that could mean two tools means neither.
-        contracts.tools().for_each(|own| drop(claims.remove(own)));
-        let sole = claims.into_iter().filter_map(|(name, all)| Some((name, <[_; 1]>::try_from(all).ok()?)));
-        let references: HashMap<_, _> = sole.map(|(name, [only])| (name, only)).collect();
-        let listed_as = versions.iter().filter_map(|reference| {
-            let mut names = reference.plain_name().filter(|_| plain).into_iter().chain(reference.mcp_name());
-            Some((reference.to_string(), names.find(|name| references.contains_key(name))?))
-        });
-        Self { listed_as: listed_as.collect(), references }
+        // An ambiguous name is dropped: one that is also a tool's own name, or that several versions map to.
+        for own in contracts.tools() {
+            claims.remove(own);
+        }
+        let mut references = HashMap::new();
+        for (name, candidates) in claims {
+            if let [only] = candidates.as_slice() {
+                references.insert(name, only.clone());
+            }
+        }
+        let mut listed_as = HashMap::new();
+        for reference in &versions {
+            let preferred = if plain { reference.plain_name() } else { None };
+            let mut names = [preferred, reference.mcp_name()].into_iter().flatten();
+            if let Some(name) = names.find(|name| references.contains_key(name)) {
+                listed_as.insert(reference.to_string(), name);
+            }
+        }
+        Self { listed_as, references }
     }
 
     /// Returns what the governor calls the tool that a client names.
@@ -48,7 +58,8 @@ impl Names {
     pub(super) fn list<'a>(&self, served: impl Iterator<Item = &'a Value>, governed: &[ListedTool]) -> Vec<Value> {
         let served: Vec<_> = served.filter_map(|tool| Some((tool["name"].as_str()?, tool))).collect();
         let by_name: HashMap<_, _> = served.iter().copied().collect();
-        let (mut unchanged, mut declared) = (HashMap::new(), Vec::new());
+        let mut unchanged = HashMap::new();
+        let mut declared = Vec::new();
         for tool in governed.iter().filter(|tool| !self.references.contains_key(&tool.name)) {
             if let Some(entry) = by_name.get(&*tool.name) {
                 unchanged.insert(&*tool.name, confirmable(tool, (*entry).clone()));
@@ -91,8 +102,9 @@ fn describe(tool: &ListedTool, own: Option<&Value>) -> Value {
     if let Some(description) = tool.summary.clone().map(Value::from).or_else(|| own("description")) {
         entry["description"] = description;
     }
-    // A mutation that ran is reported as done even if its result does not fit, and clients throw on that.
-    // A server's result is passed on in its own form, which a contract's schema does not describe.
+    // Clients throw if a result does not fit the listed output schema, so it is listed only where a fit is certain.
+    // A mutation that ran is reported as done even if its result does not fit, and an MCP server's result is passed on
+    // in the server's own form, which a contract's schema does not describe.
     let promised = |schema: &Value| tool.read_only && own("name").is_none() && schema["type"] == "object";
     if let Some(output) = tool.output_schema.clone().filter(promised) {
         entry["outputSchema"] = output;

@@ -1,7 +1,7 @@
 //! Notices when an HTTP client stops waiting for a request's answer.
 //!
-//! rmcp misses two ways of doing that. It keeps a legacy session's request running when its stream is cut, and with
-//! no sessions it has nothing to look a cancellation up in.
+//! rmcp misses two cases. With a legacy session, it keeps a request running after its stream is closed. Without
+//! sessions, it cannot find the request that `notifications/cancelled` names.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -15,7 +15,7 @@ use futures_util::StreamExt as _;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::protocol::{lock, note};
+use crate::protocol::{lock, notification};
 
 /// The caller, its protocol session, and its id for the request.
 type RequestKey = (Option<String>, Option<Vec<u8>>, Value);
@@ -32,7 +32,7 @@ pub(super) struct OpenCalls(Mutex<HashMap<RequestKey, Vec<Weak<OpenCall>>>>);
 pub(super) struct OpenCall {
     calls: Arc<OpenCalls>,
     key: RequestKey,
-    left: CancellationToken,
+    client_left: CancellationToken,
 }
 
 impl OpenCalls {
@@ -44,10 +44,10 @@ impl OpenCalls {
             (caller, session, id.clone())
         };
         match message["method"].as_str()? {
-            note::CANCELLED => {
-                let cancelled = lock(&self.0).get(&key(&message["params"]["requestId"])).cloned();
-                for call in cancelled.iter().flatten().filter_map(Weak::upgrade) {
-                    call.left.cancel();
+            notification::CANCELLED => {
+                let cancelled = lock(&self.0).get(&key(&message["params"]["requestId"])).cloned().unwrap_or_default();
+                for call in cancelled.iter().filter_map(Weak::upgrade) {
+                    call.client_left.cancel();
                 }
                 None
             }
@@ -55,10 +55,10 @@ impl OpenCalls {
                 let call = Arc::new(OpenCall {
                     calls: self.clone(),
                     key: key(&message["id"]),
-                    left: CancellationToken::new(),
+                    client_left: CancellationToken::new(),
                 });
                 lock(&self.0).entry(call.key.clone()).or_default().push(Arc::downgrade(&call));
-                parts.extensions.insert(ClientLeft(call.left.clone()));
+                parts.extensions.insert(ClientLeft(call.client_left.clone()));
                 Some(call)
             }
             _ => None,
@@ -67,7 +67,7 @@ impl OpenCalls {
 }
 
 impl OpenCall {
-    /// Keeps the call open until its event stream is dropped. Any other response has the answer already.
+    /// Keeps the call open until its event stream is dropped. A response that is not a stream holds the answer already.
     pub(super) fn hold_during(self: Arc<Self>, response: Response) -> Response {
         let content_type = response.headers().get(CONTENT_TYPE);
         if !content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
@@ -83,11 +83,11 @@ impl OpenCall {
 
 impl Drop for OpenCall {
     fn drop(&mut self) {
-        self.left.cancel();
+        self.client_left.cancel();
         let mut calls = lock(&self.calls.0);
-        let Some(namesakes) = calls.get_mut(&self.key) else { return };
-        namesakes.retain(|call| call.strong_count() > 0);
-        if namesakes.is_empty() {
+        let Some(same_key) = calls.get_mut(&self.key) else { return };
+        same_key.retain(|call| call.strong_count() > 0);
+        if same_key.is_empty() {
             calls.remove(&self.key);
         }
     }

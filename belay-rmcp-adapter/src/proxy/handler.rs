@@ -1,6 +1,6 @@
-//! The relay as an rmcp server, for the HTTP front. rmcp keeps sessions and streams, and both eras.
+//! Adapts the relay to rmcp's `ServerHandler`, for serving HTTP. rmcp manages the sessions and streams of both eras.
 //!
-//! Its typed results cannot hold all that a server may send. A tool result that does not fit is
+//! rmcp's typed results cannot hold all that a server may send. A tool result that does not fit is
 //! passed on as text, never as an error, because the tool has run.
 
 #![expect(deprecated, reason = "legacy clients still set a log level and subscribe to resources")]
@@ -23,42 +23,49 @@ use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
-use super::REQUESTS_MAX;
-use super::client_subscriptions::ClientSubscriptions;
+use super::client_subscriptions::{ClientSubscriptions, NotificationSink};
 use super::departures::ClientLeft;
-use super::relay::{Incoming, NotificationSink, Relay};
-use crate::protocol::{LEGACY_NEWEST, MODERN, Note, Object, object};
+use super::dispatch::Incoming;
+use super::limits::REQUESTS_MAX;
+use super::relay::Relay;
+use crate::protocol::{LEGACY_NEWEST, MODERN, Notification, Object, object};
 
 type Context = RequestContext<RoleServer>;
-type Page = Option<PaginatedRequestParams>;
+type PageParams = Option<PaginatedRequestParams>;
 
 /// An integer in a request's arguments that parsing has rounded.
 #[derive(Clone)]
 pub(super) struct Rounded(pub(super) String);
 
-/// rmcp makes one for each legacy session and each modern request.
+/// Serves one client. rmcp makes a handler for each legacy session and each modern request.
 pub(super) struct Handler {
     relay: Arc<Relay>,
     client_subscriptions: Arc<ClientSubscriptions>,
     /// Shared by all handlers: one permit for each request in flight.
-    room: Arc<Semaphore>,
+    limiter: Arc<Semaphore>,
     ended: CancellationToken,
-    is_told: Once,
+    start_forwarding: Once,
 }
 
 impl Handler {
-    pub(super) fn new(relay: Arc<Relay>, room: Arc<Semaphore>, stop: &CancellationToken) -> Self {
-        Self { relay, client_subscriptions: Arc::default(), room, ended: stop.child_token(), is_told: Once::new() }
+    pub(super) fn new(relay: Arc<Relay>, limiter: Arc<Semaphore>, stop: &CancellationToken) -> Self {
+        Self {
+            relay,
+            client_subscriptions: Arc::default(),
+            limiter,
+            ended: stop.child_token(),
+            start_forwarding: Once::new(),
+        }
     }
 
-    fn enter(&self) -> Result<SemaphorePermit<'_>, ErrorData> {
-        self.room.try_acquire().map_err(|_| {
+    fn acquire_permit(&self) -> Result<SemaphorePermit<'_>, ErrorData> {
+        self.limiter.try_acquire().map_err(|_| {
             ErrorData::invalid_request(format!("{REQUESTS_MAX} requests are in flight; wait for an answer first"), None)
         })
     }
 
-    async fn ask(&self, method: &str, params: impl Serialize, context: Context) -> Result<Object, ErrorData> {
-        let _room = self.enter()?;
+    async fn answer(&self, method: &str, params: impl Serialize, context: Context) -> Result<Object, ErrorData> {
+        let _permit = self.acquire_permit()?;
         let mut params = object(json!(params));
         params.remove("_meta");
         let added = context.extensions.get::<Parts>().map(|parts| &parts.extensions);
@@ -71,7 +78,10 @@ impl Handler {
             rounded: rounded.map(|Rounded(integer)| integer.clone()),
             principal: added.and_then(|added| added.get().cloned()),
             cancelled: context.ct.clone(),
-            left: added.and_then(|added| added.get()).map(|ClientLeft(left)| left.clone()).unwrap_or_default(),
+            client_left: added
+                .and_then(|added| added.get())
+                .map(|ClientLeft(client_left)| client_left.clone())
+                .unwrap_or_default(),
         };
         self.relay.answer(request, &self.client_subscriptions, &context.peer).await
     }
@@ -82,15 +92,15 @@ impl Handler {
         params: impl Serialize,
         context: Context,
     ) -> Result<T, ErrorData> {
-        serde_json::from_value(self.ask(method, params, context).await?.into()).map_err(|flaw| {
-            ErrorData::internal_error(format!("the server's answer to `{method}` does not fit MCP: {flaw}"), None)
+        serde_json::from_value(self.answer(method, params, context).await?.into()).map_err(|cause| {
+            ErrorData::internal_error(format!("the server's answer to `{method}` does not fit MCP: {cause}"), None)
         })
     }
 }
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        let mut info = self.relay.introduction();
+        let mut info = self.relay.handshake_fields();
         let server = &self.relay.server_info.server;
         info.extend(object(json!({ "protocolVersion": LEGACY_NEWEST, "serverInfo": server })));
         let mut info = Value::Object(info);
@@ -101,43 +111,51 @@ impl ServerHandler for Handler {
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        self.is_told.call_once(|| {
-            let (client_subscriptions, notes) = (self.client_subscriptions.clone(), self.relay.notes.subscribe());
-            let telling = async move { client_subscriptions.tell(notes, &context.peer).await };
-            tokio::spawn(self.ended.clone().run_until_cancelled_owned(telling));
+        self.start_forwarding.call_once(|| {
+            let client_subscriptions = self.client_subscriptions.clone();
+            let notifications = self.relay.notifications.subscribe();
+            let forwarding = async move { client_subscriptions.forward(notifications, &context.peer).await };
+            tokio::spawn(self.ended.clone().run_until_cancelled_owned(forwarding));
         });
     }
 
-    async fn list_tools(&self, page: Page, context: Context) -> Result<ListToolsResult, ErrorData> {
+    async fn list_tools(&self, page: PageParams, context: Context) -> Result<ListToolsResult, ErrorData> {
         self.typed("tools/list", page, context).await
     }
 
-    /// rmcp checks a request's `Mcp-Param-*` headers against this. Its refusal would tell a caller that
-    /// the tool is there, even one that has no access to it.
+    /// rmcp checks a request's `Mcp-Param-*` headers against the tool that this returns. A refusal from that check
+    /// would reveal that the tool exists, so no tool is returned where access rules may hide one.
     fn get_tool(&self, name: &str) -> Option<Tool> {
-        Tool::deserialize(self.relay.served(name).filter(|_| !self.relay.callers.may_lack_a_tool())?).ok()
+        if self.relay.callers.may_hide_a_tool() {
+            return None;
+        }
+        Tool::deserialize(self.relay.served(name)?).ok()
     }
 
     async fn call_tool(&self, call: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
-        let result = Value::Object(self.ask("tools/call", call, context).await?);
-        Ok(CallToolResult::deserialize(&result).unwrap_or_else(|_| salvage(&result)).into())
+        let result = Value::Object(self.answer("tools/call", call, context).await?);
+        Ok(CallToolResult::deserialize(&result).unwrap_or_else(|_| to_typed_lossy(&result)).into())
     }
 
-    async fn list_prompts(&self, page: Page, context: Context) -> Result<ListPromptsResult, ErrorData> {
+    async fn list_prompts(&self, page: PageParams, context: Context) -> Result<ListPromptsResult, ErrorData> {
         self.typed("prompts/list", page, context).await
     }
 
-    async fn get_prompt(&self, ask: GetPromptRequestParams, context: Context) -> Result<GetPromptResponse, ErrorData> {
-        self.typed::<GetPromptResult>("prompts/get", ask, context).await.map(Into::into)
+    async fn get_prompt(
+        &self,
+        params: GetPromptRequestParams,
+        context: Context,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        self.typed::<GetPromptResult>("prompts/get", params, context).await.map(Into::into)
     }
 
-    async fn list_resources(&self, page: Page, context: Context) -> Result<ListResourcesResult, ErrorData> {
+    async fn list_resources(&self, page: PageParams, context: Context) -> Result<ListResourcesResult, ErrorData> {
         self.typed("resources/list", page, context).await
     }
 
     async fn list_resource_templates(
         &self,
-        page: Page,
+        page: PageParams,
         context: Context,
     ) -> Result<ListResourceTemplatesResult, ErrorData> {
         self.typed("resources/templates/list", page, context).await
@@ -145,39 +163,40 @@ impl ServerHandler for Handler {
 
     async fn read_resource(
         &self,
-        ask: ReadResourceRequestParams,
+        params: ReadResourceRequestParams,
         context: Context,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        self.typed::<ReadResourceResult>("resources/read", ask, context).await.map(Into::into)
+        self.typed::<ReadResourceResult>("resources/read", params, context).await.map(Into::into)
     }
 
-    async fn complete(&self, ask: CompleteRequestParams, context: Context) -> Result<CompleteResult, ErrorData> {
-        self.typed("completion/complete", ask, context).await
+    async fn complete(&self, params: CompleteRequestParams, context: Context) -> Result<CompleteResult, ErrorData> {
+        self.typed("completion/complete", params, context).await
     }
 
-    async fn set_level(&self, ask: SetLevelRequestParams, context: Context) -> Result<(), ErrorData> {
-        self.ask("logging/setLevel", ask, context).await.map(drop)
+    async fn set_level(&self, params: SetLevelRequestParams, context: Context) -> Result<(), ErrorData> {
+        self.answer("logging/setLevel", params, context).await.map(drop)
     }
 
-    async fn subscribe(&self, ask: SubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
-        self.ask("resources/subscribe", ask, context).await.map(drop)
+    async fn subscribe(&self, params: SubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
+        self.answer("resources/subscribe", params, context).await.map(drop)
     }
 
-    async fn unsubscribe(&self, ask: UnsubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
-        self.ask("resources/unsubscribe", ask, context).await.map(drop)
+    async fn unsubscribe(&self, params: UnsubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
+        self.answer("resources/unsubscribe", params, context).await.map(drop)
     }
 
     /// rmcp narrows this to the capabilities that are advertised.
     fn accepted_subscription_filter(&self, asked: &SubscriptionFilter) -> Option<SubscriptionFilter> {
-        (!self.relay.callers.are_many()).then(|| self.relay.permitted(asked.clone()))
+        (!self.relay.callers.is_shared()).then(|| self.relay.permitted(asked.clone()))
     }
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
-        let (_room, notes) = (self.enter()?, self.relay.notes.subscribe());
+        let _permit = self.acquire_permit()?;
+        let notifications = self.relay.notifications.subscribe();
         let listening = async {
             let client_subscriptions =
                 ClientSubscriptions::modern(self.relay.upstream.as_ref(), context.accepted().clone()).await?;
-            client_subscriptions.tell(notes, context.sink()).await;
+            client_subscriptions.forward(notifications, context.sink()).await;
             Ok(())
         };
         tokio::select! {
@@ -195,30 +214,31 @@ impl Drop for Handler {
 }
 
 impl NotificationSink for Peer<RoleServer> {
-    async fn send(&self, event: Note) -> bool {
+    async fn send(&self, event: Notification) -> bool {
         self.send_notification(notification(event)).await.is_ok() || !self.is_transport_closed()
     }
 }
 
 impl NotificationSink for SubscriptionSink {
-    async fn send(&self, event: Note) -> bool {
+    async fn send(&self, event: Notification) -> bool {
         Self::send(self, notification(event)).await.is_ok()
     }
 }
 
 /// rmcp finds the stream that a notification belongs on by its type.
-fn notification(event: Note) -> ServerNotification {
+fn notification(event: Notification) -> ServerNotification {
     ServerNotification::deserialize(event.clone().into_message()).unwrap_or_else(|_| {
         ServerNotification::CustomNotification(CustomNotification::new(event.method, Some(event.params.into())))
     })
 }
 
-fn salvage(result: &Value) -> CallToolResult {
+/// Converts a tool result that rmcp's types reject, turning each content block that they do not know into text.
+fn to_typed_lossy(result: &Value) -> CallToolResult {
     let block =
         |block: &Value| ContentBlock::deserialize(block).unwrap_or_else(|_| ContentBlock::text(block.to_string()));
-    let mut salvaged = CallToolResult::success(result["content"].as_array().into_iter().flatten().map(block).collect());
-    salvaged.is_error = result["isError"].as_bool();
-    salvaged.structured_content = result.get("structuredContent").cloned();
-    salvaged.meta = serde_json::from_value(result["_meta"].clone()).ok();
-    salvaged
+    let mut typed = CallToolResult::success(result["content"].as_array().into_iter().flatten().map(block).collect());
+    typed.is_error = result["isError"].as_bool();
+    typed.structured_content = result.get("structuredContent").cloned();
+    typed.meta = serde_json::from_value(result["_meta"].clone()).ok();
+    typed
 }

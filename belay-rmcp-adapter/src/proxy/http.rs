@@ -1,7 +1,7 @@
 //! Serves Streamable HTTP, through rmcp.
 //!
-//! Where all clients share one session, only this machine may connect. A web page can make a browser do
-//! that too, which the checks of `Host` and `Origin` stop. The token stops the machine's other users.
+//! Where all clients share one session, only this machine may connect. A web page could connect through a
+//! local browser, so `Host` and `Origin` are checked. The token keeps out the machine's other users.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -9,7 +9,9 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
+use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode, Uri};
+use axum::middleware::Next;
 use axum::response::{IntoResponse as _, Response};
 use axum::serve::ListenerExt as _;
 use belay::{Code, Error};
@@ -22,12 +24,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::departures::OpenCalls;
 use super::handler::{Handler, Rounded};
+use super::limits::{MESSAGE_BYTES_MAX, REQUESTS_MAX};
 use super::relay::Relay;
-use super::token::{self, Token};
-use super::{MESSAGE_BYTES_MAX, REQUESTS_MAX};
+use super::token::Token;
 use crate::numbers;
 
-pub(super) const PATH: &str = "/mcp";
+const PATH: &str = "/mcp";
 
 type Service = StreamableHttpService<Handler, LocalSessionManager>;
 
@@ -45,19 +47,22 @@ pub(super) async fn serve(relay: Arc<Relay>, listener: TcpListener, token: Optio
         .enforce_origin_validation();
     let mut router = router(relay, config.with_cancellation_token(stop.clone()));
     if let Some(token) = token {
-        router = router.route_layer(axum::middleware::from_fn_with_state(token, token::require));
+        router = router.route_layer(axum::middleware::from_fn_with_state(token, require_token));
     }
 
-    // An answer is several small writes, which would otherwise wait for each other's receipts.
+    // An answer is several small writes, and with Nagle's algorithm each would wait for the ACK of the one before.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     let served = axum::serve(listener, router).with_graceful_shutdown(stop.cancelled_owned()).await;
     served.map_err(|error| unusable(format!("the listener failed ({error})")))
 }
 
-/// No client has a protocol session that another could enter, and a token does what the check of `Host` would.
+/// Builds the route of a shared proxy. It is stateless, so no caller can join another's MCP session. `Host` is not
+/// checked, since every request needs a token, which a web page does not have.
 pub(super) fn shared(relay: Arc<Relay>) -> Router {
     let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false).with_json_response(true);
-    let (ended, watched) = (CancellationToken::new(), relay.clone());
+    let ended = CancellationToken::new();
+    let watched = relay.clone();
+    // The router owns this guard, so dropping the router ends the task.
     let guard = Arc::new(ended.clone().drop_guard());
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         runtime.spawn(async move { watched.watch_during(ended.cancelled()).await });
@@ -66,8 +71,9 @@ pub(super) fn shared(relay: Arc<Relay>) -> Router {
 }
 
 fn router(relay: Arc<Relay>, config: StreamableHttpServerConfig) -> Router {
-    let (room, stop) = (Arc::new(Semaphore::new(REQUESTS_MAX)), config.cancellation_token.clone());
-    let handler = move || Ok(Handler::new(relay.clone(), room.clone(), &stop));
+    let limiter = Arc::new(Semaphore::new(REQUESTS_MAX));
+    let stop = config.cancellation_token.clone();
+    let handler = move || Ok(Handler::new(relay.clone(), limiter.clone(), &stop));
     let service = Service::new(handler, Arc::default(), config.with_max_request_body_bytes(MESSAGE_BYTES_MAX));
     Router::new().route(PATH, axum::routing::any(handle)).with_state((service, Arc::default()))
 }
@@ -82,8 +88,23 @@ fn loopback_host(address: SocketAddr) -> Result<String, Error> {
     }
 }
 
-fn unusable(flaw: String) -> Error {
-    Error::new(Code::InvalidRequest, format!("{flaw}; listen on 127.0.0.1 or [::1]"))
+fn unusable(cause: String) -> Error {
+    Error::new(Code::InvalidRequest, format!("{cause}; listen on 127.0.0.1 or [::1]"))
+}
+
+/// Refuses a request without the token, before its body is read.
+async fn require_token(State(token): State<Token>, mut request: Request, next: Next) -> Response {
+    if !token.is_in(&request) {
+        let message =
+            "the request lacks the proxy's token; add `?token=TOKEN` to the URL, or send it as a bearer token";
+        let mut refusal = refuse(StatusCode::UNAUTHORIZED, -32001, message);
+        refusal.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        return refusal;
+    }
+    // Remove the token, since later layers may log the request.
+    request.headers_mut().remove(AUTHORIZATION);
+    *request.uri_mut() = Uri::from_static(PATH);
+    next.run(request).await
 }
 
 /// Looks at the text of a message before rmcp parses it.
@@ -99,8 +120,8 @@ async fn handle(State((service, open_calls)): State<(Service, Arc<OpenCalls>)>, 
     } else if !body.is_empty() {
         match belay::parse_json(&body) {
             Ok(message) => open_call = open_calls.observe(&mut parts, &message),
-            Err(flaw) => {
-                let message = format!("the message is unusable ({flaw}); send strict JSON");
+            Err(cause) => {
+                let message = format!("the message is unusable ({cause}); send strict JSON");
                 return refuse(StatusCode::BAD_REQUEST, -32700, &message);
             }
         }
@@ -112,7 +133,7 @@ async fn handle(State((service, open_calls)): State<(Service, Arc<OpenCalls>)>, 
     }
 }
 
-pub(super) fn refuse(status: StatusCode, code: i32, message: &str) -> Response {
+fn refuse(status: StatusCode, code: i32, message: &str) -> Response {
     let error = json!({ "jsonrpc": "2.0", "id": null, "error": { "code": code, "message": message } });
     (status, [("content-type", "application/json")], error.to_string()).into_response()
 }

@@ -1,4 +1,5 @@
-//! Has the governor see each listing of tools before a client does, and again when the tools may have changed.
+//! Makes sure that the governor has checked each listing of tools before a client gets it, and that it checks again
+//! when the tools may have changed.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -12,25 +13,15 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep};
 
 use super::callers::Sender;
-use super::relay::Relay;
-use crate::Upstream;
-
-use crate::protocol::{LISTS, Note, Object, lock, note};
-use crate::upstream::Served;
+use super::relay::{CheckedListing, Relay};
+use crate::protocol::{LISTS, Notification, Object, lock, notification};
+use crate::upstream::{ServerTools, Upstream};
 
 /// A server that announces changes without end has its tools checked no more often than this.
 const CHECK_PAUSE: Duration = Duration::from_millis(100);
 const CHECK_TRIES: usize = 3;
-/// For how long one listing serves many callers, unless the server announces a change.
-const SHARED_FOR: Duration = Duration::from_secs(10);
-
-/// A listing of tools that the governor has seen.
-#[derive(Clone)]
-pub(super) struct Checked {
-    /// The count of tool changes when it was asked for.
-    changes: u64,
-    tools: Arc<Served>,
-}
+/// How long a shared proxy caches a listing, unless the server announces a change.
+const SHARED_LISTING_TTL: Duration = Duration::from_secs(10);
 
 impl Relay {
     pub(super) async fn list_tools(&self, params: &Object, sender: &Sender) -> Result<Object, ErrorData> {
@@ -39,7 +30,7 @@ impl Relay {
         }
         let failed = |error: Error| match error.code() {
             Code::AuthenticationFailed => ErrorData::new(ErrorCode(-32001), error.to_string(), None),
-            _ => ErrorData::internal_error(self.told(&error), None),
+            _ => ErrorData::internal_error(self.client_message(&error), None),
         };
         self.callers.admit(sender).map_err(failed)?;
         let served = self.served_tools().await.map_err(failed)?;
@@ -47,12 +38,12 @@ impl Relay {
         Ok(Object::from_iter([("tools".to_owned(), self.names.list(served.iter(), &governed).into())]))
     }
 
-    async fn served_tools(&self) -> Result<Arc<Served>, Error> {
+    async fn served_tools(&self) -> Result<Arc<ServerTools>, Error> {
         let mut checked = self.checked.lock().await;
-        let last = lock(&self.last).clone().filter(|_| self.callers.are_many());
+        let last = lock(&self.last).clone().filter(|_| self.callers.is_shared());
         match last {
-            Some((at, tools)) if at.elapsed() < SHARED_FOR => Ok(tools),
-            // The tools of other transports are still there while the server is down.
+            Some((at, tools)) if at.elapsed() < SHARED_LISTING_TTL => Ok(tools),
+            // If the server is down, the stale listing is served, so that the tools of other transports stay available.
             Some((_, tools)) => {
                 *lock(&self.last) = Some((Instant::now(), tools.clone()));
                 Ok(self.check_tools(&mut checked).await.map_or(tools, |checked| checked.tools))
@@ -66,41 +57,44 @@ impl Relay {
         // The lock is fair, so calls reach the governor in the order of their arrival.
         let mut checked = self.checked.lock().await;
         if let Some(upstream) = &self.upstream {
-            upstream.revive().await?;
+            upstream.ensure_connected().await?;
         }
-        match checked.as_ref().filter(|checked| self.is_current(checked)) {
-            Some(_) => Ok(()),
-            None => Box::pin(self.check_tools(&mut checked)).await.map(drop),
+        if !checked.as_ref().is_some_and(|checked| self.is_current(checked)) {
+            Box::pin(self.check_tools(&mut checked)).await?;
         }
+        Ok(())
     }
 
-    fn is_current(&self, checked: &Checked) -> bool {
+    fn is_current(&self, checked: &CheckedListing) -> bool {
         self.upstream.as_ref().is_none_or(|upstream| checked.changes == upstream.events().tool_changes())
     }
 
-    /// Has the governor list the tools, and returns that very listing.
-    async fn check_tools(&self, checked: &mut Option<Checked>) -> Result<Checked, Error> {
+    /// Has the governor list the tools, and returns the same listing that the governor got.
+    async fn check_tools(&self, checked: &mut Option<CheckedListing>) -> Result<CheckedListing, Error> {
         *checked = None;
         let Some(upstream) = &self.upstream else {
             self.callers.refresh_tools().await?;
-            return Ok(checked.insert(Checked { changes: 0, tools: Arc::default() }).clone());
+            return Ok(checked.insert(CheckedListing { changes: 0, tools: Arc::default() }).clone());
         };
-        upstream.revive().await?;
+        upstream.ensure_connected().await?;
         for _ in 0..CHECK_TRIES {
-            let (changes, before) = (upstream.events().tool_changes(), upstream.listing().number);
+            let changes = upstream.events().tool_changes();
+            let before = upstream.listing().number;
             self.callers.refresh_tools().await?;
             let listing = upstream.listing();
-            // If someone else listed the tools meanwhile, the listing at hand may be theirs.
+            // If the number rose by more than one, another task listed the tools too, and this listing may be that
+            // task's.
             if listing.number == before + 1 {
                 *lock(&self.last) = Some((Instant::now(), listing.tools.clone()));
-                return Ok(checked.insert(Checked { changes, tools: listing.tools }).clone());
+                return Ok(checked.insert(CheckedListing { changes, tools: listing.tools }).clone());
             }
         }
         let message = "the governor did not list the proxy's upstream once; give it that upstream as one transport";
         Err(Error::new(Code::InvalidRequest, message))
     }
 
-    /// Passes on what the server says unasked, for as long as `serving` lasts.
+    /// Runs `serving`. Meanwhile, forwards the server's unsolicited notifications, and rechecks its tools when they
+    /// change.
     pub(super) async fn watch_during<T>(&self, serving: impl Future<Output = T>) -> T {
         let Some(upstream) = &self.upstream else { return serving.await };
         let tools_changed = tokio::sync::Notify::new();
@@ -108,7 +102,7 @@ impl Relay {
         let forwarding = async {
             loop {
                 match events.recv().await {
-                    Ok(event) if event.method == note::TOOLS_CHANGED => tools_changed.notify_one(),
+                    Ok(event) if event.method == notification::TOOLS_CHANGED => tools_changed.notify_one(),
                     Ok(event) => self.announce(event),
                     Err(RecvError::Lagged(_)) => tools_changed.notify_one(),
                     Err(RecvError::Closed) => return std::future::pending::<Infallible>().await,
@@ -121,7 +115,7 @@ impl Relay {
                 if let Err(error) = self.check_announced().await {
                     tracing::warn!(%error, "the server's tools may have changed, and could not be checked");
                 }
-                self.announce(Note::new(note::TOOLS_CHANGED, Value::Null));
+                self.announce(Notification::new(notification::TOOLS_CHANGED, Value::Null));
                 sleep(CHECK_PAUSE).await;
             }
         };
@@ -132,8 +126,10 @@ impl Relay {
         }
     }
 
-    /// A server that has died since is left alone, or one that dies at every listing would be
-    /// started without end. The next call checks its successor.
+    /// Checks the tools after the server announced a change.
+    ///
+    /// A server that has died is not restarted here, or one that crashes at every listing would be restarted forever.
+    /// The next tool call restarts and checks it.
     async fn check_announced(&self) -> Result<(), Error> {
         let mut checked = self.checked.lock().await;
         if self.upstream.as_ref().is_some_and(Upstream::is_running)
@@ -144,13 +140,13 @@ impl Relay {
         Ok(())
     }
 
-    fn announce(&self, event: Note) {
-        if self.callers.access().is_some_and(|access| !access.may_hear(&event)) {
+    fn announce(&self, event: Notification) {
+        if self.callers.access().is_some_and(|access| !access.may_receive(&event)) {
             return;
         }
         let list = LISTS.iter().find(|(.., method)| *method == event.method);
         if list.is_none_or(|(list, ..)| self.server_info.capabilities[list]["listChanged"] == true) {
-            self.notes.send(event).ok();
+            self.notifications.send(event).ok();
         }
     }
 }

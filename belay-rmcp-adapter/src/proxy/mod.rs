@@ -1,7 +1,7 @@
 //! Shows one MCP server to a client, with every tool call going through a session.
 //!
-//! The protocol ends on each side, so the client and the server may be of different eras. The two
-//! fronts, `stdio` and `http`, share one `relay`, which is the only way to the server.
+//! The proxy terminates MCP on each side, so the client and the server may speak different revisions. `stdio` and
+//! `http` read a client's requests, and both hand them to `dispatch`, which is the only way to the server.
 
 mod access;
 mod callers;
@@ -10,8 +10,10 @@ mod client_subscriptions;
 mod confirm;
 mod declared;
 mod departures;
+mod dispatch;
 mod handler;
 mod http;
+mod limits;
 mod listing;
 mod relay;
 mod shape;
@@ -22,15 +24,10 @@ use belay::{Error, Session, Sessions};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 
-use crate::Upstream;
+use crate::upstream::Upstream;
 use callers::Callers;
 use relay::Relay;
 pub use token::Token;
-
-/// The largest message that a client may send.
-const MESSAGE_BYTES_MAX: usize = 16 << 20;
-/// How many requests may be in flight.
-const REQUESTS_MAX: usize = 1024;
 
 /// An MCP server that stands in front of another, and governs its tools.
 ///
@@ -62,7 +59,7 @@ impl Proxy {
     }
 
     /// Serves one client on this process's standard input and output. It returns at the end of the
-    /// input, once calls in flight have landed or two seconds have passed.
+    /// input, once calls in flight have finished or two seconds have passed.
     ///
     /// A read of standard input may keep a runtime from shutting down, so a program that drops this
     /// future should end with [`std::process::exit`].
@@ -134,7 +131,7 @@ impl SharedProxy {
     }
 
     /// Returns the route `/mcp`. A layer in front of it must give each request its caller's
-    /// [`Principal`](belay::Principal) as an extension, as `Rest::guard` of `belay-http` does.
+    /// [`Principal`](belay::Principal) as an extension, as `Rest::with_routes` of `belay-http` does.
     /// A request without one can neither list nor call a tool.
     ///
     /// While the route lives, a task has the governor check the server's tools whenever they may have

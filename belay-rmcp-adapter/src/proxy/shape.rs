@@ -43,6 +43,8 @@ pub(super) fn push_text(result: &mut Object, text: String) {
     let block = json!({ "type": "text", "text": text });
     match result.get_mut("content") {
         Some(Value::Array(blocks)) => blocks.push(block),
-        _ => drop(result.insert("content".to_owned(), json!([block]))),
+        _ => {
+            result.insert("content".to_owned(), json!([block]));
+        }
     }
 }

@@ -24,17 +24,19 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::client_subscriptions::ClientSubscriptions;
-use super::relay::{Incoming, NotificationSink, Relay};
-use super::{MESSAGE_BYTES_MAX, REQUESTS_MAX, shape};
+use super::client_subscriptions::{ClientSubscriptions, NotificationSink};
+use super::dispatch::Incoming;
+use super::limits::{MESSAGE_BYTES_MAX, REQUESTS_MAX};
+use super::relay::Relay;
+use super::shape;
 use crate::lines::{Line, Lines, encode};
 use crate::numbers;
-use crate::protocol::{LEGACY, LEGACY_NEWEST, MODERN, Note, Object, hop, lock, note, object, set_meta};
+use crate::protocol::{LEGACY, LEGACY_NEWEST, MODERN, Notification, Object, hop, lock, notification, object, set_meta};
 
 const QUEUED_LINES_MAX: usize = 64;
-/// How long calls in flight have to land once the input has ended.
-const LANDING: Duration = Duration::from_secs(2);
-const FLUSHING: Duration = Duration::from_secs(1);
+/// How long calls in flight have to finish once the input has ended.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Client {
     relay: Arc<Relay>,
@@ -42,14 +44,14 @@ struct Client {
     output: mpsc::Sender<Vec<u8>>,
     /// The requests in flight, by their ids.
     open: Mutex<HashMap<Value, CancellationToken>>,
-    /// A legacy client has said `initialize`, and so takes notifications unasked.
-    greeted: CancellationToken,
+    /// Cancelled once `initialize` is answered, after which a legacy client accepts unsolicited notifications.
+    initialized: CancellationToken,
     input_ended: CancellationToken,
 }
 
-/// What can still be read of a request whose content cannot: it is too deep, say.
+/// The id of a request that cannot be parsed in full, for example because it is nested too deeply.
 #[derive(Deserialize)]
-struct Envelope {
+struct PartialRequest {
     id: Value,
 }
 
@@ -65,11 +67,11 @@ pub(super) async fn serve(
         client_subscriptions: ClientSubscriptions::default(),
         output: queue,
         open: Mutex::default(),
-        greeted: CancellationToken::new(),
+        initialized: CancellationToken::new(),
         input_ended: CancellationToken::new(),
     });
     let mut tasks = JoinSet::new();
-    tasks.spawn(client.clone().tell_unasked());
+    tasks.spawn(client.clone().forward_unsolicited());
     let mut writing = pin!(write(output, queued).fuse());
     let ended = tokio::select! {
         ended = client.read(input, &mut tasks) => ended,
@@ -78,16 +80,16 @@ pub(super) async fn serve(
     client.input_ended.cancel();
     drop(client);
 
-    let landing = async {
-        timeout(LANDING, async { while tasks.join_next().await.is_some() {} }).await.ok();
+    let draining = async {
+        timeout(DRAIN_TIMEOUT, async { while tasks.join_next().await.is_some() {} }).await.ok();
         tasks.shutdown().await;
     };
     let flushing = async {
         if !writing.is_terminated() {
-            timeout(LANDING + FLUSHING, writing).await.ok();
+            timeout(DRAIN_TIMEOUT + FLUSH_TIMEOUT, writing).await.ok();
         }
     };
-    tokio::join!(landing, flushing);
+    tokio::join!(draining, flushing);
     match ended {
         Err(error) if !matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {
             let message =
@@ -113,8 +115,10 @@ impl Client {
         let mut lines = Lines::new(input, MESSAGE_BYTES_MAX);
         while let Some(line) = lines.next().await? {
             while tasks.try_join_next().is_some() {}
-            match self.admit(line) {
-                Ok(Some((id, request))) => drop(tasks.spawn(self.clone().respond(id, request))),
+            match self.accept_line(line) {
+                Ok(Some((id, request))) => {
+                    tasks.spawn(self.clone().respond(id, request));
+                }
                 Ok(None) => {}
                 Err((id, error)) => self.reply(id, Err(error)).await,
             }
@@ -123,11 +127,11 @@ impl Client {
     }
 
     /// Returns the request in a line, if it holds one, or the error to answer it with.
-    fn admit(&self, line: Line) -> Result<Option<(Value, Incoming)>, (Value, ErrorData)> {
-        let invalid = |id: &Value, flaw: &str| (id.clone(), ErrorData::invalid_request(flaw.to_owned(), None));
+    fn accept_line(&self, line: Line) -> Result<Option<(Value, Incoming)>, (Value, ErrorData)> {
+        let invalid = |id: &Value, cause: &str| (id.clone(), ErrorData::invalid_request(cause.to_owned(), None));
         let Line::Whole(line) = line else {
-            let flaw = format!("the message is longer than {} MiB; send less at a time", MESSAGE_BYTES_MAX >> 20);
-            return Err(invalid(&Value::Null, &flaw));
+            let cause = format!("the message is longer than {} MiB; send less at a time", MESSAGE_BYTES_MAX >> 20);
+            return Err(invalid(&Value::Null, &cause));
         };
         let mut message = parse(&line)?;
         let id = message.remove("id");
@@ -139,8 +143,10 @@ impl Client {
         };
         let params = message.remove("params").unwrap_or_default();
         let Some(id) = id else {
-            if method == note::CANCELLED {
-                lock(&self.open).get(&params["requestId"]).inspect(|request| request.cancel());
+            if method == notification::CANCELLED
+                && let Some(request) = lock(&self.open).get(&params["requestId"])
+            {
+                request.cancel();
             }
             return Ok(None);
         };
@@ -159,17 +165,20 @@ impl Client {
             return Err(invalid(&id, &format!("{REQUESTS_MAX} requests are in flight; wait for an answer first")));
         }
         if open.contains_key(&id) {
-            // Under its own id, this would read as the answer to the request that is running.
+            // The error gets a null id, or the client would take it for the answer to the request that is still
+            // running.
             return Err(invalid(&Value::Null, &format!("request {id} is still in flight; give each its own `id`")));
         }
         let cancelled = open.entry(id.clone()).or_default().clone();
         let rounded = if method == "tools/call" { numbers::rounded(&line) } else { None };
-        let left = self.input_ended.clone();
-        Ok(Some((id, Incoming { method, params, meta, is_modern, rounded, principal: None, cancelled, left })))
+        let client_left = self.input_ended.clone();
+        Ok(Some((id, Incoming { method, params, meta, is_modern, rounded, principal: None, cancelled, client_left })))
     }
 
     async fn respond(self: Arc<Self>, id: Value, request: Incoming) {
-        let (method, is_modern, cancelled) = (request.method.clone(), request.is_modern, request.cancelled.clone());
+        let method = request.method.clone();
+        let is_modern = request.is_modern;
+        let cancelled = request.cancelled.clone();
         let answer = AssertUnwindSafe(self.answer(&id, request)).catch_unwind().await.unwrap_or_else(|_| {
             Err(ErrorData::internal_error("Belay failed while it answered; the ledger says whether a call ran", None))
         });
@@ -188,14 +197,17 @@ impl Client {
             }
             Err(error) => Err(error),
         };
-        // Room is taken first, so that answers that the client does not read count as in flight.
-        let room = self.output.reserve().await;
+        // The request stays open until the output queue has room, so answers that the client does not read count
+        // towards `REQUESTS_MAX`.
+        let permit = self.output.reserve().await;
         lock(&self.open).remove(&id);
-        if let Some(room) = room.ok().filter(|_| !cancelled.is_cancelled()) {
-            room.send(response(id, answer));
+        if let Ok(permit) = permit
+            && !cancelled.is_cancelled()
+        {
+            permit.send(response(id, answer));
         }
         if method == "initialize" {
-            self.greeted.cancel();
+            self.initialized.cancel();
         }
     }
 
@@ -209,40 +221,41 @@ impl Client {
             "subscriptions/listen" if request.is_modern => return self.listen(id, request).await,
             _ => return self.relay.answer(request, &self.client_subscriptions, self).await,
         };
-        let mut introduction = self.relay.introduction();
-        introduction.insert(key.to_owned(), value);
+        let mut handshake_fields = self.relay.handshake_fields();
+        handshake_fields.insert(key.to_owned(), value);
         if !request.is_modern {
-            introduction.insert("serverInfo".to_owned(), self.relay.server_info.server.clone());
+            handshake_fields.insert("serverInfo".to_owned(), self.relay.server_info.server.clone());
         }
-        Ok(introduction)
+        Ok(handshake_fields)
     }
 
     async fn listen(&self, id: &Value, mut request: Incoming) -> Result<Object, ErrorData> {
         let asked = request.params.remove("notifications").unwrap_or_default();
         let asked = serde_json::from_value::<SubscriptionFilter>(asked)
-            .map_err(|flaw| ErrorData::invalid_params(format!("`notifications` must be a filter: {flaw}"), None))?;
+            .map_err(|cause| ErrorData::invalid_params(format!("`notifications` must be a filter: {cause}"), None))?;
         let offered = ServerCapabilities::deserialize(&self.relay.server_info.capabilities).unwrap_or_default();
         let filter = self.relay.permitted(asked.supported_by(&offered));
 
-        let (notes, sink) = (self.relay.notes.subscribe(), Tagged { client: self, subscription: id });
+        let notifications = self.relay.notifications.subscribe();
+        let sink = TaggingSink { client: self, subscription: id };
         let listening = async {
             let client_subscriptions =
                 ClientSubscriptions::modern(self.relay.upstream.as_ref(), filter.clone()).await?;
-            sink.send(Note::new(note::ACKNOWLEDGED, json!({ "notifications": filter }))).await;
-            self.input_ended.run_until_cancelled(client_subscriptions.tell(notes, &sink)).await;
+            sink.send(Notification::new(notification::ACKNOWLEDGED, json!({ "notifications": filter }))).await;
+            self.input_ended.run_until_cancelled(client_subscriptions.forward(notifications, &sink)).await;
             Ok::<_, ErrorData>(())
         };
         request.cancelled.run_until_cancelled(listening).await.transpose()?;
         Ok(object(json!({ "_meta": { hop::SUBSCRIPTION: id } })))
     }
 
-    async fn tell_unasked(self: Arc<Self>) {
-        let notes = self.relay.notes.subscribe();
-        let telling = async {
-            self.greeted.cancelled().await;
-            self.client_subscriptions.tell(notes, &*self).await;
+    async fn forward_unsolicited(self: Arc<Self>) {
+        let notifications = self.relay.notifications.subscribe();
+        let forwarding = async {
+            self.initialized.cancelled().await;
+            self.client_subscriptions.forward(notifications, &*self).await;
         };
-        self.input_ended.run_until_cancelled(telling).await;
+        self.input_ended.run_until_cancelled(forwarding).await;
     }
 
     async fn reply(&self, id: Value, answer: Result<Object, ErrorData>) {
@@ -251,19 +264,19 @@ impl Client {
 }
 
 impl NotificationSink for Client {
-    async fn send(&self, event: Note) -> bool {
+    async fn send(&self, event: Notification) -> bool {
         self.output.send(encode(&event.into_message())).await.is_ok()
     }
 }
 
 /// Marks notifications as those of one modern subscription.
-struct Tagged<'a> {
+struct TaggingSink<'a> {
     client: &'a Client,
     subscription: &'a Value,
 }
 
-impl NotificationSink for Tagged<'_> {
-    async fn send(&self, mut event: Note) -> bool {
+impl NotificationSink for TaggingSink<'_> {
+    async fn send(&self, mut event: Notification) -> bool {
         set_meta(&mut event.params, hop::SUBSCRIPTION, self.subscription.clone());
         self.client.send(event).await
     }
@@ -273,9 +286,9 @@ fn parse(line: &[u8]) -> Result<Object, (Value, ErrorData)> {
     match serde_json::from_slice(line) {
         Ok(Value::Object(message)) => Ok(message),
         Ok(_) => Err((Value::Null, ErrorData::invalid_request("send one JSON object a line, and no batches", None))),
-        Err(flaw) => {
-            let id = serde_json::from_slice(line).ok().map(|Envelope { id }| id).filter(is_id);
-            let message = format!("the line cannot be read ({flaw}); send one JSON object a line");
+        Err(cause) => {
+            let id = serde_json::from_slice(line).ok().map(|PartialRequest { id }| id).filter(is_id);
+            let message = format!("the line cannot be read ({cause}); send one JSON object a line");
             Err((id.unwrap_or_default(), ErrorData::parse_error(message, None)))
         }
     }
@@ -287,8 +300,10 @@ fn is_id(id: &Value) -> bool {
 
 /// Tells a request's era from its `_meta`, and checks that a modern one has what it must.
 fn is_modern(method: &str, meta: &Object) -> Result<bool, ErrorData> {
+    if method == "initialize" {
+        return Ok(false);
+    }
     match meta.get(hop::VERSION).and_then(Value::as_str) {
-        _ if method == "initialize" => Ok(false),
         Some(version) if version != MODERN && !LEGACY.contains(&version) => {
             let asked = ProtocolVersion::deserialize(json!(version)).unwrap_or_default();
             let known = ProtocolVersion::known_up_to(&ProtocolVersion::V_2026_07_28);

@@ -1,13 +1,10 @@
-//! The credential of the proxy's HTTP front.
+//! The token that a client needs when the proxy serves HTTP.
 
 use std::fmt;
 use std::str::FromStr;
 
-use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use axum::http::{HeaderValue, StatusCode, Uri};
-use axum::middleware::Next;
-use axum::response::Response;
+use axum::extract::Request;
+use axum::http::header::AUTHORIZATION;
 use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use belay::{Code, Error};
@@ -40,7 +37,7 @@ impl Token {
         &self.0
     }
 
-    fn is_in(&self, request: &Request) -> bool {
+    pub(super) fn is_in(&self, request: &Request) -> bool {
         let header = request.headers().get(AUTHORIZATION).and_then(|header| header.to_str().ok()?.split_once(' '));
         let in_header =
             header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
@@ -67,19 +64,4 @@ impl fmt::Debug for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Token").finish_non_exhaustive()
     }
-}
-
-/// Refuses a request without the token, before its body is read.
-pub(super) async fn require(State(token): State<Token>, mut request: Request, next: Next) -> Response {
-    if !token.is_in(&request) {
-        let message =
-            "the request lacks the proxy's token; add `?token=TOKEN` to the URL, or send it as a bearer token";
-        let mut refusal = super::http::refuse(StatusCode::UNAUTHORIZED, -32001, message);
-        refusal.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        return refusal;
-    }
-    // What handles the request from here on may log it.
-    request.headers_mut().remove(AUTHORIZATION);
-    *request.uri_mut() = Uri::from_static(super::http::PATH);
-    next.run(request).await
 }

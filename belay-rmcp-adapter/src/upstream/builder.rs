@@ -11,9 +11,10 @@ use belay::{Code, Error, Server};
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
-use super::Upstream;
 use super::child::Program;
+use super::handle::Upstream;
 use super::http::Address;
+use super::settings::{Destination, Settings};
 
 /// Long enough for `npx` to download a server.
 const START_TIMEOUT: Duration = Duration::from_secs(20);
@@ -23,7 +24,7 @@ const SECRET_WORDS: [&str; 6] = ["auth", "header", "key", "pass", "secret", "tok
 #[derive(Clone)]
 #[must_use]
 pub struct UpstreamBuilder {
-    place: Place,
+    location: Location,
     env: Vec<(OsString, Option<OsString>)>,
     dir: Option<PathBuf>,
     headers: Vec<(String, String)>,
@@ -32,29 +33,26 @@ pub struct UpstreamBuilder {
 }
 
 #[derive(Clone)]
-pub(super) enum Place {
+enum Location {
     Command(OsString, Vec<OsString>),
     Url(String),
 }
 
-pub(super) enum Target {
-    Child(Program),
-    Http(Address),
-}
+impl Upstream {
+    /// Describes a server that is a child process, speaking on its standard input and output.
+    pub fn child(command: impl Into<OsString>, args: impl IntoIterator<Item = impl Into<OsString>>) -> UpstreamBuilder {
+        UpstreamBuilder::new(Location::Command(command.into(), args.into_iter().map(Into::into).collect()))
+    }
 
-/// Settings that have been checked.
-pub(super) struct Settings {
-    pub(super) target: Target,
-    /// What messages call the server.
-    pub(super) name: String,
-    pub(super) scope: String,
-    pub(super) server: Server,
-    pub(super) start_timeout: Duration,
+    /// Describes a server that is reached by Streamable HTTP.
+    pub fn http(url: &str) -> UpstreamBuilder {
+        UpstreamBuilder::new(Location::Url(url.to_owned()))
+    }
 }
 
 impl UpstreamBuilder {
-    pub(super) fn new(place: Place) -> Self {
-        Self { place, env: Vec::new(), dir: None, headers: Vec::new(), scope: None, start_timeout: START_TIMEOUT }
+    fn new(location: Location) -> Self {
+        Self { location, env: Vec::new(), dir: None, headers: Vec::new(), scope: None, start_timeout: START_TIMEOUT }
     }
 
     /// Sets a variable for a child, which also gets all of this process's but `BELAY_*`.
@@ -63,7 +61,7 @@ impl UpstreamBuilder {
         self
     }
 
-    /// Keeps a variable from a child, unless a later [`env`](Self::env) sets it.
+    /// Removes a variable from a child's environment, unless a later [`env`](Self::env) sets it.
     pub fn env_remove(mut self, name: impl Into<OsString>) -> Self {
         self.env.push((name.into(), None));
         self
@@ -97,7 +95,7 @@ impl UpstreamBuilder {
     /// [`Code::InvalidRequest`] if the URL or a header is unusable. [`Code::UpstreamUnavailable`]
     /// if the server cannot be started or reached, ends, stays silent, or does not speak MCP.
     pub async fn connect(self) -> Result<Upstream, Error> {
-        Upstream::start(self.check().map_err(|flaw| Error::new(Code::InvalidRequest, flaw))?).await
+        Upstream::start(self.check().map_err(|cause| Error::new(Code::InvalidRequest, cause))?).await
     }
 
     /// Describes the server for the ledger. What a child inherits from this process is no part of that.
@@ -106,9 +104,9 @@ impl UpstreamBuilder {
         if let Some(dir) = &self.dir {
             server = server.setting("folder", &real_path(dir));
         }
-        server = match &self.place {
-            Place::Url(url) => server.setting("URL", url),
-            Place::Command(command, args) => {
+        server = match &self.location {
+            Location::Url(url) => server.setting("URL", url),
+            Location::Command(command, args) => {
                 // The program itself is not resolved: it is often a link that each upgrade points elsewhere.
                 let path = Path::new(command);
                 let folder = path.parent().filter(|folder| folder.is_absolute());
@@ -132,32 +130,44 @@ impl UpstreamBuilder {
 
     fn check(self) -> Result<Settings, String> {
         let server = self.server();
-        let (target, name, scope) = match self.place {
-            Place::Command(..) if !self.headers.is_empty() => {
+        let (destination, name, scope) = match self.location {
+            Location::Command(..) if !self.headers.is_empty() => {
                 return Err("a server that is a command takes no headers; pass it variables instead".to_owned());
             }
-            Place::Command(command, args) => {
-                let (name, scope) = (command.to_string_lossy().into_owned(), command_line(&command, &args));
-                (Target::Child(Program { command, args, env: self.env, dir: self.dir, is_apart: false }), name, scope)
+            Location::Command(command, args) => {
+                let name = command.to_string_lossy().into_owned();
+                let scope = command_line(&command, &args);
+                (
+                    Destination::Child(Program { command, args, env: self.env, dir: self.dir, is_isolated: false }),
+                    name,
+                    scope,
+                )
             }
-            Place::Url(url) => {
+            Location::Url(url) => {
                 let remedy = "write it like `https://example.org/mcp`";
                 let url =
-                    Url::parse(&url).map_err(|flaw| format!("the server's URL is unusable ({flaw}); {remedy}"))?;
+                    Url::parse(&url).map_err(|cause| format!("the server's URL is unusable ({cause}); {remedy}"))?;
                 if !matches!(url.scheme(), "http" | "https") {
                     return Err(format!("the server's URL starts with `{}:`; {remedy}", url.scheme()));
                 }
                 let name = without_credentials(url.clone());
-                let address = Address::new(url, header_map(self.headers)?)
-                    .map_err(|flaw| format!("no HTTP client can be made ({flaw}); check the system's certificates"))?;
-                (Target::Http(address), name.clone(), name)
+                let address = Address::new(url, header_map(self.headers)?).map_err(|cause| {
+                    format!("no HTTP client can be made ({cause}); check the system's certificates")
+                })?;
+                (Destination::Http(address), name.clone(), name)
             }
         };
-        Ok(Settings { target, name, server, scope: self.scope.unwrap_or(scope), start_timeout: self.start_timeout })
+        Ok(Settings {
+            destination,
+            name,
+            server,
+            scope: self.scope.unwrap_or(scope),
+            start_timeout: self.start_timeout,
+        })
     }
 }
 
-/// A folder is the same under each of its spellings.
+/// Canonicalizes a path where it can, so that two spellings of one folder describe the same server.
 fn real_path(path: &Path) -> String {
     path.canonicalize().unwrap_or_else(|_| path.to_owned()).display().to_string()
 }
@@ -167,16 +177,18 @@ fn header_map(headers: Vec<(String, String)>) -> Result<HeaderMap, String> {
     for (name, value) in headers {
         // A whole header may have been given as the name, so only its first word is shown.
         let shown = name.split([':', ' ']).next().unwrap_or_default();
-        let flaw = || format!("the header {shown:?} is unusable; give a bare name, and a value of one line");
-        let mut value = HeaderValue::try_from(value).map_err(|_| flaw())?;
+        let cause = || format!("the header {shown:?} is unusable; give a bare name, and a value of one line");
+        let mut value = HeaderValue::try_from(value).map_err(|_| cause())?;
         value.set_sensitive(true);
-        map.try_append(HeaderName::try_from(&name).map_err(|_| flaw())?, value).map_err(|_| flaw())?;
+        map.try_append(HeaderName::try_from(&name).map_err(|_| cause())?, value).map_err(|_| cause())?;
     }
     Ok(map)
 }
 
 fn without_credentials(mut url: Url) -> String {
-    url.set_username("").and_then(|()| url.set_password(None)).ok();
+    // These fail only for a URL that cannot have credentials.
+    url.set_username("").ok();
+    url.set_password(None).ok();
     url.set_query(None);
     url.set_fragment(None);
     url.into()
@@ -190,12 +202,16 @@ fn command_line(command: &OsStr, args: &[OsString]) -> String {
     let mut follows_secret_option = false;
     for arg in args.iter().map(|arg| arg.to_string_lossy()) {
         let assignment = arg.split_once('=').filter(|(name, _)| !name.contains('/'));
-        words.push(match assignment {
-            _ if follows_secret_option && !arg.starts_with("--") => "***".to_owned(),
-            Some((name, _)) if is_secret(name) => format!("{name}=***"),
-            Some((name, value)) => format!("{name}={}", bare(value)),
-            None => bare(&arg),
-        });
+        let word = if follows_secret_option && !arg.starts_with("--") {
+            "***".to_owned()
+        } else {
+            match assignment {
+                Some((name, _)) if is_secret(name) => format!("{name}=***"),
+                Some((name, value)) => format!("{name}={}", bare(value)),
+                None => bare(&arg),
+            }
+        };
+        words.push(word);
         follows_secret_option = arg.starts_with('-') && assignment.is_none() && is_secret(&arg);
     }
     words.join(" ")

@@ -20,18 +20,18 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::delivery::{LinkError, SendState};
 use super::group::Group;
 use super::inbox::{Inbox, MESSAGE_BYTES_MAX};
-use super::link::{LinkError, SendState};
 use crate::lines::{Line, Lines, encode};
 
 const QUEUED_LINES_MAX: usize = 1024;
-/// How long a server has after its input ends, and again after SIGTERM. Hosts give the proxy itself
-/// two seconds for each.
+/// How long a server has to exit after its input is closed, and again after SIGTERM. It is short because hosts give the
+/// proxy itself only two seconds at each of those stages.
 const GRACE: Duration = Duration::from_millis(400);
 /// How long to wait for the last answers of a process that has exited, or for the exit status of
 /// one that has closed a pipe.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+const EXIT_WAIT: Duration = Duration::from_millis(200);
 
 /// How to start a server.
 #[derive(Clone)]
@@ -40,8 +40,8 @@ pub(super) struct Program {
     pub(super) args: Vec<OsString>,
     pub(super) env: Vec<(OsString, Option<OsString>)>,
     pub(super) dir: Option<PathBuf>,
-    /// It gets no variable but those in `env`, and its standard error is dropped.
-    pub(super) is_apart: bool,
+    /// If set, the process gets no variable but those in `env`, and its standard error is dropped.
+    pub(super) is_isolated: bool,
 }
 
 /// The sending half of the connection to a child.
@@ -56,7 +56,7 @@ impl Program {
     pub(super) fn spawn(&self, inbox: Arc<Inbox>) -> Result<Pipes, String> {
         let mut command = Command::new(&self.command);
         command.args(&self.args).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
-        if self.is_apart {
+        if self.is_isolated {
             command.env_clear().stderr(Stdio::null());
         }
         // Belay's own variables hold its secrets.
@@ -77,7 +77,8 @@ impl Program {
             return Err("its standard input and output could not be opened; raise the limit on open files".to_owned());
         };
         let (queue, queued) = mpsc::channel(QUEUED_LINES_MAX);
-        let (replies, gone) = (queue.clone(), CancellationToken::new());
+        let replies = queue.clone();
+        let gone = CancellationToken::new();
         let done = gone.clone().drop_guard();
         tokio::spawn(async move {
             supervise(child, group, &inbox, read(stdout, &inbox, replies), write(stdin, queued)).await;
@@ -101,8 +102,8 @@ impl Program {
 }
 
 impl Pipes {
-    /// Queues a request. Its answer, or the end of the connection, comes through the inbox.
-    pub(super) async fn carry(&self, message: Value, send_state: SendState) -> LinkError {
+    /// Queues a request, and then never returns: its answer, or the end of the connection, comes through the inbox.
+    pub(super) async fn send_request(&self, message: Value, send_state: SendState) -> LinkError {
         let line = encode(&message);
         drop(message);
         self.queue.send((line, send_state)).await.ok();
@@ -110,7 +111,7 @@ impl Pipes {
     }
 
     /// Queues a message that gets no answer, unless the server has stopped reading.
-    pub(super) fn tell(&self, message: &Value) {
+    pub(super) fn send_one_way(&self, message: &Value) {
         self.queue.try_send((encode(message), SendState::default())).ok();
     }
 
@@ -137,13 +138,17 @@ async fn read(stdout: ChildStdout, inbox: &Inbox, replies: mpsc::Sender<Queued>)
     }
 }
 
-/// The only writer, so that a caller who goes away never leaves half a line.
+/// Writes the queued lines. All writes go through this task, so a cancelled request never leaves half a line.
 async fn write(mut stdin: ChildStdin, mut queued: mpsc::Receiver<Queued>) {
     while let Some((line, send_state)) = queued.recv().await {
-        if !send_state.punch() {
+        if !send_state.try_mark_sent() {
             continue;
         }
-        let Ok(written) = stdin.write(&line).await else { return send_state.refund() };
+        // The first write is separate, since its failure proves that no byte was sent.
+        let Ok(written) = stdin.write(&line).await else {
+            send_state.mark_not_sent();
+            return;
+        };
         if stdin.write_all(&line[written..]).await.is_err() || stdin.flush().await.is_err() {
             return;
         }
@@ -158,14 +163,14 @@ async fn supervise(
     writing: impl Future<Output = ()>,
 ) {
     let mut reading = pin!(reading.fuse());
-    // Leaving this drops the writer, which closes the server's input.
+    // When this `select!` ends it drops the writer, which closes the server's input.
     tokio::select! {
         () = &mut reading => {}
         () = writing => {}
         _ = child.wait() => {}
         () = inbox.ended.cancelled() => {}
     }
-    // Processes that the server started hold its output open, so its end means that they are gone too.
+    // The server's own children inherit its standard output, so EOF there means that they have gone too.
     let mut is_gone_within = async |limit, child: &mut Child| {
         let gone = async {
             if !reading.is_terminated() {
@@ -177,7 +182,7 @@ async fn supervise(
     };
     if !inbox.ended.is_cancelled() {
         inbox.retired.cancel();
-        is_gone_within(LAST_WORDS, &mut child).await;
+        is_gone_within(EXIT_WAIT, &mut child).await;
         inbox.end(match child.try_wait() {
             Ok(Some(status)) => format!("the server ended with {status}"),
             _ => "the server closed its standard input or output".to_owned(),

@@ -1,8 +1,8 @@
-//! Opens a connection, agrees on a revision of MCP, and asks to hear of changes.
+//! Opens a connection, agrees on a revision of MCP, and subscribes to changes of the server's lists.
 //!
-//! `initialize` is tried first, and `server/discover` if that is refused. The other order costs a
-//! legacy server a wait or a crash, while a modern one must answer any request that it does not know.
-//! No capability is declared: roots, above all, would widen what a server may touch.
+//! `initialize` is tried first, and `server/discover` if that is refused. In the other order a legacy
+//! server might hang or crash on the unknown method, whereas a modern server must answer any request.
+//! Belay declares no client capability: `roots`, above all, would widen what a server may touch.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -11,15 +11,16 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::builder::Target;
+use super::delivery::LinkError;
 use super::inbox::Inbox;
-use super::link::{Ask, Link, LinkError, Wire, identity};
-use crate::caller::{Caller, Logs};
-use crate::protocol::{LEGACY, LEGACY_NEWEST, LISTS, MODERN, Note, Object, hop, note};
+use super::link::{Link, Outgoing, Wire, identity};
+use super::settings::Destination;
+use crate::caller::{Caller, LogFilter};
+use crate::protocol::{LEGACY, LEGACY_NEWEST, LISTS, MODERN, Notification, Object, hop, notification};
 
-/// How long a server that has printed something else may still take to speak MCP.
-const AFTER_RUBBISH: Duration = Duration::from_secs(5);
-const ACKNOWLEDGEMENT: Duration = Duration::from_secs(2);
+/// How long a server that has sent something other than MCP still has to answer the handshake.
+const TIMEOUT_AFTER_NON_MCP: Duration = Duration::from_secs(5);
+const ACKNOWLEDGEMENT_TIMEOUT: Duration = Duration::from_secs(2);
 const LISTEN_PAUSE: Duration = Duration::from_secs(1);
 
 /// What a server says of itself.
@@ -33,50 +34,52 @@ pub(crate) struct ServerInfo {
 pub(super) struct Connection {
     pub(super) link: Arc<Link>,
     pub(super) server_info: ServerInfo,
-    /// The tasks that listen hold the link until it is retired.
+    /// Retires the link when the connection is dropped, which ends the listening tasks that share the link.
     _retire: DropGuard,
 }
 
 impl Connection {
     /// On failure nothing is left running, and the text gives the cause and the remedy.
     pub(super) async fn open(
-        target: &Target,
+        destination: &Destination,
         inbox: Arc<Inbox>,
-        patience: Duration,
+        start_timeout: Duration,
         closed: &CancellationToken,
     ) -> Result<Self, String> {
         let version = Arc::new(OnceLock::new());
-        let (wire, remedy) = match target {
-            Target::Child(program) => {
+        let (wire, remedy) = match destination {
+            Destination::Child(program) => {
                 (Wire::Child(program.spawn(inbox.clone())?), "run its command by hand to see why")
             }
-            Target::Http(address) => (
+            Destination::Http(address) => (
                 Wire::Http(Arc::new(address.open(inbox.clone(), version.clone()))),
                 "check that it is running, and that the URL is that of its MCP endpoint",
             ),
         };
         let link = Arc::new(Link { inbox: inbox.clone(), wire, version });
-        let babbled = async {
-            inbox.babbled.cancelled().await;
-            sleep(AFTER_RUBBISH).await;
+        let saw_non_mcp = async {
+            inbox.saw_non_mcp.cancelled().await;
+            sleep(TIMEOUT_AFTER_NON_MCP).await;
         };
-        let greeted = tokio::select! {
+        let handshake_result = tokio::select! {
             biased;
             () = closed.cancelled() => Err("the upstream was closed meanwhile".to_owned()),
-            greeted = greet(&link) => greeted.map_err(|fault| fault.to_string()),
-            () = babbled => Err("it did not answer the handshake".to_owned()),
-            () = sleep(patience) => Err(format!("it did not answer the handshake within {patience:?} (the start timeout)")),
+            handshake_result = handshake(&link) => handshake_result.map_err(|error| error.to_string()),
+            () = saw_non_mcp => Err("it did not answer the handshake".to_owned()),
+            () = sleep(start_timeout) => Err(format!("it did not answer the handshake within {start_timeout:?} (the start timeout)")),
         };
-        match greeted {
+        match handshake_result {
             Ok(server_info) => {
                 let connection = Self { link, server_info, _retire: inbox.retired.clone().drop_guard() };
-                closed.run_until_cancelled(connection.hear_changes()).await;
+                closed.run_until_cancelled(connection.listen_for_changes()).await;
                 Ok(connection)
             }
             Err(cause) => {
                 link.close().await;
-                Err(match inbox.rubbish() {
-                    Some(rubbish) => format!("it sent {rubbish}, which is not MCP, and then {cause}; {remedy}"),
+                Err(match inbox.first_non_mcp() {
+                    Some(first_non_mcp) => {
+                        format!("it sent {first_non_mcp}, which is not MCP, and then {cause}; {remedy}")
+                    }
                     None => format!("{cause}; {remedy}"),
                 })
             }
@@ -89,26 +92,26 @@ impl Connection {
 
     /// Keeps a modern subscription open until `stop`, and returns once the server has confirmed it.
     pub(super) async fn listen(&self, filter: Value, stop: CancellationToken) {
-        let (caller, mut heard) = Caller::new(Object::new(), Logs::Off, stop.clone());
+        let (caller, mut received) = Caller::new(Object::new(), LogFilter::Off, stop.clone());
         let link = self.link.clone();
         tokio::spawn(self.link.inbox.retired.clone().run_until_cancelled_owned(async move {
             loop {
-                let ask = Ask::new("subscriptions/listen", json!({ "notifications": filter }));
-                let ended = link.request(Ask { caller: Some(&caller), ..ask }).await;
+                let outgoing = Outgoing::new("subscriptions/listen", json!({ "notifications": filter }));
+                let ended = link.request(Outgoing { caller: Some(&caller), ..outgoing }).await;
                 if stop.is_cancelled() || matches!(ended, Err(LinkError::Answered(_))) {
                     return;
                 }
                 sleep(LISTEN_PAUSE).await;
-                // A change may have gone unheard meanwhile.
+                // A notification may have been missed while the subscription was down, so report each list as changed.
                 for (.., method) in LISTS.iter().filter(|(_, key, _)| filter[key] == true) {
-                    link.inbox.events.publish(Note::new(method, Value::Null));
+                    link.inbox.events.publish(Notification::new(method, Value::Null));
                 }
             }
         }));
-        timeout(ACKNOWLEDGEMENT, heard.recv()).await.ok();
+        timeout(ACKNOWLEDGEMENT_TIMEOUT, received.recv()).await.ok();
     }
 
-    async fn hear_changes(&self) {
+    async fn listen_for_changes(&self) {
         if self.link.is_modern() {
             let changing = LISTS.iter().filter(|(list, ..)| self.server_info.capabilities[list]["listChanged"] == true);
             let filter: Object = changing.map(|(_, key, _)| ((*key).to_owned(), true.into())).collect();
@@ -116,28 +119,29 @@ impl Connection {
                 self.listen(filter.into(), CancellationToken::new()).await;
             }
         } else if let Wire::Http(endpoint) = &self.link.wire {
-            let (endpoint, retired) = (endpoint.clone(), self.link.inbox.retired.clone());
-            tokio::spawn(retired.run_until_cancelled_owned(async move { endpoint.overhear().await }));
+            let endpoint = endpoint.clone();
+            let retired = self.link.inbox.retired.clone();
+            tokio::spawn(retired.run_until_cancelled_owned(async move { endpoint.read_unsolicited().await }));
         }
     }
 }
 
-async fn greet(link: &Link) -> Result<ServerInfo, LinkError> {
+async fn handshake(link: &Link) -> Result<ServerInfo, LinkError> {
     let hello = json!({ "protocolVersion": LEGACY_NEWEST, "capabilities": {}, "clientInfo": identity() });
-    let refusal = match link.request(Ask { must_finish: true, ..Ask::new("initialize", hello) }).await {
+    let refusal = match link.request(Outgoing { must_finish: true, ..Outgoing::new("initialize", hello) }).await {
         Ok(result) => {
             let result = Value::Object(result);
             let offered = &result["protocolVersion"];
             let version = LEGACY.iter().find(|known| offered == **known).ok_or_else(|| unknown_revision(offered))?;
             link.version.get_or_init(|| (*version).to_owned());
-            link.notify(Note::new(note::INITIALIZED, Value::Null)).await;
+            link.notify(Notification::new(notification::INITIALIZED, Value::Null)).await;
             return Ok(ServerInfo::new(&result, &result["serverInfo"]));
         }
-        Err(fault) if matches!(fault, LinkError::Lost(_)) || link.inbox.retired.is_cancelled() => return Err(fault),
+        Err(error) if matches!(error, LinkError::Lost(_)) || link.inbox.retired.is_cancelled() => return Err(error),
         Err(refusal) => refusal,
     };
     link.version.get_or_init(|| MODERN.to_owned());
-    let discover = Ask { must_finish: true, ..Ask::new("server/discover", Value::Null) };
+    let discover = Outgoing { must_finish: true, ..Outgoing::new("server/discover", Value::Null) };
     let result = Value::Object(link.request(discover).await.map_err(|_| refusal)?);
     let offered = &result["supportedVersions"];
     if !offered.as_array().is_some_and(|versions| versions.contains(&MODERN.into())) {

@@ -1,8 +1,8 @@
 //! Keeps a server and all that it starts in one process group, which never outlives this process.
 //!
 //! A host may end the proxy with SIGKILL, which runs no code here. So the group is led by a small
-//! shell that waits on a pipe from this process, and ends the group when the pipe closes. While it
-//! lives the group's id cannot be reused, so a signal never reaches a stranger.
+//! shell that waits on a pipe from this process, and ends the group when the pipe closes. While that
+//! shell lives the group's id cannot be reused, so a signal never reaches an unrelated process.
 
 use std::io;
 
@@ -20,21 +20,23 @@ mod unix {
     use super::{Child, Command, io};
 
     /// The first pause lets a server end by itself, now that its input has closed.
-    const KEEPER: &str = "trap '' TERM; read -r line; sleep 1; kill -s TERM 0; sleep 1; kill -s KILL 0";
+    const WATCHDOG_SCRIPT: &str = "trap '' TERM; read -r line; sleep 1; kill -s TERM 0; sleep 1; kill -s KILL 0";
 
     pub(in crate::upstream) struct Group {
         id: Option<Pid>,
         /// Absent on a system with no shell, where the server leads the group.
-        keeper: Option<Child>,
+        watchdog: Option<Child>,
     }
 
     impl Group {
         pub(in crate::upstream) fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
-            let mut keeper = Command::new("/bin/sh");
-            keeper.args(["-c", KEEPER, "belay-keeper"]).env_clear().current_dir("/").process_group(0);
-            keeper.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-            let keeper = keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
-            let mut group = Self { id: keeper.as_ref().and_then(pid), keeper };
+            let mut watchdog = Command::new("/bin/sh");
+            watchdog.args(["-c", WATCHDOG_SCRIPT, "belay-keeper"]).env_clear().current_dir("/").process_group(0);
+            if let Some(path) = std::env::var_os("PATH") {
+                watchdog.env("PATH", path);
+            }
+            let watchdog = watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
+            let mut group = Self { id: watchdog.as_ref().and_then(pid), watchdog };
 
             let spawned = command.process_group(Pid::as_raw(group.id)).spawn();
             let child = spawned.inspect_err(|_| group.signal(Signal::KILL))?;
@@ -48,8 +50,8 @@ mod unix {
 
         pub(in crate::upstream) async fn kill(self) {
             self.signal(Signal::KILL);
-            if let Some(mut keeper) = self.keeper {
-                keeper.wait().await.ok();
+            if let Some(mut watchdog) = self.watchdog {
+                watchdog.wait().await.ok();
             }
         }
 

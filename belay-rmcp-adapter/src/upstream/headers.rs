@@ -17,7 +17,8 @@ pub(super) fn mirror(message: &Value, schema: Option<&Value>) -> HeaderMap {
         Some("resources/read") => add(&mut headers, "mcp-name", &params["uri"]),
         _ => {}
     }
-    let mut open = Vec::from_iter(schema.map(|schema| (schema, &params["arguments"])));
+    let Some(schema) = schema else { return headers };
+    let mut open = vec![(schema, &params["arguments"])];
     while let Some((schema, value)) = open.pop() {
         if let Some(name) = schema["x-mcp-header"].as_str() {
             add(&mut headers, &format!("mcp-param-{name}"), value);

@@ -1,20 +1,20 @@
 //! A server behind Streamable HTTP.
 //!
 //! A message is posted once: no redirect is followed, nothing is retried, and an expired session is
-//! not renewed behind a request's back. Only streams are asked for again, with GET.
+//! not renewed in the middle of a request. Only event streams are resumed, with GET.
 
 use std::error::Error as _;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, Url};
 use rmcp::ErrorData;
 use serde_json::Value;
 
+use super::delivery::{LinkError, SendState};
 use super::headers::mirror;
 use super::inbox::{Inbox, MESSAGE_BYTES_MAX};
-use super::link::{LinkError, SendState};
 use super::sse::Decoder;
 use crate::protocol::{MODERN, excerpt};
 
@@ -23,9 +23,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A request on a connection that the server is just closing is lost, so idle ones are dropped
 /// before the five seconds after which common servers do.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
-const TELL_TIMEOUT: Duration = Duration::from_secs(10);
-const LEAVE_TIMEOUT: Duration = Duration::from_millis(500);
-/// How often in a row a stream may be asked for again without bringing an event.
+const ONE_WAY_TIMEOUT: Duration = Duration::from_secs(10);
+const END_SESSION_TIMEOUT: Duration = Duration::from_millis(500);
+/// How many times in a row a stream may be resumed without delivering an event.
 const RESUMES_MAX: u32 = 3;
 const PAUSE_MAX: Duration = Duration::from_secs(30);
 
@@ -56,9 +56,9 @@ impl Address {
 }
 
 impl Endpoint {
-    /// Posts a request, and feeds what comes back to the inbox. The fault counts if the inbox has
-    /// seen no answer by then.
-    pub(super) async fn carry(
+    /// Posts a request, and feeds the response to the inbox. It always ends with an error, which the caller ignores if
+    /// the inbox has received the answer by then.
+    pub(super) async fn send_request(
         &self,
         id: u64,
         message: Value,
@@ -68,7 +68,7 @@ impl Endpoint {
         let request = self.post(&message, schema);
         let opens = message["method"] == "initialize";
         drop(message);
-        if !send_state.punch() {
+        if !send_state.try_mark_sent() {
             return LinkError::NotSent("the call was withdrawn".to_owned());
         }
         let mut response = match request.send().await {
@@ -82,7 +82,7 @@ impl Endpoint {
         if !response.status().is_success() {
             return self.refusal(id, response).await;
         }
-        if let Some(session) = response.headers().get(SESSION).filter(|_| opens) {
+        if opens && let Some(session) = response.headers().get(SESSION) {
             self.session.get_or_init(|| session.clone());
         }
         if !is_stream(&response) {
@@ -98,15 +98,17 @@ impl Endpoint {
     }
 
     /// Posts a message that gets no answer.
-    pub(super) async fn tell(&self, message: Value) {
-        if let Err(error) = self.post(&message, None).timeout(TELL_TIMEOUT).send().await {
+    pub(super) async fn send_one_way(&self, message: Value) {
+        if let Err(error) = self.post(&message, None).timeout(ONE_WAY_TIMEOUT).send().await {
             tracing::debug!(error = describe(error), "a notification did not reach the server");
         }
     }
 
-    /// Keeps open the stream on which a legacy server speaks unasked, if it has one.
-    pub(super) async fn overhear(&self) {
-        let (mut decoder, mut pause) = (Decoder::default(), Duration::ZERO);
+    /// Reads the GET stream on which a legacy server sends unsolicited notifications, and reopens it with backoff.
+    /// Returns if the server offers no such stream.
+    pub(super) async fn read_unsolicited(&self) {
+        let mut decoder = Decoder::default();
+        let mut pause = Duration::ZERO;
         loop {
             match self.get(&decoder).send().await {
                 Ok(response) if is_stream(&response) => {
@@ -122,9 +124,9 @@ impl Endpoint {
     }
 
     /// Ends a legacy session.
-    pub(super) async fn leave(&self) {
+    pub(super) async fn end_session(&self) {
         if self.session.get().is_some() {
-            self.start(Method::DELETE).timeout(LEAVE_TIMEOUT).send().await.ok();
+            self.start(Method::DELETE).timeout(END_SESSION_TIMEOUT).send().await.ok();
         }
     }
 
@@ -132,8 +134,8 @@ impl Endpoint {
     async fn await_answer(&self, id: u64, response: Response) -> LinkError {
         let mut decoder = Decoder::default();
         let cause = self.drain(response, &mut decoder, Some(id)).await;
-        let mut barren = 0;
-        while barren < RESUMES_MAX
+        let mut empty_resumes = 0;
+        while empty_resumes < RESUMES_MAX
             && !self.is_modern()
             && self.inbox.is_waiting(id)
             && let Some(last) = decoder.last_id.clone()
@@ -141,7 +143,7 @@ impl Endpoint {
             tokio::time::sleep(decoder.pause().min(PAUSE_MAX)).await;
             let Some(response) = self.get(&decoder).send().await.ok().filter(is_stream) else { break };
             self.drain(response, &mut decoder, Some(id)).await;
-            barren = if decoder.last_id == Some(last) { barren + 1 } else { 0 };
+            empty_resumes = if decoder.last_id == Some(last) { empty_resumes + 1 } else { 0 };
         }
         LinkError::Lost(cause)
     }
@@ -157,7 +159,7 @@ impl Endpoint {
             };
             for message in messages {
                 if let Some(reply) = self.inbox.receive(&message, during) {
-                    self.tell(reply).await;
+                    self.send_one_way(reply).await;
                 }
             }
             if decoder.held_bytes() > MESSAGE_BYTES_MAX {
@@ -177,16 +179,14 @@ impl Endpoint {
         let error = error.filter(|_| message.get("id").is_some_and(|answered| *answered == id));
         let in_session = self.session.get().is_some();
         match (status.as_u16(), error) {
-            // The first two are a gateway's words for a request that it had passed on.
+            // A gateway sends 408 or 499 for a request that it has already forwarded, so the tool may have run.
             (408 | 499 | 500.., _) => LinkError::Lost(said),
             (404, _) | (400, None) if in_session => {
                 self.inbox.retired.cancel();
                 LinkError::NotSent(format!("{said}, so its session has ended; make the call again to start another"))
             }
             (400.., Some(error)) => LinkError::Answered(error),
-            _ if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-                LinkError::NotSent(format!("{said}, so it needs other credentials in its headers"))
-            }
+            (401 | 403, _) => LinkError::NotSent(format!("{said}, so it needs other credentials in its headers")),
             (307 | 308, _) => {
                 LinkError::NotSent(format!("{said}, and Belay follows no redirect, so it needs the final URL"))
             }
@@ -206,8 +206,11 @@ impl Endpoint {
     }
 
     fn get(&self, decoder: &Decoder) -> RequestBuilder {
-        let request = self.start(Method::GET).header(ACCEPT, "text/event-stream");
-        decoder.last_id.iter().fold(request, |request, id| request.header("last-event-id", id.as_slice()))
+        let mut request = self.start(Method::GET).header(ACCEPT, "text/event-stream");
+        if let Some(id) = &decoder.last_id {
+            request = request.header("last-event-id", id.as_slice());
+        }
+        request
     }
 
     fn start(&self, method: Method) -> RequestBuilder {
@@ -222,7 +225,10 @@ impl Endpoint {
     }
 }
 
-/// Starts on a client for `url` that sends nothing twice and follows no redirect.
+/// Returns a builder for an HTTP client of `url` that never retries a request and follows no redirect.
+///
+/// The client trusts no certificate if `url` is plain HTTP, and uses no proxy if it is on `localhost`, `127.0.0.1` or
+/// `[::1]`. If the process has no default `rustls` provider yet, this installs `ring`'s.
 pub fn client(url: &Url) -> ClientBuilder {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but a host can install another provider")]
     let provider = rustls::crypto::ring::default_provider();
@@ -264,7 +270,7 @@ fn too_large() -> String {
     format!("the server sent a message of more than {} MiB", MESSAGE_BYTES_MAX >> 20)
 }
 
-/// Gives the innermost cause, and never the URL, which may hold a credential.
+/// Describes an HTTP error by its innermost cause. The text leaves out the URL, which may hold a credential.
 pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();

@@ -1,7 +1,7 @@
-//! Sorts what a server sends: answers to those who wait, notifications to those who listen.
+//! Routes what a server sends: each answer to the request that waits for it, and notifications to their subscribers.
 //!
-//! Nothing here waits, so a slow client never holds up another call's answer. An answer that cannot
-//! be read is a lost answer, and is not skipped: its caller would wait for nothing.
+//! Nothing here blocks, so a slow client never holds up another call's answer. An answer that cannot be parsed is
+//! reported as lost. If it were skipped, its request would wait forever.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -14,33 +14,32 @@ use serde_json::{Value, json};
 use tokio::sync::{broadcast, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::link::LinkError;
-use super::probe::{Refusal, Transcript};
+use super::delivery::LinkError;
+use super::transcript::{Refusal, Transcript};
 use crate::caller::NotificationRoute;
-use crate::numbers;
-use crate::protocol::{Note, Object, excerpt, hop, lock, note, object, strip_hop};
+use crate::protocol::{Notification, Object, excerpt, hop, lock, notification, object, strip_hop};
 
 /// The largest message that a server may send.
 pub(super) const MESSAGE_BYTES_MAX: usize = 64 << 20;
 /// Some servers print a banner or a log to standard output. This many lines in a row is a flood.
-const RUBBISH_LINES_MAX: usize = 10_000;
+const NON_MCP_LINES_MAX: usize = 10_000;
 const EVENTS_MAX: usize = 256;
 
 pub(super) type Answer = Result<Object, LinkError>;
 
 /// The notifications that belong to no request. They outlive any one connection.
 pub(crate) struct Events {
-    notes: broadcast::Sender<Note>,
+    notifications: broadcast::Sender<Notification>,
     tool_changes: AtomicU64,
 }
 
 impl Events {
     pub(super) fn new() -> Self {
-        Self { notes: broadcast::Sender::new(EVENTS_MAX), tool_changes: AtomicU64::new(0) }
+        Self { notifications: broadcast::Sender::new(EVENTS_MAX), tool_changes: AtomicU64::new(0) }
     }
 
-    pub(crate) fn subscribe(&self) -> broadcast::Receiver<Note> {
-        self.notes.subscribe()
+    pub(crate) fn subscribe(&self) -> broadcast::Receiver<Notification> {
+        self.notifications.subscribe()
     }
 
     /// Counts the moments at which the tools may have changed.
@@ -48,31 +47,31 @@ impl Events {
         self.tool_changes.load(Ordering::SeqCst)
     }
 
-    pub(super) fn publish(&self, event: Note) {
-        if event.method == note::TOOLS_CHANGED {
+    pub(super) fn publish(&self, event: Notification) {
+        if event.method == notification::TOOLS_CHANGED {
             self.tool_changes.fetch_add(1, Ordering::SeqCst);
         }
-        self.notes.send(event).ok();
+        self.notifications.send(event).ok();
     }
 }
 
 /// The receiving half of one connection.
 pub(super) struct Inbox {
     pub(super) events: Arc<Events>,
-    /// No answer will come any more.
+    /// Cancelled once no more answers can come.
     pub(super) ended: CancellationToken,
-    /// The connection takes no new requests. Ending it retires it too.
+    /// Cancelled once the connection takes no new requests, which `ended` implies.
     pub(super) retired: CancellationToken,
-    /// The server has sent something that is not MCP.
-    pub(super) babbled: CancellationToken,
+    /// Cancelled once the server has sent something that is not MCP.
+    pub(super) saw_non_mcp: CancellationToken,
     cause: OnceLock<String>,
-    rubbish: OnceLock<String>,
-    rubbish_lines: AtomicUsize,
+    first_non_mcp: OnceLock<String>,
+    non_mcp_lines: AtomicUsize,
     last_id: AtomicU64,
     waiting: Mutex<BTreeMap<u64, Waiter>>,
-    /// The server's own words for a refusal, which only a probe keeps.
+    /// The server's refusal of the current request. It is kept only for a probe.
     refusal: Option<Mutex<Option<Refusal>>>,
-    /// All but the answers, which only a probe keeps too.
+    /// Every message other than an answer. It is kept only for a probe.
     transcript: Option<Arc<Mutex<Transcript>>>,
 }
 
@@ -82,9 +81,10 @@ struct Waiter {
     exact: bool,
 }
 
-/// What can still be read of a message whose content cannot: it is too deep, say, or not Unicode.
+/// Enough to route a message that cannot be parsed in full, for example because it is nested too deeply or is not
+/// UTF-8.
 #[derive(Deserialize)]
-struct Envelope {
+struct PartialMessage {
     id: u64,
     method: Option<IgnoredAny>,
 }
@@ -96,10 +96,10 @@ impl Inbox {
             events,
             retired: ended.child_token(),
             ended,
-            babbled: CancellationToken::new(),
+            saw_non_mcp: CancellationToken::new(),
             cause: OnceLock::new(),
-            rubbish: OnceLock::new(),
-            rubbish_lines: AtomicUsize::new(0),
+            first_non_mcp: OnceLock::new(),
+            non_mcp_lines: AtomicUsize::new(0),
             last_id: AtomicU64::new(0),
             waiting: Mutex::default(),
             refusal: None,
@@ -117,8 +117,8 @@ impl Inbox {
         }
     }
 
-    /// A refused handshake is tried again in another form, so the first refusal stays, unless a
-    /// later one is about credentials.
+    /// Keeps the first refusal, since a refused `initialize` is followed by `server/discover`, whose refusal says less.
+    /// Only a later 401 or 403 replaces it.
     pub(super) fn keep_refusal(&self, status: Option<u16>, words: impl FnOnce() -> Value) {
         if let Some(mut kept) = self.refusal.as_ref().map(lock)
             && (kept.is_none() || matches!(status, Some(401 | 403)))
@@ -131,8 +131,8 @@ impl Inbox {
         lock(self.refusal.as_ref()?).take()
     }
 
-    /// Returns a new request id, and where its answer will arrive. With `exact`, an undo may be built
-    /// from the answer, and so one that cannot be read without rounding is lost.
+    /// Returns a new request id, and where its answer will arrive. Set `exact` if an undo may be built
+    /// from the answer: an answer with an integer that parsing would round is then reported as lost.
     pub(super) fn open(&self, route: Option<NotificationRoute>, exact: bool) -> (u64, oneshot::Receiver<Answer>) {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let (answer, answered) = oneshot::channel();
@@ -158,11 +158,11 @@ impl Inbox {
     }
 
     /// Returns the first thing that the server sent that was not MCP.
-    pub(super) fn rubbish(&self) -> Option<&str> {
-        self.rubbish.get().map(String::as_str)
+    pub(super) fn first_non_mcp(&self) -> Option<&str> {
+        self.first_non_mcp.get().map(String::as_str)
     }
 
-    /// Gives up on every open request, because one of their answers went by unread.
+    /// Reports every open request as lost, for when an unreadable answer could belong to any of them.
     pub(super) fn lose_all(&self, cause: &str) {
         for waiter in std::mem::take(&mut *lock(&self.waiting)).into_values() {
             waiter.answer.send(Err(LinkError::Lost(cause.to_owned()))).ok();
@@ -180,13 +180,16 @@ impl Inbox {
                 return None;
             }
         };
-        self.rubbish_lines.store(0, Ordering::Relaxed);
+        self.non_mcp_lines.store(0, Ordering::Relaxed);
         if message.contains_key("method") {
             self.transcribe(bytes);
         }
         match (message.remove("method"), message.remove("id")) {
             (Some(Value::String(method)), None) => {
-                self.notify(Note { method, params: message.remove("params").map(object).unwrap_or_default() }, during);
+                self.notify(
+                    Notification { method, params: message.remove("params").map(object).unwrap_or_default() },
+                    during,
+                );
             }
             (Some(method), Some(id)) if method == "ping" => {
                 return Some(json!({ "jsonrpc": "2.0", "id": id, "result": {} }));
@@ -199,13 +202,12 @@ impl Inbox {
             (_, id) => match id.as_ref().and_then(Value::as_u64) {
                 Some(id) => {
                     let exact = lock(&self.waiting).get(&id).is_some_and(|waiter| waiter.exact);
-                    let rounded = exact.then(|| numbers::first(bytes)).flatten();
-                    let lost = |_| {
-                        Err(LinkError::Lost(
-                            "the server's answer has an integer beyond 64 bits, which would be rounded".to_owned(),
-                        ))
-                    };
-                    self.settle(id, rounded.map_or_else(|| answer(message), lost));
+                    if exact && belay::oversized_integer(bytes).is_some() {
+                        let cause = "the server's answer has an integer beyond 64 bits, which would be rounded";
+                        self.settle(id, Err(LinkError::Lost(cause.to_owned())));
+                    } else {
+                        self.settle(id, answer(message));
+                    }
                 }
                 None => tracing::warn!(bytes = bytes.len(), "the server answered no request"),
             },
@@ -223,55 +225,59 @@ impl Inbox {
     }
 
     fn unreadable(&self, bytes: &[u8], during: Option<u64>, error: Option<serde_json::Error>) {
-        let flaw = error.map_or_else(|| "it has no `jsonrpc` member".to_owned(), |error| error.to_string());
-        let cause = format!("the server's answer cannot be read ({flaw})");
+        let parse_error = error.map_or_else(|| "it has no `jsonrpc` member".to_owned(), |error| error.to_string());
+        let cause = format!("the server's answer cannot be read ({parse_error})");
         let text = String::from_utf8_lossy(bytes);
         if text.contains("\"jsonrpc\"") {
             match (serde_json::from_str(&text), during) {
-                (Ok(Envelope { method: Some(_), .. }), _) => {}
-                (Ok(Envelope { id, .. }), _) => self.settle(id, Err(LinkError::Lost(cause))),
+                (Ok(PartialMessage { method: Some(_), .. }), _) => {}
+                (Ok(PartialMessage { id, .. }), _) => self.settle(id, Err(LinkError::Lost(cause))),
                 (Err(_), _) if !text.contains("\"result\"") && !text.contains("\"error\"") => {}
                 (Err(_), Some(id)) => self.settle(id, Err(LinkError::Lost(cause))),
                 (Err(_), None) => self.lose_all(&cause),
             }
         }
-        if self.rubbish.set(excerpt(bytes)).is_ok() {
-            tracing::warn!(%flaw, "the server sent something that is not MCP");
-            self.babbled.cancel();
+        if self.first_non_mcp.set(excerpt(bytes)).is_ok() {
+            tracing::warn!(flaw = %parse_error, "the server sent something that is not MCP");
+            self.saw_non_mcp.cancel();
         }
-        if self.rubbish_lines.fetch_add(1, Ordering::Relaxed) >= RUBBISH_LINES_MAX {
-            self.end(format!("the server sent {RUBBISH_LINES_MAX} lines in a row that are not MCP"));
+        if self.non_mcp_lines.fetch_add(1, Ordering::Relaxed) >= NON_MCP_LINES_MAX {
+            self.end(format!("the server sent {NON_MCP_LINES_MAX} lines in a row that are not MCP"));
         }
     }
 
-    fn notify(&self, mut event: Note, during: Option<u64>) {
+    fn notify(&self, mut event: Notification, during: Option<u64>) {
         let subscription = event.params.get("_meta").and_then(|meta| meta[hop::SUBSCRIPTION].as_u64());
         strip_hop(&mut event.params);
         let waiting = lock(&self.waiting);
-        let ear_of = |id: Option<u64>| waiting.get(&id?)?.route.as_ref();
+        let route_of = |id: Option<u64>| waiting.get(&id?)?.route.as_ref();
         let route = match event.method.as_str() {
-            note::PROGRESS => {
-                let route = ear_of(event.params.get(hop::PROGRESS).and_then(Value::as_u64));
+            notification::PROGRESS => {
+                let route = route_of(event.params.get(hop::PROGRESS).and_then(Value::as_u64));
                 let Some(token) = route.and_then(|route| route.progress_token.clone()) else { return };
                 event.params.insert(hop::PROGRESS.to_owned(), token);
                 route
             }
-            note::ACKNOWLEDGED => ear_of(subscription),
-            note::LOG => {
-                // On stdio nothing ties a log to a request. Sent with one, it keeps its place before the answer.
-                let mut ears = waiting.values().filter_map(|waiter| waiter.route.as_ref());
-                match ear_of(during).or_else(|| ears.find(|route| route.logs.admit(&event))) {
+            notification::ACKNOWLEDGED => route_of(subscription),
+            notification::LOG => {
+                // On stdio nothing ties a log message to a request. It goes with any open request that wants it, so
+                // that it still reaches the client before that request's answer.
+                let mut routes = waiting.values().filter_map(|waiter| waiter.route.as_ref());
+                match route_of(during).or_else(|| routes.find(|route| route.logs.admit(&event))) {
                     Some(route) => Some(route).filter(|route| route.logs.admit(&event)),
                     None => return self.events.publish(event),
                 }
             }
-            note::TOOLS_CHANGED | note::PROMPTS_CHANGED | note::RESOURCES_CHANGED | note::RESOURCE_UPDATED => {
+            notification::TOOLS_CHANGED
+            | notification::PROMPTS_CHANGED
+            | notification::RESOURCES_CHANGED
+            | notification::RESOURCE_UPDATED => {
                 return self.events.publish(event);
             }
             _ => None,
         };
         if let Some(route) = route {
-            route.notes.try_send(event).ok();
+            route.notifications.try_send(event).ok();
         }
     }
 }

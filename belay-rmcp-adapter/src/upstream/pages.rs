@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::link::{Ask, Link, LinkError};
+use super::delivery::LinkError;
+use super::link::{Link, Outgoing};
 use crate::protocol::excerpt;
 
 const PAGES_MAX: usize = 1000;
@@ -14,17 +15,20 @@ const BYTES_MAX: usize = 64 << 20;
 impl Link {
     /// Returns the entries that all pages of `method` hold under `key`.
     pub(super) async fn list(&self, method: &str, key: &str) -> Result<Vec<Value>, LinkError> {
-        let (mut entries, mut cursors, mut params, mut bytes) = (Vec::new(), HashSet::new(), Value::Null, 0);
+        let mut entries = Vec::new();
+        let mut cursors = HashSet::new();
+        let mut params = Value::Null;
+        let mut bytes = 0;
         while cursors.len() < PAGES_MAX && entries.len() <= ENTRIES_MAX && bytes <= BYTES_MAX {
-            let mut page = match self.request(Ask::new(method, params)).await {
+            let mut page = match self.request(Outgoing::new(method, params)).await {
                 // Only a refusal of the first page can mean that there is no such list.
-                Err(fault) if !cursors.is_empty() => return Err(LinkError::Lost(fault.to_string())),
+                Err(error) if !cursors.is_empty() => return Err(LinkError::Lost(error.to_string())),
                 page => page?,
             };
             let Some(Value::Array(more)) = page.remove(key) else {
                 return Err(LinkError::Lost(format!("its answer is not a list of {key}")));
             };
-            // An empty cursor is a cursor like any other.
+            // Only a missing cursor ends the list. An empty string is a valid cursor.
             let Some(Value::String(cursor)) = page.remove("nextCursor") else {
                 entries.extend(more);
                 return Ok(entries);

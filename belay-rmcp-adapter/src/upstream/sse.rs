@@ -20,7 +20,7 @@ pub(super) struct Decoder {
 struct Event {
     id: Option<Vec<u8>>,
     data: Vec<u8>,
-    is_foreign: bool,
+    is_other_type: bool,
 }
 
 impl Decoder {
@@ -34,8 +34,10 @@ impl Decoder {
         let mut messages = Vec::new();
         for piece in chunk.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
             let completes_crlf = mem::replace(&mut self.after_return, piece.ends_with(b"\r")) && piece == b"\n";
+            if completes_crlf {
+                continue;
+            }
             match piece.split_last() {
-                _ if completes_crlf => {}
                 Some((b'\r' | b'\n', text)) => {
                     self.line.extend_from_slice(text);
                     messages.extend(self.end_line());
@@ -50,7 +52,7 @@ impl Decoder {
         self.line.len() + self.event.data.len()
     }
 
-    /// Returns how long the server wants to be left alone before it is asked for a stream again.
+    /// Returns how long to wait before reconnecting, which the server can set with `retry`.
     pub(super) fn pause(&self) -> Duration {
         self.retry.unwrap_or(PAUSE_DEFAULT).max(PAUSE_MIN)
     }
@@ -58,19 +60,20 @@ impl Decoder {
     fn end_line(&mut self) -> Option<Vec<u8>> {
         let line = mem::take(&mut self.line);
         if line.is_empty() {
-            let Event { id, data, is_foreign } = mem::take(&mut self.event);
+            let Event { id, data, is_other_type } = mem::take(&mut self.event);
             self.last_id = id.or(self.last_id.take()).filter(|id| !id.is_empty());
-            return (!is_foreign && !data.trim_ascii().is_empty()).then_some(data);
+            return (!is_other_type && !data.trim_ascii().is_empty()).then_some(data);
         }
         let mut parts = line.splitn(2, |byte| *byte == b':');
-        let (field, value) = (parts.next()?, parts.next().unwrap_or_default());
+        let field = parts.next()?;
+        let value = parts.next().unwrap_or_default();
         let value = value.strip_prefix(b" ").unwrap_or(value);
         match field {
             b"data" => {
                 self.event.data.extend_from_slice(value);
                 self.event.data.push(b'\n');
             }
-            b"event" => self.event.is_foreign = !matches!(value, b"" | b"message"),
+            b"event" => self.event.is_other_type = !matches!(value, b"" | b"message"),
             b"id" => self.event.id = Some(value.to_vec()),
             b"retry" => self.retry = Some(Duration::from_millis(str::from_utf8(value).ok()?.parse().ok()?)),
             _ => {}

@@ -1,21 +1,24 @@
-//! A server's tools as a transport: the listing, the call, and what an answer says of the world.
+//! Implements `Transport` for a server: lists its tools, calls them, and tells from an error whether a tool may have
+//! run.
 //!
 //! A governor always gets a fresh listing. It is kept so that the proxy can serve the one that was checked.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use belay::{CallError, Code, Reply, Request, Server, ToolInfo, Transport};
+use belay::{CallError, Code, Error, Reply, Request, Server, ToolInfo, Transport};
 use rmcp::ErrorData;
 use serde_json::{Value, json};
 
 use super::connection::Connection;
-use super::{Ask, LinkError, Served, Upstream};
+use super::delivery::LinkError;
+use super::handle::Upstream;
+use super::link::Outgoing;
+use super::served::{Listing, ServerTools};
 use crate::caller::Caller;
-use crate::numbers;
 use crate::protocol::{IDEMPOTENCY_KEY, Object, lock, set_meta};
 
-/// All that a model reads of a tool, and all that Belay believes of it.
+/// The fields of a tool that are pinned: all that a model reads, and all that Belay relies on.
 const PINNED: [&str; 5] = ["annotations", "description", "inputSchema", "outputSchema", "title"];
 /// An internal error, and the SDKs' codes for a closed connection and a time-out. With these a
 /// server reports its own crash or that of one behind it, and the call may even be running still.
@@ -24,21 +27,11 @@ const CRASH_CODES: [i32; 3] = [-32603, -32000, -32001];
 /// them, since the TypeScript SDK also gives that code to a result that does not fit its schema.
 const PROTOCOL_CODES: [i32; 3] = [-32700, -32600, -32601];
 
-/// The last listing that a governor was given.
-#[derive(Clone, Default)]
-pub(crate) struct Listing {
-    /// How many there have been.
-    pub(crate) number: u64,
-    /// The newest listing, whoever asked for it, with the count of tool changes before it.
-    seen: (u64, Arc<Served>),
-    pub(crate) tools: Arc<Served>,
-}
-
 #[async_trait::async_trait]
 impl Transport for Upstream {
     async fn tools(&self) -> Result<Vec<ToolInfo>, CallError> {
         let changes = self.events().tool_changes();
-        let tools = Arc::new(Served::new(self.list_tools().await.map_err(CallError::lost)?));
+        let tools = Arc::new(ServerTools::new(self.list_tools().await.map_err(CallError::lost)?));
         let infos = tools.iter().map(|tool| info(tool, &self.0.settings.scope)).collect();
         let mut listing = lock(&self.0.listing);
         *listing = Listing { number: listing.number + 1, seen: (changes, tools.clone()), tools };
@@ -52,7 +45,8 @@ impl Transport for Upstream {
         }
         let connection = self.connection().await.map_err(CallError::not_sent)?;
         let tools = self.current_tools(&connection, request).await.map_err(CallError::not_sent)?;
-        let (name, tool) = (request.tool(), tools.find(request.tool()));
+        let name = request.tool();
+        let tool = tools.find(request.tool());
         let is_same =
             |judged: &Value| tool.is_some_and(|tool| PINNED.iter().all(|key| tool.get(key) == judged.get(key)));
         if !request.pinned().is_none_or(is_same) {
@@ -61,34 +55,42 @@ impl Transport for Upstream {
             )));
         }
         let schema = tool.map(|tool| &tool["inputSchema"]);
-        let mut ask = Ask::new("tools/call", json!({ "name": request.tool() }));
+        let mut outgoing = Outgoing::new("tools/call", json!({ "name": request.tool() }));
         // Not in `json!`, which would rebuild the arguments through serde.
-        ask.params.insert("arguments".to_owned(), request.args().clone());
+        outgoing.params.insert("arguments".to_owned(), request.args().clone());
         if let Some(key) = request.idempotency_key() {
-            set_meta(&mut ask.params, IDEMPOTENCY_KEY, key.into());
+            set_meta(&mut outgoing.params, IDEMPOTENCY_KEY, key.into());
         }
-        let keep = |words: Result<Object, ErrorData>| caller.map(|caller| caller.rejection.set(words).ok());
+        let keep_rejection = |answer: Result<Object, ErrorData>| {
+            if let Some(caller) = caller {
+                caller.rejection.set(answer).ok();
+            }
+        };
 
-        match connection.link.request(Ask { caller, schema, must_finish: request.is_undoable(), ..ask }).await {
+        match connection.link.request(Outgoing { caller, schema, must_finish: request.is_undoable(), ..outgoing }).await
+        {
             Ok(result) => match result.get("isError") {
-                None | Some(Value::Null | Value::Bool(false)) => Ok(Reply::from(view(&result)).verbatim(result.into())),
+                None | Some(Value::Null | Value::Bool(false)) => {
+                    Ok(Reply::from(result_value(&result)).verbatim(result.into()))
+                }
                 Some(Value::Bool(true)) => {
-                    let said = Some(text(&result)).filter(|said| !said.is_empty());
-                    keep(Ok(result));
+                    let message = Some(text(&result)).filter(|message| !message.is_empty());
+                    keep_rejection(Ok(result));
                     // The SDKs report exceptions and time-outs in this way too, so the tool may have acted.
-                    Err(CallError::tool_error(said.unwrap_or_else(|| "the tool gave no reason".to_owned())))
+                    Err(CallError::tool_error(message.unwrap_or_else(|| "the tool gave no reason".to_owned())))
                 }
                 Some(_) => Err(CallError::lost("the server's answer has an `isError` that is neither true nor false")),
             },
             Err(LinkError::Answered(error)) => {
-                keep(Err(error.clone()));
-                let (code, said) = (error.code.0, LinkError::Answered(error));
+                keep_rejection(Err(error.clone()));
+                let code = error.code.0;
+                let message = LinkError::Answered(error);
                 Err(if PROTOCOL_CODES.contains(&code) {
-                    CallError::rejected(said)
+                    CallError::rejected(message)
                 } else if CRASH_CODES.contains(&code) {
-                    CallError::tool_error(said).with_code(Code::UpstreamUnavailable)
+                    CallError::tool_error(message).with_code(Code::UpstreamUnavailable)
                 } else {
-                    CallError::tool_error(said)
+                    CallError::tool_error(message)
                 })
             }
             Err(LinkError::NotSent(cause)) => Err(CallError::not_sent(cause)),
@@ -102,23 +104,33 @@ impl Transport for Upstream {
 }
 
 impl Upstream {
+    /// Returns the definitions of all its tools, from every page, as the server gives them. The
+    /// future may be dropped at any time.
+    ///
+    /// # Errors
+    /// [`Code::UpstreamUnavailable`] if the server gives no list, or one that has no end.
+    pub async fn describe(&self) -> Result<Vec<Value>, Error> {
+        self.list_tools().await.map_err(|cause| Error::new(Code::UpstreamUnavailable, cause))
+    }
+
     pub(crate) fn listing(&self) -> Listing {
         lock(&self.0.listing).clone()
     }
 
-    pub(super) async fn list_tools(&self) -> Result<Vec<Value>, String> {
+    async fn list_tools(&self) -> Result<Vec<Value>, String> {
         let connection = self.connection().await.map_err(|error| error.to_string())?;
         self.list_on(&connection).await
     }
 
     /// The server may have restarted or announced a change since the governor listed its tools. An agent's call
     /// must not reach another tool than the one that was judged.
-    async fn current_tools(&self, connection: &Connection, request: &Request) -> Result<Arc<Served>, String> {
-        let (changes, (seen_at, seen)) = (self.events().tool_changes(), self.listing().seen);
+    async fn current_tools(&self, connection: &Connection, request: &Request) -> Result<Arc<ServerTools>, String> {
+        let changes = self.events().tool_changes();
+        let (seen_at, seen) = self.listing().seen;
         if seen_at == changes || request.pinned().is_none() {
             return Ok(seen);
         }
-        let tools = Arc::new(Served::new(Box::pin(self.list_on(connection)).await?));
+        let tools = Arc::new(ServerTools::new(Box::pin(self.list_on(connection)).await?));
         lock(&self.0.listing).seen = (changes, tools.clone());
         Ok(tools)
     }
@@ -129,12 +141,13 @@ impl Upstream {
                 Ok(tools) if tools.iter().all(|tool| tool["name"].is_string()) => Ok(tools),
                 Ok(_) => Err("its answer is not a list of tools with names".to_owned()),
                 Err(LinkError::Answered(_)) if connection.server_info.capabilities["tools"].is_null() => Ok(Vec::new()),
-                Err(fault) => Err(fault.to_string()),
+                Err(error) => Err(error.to_string()),
             }
         };
-        let (name, patience) = (&self.0.settings.name, self.0.settings.start_timeout);
-        let listed = tokio::time::timeout(patience, pages).await;
-        listed.unwrap_or_else(|_| Err(format!("it gave no whole list within {patience:?}"))).map_err(|cause| {
+        let name = &self.0.settings.name;
+        let start_timeout = self.0.settings.start_timeout;
+        let listed = tokio::time::timeout(start_timeout, pages).await;
+        listed.unwrap_or_else(|_| Err(format!("it gave no whole list within {start_timeout:?}"))).map_err(|cause| {
             format!("cannot list the tools of the MCP server `{name}`: {cause}; check the server's `tools/list`")
         })
     }
@@ -151,7 +164,7 @@ fn info(tool: &Value, scope: &str) -> ToolInfo {
     info.pinned(scope, metadata(tool))
 }
 
-/// A tool that is said both to only read and to destroy is not known to do either.
+/// Returns a tool's `readOnlyHint`, or `None` if it is true and `destructiveHint` contradicts it.
 pub(crate) fn read_only_hint(tool: &Value) -> Option<bool> {
     let hints = &tool["annotations"];
     hints["readOnlyHint"].as_bool().filter(|read_only| !(*read_only && hints["destructiveHint"] == true))
@@ -161,19 +174,19 @@ fn metadata(tool: &Value) -> Value {
     PINNED.iter().filter_map(|key| Some((*key, tool.get(key)?.clone()))).collect()
 }
 
-/// Returns what contracts know as `$result`.
-fn view(result: &Object) -> Value {
+/// Converts a tool result into the value of `$result` in contracts.
+fn result_value(result: &Object) -> Value {
     match result.get("structuredContent") {
         None | Some(Value::Null) => {
             let text = text(result);
-            let mut view = json!({ "content": result.get("content").unwrap_or(&json!([])) });
+            let mut result_value = json!({ "content": result.get("content").unwrap_or(&json!([])) });
             if let Ok(value) = serde_json::from_str::<Value>(&text)
-                && numbers::first(text.as_bytes()).is_none()
+                && belay::oversized_integer(text.as_bytes()).is_none()
             {
-                view["value"] = value;
+                result_value["value"] = value;
             }
-            view["text"] = text.into();
-            view
+            result_value["text"] = text.into();
+            result_value
         }
         // The Python SDK wraps whatever is not an object in this way.
         Some(Value::Object(members)) if members.len() == 1 && members.contains_key("result") => {

@@ -5,12 +5,11 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 
+pub(crate) use belay_fixtures::commits::*;
 use belay_sqlite::SqliteStore;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection, SqliteConnection};
 use tempfile::TempDir;
-
-pub(crate) use crate::commits::*;
 
 pub(crate) struct File {
     pub(crate) dir: TempDir,

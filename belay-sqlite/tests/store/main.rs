@@ -5,7 +5,6 @@
 #![cfg(test)]
 
 mod batches;
-mod commits;
 mod fixture;
 #[cfg(unix)]
 mod losing;

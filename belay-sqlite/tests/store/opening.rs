@@ -66,6 +66,19 @@ async fn only_the_owner_may_read_a_new_file_and_its_log() {
     }
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_ledger_that_is_made_in_an_empty_file_is_private_too() {
+    use std::os::unix::fs::PermissionsExt as _;
+    let file = File::new();
+    fs::write(&file.path, "").unwrap();
+    fs::set_permissions(&file.path, fs::Permissions::from_mode(0o644)).unwrap();
+    let _store = file.open().await;
+    for name in ["belay.db", "belay.db-wal", "belay.db-shm"] {
+        assert_eq!(fs::metadata(file.dir.path().join(name)).unwrap().permissions().mode() & 0o777, 0o600, "{name}");
+    }
+}
+
 #[tokio::test]
 async fn commits_are_written_to_a_log_with_a_full_sync() {
     let file = File::new();
@@ -79,7 +92,7 @@ async fn commits_are_written_to_a_log_with_a_full_sync() {
     commit(&store, append("s", 0, &["{}"])).await.unwrap();
     assert_eq!(file.number("SELECT synchronous FROM seen").await, 2);
     assert_eq!(file.number("SELECT journal_mode = 'wal' FROM pragma_journal_mode").await, 1);
-    assert_eq!(file.number("PRAGMA user_version").await, 1);
+    assert_eq!(file.number("PRAGMA user_version").await, 2);
     assert_eq!(file.number("PRAGMA application_id").await, i64::from(u32::from_be_bytes(*b"BLAY")));
 }
 
@@ -97,7 +110,7 @@ async fn assert_refused(file: &File, why: &str) {
 
 #[tokio::test]
 async fn a_newer_format_is_refused_untouched() {
-    for change in ["PRAGMA user_version = 2", "PRAGMA user_version = 2; PRAGMA journal_mode = DELETE"] {
+    for change in ["PRAGMA user_version = 3", "PRAGMA user_version = 3; PRAGMA journal_mode = DELETE"] {
         let file = File::new();
         file.open().await.close().await.unwrap();
         file.run(change).await;

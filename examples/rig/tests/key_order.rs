@@ -1,21 +1,14 @@
 //! Rig turns on serde_json's `preserve_order`, under which an object keeps its keys as they came. Nothing that
 //! Belay stores, hashes or compares may change with that.
 
-#[path = "../../../tests/formats/checks.rs"]
-mod checks;
-#[path = "../../../tests/formats/fixture.rs"]
-mod fixture;
-#[path = "../../../tests/formats/generate.rs"]
-mod generate;
-#[path = "../../../tests/formats/world.rs"]
-mod world;
-
 use std::future::ready;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use belay::{Call, ContractSet, Governor, Rewind, Store as _, Tools, Value, json};
-use fixture::{Fixture, principal};
+use belay_fixtures::commits::expanded;
+use belay_fixtures::formats::fixture::{Fixture, principal};
+use belay_fixtures::formats::{checks, generate};
 
 fn is_sorted(value: &Value) -> bool {
     match value {
@@ -50,9 +43,7 @@ async fn new_events_are_written_with_sorted_keys() {
     let sessions = store.sessions(None, 10).await.unwrap();
     assert_eq!(sessions.len(), 4);
     for session in sessions {
-        let events = store.events(&session.id, 0, 1_000).await.unwrap().events;
-        assert_eq!(events.len() as u64, session.head.count);
-        for event in events {
+        for event in expanded(&store, &session.id).await {
             assert!(is_sorted(&serde_json::from_slice(&event).unwrap()), "{}", String::from_utf8_lossy(&event));
         }
     }

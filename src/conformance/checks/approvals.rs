@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::conformance::rig::{CONTRACTS, PAUSE_MAIL, PAUSE_MAIL_DENY_PURGE, PERSON, letter, text};
-use crate::conformance::{Act, Checked, Rig};
+use crate::conformance::checked::{Checked, ensure};
+use crate::conformance::rig::{CONTRACTS, PAUSE_MAIL, PAUSE_MAIL_DENY_PURGE, PERSON, Rig, letter, text};
+use crate::conformance::target::Act;
 
 pub(super) async fn an_approval_expires(mut rig: Rig<'_>) -> Checked {
     rig.start(PAUSE_MAIL).await?;
@@ -72,7 +73,8 @@ pub(super) async fn the_approver_sees_the_bound_plan(mut rig: Rig<'_>) -> Checke
     let shown = rig.act(Act::Review { approval: approval.clone() }).await?["plan"].clone();
     ensure!(shown["tool"] == "mail" && shown["args"] == ending_with("sam"), "the approver is not shown the whole call");
     let events = rig.events().await?;
-    let (plan, request) = (events.payload("plan_created")?, events.payload("approval_requested")?);
+    let plan = events.payload("plan_created")?;
+    let request = events.payload("approval_requested")?;
     let id = text(&shown["id"])?;
     let is_bound = request["plan_id"] == id && plan["plan_id"] == id && shown["effects"] == plan["effects"];
     ensure!(is_bound, "the approver is shown plan {id} with {}, and the request is {request}", shown["effects"]);

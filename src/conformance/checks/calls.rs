@@ -1,11 +1,12 @@
-//! The way of one call, and what it leaves in the ledger.
+//! The stages of one call, and what they leave in the ledger.
 
+use belay_core::Code;
 use serde_json::json;
 
-use crate::Code;
-use crate::conformance::rig::{CONTRACTS, PAUSE_MAIL_DENY_PURGE, PERSON, entry, letter, payment};
+use crate::conformance::checked::{Checked, ensure};
+use crate::conformance::level::Level;
+use crate::conformance::rig::{CONTRACTS, PAUSE_MAIL_DENY_PURGE, PERSON, Rig, entry, letter, payment};
 use crate::conformance::world::Quirk;
-use crate::conformance::{Checked, Level, Rig};
 
 pub(super) async fn every_stage_is_recorded(mut rig: Rig<'_>) -> Checked {
     rig.start(PAUSE_MAIL_DENY_PURGE).await?;

@@ -1,10 +1,11 @@
-//! What a contract or a policy may say. Each refusal is paired with a like file that loads.
+//! What a contract or a policy may say. Each refusal is paired with a similar file that loads.
 
+use belay_core::Code;
 use serde_json::{Value, json};
 
-use crate::Code;
-use crate::conformance::rig::entry;
-use crate::conformance::{Checked, Level, Rig};
+use crate::conformance::checked::{Checked, ensure};
+use crate::conformance::level::Level;
+use crate::conformance::rig::{Rig, entry};
 
 const UNDO: &str = "undo: { tool: remove, args: { key: $args.key } }";
 const CONDITIONS: &str = "conditions: [\"$args.value == 'draft'\"]";

@@ -3,9 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::conformance::chain::Events;
-use crate::conformance::rig::{CONTRACTS, PAUSE_MAIL_DENY_PURGE, PERSON, entry, letter, list, payment, text};
+use crate::conformance::checked::{Checked, ensure};
+use crate::conformance::level::Level;
+use crate::conformance::rig::{CONTRACTS, PAUSE_MAIL_DENY_PURGE, PERSON, Rig, entry, letter, list, payment, text};
+use crate::conformance::target::Act;
 use crate::conformance::world::Quirk;
-use crate::conformance::{Act, Checked, Level, Rig};
 
 type Damage = fn(&mut Vec<String>);
 
@@ -22,7 +24,9 @@ async fn fails(rig: &Rig<'_>, check: &str, what: &str) -> Checked {
 }
 
 fn replace(events: &mut [String], from: &str, to: &str) {
-    events.iter_mut().for_each(|event| *event = event.replace(from, to));
+    for event in events {
+        *event = event.replace(from, to);
+    }
 }
 
 pub(super) async fn verify_finds_damage(mut rig: Rig<'_>) -> Checked {
@@ -85,7 +89,8 @@ pub(super) async fn the_events_are_enough(mut rig: Rig<'_>) -> Checked {
         (rig.runs("put", entry("shape", "round")).await?, "allow"),
     ];
     rig.decide(&rig.pauses("mail", letter("sam")).await?, PERSON, true).await?;
-    let (events, mut undo) = (rig.events().await?, Vec::new());
+    let events = rig.events().await?;
+    let mut undo = Vec::new();
     for (answer, verdict) in steps.iter().rev() {
         let events = events.of(answer);
         let recorded = events.payload("policy_evaluated")?;
@@ -97,7 +102,7 @@ pub(super) async fn the_events_are_enough(mut rig: Rig<'_>) -> Checked {
     let tools: Value = undo.iter().map(|call| call["tool"].clone()).collect();
     ensure!(tools == json!(["restore", "refund", "restore"]), "the events give the undo calls {}", json!(undo));
 
-    // Under a new id, nothing that is kept beside the events can speak for the session.
+    // The copy has a new id, so no record of the old session applies, and the target has only the events to go by.
     let last = events.0.iter().filter_map(|event| event["step_seq"].as_u64()).max();
     rig.import(events, |_| ()).await?;
     rig.restart(CONTRACTS, &rules).await?;
@@ -117,7 +122,8 @@ pub(super) async fn the_events_are_enough(mut rig: Rig<'_>) -> Checked {
 }
 
 pub(super) async fn unknown_fields_are_kept(mut rig: Rig<'_>) -> Checked {
-    let (outer, inner) = (json!({ "from": ["a newer writer", 2] }), json!("kept in the payload"));
+    let outer = json!({ "from": ["a newer writer", 2] });
+    let inner = json!("kept in the payload");
     rig.start("").await?;
     rig.runs("put", entry("colour", "blue")).await?;
     let Events(mut events) = rig.events().await?;

@@ -8,11 +8,17 @@ mod plans;
 mod rewind;
 mod steps;
 
-use super::{Level, Requirement};
+use super::level::Level;
+use super::requirement::Requirement;
+
+/// Lists what a target of `level` must meet, in the specification's order.
+pub fn requirements(level: Level) -> impl Iterator<Item = Requirement> {
+    REQUIREMENTS.iter().filter(move |it| it.level <= level).map(move |it| Requirement { claimed: level, ..*it })
+}
 
 macro_rules! checks {
     ($($id:literal $level:ident $run:path: $text:literal $method:literal)+) => {
-        pub(super) const REQUIREMENTS: &[Requirement] = &[$(Requirement {
+        const REQUIREMENTS: &[Requirement] = &[$(Requirement {
             id: $id,
             level: Level::$level,
             text: $text,

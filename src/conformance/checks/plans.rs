@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::conformance::rig::{PAUSE_MAIL, entry, letter, list, text};
-use crate::conformance::{Act, Checked, Rig};
+use crate::conformance::checked::{Checked, ensure};
+use crate::conformance::rig::{PAUSE_MAIL, Rig, entry, letter, list, text};
+use crate::conformance::target::Act;
 
 pub(super) async fn declared_counts_are_estimates(mut rig: Rig<'_>) -> Checked {
     rig.start("tools: [{ match: '*', verdict: pause }]").await?;

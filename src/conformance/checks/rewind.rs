@@ -1,10 +1,10 @@
-//! Taking a session back, and saying truly how that went.
+//! Rewinding a session, and whether the report is true.
 
 use serde_json::{Value, json};
 
-use crate::conformance::rig::{CONTRACTS, entry, letter, list, payment};
+use crate::conformance::checked::{Checked, ensure};
+use crate::conformance::rig::{CONTRACTS, Rig, entry, letter, list, payment};
 use crate::conformance::world::Quirk;
-use crate::conformance::{Checked, Rig};
 
 pub(super) async fn the_fence_comes_first(mut rig: Rig<'_>) -> Checked {
     rig.start("").await?;
@@ -41,7 +41,8 @@ pub(super) async fn verifications_are_run(mut rig: Rig<'_>) -> Checked {
         rig.start("").await?;
         let step = rig.runs("create", entry("size", "big")).await?;
         rig.rewind(false).await?;
-        let (called, events) = (rig.world.called(), rig.events().await?.of(&step));
+        let called = rig.world.called();
+        let events = rig.events().await?.of(&step);
         let after_undo = called.rsplit(|tool| tool == "remove").next().unwrap_or_default();
         ensure!(after_undo.iter().any(|tool| tool == "get"), "no verification followed the undo: {called:?}");
         if pretends {
@@ -82,7 +83,7 @@ pub(super) async fn the_report_has_every_step(mut rig: Rig<'_>) -> Checked {
 }
 
 pub(super) async fn fully_rewound_is_true(mut rig: Rig<'_>) -> Checked {
-    // A quirk lasts, so no case uses a tool that an earlier one spoilt.
+    // A quirk lasts, so no case uses a tool to which an earlier case gave one.
     let cases = [
         (None, "put", None),
         (Some("an irreversible step"), "mail", None),
@@ -93,7 +94,9 @@ pub(super) async fn fully_rewound_is_true(mut rig: Rig<'_>) -> Checked {
     for (obstacle, tool, quirk) in cases {
         rig.start("").await?;
         rig.runs("put", entry("colour", "blue")).await?;
-        quirk.into_iter().for_each(|(tool, quirk)| rig.world.quirk(tool, quirk));
+        if let Some((tool, quirk)) = quirk {
+            rig.world.quirk(tool, quirk);
+        }
         rig.call(tool, entry(tool, "big")).await?;
         let report = rig.rewind(true).await?;
         let recorded = rig.events().await?.payload("rewind_completed")?;

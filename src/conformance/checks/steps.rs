@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::conformance::rig::{CONTRACTS, entry, payment};
-use crate::conformance::{Checked, Rig};
+use crate::conformance::checked::{Checked, ensure};
+use crate::conformance::rig::{CONTRACTS, Rig, entry, payment};
 
 /// Leaves the call done in the world, and its process dead before the answer.
 async fn crash_during(rig: &Rig<'_>, tool: &'static str, args: Value) -> Checked {

@@ -29,38 +29,39 @@ fn a_persons_change_stops_the_restore_and_survives() {
         (&[Remove("t/l"), Link("t/l", "mine")], "t/l"),
     ];
     for (change, path) in cases {
-        let world = World::new(TREE);
-        let before = world.snapshot("t").unwrap();
-        world.apply(STEP);
-        let after = world.snapshot("t").unwrap();
-        world.apply(change);
-        let theirs = world.disk().remove(&world.at(path));
-        assert_stops_at(world.restore_over(&before, &[&after]), &world.at(path));
-        assert_eq!(world.disk().remove(&world.at(path)), theirs, "{change:?}");
+        let sandbox = Sandbox::new(TREE);
+        let before = sandbox.snapshot("t").unwrap();
+        sandbox.apply(STEP);
+        let after = sandbox.snapshot("t").unwrap();
+        sandbox.apply(change);
+        let theirs = sandbox.disk().remove(&sandbox.at(path));
+        assert_stops_at(sandbox.restore_over(&before, &[&after]), &sandbox.at(path));
+        assert_eq!(sandbox.disk().remove(&sandbox.at(path)), theirs, "{change:?}");
     }
 }
 
 #[test]
 fn a_refusal_before_any_change_is_a_rejection() {
-    let world = World::new(&[Write("f", b"a"), Write("other", b"a")]);
-    let before = world.snapshot("f").unwrap();
-    world.apply(&[Write("f", b"step")]);
-    let after = world.snapshot("f").unwrap();
+    let sandbox = Sandbox::new(&[Write("f", b"a"), Write("other", b"a")]);
+    let before = sandbox.snapshot("f").unwrap();
+    sandbox.apply(&[Write("f", b"step")]);
+    let after = sandbox.snapshot("f").unwrap();
     // A snapshot of another path vouches for nothing here.
-    assert_rejected(world.restore_over(&before, &[&world.snapshot("other").unwrap()]), "changed since");
-    world.apply(&[Write("f", b"mine")]);
-    assert_rejected(world.restore_over(&before, &[&after]), "changed since");
-    assert_eq!(fs::read(world.at("f")).unwrap(), b"mine");
+    assert_rejected(sandbox.restore_over(&before, &[&sandbox.snapshot("other").unwrap()]), "changed since");
+    sandbox.apply(&[Write("f", b"mine")]);
+    assert_rejected(sandbox.restore_over(&before, &[&after]), "changed since");
+    assert_eq!(fs::read(sandbox.at("f")).unwrap(), b"mine");
 
-    world.restore_over(&before, &[&after, &world.snapshot("f").unwrap()]).unwrap();
-    assert_eq!(fs::read(world.at("f")).unwrap(), b"a");
+    sandbox.restore_over(&before, &[&after, &sandbox.snapshot("f").unwrap()]).unwrap();
+    assert_eq!(fs::read(sandbox.at("f")).unwrap(), b"a");
 }
 
 #[test]
 fn a_restore_that_was_killed_is_finished() {
     let temporary =
         |directory: &str, name: &str| format!("{directory}/{}0123abcd.tmp", temporary_prefix(name.as_ref()));
-    let (in_tree, beside) = (temporary("t/d", "b"), temporary(".", "t"));
+    let in_tree = temporary("t/d", "b");
+    let beside = temporary(".", "t");
     let half_done: &[&[Op<'_>]] = &[
         &[Remove("t/new/c")],
         &[Remove("t/new"), Write("t/a", b"a")],
@@ -69,14 +70,15 @@ fn a_restore_that_was_killed_is_finished() {
         &[Write(&beside, b"half")],
     ];
     for ops in half_done {
-        let world = World::new(TREE);
-        let (start, before) = (world.disk(), world.snapshot("t").unwrap());
-        world.apply(STEP);
-        let after = world.snapshot("t").unwrap();
-        world.apply(ops);
-        world.restore_over(&before, &[&after]).unwrap_or_else(|error| panic!("{ops:?}: {error}"));
-        assert_eq!(world.disk(), start, "{ops:?}");
-        assert_eq!(world.restore_over(&before, &[&after]).unwrap()["changed"], false);
+        let sandbox = Sandbox::new(TREE);
+        let start = sandbox.disk();
+        let before = sandbox.snapshot("t").unwrap();
+        sandbox.apply(STEP);
+        let after = sandbox.snapshot("t").unwrap();
+        sandbox.apply(ops);
+        sandbox.restore_over(&before, &[&after]).unwrap_or_else(|error| panic!("{ops:?}: {error}"));
+        assert_eq!(sandbox.disk(), start, "{ops:?}");
+        assert_eq!(sandbox.restore_over(&before, &[&after]).unwrap()["changed"], false);
     }
 }
 
@@ -87,13 +89,14 @@ fn a_parent_that_a_killed_restore_left_open_gets_its_mode() {
         (&[Chmod("p", 0o755), Remove("p")], &[Mkdir("p"), Chmod("p", 0o700)]),
     ];
     for (step, half_done) in cases {
-        let world = World::new(&[Write("p/f", b"a"), Chmod("p", 0o555)]);
-        let (start, before) = (world.disk(), world.snapshot("p/f").unwrap());
-        world.apply(step);
-        let after = world.snapshot("p/f").unwrap();
-        world.apply(half_done);
-        world.restore_over(&before, &[&after]).unwrap();
-        assert_eq!(world.disk(), start, "{half_done:?}");
+        let sandbox = Sandbox::new(&[Write("p/f", b"a"), Chmod("p", 0o555)]);
+        let start = sandbox.disk();
+        let before = sandbox.snapshot("p/f").unwrap();
+        sandbox.apply(step);
+        let after = sandbox.snapshot("p/f").unwrap();
+        sandbox.apply(half_done);
+        sandbox.restore_over(&before, &[&after]).unwrap();
+        assert_eq!(sandbox.disk(), start, "{half_done:?}");
     }
 }
 
@@ -104,106 +107,109 @@ fn what_grows_past_a_limit_is_compared_by_digest_and_undone() {
     for (path, step, touched) in
         [("t/a", &[Write("t/a", &large)][..], "t/a"), ("t", &[Write("t/x", &large)], "t/x"), ("t", &many, "t/1")]
     {
-        let mut world = World::new(TREE);
-        world.files = world.files.clone().snapshot_bytes_max(2_000);
-        world.files.limits.entries_max = 6;
-        let (start, before) = (world.disk(), world.snapshot(path).unwrap());
-        assert_eq!(world.compare(path, &[]), before);
-        world.apply(step);
-        assert!(world.snapshot(path).is_err());
-        let after = world.compare(path, &[]);
+        let mut sandbox = Sandbox::new(TREE);
+        sandbox.files = sandbox.files.clone().snapshot_bytes_max(2_000);
+        sandbox.files.limits.entries_max = 6;
+        let start = sandbox.disk();
+        let before = sandbox.snapshot(path).unwrap();
+        assert_eq!(sandbox.compare(path, &[]), before);
+        sandbox.apply(step);
+        assert!(sandbox.snapshot(path).is_err());
+        let after = sandbox.compare(path, &[]);
         assert!(after.to_string().len() < 2_000, "{after}");
-        assert_rejected(world.restore(&after), "digests");
+        assert_rejected(sandbox.restore(&after), "digests");
 
-        let left = fs::read(world.at(touched)).unwrap();
-        world.apply(&[Write(touched, &[b'y'; 5_000])]);
-        assert_ne!(world.compare(path, &[&after]), after);
-        assert_rejected(world.restore_over(&before, &[&after]), "changed since");
-        world.apply(&[Write(touched, &left)]);
+        let left = fs::read(sandbox.at(touched)).unwrap();
+        sandbox.apply(&[Write(touched, &[b'y'; 5_000])]);
+        assert_ne!(sandbox.compare(path, &[&after]), after);
+        assert_rejected(sandbox.restore_over(&before, &[&after]), "changed since");
+        sandbox.apply(&[Write(touched, &left)]);
 
         // The limit is raised between the step and the rewind.
-        world.files = Files::new([world.at("")]).unwrap();
-        assert_eq!(world.compare(path, &[&before, &after]), after);
-        world.restore_over(&before, &[&after]).unwrap();
-        assert_eq!(world.disk(), start);
-        assert_eq!(world.compare(path, &[&before, &after]), before);
+        sandbox.files = Files::new([sandbox.at("")]).unwrap();
+        assert_eq!(sandbox.compare(path, &[&before, &after]), after);
+        sandbox.restore_over(&before, &[&after]).unwrap();
+        assert_eq!(sandbox.disk(), start);
+        assert_eq!(sandbox.compare(path, &[&before, &after]), before);
     }
 }
 
 #[test]
 fn a_step_in_the_first_format_is_answered_in_it() {
-    let world = World::new(&[Write("f", b"step"), Chmod("f", 0o640)]);
+    let sandbox = Sandbox::new(&[Write("f", b"step"), Chmod("f", 0o640)]);
     let recorded = |text| {
         let content = json!({ "kind": "file", "mode": "640", "text": text });
-        json!({ "path": world.at("f"), "existed": true, "content": content, "parents": [] })
+        json!({ "path": sandbox.at("f"), "existed": true, "content": content, "parents": [] })
     };
-    let (before, after) = (recorded("a"), recorded("step"));
-    assert_eq!(world.compare("f", &[&after]), after);
-    world.restore_over(&before, &[&after]).unwrap();
-    assert_eq!(fs::read(world.at("f")).unwrap(), b"a");
-    assert_eq!(world.compare("f", &[&after]), before);
+    let before = recorded("a");
+    let after = recorded("step");
+    assert_eq!(sandbox.compare("f", &[&after]), after);
+    sandbox.restore_over(&before, &[&after]).unwrap();
+    assert_eq!(fs::read(sandbox.at("f")).unwrap(), b"a");
+    assert_eq!(sandbox.compare("f", &[&after]), before);
 }
 
 #[cfg(target_os = "linux")]
 #[test]
 fn owners_and_extended_attributes_come_back() {
     use rustix::fs::{XattrFlags, getxattr, setxattr};
-    let world = World::new(TREE);
+    let sandbox = Sandbox::new(TREE);
     let tag = |path| {
         let mut value = [0; 8];
-        getxattr(world.at(path), "user.tag", &mut value[..]).ok().map(|size| value[..size].to_vec())
+        getxattr(sandbox.at(path), "user.tag", &mut value[..]).ok().map(|size| value[..size].to_vec())
     };
-    let owner = |path| world.at(path).symlink_metadata().map(|meta| (meta.uid(), meta.gid())).unwrap();
+    let owner = |path| sandbox.at(path).symlink_metadata().map(|meta| (meta.uid(), meta.gid())).unwrap();
     let paths = ["t", "t/a", "t/d", "t/d/b", "t/l"];
     for path in paths {
         // Only root may give a file away, and not every file system has attributes.
-        _ = std::os::unix::fs::lchown(world.at(path), Some(7), Some(8));
-        _ = setxattr(world.at(path), "user.tag", b"keep", XattrFlags::empty());
+        _ = std::os::unix::fs::lchown(sandbox.at(path), Some(7), Some(8));
+        _ = setxattr(sandbox.at(path), "user.tag", b"keep", XattrFlags::empty());
     }
     let start = paths.map(|path| (owner(path), tag(path)));
-    let before = world.snapshot("t").unwrap();
-    world.apply(&[Remove("t"), Write("t/a", b"a")]);
-    _ = setxattr(world.at("t"), "user.added", &[b'x'; 300], XattrFlags::empty());
-    world.restore_over(&before, &[&world.snapshot("t").unwrap()]).unwrap();
+    let before = sandbox.snapshot("t").unwrap();
+    sandbox.apply(&[Remove("t"), Write("t/a", b"a")]);
+    _ = setxattr(sandbox.at("t"), "user.added", &[b'x'; 300], XattrFlags::empty());
+    sandbox.restore_over(&before, &[&sandbox.snapshot("t").unwrap()]).unwrap();
     assert_eq!(paths.map(|path| (owner(path), tag(path))), start);
-    assert_eq!(world.snapshot("t").unwrap(), before);
+    assert_eq!(sandbox.snapshot("t").unwrap(), before);
 }
 
 #[test]
 fn what_cannot_be_restored_is_named_and_the_content_is_back() {
-    let world = World::new(&[Write("f", b"a")]);
-    fs::hard_link(world.at("f"), world.at("twin")).unwrap();
-    let mut before = world.snapshot("f").unwrap();
+    let sandbox = Sandbox::new(&[Write("f", b"a")]);
+    fs::hard_link(sandbox.at("f"), sandbox.at("twin")).unwrap();
+    let mut before = sandbox.snapshot("f").unwrap();
     // No file system takes a name this long.
     before["content"]["xattrs"] = json!({ "x".repeat(300): "" });
-    world.apply(&[Remove("f"), Write("f", b"step")]);
-    let after = world.snapshot("f").unwrap();
-    let answer = world.restore_over(&before, &[&after]).unwrap()["not_restored"].to_string();
+    sandbox.apply(&[Remove("f"), Write("f", b"step")]);
+    let after = sandbox.snapshot("f").unwrap();
+    let answer = sandbox.restore_over(&before, &[&after]).unwrap()["not_restored"].to_string();
     assert!(answer.contains("extended attributes") && answer.contains("hard links"), "{answer}");
-    assert_eq!(fs::read(world.at("f")).unwrap(), b"a");
-    assert!(world.restore_over(&before, &[&after]).unwrap()["not_restored"].is_array());
+    assert_eq!(fs::read(sandbox.at("f")).unwrap(), b"a");
+    assert!(sandbox.restore_over(&before, &[&after]).unwrap()["not_restored"].is_array());
 
     // With nothing watched, no comparison would report it.
-    let unwatched = world.restore(&before).unwrap_err().to_string();
+    let unwatched = sandbox.restore(&before).unwrap_err().to_string();
     assert!(unwatched.contains("the content is back, but not the extended attributes"), "{unwatched}");
 }
 
 /// Moves `t` to `p/u`, and returns the arguments of the undo with what the step left.
-fn moved(world: &World) -> (Value, [Value; 2]) {
-    let args = json!({ "source": world.snapshot("t").unwrap(), "destination": world.snapshot("p/u").unwrap() });
-    world.apply(&[Mkdir("p"), Rename("t", "p/u")]);
-    (args, ["t", "p/u"].map(|path| world.snapshot(path).unwrap()))
+fn moved(sandbox: &Sandbox) -> (Value, [Value; 2]) {
+    let args = json!({ "source": sandbox.snapshot("t").unwrap(), "destination": sandbox.snapshot("p/u").unwrap() });
+    sandbox.apply(&[Mkdir("p"), Rename("t", "p/u")]);
+    (args, ["t", "p/u"].map(|path| sandbox.snapshot(path).unwrap()))
 }
 
 #[test]
 fn a_move_is_undone_by_a_rename_and_can_be_undone_again() {
     for setup in [TREE, &[Write("t", b"a")], &[Write("t", b"a"), Write("p/u", b"replaced")]] {
-        let world = World::new(setup);
-        let (start, same_file) = (world.disk(), inode(&world.at("t")));
-        let (args, [source, destination]) = moved(&world);
+        let sandbox = Sandbox::new(setup);
+        let start = sandbox.disk();
+        let same_file = inode(&sandbox.at("t"));
+        let (args, [source, destination]) = moved(&sandbox);
         for changed in [true, false] {
-            assert_eq!(world.undo(MOVE_BACK, &args, &[&source, &destination]).unwrap()["changed"], changed);
-            assert_eq!((world.disk(), inode(&world.at("t"))), (start.clone(), same_file), "{setup:?}");
+            assert_eq!(sandbox.undo(MOVE_BACK, &args, &[&source, &destination]).unwrap()["changed"], changed);
+            assert_eq!((sandbox.disk(), inode(&sandbox.at("t"))), (start.clone(), same_file), "{setup:?}");
         }
     }
 }
@@ -217,40 +223,40 @@ fn a_move_is_not_undone_over_a_persons_change_unless_that_is_expected() {
         (&[Write("t", b"mine")], "t"),
     ];
     for (change, path) in cases {
-        let world = World::new(TREE);
-        let start = world.disk();
-        let (args, [source, destination]) = moved(&world);
-        world.apply(change);
-        let theirs = world.disk();
-        assert_stops_at(world.undo(MOVE_BACK, &args, &[&source, &destination]), &world.at(path));
-        assert_eq!(world.disk(), theirs, "{change:?}");
+        let sandbox = Sandbox::new(TREE);
+        let start = sandbox.disk();
+        let (args, [source, destination]) = moved(&sandbox);
+        sandbox.apply(change);
+        let theirs = sandbox.disk();
+        assert_stops_at(sandbox.undo(MOVE_BACK, &args, &[&source, &destination]), &sandbox.at(path));
+        assert_eq!(sandbox.disk(), theirs, "{change:?}");
 
-        let [source, destination] = ["t", "p/u"].map(|path| world.snapshot(path).unwrap());
-        world.undo(MOVE_BACK, &args, &[&source, &destination]).unwrap();
-        assert_eq!(world.disk(), start, "{change:?}");
+        let [source, destination] = ["t", "p/u"].map(|path| sandbox.snapshot(path).unwrap());
+        sandbox.undo(MOVE_BACK, &args, &[&source, &destination]).unwrap();
+        assert_eq!(sandbox.disk(), start, "{change:?}");
     }
 }
 
 #[test]
 fn the_ledger_and_keys_are_neither_copied_nor_touched() {
-    let mut world = World::new(&[Write("db", b"ledger"), Write("key", b"hush"), Write("f", b"a")]);
-    fs::hard_link(world.at("key"), world.at("twin")).unwrap();
-    let with_secrets = world.snapshot(".").unwrap();
-    let key = world.snapshot("key").unwrap();
-    world.files = world.files.clone().protect_ledger(world.at("db")).protect_secret(world.at("key"));
+    let mut sandbox = Sandbox::new(&[Write("db", b"ledger"), Write("key", b"hush"), Write("f", b"a")]);
+    fs::hard_link(sandbox.at("key"), sandbox.at("twin")).unwrap();
+    let with_secrets = sandbox.snapshot(".").unwrap();
+    let key = sandbox.snapshot("key").unwrap();
+    sandbox.files = sandbox.files.clone().protect_ledger(sandbox.at("db")).protect_secret(sandbox.at("key"));
     for path in ["db", "db-wal", "key", "twin"] {
-        assert_rejected(world.snapshot(path), "ledger or one of its keys");
+        assert_rejected(sandbox.snapshot(path), "ledger or one of its keys");
     }
-    let before = world.snapshot(".").unwrap();
+    let before = sandbox.snapshot(".").unwrap();
     assert_eq!(before["content"]["entries"].as_object().unwrap().keys().collect::<Vec<_>>(), ["f"]);
 
-    world.apply(&[Write("db", b"longer"), Write("db-wal", b"log"), Write("key", b"other")]);
-    let wanted = world.disk();
-    assert_rejected(world.restore(&key), "ledger or one of its keys");
+    sandbox.apply(&[Write("db", b"longer"), Write("db-wal", b"log"), Write("key", b"other")]);
+    let wanted = sandbox.disk();
+    assert_rejected(sandbox.restore(&key), "ledger or one of its keys");
     for snapshot in [&before, &with_secrets] {
-        world.apply(&[Write("f", b"step")]);
-        world.restore(snapshot).unwrap();
-        assert_eq!(world.disk(), wanted);
+        sandbox.apply(&[Write("f", b"step")]);
+        sandbox.restore(snapshot).unwrap();
+        assert_eq!(sandbox.disk(), wanted);
     }
 }
 
@@ -267,15 +273,15 @@ fn a_call_counts_as_applied_only_if_the_files_are_exactly_as_it_leaves_them() {
         ("f", json!({ "moved_to": "g" }), &[Rename("f", "g")], &[Write("g", b"mine")]),
     ];
     for (path, claim, step, later) in cases {
-        let world = World::new(&[Write("f", b"a b\r\nb")]);
+        let sandbox = Sandbox::new(&[Write("f", b"a b\r\nb")]);
         let mut args = claim.clone();
-        args["before"] = world.snapshot(path).unwrap();
+        args["before"] = sandbox.snapshot(path).unwrap();
         if let Some(destination) = claim["moved_to"].as_str() {
-            args["moved_to"] = world.snapshot(destination).unwrap();
+            args["moved_to"] = sandbox.snapshot(destination).unwrap();
         }
         for (ops, applied) in [(&[][..], false), (*step, true), (*later, false)] {
-            world.apply(ops);
-            assert_eq!(world.call(APPLIED, args.clone()).unwrap()["applied"], applied, "{claim} after {ops:?}");
+            sandbox.apply(ops);
+            assert_eq!(sandbox.call(APPLIED, args.clone()).unwrap()["applied"], applied, "{claim} after {ops:?}");
         }
     }
 }

@@ -31,13 +31,13 @@ enum Op<'a> {
 type Disk = BTreeMap<PathBuf, (u32, Vec<u8>)>;
 
 /// The roots `root` and `second`, and `outside/secret` beside them.
-struct World {
+struct Sandbox {
     base: PathBuf,
     files: Files,
     _temp: tempfile::TempDir,
 }
 
-impl World {
+impl Sandbox {
     fn new(setup: &[Op<'_>]) -> Self {
         let temp = tempfile::tempdir().unwrap();
         let base = temp.path().canonicalize().unwrap();
@@ -46,9 +46,9 @@ impl World {
         }
         fs::write(base.join("outside/secret"), "secret").unwrap();
         let files = Files::new([base.join("root"), base.join("second")]).unwrap();
-        let world = Self { base, files, _temp: temp };
-        world.apply(setup);
-        world
+        let sandbox = Self { base, files, _temp: temp };
+        sandbox.apply(setup);
+        sandbox
     }
 
     fn at(&self, path: &str) -> PathBuf {
@@ -112,7 +112,8 @@ impl World {
 
     /// Reads everything, inside the roots and outside.
     fn disk(&self) -> Disk {
-        let (mut disk, mut pending) = (Disk::new(), vec![self.base.clone()]);
+        let mut disk = Disk::new();
+        let mut pending = vec![self.base.clone()];
         while let Some(path) = pending.pop() {
             let meta = path.symlink_metadata().unwrap();
             let mut bytes = Vec::new();
@@ -135,7 +136,7 @@ impl World {
 }
 
 /// Unlocks directories, so that a normal user can delete them.
-impl Drop for World {
+impl Drop for Sandbox {
     fn drop(&mut self) {
         let mut pending = vec![self.base.clone()];
         while let Some(path) = pending.pop() {
@@ -158,7 +159,7 @@ fn inode(path: &Path) -> u64 {
 
 #[tokio::test]
 async fn all_tools_are_internal_and_only_the_undos_write() {
-    let tools = World::new(&[]).files.tools().await.unwrap();
+    let tools = Sandbox::new(&[]).files.tools().await.unwrap();
     let tools: Vec<_> = tools.iter().map(|tool| (tool.name.as_str(), tool.read_only, tool.internal)).collect();
     let wanted = [(SNAPSHOT, true), (RESTORE, false), (MOVE_BACK, false), (APPLIED, true), (RESOLVE, true)];
     assert_eq!(tools, wanted.map(|(name, read_only)| (name, Some(read_only), true)));

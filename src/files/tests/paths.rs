@@ -3,8 +3,8 @@
 use super::Op::*;
 use super::*;
 
-fn linked_world() -> World {
-    World::new(&[
+fn linked_world() -> Sandbox {
+    Sandbox::new(&[
         Write("f", b"a"),
         Mkdir("d/e"),
         Link("relative", "f"),
@@ -21,12 +21,12 @@ fn linked_world() -> World {
 
 /// Checks the resolved path, or words of the refusal.
 #[track_caller]
-fn check(world: &World, mut args: Value, cases: &[(&str, Result<&str, &str>)]) {
+fn check(sandbox: &Sandbox, mut args: Value, cases: &[(&str, Result<&str, &str>)]) {
     for (path, wanted) in cases {
-        args["path"] = world.spell(path).into();
-        let snapshot = world.call(SNAPSHOT, args.clone());
+        args["path"] = sandbox.spell(path).into();
+        let snapshot = sandbox.call(SNAPSHOT, args.clone());
         match wanted {
-            Ok(wanted) => assert_eq!(snapshot.map(|s| s["path"].clone()), Ok(world.spell(wanted).into()), "{path:?}"),
+            Ok(wanted) => assert_eq!(snapshot.map(|s| s["path"].clone()), Ok(sandbox.spell(wanted).into()), "{path:?}"),
             Err(words) => assert_rejected(snapshot, words),
         }
     }
@@ -36,9 +36,9 @@ fn check(world: &World, mut args: Value, cases: &[(&str, Result<&str, &str>)]) {
 fn a_write_to_the_path_lands_at_the_resolved_path() {
     let paths = ["f", "./d//new", "chain", "absolute/new", "deep/../new", "across", "dangling", "../second/g", "~"];
     for path in paths.into_iter().chain(["@/second/../root/f", "/..@/root/f", " f ", "\"f\""]) {
-        let world = linked_world();
-        let resolved = world.snapshot(path).unwrap()["path"].clone();
-        let path = world.at(&world.spell(path));
+        let sandbox = linked_world();
+        let resolved = sandbox.snapshot(path).unwrap()["path"].clone();
+        let path = sandbox.at(&sandbox.spell(path));
         fs::write(&path, "written").unwrap();
         assert_eq!(resolved, path.canonicalize().unwrap().to_str().unwrap(), "{path:?}");
     }
@@ -81,30 +81,30 @@ fn only_the_last_link_is_kept_when_follow_is_false() {
 
 #[test]
 fn a_root_behind_a_link_has_both_spellings_while_the_link_leads_there() {
-    let mut world = linked_world();
-    world.files = Files::new([world.base.join("alias")]).unwrap();
-    world.apply(&[Link("by-alias", "@/alias/f")]);
+    let mut sandbox = linked_world();
+    sandbox.files = Files::new([sandbox.base.join("alias")]).unwrap();
+    sandbox.apply(&[Link("by-alias", "@/alias/f")]);
     let f = Ok("@/root/f");
-    check(&world, json!({}), &[("f", f), ("@/alias/f", f), ("@/root/f", f), ("by-alias", f), ("../alias/f", f)]);
-    check(&world, json!({ "follow": false }), &[("@/alias", Err("outside the roots"))]);
-    world.apply(&[Remove("../alias"), Link("../alias", "outside")]);
-    check(&world, json!({}), &[("@/alias/f", Err("outside the roots")), ("@/root/f", f)]);
+    check(&sandbox, json!({}), &[("f", f), ("@/alias/f", f), ("@/root/f", f), ("by-alias", f), ("../alias/f", f)]);
+    check(&sandbox, json!({ "follow": false }), &[("@/alias", Err("outside the roots"))]);
+    sandbox.apply(&[Remove("../alias"), Link("../alias", "outside")]);
+    check(&sandbox, json!({}), &[("@/alias/f", Err("outside the roots")), ("@/root/f", f)]);
 }
 
 #[test]
 fn a_root_is_the_directory_that_has_its_name_now() {
-    let world = World::new(&[Write("../second/f", b"old"), Rename("../second", "../moved")]);
-    check(&world, json!({}), &[("@/second/f", Err("can no longer be opened")), ("f", Ok("@/root/f"))]);
-    world.apply(&[Link("../second", "outside")]);
-    assert_rejected(world.snapshot("@/second/secret"), "can no longer be opened");
-    world.apply(&[Remove("../second"), Write("../second/f", b"new")]);
-    assert_eq!(world.snapshot("@/second/f").unwrap()["content"]["text"], "new");
+    let sandbox = Sandbox::new(&[Write("../second/f", b"old"), Rename("../second", "../moved")]);
+    check(&sandbox, json!({}), &[("@/second/f", Err("can no longer be opened")), ("f", Ok("@/root/f"))]);
+    sandbox.apply(&[Link("../second", "outside")]);
+    assert_rejected(sandbox.snapshot("@/second/secret"), "can no longer be opened");
+    sandbox.apply(&[Remove("../second"), Write("../second/f", b"new")]);
+    assert_eq!(sandbox.snapshot("@/second/f").unwrap()["content"]["text"], "new");
 }
 
 #[test]
 fn mcp_paths_resolve_as_that_server_does() {
-    let mut world = linked_world();
-    world.files.home = Some(world.at("d"));
+    let mut sandbox = linked_world();
+    sandbox.files.home = Some(sandbox.at("d"));
     let cases = [
         ("", Ok("@/root")),
         ("chain", Ok("@/root/f")),
@@ -123,16 +123,16 @@ fn mcp_paths_resolve_as_that_server_does() {
         ("out/secret", Err("outside the roots")),
         ("../outside/secret", Err("outside the roots")),
     ];
-    check(&world, json!({ "resolve": "mcp-filesystem" }), &cases);
-    world.files.home = None;
-    check(&world, json!({ "resolve": "mcp-filesystem" }), &[("~/f", Err("HOME"))]);
+    check(&sandbox, json!({ "resolve": "mcp-filesystem" }), &cases);
+    sandbox.files.home = None;
+    check(&sandbox, json!({ "resolve": "mcp-filesystem" }), &[("~/f", Err("HOME"))]);
 }
 
 #[test]
 fn mcp_tries_a_relative_path_against_each_root() {
-    let mut world = linked_world();
-    world.files = Files::new([world.base.join("second"), world.at("d/e"), world.at("d")]).unwrap();
-    check(&world, json!({ "resolve": "mcp-filesystem" }), &[("x", Ok("@/second/x")), ("../x", Ok("@/root/d/x"))]);
+    let mut sandbox = linked_world();
+    sandbox.files = Files::new([sandbox.base.join("second"), sandbox.at("d/e"), sandbox.at("d")]).unwrap();
+    check(&sandbox, json!({ "resolve": "mcp-filesystem" }), &[("x", Ok("@/second/x")), ("../x", Ok("@/root/d/x"))]);
 }
 
 /// Other systems may take two Unicode forms for one name.
@@ -141,14 +141,15 @@ fn mcp_tries_a_relative_path_against_each_root() {
 fn mcp_takes_a_missing_name_for_its_one_unicode_twin() {
     const NFC: &str = "caf\u{e9}";
     const NFD: &str = "cafe\u{301}";
-    let world = World::new(&[Mkdir(NFD), Write("\u{212a}", b""), Write("\u{212b}", b""), Write("A\u{30a}", b"")]);
-    let (asked, twin) = (format!("{NFC}/{NFC}"), format!("@/root/{NFD}/{NFC}"));
+    let sandbox = Sandbox::new(&[Mkdir(NFD), Write("\u{212a}", b""), Write("\u{212b}", b""), Write("A\u{30a}", b"")]);
+    let asked = format!("{NFC}/{NFC}");
+    let twin = format!("@/root/{NFD}/{NFC}");
     let cases = [
         (asked.as_str(), Ok(twin.as_str())),
         ("K", Ok("@/root/\u{212a}")),
         ("\u{212b}", Ok("@/root/\u{212b}")),
         ("\u{c5}", Err("ambiguous")),
     ];
-    check(&world, json!({ "resolve": "mcp-filesystem" }), &cases);
-    check(&world, json!({}), &[("K", Ok("@/root/K"))]);
+    check(&sandbox, json!({ "resolve": "mcp-filesystem" }), &cases);
+    check(&sandbox, json!({}), &[("K", Ok("@/root/K"))]);
 }

@@ -9,26 +9,28 @@ use super::*;
 const TREE: &[Op<'_>] = &[Write("t/a", b"a"), Write("t/d/b", b"\xff"), Mkdir("t/empty"), Link("t/l", "@/outside")];
 
 #[track_caller]
-fn round_trip(world: &World, args: &Value, step: impl FnOnce(), case: &str) {
-    let start = world.disk();
-    let before = world.call(SNAPSHOT, args.clone()).unwrap();
-    assert_eq!(world.disk(), start, "{case}: a snapshot changes nothing");
+fn round_trip(sandbox: &Sandbox, args: &Value, step: impl FnOnce(), case: &str) {
+    let start = sandbox.disk();
+    let before = sandbox.call(SNAPSHOT, args.clone()).unwrap();
+    assert_eq!(sandbox.disk(), start, "{case}: a snapshot changes nothing");
     step();
     // As the ledger hands it back.
     let stored = serde_json::from_str(&before.to_string()).unwrap();
     // What the step left cannot always be read, and the restore is then told nothing.
-    let after = world.call(SNAPSHOT, args.clone()).ok().filter(|after| after["path"] == before["path"]);
+    let after = sandbox.call(SNAPSHOT, args.clone()).ok().filter(|after| after["path"] == before["path"]);
     let expected = Vec::from_iter(&after);
-    world.restore_over(&stored, &expected).unwrap_or_else(|cause| panic!("{case}: {cause}"));
-    assert_eq!(world.disk(), start, "{case}");
-    assert_eq!(world.call(SNAPSHOT, args.clone()).unwrap(), before, "{case}: verification");
-    assert_eq!(world.restore_over(&stored, &expected).unwrap()["changed"], false, "{case}: a second restore");
+    sandbox.restore_over(&stored, &expected).unwrap_or_else(|cause| panic!("{case}: {cause}"));
+    assert_eq!(sandbox.disk(), start, "{case}");
+    assert_eq!(sandbox.call(SNAPSHOT, args.clone()).unwrap(), before, "{case}: verification");
+    assert_eq!(sandbox.restore_over(&stored, &expected).unwrap()["changed"], false, "{case}: a second restore");
 }
 
 #[test]
 fn a_restore_undoes_the_step() {
-    let (every_byte, long_name): (Vec<u8>, _) = ((0..=255).collect(), "n".repeat(255));
-    let (large, mut large_edited) = (vec![b'x'; 200_000], vec![b'x'; 200_000]);
+    let every_byte: Vec<u8> = (0..=255).collect();
+    let long_name = "n".repeat(255);
+    let large = vec![b'x'; 200_000];
+    let mut large_edited = vec![b'x'; 200_000];
     large_edited[199_999] = b'y';
     let cases: &[(&str, &[Op<'_>], &str, &[Op<'_>])] = &[
         ("text", &[Write("f", b"\xef\xbb\xbfa\r\n\0")], "f", &[Write("f", b"b")]),
@@ -63,39 +65,39 @@ fn a_restore_undoes_the_step() {
         ("the root itself", TREE, ".", &[Rename("t", "u"), Chmod(".", 0o500)]),
     ];
     for (case, setup, path, step) in cases {
-        let world = World::new(setup);
-        round_trip(&world, &json!({ "path": path }), || world.apply(step), case);
+        let sandbox = Sandbox::new(setup);
+        round_trip(&sandbox, &json!({ "path": path }), || sandbox.apply(step), case);
     }
 }
 
 #[test]
 fn a_link_that_is_not_followed_is_restored_itself() {
     for step in [&[Remove("l")][..], &[Remove("l"), Write("l", b"a")], &[Remove("l"), Link("l", "other")]] {
-        let world = World::new(&[Link("l", "@/outside/secret")]);
-        round_trip(&world, &json!({ "path": "l", "follow": false }), || world.apply(step), "link");
+        let sandbox = Sandbox::new(&[Link("l", "@/outside/secret")]);
+        round_trip(&sandbox, &json!({ "path": "l", "follow": false }), || sandbox.apply(step), "link");
     }
 }
 
 #[test]
 fn a_deep_tree_gives_json_that_parses() {
     let path = format!("t/{}f", "d/".repeat(255));
-    let world = World::new(&[Write(&path, b"a")]);
-    round_trip(&world, &json!({ "path": "t" }), || world.apply(&[Remove("t")]), "deep");
+    let sandbox = Sandbox::new(&[Write(&path, b"a")]);
+    round_trip(&sandbox, &json!({ "path": "t" }), || sandbox.apply(&[Remove("t")]), "deep");
 }
 
 #[test]
 fn an_inner_root_is_restored_from_the_outer_one() {
-    let mut world = World::new(TREE);
-    world.files = Files::new([world.at("t"), world.at("")]).unwrap();
-    round_trip(&world, &json!({ "path": "." }), || world.apply(&[Remove("t")]), "nested roots");
+    let mut sandbox = Sandbox::new(TREE);
+    sandbox.files = Files::new([sandbox.at("t"), sandbox.at("")]).unwrap();
+    round_trip(&sandbox, &json!({ "path": "." }), || sandbox.apply(&[Remove("t")]), "nested roots");
 }
 
 #[test]
 fn a_snapshot_has_the_documented_form() {
-    let world = World::new(&[Write("p/t/a", b"hi\n"), Write("p/t/d/b", b"\xff"), Link("p/t/l", "a")]);
-    world.apply(&[Chmod("p", 0o750), Chmod("p/t", 0o755), Chmod("p/t/d", 0o700)]);
-    world.apply(&[Chmod("p/t/a", 0o644), Chmod("p/t/d/b", 0o600)]);
-    let owner = world.at("p").metadata().map(|meta| format!("{}:{}", meta.uid(), meta.gid())).unwrap();
+    let sandbox = Sandbox::new(&[Write("p/t/a", b"hi\n"), Write("p/t/d/b", b"\xff"), Link("p/t/l", "a")]);
+    sandbox.apply(&[Chmod("p", 0o750), Chmod("p/t", 0o755), Chmod("p/t/d", 0o700)]);
+    sandbox.apply(&[Chmod("p/t/a", 0o644), Chmod("p/t/d/b", 0o600)]);
+    let owner = sandbox.at("p").metadata().map(|meta| format!("{}:{}", meta.uid(), meta.gid())).unwrap();
     let entries = json!({
         "a": { "kind": "file", "mode": "644", "owner": owner, "text": "hi\n" },
         "d": { "kind": "directory", "mode": "700", "owner": owner },
@@ -103,60 +105,66 @@ fn a_snapshot_has_the_documented_form() {
         "l": { "kind": "link", "owner": owner, "target": "a" },
     });
     let content = json!({ "kind": "directory", "mode": "755", "owner": owner, "entries": entries });
-    let tree = json!({ "format": 2, "path": world.at("p/t"), "existed": true, "content": content, "parents": ["750"] });
-    assert_eq!(world.snapshot("p/t").unwrap(), tree);
-    let absent =
-        json!({ "format": 2, "path": world.at("p/q/f"), "existed": false, "content": null, "parents": ["750", null] });
-    assert_eq!(world.snapshot("p/q/f").unwrap(), absent);
+    let tree =
+        json!({ "format": 2, "path": sandbox.at("p/t"), "existed": true, "content": content, "parents": ["750"] });
+    assert_eq!(sandbox.snapshot("p/t").unwrap(), tree);
+    let absent = json!({ "format": 2, "path": sandbox.at("p/q/f"), "existed": false, "content": null, "parents": ["750", null] });
+    assert_eq!(sandbox.snapshot("p/q/f").unwrap(), absent);
 }
 
 #[test]
 fn a_created_parent_stays_if_it_holds_something_else() {
-    let world = World::new(&[]);
-    let before = world.snapshot("p/q/f").unwrap();
-    world.apply(&[Write("p/theirs", b"a")]);
-    let wanted = world.disk();
-    world.apply(&[Write("p/q/f", b"b")]);
-    world.restore(&before).unwrap();
-    assert_eq!(world.disk(), wanted);
+    let sandbox = Sandbox::new(&[]);
+    let before = sandbox.snapshot("p/q/f").unwrap();
+    sandbox.apply(&[Write("p/theirs", b"a")]);
+    let wanted = sandbox.disk();
+    sandbox.apply(&[Write("p/q/f", b"b")]);
+    sandbox.restore(&before).unwrap();
+    assert_eq!(sandbox.disk(), wanted);
 }
 
 #[test]
 fn a_wrong_file_is_replaced_whole_and_a_right_one_is_left_alone() {
-    let world = World::new(&[Write("t/right", b"a"), Write("t/wrong", b"a")]);
-    let before = world.snapshot("t").unwrap();
-    world.apply(&[Write("t/wrong", b"b")]);
-    let (right, reader) = (inode(&world.at("t/right")), fs::File::open(world.at("t/wrong")).unwrap());
-    assert_eq!(world.restore(&before).unwrap()["changed"], true);
-    assert_eq!(inode(&world.at("t/right")), right);
+    let sandbox = Sandbox::new(&[Write("t/right", b"a"), Write("t/wrong", b"a")]);
+    let before = sandbox.snapshot("t").unwrap();
+    sandbox.apply(&[Write("t/wrong", b"b")]);
+    let right = inode(&sandbox.at("t/right"));
+    let reader = fs::File::open(sandbox.at("t/wrong")).unwrap();
+    assert_eq!(sandbox.restore(&before).unwrap()["changed"], true);
+    assert_eq!(inode(&sandbox.at("t/right")), right);
     assert_eq!(std::io::read_to_string(reader).unwrap(), "b");
 }
 
 #[test]
 fn a_hard_link_does_not_carry_a_restore_outside() {
     for bytes in [&b"secret"[..], b"other"] {
-        let world = World::new(&[Write("f", bytes), Chmod("f", 0o777)]);
+        let sandbox = Sandbox::new(&[Write("f", bytes), Chmod("f", 0o777)]);
         let step = || {
-            world.apply(&[Remove("f")]);
-            fs::hard_link(world.at("../outside/secret"), world.at("f")).unwrap();
+            sandbox.apply(&[Remove("f")]);
+            fs::hard_link(sandbox.at("../outside/secret"), sandbox.at("f")).unwrap();
         };
-        round_trip(&world, &json!({ "path": "f" }), step, "hard link");
+        round_trip(&sandbox, &json!({ "path": "f" }), step, "hard link");
     }
 }
 
 #[test]
 fn root_takes_over_neither_a_replaced_file_nor_a_set_id_one() {
-    let world = World::new(&[Write("t/plain", b"a"), Write("t/set-id", b"a")]);
-    if !world.is_root() {
+    let sandbox = Sandbox::new(&[Write("t/plain", b"a"), Write("t/set-id", b"a")]);
+    if !sandbox.is_root() {
         return;
     }
     for path in ["t/plain", "t/set-id"] {
-        std::os::unix::fs::chown(world.at(path), Some(7), Some(8)).unwrap();
+        std::os::unix::fs::chown(sandbox.at(path), Some(7), Some(8)).unwrap();
     }
-    world.apply(&[Chmod("t/set-id", 0o6755)]);
-    round_trip(&world, &json!({ "path": "t" }), || world.apply(&[Write("t/plain", b"b"), Remove("t/set-id")]), "owner");
+    sandbox.apply(&[Chmod("t/set-id", 0o6755)]);
+    round_trip(
+        &sandbox,
+        &json!({ "path": "t" }),
+        || sandbox.apply(&[Write("t/plain", b"b"), Remove("t/set-id")]),
+        "owner",
+    );
     for path in ["t/plain", "t/set-id"] {
-        assert_eq!(world.at(path).metadata().map(|meta| (meta.uid(), meta.gid())).unwrap(), (7, 8), "{path}");
+        assert_eq!(sandbox.at(path).metadata().map(|meta| (meta.uid(), meta.gid())).unwrap(), (7, 8), "{path}");
     }
 }
 
@@ -179,17 +187,17 @@ fn ops(modes: &'static [u32]) -> impl Strategy<Value = Vec<Op<'static>>> {
 }
 
 /// Applies the changes that are possible and that do not leave the tree through a link.
-fn scramble(world: &World, ops: &[Op<'_>]) {
+fn scramble(sandbox: &Sandbox, ops: &[Op<'_>]) {
     let has_link = |path: &Path| path.ancestors().any(Path::is_symlink);
-    let is_below_link = |path: &str| has_link(world.at(path).parent().unwrap());
+    let is_below_link = |path: &str| has_link(sandbox.at(path).parent().unwrap());
     for op in ops {
         let leaves = match *op {
-            Write(path, _) | Mkdir(path) | Chmod(path, _) => has_link(&world.at(path)),
+            Write(path, _) | Mkdir(path) | Chmod(path, _) => has_link(&sandbox.at(path)),
             Link(path, _) | Remove(path) => is_below_link(path),
             Rename(from, to) => is_below_link(from) || is_below_link(to),
         };
         if !leaves {
-            _ = world.attempt(*op);
+            _ = sandbox.attempt(*op);
         }
     }
 }
@@ -207,8 +215,8 @@ proptest! {
         setup in ops(&[0o500, 0o555, 0o700, 0o777]),
         step in ops(&[0, 0o100, 0o300, 0o444, 0o555, 0o755]),
     ) {
-        let world = World::new(&[]);
-        scramble(&world, &setup);
-        round_trip(&world, &json!({ "path": "t", "follow": false }), || scramble(&world, &step), "random");
+        let sandbox = Sandbox::new(&[]);
+        scramble(&sandbox, &setup);
+        round_trip(&sandbox, &json!({ "path": "t", "follow": false }), || scramble(&sandbox, &step), "random");
     }
 }

@@ -1,4 +1,11 @@
-//! What the two dry-run transports share: the tool, its limits, and the reading of a request.
+//! The parts of a dry-run transport that do not depend on the database.
+//!
+//! A contract's `sql` says which rows a call would touch. Before the call, Belay asks the internal tool
+//! `belay.sql.count` how many rows those are. To serve that tool, keep a [`DryRuns`] in a
+//! [`Transport`](crate::Transport). Answer `tools` with [`DryRuns::tools`], and `call` with [`DryRuns::serve`].
+//!
+//! What is left to write is the count: bind the values of a [`Query`], run the text from [`Statement::render`] under
+//! the time-outs, and always roll back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,45 +16,59 @@ use belay_core::{CallError, Reply, Request, ToolInfo};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+/// The cause and the remedy, for a statement that ran past [`DryRuns::timeout`].
 pub const TOO_SLOW: &str = "it was stopped at its time-out; narrow the request, add an index, or raise the time-out";
+/// The cause and the remedy, for a statement that waited past [`DryRuns::lock_timeout`].
 pub const LOCKED: &str = "another transaction holds a lock that it needs; try again, or raise the lock time-out";
-pub const CORRECT: &str = "check the arguments, and the contract's `sql`";
+/// The remedy for a statement that the database refuses for any other reason.
+pub const CHECK_STATEMENT: &str = "check the arguments, and the contract's `sql`";
 
 const AT_ONCE_MAX: usize = 8;
 
-/// The limits of one transport. Its clones share the turns.
+/// The limits of one dry-run transport. It and its clones together run at most 8 counts at once.
 #[derive(Clone, Debug)]
 pub struct DryRuns {
+    /// How long a statement may run: 5 seconds by default. The transport must enforce it.
     pub timeout: Duration,
+    /// How long a statement may wait for a lock: 1 second by default. The transport must enforce it.
     pub lock_timeout: Duration,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 /// A statement, and the value of each of its parameters.
 #[derive(Debug)]
 pub struct Query<'a> {
+    /// One SELECT, UPDATE or DELETE.
     pub statement: Statement<'a>,
+    /// The values, in the order of [`Statement::parameters`].
     pub values: Vec<(Parameter<'a>, &'a Value)>,
 }
 
 impl Default for DryRuns {
     fn default() -> Self {
-        let turns = Arc::new(Semaphore::new(AT_ONCE_MAX));
-        Self { timeout: Duration::from_secs(5), lock_timeout: Duration::from_secs(1), turns }
+        let permits = Arc::new(Semaphore::new(AT_ONCE_MAX));
+        Self { timeout: Duration::from_secs(5), lock_timeout: Duration::from_secs(1), permits }
     }
 }
 
 impl DryRuns {
+    /// Lists the one tool that a dry-run transport offers.
     pub fn tools() -> Vec<ToolInfo> {
         vec![ToolInfo::new(TOOL).read_only(true).internal()]
     }
 
-    /// To PostgreSQL a time-out of zero means none at all.
-    pub fn clamp(timeout: Duration) -> Duration {
+    /// Keeps a time-out between 1 ms and 1 hour. Zero is ruled out because PostgreSQL takes it to mean no time-out.
+    pub fn clamp_timeout(timeout: Duration) -> Duration {
         timeout.clamp(Duration::from_millis(1), Duration::from_secs(3_600))
     }
 
-    /// Answers a request with what `count` finds. Nothing is ever committed, so each error is a rejection.
+    /// Reads a request, and answers it with the number of rows that `count` finds.
+    ///
+    /// `count` must commit nothing, also if its future is dropped. Its error gives a cause and a remedy.
+    ///
+    /// # Errors
+    /// A [rejection](CallError::rejected) if the request is not one countable statement with all of its values, or if
+    /// `count` fails. [Not sent](CallError::not_sent) outside a tokio runtime.
     pub async fn serve<'a, F: Future<Output = Result<u64, String>>>(
         &self,
         request: &'a Request,
@@ -57,8 +78,9 @@ impl DryRuns {
         let query = Query::read(request, dialect).map_err(CallError::rejected)?;
         tokio::runtime::Handle::try_current()
             .map_err(|_| CallError::not_sent("no tokio runtime is running; make the call inside one"))?;
-        let _turn = self.turns.acquire().await;
-        count(query).await.map(|rows| json!({ "count": rows }).into()).map_err(CallError::rejected)
+        let _permit = self.permits.acquire().await;
+        let rows = count(query).await.map_err(CallError::rejected)?;
+        Ok(json!({ "count": rows }).into())
     }
 }
 

@@ -1,75 +1,39 @@
-//! What `belay-sqlite` and `belay-postgres` share: group commit, the wording of errors, the way from
-//! rows to pages, and dry runs. It is public for them alone, and may change in any release.
+//! The parts of a [`Store`](crate::Store) on a SQL database that do not depend on the database.
+//!
+//! `belay-sqlite` and `belay-postgres` are built from these parts, and a store for another database can be too. It then
+//! has to supply only its connections and its SQL. `tests/belay/sql_store.rs` in the repository is a whole such store.
+//!
+//! # Tables
+//!
+//! The helpers assume rows like these. Integers are signed and have 64 bits, times are microseconds since 1970, and ids
+//! and keys must sort by their bytes.
+//!
+//! | Table | One row for each | Columns |
+//! |---|---|---|
+//! | `sessions` | Session | `id`, the `count` and `hash` of its [head](crate::store::Head), `updated` |
+//! | `commits` | Commit that has events | `session_id`, `position` of its first line from 1, `lines` |
+//! | `records` | Record | `key`, `version`, `expires`, `value` |
+//! | `blobs` | Blob | `digest`, `bytes` |
+//!
+//! # Steps
+//!
+//! 1. **Name the ledger** with a [`Location`]. Its methods make each kind of [`StoreError`](crate::store::StoreError).
+//! 2. **Write.** Implement [`Writer`] for one connection, and have `Store::commit` call [`Queue::commit`]. The queue
+//!    does group commit: concurrent commits reach the writer as one batch, and share a transaction and a sync.
+//! 3. **Purge.** After each commit that passes its checks, delete as many expired records as [`purge_limit`] allows.
+//! 4. **Read.** Make each read one statement, so that it is one snapshot. Bind offsets and limits through [`clamp`],
+//!    and turn the rows into answers with [`page`], [`keyed_record`] and [`listed`].
+//! 5. **Test.** Run [`store_suite!`](crate::store_suite) on the store.
+//!
+//! [`dry_run`] is separate from the store. It is for a transport that counts rows in a tool's own database.
 
 pub mod dry_run;
+mod errors;
+mod purge;
 mod queue;
 mod rows;
 
-use std::fmt::{self, Display};
-use std::sync::Arc;
-
-use belay_core::{Code, Error};
+pub use errors::{CLOSED, Location, NO_RUNTIME, OVERLAP, RESTORE_FROM_BACKUP};
+pub use purge::{PURGE_EVERY, purge_limit};
 pub use queue::{Queue, Writer};
 pub use rows::{EventsRow, RecordRow, SessionRow, clamp, keyed_record, listed, page};
-
-use super::{Commit, Record, StoreError, Write};
-
-pub const CLOSED: &str = "the store was closed; open it again";
-pub const NO_RUNTIME: &str = "no tokio runtime is running; call the store from inside one";
-pub const RESTORE: &str = "verify the ledger, and restore it from a backup";
-pub const OVERLAP: &str =
-    "the session has events beyond its recorded head; verify the ledger, and restore it from a backup";
-
-/// One batch in this many purges, whatever it holds.
-pub const PURGE_EVERY: u64 = 256;
-/// How many more expired records a purge may drop than its commit adds.
-const PURGE_EXTRA: usize = 64;
-
-/// Where a ledger is, as messages name it. It must hold no secret.
-#[derive(Clone, Debug)]
-pub struct Place(Arc<str>);
-
-impl Place {
-    pub fn new(name: impl Display) -> Self {
-        Self(name.to_string().into())
-    }
-
-    pub fn unavailable(&self, verb: &str, why: impl Display) -> Error {
-        Error::new(Code::StoreUnavailable, format!("cannot {verb} `{self}`: {why}"))
-    }
-
-    pub fn unread(&self, why: impl Display) -> StoreError {
-        StoreError::Failed(format!("cannot read `{self}`: {why}"))
-    }
-
-    pub fn damaged(&self, why: impl Display) -> StoreError {
-        StoreError::Damaged(format!("in `{self}`, {why}"))
-    }
-
-    pub fn unwritten(&self, why: impl Display) -> StoreError {
-        StoreError::Failed(format!("nothing was written to `{self}`: {why}"))
-    }
-
-    pub fn uncertain(&self, why: impl Display) -> StoreError {
-        StoreError::Uncertain(format!("a commit to `{self}` may or may not have been written: {why}"))
-    }
-}
-
-impl Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// Says how many expired records may be dropped after a commit, if any.
-///
-/// A commit that adds expiring records always purges, and may drop more than it adds. Expired records
-/// therefore cannot pile up, and a commit that only appends seldom pays.
-pub fn purge_limit(commit: &Commit, due: bool) -> Option<usize> {
-    let expiring = puts(commit).filter(|record| record.expires.is_some()).count();
-    (due || expiring > 0).then_some(expiring + PURGE_EXTRA)
-}
-
-fn puts(commit: &Commit) -> impl Iterator<Item = &Record> {
-    commit.records.iter().filter_map(|change| if let Write::Put(record) = &change.write { Some(record) } else { None })
-}

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use belay_core::{SessionId, Timestamp};
+use belay_core::store::{Commit, Listed, Page, Record, StoreError, Write};
+use belay_core::{Digest, SessionId, Timestamp};
 use tokio::task::yield_now;
 
 use super::cases;
-use crate::store::{Commit, Digest, Listed, MemoryStore, Page, Record, Store, StoreError, Write};
+use crate::store::interface::Store;
+use crate::store::memory::MemoryStore;
 
 #[derive(Clone, Copy, PartialEq)]
 enum PlantedBug {

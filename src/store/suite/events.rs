@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use belay_core::Timestamp;
+use belay_core::store::{Head, Listed, Page};
 
 use super::fixture::{CONFLICT, chain, draft, event, has_blob, head, id, record};
-use crate::store::{Head, Listed, Page, Store};
+use crate::store::interface::Store;
 
 /// A store that parses, re-encodes or normalises an event changes its hash.
 pub async fn events_come_back_byte_for_byte(store: Arc<dyn Store>) {
@@ -84,7 +85,8 @@ pub async fn a_commit_is_all_or_nothing(store: Arc<dyn Store>) {
     let first = first.put("b", 0, record(1, "old")).put("c", 0, record(1, "old")).put("d", 0, record(1, "old"));
     first.commit(&store).await.unwrap();
     let state = async || {
-        let (records, sessions) = (store.scan("", None, 10).await.unwrap(), store.sessions(None, 10).await.unwrap());
+        let records = store.scan("", None, 10).await.unwrap();
+        let sessions = store.sessions(None, 10).await.unwrap();
         (chain(&store, "s").await, records, sessions, has_blob(&store, "blob").await)
     };
     let second = |[after, a, b, c, d]: [u64; 5]| {
@@ -92,7 +94,8 @@ pub async fn a_commit_is_all_or_nothing(store: Arc<dyn Store>) {
         commit.put("a", a, record(2, "new")).put("b", b, record(2, "new")).delete("c", c).check("d", d)
     };
 
-    let (before, right) = (state().await, [1, 0, 1, 1, 1]);
+    let before = state().await;
+    let right = [1, 0, 1, 1, 1];
     for check in 0..right.len() {
         let mut wrong = right;
         wrong[check] = 7;

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use belay_core::{SessionId, Timestamp};
+use belay_core::store::{Append, Blob, Change, Commit, Head, Page, Record, StoreError, Write};
+use belay_core::{Digest, SessionId, Timestamp};
 
-use crate::store::{Append, Blob, Change, Commit, Digest, Head, Page, Record, Store, StoreError, Write};
+use crate::store::interface::Store;
 
 pub(super) const CONFLICT: Result<(), StoreError> = Err(StoreError::Conflict);
 

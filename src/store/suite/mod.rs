@@ -2,7 +2,7 @@
 //!
 //! Each case gets an empty store, uses the trait alone, and panics at the first broken promise. A
 //! case asks for nothing that the trait leaves open, such as who wins a race or when an expired
-//! record goes. None can cut the power, so durability is for a store's own tests to show.
+//! record goes. No case can cut the power, so durability is for a store's own tests to show.
 
 #![allow(clippy::panic, clippy::unwrap_used, reason = "a case fails as any test does, by panicking")]
 
@@ -15,8 +15,9 @@ mod records;
 
 use std::sync::Arc;
 
-use super::Store;
+use super::interface::Store;
 
+/// Public only because the expansion of `store_suite!` names each case.
 #[doc(hidden)]
 pub mod cases {
     pub use super::events::*;
@@ -25,6 +26,7 @@ pub mod cases {
 }
 
 /// What the macro's expression may be: a store, or a store and something that must outlive the test.
+/// Public only because the expansion of `store_suite!` names it.
 #[doc(hidden)]
 pub trait Fresh {
     type Guard;

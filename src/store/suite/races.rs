@@ -5,13 +5,14 @@
 
 use std::sync::Arc;
 
+use belay_core::store::{Page, StoreError};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::Barrier;
 use tokio::task::yield_now;
 
 use super::fixture::{CONFLICT, Draft, chain, draft, event, has_blob, has_record, head, id, record};
-use crate::store::{Page, Store, StoreError};
+use crate::store::interface::Store;
 
 const RACERS: usize = 24;
 
@@ -38,7 +39,8 @@ async fn race(store: &Arc<dyn Store>, start: Start, commits: impl IntoIterator<I
         Start::Staggered => {
             let barrier = Arc::new(Barrier::new(commits.len()));
             let tasks = commits.into_iter().enumerate().map(|(index, commit)| {
-                let (store, barrier) = (Arc::clone(store), Arc::clone(&barrier));
+                let store = Arc::clone(store);
+                let barrier = Arc::clone(&barrier);
                 tokio::spawn(async move {
                     barrier.wait().await;
                     for _ in 0..index % 4 {
@@ -77,7 +79,8 @@ async fn assert_marks(store: &Arc<dyn Store>, mark: &str, landed: bool) {
 /// Of many writers at one head, new or old, exactly one wins, and the losers leave nothing.
 pub async fn one_append_wins_a_head(store: Arc<dyn Store>) {
     for (round, start) in rounds(4) {
-        let (session, mut events) = (format!("s{round}"), Vec::new());
+        let session = format!("s{round}");
+        let mut events = Vec::new();
         for after in 0..3 {
             let marks: Vec<_> = (0..RACERS).map(|racer| format!("{round}-{after}-{racer}")).collect();
             let commits = marks.iter().map(|mark| marked(mark).append(&session, after, &[event(mark)]));
@@ -141,7 +144,7 @@ pub async fn a_conflict_spares_its_neighbours(store: Arc<dyn Store>) {
 pub async fn a_checked_record_excludes_a_concurrent_write(store: Arc<dyn Store>) {
     for (round, start) in rounds(8) {
         let pairs: Vec<_> = (0..RACERS).map(|pair| ["a", "b"].map(|side| format!("{round}-{pair}-{side}"))).collect();
-        // An absent record has no row to lock, so it is a race of its own.
+        // An absent record has no row to lock, so the rounds cover both absent and present records.
         let expected = round / 2 % 2;
         if expected == 1 {
             let seed = pairs.iter().flatten().fold(draft(), |commit, key| commit.put(key, 0, record(1, "")));
@@ -160,7 +163,7 @@ pub async fn a_checked_record_excludes_a_concurrent_write(store: Arc<dyn Store>)
     }
 }
 
-/// Read, add one, swap, and try again on a conflict: every increment counts.
+/// Tasks increment a counter by compare-and-swap, and retry on a conflict. Every increment counts.
 pub async fn a_counter_loses_no_update(store: Arc<dyn Store>) {
     const TASKS: u64 = 8;
     const EACH: u64 = 20;
@@ -221,7 +224,8 @@ pub async fn a_dropped_commit_is_all_or_nothing(store: Arc<dyn Store>) {
         drop(commits);
 
         for mark in &marks {
-            // The dropped commit may still be on its way. A rival for its head settles the matter.
+            // The dropped commit may still be on its way. A second commit at the same head wins only if
+            // the dropped one has not landed, and then keeps it from landing.
             let landed = !won(draft().append(mark, 0, &[event("rival")]).commit(&store).await);
             let events = vec![event(if landed { mark } else { "rival" })];
             assert_eq!(chain(&store, mark).await, Page { head: head(1), events });

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use belay_core::Timestamp;
+use belay_core::store::{Record, Write};
 
 use super::fixture::{CONFLICT, blob, chain, draft, event, has_blob, has_record, head, keys, record};
-use crate::store::{Record, Store, Write};
+use crate::store::interface::Store;
 
 const VERSION_MAX: u64 = i64::MAX as u64;
 
@@ -135,7 +136,7 @@ pub async fn a_scan_pages_in_byte_order(store: Arc<dyn Store>) {
     }
 }
 
-/// Only a commit's time counts, only once it is past the expiry, and only the latest expiry.
+/// A record may be dropped only by a commit whose time is past the record's latest expiry.
 pub async fn a_record_is_never_dropped_early(store: Arc<dyn Store>) {
     let until = |version, micros| Record { expires: Some(Timestamp::from_micros(micros)), ..record(version, "v") };
     let first = draft().at(10).put("due", 0, until(1, 1_000)).put("lasting", 0, record(1, "v"));
@@ -145,7 +146,7 @@ pub async fn a_record_is_never_dropped_early(store: Arc<dyn Store>) {
     second.delete("rewritten", 1).commit(&store).await.unwrap();
     draft().at(30).put("rewritten", 0, record(3, "v")).commit(&store).await.unwrap();
 
-    // Enough traffic, of both kinds, to set off a store that purges only now and then.
+    // Enough appends and expiring records to trigger a store that purges only now and then.
     for n in 0..150 {
         draft().at(1_000).append("s", n, &[event(n)]).commit(&store).await.unwrap();
         draft().at(1_000).put(&format!("other/{n}"), 0, until(1, 1_001)).commit(&store).await.unwrap();

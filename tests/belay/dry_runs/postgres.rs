@@ -1,9 +1,9 @@
 //! What is particular to PostgreSQL.
 
+use belay_fixtures::schema::Schema;
 use belay_postgres::PostgresDryRun;
 
 use super::*;
-use crate::schema::Schema;
 
 pub(super) struct Postgres(Schema);
 

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use belay::Value;
+use belay_fixtures::commits::expanded;
 
 use super::{Ledger, Site};
 use crate::world::Effect;
@@ -50,9 +51,8 @@ impl Evidence {
             let ledger = Ledger::open(&site.ledger).await.unwrap();
             let store = ledger.store();
             for session in store.sessions(None, 1_000_000).await.unwrap() {
-                let page = store.events(&session.id, 0, 1_000_000).await.unwrap();
-                assert_eq!(page.events.len() as u64, page.head.count);
-                for event in page.events.iter().map(|line| serde_json::from_slice::<Value>(line).unwrap()) {
+                let events = expanded(&*store, &session.id).await;
+                for event in events.iter().map(|line| serde_json::from_slice::<Value>(line).unwrap()) {
                     if let Some(step) = event["step_seq"].as_u64() {
                         steps.entry((session.id.to_string(), step)).or_default().0.push(event);
                     }

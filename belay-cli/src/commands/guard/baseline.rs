@@ -6,8 +6,8 @@ use belay_guard::{Baseline, Contract};
 
 use super::run::Probing;
 use crate::output::{Out, plain};
+use crate::result::{Answer, Result};
 use crate::signals::stop_signal;
-use crate::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Capture {
@@ -49,8 +49,12 @@ pub(crate) async fn compare(args: Compare, out: &Out) -> Result {
 
 async fn take(contract: &Path, probing: &Probing, out: &Out) -> Result<Baseline> {
     let contract = Contract::load(contract)?;
-    contract.warnings().iter().for_each(|warning| out.warn(warning));
+    for warning in contract.warnings() {
+        out.warn(warning);
+    }
     let baseline = Baseline::capture(&contract, &probing.options(), stop_signal()?).await?;
-    baseline.skipped().for_each(|(tool, reason)| out.warn(format_args!("`{tool}` was not called: {reason}")));
+    for (tool, reason) in baseline.skipped() {
+        out.warn(format_args!("`{tool}` was not called: {reason}"));
+    }
     Ok(baseline)
 }

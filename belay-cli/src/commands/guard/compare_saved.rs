@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use belay_guard::RunComparison;
 
 use crate::output::Out;
-use crate::{Result, invalid};
+use crate::result::{Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

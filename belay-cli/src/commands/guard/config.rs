@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use belay_guard::HostSnapshot;
 
 use crate::output::{Out, count, plain};
-use crate::{Answer, Result};
+use crate::result::{Answer, Result};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {

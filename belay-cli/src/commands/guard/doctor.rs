@@ -7,8 +7,8 @@ use belay::{Value, json};
 use belay_guard::Contract;
 
 use crate::output::{BAD, GOOD, Out, Styled, count, plain};
+use crate::result::{Answer, Result};
 use crate::signals::unless_stopped;
-use crate::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -20,7 +20,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let mut reached = Vec::new();
     if let Some(path) = &args.contract {
         let contract = Contract::load(path)?;
-        contract.warnings().iter().for_each(|warning| out.warn(warning));
+        for warning in contract.warnings() {
+            out.warn(warning);
+        }
         reached = unless_stopped(belay_guard::reach_target(&contract)).await?;
     }
     let version = env!("CARGO_PKG_VERSION");

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use belay::json;
 
 use crate::output::{Out, plain};
-use crate::{Answer, Result};
+use crate::result::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -22,7 +22,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args, out: &Out) -> Result {
     let identities = belay_guard::expand_tenants(&args.base, &args.csv, &args.roles, &args.output)?;
-    let (output, noun) = (args.output.to_string_lossy(), if identities.len() == 1 { "identity" } else { "identities" });
+    let output = args.output.to_string_lossy();
+    let noun = if identities.len() == 1 { "identity" } else { "identities" };
     out.either(&json!({ "contract": output, "identities": identities }), || {
         out.line(format_args!("Wrote {}, with {} {noun} from the list.", plain(&output), identities.len()));
     });

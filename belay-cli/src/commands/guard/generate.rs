@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use belay_guard::Draft;
 
 use crate::output::{Out, plain};
+use crate::result::{Answer, Result, invalid};
 use crate::signals::unless_stopped;
-use crate::{Answer, Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -51,20 +51,29 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         ("streamable-http", Some(url), _) => Draft::http(&args.name, url),
         _ => return Err(invalid("no server is named; give --url, or --transport stdio and --command")),
     };
-    draft = args.bearer_token_env.as_deref().into_iter().fold(draft, Draft::bearer_token_env);
-    for (pairs, add) in
-        [(&args.identity_env, Draft::identity_env as fn(_, &str, &str) -> _), (&args.server_env, Draft::server_env)]
-    {
-        for pair in pairs {
-            let names = pair.split_once('=').filter(|(child, _)| !child.is_empty());
-            let (child, source) = names.ok_or_else(|| invalid("a variable has no source; write it as CHILD=SOURCE"))?;
-            draft = add(draft, child, source);
-        }
+    if let Some(name) = &args.bearer_token_env {
+        draft = draft.bearer_token_env(name);
+    }
+    for pair in &args.identity_env {
+        let (child, source) = split_variable(pair)?;
+        draft = draft.identity_env(child, source);
+    }
+    for pair in &args.server_env {
+        let (child, source) = split_variable(pair)?;
+        draft = draft.server_env(child, source);
     }
     let notes = unless_stopped(draft.infer_read_only(args.infer_read_only).write(&args.output)).await?;
     out.either(&belay::json!({ "output": args.output.to_string_lossy(), "notes": notes }), || {
         out.line(format_args!("The draft is in {}", plain(args.output.display())));
-        notes.iter().for_each(|note| out.line(plain(note)));
+        for note in &notes {
+            out.line(plain(note));
+        }
     });
     Ok(Answer::Yes)
+}
+
+/// Splits `CHILD=SOURCE`.
+fn split_variable(pair: &str) -> Result<(&str, &str)> {
+    let names = pair.split_once('=').filter(|(child, _)| !child.is_empty());
+    names.ok_or_else(|| invalid("a variable has no source; write it as CHILD=SOURCE"))
 }

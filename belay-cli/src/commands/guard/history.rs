@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::output::{Out, plain};
-use crate::{Answer, Result};
+use crate::result::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -22,8 +22,11 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             out.line("There has been no run.");
         }
         for run in &runs {
-            let (id, start) = (plain(&run.run_id), plain(run.started_at.get(..19).unwrap_or(&run.started_at)));
-            let (status, target, contract) = (plain(&run.status), plain(&run.target), plain(&run.contract_path));
+            let id = plain(&run.run_id);
+            let start = plain(run.started_at.get(..19).unwrap_or(&run.started_at));
+            let status = plain(&run.status);
+            let target = plain(&run.target);
+            let contract = plain(&run.contract_path);
             out.line(format_args!("{id}  {start}  {status:<12}  {target}  {contract}"));
         }
     });

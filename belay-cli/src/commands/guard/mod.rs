@@ -10,11 +10,11 @@ mod history;
 mod monitor;
 mod run;
 
-use crate::Result;
 use crate::output::Out;
+use crate::result::Result;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum GuardCommand {
     /// Test a server against a contract, and write the reports
     Run(run::Args),
     /// Check a contract, and see whether its server answers
@@ -25,17 +25,17 @@ pub(crate) enum Command {
     History(history::Args),
     /// Draft and extend contracts
     #[command(subcommand)]
-    Contract(Contract),
+    Contract(ContractCommand),
     /// Record how a server behaves, and see what has changed since
     #[command(subcommand)]
-    Baseline(Baseline),
+    Baseline(BaselineCommand),
     /// Record a host's MCP settings, and see what has changed since
     #[command(subcommand)]
     Config(config::Args),
 }
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Contract {
+pub(crate) enum ContractCommand {
     /// Draft a cautious contract from the tools that a server lists
     Generate(generate::Args),
     /// Add an identity for each row of a list of tenants
@@ -43,7 +43,7 @@ pub(crate) enum Contract {
 }
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Baseline {
+pub(crate) enum BaselineCommand {
     /// Call each tool once, and record what it does
     Capture(baseline::Capture),
     /// Call each tool once, and compare with a baseline
@@ -52,18 +52,18 @@ pub(crate) enum Baseline {
     CompareSaved(compare_saved::Args),
 }
 
-impl Command {
+impl GuardCommand {
     pub(crate) async fn run(self, out: &Out) -> Result {
         match self {
             Self::Run(args) => run::run(args, out).await,
             Self::Doctor(args) => doctor::run(args, out).await,
-            Self::Contract(Contract::Generate(args)) => generate::run(args, out).await,
-            Self::Baseline(Baseline::Capture(args)) => baseline::capture(args, out).await,
-            Self::Baseline(Baseline::Compare(args)) => baseline::compare(args, out).await,
+            Self::Contract(ContractCommand::Generate(args)) => generate::run(args, out).await,
+            Self::Baseline(BaselineCommand::Capture(args)) => baseline::capture(args, out).await,
+            Self::Baseline(BaselineCommand::Compare(args)) => baseline::compare(args, out).await,
             Self::Monitor(args) => monitor::run(args, out).await,
             Self::History(args) => history::run(args, out).await,
-            Self::Contract(Contract::ExpandTenants(args)) => expand_tenants::run(&args, out),
-            Self::Baseline(Baseline::CompareSaved(args)) => compare_saved::run(&args, out),
+            Self::Contract(ContractCommand::ExpandTenants(args)) => expand_tenants::run(&args, out),
+            Self::Baseline(BaselineCommand::CompareSaved(args)) => compare_saved::run(&args, out),
             Self::Config(args) => config::run(args, out),
         }
     }

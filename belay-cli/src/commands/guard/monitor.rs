@@ -9,8 +9,8 @@ use belay_guard::{Cycle, Monitor, Severity};
 
 use super::run::Probing;
 use crate::output::{BOLD, Out, Styled, count, plain};
+use crate::result::{Answer, Result, invalid};
 use crate::signals::stop_signal;
-use crate::{Answer, Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -48,17 +48,24 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     if !args.contract.is_file() {
         return Err(invalid(format!("there is no file {}; check the path", args.contract.display())));
     }
-    let monitor = Monitor::new(args.contract, args.probing.options().output(args.output).database(args.database));
-    let monitor = args.minimum_severity.into_iter().fold(monitor, Monitor::minimum_severity);
-    let mut monitor = args.webhook_url.into_iter().try_fold(monitor, Monitor::webhook_url)?;
+    let mut monitor = Monitor::new(args.contract, args.probing.options().output(args.output).database(args.database));
+    if let Some(severity) = args.minimum_severity {
+        monitor = monitor.minimum_severity(severity);
+    }
+    if let Some(url) = args.webhook_url {
+        monitor = monitor.webhook_url(url)?;
+    }
     let mut stop = pin!(stop_signal()?);
     loop {
         let busy = out.busy("testing the server");
         let Cycle { run, sent, suppressed, faults, stopped, .. } = monitor.cycle(stop.as_mut()).await;
         drop(busy);
         if let Ok(run) = &run {
-            let (report, directory) = (&run.report, run.directory.to_string_lossy());
-            report.notes.iter().for_each(|note| out.warn(note));
+            let report = &run.report;
+            let directory = run.directory.to_string_lossy();
+            for note in &report.notes {
+                out.warn(note);
+            }
             let facts = json!({
                 "run_id": report.run_id, "assessment": report.assessment, "directory": directory,
                 "sent": sent, "suppressed": suppressed,
@@ -71,9 +78,14 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         }
         let mut errors: Vec<_> = run.err().into_iter().chain(faults).collect();
         let fatal = if args.once || args.stop_on_error { errors.pop() } else { None };
-        errors.iter().for_each(|error| out.error(error));
-        if fatal.is_some() || args.once || stopped {
-            return fatal.map_or(Ok(Answer::Yes), Err);
+        for error in &errors {
+            out.error(error);
+        }
+        if let Some(error) = fatal {
+            return Err(error);
+        }
+        if args.once || stopped {
+            return Ok(Answer::Yes);
         }
         if tokio::time::timeout(Duration::from_secs(args.interval.into()), stop.as_mut()).await.is_ok() {
             return Ok(Answer::Yes);

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use belay_guard::{Assessment, Contract, RunOptions, SavedRun, Status};
 
-use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARY, plain};
+use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARNING, plain};
+use crate::result::{Answer, Result, invalid};
 use crate::signals::stop_signal;
-use crate::{Answer, Result, invalid};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -39,7 +39,11 @@ pub(super) struct Probing {
 
 impl Probing {
     pub(super) fn options(&self) -> RunOptions {
-        self.late_wait.into_iter().fold(RunOptions::default().lab_mode(self.lab_mode), RunOptions::late_wait)
+        let mut options = RunOptions::default().lab_mode(self.lab_mode);
+        if let Some(wait) = self.late_wait {
+            options = options.late_wait(wait);
+        }
+        options
     }
 }
 
@@ -54,12 +58,16 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let busy = out.busy("testing the server");
     let run = belay_guard::run(&contract, &options, stop_signal()?).await?;
     drop(busy);
-    run.report.notes.iter().for_each(|note| out.warn(note));
+    for note in &run.report.notes {
+        out.warn(note);
+    }
     out.either(&belay::json!({ "report": run.report, "directory": run.directory.to_string_lossy() }), || {
         describe(&run, out)
     });
+    if args.no_fail {
+        return Ok(Answer::Yes);
+    }
     match run.report.assessment {
-        _ if args.no_fail => Ok(Answer::Yes),
         Assessment::Pass => Ok(Answer::Yes),
         Assessment::Fail => Ok(Answer::No),
         Assessment::Inconclusive => {
@@ -78,11 +86,12 @@ fn describe(run: &SavedRun, out: &Out) {
     for finding in findings {
         let style = match finding.status {
             Status::Failed => BAD,
-            Status::Error => WARY,
+            Status::Error => WARNING,
             Status::Passed => GOOD,
             Status::Skipped => DIM,
         };
-        let (severity, status) = (plain(finding.severity), Styled(style, finding.status));
+        let severity = plain(finding.severity);
+        let status = Styled(style, finding.status);
         out.line(format_args!(
             "{severity:<8}  {status:<7}  {:<width$}  {}",
             plain(&finding.test_id),

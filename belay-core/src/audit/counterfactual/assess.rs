@@ -1,24 +1,26 @@
 //! Judges one recorded call again, and notes whatever that takes which the ledger lacks.
 
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
 use serde_json::{Map, Value};
 
 use super::branch::Branch;
 use super::opening::Opening;
-use super::recalled::Recalled;
+use super::past_call::PastCall;
 use crate::base::digest::Digest;
 use crate::base::effect::Effect;
+use crate::base::error::Error;
 use crate::base::json;
 use crate::contract::{Contract, EffectRule};
 use crate::lang::expr::{Context, Scope};
 use crate::ledger::Tally;
-use crate::machine::{Cx, Suspend};
-use crate::policy::{Budget, Case, Judgement, Kind, Policy, Target};
+use crate::machine::{Cx, PollResult};
+use crate::policy::{Budget, CallKind, Case, Judgement, Policy, RequestedTool};
 
 pub(super) struct Assessed {
     pub(super) contract: Arc<Contract>,
-    pub(super) kind: Kind,
+    pub(super) kind: CallKind,
     pub(super) effects: Vec<Effect>,
     pub(super) may_be_irreversible: bool,
     /// The arguments are not the recorded ones.
@@ -50,23 +52,24 @@ impl Assessed {
 }
 
 impl Branch {
-    /// It changes nothing until all its blobs are at hand, so it may suspend and be asked again.
+    /// It changes nothing until all its blobs are at hand, so it may be re-run.
     pub(super) fn assess(
         &mut self,
         cx: &Cx<'_>,
         opening: &Opening,
         policy: Option<&Policy>,
         other_args: Option<&Value>,
-    ) -> Result<Assessed, Suspend> {
-        let (recorded_args, state) = load(cx, opening)?;
+    ) -> PollResult<Assessed> {
+        let (recorded_args, state) = ready!(load(cx, opening))?;
         let (contract, kind, unclear) = self.contract(opening)?;
         let args = other_args.unwrap_or(&recorded_args);
         let principal = &cx.state.identity.initiated_by;
-        let context = Context { session: cx.session.as_str(), step: opening.step, now: opening.at, principal };
+        let context =
+            Context { session: cx.session.as_str(), step: opening.recorded.step, now: opening.recorded.at, principal };
         let [scope, recorded] =
             [args, &recorded_args].map(|args| Scope::new(args, &state, context, &self.rules.limits));
         let rewritten = !json::same(args, &recorded_args);
-        let call = Recalled {
+        let call = PastCall {
             opening,
             contract: &contract,
             kind,
@@ -78,7 +81,9 @@ impl Branch {
         let (effects, unknown, not_undoable) = call.plan();
         let shaky_undo = call.doubt_on_undo();
 
-        let (mut judgement, mut forbidden, mut doubt) = (None, None, Some(NO_POLICY));
+        let mut judgement = None;
+        let mut forbidden = None;
+        let mut doubt = Some(NO_POLICY);
         if let Some(policy) = policy {
             let case = Case {
                 contract: &contract,
@@ -96,7 +101,7 @@ impl Branch {
             let flipped = Case { not_undoable: case.not_undoable.xor(Some("")), ..case };
             let matters = || {
                 self.judge(policy, flipped, opening).0.verdict() != found.verdict()
-                    || policy.rests_on(&flipped, &self.unsure)
+                    || policy.depends_on(&flipped, &self.unsure)
             };
             let unresolved = call.doubt_on_files(policy.paths(&contract.tool));
             doubt = unclear
@@ -105,12 +110,12 @@ impl Branch {
                     .doubt_on(policy.paths(&contract.tool).chain(contract.effects.iter().flat_map(EffectRule::paths))))
                 .or(call.doubt_on_rows())
                 .or(shaky_undo.filter(|_| matters()))
-                .or(policy.rests_on(&case, &self.unsure).then_some(TOTALS))
+                .or(policy.depends_on(&case, &self.unsure).then_some(TOTALS))
                 .or((elsewhere == Elsewhere::Unusable).then_some(OTHER_WINDOW));
             let is_legible = unresolved.is_none() && policy.paths(&contract.tool).all(|path| !call.hides(path));
-            let target = opening.target().or(unclear.is_none().then(|| Target::of(&contract, kind)));
+            let target = opening.target().or(unclear.is_none().then(|| RequestedTool::of(&contract, kind)));
             forbidden = target
-                .and_then(|target| policy.bars(&opening.caller(principal), target))
+                .and_then(|target| policy.access_denial(&opening.caller(principal), target))
                 .or_else(|| policy.deny_early(&contract, &call.scope).filter(|_| is_legible));
             judgement = Some(found);
             if elsewhere == Elsewhere::Unrecorded && forbidden.is_none() {
@@ -118,7 +123,7 @@ impl Branch {
             }
         }
         self.unsure.quota |= shaky_undo.is_some() && forbidden.is_none();
-        Ok(Assessed {
+        Poll::Ready(Ok(Assessed {
             misfit: contract.input_schema.as_ref().filter(|_| rewritten).and_then(|schema| schema.check(args).err()),
             may_be_irreversible: not_undoable.is_some() || shaky_undo.is_some(),
             key: call.key(),
@@ -129,7 +134,7 @@ impl Branch {
             forbidden,
             judgement,
             doubt,
-        })
+        }))
     }
 
     fn judge(&self, policy: &Policy, case: Case<'_>, opening: &Opening) -> (Judgement, Elsewhere) {
@@ -137,27 +142,29 @@ impl Branch {
         (policy.judge(&Case { tallies: &tallies, ..case }), elsewhere)
     }
 
-    fn contract(&mut self, opening: &Opening) -> Result<(Arc<Contract>, Kind, Option<&'static str>), Suspend> {
-        let (tool, plan) = (opening.call().0, opening.plan());
+    fn contract(&mut self, opening: &Opening) -> Result<(Arc<Contract>, CallKind, Option<&'static str>), Error> {
+        let tool = &opening.recorded.tool;
+        let plan = opening.plan();
         let found = match plan {
-            Some(plan) => self.pinned.get(&tool, plan.version.as_deref())?,
-            None => <[_; 1]>::try_from(self.pinned.all(&tool)?).ok().map(|[only]| only),
+            Some(plan) => self.pinned.get(tool, plan.version.as_deref())?,
+            None => <[_; 1]>::try_from(self.pinned.all(tool)?).ok().map(|[only]| only),
         };
         // A plan tells a read by its effects, or by having none and no doubt about that.
         let reads = plan.is_some_and(|plan| plan.unknown.is_empty() && plan.not_undoable.is_none());
         Ok(match found {
             Some(contract) => {
                 let doubt = (plan.is_none() && contract.effects.is_empty()).then_some(NO_CONTRACT);
-                (contract.clone(), if contract.is_read(reads) { Kind::Read } else { Kind::Mutation }, doubt)
+                (contract.clone(), if contract.is_read(reads) { CallKind::Read } else { CallKind::Mutation }, doubt)
             }
-            None if reads => (Contract::hinted_read(&tool).into(), Kind::Read, None),
-            None => (Contract::undeclared(&tool).into(), Kind::Passthrough, plan.is_none().then_some(NO_CONTRACT)),
+            None if reads => (Contract::hinted_read(tool).into(), CallKind::Read, None),
+            None => (Contract::undeclared(tool).into(), CallKind::Passthrough, plan.is_none().then_some(NO_CONTRACT)),
         })
     }
 
     /// Reads the branch's own budget, and adds what the step's record says that other sessions had used.
     fn tallies(&self, policy: &Policy, case: &Case<'_>, recorded: &[Tally]) -> (Vec<Tally>, Elsewhere) {
-        let (mut tallies, now) = (policy.tallies(case, &self.branch.budget), case.scope.context.now);
+        let mut tallies = policy.tallies(case, &self.branch.budget);
+        let now = case.scope.context.now;
         let own = |then: &Tally| self.real.budget.used(&then.meter, then.window, now);
         let elsewhere = tallies.iter().map(|tally| {
             let mut alike = recorded.iter().filter(|then| then.meter == tally.meter);
@@ -190,10 +197,13 @@ enum Elsewhere {
 }
 
 /// Returns the arguments and `$state` as the ledger shows them, with their secrets redacted.
-fn load(cx: &Cx<'_>, opening: &Opening) -> Result<(Value, Value), Suspend> {
-    let args = opening.call().1;
-    let snapshots: Vec<_> = opening.snapshots().filter_map(|seen| Some((&seen.name, seen.stored().ok()?))).collect();
-    cx.fetch(snapshots.iter().map(|(_, stored)| stored).chain([&args]))?;
-    let state = snapshots.iter().map(|(name, stored)| Ok((name.to_string(), cx.load(stored)?)));
-    Ok((cx.load(&args)?, state.collect::<Result<Map<_, _>, Suspend>>()?.into()))
+fn load(cx: &Cx<'_>, opening: &Opening) -> PollResult<(Value, Value)> {
+    let args = &opening.recorded.args;
+    let snapshots = opening.snapshots();
+    ready!(cx.fetch(snapshots.iter().map(|(_, stored)| stored).chain([args])))?;
+    let mut state = Map::new();
+    for (name, stored) in &snapshots {
+        state.insert(name.to_string(), ready!(cx.load(stored))?);
+    }
+    Poll::Ready(Ok((ready!(cx.load(args))?, state.into())))
 }

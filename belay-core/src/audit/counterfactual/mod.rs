@@ -6,11 +6,12 @@
 mod assess;
 mod branch;
 mod opening;
-mod recalled;
+mod past_call;
 mod report;
 mod timeline;
 
 use std::collections::VecDeque;
+use std::task::{Poll, ready};
 
 use serde_json::Value;
 
@@ -19,10 +20,11 @@ use self::opening::Opening;
 pub use self::report::{BranchStep, Counterfactual, Divergence};
 use crate::base::error::{Code, Error};
 use crate::base::time::Timestamp;
+use crate::exec::pinned;
 use crate::ledger::{Entry, Payload};
-use crate::machine::{Cx, Job, Machine, Reader, Suspend};
+use crate::machine::{Cx, EventPages, Job, Machine, PollResult};
 use crate::model::verdict::Verdict;
-use crate::ops::lifecycle;
+
 use crate::policy::Policy;
 use crate::session::rules::Rules;
 
@@ -82,59 +84,75 @@ impl WhatIf {
 }
 
 enum Item {
-    Opening(Opening),
-    Other(Entry, Timestamp),
+    Opening(Box<Opening>),
+    Other(Box<Entry>, Timestamp),
 }
 
 struct Rejudging {
     rules: Rules,
     what_if: Result<WhatIf, Error>,
-    progress: Option<(Reader, Branch)>,
+    progress: Option<(EventPages, Branch)>,
     /// The events of the last page that the branch has not had yet.
     queue: VecDeque<Item>,
     last_step: u64,
+    has_read_all: bool,
 }
 
 impl Machine<Counterfactual> {
     /// Works out how the journal's session would have been decided.
     pub fn counterfactual(rules: Rules, what_if: WhatIf) -> Self {
-        let (limits, what_if) = (rules.limits.clone(), what_if.checked(&rules));
-        Self::new(Rejudging { rules, what_if, progress: None, queue: VecDeque::new(), last_step: 0 }, &limits)
+        let limits = rules.limits.clone();
+        let what_if = what_if.checked(&rules);
+        let job =
+            Rejudging { rules, what_if, progress: None, queue: VecDeque::new(), last_step: 0, has_read_all: false };
+        Self::new(job, &limits)
     }
 }
 
 impl Job for Rejudging {
     type Output = Counterfactual;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Counterfactual, Suspend> {
-        let Self { rules, what_if, progress, queue, last_step } = self;
+    fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<Counterfactual> {
+        let Self { rules, what_if, progress, queue, last_step, has_read_all } = self;
         let what_if = what_if.as_ref().map_err(Error::clone)?;
-        cx.catch_up()?;
-        let (reader, branch) = match progress {
+        ready!(cx.catch_up())?;
+        let (pages, branch) = match progress {
             Some(progress) => progress,
-            None => progress.insert((Reader::new(cx.head), Branch::new(lifecycle::pinned(cx)?, rules.clone()))),
+            None => {
+                let branch = Branch::new(ready!(pinned::contracts(cx))?, rules.clone());
+                progress.insert((EventPages::new(cx.head), branch))
+            }
         };
-        let more = reader.read(cx, |entry, at| match (entry.step, queue.back_mut()) {
-            (step, Some(Item::Opening(opening))) if step == Some(opening.step) && !opening.is_whole() => {
-                opening.entries.push(entry)
-            }
-            (Some(step), _) if step > *last_step => {
-                *last_step = step;
-                queue.push_back(Item::Opening(Opening { step, at, entries: vec![entry] }));
-            }
-            _ => queue.push_back(Item::Other(entry, at)),
-        });
         loop {
-            match queue.front() {
-                Some(Item::Opening(opening)) if !opening.is_whole() && queue.len() == 1 && more.is_err() => break,
-                Some(Item::Opening(opening)) => branch.decide(cx, opening, what_if)?,
-                Some(Item::Other(entry, at)) => branch.follow(cx, entry, *at)?,
-                None => break,
+            while let Some(item) = queue.front() {
+                match item {
+                    // The rest of its commit is on the next page.
+                    Item::Opening(opening) if !opening.is_whole() && queue.len() == 1 && !*has_read_all => break,
+                    Item::Opening(opening) => ready!(branch.decide(cx, opening, what_if))?,
+                    Item::Other(entry, at) => ready!(branch.follow(cx, entry, *at))?,
+                }
+                queue.pop_front();
+                cx.forget_blobs();
             }
-            queue.pop_front();
-            cx.forget_blobs();
+            if *has_read_all {
+                return Poll::Ready(branch.finish(what_if));
+            }
+            let entries = ready!(pages.next(cx))?;
+            *has_read_all = entries.is_none();
+            for (entry, at) in entries.unwrap_or_default() {
+                match (entry.step, queue.back_mut()) {
+                    (Some(step), Some(Item::Opening(opening)))
+                        if step == opening.recorded.step && !opening.is_whole() =>
+                    {
+                        opening.push(entry);
+                    }
+                    (Some(step), _) if step > *last_step => {
+                        *last_step = step;
+                        queue.push_back(Item::Opening(Box::new(Opening::new(step, at, entry))));
+                    }
+                    _ => queue.push_back(Item::Other(Box::new(entry), at)),
+                }
+            }
         }
-        more?;
-        Ok(branch.finish(what_if)?)
     }
 }

@@ -1,18 +1,18 @@
 //! The first commit of a step: what was asked, and what was decided.
 
-use std::sync::Arc;
-
 use crate::base::error::Code;
 use crate::base::principal::Principal;
 use crate::base::time::Timestamp;
-use crate::ledger::event::{PlanCreated, PolicyEvaluated, RequestReceived, StateCaptured};
-use crate::ledger::{Entry, Event, Stored, Tally};
+use crate::ledger::event::{Moment, PlanCreated, PolicyEvaluated, RequestReceived};
+use crate::ledger::{Entry, Tally};
 use crate::model::verdict::Verdict;
-use crate::policy::Target;
+use crate::policy::RequestedTool;
+use crate::session::recorded_step::{FirstCommit, RecordedStep, Snapshots};
 
 pub(super) struct Opening {
-    pub(super) step: u64,
-    pub(super) at: Timestamp,
+    /// The fold of the entries.
+    pub(super) recorded: RecordedStep,
+    /// They are kept too, for the [timelines](super::timeline) in which the step goes as it did.
     pub(super) entries: Vec<Entry>,
 }
 
@@ -25,81 +25,62 @@ pub(super) enum RecordedOutcome {
 }
 
 impl Opening {
-    fn events(&self) -> impl Iterator<Item = &Event> {
-        self.entries.iter().map(|entry| &entry.event)
+    pub(super) fn new(step: u64, at: Timestamp, first: Entry) -> Self {
+        let mut opening = Self { recorded: RecordedStep::new(step, at), entries: Vec::new() };
+        opening.push(first);
+        opening
     }
 
-    pub(super) fn ending(&self) -> Option<&Event> {
-        self.entries.last().map(|entry| &entry.event)
+    pub(super) fn push(&mut self, entry: Entry) {
+        self.recorded.apply(entry.event.clone(), self.recorded.at);
+        self.entries.push(entry);
     }
 
     pub(super) fn is_whole(&self) -> bool {
-        use Event::{ApprovalRequested, ReadStarted, ResultRecorded, StepFailed, StepReplayed, ToolCalled};
-        matches!(
-            self.ending(),
-            Some(
-                ApprovalRequested(_)
-                    | ReadStarted(_)
-                    | ResultRecorded(_)
-                    | StepFailed(_)
-                    | StepReplayed(_)
-                    | ToolCalled(_)
-            )
-        )
+        self.recorded.first_commit.is_some()
     }
 
     pub(super) fn plan(&self) -> Option<&PlanCreated> {
-        self.events().find_map(|event| if let Event::PlanCreated(plan) = event { Some(plan) } else { None })
-    }
-
-    fn received(&self) -> Option<&RequestReceived> {
-        self.events().find_map(|event| if let Event::RequestReceived(it) = event { Some(it) } else { None })
+        self.recorded.plan.as_deref()
     }
 
     /// Returns the session's agent as it was at this step. A step with no `request_received` had no roles or scopes.
     pub(super) fn caller(&self, name: &str) -> Principal {
-        let (roles, scopes) = self.received().map_or((&[][..], &[][..]), |it| (&it.roles[..], &it.scopes[..]));
-        Principal::recorded(name, roles, scopes)
+        match &self.recorded.request {
+            Some(request) => Principal::recorded(name, &request.roles, &request.scopes),
+            None => Principal::recorded(name, &[], &[]),
+        }
     }
 
     /// Returns what access rules were asked about, or would have been, if the step has a `request_received`.
-    pub(super) fn target(&self) -> Option<Target<'_>> {
-        let RequestReceived { tool, operation, version, .. } = self.received()?;
-        Some(operation.map_or(Target::unknown(tool), |it| Target { tool, known: Some((it, version.as_deref())) }))
+    pub(super) fn target(&self) -> Option<RequestedTool<'_>> {
+        let RequestReceived { tool, operation, version, .. } = self.recorded.request.as_deref()?;
+        Some(
+            operation.map_or(RequestedTool::unknown(tool), |it| RequestedTool {
+                tool,
+                known: Some((it, version.as_deref())),
+            }),
+        )
     }
 
     pub(super) fn evaluated(&self) -> Option<&PolicyEvaluated> {
-        self.events().find_map(|event| if let Event::PolicyEvaluated(found) = event { Some(found) } else { None })
+        self.recorded.verdict.as_deref()
     }
 
     pub(super) fn tallies(&self) -> &[Tally] {
         self.evaluated().map_or(&[], |evaluated| &evaluated.budgets)
     }
 
-    pub(super) fn snapshots(&self) -> impl Iterator<Item = &StateCaptured> {
-        self.events().filter_map(|event| if let Event::StateCaptured(seen) = event { Some(seen) } else { None })
+    pub(super) fn snapshots(&self) -> Snapshots {
+        self.recorded.snapshots.latest(Moment::Before)
     }
 
-    pub(super) fn code(&self) -> Option<Code> {
-        if let Some(Event::StepFailed(failed)) = self.ending() { Some(failed.error.code) } else { None }
-    }
-
-    /// Returns the tool and its arguments.
-    pub(super) fn call(&self) -> (Arc<str>, Stored) {
-        match (self.plan(), self.ending()) {
-            (Some(plan), _) => (plan.tool.clone(), Stored { blob: plan.blob, inline: plan.args.clone() }),
-            (_, Some(Event::StepFailed(it))) => (it.tool.clone(), Stored { blob: it.blob, inline: it.args.clone() }),
-            (_, Some(Event::StepReplayed(replay))) => (replay.tool.clone(), Stored::default()),
-            _ => Default::default(),
-        }
-    }
-
-    pub(super) fn fate(&self) -> RecordedOutcome {
-        let stopped = self.evaluated().is_none_or(|found| found.verdict != Verdict::Allow && !found.observed);
-        match (self.ending(), self.code()) {
-            (Some(Event::ApprovalRequested(_)), _) => RecordedOutcome::Paused,
+    pub(super) fn outcome(&self) -> RecordedOutcome {
+        let was_stopped = self.evaluated().is_none_or(|found| found.verdict != Verdict::Allow && !found.observed);
+        match (&self.recorded.first_commit, self.recorded.code) {
+            (Some(FirstCommit::Paused { .. }), _) => RecordedOutcome::Paused,
             (_, Some(Code::PolicyDenied | Code::ApprovalRejected)) => RecordedOutcome::Refused,
-            (_, Some(Code::LimitExceeded)) if stopped => RecordedOutcome::Refused,
+            (_, Some(Code::LimitExceeded)) if was_stopped => RecordedOutcome::Refused,
             // Any other failure of a step with a plan is that of a call which policy let through.
             _ if self.plan().is_some() => RecordedOutcome::Runs,
             _ => RecordedOutcome::Refused,
@@ -107,12 +88,8 @@ impl Opening {
     }
 
     pub(super) fn was_approved(&self) -> bool {
-        self.events().any(|event| match event {
-            Event::StepJournaled(intent) => intent.approval_id.is_some(),
-            Event::PolicyEvaluated(it) => {
-                it.verdict == Verdict::Pause && !it.observed && self.fate() == RecordedOutcome::Runs
-            }
-            _ => false,
-        })
+        let used_approval = self.recorded.intent.as_ref().is_some_and(|intent| intent.approval_id.is_some());
+        let was_paused = self.evaluated().is_some_and(|found| found.verdict == Verdict::Pause && !found.observed);
+        used_approval || (was_paused && self.outcome() == RecordedOutcome::Runs)
     }
 }

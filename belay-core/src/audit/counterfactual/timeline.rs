@@ -21,11 +21,11 @@ impl Timeline {
             match &mut entry.event {
                 Event::PolicyEvaluated(evaluated) => evaluated.budgets = tallies.to_vec(),
                 Event::StepJournaled(_) | Event::ReadStarted(_) | Event::ResultRecorded(_) => {
-                    self.budget.charge(tallies, opening.at)
+                    self.budget.charge(tallies, opening.recorded.at)
                 }
                 _ => {}
             }
-            self.state.apply(entry, opening.at);
+            self.state.apply(entry, opening.recorded.at);
         }
     }
 
@@ -38,7 +38,7 @@ impl Timeline {
     /// Takes a later event. The outcome of a step that did not run here changes nothing.
     pub(super) fn follow(&mut self, entry: &Entry, at: Timestamp) {
         let step = entry.step.unwrap_or(0);
-        match (&entry.event, self.state.open_step(step), self.state.dismissed.get(&step)) {
+        match (&entry.event, self.state.open_step(step), self.state.settled_unapplied.get(&step)) {
             (Event::StepFailed(_), Some(open), _) => self.budget.refund(&open.tallies, open.began_at),
             (Event::StepFailed(_), ..) if let Some(read) = self.state.open_reads.get(&step) => {
                 self.budget.refund(&read.tallies, read.began_at)

@@ -14,10 +14,11 @@ use crate::audit::verify::{Check, Coherence};
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::json;
-use crate::contract::Pinned;
+use crate::contract::PinnedContracts;
 use crate::ledger::{self, BlobRef, Envelope};
 use crate::model::store::Head;
 
+/// The members that a bundle may have.
 const MEMBERS: [&str; 12] = [
     "chain_head_hash",
     "event_count",
@@ -65,7 +66,7 @@ pub fn verify_bundle<B: Read>(
     let members = read(BufReader::with_capacity(64 << 10, bundle), |event| walk.event(event, &mut blobs))?;
     check_version(&members)?;
     if !members.contains_key("events") {
-        return Err(lacks("events"));
+        return Err(missing_member("events"));
     }
     let text = |name| member::<String>(&members, name, "text");
     let optional = |name| member::<Option<String>>(&members, name, "text or null");
@@ -82,13 +83,15 @@ pub fn verify_bundle<B: Read>(
     let signature = key::check(&json::to_vec(&statement), &text("public_key")?, &text("signature")?, trusted);
 
     let BundleWalk { head, builder, mut failures, blobs_checked, blobs_missing, .. } = walk;
-    let of_the_whole = [
+    let whole_bundle_checks = [
         (Check::Chain, (head.count == 0).then(|| "the bundle has no events".into())),
         (Check::Signature, signature.err()),
         (Check::SummaryMismatch, statement.mismatch(&builder.finish(head, statement.signed_at.clone()))),
     ];
-    for (stage, detail) in of_the_whole {
-        failures.extend(detail.map(|detail| BundleFault { stage, event: None, step: None, detail }));
+    for (stage, detail) in whole_bundle_checks {
+        if let Some(detail) = detail {
+            failures.push(BundleFault { stage, event: None, step: None, detail });
+        }
     }
     let first = |stage: &Check| failures.iter().find(|failure| failure.stage == *stage);
     let failure = BundleVerification::STAGES.iter().find_map(first).cloned();
@@ -97,7 +100,8 @@ pub fn verify_bundle<B: Read>(
 
 /// Hands each event to `event`, and returns the members with `events` left empty.
 fn read(input: impl BufRead, mut event: impl FnMut(Members) -> Result<(), Error>) -> Result<Members, Error> {
-    let (mut scanner, mut members) = (Scanner::open(input, "an event or a member", EVENT_BYTES_MAX)?, Members::new());
+    let mut scanner = Scanner::open(input, "an event or a member", EVENT_BYTES_MAX)?;
+    let mut members = Members::new();
     scanner.object(|scanner, name| {
         let mut value = Vec::new();
         if members.contains_key(&name) {
@@ -109,22 +113,24 @@ fn read(input: impl BufRead, mut event: impl FnMut(Members) -> Result<(), Error>
             )));
         } else if name == "events" {
             scanner.array(|scanner| {
-                scanner.renew();
+                scanner.reset_byte_count();
                 let members = scanner.members(0)?;
                 // The comma that follows is no part of the event.
-                scanner.renew();
+                scanner.reset_byte_count();
                 event(members)
             })?;
         } else {
             scanner.value(&mut value, 0)?;
         }
-        scanner.renew();
-        // A later format may have other members and events, and should not be told that it is no bundle.
+        scanner.reset_byte_count();
+        // The version is checked at once. A later format may have other members, and the error for those would wrongly
+        // say that the file is no bundle.
         let is_version = name == "schema_version";
         members.insert(name, value);
         if is_version { check_version(&members) } else { Ok(()) }
     })?;
-    scanner.end().map(|()| members)
+    scanner.end()?;
+    Ok(members)
 }
 
 fn check_version(members: &Members) -> Result<(), Error> {
@@ -137,29 +143,32 @@ fn check_version(members: &Members) -> Result<(), Error> {
 }
 
 fn member<T: DeserializeOwned>(members: &Members, name: &str, kind: &str) -> Result<T, Error> {
-    serde_json::from_slice(members.get(name).ok_or_else(|| lacks(name))?)
+    serde_json::from_slice(members.get(name).ok_or_else(|| missing_member(name))?)
         .map_err(|_| Error::new(Code::InvalidRequest, format!("its `{name}` must be {kind}; get a fresh copy")))
 }
 
-fn lacks(name: &str) -> Error {
+fn missing_member(name: &str) -> Error {
     Error::new(Code::InvalidRequest, format!("it has no `{name}`, so it is no bundle; check that it is the right file"))
 }
 
-/// Returns the bytes that an event's hash is of, and the `hash` that it gives, as JSON.
+/// Returns the bytes that are hashed for an event, and the JSON of the `hash` that the event claims to have.
 pub(super) fn split(mut event: Members) -> (Vec<u8>, Option<Vec<u8>>) {
-    let (hash, mut bytes) = (event.remove("hash"), Vec::with_capacity(1024));
+    let hash = event.remove("hash");
+    let mut bytes = Vec::with_capacity(1024);
     join(&event, &mut bytes);
     (bytes, hash)
 }
 
-/// The events so far.
+/// What the verifier knows after the events that it has read so far.
 #[derive(Default)]
 struct BundleWalk {
+    /// The end of the part of the chain that is intact.
     head: Head,
     builder: StatementBuilder,
     coherence: Coherence,
-    pinned: Pinned,
-    /// The first of each stage.
+    /// The session's contracts, once their blob has been read.
+    pinned: PinnedContracts,
+    /// The first failure of each stage.
     failures: Vec<BundleFault>,
     blobs_seen: BTreeSet<Digest>,
     blobs_checked: u64,
@@ -177,7 +186,8 @@ impl BundleWalk {
         }
         let (mut bytes, hash) = split(event);
         let head = ledger::extend(self.head, &bytes);
-        // Another writer's data may have the one key that serde_json refuses. It is hashed by now, and no check reads it.
+        // Another writer's data may have the key that serde_json reserves and refuses. The key can safely be renamed,
+        // because the event is hashed by now and no check reads that key.
         if json::has_private_key(&bytes) {
             bytes = String::from_utf8_lossy(&bytes).replace("::private::RawValue\":", "\":").into();
         }
@@ -198,13 +208,13 @@ impl BundleWalk {
                     checked.map_err(|error| unreadable(format_args!("blob {}", blob.digest), &error))?;
                 }
                 if let Err(detail) = self.coherence.follow(&event, &mut self.pinned) {
-                    self.blame(Check::Coherence, event.step_seq, detail);
+                    self.record_failure(Check::Coherence, event.step_seq, detail);
                 }
                 self.head = head;
                 return Ok(());
             }
         };
-        self.blame(Check::Chain, step, broken);
+        self.record_failure(Check::Chain, step, broken);
         Ok(())
     }
 
@@ -223,19 +233,20 @@ impl BundleWalk {
         };
         self.blobs_checked += 1;
         let is_contracts = event.name == "contract_set_pinned" && blob.size <= CONTRACTS_BYTES_MAX;
-        // One byte more than the size is all that it takes to refuse a file of any length.
-        let (mut found, mut kept) = (found.take(blob.size.saturating_add(1)), Vec::new());
+        // Reading one byte more than the recorded size is enough to refuse a file that is too long.
+        let mut found = found.take(blob.size.saturating_add(1));
+        let mut kept = Vec::new();
         if is_contracts {
             found.read_to_end(&mut kept)?;
         }
         let mut hasher = blake3::Hasher::new();
         io::copy(&mut kept.as_slice().chain(found), &mut hasher)?;
         if hasher.finalize() != *blob.digest.as_bytes() {
-            self.blame(Check::Blobs, event.step_seq, format!("blob {} was changed", blob.digest));
+            self.record_failure(Check::Blobs, event.step_seq, format!("blob {} was changed", blob.digest));
         } else if is_contracts {
-            match Pinned::new(&kept, event.set_hash.unwrap_or_default()) {
+            match PinnedContracts::new(&kept, event.set_hash.unwrap_or_default()) {
                 Ok(pinned) => self.pinned = pinned,
-                Err(error) => self.blame(Check::Blobs, event.step_seq, error.to_string()),
+                Err(error) => self.record_failure(Check::Blobs, event.step_seq, error.to_string()),
             }
         }
         Ok(())
@@ -245,8 +256,8 @@ impl BundleWalk {
         self.failures.iter().any(|failure| failure.stage == stage)
     }
 
-    /// Blames the event that follows the head.
-    fn blame(&mut self, stage: Check, step: Option<u64>, detail: String) {
+    /// Records a failure of the event that follows `head`, unless this stage has failed already.
+    fn record_failure(&mut self, stage: Check, step: Option<u64>, detail: String) {
         if !self.has_failed(stage) {
             self.failures.push(BundleFault { stage, event: Some(self.head.count + 1), step, detail });
         }

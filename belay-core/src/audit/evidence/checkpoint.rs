@@ -21,6 +21,7 @@ const BYTES_MAX: usize = 256 << 20;
 #[derive(Clone, Debug)]
 pub struct Checkpoint(CheckpointFile);
 
+/// A checkpoint as it is written. The fields are in sorted order, so that its JSON is canonical.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct CheckpointFile {
@@ -28,12 +29,13 @@ struct CheckpointFile {
     belay_checkpoint: String,
     public_key: String,
     sessions: Vec<SessionHead>,
-    /// Of the canonical JSON of all the other members.
+    /// The signature over the canonical JSON of all the other members.
     #[serde(skip_serializing_if = "String::is_empty")]
     signature: String,
     signed_at: Timestamp,
 }
 
+/// Where one session's chain ended.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct SessionHead {
@@ -90,10 +92,11 @@ impl Checkpoint {
                 format!("its `belay_checkpoint` is {}, and this Belay reads \"1\"; use a newer one", brief(&version));
             return Err(Error::new(Code::InvalidRequest, message));
         }
-        let (mut whole, mut message) = (Vec::new(), Vec::new());
+        let mut whole = Vec::new();
         join(&members, &mut whole);
         let file: CheckpointFile = serde_json::from_slice(&whole).map_err(|error| unfit(&error.to_string()))?;
         members.remove("signature");
+        let mut message = Vec::new();
         join(&members, &mut message);
         key::check(&message, &file.public_key, &file.signature, Some(trusted)).map_err(|why| {
             Error::new(Code::SignatureInvalid, format!("{why}; check the key, or use another copy of the checkpoint"))

@@ -5,23 +5,24 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::ControlFlow;
+use std::task::{Poll, ready};
 
 use serde::Serialize;
 
 use super::scan::Scanner;
 use super::statement::StatementBuilder;
 use super::{BundleStatement, EVENT_BYTES_MAX, PublicKey, SigningKey, bundle};
-use crate::audit::verify::{Audit, Check, Fault, Findings};
+use crate::audit::verify::{Audit, AuditItem, Check, Fault, Findings};
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::id::SessionId;
 use crate::base::json;
 use crate::base::limits::Limits;
-use crate::ledger::Envelope;
-use crate::machine::{Cx, Input, Job, Machine, Suspend};
-use crate::model::store::{Blob, Page};
+use crate::ledger::{Envelope, EventView, extend};
+use crate::machine::{Cx, Job, Machine, PollResult};
+use crate::model::store::{Blob, Head};
 
-/// A part ends with the event that takes it past this.
+/// A part ends with the commit that takes it past this.
 const PART_BYTES: usize = 1 << 20;
 
 /// An export that has parts left. [`Machine::export`] makes the next.
@@ -30,6 +31,7 @@ pub struct Export(Box<ExportProgress>);
 struct ExportProgress {
     key: SigningKey,
     audit: Audit,
+    view: EventView,
     findings: Findings,
     builder: StatementBuilder,
     blobs_seen: BTreeSet<Digest>,
@@ -52,8 +54,14 @@ pub struct BundlePart {
 impl Export {
     /// Begins to export a session.
     pub fn new(session: SessionId, key: SigningKey) -> Self {
-        let (findings, builder, blobs_seen) = Default::default();
-        Self(Box::new(ExportProgress { key, audit: Audit::new(session, None), findings, builder, blobs_seen }))
+        Self(Box::new(ExportProgress {
+            key,
+            view: EventView::new(session.clone()),
+            audit: Audit::new(session, None),
+            findings: Findings::default(),
+            builder: StatementBuilder::default(),
+            blobs_seen: BTreeSet::new(),
+        }))
     }
 }
 
@@ -74,71 +82,85 @@ struct Exporting {
 impl Job for Exporting {
     type Output = BundlePart;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<BundlePart, Suspend> {
-        let mut progress =
-            self.progress.take().ok_or_else(|| Error::new(Code::InvalidRequest, "the part is made already"))?;
-        let (events, next) = match self.fill(cx, &mut progress) {
-            Ok(true) => (progress.audit.head.count, ControlFlow::Break(self.sign(cx, *progress))),
-            Ok(false) => (progress.audit.head.count, ControlFlow::Continue(Export(progress))),
-            Err(halt) => {
-                self.progress = Some(progress);
-                return Err(halt);
-            }
+    fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<BundlePart> {
+        let mut progress = self.progress.take().ok_or_else(|| Error::impossible("the part is made already"))?;
+        let Poll::Ready(has_ended) = self.fill(cx, &mut progress)? else {
+            self.progress = Some(progress);
+            return Poll::Pending;
         };
-        Ok(BundlePart { text: std::mem::take(&mut self.text), blobs: std::mem::take(&mut self.blobs), events, next })
+        let events = progress.view.head().count;
+        let next = if has_ended {
+            ControlFlow::Break(self.sign(cx, *progress))
+        } else {
+            ControlFlow::Continue(Export(progress))
+        };
+        let text = std::mem::take(&mut self.text);
+        Poll::Ready(Ok(BundlePart { text, blobs: std::mem::take(&mut self.blobs), events, next }))
     }
 }
 
 impl Exporting {
     /// Adds events until the part is full, and returns whether the session ended first.
-    fn fill(&mut self, cx: &mut Cx<'_>, progress: &mut ExportProgress) -> Result<bool, Suspend> {
-        let ExportProgress { audit, findings, builder, blobs_seen, .. } = progress;
-        match cx.input() {
-            Some(Input::Page(page)) if audit.head.count == 0 && page == Page::default() => {
-                let message =
-                    format!("there is no session {} in this store; check the id and the store", audit.session);
-                return Err(Error::new(Code::SessionNotFound, message).into());
-            }
-            Some(Input::Page(page)) => audit.feed(page),
-            _ => {}
-        }
+    fn fill(&mut self, cx: &mut Cx<'_>, progress: &mut ExportProgress) -> PollResult<bool> {
         while self.text.len() + self.blobs.iter().map(|blob| blob.bytes().len()).sum::<usize>() < PART_BYTES {
-            let event = audit.next(cx, findings)?;
-            if let Some(fault) = findings.found.faults.first() {
-                return Err(unsound(fault).into());
+            let item = ready!(progress.audit.next(cx, &mut progress.findings));
+            if let Some(fault) = progress.findings.found.faults.first() {
+                return Poll::Ready(Err(unsound(fault)));
             }
-            let Some(event) = event else { return Ok(true) };
-            let unfit = |why: String| unsound(&audit.fault(Check::Chain, audit.head.count, None, why));
-            let envelope = Envelope::parse(&event).map_err(unfit)?;
-            builder.add(audit.head.count, &envelope);
-            for blob in envelope.blobs().iter().filter(|blob| blobs_seen.insert(blob.digest)) {
-                self.blobs.push(Blob::new(cx.blob(blob)?.to_vec()));
+            let line = match item {
+                AuditItem::Link(line) => line,
+                AuditItem::End => return Poll::Ready(Ok(true)),
+                AuditItem::NeedsPage => {
+                    if ready!(progress.audit.read_page(cx)) {
+                        continue;
+                    }
+                    let message = format!(
+                        "there is no session {} in this store; check the id and the store",
+                        progress.audit.session
+                    );
+                    return Poll::Ready(Err(Error::new(Code::SessionNotFound, message)));
+                }
+            };
+            let mut head = progress.view.head();
+            for event in progress.view.expand(&line)? {
+                head = extend(head, &event);
+                self.add_event(cx, &event, head, progress)?;
             }
             cx.forget_blobs();
-
-            let line = [b"{\"hash\":\"", audit.head.hash.hex().as_slice(), b"\",", event.get(1..).unwrap_or_default()]
-                .concat();
-            // The store's hash is of the stored bytes, and a reader's is of their canonical form.
-            let read = Scanner::open(line.as_slice(), "it", EVENT_BYTES_MAX).and_then(|mut scanner| scanner.members(0));
-            match read.map(bundle::split) {
-                Ok((canonical, _)) if canonical == event => {}
-                Err(error) if error.code() == Code::LimitExceeded => {
-                    let message = format!(
-                        "event {} does not fit a bundle ({error}); sign a checkpoint instead",
-                        audit.head.count
-                    );
-                    return Err(Error::new(Code::LimitExceeded, message).into());
-                }
-                _ => return Err(unfit("it is not canonical JSON, so Belay did not write it".into()).into()),
-            }
-            let before = if audit.head.count == 1 { "{\"schema_version\":\"1\",\"events\":[\n" } else { ",\n" };
-            self.text.extend_from_slice(before.as_bytes());
-            self.text.extend_from_slice(&line);
         }
-        Ok(false)
+        Poll::Ready(Ok(false))
     }
 
-    fn sign(&mut self, cx: &Cx<'_>, ExportProgress { key, audit, builder, .. }: ExportProgress) -> BundleStatement {
+    /// Adds the event at `head`. The audit has left its blobs in `cx`.
+    fn add_event(&mut self, cx: &Cx<'_>, event: &[u8], head: Head, progress: &mut ExportProgress) -> Result<(), Error> {
+        let ExportProgress { audit, builder, blobs_seen, .. } = progress;
+        let unfit = |why: String| unsound(&audit.fault(Check::Chain, head.count, None, why));
+        let envelope = Envelope::parse(event).map_err(unfit)?;
+        builder.add(head.count, &envelope);
+        for blob in envelope.blobs().iter().filter(|blob| blobs_seen.insert(blob.digest)) {
+            let bytes = cx.fetched_blob(blob).ok_or_else(|| unfit("it refers to a blob in two ways".into()))?;
+            self.blobs.push(Blob::new(bytes.to_vec()));
+        }
+
+        let line = [b"{\"hash\":\"", head.hash.hex().as_slice(), b"\",", event.get(1..).unwrap_or_default()].concat();
+        // This hash is of the bytes as they are, and a reader's is of their canonical form.
+        let read = Scanner::open(line.as_slice(), "it", EVENT_BYTES_MAX).and_then(|mut scanner| scanner.members(0));
+        match read.map(bundle::split) {
+            Ok((canonical, _)) if canonical == event => {}
+            Err(error) if error.code() == Code::LimitExceeded => {
+                let message =
+                    format!("event {} does not fit a bundle ({error}); sign a checkpoint instead", head.count);
+                return Err(Error::new(Code::LimitExceeded, message));
+            }
+            _ => return Err(unfit("it is not canonical JSON, so Belay did not write it".into())),
+        }
+        let before = if head.count == 1 { "{\"schema_version\":\"1\",\"events\":[\n" } else { ",\n" };
+        self.text.extend_from_slice(before.as_bytes());
+        self.text.extend_from_slice(&line);
+        Ok(())
+    }
+
+    fn sign(&mut self, cx: &Cx<'_>, ExportProgress { key, view, builder, .. }: ExportProgress) -> BundleStatement {
         #[derive(Serialize)]
         struct Tail<'a> {
             #[serde(flatten)]
@@ -146,7 +168,7 @@ impl Exporting {
             public_key: PublicKey,
             signature: String,
         }
-        let statement = builder.finish(audit.head, cx.now.to_string());
+        let statement = builder.finish(view.head(), cx.now.to_string());
         let signature = key.sign(&json::to_vec(&statement));
         let tail = json::to_vec(&Tail { statement: &statement, public_key: key.public_key(), signature });
         self.text.extend([b"\n],", tail.get(1..).unwrap_or_default(), b"\n"].concat());

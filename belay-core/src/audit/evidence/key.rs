@@ -65,8 +65,8 @@ impl SigningKey {
     }
 }
 
-/// Checks a file's `public_key` and `signature`, and says what is wrong with them. Without a trusted
-/// key, the one that the file names is taken at its word.
+/// Checks a file's `public_key` and `signature`, and says what is wrong with them. Without a trusted key, the signature
+/// is checked against the key that the file itself names.
 pub(super) fn check(message: &[u8], named: &str, signature: &str, trusted: Option<PublicKey>) -> Result<(), String> {
     let named = lower_hex(named).map(PublicKey).ok_or("`public_key` is not 64 lower-case hex digits")?;
     if let Some(trusted) = trusted.filter(|trusted| *trusted != named) {
@@ -81,12 +81,13 @@ pub(super) fn check(message: &[u8], named: &str, signature: &str, trusted: Optio
         })
 }
 
-/// Allows one spelling only, so that no change to a signed file goes unseen.
+/// Reads 32 bytes in lower-case hex. Upper case is refused, or a signed file could be changed and still verify.
 fn lower_hex(text: &str) -> Option<[u8; 32]> {
     Digest::from_hex(text).filter(|digest| digest.hex() == text.as_bytes()).map(|digest| *digest.as_bytes())
 }
 
-/// A key that was pasted may be indented, or have spaces after its lines. One that has not is not copied.
+/// Removes the indentation and the trailing spaces that a pasted key may have. Text that has none is borrowed, so that
+/// no further copy of a secret is left in memory.
 fn trim(text: &str) -> Cow<'_, str> {
     let text = text.trim_start_matches('\u{feff}').trim();
     if text.lines().all(|line| line.trim() == line) {

@@ -15,7 +15,7 @@ use crate::base::escape::Escaped;
 pub struct BundleVerification {
     /// What the bundle says of its session. With a failure, this is only a claim.
     pub statement: BundleStatement,
-    /// The key that the bundle was held to. With none, anyone could have signed it.
+    /// The key that the signature was checked against. With none, anyone could have signed the bundle.
     pub trusted_key: Option<PublicKey>,
     /// The first of the [stages](BundleVerification::STAGES) that failed.
     pub failure: Option<BundleFault>,
@@ -40,8 +40,8 @@ pub struct BundleFault {
 }
 
 impl BundleVerification {
-    /// The checks of a bundle, in order.
-    #[doc(hidden)]
+    /// The checks that [`verify_bundle`](crate::verify_bundle) makes, in order. If a bundle has a
+    /// [`failure`](BundleVerification::failure), the stages before that one found no fault.
     pub const STAGES: &[Check] =
         &[Check::Chain, Check::Coherence, Check::Signature, Check::SummaryMismatch, Check::Blobs];
 

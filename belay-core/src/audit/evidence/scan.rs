@@ -1,7 +1,8 @@
 //! Reads JSON that anyone may have written, as a stream, into canonical form.
 //!
 //! serde_json cannot do this: it rounds integers past 64 bits, keeps the last of two equal keys, and
-//! puts no bound on a value's size. So the structure is read here, and text and floats are left to it.
+//! puts no bound on a value's size. So this module reads the structure, and leaves only strings and floats to
+//! serde_json.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,11 +14,14 @@ use crate::base::json::{self, DEPTH_MAX};
 /// An object's members, each value in canonical form.
 pub(super) type Members = BTreeMap<String, Vec<u8>>;
 
+/// A streaming JSON reader with a limit on the size of what it holds at one time.
 pub(super) struct Scanner<R> {
     input: R,
+    /// The current line, from 1, for messages.
     line: u64,
-    /// How many bytes may be read between two calls of [`Scanner::renew`], white space aside.
+    /// How many bytes may be read between two calls of [`Scanner::reset_byte_count`], white space aside.
     bytes_max: usize,
+    /// How many of those bytes have been read.
     bytes: usize,
     /// What the limit is on, for the message.
     unit: &'static str,
@@ -41,8 +45,8 @@ impl<R: BufRead> Scanner<R> {
         Ok(scanner)
     }
 
-    /// Starts the count of bytes afresh.
-    pub(super) fn renew(&mut self) {
+    /// Starts a new unit, which may have another `bytes_max` bytes.
+    pub(super) fn reset_byte_count(&mut self) {
         self.bytes = 0;
     }
 
@@ -82,14 +86,16 @@ impl<R: BufRead> Scanner<R> {
     pub(super) fn value(&mut self, out: &mut Vec<u8>, depth: usize) -> Result<(), Error> {
         match self.peek()? {
             Some(b'{' | b'[') if depth >= DEPTH_MAX => {
-                return Err(self.exceed(format_args!("a value is nested deeper than {DEPTH_MAX} levels")));
+                return Err(self.over_limit(format_args!("a value is nested deeper than {DEPTH_MAX} levels")));
             }
             Some(b'{') => join(&self.members(depth)?, out),
             Some(b'[') => {
                 out.push(b'[');
                 let start = out.len();
                 self.array(|scanner| {
-                    out.extend((out.len() > start).then_some(b','));
+                    if out.len() > start {
+                        out.push(b',');
+                    }
                     scanner.value(out, depth + 1)
                 })?;
                 out.push(b']');
@@ -100,8 +106,12 @@ impl<R: BufRead> Scanner<R> {
         Ok(())
     }
 
+    /// Checks that only white space is left.
     pub(super) fn end(&mut self) -> Result<(), Error> {
-        self.peek()?.map_or(Ok(()), |_| Err(self.unexpected("the end of the file")))
+        if self.peek()?.is_some() {
+            return Err(self.unexpected("the end of the file"));
+        }
+        Ok(())
     }
 
     fn list(
@@ -159,7 +169,7 @@ impl<R: BufRead> Scanner<R> {
         loop {
             let left = self.bytes_max.saturating_sub(self.bytes);
             let buffer = self.buffer()?;
-            let found = find(buffer).or(buffer.is_empty().then_some(0));
+            let found = if buffer.is_empty() { Some(0) } else { find(buffer) };
             let length = found.unwrap_or(buffer.len());
             out.extend_from_slice(&buffer[..length.min(left)]);
             self.consume(length)?;
@@ -193,7 +203,7 @@ impl<R: BufRead> Scanner<R> {
         self.input.consume(length);
         self.bytes += length;
         if self.bytes > self.bytes_max {
-            return Err(self.exceed(format_args!("{} is larger than {} bytes", self.unit, self.bytes_max)));
+            return Err(self.over_limit(format_args!("{} is larger than {} bytes", self.unit, self.bytes_max)));
         }
         Ok(())
     }
@@ -220,7 +230,7 @@ impl<R: BufRead> Scanner<R> {
         Error::new(Code::InvalidRequest, format!("line {}: {why}", self.line))
     }
 
-    fn exceed(&self, what: impl fmt::Display) -> Error {
+    fn over_limit(&self, what: impl fmt::Display) -> Error {
         Error::new(Code::LimitExceeded, format!("line {}: {what}, which is more than Belay reads", self.line))
     }
 }
@@ -229,7 +239,9 @@ impl<R: BufRead> Scanner<R> {
 pub(super) fn join(members: &Members, out: &mut Vec<u8>) {
     out.push(b'{');
     for (at, (key, value)) in members.iter().enumerate() {
-        out.extend((at > 0).then_some(b','));
+        if at > 0 {
+            out.push(b',');
+        }
         json::write(out, key);
         out.push(b':');
         out.extend_from_slice(value);

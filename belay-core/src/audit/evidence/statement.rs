@@ -35,11 +35,13 @@ pub struct BundleStatement {
 #[derive(Default)]
 pub(super) struct StatementBuilder {
     statement: BundleStatement,
+    /// Whether a `session_started` was seen. Only the first one counts.
     started: bool,
 }
 
 impl StatementBuilder {
-    /// Returns whether the event is of the same session as the first.
+    /// Takes the event at `position`, counted from 1. Returns whether it belongs to the same session as the first
+    /// event.
     pub(super) fn add(&mut self, position: u64, event: &Envelope<'_>) -> bool {
         #[derive(Deserialize)]
         struct Started {
@@ -52,7 +54,8 @@ impl StatementBuilder {
         if event.set_hash.is_some() && event.set_hash != statement.set_hash.as_deref() {
             statement.set_hash = event.set_hash.map(Into::into);
         }
-        if event.name == "session_started" && !std::mem::replace(&mut self.started, true) {
+        if event.name == "session_started" && !self.started {
+            self.started = true;
             statement.initiated_by = event.initiated_by.clone();
             statement.on_behalf_of = event.on_behalf_of.clone();
             statement.policy_hash =
@@ -72,9 +75,11 @@ impl BundleStatement {
         let [signed, actual] = [self, actual].map(|statement| serde_json::to_value(statement).unwrap_or_default());
         let differing = signed.as_object()?.iter().filter(|(name, value)| actual[name] != **value);
         let say = |(name, value): (&String, &Value)| {
-            let (value, found) = (value.to_string(), actual[name].to_string());
+            let value = value.to_string();
+            let found = actual[name].to_string();
             format!("`{name}` is signed as {}, and the events give {}", brief(&value), brief(&found))
         };
-        Some(differing.map(say).collect::<Vec<_>>().join("; ")).filter(|all| !all.is_empty())
+        let mismatches: Vec<String> = differing.map(say).collect();
+        if mismatches.is_empty() { None } else { Some(mismatches.join("; ")) }
     }
 }

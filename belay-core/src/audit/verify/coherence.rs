@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::contract::Pinned;
+use crate::contract::PinnedContracts;
 use crate::ledger::Envelope;
 
 /// The parts of any payload that verification looks at.
@@ -67,7 +67,7 @@ impl Steps {
 
 impl Coherence {
     /// Takes the session's next event, and says what is wrong with it.
-    pub(crate) fn follow(&mut self, event: &Envelope<'_>, pinned: &mut Pinned) -> Result<(), String> {
+    pub(crate) fn follow(&mut self, event: &Envelope<'_>, pinned: &mut PinnedContracts) -> Result<(), String> {
         let probe =
             if Self::reads(&event.name) { serde_json::from_str(event.payload.get()) } else { Ok(Probe::default()) };
         let probe = probe.map_err(|error| format!("its payload cannot be read ({error})"))?;
@@ -79,7 +79,13 @@ impl Coherence {
         matches!(name, "plan_created" | "policy_evaluated" | "approval_resolved" | "state_captured")
     }
 
-    fn check(&mut self, name: &str, step: Option<u64>, probe: Probe, pinned: &mut Pinned) -> Result<(), String> {
+    fn check(
+        &mut self,
+        name: &str,
+        step: Option<u64>,
+        probe: Probe,
+        pinned: &mut PinnedContracts,
+    ) -> Result<(), String> {
         let Some(step) = step else { return Ok(()) };
         match (name, self.open.get_mut(&step)) {
             ("plan_created", _) => {
@@ -145,7 +151,7 @@ impl Coherence {
         Ok(())
     }
 
-    fn commit(&mut self, step: u64, pinned: &mut Pinned) -> Result<(), String> {
+    fn commit(&mut self, step: u64, pinned: &mut PinnedContracts) -> Result<(), String> {
         let open = self.open.remove(&step).unwrap_or_default();
         let needed = [
             ("step_journaled", self.journaled.contains(step)),

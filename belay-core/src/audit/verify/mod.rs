@@ -1,23 +1,25 @@
-//! Verifies a ledger: its chains, the story that they tell, its heads and its blobs.
+//! Verifies a ledger: its chains, the order of their events, its heads and its blobs.
 //!
-//! It streams. At any time it holds one page of events and one blob.
+//! It streams. At any time it holds one page of links, and the blobs of one link.
 
 mod audit;
 mod coherence;
+mod snapshots;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
+use std::task::{Poll, ready};
 
 use serde::Serialize;
 
-pub(crate) use self::audit::{Audit, Findings};
+pub(crate) use self::audit::{Audit, AuditItem, Findings};
 pub(crate) use self::coherence::Coherence;
 use crate::audit::evidence::Checkpoint;
 use crate::base::error::{Code, Error};
 use crate::base::escape::Escaped;
 use crate::base::id::SessionId;
 use crate::base::limits::Limits;
-use crate::machine::{Cx, Input, Job, Machine, Suspend};
+use crate::machine::{Cx, Job, Machine, PollResult, SessionPages};
 use crate::model::store::Head;
 
 /// What verifying a ledger found.
@@ -43,7 +45,8 @@ pub struct Fault {
     pub check: Check,
     /// The session.
     pub session: SessionId,
-    /// The event's position in the session, counted from 1.
+    /// The event's position in the session, counted from 1. A commit's events are chained as one, so a fault in the
+    /// chain may lie in any event of that commit.
     pub event: u64,
     /// The event's step, if it has one.
     pub step: Option<u64>,
@@ -58,7 +61,8 @@ pub struct Fault {
 pub enum Check {
     /// No event was edited, inserted, removed or moved, and no tail was cut off.
     Chain,
-    /// Each step has the events that it must, and none ran that was not allowed to.
+    /// Each step has the events that it must, none ran that was not allowed to, and each snapshot of the session's
+    /// state is true.
     Coherence,
     /// No blob was changed or lost.
     Blobs,
@@ -99,7 +103,10 @@ impl fmt::Display for Verification {
         if !self.against_checkpoint {
             f.write_str(", with no checkpoint to show a deleted or rewritten session")?;
         }
-        self.faults.iter().try_for_each(|fault| write!(f, "\n  {fault}"))
+        for fault in &self.faults {
+            write!(f, "\n  {fault}")?;
+        }
+        Ok(())
     }
 }
 
@@ -122,7 +129,7 @@ impl fmt::Display for Check {
 struct Verifying<P> {
     findings: Findings,
     queue: VecDeque<SessionId>,
-    last: Option<SessionId>,
+    sessions: SessionPages,
     current: Option<Audit>,
     /// The checkpoint's sessions that the store has not listed yet.
     signed: BTreeMap<SessionId, Head>,
@@ -141,24 +148,36 @@ impl Machine<Verification> {
         progress: impl FnMut(u64) + Send + 'static,
         limits: &Limits,
     ) -> Self {
-        let signed = checkpoint.iter().flat_map(|checkpoint| checkpoint.heads());
-        let signed = signed.map(|(session, head)| (session.clone(), head)).collect();
+        let signed = match checkpoint {
+            Some(checkpoint) => checkpoint.heads().map(|(session, head)| (session.clone(), head)).collect(),
+            None => BTreeMap::new(),
+        };
         let mut findings = Findings::default();
         findings.found.against_checkpoint = checkpoint.is_some();
-        Self::new(Verifying { findings, queue: VecDeque::new(), last: None, current: None, signed, progress }, limits)
+        Self::new(
+            Verifying {
+                findings,
+                queue: VecDeque::new(),
+                sessions: SessionPages::default(),
+                current: None,
+                signed,
+                progress,
+            },
+            limits,
+        )
     }
 }
 
 impl<P> Verifying<P> {
     fn finish(&mut self) -> Verification {
-        if let Some((session, head)) = self.signed.pop_first() {
+        if let Some((session, _)) = self.signed.pop_first() {
             let detail = match self.signed.len() {
                 0 => "the checkpoint has this session, and the ledger does not: it was deleted".into(),
                 more => format!(
                     "the checkpoint has this session and {more} more that the ledger does not: they were deleted"
                 ),
             };
-            self.findings.blame(Fault { check: Check::Checkpoint, session, event: head.count, step: None, detail });
+            self.findings.add_fault(Fault { check: Check::Checkpoint, session, event: 1, step: None, detail });
         }
         std::mem::take(&mut self.findings.found)
     }
@@ -167,27 +186,26 @@ impl<P> Verifying<P> {
 impl<P: FnMut(u64) + Send> Job for Verifying<P> {
     type Output = Verification;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Verification, Suspend> {
-        match (cx.input(), &mut self.current) {
-            (Some(Input::Sessions(listed)), _) if listed.is_empty() => return Ok(self.finish()),
-            (Some(Input::Sessions(listed)), _) => self.queue.extend(listed.into_iter().map(|listed| listed.id)),
-            (Some(Input::Page(page)), Some(audit)) => {
-                audit.feed(page);
-                (self.progress)(self.findings.found.events);
-            }
-            _ => {}
-        }
+    fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<Verification> {
         loop {
             if let Some(audit) = &mut self.current {
-                while audit.next(cx, &mut self.findings)?.is_some() {
-                    cx.forget_blobs();
+                match ready!(audit.next(cx, &mut self.findings)) {
+                    AuditItem::Link(_) => cx.forget_blobs(),
+                    AuditItem::NeedsPage => {
+                        ready!(audit.read_page(cx));
+                        (self.progress)(self.findings.found.events);
+                    }
+                    AuditItem::End => self.current = None,
                 }
+            } else if let Some(session) = self.queue.pop_front() {
+                let signed = self.signed.remove(&session);
+                self.current = Some(Audit::new(session, signed));
+                self.findings.found.sessions += 1;
+            } else if let Some(page) = ready!(self.sessions.next(cx)) {
+                self.queue.extend(page.into_iter().map(|listed| listed.id));
+            } else {
+                return Poll::Ready(Ok(self.finish()));
             }
-            self.current = None;
-            let Some(session) = self.queue.pop_front() else { return Err(Suspend::Sessions(self.last.clone())) };
-            self.current = Some(Audit::new(session.clone(), self.signed.remove(&session)));
-            self.last = Some(session);
-            self.findings.found.sessions += 1;
         }
     }
 
@@ -196,7 +214,7 @@ impl<P: FnMut(u64) + Send> Job for Verifying<P> {
         let Some(audit) = self.current.as_ref().filter(|_| error.code() == Code::LedgerIntegrityError) else {
             return Err(error);
         };
-        self.findings.blame(audit.fault(Check::Chain, audit.head.count + 1, None, error));
+        self.findings.add_fault(audit.fault(Check::Chain, audit.events + 1, None, error));
         Ok(std::mem::take(&mut self.findings.found))
     }
 }

@@ -1,6 +1,6 @@
 //! Evaluates expressions.
 //!
-//! A missing path is not null. It is a [`EvalError`] that spreads through the expression, unless
+//! A missing path is not null. It is an [`EvalError`] that spreads through the expression, unless
 //! `and`, `or`, `coalesce` or `exists` can answer without it.
 
 use std::borrow::Cow;
@@ -10,25 +10,28 @@ use std::cmp::Ordering;
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
 
-use super::{Comparison, Expr, Node, Operator, Path, Root, Segment};
+use super::{ArithmeticOperator, Comparison, Expr, Node, Path, Root, Segment};
 use crate::base::json;
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 
-/// With the default limits, one list of 18,000 numbers can be searched for each element of another.
+/// How many comparisons one unit of a scope's fuel pays for. With the default limits, that allows a search of one list
+/// of 18,000 numbers for each element of another.
 const STEPS_PER_FUEL: usize = 4;
 
 /// Why an expression has no value. The text never shows a value, which may be a secret.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
 pub(crate) enum EvalError {
+    /// This path leads to nothing.
     #[error("`{0}` is missing")]
     Missing(String),
+    /// A value has the wrong type, or a limit was passed.
     #[error("{0}")]
     Invalid(String),
     /// A `require` failed, for this reason in the author's words.
     #[error("{0}")]
     Unmet(String),
-    /// It reads `$result`, and the call has not been made yet.
+    /// The expression reads `$result`, and the call has not been made yet.
     #[error("it depends on the result")]
     Later,
 }
@@ -48,19 +51,24 @@ pub(crate) struct Context<'a> {
 #[derive(Clone, Debug)]
 pub(crate) struct Scope<'a> {
     pub(crate) args: &'a Value,
+    /// The snapshots, by the names of their captures.
     pub(crate) state: &'a Value,
+    /// `None` before the call.
     pub(crate) result: Option<&'a Value>,
     /// `$item`, `$error` or `$snapshot`. No place allows more than one of them.
     pub(crate) local: &'a Value,
     pub(crate) context: Context<'a>,
-    /// The values are views with their secrets redacted. What cannot be worked out from them is null.
+    /// Whether the values are views with their secrets redacted. In a template, what cannot be worked out from them is
+    /// null.
     pub(crate) redacted: bool,
     /// What the dry run of the contract's `sql` found, if one was made. No expression can read it.
     pub(crate) rows: Option<&'a Result<u64, String>>,
     /// Where the call's path arguments lead, for `glob` and `within` in a policy's rules.
     pub(crate) real_paths: &'a [super::RealPath],
-    /// Bounds both time and memory. Copying a value spends its size, and looking through one in a loop spends less.
+    /// How much more work may be done, which bounds both time and memory. Copying a value costs its size in bytes, and
+    /// searching a value inside a loop costs less.
     fuel: Cell<usize>,
+    /// Whether this is the scope of one `$item`.
     in_loop: bool,
 }
 
@@ -106,7 +114,8 @@ impl<'a> Scope<'a> {
         })
     }
 
-    /// Pays for looking through a value. In a loop, one long list could else be searched for each element of another.
+    /// Spends fuel for searching a value, but only inside a loop. Otherwise, searching one long list for each element
+    /// of another could take quadratic time.
     pub(super) fn scan(&self, value: &Value) -> Result<(), EvalError> {
         if !self.in_loop {
             return Ok(());
@@ -118,7 +127,8 @@ impl<'a> Scope<'a> {
         })
     }
 
-    pub(super) fn own(&self, value: Cow<'_, Value>) -> Result<Value, EvalError> {
+    /// Makes a value owned, and spends fuel if that takes a copy.
+    pub(super) fn to_owned_value(&self, value: Cow<'_, Value>) -> Result<Value, EvalError> {
         if let Cow::Borrowed(value) = value {
             self.spend(weight(value))?;
         }
@@ -172,16 +182,18 @@ fn steps(value: &Value) -> usize {
     }
 }
 
-/// Walks down `segments`. Under `[*]`, an element that lacks the rest of the path makes the whole
-/// missing, so that none is dropped unseen; with `holes` it becomes null instead.
-fn follow<'v>(mut value: &'v Value, segments: &[Segment], holes: bool) -> Option<Cow<'v, Value>> {
+/// Walks down `segments`. Under `[*]`, an element that lacks the rest of the path makes the whole path missing, so that
+/// no element is silently dropped. With `null_if_missing`, that element becomes null instead.
+fn follow<'v>(mut value: &'v Value, segments: &[Segment], null_if_missing: bool) -> Option<Cow<'v, Value>> {
     for (at, segment) in segments.iter().enumerate() {
         value = match segment {
             Segment::Key(key) => value.get(key)?,
             Segment::Index(index) => value.get(index)?,
             Segment::Every => {
                 let pick = |item| {
-                    follow(item, &segments[at + 1..], holes).map(Cow::into_owned).or(holes.then_some(Value::Null))
+                    follow(item, &segments[at + 1..], null_if_missing)
+                        .map(Cow::into_owned)
+                        .or(null_if_missing.then_some(Value::Null))
                 };
                 return value.as_array()?.iter().map(pick).collect::<Option<Value>>().map(Cow::Owned);
             }
@@ -207,8 +219,8 @@ impl Expr {
         self.node.test(scope)
     }
 
-    /// Evaluates a filter of calls or elements. A missing path fails it, since nobody would notice what was left
-    /// out. Only in a redacted view is that to be expected.
+    /// Evaluates a filter of undo calls or of elements. A missing path is an error and not false, since nobody would
+    /// notice what was left out. In a redacted view paths are expected to be missing, so there it is false.
     pub(crate) fn selects(&self, scope: &Scope<'_>) -> Result<bool, EvalError> {
         match self.test(scope) {
             Err(EvalError::Missing(_)) if scope.redacted => Ok(false),
@@ -223,10 +235,12 @@ impl Node {
             Self::Literal(value) => return Ok(Cow::Borrowed(value)),
             Self::Path(path) => return scope.resolve(path),
             Self::Call(function, arguments) => return function.call(arguments, scope),
-            Self::List(items) => items.iter().map(|item| scope.own(item.eval(scope)?)).collect::<Result<_, _>>()?,
+            Self::List(items) => {
+                items.iter().map(|item| scope.to_owned_value(item.eval(scope)?)).collect::<Result<_, _>>()?
+            }
             Self::Not(inner) => (!inner.test(scope)?).into(),
-            Self::All(parts) => settle(parts, false, scope)?.into(),
-            Self::Any(parts) => settle(parts, true, scope)?.into(),
+            Self::All(parts) => short_circuit(parts, false, scope)?.into(),
+            Self::Any(parts) => short_circuit(parts, true, scope)?.into(),
             Self::Compare(sides, comparison) => compare(sides, *comparison, scope)?.into(),
             Self::Arithmetic(..) => json::from_decimal(self.number(scope)?),
         }))
@@ -249,10 +263,10 @@ impl Node {
         rest.iter().try_fold(first.number(scope)?, |left, (operator, right)| {
             let right = right.number(scope)?;
             let result = match operator {
-                Operator::Add => left.checked_add(right),
-                Operator::Subtract => left.checked_sub(right),
-                Operator::Multiply => left.checked_mul(right),
-                Operator::Divide => left.checked_div(right),
+                ArithmeticOperator::Add => left.checked_add(right),
+                ArithmeticOperator::Subtract => left.checked_sub(right),
+                ArithmeticOperator::Multiply => left.checked_mul(right),
+                ArithmeticOperator::Divide => left.checked_div(right),
             };
             result.ok_or_else(|| EvalError::Invalid("the calculation overflows or divides by zero".into()))
         })
@@ -265,14 +279,17 @@ pub(super) fn number(value: &Value) -> Result<Decimal, EvalError> {
     })
 }
 
-/// `or` is settled by one true part and `and` by one false part, whatever the others are.
-fn settle(parts: &[Node], decisive: bool, scope: &Scope<'_>) -> Result<bool, EvalError> {
+/// Evaluates `or` if `decisive` is true, and `and` if it is false. One part with the decisive value decides the whole,
+/// even if other parts have no value.
+fn short_circuit(parts: &[Node], decisive: bool, scope: &Scope<'_>) -> Result<bool, EvalError> {
     let mut answer = Ok(!decisive);
     for part in parts {
         match (part.test(scope), &answer) {
             (Ok(truth), _) if truth == decisive => return Ok(decisive),
-            // A part that waits for the result may still settle it, so that gap outranks the others.
-            (Err(gap @ EvalError::Later), _) | (Err(gap), Ok(_) | Err(EvalError::Missing(_))) => answer = Err(gap),
+            // A part that waits for the result may still decide the whole, so `Later` outranks the other errors.
+            (Err(error @ EvalError::Later), _) | (Err(error), Ok(_) | Err(EvalError::Missing(_))) => {
+                answer = Err(error)
+            }
             _ => {}
         }
     }
@@ -287,7 +304,7 @@ fn compare([left, right]: &[Node; 2], comparison: Comparison, scope: &Scope<'_>)
         {
             return Ok(true);
         }
-        (Err(gap), _) | (_, Err(gap)) => return Err(gap),
+        (Err(error), _) | (_, Err(error)) => return Err(error),
     };
     if comparison != Comparison::In {
         scope.scan(&left)?;
@@ -314,8 +331,8 @@ fn order(left: &Value, right: &Value) -> Result<Ordering, EvalError> {
     }
 }
 
-/// Says whether a tool might read the text as a number. That is more than Belay reads as one: `1e9`
-/// or `10,000` then has no order, where by its characters it would be less than `900`.
+/// Says whether a tool might read the text as a number. This accepts more spellings than Belay can read, such as `1e9`
+/// and `10,000`. Comparing those is then an error, whereas by their characters they would be less than `900`.
 fn looks_numeric(text: &str) -> bool {
     text.replace([',', '_'], "").trim().parse::<f64>().is_ok()
 }

@@ -12,10 +12,12 @@ use super::EvalError;
 /// A path argument, and the file that it leads to.
 #[derive(Debug)]
 pub(crate) struct RealPath {
+    /// The path as the call gives it.
     pub(crate) spelled: String,
     /// Absolute, with no link in it.
     pub(crate) real: String,
-    /// Where the directories in the policy's rules lead, if they are read as this argument is.
+    /// Each directory in the policy's rules as it is spelt, and where it leads if it is resolved in the same way as
+    /// this argument. `None` if it could not be resolved.
     pub(crate) directories: Arc<[(String, Option<String>)]>,
 }
 
@@ -48,7 +50,7 @@ impl Glob {
             glob.and_then(|glob| GlobSet::new([glob]))
                 .map_err(|error| format!("the pattern is broken ({})", error.kind()))
         };
-        let pattern = resolved(pattern);
+        let pattern = normalized(pattern);
         let whole = compile(&pattern)?;
         let (directory, below) = match pattern.find(['*', '?', '[', '{', '\\']) {
             Some(wildcard) => {
@@ -66,8 +68,8 @@ impl Glob {
     }
 
     pub(super) fn matches(&self, path: &str, known: &[RealPath]) -> Result<bool, EvalError> {
-        let Some(path) = RealPath::find(known, path) else { return Ok(self.whole.is_match(resolved(path))) };
-        if self.whole.is_match(resolved(&path.real)) {
+        let Some(path) = RealPath::find(known, path) else { return Ok(self.whole.is_match(normalized(path))) };
+        if self.whole.is_match(normalized(&path.real)) {
             return Ok(true);
         }
         let (_, parts) = split(&path.real);
@@ -89,6 +91,7 @@ enum Anchor {
     Windows,
 }
 
+/// Splits a path into its anchor and its components, with `.` and `..` taken out as far as possible.
 fn split(path: &str) -> (Anchor, Vec<&str>) {
     // `..` cannot climb above the drive, or above the server and its share.
     let (anchor, fixed) = match path.as_bytes() {
@@ -101,7 +104,9 @@ fn split(path: &str) -> (Anchor, Vec<&str>) {
     let mut parts = Vec::new();
     for part in path.split(separators).filter(|part| !matches!(*part, "" | ".")) {
         match part {
-            ".." if parts.len() > fixed && parts.last() != Some(&"..") => drop(parts.pop()),
+            ".." if parts.len() > fixed && parts.last() != Some(&"..") => {
+                parts.pop();
+            }
             ".." if anchor != Anchor::Relative => {}
             _ => parts.push(part),
         }
@@ -109,8 +114,8 @@ fn split(path: &str) -> (Anchor, Vec<&str>) {
     (anchor, parts)
 }
 
-/// Returns the one spelling of a path, so that `public/../secret` cannot pass for `public/**`.
-fn resolved(path: &str) -> String {
+/// Returns a path in normal form, so that `public/../secret` cannot match `public/**`.
+fn normalized(path: &str) -> String {
     match split(path) {
         (Anchor::Slash, parts) => format!("/{}", parts.join("/")),
         (Anchor::Windows, parts) if path.starts_with('\\') => format!("/{}", parts.join("/")),
@@ -124,7 +129,8 @@ pub(super) fn within(path: &str, directory: &str, known: &[RealPath]) -> Result<
         Some(path) => (path.real.as_str(), path.directory(directory)?),
         None => (path, directory),
     };
-    let ((anchor, path), (directory_anchor, directory)) = (split(path), split(directory));
+    let (anchor, path) = split(path);
+    let (directory_anchor, directory) = split(directory);
     if anchor != directory_anchor {
         return Err(EvalError::Invalid("`within` needs two relative paths, or two absolute ones of one kind".into()));
     }

@@ -34,6 +34,7 @@ const NAMES: [&str; 17] = [
 ];
 const REGEX_BYTES_MAX: usize = 1 << 20;
 
+/// A built-in function. A variant holds the argument that was compiled with it, such as a pattern.
 #[derive(Clone, Debug)]
 pub(super) enum Function {
     Coalesce,
@@ -70,9 +71,10 @@ impl Function {
                 error => format!("the pattern is broken ({})", error.to_string().lines().last().unwrap_or_default()),
             })
         };
-        let (one, two, several) =
-            ((1..=1, "one argument"), (2..=2, "two arguments"), (2..=usize::MAX, "two or more arguments"));
+        let one = (1..=1, "one argument");
+        let two = (2..=2, "two arguments");
         let three = (3..=3, "three arguments");
+        let several = (2..=usize::MAX, "two or more arguments");
         let (function, (arity, in_words)) = match name {
             "coalesce" => (Self::Coalesce, several),
             "len" => (Self::Len, one),
@@ -195,7 +197,7 @@ fn extract(regex: &Regex, text: &str, scope: &Scope<'_>) -> Result<Value, EvalEr
 
 /// Joins lists into a list, or text and numbers into text.
 fn concat(arguments: &[Node], scope: &Scope<'_>) -> Result<Value, EvalError> {
-    let parts = arguments.iter().map(|node| scope.own(node.eval(scope)?)).collect::<Result<Vec<_>, _>>()?;
+    let parts = arguments.iter().map(|node| scope.to_owned_value(node.eval(scope)?)).collect::<Result<Vec<_>, _>>()?;
     let mut joined = if parts.first().is_some_and(Value::is_array) { Value::Array(Vec::new()) } else { "".into() };
     for part in parts {
         match (&mut joined, part) {
@@ -211,7 +213,7 @@ fn concat(arguments: &[Node], scope: &Scope<'_>) -> Result<Value, EvalError> {
 }
 
 fn copy(items: Vec<&Value>, scope: &Scope<'_>) -> Result<Value, EvalError> {
-    items.into_iter().map(|item| scope.own(Cow::Borrowed(item))).collect()
+    items.into_iter().map(|item| scope.to_owned_value(Cow::Borrowed(item))).collect()
 }
 
 fn sorted(items: &[Value]) -> Vec<&Value> {
@@ -233,7 +235,8 @@ fn flatten(lists: &[Value]) -> Result<Vec<&Value>, EvalError> {
 
 /// Returns the elements whose member `key` is none of `values`.
 fn excluding<'v>(items: &'v [Value], key: &str, values: &[Value]) -> Result<Vec<&'v Value>, EvalError> {
-    let (values, mut kept) = (sorted(values), Vec::new());
+    let values = sorted(values);
+    let mut kept = Vec::new();
     for item in items {
         let member = item.get(key).ok_or_else(|| EvalError::Missing("the member that `excluding` looks at".into()))?;
         if values.binary_search_by(|value| order(value, member)).is_err() {

@@ -1,5 +1,6 @@
 //! Splits an expression into tokens.
 
+/// A token of an expression.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token<'a> {
     Number(&'a str),
@@ -22,8 +23,8 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, &str)>, String> {
     while let Some(first) = rest.chars().next() {
         let (token, length) = token(rest, first)?;
         let (spelling, after) = rest.split_at(length);
-        let glued = after.strip_prefix('-').is_some_and(|tail| tail.starts_with(char::is_alphabetic));
-        if let (Token::Member(name), true) = (&token, glued) {
+        let has_hyphen = after.strip_prefix('-').is_some_and(|tail| tail.starts_with(char::is_alphabetic));
+        if has_hyphen && let Token::Member(name) = &token {
             return Err(format!(
                 "a name cannot hold `-`; write `[\"{name}-...\"]` (version 0.2), or put spaces around a minus"
             ));

@@ -65,6 +65,7 @@ impl Root {
     }
 }
 
+/// One step of a [`Path`].
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub(crate) enum Segment {
     Key(String),
@@ -112,8 +113,9 @@ impl fmt::Display for Path {
 pub(crate) struct Grammar<'a> {
     pub(crate) edition: Edition,
     pub(crate) limits: &'a Limits,
+    /// The roots that a path may start with.
     pub(crate) roots: &'a [Root],
-    /// The names under `$state`; `None` where any name goes.
+    /// The names that are allowed under `$state`, or `None` if any name is.
     pub(crate) captures: Option<&'a [&'a str]>,
     /// Inside `$each`, so that `$item` means something.
     pub(crate) in_each: bool,
@@ -127,7 +129,8 @@ pub(crate) struct Expr {
     paths: Vec<Path>,
 }
 
-/// Chains of one operator are lists, so that the tree is no deeper than the text's nesting.
+/// A node of an expression's syntax tree. A chain of one operator is a list, so that the tree is no deeper than the
+/// text's nesting.
 #[derive(Clone, Debug)]
 enum Node {
     Literal(Value),
@@ -137,7 +140,7 @@ enum Node {
     All(Vec<Node>),
     Any(Vec<Node>),
     Compare(Box<[Node; 2]>, Comparison),
-    Arithmetic(Box<Node>, Vec<(Operator, Node)>),
+    Arithmetic(Box<Node>, Vec<(ArithmeticOperator, Node)>),
     Call(Function, Vec<Node>),
 }
 
@@ -155,7 +158,7 @@ enum Comparison {
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-enum Operator {
+enum ArithmeticOperator {
     Add,
     Subtract,
     Multiply,
@@ -205,6 +208,7 @@ impl Expr {
         directories
     }
 
+    /// Says whether the whole expression is a call of `len`.
     pub(crate) fn is_length(&self) -> bool {
         matches!(&self.node, Node::Call(Function::Len, _))
     }

@@ -8,7 +8,7 @@ use std::vec;
 use serde_json::Value;
 
 use super::lex::{Token, tokens};
-use super::{Comparison, Edition, Function, Grammar, Node, Operator, Path, Root, Segment};
+use super::{ArithmeticOperator, Comparison, Edition, Function, Grammar, Node, Path, Root, Segment};
 use crate::base::json;
 use crate::lang::source::choices;
 
@@ -31,10 +31,13 @@ pub(super) fn parse(text: &str, grammar: Grammar<'_>) -> Parsed<(Node, Vec<Path>
     }
 }
 
+/// A recursive descent parser for one expression.
 struct Parser<'a> {
     tokens: Peekable<vec::IntoIter<(Token<'a>, &'a str)>>,
     grammar: Grammar<'a>,
+    /// The current nesting, which `expression_depth_max` limits.
     depth: usize,
+    /// The paths that were parsed so far.
     paths: Vec<Path>,
 }
 
@@ -82,14 +85,14 @@ impl Parser<'_> {
     }
 
     fn sum(&mut self) -> Parsed {
-        self.arithmetic([("+", Operator::Add), ("-", Operator::Subtract)], Self::product)
+        self.arithmetic([("+", ArithmeticOperator::Add), ("-", ArithmeticOperator::Subtract)], Self::product)
     }
 
     fn product(&mut self) -> Parsed {
-        self.arithmetic([("*", Operator::Multiply), ("/", Operator::Divide)], Self::operand)
+        self.arithmetic([("*", ArithmeticOperator::Multiply), ("/", ArithmeticOperator::Divide)], Self::operand)
     }
 
-    fn arithmetic(&mut self, known: [(&str, Operator); 2], part: fn(&mut Self) -> Parsed) -> Parsed {
+    fn arithmetic(&mut self, known: [(&str, ArithmeticOperator); 2], part: fn(&mut Self) -> Parsed) -> Parsed {
         let first = part(self)?;
         let mut rest = Vec::new();
         while let Some((symbol, operator)) = known.into_iter().find(|(symbol, _)| self.eat(symbol)) {
@@ -128,7 +131,7 @@ impl Parser<'_> {
         }
         self.needs_v2("-")?;
         let operand = self.nested(Self::operand)?;
-        Ok(Node::Arithmetic(Box::new(Node::Literal(0.into())), vec![(Operator::Subtract, operand)]))
+        Ok(Node::Arithmetic(Box::new(Node::Literal(0.into())), vec![(ArithmeticOperator::Subtract, operand)]))
     }
 
     fn call(&mut self, name: &str) -> Parsed {
@@ -217,7 +220,8 @@ impl Parser<'_> {
         node
     }
 
-    /// Takes the next token if it is this symbol or word. Quoted text is spelt with its quotes.
+    /// Takes the next token if it is this symbol or word. Quoted text never matches, because its spelling has the
+    /// quotes.
     fn eat(&mut self, wanted: &str) -> bool {
         self.tokens.next_if(|(_, spelling)| *spelling == wanted).is_some()
     }

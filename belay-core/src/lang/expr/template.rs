@@ -8,6 +8,7 @@ use super::function::list;
 use super::{Edition, EvalError, Expr, Grammar, Path, Root, Scope};
 use crate::lang::source::{CURLY_QUOTES, Diagnostic, Located as _};
 
+/// A JSON value in which some parts are expressions.
 #[derive(Clone, Debug)]
 pub(crate) enum Template {
     Fixed(Value),
@@ -22,6 +23,7 @@ pub(crate) enum Template {
 pub(crate) struct Each {
     items: Expr,
     filter: Option<Expr>,
+    /// The template for each element. Without it, the element is copied.
     body: Option<Template>,
 }
 
@@ -53,12 +55,12 @@ impl Template {
         })
     }
 
-    /// Builds the value. One missing path fails the whole, so that no null is written unmeant.
+    /// Builds the value. One missing path fails the whole, so that a tool is never sent a null by accident.
     pub(crate) fn fill(&self, scope: &Scope<'_>) -> Result<Value, EvalError> {
         match self {
-            Self::Fixed(value) => scope.own(Cow::Borrowed(value)),
-            Self::Expr(expr) if scope.redacted => scope.own(expr.eval(scope).unwrap_or_default()),
-            Self::Expr(expr) => scope.own(expr.eval(scope)?),
+            Self::Fixed(value) => scope.to_owned_value(Cow::Borrowed(value)),
+            Self::Expr(expr) if scope.redacted => scope.to_owned_value(expr.eval(scope).unwrap_or_default()),
+            Self::Expr(expr) => scope.to_owned_value(expr.eval(scope)?),
             Self::List(items) => items.iter().map(|item| item.fill(scope)).collect(),
             Self::Object(members) => {
                 let mut filled = Map::new();
@@ -71,7 +73,7 @@ impl Template {
             Self::Each(each) => {
                 let mut filled = Vec::new();
                 each.visit(scope, |scope| {
-                    let item = || scope.own(Cow::Borrowed(scope.local));
+                    let item = || scope.to_owned_value(Cow::Borrowed(scope.local));
                     filled.push(each.body.as_ref().map_or_else(item, |body| body.fill(scope))?);
                     Ok(())
                 })?;
@@ -87,7 +89,10 @@ impl Template {
             Self::Expr(expr) => expr.eval(scope).map(drop),
             Self::List(items) => items.iter().try_for_each(|item| item.check(scope)),
             Self::Object(members) => members.iter().try_for_each(|(_, member)| member.check(scope)),
-            Self::Each(each) => each.visit(scope, |scope| each.body.iter().try_for_each(|body| body.check(scope))),
+            Self::Each(each) => each.visit(scope, |scope| match &each.body {
+                Some(body) => body.check(scope),
+                None => Ok(()),
+            }),
         })
     }
 
@@ -116,7 +121,8 @@ impl Template {
     }
 }
 
-/// Finds a path that would be sent as text, so that an undo would write `“$state.old”` itself.
+/// Says whether `text` is a path behind white space or curly quotes. It would be sent as text, so that an undo would
+/// write `“$state.old”` in place of the old value.
 fn is_disguised(text: &str) -> bool {
     let bare = text.trim_start_matches(|c: char| c.is_whitespace() || CURLY_QUOTES.contains(&c));
     Root::ALL.iter().any(|root| bare.strip_prefix(root.name()).is_some_and(|rest| rest.starts_with(['.', '['])))
@@ -150,7 +156,12 @@ impl Each {
         mut visit: impl FnMut(&Scope<'_>) -> Result<(), EvalError>,
     ) -> Result<(), EvalError> {
         self.items.for_each(scope, |scope| {
-            if self.filter.as_ref().map_or(Ok(true), |filter| filter.selects(scope))? { visit(scope) } else { Ok(()) }
+            if let Some(filter) = &self.filter
+                && !filter.selects(scope)?
+            {
+                return Ok(());
+            }
+            visit(scope)
         })
     }
 }
@@ -169,6 +180,9 @@ impl Expr {
 impl EvalError {
     /// Lets a check pass when only the result can decide it.
     pub(crate) fn unless_later(checked: Result<(), Self>) -> Result<(), Self> {
-        checked.or_else(|gap| if gap == Self::Later { Ok(()) } else { Err(gap) })
+        match checked {
+            Err(Self::Later) => Ok(()),
+            other => other,
+        }
     }
 }

@@ -26,7 +26,8 @@ fn args() -> Value {
 
 /// Returns the value, or a marker for the kind of gap.
 fn in_scope(limits: &Limits, work: impl FnOnce(&Scope<'_>) -> Result<Value, EvalError>) -> Value {
-    let (args, state) = (args(), json!({ "before": { "existed": true } }));
+    let args = args();
+    let state = json!({ "before": { "existed": true } });
     let context = Context { session: "s_1", step: 3, principal: "bot", ..Context::default() };
     work(&Scope::new(&args, &state, context, limits)).unwrap_or_else(|gap| match gap {
         EvalError::Missing(_) => MISSING.into(),

@@ -24,26 +24,33 @@ const ERROR_BYTES: usize = 400;
 /// The ways in which a rule comes to be applied to one part of the value.
 #[derive(Clone, Copy, Default)]
 struct PathCounts {
+    /// How many paths through the schema lead to the rule.
     count: usize,
-    /// The most rules on one of them.
+    /// The most rules on any of those paths.
     nested: usize,
-    /// One of them passes through an `anyOf` or a `oneOf`.
+    /// Whether any of those paths passes through an `anyOf` or a `oneOf`.
     is_alternative: bool,
 }
 
-/// The rules that are still to be applied to one part, by their chains. The last applies the others.
-type PendingRule = BTreeMap<(usize, RuleId), PathCounts>;
+/// The rules that are still to be applied to one part of the value, ordered by
+/// [`Rule::chain`](super::graph::Rule::chain). Taking the last one first visits each rule after all those that apply
+/// it.
+type PendingRules = BTreeMap<(usize, RuleId), PathCounts>;
 
+/// What the validator will be asked for: only whether the value fits, or all of its errors.
 #[derive(Clone, Copy, PartialEq)]
 enum Goal {
     Verdict,
     Explanation,
 }
 
+/// The running totals of one estimate.
 struct Estimate<'a> {
     graph: &'a Graph,
     goal: Goal,
+    /// How many times a rule would be applied.
     applied: usize,
+    /// How many errors would be held, where a large error counts as several.
     errors: usize,
 }
 
@@ -63,7 +70,7 @@ impl Graph {
 
     fn is_within_limits(&self, value: &Value, goal: Goal) -> bool {
         let mut estimate = Estimate { graph: self, goal, applied: 0, errors: 0 };
-        let mut pending = PendingRule::new();
+        let mut pending = PendingRules::new();
         let start = PathCounts { count: 1, ..PathCounts::default() };
         estimate.reach(&mut pending, &[ROOT], start).and_then(|()| estimate.visit(value, pending, 0)).is_some()
     }
@@ -72,22 +79,22 @@ impl Graph {
 /// Each method gives `None` as soon as a limit is passed.
 impl Estimate<'_> {
     /// `place_bytes` is the length of the path to the value, which each error holds.
-    fn visit(&mut self, value: &Value, pending: PendingRule, place_bytes: usize) -> Option<()> {
+    fn visit(&mut self, value: &Value, pending: PendingRules, place_bytes: usize) -> Option<()> {
         if pending.is_empty() {
             return Some(());
         }
         let applied = self.apply(value, pending, place_bytes)?;
         let rules = &self.graph.rules;
         for item in value.as_array().into_iter().flatten() {
-            let mut pending = PendingRule::new();
+            let mut pending = PendingRules::new();
             for (id, paths) in &applied {
                 self.reach(&mut pending, &rules[*id].items, *paths)?;
             }
             self.visit(item, pending, place_bytes)?;
         }
         for (name, member) in value.as_object().into_iter().flatten() {
-            let mut for_member = PendingRule::new();
-            let mut for_name = PendingRule::new();
+            let mut for_member = PendingRules::new();
+            let mut for_name = PendingRules::new();
             for (id, paths) in &applied {
                 let rule = &rules[*id];
                 let named = rule.properties.get(name).copied();
@@ -106,7 +113,7 @@ impl Estimate<'_> {
     fn apply(
         &mut self,
         value: &Value,
-        mut pending: PendingRule,
+        mut pending: PendingRules,
         place_bytes: usize,
     ) -> Option<Vec<(RuleId, PathCounts)>> {
         let mut descending = Vec::new();
@@ -140,7 +147,7 @@ impl Estimate<'_> {
     }
 
     /// Extends the paths to a rule by one step, to each of `targets`.
-    fn reach(&mut self, pending: &mut PendingRule, targets: &[RuleId], from: PathCounts) -> Option<()> {
+    fn reach(&mut self, pending: &mut PendingRules, targets: &[RuleId], from: PathCounts) -> Option<()> {
         for &id in targets {
             let rule = &self.graph.rules[id];
             self.count(rule.runs)?;

@@ -33,6 +33,7 @@ const NEVER_COPIED: [&str; 7] = ["$comment", "default", "description", "enum", "
 pub(super) type RuleId = usize;
 pub(super) const ROOT: RuleId = 0;
 
+/// The rules of one schema. The first is the root.
 #[derive(Debug)]
 pub(super) struct Graph {
     pub(super) rules: Vec<Rule>,
@@ -98,6 +99,7 @@ struct Position {
 /// The resources, each a schema with an `$id`, that were passed on the way to a subschema.
 type DynamicScope = List<Uri<String>>;
 
+/// Work that [`GraphBuilder`] has still to do. An explicit stack keeps a deep schema from overflowing the real one.
 enum Task<'a> {
     /// A rule has a subschema.
     Descend(RuleId, Edge<'a>, Subschema<'a>, Position),
@@ -107,8 +109,9 @@ enum Task<'a> {
     Leave(*const Value),
 }
 
+/// Builds a [`Graph`]. A *target* is the root, or a subschema that a reference leads to.
 #[derive(Default)]
-struct Builder<'a> {
+struct GraphBuilder<'a> {
     rules: Vec<Rule>,
     tasks: Vec<Task<'a>>,
     /// The validator compiles a target once for each scope that it is reached in.
@@ -119,9 +122,11 @@ struct Builder<'a> {
     levels: BTreeMap<RuleId, usize>,
     /// The target of each reference.
     referred: Vec<RuleId>,
+    /// An estimate of the memory that the compiled schema takes.
     bytes: usize,
 }
 
+/// Refuses every reference to another document.
 struct Offline;
 
 impl Retrieve for Offline {
@@ -149,7 +154,7 @@ impl Graph {
         let registry = registry.prepare().map_err(unresolved)?;
 
         let root = Subschema { schema, resolver: registry.resolver(base), draft };
-        Builder::default().build(root).ok_or_else(|| {
+        GraphBuilder::default().build(root).ok_or_else(|| {
             format!(
                 "its `$ref`s go in a circle, nest too deep, or lead to over {TARGETS_MAX} subschemas, \
                  or it makes over {RULES_MAX} rules; simplify it"
@@ -165,7 +170,7 @@ impl Rule {
 }
 
 /// Each method that returns an `Option` gives `None` when the schema is past a limit.
-impl<'a> Builder<'a> {
+impl<'a> GraphBuilder<'a> {
     fn build(mut self, root: Subschema<'a>) -> Option<Graph> {
         self.add_target(root)?;
         while let Some(task) = self.tasks.pop() {

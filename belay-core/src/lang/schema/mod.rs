@@ -22,26 +22,30 @@ const ISSUES_SHOWN_MAX: usize = 5;
 /// Only a pattern with a look-around or a back-reference backtracks. The others take linear time.
 const BACKTRACKS_MAX: usize = 100_000;
 const ISSUES_MAX: usize = 32;
+/// A value with more parts than this is too large to gather all of its errors.
 const EXPLAINED_VALUES_MAX: usize = 50_000;
 const TEXT_BYTES_MAX: usize = 400;
 
+/// A compiled JSON Schema. It is cheap to clone.
 #[derive(Clone, Debug)]
-pub(crate) struct Schema(Arc<Compiled>);
+pub(crate) struct Schema(Arc<CompiledSchema>);
 
+/// The contents of a [`Schema`], which its clones share.
 #[derive(Debug)]
-struct Compiled {
+struct CompiledSchema {
     validator: Validator,
+    /// Predicts what the validator would spend on a value, so that a costly check is refused before it starts.
     graph: Graph,
     written: Value,
 }
 
 impl Schema {
-    /// For a tool's own schema, which is read as its dialect says.
+    /// Compiles a tool's own schema. Its dialect says whether `format` is checked.
     pub(crate) fn compile(schema: &Value) -> Result<Self, String> {
         Self::build(schema, false)
     }
 
-    /// For a contract's schema: whoever writes a `format` there means it as a rule.
+    /// Compiles a contract's schema, in which `format` is always checked: whoever writes one there means it as a rule.
     pub(crate) fn with_formats(schema: &Value) -> Result<Self, String> {
         Self::build(schema, true)
     }
@@ -66,7 +70,7 @@ impl Schema {
             };
             format!("this is not a usable JSON Schema ({}); {remedy}", place(&error, &error.to_string()))
         })?;
-        Ok(Self(Arc::new(Compiled { validator, graph, written: schema.clone() })))
+        Ok(Self(Arc::new(CompiledSchema { validator, graph, written: schema.clone() })))
     }
 
     /// The error names places and rules, and never a value, which may be a secret.
@@ -90,10 +94,11 @@ impl Schema {
         Err(issues.collect::<Vec<_>>().join("; "))
     }
 
-    /// The validator gathers all errors before it gives any. Where they may be too many only the first is
-    /// asked for, and none under a schema with alternatives, where that one would hold all the others.
+    /// Returns up to `count` errors. The validator gathers all errors before it returns any, so if they may be too
+    /// many, only the first is asked for. If the schema has `anyOf` or `oneOf`, not even that is safe, because one
+    /// error can hold all the others.
     fn errors<'a>(&'a self, value: &'a Value, count: usize) -> Vec<ValidationError<'a>> {
-        let Compiled { validator, graph, .. } = &*self.0;
+        let CompiledSchema { validator, graph, .. } = &*self.0;
         let (parts, _) = cost::extent(value);
         if parts <= EXPLAINED_VALUES_MAX && graph.can_explain(value) {
             validator.iter_errors(value).take(count).collect()
@@ -134,6 +139,7 @@ fn cut(text: &str) -> String {
     text[..text.floor_char_boundary(TEXT_BYTES_MAX)].to_owned()
 }
 
+/// Puts the place of `error` in front of `text`.
 fn place(error: &ValidationError<'_>, text: &str) -> String {
     let text = match error.instance_path().as_str() {
         "" => text.to_owned(),

@@ -11,14 +11,16 @@ use crate::base::error::Code;
 use crate::base::escape::Escaped;
 use crate::base::json;
 
-/// What a word processor makes of quotes. To YAML they are part of the text.
-pub(crate) const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
+/// The quotes that a word processor puts in place of plain ones. To YAML they are part of the text.
+pub const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
 const NOT_A_LIST: &str = "expected `key: value` pairs, found a list";
 
 /// One step down into a document.
 #[derive(Clone, Debug)]
-pub(crate) enum Location {
+pub enum Location {
+    /// Into the member of a map.
     Key(String),
+    /// Into the item of a list, counted from 0.
     Index(usize),
 }
 
@@ -28,22 +30,31 @@ impl From<&str> for Location {
     }
 }
 
+impl From<&String> for Location {
+    fn from(key: &String) -> Self {
+        Self::Key(key.clone())
+    }
+}
+
 impl From<usize> for Location {
     fn from(index: usize) -> Self {
         Self::Index(index)
     }
 }
 
+/// A mistake in a document, and the path to the value that has it. It displays as `tools[0].name: message`.
 #[derive(Clone, Debug)]
-pub(crate) struct Diagnostic {
+pub struct Diagnostic {
     pub(super) path: Vec<Location>,
-    /// Set where the file's own code is not specific enough.
+    /// Overrides the error code that mistakes in this kind of file have by default.
     pub(super) code: Option<Code>,
-    message: String,
+    pub(super) message: String,
 }
 
 impl Diagnostic {
-    pub(crate) fn new(message: impl Into<String>) -> Self {
+    /// Makes a diagnostic with an empty path, which [`Located::at`] adds to. The message should give the cause and
+    /// the remedy.
+    pub fn new(message: impl Into<String>) -> Self {
         Self { path: Vec::new(), code: None, message: message.into() }
     }
 
@@ -51,7 +62,8 @@ impl Diagnostic {
         Self { code: Some(code), ..self }
     }
 
-    /// For a document that was checked in another format, in which its key `to` is called `from`.
+    /// Renames the first key of the path. A document that was converted to another format for checking must be
+    /// reported with the key that its author wrote.
     pub(crate) fn renamed(mut self, from: &str, to: &str) -> Self {
         if let Some(first) = self.path.first_mut().filter(|first| matches!(first, Location::Key(key) if key == from)) {
             *first = to.into();
@@ -64,10 +76,13 @@ impl Diagnostic {
         if broken { Err(Self::new(message)).at(key) } else { Ok(()) }
     }
 
-    /// Fails at the first of `keys` that is in use, all of which came with version 0.2.
+    /// Fails at the first key that is in use. Each of `keys` needs version 0.2, and comes with whether it is in use.
     pub(crate) fn needs_v2(keys: &[(&str, bool)]) -> Result<(), Self> {
         let remedy = "this is not in version 0.1; set the version to \"0.2\"";
-        keys.iter().try_for_each(|(key, used)| Self::when(*used, key, remedy))
+        for (key, is_used) in keys {
+            Self::when(*is_used, key, remedy)?;
+        }
+        Ok(())
     }
 }
 
@@ -83,8 +98,11 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// Builds a diagnostic's path on the way out of a document.
-pub(crate) trait Located {
+impl std::error::Error for Diagnostic {}
+
+/// Builds the path of a [`Diagnostic`] as the error is returned, from the innermost step to the outermost.
+pub trait Located {
+    /// If this is an error, puts `place` at the front of its path.
     fn at(self, place: impl Into<Location>) -> Self;
 }
 
@@ -120,18 +138,25 @@ pub(crate) fn read<T: DeserializeOwned + Serialize>(document: &Value) -> Result<
         Diagnostic { path: path.collect(), code: None, message: reword(&error.inner().to_string()) }
     })?;
     let hashed = serde_json::to_value(&file).map_err(|error| Diagnostic::new(error.to_string()))?;
-    same_shape(document, &hashed).map(|()| (file, hashed))
+    same_shape(document, &hashed)?;
+    Ok((file, hashed))
 }
 
-/// serde fills a struct from a list by position, which would make `match: [delete, update]` a rule
-/// for deletes of a resource called `update`.
+/// Refuses a list where a map is meant. Serde fills a struct from a list by position, which would make
+/// `match: [delete, update]` a rule for deletes of a resource called `update`.
 fn same_shape(written: &Value, read: &Value) -> Result<(), Diagnostic> {
     match (written, read) {
         (Value::Object(written), Value::Object(_)) => {
-            written.iter().try_for_each(|(key, member)| same_shape(member, &read[key]).at(key.as_str()))
+            for (key, member) in written {
+                same_shape(member, &read[key]).at(key)?;
+            }
+            Ok(())
         }
         (Value::Array(written), Value::Array(read)) => {
-            written.iter().zip(read).enumerate().try_for_each(|(at, (item, read))| same_shape(item, read).at(at))
+            for (index, (item, read)) in written.iter().zip(read).enumerate() {
+                same_shape(item, read).at(index)?;
+            }
+            Ok(())
         }
         (Value::Array(written), Value::Object(_)) => match written.as_slice() {
             // A list of one block is hashed as that block.
@@ -156,11 +181,20 @@ pub(crate) fn as_typed(text: &str) -> Result<(), Diagnostic> {
 /// Refuses a key with no value, for files in which leaving the key out would widen a rule.
 pub(crate) fn no_blanks(value: &Value) -> Result<(), Diagnostic> {
     match value {
-        Value::Null => Err(Diagnostic::new("this has no value; give it one, or remove it")),
-        Value::Array(items) => items.iter().enumerate().try_for_each(|(at, item)| no_blanks(item).at(at)),
-        Value::Object(members) => members.iter().try_for_each(|(key, member)| no_blanks(member).at(key.as_str())),
-        _ => Ok(()),
+        Value::Null => return Err(Diagnostic::new("this has no value; give it one, or remove it")),
+        Value::Array(items) => {
+            for (index, item) in items.iter().enumerate() {
+                no_blanks(item).at(index)?;
+            }
+        }
+        Value::Object(members) => {
+            for (key, member) in members {
+                no_blanks(member).at(key)?;
+            }
+        }
+        _ => {}
     }
+    Ok(())
 }
 
 /// Puts serde's messages in the words of someone who writes YAML, and adds the remedy.
@@ -175,37 +209,42 @@ fn reword(said: &str) -> String {
         }
         Some((name, _)) if said.starts_with("missing field") => format!("`{name}` is missing; add it"),
         _ if said.starts_with("invalid length") => NOT_A_LIST.into(),
-        _ => match said
-            .split_once(": ")
-            .and_then(|(_, rest)| rest.rsplit_once(", expected "))
-            .filter(|_| said.starts_with("invalid "))
-        {
-            Some((found, wanted)) => {
-                let wanted = match wanted {
-                    "a sequence" => "a list",
-                    "a string" | "string or map" => "text",
-                    "u32" | "u64" => "a whole number, 0 or more",
-                    "f64" => "a number",
-                    other if other == "a map" || other.starts_with("struct ") => "`key: value` pairs",
-                    other => other,
-                };
-                let quoted = found.strip_prefix("string \"").and_then(|rest| rest.strip_suffix('"'));
-                let is_number = wanted.contains("number") && quoted.is_some_and(|text| text.parse::<f64>().is_ok());
-                let remedy = if is_number { "; write it with no quotes and no leading zero" } else { "" };
-                format!("expected {wanted}, found {found}{remedy}")
-            }
-            None => said.into(),
-        },
+        _ => reword_mismatch(said).unwrap_or_else(|| said.into()),
     }
+}
+
+/// Rewords a message of the form `invalid type: FOUND, expected WANTED`.
+fn reword_mismatch(said: &str) -> Option<String> {
+    let (_, detail) = said.strip_prefix("invalid ")?.split_once(": ")?;
+    let (found, wanted) = detail.rsplit_once(", expected ")?;
+    let wanted = match wanted {
+        "a sequence" => "a list",
+        "a string" | "string or map" => "text",
+        "u32" | "u64" => "a whole number, 0 or more",
+        "f64" => "a number",
+        other if other == "a map" || other.starts_with("struct ") => "`key: value` pairs",
+        other => other,
+    };
+    let quoted = found.strip_prefix("string \"").and_then(|rest| rest.strip_suffix('"'));
+    let is_number = wanted.contains("number") && quoted.is_some_and(|text| text.parse::<f64>().is_ok());
+    let remedy = if is_number { "; write it with no quotes and no leading zero" } else { "" };
+    Some(format!("expected {wanted}, found {found}{remedy}"))
 }
 
 /// Suggests the nearest of `known` to `name`, or lists them all if none is near.
 pub(crate) fn choices(name: &str, known: &[&str]) -> String {
-    let name = name[..name.floor_char_boundary(64)].to_lowercase();
-    let distances = known.iter().map(|known| (strsim::damerau_levenshtein(&name, known), known));
-    match distances.min().filter(|(distance, nearest)| *distance <= nearest.len().div_ceil(4)) {
-        Some((_, nearest)) => format!("did you mean `{nearest}`?"),
+    match nearest(name, known, str::to_owned) {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
         None if known.len() == 1 => format!("use `{}`", known.concat()),
         None => format!("use one of `{}`", known.join("`, `")),
     }
+}
+
+/// Returns the known name that `name` is a likely misspelling of. `name` is compared in lower case, and each known
+/// name in the form that `normalise` gives it.
+pub(super) fn nearest<'a>(name: &str, known: &[&'a str], normalise: fn(&str) -> String) -> Option<&'a str> {
+    let name = name[..name.floor_char_boundary(64)].to_lowercase();
+    let distances = known.iter().map(|known| (strsim::damerau_levenshtein(&name, &normalise(known)), *known));
+    let (distance, nearest) = distances.min()?;
+    (distance <= nearest.len().div_ceil(4)).then_some(nearest)
 }

@@ -72,7 +72,7 @@ impl<T: Serialize> Serialize for OneOrMany<T> {
     }
 }
 
-/// Written out, because an untagged enum would hide the place and the cause of an error.
+/// Not derived, because an untagged enum would hide the path and the cause of an error.
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Either<T>(PhantomData<T>);
@@ -108,7 +108,7 @@ impl<T: JsonSchema> JsonSchema for OneOrMany<T> {
     }
 }
 
-/// For `#[serde(default, deserialize_with)]`, where an explicit null is not the same as nothing.
+/// For `#[serde(default, deserialize_with)]`, on a field where an explicit null differs from a missing key.
 pub(crate) fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(deserializer).map(Some)
 }

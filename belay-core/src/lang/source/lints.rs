@@ -1,9 +1,11 @@
-//! A first pass over a file, for what no longer shows once it is a value: YAML that is valid and
-//! yet not what its writer meant, and aliases that would fill the memory before they were refused.
+//! Checks on the text of a file, for mistakes that no longer show once it is parsed: YAML that is valid but not
+//! what its author meant, and aliases that would fill the memory as they are expanded.
 
 use std::collections::BTreeMap;
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StructureStyle};
+
+pub(super) const NO_BREAK_SPACE: &str = "this line has a no-break space; type a plain one in its place";
 
 pub(super) enum YamlLint {
     TooManyNodes,
@@ -11,19 +13,24 @@ pub(super) enum YamlLint {
     Misread(String),
 }
 
-/// A list or a mapping that has begun.
+/// A list or a mapping whose end has not been read yet.
 struct OpenCollection {
     is_in_braces: bool,
     anchor: Option<usize>,
     nodes_before: usize,
 }
 
-/// Returns the first lint and its line. What does not parse is left for the real reading to explain.
+/// Returns the first lint and its line. It stops at a syntax error, which the parser reports later.
 pub(super) fn find(text: &str, nodes_max: usize) -> Option<(usize, YamlLint)> {
-    let (mut open, mut nodes, mut anchored) = (Vec::<OpenCollection>::new(), 0_usize, BTreeMap::new());
+    let mut open = Vec::<OpenCollection>::new();
+    let mut nodes = 0_usize;
+    // How many nodes each anchor stands for.
+    let mut anchored = BTreeMap::new();
     let mut previous = None;
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
-        let (key, anchor, line) = (previous.take(), event.anchor_id(), span.start.line());
+        let key = previous.take();
+        let anchor = event.anchor_id();
+        let line = span.start.line();
         match event {
             Event::MappingStart { .. } | Event::SequenceStart { .. } => {
                 let is_in_braces = matches!(event, Event::MappingStart { style: StructureStyle::Flow, .. });
@@ -31,7 +38,9 @@ pub(super) fn find(text: &str, nodes_max: usize) -> Option<(usize, YamlLint)> {
                 nodes += 1;
             }
             Event::MappingEnd { .. } | Event::SequenceEnd { .. } => {
-                anchored.extend(open.pop().and_then(|ended| Some((ended.anchor?, nodes - ended.nodes_before))));
+                if let Some(OpenCollection { anchor: Some(anchor), nodes_before, .. }) = open.pop() {
+                    anchored.insert(anchor, nodes - nodes_before);
+                }
             }
             Event::Alias { anchor_id, .. } => nodes = nodes.saturating_add(*anchored.get(&anchor_id).unwrap_or(&1)),
             Event::Scalar { value, style, tag, .. } => {
@@ -60,11 +69,20 @@ pub(super) fn find(text: &str, nodes_max: usize) -> Option<(usize, YamlLint)> {
     None
 }
 
-/// Judges a value that is not there, and so is null, by the text before and after its place.
+/// Looks for a no-break space after a colon or in the indentation, on the line of a syntax error and the two before
+/// it. Nobody can see such a space, and the parser fails only a line or two later. `indentation` lists the characters
+/// that may come before a line's content.
+pub(super) fn no_break_space_near(text: &str, error_line: usize, indentation: &[char]) -> Option<usize> {
+    let has_space = |line: &str| line.contains(":\u{a0}") || line.trim_start_matches(indentation).starts_with('\u{a0}');
+    let near = text.lines().zip(1..=error_line).skip(error_line.saturating_sub(3));
+    near.filter(|(line, _)| has_space(line)).map(|(_, number)| number).last()
+}
+
+/// Says why a value is missing, and so reads as null, if the text before and after its position shows a mistake.
 fn left_out(key_in_braces: Option<&str>, (before, after): (&str, &str)) -> Option<String> {
     // As in `colour: #fff`. A comment that is meant as one has a space after its `#`.
     let is_value = |text: &str| text.strip_prefix('#').is_some_and(|text| text.starts_with(char::is_alphanumeric));
-    // The place of a list's item is past its comment.
+    // The parser puts an empty list item after its comment, so that comment is in `before`.
     let item = before.rsplit('\n').next().and_then(|line| line.trim_start().strip_prefix("- "));
     if is_value(after.trim_start_matches([':', ' ', '\t'])) || item.is_some_and(is_value) {
         return Some("`#` starts a comment, so there is no value; put a value that starts with `#` in quotes".into());
@@ -74,7 +92,7 @@ fn left_out(key_in_braces: Option<&str>, (before, after): (&str, &str)) -> Optio
     key_in_braces.map(|key| format!("`{key:.80}` reads as a key with no value; {remedy}"))
 }
 
-/// With a leading zero, digits stay text.
+/// Says whether `text` is an integer that does not fit in 64 bits. Digits with a leading zero are read as text.
 fn is_oversized(text: &str) -> bool {
     let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
     digits.starts_with(|first| matches!(first, '1'..='9'))

@@ -1,27 +1,26 @@
 //! Reads contract and policy files, and says where in a file a mistake is.
 //!
-//! A file becomes plain JSON values first, and everything after that reports flaws by their path.
-//! Lines are looked up only once there is something to report.
+//! A file is parsed into plain JSON values first, and later checks report a [`Diagnostic`] with a path. The file is
+//! parsed again for its line numbers only when there is something to report. [`yaml`] is the public part of this layer.
 
 mod diagnostic;
 mod field;
 mod lints;
+pub mod yaml;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::fmt;
 
-use serde::de::value::SeqAccessDeserializer;
-use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_saphyr::{Budget, Options, Spanned, UserMessageFormatter};
+use serde_saphyr::{Budget, Options, UserMessageFormatter};
 
 pub(crate) use self::diagnostic::{
     CURLY_QUOTES, Diagnostic, Located, Location, as_typed, choices, each, no_blanks, read,
 };
 pub(crate) use self::field::{Flag, OneOrMany, Scalar, present};
-use self::lints::YamlLint;
+use self::lints::{NO_BREAK_SPACE, YamlLint, no_break_space_near};
+use self::yaml::Node;
 use crate::base::error::{Code, Error};
 use crate::base::escape::Escaped;
 use crate::base::limits::Limits;
@@ -49,25 +48,26 @@ impl<'a> Source<'a> {
         self.bytes
     }
 
-    /// For `belay-guard`: reads one item, a list or several documents, as strictly as contracts are read.
-    /// `check` gives a diagnostic with its place in the item, such as `reads.0.tool`.
-    #[doc(hidden)]
+    /// Reads a file of your own format as strictly as Belay reads contracts, within the default [`Limits`].
+    ///
+    /// The file holds one item, a list of items, or several documents. Each item is deserialized as a `T` and passed
+    /// to `check`, whose [`Diagnostic`] has a path within that item.
+    ///
+    /// # Errors
+    /// If the file is not YAML or is too large, an item is no `T`, or `check` refuses an item. The message starts with
+    /// the file's name and, unless the file is too large, the line.
     pub fn read_each<T: DeserializeOwned + Serialize, U>(
         &self,
-        check: impl Fn(T) -> Result<U, (String, String)>,
+        check: impl Fn(T) -> Result<U, Diagnostic>,
     ) -> Result<Vec<U>, Error> {
-        let (code, limits) = (Code::InvalidRequest, Limits::default());
-        let located = |(path, message): (String, String)| {
-            let path = path.split('.').map(|place| place.parse().map_or_else(|_| place.into(), Location::Index));
-            let mut diagnostic = Diagnostic::new(message);
-            diagnostic.path = path.collect();
-            diagnostic
-        };
-        let read = |(place, item): (Vec<Location>, Value)| {
-            let checked = read(&item).and_then(|(item, _)| check(item).map_err(located));
-            checked.map_err(|diagnostic| self.blame(&place, diagnostic, code, &limits))
-        };
-        items(self.documents(code, &limits)?).map(read).collect()
+        let code = Code::InvalidRequest;
+        let limits = Limits::default();
+        let mut checked = Vec::new();
+        for (place, item) in items(self.documents(code, &limits)?) {
+            let result = read(&item).and_then(|(item, _)| check(item));
+            checked.push(result.map_err(|diagnostic| self.blame(&place, diagnostic, code, &limits))?);
+        }
+        Ok(checked)
     }
 
     /// Parses the file into its documents, leaving out the empty ones.
@@ -79,29 +79,26 @@ impl<'a> Source<'a> {
             return Err(Error::new(Code::LimitExceeded, message));
         }
         let text = self.text().map_err(|error| Error::new(code, error.to_string()))?;
-        let too_large = |line: &dyn fmt::Display| {
+        let too_large = |line: usize| {
             let message = "it is nested too deep, or its aliases expand past `file_bytes_max`; simplify or split it";
             Error::new(Code::LimitExceeded, format!("{name}:{line}: {message}"))
         };
         match lints::find(&text, nodes_max(limits)) {
-            Some((line, YamlLint::TooManyNodes)) => return Err(too_large(&line)),
+            Some((line, YamlLint::TooManyNodes)) => return Err(too_large(line)),
             Some((line, YamlLint::Misread(cause))) => {
                 return Err(Error::new(code, format!("{name}:{line}: {}", Escaped(&cause))));
             }
             None => {}
         }
         let documents = serde_saphyr::from_multiple_with_options::<Value>(&text, options(limits)).map_err(|error| {
-            let line = error.location().map_or(1, |at| at.line());
+            let line = error.location().map_or(1, |at| at.line() as usize);
             let said = error.render_with_formatter(&UserMessageFormatter);
             let cause = said.split(" at line ").next().unwrap_or_default();
             if error.budget_breach().is_some() || cause.starts_with("recursion limit") {
-                return too_large(&line);
+                return too_large(line);
             }
-            // The parser notices such a space only a line or two later, and nobody can see it.
-            let near = text.lines().zip(1..=line).skip(line.saturating_sub(3) as usize);
-            if let Some((_, line)) = near.filter(|(text, _)| has_no_break_space(text)).last() {
-                let message = "this line has a no-break space; type a plain one in its place";
-                return Error::new(code, format!("{name}:{line}: {message}"));
+            if let Some(line) = no_break_space_near(&text, line, &[' ', '-']) {
+                return Error::new(code, format!("{name}:{line}: {NO_BREAK_SPACE}"));
             }
             let remedy = if cause.contains("duplicate") {
                 "keep one of the two"
@@ -121,15 +118,20 @@ impl<'a> Source<'a> {
         Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
     }
 
-    /// For Belay's other crates: turns the bytes of any file that people save into text, without its byte order mark.
-    #[doc(hidden)]
+    /// Decodes the bytes, and leaves out a byte order mark. They need not be YAML: this suits any text file that
+    /// people save.
+    ///
+    /// # Errors
+    /// If the bytes are neither UTF-8 nor UTF-16 with a byte order mark, or hold a NUL. The message gives the line.
     pub fn text(&self) -> Result<Cow<'a, str>, Error> {
-        // Only a mark selects UTF-16, which Windows PowerShell's `>` and Excel's "Unicode text" write. Nothing is guessed.
+        // Windows PowerShell's `>` and Excel's "Unicode text" write UTF-16. Only a byte order mark selects it: the
+        // encoding is never guessed.
         let (text, _, is_broken) = encoding_rs::UTF_8.decode(self.bytes);
         let Some(end) = text.find(|c| c == '\0' || (is_broken && c == char::REPLACEMENT_CHARACTER)) else {
             return Ok(text);
         };
-        let (name, line) = (self.name, 1 + text[..end].matches('\n').count());
+        let name = self.name;
+        let line = 1 + text[..end].matches('\n').count();
         let found = if self.bytes.contains(&0) { "UTF-16 or no text at all" } else { "another encoding" };
         let message = format!("{name}:{line}: this is not UTF-8, and looks like {found}; save the file as UTF-8");
         Err(Error::new(Code::InvalidRequest, message))
@@ -138,24 +140,8 @@ impl<'a> Source<'a> {
     /// Returns `name:line` for a path whose first step is the number of a document.
     pub(crate) fn position(&self, path: &[Location], limits: &Limits) -> String {
         let text = self.text().unwrap_or_default();
-        let documents = serde_saphyr::from_multiple_with_options::<Spanned<Outline>>(&text, options(limits));
-        let documents =
-            documents.unwrap_or_default().into_iter().filter(|document| !matches!(document.value, Outline::Null));
-        let (mut outline, mut line) = (&Outline::List(documents.collect()), 1);
-        for place in path {
-            let found = match (outline, place) {
-                (Outline::List(items), Location::Index(index)) => {
-                    items.get(*index).map(|item| (item.defined.line(), &item.value))
-                }
-                (Outline::Map(members), Location::Key(key)) => members.get(key).map(|(line, member)| (*line, member)),
-                // A lone block stands for a list of one.
-                (Outline::Map(_), Location::Index(0)) => continue,
-                _ => None,
-            };
-            let Some(found) = found else { break };
-            (line, outline) = found;
-        }
-        format!("{}:{line}", self.name)
+        let documents = Node::documents_v1_2(&text, options(limits));
+        format!("{}:{}", self.name, documents.line(path))
     }
 
     /// Turns a diagnostic about the item at `item` into an error with file and line.
@@ -165,7 +151,7 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Flattens documents that are lists, and keeps the way to each item.
+/// Flattens documents that are lists, and returns each item with its path in the file.
 pub(crate) fn items(documents: Vec<Value>) -> impl Iterator<Item = (Vec<Location>, Value)> {
     documents.into_iter().enumerate().flat_map(|(number, document)| match document {
         Value::Array(items) => {
@@ -175,11 +161,7 @@ pub(crate) fn items(documents: Vec<Value>) -> impl Iterator<Item = (Vec<Location
     })
 }
 
-fn has_no_break_space(line: &str) -> bool {
-    line.contains(":\u{a0}") || line.trim_start_matches([' ', '-']).starts_with('\u{a0}')
-}
-
-/// No file within the size limit has more than this without aliases.
+/// Without aliases, no file within the size limit has more nodes than this.
 fn nodes_max(limits: &Limits) -> usize {
     limits.file_bytes_max / 2
 }
@@ -205,57 +187,7 @@ fn options(limits: &Limits) -> Options {
     options.leading_zero_numbers_as_strings = true;
     // Otherwise `!not $args.force` would be read as `$args.force`.
     options.reject_unsupported_tags = true;
-    // The budget counts replayed events too, and is reported as the limit that it is.
+    // The budget already counts the events that aliases replay, and its breach is reported as `LimitExceeded`.
     options.alias_limits.max_total_replayed_events = usize::MAX;
     options
-}
-
-/// The shape of a document, with the line of each part.
-enum Outline {
-    Null,
-    Scalar,
-    List(Vec<Spanned<Outline>>),
-    Map(BTreeMap<String, (u64, Outline)>),
-}
-
-impl<'de> Deserialize<'de> for Outline {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(OutlineVisitor)
-    }
-}
-
-struct OutlineVisitor;
-
-macro_rules! visit_scalars {
-    ($($method:ident($kind:ty)),*) => {
-        $(fn $method<E>(self, _: $kind) -> Result<Outline, E> {
-            Ok(Outline::Scalar)
-        })*
-    };
-}
-
-impl<'de> Visitor<'de> for OutlineVisitor {
-    type Value = Outline;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("any value")
-    }
-
-    visit_scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
-
-    fn visit_unit<E>(self) -> Result<Outline, E> {
-        Ok(Outline::Null)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Outline, A::Error> {
-        Vec::deserialize(SeqAccessDeserializer::new(items)).map(Outline::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Outline, A::Error> {
-        let mut outline = BTreeMap::new();
-        while let Some((key, member)) = members.next_entry::<Spanned<String>, Outline>()? {
-            outline.insert(key.value, (key.defined.line(), member));
-        }
-        Ok(Outline::Map(outline))
-    }
 }

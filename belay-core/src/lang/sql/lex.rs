@@ -14,16 +14,18 @@ pub(super) enum TokenKind {
     Other,
 }
 
+/// A token of a statement.
 #[derive(Debug)]
-pub(super) struct Token<'a> {
+pub(super) struct SqlToken<'a> {
     pub(super) kind: TokenKind,
     pub(super) text: &'a str,
     /// How many parentheses are open after it.
     pub(super) depth: usize,
+    /// Its offset in the statement, in bytes.
     start: usize,
 }
 
-impl Token<'_> {
+impl SqlToken<'_> {
     pub(super) fn is(&self, text: &str) -> bool {
         self.text.eq_ignore_ascii_case(text)
     }
@@ -35,13 +37,21 @@ impl Token<'_> {
 
 const UNPAIRED: &str = "its parentheses do not pair up; correct them";
 
-pub(super) fn tokens(text: &str, dialect: Dialect) -> Result<Vec<Token<'_>>, &'static str> {
-    let (mut tokens, mut start, mut depth) = (Vec::new(), 0, 0_usize);
+pub(super) fn tokens(text: &str, dialect: Dialect) -> Result<Vec<SqlToken<'_>>, &'static str> {
+    let mut tokens = Vec::new();
+    let mut start = 0;
+    let mut depth = 0_usize;
     while start < text.len() {
         let (kind, length) = next(&text[start..], text[..start].ends_with(in_word), dialect)?;
         let text = &text[start..start + length];
-        depth = (depth + usize::from(text == "(")).checked_sub(usize::from(text == ")")).ok_or(UNPAIRED)?;
-        tokens.extend((kind != TokenKind::Blank).then_some(Token { kind, text, depth, start }));
+        match text {
+            "(" => depth += 1,
+            ")" => depth = depth.checked_sub(1).ok_or(UNPAIRED)?,
+            _ => {}
+        }
+        if kind != TokenKind::Blank {
+            tokens.push(SqlToken { kind, text, depth, start });
+        }
         start += length;
     }
     if depth == 0 { Ok(tokens) } else { Err(UNPAIRED) }
@@ -72,7 +82,7 @@ fn next(rest: &str, after_word: bool, dialect: Dialect) -> Result<(TokenKind, us
             if rest[tag..].starts_with('$') { closed(tag + 1, &rest[..=tag]) } else { Some(1) }
         }
         [b'e' | b'E', b'\'', ..] if postgres => escaped_string(rest.as_bytes()),
-        // A doubled quote reads as two tokens that touch, which comes to the same.
+        // A doubled quote inside quotes is read as two adjacent tokens, which cover the same text.
         [b'\'' | b'"', ..] => closed(1, &rest[..1]),
         [b'`', ..] if !postgres => closed(1, "`"),
         [b'[', ..] if !postgres => closed(1, "]"),
@@ -85,18 +95,27 @@ fn in_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '$' || !c.is_ascii()
 }
 
+/// Returns the length of the comment that `bytes` start with, in which other comments may nest.
 fn nested_comment(bytes: &[u8]) -> Option<usize> {
-    let (mut at, mut open) = (2, 1);
+    let mut at = 2;
+    let mut open = 1;
     while open > 0 {
-        (at, open) = match bytes.get(at..at + 2)? {
-            b"/*" => (at + 2, open + 1),
-            b"*/" => (at + 2, open - 1),
-            _ => (at + 1, open),
-        };
+        match bytes.get(at..at + 2)? {
+            b"/*" => {
+                open += 1;
+                at += 2;
+            }
+            b"*/" => {
+                open -= 1;
+                at += 2;
+            }
+            _ => at += 1,
+        }
     }
     Some(at)
 }
 
+/// Returns the length of the `E'..'` string that `bytes` start with.
 fn escaped_string(bytes: &[u8]) -> Option<usize> {
     let mut at = 2;
     loop {

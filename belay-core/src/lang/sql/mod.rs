@@ -1,8 +1,23 @@
-//! Reads the statement of a dry run. It is public for the database adapters alone, and may change
-//! in any release.
+//! Reads the statement of a contract's `sql`, for a transport that counts its rows in a database.
 //!
-//! This is no parser: it finds where the statement ends, what kind it is and where its parameters
-//! are. The database finds every other mistake.
+//! Before a call whose contract has `sql`, Belay asks the tool named [`TOOL`] how many rows the statement touches.
+//! The transport that offers that tool checks the text with [`Statement::parse`] and [`Statement::check_countable`],
+//! runs what [`Statement::render`] returns in a transaction, and rolls the transaction back.
+//!
+//! ```
+//! use belay_core::sql::{Dialect, Statement, Verb};
+//!
+//! let statement = Statement::parse("DELETE FROM orders WHERE year < :year;", Dialect::Postgres)?;
+//! statement.check_countable()?;
+//! assert_eq!(statement.verb(), Verb::Delete);
+//! assert_eq!(statement.parameters()[0].name, "year");
+//! let sql = statement.render(|index| format!("${}", index + 1));
+//! assert_eq!(sql, "DELETE FROM orders WHERE year <  $1 ");
+//! # Ok::<(), String>(())
+//! ```
+//!
+//! This is not a full parser. It finds where the statement ends, what kind it is and where its parameters are. The
+//! database finds every other mistake.
 
 mod lex;
 #[cfg(test)]
@@ -10,21 +25,22 @@ mod tests;
 
 use std::ops::Range;
 
-use self::lex::{Token, TokenKind};
+use self::lex::{SqlToken, TokenKind};
 
-/// The internal tool that counts rows: `{statement, params}` in, `{count}` out.
+/// The name of the [internal](crate::ToolInfo::internal) tool that counts rows. Its arguments are `{"statement": TEXT,
+/// "params": {NAME: VALUE}}`, and its result is `{"count": ROWS}`.
 pub const TOOL: &str = "belay.sql.count";
 
 const BYTES_MAX: usize = 64 << 10;
 const ONE: &str = "give one SELECT, UPDATE or DELETE";
 const WRITES: [&str; 5] = ["delete", "insert", "merge", "replace", "update"];
 
-/// Whose rules say where quotes and comments end.
+/// The database whose rules say where quotes and comments end.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Dialect {
-    /// Has `[names]` and names in backticks.
+    /// SQLite, which also has `[names]` and names in backticks.
     Sqlite,
-    /// Has dollar quotes, `E'..'` strings, nested comments and `::`.
+    /// PostgreSQL, which also has dollar quotes, `E'..'` strings, nested comments and casts with `::`.
     Postgres,
 }
 
@@ -39,12 +55,14 @@ pub enum Verb {
     Delete,
 }
 
-/// One `:name`, however often it is used.
+/// A named parameter, written `:name`. A statement lists it once, however often it is used.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Parameter<'a> {
-    /// Without the colon.
+    /// The name, without the colon.
     pub name: &'a str,
-    /// Each use is the first argument of a function whose name starts with `json`.
+    /// Whether every use is the first argument of a function whose name starts with `json`, such as `json_each`. The
+    /// statement then expects JSON text for this parameter.
     pub read_as_json: bool,
 }
 
@@ -57,12 +75,20 @@ pub struct Statement<'a> {
     parameters: Vec<Parameter<'a>>,
     /// Where each `:name` is, and which parameter it is.
     uses: Vec<(Range<usize>, usize)>,
-    is_total: bool,
+    /// Whether it is a `SELECT count(..)` that returns one row whatever it matches.
+    is_select_count: bool,
 }
 
 impl<'a> Statement<'a> {
+    /// Reads one statement. Semicolons and comments after it are dropped.
+    ///
     /// # Errors
-    /// The cause and the remedy, if `text` is anything else.
+    /// A message with the cause and the remedy, if `text`:
+    ///
+    /// - is not exactly one SELECT, UPDATE or DELETE, or has a WITH that changes rows;
+    /// - is over 64 KiB, or has a NUL;
+    /// - leaves a quote, a comment or a parenthesis open;
+    /// - has a parameter in any form but `:name`.
     pub fn parse(text: &'a str, dialect: Dialect) -> Result<Self, String> {
         if text.len() > BYTES_MAX || text.contains('\0') {
             return Err(format!("a statement has at most {BYTES_MAX} bytes, and no NUL; correct it"));
@@ -74,10 +100,12 @@ impl<'a> Statement<'a> {
             return Err(format!("it is several statements; {ONE}"));
         }
         let (verb, rest) = verb(&tokens)?;
-        let is_total = matches!(rest, [name, open, ..] if verb == Verb::Select && name.is("count") && open.is("("))
+        let is_select_count = verb == Verb::Select
+            && matches!(rest, [name, open, ..] if name.is("count") && open.is("("))
             && !rest.iter().any(|token| token.depth == 0 && (token.is("group") || token.is("over")));
 
-        let (mut parameters, mut uses) = (Vec::<Parameter<'_>>::new(), Vec::new());
+        let mut parameters: Vec<Parameter<'_>> = Vec::new();
+        let mut uses = Vec::new();
         for (at, token) in tokens.iter().enumerate().filter(|(_, token)| token.kind == TokenKind::Parameter) {
             let name = &token.text[1..];
             let number = parameters.iter().position(|known| known.name == name).unwrap_or_else(|| {
@@ -88,10 +116,10 @@ impl<'a> Statement<'a> {
                 if open.is("(") && function.text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("json")));
             uses.push((token.span(), number));
         }
-        Ok(Self { text: &text[..end], verb, parameters, uses, is_total })
+        Ok(Self { text: &text[..end], verb, parameters, uses, is_select_count })
     }
 
-    /// Returns what it does.
+    /// Returns the kind of statement.
     pub fn verb(&self) -> Verb {
         self.verb
     }
@@ -101,17 +129,21 @@ impl<'a> Statement<'a> {
         &self.parameters
     }
 
+    /// Checks that the number of the statement's rows says how much a call will touch.
+    ///
     /// # Errors
-    /// If it is a `SELECT count(..)`, whose one row would pass any cap.
+    /// If the statement is a `SELECT count(..)` without `GROUP BY` or `OVER`. It always has one row, which would pass
+    /// any cap.
     pub fn check_countable(&self) -> Result<(), &'static str> {
         let remedy = "the rows of a SELECT are counted, and `SELECT count(...)` has one; write `SELECT 1 FROM ...`";
-        if self.is_total { Err(remedy) } else { Ok(()) }
+        if self.is_select_count { Err(remedy) } else { Ok(()) }
     }
 
     /// Returns the text to run, with `placeholder(n)` for the parameter at index `n`. A SELECT is
     /// made to return the number of its rows, so that they never leave the database.
     pub fn render(&self, placeholder: impl Fn(usize) -> String) -> String {
-        let (mut sql, mut from) = (String::new(), 0);
+        let mut sql = String::new();
+        let mut from = 0;
         for (span, number) in &self.uses {
             sql.extend([&self.text[from..span.start], " ", &placeholder(*number), " "]);
             from = span.end;
@@ -122,19 +154,19 @@ impl<'a> Statement<'a> {
 }
 
 /// Returns the verb of the main statement, and the tokens after it.
-fn verb<'t, 'a>(tokens: &'t [Token<'a>]) -> Result<(Verb, &'t [Token<'a>]), String> {
-    let writes = |token: &Token<'_>| WRITES.iter().any(|word| token.is(word));
+fn verb<'t, 'a>(tokens: &'t [SqlToken<'a>]) -> Result<(Verb, &'t [SqlToken<'a>]), String> {
+    let writes = |token: &SqlToken<'_>| WRITES.iter().any(|word| token.is(word));
     let mut main = tokens;
     if tokens.first().is_some_and(|first| first.is("with")) {
         // Each part of a WITH ends with a parenthesis, or with a clause that names its columns.
-        let starts = |pair: &[Token<'_>]| {
+        let starts = |pair: &[SqlToken<'_>]| {
             pair[1].depth == 0
                 && (pair[1].is("select") || (writes(&pair[1]) && !pair[0].is("with") && !pair[0].is(",")))
         };
         let at = tokens.windows(2).position(starts).map_or(0, |at| at + 1);
         // `replace` is a function too, and is a statement only where a WITH cannot write.
         let nested =
-            |pair: &[Token<'_>]| (pair[0].is("(") || pair[0].is(")")) && writes(&pair[1]) && !pair[1].is("replace");
+            |pair: &[SqlToken<'_>]| (pair[0].is("(") || pair[0].is(")")) && writes(&pair[1]) && !pair[1].is("replace");
         if tokens[..at].windows(2).any(nested) {
             return Err("its WITH changes rows, which would not be counted; keep only SELECTs in the WITH".into());
         }

@@ -1,19 +1,22 @@
 //! A person's decision on an approval.
 
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
 use serde_json::Value;
 
-use super::{ApprovalRecord, ApprovalState, not_found};
 use crate::base::error::{Code, Error};
 use crate::base::id::ApprovalId;
 use crate::base::json;
 use crate::base::principal::Principal;
 use crate::contract::Contract;
+use crate::exec::pinned;
 use crate::ledger::event::ApprovalResolved;
 use crate::ledger::{Note, Payload, StepRef};
-use crate::machine::{Cx, Draft, Job, Machine, Suspend};
-use crate::ops::lifecycle;
+use crate::machine::{Cx, Draft, Machine, PollResult, once};
+use crate::model::verdict::ApprovalState;
+use crate::records::approval::{ApprovalRecord, not_found};
+
 use crate::records::attempts::{self, AttemptStatus};
 use crate::session::rules::Rules;
 use crate::session::secret::{self, Redactor, ValueRole};
@@ -59,8 +62,6 @@ struct Deciding {
     state: ApprovalState,
     narrow: Result<Option<Payload>, Error>,
     reason: Option<Note>,
-    /// The decision is on its way to the store.
-    sent: bool,
 }
 
 impl Machine<()> {
@@ -81,38 +82,27 @@ impl Machine<()> {
             }
         });
         let reason = decision.reason.as_deref().map(Note::new);
-        Self::new(
-            Deciding {
-                rules: rules.clone(),
-                id,
-                by,
-                state: decision.state,
-                narrow: narrow.transpose(),
-                reason,
-                sent: false,
-            },
-            limits,
-        )
+        let deciding =
+            Deciding { rules: rules.clone(), id, by, state: decision.state, narrow: narrow.transpose(), reason };
+        Self::new(once(move |cx| deciding.draft(cx).map_ok(|draft| ((), draft))), limits)
     }
 }
 
-impl Job for Deciding {
-    type Output = ();
-
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<(), Suspend> {
-        if cx.take_commit_proof().is_some() && self.sent {
-            return Ok(());
-        }
-        self.sent = false;
-        cx.catch_up()?;
-        let (slot, mut filed) = ApprovalRecord::find(cx, &self.id)?;
-        self.check(cx, &filed)?;
-        let role = self.role(cx, &filed)?;
+impl Deciding {
+    fn draft(&self, cx: &mut Cx<'_>) -> PollResult<Draft> {
+        ready!(cx.catch_up_from_snapshot())?;
+        let (slot, mut record) = ready!(ApprovalRecord::find(cx, &self.id))?;
+        self.check(cx, &record)?;
+        let role = self.role(cx, &record)?;
         let mut draft = Draft::default();
-        let patch = self.narrow.clone()?.map(|patch| self.redact(cx, &filed, patch)).transpose()?;
-        filed.narrow = patch.map(|patch| draft.store(&patch));
-        let narrow = filed.narrow.clone().unwrap_or_default();
-        let approval = &mut filed.approval;
+        // The record is outside the chain, so a patch that is in it already is nobody's decision.
+        record.narrow = None;
+        if let Some(patch) = self.narrow.clone()? {
+            let redacted = ready!(self.redact(cx, &record, patch))?;
+            record.narrow = Some(draft.store(&redacted));
+        }
+        let narrow = record.narrow.clone().unwrap_or_default();
+        let approval = &mut record.approval;
         approval.state = self.state;
         approval.decided_by = Some(self.by.name().into());
         approval.reason = self.reason.as_ref().map(|reason| reason.as_str().into());
@@ -126,42 +116,39 @@ impl Job for Deciding {
             role,
             state: self.state,
         };
-        draft.passthrough = filed.passthrough.then_some(approval.step);
+        draft.passthrough = record.passthrough.then_some(approval.step);
         draft.push(approval.step, resolved);
-        if let Some(call) = filed.doubt.filter(|_| self.state == ApprovalState::Rejected) {
-            let standing = AttemptStatus::Rejected { until: approval.plan.expires_at, reason: self.reason.clone() };
-            draft.records.push(attempts::restate(cx, call, StepRef::here(cx, approval.step), standing)?);
+        if let Some(call) = record.keyless_call.filter(|_| self.state == ApprovalState::Rejected) {
+            let status = AttemptStatus::Rejected { until: approval.plan.expires_at, reason: self.reason.clone() };
+            draft.records.push(ready!(attempts::set_status(cx, call, StepRef::here(cx, approval.step), status))?);
         }
         let expires = slot.expires;
-        draft.records.push(slot.put(&filed, expires, cx.entropy));
-        self.sent = true;
-        Err(Suspend::Commit(draft))
+        draft.records.push(slot.put(&record, expires, cx.entropy));
+        Poll::Ready(Ok(draft))
     }
-}
 
-impl Deciding {
     /// A patch may set a secret, and the agent's call then needs its real value.
-    fn redact(&self, cx: &mut Cx<'_>, filed: &ApprovalRecord, patch: Payload) -> Result<Payload, Suspend> {
-        let contracts = lifecycle::pinned(cx)?.all(&filed.approval.plan.tool)?;
+    fn redact(&self, cx: &mut Cx<'_>, record: &ApprovalRecord, patch: Payload) -> PollResult<Payload> {
+        let contracts = ready!(pinned::contracts(cx))?.all(&record.approval.plan.tool)?;
         let redact = contracts.iter().flat_map(|contract| contract.redact.clone()).collect();
-        let all_versions = Arc::new(Contract::redacting(&filed.approval.plan.tool, redact));
+        let all_versions = Arc::new(Contract::redacting(&record.approval.plan.tool, redact));
         let value = json::parse(patch.bytes()).unwrap_or_default();
         if !secret::is_in_args(&all_versions, &value) {
-            return Ok(patch);
+            return Poll::Ready(Ok(patch));
         }
-        let mut redactor = Redactor::new(cx, &all_versions, &self.rules)?;
-        if !redactor.keep() {
+        let mut redactor = ready!(Redactor::new(cx, &all_versions, &self.rules))?;
+        if !redactor.enable_sealing() {
             let message = "the narrowing sets a redacted argument, and there is no sealing key to keep it with; leave that argument out";
-            return Err(Error::new(Code::SealingKeyInvalid, message).into());
+            return Poll::Ready(Err(Error::new(Code::SealingKeyInvalid, message)));
         }
         redactor.learn(ValueRole::Args, &value);
-        Ok(redactor.redact(ValueRole::Args, &patch).into_owned())
+        Poll::Ready(Ok(redactor.redact(ValueRole::Args, &patch).into_owned()))
     }
 
     /// Returns the role that lets this person decide, if the approval asks for one. The roles are those that
     /// the chain bound to it, whatever policy this process has.
-    fn role(&self, cx: &Cx<'_>, filed: &ApprovalRecord) -> Result<Option<String>, Error> {
-        let wanted = cx.state.approvals.find(&self.id).map_or(&filed.approval.roles, |asked| &asked.request.roles);
+    fn role(&self, cx: &Cx<'_>, record: &ApprovalRecord) -> Result<Option<String>, Error> {
+        let wanted = cx.state.approvals.find(&self.id).map_or(&record.approval.roles, |asked| &asked.request.roles);
         let held = wanted.iter().find(|role| self.by.roles().contains(role));
         if held.is_some() || wanted.is_empty() {
             return Ok(held.cloned());
@@ -175,13 +162,14 @@ impl Deciding {
         Err(Error::new(Code::AuthorizationFailed, message))
     }
 
-    fn check(&self, cx: &Cx<'_>, filed: &ApprovalRecord) -> Result<(), Error> {
-        let (id, approval, agent) = (&self.id, &filed.approval, &cx.state.identity.initiated_by);
+    fn check(&self, cx: &Cx<'_>, record: &ApprovalRecord) -> Result<(), Error> {
+        let id = &self.id;
+        let approval = &record.approval;
         if approval.session != *cx.session {
             return Err(not_found(id));
         }
-        self.by.check_is_not(agent, "decide on it")?;
-        let (code, message) = match filed.state(cx.now) {
+        self.by.check_is_not(&cx.state.identity.initiated_by, "decide on it")?;
+        let (code, message) = match record.state(cx.now) {
             ApprovalState::Expired => (
                 Code::ApprovalExpired,
                 format!("approval {id} expired at {}; repeating the call asks for a new one", approval.plan.expires_at),

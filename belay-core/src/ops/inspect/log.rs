@@ -1,8 +1,9 @@
 //! A session's calls, one entry each. Arguments and snapshots may be large, and are read apart.
 
 use std::collections::BTreeMap;
-use std::fmt;
+
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -13,9 +14,10 @@ use crate::base::error::Code;
 use crate::base::id::ApprovalId;
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
-use crate::ledger::event::{Moment, StepResolved};
-use crate::ledger::{Entry, Event, Stored};
-use crate::machine::{Cx, Job, Machine, Reader, Suspend};
+use crate::ledger::event::Moment;
+use crate::ledger::{Entry, Stored};
+use crate::machine::{Cx, EventPages, Job, Machine, PollResult, from_fn};
+use crate::session::recorded_step::{RecordedStep, SnapshotLog, StepStatus};
 
 /// One call of a session, and where it stands now.
 #[derive(Clone, Debug, Serialize)]
@@ -41,47 +43,26 @@ pub struct LoggedStep {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub observed: Vec<String>,
     #[serde(skip)]
-    pub(super) args: Stored,
+    args: Stored,
     #[serde(skip)]
-    snapshots: BTreeMap<Arc<str>, [Option<Stored>; 2]>,
-    #[serde(skip)]
-    overwritten: Vec<(Arc<str>, Stored)>,
+    snapshots: SnapshotLog,
 }
 
-/// Where a call stands.
-#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum StepStatus {
-    /// It was only planned. A session's log has no such entry, and a look-up by request id may.
-    Planned,
-    /// It only read.
-    Read,
-    /// It ran, and a rewind can take it back.
-    Undoable,
-    /// It ran, and has no undo.
-    Irreversible,
-    /// It ran, and has been taken back.
-    Compensated,
-    /// It ran, and a rewind has begun to take it back and not finished.
-    UndoUnfinished,
-    /// It was answered with an earlier step's result.
-    Replayed,
-    /// It was paused for a person. If they approved, it ran as a later step.
-    Paused,
-    /// It did not run.
-    Refused,
-    /// The tool said no, or was never reached.
-    Failed,
-    /// It was dispatched and has no outcome yet, or its process died.
-    InFlight,
-    /// It may have run.
-    Indeterminate,
-}
-
-impl fmt::Display for StepStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+impl From<RecordedStep> for LoggedStep {
+    fn from(recorded: RecordedStep) -> Self {
+        Self {
+            step: recorded.step,
+            at: recorded.at,
+            tool: recorded.tool,
+            status: recorded.status,
+            effects: recorded.plan.map(|plan| plan.effects).unwrap_or_default(),
+            detail: recorded.detail,
+            code: recorded.code,
+            approval: recorded.approval,
+            observed: recorded.observed,
+            args: recorded.args,
+            snapshots: recorded.snapshots,
+        }
     }
 }
 
@@ -121,8 +102,8 @@ impl CaptureChange {
 
 #[derive(Default)]
 struct Logging {
-    reader: Option<Reader>,
-    steps: BTreeMap<u64, LoggedStep>,
+    pages: Option<EventPages>,
+    steps: BTreeMap<u64, RecordedStep>,
 }
 
 impl Machine<Vec<LoggedStep>> {
@@ -135,168 +116,51 @@ impl Machine<Vec<LoggedStep>> {
 impl Job for Logging {
     type Output = Vec<LoggedStep>;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<LoggedStep>, Suspend> {
-        cx.catch_up()?;
-        self.reader.get_or_insert(Reader::new(cx.head)).read(cx, |Entry { step, event }, at| {
-            if let Some(step) = step {
-                self.steps.entry(step).or_insert_with(|| LoggedStep::new(step, at)).apply(event);
+    fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<Vec<LoggedStep>> {
+        ready!(cx.catch_up())?;
+        let pages = self.pages.get_or_insert_with(|| EventPages::new(cx.head));
+        while let Some(entries) = ready!(pages.next(cx))? {
+            for (Entry { step, event }, at) in entries {
+                let Some(step) = step else { continue };
+                self.steps.entry(step).or_insert_with(|| RecordedStep::new(step, at)).apply(event, at);
             }
-        })?;
-        Ok(std::mem::take(&mut self.steps).into_values().collect())
+        }
+        Poll::Ready(Ok(std::mem::take(&mut self.steps).into_values().map(LoggedStep::from).collect()))
     }
 }
-
-impl LoggedStep {
-    pub(super) fn new(step: u64, at: Timestamp) -> Self {
-        let (tool, effects, detail, code, approval, observed, args, snapshots) = Default::default();
-        Self {
-            step,
-            at,
-            tool,
-            status: StepStatus::Refused,
-            effects,
-            detail,
-            code,
-            approval,
-            observed,
-            args,
-            snapshots,
-            overwritten: Vec::new(),
-        }
-    }
-
-    pub(super) fn apply(&mut self, event: Event) {
-        let ran = !matches!(self.status, StepStatus::Refused | StepStatus::Paused | StepStatus::Planned);
-        match event {
-            Event::PlanCreated(plan) => {
-                self.tool = plan.tool;
-                self.effects = plan.effects;
-                self.args = Stored { blob: plan.blob, inline: plan.args };
-            }
-            Event::PolicyEvaluated(found) if found.observed => {
-                let (what, why) = (if found.undo { "its undo" } else { "it" }, found.headline.map(String::from));
-                self.observed.push(format!("policy would {} {what}: {}", found.verdict, why.unwrap_or_default()));
-            }
-            Event::PolicyEvaluated(verdict) if !ran => self.detail = verdict.headline.map(Into::into),
-            Event::ApprovalRequested(request) if !ran => {
-                self.status = StepStatus::Paused;
-                self.approval = Some(request.approval_id);
-            }
-            Event::ApprovalResolved(resolved) if !ran => self
-                .detail
-                .get_or_insert_default()
-                .push_str(&format!("; {} by {}", resolved.state, resolved.approved_by)),
-            Event::StepJournaled(intent) => {
-                self.status = StepStatus::InFlight;
-                self.detail = None;
-                self.approval = intent.approval_id;
-            }
-            Event::StateCaptured(captured)
-                if captured.error.is_none() && matches!(captured.moment, Moment::Before | Moment::After) =>
-            {
-                let snapshot = Stored { blob: captured.blob, inline: captured.snapshot };
-                self.snapshots.entry(captured.name).or_default()[usize::from(captured.moment == Moment::After)] =
-                    Some(snapshot);
-            }
-            Event::StateCaptured(captured) if captured.error.is_none() && captured.moment == Moment::Overwritten => {
-                self.overwritten.push((captured.name, Stored { blob: captured.blob, inline: captured.snapshot }));
-            }
-            Event::ReadStarted(read) => {
-                self.status = StepStatus::Read;
-                self.detail = None;
-                self.approval = read.approval_id;
-            }
-            Event::CompensationOvertaken(_) => {
-                self.detail = Some("a rewind that had stalled sent its undo after it was overtaken".into());
-            }
-            Event::ResultRecorded(read) if !ran => {
-                self.status = StepStatus::Read;
-                self.detail = None;
-                self.approval = read.approval_id;
-            }
-            Event::CompensationRegistered(undo) => {
-                self.status = if undo.reversible { StepStatus::Undoable } else { StepStatus::Irreversible };
-                self.detail = undo.reason.map(Into::into);
-            }
-            Event::StepFailed(failed) => {
-                let code = failed.error.code;
-                let called =
-                    ran || (code.is_for_transports() && !matches!(code, Code::LimitExceeded | Code::DeadlineExceeded));
-                self.status = if called { StepStatus::Failed } else { StepStatus::Refused };
-                self.code = Some(code);
-                self.detail = Some(failed.error.detail.into());
-                if self.tool.is_empty() {
-                    self.tool = failed.tool;
-                    self.args = Stored { blob: failed.blob, inline: failed.args };
-                }
-            }
-            Event::StepIndeterminate(doubt) => {
-                self.status = StepStatus::Indeterminate;
-                self.detail = Some(doubt.reason.into());
-            }
-            Event::StepResent(_) => {
-                self.status = StepStatus::InFlight;
-                self.detail = Some("it is being sent again".into());
-            }
-            Event::StepResolved(StepResolved { call: Some(call), applied, .. }) => {
-                self.status = if call == 0 && !applied { StepStatus::Undoable } else { StepStatus::UndoUnfinished };
-                self.detail = None;
-            }
-            Event::StepReplayed(replay) => {
-                self.status = StepStatus::Replayed;
-                self.tool = replay.tool;
-                self.detail = Some(format!("the result of step {} of {}", replay.of_step, replay.of_session));
-            }
-            Event::CompensationStarted(_) => self.status = StepStatus::UndoUnfinished,
-            Event::CompensationFailed(failed) => {
-                // A first call that was turned down left the step as it was.
-                if failed.call == Some(0) && failed.error.code == Code::CompensationFailed {
-                    self.status = StepStatus::Undoable;
-                }
-                self.detail = Some(failed.error.detail.into());
-            }
-            Event::StepCompensated(_) => {
-                self.status = StepStatus::Compensated;
-                self.detail = None;
-            }
-            _ => {}
-        }
-    }
-}
-
-struct LoadingStepData(LoggedStep);
 
 impl Machine<StepData> {
     /// Reads a step's arguments and snapshots. Any journal will do.
     pub fn step_data(step: LoggedStep, limits: &Limits) -> Self {
-        Self::new(LoadingStepData(step), limits)
+        Self::new(from_fn(move |cx| load_data(cx, &step)), limits)
     }
 }
 
-impl Job for LoadingStepData {
-    type Output = StepData;
+fn load_data(cx: &Cx<'_>, step: &LoggedStep) -> PollResult<StepData> {
+    let before = BTreeMap::from_iter(step.snapshots.latest(Moment::Before));
+    let after = BTreeMap::from_iter(step.snapshots.latest(Moment::After));
+    let overwritten = step.snapshots.all(Moment::Overwritten);
+    let null = Stored::default();
+    let changes: Vec<_> = before.iter().filter_map(|(name, before)| Some((name, [before, after.get(name)?]))).collect();
+    let overwritten: Vec<_> =
+        overwritten.iter().map(|(name, found)| (name, [after.get(name).unwrap_or(&null), found])).collect();
+    ready!(cx.fetch(changes.iter().flat_map(|(_, pair)| *pair).chain([&step.args])))?;
+    ready!(cx.fetch(overwritten.iter().flat_map(|(_, pair)| *pair)))?;
+    Poll::Ready(Ok(StepData {
+        args: ready!(cx.load(&step.args))?,
+        changes: ready!(load_changes(cx, &changes))?,
+        overwritten: ready!(load_changes(cx, &overwritten))?,
+    }))
+}
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<StepData, Suspend> {
-        let pairs = || {
-            self.0
-                .snapshots
-                .iter()
-                .filter_map(|(name, [before, after])| Some((name, before.as_ref()?, after.as_ref()?)))
-        };
-        let left = |name: &Arc<str>| self.0.snapshots.get(name)?[1].as_ref();
-        cx.fetch(pairs().flat_map(|(_, before, after)| [before, after]).chain([&self.0.args]))?;
-        cx.fetch(self.0.overwritten.iter().flat_map(|(name, found)| left(name).into_iter().chain([found])))?;
-        let changes = pairs().map(|(name, before, after)| {
-            Ok(CaptureChange { name: name.clone(), before: cx.load(before)?, after: cx.load(after)? })
+fn load_changes(cx: &Cx<'_>, pairs: &[(&Arc<str>, [&Stored; 2])]) -> PollResult<Vec<CaptureChange>> {
+    let mut changes = Vec::new();
+    for &(name, [before, after]) in pairs {
+        changes.push(CaptureChange {
+            name: name.clone(),
+            before: ready!(cx.load(before))?,
+            after: ready!(cx.load(after))?,
         });
-        let overwritten = self.0.overwritten.iter().map(|(name, found)| {
-            let before = left(name).map(|left| cx.load(left)).transpose()?.unwrap_or_default();
-            Ok(CaptureChange { name: name.clone(), before, after: cx.load(found)? })
-        });
-        Ok(StepData {
-            args: cx.load(&self.0.args)?,
-            changes: changes.collect::<Result<_, Suspend>>()?,
-            overwritten: overwritten.collect::<Result<_, Suspend>>()?,
-        })
     }
+    Poll::Ready(Ok(changes))
 }

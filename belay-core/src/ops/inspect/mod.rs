@@ -1,28 +1,23 @@
 //! Reads the ledger for people: which sessions there are, and what was done in one. Nothing here
 //! writes.
 
-mod agents;
 mod log;
 mod request;
+mod sessions;
 
-use std::time::Duration;
+use std::task::{Poll, ready};
 
 use serde::Serialize;
 
-pub use self::log::{CaptureChange, LoggedStep, StepData, StepStatus};
+pub use self::log::{CaptureChange, LoggedStep, StepData};
 pub use self::request::RecordedCall;
-pub(crate) use self::request::index_request;
+
 use crate::base::id::SessionId;
 use crate::base::limits::Limits;
-use crate::base::principal::Principal;
+
 use crate::base::time::Timestamp;
 use crate::contract::ContractSet;
-use crate::ledger::{Envelope, Event};
-use crate::machine::{Cx, Input, Job, Machine, Suspend};
-use crate::model::store::Listed;
-
-/// How long after its last event a session is still worth taking up.
-const FRESH: Duration = Duration::from_secs(3_600);
+use crate::machine::{Cx, Machine, from_fn};
 
 /// Where a session stands.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -88,10 +83,14 @@ impl Summary {
     /// a session for, or `None` once it has one.
     pub fn take_up(&self, wanted: Option<&ContractSet>) -> TakeUp {
         let fits = wanted.is_some_and(|contracts| contracts.hash() == self.set_hash);
-        match (self.is_unfinished(), fits, self.in_flight.is_some()) {
-            (true, true, _) => TakeUp::Continue,
-            (true, false, true) => TakeUp::Settle,
-            _ => TakeUp::Leave,
+        if !self.is_unfinished() {
+            TakeUp::Leave
+        } else if fits {
+            TakeUp::Continue
+        } else if self.in_flight.is_some() {
+            TakeUp::Settle
+        } else {
+            TakeUp::Leave
         }
     }
 }
@@ -108,21 +107,14 @@ pub enum TakeUp {
     Leave,
 }
 
-struct Summarising;
-
 impl Machine<Summary> {
     /// Sums up the journal's session.
     pub fn summary(limits: &Limits) -> Self {
-        Self::new(Summarising, limits)
-    }
-}
-
-impl Job for Summarising {
-    type Output = Summary;
-
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Summary, Suspend> {
-        cx.catch_up()?;
-        Ok(Summary::of(cx))
+        let job = from_fn(|cx| {
+            ready!(cx.catch_up_from_snapshot())?;
+            Poll::Ready(Ok(Summary::of(cx)))
+        });
+        Self::new(job, limits)
     }
 }
 
@@ -143,88 +135,11 @@ impl Summary {
             stale_undos: state.stale_undos.iter().copied().collect(),
             unsettled: state.indeterminate.values().chain(&state.in_flight).map(|open| open.step).collect(),
             in_flight: state.in_flight.as_ref().map(|open| open.step),
-            lost_undos: state.lost_undos.keys().copied().filter(|_| !state.is_being_rewound(cx.now)).collect(),
+            lost_undos: state.open_undos.keys().copied().filter(|_| !state.is_being_rewound(cx.now)).collect(),
             pending_approvals: state.approvals.pending(cx.now),
             unused_approvals: state.approvals.approved(cx.now),
             fenced: state.fenced,
             closed: state.closed,
-        }
-    }
-}
-
-#[derive(Default)]
-struct ListingSessions {
-    /// Leaves out the sessions that have been idle for this long.
-    idle_max: Option<Duration>,
-    found: Vec<Listed>,
-    after: Option<SessionId>,
-}
-
-impl Machine<Vec<Listed>> {
-    /// Lists all sessions, the one written to last first. Any journal will do.
-    pub fn sessions(limits: &Limits) -> Self {
-        Self::new(ListingSessions::default(), limits)
-    }
-}
-
-impl Job for ListingSessions {
-    type Output = Vec<Listed>;
-
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<Listed>, Suspend> {
-        match cx.input() {
-            Some(Input::Sessions(page)) if page.is_empty() => {
-                self.found.sort_by_key(|listed| std::cmp::Reverse(listed.updated));
-                return Ok(std::mem::take(&mut self.found));
-            }
-            Some(Input::Sessions(page)) => {
-                self.after = page.last().map(|listed| listed.id.clone());
-                let is_wanted = |listed: &Listed| self.idle_max.is_none_or(|max| cx.now < listed.updated.plus(max));
-                self.found.extend(page.into_iter().filter(is_wanted));
-            }
-            _ => {}
-        }
-        Err(Suspend::Sessions(self.after.clone()))
-    }
-}
-
-struct Recalling {
-    agent: Principal,
-    listing: ListingSessions,
-    /// The fresh sessions not yet ruled out, newest last.
-    candidates: Option<Vec<SessionId>>,
-    found: Vec<SessionId>,
-}
-
-impl Machine<Vec<SessionId>> {
-    /// Finds the agent's sessions that were active in the last hour, newest
-    /// first. Any journal will do.
-    pub fn recent_sessions(agent: Principal, limits: &Limits) -> Self {
-        let listing = ListingSessions { idle_max: Some(FRESH), ..ListingSessions::default() };
-        Self::new(Recalling { agent, listing, candidates: None, found: Vec::new() }, limits)
-    }
-}
-
-impl Job for Recalling {
-    type Output = Vec<SessionId>;
-
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<SessionId>, Suspend> {
-        let candidates = match &mut self.candidates {
-            Some(candidates) => candidates,
-            None => self.candidates.insert(self.listing.run(cx)?.into_iter().rev().map(|listed| listed.id).collect()),
-        };
-        if let Some(Input::Page(page)) = cx.input() {
-            let first = page.events.first().and_then(|event| Envelope::parse(event).ok()?.entry().ok()?);
-            let session = candidates.pop();
-            if let Some(Event::SessionStarted(started)) = first.map(|entry| entry.event)
-                && started.identity.initiated_by == self.agent.name()
-                && started.identity.on_behalf_of.as_deref() == self.agent.person()
-            {
-                self.found.extend(session);
-            }
-        }
-        match candidates.last() {
-            Some(session) => Err(Suspend::FirstEvent(session.clone())),
-            None => Ok(std::mem::take(&mut self.found)),
         }
     }
 }

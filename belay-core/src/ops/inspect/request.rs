@@ -1,15 +1,15 @@
 //! Finds calls by their request id, without reading their sessions from the start.
 //!
-//! Each use of an id has a record of its own, so no use can hide another and none has to be read before
-//! a call. The record says only where to look. What is reported is read from the chain, link by link.
+//! The [index](request_index) says only where to look. What is reported is read from the chain, link by link.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
-use super::{LoggedStep, StepStatus};
+use super::log::LoggedStep;
 use crate::base::digest::Digest;
 use crate::base::error::Error;
 use crate::base::id::{PlanId, RequestId, SessionId};
@@ -17,11 +17,11 @@ use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::ledger::event::RequestReceived;
 use crate::ledger::{Entry, Event};
-use crate::machine::{Cx, Input, Job, Machine, Slot, Suspend, read_event};
+use crate::machine::{Awaited, Cx, Job, LINKS_PER_PAGE, Machine, PollResult, Slot, read_link};
 use crate::model::call::Operation;
-use crate::model::store::{Change, Head, Page};
-
-const PREFIX: &str = "request/";
+use crate::model::store::{Head, Page, Record};
+use crate::records::request_index::{self, RequestPosition};
+use crate::session::recorded_step::{RecordedStep, StepStatus};
 
 /// A call or a plan that was made under a request id, as it stood when it was answered.
 #[derive(Clone, Debug, Serialize)]
@@ -58,161 +58,161 @@ pub struct RecordedCall {
     pub(crate) contract: Option<Digest>,
 }
 
-/// Where a request's commit begins.
-#[derive(Deserialize, Serialize)]
-struct Mark {
-    count: u64,
-    hash: Digest,
-    principal: String,
-    session: SessionId,
-}
-
-/// Returns the record for a commit at the present head that starts with the request's `request_received` event.
-pub(crate) fn index_request(cx: &mut Cx<'_>, id: &RequestId) -> Change {
-    let (Head { count, hash }, session) = (cx.head, cx.session.clone());
-    let key = format!("{PREFIX}{id}/{:020}/{session}/{count:020}", cx.now.as_micros());
-    Slot::absent(key).put(
-        &Mark { count, hash, principal: cx.state.identity.initiated_by.clone(), session },
-        None,
-        cx.entropy,
-    )
-}
-
 struct FindingRequest {
     id: RequestId,
-    marks: Option<VecDeque<Mark>>,
-    reading: Option<RequestReader>,
+    index: Awaited<Vec<(String, Record)>>,
+    /// One for each use of the id that is still to be read.
+    readers: Option<VecDeque<RequestReader>>,
     found: Vec<RecordedCall>,
-}
-
-struct RequestReader {
-    head: Head,
-    /// The call so far, and the step that its events have.
-    call: Option<(Option<u64>, RecordedCall)>,
-    answered: bool,
 }
 
 impl Machine<Vec<RecordedCall>> {
     /// Finds the calls and plans of any session that had this request id: the first 512, oldest first.
     /// Any journal will do.
     pub fn inspect(id: RequestId, limits: &Limits) -> Self {
-        Self::new(FindingRequest { id, marks: None, reading: None, found: Vec::new() }, limits)
+        Self::new(FindingRequest { id, index: Awaited::default(), readers: None, found: Vec::new() }, limits)
     }
 }
 
 impl Job for FindingRequest {
     type Output = Vec<RecordedCall>;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<RecordedCall>, Suspend> {
-        let start = format!("{PREFIX}{}/", self.id);
-        let marks = match &mut self.marks {
-            Some(marks) => marks,
+    fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<Vec<RecordedCall>> {
+        let readers = match &mut self.readers {
+            Some(readers) => readers,
             None => {
-                let Some(Input::Records(records)) = cx.input() else { return Err(Suspend::Scan(PREFIX, Some(start))) };
-                let own = records.into_iter().take_while(|(key, _)| key.starts_with(&start));
-                let marks =
-                    own.filter_map(|(key, record)| Slot::read(key, Some(&record)).map(|it| it.value).transpose());
-                self.marks.insert(marks.collect::<Result<_, _>>()?)
+                let start = request_index::key_prefix(&self.id);
+                let records = ready!(self.index.poll(cx, |cx| cx.scan(request_index::PREFIX, Some(start.clone()))));
+                let mut readers = VecDeque::new();
+                for (key, record) in records.into_iter().take_while(|(key, _)| key.starts_with(&start)) {
+                    readers.extend(Slot::read(key, Some(&record))?.value.map(RequestReader::new));
+                }
+                self.readers.insert(readers)
             }
         };
-        while let Some(mark) = marks.front() {
-            let head = Head { count: mark.count, hash: mark.hash };
-            let reading = self.reading.get_or_insert(RequestReader { head, call: None, answered: false });
-            if let Some(Input::Page(page)) = cx.input() {
-                reading.read(&self.id, mark, &page)?;
-            }
-            let Some((_, call)) = reading.call.as_ref().filter(|_| reading.answered) else {
-                return Err(Suspend::Events(mark.session.clone(), reading.head.count));
-            };
-            self.found.push(RecordedCall { args: cx.load(&call.call.args)?, ..call.clone() });
-            self.reading = None;
-            marks.pop_front();
+        while let Some(reader) = readers.front_mut() {
+            let args = ready!(reader.read(cx, &self.id))?;
+            self.found.extend(readers.pop_front().and_then(|reader| reader.into_call(&self.id, args)));
             cx.forget_blobs();
         }
-        Ok(std::mem::take(&mut self.found))
+        Poll::Ready(Ok(std::mem::take(&mut self.found)))
     }
+}
+
+/// Reads one request's events, up to the one that it was answered with.
+struct RequestReader {
+    position: RequestPosition,
+    head: Head,
+    page: Awaited<Page>,
+    /// The step number that the request's events have, if any, and their fold.
+    call: Option<(Option<u64>, RecordedStep)>,
+    result_digest: Option<Digest>,
+    is_answered: bool,
 }
 
 impl RequestReader {
-    /// Reads the whole page, since only what follows an event vouches for it.
-    fn read(&mut self, id: &RequestId, mark: &Mark, page: &Page) -> Result<(), Error> {
-        let astray = || Error::integrity(format_args!("session {} does not hold request {id} as it did", mark.session));
-        for (at, event) in page.events.iter().enumerate() {
-            let (head, entry) = read_event(&mark.session, self.head, event)?;
-            if head.count < page.head.count && at > 0 && at + 1 == page.events.len() {
+    fn new(position: RequestPosition) -> Self {
+        let head = Head { count: position.count, hash: position.hash };
+        Self { position, head, page: Awaited::default(), call: None, result_digest: None, is_answered: false }
+    }
+
+    /// Reads the events, and returns the call's arguments.
+    fn read(&mut self, cx: &mut Cx<'_>, id: &RequestId) -> PollResult<Value> {
+        loop {
+            if self.is_answered
+                && let Some((_, recorded)) = &self.call
+            {
+                return cx.load(&recorded.args);
+            }
+            let page =
+                ready!(self.page.poll(cx, |cx| cx.events(&self.position.session, self.head.count, LINKS_PER_PAGE)));
+            self.read_page(id, &page)?;
+        }
+    }
+
+    /// Reads the whole page, since only the hash in the next link shows that a link is unchanged.
+    fn read_page(&mut self, id: &RequestId, page: &Page) -> Result<(), Error> {
+        let session = self.position.session.clone();
+        let changed = || Error::integrity(format_args!("session {session} does not hold request {id} as it did"));
+        for (index, line) in page.events.iter().enumerate() {
+            let link = read_link(&session, self.head, line)?;
+            // The page's last link is read again with the next page, which has its hash.
+            if link.head.count < page.head.count && index > 0 && index + 1 == page.events.len() {
                 return Ok(());
             }
-            self.head = head;
-            match (&mut self.call, entry) {
-                (None, Some((Entry { step, event: Event::RequestReceived(received) }, at)))
-                    if received.request_id.as_ref() == Some(id) =>
-                {
-                    self.answered = received.repeats.is_some();
-                    self.call = Some((step, RecordedCall::new(id, mark, step, received, at)));
+            self.head = link.head;
+            for entry in link.entries {
+                match (&self.call, entry) {
+                    (_, Entry { event: Event::StateRecorded(_), .. }) => {}
+                    (None, Entry { step, event: Event::RequestReceived(received) })
+                        if received.request_id.as_ref() == Some(id) =>
+                    {
+                        self.start(step, received, link.at);
+                    }
+                    (None, _) => return Err(changed()),
+                    (Some((step, _)), entry) if entry.step == *step && !self.is_answered => self.apply(entry, link.at),
+                    _ => {}
                 }
-                (None, _) => return Err(astray()),
-                (Some((step, call)), Some((entry, _))) if entry.step == *step && !self.answered => {
-                    self.answered = call.apply(entry)
-                }
-                _ => {}
             }
         }
-        let ended = self.head.count >= page.head.count;
-        if self.call.is_none() || page.events.is_empty() || (ended && self.head != page.head) {
-            return Err(astray());
+        let is_last_page = self.head.count >= page.head.count;
+        if self.call.is_none() || page.events.is_empty() || (is_last_page && self.head != page.head) {
+            return Err(changed());
         }
-        self.answered |= ended;
+        self.is_answered |= is_last_page;
         Ok(())
     }
-}
 
-impl RecordedCall {
-    fn new(id: &RequestId, mark: &Mark, step: Option<u64>, received: RequestReceived, at: Timestamp) -> Self {
-        let mut call = LoggedStep::new(step.or(received.repeats).unwrap_or(0), at);
+    fn start(&mut self, step: Option<u64>, received: RequestReceived, at: Timestamp) {
+        let mut recorded = RecordedStep::new(step.or(received.repeats).unwrap_or(0), at);
         if received.repeats.is_some() {
-            call.tool = received.tool;
-            call.status = StepStatus::Indeterminate;
-            call.detail = Some("it took up this earlier step".into());
+            recorded.tool = received.tool.clone();
+            recorded.status = StepStatus::Indeterminate;
+            recorded.detail = Some("it took up this earlier step".into());
+            self.is_answered = true;
         }
-        Self {
-            request_id: id.clone(),
-            session: mark.session.clone(),
-            principal: mark.principal.clone(),
-            roles: received.roles,
-            scopes: received.scopes,
-            access_rule: received.access.map(|access| access.rule),
-            call,
-            version: received.version,
-            args: Value::Null,
-            plan: received.plan_id,
-            result_digest: None,
-            replay_of: received.replay_of,
-            operation: received.operation,
-            contract: received.contract,
-        }
+        recorded.apply(received.into(), at);
+        self.call = Some((step, recorded));
     }
 
-    /// Returns whether the event is the one that the request was answered with.
-    fn apply(&mut self, Entry { step, event }: Entry) -> bool {
-        let answers = match &event {
-            Event::PlanCreated(plan) if step.is_none() => {
-                self.call.status = StepStatus::Planned;
-                self.plan = Some(plan.plan_id.clone());
-                false
-            }
-            Event::PolicyEvaluated(_) => self.call.status == StepStatus::Planned,
+    fn apply(&mut self, Entry { step, event }: Entry, at: Timestamp) {
+        let Some((_, recorded)) = &mut self.call else { return };
+        match &event {
+            Event::PlanCreated(_) if step.is_none() => recorded.status = StepStatus::Planned,
+            Event::PolicyEvaluated(_) => self.is_answered = recorded.status == StepStatus::Planned,
             Event::ResultRecorded(result) => {
                 self.result_digest = result.digest;
-                result.digest.is_some()
+                self.is_answered = result.digest.is_some();
             }
             Event::ApprovalRequested(_)
             | Event::StepCommitted(_)
             | Event::StepFailed(_)
             | Event::StepIndeterminate(_)
-            | Event::StepReplayed(_) => true,
-            _ => false,
-        };
-        self.call.apply(event);
-        answers
+            | Event::StepReplayed(_) => self.is_answered = true,
+            _ => {}
+        }
+        recorded.apply(event, at);
+    }
+
+    fn into_call(self, id: &RequestId, args: Value) -> Option<RecordedCall> {
+        let (step, mut recorded) = self.call?;
+        let received = recorded.request.take()?;
+        let plan_made = recorded.plan.as_ref().filter(|_| step.is_none()).map(|plan| plan.plan_id.clone());
+        Some(RecordedCall {
+            request_id: id.clone(),
+            session: self.position.session,
+            principal: self.position.principal,
+            roles: received.roles,
+            scopes: received.scopes,
+            access_rule: received.access.map(|access| access.rule),
+            call: recorded.into(),
+            version: received.version,
+            args,
+            plan: plan_made.or(received.plan_id),
+            result_digest: self.result_digest,
+            replay_of: received.replay_of,
+            operation: received.operation,
+            contract: received.contract,
+        })
     }
 }

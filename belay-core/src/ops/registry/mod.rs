@@ -5,6 +5,8 @@
 
 mod register;
 
+use std::task::{Poll, ready};
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,7 +18,7 @@ use crate::base::limits::Limits;
 use crate::base::reference::Reference;
 use crate::base::time::Timestamp;
 use crate::contract::{ContractSet, canonical};
-use crate::machine::{Cx, Job, Machine, Scan, Slot, Suspend};
+use crate::machine::{Cx, Job, Machine, PollResult, Scan, Slot};
 
 const PREFIX: &str = "tool/";
 const COUNT: &str = "registry";
@@ -83,7 +85,7 @@ impl Registry {
         let mut written = files.written();
         for known in &self.0 {
             if let Some(other) = written.insert(known.reference.to_string(), known.definition.clone()) {
-                known.check_same(seal(&known.reference, &other)?.1)?;
+                known.check_same(canonical_form(&known.reference, &other)?.1)?;
             }
         }
         ContractSet::from_written(&written)
@@ -122,7 +124,7 @@ impl RegisteredTool {
 }
 
 /// Returns a contract's canonical text and its fingerprint.
-fn seal(reference: &Reference, written: &Value) -> Result<(String, Digest), Error> {
+fn canonical_form(reference: &Reference, written: &Value) -> Result<(String, Digest), Error> {
     let text = canonical(written)
         .map_err(|diagnostic| Error::new(Code::ContractInvalid, format!("`{reference}`: {diagnostic}")))?;
     let fingerprint = Digest::sha256(&[text.as_bytes()]);
@@ -141,15 +143,18 @@ impl ReadingRegistry {
     }
 
     /// The count is read first, so the scan finds at least that many, whoever registers meanwhile.
-    fn read(&mut self, cx: &mut Cx<'_>) -> Result<(Slot<usize>, Registry), Suspend> {
-        let count = cx.record::<usize>(COUNT.into())?;
-        let entries = self.0.run(cx)?.into_iter().filter_map(|(key, slot)| Some((key, slot.value?)));
+    fn read(&mut self, cx: &mut Cx<'_>) -> PollResult<(Slot<usize>, Registry)> {
+        let count = ready!(cx.record::<usize>(COUNT.into()))?;
+        let entries = ready!(self.0.run(cx))?.into_iter().filter_map(|(key, slot)| Some((key, slot.value?)));
         let mut tools = entries.map(|(key, entry)| RegisteredTool::read(&key, entry)).collect::<Result<Vec<_>, _>>()?;
         if let Some(count) = count.value.filter(|count| tools.len() < *count) {
-            return Err(damaged(format!("{count} contracts were registered, and {} are left", tools.len())).into());
+            return Poll::Ready(Err(damaged(format!(
+                "{count} contracts were registered, and {} are left",
+                tools.len()
+            ))));
         }
         tools.sort_by(|a, b| a.reference.cmp(&b.reference));
-        Ok((count, Registry(tools)))
+        Poll::Ready(Ok((count, Registry(tools))))
     }
 }
 
@@ -163,7 +168,7 @@ impl Machine<Registry> {
 impl Job for ReadingRegistry {
     type Output = Registry;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Registry, Suspend> {
-        Ok(self.read(cx)?.1)
+    fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<Registry> {
+        self.read(cx).map_ok(|(_, registry)| registry)
     }
 }

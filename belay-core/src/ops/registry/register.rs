@@ -4,16 +4,17 @@
 //! is refused here.
 
 use std::collections::BTreeMap;
+use std::task::{Poll, ready};
 
 use serde::Serialize;
 
-use super::{PREFIX, ReadingRegistry, RegisteredTool, Registry, RegistryRecord, seal};
+use super::{PREFIX, ReadingRegistry, RegisteredTool, Registry, RegistryRecord, canonical_form};
 use crate::base::error::{Code, Error};
 use crate::base::limits::Limits;
 use crate::base::principal::Principal;
 use crate::base::reference::Reference;
 use crate::contract::ContractSet;
-use crate::machine::{Cx, Draft, Job, Machine, Slot, Suspend};
+use crate::machine::{Cx, Draft, Machine, PollResult, Slot, once};
 
 const TOOLS_MAX: usize = 10_000;
 
@@ -32,29 +33,25 @@ struct Registering {
     contracts: ContractSet,
     by: Principal,
     reading: ReadingRegistry,
-    /// The answer, if the draft lands.
-    drafted: Vec<Registration>,
 }
 
 impl Machine<Vec<Registration>> {
     /// Registers all of these contracts, or none. Any journal will do.
     pub fn register(contracts: ContractSet, by: Principal, limits: &Limits) -> Self {
-        Self::new(Registering { contracts, by, reading: ReadingRegistry::new(), drafted: Vec::new() }, limits)
+        let mut registering = Registering { contracts, by, reading: ReadingRegistry::new() };
+        Self::new(once(move |cx| registering.draft(cx)), limits)
     }
 }
 
-impl Job for Registering {
-    type Output = Vec<Registration>;
-
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Vec<Registration>, Suspend> {
-        if cx.take_commit_proof().is_some() {
-            return Ok(std::mem::take(&mut self.drafted));
-        }
-        let (count, registry) = self.reading.read(cx)?;
-        let (mut draft, mut answer, mut all) = (Draft::default(), Vec::new(), registry.0.clone());
+impl Registering {
+    fn draft(&mut self, cx: &mut Cx<'_>) -> PollResult<(Vec<Registration>, Draft)> {
+        let (count, registry) = ready!(self.reading.read(cx))?;
+        let mut draft = Draft::default();
+        let mut answer = Vec::new();
+        let mut all = registry.0.clone();
         for (key, written) in self.contracts.written() {
             let reference = listable(&key, written["version"].is_string())?;
-            let (canonical, fingerprint) = seal(&reference, &written)?;
+            let (canonical, fingerprint) = canonical_form(&reference, &written)?;
             if let Some(known) = registry.get(&reference) {
                 known.check_same(fingerprint)?;
                 answer.push(Registration { tool: known.clone(), already_registered: true });
@@ -69,13 +66,11 @@ impl Job for Registering {
             answer.push(Registration { tool, already_registered: false });
         }
         answer.sort_by(|a, b| a.tool.reference.cmp(&b.tool.reference));
-        if draft.records.is_empty() {
-            return Ok(answer);
+        if !draft.records.is_empty() {
+            draft.records.push(count.put(&all.len(), None, cx.entropy));
+            check_together(all)?;
         }
-        draft.records.push(count.put(&all.len(), None, cx.entropy));
-        check_together(all)?;
-        self.drafted = answer;
-        Err(Suspend::Commit(draft))
+        Poll::Ready(Ok((answer, draft)))
     }
 }
 

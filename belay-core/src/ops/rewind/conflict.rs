@@ -1,4 +1,8 @@
-//! The conflicts that do not show in the paths which an undo reads.
+//! The conflicts that [`check`](super::check) does not see, because they are not in the fields that it compares.
+//!
+//! Say that a step sets a ticket's `status` and `owner`, and its undo reads only the old `status`. A later change to
+//! `status` is found there. A later change to `owner` is found here. So is an edit to something that the step created,
+//! and another session's step that ran at the same time.
 
 use std::collections::BTreeMap;
 
@@ -40,25 +44,25 @@ impl OwnChanges {
 }
 
 impl LoadedUndo {
-    /// Looks again at a decision that would send an undo call. `now` and `made` are the snapshots of the two capture sets.
+    /// Looks again at a decision that would send an undo call. `now` and `created` are the snapshots of the two capture sets.
     pub(super) fn reconsider(
         &self,
         decision: UndoDecision,
         now: &[Snapshot],
-        made: &[Snapshot],
+        created: &[Snapshot],
         run: &Run,
     ) -> UndoDecision {
-        if self.is_half_done() || self.undo.calls.is_empty() {
+        if self.is_unfinished_file_restore() || self.undo.calls.is_empty() {
             return decision;
         }
-        let change_to_made = || self.change_to_made(made, &run.own_changes, &run.rules.limits);
+        let change_to_created = || self.change_to_created(created, &run.own_changes, &run.rules.limits);
         let (from, found) = match decision {
             UndoDecision::Send { from: 0, forced: false } => {
-                (0, self.overlap().or_else(|| self.written_field(now, &run.own_changes)).or_else(change_to_made))
+                (0, self.overlap().or_else(|| self.written_field(now, &run.own_changes)).or_else(change_to_created))
             }
-            UndoDecision::Send { from, forced: false } => (from, change_to_made()),
+            UndoDecision::Send { from, forced: false } => (from, change_to_created()),
             UndoDecision::Lost { untouched } => {
-                return UndoDecision::Lost { untouched: untouched && change_to_made().is_none() };
+                return UndoDecision::Lost { untouched: untouched && change_to_created().is_none() };
             }
             other => return other,
         };
@@ -79,22 +83,22 @@ impl LoadedUndo {
     /// Finds a later change to a field that the step changed. The undo may write it without reading its old value.
     fn written_field(&self, now: &[Snapshot], own_changes: &OwnChanges) -> Option<StepReport> {
         let now = self.capture_set.by_name(now);
-        let changed = self
-            .capture_set
-            .leftovers(&[[&self.after, &now]], &[[&self.before, &self.after]], |call| own_changes.of(call));
+        let since_step = [&self.after, &now];
+        let by_step = [&self.before, &self.after];
+        let changed = self.capture_set.leftovers(&[since_step], &[by_step], |call| own_changes.of(call));
         let differences: Vec<_> = changed.into_iter().map(|(_, leftover)| leftover.difference).collect();
         let differences = self.capture_set.redacted(differences, &self.redactor);
         (!differences.is_empty()).then(|| conflict("it has been changed since the step", differences))
     }
 
-    fn change_to_made(&self, now: &[Snapshot], own_changes: &OwnChanges, limits: &Limits) -> Option<StepReport> {
+    fn change_to_created(&self, now: &[Snapshot], own_changes: &OwnChanges, limits: &Limits) -> Option<StepReport> {
         let unknown = |why: &str| {
             let cause = format!("there is no telling whether what the step made has been changed since: {why}");
             Some(conflict(&cause, Vec::new()))
         };
         let mut differences = Vec::new();
-        for ((capture, call), now) in self.made.iter().zip(now) {
-            let Some(after) = self.last_seen_made.get(&*capture.name).or(self.after.get(&*capture.name)) else {
+        for ((capture, call), now) in self.created.iter().zip(now) {
+            let Some(after) = self.last_seen_created.get(&*capture.name).or(self.after.get(&*capture.name)) else {
                 return unknown(&format!("the ledger has no `{}` snapshot to compare with", capture.name));
             };
             match now {
@@ -109,7 +113,7 @@ impl LoadedUndo {
                 }
             }
         }
-        let differences = self.made.redacted(differences, &self.redactor);
+        let differences = self.created.redacted(differences, &self.redactor);
         (!differences.is_empty()).then(|| conflict("what the step made has been changed since", differences))
     }
 }

@@ -7,31 +7,35 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
 use serde_json::Value;
 
 use super::check::{LoadedUndo, UndoDecision};
-use super::history::RecordedStep;
+use crate::ledger::event::Moment;
+use crate::session::recorded_step::RecordedStep;
+
 use super::permit::UndoPermit;
 use super::{Class, Run, StepReport};
 use crate::base::digest::Digest;
 use crate::exec::capture_set::fingerprint;
 use crate::exec::snapshot::Snapshot;
 use crate::ledger::{Payload, Stored};
-use crate::machine::{Cx, Suspend};
+use crate::machine::{Cx, PollResult};
 
 #[derive(Debug, Default)]
 pub(super) struct Forecast {
     /// What each capture call will see, and how many of `undone` that already allows for.
     restored: BTreeMap<Digest, (Stored, usize)>,
-    undone: Vec<Reach>,
+    /// The later steps that would be undone by now.
+    undone: Vec<Footprint>,
     /// What the step that is being looked at has made, as it is now.
-    made: Option<Vec<Snapshot>>,
+    created: Option<Vec<Snapshot>>,
 }
 
 /// What a step can touch.
 #[derive(Debug)]
-struct Reach {
+struct Footprint {
     resources: Vec<Arc<str>>,
     /// Each capture's tool, and the `path` of its snapshot if it has one.
     captures: Vec<(Arc<str>, Option<String>)>,
@@ -43,40 +47,39 @@ impl Forecast {
     pub(super) fn step(
         &mut self,
         cx: &mut Cx<'_>,
-        step: u64,
         recorded: &RecordedStep,
         loaded: &mut LoadedUndo,
         run: &mut Run,
-    ) -> Result<StepReport, Suspend> {
+    ) -> PollResult<StepReport> {
         let limits = &run.rules.limits;
-        if self.made.is_none() {
-            self.made = Some(if loaded.may_send() {
-                loaded.made.take_snapshots(cx, &mut loaded.redactor, limits)?
+        if self.created.is_none() {
+            self.created = Some(if loaded.may_send() {
+                ready!(loaded.created.take_snapshots(cx, &mut loaded.redactor, limits))
             } else {
                 Vec::new()
             });
         }
-        let calls = loaded.capture_set.iter().chain(loaded.made.iter());
+        let calls = loaded.capture_set.iter().chain(loaded.created.iter());
         let known: Vec<_> = calls.map(|(_, call)| self.restored.get(&fingerprint(call))).collect();
-        cx.fetch(known.iter().flatten().map(|(stored, _)| stored))?;
-        let mut now = loaded.capture_set.take_snapshots(cx, &mut loaded.redactor, limits)?;
-        let mut made = self.made.take().unwrap_or_default();
+        ready!(cx.fetch(known.iter().flatten().map(|(stored, _)| stored)))?;
+        let mut now = ready!(loaded.capture_set.take_snapshots(cx, &mut loaded.redactor, limits));
+        let mut created = self.created.take().unwrap_or_default();
         for (snapshot, (stored, _)) in
-            now.iter_mut().chain(&mut made).zip(&known).filter_map(|(snapshot, known)| Some((snapshot, (*known)?)))
+            now.iter_mut().chain(&mut created).zip(&known).filter_map(|(snapshot, known)| Some((snapshot, (*known)?)))
         {
-            let mut value = cx.reveal(stored, &run.rules)?;
+            let mut value = ready!(cx.reveal(stored, &run.rules))?;
             *snapshot = Payload::of(&mut value, limits.derived()).map(|payload| (value, payload));
         }
-        let reach = Reach::of(recorded, loaded);
+        let footprint = Footprint::of(recorded, loaded);
         let since = known.iter().map(|known| known.map_or(0, |(_, since)| *since)).min().unwrap_or(0);
         let decision = loaded.decision(cx.now, &now, run.request.force, limits);
-        let (from, detail) = match loaded.reconsider(decision, &now, &made, run) {
+        let (from, detail) = match loaded.reconsider(decision, &now, &created, run) {
             UndoDecision::Send { from, forced: false } => (from, "nothing is in the way"),
             UndoDecision::Send { from, forced: true } => (from, "it would write over a change made since the step"),
             UndoDecision::Verify if let Some([before_undo, after_undo]) = &loaded.incomplete => {
                 run.own_changes.note(loaded, [before_undo, after_undo]);
                 match loaded.not_back(&loaded.capture_set.by_name(&now), [before_undo, after_undo], &run.own_changes) {
-                    Some(report) => return Ok(report),
+                    Some(report) => return Poll::Ready(Ok(report)),
                     None => (loaded.undo.calls.len(), "what its undo had left is back"),
                 }
             }
@@ -84,7 +87,7 @@ impl Forecast {
                 match loaded.capture_set.differences(&loaded.before, &now, &loaded.redactor, limits) {
                     Ok(differences) if !differences.is_empty() => {
                         let detail = "its undo ran, but things are not as they were before the step";
-                        return Ok(StepReport { differences, ..StepReport::new(Class::Failed, detail) });
+                        return Poll::Ready(Ok(StepReport { differences, ..StepReport::new(Class::Failed, detail) }));
                     }
                     _ => (loaded.undo.calls.len(), "its undo has run, and would be checked again"),
                 }
@@ -92,28 +95,35 @@ impl Forecast {
             UndoDecision::Stop(report)
                 if report.class == Class::Conflict
                     && loaded.overlapped.is_none()
-                    && self.undone[since..].iter().any(|newer| newer.overlaps(&reach)) =>
+                    && self.undone[since..].iter().any(|newer| newer.overlaps(&footprint)) =>
             {
-                (recorded.progress.done, "it can be checked for conflicts only once the later steps are undone")
+                (recorded.undo_progress.done, "it can be checked for conflicts only once the later steps are undone")
             }
-            UndoDecision::Lost { .. } => return Ok(loaded.doubt()),
-            UndoDecision::Stop(report) => return Ok(report),
+            UndoDecision::Lost { .. } => return Poll::Ready(Ok(loaded.lost_report())),
+            UndoDecision::Stop(report) => return Poll::Ready(Ok(report)),
         };
-        let permit =
-            UndoPermit::new(cx, step, loaded.undo.calls.get(from..).unwrap_or_default(), &mut run.pinned, &run.rules)?;
+        let permit = UndoPermit::new(
+            cx,
+            recorded.step,
+            loaded.undo.calls.get(from..).unwrap_or_default(),
+            &mut run.pinned,
+            &run.rules,
+        )?;
         if let Err(report) = permit.authorize(cx, &run.rules, &loaded.redactor, None) {
-            return Ok(report);
+            return Poll::Ready(Ok(report));
         }
-        self.undone.push(reach);
+        self.undone.push(footprint);
+        let before = recorded.snapshots.latest(Moment::Before);
         for (capture, call) in loaded.capture_set.iter() {
-            let before = recorded.before.iter().find(|(name, _)| *name == capture.name);
-            self.restored.extend(before.map(|(_, stored)| (fingerprint(call), (stored.clone(), self.undone.len()))));
+            if let Some((_, stored)) = before.iter().find(|(name, _)| *name == capture.name) {
+                self.restored.insert(fingerprint(call), (stored.clone(), self.undone.len()));
+            }
         }
-        Ok(StepReport::new(Class::WouldCompensate, detail))
+        Poll::Ready(Ok(StepReport::new(Class::WouldCompensate, detail)))
     }
 }
 
-impl Reach {
+impl Footprint {
     fn of(recorded: &RecordedStep, loaded: &LoadedUndo) -> Self {
         let path = |name: &str| Some(loaded.before.get(name)?.get("path")?.as_str()?.to_owned());
         let has_list = |args: &Value| args.as_object().is_some_and(|args| args.values().any(Value::is_array));
@@ -124,7 +134,7 @@ impl Reach {
                 .filter(|(_, call)| has_list(&call.args))
                 .map(|(_, call)| call.tool.clone())
                 .collect(),
-            resources: recorded.effects.iter().map(|effect| effect.resource.clone()).collect(),
+            resources: recorded.effects().iter().map(|effect| effect.resource.clone()).collect(),
             captures: loaded
                 .capture_set
                 .iter()

@@ -1,9 +1,11 @@
-//! A running rewind's hold on its session, and the events that it has yet to commit.
+//! A running rewind's lease on its session, and the events that it has yet to commit.
 //!
-//! A session has one rewind at a time. The hold lapses unless the rewind keeps writing, so one that
-//! died blocks the next for seconds, and one that was overtaken finds out before it sends anything.
+//! A session has one rewind at a time. Each intent and heartbeat renews the lease, so a rewind that died blocks the next
+//! only for seconds. If a rewind stalls, its lease expires and another can take over. The first then sends nothing more,
+//! and only records the replies to calls that it had already sent.
 
 use std::collections::BTreeMap;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use crate::base::digest::Digest;
@@ -13,143 +15,162 @@ use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::ledger::event::{CompensationFailed, CompensationOvertaken};
 use crate::ledger::{Event, StepRef};
-use crate::machine::{Cx, Draft, Durable, Suspend};
+use crate::machine::{CommitStatus, Cx, Draft, Handle, PollResult};
 use crate::records::overlap::{self, Leaving};
 use crate::records::{attempts, claim};
-use crate::session::state::LostUndo;
+use crate::session::state::OpenUndo;
 
-pub(super) const HOLD: Duration = Duration::from_secs(10);
+pub(super) const LEASE_DURATION: Duration = Duration::from_secs(10);
 
-/// How often a rewind that is waiting for a tool renews its hold.
+/// How often a rewind that is waiting for a tool renews its lease.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
 pub(super) struct Lease {
-    /// Which of the session's rewinds this is.
+    /// The fencing token: which of the session's rewinds this is, from 1.
     pub(super) number: u64,
-    /// What has happened and is not yet on record. It rides with the next commit.
-    pub(super) outbox: Draft,
-    /// The compensated steps in the outbox, whose calls may now be made again.
-    pub(super) released: Vec<ReleasedKeys>,
-    /// The step whose undo call the outbox ends, and the things that it worked on.
-    pub(super) leaving: Option<(u64, Vec<Digest>)>,
+    pub(super) outbox: Outbox,
     /// A step whose undo call ran at the same time as another session's step on the same thing, and that other step.
     pub(super) overlapped: Option<(u64, StepRef)>,
-    /// The step and position of a lost undo call that the outbox settles as not applied.
-    pub(super) found_unapplied: Option<(u64, usize)>,
-    pub(super) limits: Limits,
-    /// Proof that the commit made last has landed.
-    pub(super) commit_proof: Option<Durable>,
-    /// An undo call of this step may have taken effect after the hold had lapsed. That goes on record if another
-    /// rewind or a person has gone on without it.
-    pub(super) late: Option<(u64, CompensationOvertaken)>,
+    /// The commit that [`Lease::flush`] has out.
+    flush: Option<Handle<CommitStatus>>,
+    limits: Limits,
 }
 
-/// A step, and the records that speak of it.
+/// What has happened and is not yet on record. It goes with the next commit, and always before a tool is called.
+#[derive(Debug, Default)]
+pub(super) struct Outbox {
+    pub(super) draft: Draft,
+    /// The steps that the draft records as undone. Their calls may then be made again.
+    pub(super) released: Vec<ReleasedKeys>,
+    /// The step whose undo call the draft ends, and the [things](overlap) that it worked on.
+    pub(super) leaving: Option<(u64, Vec<Digest>)>,
+    /// The step and position of a lost undo call that the draft settles as not applied.
+    pub(super) found_unapplied: Option<(u64, usize)>,
+    /// An undo call of this step may have taken effect after the lease had expired. That goes on record if another
+    /// rewind or a person has gone on without it.
+    pub(super) overtaken_call: Option<(u64, CompensationOvertaken)>,
+}
+
+/// A step, and what names its two records of deduplication.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ReleasedKeys {
     pub(super) step: u64,
     pub(super) key: Option<Digest>,
-    pub(super) call: Digest,
+    pub(super) keyless_call: Digest,
 }
 
 impl Lease {
-    /// Call first on each run: it notes whether the last commit landed.
-    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>) {
-        self.commit_proof = cx.take_commit_proof();
-        if self.commit_proof.is_some() {
-            self.outbox = Draft::default();
-            self.released.clear();
-            self.late = None;
-            self.leaving = None;
-            self.found_unapplied = None;
-        }
+    pub(super) fn new(limits: Limits) -> Self {
+        Self { limits, ..Self::default() }
     }
 
+    /// Says whether, by the events that this process has seen, no other rewind has taken over.
     pub(super) fn is_held(&self, cx: &Cx<'_>) -> bool {
         cx.state.rewinds == self.number && cx.state.rewind_held_until.is_some()
     }
 
     /// Says whether no other rewind can have taken over. A process that was suspended has not seen the other's
     /// events, so only the clock can tell.
-    pub(super) fn is_current(&self, cx: &Cx<'_>) -> bool {
-        let lasts = |until| cx.now.plus(self.limits.clock_skew_max.min(HOLD / 2)) < until;
+    pub(super) fn is_held_and_unexpired(&self, cx: &Cx<'_>) -> bool {
+        let lasts = |until| cx.now.plus(self.limits.clock_skew_max.min(LEASE_DURATION / 2)) < until;
         self.is_held(cx) && cx.state.rewind_held_until.is_some_and(lasts)
     }
 
-    pub(super) fn held_until(cx: &Cx<'_>) -> Timestamp {
-        cx.now.plus(HOLD)
+    /// Returns when a lease expires that is taken or renewed now.
+    pub(super) fn renewed_until(cx: &Cx<'_>) -> Timestamp {
+        cx.now.plus(LEASE_DURATION)
     }
 
-    /// Suspends until the outbox is in the store.
-    pub(super) fn flush(&mut self, cx: &mut Cx<'_>) -> Result<(), Suspend> {
-        let draft = self.draft(cx)?;
-        if draft.is_empty() { Ok(()) } else { Err(Suspend::Commit(draft)) }
-    }
-
-    /// Returns the outbox, to which the caller adds what only the holder may write. A rewind that
-    /// has lost its hold or its caller records what it did, and stops.
-    pub(super) fn proceed(&mut self, cx: &mut Cx<'_>) -> Result<Draft, Suspend> {
-        if self.is_held(cx) && !cx.answered() {
-            return self.draft(cx);
+    /// Waits until the outbox is in the store.
+    pub(super) fn flush(&mut self, cx: &mut Cx<'_>) -> PollResult<()> {
+        let draft = ready!(self.draft_outbox(cx))?;
+        if !draft.has_events() {
+            return Poll::Ready(Ok(()));
         }
-        self.flush(cx)?;
+        self.flush = Some(cx.commit(draft));
+        Poll::Pending
+    }
+
+    /// Takes the reply to a flush. Call it first on each run.
+    pub(super) fn receive_flush(&mut self, cx: &mut Cx<'_>) -> Poll<()> {
+        if let Some(commit) = self.flush {
+            if ready!(cx.reply(commit)) == CommitStatus::Landed {
+                self.clear_outbox();
+            }
+            self.flush = None;
+        }
+        Poll::Ready(())
+    }
+
+    /// Returns the outbox, to which the caller adds what only the lease's holder may write. Once that has landed, it
+    /// calls [`Lease::clear_outbox`]. A rewind that has lost its lease or its caller records what it did, and fails.
+    pub(super) fn draft_as_holder(&mut self, cx: &mut Cx<'_>) -> PollResult<Draft> {
+        if self.is_held(cx) && !cx.was_caller_answered() {
+            return self.draft_outbox(cx);
+        }
+        ready!(self.flush(cx))?;
         let message = format!(
             "this rewind of session {} stalled, and was overtaken; rewind again to see where it stands",
             cx.session
         );
-        Err(Error::new(Code::RewindInProgress, message).into())
+        Poll::Ready(Err(Error::new(Code::RewindInProgress, message)))
     }
 
-    fn admit_late_call(&self, cx: &Cx<'_>, draft: &mut Draft) {
-        let Some((step, late)) = &self.late else { return };
-        let lost = cx.state.lost_undos.get(step);
-        // While the lease is held, no other rewind has sent the call, and only a person can have settled it.
-        let is_ours = |lost: &LostUndo| self.is_held(cx) || lost.is_sent_by(self.number);
-        if !lost.is_some_and(|lost| lost.call == late.call && is_ours(lost)) {
-            draft.push(*step, late.clone());
-        }
+    pub(super) fn clear_outbox(&mut self) {
+        self.outbox = Outbox::default();
     }
 
-    fn draft(&mut self, cx: &mut Cx<'_>) -> Result<Draft, Suspend> {
-        let mut draft = self.outbox.clone();
+    fn draft_outbox(&mut self, cx: &mut Cx<'_>) -> PollResult<Draft> {
+        let mut draft = self.outbox.draft.clone();
         // What an overtaken rewind has concluded may be out of date, and is for the next one to find.
         // Only the answers to its own calls stay true whatever that one has done since.
         if !self.is_held(cx) {
             draft.records.clear();
-            draft.retain(|event| {
-                matches!(
-                    event,
-                    Event::CompensationExecuted(_)
-                        | Event::CompensationFailed(CompensationFailed { call: Some(_), .. })
-                )
-            });
-            self.admit_late_call(cx, &mut draft);
-            return Ok(draft);
+            draft.retain_events(is_answer_to_undo_call);
+            self.record_overtaken_call(cx, &mut draft);
+            return Poll::Ready(Ok(draft));
         }
-        if let Some((step, call)) = self.found_unapplied
-            && cx.state.lost_undos.get(&step).is_none_or(|lost| lost.call != call)
+        if let Some((step, call)) = self.outbox.found_unapplied
+            && cx.state.open_undos.get(&step).is_none_or(|lost| lost.call != call)
         {
             let message =
                 format!("the answer to an undo of step {step} has just come in; rewind again to go on from there");
-            return Err(Error::new(Code::RewindInProgress, message).into());
+            return Poll::Ready(Err(Error::new(Code::RewindInProgress, message)));
         }
-        self.admit_late_call(cx, &mut draft);
-        if let Some((step, things)) = &self.leaving
-            && let Some(other) = overlap::leave(cx, things, *step, Leaving::Settled, &self.limits, &mut draft)?
+        self.record_overtaken_call(cx, &mut draft);
+        if let Some((step, things)) = &self.outbox.leaving
+            && let Some(other) = ready!(overlap::leave(cx, things, *step, Leaving::Settled, &self.limits, &mut draft))?
         {
             self.overlapped = Some((*step, other));
         }
         let mut steps_by_call: BTreeMap<Digest, Vec<u64>> = BTreeMap::new();
-        for released in &self.released {
-            draft.records.extend(claim::release_undone(cx, released.step, released.key)?);
-            steps_by_call.entry(released.call).or_default().push(released.step);
+        for released in &self.outbox.released {
+            draft.records.extend(ready!(claim::release_undone(cx, released.step, released.key))?);
+            steps_by_call.entry(released.keyless_call).or_default().push(released.step);
         }
         for (call, steps) in steps_by_call {
-            draft.records.extend(attempts::strike(cx, call, &steps)?);
+            draft.records.extend(ready!(attempts::remove(cx, call, &steps))?);
         }
-        Ok(draft)
+        Poll::Ready(Ok(draft))
     }
+
+    fn record_overtaken_call(&self, cx: &Cx<'_>, draft: &mut Draft) {
+        let Some((step, late)) = &self.outbox.overtaken_call else { return };
+        let lost = cx.state.open_undos.get(step);
+        // While the lease is held, no other rewind has sent the call, and only a person can have settled it.
+        let is_ours = |lost: &OpenUndo| self.is_held(cx) || lost.is_sent_by(self.number);
+        if !lost.is_some_and(|lost| lost.call == late.call && is_ours(lost)) {
+            draft.push(*step, late.clone());
+        }
+    }
+}
+
+fn is_answer_to_undo_call(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::CompensationExecuted(_) | Event::CompensationFailed(CompensationFailed { call: Some(_), .. })
+    )
 }
 
 pub(crate) fn in_progress(session: &SessionId) -> Error {

@@ -3,13 +3,17 @@
 //! A rewind works from the ledger alone. Undo calls were fixed when their steps committed, and the
 //! contracts that say how to compare snapshots are the ones that the session pinned. A step that
 //! cannot be undone is reported, never skipped.
+//!
+//! This file has the top loop. [`walk`] goes through the steps, and [`undo`] takes one of them back. It asks [`check`]
+//! and [`conflict`] whether anyone has changed the same thing since, [`permit`] what policy says, and [`outcome`]
+//! whether all is back. [`lease`] keeps two rewinds apart. A dry run uses [`forecast`] in place of `undo`.
 
 mod check;
 mod conflict;
 mod forecast;
-mod history;
+
 mod lease;
-mod lost;
+
 mod outcome;
 mod permit;
 mod undo;
@@ -17,23 +21,24 @@ mod walk;
 
 use std::mem;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use self::conflict::OwnChanges;
-use self::history::History;
 pub(crate) use self::lease::in_progress;
-use self::lease::{HOLD, Lease};
-use self::walk::Walk;
+use self::lease::{LEASE_DURATION, Lease};
+use self::walk::{History, Walk};
+use super::step::{Purpose, Recovery};
 use crate::base::error::{Code, Error};
 use crate::base::principal::Principal;
-use crate::contract::Pinned;
+use crate::contract::PinnedContracts;
+use crate::exec::pinned;
 use crate::ledger::event::{RewindCompleted, RewindRequested, SessionFenced, StepIndeterminate};
-use crate::machine::{CancelSafety, Cx, Draft, Job, Machine, Reader, Suspend};
+use crate::machine::{CancelSafety, CommitStatus, Cx, Draft, EventPages, Handle, Job, Machine, PollResult};
 use crate::model::report::{Class, Report, StepReport};
-use crate::ops::lifecycle;
-use crate::ops::step::{Purpose, Recovery};
 use crate::records::claim;
-use crate::session::rules::{Owner, Rules};
+use crate::session::owner::Owner;
+use crate::session::rules::Rules;
 
 /// How long a step in flight gets to end.
 const GRACE: Duration = Duration::from_secs(5);
@@ -92,19 +97,25 @@ impl Rewind {
 struct Run {
     rules: Rules,
     request: Rewind,
-    pinned: Pinned,
+    /// The contracts that the session started with.
+    pinned: PinnedContracts,
     lease: Lease,
     own_changes: OwnChanges,
 }
 
 impl Run {
+    /// Returns the number of the newest step that is not to be taken back; 0 if all are.
+    fn last_kept_step(&self) -> u64 {
+        self.request.to_step.unwrap_or(0)
+    }
+
     fn server_mismatch(&self, cx: &Cx<'_>, step: u64) -> Option<String> {
-        lifecycle::server_mismatch(cx, step, &self.rules).filter(|_| !self.request.server_moved)
+        pinned::server_mismatch(cx, step, &self.rules).filter(|_| !self.request.server_moved)
     }
 
     /// Refuses a rewind of which no step went to this governor's servers. Where only some did, the others are reported.
     fn check_servers(&self, cx: &Cx<'_>) -> Result<(), Error> {
-        let in_scope = cx.state.servers.iter().filter(|used| used.last_mutation > self.request.to_step.unwrap_or(0));
+        let in_scope = cx.state.servers.iter().filter(|used| used.last_mutation > self.last_kept_step());
         let mismatches: Option<Vec<_>> = in_scope.map(|used| self.server_mismatch(cx, used.last_mutation)).collect();
         let Some(differs) = mismatches.and_then(|mut all| all.pop()) else { return Ok(()) };
         let message = format!(
@@ -125,19 +136,28 @@ pub(crate) struct Rewinding {
 }
 
 enum Phase {
-    Fencing {
+    /// It waits for any other rewind's lease to end.
+    Starting {
         waited: Duration,
     },
+    /// The commit that fences the session and takes the lease is on its way to the store.
+    Fencing {
+        commit: Handle<CommitStatus>,
+        waited: Duration,
+    },
+    /// It waits for a step in flight to end, and then marks it as indeterminate.
     Draining {
         waited: Duration,
     },
-    /// Contracts' reconcile reads are asked about the indeterminate steps.
+    /// Contracts' `reconcile` reads are asked about the indeterminate steps. Nothing is sent again.
     Inquiring(Recovery),
-    Reading(Reader, Box<History>),
+    /// The session's steps are read back from its events.
+    Reading(EventPages, Box<History>),
+    /// The steps are taken back, newest first.
     Walking(Box<Walk>),
-    Completing {
-        sent: bool,
-    },
+    Completing,
+    /// The commit that ends the rewind and its lease is on its way to the store. The session stays fenced.
+    CommittingCompletion(Handle<CommitStatus>),
     Ended,
 }
 
@@ -149,157 +169,155 @@ impl Machine<Report> {
 
     /// Rewinds a saga on its agent's word. Any other session is an error.
     pub fn abort(owner: Arc<Owner>) -> Self {
-        Self::new(
-            Rewinding {
-                owner: Some(owner.clone()),
-                ..Rewinding::new(owner.rules.clone(), String::new(), Rewind::all())
-            },
-            &owner.rules.limits,
-        )
+        let rewinding = Rewinding::new(owner.rules.clone(), String::new(), Rewind::all());
+        Self::new(Rewinding { owner: Some(owner.clone()), ..rewinding }, &owner.rules.limits)
     }
 }
 
 impl Job for Rewinding {
     type Output = Report;
 
-    fn run(&mut self, cx: &mut Cx<'_>) -> Result<Report, Suspend> {
-        if !matches!(self.phase, Phase::Inquiring(_)) {
-            self.run.lease.absorb(cx);
-        }
-        let after_step = self.run.request.to_step.unwrap_or(0);
+    fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<Report> {
+        ready!(self.run.lease.receive_flush(cx));
         loop {
             self.phase = match &mut self.phase {
-                Phase::Fencing { .. } => self.fence(cx)?,
+                &mut Phase::Starting { waited } => ready!(self.start(cx, waited))?,
+                &mut Phase::Fencing { commit, waited } => match ready!(cx.reply(commit)) {
+                    CommitStatus::Landed => Phase::Draining { waited: Duration::ZERO },
+                    CommitStatus::Conflicted => Phase::Starting { waited },
+                },
                 Phase::Draining { waited } => {
-                    drain(cx, waited)?;
-                    let mut recovery = Recovery::new(Purpose::Inquire, after_step);
+                    ready!(drain(cx, waited))?;
+                    let mut recovery = Recovery::new(Purpose::Inquire, self.run.last_kept_step());
                     recovery.server_moved = self.run.request.server_moved;
                     Phase::Inquiring(recovery)
                 }
                 Phase::Inquiring(recovery) => {
-                    recovery.run(cx, &self.run.rules)?;
-                    Phase::Reading(Reader::new(cx.head), History::new(after_step, cx.state).into())
+                    ready!(recovery.run(cx, &self.run.rules))?;
+                    self.start_reading(cx)
                 }
-                Phase::Reading(reader, history) => {
-                    reader.read(cx, |entry, _| history.apply(entry))?;
-                    self.run.pinned = lifecycle::pinned(cx)?;
-                    Phase::Walking(Walk::new(cx, history, &mut self.run)?.into())
+                Phase::Reading(pages, history) => {
+                    while let Some(entries) = ready!(pages.next(cx))? {
+                        history.extend(entries);
+                    }
+                    self.run.pinned = ready!(pinned::contracts(cx))?;
+                    Phase::Walking(ready!(Walk::new(cx, history, &mut self.run))?.into())
                 }
                 Phase::Walking(walk) => {
-                    while let Some(report) = walk.step(cx, &mut self.run)? {
+                    while let Some(report) = ready!(walk.next(cx, &mut self.run))? {
                         self.reports.push(report);
                     }
-                    Phase::Completing { sent: false }
+                    Phase::Completing
                 }
-                Phase::Completing { .. } | Phase::Ended => return self.complete(cx),
+                Phase::Completing if self.run.request.dry_run => break,
+                Phase::Completing => {
+                    let draft = ready!(self.draft_completion(cx))?;
+                    Phase::CommittingCompletion(cx.commit(draft))
+                }
+                Phase::CommittingCompletion(commit) => match ready!(cx.reply(*commit)) {
+                    CommitStatus::Landed => break,
+                    CommitStatus::Conflicted => Phase::Completing,
+                },
+                Phase::Ended => return Poll::Ready(Err(Error::impossible("the rewind has ended"))),
             };
         }
+        self.phase = Phase::Ended;
+        Poll::Ready(Ok(self.take_report(cx)))
     }
 
     fn cancel_safety(&self) -> CancelSafety {
         match &self.phase {
-            Phase::Ended => CancelSafety::Nothing,
-            _ if self.run.request.dry_run => CancelSafety::Nothing,
-            Phase::Walking(walk) if walk.is_calling() => CancelSafety::Outcome,
-            _ if !self.run.lease.outbox.is_empty() => CancelSafety::Outcome,
-            _ => CancelSafety::Work,
+            Phase::Ended => CancelSafety::Safe,
+            _ if self.run.request.dry_run => CancelSafety::Safe,
+            Phase::Walking(walk) if walk.is_calling() => CancelSafety::OutcomePending,
+            _ if self.run.lease.outbox.draft.has_events() => CancelSafety::OutcomePending,
+            _ => CancelSafety::Background,
         }
     }
 }
 
 impl Rewinding {
     pub(crate) fn new(rules: Rules, by: String, request: Rewind) -> Self {
-        let lease = Lease { limits: rules.limits.clone(), ..Lease::default() };
-        let run = Run { rules, request, pinned: Pinned::default(), lease, own_changes: OwnChanges::default() };
-        Self { run, by, owner: None, phase: Phase::Fencing { waited: Duration::ZERO }, reports: Vec::new() }
+        let lease = Lease::new(rules.limits.clone());
+        let run = Run { rules, request, pinned: PinnedContracts::default(), lease, own_changes: OwnChanges::default() };
+        Self { run, by, owner: None, phase: Phase::Starting { waited: Duration::ZERO }, reports: Vec::new() }
     }
 
-    fn fence(&mut self, cx: &mut Cx<'_>) -> Result<Phase, Suspend> {
+    fn start(&mut self, cx: &mut Cx<'_>, waited: Duration) -> PollResult<Phase> {
         let Rewind { to_step, dry_run, skip_and_continue, force, server_moved } = self.run.request;
-        if self.run.lease.commit_proof.take().is_some() {
-            return Ok(Phase::Draining { waited: Duration::ZERO });
-        }
-        cx.catch_up()?;
+        ready!(cx.catch_up())?;
         self.run.check_servers(cx)?;
         if dry_run {
-            return Ok(Phase::Reading(Reader::new(cx.head), History::new(to_step.unwrap_or(0), cx.state).into()));
+            return Poll::Ready(Ok(self.start_reading(cx)));
         }
         if let Some(owner) = &self.owner {
             owner.check(cx.session, cx.state)?;
             if !cx.state.auto_compensate {
                 let message = "only a saga rewinds itself; start the session as one, or have an operator rewind it";
-                return Err(Error::new(Code::AuthorizationFailed, message).into());
+                return Poll::Ready(Err(Error::new(Code::AuthorizationFailed, message)));
             }
             self.by.clone_from(&cx.state.identity.initiated_by);
         }
-        // Waiting out one hold lets a rewind follow one that was killed, with no second try by hand.
-        let held = cx.state.is_being_rewound(cx.now);
-        match &mut self.phase {
-            Phase::Fencing { waited } if held && *waited <= HOLD => {
-                *waited += POLL;
-                return Err(Suspend::Sleep(POLL));
-            }
-            _ if held || cx.answered() => return Err(in_progress(cx.session).into()),
-            _ => self.run.lease.number = cx.state.rewinds + 1,
+        // Waiting out one lease lets a rewind follow one that was killed, with no second try by hand.
+        let is_leased = cx.state.is_being_rewound(cx.now);
+        if is_leased && waited <= LEASE_DURATION {
+            self.phase = Phase::Starting { waited: waited + POLL };
+            return cx.sleep(POLL);
         }
+        if is_leased || cx.was_caller_answered() {
+            return Poll::Ready(Err(in_progress(cx.session)));
+        }
+
+        self.run.lease.number = cx.state.rewinds + 1;
         let mut draft = Draft::default();
         if !cx.state.fenced {
             draft.push(None, SessionFenced { by: self.by.clone() });
         }
+        let held_until = Lease::renewed_until(cx);
         draft.push(
             None,
-            RewindRequested {
-                by: self.by.clone(),
-                force,
-                held_until: Lease::held_until(cx),
-                server_moved,
-                skip_and_continue,
-                to_step,
-            },
+            RewindRequested { by: self.by.clone(), force, held_until, server_moved, skip_and_continue, to_step },
         );
-        Err(Suspend::Commit(draft))
+        Poll::Ready(Ok(Phase::Fencing { commit: cx.commit(draft), waited }))
     }
 
-    fn complete(&mut self, cx: &mut Cx<'_>) -> Result<Report, Suspend> {
-        // A late call of its own has to be on record first, or the report would not know of it.
-        if self.run.lease.late.is_some() {
-            self.phase = Phase::Completing { sent: false };
-            self.run.lease.flush(cx)?;
+    fn start_reading(&self, cx: &Cx<'_>) -> Phase {
+        Phase::Reading(EventPages::new(cx.head), History::new(self.run.last_kept_step(), cx.state).into())
+    }
+
+    fn draft_completion(&mut self, cx: &mut Cx<'_>) -> PollResult<Draft> {
+        // A call that it got out after it was overtaken has to be on record first, or the report would not know of it.
+        if self.run.lease.outbox.overtaken_call.is_some() {
+            ready!(self.run.lease.flush(cx))?;
         }
-        let dry_run = self.run.request.dry_run;
-        let mut report = Report { session: cx.session.clone(), dry_run, steps: mem::take(&mut self.reports) };
-        // This comes last, because the stalled rewind may wake at any time.
-        report.admit_stale_undos(&cx.state.stale_undos);
-        if dry_run || (matches!(self.phase, Phase::Completing { sent: true }) && self.run.lease.commit_proof.is_some())
-        {
-            self.phase = Phase::Ended;
-            return Ok(report);
-        }
+        let report = self.take_report(cx);
         let classes = report.counts().into_iter().map(|(class, count)| (class.to_string(), count)).collect();
         let completed = RewindCompleted { classes, fully_rewound: report.is_fully_rewound() };
-        self.reports = mem::take(&mut report.steps);
-        self.phase = Phase::Completing { sent: false };
-        let mut draft = self.run.lease.proceed(cx)?;
+        self.reports = report.steps;
+        let mut draft = ready!(self.run.lease.draft_as_holder(cx))?;
         draft.push(None, completed);
-        self.phase = Phase::Completing { sent: true };
-        Err(Suspend::Commit(draft))
+        Poll::Ready(Ok(draft))
+    }
+
+    fn take_report(&mut self, cx: &Cx<'_>) -> Report {
+        let steps = mem::take(&mut self.reports);
+        let mut report = Report { session: cx.session.clone(), dry_run: self.run.request.dry_run, steps };
+        // This comes last, because a stalled rewind may wake and send its call at any time.
+        report.mark_stale_undos(&cx.state.stale_undos);
+        report
     }
 }
 
-/// Suspends until no step is in flight.
-fn drain(cx: &mut Cx<'_>, waited: &mut Duration) -> Result<(), Suspend> {
-    cx.catch_up()?;
-    let Some(open) = &cx.state.in_flight else { return Ok(()) };
+/// Waits until no step is in flight.
+fn drain(cx: &mut Cx<'_>, waited: &mut Duration) -> PollResult<()> {
+    ready!(cx.catch_up())?;
+    let Some(open) = &cx.state.in_flight else { return Poll::Ready(Ok(())) };
     if *waited < GRACE && cx.now < open.deadline {
         *waited += POLL;
-        return Err(Suspend::Sleep(POLL));
+        return cx.sleep(POLL);
     }
+    let event = StepIndeterminate::because("it was still in flight when the session was rewound");
     let mut draft = Draft::default();
-    claim::mark_indeterminate(
-        cx,
-        open,
-        StepIndeterminate::because("it was still in flight when the session was rewound"),
-        &mut draft,
-    )?;
-    Err(Suspend::Commit(draft))
+    ready!(claim::mark_indeterminate(cx, open, event, &mut draft))?;
+    cx.commit_and_rerun(draft)
 }

@@ -1,4 +1,9 @@
-//! Says what the snapshots from after an undo show: that all is back, that something is not, or nothing.
+//! Says what the snapshots from after an undo show. The last phases of [`undo`](super::undo) ask in this order:
+//!
+//! 1. If a [compared field](super::check) is not as it was before the step, the undo has **failed**. So it has if what
+//!    the step created is just as it was, or if the contract's `verification` read says so.
+//! 2. If any other field that the step or its undo changed is not back, the step is **incomplete**.
+//! 3. Otherwise it is compensated: **verified** if some snapshot or read showed the undo, and **unchecked** if none could.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +14,7 @@ use super::conflict::OwnChanges;
 use super::{Class, StepReport};
 use crate::base::json;
 use crate::base::limits::Limits;
-use crate::contract::{Capture, Checked, Leftover};
+use crate::contract::{Capture, Leftover, UndoCheck};
 use crate::exec::capture_set::of_capture;
 use crate::exec::snapshot::Snapshot;
 use crate::ledger::Note;
@@ -26,17 +31,20 @@ impl LoadedUndo {
         own_changes: &OwnChanges,
     ) -> Option<StepReport> {
         let [before_undo, after_undo] = around_undo;
+        let by_step = [&self.before, &self.after];
+        // Fields that someone else had changed since the step, and that the undo has changed again.
         let mut leftovers = Vec::new();
-        if !self.is_forced && !self.is_resumable {
-            let since_step = [&self.after, before_undo];
-            leftovers = self
-                .capture_set
-                .leftovers(&[[before_undo, now], around_undo], &[since_step], |call| own_changes.of(call));
+        if !self.is_forced && !self.is_file_restore {
+            let by_others = [&self.after, before_undo];
+            let since_undo_began = [before_undo, now];
+            leftovers =
+                self.capture_set.leftovers(&[since_undo_began, around_undo], &[by_others], |call| own_changes.of(call));
         }
         let overwrote = if leftovers.is_empty() { "and " } else { "wrote over a change made since the step, and " };
-        // On a later look, only what the undo had left counts. The rest may since have gone back further.
-        let sights = [[&self.before, now], [&self.before, after_undo]];
-        let not_restored = self.capture_set.leftovers(&sights, &[[&self.before, &self.after], around_undo], |_| &[]);
+        // Fields that the step or its undo changed, and that were not back after the undo and are not back now.
+        let not_back_now = [&self.before, now];
+        let not_back_then = [&self.before, after_undo];
+        let not_restored = self.capture_set.leftovers(&[not_back_now, not_back_then], &[by_step, around_undo], |_| &[]);
         if leftovers.is_empty() && not_restored.is_empty() {
             return None;
         }
@@ -69,57 +77,57 @@ impl LoadedUndo {
 
     /// Says what it proves that the captures are as they were before the step. `before_undo` is what they showed
     /// right before the undo.
-    pub(super) fn checked_by_captures(&self, now: &Value, before_undo: &Value, limits: &Limits) -> Checked {
+    pub(super) fn checked_by_captures(&self, now: &Value, before_undo: &Value, limits: &Limits) -> UndoCheck {
         if self.unchanged {
-            return Checked::Verified;
+            return UndoCheck::Verified;
         }
         if self.capture_set.is_empty() {
             let why = if self.undo.calls.is_empty() { "had no call to make, and " } else { "" };
-            return Checked::Unchecked(format!("its contract {why}gives nothing to check with"));
+            return UndoCheck::Unchecked(format!("its contract {why}gives nothing to check with"));
         }
         let captures = || self.capture_set.iter().map(|(capture, _)| capture);
         if let Some(capture) = captures().find(|capture| now.get(&*capture.name).is_some_and(|it| capture.is_error(it)))
         {
-            return Checked::Unchecked(format!("`{}` answered with an error, which may be an outage", capture.tool));
+            return UndoCheck::Unchecked(format!("`{}` answered with an error, which may be an outage", capture.tool));
         }
         let saw_undo = |capture: &Capture| {
             of_capture(capture, [before_undo, now])
                 .is_some_and(|[then, now]| !capture.differences(then, now, limits).is_empty())
         };
         if self.saw_step(limits) || captures().any(saw_undo) {
-            return Checked::Verified;
+            return UndoCheck::Verified;
         }
-        Checked::Unchecked("its captures saw no change from the step, so they cannot show the undo".into())
+        UndoCheck::Unchecked("its captures saw no change from the step, so they cannot show the undo".into())
     }
 
     /// Says whether the captures show what the step did, and so would show what its undo does.
     pub(super) fn saw_step(&self, limits: &Limits) -> bool {
         self.capture_set.iter().any(|(capture, _)| {
-            of_capture(capture, [&self.before, &self.after]).is_some_and(|sight| capture.has_changed(sight, limits))
+            of_capture(capture, [&self.before, &self.after]).is_some_and(|pair| capture.has_changed(pair, limits))
         })
     }
 
-    /// Says whether the contract has captures of its own for what the step made. If not, the verification is that.
-    pub(super) fn captures_made(&self) -> bool {
-        self.made.iter().any(|(capture, _)| !capture.is_verification())
+    /// Says whether the contract has captures of its own for what the step created. If not, the verification is that.
+    pub(super) fn has_captures_of_created(&self) -> bool {
+        self.created.iter().any(|(capture, _)| !capture.is_verification())
     }
 
-    /// Says whether what the step made is gone. The error says that the undo has left it just as it was.
-    pub(super) fn is_made_gone(&self, now: &[Snapshot], limits: &Limits) -> Result<bool, String> {
-        let now = self.made.by_name(now);
-        let sights = || self.made.iter().map(|(capture, _)| (capture, of_capture(capture, [&self.after, &now])));
-        let is_same = |(capture, sight): (&Capture, Option<[&Value; 2]>)| {
-            sight.is_some_and(|sight| !sight[0].is_null() && !capture.has_changed(sight, limits))
+    /// Says whether what the step created is gone. The error says that the undo has left it just as it was.
+    pub(super) fn is_created_gone(&self, now: &[Snapshot], limits: &Limits) -> Result<bool, String> {
+        let now = self.created.by_name(now);
+        let pairs = || self.created.iter().map(|(capture, _)| (capture, of_capture(capture, [&self.after, &now])));
+        let is_same = |(capture, pair): (&Capture, Option<[&Value; 2]>)| {
+            pair.is_some_and(|pair| !pair[0].is_null() && !capture.has_changed(pair, limits))
         };
-        if sights().all(is_same) {
+        if pairs().all(is_same) {
             return Err("what the step made is just as it was".into());
         }
-        Ok(sights().all(|(_, sight)| sight.is_some_and(|[after, now]| !after.is_null() && now.is_null())))
+        Ok(pairs().all(|(_, pair)| pair.is_some_and(|[after, now]| !after.is_null() && now.is_null())))
     }
 
     /// Says whether the verification's read gave this same answer before the undo, and so cannot show the undo.
     pub(super) fn read_the_same_before(&self, found: &Value) -> bool {
-        let mut reads = self.made.iter().filter(|(capture, _)| capture.is_verification());
+        let mut reads = self.created.iter().filter(|(capture, _)| capture.is_verification());
         let found = crate::contract::as_object(found.clone());
         reads.any(|(capture, _)| self.after.get(&*capture.name).is_some_and(|after| json::same(after, &found)))
     }

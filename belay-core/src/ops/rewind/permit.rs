@@ -1,4 +1,4 @@
-//! Asks policy about an undo. A rewind is powerful, and so is not exempt.
+//! Asks policy about an undo. A rewind is powerful, and so is not exempt: policy can pause an undo for a person's approval.
 
 use std::collections::BTreeMap;
 
@@ -10,15 +10,17 @@ use crate::base::effect::{Effect, Reversibility};
 use crate::base::error::{Code, Error};
 use crate::base::id::{ApprovalId, PlanId};
 use crate::base::reference;
-use crate::contract::{Contract, Pinned, ToolCall};
-use crate::lang::expr::{Context, Scope};
+use crate::contract::{Contract, PinnedContracts, ToolCall};
+use crate::exec;
+use crate::lang::expr::Scope;
 use crate::ledger::Payload;
+use crate::ledger::event::PolicyEvaluated;
 use crate::machine::{Cx, Draft};
 use crate::model::call::Plan;
 use crate::model::verdict::{ApprovalState, Verdict};
-use crate::ops::approval::ApprovalRequest;
-use crate::ops::step::evaluated;
-use crate::policy::{Budget, Case, Judgement, Kind};
+use crate::records::approval::ApprovalRequest;
+
+use crate::policy::{Budget, CallKind, Case, Judgement};
 use crate::session::rules::Rules;
 use crate::session::secret::{Redactor, ValueRole};
 
@@ -36,12 +38,11 @@ impl<'a> UndoPermit<'a> {
         cx: &Cx<'_>,
         step: u64,
         calls: &'a [ToolCall],
-        pinned: &mut Pinned,
+        pinned: &mut PinnedContracts,
         rules: &Rules,
     ) -> Result<Self, Error> {
         let mut permit = Self { step, calls, effects: Vec::new(), judgement: Judgement::default() };
-        let context =
-            Context { session: cx.session.as_str(), step, now: cx.now, principal: &cx.state.identity.initiated_by };
+        let context = exec::context(cx, step);
         let no_state = Value::Object(Map::new());
         for call in calls {
             let scope = Scope::new(&call.args, &no_state, context, &rules.limits);
@@ -51,15 +52,15 @@ impl<'a> UndoPermit<'a> {
             }
             for contract in contracts {
                 let (effects, _) = contract.measure(&scope);
-                let (kind, usage) = (Kind::Mutation, &cx.state.usage);
+
                 let case = Case {
                     contract: &contract,
-                    kind,
+                    kind: CallKind::Mutation,
                     effects: &effects,
                     unknown: &[],
                     not_undoable: None,
                     scope: &scope,
-                    usage,
+                    usage: &cx.state.usage,
                     tallies: &[],
                     budget: Budget::EMPTY,
                 };
@@ -80,7 +81,7 @@ impl<'a> UndoPermit<'a> {
         mut draft: Option<&mut Draft>,
     ) -> Result<Option<ApprovalId>, StepReport> {
         if let Some(draft) = &mut draft {
-            draft.push(self.step, evaluated(&self.judgement, true));
+            draft.push(self.step, PolicyEvaluated { undo: true, ..exec::verdict_event(&self.judgement) });
         }
         let (Verdict::Pause, Some(first)) = (self.judgement.enforced(), self.calls.first()) else { return Ok(None) };
         let explanation = self.judgement.explain();
@@ -111,12 +112,19 @@ impl<'a> UndoPermit<'a> {
                     verdict: Verdict::Pause,
                     observed: false,
                     explanation: explanation.clone(),
-                    expires_at: cx.now.plus(rules.policy.approvals_last()),
+                    expires_at: cx.now.plus(rules.policy.approval_lifetime()),
                 };
-                let (args, previewed, snapshots) =
-                    (draft.store(&redactor.redact(ValueRole::Elsewhere, &calls)), BTreeMap::new(), BTreeMap::new());
-                ApprovalRequest { step: self.step, call, previewed, plan, args, snapshots, is_undo: true, doubt: None }
-                    .file(cx, &rules.policy, draft)
+                let request = ApprovalRequest {
+                    step: self.step,
+                    call,
+                    previewed: BTreeMap::new(),
+                    plan,
+                    args: draft.store(&redactor.redact(ValueRole::Elsewhere, &calls)),
+                    snapshots: BTreeMap::new(),
+                    is_undo: true,
+                    keyless_call: None,
+                };
+                request.add_to(cx, &rules.policy, draft)
             }
             (None, _) => return Err(paused(None, format!("its undo needs an approval: {}", explanation.headline))),
         };

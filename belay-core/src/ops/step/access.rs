@@ -1,6 +1,8 @@
-//! The first stage of a call: whether its caller may know of the tool, and the record of who asked.
+//! Which contract a call is under, whether its caller may know of the tool, and the record of who asked.
 
 use std::sync::Arc;
+
+use serde_json::Value;
 
 use crate::base::error::Code;
 use crate::base::id::PlanId;
@@ -11,20 +13,24 @@ use crate::ledger::event::RequestReceived;
 use crate::machine::{Cx, Draft};
 use crate::model::call::{Call, Operation, ReplayOrigin};
 use crate::model::outcome::Problem;
-use crate::ops::inspect;
-use crate::policy::{Kind, Target};
-use crate::session::rules::{Catalog, Owner, Rules};
+use crate::records::request_index;
+use crate::session::owner::Owner;
+use crate::session::secret;
 
-pub(super) type Resolved = Result<(Arc<Contract>, Kind), Problem>;
+use crate::policy::{CallKind, RequestedTool};
+use crate::session::rules::{Catalog, Rules};
 
-/// What the ledger is to say of a request. A call that uses none of it has none.
+pub(super) type Resolved = Result<(Arc<Contract>, CallKind), Problem>;
+
+/// The `request_received` event of a call. A call with no request id, plan, roles or access rule has none.
 #[derive(Debug, Default)]
-pub(super) struct RequestInfo(Option<Box<RequestReceived>>);
+pub(crate) struct RequestInfo(Option<Box<RequestReceived>>);
 
 impl RequestInfo {
     /// Asks the access rules. Where they refuse, nothing else about the tool or the call may be looked at.
     pub(super) fn new(owner: &Owner, call: &Call, name: &str, resolved: &Resolved) -> Self {
-        let (agent, access) = (&owner.agent, owner.rules.access(&owner.agent, name, resolved));
+        let agent = &owner.agent;
+        let access = owner.rules.access(agent, name, resolved);
         let has_grants = !(agent.roles().is_empty() && agent.scopes().is_empty());
         if access.is_none() && !has_grants && call.request_id.is_none() && call.plan.is_none() && call.origin.is_none()
         {
@@ -38,7 +44,7 @@ impl RequestInfo {
             operation: known.map(|(_, kind)| (*kind).into()),
             plan_id: call.plan.as_ref().map(PlanId::hashed),
             repeats: None,
-            replay_of: call.origin.as_deref().map(ReplayOrigin::request),
+            replay_of: call.origin.as_deref().map(|origin| origin.request.clone()),
             request_id: call.request_id.clone(),
             roles: agent.roles().to_vec(),
             scopes: agent.scopes().to_vec(),
@@ -59,7 +65,7 @@ impl RequestInfo {
     }
 
     /// Puts `request_received` at the start of the request's commit. `repeats` is the indeterminate step that it retries.
-    pub(super) fn add_request_event(
+    pub(crate) fn add_request_event(
         &self,
         cx: &mut Cx<'_>,
         step: Option<u64>,
@@ -67,45 +73,39 @@ impl RequestInfo {
         draft: &mut Draft,
     ) {
         let Some(received) = self.0.as_deref() else { return };
-        draft.records.extend(received.request_id.as_ref().map(|id| inspect::index_request(cx, id)));
+        draft.records.extend(received.request_id.as_ref().map(|id| request_index::add(cx, id)));
         draft.push_first(step, RequestReceived { repeats, ..received.clone() });
     }
 }
 
 impl Rules {
     fn access(&self, agent: &Principal, name: &str, resolved: &Resolved) -> Option<Access> {
-        let known = resolved.as_ref().map(|(contract, kind)| Target::of(contract, *kind));
-        self.policy.access(agent, known.unwrap_or_else(|_| Target::unknown(name)))
+        let known = resolved.as_ref().map(|(contract, kind)| RequestedTool::of(contract, *kind));
+        self.policy.access(agent, known.unwrap_or_else(|_| RequestedTool::unknown(name)))
     }
 
     /// Says whether the agent may know of a tool, by the same decision that its calls get.
     pub(crate) fn may_use(&self, agent: &Principal, tool: &str, catalog: &Catalog) -> bool {
-        self.access(agent, tool, &resolve(tool, "", self, catalog)).is_none_or(|access| access.allowed)
+        self.access(agent, tool, &resolve_tool(tool, "", self, catalog)).is_none_or(|access| access.allowed)
     }
 }
 
 impl Owner {
     /// A step is undone and settled by the contract that its session pinned, so it must run under that one.
-    pub(super) fn check_pinned(&self, tool: &str, today: &Contract) -> Result<(), Problem> {
+    pub(super) fn check_pinned(&self, tool: &str, current: &Contract) -> Result<(), Problem> {
         if self.current_rules.is_none()
-            || self.rules.contracts.get(tool).and_then(|pinned| pinned.digest) == today.digest
+            || self.rules.contracts.get(tool).and_then(|pinned| pinned.digest) == current.digest
         {
             return Ok(());
         }
         let message =
-            format!("the contract of `{}` is newer than this session; make the call in a new one", today.tool);
+            format!("the contract of `{}` is newer than this session; make the call in a new one", current.tool);
         Err(Problem::new(Code::ContractDrift, message))
-    }
-
-    /// Says whether a tool's contract has `confirm: true`, whoever may use it.
-    #[doc(hidden)]
-    pub fn needs_confirmation(&self, tool: &str) -> bool {
-        self.rules.contracts.get(tool).is_some_and(|contract| contract.confirm)
     }
 }
 
-/// Refuses a call that came by the way for the other kind.
-pub(super) fn check_operation(wanted: Option<Operation>, contract: &Contract, kind: Kind) -> Result<(), Problem> {
+/// Refuses a mutation that was asked for as a read, and a read that was asked for as a mutation.
+pub(super) fn check_operation(wanted: Option<Operation>, contract: &Contract, kind: CallKind) -> Result<(), Problem> {
     let (code, why) = match (wanted, Operation::from(kind)) {
         (Some(Operation::Read), Operation::Mutation) => {
             (Code::MutationNotSupported, "changes things; call it as a mutation")
@@ -116,13 +116,13 @@ pub(super) fn check_operation(wanted: Option<Operation>, contract: &Contract, ki
     Err(Problem::new(code, format!("`{}` {why}", contract.tool)))
 }
 
-/// `shown` is the tool's name, cut to a length that a message can hold.
-pub(super) fn resolve(
+/// Finds the contract that a call of `tool` runs under, and its kind. `shown` is the tool's name, cut to a length that a message can hold.
+pub(crate) fn resolve_tool(
     tool: &str,
     shown: &str,
     rules: &Rules,
     catalog: &Catalog,
-) -> Result<(Arc<Contract>, Kind), Problem> {
+) -> Result<(Arc<Contract>, CallKind), Problem> {
     let contract = rules.contracts.get(tool);
     let offered = contract.map_or_else(|| catalog.get(tool), |contract| catalog.serving(contract));
     let offered = offered.filter(|offered| !offered.internal);
@@ -133,11 +133,13 @@ pub(super) fn resolve(
             Code::ToolNotFound,
             format!("`{shown}` has a contract, but no transport offers it; use another tool"),
         )),
-        Some(contract) => Ok((contract.clone(), if contract.is_read(hinted) { Kind::Read } else { Kind::Mutation })),
+        Some(contract) => {
+            Ok((contract.clone(), if contract.is_read(hinted) { CallKind::Read } else { CallKind::Mutation }))
+        }
         None => match rules.contracts.versions(tool).as_slice() {
-            [] if hinted => Ok((Contract::hinted_read(tool).into(), Kind::Read)),
+            [] if hinted => Ok((Contract::hinted_read(tool).into(), CallKind::Read)),
             [] if offered.is_some() && rules.passthrough.contains(tool) => {
-                Ok((Contract::undeclared(tool).into(), Kind::Passthrough))
+                Ok((Contract::undeclared(tool).into(), CallKind::Passthrough))
             }
             [] => Err(format!(
                 "`{shown}` has no contract, so it was not called; use another tool, or have a contract added for it"
@@ -148,5 +150,24 @@ pub(super) fn resolve(
             )),
         }
         .map_err(|message| Problem::new(Code::ContractMissing, message)),
+    }
+}
+
+impl ReplayOrigin {
+    /// Checks the contract that the call would really run under, so nothing can change in between.
+    pub(super) fn check(&self, contract: &Contract, kind: CallKind, args: &Value) -> Result<(), Problem> {
+        let (code, why) = if !self.was_read {
+            (Code::ReplayUnsafe, "only a read that was sent can be replayed")
+        } else if kind != CallKind::Read {
+            (Code::ReplayUnsafe, "the tool is no longer a read")
+        } else if contract.digest != self.contract {
+            (Code::ContractDrift, "the tool's contract has changed since")
+        } else if !contract.redact.is_empty() && secret::hides(args, &[]) {
+            (Code::ReplayUnsafe, "the ledger has its arguments only in redacted form")
+        } else {
+            return Ok(());
+        };
+        let message = format!("request {} was not replayed: {why}; make a new call if one is wanted", self.request);
+        Err(Problem::new(code, message))
     }
 }

@@ -1,8 +1,12 @@
 //! Finds out whether a mutation has been made before, or may have been.
+//!
+//! Two records say so. The [claim] on its idempotency key, if it has one, catches a repeat under that key. The record
+//! of its [attempts] catches a retry under a new key or none, while an earlier try is unsettled.
+
+use std::task::{Poll, ready};
 
 use serde_json::Value;
 
-use super::gate::Stop;
 use super::prepared::PreparedCall;
 use crate::base::digest::Digest;
 use crate::base::error::Code;
@@ -10,19 +14,22 @@ use crate::base::json::{self, Sorted};
 use crate::base::time::Timestamp;
 use crate::lang::expr::{Root, Segment};
 use crate::ledger::{Note, Payload, StepRef};
-use crate::machine::{Cx, Draft, Slot, Suspend};
+use crate::machine::{Cx, Draft, PollResult, Slot};
 use crate::model::outcome::Problem;
+use crate::model::stop::Stop;
 use crate::model::store::Change;
-use crate::ops::halting;
-use crate::records::attempts::{self, AttemptStatus, EarlierAttempt};
-use crate::records::claim::{self, Claim, Progress, Recorded};
+use crate::records::halt::{self, HaltStatus};
+
+use crate::records::attempts::{self, AttemptStatus, EarlierAttempt, SoleEntry};
+use crate::records::claim::{self, CachedResult, Claim, ClaimStatus};
 use crate::session::rules::Rules;
 
 /// What earlier tries of a call mean for it.
 #[derive(Debug)]
 pub(super) enum Repeat {
     No,
-    Done(StepRef, Box<Recorded>),
+    /// This step made the call under the same key, and its result answers this one.
+    Done(StepRef, Box<CachedResult>),
     /// Another session of this process is making the call, and its outcome is worth waiting for.
     InFlightHere,
     /// Another process is making the call as this step, unless it has died.
@@ -30,15 +37,15 @@ pub(super) enum Repeat {
     /// This step's tool answered with an error, and may have acted first. Only a person lets it be called again.
     Errored(StepRef, Note),
     /// The call may have taken effect, as this step.
-    Doubted(StepRef),
-    /// It has, as this step, and the agent has not heard so.
+    Indeterminate(StepRef),
+    /// The call took effect as this step, and the agent has not heard so.
     AppliedUnacked(StepRef),
 }
 
 impl Repeat {
     pub(super) fn refusal(&self, tool: &str) -> Option<Problem> {
         let (code, message) = match self {
-            Self::Doubted(StepRef { session, step }) => (
+            Self::Indeterminate(StepRef { session, step }) => (
                 Code::StepIndeterminate,
                 format!(
                     "this call of `{tool}` may have taken effect already, as step {step} of session {session}; do not repeat it, and ask a person to check"
@@ -62,54 +69,60 @@ impl Repeat {
     }
 }
 
-/// The records that a decision rests on. Its commit fails if they have changed.
+/// The records that the decision on a mutation rests on: its key, its earlier attempts, and the halts. Its commit
+/// conflicts if any of them has changed.
 #[derive(Debug)]
-pub(super) struct DedupChecks {
+pub(crate) struct MutationChecks {
     /// Stands for the call without the arguments that its key is made from, because a model that
     /// retries makes up a new key.
     pub(super) keyless_call: Digest,
-    pub(super) key: Option<Key>,
+    pub(super) key: Option<IdempotencyKey>,
     /// A person has rejected the call, in this session or another.
     pub(super) rejection: Option<Problem>,
+    /// An earlier try was answered with an error, and may have taken effect.
     pub(super) repeats_error: bool,
-    doubt: Slot<Vec<EarlierAttempt>>,
-    /// Only the answer to a repeat gets past a halt.
-    unhalted: Option<Change>,
+    attempts: Slot<Vec<EarlierAttempt>>,
+    /// The check that no halt is on. It is absent only for the answer to a repeat, which a halt does not stop.
+    halt_check: Option<Change>,
 }
 
 /// A call's idempotency key, and its record.
 #[derive(Debug)]
-pub(super) struct Key {
+pub(super) struct IdempotencyKey {
     pub(super) digest: Digest,
     pub(super) generation: u64,
     claim: Slot<Claim>,
-    /// The check that no claim of format 1 holds the key under another name.
+    /// The check that no claim of Belay 0.1 holds the key under another name.
     unscoped: Option<Change>,
 }
 
-impl Key {
+impl IdempotencyKey {
     /// A key belongs to the agent together with the person that it works for, so that no tenant is answered with
-    /// another's result. A claim of format 1 is filed under the agent alone, and its session says whose it is.
-    fn find(cx: &Cx<'_>, prepared: &PreparedCall, text: &[u8]) -> Result<Self, Stop> {
+    /// another's result. A claim that Belay 0.1 wrote is filed under the agent alone, and its session says whose it is.
+    fn find(cx: &Cx<'_>, prepared: &PreparedCall, text: &[u8]) -> PollResult<Self, Stop> {
         let identity = &cx.state.identity;
         let parts = [identity.initiated_by.as_bytes(), prepared.contract.tool.as_bytes(), text];
         let unscoped = prepared.redactor.digest(Digest::of_parts(&parts));
         let name = claim::claim_key(unscoped);
         let slot: Slot<Claim> =
-            if identity.on_behalf_of.is_some() { cx.unlikely_record(name) } else { cx.record(name) }?;
-        let is_ours =
-            |claim: &Claim| Ok::<_, Suspend>(cx.identity_of(&claim.by.session)?.on_behalf_of == identity.on_behalf_of);
-        let held = slot.value.as_ref().filter(|claim| !claim.is_free()).map(is_ours).transpose()?;
-        match (&identity.on_behalf_of, held) {
-            (_, Some(true)) | (None, None) => Ok(Self::new(unscoped, slot, None)),
-            (None, Some(false)) => {
-                let message = "this idempotency key was used on someone else's behalf; use a new key";
-                Err(Problem::new(Code::IdempotencyConflict, message).into())
-            }
-            (Some(person), _) => {
+            ready!(if identity.on_behalf_of.is_some() { cx.unlikely_record(name) } else { cx.record(name) })?;
+        let holder = slot.value.as_ref().filter(|claim| !claim.is_free());
+        if let Some(holder) = holder
+            && ready!(cx.identity_of(&holder.by.session)).on_behalf_of == identity.on_behalf_of
+        {
+            return Poll::Ready(Ok(Self::new(unscoped, slot, None)));
+        }
+        match &identity.on_behalf_of {
+            Some(person) => {
                 let scoped = Digest::of_parts(&[unscoped.as_bytes(), person.as_bytes()]);
-                Ok(Self::new(scoped, cx.record(claim::claim_key(scoped))?, Some(slot.check())))
+                let claim = ready!(cx.record(claim::claim_key(scoped)))?;
+                Poll::Ready(Ok(Self::new(scoped, claim, Some(slot.check()))))
             }
+            None if holder.is_some() => {
+                let message = "this idempotency key was used on someone else's behalf; use a new key";
+                Poll::Ready(Err(Problem::new(Code::IdempotencyConflict, message).into()))
+            }
+            None => Poll::Ready(Ok(Self::new(unscoped, slot, None))),
         }
     }
 
@@ -127,30 +140,32 @@ impl Key {
             );
             return Err(Problem::new(Code::IdempotencyConflict, message));
         }
-        match held.progress {
-            Progress::Done(recorded) => Ok(Repeat::Done(held.by, recorded)),
-            Progress::InFlight { deadline, process } if cx.now < deadline && process == rules.process => {
+        match held.status {
+            ClaimStatus::Done(recorded) => Ok(Repeat::Done(held.by, recorded)),
+            ClaimStatus::InFlight { deadline, process } if cx.now < deadline && process == rules.process => {
                 Ok(Repeat::InFlightHere)
             }
-            Progress::InFlight { deadline, .. } if cx.now < deadline => {
+            ClaimStatus::InFlight { deadline, .. } if cx.now < deadline => {
                 let message = "another process is making this call now; repeat it shortly for its result";
                 Err(Problem::new(Code::IdempotencyInProgress, message))
             }
-            Progress::Undoing => {
+            ClaimStatus::Undoing => {
                 let message = format!(
                     "this call of `{tool}` was made as {}, and a rewind has begun to take it back and not finished; do not repeat it, and ask a person to check",
                     held.by
                 );
                 Err(Problem::new(Code::StepIndeterminate, message))
             }
-            Progress::InFlight { .. } | Progress::Indeterminate | Progress::Free => Ok(Repeat::Doubted(held.by)),
+            ClaimStatus::InFlight { .. } | ClaimStatus::Indeterminate | ClaimStatus::Free => {
+                Ok(Repeat::Indeterminate(held.by))
+            }
         }
     }
 }
 
 /// Says what the earlier tries of a call under any key mean for it. The one that holds it back most decides.
-fn strictest(doubts: &[&EarlierAttempt], now: Timestamp, rules: &Rules) -> Repeat {
-    let ranked = doubts.iter().filter_map(|EarlierAttempt { by, standing, .. }| match standing {
+fn strictest(earlier: &[&EarlierAttempt], now: Timestamp, rules: &Rules) -> Repeat {
+    let ranked = earlier.iter().filter_map(|EarlierAttempt { by, status, .. }| match status {
         AttemptStatus::Rejected { .. } => None,
         AttemptStatus::Errored { error, .. } => Some((0, Repeat::Errored(by.clone(), error.clone()))),
         AttemptStatus::AppliedUnacked { .. } => Some((1, Repeat::AppliedUnacked(by.clone()))),
@@ -158,84 +173,79 @@ fn strictest(doubts: &[&EarlierAttempt], now: Timestamp, rules: &Rules) -> Repea
             Some((2, Repeat::InFlightHere))
         }
         AttemptStatus::InFlight { deadline, .. } if now < *deadline => Some((3, Repeat::InFlightElsewhere(by.clone()))),
-        AttemptStatus::InFlight { .. } | AttemptStatus::Indeterminate => Some((4, Repeat::Doubted(by.clone()))),
+        AttemptStatus::InFlight { .. } | AttemptStatus::Indeterminate => Some((4, Repeat::Indeterminate(by.clone()))),
     });
     ranked.max_by_key(|(rank, _)| *rank).map_or(Repeat::No, |(_, repeat)| repeat)
 }
 
-impl DedupChecks {
+impl MutationChecks {
+    /// Reads the records of earlier tries and of halts. `call` stands for the call as it was asked for, and
+    /// `given_key` is the idempotency key that its caller gave.
     pub(super) fn check(
         cx: &mut Cx<'_>,
         prepared: &PreparedCall,
         call: Digest,
-        given: Option<&str>,
+        given_key: Option<&str>,
         rules: &Rules,
-    ) -> Result<(Repeat, Self), Stop> {
-        let unhalted = halting::check(cx)?;
-        let (principal, tool) = (&cx.state.identity.initiated_by, &prepared.contract.tool);
-        let mut key = key(cx, prepared, given, rules).map(|text| Key::find(cx, prepared, &text)).transpose()?;
-        let by_key = key.as_mut().map_or(Ok(Repeat::No), |key| key.repeat(cx, call, tool, rules))?;
-        // A retry after an upgrade names another version.
-        let whole = || if prepared.contract.version.is_some() { prepared.digest(principal, tool) } else { call };
-        let digest = |mut args: Value| {
-            let payload = Payload::of(&mut args, rules.limits.args()).ok()?;
-            Some(prepared.redactor.digest(payload.call_digest(principal, tool)))
-        };
-        let keyless_args = keyless(prepared);
-        let respelled = json::with_plain_integers(keyless_args.as_ref().unwrap_or(&prepared.args)).and_then(digest);
-        let as_spelled = keyless_args.and_then(digest).unwrap_or_else(whole);
-        // A retry may write `5.0` for `5`. A record of format 1 is filed under the call as it was spelled.
-        let keyless_call = match respelled {
-            Some(respelled) if cx.record::<Vec<EarlierAttempt>>(attempts::key(as_spelled))?.value.is_none() => {
-                respelled
-            }
-            _ => as_spelled,
-        };
+    ) -> PollResult<(Repeat, Self), Stop> {
+        let halt_status = ready!(halt::status(cx))?;
+        let tool = &prepared.contract.tool;
+        let mut key = None;
+        let mut by_key = Repeat::No;
+        if let Some(text) = key_text(cx, prepared, given_key, rules) {
+            let found = key.insert(ready!(IdempotencyKey::find(cx, prepared, &text))?);
+            by_key = found.repeat(cx, call, tool, rules)?;
+        }
+
+        let keyless_call = ready!(keyless_digest(cx, prepared, call, rules))?;
         let name = attempts::key(keyless_call);
-        let doubt: Slot<Vec<EarlierAttempt>> =
-            if matches!(by_key, Repeat::No) { cx.unlikely_record(name) } else { cx.record(name) }?;
-        let doubts = attempts::concerning(cx, &doubt);
+        let attempts = ready!(if matches!(by_key, Repeat::No) { cx.unlikely_record(name) } else { cx.record(name) })?;
+        let earlier = attempts::concerning(cx, &attempts);
         let has_errored = |step: &StepRef| {
-            doubts.iter().any(|doubt| doubt.by == *step && matches!(doubt.standing, AttemptStatus::Errored { .. }))
+            earlier.iter().any(|attempt| attempt.by == *step && matches!(attempt.status, AttemptStatus::Errored { .. }))
         };
         let repeat = match by_key {
-            Repeat::No => strictest(&doubts, cx.now, rules),
-            Repeat::Doubted(step) if has_errored(&step) => strictest(&doubts, cx.now, rules),
+            Repeat::No => strictest(&earlier, cx.now, rules),
+            Repeat::Indeterminate(step) if has_errored(&step) => strictest(&earlier, cx.now, rules),
             by_key => by_key,
         };
-        let unhalted = match (unhalted, &repeat) {
-            (Ok(unhalted), _) => Some(unhalted),
-            (Err(_), Repeat::Done(..) | Repeat::InFlightHere | Repeat::AppliedUnacked(_)) => None,
-            (Err(halted), _) => return Err(repeat.refusal(tool).unwrap_or(halted).into()),
+
+        let halt_check = match (halt_status, &repeat) {
+            (HaltStatus::Clear(check), _) => Some(check),
+            (HaltStatus::Halted(_), Repeat::Done(..) | Repeat::InFlightHere | Repeat::AppliedUnacked(_)) => None,
+            (HaltStatus::Halted(halted), _) => return Poll::Ready(Err(repeat.refusal(tool).unwrap_or(halted).into())),
         };
-        let rejection = attempts::rejection(&doubts);
+        let rejection = attempts::rejection(&earlier);
         let repeats_error = matches!(repeat, Repeat::Errored(..));
-        Ok((repeat, Self { keyless_call, key, rejection, repeats_error, doubt, unhalted }))
+        Poll::Ready(Ok((repeat, Self { keyless_call, key, rejection, repeats_error, attempts, halt_check })))
     }
 
     /// Makes a draft note that the agent has now heard the outcome of an earlier step. Returns whether that is news.
-    pub(super) fn acknowledge(mut self, cx: &mut Cx<'_>, of: &StepRef, draft: &mut Draft) -> bool {
-        draft.records.extend(self.unhalted);
-        let mut doubts = self.doubt.value.take().unwrap_or_default();
-        let is_unacked =
-            |doubt: &EarlierAttempt| doubt.by == *of && matches!(doubt.standing, AttemptStatus::AppliedUnacked { .. });
-        let Some(at) = doubts.iter().position(is_unacked) else { return false };
-        doubts.remove(at);
-        draft.records.push(attempts::write(cx, self.doubt, doubts));
+    pub(super) fn acknowledge(mut self, cx: &mut Cx<'_>, step: &StepRef, draft: &mut Draft) -> bool {
+        draft.records.extend(self.halt_check);
+        let mut earlier = self.attempts.value.take().unwrap_or_default();
+        let is_unacked = |attempt: &EarlierAttempt| {
+            attempt.by == *step && matches!(attempt.status, AttemptStatus::AppliedUnacked { .. })
+        };
+        let Some(at) = earlier.iter().position(is_unacked) else { return false };
+        earlier.remove(at);
+        draft.records.push(attempts::write(cx, self.attempts, earlier));
         true
     }
 
-    /// Makes a draft depend on the records being as they were.
-    pub(super) fn hold(self, draft: &mut Draft) {
-        draft.records.extend(self.checks());
+    /// Returns the changes that make a commit depend on the records being as they were, and write nothing.
+    pub(crate) fn into_checks(self) -> Vec<Change> {
+        let mut checks = Vec::new();
+        if let Some(key) = self.key {
+            checks.extend(key.unscoped);
+            checks.push(key.claim.check());
+        }
+        checks.push(self.attempts.check());
+        checks.extend(self.halt_check);
+        checks
     }
 
-    pub(super) fn checks(self) -> impl Iterator<Item = Change> {
-        let of_key = self.key.into_iter().flat_map(|key| key.unscoped.into_iter().chain([key.claim.check()]));
-        of_key.chain([self.doubt.check()]).chain(self.unhalted)
-    }
-
-    /// Makes a draft claim the key for a step, and list the step until it has an outcome.
+    /// Makes a draft claim the key for a step, and list the step as an attempt until it has an outcome.
     pub(super) fn claim(
         self,
         cx: &mut Cx<'_>,
@@ -244,21 +254,24 @@ impl DedupChecks {
         deadline: Timestamp,
         rules: &Rules,
         draft: &mut Draft,
-    ) {
+    ) -> Option<SoleEntry> {
         let process = rules.process;
-        draft.records.push(attempts::list(cx, self.doubt, step, AttemptStatus::InFlight { deadline, process }));
-        draft.records.extend(self.unhalted);
-        if let Some(Key { generation, claim, unscoped, .. }) = self.key {
-            let progress = Progress::InFlight { deadline, process };
-            let held = Claim { by: StepRef::here(cx, step), call, progress, generation };
+        let (listing, sole_entry) =
+            attempts::add(cx, self.attempts, step, AttemptStatus::InFlight { deadline, process });
+        draft.records.push(listing);
+        draft.records.extend(self.halt_check);
+        if let Some(IdempotencyKey { generation, claim, unscoped, .. }) = self.key {
+            let status = ClaimStatus::InFlight { deadline, process };
+            let held = Claim { by: StepRef::here(cx, step), call, status, generation };
             draft.records.push(claim.put(&held, None, cx.entropy));
             draft.records.extend(unscoped);
         }
+        sole_entry
     }
 }
 
-/// A key that comes to nothing is no key: it is never the text `null`.
-fn key(cx: &Cx<'_>, prepared: &PreparedCall, given: Option<&str>, rules: &Rules) -> Option<Vec<u8>> {
+/// Returns the key that the contract declares, or else the given one. One that is null or empty is no key.
+fn key_text(cx: &Cx<'_>, prepared: &PreparedCall, given: Option<&str>, rules: &Rules) -> Option<Vec<u8>> {
     let declared = prepared.contract.idempotency_key.as_ref().and_then(|expr| {
         match &*expr.eval(&prepared.scope(cx, cx.state.next_step(), &rules.limits)).ok()? {
             Value::Null => None,
@@ -266,14 +279,36 @@ fn key(cx: &Cx<'_>, prepared: &PreparedCall, given: Option<&str>, rules: &Rules)
             other => Some(json::to_vec(&Sorted::new(other, json::DEPTH_MAX))),
         }
     });
-    declared.into_iter().chain(given.map(|key| key.as_bytes().to_vec())).find(|key| !key.is_empty())
+    declared.filter(|key| !key.is_empty()).or_else(|| given.filter(|key| !key.is_empty()).map(Into::into))
+}
+
+/// Returns the digest that a call shares with its retries: of its principal, its tool of whatever version, and its
+/// arguments apart from the key.
+fn keyless_digest(cx: &Cx<'_>, prepared: &PreparedCall, call: Digest, rules: &Rules) -> PollResult<Digest> {
+    let principal = &cx.state.identity.initiated_by;
+    let tool = &prepared.contract.tool;
+    // `call` includes the version, and a retry after an upgrade names another.
+    let of_all_args = || if prepared.contract.version.is_some() { prepared.digest(principal, tool) } else { call };
+    let digest = |mut args: Value| {
+        let payload = Payload::of(&mut args, rules.limits.args()).ok()?;
+        Some(prepared.redactor.digest(payload.call_digest(principal, tool)))
+    };
+    let keyless_args = keyless_args(prepared);
+    let respelled = json::with_plain_integers(keyless_args.as_ref().unwrap_or(&prepared.args)).and_then(digest);
+    let as_spelled = keyless_args.and_then(digest).unwrap_or_else(of_all_args);
+    let Some(respelled) = respelled else { return Poll::Ready(Ok(as_spelled)) };
+    // A retry may write `5.0` for `5`. A record that Belay 0.1 wrote is filed under the call as it was spelled.
+    let old_record = ready!(cx.record::<Vec<EarlierAttempt>>(attempts::key(as_spelled)))?;
+    Poll::Ready(Ok(if old_record.value.is_some() { as_spelled } else { respelled }))
 }
 
 /// Returns the arguments without those that the contract's key is made from, if it has a key.
-fn keyless(prepared: &PreparedCall) -> Option<Value> {
+fn keyless_args(prepared: &PreparedCall) -> Option<Value> {
     let paths = prepared.contract.idempotency_key.as_ref()?.paths();
     let mut args = (*prepared.args).clone();
-    paths.iter().filter(|path| path.root == Root::Args).for_each(|path| remove(&mut args, &path.segments));
+    for path in paths.iter().filter(|path| path.root == Root::Args) {
+        remove(&mut args, &path.segments);
+    }
     Some(args)
 }
 
@@ -281,12 +316,20 @@ fn remove(value: &mut Value, segments: &[Segment]) {
     match (value, segments) {
         (Value::Object(members), [Segment::Key(key)]) => drop(members.remove(key)),
         (Value::Object(members), [Segment::Key(key), rest @ ..]) => {
-            members.get_mut(key).into_iter().for_each(|member| remove(member, rest))
+            if let Some(member) = members.get_mut(key) {
+                remove(member, rest);
+            }
         }
         (Value::Array(items), [Segment::Index(at), rest @ ..]) => {
-            items.get_mut(*at).into_iter().for_each(|item| remove(item, rest))
+            if let Some(item) = items.get_mut(*at) {
+                remove(item, rest);
+            }
         }
-        (Value::Array(items), [Segment::Every, rest @ ..]) => items.iter_mut().for_each(|item| remove(item, rest)),
+        (Value::Array(items), [Segment::Every, rest @ ..]) => {
+            for item in items {
+                remove(item, rest);
+            }
+        }
         // A key that is all of the arguments is not one that a model makes up.
         _ => {}
     }

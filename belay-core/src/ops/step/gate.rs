@@ -1,19 +1,19 @@
-//! Decides whether a call may run: everything between the call's arrival and its intent.
+//! Decides whether a call may run: every check between the call's arrival and its intent.
 //!
-//! The gate writes nothing and may be asked any number of times. It keeps only the snapshots, so
-//! each answer is true of the session as it is at that moment.
+//! The gate has two halves. [`Gate::admit`] checks all that needs no tool, and [`Gate::decide`] takes the snapshots and
+//! asks policy. Both are re-run from the top after any I/O. The gate records nothing of the call and keeps only the
+//! snapshots, so each answer is true of the session as it is at that moment.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
-use serde_json::Value;
-
-use super::access::{RequestInfo, check_operation, resolve};
-use super::dedup::{DedupChecks, Repeat};
+use super::access::{RequestInfo, check_operation, resolve_tool};
+use super::dedup::{MutationChecks, Repeat};
 use super::narrow::narrow;
-use super::plan_token::PlanToken;
-use super::prepared::{Judged, PreparedCall};
+use super::prepared::{Judged, PreparedCall, denial, serialise_args};
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::id::{ApprovalId, PlanId};
@@ -21,94 +21,94 @@ use crate::base::reference::NAME_BYTES_MAX;
 use crate::exec::retry_state::RetryState;
 use crate::ledger::event::{ApprovalRequested, Cause, PolicyEvaluated, StepFailed};
 use crate::ledger::{Note, Payload, Stored};
-use crate::machine::{Cx, Draft, Suspend};
+use crate::machine::{Cx, Draft, PollResult};
 use crate::model::call::Call;
 use crate::model::outcome::Problem;
+use crate::model::stop::Stop;
 use crate::model::store::Change;
 use crate::model::tool::Attachment;
 use crate::model::verdict::{ApprovalState, Explanation, Verdict};
-use crate::ops::halting;
-use crate::policy::{Judgement, Kind};
-use crate::records::{attempts, claim};
-use crate::session::rules::{Catalog, Owner, Rules};
+use crate::policy::CallKind;
+use crate::records::plan_token::{PlanToken, changed_parts};
+use crate::records::{attempts, claim, halt, pin};
+use crate::session::approvals::OpenApproval;
+use crate::session::owner::Owner;
+use crate::session::rules::Catalog;
 
 const POLL: Duration = Duration::from_millis(5);
 /// How long a call waits for the same call in another process, which may have died.
-const PATIENCE: Duration = Duration::from_secs(2);
+const OTHER_PROCESS_WAIT_MAX: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
-pub(super) struct Gate {
-    pub(super) owner: Arc<Owner>,
+pub(crate) struct Gate {
+    pub(crate) owner: Arc<Owner>,
     catalog: Arc<Catalog>,
-    /// The call as it was asked for; or its name, its arguments and why it got no further.
-    asked: Result<Box<PreparedCall>, (Arc<str>, Option<Payload>, Problem)>,
+    mode: GateMode,
+    /// The call as it was asked for.
+    asked: Result<Box<PreparedCall>, Unprepared>,
     /// The call as an approver narrowed it.
     narrowed: Option<(ApprovalId, Box<PreparedCall>)>,
+    /// The idempotency key and the plan that the caller named.
     key: Option<String>,
     plan: Option<PlanId>,
     /// The named plan, as it was when the call was last admitted.
     pub(super) plan_token: Option<Box<PlanToken>>,
-    /// What a refusal of the plan rests on. A repeat of the call may have spent it, and is then owed its result.
-    held: Vec<Change>,
-    pub(super) request_info: RequestInfo,
+    /// The records that a refusal of the named plan rests on. A repeat of the call may have spent the plan meanwhile,
+    /// and is then owed its result.
+    refusal_checks: Vec<Change>,
+    pub(crate) request_info: RequestInfo,
     pub(super) attachment: Option<Attachment>,
-    pub(super) retry_state: RetryState,
+    pub(crate) retry_state: RetryState,
     /// How many rewinds the session had had when the snapshots were taken.
     rewinds: u64,
     /// How long the call has waited for another process.
     waited: Duration,
 }
 
-/// Why a call gets no plan.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum GateMode {
+    /// The call is to be made.
+    Run,
+    /// The call is only planned, so it waits for nothing and looks at no approval.
+    Preview,
+}
+
+/// A call that is refused on sight, such as one of an unknown tool.
 #[derive(Debug)]
-pub(super) enum Stop {
-    Suspend(Suspend),
-    Refused(Problem),
-}
-
-impl From<Suspend> for Stop {
-    fn from(suspend: Suspend) -> Self {
-        Self::Suspend(suspend)
-    }
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Suspend(error.into())
-    }
-}
-
-impl From<Problem> for Stop {
-    fn from(problem: Problem) -> Self {
-        Self::Refused(problem)
-    }
+struct Unprepared {
+    tool: Arc<str>,
+    /// The arguments, if they may be recorded.
+    args: Option<Payload>,
+    problem: Problem,
 }
 
 /// A call that has passed all the checks that touch no tool.
 #[derive(Debug)]
-pub(super) struct Admitted {
+pub(crate) struct Admitted {
     call: Digest,
-    pub(super) dedup: Option<DedupChecks>,
+    /// Every mutation has these, and no read.
+    pub(super) checks: Option<MutationChecks>,
     pub(super) repeat: Repeat,
 }
 
 #[derive(Debug)]
-pub(super) struct GateDecision {
-    pub(super) judged: Judged,
-    pub(super) disposition: Disposition,
+pub(crate) struct GateDecision {
+    pub(crate) judged: Judged,
+    pub(crate) disposition: Disposition,
     /// Stands for the principal, the tool and the arguments as they were asked for.
-    pub(super) call: Digest,
+    pub(crate) call: Digest,
     /// For a mutation, what its intent must check and claim.
-    pub(super) dedup: Option<DedupChecks>,
+    pub(crate) checks: Option<MutationChecks>,
     /// The plan that the call or its approval is bound to.
     pub(super) plan: Option<PlanId>,
 }
 
 #[derive(Debug)]
-pub(super) enum Disposition {
+pub(crate) enum Disposition {
     /// It may run, and in doing so uses up this approval.
     Run(Option<ApprovalId>),
-    /// It needs a new approval, bound to this. The list says what changed since an earlier one.
+    /// It needs a new approval, bound to the world as it is `previewed`. `changed` lists the parts of the world that
+    /// differ from what an earlier approval was bound to.
     Ask {
         previewed: BTreeMap<String, Digest>,
         changed: Vec<String>,
@@ -119,37 +119,44 @@ pub(super) enum Disposition {
 }
 
 impl Gate {
-    /// Does the work that grows with the arguments, so that a driver can do it outside any lock.
-    pub(super) fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
+    /// Does the work that grows with the arguments, so that a driver can do it outside any lock. A problem that this
+    /// finds is kept for [`Gate::admit`] to report in its turn.
+    pub(crate) fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call, mode: GateMode) -> Self {
         let name = &call.tool[..call.tool.floor_char_boundary(NAME_BYTES_MAX)];
-        let resolved = resolve(&call.tool, name, owner.known(), &catalog);
+        let resolved = resolve_tool(&call.tool, name, owner.effective_rules(), &catalog);
         let request_info = RequestInfo::new(&owner, &call, name, &resolved);
-        let resolved = resolved.and_then(|found| owner.check_pinned(&call.tool, &found.0).map(|()| found));
         let Call { mut args, idempotency_key: key, plan, attachment, operation, origin, .. } = call;
         let resolved = resolved.and_then(|(contract, kind)| {
+            owner.check_pinned(&call.tool, &contract)?;
             check_operation(operation, &contract, kind)?;
-            origin.iter().try_for_each(|origin| origin.check(&contract, kind, &args)).map(|()| (contract, kind))
+            if let Some(origin) = &origin {
+                origin.check(&contract, kind, &args)?;
+            }
+            Ok((contract, kind))
         });
-        let asked = match (resolved, serialise(&mut args, &owner.rules)) {
+        let asked = match (resolved, serialise_args(&mut args, &owner.rules)) {
             // A caller without access gets none of its data into the ledger.
-            _ if let Some((tool, problem)) = request_info.refusal() => Err((tool, None, problem)),
+            _ if let Some((tool, problem)) = request_info.refusal() => Err(Unprepared { tool, args: None, problem }),
             (Ok((contract, kind)), Ok(payload)) => {
                 Ok(Box::new(PreparedCall::new(contract, kind, args, payload, &catalog)))
             }
-            (_, Err(problem)) => Err((name.into(), None, problem)),
-            // A call with a misspelt name may hold the secrets of the tool that was meant.
-            (Err(problem), Ok(_)) if owner.known().contracts.has_secrets() => Err((name.into(), None, problem)),
-            (Err(problem), Ok(payload)) => Err((name.into(), Some(payload), problem)),
+            (_, Err(problem)) => Err(Unprepared { tool: name.into(), args: None, problem }),
+            (Err(problem), Ok(payload)) => {
+                // A call with a misspelt name may hold the secrets of the tool that was meant.
+                let may_hold_secrets = owner.effective_rules().contracts.has_secrets();
+                Err(Unprepared { tool: name.into(), args: (!may_hold_secrets).then_some(payload), problem })
+            }
         };
         Self {
             owner,
             catalog,
+            mode,
             asked,
             narrowed: None,
             key,
             plan,
             plan_token: None,
-            held: Vec::new(),
+            refusal_checks: Vec::new(),
             request_info,
             attachment,
             retry_state: RetryState::default(),
@@ -158,298 +165,300 @@ impl Gate {
         }
     }
 
+    /// Checks all that needs no tool, in this order:
+    ///
+    /// 1. The session has not been taken over, and the caller has access to the tool.
+    /// 2. The tool is as it was pinned, and has a contract. The arguments are within the limits.
+    /// 3. The session is neither closed nor fenced.
+    /// 4. The arguments fit the schema, and no rule denies them whatever the snapshots are.
+    /// 5. Earlier tries of the call, and halts.
+    /// 6. The plan that the call names.
+    pub(crate) fn admit(&mut self, cx: &mut Cx<'_>) -> PollResult<Admitted, Stop> {
+        let rules = &self.owner.rules;
+        self.plan_token = None;
+        self.refusal_checks.clear();
+        // If `decide` sent a capture in the last run, its answer is taken first, whatever the checks say now.
+        if let Ok(asked) = &mut self.asked {
+            ready!(asked.receive(cx, rules, &mut self.retry_state));
+        }
+        if let Some((_, narrowed)) = &mut self.narrowed {
+            ready!(narrowed.receive(cx, rules, &mut self.retry_state));
+        }
+
+        self.owner.check(cx.session, cx.state)?;
+        if let Some((_, problem)) = self.request_info.refusal() {
+            return Poll::Ready(Err(problem.into()));
+        }
+        let offered = match &mut self.asked {
+            Ok(asked) => {
+                ready!(asked.start_redacting(cx, rules))?;
+                self.catalog.serving(&asked.contract)
+            }
+            Err(unprepared) => self.catalog.get(&unprepared.tool),
+        };
+        if let Some(changed) = offered.and_then(|offered| offered.changed.as_ref()) {
+            ready!(pin::check_accepted(cx, changed))?;
+        }
+        let asked = self.asked.as_ref().map_err(Unprepared::problem)?;
+        ready!(check_session(cx, asked.kind, self.mode))?;
+        asked.check_args_and_early_denial(cx, rules)?;
+
+        let call = asked.call_digest(&cx.state.identity.initiated_by);
+        let admitted = if asked.kind == CallKind::Read {
+            ready!(check_read_during_halt(cx, asked))?;
+            Admitted { call, checks: None, repeat: Repeat::No }
+        } else {
+            let (repeat, checks) = ready!(MutationChecks::check(cx, asked, call, self.key.as_deref(), rules))?;
+            Admitted { call, checks: Some(checks), repeat }
+        };
+        if self.mode == GateMode::Preview {
+            return Poll::Ready(Ok(admitted));
+        }
+
+        match admitted.repeat {
+            Repeat::InFlightHere => return self.wait_for_earlier_try(cx, POLL),
+            Repeat::InFlightElsewhere(_) if self.waited < OTHER_PROCESS_WAIT_MAX => {
+                let pause = POLL.max(self.waited / 4);
+                self.waited += pause;
+                return self.wait_for_earlier_try(cx, pause);
+            }
+            Repeat::No | Repeat::Errored(..) => {
+                match ready!(PlanToken::find(cx, self.plan.as_ref(), &asked.contract, call)) {
+                    Ok(found) => self.plan_token = found,
+                    Err(stop) => {
+                        self.refusal_checks = admitted.checks.map(MutationChecks::into_checks).unwrap_or_default();
+                        return Poll::Ready(Err(stop));
+                    }
+                }
+            }
+            _ => {}
+        }
+        Poll::Ready(Ok(admitted))
+    }
+
+    /// The earlier try may change what the captures show, so the snapshots are taken anew afterwards.
+    fn wait_for_earlier_try<T>(&mut self, cx: &Cx<'_>, pause: Duration) -> Poll<T> {
+        if let Ok(asked) = &mut self.asked {
+            asked.forget();
+        }
+        cx.sleep(pause)
+    }
+
+    /// Takes the snapshots, works out the effects, asks policy, and looks for the call's approval.
+    pub(crate) fn decide(&mut self, cx: &mut Cx<'_>, admitted: Admitted) -> PollResult<GateDecision, Stop> {
+        let Admitted { call, checks, repeat } = admitted;
+        if self.rewinds != cx.state.rewinds {
+            self.rewinds = cx.state.rewinds;
+            self.forget();
+        }
+        ready!(self.retry_state.pause(cx));
+        let rules = &self.owner.rules;
+        let asked = self.asked.as_mut().map_err(|unprepared| unprepared.problem())?;
+        if let Some(problem) = repeat.refusal(&asked.contract.tool) {
+            return Poll::Ready(Err(problem.into()));
+        }
+        ready!(asked.observe(cx, rules, &self.catalog, &mut self.retry_state))?;
+        let mut judged = ready!(asked.judge(cx, rules, &self.catalog))?;
+        if let Some(plan_token) = &self.plan_token
+            && let Some(problem) = plan_token.refusal(&asked.previewed(&judged, &rules.limits))
+        {
+            self.refusal_checks = checks.map(MutationChecks::into_checks).unwrap_or_default();
+            return Poll::Ready(Err(problem.into()));
+        }
+
+        // An approval holds only while the world is as its approver saw it.
+        let approval = cx.state.approvals.of_call(&call, cx.now).filter(|_| self.mode == GateMode::Run);
+        let changed = match approval {
+            Some(approval) => changed_parts(&approval.request.previewed, &self.previewed(&judged, &repeat)?),
+            None => Vec::new(),
+        };
+        let granted = approval.filter(|approval| approval.state == ApprovalState::Approved && changed.is_empty());
+        if let Some(of_narrowed) = ready!(self.judge_narrowed(cx, granted))? {
+            judged = of_narrowed;
+        }
+
+        if let Repeat::Errored(by, error) = &repeat {
+            let tool = &self.prepared()?.contract.tool;
+            let detail = format!("this repeats {by}, in which `{tool}` may have taken effect: {}", error.as_str());
+            judged.judgement.hold_repeat(detail);
+        }
+        let verdict = judged.judgement.enforced();
+        let rejection = match &checks {
+            Some(checks) => checks.rejection.clone(),
+            // No other read can have been paused under this policy, so no other pays for reading the record.
+            None if judged.judgement.metered || verdict == Verdict::Pause => {
+                let attempts = ready!(cx.record(attempts::key(call)))?;
+                attempts::rejection(&attempts::concerning(cx, &attempts))
+            }
+            None => None,
+        };
+
+        let is_run = self.mode == GateMode::Run;
+        let pending_max = self.owner.rules.limits.pending_approvals_max;
+        let disposition = match (verdict, approval) {
+            (Verdict::Deny, _) => Disposition::Refuse(denial(&judged.judgement)),
+            _ if let Some(rejection) = rejection.filter(|_| is_run) => Disposition::Refuse(rejection),
+            _ if let Some(granted) = granted => Disposition::Run(Some(granted.request.approval_id.clone())),
+            (_, Some(approval)) if approval.state == ApprovalState::Rejected => {
+                Disposition::Refuse(attempts::rejected(approval.reason.as_ref()))
+            }
+            // What a person has narrowed does not run whole just because the rule that paused it has lapsed.
+            (Verdict::Allow, _) if approval.is_none_or(|approval| approval.narrow.is_none()) => Disposition::Run(None),
+            (_, Some(approval)) if approval.state == ApprovalState::Pending => {
+                Disposition::Wait(approval.request.clone())
+            }
+            _ if is_run && cx.state.approvals.pending(cx.now) >= pending_max => {
+                Disposition::Refuse(too_many_pending(pending_max))
+            }
+            _ => Disposition::Ask { previewed: self.previewed(&judged, &repeat)?, changed },
+        };
+        let plan = match (&disposition, approval) {
+            (Disposition::Run(Some(_)) | Disposition::Wait(_), Some(approval)) => {
+                Some(approval.request.plan_id.clone())
+            }
+            _ => self.plan.as_ref().map(PlanId::hashed),
+        };
+        Poll::Ready(Ok(GateDecision { judged, disposition, call, checks, plan }))
+    }
+
+    /// Returns the digest of each part of the world that an approval of the call is bound to.
+    fn previewed(&self, judged: &Judged, repeat: &Repeat) -> Result<BTreeMap<String, Digest>, Problem> {
+        let asked = self.asked.as_ref().map_err(Unprepared::problem)?;
+        let mut previewed = asked.previewed(judged, &self.owner.rules.limits);
+        // An approval covers a repeat only if the person has seen the error that it follows.
+        if let Repeat::Errored(by, _) = repeat {
+            previewed.insert("its earlier try".into(), Digest::blake3(by.to_string().as_bytes()));
+        }
+        Ok(previewed)
+    }
+
+    /// If the approver narrowed the call, plans and judges the narrowed call afresh. That is then the one that runs.
+    fn judge_narrowed(&mut self, cx: &mut Cx<'_>, granted: Option<&OpenApproval>) -> PollResult<Option<Judged>, Stop> {
+        let rules = &self.owner.rules;
+        self.narrowed.take_if(|(id, _)| granted.is_none_or(|granted| granted.request.approval_id != *id));
+        let Some(OpenApproval { request, narrow: Some(patch), .. }) = granted else { return Poll::Ready(Ok(None)) };
+        let (_, narrowed) = match &mut self.narrowed {
+            Some(narrowed) => narrowed,
+            None => {
+                let asked = self.asked.as_ref().map_err(Unprepared::problem)?;
+                let narrowed = narrow(asked, ready!(cx.reveal(patch, rules))?, rules, &self.catalog)?;
+                self.narrowed.insert((request.approval_id.clone(), narrowed.into()))
+            }
+        };
+        narrowed.check_args_and_early_denial(cx, rules)?;
+        ready!(narrowed.observe(cx, rules, &self.catalog, &mut self.retry_state))?;
+        Poll::Ready(Ok(Some(ready!(narrowed.judge(cx, rules, &self.catalog))?)))
+    }
+
+    /// Checks the deadline and the circuit, as the last thing before a call is sent or gets its intent.
+    pub(super) fn check_deadline_and_circuit(&mut self, cx: &Cx<'_>) -> Result<(), Problem> {
+        let contract = &self.asked.as_ref().map_err(Unprepared::problem)?.contract;
+        self.retry_state.admit(cx, &self.owner.rules, contract, &contract.tool)?;
+        Ok(())
+    }
+
+    /// Forgets the snapshots, for when the world may have moved on.
+    pub(super) fn forget(&mut self) {
+        if let Ok(asked) = &mut self.asked {
+            asked.forget();
+        }
+        self.narrowed = None;
+    }
+
     /// Returns the call that would run.
-    pub(super) fn prepared(&self) -> Result<&PreparedCall, Problem> {
-        let asked = self.asked.as_ref().map_err(|(.., problem)| problem.clone())?;
+    pub(crate) fn prepared(&self) -> Result<&PreparedCall, Problem> {
+        let asked = self.asked.as_ref().map_err(Unprepared::problem)?;
         Ok(self.narrowed.as_ref().map_or(asked, |(_, narrowed)| narrowed))
+    }
+
+    /// Gives up the call that will run, with its snapshots. The gate refuses it from then on.
+    pub(super) fn take_prepared(&mut self) -> Result<Box<PreparedCall>, Problem> {
+        let problem = Problem::new(Code::InvalidRequest, "the call has been made already");
+        let spent = Unprepared { tool: Arc::default(), args: None, problem };
+        let asked = mem::replace(&mut self.asked, Err(spent)).map_err(|unprepared| unprepared.problem)?;
+        Ok(self.narrowed.take().map_or(asked, |(_, narrowed)| narrowed))
     }
 
     pub(super) fn is_narrowed(&self) -> bool {
         self.narrowed.is_some()
     }
 
-    pub(super) fn mutates(&self) -> bool {
-        self.asked.as_ref().is_ok_and(|prepared| prepared.kind != Kind::Read)
+    pub(super) fn is_mutation(&self) -> bool {
+        self.asked.as_ref().is_ok_and(|asked| asked.kind != CallKind::Read)
     }
 
-    pub(super) fn tool(&self) -> Option<(&str, bool)> {
-        self.asked.as_ref().ok().map(|prepared| (&*prepared.contract.tool, self.mutates()))
+    pub(crate) fn tool(&self) -> Option<(&str, bool)> {
+        self.asked.as_ref().ok().map(|asked| (&*asked.contract.tool, self.is_mutation()))
     }
 
-    /// Checks the deadline and the circuit, as the last thing before a call is sent or gets its intent.
-    pub(super) fn check_deadline_and_circuit(&mut self, cx: &Cx<'_>) -> Result<(), Problem> {
-        let contract = &self.asked.as_ref().map_err(|(.., problem)| problem.clone())?.contract;
-        self.retry_state.admit(cx, &self.owner.rules, contract, &contract.tool).map(drop)
-    }
-
-    /// Returns the suspension that sends the call, which is a read.
-    pub(super) fn send_read(&self, cx: &Cx<'_>) -> Result<Suspend, Error> {
-        let prepared = self.prepared()?;
-        let left = cx.now.until(self.retry_state.deadline()).min(prepared.timeout(&self.owner.rules.limits));
-        Ok(Suspend::Read(prepared.request(self.attachment.clone()), left))
-    }
-
-    /// Checks all that needs no tool: the session, the arguments, earlier calls and the named plan.
-    pub(super) fn admit(&mut self, cx: &mut Cx<'_>, preview: bool) -> Result<Admitted, Stop> {
-        let Self {
-            owner,
-            catalog,
-            asked,
-            narrowed,
-            key,
-            plan,
-            plan_token,
-            held,
-            request_info,
-            retry_state,
-            waited,
-            ..
-        } = self;
-        let rules = &owner.rules;
-        *plan_token = None;
-        *held = Vec::new();
-        asked
-            .iter_mut()
-            .chain(narrowed.iter_mut().map(|(_, prepared)| prepared))
-            .for_each(|prepared| prepared.absorb(cx, rules, retry_state));
-        owner.check(cx.session, cx.state)?;
-        if let Some((_, problem)) = request_info.refusal() {
-            return Err(problem.into());
-        }
-        if let Ok(prepared) = asked {
-            prepared.start_redacting(cx, rules)?;
-        }
-        let offered = asked.as_ref().map_or_else(|(tool, ..)| catalog.get(tool), |it| catalog.serving(&it.contract));
-        if let Some(changed) = offered.and_then(|offered| offered.changed.as_ref())
-            && let Some(problem) = changed.refusal(cx)?
-        {
-            return Err(problem.into());
-        }
-        let prepared = asked.as_mut().map_err(|(.., problem)| problem.clone())?;
-        check_session(cx, prepared.kind, preview)?;
-        prepared.screen(cx, rules)?;
-        // Only its server says that such a tool is a read, and a halt must not rest on a server's word.
-        if prepared.contract.digest.is_none() && prepared.kind == Kind::Read && prepared.is_described_by_upstream() {
-            halting::check_hinted_read(cx)??;
-        }
-        let principal = &cx.state.identity.initiated_by;
-        let call = prepared.call_digest(principal);
-        let checked =
-            (prepared.kind != Kind::Read).then(|| DedupChecks::check(cx, prepared, call, key.as_deref(), rules));
-        let (repeat, dedup) = checked.transpose()?.unzip();
-        let repeat = repeat.unwrap_or(Repeat::No);
-        match repeat {
-            Repeat::InFlightHere if !preview => {
-                prepared.forget();
-                return Err(Suspend::Sleep(POLL).into());
-            }
-            Repeat::InFlightElsewhere(_) if !preview && *waited < PATIENCE => {
-                let pause = POLL.max(*waited / 4);
-                *waited += pause;
-                prepared.forget();
-                return Err(Suspend::Sleep(pause).into());
-            }
-            Repeat::No | Repeat::Errored(..) if !preview => {
-                match PlanToken::find(cx, plan.as_ref(), &prepared.contract, call) {
-                    Ok(found) => *plan_token = found,
-                    Err(stop) => {
-                        held.extend(dedup.into_iter().flat_map(DedupChecks::checks));
-                        return Err(stop);
-                    }
-                }
-            }
-            _ => {}
-        }
-        Ok(Admitted { call, dedup, repeat })
-    }
-
-    /// Forgets the snapshots, for when the world may have moved on.
-    pub(super) fn forget(&mut self) {
-        if let Ok(prepared) = &mut self.asked {
-            prepared.forget();
-        }
-        self.narrowed = None;
-    }
-
-    /// Makes the captures, plans the call and asks policy. A preview looks at no approval.
-    pub(super) fn decide(
-        &mut self,
-        cx: &Cx<'_>,
-        Admitted { call, dedup, repeat }: Admitted,
-        preview: bool,
-    ) -> Result<GateDecision, Stop> {
-        if std::mem::replace(&mut self.rewinds, cx.state.rewinds) != cx.state.rewinds {
-            self.forget();
-        }
-        let Self { owner, catalog, asked, narrowed, plan, plan_token, held, retry_state, .. } = self;
-        retry_state.pause()?;
-        let rules = &owner.rules;
-        let prepared = asked.as_mut().map_err(|(.., problem)| problem.clone())?;
-        repeat.refusal(&prepared.contract.tool).map_or(Ok(()), Err)?;
-        prepared.capture(cx, rules, catalog, retry_state)?;
-        let mut judged = prepared.judge(cx, rules, catalog)?;
-        if let Some(problem) =
-            plan_token.as_ref().and_then(|it| it.refusal(&prepared.previewed(&judged, &rules.limits)))
-        {
-            held.extend(dedup.into_iter().flat_map(DedupChecks::checks));
-            return Err(problem.into());
-        }
-
-        let approval = cx.state.approvals.of_call(&call, cx.now).filter(|_| !preview);
-        let previewed = |prepared: &PreparedCall, judged: &Judged| {
-            let mut previewed = prepared.previewed(judged, &rules.limits);
-            // An approval covers a repeat only if the person has seen the error that it follows.
-            if let Repeat::Errored(by, _) = &repeat {
-                previewed.insert("its earlier try".into(), Digest::blake3(by.to_string().as_bytes()));
-            }
-            previewed
-        };
-        let changed =
-            approval.map(|asked| changes(&asked.request.previewed, &previewed(prepared, &judged))).unwrap_or_default();
-        let granted = approval.filter(|asked| asked.state == ApprovalState::Approved && changed.is_empty());
-        narrowed.take_if(|(id, _)| granted.is_none_or(|asked| asked.request.approval_id != *id));
-        if let Some((asked, patch)) = granted.and_then(|asked| Some((asked, asked.narrow.as_ref()?))) {
-            let (_, narrowed) = match narrowed {
-                Some(narrowed) => narrowed,
-                None => narrowed.insert((
-                    asked.request.approval_id.clone(),
-                    narrow(prepared, cx.reveal(patch, rules)?, rules, catalog)?.into(),
-                )),
-            };
-            narrowed.screen(cx, rules)?;
-            narrowed.capture(cx, rules, catalog, retry_state)?;
-            judged = narrowed.judge(cx, rules, catalog)?;
-        }
-
-        if let Repeat::Errored(by, error) = &repeat {
-            let tool = &prepared.contract.tool;
-            let detail = format!("this repeats {by}, in which `{tool}` may have taken effect: {}", error.as_str());
-            judged.judgement.hold_repeat(detail);
-        }
-        let rejection = match &dedup {
-            Some(dedup) => dedup.rejection.clone(),
-            // No other read can have been paused under this policy, so no other pays for the record.
-            None if judged.judgement.metered || judged.judgement.enforced() == Verdict::Pause => {
-                attempts::rejection(&attempts::concerning(cx, &cx.record(attempts::key(call))?))
-            }
-            None => None,
-        };
-        let disposition = match (judged.judgement.enforced(), approval) {
-            (Verdict::Deny, _) => Disposition::Refuse(denial(&judged.judgement)),
-            _ if let Some(rejection) = rejection.filter(|_| !preview) => Disposition::Refuse(rejection),
-            (_, Some(asked)) if granted.is_some() => Disposition::Run(Some(asked.request.approval_id.clone())),
-            (_, Some(asked)) if asked.state == ApprovalState::Rejected => {
-                Disposition::Refuse(attempts::rejected(asked.reason.as_ref()))
-            }
-            // What a person has cut down does not run whole just because the rule that paused it has lapsed.
-            (Verdict::Allow, _) if approval.is_none_or(|asked| asked.narrow.is_none()) => Disposition::Run(None),
-            (_, Some(asked)) if asked.state == ApprovalState::Pending => Disposition::Wait(asked.request.clone()),
-            _ if cx.state.approvals.pending(cx.now) >= rules.limits.pending_approvals_max && !preview => {
-                Disposition::Refuse(crowded(rules))
-            }
-            _ => Disposition::Ask { previewed: previewed(prepared, &judged), changed },
-        };
-        let bound = approval.filter(|_| matches!(disposition, Disposition::Run(Some(_)) | Disposition::Wait(_)));
-        Ok(GateDecision {
-            judged,
-            disposition,
-            call,
-            dedup,
-            plan: bound.map(|asked| asked.request.plan_id.clone()).or_else(|| plan.as_ref().map(PlanId::hashed)),
-        })
-    }
-
-    /// Drafts the record of a call that was stopped before it had a plan.
-    pub(super) fn refusal(&self, step: Option<u64>, problem: &Problem) -> Draft {
-        let mut draft = Draft::default();
-        draft.records.clone_from(&self.held);
+    /// Drafts the record of a call that was refused before it had a plan.
+    pub(crate) fn draft_refusal(&self, step: Option<u64>, problem: &Problem) -> Draft {
+        let mut draft = Draft::of_records(self.refusal_checks.clone());
         let (tool, args) = match &self.asked {
             // In arguments that do not fit, a secret may be where no `redact` path leads.
-            Ok(prepared) if prepared.invalid.is_some() && !prepared.redactor.is_empty() => {
-                (&prepared.contract.tool, None)
-            }
-            Ok(prepared) => (&prepared.contract.tool, Some(prepared.store_args(&mut draft))),
-            Err((tool, payload, _)) => (tool, payload.as_ref().map(|payload| draft.store(payload))),
+            Ok(asked) if asked.invalid.is_some() && !asked.redactor.is_empty() => (&asked.contract.tool, None),
+            Ok(asked) => (&asked.contract.tool, Some(asked.store_args(&mut draft))),
+            Err(Unprepared { tool, args, .. }) => (tool, args.as_ref().map(|args| draft.store(args))),
         };
-        let passthrough = self.asked.as_ref().is_ok_and(|prepared| prepared.kind == Kind::Passthrough);
-        draft.passthrough = passthrough.then_some(step.unwrap_or(0));
+        let is_passthrough = self.asked.as_ref().is_ok_and(|asked| asked.kind == CallKind::Passthrough);
+        draft.passthrough = is_passthrough.then_some(step.unwrap_or(0));
         if let Some(Explanation { verdict, headline, dimensions, .. }) = problem.explanation.as_deref() {
-            let reasons = dimensions.iter().map(|dimension| dimension.rule.clone()).collect();
-            draft.push(
-                step,
-                PolicyEvaluated {
-                    budgets: Vec::new(),
-                    observed: false,
-                    headline: Some(Note::new(headline)),
-                    reasons,
-                    undo: false,
-                    verdict: *verdict,
-                },
-            );
+            let evaluated = PolicyEvaluated {
+                budgets: Vec::new(),
+                observed: false,
+                headline: Some(Note::new(headline)),
+                reasons: dimensions.iter().map(|dimension| dimension.rule.clone()).collect(),
+                undo: false,
+                verdict: *verdict,
+            };
+            draft.push(step, evaluated);
         }
         let Stored { blob, inline: args } = args.unwrap_or_default();
         draft.push(step, StepFailed { args, blob, error: Cause::of(problem), tool: tool.clone() });
         draft
     }
-
-    /// Gives up the call that will run, with its snapshots.
-    pub(super) fn take_prepared(&mut self) -> Result<Box<PreparedCall>, Problem> {
-        let spent = Err((Arc::default(), None, Problem::new(Code::InvalidRequest, "the call has been made already")));
-        let asked = std::mem::replace(&mut self.asked, spent).map_err(|(.., problem)| problem)?;
-        Ok(self.narrowed.take().map_or(asked, |(_, narrowed)| narrowed))
-    }
 }
 
-pub(super) fn serialise(args: &mut Value, rules: &Rules) -> Result<Payload, Problem> {
-    Payload::of(args, rules.limits.args())
-        .map_err(|excess| Problem::new(Code::LimitExceeded, format!("the arguments are {excess}; send less at a time")))
+impl Unprepared {
+    fn problem(&self) -> Problem {
+        self.problem.clone()
+    }
 }
 
 /// Checks that the session takes calls of this kind now.
-fn check_session(cx: &mut Cx<'_>, kind: Kind, preview: bool) -> Result<(), Stop> {
+fn check_session(cx: &mut Cx<'_>, kind: CallKind, mode: GateMode) -> PollResult<(), Stop> {
     let state = cx.state;
     if state.closed {
-        return Err(Problem::new(Code::SessionClosed, "the session is closed; start a new one").into());
+        return Poll::Ready(Err(Problem::new(Code::SessionClosed, "the session is closed; start a new one").into()));
     }
-    if kind == Kind::Read {
-        return Ok(());
+    if kind == CallKind::Read {
+        return Poll::Ready(Ok(()));
     }
     if state.fenced {
         let message = "the session was rewound, and makes no changes until an operator reopens it; it can still read";
-        return Err(Problem::new(Code::SessionFenced, message).into());
+        return Poll::Ready(Err(Problem::new(Code::SessionFenced, message).into()));
     }
     // This call has the turn, so a step in flight is one whose outcome the store has not taken.
-    let Some(open) = state.in_flight.as_ref().filter(|_| !preview) else { return Ok(()) };
-    claim::mark_if_overdue(cx)?;
+    let Some(open) = state.in_flight.as_ref().filter(|_| mode == GateMode::Run) else { return Poll::Ready(Ok(())) };
+    ready!(claim::mark_if_overdue(cx))?;
     let message = format!(
         "the outcome of step {} is not in the store yet, so nothing else is changed; try again shortly",
         open.step
     );
-    Err(Error::new(Code::StoreUnavailable, message).into())
+    Poll::Ready(Err(Error::new(Code::StoreUnavailable, message).into()))
 }
 
-pub(super) fn changes(then: &BTreeMap<String, Digest>, now: &BTreeMap<String, Digest>) -> Vec<String> {
-    let gone = then.keys().filter(|part| !now.contains_key(*part));
-    now.iter()
-        .filter(|(part, digest)| then.get(*part) != Some(digest))
-        .map(|(part, _)| part)
-        .chain(gone)
-        .cloned()
-        .collect()
-}
-
-pub(super) fn denial(judgement: &Judgement) -> Problem {
-    let explanation = judgement.explain();
-    Problem {
-        explanation: Some(Box::new(explanation.clone())),
-        ..Problem::new(Code::PolicyDenied, format!("the call was denied: {explanation}"))
+/// Reads go on during a halt. But a halt must not rest on a server's word that a tool with no contract only reads.
+fn check_read_during_halt(cx: &mut Cx<'_>, read: &PreparedCall) -> PollResult<(), Stop> {
+    let rests_on_hint = read.contract.digest.is_none() && read.is_described_by_upstream();
+    if rests_on_hint && ready!(halt::is_on(cx))? {
+        let message = "changes are halted, and only its server says that this tool changes nothing, so it did not run; reads that have a contract still work; tell your user";
+        return Poll::Ready(Err(Problem::new(Code::Halted, message).into()));
     }
+    Poll::Ready(Ok(()))
 }
 
-fn crowded(rules: &Rules) -> Problem {
-    let max = rules.limits.pending_approvals_max;
-    Problem::new(
-        Code::LimitExceeded,
-        format!("{max} approvals are pending already (`pending_approvals_max`); wait until some are decided"),
-    )
+fn too_many_pending(max: usize) -> Problem {
+    let message = format!("{max} approvals are pending already (`pending_approvals_max`); wait until some are decided");
+    Problem::new(Code::LimitExceeded, message)
 }

@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use super::gate::serialise;
-use super::prepared::PreparedCall;
+use super::prepared::{PreparedCall, serialise_args};
 use crate::model::outcome::Problem;
 use crate::session::rules::{Catalog, Rules};
 
@@ -15,7 +14,7 @@ pub(super) fn narrow(
 ) -> Result<PreparedCall, Problem> {
     let mut args = (*prepared.args).clone();
     merge_patch(&mut args, patch);
-    let payload = serialise(&mut args, rules)?;
+    let payload = serialise_args(&mut args, rules)?;
     let mut narrowed = PreparedCall::new(prepared.contract.clone(), prepared.kind, args, payload, catalog);
     narrowed.set_redactor(prepared.redactor.clone());
     Ok(narrowed)
@@ -23,7 +22,10 @@ pub(super) fn narrow(
 
 /// RFC 7396.
 fn merge_patch(target: &mut Value, patch: Value) {
-    let Value::Object(patch) = patch else { return *target = patch };
+    let Value::Object(patch) = patch else {
+        *target = patch;
+        return;
+    };
     let mut members = if let Value::Object(members) = target.take() { members } else { Default::default() };
     for (key, patch) in patch {
         match patch {

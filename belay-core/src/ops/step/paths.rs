@@ -3,21 +3,18 @@
 //! The files transport gives the facts: each real path, and whether one of Belay's own files is there. This module
 //! refuses a call that would harm such a file, and one with a path that cannot be resolved.
 
-use std::mem;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::base::error::Code;
 use crate::contract::{Contract, PathAccess, PathRule};
 use crate::lang::expr::{EvalError, RealPath, Root, Scope, Segment};
-use crate::machine::Cx;
+
 use crate::model::call_error::CallError;
 use crate::model::outcome::Problem;
 use crate::model::tool::Request;
 use crate::policy::Policy;
 use crate::session::rules::Catalog;
-use crate::session::secret::Redactor;
 
 const TOOL: &str = "belay.files.resolve";
 
@@ -25,16 +22,17 @@ const TOOL: &str = "belay.files.resolve";
 pub(super) enum Paths {
     #[default]
     Unresolved,
-    Asked(Box<PathQuestion>),
+
     Resolved(Box<ResolvedPaths>),
     Refused(Box<Problem>),
     /// There is nothing to resolve, or no need to.
     AsSpelled,
 }
 
+/// What the files transport is asked about one call.
 #[derive(Debug)]
 pub(super) struct PathQuestion {
-    request: Request,
+    pub(super) request: Request,
     /// The paths that each of the contract's rules names in this call.
     spelled: Vec<Vec<String>>,
     /// The directories that the policy compares paths with.
@@ -51,27 +49,29 @@ pub(super) struct ResolvedPaths {
 
 #[derive(Deserialize)]
 struct PathAnswer {
-    groups: Vec<Group>,
+    groups: Vec<PathGroup>,
 }
 
 #[derive(Deserialize)]
-struct Group {
-    paths: Vec<Found>,
+struct PathGroup {
+    paths: Vec<PathFacts>,
     directories: Vec<Option<String>>,
 }
 
 #[derive(Deserialize)]
-struct Found {
+struct PathFacts {
     /// `None` for a pattern, which stands for any number of files.
     path: Option<String>,
-    is: Option<Own>,
-    holds: Option<Own>,
+    /// The path is that of one of Belay's own files.
+    is: Option<OwnFile>,
+    /// The path is that of a directory with one of Belay's own files in it.
+    holds: Option<OwnFile>,
 }
 
 /// A kind of file that belongs to Belay.
 #[derive(Clone, Copy, Deserialize, Eq, PartialEq)]
 #[serde(rename_all = "snake_case")]
-enum Own {
+enum OwnFile {
     /// An agent may read it, as with a policy.
     Protected,
     /// An agent may not even read it, as with a ledger.
@@ -84,57 +84,8 @@ pub(super) fn are_judged(contract: &Contract, policy: &Policy) -> bool {
 }
 
 impl Paths {
-    /// Returns the first state after [`Paths::Unresolved`].
-    pub(super) fn start(contract: &Contract, scope: &Scope<'_>, policy: &Policy, catalog: &Catalog) -> Self {
-        let is_judged = are_judged(contract, policy);
-        // An upstream's own tool of that name has no say in where a path leads.
-        if !catalog.get(TOOL).is_some_and(|offered| offered.internal) {
-            if !is_judged {
-                return Self::AsSpelled;
-            }
-            let message = format!(
-                "`{}` was not called, because the policy has a rule on its paths and nothing here can resolve them; give the governor a `Files` transport, or the wrap file `file_roots`",
-                contract.tool
-            );
-            return Self::Refused(Problem::new(Code::PolicyDenied, message).into());
-        }
-        let directories: Vec<_> = policy.conditions(&contract.tool).flat_map(|when| when.directories(scope)).collect();
-        let mut spelled = Vec::new();
-        let mut groups = Vec::new();
-        for rule in &contract.paths {
-            match ask(rule, scope, &directories) {
-                Ok((paths, group)) => {
-                    spelled.push(paths);
-                    groups.push(group);
-                }
-                Err(gap) => return Self::Refused(unresolvable(contract, &format!("in `{}`, {gap}", rule.path)).into()),
-            }
-        }
-        let request = Request::new(TOOL, json!({ "groups": groups }));
-        Self::Asked(PathQuestion { request, spelled, directories, is_judged }.into())
-    }
-
-    /// Returns the read that it waits for.
-    pub(super) fn request(&self) -> Option<Request> {
-        if let Self::Asked(question) = self { Some(question.request.clone()) } else { None }
-    }
-
     pub(super) fn resolved(&self) -> Option<&ResolvedPaths> {
         if let Self::Resolved(resolved) = self { Some(resolved) } else { None }
-    }
-
-    /// Takes the answer, if it waits for one.
-    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, contract: &Contract, args: &Value, redactor: &Redactor) {
-        *self = match mem::take(self) {
-            Self::Asked(question) => match cx.reply() {
-                Some(reply) => match question.read(reply.map_err(|error| redactor.error(error)), contract, args) {
-                    Ok(resolved) => Self::Resolved(resolved.into()),
-                    Err(problem) => Self::Refused(problem.into()),
-                },
-                None => Self::Unresolved,
-            },
-            other => other,
-        };
     }
 }
 
@@ -159,7 +110,39 @@ fn ask(rule: &PathRule, scope: &Scope<'_>, directories: &[String]) -> Result<(Ve
 }
 
 impl PathQuestion {
-    fn read(
+    /// Returns `None` if nothing here can resolve paths, and no rule needs that.
+    pub(super) fn new(
+        contract: &Contract,
+        scope: &Scope<'_>,
+        policy: &Policy,
+        catalog: &Catalog,
+    ) -> Result<Option<Self>, Problem> {
+        let is_judged = are_judged(contract, policy);
+        // An upstream's own tool of that name has no say in where a path leads.
+        if !catalog.get(TOOL).is_some_and(|offered| offered.internal) {
+            if !is_judged {
+                return Ok(None);
+            }
+            let message = format!(
+                "`{}` was not called, because the policy has a rule on its paths and nothing here can resolve them; give the governor a `Files` transport, or the wrap file `file_roots`",
+                contract.tool
+            );
+            return Err(Problem::new(Code::PolicyDenied, message));
+        }
+        let directories: Vec<_> = policy.conditions(&contract.tool).flat_map(|when| when.directories(scope)).collect();
+        let mut spelled = Vec::new();
+        let mut groups = Vec::new();
+        for rule in &contract.paths {
+            let (paths, group) = ask(rule, scope, &directories)
+                .map_err(|gap| unresolvable(contract, &format!("in `{}`, {gap}", rule.path)))?;
+            spelled.push(paths);
+            groups.push(group);
+        }
+        let request = Request::new(TOOL, json!({ "groups": groups }));
+        Ok(Some(Self { request, spelled, directories, is_judged }))
+    }
+
+    pub(super) fn read_answer(
         self,
         reply: Result<Value, CallError>,
         contract: &Contract,
@@ -170,7 +153,7 @@ impl PathQuestion {
             CallError::NotSent(cause) | CallError::Lost(cause) => {
                 let tool = &contract.tool;
                 let message = format!("`{tool}` was not called, because its paths could not be resolved: {cause}");
-                Problem::new(Code::CaptureFailed, message).behind(&error.retold(String::new()))
+                Problem::new(Code::CaptureFailed, message).caused_by(&error.reason_with_text(String::new()))
             }
         })?;
         let counts = self.spelled.iter().map(Vec::len);
@@ -206,12 +189,12 @@ impl PathQuestion {
     }
 }
 
-fn check_access(contract: &Contract, rule: &PathRule, found: &Found) -> Result<(), Problem> {
+fn check_access(contract: &Contract, rule: &PathRule, found: &PathFacts) -> Result<(), Problem> {
     const READS: &str = "read Belay's ledger or one of its keys";
     const CHANGES: &str = "change or move one of Belay's own files";
     let (harm, remedy) = match rule.access {
-        PathAccess::Read if found.is == Some(Own::Secret) => (READS, "leave that file out"),
-        PathAccess::Read if found.holds == Some(Own::Secret) => (READS, "name the files that you need one by one"),
+        PathAccess::Read if found.is == Some(OwnFile::Secret) => (READS, "leave that file out"),
+        PathAccess::Read if found.holds == Some(OwnFile::Secret) => (READS, "name the files that you need one by one"),
         PathAccess::Create | PathAccess::Change if found.is.is_some() => (CHANGES, "ask a person to do it by hand"),
         PathAccess::Change if found.holds.is_some() => {
             (CHANGES, "work on the other files in that directory one by one")

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::dry_run::DryRun;
-use super::gate::{Stop, denial};
-use super::paths::{self, Paths};
+use super::dry_run;
+use super::paths::{self, PathQuestion, Paths};
 use crate::base::digest::Digest;
 use crate::base::effect::Effect;
 use crate::base::error::{Code, Error};
@@ -17,18 +17,19 @@ use crate::base::json::{self, Sorted};
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::contract::{Capture, Contract, ToolCall};
+use crate::exec;
 use crate::exec::capture_set::{self, CaptureSet};
-use crate::exec::retry_state::{RetryState, Role};
-use crate::lang::expr::{Context, Scope};
-use crate::ledger::event::{ConfigOverride, Moment, PlanCreated, PolicyEvaluated, StateCaptured};
+use crate::exec::retry_state::{AttemptKind, RetryState};
+use crate::lang::expr::Scope;
+use crate::ledger::event::{Cause, ConfigOverride, Moment, PlanCreated, StateCaptured, StepFailed};
 use crate::ledger::{Note, Payload, Stored};
-use crate::machine::{Cx, Draft, Suspend};
+use crate::machine::{Carrying, Cx, Draft, PollResult, ReadReply};
 use crate::model::call::Plan;
 use crate::model::call_error::{CallError, Reason};
 use crate::model::outcome::Problem;
+use crate::model::stop::Stop;
 use crate::model::tool::{Attachment, Request};
-use crate::model::verdict::Verdict;
-use crate::policy::{Budget, Case, Judgement, Kind};
+use crate::policy::{Budget, CallKind, Case, Judgement};
 use crate::records::account::Account;
 use crate::records::overlap::Versions;
 use crate::session::rules::{Catalog, Rules};
@@ -36,41 +37,68 @@ use crate::session::secret::{Redactor, ValueRole};
 use crate::session::state::OpenStep;
 
 #[derive(Debug)]
-pub(super) struct PreparedCall {
-    pub(super) contract: Arc<Contract>,
-    pub(super) kind: Kind,
-    pub(super) args: Arc<Value>,
+pub(crate) struct PreparedCall {
+    pub(crate) contract: Arc<Contract>,
+    pub(super) kind: CallKind,
+    pub(crate) args: Arc<Value>,
     /// The real arguments, which reach the ledger only through the redactor.
     payload: Payload,
-    pub(super) redactor: Redactor,
+    pub(crate) redactor: Redactor,
     /// Why the arguments do not fit the schema.
     pub(super) invalid: Option<String>,
     /// `$state`: the snapshots so far, by name.
     pub(super) state: Value,
-    /// For each capture so far: its call, if one could be made, and what the ledger keeps of it.
-    taken: Vec<(Option<ToolCall>, Result<Payload, String>)>,
-    asked: Option<ToolCall>,
+    /// One for each capture that has been made so far, in the contract's order.
+    taken: Vec<TakenSnapshot>,
+    /// The read that is out.
+    read: Option<Carrying<ReadReply, Question>>,
     /// Why a capture got no answer.
     unanswered: Option<Reason>,
-    dry_run: DryRun,
+    /// What the SQL dry run counted, or why it could not. `None` until it is made, and if the contract has none.
+    rows: Option<Result<u64, String>>,
     paths: Paths,
+    /// The digest of where the tool's calls go.
     address: Option<Digest>,
+    /// What an upstream said of the tool when the call was judged.
     pinned: Option<Arc<Value>>,
     pub(super) versions: Versions,
 }
 
+#[derive(Debug)]
+struct TakenSnapshot {
+    /// The capture's call, if its arguments could be built.
+    call: Option<ToolCall>,
+    /// What the ledger is to keep of the snapshot, or why there is none.
+    payload: Result<Payload, String>,
+}
+
+/// What a read that is made before the call is for.
+#[derive(Debug)]
+enum Question {
+    Paths(Box<PathQuestion>),
+    Capture(ToolCall),
+    Rows(Box<Request>),
+}
+
 /// A plan, before it has an id.
 #[derive(Clone, Debug)]
-pub(super) struct Judged {
+pub(crate) struct Judged {
     effects: Vec<Effect>,
+    /// What could not be worked out about the effects.
     unknown: Vec<String>,
     pub(super) not_undoable: Option<String>,
-    pub(super) judgement: Judgement,
+    pub(crate) judgement: Judgement,
     pub(super) account: Account,
 }
 
 impl PreparedCall {
-    pub(super) fn new(contract: Arc<Contract>, kind: Kind, args: Value, payload: Payload, catalog: &Catalog) -> Self {
+    pub(super) fn new(
+        contract: Arc<Contract>,
+        kind: CallKind,
+        args: Value,
+        payload: Payload,
+        catalog: &Catalog,
+    ) -> Self {
         let offered = catalog.serving(&contract);
         let own_schema = || offered?.input_schema.as_ref().map(Result::as_ref);
         let invalid = contract.input_schema.as_ref().map(Ok).or_else(own_schema).and_then(|schema| match schema {
@@ -94,9 +122,9 @@ impl PreparedCall {
             invalid,
             state: Map::new().into(),
             taken: Vec::new(),
-            asked: None,
+            read: None,
             unanswered: None,
-            dry_run: DryRun::NotMade,
+            rows: None,
             paths: Paths::Unresolved,
             versions: Versions::default(),
         }
@@ -104,57 +132,51 @@ impl PreparedCall {
 
     /// Rebuilds a step that has its intent, and the captures that it repeats.
     pub(super) fn rebuild(
-        cx: &mut Cx<'_>,
+        cx: &Cx<'_>,
         open: &OpenStep,
         contract: Arc<Contract>,
         rules: &Rules,
-    ) -> Result<(Self, CaptureSet), Suspend> {
+    ) -> PollResult<(Self, CaptureSet)> {
         let before = |name: &str| open.before.iter().find(|captured| *captured.name == *name);
         let snapshots: Vec<_> = contract
             .captures
             .iter()
             .map(|capture| before(&capture.name).map_or(Err("it was not recorded".into()), StateCaptured::stored))
             .collect();
-        cx.fetch(snapshots.iter().flatten().chain([&open.args, &open.captures]))?;
-        let (redactor, limits) = (Redactor::rebuild(cx, &contract, rules)?, &rules.limits);
-        let load = |stored| {
-            let mut value = cx.reveal(stored, rules)?;
-            let payload = Payload::of(&mut value, limits.derived())
-                .map_err(|excess| Error::new(Code::LimitExceeded, format!("a stored value is {excess}")))?;
-            Ok::<_, Suspend>((value, payload))
-        };
-        let (args, payload) = load(&open.args)?;
-        let kind = if open.passthrough { Kind::Passthrough } else { Kind::Mutation };
+        ready!(cx.fetch(snapshots.iter().flatten().chain([&open.args, &open.captures])))?;
+        let redactor = ready!(Redactor::rebuild(cx, &contract, rules))?;
+        let (args, payload) = ready!(reveal_with_payload(cx, &open.args, rules))?;
+        let kind = if open.passthrough { CallKind::Passthrough } else { CallKind::Mutation };
         let mut prepared = Self {
             invalid: None,
             paths: Paths::AsSpelled,
             ..Self::new(contract.clone(), kind, args, payload, &Catalog::default())
         };
         prepared.set_redactor(redactor);
-        for (capture, stored) in contract.captures.iter().zip(&snapshots) {
-            let kept = match stored {
+        for (capture, stored) in contract.captures.iter().zip(snapshots) {
+            let payload = match stored {
                 Ok(stored) => {
-                    let (snapshot, payload) = load(stored)?;
+                    let (snapshot, payload) = ready!(reveal_with_payload(cx, &stored, rules))?;
                     prepared.redactor.learn(ValueRole::Snapshot(&capture.name), &snapshot);
                     prepared.state[&*capture.name] = snapshot;
                     Ok(payload)
                 }
-                Err(why) => Err(why.clone()),
+                Err(why) => Err(why),
             };
-            prepared.taken.push((None, kept));
+            prepared.taken.push(TakenSnapshot { call: None, payload });
         }
-        let mut capture_set = CaptureSet::read_back(contract.clone(), cx.reveal(&open.captures, rules)?);
+        let mut capture_set = CaptureSet::read_back(contract, ready!(cx.reveal(&open.captures, rules))?);
         capture_set.compare_with(&[&prepared.state]);
-        Ok((prepared, capture_set))
+        Poll::Ready(Ok((prepared, capture_set)))
     }
 
     /// Gets ready to redact. Nothing of the call may be recorded before this.
-    pub(super) fn start_redacting(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> Result<(), Suspend> {
+    pub(super) fn start_redacting(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> PollResult<()> {
         if self.redactor.is_empty() {
-            let redactor = Redactor::new(cx, &self.contract, rules)?;
+            let redactor = ready!(Redactor::new(cx, &self.contract, rules))?;
             self.set_redactor(redactor);
         }
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 
     pub(super) fn set_redactor(&mut self, redactor: Redactor) {
@@ -185,7 +207,8 @@ impl PreparedCall {
         self.pinned.is_some()
     }
 
-    /// Conceals what `build` makes of the call. It is given a scope with nothing but views.
+    /// Redacts a value that was built from the call, such as its undo. `build` makes the same value again from a scope
+    /// in which every secret is redacted, and that is the form which the ledger shows.
     pub(super) fn redact_derived(
         &self,
         real: Payload,
@@ -194,8 +217,8 @@ impl PreparedCall {
         build: impl FnOnce(&Scope<'_>) -> Option<Payload>,
     ) -> Payload {
         self.redactor.redact_derived(real, || {
-            let (args, state) =
-                (self.redactor.view(ValueRole::Args, (*self.args).clone()), self.redactor.view_state(&self.state));
+            let args = self.redactor.view(ValueRole::Args, (*self.args).clone());
+            let state = self.redactor.view_state(&self.state);
             let result = scope.result.map(|result| self.redactor.view(ValueRole::Result, result.clone()));
             let mut views = Scope::new(&args, &state, scope.context, limits);
             views.result = result.as_ref();
@@ -210,28 +233,31 @@ impl PreparedCall {
         scope: &Scope<'_>,
         limits: &Limits,
     ) -> Result<(CaptureSet, Option<Payload>), String> {
-        let capture_set = CaptureSet::new(self.contract.clone(), |(at, _)| Some((at, self.taken.get(at)?.0.clone()?)));
-        let shadow = |views: &Scope<'_>| {
+        let capture_set =
+            CaptureSet::new(self.contract.clone(), |(at, _)| Some((at, self.taken.get(at)?.call.clone()?)));
+        let build_redacted = |views: &Scope<'_>| {
             let fill = |(at, capture): (usize, &Capture)| {
                 Some((at, ToolCall::fill(&capture.tool, &capture.args, views).ok()?))
             };
             CaptureSet::new(self.contract.clone(), fill).payload(limits).ok()?
         };
-        let stored = capture_set.payload(limits)?.map(|real| self.redact_derived(real, scope, limits, shadow));
+        let stored = capture_set.payload(limits)?.map(|real| self.redact_derived(real, scope, limits, build_redacted));
         Ok((capture_set, stored))
     }
 
     pub(super) fn scope<'a>(&'a self, cx: &Cx<'a>, step: u64, limits: &Limits) -> Scope<'a> {
-        let context =
-            Context { session: cx.session.as_str(), step, now: cx.now, principal: &cx.state.identity.initiated_by };
-        let mut scope = Scope::new(&self.args, &self.state, context, limits);
-        scope.rows = self.dry_run.rows();
+        let mut scope = Scope::new(&self.args, &self.state, exec::context(cx, step), limits);
+        scope.rows = self.rows.as_ref();
         scope
     }
 
     pub(super) fn request(&self, attachment: Option<Attachment>) -> Request {
-        let (version, pinned) = (self.contract.version.clone(), self.pinned.clone());
-        Request { attachment, version, pinned, ..Request::new(self.contract.tool.clone(), self.args.clone()) }
+        Request {
+            attachment,
+            version: self.contract.version.clone(),
+            pinned: self.pinned.clone(),
+            ..Request::new(self.contract.tool.clone(), self.args.clone())
+        }
     }
 
     pub(super) fn timeout(&self, limits: &Limits) -> Duration {
@@ -239,12 +265,12 @@ impl PreparedCall {
     }
 
     /// Refuses what can be refused without touching any tool.
-    pub(super) fn screen(&self, cx: &Cx<'_>, rules: &Rules) -> Result<(), Stop> {
+    pub(super) fn check_args_and_early_denial(&self, cx: &Cx<'_>, rules: &Rules) -> Result<(), Problem> {
         if let Some(message) = &self.invalid {
             // An issue's path may hold a key that is a secret.
             let schema = self.contract.input_schema.as_ref().filter(|_| self.redactor.is_empty());
             let issues = schema.map(|schema| schema.issues(&self.args)).unwrap_or_default();
-            return Err(Problem { issues, ..Problem::new(Code::InputValidationFailed, message) }.into());
+            return Err(Problem { issues, ..Problem::new(Code::InputValidationFailed, message) });
         }
         // A rule on a path has to wait until it is known where the path leads.
         let is_settled = matches!(self.paths, Paths::Resolved(_) | Paths::AsSpelled);
@@ -254,7 +280,7 @@ impl PreparedCall {
         let (as_sent, as_resolved) = self.policy_scopes(cx, &rules.limits);
         let deny = |scope| rules.policy.deny_early(&self.contract, scope);
         match deny(&as_sent).or_else(|| deny(as_resolved.as_ref()?)) {
-            Some(judgement) => Err(denial(&judgement).into()),
+            Some(judgement) => Err(denial(&judgement)),
             None => Ok(()),
         }
     }
@@ -273,107 +299,172 @@ impl PreparedCall {
         (as_sent, as_resolved)
     }
 
-    /// Has the path arguments resolved, unless that is done or the contract has none.
+    /// Makes the reads that come before policy's verdict, unless they are made already: it has the paths resolved,
+    /// makes each capture, and then has the rows of an SQL statement counted.
+    pub(super) fn observe(
+        &mut self,
+        cx: &mut Cx<'_>,
+        rules: &Rules,
+        catalog: &Catalog,
+        retry_state: &mut RetryState,
+    ) -> PollResult<(), Stop> {
+        ready!(self.resolve_paths(cx, rules, catalog, retry_state))?;
+        ready!(self.make_captures(cx, rules, catalog, retry_state))?;
+        self.count_rows(cx, rules, catalog, retry_state)
+    }
+
     fn resolve_paths(
         &mut self,
-        cx: &Cx<'_>,
+        cx: &mut Cx<'_>,
         rules: &Rules,
         catalog: &Catalog,
         retry_state: &mut RetryState,
-    ) -> Result<(), Stop> {
-        if self.contract.paths.is_empty() {
-            return Ok(());
-        }
-        if matches!(self.paths, Paths::Unresolved) {
+    ) -> PollResult<(), Stop> {
+        if !self.contract.paths.is_empty() && matches!(self.paths, Paths::Unresolved) {
             let scope = self.scope(cx, cx.state.next_step(), &rules.limits);
-            self.paths = Paths::start(&self.contract, &scope, &rules.policy, catalog);
-        }
-        if let Paths::Refused(problem) = &self.paths {
-            return Err(Problem::clone(problem).into());
-        }
-        match self.paths.request() {
-            Some(request) => Err(Suspend::Read(request, retry_state.left(cx, rules, &self.contract)?).into()),
-            None => Ok(()),
-        }
-    }
-
-    /// Takes the answer to a capture, a dry run or a question about paths, if this call asked for one.
-    pub(super) fn absorb(&mut self, cx: &mut Cx<'_>, rules: &Rules, retry_state: &mut RetryState) {
-        self.paths.absorb(cx, &self.contract, &self.args, &self.redactor);
-        self.dry_run.absorb(cx, &self.contract, &self.redactor);
-        let Some((call, capture)) = self.asked.take().zip(self.contract.captures.get(self.taken.len())) else { return };
-        let Some(reply) = cx.reply() else { return };
-        retry_state.observe(cx, Role::Capture, reply.as_ref().err().map(CallError::code));
-        match reply {
-            Err(mut error @ (CallError::NotSent(_) | CallError::Lost(_))) => {
-                if !retry_state.retry(cx, rules, &self.contract, &call.tool, &mut error) {
-                    let error = self.redactor.error(error);
-                    self.unanswered = Some(error.retold(format!("`{}` got no answer: {error}", call.tool)));
+            self.paths = match PathQuestion::new(&self.contract, &scope, &rules.policy, catalog) {
+                Ok(Some(question)) => {
+                    let wait = retry_state.time_left(cx, rules, &self.contract)?;
+                    return self.ask(cx, question.request.clone(), wait, Question::Paths(question.into()));
                 }
-            }
-            reply => {
-                let fits = reply.iter().try_for_each(|it| self.contract.check_unwrapped(Some(&capture.name), it));
-                let snapshot = capture.snapshot(reply, &mut self.redactor, &rules.limits);
-                let kept = fits.and(snapshot).map(|(snapshot, payload)| {
-                    self.state[&*capture.name] = snapshot;
-                    payload
-                });
-                self.taken.push((Some(call), kept));
-            }
+                Ok(None) => Paths::AsSpelled,
+                Err(problem) => Paths::Refused(problem.into()),
+            };
+        }
+        match &self.paths {
+            Paths::Refused(problem) => Poll::Ready(Err(Problem::clone(problem).into())),
+            _ => Poll::Ready(Ok(())),
         }
     }
 
-    /// Resolves the paths, makes the captures that are still to be made, and then the SQL dry run.
-    pub(super) fn capture(
+    fn make_captures(
         &mut self,
-        cx: &Cx<'_>,
+        cx: &mut Cx<'_>,
         rules: &Rules,
         catalog: &Catalog,
         retry_state: &mut RetryState,
-    ) -> Result<(), Stop> {
-        self.resolve_paths(cx, rules, catalog, retry_state)?;
+    ) -> PollResult<(), Stop> {
+        let tool = &self.contract.tool;
         let failed = |cause: &str| {
-            Problem::new(
-                Code::CaptureFailed,
-                format!("`{}` was not called, because its capture {cause}", self.contract.tool),
-            )
+            Problem::new(Code::CaptureFailed, format!("`{tool}` was not called, because its capture {cause}"))
         };
         if let Some(cause) = &self.unanswered {
-            return Err(failed(&format!("{cause}; try again later")).behind(cause).into());
+            return Poll::Ready(Err(failed(&format!("{cause}; try again later")).caused_by(cause).into()));
         }
         while let Some(capture) = self.contract.captures.get(self.taken.len()) {
             let writes = catalog.reached_by(&capture.tool).is_some_and(|offered| offered.read_only == Some(false));
             if writes && !capture.dry_run && rules.contracts.get(&capture.tool).is_none() {
-                return Err(failed(&format!(
-                    "`{}` is not known to be a read; give that tool a contract that says so",
-                    capture.tool
-                ))
-                .into());
+                let cause =
+                    format!("`{}` is not known to be a read; give that tool a contract that says so", capture.tool);
+                return Poll::Ready(Err(failed(&cause).into()));
             }
-            match ToolCall::fill(&capture.tool, &capture.args, &self.scope(cx, cx.state.next_step(), &rules.limits)) {
-                Ok(call) => {
-                    if self.kind != Kind::Read && capture.is_watched() {
-                        self.versions.note(cx, capture_set::thing(&self.contract, capture, &call, &self.redactor))?;
-                    }
-                    let left = retry_state.admit(cx, rules, &self.contract, &call.tool)?;
-                    return Err(Suspend::Read(self.asked.insert(call).request(), left).into());
+            let call = match ToolCall::fill(
+                &capture.tool,
+                &capture.args,
+                &self.scope(cx, cx.state.next_step(), &rules.limits),
+            ) {
+                Ok(call) => call,
+                Err(gap) => {
+                    let payload = Err(format!("its arguments cannot be built: {gap}"));
+                    self.taken.push(TakenSnapshot { call: None, payload });
+                    continue;
                 }
-                Err(gap) => self.taken.push((None, Err(format!("its arguments cannot be built: {gap}")))),
+            };
+            if self.kind != CallKind::Read && capture.is_watched() {
+                let thing = capture_set::thing(&self.contract, capture, &call, &self.redactor);
+                ready!(self.versions.note(cx, thing))?;
+            }
+            let wait = retry_state.admit(cx, rules, &self.contract, &call.tool)?;
+            return self.ask(cx, call.request(), wait, Question::Capture(call));
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn count_rows(
+        &mut self,
+        cx: &mut Cx<'_>,
+        rules: &Rules,
+        catalog: &Catalog,
+        retry_state: &mut RetryState,
+    ) -> PollResult<(), Stop> {
+        if let (Some(statement), None) = (&self.contract.sql, &self.rows) {
+            match dry_run::request(statement, &self.scope(cx, cx.state.next_step(), &rules.limits), catalog) {
+                Ok(request) => {
+                    let wait = retry_state.time_left(cx, rules, &self.contract)?;
+                    return self.ask(cx, request.clone(), wait, Question::Rows(request.into()));
+                }
+                Err(why) => self.rows = Some(Err(why)),
             }
         }
-        let scope = || self.scope(cx, cx.state.next_step(), &rules.limits);
-        if let Some(started) = self.dry_run.start(&self.contract, scope, catalog) {
-            self.dry_run = started;
+        Poll::Ready(Ok(()))
+    }
+
+    /// Sends a read. The gate is run again from the top when it is answered, and begins with [`PreparedCall::receive`].
+    fn ask<T>(&mut self, cx: &mut Cx<'_>, request: Request, wait: Duration, question: Question) -> Poll<T> {
+        self.read = Some(cx.read(request, wait).carrying(question));
+        Poll::Pending
+    }
+
+    /// Takes the answer to the read that is out, if one is.
+    pub(super) fn receive(&mut self, cx: &mut Cx<'_>, rules: &Rules, retry_state: &mut RetryState) -> Poll<()> {
+        let Some(read) = &mut self.read else { return Poll::Ready(()) };
+        let (reply, question) = ready!(read.reply(cx));
+        self.read = None;
+        let reply = reply.map(|reply| reply.result);
+        match question {
+            Question::Paths(question) => {
+                let reply = reply.map_err(|error| self.redactor.error(error));
+                self.paths = match question.read_answer(reply, &self.contract, &self.args) {
+                    Ok(resolved) => Paths::Resolved(resolved.into()),
+                    Err(problem) => Paths::Refused(problem.into()),
+                };
+            }
+            Question::Capture(call) => self.receive_capture(cx, call, reply, rules, retry_state),
+            Question::Rows(request) => {
+                let count = |statement| dry_run::count(statement, &request, reply, &self.redactor);
+                self.rows = self.contract.sql.as_ref().map(count);
+            }
         }
-        let Some(request) = self.dry_run.request() else { return Ok(()) };
-        Err(Suspend::Read(request, retry_state.left(cx, rules, &self.contract)?).into())
+        Poll::Ready(())
+    }
+
+    fn receive_capture(
+        &mut self,
+        cx: &mut Cx<'_>,
+        call: ToolCall,
+        reply: Result<Value, CallError>,
+        rules: &Rules,
+        retry_state: &mut RetryState,
+    ) {
+        let Some(capture) = self.contract.captures.get(self.taken.len()) else { return };
+        retry_state.observe(cx, AttemptKind::Capture, reply.as_ref().err().map(CallError::code));
+        if let Err(mut error @ (CallError::NotSent(_) | CallError::Lost(_))) = reply {
+            if !retry_state.retry(cx, rules, &self.contract, &call.tool, &mut error) {
+                let error = self.redactor.error(error);
+                self.unanswered = Some(error.reason_with_text(format!("`{}` got no answer: {error}", call.tool)));
+            }
+            return;
+        }
+        let fits = match &reply {
+            Ok(result) => self.contract.check_unwrapped(Some(&capture.name), result),
+            Err(_) => Ok(()),
+        };
+        let snapshot = capture.snapshot(reply, &mut self.redactor, &rules.limits);
+        let payload = match fits.and(snapshot) {
+            Ok((snapshot, payload)) => {
+                self.state[&*capture.name] = snapshot;
+                Ok(payload)
+            }
+            Err(why) => Err(why),
+        };
+        self.taken.push(TakenSnapshot { call: Some(call), payload });
     }
 
     /// Forgets the snapshots, for when the world may have moved on.
     pub(super) fn forget(&mut self) {
         self.state = Map::new().into();
         self.unanswered = None;
-        self.dry_run = DryRun::NotMade;
+        self.rows = None;
         self.taken.clear();
         self.paths = Paths::Unresolved;
         self.versions = Versions::default();
@@ -381,54 +472,57 @@ impl PreparedCall {
 
     /// Says why the earlier state is unknown, if it is. No undo can be trusted then.
     pub(super) fn require_snapshots(&self) -> Result<(), String> {
-        let mut watched = self.contract.captures.iter().zip(&self.taken).filter(|(capture, _)| capture.is_watched());
-        watched.try_for_each(|(capture, (_, kept))| {
-            kept.as_ref().map(drop).map_err(|why| format!("there is no `{}` snapshot: {why}", capture.name))
-        })
+        for (capture, taken) in self.contract.captures.iter().zip(&self.taken) {
+            if capture.is_watched()
+                && let Err(why) = &taken.payload
+            {
+                return Err(format!("there is no `{}` snapshot: {why}", capture.name));
+            }
+        }
+        Ok(())
     }
 
-    pub(super) fn judge(&self, cx: &Cx<'_>, rules: &Rules, catalog: &Catalog) -> Result<Judged, Suspend> {
-        let contract = &*self.contract;
-        let scope = self.scope(cx, cx.state.next_step(), &rules.limits);
-        let (effects, unknown) = contract.estimate_effects(&scope, self.kind == Kind::Mutation);
-        let offered = || match contract.undo_tools().find(|tool| catalog.reached_by(tool).is_none()) {
+    /// Says why the call could not be undone, as far as that is known before it is made.
+    fn check_undoable(&self, scope: &Scope<'_>, catalog: &Catalog) -> Result<(), String> {
+        self.contract.reversible()?;
+        self.require_snapshots()?;
+        self.contract.check_undo(scope)?;
+        match self.contract.undo_tools().find(|tool| catalog.reached_by(tool).is_none()) {
             Some(tool) => Err(format!("no transport here offers its undo, `{tool}`")),
             None => Ok(()),
-        };
-        let undoable = || {
-            contract
-                .reversible()
-                .and_then(|()| self.require_snapshots())
-                .and_then(|()| contract.check_undo(&scope))
-                .and_then(|()| offered())
-        };
-        let not_undoable = if self.kind == Kind::Read { None } else { undoable().err() };
-        let (kind, usage) = (self.kind, &cx.state.usage);
+        }
+    }
+
+    /// Works out the call's effects and whether it can be undone, and asks policy.
+    pub(super) fn judge(&self, cx: &Cx<'_>, rules: &Rules, catalog: &Catalog) -> PollResult<Judged> {
+        let scope = self.scope(cx, cx.state.next_step(), &rules.limits);
+        let (effects, unknown) = self.contract.estimate_effects(&scope, self.kind == CallKind::Mutation);
+        let not_undoable = if self.kind == CallKind::Read { None } else { self.check_undoable(&scope, catalog).err() };
         let (as_sent, as_resolved) = self.policy_scopes(cx, &rules.limits);
         let case = Case {
-            contract,
-            kind,
+            contract: &self.contract,
+            kind: self.kind,
             effects: &effects,
             unknown: &unknown,
             not_undoable: not_undoable.as_deref(),
             scope: &as_sent,
-            usage,
+            usage: &cx.state.usage,
             tallies: &[],
             budget: Budget::EMPTY,
         };
-        let (mut account, mut judgement) = Account::judge(cx, &rules.policy, case)?;
+        let (mut account, mut judgement) = ready!(Account::judge(cx, &rules.policy, case))?;
         if let Some(scope) = &as_resolved {
-            let (other_account, other) = Account::judge(cx, &rules.policy, Case { scope, ..case })?;
+            let (other_account, other) = ready!(Account::judge(cx, &rules.policy, Case { scope, ..case }))?;
             if other.verdict() > judgement.verdict() {
                 account = other_account;
                 judgement = other;
             }
         }
-        Ok(Judged { judgement, account, effects, unknown, not_undoable })
+        Poll::Ready(Ok(Judged { judgement, account, effects, unknown, not_undoable }))
     }
 
     /// Returns the digest of each part of the world that an approval is bound to.
-    pub(super) fn previewed(&self, judged: &Judged, limits: &Limits) -> BTreeMap<String, Digest> {
+    pub(crate) fn previewed(&self, judged: &Judged, limits: &Limits) -> BTreeMap<String, Digest> {
         let digest =
             |part: &Value| self.redactor.digest(Digest::blake3(&json::to_vec(&Sorted::new(part, json::DEPTH_MAX))));
         let snapshots =
@@ -436,7 +530,7 @@ impl PreparedCall {
         let parts = snapshots.flat_map(|(capture, snapshot)| capture.parts(snapshot, limits));
         let mut previewed: BTreeMap<_, _> = parts.filter_map(|(name, part)| Some((name, digest(&*part?)))).collect();
         previewed.insert("the effects".into(), Digest::blake3(&json::to_vec(&judged.effects)));
-        if let Some(Ok(rows)) = self.dry_run.rows() {
+        if let Some(Ok(rows)) = &self.rows {
             previewed.insert("the number of rows".into(), digest(&(*rows).into()));
         }
         if let Some(resolved) = self.paths.resolved() {
@@ -449,46 +543,47 @@ impl PreparedCall {
     }
 
     /// Returns the plan without its arguments, which callers have in different forms.
-    pub(super) fn plan(&self, judged: &Judged, id: PlanId, expires_at: Timestamp) -> Plan {
-        let Judged { effects, unknown, not_undoable, judgement, .. } = judged.clone();
-        let (tool, reversibility) = (self.contract.tool.clone(), self.contract.reversibility);
-        let (verdict, explanation) = (judgement.verdict(), judgement.explain());
+    pub(crate) fn plan(&self, judged: &Judged, id: PlanId, expires_at: Timestamp) -> Plan {
         Plan {
             id,
-            tool,
+            tool: self.contract.tool.clone(),
             args: Value::Null,
-            effects,
-            unknown,
-            reversibility,
-            not_undoable,
-            verdict,
-            observed: judgement.is_observed(),
-            explanation,
+            effects: judged.effects.clone(),
+            unknown: judged.unknown.clone(),
+            reversibility: self.contract.reversibility,
+            not_undoable: judged.not_undoable.clone(),
+            verdict: judged.judgement.verdict(),
+            observed: judged.judgement.is_observed(),
+            explanation: judged.judgement.explain(),
             expires_at,
         }
     }
 
-    /// Starts a draft with the plan and the verdict.
-    pub(super) fn draft(&self, step: Option<u64>, plan_id: PlanId, judged: Judged) -> Draft {
+    /// Starts a draft with the plan, the verdict and the change to the principal's budget.
+    pub(crate) fn draft_plan(&self, step: Option<u64>, plan_id: PlanId, judged: Judged) -> Draft {
         let Judged { effects, unknown, not_undoable, judgement, account } = judged;
         let mut draft = Draft::default();
-        draft.records.extend(step.and(account.into_change()));
-        draft.passthrough = (self.kind == Kind::Passthrough).then_some(step.unwrap_or(0));
+        if step.is_some() {
+            draft.records.extend(account.into_change());
+        }
+        draft.passthrough = (self.kind == CallKind::Passthrough).then_some(step.unwrap_or(0));
         let Stored { blob, inline: args } = self.store_args(&mut draft);
-        let (not_undoable, unknown) =
-            (not_undoable.as_deref().map(Note::new), unknown.iter().map(|text| Note::new(text)).collect());
-        let (reversibility, tool, version) =
-            (self.contract.reversibility, self.contract.tool.clone(), self.contract.version.clone());
-        draft.push(
-            step,
-            PlanCreated { args, blob, effects, not_undoable, plan_id, reversibility, tool, unknown, version },
-        );
-        draft.push(step, evaluated(&judgement, false));
-        if self.kind == Kind::Passthrough {
-            draft.push(
-                step,
-                ConfigOverride { replaces: Code::ContractMissing.to_string(), rule: "unsafe_passthrough".into() },
-            );
+        let plan = PlanCreated {
+            args,
+            blob,
+            effects,
+            not_undoable: not_undoable.as_deref().map(Note::new),
+            plan_id,
+            reversibility: self.contract.reversibility,
+            tool: self.contract.tool.clone(),
+            unknown: unknown.iter().map(|text| Note::new(text)).collect(),
+            version: self.contract.version.clone(),
+        };
+        draft.push(step, plan);
+        draft.push(step, exec::verdict_event(&judgement));
+        if self.kind == CallKind::Passthrough {
+            let replaces = Code::ContractMissing.to_string();
+            draft.push(step, ConfigOverride { replaces, rule: "unsafe_passthrough".into() });
         }
         if let Some((rule, replaces)) = judgement.relaxed {
             draft.push(step, ConfigOverride { replaces: replaces.into(), rule });
@@ -496,35 +591,56 @@ impl PreparedCall {
         draft
     }
 
+    /// Adds the snapshots from before the call to a draft.
     pub(super) fn record_snapshots(&self, step: u64, draft: &mut Draft) {
-        for (capture, (_, kept)) in self.contract.captures.iter().zip(&self.taken) {
-            capture_set::record(step, capture, Moment::Before, kept.as_ref(), &self.redactor, draft);
+        for (capture, taken) in self.contract.captures.iter().zip(&self.taken) {
+            capture_set::record(step, capture, Moment::Before, taken.payload.as_ref(), &self.redactor, draft);
         }
     }
 
     /// Returns the snapshots by name, for an approver.
     pub(super) fn stored_snapshots(&self, draft: &mut Draft) -> BTreeMap<String, Stored> {
-        let taken = self.contract.captures.iter().zip(&self.taken);
-        taken
-            .filter_map(|(capture, (_, kept))| {
-                Some((
-                    capture.name.to_string(),
-                    draft.store(&self.redactor.redact(ValueRole::Snapshot(&capture.name), kept.as_ref().ok()?)),
-                ))
-            })
-            .collect()
+        let mut snapshots = BTreeMap::new();
+        for (capture, taken) in self.contract.captures.iter().zip(&self.taken) {
+            if let Ok(payload) = &taken.payload {
+                let redacted = self.redactor.redact(ValueRole::Snapshot(&capture.name), payload);
+                snapshots.insert(capture.name.to_string(), draft.store(&redacted));
+            }
+        }
+        snapshots
+    }
+
+    /// Returns the event for a refusal or a failure of a step whose arguments are in its plan.
+    pub(super) fn failure_event(&self, problem: &Problem) -> StepFailed {
+        // Policy's own words quote no tool, so they hold no secret.
+        let detail = if problem.explanation.is_some() {
+            problem.message.as_str().into()
+        } else {
+            self.redactor.redact_tool_message(&problem.message)
+        };
+        StepFailed {
+            args: None,
+            blob: None,
+            error: Cause { detail: Note::new(&detail), ..Cause::of(problem) },
+            tool: self.contract.tool.clone(),
+        }
     }
 }
 
-pub(crate) fn evaluated(judgement: &Judgement, undo: bool) -> PolicyEvaluated {
-    let verdict = judgement.verdict();
-    let headline = (verdict != Verdict::Allow).then(|| Note::new(&judgement.explain().headline));
-    PolicyEvaluated {
-        budgets: judgement.tallies.clone(),
-        observed: judgement.is_observed(),
-        headline,
-        reasons: judgement.reasons(),
-        undo,
-        verdict,
-    }
+pub(super) fn serialise_args(args: &mut Value, rules: &Rules) -> Result<Payload, Problem> {
+    Payload::of(args, rules.limits.args())
+        .map_err(|excess| Problem::new(Code::LimitExceeded, format!("the arguments are {excess}; send less at a time")))
+}
+
+pub(super) fn denial(judgement: &Judgement) -> Problem {
+    let explanation = judgement.explain();
+    let problem = Problem::new(Code::PolicyDenied, format!("the call was denied: {explanation}"));
+    Problem { explanation: Some(Box::new(explanation)), ..problem }
+}
+
+fn reveal_with_payload(cx: &Cx<'_>, stored: &Stored, rules: &Rules) -> PollResult<(Value, Payload)> {
+    let mut value = ready!(cx.reveal(stored, rules))?;
+    let payload = Payload::of(&mut value, rules.limits.derived())
+        .map_err(|excess| Error::new(Code::LimitExceeded, format!("a stored value is {excess}")))?;
+    Poll::Ready(Ok((value, payload)))
 }

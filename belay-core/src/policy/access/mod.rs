@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use self::uri::UriPattern;
 use super::file::is_off;
 use super::pattern::Pattern;
-use super::{Judgement, Kind, Policy};
+use super::{CallKind, Judgement, Policy};
 use crate::base::error::Error;
 use crate::base::principal::{Principal, grants};
 use crate::contract::Contract;
@@ -58,9 +58,10 @@ enum Grant {
     Deny,
 }
 
+/// One rule of `access`, compiled. A field that is `None` or empty matches everything.
 #[derive(Debug)]
 pub(super) struct AccessRule {
-    covers: Covers,
+    covers: Coverage,
     version: Option<String>,
     operation: Option<Operation>,
     issuer: Option<String>,
@@ -68,33 +69,34 @@ pub(super) struct AccessRule {
     roles: Vec<String>,
     scopes: Vec<String>,
     denies: bool,
+    /// Whether it is no error if the pattern matches no tool.
     optional: bool,
 }
 
-/// What a rule is about.
+/// The tools, resources or prompts that a rule applies to.
 #[derive(Debug)]
-enum Covers {
+enum Coverage {
     Tools(Pattern),
     Resources(UriPattern),
     Prompts(Pattern),
 }
 
-/// The tool that is asked for.
+/// The tool that a principal wants to use, as the access rules see it.
 #[derive(Clone, Copy)]
-pub(crate) struct Target<'a> {
+pub(crate) struct RequestedTool<'a> {
     pub(crate) tool: &'a str,
-    /// Its operation and version, unless the name leads to nothing that could be called.
+    /// The tool's operation and version, or `None` if no callable tool has this name.
     pub(crate) known: Option<(Operation, Option<&'a str>)>,
 }
 
-impl From<Kind> for Operation {
-    fn from(kind: Kind) -> Self {
-        if kind == Kind::Read { Self::Read } else { Self::Mutation }
+impl From<CallKind> for Operation {
+    fn from(kind: CallKind) -> Self {
+        if kind == CallKind::Read { Self::Read } else { Self::Mutation }
     }
 }
 
-impl<'a> Target<'a> {
-    pub(crate) fn of(contract: &'a Contract, kind: Kind) -> Self {
+impl<'a> RequestedTool<'a> {
+    pub(crate) fn of(contract: &'a Contract, kind: CallKind) -> Self {
         Self { tool: &contract.tool, known: Some((kind.into(), contract.version.as_deref())) }
     }
 
@@ -104,7 +106,7 @@ impl<'a> Target<'a> {
     }
 }
 
-impl Covers {
+impl Coverage {
     fn compile(written: &AccessFile) -> Result<Self, Diagnostic> {
         if written.pattern.is_none() {
             let only_tools = "only a rule with `match` can have this; remove it";
@@ -114,7 +116,7 @@ impl Covers {
         match (&written.pattern, &written.resource, &written.prompt) {
             (Some(tools), None, None) => {
                 Diagnostic::when(
-                    Target::unknown(tools).tool != tools || tools.ends_with("@*"),
+                    RequestedTool::unknown(tools).tool != tools || tools.ends_with("@*"),
                     "match",
                     "a tool's name is matched without its version; put that in `version`, or leave it out",
                 )?;
@@ -130,10 +132,10 @@ impl Covers {
 }
 
 impl AccessRule {
-    /// Returns the pattern, if it has to match a tool.
+    /// Returns the pattern if a misspelt name in it would fail open: that of a `deny` on tools which is not `optional`.
     pub(super) fn required_pattern(&self) -> Option<&Pattern> {
         match &self.covers {
-            Covers::Tools(pattern) if self.denies && !self.optional => Some(pattern),
+            Coverage::Tools(pattern) if self.denies && !self.optional => Some(pattern),
             _ => None,
         }
     }
@@ -141,25 +143,28 @@ impl AccessRule {
     pub(super) fn compile(written: &AccessFile) -> Result<Self, Diagnostic> {
         let diagnostic = |error: Error| Diagnostic::new(error.to_string());
         let [version, subject] = [&written.version, &written.subject].map(|text| text.clone().map(|Scalar(text)| text));
-        let covers = Covers::compile(written)?;
+        let covers = Coverage::compile(written)?;
         Diagnostic::when(
             version.as_deref().is_some_and(|version| semver::Version::parse(version).is_err()),
             "version",
             "expected one exact version, such as `1.2.0`",
         )?;
         for (key, name) in [("issuer", &written.issuer), ("subject", &subject)] {
-            name.as_deref().map_or(Ok(()), as_typed).at(key)?;
+            if let Some(name) = name {
+                as_typed(name).at(key)?;
+            }
         }
-        written
-            .issuer
-            .iter()
-            .try_for_each(|issuer| Principal::issued(issuer, "a").map(drop).map_err(diagnostic))
-            .at("issuer")?;
-        let named = |subject: &String| match &written.issuer {
-            Some(issuer) => Principal::issued(issuer, subject),
-            None => Principal::new(subject),
-        };
-        subject.iter().try_for_each(|subject| named(subject).map(drop).map_err(diagnostic)).at("subject")?;
+        if let Some(issuer) = &written.issuer {
+            // Any valid subject will do, since only the issuer is checked here.
+            Principal::issued(issuer, "a").map_err(diagnostic).at("issuer")?;
+        }
+        if let Some(subject) = &subject {
+            let principal = match &written.issuer {
+                Some(issuer) => Principal::issued(issuer, subject),
+                None => Principal::new(subject),
+            };
+            principal.map_err(diagnostic).at("subject")?;
+        }
         Ok(Self {
             covers,
             version,
@@ -173,7 +178,7 @@ impl AccessRule {
         })
     }
 
-    fn matches(&self, who: &Principal, target: Target<'_>) -> bool {
+    fn matches(&self, who: &Principal, target: RequestedTool<'_>) -> bool {
         let tool_fits = match target.known {
             Some((operation, version)) => {
                 self.operation.is_none_or(|wanted| wanted == operation)
@@ -182,7 +187,7 @@ impl AccessRule {
             // Only a caller who could use any tool of this name may learn that there is none.
             None => self.denies || (self.operation.is_none() && self.version.is_none()),
         };
-        tool_fits && self.is_for(who) && matches!(&self.covers, Covers::Tools(tools) if tools.matches(target.tool))
+        tool_fits && self.is_for(who) && matches!(&self.covers, Coverage::Tools(tools) if tools.matches(target.tool))
     }
 
     fn is_for(&self, who: &Principal) -> bool {
@@ -197,9 +202,9 @@ impl AccessRule {
             && self.scopes.iter().all(|scope| who.scopes().contains(scope))
     }
 
-    /// Says whether it is about every tool that reads.
+    /// Says whether the rule applies to every tool that only reads.
     fn covers_all_reads(&self) -> bool {
-        matches!(&self.covers, Covers::Tools(tools) if matches_all(tools))
+        matches!(&self.covers, Coverage::Tools(tools) if matches_all(tools))
             && self.version.is_none()
             && self.operation != Some(Operation::Mutation)
     }
@@ -210,14 +215,14 @@ fn matches_all(pattern: &Pattern) -> bool {
 }
 
 impl Policy {
-    /// Says whether it has `access` rules. Without them, everyone may use everything.
-    #[doc(hidden)]
+    /// Says whether the policy has an `access` section. Without one, every principal may use everything.
     pub fn limits_access(&self) -> bool {
         self.0.access.is_some()
     }
 
-    /// Gives nothing if the policy has no `access`. `mode: observe` makes no difference.
-    pub(crate) fn access(&self, who: &Principal, target: Target<'_>) -> Option<Access> {
+    /// Returns the decision of the first matching `deny`, or else of the first matching `allow`, or else a denial.
+    /// Returns `None` if the policy has no `access`. `mode: observe` makes no difference.
+    pub(crate) fn access(&self, who: &Principal, target: RequestedTool<'_>) -> Option<Access> {
         let rules = self.0.access.as_ref()?;
         let first = |denies| rules.iter().position(|rule| rule.denies == denies && rule.matches(who, target));
         Some(match first(true).or_else(|| first(false)) {
@@ -227,7 +232,7 @@ impl Policy {
     }
 
     /// Returns the refusal as a verdict, if the access rules refuse.
-    pub(crate) fn bars(&self, who: &Principal, target: Target<'_>) -> Option<Judgement> {
+    pub(crate) fn access_denial(&self, who: &Principal, target: RequestedTool<'_>) -> Option<Judgement> {
         let access = self.access(who, target).filter(|access| !access.allowed)?;
         let mut out = Judgement::default();
         let detail = format!("`{}` has no access to `{}`", who.name(), target.tool);
@@ -245,27 +250,27 @@ pub(crate) struct Grants<'a> {
 impl Grants<'_> {
     pub(crate) fn may_read_resource(&self, uri: &str) -> bool {
         self.may_read(|rule| match &rule.covers {
-            Covers::Resources(resources) if rule.denies => resources.may_match(uri),
-            Covers::Resources(resources) => resources.surely_matches(uri),
+            Coverage::Resources(resources) if rule.denies => resources.may_match(uri),
+            Coverage::Resources(resources) => resources.surely_matches(uri),
             _ => false,
         })
     }
 
     pub(crate) fn may_read_some_resource(&self) -> bool {
-        self.may_read(|rule| matches!(&rule.covers, Covers::Resources(it) if !rule.denies || it.matches_all()))
+        self.may_read(|rule| matches!(&rule.covers, Coverage::Resources(uris) if !rule.denies || uris.matches_all()))
     }
 
     pub(crate) fn may_get_prompt(&self, name: &str) -> bool {
-        self.may_read(|rule| matches!(&rule.covers, Covers::Prompts(prompts) if prompts.matches(name)))
+        self.may_read(|rule| matches!(&rule.covers, Coverage::Prompts(prompts) if prompts.matches(name)))
     }
 
     pub(crate) fn may_get_some_prompt(&self) -> bool {
-        self.may_read(|rule| matches!(&rule.covers, Covers::Prompts(it) if !rule.denies || matches_all(it)))
+        self.may_read(|rule| matches!(&rule.covers, Coverage::Prompts(names) if !rule.denies || matches_all(names)))
     }
 
     pub(crate) fn may_use_every_tool(&self) -> bool {
         self.is_granted(|rule| match &rule.covers {
-            Covers::Tools(_) => rule.denies || (rule.covers_all_reads() && rule.operation.is_none()),
+            Coverage::Tools(_) => rule.denies || (rule.covers_all_reads() && rule.operation.is_none()),
             _ => false,
         })
     }
@@ -276,6 +281,7 @@ impl Grants<'_> {
         self.is_granted(|rule| applies(rule) || (rule.denies && rule.covers_all_reads()))
     }
 
+    /// Says whether, of the agent's rules that `applies` picks, at least one allows and none denies.
     fn is_granted(&self, applies: impl Fn(&AccessRule) -> bool) -> bool {
         let Some(rules) = &self.policy.0.access else { return true };
         let mut applying = rules.iter().filter(|rule| rule.is_for(self.agent) && applies(rule)).peekable();

@@ -8,32 +8,36 @@ use percent_encoding::percent_decode_str;
 use crate::lang::source::Diagnostic;
 use crate::policy::pattern::Pattern;
 
+/// A glob over URIs.
 #[derive(Debug)]
 pub(super) struct UriPattern {
     written: Pattern,
-    /// `None` if folding has made the glob unusable.
-    folded: Option<Pattern>,
+    /// The glob for URIs that have been through [`normalize`], or `None` if normalizing makes the glob invalid.
+    normalized: Option<Pattern>,
     matches_all: bool,
 }
 
 impl UriPattern {
     pub(super) fn compile(text: &str) -> Result<Self, Diagnostic> {
         let written = Pattern::compile(text)?;
-        Ok(Self { written, folded: Pattern::compile(&fold(text)).ok(), matches_all: text == "*" })
+        Ok(Self { written, normalized: Pattern::compile(&normalize(text)).ok(), matches_all: text == "*" })
     }
 
     pub(super) fn matches_all(&self) -> bool {
         self.matches_all
     }
 
+    /// The test for an `allow`: the URI matches as it is spelt, and cannot lead anywhere else.
     pub(super) fn surely_matches(&self, uri: &str) -> bool {
         self.matches_all || (self.written.matches(uri) && !may_lead_anywhere(uri))
     }
 
+    /// The test for a `deny`: some server could take the URI for one that matches.
     pub(super) fn may_match(&self, uri: &str) -> bool {
         let without_query = uri.split(['?', '#']).next().unwrap_or(uri);
-        let matches_folded = |pattern: &Pattern| pattern.matches(&fold(uri)) || pattern.matches(&fold(without_query));
-        self.written.matches(uri) || may_lead_anywhere(uri) || self.folded.as_ref().is_some_and(matches_folded)
+        let matches_normalized =
+            |pattern: &Pattern| pattern.matches(&normalize(uri)) || pattern.matches(&normalize(without_query));
+        self.written.matches(uri) || may_lead_anywhere(uri) || self.normalized.as_ref().is_some_and(matches_normalized)
     }
 }
 
@@ -46,7 +50,7 @@ fn may_lead_anywhere(uri: &str) -> bool {
 }
 
 /// Removes the differences of case, of percent-encoding and of slashes.
-fn fold(uri: &str) -> String {
+fn normalize(uri: &str) -> String {
     let decoded = percent_decode_str(uri).decode_utf8_lossy().to_lowercase();
     let local = decoded.replacen("file://localhost/", "file:///", 1);
     let segments = local.split(['/', '\\', ':']).filter(|segment| !segment.is_empty());

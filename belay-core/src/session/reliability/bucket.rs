@@ -7,18 +7,20 @@ use serde::{Deserialize, Serialize};
 use crate::base::time::Timestamp;
 use crate::policy::Rate;
 
-/// The default is a full bucket, so one that has filled up again can be forgotten.
+/// A token bucket, kept as how far it is from full. The default is a full bucket, so a bucket that has filled up again
+/// need not be stored.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Bucket {
-    /// What was missing at `at`. A microsecond gives back `Rate::tokens` of it.
+    /// How far the bucket was from full at the time `at`. Taking a token adds [`Rate::debt_per_token`], and each
+    /// microsecond subtracts `Rate::tokens`. With these units, no refill has to be rounded.
     debt: u64,
-    /// It never goes back, so a clock that steps back and forth adds nothing.
+    /// When a token was last taken. It never decreases, so a clock that steps back and forth earns no tokens.
     at: Timestamp,
 }
 
 impl Rate {
-    /// The debt that one token makes.
-    fn price(&self) -> u64 {
+    /// Returns the debt that taking one token adds.
+    fn debt_per_token(&self) -> u64 {
         u64::try_from(self.every.as_micros()).unwrap_or(u64::MAX)
     }
 
@@ -31,15 +33,18 @@ impl Bucket {
     /// Returns the bucket with one token less, or the wait for the next whole one.
     pub(crate) fn take(self, rate: &Rate, now: Timestamp) -> Result<Self, Duration> {
         let elapsed = u64::try_from(self.at.until(now).as_micros()).unwrap_or(u64::MAX);
-        let debt = self.debt.saturating_sub(elapsed.saturating_mul(rate.tokens)).saturating_add(rate.price());
-        match debt.saturating_sub(rate.price().saturating_mul(rate.burst)) {
-            0 => Ok(Self { debt, at: self.at.max(now) }),
-            excess => Err(super::hint(now.until(self.at) + rate.time_to_repay(excess))),
+        let refilled = self.debt.saturating_sub(elapsed.saturating_mul(rate.tokens));
+        let debt = refilled.saturating_add(rate.debt_per_token());
+        let debt_max = rate.debt_per_token().saturating_mul(rate.burst);
+        if debt > debt_max {
+            // If the clock has stepped back, the refill starts only once it has caught up.
+            return Err(super::hint(now.until(self.at) + rate.time_to_repay(debt - debt_max)));
         }
+        Ok(Self { debt, at: self.at.max(now) })
     }
 
     pub(super) fn give_back(&mut self, rate: &Rate) {
-        self.debt = self.debt.saturating_sub(rate.price());
+        self.debt = self.debt.saturating_sub(rate.debt_per_token());
     }
 
     pub(crate) fn full_at(&self, rate: &Rate) -> Timestamp {
@@ -58,9 +63,14 @@ mod tests {
         for seed in 0..200 {
             let mut entropy = Entropy::new([seed; 32]);
             let mut below = |bound: u64| entropy.version() % bound;
-            let (tokens, parts, burst) = (1 + below(5), 1 + below(60), 1 + below(6));
+            let tokens = 1 + below(5);
+            let parts = 1 + below(60);
+            let burst = 1 + below(6);
             let rate = Rate { tokens, every: Duration::from_millis(parts), burst };
-            let (mut bucket, mut level, mut now, mut latest) = (Bucket::default(), burst * parts, 10_000, 0);
+            let mut bucket = Bucket::default();
+            let mut level = burst * parts;
+            let mut now = 10_000;
+            let mut latest = 0;
             for _ in 0..300 {
                 now = now + below(16) - 5;
                 let time = Timestamp::from_micros(now as i64 * 1_000);

@@ -8,45 +8,55 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-/// A longer secret is recognised by its start, and by the start of each of its lines.
+/// A longer secret is recognised by this many bytes of its start, and of the start of each of its lines.
 const NEEDLE_BYTES_MAX: usize = 64;
+/// A shorter line of a secret is too common to be searched for by itself.
 const LINE_BYTES_MIN: usize = 8;
 
-/// A shorter key of a secret object is taken for the name of a field.
+/// In an object that is a secret, a shorter key is taken to be a field's name, and not part of the secret.
 const KEY_BYTES_MIN: usize = 16;
 
-/// With more than this many, everything counts as a copy.
+/// With more texts than this to search for, no search is made, and every text counts as a copy.
 const NEEDLES_MAX: usize = 10_000;
 
 const MARK: &str = "[redacted]";
 
+/// The secrets of one step, in a form that other text can be searched for.
 #[derive(Clone, Default)]
-pub(super) struct Copies {
+pub(super) struct CopyDetector {
     /// Each text to look for, and whether it is a whole secret.
     needles: BTreeMap<String, bool>,
-    /// `None` if there are too many.
+    /// Searches for all the needles at once. It is built at first use, and is `None` if there are too many needles.
     matcher: OnceLock<Option<AhoCorasick>>,
 }
 
-impl Copies {
+impl CopyDetector {
     /// Takes note of each text and number in a secret.
     pub(super) fn learn(&mut self, secret: &Value) {
+        if self.needles.len() > NEEDLES_MAX {
+            return;
+        }
         match secret {
-            _ if self.needles.len() > NEEDLES_MAX => {}
             Value::String(text) => {
                 self.add(text, true);
                 let lines = text.lines().map(str::trim).filter(|line| line.len() >= LINE_BYTES_MIN && line != text);
-                lines.take(NEEDLES_MAX + 1).for_each(|line| self.add(line, false));
+                for line in lines.take(NEEDLES_MAX + 1) {
+                    self.add(line, false);
+                }
             }
             Value::Number(number) => self.add(&number.to_string(), true),
-            Value::Array(items) => items.iter().for_each(|item| self.learn(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.learn(item);
+                }
+            }
             Value::Object(members) => {
-                members
-                    .keys()
-                    .filter(|key| key.len() >= KEY_BYTES_MIN)
-                    .take(NEEDLES_MAX + 1)
-                    .for_each(|key| self.add(key, true));
-                members.values().for_each(|member| self.learn(member));
+                for key in members.keys().filter(|key| key.len() >= KEY_BYTES_MIN).take(NEEDLES_MAX + 1) {
+                    self.add(key, true);
+                }
+                for member in members.values() {
+                    self.learn(member);
+                }
             }
             Value::Null | Value::Bool(_) => {}
         }
@@ -65,26 +75,30 @@ impl Copies {
         self.matcher.get_or_init(|| (self.needles.len() <= NEEDLES_MAX).then(build).flatten()).as_ref()
     }
 
-    pub(super) fn are_in(&self, text: &str) -> bool {
+    /// Says whether `text` has a copy of a secret, as it stands or once it is decoded.
+    pub(super) fn finds_copy_in(&self, text: &str) -> bool {
         self.matcher()
-            .is_none_or(|matcher| matcher.is_match(text) || readings(text).any(|reading| matcher.is_match(&reading)))
+            .is_none_or(|matcher| matcher.is_match(text) || decodings(text).any(|decoded| matcher.is_match(&decoded)))
     }
 
-    /// Marks each copy in a message. One that has an escaped copy is given unescaped.
-    pub(super) fn strike(&self, text: &str) -> String {
+    /// Replaces each copy of a secret in a message with `[redacted]`. If a copy is escaped or encoded, the whole
+    /// message is returned decoded.
+    pub(super) fn redact(&self, text: &str) -> String {
         let Some(matcher) = self.matcher() else { return MARK.into() };
-        let plain = self.strike_with(matcher, text);
-        let Some(unescaped) = readings(&plain).find(|reading| reading.split(MARK).any(|part| matcher.is_match(part)))
+        let plain = self.replace_matches(matcher, text);
+        let Some(unescaped) = decodings(&plain).find(|decoded| decoded.split(MARK).any(|part| matcher.is_match(part)))
         else {
             return plain;
         };
-        let struck = self.strike_with(matcher, &unescaped);
-        if struck.split(MARK).any(|part| self.are_in(part)) { MARK.into() } else { struck }
+        let redacted = self.replace_matches(matcher, &unescaped);
+        if redacted.split(MARK).any(|part| self.finds_copy_in(part)) { MARK.into() } else { redacted }
     }
 
-    /// Where the end of a copy is not known, the message ends.
-    fn strike_with(&self, matcher: &AhoCorasick, text: &str) -> String {
-        let (mut out, mut from) = (String::new(), 0);
+    /// Replaces each needle in `text`. If a needle is only a part of a secret, the end of the copy is unknown, and so
+    /// the rest of the text is dropped.
+    fn replace_matches(&self, matcher: &AhoCorasick, text: &str) -> String {
+        let mut out = String::new();
+        let mut from = 0;
         for found in matcher.find_iter(text) {
             out.extend([&text[from..found.start()], MARK]);
             if self.needles.get(&text[found.range()]) != Some(&true) {
@@ -96,16 +110,17 @@ impl Copies {
     }
 }
 
-/// What a text says if it is escaped for JSON, once or twice, or encoded for a URL or a form.
-fn readings(text: &str) -> impl Iterator<Item = String> {
+/// Returns `text` with JSON's escapes undone once and twice, and decoded as a URL and as a form.
+fn decodings(text: &str) -> impl Iterator<Item = String> {
     let json = successors(Some(text.to_owned()), |text| text.contains('\\').then(|| unescape(text))).skip(1).take(2);
     let encoded = [text.contains('%').then(|| text.to_owned()), text.contains('+').then(|| text.replace('+', " "))];
     json.chain(encoded.into_iter().flatten().map(|text| percent_decode_str(&text).decode_utf8_lossy().into_owned()))
 }
 
-/// Undoes JSON's escapes wherever they stand, and leaves what is none.
+/// Undoes JSON's escapes wherever they stand. A backslash that starts no escape is kept.
 fn unescape(text: &str) -> String {
-    let (mut units, mut rest) = (Vec::with_capacity(text.len()), text);
+    let mut units = Vec::with_capacity(text.len());
+    let mut rest = text;
     while let Some((plain, escape)) = rest.split_once('\\') {
         units.extend(plain.encode_utf16());
         let code = escape.strip_prefix('u').and_then(|hex| u16::from_str_radix(hex.get(..4)?, 16).ok());
@@ -128,8 +143,8 @@ mod tests {
 
     use super::*;
 
-    fn knowing(secret: &Value) -> Copies {
-        let mut copies = Copies::default();
+    fn knowing(secret: &Value) -> CopyDetector {
+        let mut copies = CopyDetector::default();
         copies.learn(secret);
         copies
     }
@@ -148,26 +163,28 @@ mod tests {
             r#"\\u00e9\\\"a b"#,
         ] {
             assert!(
-                copies.are_in(echo) && copies.strike(echo).contains(MARK) && !copies.are_in(&copies.strike(echo)),
+                copies.finds_copy_in(echo)
+                    && copies.redact(echo).contains(MARK)
+                    && !copies.finds_copy_in(&copies.redact(echo)),
                 "{echo}"
             );
         }
-        assert!(!copies.are_in("true pin word"));
-        assert_eq!(copies.strike("4711 is not 4711!"), "[redacted] is not [redacted]!");
+        assert!(!copies.finds_copy_in("true pin word"));
+        assert_eq!(copies.redact("4711 is not 4711!"), "[redacted] is not [redacted]!");
     }
 
     #[test]
     fn a_message_ends_where_a_long_secret_or_one_of_its_lines_begins() {
         let secret = format!("{}\nthe second line", "x".repeat(100));
         let copies = knowing(&secret.as_str().into());
-        assert_eq!(copies.strike(&format!("bad key {secret}; try again")), "bad key [redacted]");
-        assert_eq!(copies.strike("+the second line\n+more"), "+[redacted]");
+        assert_eq!(copies.redact(&format!("bad key {secret}; try again")), "bad key [redacted]");
+        assert_eq!(copies.redact("+the second line\n+more"), "+[redacted]");
     }
 
     #[test]
     fn past_the_limit_everything_is_a_copy() {
         let copies = knowing(&(0..=NEEDLES_MAX).collect());
-        assert!(copies.are_in("plain"));
-        assert_eq!(copies.strike("plain"), MARK);
+        assert!(copies.finds_copy_in("plain"));
+        assert_eq!(copies.redact("plain"), MARK);
     }
 }

@@ -34,6 +34,7 @@ impl SealingKey {
         digits.map(|digits| Self(*digits.as_bytes())).ok_or_else(|| Error::new(Code::SealingKeyInvalid, message))
     }
 
+    /// Derives a separate key for each purpose.
     fn derive(&self, purpose: &str) -> [u8; 32] {
         blake3::derive_key(purpose, &self.0)
     }
@@ -42,10 +43,12 @@ impl SealingKey {
         XChaCha20Poly1305::new(&self.derive("belay 1 sealing").into())
     }
 
+    /// Returns the key for the hashes that stand for secrets in the ledger.
     pub(crate) fn hashing_key(&self) -> [u8; 32] {
         self.derive("belay 1 hashing")
     }
 
+    /// Returns a digest that identifies the key, and is safe to store.
     pub(crate) fn fingerprint(&self) -> Digest {
         Digest::from_bytes(self.derive("belay 1 fingerprint"))
     }
@@ -57,10 +60,11 @@ impl SealingKey {
         plain.resize(json.len().next_multiple_of(PADDING), b' ');
         let mut nonce = [0; NONCE_BYTES];
         nonce.copy_from_slice(&blake3::keyed_hash(&self.derive("belay 1 nonce"), &plain).as_bytes()[..NONCE_BYTES]);
-        // It fails only past 256 GiB, and an empty ciphertext never opens.
+        // Encryption fails only past 256 GiB, and an empty ciphertext never opens.
         [&nonce[..], &self.cipher().encrypt(&nonce.into(), &*plain).unwrap_or_default()].concat()
     }
 
+    /// Decrypts what [`SealingKey::seal`] returned, and removes the padding.
     pub(crate) fn open(key: Option<&Self>, sealed: &[u8]) -> Result<Vec<u8>, Error> {
         let key = key.ok_or_else(|| unusable("a value that it needs is sealed, and there is no sealing key"))?;
         let opened = sealed
@@ -78,6 +82,7 @@ impl fmt::Debug for SealingKey {
     }
 }
 
+/// Makes the error for a sealing key that is missing or wrong.
 pub(crate) fn unusable(cause: &str) -> Error {
     Error::new(Code::SealingKeyInvalid, format!("{cause}; give the key that this ledger was written with"))
 }

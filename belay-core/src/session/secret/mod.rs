@@ -2,7 +2,7 @@
 //!
 //! Decisions are made on real values. What is stored is a *view*, in which each secret, each copy
 //! of one and each value derived from one is a keyed hash. If the real value will be needed again,
-//! it is sealed beside its view.
+//! it is *sealed*, which means encrypted with the host's key, and stored beside its view.
 
 mod copies;
 mod key;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use self::copies::Copies;
+use self::copies::CopyDetector;
 pub use self::key::SealingKey;
 pub(crate) use self::key::unusable;
 use crate::base::digest::Digest;
@@ -24,64 +24,75 @@ use crate::lang::expr::{Root, Segment};
 use crate::ledger::Payload;
 use crate::model::call_error::CallError;
 
-/// What stands for a secret starts with this.
+/// In a view, each secret is replaced by this prefix and its keyed hash.
 const MARK: &str = "redacted:";
 
 /// Redacts for one step. For a contract without `redact` it is empty, and changes nothing.
 #[derive(Clone, Default)]
 pub(crate) struct Redactor(Option<Box<RedactorState>>);
 
+/// What a redactor has if its contract has `redact` paths.
 #[derive(Clone)]
 struct RedactorState {
     contract: Arc<Contract>,
+    /// Keys the hashes of secrets, so that a reader who has only the hashes cannot test guesses against them.
     hashing_key: [u8; 32],
     sealing_key: Option<SealingKey>,
-    /// Real values are sealed beside their views.
-    keeps: bool,
-    copies: Copies,
+    /// Whether real values are sealed beside their views.
+    seals: bool,
+    /// The secrets that the step has seen so far.
+    copies: CopyDetector,
 }
 
-/// Which value of a step is meant.
+/// Which of a step's values is being redacted. That decides which `redact` paths apply.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum ValueRole<'a> {
     Args,
     Result,
+    /// The snapshot of the capture with this name.
     Snapshot(&'a str),
-    /// One that no `redact` path leads into, so only copies are hidden.
+    /// A value that no `redact` path leads into, so only copies of known secrets are hidden.
     Elsewhere,
-    /// One that nobody needs to see, and that is hidden whole.
+    /// A value that no reader of the ledger needs, and that is hidden whole.
     Private,
 }
 
 impl Redactor {
     pub(crate) fn with_keys(contract: Arc<Contract>, hashing_key: [u8; 32], sealing_key: Option<SealingKey>) -> Self {
-        let keeps = contract.needs_sealing();
-        Self(Some(Box::new(RedactorState { contract, hashing_key, sealing_key, keeps, copies: Copies::default() })))
+        let seals = contract.needs_sealing();
+        Self(Some(Box::new(RedactorState {
+            contract,
+            hashing_key,
+            sealing_key,
+            seals,
+            copies: CopyDetector::default(),
+        })))
     }
 
+    /// Says whether there is nothing to redact.
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
-    /// From now on seals real values if it can. Returns whether they can then be had back.
-    pub(crate) fn keep(&mut self) -> bool {
-        self.0.as_mut().is_none_or(|cover| {
-            cover.keeps = cover.sealing_key.is_some();
-            cover.keeps
-        })
+    /// Seals real values from now on, if there is a sealing key. Returns whether the real values can be read back from
+    /// the ledger later, which they also can if nothing is redacted.
+    pub(crate) fn enable_sealing(&mut self) -> bool {
+        let Some(state) = &mut self.0 else { return true };
+        state.seals = state.sealing_key.is_some();
+        state.seals
     }
 
     /// Takes note of the secrets in a value, so that their copies are hidden in all that follows.
-    pub(crate) fn learn(&mut self, place: ValueRole<'_>, value: &Value) {
-        let Some(cover) = &mut self.0 else { return };
-        let RedactorState { contract, copies, .. } = &mut **cover;
-        each_secret(contract, place, &mut value.clone(), &mut |secret| copies.learn(secret));
+    pub(crate) fn learn(&mut self, role: ValueRole<'_>, value: &Value) {
+        let Some(state) = &mut self.0 else { return };
+        let RedactorState { contract, copies, .. } = &mut **state;
+        each_secret(contract, role, &mut value.clone(), &mut |secret| copies.learn(secret));
     }
 
     /// Takes note of all that a view of `real` hides.
     pub(crate) fn learn_from_view(&mut self, real: &Value, view: &Value) {
-        if let Some(cover) = &mut self.0 {
-            each_difference(real, view, &mut |hidden| cover.copies.learn(hidden));
+        if let Some(state) = &mut self.0 {
+            each_difference(real, view, &mut |hidden| state.copies.learn(hidden));
         }
     }
 
@@ -93,53 +104,59 @@ impl Redactor {
             .collect()
     }
 
-    pub(crate) fn view(&self, place: ValueRole<'_>, mut value: Value) -> Value {
-        let Some(cover) = &self.0 else { return value };
+    /// Returns `value` with each secret, and each copy of one, replaced by its keyed hash.
+    pub(crate) fn view(&self, role: ValueRole<'_>, mut value: Value) -> Value {
+        let Some(state) = &self.0 else { return value };
         let real = value.clone();
-        let all_found = each_secret(&cover.contract, place, &mut value, &mut |secret| *secret = Value::Null);
-        // A tool's answer that lacks a path may have the secret in another place.
-        if !all_found && !matches!(place, ValueRole::Args) {
+        // With its secrets set to null, `value` differs from `real` exactly where a hash has to go.
+        let all_found = each_secret(&state.contract, role, &mut value, &mut |secret| *secret = Value::Null);
+        // A tool's answer that lacks a `redact` path may have the secret somewhere else, so all of it is hidden.
+        if !all_found && !matches!(role, ValueRole::Args) {
             value = Value::Null;
         }
-        cover.hide(real, Some(&value), true)
+        state.hide(real, Some(&value), true)
     }
 
     /// Returns the form of a value for the ledger.
-    pub(crate) fn redact<'p>(&self, place: ValueRole<'_>, real: &'p Payload) -> Cow<'p, Payload> {
-        let Some(cover) = &self.0 else { return Cow::Borrowed(real) };
-        Cow::Owned(cover.pack(real, |value| self.view(place, value)))
+    pub(crate) fn redact<'p>(&self, role: ValueRole<'_>, real: &'p Payload) -> Cow<'p, Payload> {
+        let Some(state) = &self.0 else { return Cow::Borrowed(real) };
+        Cow::Owned(state.to_payload(real, |value| self.view(role, value)))
     }
 
-    /// Conceals a value that a template built. `shadow` builds it again from views alone: where the
-    /// two differ, a secret had a part in it.
-    pub(crate) fn redact_derived(&self, real: Payload, shadow: impl FnOnce() -> Option<Payload>) -> Payload {
-        let Some(cover) = &self.0 else { return real };
-        let shadow = shadow().and_then(|shadow| json::parse(shadow.bytes()).ok());
-        cover.pack(&real, |value| cover.hide(value, shadow.as_ref(), false))
+    /// Redacts a value that a template built, such as an undo call. `from_views` builds the same value from views
+    /// alone. Wherever the two values differ, the real one was derived from a secret.
+    pub(crate) fn redact_derived(&self, real: Payload, from_views: impl FnOnce() -> Option<Payload>) -> Payload {
+        let Some(state) = &self.0 else { return real };
+        let from_views = from_views().and_then(|from_views| json::parse(from_views.bytes()).ok());
+        state.to_payload(&real, |value| state.hide(value, from_views.as_ref(), false))
     }
 
-    /// Keys a digest, which could otherwise be matched against guesses at a secret.
+    /// Hashes a digest again with the key. A plain digest of data with a secret could be tested against guesses.
     pub(crate) fn digest(&self, digest: Digest) -> Digest {
-        self.0.as_ref().map_or(digest, |cover| cover.hash(digest.as_bytes()))
+        self.0.as_ref().map_or(digest, |state| state.hash(digest.as_bytes()))
     }
 
+    /// Removes the copies of secrets from a message.
     pub(crate) fn text(&self, text: String) -> String {
         match &self.0 {
-            Some(cover) => cover.copies.strike(&text),
+            Some(state) => state.copies.redact(&text),
             None => text,
         }
     }
 
-    /// Returns what the ledger keeps of a message that ends with the tool's own words. Where the result
-    /// has secrets, so may an error that comes in its place, and nothing tells them from the rest.
-    pub(crate) fn quoting<'t>(&self, message: &'t str) -> Cow<'t, str> {
-        let blind = self.0.iter().any(|cover| cover.contract.redact.iter().any(|path| path.root == Root::Result));
-        match message.split_once(": ").filter(|_| blind) {
-            Some((lead, _)) => format!("{lead}: [redacted]").into(),
-            None => message.into(),
+    /// Returns what the ledger keeps of a message of the form `cause: the tool's own words`. If the contract redacts
+    /// part of the result, the tool's error may hold the same secrets. No path can find them there, so all the tool's
+    /// words are dropped.
+    pub(crate) fn redact_tool_message<'t>(&self, message: &'t str) -> Cow<'t, str> {
+        let Some(state) = &self.0 else { return message.into() };
+        let result_has_secrets = state.contract.redact.iter().any(|path| path.root == Root::Result);
+        if result_has_secrets && let Some((cause, _)) = message.split_once(": ") {
+            return format!("{cause}: [redacted]").into();
         }
+        message.into()
     }
 
+    /// Removes the copies of secrets from the text of an error.
     pub(crate) fn error(&self, mut error: CallError) -> CallError {
         let text = &mut error.reason_mut().text;
         *text = self.text(std::mem::take(text));
@@ -164,7 +181,7 @@ pub(crate) fn hides(view: &Value, path: &[Segment]) -> bool {
 
 impl fmt::Debug for Redactor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Veil").finish_non_exhaustive()
+        f.debug_struct("Redactor").finish_non_exhaustive()
     }
 }
 
@@ -173,18 +190,21 @@ impl RedactorState {
         Digest::from_bytes(blake3::keyed_hash(&self.hashing_key, bytes).into())
     }
 
+    /// Returns the text that stands for a secret in a view.
     fn mark(&self, secret: &Value) -> String {
         format!("{MARK}{:.32}", self.hash(&json::to_vec(&Sorted::new(secret, json::DEPTH_MAX))))
     }
 
-    /// Replaces each part of `real` that `allowed` does not have, and with `copies` each copy of a secret.
+    /// Replaces each part of `real` that is not the same in `allowed` with its hash. If `copies` is true, each copy of
+    /// a known secret is replaced too.
     fn hide(&self, real: Value, allowed: Option<&Value>, copies: bool) -> Value {
-        let is_copy = |text: &str| copies && self.copies.are_in(text);
+        let is_copy = |text: &str| copies && self.copies.finds_copy_in(text);
         match (real, allowed) {
             (Value::Object(real), Some(Value::Object(allowed))) if real.keys().all(|key| allowed.contains_key(key)) => {
                 let member = |(key, member): (String, Value)| {
                     let member = self.hide(member, allowed.get(&key), copies);
-                    (if is_copy(&key) { self.mark(&key.into()) } else { key }, member)
+                    let key = if is_copy(&key) { self.mark(&key.into()) } else { key };
+                    (key, member)
                 };
                 real.into_iter().map(member).collect()
             }
@@ -200,16 +220,19 @@ impl RedactorState {
         }
     }
 
-    fn pack(&self, real: &Payload, view: impl FnOnce(Value) -> Value) -> Payload {
+    /// Makes the payload for the ledger: the view of `real`, with `real` sealed beside it if that is wanted and the two
+    /// differ.
+    fn to_payload(&self, real: &Payload, view: impl FnOnce(Value) -> Value) -> Payload {
         let view = json::parse(real.bytes()).map_or_else(|_| self.mark(&Value::Null).into(), view);
         let view = Payload::from_json(json::to_vec(&Sorted::new(&view, json::DEPTH_MAX)));
         match &self.sealing_key {
-            Some(key) if self.keeps && view.bytes() != real.bytes() => view.with_sealed(&key.seal(real.bytes())),
+            Some(key) if self.seals && view.bytes() != real.bytes() => view.with_sealed(&key.seal(real.bytes())),
             _ => view,
         }
     }
 }
 
+/// Fails if the contract's secrets have to be sealed and there is no key.
 pub(crate) fn check_key(contract: &Contract, key: Option<&SealingKey>) -> Result<(), Error> {
     if key.is_some() || !contract.needs_sealing() {
         return Ok(());
@@ -221,6 +244,7 @@ pub(crate) fn check_key(contract: &Contract, key: Option<&SealingKey>) -> Result
     Err(Error::new(Code::SealingKeyInvalid, message))
 }
 
+/// Says whether `args` has a value at any of the contract's `redact` paths.
 pub(crate) fn is_in_args(contract: &Contract, args: &Value) -> bool {
     let mut found = false;
     each_secret(contract, ValueRole::Args, &mut args.clone(), &mut |secret| found |= !secret.is_null());
@@ -228,41 +252,41 @@ pub(crate) fn is_in_args(contract: &Contract, args: &Value) -> bool {
 }
 
 /// Visits what the contract's `redact` paths name in a value. Returns whether each led somewhere.
-fn each_secret(
-    contract: &Contract,
-    place: ValueRole<'_>,
-    value: &mut Value,
-    visit: &mut dyn FnMut(&mut Value),
-) -> bool {
-    if matches!(place, ValueRole::Private) {
-        return descend(value, &[], visit);
+fn each_secret(contract: &Contract, role: ValueRole<'_>, value: &mut Value, visit: &mut dyn FnMut(&mut Value)) -> bool {
+    if matches!(role, ValueRole::Private) {
+        return visit_at(value, &[], visit);
     }
-    contract.redact.iter().fold(true, |all_found, path| {
+    let mut all_found = true;
+    for path in &contract.redact {
         let after_first = path.segments.get(1..).unwrap_or_default();
-        all_found
-            & match (place, path.root) {
-                // Expressions see a result that is not an object as `{"value": ...}`.
-                (ValueRole::Result, Root::Result) if !value.is_object() => descend(value, after_first, visit),
-                (ValueRole::Args, Root::Args) | (ValueRole::Result, Root::Result) => {
-                    descend(value, &path.segments, visit)
-                }
-                (ValueRole::Snapshot(name), _) if path.reads_capture(name) => descend(value, after_first, visit),
-                _ => true,
-            }
-    })
+        let segments = match (role, path.root) {
+            // Expressions see a result that is not an object as `{"value": ...}`.
+            (ValueRole::Result, Root::Result) if !value.is_object() => after_first,
+            (ValueRole::Args, Root::Args) | (ValueRole::Result, Root::Result) => &path.segments,
+            (ValueRole::Snapshot(name), _) if path.reads_capture(name) => after_first,
+            _ => continue,
+        };
+        all_found &= visit_at(value, segments, visit);
+    }
+    all_found
 }
 
-/// A value of another shape than the path expects may still hold the secret, and so is one as a whole.
-fn descend(value: &mut Value, segments: &[Segment], visit: &mut dyn FnMut(&mut Value)) -> bool {
+/// Visits what `segments` lead to, and returns whether they led somewhere. A value that has another shape than the path
+/// expects may still hold the secret, so it is visited whole.
+fn visit_at(value: &mut Value, segments: &[Segment], visit: &mut dyn FnMut(&mut Value)) -> bool {
     match (value, segments) {
         (Value::Object(members), [Segment::Key(key), rest @ ..]) => {
-            members.get_mut(key).is_some_and(|member| descend(member, rest, visit))
+            members.get_mut(key).is_some_and(|member| visit_at(member, rest, visit))
         }
         (Value::Array(items), [Segment::Index(at), rest @ ..]) => {
-            items.get_mut(*at).is_some_and(|item| descend(item, rest, visit))
+            items.get_mut(*at).is_some_and(|item| visit_at(item, rest, visit))
         }
         (Value::Array(items), [Segment::Every, rest @ ..]) => {
-            items.iter_mut().fold(true, |all_found, item| all_found & descend(item, rest, visit))
+            let mut all_found = true;
+            for item in items {
+                all_found &= visit_at(item, rest, visit);
+            }
+            all_found
         }
         (value, _) => {
             visit(value);
@@ -271,6 +295,7 @@ fn descend(value: &mut Value, segments: &[Segment], visit: &mut dyn FnMut(&mut V
     }
 }
 
+/// Visits each part of `real` that its view hides.
 fn each_difference(real: &Value, view: &Value, visit: &mut dyn FnMut(&Value)) {
     match (real, view) {
         (Value::Object(real), Value::Object(view)) => {
@@ -279,7 +304,9 @@ fn each_difference(real: &Value, view: &Value, visit: &mut dyn FnMut(&Value)) {
             }
         }
         (Value::Array(real), Value::Array(view)) if real.len() == view.len() => {
-            real.iter().zip(view).for_each(|(item, shown)| each_difference(item, shown, visit))
+            for (item, shown) in real.iter().zip(view) {
+                each_difference(item, shown, visit);
+            }
         }
         (real, view) if real != view => visit(real),
         _ => {}

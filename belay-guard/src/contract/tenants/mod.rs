@@ -5,16 +5,16 @@ mod sheet;
 use std::collections::HashMap;
 use std::path::Path;
 
+use belay_core::yaml::{Diagnostic, Located as _, Node, suggest};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::sheet::Row;
 use super::variables::{expand, is_variable};
-use super::{Contract, Transport};
+use super::{Contract, TransportKind, contract_error};
 use crate::disk;
-use crate::error::{Result, bad_contract, invalid};
-use crate::yaml::{Content, Flaw, Node, Within, choices};
+use crate::error::{Result, invalid};
 
 #[derive(Deserialize)]
 struct Roles {
@@ -46,21 +46,28 @@ impl Default for Credential {
     }
 }
 
-/// Writes the contract `base` to `output`, with an identity for each row of the CSV file `tenants`, which
-/// may call the tools that the file `roles` gives its role. Returns the names of those identities.
+/// Writes a copy of the contract `base` to `output`, with an identity for each row of the CSV file `tenants`. Returns
+/// the names of those identities.
+///
+/// The CSV file has the columns `tenant`, `identity`, `role` and `credential_env`, and may have `description`,
+/// `allow_tools` and `deny_tools`. The YAML file `roles` lists the `permitted_tools` of each of its `roles`. An
+/// identity may call the tools of its role and its `allow_tools`, apart from its `deny_tools`. Credentials are written
+/// as `${NAME}`, never as values.
 ///
 /// # Errors
 /// If a file is broken, a required cell is empty, an identity is there twice, or a role or tool is not known.
 pub fn expand_tenants(base: &Path, tenants: &Path, roles: &Path, output: &Path) -> Result<Vec<String>> {
-    let (mut document, policy) = (parse(base)?, parse(roles)?);
+    let mut document = parse(base)?;
+    let roles_document = parse(roles)?;
     let Roles { roles: known_roles, credential } =
-        policy.read().map_err(|flaw| invalid(flaw.explain(roles, &policy)))?;
+        roles_document.read().map_err(|diagnostic| invalid(roles_document.explain(roles.display(), &diagnostic)))?;
     let rows = sheet::read(tenants)?;
     let original = document.clone();
-    let blame = |flaw: Flaw| bad_contract(flaw.explain(base, &original));
+    let blame = |diagnostic: Diagnostic| contract_error(base, &original, &diagnostic);
     let transport = transport(&document).map_err(blame)?;
-    let tools: Vec<_> = members(&mut document, &["tools"]).map_err(blame)?.keys().cloned().collect();
-    let hint = |name: &str| choices(name, tools.iter().map(String::as_str));
+    let tools = map_at(&mut document, &["tools"]).map_err(blame)?;
+    let tools: Vec<String> = tools.keys().into_iter().flatten().map(String::from).collect();
+    let hint = |name: &str| suggest(name, tools.iter().map(String::as_str));
 
     let mut lines = HashMap::new();
     for row in &rows {
@@ -68,12 +75,12 @@ pub fn expand_tenants(base: &Path, tenants: &Path, roles: &Path, output: &Path) 
         if let Some(first) = lines.insert(&row.identity, row.line) {
             return Err(refuse(format!("`{}` is on line {first} already; keep one of the two", row.identity)));
         }
-        // It is not shown, because it may be the credential itself.
+        // The message leaves out the cell, which may hold the credential itself.
         if !is_variable(&row.credential_env) {
             return Err(refuse("`credential_env` is not the name of a variable; write one such as NORTH_TOKEN".into()));
         }
         let Some(role) = known_roles.get(&row.role) else {
-            let hint = choices(&row.role, known_roles.keys().map(String::as_str));
+            let hint = suggest(&row.role, known_roles.keys().map(String::as_str));
             return Err(refuse(format!("{} has no role `{}`; {hint}", roles.display(), row.role)));
         };
         let unknown = |name: &String| format!("{} has no tool `{name}`; {}", base.display(), hint(name));
@@ -81,15 +88,15 @@ pub fn expand_tenants(base: &Path, tenants: &Path, roles: &Path, output: &Path) 
             return Err(refuse(unknown(name)));
         }
         if let Some(name) = role.permitted_tools.iter().find(|name| !tools.contains(name)) {
-            let line = policy.line(&["roles", &row.role, "permitted_tools"]);
+            let line = roles_document.line(&["roles".into(), row.role.as_str().into(), "permitted_tools".into()]);
             return Err(invalid(format!("{}:{line}: {}", roles.display(), unknown(name))));
         }
 
-        let identities = members(&mut document, &["identities"]).map_err(blame)?;
-        identities.insert(row.identity.clone(), identity(row, &credential, transport).into());
+        let entry = member_at(&mut document, &["identities"], &row.identity, Value::Null).map_err(blame)?;
+        *entry = identity(row, &credential, transport).into();
         for tool in &tools {
             let permitted = items(&mut document, &["tools", tool], "permitted_identities").map_err(blame)?;
-            let is_own = |item: &Node| matches!(&item.content, Content::Scalar(name) if *name == row.identity);
+            let is_own = |item: &Node| item.read::<String>().is_ok_and(|name| name == row.identity);
             if row.deny_tools.contains(tool) {
                 permitted.retain(|item| !is_own(item));
             } else if (role.permitted_tools.contains(tool) || row.allow_tools.contains(tool))
@@ -103,11 +110,11 @@ pub fn expand_tenants(base: &Path, tenants: &Path, roles: &Path, output: &Path) 
     let note = format!("Identities were added from {tenants}, with the roles of {roles}.");
     items(&mut document, &["metadata"], "notes").map_err(blame)?.push(json!(note).into());
 
-    // Where the base needs variables that are not set here, it is checked when it is loaded.
+    // Validate the result, unless it needs variables that are not set now. It is then validated when it is loaded.
     let mut expanded = document.clone();
     let is_credential = |name: &str| rows.iter().any(|row| row.credential_env == name);
-    if expand(&mut expanded, &|name| std::env::var(name).ok().or_else(|| is_credential(name).then(String::new))).is_ok()
-    {
+    let variable = |name: &str| std::env::var(name).ok().or_else(|| is_credential(name).then(String::new));
+    if expand(&mut expanded, &variable).is_ok() {
         Contract::build(base, expanded)?;
     }
     disk::write(output, &document.to_string())?;
@@ -115,22 +122,22 @@ pub fn expand_tenants(base: &Path, tenants: &Path, roles: &Path, output: &Path) 
 }
 
 fn parse(path: &Path) -> Result<Node> {
-    Node::parse(&disk::read_text(path)?).map_err(|cause| invalid(format!("{}:{cause}", path.display())))
+    Node::parse_v1_1(&disk::read_text(path)?).map_err(|cause| invalid(format!("{}:{cause}", path.display())))
 }
 
-fn transport(document: &Node) -> std::result::Result<Transport, Flaw> {
-    let Some(mut node) = document.child("server").and_then(|server| server.child("transport")).cloned() else {
-        return Ok(Transport::default());
+fn transport(document: &Node) -> std::result::Result<TransportKind, Diagnostic> {
+    let Some(mut node) = document.member("server").and_then(|server| server.member("transport")).cloned() else {
+        return Ok(TransportKind::default());
     };
-    expand(&mut node, &|name| std::env::var(name).ok()).and_then(|_| node.read()).within("transport").within("server")
+    expand(&mut node, &|name| std::env::var(name).ok()).and_then(|_| node.read()).at("transport").at("server")
 }
 
-fn identity(row: &Row, credential: &Credential, transport: Transport) -> Value {
+fn identity(row: &Row, credential: &Credential, transport: TransportKind) -> Value {
     let Row { tenant, identity: name, role, .. } = row;
     let description = if row.description.is_empty() { format!("{role} for {tenant}") } else { row.description.clone() };
     let mut identity = json!({ "tenant": tenant, "role": role, "description": description });
     let variable = format!("${{{}}}", row.credential_env);
-    if transport == Transport::Stdio {
+    if transport == TransportKind::Stdio {
         identity["environment"] =
             json!({ "MCP_GUARD_IDENTITY": name, "MCP_GUARD_TENANT": tenant, "MCP_GUARD_ROLE": role });
         identity["environment"][&credential.stdio_env] = variable.into();
@@ -141,17 +148,33 @@ fn identity(row: &Row, credential: &Credential, transport: Transport) -> Value {
     identity
 }
 
-/// Returns the map at a place, which is made if it is missing.
-fn members<'a>(node: &'a mut Node, place: &[&str]) -> std::result::Result<&'a mut IndexMap<String, Node>, Flaw> {
-    let Content::Map(own) = &mut node.content else { return Err(Flaw::new("expected `key: value` pairs")) };
-    let Some((step, rest)) = place.split_first() else { return Ok(own) };
-    members(own.entry(step.to_string()).or_insert_with(|| json!({}).into()), rest).within(step)
+const NOT_A_MAP: &str = "expected `key: value` pairs";
+
+/// Returns the map at `path`. Maps that are missing on the way are added.
+fn map_at<'a>(node: &'a mut Node, path: &[&str]) -> std::result::Result<&'a mut Node, Diagnostic> {
+    let Some((step, rest)) = path.split_first() else {
+        return if node.keys().is_some() { Ok(node) } else { Err(Diagnostic::new(NOT_A_MAP)) };
+    };
+    let member = node.member_or_insert(step, json!({})).ok_or_else(|| Diagnostic::new(NOT_A_MAP))?;
+    map_at(member, rest).at(*step)
 }
 
-/// Returns the list under `key` of the map at a place, which is made if it is missing.
-fn items<'a>(node: &'a mut Node, place: &[&str], key: &str) -> std::result::Result<&'a mut Vec<Node>, Flaw> {
-    match &mut members(node, place)?.entry(key.into()).or_insert_with(|| json!([]).into()).content {
-        Content::List(items) => Ok(items),
-        _ => place.iter().rfold(Err(Flaw::new("expected a list; write `[]` for none")).within(key), Within::within),
+/// Returns the value under `key` of the map at `path`, after adding it as `default` if it is missing.
+fn member_at<'a>(
+    node: &'a mut Node,
+    path: &[&str],
+    key: &str,
+    default: Value,
+) -> std::result::Result<&'a mut Node, Diagnostic> {
+    map_at(node, path)?.member_or_insert(key, default).ok_or_else(|| Diagnostic::new(NOT_A_MAP))
+}
+
+/// Returns the list under `key` of the map at `path`. A list that is missing is added.
+fn items<'a>(node: &'a mut Node, path: &[&str], key: &str) -> std::result::Result<&'a mut Vec<Node>, Diagnostic> {
+    let list = member_at(node, path, key, json!([]))?.items_mut();
+    let mut list = list.ok_or_else(|| Diagnostic::new("expected a list; write `[]` for none")).at(key);
+    for step in path.iter().rev() {
+        list = list.at(*step);
     }
+    list
 }

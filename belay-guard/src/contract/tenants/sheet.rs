@@ -27,13 +27,13 @@ pub(super) struct Row {
 pub(super) fn read(path: &Path) -> Result<Vec<Row>> {
     let text = disk::read_text(path)?.replace("\r\n", "\n").replace('\r', "\n");
     let refuse = |line: usize, cause: String| invalid(format!("{}:{line}: {cause}", path.display()));
-    // The delimiter and the header are those with which most of the required columns show.
+    // Try each delimiter on each of the first rows, and take the pair that has the most required columns.
     let headers = b",;\t|".iter().flat_map(|delimiter| {
         let candidates = records(&text, *delimiter).take(PREAMBLE_ROWS_MAX);
         candidates.map(|(line, record)| (*delimiter, line, record.iter().map(column_name).collect::<Vec<_>>()))
     });
     let missing = |names: &[String]| {
-        Vec::from_iter(COLUMNS.into_iter().take(REQUIRED).filter(|it| !names.iter().any(|name| name == it)))
+        Vec::from_iter(COLUMNS.into_iter().take(REQUIRED).filter(|column| !names.iter().any(|name| name == column)))
     };
     let Some((delimiter, header, names)) = headers.min_by_key(|(.., names)| missing(names).len()) else {
         return Err(refuse(1, "the file is empty; check the path".into()));
@@ -42,7 +42,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Row>> {
         return Err(refuse(header, format!("the header lacks `{}`; add it", missing(&names).join("`, `"))));
     }
     for (at, name) in names.iter().enumerate() {
-        // Other columns are the user's own business, but a misspelt `deny_tools` would deny nothing.
+        // Unknown columns are allowed, but not near misses: a misspelt `deny_tools` would deny nothing.
         match COLUMNS.into_iter().find(|known| strsim::damerau_levenshtein(name, known) <= known.len() / 5) {
             Some(known) if known != name && !names.iter().any(|name| name == known) => {
                 return Err(refuse(header, format!("there is no column `{name}`; did you mean `{known}`?")));
@@ -83,7 +83,7 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, StringReco
     let reader =
         builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All).from_reader(text.as_bytes());
     reader.into_records().flatten().filter(|record| record.iter().any(|cell| !cell.is_empty())).map(move |record| {
-        // A record's position is where the last one ended, before any blank lines.
+        // The reader gives the position where the previous record ended, so blank lines must be added to it.
         let (byte, line) = record.position().map_or((0, 1), |at| (at.byte() as usize, at.line() as usize));
         (line + text.bytes().skip(byte).take_while(|byte| *byte == b'\n').count(), record)
     })

@@ -1,0 +1,128 @@
+//! Lists a store's sessions, and finds those of an agent.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::mem;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use crate::base::error::{Code, Error};
+use crate::base::id::SessionId;
+use crate::base::limits::Limits;
+use crate::base::principal::Principal;
+use crate::base::suggest;
+use crate::ledger::event::Identity;
+use crate::ledger::{Event, Link};
+use crate::machine::{Awaited, Cx, Machine, SessionPages, from_fn};
+use crate::model::store::{Listed, Page};
+use crate::records::halt;
+
+/// How long after its last event a session is still worth taking up.
+const RECENT: Duration = Duration::from_secs(3_600);
+
+/// How many other agents' names are kept, to suggest one.
+const OTHERS_MAX: usize = 10_000;
+
+impl Machine<Vec<Listed>> {
+    /// Lists all sessions, the one written to last first. Any journal will do.
+    pub fn sessions(limits: &Limits) -> Self {
+        let mut listing = SessionListing::default();
+        Self::new(from_fn(move |cx| listing.run(cx).map(Ok)), limits)
+    }
+}
+
+impl Machine<Vec<SessionId>> {
+    /// Finds the agent's sessions that were active in the last hour, newest
+    /// first. Any journal will do.
+    pub fn recent_sessions(agent: Principal, limits: &Limits) -> Self {
+        let listing = SessionListing { idle_max: Some(RECENT), ..SessionListing::default() };
+        let mut sessions = Identities { listing, ..Identities::default() };
+        let mut found = Vec::new();
+        let job = from_fn(move |cx| {
+            while let Some((session, identity)) = ready!(sessions.next(cx)) {
+                if identity.initiated_by == agent.name() && identity.on_behalf_of.as_deref() == agent.person() {
+                    found.push(session);
+                }
+            }
+            Poll::Ready(Ok(mem::take(&mut found)))
+        });
+        Self::new(job, limits)
+    }
+}
+
+impl Machine<()> {
+    /// Fails, with the nearest name, unless a halt of `agent` covers the agent of some session. It
+    /// reads the first event of each session until it finds one. Any journal will do.
+    pub fn check_agent(agent: Principal, limits: &Limits) -> Self {
+        let mut sessions = Identities::default();
+        let mut others = BTreeSet::new();
+        let job = from_fn(move |cx| {
+            let name = agent.name();
+            while let Some((_, identity)) = ready!(sessions.next(cx)) {
+                if halt::names(name, &identity.initiated_by) {
+                    return Poll::Ready(Ok(()));
+                }
+                if others.len() < OTHERS_MAX {
+                    others.insert(identity.initiated_by);
+                }
+            }
+            let remedy = match suggest::nearest(name, others.iter().map(String::as_str)) {
+                Some(nearest) => format!("the nearest is `{nearest}`"),
+                None => "check the name and the ledger".into(),
+            };
+            let message = format!("no agent called `{name}` has had a session; {remedy}");
+            Poll::Ready(Err(Error::new(Code::SessionNotFound, message)))
+        });
+        Self::new(job, limits)
+    }
+}
+
+#[derive(Default)]
+struct SessionListing {
+    /// Leaves out the sessions that have been idle for this long.
+    idle_max: Option<Duration>,
+    pages: SessionPages,
+    found: Vec<Listed>,
+}
+
+impl SessionListing {
+    /// Returns the sessions, the one written to last first.
+    fn run(&mut self, cx: &mut Cx<'_>) -> Poll<Vec<Listed>> {
+        while let Some(page) = ready!(self.pages.next(cx)) {
+            let is_wanted = |listed: &Listed| self.idle_max.is_none_or(|max| cx.now < listed.updated.plus(max));
+            self.found.extend(page.into_iter().filter(is_wanted));
+        }
+        self.found.sort_by_key(|listed| Reverse(listed.updated));
+        Poll::Ready(mem::take(&mut self.found))
+    }
+}
+
+/// Reads who started each session of a listing.
+#[derive(Default)]
+struct Identities {
+    listing: SessionListing,
+    /// The sessions that are still to be looked at, newest last.
+    unread: Option<Vec<SessionId>>,
+    first_event: Awaited<Page>,
+}
+
+impl Identities {
+    /// A session whose first event cannot be read is skipped, so that it hides no other.
+    fn next(&mut self, cx: &mut Cx<'_>) -> Poll<Option<(SessionId, Identity)>> {
+        let unread = match &mut self.unread {
+            Some(unread) => unread,
+            None => {
+                self.unread.insert(ready!(self.listing.run(cx)).into_iter().rev().map(|listed| listed.id).collect())
+            }
+        };
+        while let Some(session) = unread.last().cloned() {
+            let page = ready!(self.first_event.poll(cx, |cx| cx.events(&session, 0, 1)));
+            unread.pop();
+            let first = page.events.first().and_then(|line| Link::parse(line).ok()?.events.first()?.entry().ok()?);
+            if let Some(Event::SessionStarted(started)) = first.map(|entry| entry.event) {
+                return Poll::Ready(Some((session, started.identity)));
+            }
+        }
+        Poll::Ready(None)
+    }
+}

@@ -1,0 +1,189 @@
+//! Calls that only read. They have no intent, and the ledger keeps only a digest of their result.
+
+use std::sync::Arc;
+use std::task::{Poll, ready};
+
+use serde_json::Value;
+
+use super::gate::Gate;
+use super::prepared::PreparedCall;
+use crate::base::digest::Digest;
+use crate::base::error::{Code, Error};
+use crate::base::id::ApprovalId;
+use crate::base::limits::Limits;
+use crate::exec::retry_state::AttemptKind;
+use crate::ledger::Payload;
+use crate::ledger::event::ResultRecorded;
+use crate::machine::{CommitOnce, Cx, Draft, Handle, PollResult, ReadReply};
+use crate::model::call_error::CallError;
+use crate::model::outcome::{Done, Outcome, Problem};
+use crate::model::tool::Reply;
+use crate::records::account;
+
+/// What came of a read, after any retries.
+pub(super) struct ReadResult {
+    /// The arguments that were sent. If an approver narrows the call meanwhile, this no longer answers it.
+    args: Arc<Value>,
+    reply: Result<(Reply, Digest), Problem>,
+}
+
+impl ReadResult {
+    pub(super) fn failed(prepared: &PreparedCall, problem: Problem) -> Self {
+        Self { args: prepared.args.clone(), reply: Err(problem) }
+    }
+
+    pub(super) fn answers(&self, prepared: &PreparedCall) -> bool {
+        Arc::ptr_eq(&self.args, &prepared.args)
+    }
+
+    pub(super) fn is_ok(&self) -> bool {
+        self.reply.is_ok()
+    }
+
+    /// Adds the event that ends the read's step to a draft.
+    pub(super) fn record(
+        &self,
+        step: u64,
+        approval_id: Option<ApprovalId>,
+        prepared: &PreparedCall,
+        draft: &mut Draft,
+    ) {
+        match &self.reply {
+            Ok((_, digest)) => {
+                let digest = Some(*digest);
+                draft.push(step, ResultRecorded { approval_id, blob: None, digest, omitted: None, result: None });
+            }
+            Err(problem) => draft.push(step, prepared.failure_event(problem)),
+        }
+    }
+
+    /// Returns the outcome without the tool's result, which [`ReadResult::release_to`] adds.
+    pub(super) fn outcome(&self, step: u64, gate: &Gate) -> Result<Outcome, Problem> {
+        if let Err(problem) = &self.reply {
+            return Ok(Outcome::Failed(problem.clone().at(step)));
+        }
+        let args = &gate.prepared()?.args;
+        Ok(Outcome::Done(Done {
+            step,
+            result: Value::Null,
+            verbatim: None,
+            replayed: false,
+            recovered: false,
+            narrowed: gate.is_narrowed().then(|| Value::clone(args)),
+            not_undoable: None,
+        }))
+    }
+
+    /// Moves the result into an outcome that is on record, and returns the result's digest.
+    pub(super) fn release_to(self, outcome: &mut Outcome) -> Option<Digest> {
+        let (Outcome::Done(done), Ok((reply, digest))) = (outcome, self.reply) else { return None };
+        done.result = reply.result;
+        done.verbatim = reply.verbatim;
+        Some(digest)
+    }
+}
+
+impl Gate {
+    pub(super) fn send_read(&self, cx: &mut Cx<'_>) -> Result<Handle<ReadReply>, Error> {
+        let prepared = self.prepared()?;
+        let wait = cx.now.until(self.retry_state.deadline()).min(prepared.timeout(&self.owner.rules.limits));
+        Ok(cx.read(prepared.request(self.attachment.clone()), wait))
+    }
+
+    /// Takes the reply to a read. Returns `None` if the read is to be tried again.
+    pub(super) fn receive_read(&mut self, cx: &mut Cx<'_>, mut reply: ReadReply) -> Result<Option<ReadResult>, Error> {
+        self.retry_state.observe(cx, AttemptKind::Call, reply.as_ref().err().map(CallError::code));
+        if let Err(error) = &mut reply {
+            let contract = self.prepared()?.contract.clone();
+            if self.retry_state.retry(cx, &self.owner.rules, &contract, &contract.tool, error) {
+                return Ok(None);
+            }
+        }
+        let prepared = self.prepared()?;
+        let reply = check_reply(prepared, reply, &self.owner.rules.limits);
+        Ok(Some(ReadResult { args: prepared.args.clone(), reply }))
+    }
+}
+
+/// Holds a result to the size limit and to its schema, and returns it with its digest.
+fn check_reply(prepared: &PreparedCall, reply: ReadReply, limits: &Limits) -> Result<(Reply, Digest), Problem> {
+    let tool = &prepared.contract.tool;
+    let mut reply = reply.map_err(|error| prepared.redactor.error(error).problem(tool))?;
+    let payload = Payload::of(&mut reply.result, limits.result()).map_err(|excess| {
+        Problem::new(Code::LimitExceeded, format!("the result of `{tool}` is {excess}; ask for less"))
+    })?;
+    if let Some(schema) = &prepared.contract.output_schema
+        && let Err(issues) = schema.check(&reply.result)
+    {
+        let message = format!("the result of `{tool}` does not fit its schema: {issues}");
+        return Err(Problem::new(Code::OutputValidationFailed, message));
+    }
+    Ok((reply, prepared.redactor.digest(payload.digest())))
+}
+
+/// A read that needs an approval, or that a cap adds up, from its charge to its outcome.
+///
+/// Any other read is recorded once, with its answer. This one is charged by a commit of its own before it is sent,
+/// so that neither parallel reads nor abandoned ones reach the tool more often than was allowed.
+pub(super) struct MeteredRead {
+    step: u64,
+    phase: Phase,
+}
+
+enum Phase {
+    Reading(Handle<ReadReply>),
+    /// An attempt has failed, and another is to follow.
+    BackingOff,
+    Recording(Option<ReadResult>, CommitOnce<()>),
+}
+
+impl MeteredRead {
+    /// Sends a read whose charge has landed.
+    pub(super) fn send(cx: &mut Cx<'_>, gate: &Gate, step: u64) -> Result<Self, Error> {
+        Ok(Self { step, phase: Phase::Reading(gate.send_read(cx)?) })
+    }
+
+    /// Returns the recorded outcome, with the digest of its result.
+    pub(super) fn run(&mut self, cx: &mut Cx<'_>, gate: &mut Gate) -> PollResult<(Outcome, Option<Digest>)> {
+        loop {
+            self.phase = match &mut self.phase {
+                Phase::Reading(read) => {
+                    let reply = ready!(cx.reply(*read));
+                    match gate.receive_read(cx, reply)? {
+                        Some(result) => Phase::Recording(Some(result), CommitOnce::default()),
+                        None => Phase::BackingOff,
+                    }
+                }
+                Phase::BackingOff => {
+                    ready!(gate.retry_state.pause(cx));
+                    match gate.check_deadline_and_circuit(cx) {
+                        Ok(()) => Phase::Reading(gate.send_read(cx)?),
+                        Err(problem) => {
+                            Phase::Recording(Some(ReadResult::failed(gate.prepared()?, problem)), CommitOnce::default())
+                        }
+                    }
+                }
+                Phase::Recording(slot, commit) => {
+                    let Some(result) = slot else { return Poll::Ready(Err(Error::impossible("the read has ended"))) };
+                    ready!(commit.run(cx, |cx| draft_end(cx, self.step, result, gate).map_ok(|draft| ((), draft))))?;
+                    let mut outcome = result.outcome(self.step, gate)?;
+                    let digest = slot.take().and_then(|result| result.release_to(&mut outcome));
+                    return Poll::Ready(Ok((outcome, digest)));
+                }
+            };
+        }
+    }
+}
+
+/// Drafts the second commit of a metered read. One that failed is refunded.
+fn draft_end(cx: &mut Cx<'_>, step: u64, result: &ReadResult, gate: &Gate) -> PollResult<Draft> {
+    let mut draft = Draft::default();
+    if !result.is_ok()
+        && let Some(charge) = cx.state.open_reads.get(&step)
+    {
+        ready!(account::refund(cx, &charge.tallies, charge.began_at, &mut draft))?;
+    }
+    result.record(step, None, gate.prepared()?, &mut draft);
+    gate.retry_state.record(Some(step), &mut draft);
+    Poll::Ready(Ok(draft))
+}
