@@ -88,7 +88,7 @@ pub use belay_core::{
     ListedTool, Operation, RecordedCall, Reference, RegisteredTool, Registration, Registry, Replay, RequestId,
     SchemaIssue, Server, SessionName, TakeUp,
 };
-pub use belay_core::{Owner, Unconfirmed, oversized_integer, parse_json, yaml};
+pub use belay_core::{Owner, Unconfirmed, exact, oversized_integer, parse_json, yaml};
 pub use evidence::{load_checkpoint, verify_bundle_file};
 #[cfg(feature = "files")]
 pub use files::Files;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use async_trait::async_trait;
+use belay_core::exact::{Json, Object};
 use belay_core::{CallError, Reply, Request, ToolInfo};
 use futures_util::FutureExt as _;
 use futures_util::future::BoxFuture;
@@ -13,7 +14,7 @@ use serde_json::Value;
 
 use crate::transport::Transport;
 
-type Handler = Box<dyn Fn(&Value) -> Result<BoxFuture<'static, Result<Value, CallError>>, CallError> + Send + Sync>;
+type Handler = Box<dyn Fn(&Request) -> Result<BoxFuture<'static, Result<Json, CallError>>, CallError> + Send + Sync>;
 
 /// Tools that are async closures. Arguments and results are [`Value`]s, or any types that serde
 /// can read and write. A tool with no arguments may take `()`.
@@ -78,11 +79,11 @@ impl Tools {
         R: Serialize,
         F: Future<Output = Result<R, CallError>> + Send + 'static,
     {
-        let handler = move |args: &Value| {
-            let args = read_arguments(args)
+        let handler = move |request: &Request| {
+            let args = read_arguments(request)
                 .map_err(|error| CallError::rejected(format!("the arguments do not fit: {error}")))?;
             let unwritable = |error| CallError::lost(format!("it ran, and its result is not JSON: {error}"));
-            Ok(tool(args).map(move |result| serde_json::to_value(result?).map_err(unwritable)).boxed())
+            Ok(tool(args).map(move |result| Json::of(&result?).map_err(unwritable)).boxed())
         };
         self.handlers.insert(info.name.clone(), Box::new(handler));
         self.listed.push(info);
@@ -90,11 +91,18 @@ impl Tools {
     }
 }
 
-fn read_arguments<A: DeserializeOwned>(args: &Value) -> Result<A, serde_json::Error> {
-    let is_empty = args.as_object().is_some_and(|members| members.is_empty());
-    match A::deserialize(args) {
-        // A model says "no arguments" with `{}`, and Rust with `()`, which serde reads from null.
-        Err(error) if is_empty => A::deserialize(Value::Null).or(Err(error)),
+fn read_arguments<A: DeserializeOwned>(request: &Request) -> Result<A, serde_json::Error> {
+    let args = request.exact_args();
+    let from_text = || serde_json::from_slice(&args.to_vec());
+    if args.has_long_integer() {
+        // From text, a `Value` would get it rounded. So it gets a string, and only a type such as `u128` gets a number.
+        return A::deserialize(request.args()).or_else(|_| from_text());
+    }
+    match from_text() {
+        Err(error) if args.as_object().is_some_and(Object::is_empty) => A::deserialize(Value::Null).or(Err(error)),
+        // serde_json reads no text that is very deep, or has half of a surrogate pair. Its errors from a `Value` also
+        // name no line and column, which mean nothing to a caller.
+        Err(_) => A::deserialize(request.args()),
         read => read,
     }
 }
@@ -109,7 +117,7 @@ impl Transport for Tools {
         let handler = request
             .route(|name| self.handlers.get(name))
             .ok_or_else(|| CallError::not_sent(format!("there is no tool `{}`", request.tool())))?;
-        handler(request.args())?.await.map(Reply::from)
+        handler(request)?.await.map(|result| Reply::exact(result, None))
     }
 }
 

@@ -32,7 +32,11 @@ impl DiffPrinter<'_> {
     }
 
     /// Prints one difference. `words` are the labels of the expected value and of the found value.
-    pub(crate) fn difference(&self, Difference { path, expected, found, .. }: &Difference, words: [&str; 2]) {
+    pub(crate) fn difference(
+        &self,
+        Difference { path, exact_expected: expected, exact_found: found, .. }: &Difference,
+        words: [&str; 2],
+    ) {
         if let [Some(old), Some(new)] = [expected, found].map(|side| side.as_ref()?.as_str())
             && (old.contains('\n') || new.contains('\n'))
         {

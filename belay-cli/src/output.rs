@@ -6,6 +6,7 @@ use std::io::{self, Write as _};
 use std::time::{Duration, SystemTime};
 
 use anstyle::{AnsiColor, Style};
+use belay::exact::Json;
 use belay::{Error, Escaped, Timestamp, Value, json};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish};
 use serde::Serialize;
@@ -77,7 +78,7 @@ impl Out {
         self.line(format_args!("{number:>5}  {state:<12} {tool}{gap}{args}"));
     }
 
-    pub(crate) fn pretty(&self, indent: &str, value: &Value) {
+    pub(crate) fn pretty(&self, indent: &str, value: &impl Serialize) {
         let text = serde_json::to_string_pretty(value).unwrap_or_default();
         for line in text.lines() {
             self.line(format_args!("{indent}{}", plain(line)));
@@ -123,6 +124,11 @@ impl Out {
             None => Ok(()),
         }
     }
+}
+
+/// Converts data that more is to be added to, without sorting its keys or rounding its numbers.
+pub(crate) fn exact(data: &impl Serialize) -> Json {
+    Json::of(data).unwrap_or_default()
 }
 
 /// Escapes as `\uXXXX` the characters that JSON allows unescaped but that a terminal would act on.

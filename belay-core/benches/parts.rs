@@ -47,7 +47,7 @@ fn expression(criterion: &mut Criterion) {
     for (name, text) in
         [("comparison", "$args.quantity > 3"), ("compound", compound), ("glob", "glob($args.path, '**/*.csv')")]
     {
-        let (test, args) = (bench::condition(text).unwrap(), args());
+        let (test, args) = (bench::condition(text).unwrap(), args().into());
         time(criterion, &format!("expression/{name}"), Some(true), || test(black_box(&args)));
     }
 }
@@ -55,7 +55,7 @@ fn expression(criterion: &mut Criterion) {
 fn policy(criterion: &mut Criterion) {
     let others: String = (1..200).map(|n| format!("  - {{ match: \"crm{n}.*\", verdict: deny }}\n")).collect();
     let rules = format!("{CAP}\ntools:\n{others}  - {{ match: delete, when: $args.quantity > 3, verdict: pause }}");
-    let (contracts, args) = (ContractSet::from_yaml(CONTRACT).unwrap(), args());
+    let (contracts, args) = (ContractSet::from_yaml(CONTRACT).unwrap(), args().into());
     for (name, yaml, wanted) in [("one cap", CAP, Verdict::Allow), ("the last of 200 rules", &rules, Verdict::Pause)] {
         let judge = bench::judge(Policy::from_yaml(yaml).unwrap(), &contracts, "delete").unwrap();
         time(criterion, &format!("policy/{name}"), wanted, || judge(black_box(&args)));

@@ -1,7 +1,6 @@
 //! Ways in for `benches/parts.rs`, to the parts that the public API cannot run alone. It is no part of the API.
 
-use serde_json::Value;
-
+use crate::base::exact::Json;
 use crate::base::id::{Entropy, SessionId};
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
@@ -13,19 +12,19 @@ use crate::model::verdict::Verdict;
 use crate::policy::{Budget, CallKind, Case, Policy, Usage};
 
 /// Compiles a condition on `$args`, and returns what tests it.
-pub fn condition(text: &str) -> Option<impl Fn(&Value) -> Option<bool> + use<>> {
+pub fn condition(text: &str) -> Option<impl Fn(&Json) -> Option<bool> + use<>> {
     let limits = Limits::default();
     let grammar =
         Grammar { edition: Edition::V2, limits: &limits, roots: &[Root::Args], captures: None, in_each: false };
     let expr = Expr::compile(text, grammar).ok()?;
-    Some(move |args: &Value| expr.test(&Scope::new(args, &Value::Null, Context::default(), &limits)).ok())
+    Some(move |args: &Json| expr.test(&Scope::new(args, &Json::Null, Context::default(), &limits)).ok())
 }
 
 /// Returns what measures the effects of a session's first mutation, and judges it.
-pub fn judge(policy: Policy, contracts: &ContractSet, tool: &str) -> Option<impl Fn(&Value) -> Verdict + use<>> {
+pub fn judge(policy: Policy, contracts: &ContractSet, tool: &str) -> Option<impl Fn(&Json) -> Verdict + use<>> {
     let (contract, limits, usage) = (contracts.get(tool)?.clone(), Limits::default(), Usage::default());
-    Some(move |args: &Value| {
-        let scope = Scope::new(args, &Value::Null, Context::default(), &limits);
+    Some(move |args: &Json| {
+        let scope = Scope::new(args, &Json::Null, Context::default(), &limits);
         let (effects, unknown) = contract.estimate_effects(&scope, true);
         let case = Case {
             contract: &contract,

@@ -105,6 +105,11 @@ pub use session::recorded_step::StepStatus;
 pub use session::rules::{Catalog, Rules};
 pub use session::secret::SealingKey;
 
+/// JSON that keeps the order of its keys and all of its digits, for transports and fronts that pass values on.
+pub mod exact {
+    pub use crate::base::exact::{Json, Number, Object, Text};
+}
+
 /// What passes between the core and a store. A store keeps these bytes and interprets none of them.
 pub mod store {
     pub use crate::ledger::EventView;

@@ -2,11 +2,11 @@
 //!
 //! For a tool call it is the attachment of the governed call, so none of it is recorded in the ledger.
 
+use belay::exact::Json;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
 use rmcp::ErrorData;
-use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -31,7 +31,7 @@ pub(crate) struct Caller {
 /// Where the notifications about one request go.
 #[derive(Clone)]
 pub(crate) struct NotificationRoute {
-    pub(crate) progress_token: Option<Value>,
+    pub(crate) progress_token: Option<Json>,
     pub(crate) logs: LogFilter,
     pub(crate) notifications: mpsc::Sender<Notification>,
 }

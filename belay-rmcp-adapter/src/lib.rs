@@ -23,7 +23,6 @@
 mod caller;
 mod draft;
 mod lines;
-mod numbers;
 mod pack;
 mod protocol;
 mod proxy;

@@ -3,9 +3,9 @@
 //! A line past the bound is reported once, as soon as it is known to be too long, and the rest of
 //! it is dropped unread, so that the next line is understood.
 
+use belay::exact::Json;
 use std::{io, mem};
 
-use serde_json::Value;
 use tokio::io::{AsyncBufReadExt as _, AsyncRead, BufReader};
 
 const READ_BYTES: usize = 64 << 10;
@@ -62,8 +62,8 @@ impl<R: AsyncRead + Unpin> Lines<R> {
 }
 
 /// Writes a message as one line.
-pub(crate) fn encode(message: &Value) -> Vec<u8> {
-    let mut line = message.to_string().into_bytes();
+pub(crate) fn encode(message: &Json) -> Vec<u8> {
+    let mut line = message.to_vec();
     line.push(b'\n');
     line
 }

@@ -1,14 +1,17 @@
 //! The constants and message helpers of MCP that both sides of the proxy use.
 //!
-//! Messages stay JSON values, because typed models drop the fields that they do not know. "Legacy"
+//! Messages stay exact JSON, because typed models drop the fields that they do not know. "Legacy"
 //! is every revision that opens with `initialize`; "modern" is 2026-07-28, which has no sessions.
 //! Those are the two "eras".
 
+use belay::exact::Json;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
 
-pub(crate) type Object = Map<String, Value>;
+pub(crate) use belay::exact::Object;
 
 pub(crate) const MODERN: &str = "2026-07-28";
 pub(crate) const LEGACY_NEWEST: &str = "2025-11-25";
@@ -58,12 +61,12 @@ pub(crate) struct Notification {
 }
 
 impl Notification {
-    pub(crate) fn new(method: &str, params: Value) -> Self {
+    pub(crate) fn new(method: &str, params: impl Into<Json>) -> Self {
         Self { method: method.to_owned(), params: object(params) }
     }
 
-    pub(crate) fn into_message(self) -> Value {
-        let mut message = json!({ "jsonrpc": "2.0", "method": self.method });
+    pub(crate) fn into_message(self) -> Json {
+        let mut message = Json::from(json!({ "jsonrpc": "2.0", "method": self.method }));
         if !self.params.is_empty() {
             message["params"] = self.params.into();
         }
@@ -79,7 +82,7 @@ impl LogLevel {
     pub(crate) const NAMES: [&str; 8] =
         ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
-    pub(crate) fn parse(name: Option<&Value>) -> Option<Self> {
+    pub(crate) fn parse(name: Option<&Json>) -> Option<Self> {
         let name = name?.as_str()?;
         Self::NAMES.iter().position(|known| *known == name).map(Self)
     }
@@ -90,23 +93,28 @@ impl LogLevel {
 }
 
 /// Returns the members of an object, and none for anything else.
-pub(crate) fn object(value: Value) -> Object {
-    match value {
-        Value::Object(members) => members,
+pub(crate) fn object(value: impl Into<Json>) -> Object {
+    match value.into() {
+        Json::Object(members) => members,
         _ => Object::new(),
     }
 }
 
+/// Reads a part of a message as one of rmcp's types, or as a `Value`. Long numbers are rounded.
+pub(crate) fn typed<T: DeserializeOwned>(value: &impl Serialize) -> Result<T, serde_json::Error> {
+    serde_json::from_value(serde_json::to_value(value)?)
+}
+
 /// Sets one key of `_meta`, whatever a peer has put there.
-pub(crate) fn set_meta(holder: &mut Object, key: &str, value: Value) {
+pub(crate) fn set_meta(holder: &mut Object, key: &str, value: impl Into<Json>) {
     let mut meta = holder.remove("_meta").map(object).unwrap_or_default();
-    meta.insert(key.to_owned(), value);
-    holder.insert("_meta".to_owned(), meta.into());
+    meta.insert(key, value);
+    holder.insert("_meta", meta);
 }
 
 /// Removes the hop-by-hop keys from `_meta`.
 pub(crate) fn strip_hop(holder: &mut Object) {
-    if let Some(Value::Object(meta)) = holder.get_mut("_meta") {
+    if let Some(Json::Object(meta)) = holder.get_mut("_meta") {
         meta.retain(|key, _| !hop::ALL.contains(&key.as_str()));
         if meta.is_empty() {
             holder.remove("_meta");

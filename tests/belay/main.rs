@@ -16,6 +16,7 @@ mod dead_rules;
 mod dry_runs;
 mod embedding;
 mod evidence;
+mod exact;
 mod faults;
 mod files;
 mod fixture;

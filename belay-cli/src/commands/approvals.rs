@@ -1,10 +1,12 @@
 //! `belay approvals`
 
-use belay::{Approval, ApprovalId, ApprovalState, Code, Decision, Operator, Principal, Value, json};
+use belay::exact::Json;
+use belay::{Approval, ApprovalId, ApprovalState, Code, Decision, Operator, Principal};
 
 use super::plan::{describe, json_object};
 use crate::flags::{ByFlag, LedgerFlags};
 use crate::ledgers::{Ledgers, OpenLedger};
+use crate::output::exact;
 use crate::output::{BOLD, DIM, Out, Styled, WARNING, brief, plain, relative};
 use crate::result::{Answer, Result, invalid};
 
@@ -25,7 +27,7 @@ pub(crate) enum Args {
         decide: DecideFlags,
         /// A JSON merge patch for the call's arguments
         #[arg(long, value_name = "JSON", value_parser = json_object)]
-        narrow: Option<Value>,
+        narrow: Option<Json>,
     },
     /// Refuse a paused call
     Reject(DecideFlags),
@@ -56,7 +58,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             Ok(Answer::Yes)
         }
         Args::Approve { decide: flags, narrow } => {
-            decide(flags, narrow.map_or_else(Decision::approve, Decision::narrow), out).await
+            decide(flags, narrow.map_or_else(Decision::approve, Decision::narrow_exact), out).await
         }
         Args::Reject(flags) => decide(flags, Decision::reject(), out).await,
     }
@@ -73,7 +75,7 @@ async fn list(flags: &LedgerFlags, out: &Out) -> Result {
         }
     }
     let data = waiting.iter().map(|(ledger, approval)| {
-        let mut data = json!(approval);
+        let mut data = exact(&approval);
         data["ledger"] = ledger.as_str().into();
         data
     });
@@ -95,7 +97,12 @@ fn summarise(approval: &Approval, ledger: Option<&str>, out: &Out) {
     let Approval { id, plan, initiated_by, is_undo, .. } = approval;
     let asker = if *is_undo { "a rewind" } else { initiated_by };
     let place = ledger.map_or_else(String::new, |ledger| format!(" in {ledger}"));
-    out.line(format_args!("{}  {} {}", Styled(WARNING, id), Styled(BOLD, &plan.tool), plain(brief(&plan.args, 80))));
+    out.line(format_args!(
+        "{}  {} {}",
+        Styled(WARNING, id),
+        Styled(BOLD, &plan.tool),
+        plain(brief(&plan.exact_args, 80))
+    ));
     out.line(format_args!("  {}", plain(&plan.explanation.headline)));
     out.line(format_args!(
         "  {}\n",
@@ -137,18 +144,18 @@ fn show(approval: &Approval, out: &Out) {
     if !approval.roles.is_empty() {
         out.line(format_args!("{:<10}the role {}", Styled(DIM, "needs"), plain(approval.roles.join(" or "))));
     }
-    let section = |title: &str, value: &Value| {
+    let section = |title: &str, value: &Json| {
         out.line(Styled(DIM, title));
         out.pretty("  ", value);
     };
-    for (name, snapshot) in &approval.snapshots {
+    for (name, snapshot) in &approval.exact_snapshots {
         section(&format!("$state.{name}"), snapshot);
     }
-    if let Some(patch) = &approval.narrow {
+    if let Some(patch) = &approval.exact_narrow {
         section("narrowed with", patch);
     }
     if let Some(reason) = approval.reason.as_deref() {
-        section("reason", &Value::from(reason));
+        section("reason", &Json::from(reason));
     }
 }
 

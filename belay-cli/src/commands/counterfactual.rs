@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use belay::{BranchStep, Divergence, Governor, Principal, Value, Verdict, WhatIf};
+use belay::exact::Json;
+use belay::{BranchStep, Divergence, Governor, Principal, Verdict, WhatIf};
 use serde::Deserialize;
 
 use crate::flags::{LedgerFlags, find_session};
@@ -30,11 +31,15 @@ pub(crate) struct Args {
 #[serde(deny_unknown_fields)]
 struct Override {
     verdict: Option<Verdict>,
-    args: Option<Value>,
+    #[serde(skip)]
+    args: Option<Json>,
 }
 
 fn change(text: &str) -> std::result::Result<Override, String> {
-    serde_json::from_value(super::plan::json_object(text)?).map_err(|error| error.to_string())
+    let mut given = super::plan::json_object(text)?;
+    let args = given.as_object_mut().and_then(|members| members.remove("args")).filter(|args| !args.is_null());
+    let rest = serde_json::from_value(given.into_value()).map_err(|error| error.to_string())?;
+    Ok(Override { args, ..rest })
 }
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
@@ -52,7 +57,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
                 what_if = what_if.verdict(verdict);
             }
             if let Some(args) = args {
-                what_if = what_if.args(args);
+                what_if = what_if.exact_args(args);
             }
             what_if
         }

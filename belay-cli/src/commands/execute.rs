@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
-use belay::{Call, Code, Governor, Outcome, PlanId, RequestId, Session, Value, json};
+use belay::exact::Json;
+use belay::{Call, Code, Governor, Outcome, PlanId, RequestId, Session};
 
 use super::plan::{describe, json_object};
 use super::run::open_session;
 use crate::flags::{ConfigFlag, IdentityFlags};
+use crate::output::exact;
 use crate::output::{BAD, DIM, Out, Styled, WARNING};
 use crate::result::Result;
 
@@ -16,7 +18,7 @@ pub(crate) struct Args {
     tool: String,
     /// Its arguments
     #[arg(long, visible_alias = "arguments", value_name = "JSON", default_value = "{}", value_parser = json_object)]
-    args: Value,
+    args: Json,
     /// Confirm this plan, which an earlier `execute` printed
     #[arg(long, value_name = "ID")]
     plan: Option<PlanId>,
@@ -69,7 +71,7 @@ impl AgentFlags {
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let request = belay::new_request_id()?;
-    let mut call = Call::new(args.tool, args.args).request_id(request.clone());
+    let mut call = Call::exact(args.tool, args.args).request_id(request.clone());
     if let Some(key) = args.idempotency_key {
         call = call.idempotency_key(key);
     }
@@ -88,7 +90,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     match plan {
         Some(Ok(plan)) => {
             outcome_json["status"] = "confirmation_required".into();
-            outcome_json["plan"] = json!(plan);
+            outcome_json["plan"] = exact(&plan);
             out.either(&outcome_json, || {
                 describe(&plan, out);
                 out.line(format_args!("\nIt has not run. To go ahead, repeat the command with --plan {}", plan.id));
@@ -100,18 +102,18 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     Ok(matches!(outcome, Outcome::Done(_)).into())
 }
 
-pub(super) fn outcome_json(outcome: &Outcome, request: &RequestId, session: &Session) -> Value {
-    let mut outcome_json = outcome.to_json();
-    outcome_json["request_id"] = json!(request);
-    outcome_json["session_id"] = json!(session.id());
+pub(super) fn outcome_json(outcome: &Outcome, request: &RequestId, session: &Session) -> Json {
+    let mut outcome_json = outcome.to_exact_json();
+    outcome_json["request_id"] = exact(request);
+    outcome_json["session_id"] = exact(session.id());
     outcome_json
 }
 
 pub(super) fn report(outcome: &Outcome, request: &RequestId, out: &Out) {
     match outcome {
         Outcome::Done(done) => {
-            out.pretty("", &done.result);
-            if let Some(args) = &done.narrowed {
+            out.pretty("", &done.exact_result());
+            if let Some(args) = done.exact_narrowed() {
                 out.line(Styled(WARNING, format!("An approver narrowed it to {args}")));
             }
             if done.replayed {

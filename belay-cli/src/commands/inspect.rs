@@ -63,6 +63,6 @@ fn describe(recorded: &RecordedCall, out: &Out) {
         }
     }
     out.line(Styled(DIM, "arguments"));
-    out.pretty("  ", &recorded.args);
+    out.pretty("  ", &recorded.exact_args);
     out.line("");
 }

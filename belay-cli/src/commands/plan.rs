@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
-use belay::{Call, Code, Plan, Value, Verdict};
+use belay::exact::Json;
+use belay::{Call, Code, Plan, Verdict};
 
 use crate::flags::ConfigFlag;
+use crate::output::exact;
 use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARNING, plain};
 use crate::overlay::Overlay;
 use crate::result::{Answer, Result};
@@ -27,7 +29,7 @@ pub(crate) struct Args {
     tool: String,
     /// Its arguments
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = json_object)]
-    args: Value,
+    args: Json,
     #[command(flatten)]
     config: ConfigFlag,
     /// A policy file [default: the wrap file's]
@@ -53,7 +55,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         if let Some(ledger) = ledger {
             builder = builder.store(Overlay::new(ledger));
         }
-        builder.build()?.start(agent).await?.plan(Call::new(args.tool, args.args)).await
+        builder.build()?.start(agent).await?.plan(Call::exact(args.tool, args.args)).await
     };
     let planned = planned.await;
     if let Some(upstream) = upstream {
@@ -63,7 +65,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     match planned {
         Ok(plan) => {
             // The plan ends with this process, so its id would confirm nothing.
-            let mut shown = belay::json!(plan);
+            let mut shown = exact(&plan);
             if let Some(plan) = shown.as_object_mut() {
                 plan.remove("id");
             }
@@ -83,7 +85,7 @@ pub(super) fn describe(plan: &Plan, out: &Out) {
     let field = |name: &str, text: &dyn std::fmt::Display| out.line(format_args!("{:<10}{text}", Styled(DIM, name)));
     field("tool", &Styled(BOLD, &plan.tool));
     out.line(Styled(DIM, "arguments"));
-    out.pretty("  ", &plan.args);
+    out.pretty("  ", &plan.exact_args);
     for effect in &plan.effects {
         field(
             "would",
@@ -117,11 +119,11 @@ pub(super) fn describe(plan: &Plan, out: &Out) {
     }
 }
 
-pub(super) fn json_object(text: &str) -> std::result::Result<Value, String> {
-    Some(json(text)?).filter(Value::is_object).ok_or_else(|| "give a JSON object, such as '{\"id\": 7}'".into())
+pub(super) fn json_object(text: &str) -> std::result::Result<Json, String> {
+    Some(json(text)?).filter(Json::is_object).ok_or_else(|| "give a JSON object, such as '{\"id\": 7}'".into())
 }
 
-pub(super) fn json(text: &str) -> std::result::Result<Value, String> {
-    belay::parse_json(text.as_bytes())
+pub(super) fn json(text: &str) -> std::result::Result<Json, String> {
+    text.parse::<Json>()
         .map_err(|error| format!("this is not usable JSON ({error}); put it in single quotes, such as '{{\"id\": 7}}'"))
 }

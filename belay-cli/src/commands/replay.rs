@@ -4,6 +4,7 @@ use belay::{Governor, Principal, RequestId, Session, StepStatus, json};
 
 use super::execute::{AgentFlags, outcome_json, report};
 use super::inspect::find;
+use crate::output::exact;
 use crate::output::{BAD, GOOD, Out, Styled, WARNING};
 use crate::result::{Result, invalid};
 
@@ -44,8 +45,8 @@ pub(crate) async fn run(Args { request_id, dry_run, agent }: Args, out: &Out) ->
         Ok((outcome_json(&replay.outcome, &request, session), replay))
     };
     let (mut outcome_json, replay) = agent.act(out, work).await?;
-    outcome_json["replay_of"] = json!(request_id);
-    outcome_json["drifted"] = json!(replay.drifted);
+    outcome_json["replay_of"] = exact(&request_id);
+    outcome_json["drifted"] = exact(&replay.drifted);
     out.either(&outcome_json, || {
         report(&replay.outcome, &request, out);
         match replay.drifted {

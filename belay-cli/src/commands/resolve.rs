@@ -1,6 +1,7 @@
 //! `belay resolve`
 
-use belay::{Governor, Operator, Resolution, SessionId, Summary, Value};
+use belay::exact::Json;
+use belay::{Governor, Operator, Resolution, SessionId, Summary};
 
 use super::plan::json;
 use super::undo_policy::undo_policy;
@@ -23,7 +24,7 @@ pub(crate) struct Args {
     not_applied: bool,
     /// What the tool would have answered, if the undo needs it
     #[arg(long, value_name = "JSON", requires = "applied", value_parser = json)]
-    result: Option<Value>,
+    result: Option<Json>,
     /// How you know, for the ledger
     #[arg(long, value_name = "TEXT", requires = "step")]
     reason: Option<String>,
@@ -92,7 +93,7 @@ async fn settle(args: &Args, operator: &Operator, session: &SessionId) -> Result
     let Some(step) = args.step else { return operator.recover(session).await };
     let mut resolution = if args.applied { Resolution::applied() } else { Resolution::not_applied() };
     if let Some(result) = &args.result {
-        resolution = resolution.with_result(result.clone());
+        resolution = resolution.with_exact_result(result.clone());
     }
     if let Some(reason) = &args.reason {
         resolution = resolution.reason(reason);

@@ -8,6 +8,7 @@ use belay::{Class, Governor, Operator, Report, Rewind, SessionId, Summary, json}
 use super::undo_policy::undo_policy;
 use crate::changes::DiffPrinter;
 use crate::flags::{ByFlag, LedgerFlags, find_session};
+use crate::output::exact;
 use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARNING, brief, count, plain, relative};
 use crate::result::{Answer, Result, invalid};
 use crate::signals::stop_signal;
@@ -111,7 +112,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 
     let clear = if args.dry_run { report.would_fully_rewind() } else { report.is_fully_rewound() };
     if out.is_json() {
-        let mut data = json!(report);
+        let mut data = exact(&report);
         data[if args.dry_run { "would_fully_rewind" } else { "fully_rewound" }] = clear.into();
         if !args.dry_run {
             data["fully_verified"] = report.is_fully_verified().into();
@@ -136,9 +137,11 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             _ => (BAD, "failed"),
         };
         let called_with = match log.binary_search_by_key(&step.step, |logged| logged.step) {
-            Ok(at) => {
-                reader.step_data(&log[at]).await.map(|data| super::show::arguments(&data.args)).unwrap_or_default()
-            }
+            Ok(at) => reader
+                .step_data(&log[at])
+                .await
+                .map(|data| super::show::arguments(&data.exact_args))
+                .unwrap_or_default(),
             Err(_) => String::new(),
         };
         out.step(step.step, Styled(style, word), Styled(BOLD, &step.tool), plain(brief(called_with, 90)));

@@ -1,9 +1,11 @@
 //! `belay show`
 
-use belay::{LoggedStep, StepData, StepStatus, Value, json};
+use belay::exact::Json;
+use belay::{LoggedStep, StepData, StepStatus};
 
 use crate::changes::DiffPrinter;
 use crate::flags::{LedgerFlags, find_session};
+use crate::output::exact;
 use crate::output::{BAD, BOLD, DIM, GOOD, Out, PLAIN, Styled, WARNING, brief, count, plain, relative};
 use crate::result::{Answer, Result, invalid};
 
@@ -42,16 +44,16 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     if out.is_json() {
         let mut steps = Vec::new();
         for step in &log {
-            let StepData { args, changes, overwritten, .. } = reader.step_data(step).await?;
-            let mut entry = json!(step);
+            let StepData { exact_args: args, changes, overwritten, .. } = reader.step_data(step).await?;
+            let mut entry = exact(&step);
             entry["args"] = args;
-            entry["changes"] = json!(changes);
+            entry["changes"] = exact(&changes);
             if !overwritten.is_empty() {
-                entry["overwritten"] = json!(overwritten);
+                entry["overwritten"] = exact(&overwritten);
             }
             steps.push(entry);
         }
-        out.either(&json!({ "session": summary, "steps": steps }), || ());
+        out.either(&Json::from_iter([("session", exact(&summary)), ("steps", steps.into())]), || ());
         return Ok(Answer::Yes);
     }
 
@@ -98,7 +100,7 @@ fn describe(step: &LoggedStep, data: &StepData, printer: &DiffPrinter<'_>) {
     let is_read = step.status == StepStatus::Read;
     let name = if is_read { DIM } else { BOLD };
     let rest = if is_read { DIM } else { PLAIN };
-    let args = if printer.full { data.args.to_string() } else { brief(arguments(&data.args), 90) };
+    let args = if printer.full { data.exact_args.to_string() } else { brief(arguments(&data.exact_args), 90) };
     out.step(step.step, Styled(style, word), Styled(name, &step.tool), Styled(rest, args));
     let approval = step.approval.as_ref().map(|id| format!("approval {id}"));
     let notes: Vec<_> = approval.into_iter().chain(step.detail.clone()).collect();
@@ -122,8 +124,8 @@ fn describe(step: &LoggedStep, data: &StepData, printer: &DiffPrinter<'_>) {
 
 /// Formats arguments for one line. The short ones come first, since they are usually the ids and paths that identify a
 /// call.
-pub(super) fn arguments(args: &Value) -> String {
-    let Value::Object(members) = args else { return if args.is_null() { String::new() } else { brief(args, 60) } };
+pub(super) fn arguments(args: &Json) -> String {
+    let Json::Object(members) = args else { return if args.is_null() { String::new() } else { brief(args, 60) } };
     let mut members: Vec<_> = members.iter().map(|(name, value)| (name, value.to_string())).collect();
     members.sort_by_key(|(_, value)| value.contains("\\n") || value.len() > 60);
     members.iter().map(|(name, value)| format!("{name}={}", brief(value, 60))).collect::<Vec<_>>().join(" ")

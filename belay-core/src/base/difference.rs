@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::base::escape::Escaped;
-use crate::base::json;
+use crate::base::exact::Json;
 
 /// The most differences that are listed for one comparison.
 pub(crate) const DIFFERENCES_MAX: usize = 20;
@@ -21,43 +21,61 @@ pub struct Difference {
     /// The place, such as `$state.before.fields.name`.
     pub path: String,
     /// What should be there; `None` if nothing should.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip)]
     pub expected: Option<Value>,
     /// What is there; `None` if nothing is.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip)]
     pub found: Option<Value>,
+    /// `expected`, with its order and its digits.
+    #[serde(rename = "expected", skip_serializing_if = "Option::is_none")]
+    pub exact_expected: Option<Json>,
+    /// `found`, with its order and its digits.
+    #[serde(rename = "found", skip_serializing_if = "Option::is_none")]
+    pub exact_found: Option<Json>,
+}
+
+impl Difference {
+    pub(crate) fn new(path: String, expected: Option<&Json>, found: Option<&Json>) -> Self {
+        Self {
+            path,
+            expected: expected.map(Json::to_value),
+            found: found.map(Json::to_value),
+            exact_expected: expected.cloned(),
+            exact_found: found.cloned(),
+        }
+    }
 }
 
 /// Adds the innermost places that differ, up to twenty in all.
-pub(crate) fn collect(path: &str, expected: Option<&Value>, found: Option<&Value>, out: &mut Vec<Difference>) {
+pub(crate) fn collect(path: &str, expected: Option<&Json>, found: Option<&Json>, out: &mut Vec<Difference>) {
     if out.len() == DIFFERENCES_MAX {
         return;
     }
     match (expected, found) {
         (None, None) => {}
-        (Some(expected), Some(found)) if json::same(expected, found) => {}
-        (Some(Value::Object(expected)), Some(Value::Object(found))) => {
+        (Some(expected), Some(found)) if expected.is_same(found) => {}
+        (Some(Json::Object(expected)), Some(Json::Object(found))) => {
             for key in expected.keys().chain(found.keys()).collect::<BTreeSet<_>>() {
-                collect(&format!("{path}.{}", key.escape_debug()), expected.get(key), found.get(key), out);
+                collect(&format!("{path}.{}", key.escape_debug()), expected.get_exact(key), found.get_exact(key), out);
             }
         }
-        (Some(Value::Array(expected)), Some(Value::Array(found))) if expected.len() == found.len() => {
+        (Some(Json::Array(expected)), Some(Json::Array(found))) if expected.len() == found.len() => {
             for (at, (expected, found)) in expected.iter().zip(found).enumerate() {
                 collect(&format!("{path}[{at}]"), Some(expected), Some(found), out);
             }
         }
-        _ => out.push(Difference { path: path.into(), expected: expected.cloned(), found: found.cloned() }),
+        _ => out.push(Difference::new(path.into(), expected, found)),
     }
 }
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let brief = |value: &Option<Value>| {
-            let text = value.as_ref().map_or_else(|| "nothing".into(), Value::to_string);
+        let brief = |value: &Option<Json>| {
+            let text = value.as_ref().map_or_else(|| "nothing".into(), Json::to_string);
             let cut = text.char_indices().nth(SHOWN_CHARS_MAX).map(|(end, _)| format!("{}...", &text[..end]));
             cut.unwrap_or(text)
         };
-        let line = match (&self.expected, &self.found) {
+        let line = match (&self.exact_expected, &self.exact_found) {
             (None, None) => format!("{} differs", self.path),
             (expected, found) => format!("{}: expected {}, found {}", self.path, brief(expected), brief(found)),
         };
@@ -67,11 +85,10 @@ impl fmt::Display for Difference {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+    use crate::base::exact::json;
 
-    fn lines(expected: &Value, found: &Value) -> Vec<String> {
+    fn lines(expected: &Json, found: &Json) -> Vec<String> {
         let mut out = Vec::new();
         collect("$", Some(expected), Some(found), &mut out);
         out.iter().map(ToString::to_string).collect()
@@ -85,7 +102,7 @@ mod tests {
 
     #[test]
     fn differences_are_bounded_in_number_and_length() {
-        assert_eq!(lines(&vec![0; 50].into(), &vec![1; 50].into()).len(), DIFFERENCES_MAX);
-        assert_eq!(lines(&"é".repeat(99).into(), &1.into()), [format!("$: expected \"{}..., found 1", "é".repeat(59))]);
+        assert_eq!(lines(&json!(vec![0; 50]), &json!(vec![1; 50])).len(), DIFFERENCES_MAX);
+        assert_eq!(lines(&"é".repeat(99).into(), &json!(1)), [format!("$: expected \"{}..., found 1", "é".repeat(59))]);
     }
 }

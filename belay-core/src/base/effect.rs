@@ -9,7 +9,7 @@ use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::base::json;
+use crate::base::exact;
 
 /// The kind of thing that a call does.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
@@ -91,7 +91,7 @@ impl Quantity {
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        json::decimal_text(text).and_then(Self::new)
+        exact::decimal_text(text).and_then(Self::new)
     }
 
     /// Subtracts, and stops at zero.

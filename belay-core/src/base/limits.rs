@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::error::{Code, Error};
-use crate::base::json;
+use crate::base::exact;
 use crate::base::time::Timestamp;
 
 const MIB: usize = 1 << 20;
@@ -107,7 +107,7 @@ impl Limits {
     /// For what is built from arguments and snapshots, and so may be as large as both.
     pub(crate) fn derived(&self) -> Bound {
         let bytes = self.result_bytes_max.saturating_add(self.args_bytes_max);
-        Bound { name: "result_bytes_max + args_bytes_max", bytes, depth: json::DEPTH_MAX }
+        Bound { name: "result_bytes_max + args_bytes_max", bytes, depth: exact::DEPTH_MAX }
     }
 }
 
@@ -118,4 +118,16 @@ pub(crate) struct Bound {
     pub(crate) name: &'static str,
     pub(crate) bytes: usize,
     pub(crate) depth: usize,
+}
+
+impl Bound {
+    /// Completes the sentence "the value is ...".
+    pub(crate) fn too_large(self) -> String {
+        format!("larger than {} bytes (`{}`)", self.bytes, self.name)
+    }
+
+    /// Completes the sentence "the value is ...".
+    pub(crate) fn too_deep(self) -> String {
+        format!("nested deeper than {} levels (`depth_max`)", self.depth)
+    }
 }

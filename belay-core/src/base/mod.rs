@@ -5,6 +5,7 @@ pub(crate) mod digest;
 pub(crate) mod effect;
 pub(crate) mod error;
 pub(crate) mod escape;
+pub(crate) mod exact;
 pub(crate) mod id;
 pub(crate) mod json;
 pub(crate) mod limits;

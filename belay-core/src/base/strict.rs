@@ -1,14 +1,9 @@
 //! JSON from outside, read so that no two programs could understand it differently.
 
-use std::borrow::Cow;
-use std::collections::BTreeSet;
-use std::fmt;
-
-use serde::de::{Error as _, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::base::error::{Code, Error};
+use crate::base::exact::Json;
 
 /// An integer with fewer digits always fits.
 const DIGITS_MIN: usize = 19;
@@ -16,7 +11,8 @@ const SHOWN_MAX: usize = 48;
 
 /// Parses JSON from an untrusted source, and refuses what an ordinary parser would silently change.
 ///
-/// Use it for a call's arguments, so that policy judges the same values that the sender wrote.
+/// A `Value` sorts keys and rounds fractions. For a call's arguments, use [`Json::parse_strict`] and
+/// [`Call::exact`](crate::Call::exact), which keep both.
 ///
 /// ```
 /// assert_eq!(belay_core::parse_json(br#"{"cents": 5}"#)?["cents"], 5);
@@ -28,12 +24,16 @@ const SHOWN_MAX: usize = 48;
 /// With `invalid_request` if the text is not UTF-8 JSON, repeats a key, has an integer past 64 bits, is nested 128
 /// levels deep, or has the key that `serde_json` reserves for itself. The message quotes nothing of the text.
 pub fn parse_json(bytes: &[u8]) -> Result<Value, Error> {
-    let invalid = |diagnostic: &dyn fmt::Display| Error::new(Code::InvalidRequest, diagnostic.to_string());
-    serde_json::from_slice::<Unambiguous>(bytes).map_err(|error| invalid(&error))?;
+    let invalid = |cause: &str| Error::new(Code::InvalidRequest, cause);
+    let exact = Json::parse_strict(bytes)?;
     if oversized_integer(bytes).is_some() {
-        return Err(invalid(&"an integer does not fit in 64 bits and would be rounded"));
+        return Err(invalid("an integer does not fit in 64 bits and would be rounded"));
     }
-    serde_json::from_slice(bytes).map_err(|error| invalid(&error))
+    // serde_json would parse the text under this key, and put that in the object's place.
+    if memchr::memmem::find(&exact.to_vec(), br#""$serde_json::private::RawValue":"#).is_some() {
+        return Err(invalid("a key is reserved"));
+    }
+    serde_json::from_slice(bytes).map_err(|error| invalid(&error.to_string()))
 }
 
 /// Returns the first integer in JSON text that does not fit in 64 bits, and that parsing would therefore round. One of
@@ -71,57 +71,4 @@ pub fn oversized_integer(json: &[u8]) -> Option<String> {
         };
     }
     None
-}
-
-/// Any value in which no object repeats a key.
-struct Unambiguous;
-
-/// An object's key, borrowed from the input if it has no escapes. It is transparent because, with serde_json's
-/// `arbitrary_precision`, a float arrives as an object whose key can be read only as a plain string.
-#[derive(Deserialize)]
-#[serde(transparent)]
-struct UniqueKey<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'de> Deserialize<'de> for Unambiguous {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self)
-    }
-}
-
-macro_rules! accept {
-    ($($method:ident($($kind:ty)?)),*) => {
-        $(fn $method<E>(self $(, _: $kind)?) -> Result<Self, E> {
-            Ok(self)
-        })*
-    };
-}
-
-impl<'de> Visitor<'de> for Unambiguous {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("any value")
-    }
-
-    accept!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
-        while items.next_element::<Self>()?.is_some() {}
-        Ok(self)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
-        let mut keys = BTreeSet::new();
-        while let Some(UniqueKey(key)) = members.next_key()? {
-            // serde_json would parse the text under this key, and put that in the object's place.
-            if key == "$serde_json::private::RawValue" {
-                return Err(A::Error::custom("a key is reserved"));
-            }
-            if !keys.insert(key) {
-                return Err(A::Error::custom("a key is repeated"));
-            }
-            members.next_value::<Self>()?;
-        }
-        Ok(self)
-    }
 }

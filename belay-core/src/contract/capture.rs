@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-
 use super::holds_for;
 use super::undo::shows_nothing;
 use crate::base::error::Code;
+use crate::base::exact::Json;
 use crate::base::limits::Limits;
 use crate::lang::expr::{Expr, Path, Segment, Template};
 use crate::model::call_error::CallError;
@@ -70,23 +69,23 @@ impl Capture {
     }
 
     /// Turns the tool's reply into a snapshot. An error that does not count as a snapshot is returned as it is.
-    pub(crate) fn read(&self, reply: Result<Value, CallError>, limits: &Limits) -> Result<Value, CallError> {
+    pub(crate) fn read(&self, reply: Result<Json, CallError>, limits: &Limits) -> Result<Json, CallError> {
         Ok(match reply {
             Ok(value) => as_object(value),
-            Err(error @ CallError::Rejected(_)) if holds_for(self.absent_if.as_ref(), &error, limits) => Value::Null,
-            Err(error) if self.is_verification && error.code() == Code::UpstreamNotFound => Value::Null,
+            Err(error @ CallError::Rejected(_)) if holds_for(self.absent_if.as_ref(), &error, limits) => Json::Null,
+            Err(error) if self.is_verification && error.code() == Code::UpstreamNotFound => Json::Null,
             Err(CallError::Rejected(_)) if self.keeps_errors => error_snapshot(),
             Err(error) => return Err(error),
         })
     }
 
     /// Says whether a snapshot only stands for an error, which may have been an outage.
-    pub(crate) fn is_error(&self, snapshot: &Value) -> bool {
+    pub(crate) fn is_error(&self, snapshot: &Json) -> bool {
         self.keeps_errors && *snapshot == error_snapshot()
     }
 
     /// Says whether a snapshot shows that there is no such thing.
-    pub(crate) fn is_absent(&self, snapshot: &Value) -> bool {
+    pub(crate) fn is_absent(&self, snapshot: &Json) -> bool {
         let unwrapped =
             snapshot.get("value").filter(|_| snapshot.as_object().is_some_and(|members| members.len() == 1));
         snapshot.is_null() || (self.is_verification && shows_nothing(unwrapped.unwrap_or(snapshot)))
@@ -97,11 +96,11 @@ impl Capture {
     }
 }
 
-fn error_snapshot() -> Value {
-    json!({ "isError": true })
+fn error_snapshot() -> Json {
+    Json::from_iter([("isError", true)])
 }
 
 /// Expressions see a result that is not an object as `{"value": ...}`.
-pub(crate) fn as_object(result: Value) -> Value {
-    if result.is_object() { result } else { Value::from_iter([("value", result)]) }
+pub(crate) fn as_object(result: Json) -> Json {
+    if result.is_object() { result } else { Json::from_iter([("value", result)]) }
 }

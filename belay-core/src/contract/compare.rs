@@ -3,16 +3,14 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-
 use super::capture::{Capture, Compare};
 use crate::base::difference::{self, DIFFERENCES_MAX, Difference};
-use crate::base::json;
+use crate::base::exact::Json;
 use crate::base::limits::Limits;
 use crate::lang::expr::Scope;
 
 /// A snapshot, and a later one of the same capture.
-pub(crate) type SnapshotPair<'a> = [&'a Value; 2];
+pub(crate) type SnapshotPair<'a> = [&'a Json; 2];
 
 /// A place in which two snapshots differ, such as one that an undo did not put back.
 #[derive(Clone, Debug)]
@@ -24,7 +22,7 @@ pub(crate) struct Leftover {
 
 impl Capture {
     /// Returns the compared parts of a snapshot, by name. A part that it lacks is `None`.
-    pub(crate) fn parts<'a>(&'a self, snapshot: &'a Value, limits: &Limits) -> Vec<(String, Option<Cow<'a, Value>>)> {
+    pub(crate) fn parts<'a>(&'a self, snapshot: &'a Json, limits: &Limits) -> Vec<(String, Option<Cow<'a, Json>>)> {
         if self.ignore.is_empty() {
             return self.select(snapshot, limits);
         }
@@ -33,7 +31,7 @@ impl Capture {
         parts.map(|(name, part)| (name, part.map(|part| Cow::Owned(part.into_owned())))).collect()
     }
 
-    fn select<'a>(&'a self, snapshot: &'a Value, limits: &Limits) -> Vec<(String, Option<Cow<'a, Value>>)> {
+    fn select<'a>(&'a self, snapshot: &'a Json, limits: &Limits) -> Vec<(String, Option<Cow<'a, Json>>)> {
         match &self.compare {
             Compare::Nothing => Vec::new(),
             Compare::Whole => vec![(self.path(), Some(Cow::Borrowed(snapshot)))],
@@ -52,9 +50,9 @@ impl Capture {
     }
 
     /// Lists where the compared parts of two snapshots differ.
-    pub(crate) fn differences(&self, expected: &Value, found: &Value, limits: &Limits) -> Vec<Difference> {
+    pub(crate) fn differences(&self, expected: &Json, found: &Json, limits: &Limits) -> Vec<Difference> {
         let mut differences = Vec::new();
-        if json::same(expected, found) {
+        if expected.is_same(found) {
             return differences;
         }
         let expected_parts = self.parts(expected, limits);
@@ -115,7 +113,7 @@ struct LeftoverSearch<'a> {
 }
 
 /// What two snapshots have in one place.
-type ValuePair<'a> = [Option<&'a Value>; 2];
+type ValuePair<'a> = [Option<&'a Json>; 2];
 
 impl LeftoverSearch<'_> {
     /// `path` names the current place for a report, and `field` names it as `ignore` does, without list indexes.
@@ -127,20 +125,21 @@ impl LeftoverSearch<'_> {
             return;
         }
         match (expected, found) {
-            (Some(Value::Object(expected)), Some(Value::Object(found))) => {
+            (Some(Json::Object(expected)), Some(Json::Object(found))) => {
                 for key in expected.keys().chain(found.keys()).collect::<BTreeSet<_>>() {
-                    let members: Vec<_> = pairs.iter().map(|pair| pair.map(|side| side?.get(key))).collect();
+                    let members: Vec<_> =
+                        pairs.iter().map(|pair| pair.map(|side| side?.as_object()?.get_exact(key))).collect();
                     self.visit(&format!("{path}.{}", key.escape_debug()), &join(field, key), &members);
                 }
             }
-            (Some(Value::Array(expected)), Some(Value::Array(found))) if expected.len() == found.len() => {
+            (Some(Json::Array(expected)), Some(Json::Array(found))) if expected.len() == found.len() => {
                 for at in 0..expected.len() {
-                    let items: Vec<_> = pairs.iter().map(|pair| pair.map(|side| side?.get(at))).collect();
+                    let items: Vec<_> = pairs.iter().map(|pair| pair.map(|side| side?.as_array()?.get(at))).collect();
                     self.visit(&format!("{path}[{at}]"), field, &items);
                 }
             }
             _ => {
-                let difference = Difference { path: path.into(), expected: expected.cloned(), found: found.cloned() };
+                let difference = Difference::new(path.into(), expected, found);
                 self.found.push(Leftover { field: field.into(), difference });
             }
         }
@@ -149,7 +148,7 @@ impl LeftoverSearch<'_> {
 
 fn differ(pair: &ValuePair<'_>) -> bool {
     match pair {
-        [Some(one), Some(other)] => !json::same(one, other),
+        [Some(one), Some(other)] => !one.is_same(other),
         [None, None] => false,
         _ => true,
     }
@@ -161,17 +160,17 @@ fn join(field: &str, key: &str) -> String {
 
 /// Copies `value`, which is at `field` in its snapshot, without the ignored fields. A field that goes through a list
 /// applies to each element.
-fn without(value: &Value, field: &str, ignore: &[String]) -> Value {
+fn without(value: &Json, field: &str, ignore: &[String]) -> Json {
     if !ignore.iter().any(|ignored| ignored.starts_with(field)) {
         return value.clone();
     }
     match value {
-        Value::Object(members) => {
+        Json::Object(members) => {
             let named = members.iter().map(|(key, member)| (join(field, key), key, member));
             let kept = named.filter(|(field, ..)| !ignore.contains(field));
             kept.map(|(field, key, member)| (key.clone(), without(member, &field, ignore))).collect()
         }
-        Value::Array(items) => items.iter().map(|item| without(item, field, ignore)).collect(),
+        Json::Array(items) => items.iter().map(|item| without(item, field, ignore)).collect(),
         other => other.clone(),
     }
 }

@@ -11,7 +11,7 @@ use super::measure::{EffectRule, Formula, currency_code};
 use super::undo::{Expect, UndoRule, VerificationRule};
 use super::{Contract, NAME_BYTES_MAX, PathAccess, PathRule, Reconcile, Reversibility, Sql, secrets};
 use crate::base::effect::{Basis, EffectType, Quantity};
-use crate::base::json;
+use crate::base::exact::Json;
 use crate::base::limits::Limits;
 use crate::contract::retry::Retry;
 use crate::lang::expr::{Edition, Expr, Grammar, Path, Root, Template};
@@ -222,8 +222,11 @@ fn schema(schema: &Option<Map<String, Value>>) -> Result<Option<Schema>, Diagnos
 }
 
 fn max_batch(constraints: &Map<String, Value>) -> Result<Option<Quantity>, Diagnostic> {
-    let read = |value| {
-        json::decimal(value).and_then(Quantity::new).ok_or_else(|| Diagnostic::new("expected a number, 0 or more"))
+    let read = |value: &Value| {
+        Json::from(value)
+            .to_decimal()
+            .and_then(Quantity::new)
+            .ok_or_else(|| Diagnostic::new("expected a number, 0 or more"))
     };
     // Unknown members are allowed here, so a typo in `max_batch` would silently remove the limit.
     for key in constraints.keys().filter(|key| *key != "max_batch" && key.len() < 16) {
@@ -367,7 +370,7 @@ fn effect(
         })
     };
     let amount = written.amount.as_ref().map(|amount| {
-        let value = match (&amount.value, json::decimal(&amount.value)) {
+        let value = match (&amount.value, Json::from(&amount.value).to_decimal()) {
             (Value::String(text), _) => formula(text, grammar),
             (_, Some(number)) => formula(&number.to_string(), grammar),
             _ => Err(Diagnostic::new("expected a number or an expression")),

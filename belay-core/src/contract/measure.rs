@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::Contract;
 use crate::base::effect::{Basis, Effect, EffectType, Measure, Money, Quantity};
-use crate::base::json;
+use crate::base::exact::Json;
 use crate::lang::expr::{EvalError, Expr, Path, Root, Scope, Template};
 
 const CURRENCY_BYTES_MAX: usize = 16;
@@ -108,10 +106,10 @@ impl Formula {
         };
         let invalid = |what: &str| EvalError::Invalid(format!("`{expr}` is {what}"));
         match &*expr.eval(scope)? {
-            Value::Array(items) if lists_count => Ok((items.len() as u64).into()),
+            Json::Array(items) if lists_count => Ok((items.len() as u64).into()),
             _ if matches!(self, Self::Length(_)) => Err(invalid("redacted, and not a list")),
             value => {
-                let number = json::decimal(value).ok_or_else(|| invalid("not a number of at most 28 digits"))?;
+                let number = value.to_decimal().ok_or_else(|| invalid("not a number of at most 28 digits"))?;
                 Quantity::new(number).ok_or_else(|| invalid("negative"))
             }
         }

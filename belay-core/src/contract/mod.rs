@@ -127,5 +127,5 @@ impl Contract {
 
 /// Tests a predicate on `$error`. A predicate that is absent, or cannot be evaluated, does not hold.
 fn holds_for(predicate: Option<&Expr>, error: &CallError, limits: &Limits) -> bool {
-    predicate.is_some_and(|predicate| predicate.test(&Scope::of_local(&error.to_value(), limits)) == Ok(true))
+    predicate.is_some_and(|predicate| predicate.test(&Scope::of_local(&error.to_json(), limits)) == Ok(true))
 }

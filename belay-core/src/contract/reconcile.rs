@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::{ToolCall, as_object};
+use crate::base::exact::Json;
 use crate::lang::expr::{Expr, Scope, Template};
 use crate::model::call_error::CallError;
 use crate::model::tool::Request;
@@ -21,7 +20,7 @@ pub(crate) struct Reconcile {
 #[derive(Debug)]
 pub(crate) enum ReconcileFinding {
     /// The call took effect. The read's result stands in for the call's.
-    Applied(Value),
+    Applied(Json),
     NotApplied,
     /// The read failed, or the predicate cannot be evaluated.
     Unclear,
@@ -33,7 +32,7 @@ impl Reconcile {
         ToolCall::fill(&self.tool, &self.args, scope).ok().map(|call| call.request())
     }
 
-    pub(crate) fn read(&self, reply: Result<Value, CallError>, scope: Scope<'_>) -> ReconcileFinding {
+    pub(crate) fn read(&self, reply: Result<Json, CallError>, scope: Scope<'_>) -> ReconcileFinding {
         let Ok(result) = reply else { return ReconcileFinding::Unclear };
         let seen = as_object(result.clone());
         // Rebinding shortens the scope's lifetime to that of `seen`.

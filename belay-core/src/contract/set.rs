@@ -12,6 +12,7 @@ use super::file::ContractFile;
 use super::{Contract, Reversibility, definition, key};
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
+use crate::base::exact;
 use crate::base::limits::Limits;
 use crate::base::{json, reference};
 use crate::lang::source::{self, Diagnostic, Located as _, Location, OneOrMany, Source};
@@ -134,7 +135,7 @@ impl ContractSet {
         }
         let sole = versions.into_iter().filter_map(|(tool, all)| Some((tool, <[_; 1]>::try_from(all).ok()?)));
         let by_bare_name = sole.map(|(tool, [only])| (tool, only)).collect();
-        let pinned = json::to_vec(&json::Sorted::new(&hashed.into(), json::DEPTH_MAX));
+        let pinned = json::to_vec(&json::Sorted::new(&hashed.into(), exact::DEPTH_MAX));
         let hash = format!("sha256:{}", Digest::sha256(&[&pinned])).into();
         Self(Arc::new(CompiledSet { by_key, by_bare_name, hash, pinned: Blob::new(pinned) }))
     }
@@ -255,7 +256,7 @@ fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Diagnostic> 
         (compile(&file, limits)?, hashed)
     };
     // A contract with a number that RFC 8785 would round cannot be registered, and still needs a digest.
-    let exact = |_| json::to_vec(&json::Sorted::new(&hashed, json::DEPTH_MAX));
+    let exact = |_| json::to_vec(&json::Sorted::new(&hashed, exact::DEPTH_MAX));
     let digest = Some(Digest::sha256(&[&super::canonical(&hashed).map_or_else(exact, String::into_bytes)]));
     Ok((Contract { digest, ..contract }, hashed))
 }

@@ -1,10 +1,11 @@
 //! A contract's `sql`: the statement whose rows are the count of one effect.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::file::{EffectFile, SqlFile};
 use super::secrets;
 use crate::base::effect::EffectType;
+use crate::base::exact::Json;
 use crate::lang::expr::{Edition, EvalError, Expr, Grammar, Path, Scope, Template};
 use crate::lang::source::{Diagnostic, Located as _};
 use crate::lang::sql::{Dialect, Statement, TOOL, Verb};
@@ -58,13 +59,16 @@ impl Sql {
 
     pub(crate) fn request(&self, scope: &Scope<'_>) -> Result<Request, EvalError> {
         let params = self.params.iter().map(|param| Ok((param.name.clone(), param.value.fill(scope)?)));
-        let params: Map<_, _> = params.collect::<Result<_, EvalError>>()?;
-        Ok(Request::new(TOOL, json!({ "statement": self.statement, "params": params })))
+        let params: Json = params.collect::<Result<_, EvalError>>()?;
+        Ok(Request::exact(TOOL, Json::from_iter([("params", params), ("statement", self.statement.as_str().into())])))
     }
 
     /// Lists the values of a request's parameters that are built from a redacted value.
-    pub(crate) fn secrets<'r>(&self, request: &'r Request) -> impl Iterator<Item = &'r Value> {
-        self.params.iter().filter(|param| param.secret).map(|param| &request.args()["params"][&param.name])
+    pub(crate) fn secrets<'r>(&self, request: &'r Request) -> impl Iterator<Item = &'r Json> {
+        self.params
+            .iter()
+            .filter(|param| param.secret)
+            .map(|param| &request.exact_args()["params"][param.name.as_str()])
     }
 }
 

@@ -1,9 +1,8 @@
 //! What a compiled contract makes of arguments, snapshots and results.
 
-use serde_json::{Value, json};
-
 use super::*;
 use crate::base::error::Code;
+use crate::base::exact::{Json, json};
 use crate::base::limits::Limits;
 use crate::lang::expr::{Context, Scope};
 use crate::model::call_error::CallError;
@@ -13,8 +12,8 @@ fn contract(edition: &str, rest: &str) -> Arc<Contract> {
     ContractSet::from_yaml(&text).unwrap().get("t").unwrap().clone()
 }
 
-fn undo(rest: &str, args: &Value, result: &Value) -> Result<Undo, String> {
-    let mut scope = Scope::new(args, &Value::Null, Context::default(), &Limits::default());
+fn undo(rest: &str, args: &Json, result: &Json) -> Result<Undo, String> {
+    let mut scope = Scope::new(args, &Json::Null, Context::default(), &Limits::default());
     scope.result = Some(result);
     contract("0.2", rest).build_undo(&scope)
 }
@@ -37,7 +36,7 @@ fn undo_calls_follow_when_and_each_in_order() {
   - { tool: c }";
     let calls = undo(rules, &json!({}), &json!({ "ids": [1, 2, 3] })).unwrap().calls;
     let want = json!([{ "tool": "a", "args": { "id": 1 } }, { "tool": "a", "args": { "id": 3 } }, { "tool": "c", "args": {} }]);
-    assert_eq!(json!(calls), want);
+    assert_eq!(calls.iter().map(ToolCall::to_json).collect::<Json>(), want);
     assert_eq!(undo(rules, &json!({}), &json!({})).unwrap_err(), "the undo cannot be built: `$result.ids` is missing");
 }
 
@@ -47,7 +46,7 @@ fn all_that_does_not_need_the_result_is_checked_before_the_call() {
         "0.2",
         "conditions: [$result.ok, $args.soft]\nundo: { tool: u, args: { a: $result.id, b: $args.id } }",
     );
-    let check = |args| contract.check_undo(&Scope::new(&args, &Value::Null, Context::default(), &Limits::default()));
+    let check = |args| contract.check_undo(&Scope::new(&args, &Json::Null, Context::default(), &Limits::default()));
     assert_eq!(check(json!({ "soft": true, "id": null })), Ok(()));
     assert_eq!(check(json!({ "soft": true })).unwrap_err(), "the undo cannot be built: `$args.id` is missing");
     assert_eq!(check(json!({ "soft": false, "id": 1 })).unwrap_err(), "the condition `$args.soft` does not hold");
@@ -76,7 +75,7 @@ fn a_verification_passes_only_on_what_it_expects() {
     ] {
         let rest = format!("undo: {{ tool: u }}\nverification:\n  tool: v\n  {expect}");
         let undo = undo(&rest, &json!({}), &json!({}));
-        let verification = Undo::read_back(json!(undo.unwrap())).unwrap().verification.unwrap();
+        let verification = Undo::read_back(undo.unwrap().to_json()).unwrap().verification.unwrap();
         let judged = verification.judge(reply.clone(), &contract("0.2", &rest), &Limits::default());
         assert_eq!(judged.ok().map(|it| it == UndoCheck::Verified), want, "{expect} on {reply:?}");
     }
@@ -94,7 +93,7 @@ fn a_tool_error_is_a_snapshot_only_where_the_contract_says_so() {
     let absent = "absent_if: contains($error.message, 'ENOENT')";
     assert_eq!(snapshot("0.1", "", Err(CallError::rejected("no"))), Some(json!({ "isError": true })));
     assert_eq!(snapshot("0.2", "", Ok(json!(7))), Some(json!({ "value": 7 })));
-    assert_eq!(snapshot("0.2", absent, Err(CallError::rejected("ENOENT"))), Some(Value::Null));
+    assert_eq!(snapshot("0.2", absent, Err(CallError::rejected("ENOENT"))), Some(Json::Null));
     assert_eq!(snapshot("0.2", absent, Err(CallError::rejected("EACCES"))), None);
     assert_eq!(snapshot("0.2", absent, Err(CallError::lost("ENOENT"))), None);
 }

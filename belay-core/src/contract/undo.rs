@@ -4,13 +4,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Serialize, Serializer};
-use serde_json::Value;
-
 use super::{Contract, Reversibility, as_object, holds_for};
 use crate::base::error::Code;
+use crate::base::exact::{Json, Object};
 use crate::base::limits::Limits;
-use crate::base::{json, reference};
+use crate::base::reference;
 use crate::lang::expr::{EvalError, Expr, Path, Root, Scope, Template};
 use crate::model::call_error::CallError;
 use crate::model::tool::Request;
@@ -46,15 +44,10 @@ pub(super) enum Expect<T> {
 }
 
 /// A call with its arguments filled in, as the ledger keeps it: an undo or a capture.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ToolCall {
-    #[serde(serialize_with = "sorted")]
-    pub(crate) args: Arc<Value>,
+    pub(crate) args: Arc<Json>,
     pub(crate) tool: Arc<str>,
-}
-
-fn sorted<S: Serializer>(args: &Arc<Value>, serializer: S) -> Result<S::Ok, S::Error> {
-    json::sorted(args, serializer)
 }
 
 impl ToolCall {
@@ -62,53 +55,70 @@ impl ToolCall {
         Ok(Self { args: Arc::new(args.fill(scope)?), tool: tool.clone() })
     }
 
-    pub(crate) fn read_back(stored: &mut Value) -> Option<Self> {
+    pub(crate) fn to_json(&self) -> Json {
+        Json::from_iter([("args", Json::clone(&self.args)), ("tool", (*self.tool).into())])
+    }
+
+    pub(crate) fn read_back(stored: &mut Json) -> Option<Self> {
         Some(Self { args: Arc::new(stored.get_mut("args")?.take()), tool: stored.get("tool")?.as_str()?.into() })
     }
 
     pub(crate) fn request(&self) -> Request {
         let (tool, version) = reference::split(&self.tool);
-        Request { version: version.map(Arc::from), ..Request::new(tool, self.args.clone()) }
+        Request { version: version.map(Arc::from), ..Request::exact(tool, self.args.clone()) }
     }
 }
 
 /// All that a rewind will send for one step.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Undo {
     pub(crate) calls: Vec<ToolCall>,
     /// The calls of the captures of what the step made, by name.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) captures: BTreeMap<String, ToolCall>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) verification: Option<VerificationCall>,
 }
 
 /// A [`VerificationRule`] with its values filled in, as the ledger keeps it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct VerificationCall {
     pub(crate) call: ToolCall,
     /// A list of at most one value, so that an expected null differs from no expectation.
-    #[serde(serialize_with = "json::sorted")]
-    expect: Value,
+    expect: Json,
     /// Whether the read must find nothing.
     not_found: bool,
 }
 
 impl Undo {
-    pub(crate) fn read_back(mut stored: Value) -> Option<Self> {
+    pub(crate) fn to_json(&self) -> Json {
+        let mut stored = Object::new();
+        stored.insert("calls", self.calls.iter().map(ToolCall::to_json).collect::<Json>());
+        if !self.captures.is_empty() {
+            let by_name = self.captures.iter().map(|(name, call)| (name.as_str(), call.to_json()));
+            stored.insert("captures", by_name.collect::<Json>());
+        }
+        if let Some(VerificationCall { call, expect, not_found }) = &self.verification {
+            let members = [("call", call.to_json()), ("expect", expect.clone()), ("not_found", (*not_found).into())];
+            stored.insert("verification", Json::from_iter(members));
+        }
+        stored.into()
+    }
+
+    pub(crate) fn read_back(mut stored: Json) -> Option<Self> {
         let calls =
             stored.get_mut("calls")?.as_array_mut()?.iter_mut().map(ToolCall::read_back).collect::<Option<_>>()?;
         let verification = match stored.get_mut("verification") {
             Some(stored) => Some(VerificationCall {
                 call: ToolCall::read_back(stored.get_mut("call")?)?,
-                expect: json::take(stored, "expect"),
+                expect: stored.take_member("expect"),
                 not_found: stored.get("not_found")?.as_bool()?,
             }),
             None => None,
         };
         let mut captures = BTreeMap::new();
-        for (name, call) in stored.get_mut("captures").and_then(Value::as_object_mut).into_iter().flatten() {
-            captures.insert(name.clone(), ToolCall::read_back(call)?);
+        for (name, call) in
+            stored.get_mut("captures").and_then(Json::as_object_mut).into_iter().flat_map(Object::iter_mut)
+        {
+            captures.insert(name.to_string(), ToolCall::read_back(call)?);
         }
         Some(Self { calls, captures, verification })
     }
@@ -127,7 +137,7 @@ impl VerificationCall {
     /// Compares the reply to the verification read with what is expected. The error says how the verification failed.
     pub(crate) fn judge(
         &self,
-        reply: Result<Value, CallError>,
+        reply: Result<Json, CallError>,
         contract: &Contract,
         limits: &Limits,
     ) -> Result<UndoCheck, String> {
@@ -148,9 +158,9 @@ impl VerificationCall {
             }
             Err(error) => return Err(format!("the verification `{tool}` failed: {error}")),
         };
-        let passes = match self.expect.get(0) {
+        let passes = match self.expect.as_array().and_then(|expect| expect.first()) {
             Some(expected) if expected.is_object() => includes(&as_object(found), expected),
-            Some(expected) => json::same(&found, expected),
+            Some(expected) => found.is_same(expected),
             None => !self.not_found || shows_nothing(&found),
         };
         if !passes {
@@ -161,23 +171,23 @@ impl VerificationCall {
 }
 
 /// Says whether `found` has everything that `expected` has. An object may have further members.
-fn includes(found: &Value, expected: &Value) -> bool {
+fn includes(found: &Json, expected: &Json) -> bool {
     match (found, expected) {
-        (Value::Object(found), Value::Object(expected)) => {
-            expected.iter().all(|(key, expected)| found.get(key).is_some_and(|found| includes(found, expected)))
+        (Json::Object(found), Json::Object(expected)) => {
+            expected.iter().all(|(key, expected)| found.get_exact(key).is_some_and(|found| includes(found, expected)))
         }
-        _ => json::same(found, expected),
+        _ => found.is_same(expected),
     }
 }
 
 /// Says whether an answer is one that `expect: not_found` accepts.
-pub(super) fn shows_nothing(value: &Value) -> bool {
+pub(super) fn shows_nothing(value: &Json) -> bool {
     match value {
-        Value::Null => true,
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(members) => members.is_empty() || members.get("existed") == Some(&false.into()),
-        Value::Bool(_) | Value::Number(_) => false,
+        Json::Null => true,
+        Json::String(text) => text.is_empty(),
+        Json::Array(items) => items.is_empty(),
+        Json::Object(members) => members.is_empty() || members.get("existed") == Some(&false.into()),
+        Json::Bool(_) | Json::Number(_) => false,
     }
 }
 
@@ -249,7 +259,7 @@ impl Contract {
     /// Expressions see an answer that is no object as `{"value": ...}`. This fails if the undo would pass that wrapper
     /// to a tool, which is never what the contract's author meant. `answer` is that of the named capture, or else the
     /// call's own.
-    pub(crate) fn check_unwrapped(&self, capture: Option<&str>, answer: &Value) -> Result<(), String> {
+    pub(crate) fn check_unwrapped(&self, capture: Option<&str>, answer: &Json) -> Result<(), String> {
         if answer.is_object() {
             return Ok(());
         }
@@ -260,7 +270,7 @@ impl Contract {
         let Some(path) = self.undo.iter().flat_map(|rule| rule.args.copied_paths()).find(is_whole) else {
             return Ok(());
         };
-        let kind = json::kind(answer);
+        let kind = answer.kind();
         Err(format!("the answer is {kind}, which `{path}` wraps in an object; write `{path}.value` in the undo"))
     }
 

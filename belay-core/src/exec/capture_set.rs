@@ -2,17 +2,16 @@
 //!
 //! A *capture* is a read that a contract names, and a *snapshot* is what one such read saw.
 
+use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use serde_json::Value;
-
 use crate::base::difference::Difference;
 use crate::base::digest::Digest;
 use crate::base::effect::EffectType;
-use crate::base::json;
+use crate::base::exact::{Json, Object};
 use crate::base::limits::Limits;
 use crate::contract::{Capture, Contract, Leftover, ToolCall};
 use crate::exec::snapshot::Snapshot;
@@ -84,17 +83,17 @@ impl CaptureSet {
     }
 
     /// Rebuilds a set from the form that [`CaptureSet::payload`] gave it.
-    pub(crate) fn read_back(contract: Arc<Contract>, mut stored: Value) -> Self {
-        Self::new(contract, |(at, capture)| Some((at, ToolCall::read_back(stored.get_mut(&*capture.name)?)?)))
+    pub(crate) fn read_back(contract: Arc<Contract>, mut stored: Json) -> Self {
+        Self::new(contract, |(at, capture)| Some((at, ToolCall::read_back(stored.get_mut(&capture.name)?)?)))
     }
 
     pub(crate) fn payload(&self, limits: &Limits) -> Result<Option<Payload>, String> {
-        let by_name: BTreeMap<_, _> = self.iter().map(|(capture, call)| (&capture.name, call)).collect();
-        (!by_name.is_empty()).then(|| Payload::of_typed(&by_name, limits.derived())).transpose()
+        let by_name = self.iter().map(|(capture, call)| (&*capture.name, call.to_json()));
+        (!self.is_empty()).then(|| Payload::of(&mut by_name.collect(), limits.derived())).transpose()
     }
 
     /// Has Belay's file tools answer in the form of these snapshots, which an earlier release may have taken.
-    pub(crate) fn compare_with(&mut self, sets: &[&Value]) {
+    pub(crate) fn compare_with(&mut self, sets: &[&Json]) {
         if self.iter().any(|(_, call)| call.tool.starts_with(FILE_TOOLS)) {
             self.recorded = Some(snapshots_in(sets));
         }
@@ -139,7 +138,7 @@ impl CaptureSet {
     /// capture's `compare` names. The error says why they cannot be compared.
     pub(crate) fn differences(
         &self,
-        expected: &Value,
+        expected: &Json,
         found: &[Snapshot],
         redactor: &Redactor,
         limits: &Limits,
@@ -147,7 +146,7 @@ impl CaptureSet {
         let mut differences = Vec::new();
         for ((capture, _), found) in self.iter().zip(found) {
             let expected = expected
-                .get(&*capture.name)
+                .get(&capture.name)
                 .ok_or_else(|| format!("the ledger has no `{}` snapshot to compare with", capture.name))?;
             differences.extend(capture.differences(expected, &found.as_ref()?.0, limits));
         }
@@ -158,13 +157,13 @@ impl CaptureSet {
         if self.contract.redact.is_empty() {
             return differences;
         }
-        let redact = |Difference { path, .. }| Difference { path: redactor.text(path), expected: None, found: None };
+        let redact = |Difference { path, .. }| Difference::new(redactor.text(path), None, None);
         differences.into_iter().map(redact).collect()
     }
 
     /// Says whether the snapshots show that something has changed since those in `earlier`.
-    pub(crate) fn shows_change(&self, earlier: &Value, found: &[Snapshot], limits: &Limits) -> bool {
-        self.iter().zip(found).any(|((capture, _), found)| match (earlier.get(&*capture.name), found) {
+    pub(crate) fn shows_change(&self, earlier: &Json, found: &[Snapshot], limits: &Limits) -> bool {
+        self.iter().zip(found).any(|((capture, _), found)| match (earlier.get(&capture.name), found) {
             (Some(earlier), Ok((found, _))) => capture.has_changed([earlier, found], limits),
             _ => false,
         })
@@ -175,11 +174,11 @@ impl CaptureSet {
     /// A call that creates, spends, sends or executes, or whose undo needs its result, may well capture something
     /// else, such as the customer that it charges. So there a capture counts only if the undo reads it, it has a
     /// `compare`, or it found nothing yet.
-    pub(crate) fn would_show_effect(&self, before: &Value) -> bool {
+    pub(crate) fn would_show_effect(&self, before: &Json) -> bool {
         let acts_in_place =
             |effect: &EffectType| matches!(effect, EffectType::Update | EffectType::Delete | EffectType::Read);
         let is_of_target =
-            |capture: &Capture| capture.is_narrowed() || before.get(&*capture.name).is_some_and(Value::is_null);
+            |capture: &Capture| capture.is_narrowed() || before.get(&capture.name).is_some_and(Json::is_null);
         let makes_nothing = self.contract.effects.iter().all(|effect| acts_in_place(&effect.kind))
             && !self.contract.undo_reads_result();
         makes_nothing
@@ -187,8 +186,8 @@ impl CaptureSet {
     }
 
     /// Says whether the snapshots prove that nothing has changed since those in `earlier`.
-    pub(crate) fn shows_no_change(&self, earlier: &Value, found: &[Snapshot], limits: &Limits) -> bool {
-        let is_same = |((capture, _), found): ((&Capture, _), &Snapshot)| match (earlier.get(&*capture.name), found) {
+    pub(crate) fn shows_no_change(&self, earlier: &Json, found: &[Snapshot], limits: &Limits) -> bool {
+        let is_same = |((capture, _), found): ((&Capture, _), &Snapshot)| match (earlier.get(&capture.name), found) {
             (Some(earlier), Ok((found, _))) => {
                 !capture.is_error(found) && !capture.has_changed([earlier, found], limits)
             }
@@ -198,7 +197,7 @@ impl CaptureSet {
     }
 
     /// Returns the snapshots that could be taken, by the names of their captures.
-    pub(crate) fn by_name(&self, snapshots: &[Snapshot]) -> Value {
+    pub(crate) fn by_name(&self, snapshots: &[Snapshot]) -> Json {
         let named = self.iter().zip(snapshots);
         named.filter_map(|((capture, _), snapshot)| Some((&*capture.name, snapshot.as_ref().ok()?.0.clone()))).collect()
     }
@@ -208,8 +207,8 @@ impl CaptureSet {
     /// `exempt` gives further fields to ignore in the snapshots of a capture call.
     pub(crate) fn leftovers<'a>(
         &self,
-        all_of: &[[&Value; 2]],
-        any_of: &[[&Value; 2]],
+        all_of: &[[&Json; 2]],
+        any_of: &[[&Json; 2]],
         exempt: impl Fn(&ToolCall) -> &'a [String],
     ) -> Vec<(&Capture, Leftover)> {
         let mut leftovers = Vec::new();
@@ -257,7 +256,7 @@ pub(crate) fn record(
 
 /// Stands for a capture call. Two steps whose captures have the same one touch the same thing.
 pub(crate) fn fingerprint(call: &ToolCall) -> Digest {
-    Digest::blake3(&json::to_vec(call))
+    Digest::blake3(&call.to_json().to_canonical())
 }
 
 /// Stands for a capture call in a record's key, where it must not let anyone test guesses at a secret.
@@ -266,12 +265,12 @@ pub(crate) fn thing(contract: &Contract, capture: &Capture, call: &ToolCall, red
 }
 
 /// Picks one capture's snapshots from two sets that have them by name.
-pub(crate) fn of_capture<'a>(capture: &Capture, [earlier, later]: [&'a Value; 2]) -> Option<[&'a Value; 2]> {
-    Some([earlier.get(&*capture.name)?, later.get(&*capture.name)?])
+pub(crate) fn of_capture<'a>(capture: &Capture, [earlier, later]: [&'a Json; 2]) -> Option<[&'a Json; 2]> {
+    Some([earlier.get(&capture.name)?, later.get(&capture.name)?])
 }
 
 /// Lists the snapshots of sets that have them by name.
-pub(crate) fn snapshots_in(sets: &[&Value]) -> Arc<Vec<Value>> {
-    let named = sets.iter().filter_map(|by_name| by_name.as_object()).flatten();
-    Arc::new(named.map(|(_, snapshot)| snapshot.clone()).collect())
+pub(crate) fn snapshots_in(sets: &[&Json]) -> Arc<Vec<Value>> {
+    let named = sets.iter().filter_map(|by_name| by_name.as_object());
+    Arc::new(named.flat_map(Object::values).map(Json::to_value).collect())
 }

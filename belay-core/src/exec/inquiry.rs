@@ -5,8 +5,7 @@
 
 use std::task::{Poll, ready};
 
-use serde_json::Value;
-
+use crate::base::exact::Json;
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::contract::{Contract, ReconcileFinding};
@@ -31,7 +30,7 @@ pub(crate) struct LostCall<'a> {
 #[derive(Debug)]
 pub(crate) enum Settlement {
     /// The call took effect. The read's result stands in for the call's own.
-    Applied(Value),
+    Applied(Json),
     /// The call had not taken effect by this time, and no longer could.
     NotApplied(Timestamp),
     /// Nothing is known, and it is safe to send the call again.

@@ -1,7 +1,6 @@
 //! Turns a capture's answer into a snapshot, and has the step's secrets in it noted.
 
-use serde_json::Value;
-
+use crate::base::exact::Json;
 use crate::base::limits::Limits;
 use crate::contract::Capture;
 use crate::ledger::Payload;
@@ -9,12 +8,12 @@ use crate::model::call_error::CallError;
 use crate::session::secret::{Redactor, ValueRole};
 
 /// What a capture saw, with its form for the ledger; or why it saw nothing.
-pub(crate) type Snapshot = Result<(Value, Payload), String>;
+pub(crate) type Snapshot = Result<(Json, Payload), String>;
 
 impl Capture {
     pub(crate) fn snapshot(
         &self,
-        reply: Result<Value, CallError>,
+        reply: Result<Json, CallError>,
         redactor: &mut Redactor,
         limits: &Limits,
     ) -> Snapshot {

@@ -4,6 +4,7 @@ use super::{Fuzzer, JSON_WORDS};
 use crate::audit::evidence::{BundleVerification, PublicKey, verify_bundle};
 use crate::audit::verify::Check;
 use crate::base::error::Error;
+use crate::base::exact::Json;
 use crate::base::json::canonical_json;
 use crate::base::strict::parse_json;
 use crate::ledger::{Envelope, extend};
@@ -24,7 +25,7 @@ fn a_bundle_verifies_only_with_the_content_that_was_signed() {
         let Ok(evidence) = verify(bytes, Some(key)) else { return false };
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         // By worth, since `-0` is the integer 0 to Python and a float to serde_json.
-        assert!(!evidence.is_sound() || crate::base::json::same(&serde_json::from_slice(bytes).unwrap(), &signed));
+        assert!(!evidence.is_sound() || Json::parse(bytes).unwrap().is_same(&(&signed).into()));
         true
     });
 }

@@ -26,7 +26,8 @@ fn args() -> Value {
 fn eval(edition: Edition, text: &str, args: &Value) -> Option<Result<Value, EvalError>> {
     let limits = Limits::default();
     let expr = Expr::compile(text, grammar(edition, &limits)).ok()?;
-    Some(expr.eval(&Scope::new(args, args, Context::default(), &limits)).map(std::borrow::Cow::into_owned))
+    let args = &args.into();
+    Some(expr.eval(&Scope::new(args, args, Context::default(), &limits)).map(|value| value.to_value()))
 }
 
 #[test]
@@ -59,7 +60,7 @@ fn a_template_that_passes_its_check_can_be_filled() {
         r#"{"$each": "$args.rows", "$if": "$item.id < 2", "$do": {"k": "$item.id", "t": {"$each": "$item.tags"}}}"#,
         r#"[{"$each": "$args.ids", "$do": ["$($item * $args.n)", "$state.rows[*].id"]}]"#,
     ];
-    let (args, limits) = (args(), Limits::default());
+    let (args, limits) = (args().into(), Limits::default());
     Fuzzer { seeds: &seeds, words: WORDS, cases: 2_000, percent_parsed_min: 10 }.text(|text| {
         let written = serde_json::from_str(text).ok();
         let template = written.and_then(|written| Template::compile(&written, grammar(Edition::V2, &limits)).ok());

@@ -32,9 +32,7 @@ fn canonical_json_loses_nothing_and_agrees_with_rfc_8785_where_the_two_are_one()
         let text = canonical_json(&value).unwrap();
         let again = parse_json(text.as_bytes()).unwrap();
         assert_eq!((&again, &canonical_json(&again).unwrap()), (&value, &text));
-        // This key sends the text through the parser that is written here.
-        let private = json::parse(format!(r#"[{text},"$serde_json::private"]"#).as_bytes()).unwrap();
-        assert_eq!(private[0], value);
+        assert_eq!(json::parse(bytes).unwrap(), value);
         assert!(!is_plain(&value) || serde_json_canonicalizer::to_string(&value).unwrap() == text, "{text}");
         true
     });

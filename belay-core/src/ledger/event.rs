@@ -230,6 +230,8 @@ events! {
         /// The digest of the principal, the tool and the arguments.
         call: Digest => data,
         expires_at: Timestamp,
+        /// The position of each argument, in the order of their names. The approved call runs in this order.
+        order ?Vec::is_empty: Vec<usize>,
         plan_id: PlanId,
         /// The digest of each part of the world that the approver was shown.
         previewed: BTreeMap<String, Digest> => data,

@@ -4,19 +4,23 @@
 //! may quote them only as a [`Note`]. Neither can be made anywhere else, so this is the place for
 //! anything that must happen to all such data.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::base::digest::Digest;
 use crate::base::error::Error;
-use crate::base::json::{self, Sorted, Verbatim};
+use crate::base::exact::{Form, Json};
+use crate::base::json::{self, Verbatim};
 use crate::base::limits::Bound;
 use crate::model::store::Blob;
 
 const INLINE_BYTES_MAX: usize = 8 << 10;
 const NOTE_BYTES_MAX: usize = 2 << 10;
+static HALF_PAIR: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("\\ud"));
 
-/// A value in canonical form, serialised once and ready for any number of commits.
+/// A value in its exact form, serialised once and ready for any number of commits.
 #[derive(Clone, Debug)]
 pub(crate) enum Payload {
     /// Stored inside the event or the record.
@@ -54,18 +58,15 @@ pub(crate) struct BlobRef {
 impl Payload {
     /// Serialises a value from outside. One that is past `bound` is replaced by null, and the
     /// error completes the sentence "the value is ...".
-    pub(crate) fn of(value: &mut Value, bound: Bound) -> Result<Self, String> {
-        Self::of_typed(&Sorted::new(value, bound.depth), bound).inspect_err(|_| json::drop_iteratively(value.take()))
+    pub(crate) fn of(value: &mut Json, bound: Bound) -> Result<Self, String> {
+        let written = value.write_bounded(Form::Exact, bound);
+        written.map(Self::from_json).inspect_err(|_| value.take().drop_iteratively())
     }
 
-    pub(crate) fn of_typed(value: &impl Serialize, bound: Bound) -> Result<Self, String> {
-        json::write_bounded(value, bound).map(Self::from_json)
-    }
-
-    /// Takes canonical JSON.
     pub(crate) fn from_json(bytes: Vec<u8>) -> Self {
-        // serde_json cannot hold raw JSON that uses one of its private keys, and a blob can hold anything.
-        if bytes.len() > INLINE_BYTES_MAX || json::has_private_key(&bytes) {
+        // serde_json cannot hold raw JSON that uses one of its private keys, and PostgreSQL cannot read half of a
+        // surrogate pair, which is all that is ever written as `\ud...`. A blob can hold anything.
+        if bytes.len() > INLINE_BYTES_MAX || json::has_private_key(&bytes) || HALF_PAIR.find(&bytes).is_some() {
             return Self::Large(Blob::new(bytes));
         }
         Self::Small(Verbatim::new(&bytes))
@@ -83,24 +84,6 @@ impl Payload {
         match self {
             Self::Small(raw) => raw.bytes(),
             Self::Large(blob) | Self::Sealed(_, blob) => blob.bytes(),
-        }
-    }
-
-    /// Returns the BLAKE3 digest of the canonical form.
-    pub(crate) fn digest(&self) -> Digest {
-        match self {
-            Self::Small(raw) => Digest::blake3(raw.bytes()),
-            Self::Large(blob) | Self::Sealed(_, blob) => blob.digest(),
-        }
-    }
-
-    /// Returns a digest of "`who` calls `tool` with this", without hashing a large value again.
-    pub(crate) fn call_digest(&self, who: &str, tool: &str) -> Digest {
-        let who = who.as_bytes();
-        let tool = tool.as_bytes();
-        match self {
-            Self::Small(raw) => Digest::of_parts(&[who, tool, raw.bytes()]),
-            Self::Large(blob) | Self::Sealed(_, blob) => Digest::of_parts(&[who, tool, &[], blob.digest().as_bytes()]),
         }
     }
 

@@ -9,8 +9,9 @@ use super::envelope::{Envelope, extend};
 use super::link::Link;
 use crate::base::digest::Digest;
 use crate::base::error::Error;
+use crate::base::exact::Json;
 use crate::base::id::{SessionId, uuid};
-use crate::base::json;
+use crate::base::json::{self, Verbatim};
 use crate::model::store::Head;
 
 /// Turns the lines that a store keeps of one session into its events, each one JSON object with the keys that bundles
@@ -52,7 +53,7 @@ struct SpecEvent<'a> {
     event_id: &'a str,
     initiated_by: Option<&'a str>,
     on_behalf_of: Option<&'a str>,
-    payload: BTreeMap<&'a str, &'a RawValue>,
+    payload: Verbatim,
     prev_hash: Digest,
     session_id: &'a str,
     set_hash: Option<&'a str>,
@@ -114,7 +115,7 @@ impl EventView {
         prev_hash: Digest,
     ) -> Result<Vec<u8>, Error> {
         let whole_payload = event.whole_payload();
-        let payload = serde_json::from_str(&whole_payload).map_err(|error| {
+        let payload = canonical_payload(&whole_payload).map_err(|error| {
             Error::integrity(format_args!("a payload of session {} cannot be read ({error})", self.session))
         })?;
         Ok(json::to_vec(&SpecEvent {
@@ -130,4 +131,21 @@ impl EventView {
             name: &event.name,
         }))
     }
+}
+
+/// Returns a payload as the specification's readers write it again after parsing it, since they hash that. A member
+/// which loses its order or its digits by this gets a second member, such as `args_text`, with its exact text.
+fn canonical_payload(stored: &str) -> Result<Verbatim, serde_json::Error> {
+    let members: BTreeMap<&str, &RawValue> = serde_json::from_str(stored)?;
+    let mut payload = Vec::with_capacity(members.len());
+    for (key, member) in members {
+        let exact = Json::parse(member.get().as_bytes()).map_err(serde::de::Error::custom)?;
+        if exact.is_plain() {
+            payload.push((key.to_owned(), exact));
+        } else {
+            payload.push((key.to_owned(), exact.into_value().into()));
+            payload.push((format!("{key}_text"), member.get().into()));
+        }
+    }
+    Ok(Verbatim::new(&Json::from_iter(payload).to_canonical()))
 }

@@ -12,7 +12,6 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use super::draft::Draft;
 use super::handle::{CommitStatus, DispatchReply, DurableIntent, Handle, ReadReply, Redeemable, Replies};
@@ -21,8 +20,8 @@ use super::journal::Journal;
 use super::slot::Slot;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
+use crate::base::exact::Json;
 use crate::base::id::{Entropy, SessionId};
-use crate::base::json;
 use crate::base::time::Timestamp;
 use crate::ledger::event::Identity;
 use crate::ledger::{BlobRef, Stored};
@@ -298,7 +297,7 @@ impl Cx<'_> {
     }
 
     /// Returns a value as it may be shown, with its secrets redacted.
-    pub(crate) fn load(&self, stored: &Stored) -> PollResult<Value> {
+    pub(crate) fn load(&self, stored: &Stored) -> PollResult<Json> {
         let bytes = match (&stored.inline, &stored.blob) {
             (Some(raw), _) => raw.bytes(),
             (None, Some(blob)) if blob.sealed => Stored::split(ready!(self.blob(blob))?).0,
@@ -309,7 +308,7 @@ impl Cx<'_> {
     }
 
     /// Returns a value as it really was, for a tool, a comparison or the caller.
-    pub(crate) fn reveal(&self, stored: &Stored, rules: &Rules) -> PollResult<Value> {
+    pub(crate) fn reveal(&self, stored: &Stored, rules: &Rules) -> PollResult<Json> {
         let Some(blob) = stored.blob.filter(|blob| blob.sealed) else { return self.load(stored) };
         let (_, sealed) = Stored::split(ready!(self.blob(&blob))?);
         Poll::Ready(parse(&SealingKey::open(rules.sealing_key.as_ref(), sealed)?))
@@ -321,6 +320,6 @@ impl Cx<'_> {
     }
 }
 
-fn parse(bytes: &[u8]) -> Result<Value, Error> {
-    json::parse(bytes).map_err(|error| Error::integrity(format_args!("a stored value is not JSON ({error})")))
+fn parse(bytes: &[u8]) -> Result<Json, Error> {
+    Json::parse(bytes).map_err(|error| Error::integrity(format_args!("a stored value is not JSON ({error})")))
 }

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 
 use crate::model::call_error::CallError;
 use crate::model::store::{Listed, Page, Record};
-use crate::model::tool::{Reply, Request};
+use crate::model::tool::{ExactReply, Request};
 
 /// Stands for one request, whose reply is an `R`.
 #[must_use = "the reply can be had only with its handle"]
@@ -45,13 +45,13 @@ impl DurableIntent {
 }
 
 /// What a tool that only reads answered. A time-out is an error like any other.
-pub(crate) type ReadReply = Result<Reply, CallError>;
+pub(crate) type ReadReply = Result<ExactReply, CallError>;
 
 /// What came of waiting for a dispatched call.
 #[derive(Debug)]
 pub(crate) enum DispatchReply {
     /// The tool answered, or its transport failed.
-    Ended(Result<Reply, CallError>),
+    Ended(Result<ExactReply, CallError>),
     /// The transport says that the call never left, so its intent is good for another attempt.
     Unsent(DurableIntent, CallError),
     /// The wait is over, and the call is still running.

@@ -212,12 +212,14 @@ impl<T> Machine<T> {
         let replies = &mut self.memo.replies;
         match (mem::replace(&mut self.waiting, Waiting::Ready), input) {
             (Waiting::Ready, _) => {}
-            (Waiting::Read(_), Input::Reply(reply)) => replies.deliver(reply.map_err(CallError::of_read)),
+            (Waiting::Read(_), Input::Reply(reply)) => {
+                replies.deliver::<ReadReply>(reply.map(Into::into).map_err(CallError::of_read))
+            }
             (Waiting::Read(waited), _) => replies.deliver::<ReadReply>(Err(CallError::timed_out(waited))),
             (Waiting::Dispatch(Some(intent)), Input::Reply(Err(error @ CallError::NotSent(_)))) => {
                 replies.deliver(DispatchReply::Unsent(intent, error));
             }
-            (Waiting::Dispatch(_), Input::Reply(reply)) => replies.deliver(DispatchReply::Ended(reply)),
+            (Waiting::Dispatch(_), Input::Reply(reply)) => replies.deliver(DispatchReply::Ended(reply.map(Into::into))),
             (Waiting::Dispatch(_), _) => replies.deliver(DispatchReply::Silence),
             (Waiting::Store(request), Input::StoreError(error)) => self.receive_store_error(request, error, journal)?,
             (Waiting::Store(request), input) => self.receive_from_store(request, input, journal)?,

@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::base::digest::Digest;
 use crate::base::effect::{Effect, Reversibility};
 use crate::base::error::Code;
+use crate::base::exact::Json;
 use crate::base::id::{PlanId, RequestId};
 use crate::base::time::Timestamp;
 use crate::model::tool::Attachment;
@@ -19,7 +20,7 @@ use crate::model::verdict::{Explanation, Verdict};
 #[derive(Clone, Debug)]
 pub struct Call {
     pub(crate) tool: String,
-    pub(crate) args: Value,
+    pub(crate) args: Json,
     pub(crate) idempotency_key: Option<String>,
     /// The secret id of the plan that the call confirms.
     pub(crate) plan: Option<PlanId>,
@@ -34,6 +35,17 @@ pub struct Call {
 impl Call {
     /// Names a tool and its arguments.
     pub fn new(tool: impl Into<String>, args: Value) -> Self {
+        Self::exact(tool, args.into())
+    }
+
+    /// Names a tool and arguments that keep their order and their digits. Use it where the arguments come as text.
+    ///
+    /// ```
+    /// # use belay_core::Call;
+    /// let call = Call::exact("transfer", r#"{"to": "ana", "eth": 1.000000000000000001}"#.parse()?);
+    /// # Ok::<(), belay_core::Error>(())
+    /// ```
+    pub fn exact(tool: impl Into<String>, args: Json) -> Self {
         Self {
             tool: tool.into(),
             args,
@@ -90,7 +102,11 @@ pub struct Plan {
     /// The tool.
     pub tool: Arc<str>,
     /// The arguments.
+    #[serde(skip_serializing)]
     pub args: Value,
+    /// The arguments with their order and their digits. Show these to a person who approves.
+    #[serde(rename = "args", skip_deserializing)]
+    pub exact_args: Json,
     /// What it would do.
     pub effects: Vec<Effect>,
     /// What could not be worked out.
@@ -108,6 +124,13 @@ pub struct Plan {
     pub explanation: Explanation,
     /// When the plan stops being usable.
     pub expires_at: Timestamp,
+}
+
+impl Plan {
+    pub(crate) fn set_args(&mut self, args: Json) {
+        self.args = args.to_value();
+        self.exact_args = args;
+    }
 }
 
 /// Whether a tool reads or changes things.

@@ -4,9 +4,10 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::base::error::Code;
+use crate::base::exact::Json;
 use crate::model::outcome::Problem;
 
 /// Why a call gave no result, by what is known about the world.
@@ -150,8 +151,8 @@ impl CallError {
     }
 
     /// Returns the value of `$error` in a contract's predicates.
-    pub(crate) fn to_value(&self) -> Value {
-        json!({ "code": self.code(), "message": self.reason().text, "status": self.status() })
+    pub(crate) fn to_json(&self) -> Json {
+        json!({ "code": self.code(), "message": self.reason().text, "status": self.status() }).into()
     }
 
     pub(crate) fn reason(&self) -> &Reason {

@@ -7,10 +7,12 @@ use serde_json::{Value, json};
 
 use crate::base::error::{Code, Error, SchemaIssue};
 use crate::base::escape::Escaped;
+use crate::base::exact::{Json, Twin};
 use crate::base::id::ApprovalId;
 use crate::base::time::{self, Timestamp};
 use crate::model::call_error::Reason;
 use crate::model::report::Report;
+use crate::model::tool::ExactReply;
 use crate::model::verdict::Explanation;
 
 /// What came of a call. Each of these but [`Outcome::Unknown`] is in the ledger before it is returned;
@@ -49,6 +51,54 @@ pub struct Done {
     pub narrowed: Option<Value>,
     /// Why a rewind cannot take this mutation back, if so.
     pub not_undoable: Option<String>,
+    exact_result: Twin,
+    exact_verbatim: Twin,
+    exact_narrowed: Twin,
+}
+
+impl Done {
+    /// Makes the outcome of a call that has just run, and can be undone.
+    pub(crate) fn new(step: u64, reply: ExactReply, narrowed: Option<Json>) -> Self {
+        let (narrowed, exact_narrowed) = narrowed.map(Twin::split).unzip();
+        let mut done = Self {
+            step,
+            result: Value::Null,
+            verbatim: None,
+            replayed: false,
+            recovered: false,
+            narrowed,
+            not_undoable: None,
+            exact_result: Twin::default(),
+            exact_verbatim: Twin::default(),
+            exact_narrowed: exact_narrowed.unwrap_or_default(),
+        };
+        done.set_reply(reply);
+        done
+    }
+
+    pub(crate) fn set_reply(&mut self, reply: ExactReply) {
+        let (result, exact_result) = Twin::split(reply.result);
+        let (verbatim, exact_verbatim) = reply.verbatim.map(Twin::split).unzip();
+        self.result = result;
+        self.exact_result = exact_result;
+        self.verbatim = verbatim;
+        self.exact_verbatim = exact_verbatim.unwrap_or_default();
+    }
+
+    /// Returns [`Done::result`] with its order and its digits.
+    pub fn exact_result(&self) -> Json {
+        self.exact_result.join(&self.result)
+    }
+
+    /// Returns [`Done::verbatim`] with its order and its digits.
+    pub fn exact_verbatim(&self) -> Option<Json> {
+        self.verbatim.as_ref().map(|verbatim| self.exact_verbatim.join(verbatim))
+    }
+
+    /// Returns [`Done::narrowed`] with its order and its digits.
+    pub fn exact_narrowed(&self) -> Option<Json> {
+        self.narrowed.as_ref().map(|narrowed| self.exact_narrowed.join(narrowed))
+    }
 }
 
 /// A call that waits for a person.
@@ -157,6 +207,18 @@ impl Outcome {
         json
     }
 
+    /// Returns what [`Outcome::to_json`] does, with the order and the digits of the result.
+    pub fn to_exact_json(&self) -> Json {
+        let mut json = Json::from(self.to_json());
+        if let Self::Done(done) = self {
+            json["result"] = done.exact_result();
+            if let Some(narrowed) = done.exact_narrowed() {
+                json["narrowed_to"] = narrowed;
+            }
+        }
+        json
+    }
+
     /// Returns the call's number in the session.
     pub fn step(&self) -> u64 {
         match self {
@@ -189,7 +251,7 @@ fn without_nulls<const N: usize>(mut json: Value, kept: [(&str, Value); N]) -> V
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Done(done) => write!(f, "done: {}", Escaped(&done.result.to_string())),
+            Self::Done(done) => write!(f, "done: {}", Escaped(&done.exact_result().to_string())),
             Self::Pending(pending) => write!(f, "pending: {pending}"),
             Self::Refused(problem) | Self::Failed(problem) | Self::Unknown(problem) => {
                 write!(f, "{}: {problem}", self.status())

@@ -1,11 +1,12 @@
 //! What passes between the core and a transport.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
 use crate::base::digest::Digest;
+use crate::base::exact::{Json, Twin};
 use crate::base::reference;
 
 /// What a transport says about one of its tools.
@@ -71,7 +72,9 @@ impl ToolInfo {
 pub struct Request {
     pub(crate) tool: Arc<str>,
     pub(crate) version: Option<Arc<str>>,
-    pub(crate) args: Arc<Value>,
+    pub(crate) args: Arc<Json>,
+    /// `args` as a `Value`, made when a transport first asks for that.
+    pub(crate) value: OnceLock<Arc<Value>>,
     pub(crate) idempotency_key: Option<Box<str>>,
     pub(crate) attachment: Option<Attachment>,
     pub(crate) undoable: bool,
@@ -86,10 +89,18 @@ pub(crate) type Attachment = Arc<dyn Any + Send + Sync>;
 impl Request {
     /// Makes a request by hand, as the tests of a transport do.
     pub fn new(tool: impl Into<Arc<str>>, args: impl Into<Arc<Value>>) -> Self {
+        let value: Arc<Value> = args.into();
+        let request = Self::exact(tool, Json::from(&*value));
+        Self { value: value.into(), ..request }
+    }
+
+    /// Makes a request by hand, from arguments that keep their order and their digits.
+    pub fn exact(tool: impl Into<Arc<str>>, args: impl Into<Arc<Json>>) -> Self {
         Self {
             tool: tool.into(),
             version: None,
             args: args.into(),
+            value: OnceLock::new(),
             idempotency_key: None,
             attachment: None,
             undoable: false,
@@ -121,8 +132,14 @@ impl Request {
         self.pinned.as_deref()
     }
 
-    /// Returns the arguments.
+    /// Returns the arguments as the [nearest](Json::to_value) `Value`, with sorted keys and rounded fractions. A transport
+    /// that passes them on as JSON should send [`Request::exact_args`].
     pub fn args(&self) -> &Value {
+        self.value.get_or_init(|| self.args.to_value().into())
+    }
+
+    /// Returns the arguments as policy judged them and the ledger has them.
+    pub fn exact_args(&self) -> &Json {
         &self.args
     }
 
@@ -184,6 +201,8 @@ pub struct Reply {
     /// The answer in the transport's own form, if that is more than the result. It is handed back
     /// with the outcome, also when that is replayed.
     pub verbatim: Option<Value>,
+    exact_result: Twin,
+    exact_verbatim: Twin,
 }
 
 impl Reply {
@@ -192,10 +211,44 @@ impl Reply {
     pub fn verbatim(self, verbatim: Value) -> Self {
         Self { verbatim: Some(verbatim), ..self }
     }
+
+    /// Makes a reply that keeps the order and the digits of a result, and of the answer in the transport's own form.
+    pub fn exact(result: Json, verbatim: Option<Json>) -> Self {
+        let (result, exact_result) = Twin::split(result);
+        let (verbatim, exact_verbatim) = verbatim.map(Twin::split).unzip();
+        Self { result, verbatim, exact_result, exact_verbatim: exact_verbatim.unwrap_or_default() }
+    }
+
+    /// Returns [`Reply::result`] with its order and its digits.
+    pub fn exact_result(&self) -> Json {
+        self.exact_result.join(&self.result)
+    }
 }
 
 impl From<Value> for Reply {
     fn from(result: Value) -> Self {
+        Self { result, ..Self::default() }
+    }
+}
+
+/// A [`Reply`] in the form that the core works on.
+#[derive(Debug, Default)]
+pub(crate) struct ExactReply {
+    pub(crate) result: Json,
+    pub(crate) verbatim: Option<Json>,
+}
+
+impl From<Reply> for ExactReply {
+    fn from(Reply { result, verbatim, exact_result, exact_verbatim }: Reply) -> Self {
+        Self {
+            result: exact_result.into_exact(result),
+            verbatim: verbatim.map(|verbatim| exact_verbatim.into_exact(verbatim)),
+        }
+    }
+}
+
+impl From<Json> for ExactReply {
+    fn from(result: Json) -> Self {
         Self { result, verbatim: None }
     }
 }

@@ -47,7 +47,7 @@ impl PinnedTool {
     pub fn differences(&self) -> Vec<Difference> {
         let mut differences = Vec::new();
         if let Some(offered) = &self.changed_to {
-            difference::collect("tool", Some(&self.pinned), Some(offered), &mut differences);
+            difference::collect("tool", Some(&(&self.pinned).into()), Some(&offered.into()), &mut differences);
         }
         differences
     }

@@ -2,11 +2,10 @@
 
 use std::task::{Poll, ready};
 
-use serde_json::Value;
-
 use super::rewind;
 use super::step::{Executed, Execution, Mutation, Purpose};
 use crate::base::error::{Code, Error};
+use crate::base::exact::Json;
 use crate::base::principal::Principal;
 use crate::ledger::event::{CompensationReviewed, ResolvedBy, StepResolved};
 use crate::ledger::{Note, Payload};
@@ -18,7 +17,7 @@ use crate::session::rules::Rules;
 #[derive(Clone, Debug)]
 pub struct Resolution {
     applied: bool,
-    result: Option<Value>,
+    result: Option<Json>,
     reason: Option<String>,
 }
 
@@ -35,7 +34,13 @@ impl Resolution {
 
     /// Gives what the tool would have answered, for an undo that is built from `$result`.
     #[must_use]
-    pub fn with_result(self, result: Value) -> Self {
+    pub fn with_result(self, result: serde_json::Value) -> Self {
+        self.with_exact_result(result.into())
+    }
+
+    /// Does what [`Resolution::with_result`] does, with a result that keeps its order and its digits.
+    #[must_use]
+    pub fn with_exact_result(self, result: Json) -> Self {
         Self { result: Some(result), ..self }
     }
 
@@ -51,7 +56,7 @@ struct Resolving {
     step: u64,
     by: Principal,
     word: StepResolved,
-    result: Result<Option<Value>, Error>,
+    result: Result<Option<Json>, Error>,
     phase: Phase,
 }
 

@@ -43,6 +43,7 @@ pub(crate) use self::traffic::{Breaker, BucketRequest, CircuitRule, Rate};
 pub(crate) use self::usage::Usage;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
+use crate::base::exact;
 use crate::base::json;
 use crate::base::limits::Limits;
 use crate::lang::expr::Expr;
@@ -214,7 +215,7 @@ impl CompiledPolicy {
     /// Takes the parts of a file that need no checking, and no rules.
     fn with_defaults(file: &PolicyFile) -> Self {
         let written = serde_json::to_value(file).unwrap_or_default();
-        let canonical = json::to_vec(&json::Sorted::new(&written, json::DEPTH_MAX));
+        let canonical = json::to_vec(&json::Sorted::new(&written, exact::DEPTH_MAX));
         let file::Defaults { irreversible, conditional_unmet, unknown_effects, ref anomaly, .. } = file.defaults;
         Self {
             hash: format!("sha256:{}", Digest::sha256(&[&canonical])),

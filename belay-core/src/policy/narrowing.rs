@@ -4,11 +4,10 @@
 //! So a value is estimated and the call is measured again with it. No value is advised untried.
 
 use rust_decimal::Decimal;
-use serde_json::Value;
 
 use super::Case;
 use crate::base::effect::{Measure, Quantity};
-use crate::base::json;
+use crate::base::exact::Json;
 use crate::contract::EffectRule;
 use crate::lang::expr::{Path, Root, Segment};
 use crate::model::verdict::Dimension;
@@ -81,9 +80,9 @@ impl CappedTotal<'_> {
         let given = keys.iter().try_fold(self.case.scope.args, |value, key| value.get(key))?;
         let size = match given {
             // How many of a list's items fit an amount depends on which ones are kept.
-            Value::Array(_) if matches!(self.measure, Measure::Amount(_)) => return None,
-            Value::Array(items) => items.len().into(),
-            number => json::decimal(number)?,
+            Json::Array(_) if matches!(self.measure, Measure::Amount(_)) => return None,
+            Json::Array(items) => items.len().into(),
+            number => number.to_decimal()?,
         };
         let total_at = |size| self.with_argument(keys, resized(given, size)?);
         let base = total_at(Decimal::ZERO)?;
@@ -99,7 +98,7 @@ impl CappedTotal<'_> {
         Quantity::new(estimate).filter(|_| is_largest)
     }
 
-    fn with_argument(&self, keys: &[&str], value: Value) -> Option<Decimal> {
+    fn with_argument(&self, keys: &[&str], value: Json) -> Option<Decimal> {
         let mut args = self.case.scope.args.clone();
         *keys.iter().try_fold(&mut args, |value, key| value.get_mut(key))? = value;
         let mut scope = self.case.scope.clone();
@@ -121,10 +120,10 @@ fn leading_keys(path: &Path) -> Vec<&str> {
 }
 
 /// Returns an argument like `given` with another size: a list is cut to that length, and a number is replaced.
-fn resized(given: &Value, size: Decimal) -> Option<Value> {
+fn resized(given: &Json, size: Decimal) -> Option<Json> {
     match given {
-        Value::Array(items) => Some(items.get(..usize::try_from(size).ok()?)?.to_vec().into()),
-        Value::String(_) => Some(size.to_string().into()),
-        _ => Some(json::from_decimal(size)),
+        Json::Array(items) => Some(items.get(..usize::try_from(size).ok()?)?.to_vec().into()),
+        Json::String(_) => Some(size.to_string().into()),
+        _ => Some(Json::from(size)),
     }
 }

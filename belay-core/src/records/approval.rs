@@ -13,6 +13,7 @@ use serde_json::Value;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::escape::Escaped;
+use crate::base::exact::Json;
 use crate::base::id::{ApprovalId, SessionId};
 use crate::base::time::Timestamp;
 use crate::ledger::event::ApprovalRequested;
@@ -48,7 +49,11 @@ pub struct Approval {
     /// The very plan that the approval is bound to. For an undo, `args` lists its calls.
     pub plan: Plan,
     /// What the captures saw, by name. A listing leaves these out.
+    #[serde(skip_serializing)]
     pub snapshots: BTreeMap<String, Value>,
+    /// The snapshots with their order and their digits.
+    #[serde(rename = "snapshots", skip_deserializing)]
+    pub exact_snapshots: BTreeMap<String, Json>,
     /// A rewind asks, and not the agent.
     pub is_undo: bool,
     /// Only a person with one of these roles may decide. If there are none, anyone but the agent may.
@@ -59,13 +64,17 @@ pub struct Approval {
     /// The reason that they gave.
     pub reason: Option<String>,
     /// The merge patch that they narrowed the arguments with.
+    #[serde(skip_serializing)]
     pub narrow: Option<Value>,
+    /// The patch with its order and its digits.
+    #[serde(rename = "narrow", skip_deserializing)]
+    pub exact_narrow: Option<Json>,
 }
 
 /// One line, safe for a terminal.
 impl fmt::Display for Approval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Plan { tool, args, explanation, .. } = &self.plan;
+        let Plan { tool, exact_args: args, explanation, .. } = &self.plan;
         let wants = if self.is_undo { "needs undoing with" } else { "wants" };
         let line = format!(
             "{} ({}): {} {wants} {tool} {args}: {}",
@@ -104,19 +113,24 @@ impl ApprovalRecord {
 
     /// Returns the approval with its arguments and snapshots.
     pub(crate) fn load(&self, cx: &Cx<'_>) -> PollResult<Approval> {
-        let mut snapshots = BTreeMap::new();
-        for (name, snapshot) in &self.snapshots {
-            snapshots.insert(name.clone(), ready!(cx.load(snapshot))?);
+        ready!(cx.fetch(self.snapshots.values()))?;
+        let mut approval = ready!(self.load_without_snapshots(cx))?;
+        for (name, stored) in &self.snapshots {
+            let snapshot = ready!(cx.load(stored))?;
+            approval.snapshots.insert(name.clone(), snapshot.to_value());
+            approval.exact_snapshots.insert(name.clone(), snapshot);
         }
-        self.load_without_snapshots(cx).map_ok(|approval| Approval { snapshots, ..approval })
+        Poll::Ready(Ok(approval))
     }
 
     pub(crate) fn load_without_snapshots(&self, cx: &Cx<'_>) -> PollResult<Approval> {
         let mut approval = Approval { state: self.state(cx.now), ..self.approval.clone() };
         if let Some(patch) = &self.narrow {
-            approval.narrow = Some(ready!(cx.load(patch))?);
+            let patch = ready!(cx.load(patch))?;
+            approval.narrow = Some(patch.to_value());
+            approval.exact_narrow = Some(patch);
         }
-        approval.plan.args = ready!(cx.load(&self.args))?;
+        approval.plan.set_args(ready!(cx.load(&self.args))?);
         Poll::Ready(Ok(approval))
     }
 }
@@ -134,6 +148,7 @@ pub(crate) struct ApprovalRequest {
     pub(crate) step: u64,
     pub(crate) call: Digest,
     pub(crate) previewed: BTreeMap<String, Digest>,
+    pub(crate) order: Vec<usize>,
     /// Without its arguments.
     pub(crate) plan: Plan,
     pub(crate) args: Stored,
@@ -146,7 +161,7 @@ pub(crate) struct ApprovalRequest {
 impl ApprovalRequest {
     /// Adds the event and the record to a draft, and returns the id of the approval.
     pub(crate) fn add_to(self, cx: &mut Cx<'_>, policy: &Policy, draft: &mut Draft) -> ApprovalId {
-        let Self { step, call, previewed, mut plan, args, snapshots, is_undo, keyless_call } = self;
+        let Self { step, call, previewed, order, mut plan, args, snapshots, is_undo, keyless_call } = self;
         let id = ApprovalId::generate(cx.entropy);
         let expires_at = plan.expires_at;
         draft.push(
@@ -155,6 +170,7 @@ impl ApprovalRequest {
                 approval_id: id.clone(),
                 call,
                 expires_at,
+                order,
                 plan_id: plan.id.clone(),
                 previewed,
                 roles: policy.approver_roles(),
@@ -172,11 +188,13 @@ impl ApprovalRequest {
             requested_at: cx.now,
             plan,
             snapshots: BTreeMap::new(),
+            exact_snapshots: BTreeMap::new(),
             is_undo,
             roles: policy.approver_roles(),
             decided_by: None,
             reason: None,
             narrow: None,
+            exact_narrow: None,
         };
         let record = ApprovalRecord {
             approval,

@@ -5,6 +5,7 @@
 pub(crate) mod account;
 pub(crate) mod approval;
 pub(crate) mod attempts;
+pub(crate) mod call_digest;
 pub(crate) mod claim;
 pub(crate) mod halt;
 pub(crate) mod hashing;

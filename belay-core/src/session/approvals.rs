@@ -142,7 +142,7 @@ mod tests {
                 } else {
                     let call = Digest::blake3(&[call]);
                     let expires_at = Timestamp::from_micros(expires_at);
-                    let request = ApprovalRequested {
+                    let request = ApprovalRequested { order: Vec::new(),
                         approval_id: id,
                         call,
                         expires_at,

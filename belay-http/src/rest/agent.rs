@@ -1,7 +1,7 @@
 //! The routes of any authenticated caller. Each shows and touches only what is that caller's own.
 
 use axum::http::StatusCode;
-use belay::{Call, Code, Error, LoggedStep, Outcome, Plan, PlanId, RecordedCall, SessionId, SessionName, Value};
+use belay::{Call, Code, Error, LoggedStep, Outcome, Plan, PlanId, RecordedCall, SessionId, SessionName};
 use serde::Deserialize;
 
 use super::answer::{self, Answer, ApiError, Fields};
@@ -15,8 +15,6 @@ pub(super) const LISTED_MAX: usize = 1_000;
 #[serde(deny_unknown_fields)]
 struct CallBody {
     tool: String,
-    #[serde(default)]
-    arguments: Fields,
     idempotency_key: Option<String>,
     plan: Option<PlanId>,
 }
@@ -25,8 +23,6 @@ struct CallBody {
 #[serde(deny_unknown_fields)]
 struct PlanBody {
     tool: String,
-    #[serde(default)]
-    arguments: Fields,
 }
 
 #[derive(Deserialize)]
@@ -127,9 +123,9 @@ pub(super) async fn close(mut request: ApiRequest) -> Result<Answer, ApiError> {
 
 pub(super) async fn call(mut request: ApiRequest) -> Result<Answer, ApiError> {
     let name = request.path_param().await?;
-    let CallBody { tool, arguments, idempotency_key, plan } = request.body()?;
+    let (CallBody { tool, idempotency_key, plan }, arguments) = request.body_and_arguments()?;
     let key = idempotency::key(&request.parts.headers, idempotency_key)?;
-    let mut call = Call::new(&tool, arguments.into());
+    let mut call = Call::exact(&tool, arguments.unwrap_or(Fields::new().into()));
     if let Some(key) = key {
         call = call.idempotency_key(key);
     }
@@ -142,15 +138,15 @@ pub(super) async fn call(mut request: ApiRequest) -> Result<Answer, ApiError> {
 
 pub(super) fn with_tool(answer: Result<Answer, ApiError>, tool: &str) -> Result<Answer, ApiError> {
     answer.map(|answer| answer.and("tool", tool)).map_err(|mut api_error| {
-        api_error.0.top_level.insert("tool".into(), Value::from(tool));
+        api_error.0.top_level.insert("tool", tool);
         api_error
     })
 }
 
 pub(super) async fn plan(mut request: ApiRequest) -> Result<Answer, ApiError> {
     let name = request.path_param().await?;
-    let PlanBody { tool, arguments } = request.body()?;
-    let (plan, session) = request.plan(&name, Call::new(tool, arguments.into())).await?;
+    let (PlanBody { tool }, arguments) = request.body_and_arguments()?;
+    let (plan, session) = request.plan(&name, Call::exact(tool, arguments.unwrap_or(Fields::new().into()))).await?;
     Ok(Answer::of("plan", plan).and("session_id", session.id()).created())
 }
 
@@ -200,7 +196,7 @@ pub(super) async fn replay(mut request: ApiRequest) -> Result<Answer, ApiError> 
     let answer = answer::of_call(replay.outcome, session.id()).map(|answer| answer.and("drifted", replay.drifted));
     with_tool(answer, &recorded.call.tool).map_err(|mut api_error| {
         if let Some(drifted) = replay.drifted {
-            api_error.0.top_level.insert("drifted".into(), drifted.into());
+            api_error.0.top_level.insert("drifted", drifted);
         }
         api_error
     })

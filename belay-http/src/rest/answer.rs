@@ -6,11 +6,11 @@ use std::time::Instant;
 use axum::http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse as _, Response};
-use belay::{Code, Error, RequestId, SessionId, Value, json};
+use belay::exact::Json;
+use belay::{Code, Error, RequestId, SessionId, json};
 use serde::Serialize;
-use serde_json::Map;
 
-pub(super) type Fields = Map<String, Value>;
+pub(super) type Fields = belay::exact::Object;
 
 pub(super) enum Answer {
     /// The fields that go beside `request_id`, `status` and `duration_ms`.
@@ -42,12 +42,12 @@ pub(super) struct OutcomeLabel(pub(super) Cow<'static, str>);
 
 impl Answer {
     pub(super) fn of(name: &str, value: impl Serialize) -> Self {
-        Self::Json(StatusCode::OK, Fields::from_iter([(name.into(), json!(value))]))
+        Self::Json(StatusCode::OK, Fields::from_iter([(name, exact(value))]))
     }
 
     pub(super) fn and(mut self, name: &str, value: impl Serialize) -> Self {
         if let Self::Json(_, fields) = &mut self {
-            fields.insert(name.into(), json!(value));
+            fields.insert(name, exact(value));
         }
         self
     }
@@ -60,23 +60,28 @@ impl Answer {
     }
 }
 
+/// Converts a part of an answer, without sorting the keys or rounding the numbers of users' data in it.
+pub(super) fn exact(value: impl Serialize) -> Json {
+    Json::of(&value).unwrap_or_default()
+}
+
 /// Only a call that ran is a success: a client that sees 2xx may take it for done.
-pub(super) fn of_call(mut outcome: belay::Outcome, session: &SessionId) -> Result<Answer, ApiError> {
+pub(super) fn of_call(outcome: belay::Outcome, session: &SessionId) -> Result<Answer, ApiError> {
     use belay::Outcome::{Done, Failed, Pending, Refused, Unknown};
-    // Taken out first, so that a large result is not copied.
-    let result = if let Done(done) = &mut outcome { done.result.take() } else { Value::Null };
-    let Value::Object(mut fields) = outcome.to_json() else { return Err(ApiError::invalid("the outcome has no form")) };
-    let mut top_level = Fields::from_iter([("session_id".into(), json!(session))]);
+    let Json::Object(mut fields) = outcome.to_exact_json() else {
+        return Err(ApiError::invalid("the outcome has no form"));
+    };
+    let mut top_level = Fields::from_iter([("session_id", session.as_str())]);
     if let Some(step) = fields.remove("step")
-        && step != 0
+        && step.as_u64() != Some(0)
     {
-        top_level.insert("step".into(), step);
+        top_level.insert("step", step);
     }
     fields.remove("status");
     let (code, status) = match &outcome {
         Done(_) => {
             fields.extend(top_level);
-            fields.insert("result".into(), result);
+
             return Ok(Answer::Json(StatusCode::OK, fields));
         }
         Pending(_) => (Code::ApprovalRequired, StatusCode::CONFLICT),
@@ -84,12 +89,12 @@ pub(super) fn of_call(mut outcome: belay::Outcome, session: &SessionId) -> Resul
         Failed(problem) if problem.code == Code::LimitExceeded => (problem.code, StatusCode::BAD_GATEWAY),
         Refused(problem) | Failed(problem) => {
             if !problem.issues.is_empty() {
-                fields.insert("issues".into(), json!(problem.issues));
+                fields.insert("issues", json!(problem.issues));
             }
             (problem.code, status(problem.code))
         }
     };
-    fields.insert("outcome".into(), outcome.status().into());
+    fields.insert("outcome", outcome.status());
     Err(ApiError(Box::new(ErrorParts { status, code, error: fields, top_level, close_connection: false })))
 }
 
@@ -114,15 +119,15 @@ impl From<Error> for ApiError {
             message = "the service could not use its ledger; the cause is in its log".into();
         }
         let mut error = Fields::from_iter([
-            ("code".into(), json!(code)),
-            ("message".into(), message.into()),
-            ("retryable".into(), code.is_retryable().into()),
+            ("code", json!(code)),
+            ("message", message.into()),
+            ("retryable", code.is_retryable().into()),
         ]);
         if let Some(wait) = cause.retry_after() {
-            error.insert("retry_after_ms".into(), json!(wait.as_micros().div_ceil(1_000) as u64));
+            error.insert("retry_after_ms", json!(wait.as_micros().div_ceil(1_000) as u64));
         }
         if !cause.issues().is_empty() {
-            error.insert("issues".into(), json!(cause.issues()));
+            error.insert("issues", json!(cause.issues()));
         }
         Self(Box::new(ErrorParts {
             status: status(code),
@@ -150,10 +155,10 @@ impl RequestInfo {
             }
             Err(api_error) => *api_error.0,
         };
-        let outcome = OutcomeLabel(error.get("code").and_then(Value::as_str).unwrap_or_default().to_owned().into());
-        let wait = error.get("retry_after_ms").and_then(Value::as_u64).unwrap_or_default();
-        top_level.entry("tool").or_insert(Value::Null);
-        top_level.insert("error".into(), error.into());
+        let outcome = OutcomeLabel(error.get("code").and_then(Json::as_str).unwrap_or_default().to_owned().into());
+        let wait = error.get("retry_after_ms").and_then(Json::as_u64).unwrap_or_default();
+        top_level.get_or_insert("tool", Json::Null);
+        top_level.insert("error", error);
         let mut response = self.envelope(status, "error", top_level);
         let headers = response.headers_mut();
         match status {
@@ -172,10 +177,10 @@ impl RequestInfo {
     }
 
     fn envelope(&self, status: StatusCode, word: &str, mut fields: Fields) -> Response {
-        fields.entry("status").or_insert_with(|| word.into());
-        fields.insert("request_id".into(), self.id.as_str().into());
-        fields.insert("duration_ms".into(), self.millis().into());
-        let mut body = serde_json::to_vec(&fields).unwrap_or_default();
+        fields.get_or_insert("status", word);
+        fields.insert("request_id", self.id.as_str());
+        fields.insert("duration_ms", json!(self.millis()));
+        let mut body = Json::from(fields).to_vec();
         body.push(b'\n');
         (status, [(CONTENT_TYPE, HeaderValue::from_static("application/json"))], body).into_response()
     }

@@ -3,12 +3,14 @@
 //! Their messages are fixed text, and so hold no argument and nothing that a tool said.
 
 use axum::http::StatusCode;
+use belay::exact::Json;
 use belay::store::Digest;
 use belay::{Call, Code, Operation, Plan, PlanId, Reference, Value, Verdict, json};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::agent::with_tool;
-use super::answer::{self, Answer, ApiError, Fields};
+use super::answer::{self, Answer, ApiError};
 use super::idempotency;
 use super::middleware::ApiRequest;
 
@@ -30,28 +32,25 @@ const DETAILS: [&str; 8] = [
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ToolBody {
-    tool: Fields,
-    arguments: Fields,
+    tool: serde_json::Map<String, Value>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ConfirmBody {
-    tool: Fields,
-    arguments: Fields,
+    tool: serde_json::Map<String, Value>,
     confirmation_token: String,
     idempotency_key: Option<String>,
 }
 
 pub(super) async fn execute(request: ApiRequest) -> Result<Answer, ApiError> {
-    let ToolBody { tool, arguments } = request.body().map_err(unusable)?;
+    let (ToolBody { tool }, arguments) = body_and_arguments(&request)?;
     let tool = reference(&tool)?;
-    run(&request, &tool, Call::new(&tool, arguments.into()), Operation::Read).await
+    run(&request, &tool, Call::exact(&tool, arguments), Operation::Read).await
 }
 
 pub(super) async fn confirm(request: ApiRequest) -> Result<Answer, ApiError> {
-    let ConfirmBody { tool, arguments, confirmation_token: token, idempotency_key } =
-        request.body().map_err(unusable)?;
+    let (ConfirmBody { tool, confirmation_token: token, idempotency_key }, arguments) = body_and_arguments(&request)?;
     let key = idempotency::key(&request.parts.headers, idempotency_key)?.ok_or_else(|| {
         ApiError::invalid("there is no idempotency key; send `idempotency_key`, or the `Idempotency-Key` header")
     })?;
@@ -69,7 +68,7 @@ pub(super) async fn confirm(request: ApiRequest) -> Result<Answer, ApiError> {
     // A repeat under a used idempotency key gets the recorded answer whatever its token is. So a token that is not a
     // plan id is not refused here, and is replaced by an id that no plan has.
     let plan = token.parse::<PlanId>().or_else(|_| "unissued".parse())?;
-    run(&request, &tool, Call::new(&tool, arguments.into()).idempotency_key(key).plan(plan), Operation::Mutation).await
+    run(&request, &tool, Call::exact(&tool, arguments).idempotency_key(key).plan(plan), Operation::Mutation).await
 }
 
 async fn run(request: &ApiRequest, tool: &str, call: Call, operation: Operation) -> Result<Answer, ApiError> {
@@ -80,10 +79,10 @@ async fn run(request: &ApiRequest, tool: &str, call: Call, operation: Operation)
 }
 
 pub(super) async fn preview(request: ApiRequest) -> Result<Answer, ApiError> {
-    let ToolBody { tool, arguments } = request.body().map_err(unusable)?;
+    let (ToolBody { tool }, arguments) = body_and_arguments(&request)?;
     let tool = reference(&tool)?;
     let planned =
-        request.plan(&request.session_header()?, Call::new(&tool, arguments.into()).only(Operation::Mutation)).await;
+        request.plan(&request.session_header()?, Call::exact(&tool, arguments).only(Operation::Mutation)).await;
     let answer = planned.map_err(|error| to_sentinel_error(error.into(), &request, Operation::Mutation)).map(
         |(plan, session)| {
             let preview = preview_json(plan, session.contracts().fingerprint(&tool));
@@ -96,7 +95,7 @@ pub(super) async fn preview(request: ApiRequest) -> Result<Answer, ApiError> {
     with_tool(answer, &tool)
 }
 
-fn preview_json(plan: Plan, fingerprint: Option<Digest>) -> Value {
+fn preview_json(plan: Plan, fingerprint: Option<Digest>) -> Json {
     let mut warnings = Vec::new();
     // A policy that only observes stops no call.
     if !plan.observed {
@@ -109,20 +108,21 @@ fn preview_json(plan: Plan, fingerprint: Option<Digest>) -> Value {
     if let Some(why) = &plan.not_undoable {
         warnings.push(format!("This call cannot be undone: {why}."));
     }
-    json!({
-        "arguments": plan.args,
-        "challenge_id": plan.id.hashed(),
-        "confirmation_token": plan.id,
-        "definition_fingerprint": fingerprint,
-        "expires_at": plan.expires_at,
-        "warnings": warnings,
-        "effects": plan.effects,
-        "verdict": plan.verdict,
-        "explanation": plan.explanation,
-    })
+    let mut preview = Json::from(json!({
+           "challenge_id": plan.id.hashed(),
+           "confirmation_token": plan.id,
+           "definition_fingerprint": fingerprint,
+           "expires_at": plan.expires_at,
+           "warnings": warnings,
+           "effects": plan.effects,
+           "verdict": plan.verdict,
+           "explanation": plan.explanation,
+    }));
+    preview["arguments"] = plan.exact_args;
+    preview
 }
 
-fn reference(tool: &Fields) -> Result<String, ApiError> {
+fn reference(tool: &serde_json::Map<String, Value>) -> Result<String, ApiError> {
     let parts = ["namespace", "name", "version"].map(|part| tool.get(part).and_then(Value::as_str));
     let text = match parts {
         [Some(namespace), Some(name), Some(version)]
@@ -137,14 +137,19 @@ fn reference(tool: &Fields) -> Result<String, ApiError> {
     })
 }
 
-fn unusable(_: ApiError) -> ApiError {
-    ApiError::invalid("the body is not strict JSON with exactly the fields of this route; /openapi.json has its form")
+fn body_and_arguments<T: DeserializeOwned>(request: &ApiRequest) -> Result<(T, Json), ApiError> {
+    match request.body_and_arguments() {
+        Ok((body, Some(arguments))) => Ok((body, arguments)),
+        _ => Err(ApiError::invalid(
+            "the body is not strict JSON with exactly the fields of this route; /openapi.json has its form",
+        )),
+    }
 }
 
 /// Rewrites an error with SentinelMCP's code and a fixed message.
 fn to_sentinel_error(mut api_error: ApiError, request: &ApiRequest, operation: Operation) -> ApiError {
     let failure = &mut *api_error.0;
-    let outcome = failure.error.get("outcome").and_then(Value::as_str);
+    let outcome = failure.error.get("outcome").and_then(Json::as_str);
     let (renamed, message) = match failure.code {
         code if outcome == Some("unknown") || code == Code::StepIndeterminate => {
             failure.status = StatusCode::BAD_GATEWAY;
@@ -164,11 +169,11 @@ fn to_sentinel_error(mut api_error: ApiError, request: &ApiRequest, operation: O
     };
     failure.error.retain(|key, _| DETAILS.contains(&key.as_str()));
     if let Some(wait) = failure.error.get_mut("retry_after_ms") {
-        *wait = wait.as_u64().map(|wait| wait.min(RETRY_AFTER_MS_MAX)).into();
+        *wait = wait.as_u64().unwrap_or_default().min(RETRY_AFTER_MS_MAX).into();
     }
-    failure.error.insert("code".into(), renamed.map_or_else(|| json!(failure.code), Value::from));
-    failure.error.insert("message".into(), message.into());
-    failure.top_level.insert("execution_id".into(), json!(request.id));
+    failure.error.insert("code", renamed.map_or_else(|| json!(failure.code), Value::from));
+    failure.error.insert("message", message);
+    failure.top_level.insert("execution_id", json!(request.id));
     api_error
 }
 

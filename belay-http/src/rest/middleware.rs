@@ -10,7 +10,8 @@ use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse as _, Response};
-use belay::{Code, Error, Operator, Principal, RequestId, Value};
+use belay::exact::Json;
+use belay::{Code, Error, Operator, Principal, RequestId};
 use http_body_util::{BodyExt as _, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
 
@@ -133,14 +134,30 @@ async fn read(state: &RestState, parts: &Parts, body: Body) -> Result<Bytes, Api
 impl ApiRequest {
     /// Reads the body, which is a JSON object whatever its `Content-Type`. No body counts as `{}`.
     pub(super) fn body<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
-        let unusable = |cause: &dyn std::fmt::Display| {
-            ApiError::invalid(format!("the body is unusable ({:.300}); /openapi.json has its form", cause.to_string()))
-        };
-        let text = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
-        match belay::parse_json(if text.is_empty() { b"{}" } else { text }).map_err(|cause| unusable(&cause))? {
-            body @ Value::Object(_) => serde_json::from_value(body).map_err(|cause| unusable(&cause)),
-            _ => Err(unusable(&"it is no object")),
+        serde_json::from_value(self.exact_body()?.into_value()).map_err(|cause| unusable_body(&cause))
+    }
+
+    /// Reads the body without the member `name`, and returns that with its order and its digits.
+    pub(super) fn body_and<T: DeserializeOwned>(&self, name: &str) -> Result<(T, Option<Json>), ApiError> {
+        let mut body = self.exact_body()?;
+        let member = body.as_object_mut().and_then(|members| members.remove(name));
+        let rest = serde_json::from_value(body.into_value()).map_err(|cause| unusable_body(&cause))?;
+        Ok((rest, member))
+    }
+
+    /// Reads the body and its `arguments`, if it has any.
+    pub(super) fn body_and_arguments<T: DeserializeOwned>(&self) -> Result<(T, Option<Json>), ApiError> {
+        match self.body_and("arguments")? {
+            (_, Some(arguments)) if !arguments.is_object() => Err(unusable_body(&"`arguments` is no object")),
+            read => Ok(read),
         }
+    }
+
+    fn exact_body(&self) -> Result<Json, ApiError> {
+        let text = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
+        let body =
+            Json::parse_strict(if text.is_empty() { b"{}" } else { text }).map_err(|cause| unusable_body(&cause))?;
+        if body.is_object() { Ok(body) } else { Err(unusable_body(&"it is no object")) }
     }
 
     /// Reads the last parameter of the path. Any before it belong to the host that has mounted the routes.
@@ -160,4 +177,8 @@ impl ApiRequest {
     pub(super) fn operator(&self) -> Operator {
         self.state.sessions.governor().operator(self.caller.clone())
     }
+}
+
+pub(super) fn unusable_body(cause: &dyn std::fmt::Display) -> ApiError {
+    ApiError::invalid(format!("the body is unusable ({:.300}); /openapi.json has its form", cause.to_string()))
 }

@@ -1,17 +1,17 @@
 //! The routes under `/v1/operator`. The middleware has checked the role, and each act is recorded under the caller's
 //! name.
 
-use belay::{Decision, Principal, Resolution, Rewind, Value, json};
-use serde::{Deserialize, Deserializer};
+use belay::exact::Json;
+use belay::{Decision, Principal, Resolution, Rewind, json};
+use serde::Deserialize;
 
 use super::agent::{self, LISTED_MAX, NoBody};
-use super::answer::{Answer, ApiError, Fields};
-use super::middleware::ApiRequest;
+use super::answer::{Answer, ApiError, exact};
+use super::middleware::{ApiRequest, unusable_body};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ApproveBody {
-    narrow: Option<Fields>,
     reason: Option<String>,
 }
 
@@ -36,9 +36,6 @@ struct RewindBody {
 struct ResolveBody {
     step: u64,
     applied: bool,
-    /// An explicit `null` is `Some`, since a tool may have answered `null`.
-    #[serde(default, deserialize_with = "given")]
-    result: Option<Value>,
     reason: Option<String>,
 }
 
@@ -47,10 +44,6 @@ struct ResolveBody {
 struct HaltBody {
     principal: Option<String>,
     reason: Option<String>,
-}
-
-fn given<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Value>, D::Error> {
-    Value::deserialize(value).map(Some)
 }
 
 pub(super) async fn sessions(request: ApiRequest) -> Result<Answer, ApiError> {
@@ -78,8 +71,13 @@ pub(super) async fn approval(mut request: ApiRequest) -> Result<Answer, ApiError
 }
 
 pub(super) async fn approve(request: ApiRequest) -> Result<Answer, ApiError> {
-    let ApproveBody { narrow, reason } = request.body()?;
-    decide(request, narrow.map_or_else(Decision::approve, |patch| Decision::narrow(patch.into())), reason).await
+    let (ApproveBody { reason }, narrow) = request.body_and("narrow")?;
+    let decision = match narrow {
+        None | Some(Json::Null) => Decision::approve(),
+        Some(patch @ Json::Object(_)) => Decision::narrow_exact(patch),
+        Some(_) => return Err(unusable_body(&"`narrow` is no object")),
+    };
+    decide(request, decision, reason).await
 }
 
 pub(super) async fn reject(request: ApiRequest) -> Result<Answer, ApiError> {
@@ -123,20 +121,21 @@ pub(super) async fn rewind(mut request: ApiRequest) -> Result<Answer, ApiError> 
             .and("report", report));
     }
     let mut api_error = ApiError::invalid("some steps still stand; `report` says which, and why");
-    api_error.0.error.insert("code".into(), "not_fully_rewound".into());
-    api_error.0.top_level.extend([("fully_rewound".into(), false.into()), ("report".into(), json!(report))]);
+    api_error.0.error.insert("code", "not_fully_rewound");
+    api_error.0.top_level.extend([("fully_rewound".into(), false.into()), ("report".into(), exact(report))]);
     Err(api_error.with_status(axum::http::StatusCode::CONFLICT))
 }
 
 pub(super) async fn resolve(mut request: ApiRequest) -> Result<Answer, ApiError> {
     let id = request.path_param().await?;
-    let ResolveBody { step, applied, result, reason } = request.body()?;
+    // An explicit `null` is a result, since a tool may have answered that.
+    let (ResolveBody { step, applied, reason }, result) = request.body_and("result")?;
     if result.is_some() && !applied {
         return Err(ApiError::invalid("a call that was not applied has no `result`; leave that out"));
     }
     let mut resolution = if applied { Resolution::applied() } else { Resolution::not_applied() };
     if let Some(result) = result {
-        resolution = resolution.with_result(result);
+        resolution = resolution.with_exact_result(result);
     }
     if let Some(reason) = reason {
         resolution = resolution.reason(reason);

@@ -4,7 +4,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use belay::{CallError, Code, Value};
+use belay::exact::Json;
+use belay::{CallError, Code};
 use reqwest::StatusCode;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 
@@ -76,8 +77,8 @@ pub(super) fn check_size(bytes: u64, max: usize) -> Result<(), CallError> {
     Err(CallError::lost(cause).with_code(Code::UpstreamResponseTooLarge))
 }
 
-pub(super) fn parse(body: &[u8]) -> Result<Value, CallError> {
-    belay::parse_json(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(|cause| {
+pub(super) fn parse(body: &[u8]) -> Result<Json, CallError> {
+    Json::parse_strict(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(|cause| {
         CallError::lost(format_args!("it is not strict JSON: {cause}")).with_code(Code::UpstreamMalformedResponse)
     })
 }

@@ -7,7 +7,8 @@ use std::error::Error;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use belay::{CallError, Code, Request, Value};
+use belay::exact::Json;
+use belay::{CallError, Code, Request};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap};
 use reqwest::{Certificate, Client, StatusCode};
 use url::Url;
@@ -34,7 +35,7 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) async fn call(&self, request: &Request) -> Result<Value, CallError> {
+    pub(super) async fn call(&self, request: &Request) -> Result<Json, CallError> {
         let mut post = self.client().map_err(failure)?.post(self.url.clone());
         post = post.header(CONTENT_TYPE, "application/json").header(ACCEPT, "application/json");
         if let Some(key) = request.idempotency_key() {
@@ -43,7 +44,7 @@ impl Endpoint {
         if let Some(timeout) = self.timeout {
             post = post.timeout(timeout);
         }
-        let post = post.headers(self.headers.clone()).body(request.args().to_string());
+        let post = post.headers(self.headers.clone()).body(request.exact_args().to_vec());
         let mut response = post.send().await.map_err(failure)?;
 
         let status = response.status();
@@ -51,7 +52,7 @@ impl Endpoint {
             return Err(answer::refusal(status, response.headers(), std::time::SystemTime::now()));
         }
         if status == StatusCode::NO_CONTENT {
-            return Ok(Value::Null);
+            return Ok(Json::Null);
         }
         let read = async {
             answer::check_type(response.headers())?;

@@ -87,7 +87,12 @@ impl Transport for HttpTools {
 
     async fn call(&self, request: &Request) -> Result<Reply, CallError> {
         let unbound = || CallError::not_sent(format_args!("no URL is bound to `{}`", request.tool()));
-        request.route(|name| self.0.get(name)).ok_or_else(unbound)?.call(request).await.map(Reply::from)
+        request
+            .route(|name| self.0.get(name))
+            .ok_or_else(unbound)?
+            .call(request)
+            .await
+            .map(|result| Reply::exact(result, None))
     }
 
     fn servers(&self) -> Vec<Server> {

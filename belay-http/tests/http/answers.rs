@@ -58,7 +58,7 @@ async fn a_success_is_strict_json_within_the_limit_or_else_lost() {
         (ok(r#"{"ok": tr"#), Err("malformed_response")),
         (ok([0xff]), Err("malformed_response")),
         (ok(r#"{"id": 1, "id": 2}"#), Err("malformed_response")),
-        (ok("18446744073709551616"), Err("malformed_response")),
+        (ok("18446744073709551616"), Ok(json!("18446744073709551616"))),
         (raw("content-length: 9\r\n\r\n12"), Err("unavailable")),
         (b"not HTTP\r\n\r\n".into(), Err("unavailable")),
     ];

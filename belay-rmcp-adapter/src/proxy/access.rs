@@ -4,8 +4,8 @@
 //! the thing exists. Lists and notifications leave the forbidden ones out.
 
 use belay::Session;
+use belay::exact::Json;
 use rmcp::ErrorData;
-use serde_json::Value;
 
 use crate::protocol::{Notification, Object, notification};
 
@@ -15,7 +15,7 @@ pub(super) struct Access<'a>(pub(super) &'a Session);
 
 impl Access<'_> {
     pub(super) fn check_request(self, method: &str, params: &Object) -> Result<(), ErrorData> {
-        let param = |name: &str| params.get(name).unwrap_or(&Value::Null);
+        let param = |name: &str| params.get(name).unwrap_or(&Json::Null);
         match method {
             "resources/read" | "resources/subscribe" => self.check_resource(param("uri")),
             "prompts/get" => self.check_prompt(param("name")),
@@ -51,7 +51,7 @@ impl Access<'_> {
 
     pub(super) fn may_receive(self, event: &Notification) -> bool {
         match event.method.as_str() {
-            notification::RESOURCE_UPDATED => self.may_read(event.params.get("uri").unwrap_or(&Value::Null)),
+            notification::RESOURCE_UPDATED => self.may_read(event.params.get("uri").unwrap_or(&Json::Null)),
             notification::RESOURCES_CHANGED => self.0.owner().may_read_some_resource(),
             notification::PROMPTS_CHANGED => self.0.owner().may_get_some_prompt(),
             _ => true,
@@ -60,21 +60,21 @@ impl Access<'_> {
 
     /// Each value that completes a URI template reveals a resource, so only those that the agent may read are kept.
     fn filter_completion(self, params: &Object, answer: &mut Object) {
-        let param = |name: &str| params.get(name).unwrap_or(&Value::Null);
+        let param = |name: &str| params.get(name).unwrap_or(&Json::Null);
         let template = param("ref")["uri"].as_str().filter(|_| self.0.owner().limits_access());
-        let (Some(template), Some(Value::Object(completion))) = (template, answer.get_mut("completion")) else {
+        let (Some(template), Some(Json::Object(completion))) = (template, answer.get_mut("completion")) else {
             return;
         };
         let mut arguments = param("context")["arguments"].as_object().cloned().unwrap_or_default();
         let name = param("argument")["name"].as_str().unwrap_or_default();
         retain(completion.get_mut("values"), |value| {
-            arguments.insert(name.to_owned(), value.clone());
+            arguments.insert(name, value.clone());
             self.0.owner().may_read_resource(&expand(template, &arguments))
         });
         completion.remove("total");
     }
 
-    fn check_resource(self, uri: &Value) -> Result<(), ErrorData> {
+    fn check_resource(self, uri: &Json) -> Result<(), ErrorData> {
         if self.may_read(uri) {
             return Ok(());
         }
@@ -82,7 +82,7 @@ impl Access<'_> {
         Err(ErrorData::resource_not_found(message, None))
     }
 
-    fn check_prompt(self, name: &Value) -> Result<(), ErrorData> {
+    fn check_prompt(self, name: &Json) -> Result<(), ErrorData> {
         if self.may_get(name) {
             return Ok(());
         }
@@ -91,19 +91,19 @@ impl Access<'_> {
     }
 
     /// No rule can judge a URI that is not text, so it passes only where there are no rules.
-    fn may_read(self, uri: &Value) -> bool {
+    fn may_read(self, uri: &Json) -> bool {
         let owner = self.0.owner();
         uri.as_str().map_or(!owner.limits_access(), |uri| owner.may_read_resource(uri))
     }
 
-    fn may_get(self, name: &Value) -> bool {
+    fn may_get(self, name: &Json) -> bool {
         let owner = self.0.owner();
         name.as_str().map_or(!owner.limits_access(), |name| owner.may_get_prompt(name))
     }
 }
 
-fn retain(list: Option<&mut Value>, keep: impl FnMut(&Value) -> bool) {
-    if let Some(Value::Array(entries)) = list {
+fn retain(list: Option<&mut Json>, keep: impl FnMut(&Json) -> bool) {
+    if let Some(Json::Array(entries)) = list {
         entries.retain(keep);
     }
 }
@@ -120,7 +120,7 @@ fn expand(template: &str, arguments: &Object) -> String {
         let operator = expression.strip_suffix(names).unwrap_or_default().trim_start_matches('+');
         for name in names.split(',') {
             uri.push_str(operator);
-            match arguments.get(name.trim_end_matches('*')).and_then(Value::as_str) {
+            match arguments.get(name.trim_end_matches('*')).and_then(Json::as_str) {
                 Some(value) => uri.push_str(value),
                 None => uri.extend(["{", name, "}"]),
             }

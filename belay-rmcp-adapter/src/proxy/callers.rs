@@ -1,7 +1,7 @@
 //! Finds the session for a request: the proxy's only session, or one of the authenticated sender's.
 
+use belay::exact::Json;
 use belay::{Code, ContractSet, Error, ListedTool, Principal, Session, SessionName, Sessions};
-use serde_json::Value;
 
 use super::access::Access;
 use crate::protocol::SESSION;
@@ -17,7 +17,7 @@ pub(super) enum Callers {
 pub(super) struct Sender {
     pub(super) principal: Option<Principal>,
     /// The session's name from `_meta`, not yet validated.
-    pub(super) session: Option<Value>,
+    pub(super) session: Option<Json>,
 }
 
 impl Callers {
@@ -95,7 +95,7 @@ impl Sender {
     fn name(&self) -> Result<SessionName, Error> {
         match &self.session {
             None => Ok(SessionName::Default),
-            Some(Value::String(name)) => name.parse(),
+            Some(Json::String(name)) => name.parse(),
             Some(_) => Err(Error::new(Code::InvalidRequest, format!("`{SESSION}` in `_meta` must be text"))),
         }
     }

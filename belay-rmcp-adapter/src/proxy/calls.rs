@@ -7,9 +7,10 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use belay::exact::Json;
 use belay::{Call, Code, Error, Outcome, Plan, Session, SessionId};
 use rmcp::ErrorData;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::callers::{Callers, Sender};
 use super::confirm;
@@ -24,8 +25,8 @@ impl Relay {
     pub(super) async fn call_tool(
         &self,
         params: Object,
-        key: Option<Value>,
-        rounded: Option<String>,
+        key: Option<Json>,
+
         caller: Caller,
         sender: &Sender,
     ) -> Result<Object, ErrorData> {
@@ -33,11 +34,6 @@ impl Relay {
         let name = tool.as_str().ok_or_else(|| ErrorData::invalid_params("`name` must name a tool", None))?;
         let name = self.names.resolve(name);
         let (args, key) = parse(params, key).map_err(|cause| ErrorData::invalid_params(cause, None))?;
-        if let Some(integer) = rounded {
-            let message =
-                format!("the integer {integer} does not fit in 64 bits and would be rounded; send it as text");
-            return Ok(self.refusal(&Error::new(Code::InputValidationFailed, message)));
-        }
         let caller = Arc::new(caller);
         let mut governed = pin!(async {
             // A shared proxy skips this, so that its callers do not queue on one lock while the server is down.
@@ -67,16 +63,11 @@ impl Relay {
 
     fn render(
         &self,
-        GovernedCall { mut outcome, plan, session }: GovernedCall,
-        tool: &Value,
+        GovernedCall { outcome, plan, session }: GovernedCall,
+        tool: &Json,
         caller: &Caller,
     ) -> Result<Object, ErrorData> {
-        // Taken out first, so that `to_json` does not copy a large result.
-        let result = match &mut outcome {
-            Outcome::Done(done) => done.result.take(),
-            _ => Value::Null,
-        };
-        let mut outcome_meta = outcome_meta(outcome.to_json(), Some(&session));
+        let mut outcome_meta = outcome_meta(outcome.to_exact_json(), Some(&session));
         if let Some(plan) = &plan {
             confirm::offer(&mut outcome_meta, plan);
         }
@@ -85,12 +76,12 @@ impl Relay {
         }
         let mut reply = match (outcome, caller.rejection.get()) {
             (Outcome::Done(done), _) => {
-                let mut reply = match done.verbatim {
-                    Some(Value::Object(verbatim)) => verbatim,
-                    _ if done.recovered => self.recovered(tool, &result),
-                    _ => plain_result(result),
+                let mut reply = match done.exact_verbatim() {
+                    Some(Json::Object(verbatim)) => verbatim,
+                    _ if done.recovered => self.recovered(tool, &done.exact_result()),
+                    _ => plain_result(done.exact_result()),
                 };
-                if let Some(args) = done.narrowed {
+                if let Some(args) = done.exact_narrowed() {
                     let notice = "An approver narrowed this call. It ran with these arguments, and not with yours:";
                     push_text(&mut reply, format!("{notice} {args}"));
                 }
@@ -113,7 +104,7 @@ impl Relay {
     ///
     /// The check's result need not fit the tool's output schema. If the tool has one, the answer is therefore marked
     /// `isError`, since clients accept a result without structured content only then.
-    fn recovered(&self, tool: &Value, result: &Value) -> Object {
+    fn recovered(&self, tool: &Json, result: &Json) -> Object {
         let has_schema =
             tool.as_str().and_then(|name| self.served(name)).is_some_and(|it| it["outputSchema"].is_object());
         let text =
@@ -151,13 +142,13 @@ struct GovernedCall {
 async fn govern(
     session: Session,
     tool: &str,
-    mut args: Value,
+    mut args: Json,
     key: Option<String>,
     caller: Arc<Caller>,
 ) -> Result<GovernedCall, Error> {
     let confirms = session.needs_confirmation(tool);
     let confirmed_plan = if confirms { confirm::take(&mut args) } else { None };
-    let mut call = Call::new(tool, args);
+    let mut call = Call::exact(tool, args);
     if let Some(plan) = confirmed_plan {
         call = confirm::confirmed(call, plan);
     }
@@ -179,42 +170,42 @@ async fn govern(
 }
 
 /// Builds the value of `_meta["belay/outcome"]`: the outcome without its result, and the session's id.
-fn outcome_meta(outcome: Value, session: Option<&SessionId>) -> Value {
+fn outcome_meta(outcome: impl Into<Json>, session: Option<&SessionId>) -> Json {
     let mut outcome_meta = object(outcome);
     outcome_meta.remove("result");
     if let Some(id) = session {
-        outcome_meta.insert("session_id".to_owned(), json!(id));
+        outcome_meta.insert("session_id", json!(id));
     }
     outcome_meta.into()
 }
 
-fn parse(mut params: Object, key: Option<Value>) -> Result<(Value, Option<String>), String> {
+fn parse(mut params: Object, key: Option<Json>) -> Result<(Json, Option<String>), String> {
     let args = match params.remove("arguments") {
-        None | Some(Value::Null) => json!({}),
-        Some(args @ Value::Object(_)) => args,
+        None | Some(Json::Null) => Object::new().into(),
+        Some(args @ Json::Object(_)) => args,
         Some(_) => return Err("`arguments` must be an object".to_owned()),
     };
     match key {
         None => Ok((args, None)),
-        Some(Value::String(key)) => Ok((args, Some(key))),
+        Some(Json::String(key)) => Ok((args, Some(key.into()))),
         Some(_) => Err(format!("`{IDEMPOTENCY_KEY}` in `_meta` must be text")),
     }
 }
 
-fn error_result(outcome_meta: &Value) -> Object {
+fn error_result(outcome_meta: &Json) -> Object {
     object(json!({ "content": [{ "type": "text", "text": outcome_meta.to_string() }], "isError": true }))
 }
 
 /// Builds a tool result where there is no MCP answer to pass on. It is not marked as an error, or the agent might
 /// repeat a call that ran.
-fn plain_result(result: Value) -> Object {
+fn plain_result(result: Json) -> Object {
     let mut reply = Object::new();
     match result {
-        Value::Null => push_text(&mut reply, "The call ran, and Belay has no result of it to show.".to_owned()),
-        Value::String(text) => push_text(&mut reply, text),
+        Json::Null => push_text(&mut reply, "The call ran, and Belay has no result of it to show.".to_owned()),
+        Json::String(text) => push_text(&mut reply, text),
         result => {
             push_text(&mut reply, result.to_string());
-            reply.insert("structuredContent".to_owned(), result);
+            reply.insert("structuredContent", result);
         }
     }
     reply

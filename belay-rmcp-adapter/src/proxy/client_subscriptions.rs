@@ -3,11 +3,11 @@
 //! A legacy client gets all list changes, and the logs and updates that it asked for. A modern one
 //! gets only what the filter of an open subscription names.
 
+use belay::exact::Json;
 use std::collections::HashMap;
 use std::sync::Mutex;
 
 use rmcp::model::SubscriptionFilter;
-use serde_json::Value;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
@@ -79,7 +79,7 @@ impl ClientSubscriptions {
         match (event.method.as_str(), &self.filter) {
             (notification::LOG, _) => self.logs().admit(event),
             (notification::RESOURCE_UPDATED, filter) => {
-                let uri = event.params.get("uri").and_then(Value::as_str).unwrap_or_default();
+                let uri = event.params.get("uri").and_then(Json::as_str).unwrap_or_default();
                 let resources = lock(&self.resources);
                 // A legacy update may name a part of the resource that was subscribed to.
                 resources.contains_key(uri) || filter.is_none() && resources.keys().any(|whole| uri.starts_with(whole))

@@ -4,8 +4,9 @@
 
 use std::collections::BTreeSet;
 
+use belay::exact::Json;
 use belay::{Call, Plan, PlanId};
-use serde_json::{Value, json};
+use serde_json::json;
 
 const ARGUMENT: &str = "belay_confirm";
 
@@ -16,7 +17,7 @@ const PARTS_MAX: usize = 256;
 ///
 /// A value that is not a plan id is ignored. Some models must fill in every argument, and an error here would tell a
 /// caller without access that the tool exists.
-pub(super) fn take(args: &mut Value) -> Option<PlanId> {
+pub(super) fn take(args: &mut Json) -> Option<PlanId> {
     args.as_object_mut()?.remove(ARGUMENT)?.as_str()?.parse().ok()
 }
 
@@ -27,8 +28,8 @@ pub(super) fn confirmed(call: Call, plan: PlanId) -> Call {
 }
 
 /// Adds a plan, and what to do with it, to the refusal of an unconfirmed call.
-pub(super) fn offer(outcome_meta: &mut Value, plan: &Plan) {
-    let mut shown = json!(plan);
+pub(super) fn offer(outcome_meta: &mut Json, plan: &Plan) {
+    let mut shown = Json::of(plan).unwrap_or_default();
     // The caller already has the arguments, and they may be large.
     if let Some(plan) = shown.as_object_mut() {
         plan.remove("args");
@@ -43,13 +44,13 @@ pub(super) fn offer(outcome_meta: &mut Value, plan: &Plan) {
 }
 
 /// Tells a caller whose plan was turned down how to get another.
-pub(super) fn advise(outcome_meta: &mut Value) {
+pub(super) fn advise(outcome_meta: &mut Json) {
     outcome_meta["next"] = format!("For a new plan, make the call without `{ARGUMENT}`.").into();
 }
 
 /// Adds the argument to a listed tool's input schema, and to each subschema that describes the same object: those
 /// under `$ref`, `then`, `else`, `allOf`, `anyOf` and `oneOf`.
-pub(super) fn advertise(tool: &mut Value) {
+pub(super) fn advertise(tool: &mut Json) {
     let description = "Leave this out at first: the call then changes nothing, and answers with a plan. To go ahead, repeat the call with that plan's id here.";
     let Some(schema) = tool.get_mut("inputSchema") else { return };
     let mut pending = vec![String::new()];
@@ -57,11 +58,11 @@ pub(super) fn advertise(tool: &mut Value) {
     while seen.len() < PARTS_MAX
         && let Some(place) = pending.pop()
     {
-        let Some(part) = schema.pointer_mut(&place).and_then(Value::as_object_mut) else { continue };
+        let Some(part) = follow_pointer(schema, &place).and_then(Json::as_object_mut) else { continue };
         if !seen.insert(place.clone()) {
             continue;
         }
-        if let Some(target) = part.get("$ref").and_then(Value::as_str)
+        if let Some(target) = part.get("$ref").and_then(Json::as_str)
             && let Some(pointer) = target.strip_prefix('#')
         {
             pending.push(pointer.to_owned());
@@ -72,24 +73,35 @@ pub(super) fn advertise(tool: &mut Value) {
             }
         }
         for key in ["allOf", "anyOf", "oneOf"] {
-            let count = part.get(key).and_then(Value::as_array).map_or(0, Vec::len);
+            let count = part.get(key).and_then(Json::as_array).map_or(0, Vec::len);
             pending.extend((0..count.min(PARTS_MAX)).map(|at| format!("{place}/{key}/{at}")));
         }
+
         if let Some(names) = part.get_mut("propertyNames") {
-            *names = json!({ "anyOf": [names.take(), { "const": ARGUMENT }] });
+            *names = Json::from_iter([("anyOf", vec![names.take(), json!({ "const": ARGUMENT }).into()])]);
         }
-        if let Some(max) = part.get("maxProperties").and_then(Value::as_u64) {
-            part.insert("maxProperties".into(), max.saturating_add(1).into());
+        if let Some(max) = part.get("maxProperties").and_then(Json::as_u64) {
+            part.insert("maxProperties", max.saturating_add(1));
         }
-        if let Value::Object(properties) = part.entry("properties").or_insert_with(|| json!({})) {
-            properties.insert(ARGUMENT.into(), json!({ "type": "string", "description": description }));
+        if let Json::Object(properties) = part.get_or_insert("properties", json!({})) {
+            properties.insert(ARGUMENT, json!({ "type": "string", "description": description }));
         }
     }
 }
 
+/// Returns what a JSON pointer (RFC 6901) leads to.
+fn follow_pointer<'a>(root: &'a mut Json, pointer: &str) -> Option<&'a mut Json> {
+    let mut tokens = pointer.split('/');
+    tokens.next().filter(|before_first| before_first.is_empty())?;
+    tokens.try_fold(root, |part, token| match part {
+        Json::Array(items) => items.get_mut(token.parse::<usize>().ok()?),
+        other => other.get_mut(&token.replace("~1", "/").replace("~0", "~")),
+    })
+}
+
 #[cfg(test)]
 mod tests {
-    use belay::{Governor, Outcome, Principal, ToolInfo, Tools};
+    use belay::{Governor, Outcome, Principal, ToolInfo, Tools, Value};
 
     use super::*;
 
@@ -111,9 +123,9 @@ mod tests {
         for mut schema in parts.into_iter().chain([few, closed.clone()]) {
             schema["$defs"] = json!({ "id": { "type": "integer" }, "closed": closed });
             assert!(!fits(&schema, json!({ "id": 1, ARGUMENT: "x" })).await, "{schema}");
-            let mut tool = json!({ "inputSchema": schema });
+            let mut tool = Json::from(json!({ "inputSchema": schema }));
             advertise(&mut tool);
-            let schema = &tool["inputSchema"];
+            let schema = &tool["inputSchema"].to_value();
             assert!(fits(schema, json!({ "id": 1, ARGUMENT: "x" })).await, "{schema}");
             assert!(fits(schema, json!({ "id": 1 })).await, "{schema}");
             assert!(!fits(schema, json!({ "id": "1" })).await, "{schema}");

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use belay::exact::Json;
 use belay::{ContractSet, ListedTool, Reference};
 use serde_json::{Value, json};
 
@@ -55,7 +56,7 @@ impl ToolNames {
 
     /// Joins the server's tools, as it describes them, with the governor's. A tool of the server's whose
     /// contracts all have versions is listed once for each, and not under its own name.
-    pub(super) fn list<'a>(&self, served: impl Iterator<Item = &'a Value>, governed: &[ListedTool]) -> Vec<Value> {
+    pub(super) fn list<'a>(&self, served: impl Iterator<Item = &'a Json>, governed: &[ListedTool]) -> Vec<Json> {
         let served: Vec<_> = served.filter_map(|tool| Some((tool["name"].as_str()?, tool))).collect();
         let by_name: HashMap<_, _> = served.iter().copied().collect();
         let mut unchanged = HashMap::new();
@@ -71,7 +72,7 @@ impl ToolNames {
             entry["name"] = self.listed_as.get(&tool.name).unwrap_or(&tool.name).as_str().into();
             if reference.is_some() {
                 entry["title"] = tool.name.as_str().into();
-                entry["_meta"] = json!({ REFERENCE: tool.name });
+                entry["_meta"] = json!({ REFERENCE: tool.name }).into();
             }
             declared.push(confirmable(tool, entry));
         }
@@ -79,7 +80,7 @@ impl ToolNames {
     }
 }
 
-fn confirmable(tool: &ListedTool, mut entry: Value) -> Value {
+fn confirmable(tool: &ListedTool, mut entry: Json) -> Json {
     if tool.confirm {
         confirm::advertise(&mut entry);
     }
@@ -87,7 +88,7 @@ fn confirmable(tool: &ListedTool, mut entry: Value) -> Value {
 }
 
 /// `own` is the server's entry for a tool of that name, which fills in what the contract leaves out.
-fn describe(tool: &ListedTool, own: Option<&Value>) -> Value {
+fn describe(tool: &ListedTool, own: Option<&Json>) -> Json {
     let own = |key: &str| own?.get(key).cloned();
     let mut input = tool.input_schema.clone().filter(Value::is_object).unwrap_or_else(|| json!({}));
     // Arguments are always an object, and clients refuse a whole listing in which one schema does not say so.
@@ -98,8 +99,8 @@ fn describe(tool: &ListedTool, own: Option<&Value>) -> Value {
         "idempotentHint": tool.idempotent,
         "openWorldHint": true,
     });
-    let mut entry = json!({ "inputSchema": input, "annotations": hints });
-    if let Some(description) = tool.summary.clone().map(Value::from).or_else(|| own("description")) {
+    let mut entry = Json::from(json!({ "inputSchema": input, "annotations": hints }));
+    if let Some(description) = tool.summary.clone().map(Json::from).or_else(|| own("description")) {
         entry["description"] = description;
     }
     // Clients throw if a result does not fit the listed output schema, so it is listed only where a fit is certain.
@@ -107,7 +108,7 @@ fn describe(tool: &ListedTool, own: Option<&Value>) -> Value {
     // in the server's own form, which a contract's schema does not describe.
     let promised = |schema: &Value| tool.read_only && own("name").is_none() && schema["type"] == "object";
     if let Some(output) = tool.output_schema.clone().filter(promised) {
-        entry["outputSchema"] = output;
+        entry["outputSchema"] = output.into();
     }
     entry
 }

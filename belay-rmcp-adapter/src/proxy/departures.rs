@@ -11,14 +11,14 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use axum::response::Response;
 use belay::Principal;
+use belay::exact::Json;
 use futures_util::StreamExt as _;
-use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::protocol::{lock, notification};
 
 /// The caller, its protocol session, and its id for the request.
-type RequestKey = (Option<String>, Option<Vec<u8>>, Value);
+type RequestKey = (Option<String>, Option<Vec<u8>>, String);
 
 /// Is cancelled once nobody waits for the request's answer.
 #[derive(Clone)]
@@ -37,11 +37,11 @@ pub(super) struct OpenCall {
 
 impl OpenCalls {
     /// Takes note of a cancellation or a tool call. A call gets a [`ClientLeft`] among its extensions.
-    pub(super) fn observe(self: &Arc<Self>, parts: &mut Parts, message: &Value) -> Option<Arc<OpenCall>> {
-        let key = |id: &Value| {
+    pub(super) fn observe(self: &Arc<Self>, parts: &mut Parts, message: &Json) -> Option<Arc<OpenCall>> {
+        let key = |id: &Json| {
             let caller = parts.extensions.get::<Principal>().map(|caller| caller.name().to_owned());
             let session = parts.headers.get("mcp-session-id").map(|session| session.as_bytes().to_vec());
-            (caller, session, id.clone())
+            (caller, session, id.to_string())
         };
         match message["method"].as_str()? {
             notification::CANCELLED => {

@@ -2,12 +2,12 @@
 //!
 //! Only the methods named here are passed on: an unknown one might change something ungoverned.
 
+use belay::exact::Json;
 use std::pin::pin;
 use std::time::Duration;
 
 use rmcp::ErrorData;
 use rmcp::model::ErrorCode;
-use serde_json::Value;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -35,8 +35,6 @@ pub(super) struct Incoming {
     pub(super) params: Object,
     pub(super) meta: Object,
     pub(super) is_modern: bool,
-    /// An integer in the arguments that parsing has rounded.
-    pub(super) rounded: Option<String>,
     /// Who sent it, if the request was authenticated.
     pub(super) principal: Option<belay::Principal>,
     pub(super) cancelled: CancellationToken,
@@ -52,7 +50,7 @@ impl Relay {
         client_subscriptions: &ClientSubscriptions,
         sink: &impl NotificationSink,
     ) -> Result<Object, ErrorData> {
-        let Incoming { method, params, meta, is_modern, rounded, principal, cancelled, client_left } = request;
+        let Incoming { method, params, meta, is_modern, principal, cancelled, client_left } = request;
         let sender = Sender { principal, session: meta.get(SESSION).cloned() };
         let logs = if self.callers.is_shared() {
             LogFilter::Off
@@ -66,7 +64,7 @@ impl Relay {
         let caller = Caller { client_left, ..caller };
         let mut work = pin!(async {
             if method == "tools/call" {
-                return self.call_tool(params, key, rounded, caller, &sender).await;
+                return self.call_tool(params, key, caller, &sender).await;
             }
             let work = timeout(DEADLINE, async {
                 match &*method {
@@ -118,14 +116,14 @@ impl Relay {
         client_subscriptions: &ClientSubscriptions,
     ) -> Result<Object, ErrorData> {
         let invalid = |cause: String| ErrorData::invalid_params(cause, None);
-        let uri = || params.get("uri").and_then(Value::as_str).ok_or_else(|| invalid("`uri` must be text".to_owned()));
+        let uri = || params.get("uri").and_then(Json::as_str).ok_or_else(|| invalid("`uri` must be text".to_owned()));
         let capabilities = &self.server_info.capabilities;
         let upstream = || self.upstream.as_ref().filter(|_| !self.callers.is_shared()).ok_or_else(|| not_found(method));
         let access = || self.callers.access().ok_or_else(|| not_found(method));
         if READS.contains(&method) {
             let upstream = upstream()?;
             access()?.check_request(method, &params)?;
-            let outgoing = Outgoing { caller: Some(caller), ..Outgoing::new(method, params.clone().into()) };
+            let outgoing = Outgoing { caller: Some(caller), ..Outgoing::new(method, params.clone()) };
             let mut answer = upstream.request(outgoing).await?;
             access()?.filter_answer(method, &params, &mut answer);
             return Ok(answer);

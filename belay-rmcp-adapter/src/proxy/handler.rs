@@ -1,7 +1,4 @@
 //! Adapts the relay to rmcp's `ServerHandler`, for serving HTTP. rmcp manages the sessions and streams of both eras.
-//!
-//! rmcp's typed results cannot hold all that a server may send. A tool result that does not fit is
-//! passed on as text, never as an error, because the tool has run.
 
 #![expect(deprecated, reason = "legacy clients still set a log level and subscribe to resources")]
 
@@ -9,17 +6,17 @@ use std::sync::{Arc, Once};
 
 use axum::http::request::Parts;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, CompleteRequestParams, CompleteResult, ContentBlock,
-    CustomNotification, GetPromptRequestParams, GetPromptResponse, GetPromptResult, ListPromptsResult,
-    ListResourceTemplatesResult, ListResourcesResult, ListToolsResult, PaginatedRequestParams,
-    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ServerConfig, ServerNotification,
-    SetLevelRequestParams, SubscribeRequestParams, SubscriptionFilter, Tool, UnsubscribeRequestParams,
+    CallToolRequestParams, CallToolResponse, CompleteRequestParams, CompleteResult, CustomNotification,
+    GetPromptRequestParams, GetPromptResponse, GetPromptResult, ListPromptsResult, ListResourceTemplatesResult,
+    ListResourcesResult, ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse,
+    ReadResourceResult, ServerConfig, ServerNotification, SetLevelRequestParams, SubscribeRequestParams,
+    SubscriptionFilter, Tool, UnsubscribeRequestParams,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext, SubscriptionSink};
 use rmcp::{ErrorData, Peer, RoleServer, ServerHandler};
+use serde::Deserialize as _;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize as _, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
@@ -28,14 +25,16 @@ use super::departures::ClientLeft;
 use super::dispatch::Incoming;
 use super::limits::REQUESTS_MAX;
 use super::relay::Relay;
+use super::{exact_result, shape};
+use crate::protocol::typed;
 use crate::protocol::{LEGACY_NEWEST, MODERN, Notification, Object, object};
 
 type Context = RequestContext<RoleServer>;
 type PageParams = Option<PaginatedRequestParams>;
 
-/// An integer in a request's arguments that parsing has rounded.
+/// A request's `params` as the client wrote them, which rmcp's types do not keep.
 #[derive(Clone)]
-pub(super) struct Rounded(pub(super) String);
+pub(super) struct ExactParams(pub(super) Arc<Object>);
 
 /// Serves one client. rmcp makes a handler for each legacy session and each modern request.
 pub(super) struct Handler {
@@ -64,18 +63,17 @@ impl Handler {
         })
     }
 
-    async fn answer(&self, method: &str, params: impl Serialize, context: Context) -> Result<Object, ErrorData> {
+    async fn answer(&self, method: &str, context: Context) -> Result<Object, ErrorData> {
         let _permit = self.acquire_permit()?;
-        let mut params = object(json!(params));
-        params.remove("_meta");
         let added = context.extensions.get::<Parts>().map(|parts| &parts.extensions);
-        let rounded = added.and_then(|added| added.get::<Rounded>());
+        let exact = added.and_then(|added| added.get::<ExactParams>());
+        let mut params = exact.map(|ExactParams(params)| Object::clone(params)).unwrap_or_default();
+        params.remove("_meta");
         let request = Incoming {
             method: method.to_owned(),
             params,
             meta: object(json!(context.meta)),
-            is_modern: context.protocol_version().is_some_and(|version| version.as_str() >= MODERN),
-            rounded: rounded.map(|Rounded(integer)| integer.clone()),
+            is_modern: is_modern(&context),
             principal: added.and_then(|added| added.get().cloned()),
             cancelled: context.ct.clone(),
             client_left: added
@@ -86,13 +84,10 @@ impl Handler {
         self.relay.answer(request, &self.client_subscriptions, &context.peer).await
     }
 
-    async fn typed<T: DeserializeOwned>(
-        &self,
-        method: &str,
-        params: impl Serialize,
-        context: Context,
-    ) -> Result<T, ErrorData> {
-        serde_json::from_value(self.answer(method, params, context).await?.into()).map_err(|cause| {
+    async fn typed<T: DeserializeOwned>(&self, method: &str, context: Context) -> Result<T, ErrorData> {
+        let mut result = self.answer(method, context).await?;
+        exact_result::disarm(&mut result);
+        typed(&result).map_err(|cause| {
             ErrorData::internal_error(format!("the server's answer to `{method}` does not fit MCP: {cause}"), None)
         })
     }
@@ -103,7 +98,7 @@ impl ServerHandler for Handler {
         let mut info = self.relay.handshake_fields();
         let server = &self.relay.server_info.server;
         info.extend(object(json!({ "protocolVersion": LEGACY_NEWEST, "serverInfo": server })));
-        let mut info = Value::Object(info);
+        let mut info = json!(info);
         ServerConfig::deserialize(&info).unwrap_or_else(|_| {
             info["serverInfo"] = json!({ "name": server["name"], "version": server["version"] });
             ServerConfig::deserialize(&info).unwrap_or_default()
@@ -119,8 +114,8 @@ impl ServerHandler for Handler {
         });
     }
 
-    async fn list_tools(&self, page: PageParams, context: Context) -> Result<ListToolsResult, ErrorData> {
-        self.typed("tools/list", page, context).await
+    async fn list_tools(&self, _: PageParams, context: Context) -> Result<ListToolsResult, ErrorData> {
+        self.typed("tools/list", context).await
     }
 
     /// rmcp checks a request's `Mcp-Param-*` headers against the tool that this returns. A refusal from that check
@@ -129,60 +124,62 @@ impl ServerHandler for Handler {
         if self.relay.callers.may_hide_a_tool() {
             return None;
         }
-        Tool::deserialize(self.relay.served(name)?).ok()
+        typed(&self.relay.served(name)?).ok()
     }
 
-    async fn call_tool(&self, call: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
-        let result = Value::Object(self.answer("tools/call", call, context).await?);
-        Ok(CallToolResult::deserialize(&result).unwrap_or_else(|_| to_typed_lossy(&result)).into())
+    async fn call_tool(&self, _: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
+        let is_modern = is_modern(&context);
+        let mut result = self.answer("tools/call", context).await?;
+        if is_modern {
+            shape::for_modern("tools/call", &mut result);
+        } else {
+            shape::for_legacy(&mut result);
+        }
+        Ok(exact_result::wrap(result).into())
     }
 
-    async fn list_prompts(&self, page: PageParams, context: Context) -> Result<ListPromptsResult, ErrorData> {
-        self.typed("prompts/list", page, context).await
+    async fn list_prompts(&self, _: PageParams, context: Context) -> Result<ListPromptsResult, ErrorData> {
+        self.typed("prompts/list", context).await
     }
 
-    async fn get_prompt(
-        &self,
-        params: GetPromptRequestParams,
-        context: Context,
-    ) -> Result<GetPromptResponse, ErrorData> {
-        self.typed::<GetPromptResult>("prompts/get", params, context).await.map(Into::into)
+    async fn get_prompt(&self, _: GetPromptRequestParams, context: Context) -> Result<GetPromptResponse, ErrorData> {
+        self.typed::<GetPromptResult>("prompts/get", context).await.map(Into::into)
     }
 
-    async fn list_resources(&self, page: PageParams, context: Context) -> Result<ListResourcesResult, ErrorData> {
-        self.typed("resources/list", page, context).await
+    async fn list_resources(&self, _: PageParams, context: Context) -> Result<ListResourcesResult, ErrorData> {
+        self.typed("resources/list", context).await
     }
 
     async fn list_resource_templates(
         &self,
-        page: PageParams,
+        _: PageParams,
         context: Context,
     ) -> Result<ListResourceTemplatesResult, ErrorData> {
-        self.typed("resources/templates/list", page, context).await
+        self.typed("resources/templates/list", context).await
     }
 
     async fn read_resource(
         &self,
-        params: ReadResourceRequestParams,
+        _: ReadResourceRequestParams,
         context: Context,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        self.typed::<ReadResourceResult>("resources/read", params, context).await.map(Into::into)
+        self.typed::<ReadResourceResult>("resources/read", context).await.map(Into::into)
     }
 
-    async fn complete(&self, params: CompleteRequestParams, context: Context) -> Result<CompleteResult, ErrorData> {
-        self.typed("completion/complete", params, context).await
+    async fn complete(&self, _: CompleteRequestParams, context: Context) -> Result<CompleteResult, ErrorData> {
+        self.typed("completion/complete", context).await
     }
 
-    async fn set_level(&self, params: SetLevelRequestParams, context: Context) -> Result<(), ErrorData> {
-        self.answer("logging/setLevel", params, context).await.map(drop)
+    async fn set_level(&self, _: SetLevelRequestParams, context: Context) -> Result<(), ErrorData> {
+        self.answer("logging/setLevel", context).await.map(drop)
     }
 
-    async fn subscribe(&self, params: SubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
-        self.answer("resources/subscribe", params, context).await.map(drop)
+    async fn subscribe(&self, _: SubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
+        self.answer("resources/subscribe", context).await.map(drop)
     }
 
-    async fn unsubscribe(&self, params: UnsubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
-        self.answer("resources/unsubscribe", params, context).await.map(drop)
+    async fn unsubscribe(&self, _: UnsubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
+        self.answer("resources/unsubscribe", context).await.map(drop)
     }
 
     /// rmcp narrows this to the capabilities that are advertised.
@@ -227,18 +224,11 @@ impl NotificationSink for SubscriptionSink {
 
 /// rmcp finds the stream that a notification belongs on by its type.
 fn notification(event: Notification) -> ServerNotification {
-    ServerNotification::deserialize(event.clone().into_message()).unwrap_or_else(|_| {
-        ServerNotification::CustomNotification(CustomNotification::new(event.method, Some(event.params.into())))
+    typed(&event.clone().into_message()).unwrap_or_else(|_| {
+        ServerNotification::CustomNotification(CustomNotification::new(event.method, Some(json!(event.params))))
     })
 }
 
-/// Converts a tool result that rmcp's types reject, turning each content block that they do not know into text.
-fn to_typed_lossy(result: &Value) -> CallToolResult {
-    let block =
-        |block: &Value| ContentBlock::deserialize(block).unwrap_or_else(|_| ContentBlock::text(block.to_string()));
-    let mut typed = CallToolResult::success(result["content"].as_array().into_iter().flatten().map(block).collect());
-    typed.is_error = result["isError"].as_bool();
-    typed.structured_content = result.get("structuredContent").cloned();
-    typed.meta = serde_json::from_value(result["_meta"].clone()).ok();
-    typed
+fn is_modern(context: &Context) -> bool {
+    context.protocol_version().is_some_and(|version| version.as_str() >= MODERN)
 }

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse as _, Response};
 use axum::serve::ListenerExt as _;
+use belay::exact::Json;
 use belay::{Code, Error};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
@@ -23,11 +24,12 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::departures::OpenCalls;
-use super::handler::{Handler, Rounded};
+use super::exact_result;
+use super::handler::{ExactParams, Handler};
 use super::limits::{MESSAGE_BYTES_MAX, REQUESTS_MAX};
 use super::relay::Relay;
 use super::token::Token;
-use crate::numbers;
+use crate::protocol::object;
 
 const PATH: &str = "/mcp";
 
@@ -110,23 +112,27 @@ async fn require_token(State(token): State<Token>, mut request: Request, next: N
 /// Looks at the text of a message before rmcp parses it.
 async fn handle(State((service, open_calls)): State<(Service, Arc<OpenCalls>)>, request: Request) -> Response {
     let (mut parts, body) = request.into_parts();
-    let Ok(body) = to_bytes(body, MESSAGE_BYTES_MAX).await else {
+    let Ok(mut body) = to_bytes(body, MESSAGE_BYTES_MAX).await else {
         let message = format!("the message is cut off or longer than {} MiB; send less", MESSAGE_BYTES_MAX >> 20);
         return refuse(StatusCode::PAYLOAD_TOO_LARGE, -32600, &message);
     };
     let mut open_call = None;
-    if let Some(integer) = numbers::rounded(&body) {
-        parts.extensions.insert(Rounded(integer));
-    } else if !body.is_empty() {
-        match belay::parse_json(&body) {
-            Ok(message) => open_call = open_calls.observe(&mut parts, &message),
+    if !body.is_empty() {
+        let mut message = match Json::parse_strict(&body) {
+            Ok(message) => message,
             Err(cause) => {
                 let message = format!("the message is unusable ({cause}); send strict JSON");
                 return refuse(StatusCode::BAD_REQUEST, -32700, &message);
             }
-        }
+        };
+        open_call = open_calls.observe(&mut parts, &message);
+        // rmcp would refuse half of a surrogate pair, so it gets the message as serde writes it.
+        body = serde_json::to_vec(&message).unwrap_or_default().into();
+        parts.headers.remove(CONTENT_LENGTH);
+        parts.extensions.insert(ExactParams(object(message["params"].take()).into()));
     }
     let response = service.handle(Request::from_parts(parts, Body::from(body))).await.into_response();
+    let response = exact_result::unwrap_in(response);
     match open_call {
         Some(call) => call.hold_during(response),
         None => response,

@@ -5,10 +5,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use belay::exact::Json;
 use belay::{Code, Error};
 use rmcp::ErrorData;
 use rmcp::model::ErrorCode;
-use serde_json::Value;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep};
 
@@ -35,7 +35,7 @@ impl Relay {
         self.callers.admit(sender).map_err(failed)?;
         let served = self.served_tools().await.map_err(failed)?;
         let governed = self.callers.tools(sender).await.map_err(failed)?;
-        Ok(Object::from_iter([("tools".to_owned(), self.names.list(served.iter(), &governed).into())]))
+        Ok(Object::from_iter([("tools", self.names.list(served.iter(), &governed))]))
     }
 
     async fn served_tools(&self) -> Result<Arc<ServerTools>, Error> {
@@ -115,7 +115,7 @@ impl Relay {
                 if let Err(error) = self.check_announced().await {
                     tracing::warn!(%error, "the server's tools may have changed, and could not be checked");
                 }
-                self.announce(Notification::new(notification::TOOLS_CHANGED, Value::Null));
+                self.announce(Notification::new(notification::TOOLS_CHANGED, Json::Null));
                 sleep(CHECK_PAUSE).await;
             }
         };
@@ -145,7 +145,7 @@ impl Relay {
             return;
         }
         let list = LISTS.iter().find(|(.., method)| *method == event.method);
-        if list.is_none_or(|(list, ..)| self.server_info.capabilities[list]["listChanged"] == true) {
+        if list.is_none_or(|(list, ..)| self.server_info.capabilities[*list]["listChanged"] == true) {
             self.notifications.send(event).ok();
         }
     }

@@ -11,6 +11,7 @@ mod confirm;
 mod declared;
 mod departures;
 mod dispatch;
+mod exact_result;
 mod handler;
 mod http;
 mod limits;

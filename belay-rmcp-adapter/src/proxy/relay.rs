@@ -4,9 +4,10 @@
 
 use std::sync::Arc;
 
+use belay::exact::Json;
 use belay::{Code, Error};
 use rmcp::model::SubscriptionFilter;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{Mutex, broadcast};
 use tokio::time::Instant;
 
@@ -49,12 +50,12 @@ pub(super) struct CheckedListing {
 
 impl Relay {
     pub(super) fn new(callers: Callers, upstream: Option<Upstream>, plain_names: bool) -> Arc<Self> {
-        let own = || ServerInfo { capabilities: Value::Null, server: identity(), instructions: None };
+        let own = || ServerInfo { capabilities: Json::Null, server: identity(), instructions: None };
         let mut server_info = upstream.as_ref().map_or_else(own, Upstream::server_info);
-        let mut capabilities = json!({});
+        let mut capabilities = Json::from(Object::new());
         for (name, flags) in CAPABILITIES {
             if let Some(offered) = server_info.capabilities[name].as_object() {
-                let kept = offered.iter().filter(|(flag, on)| flags.contains(&flag.as_str()) && on.is_boolean());
+                let kept = offered.iter().filter(|(flag, on)| flags.contains(&flag.as_str()) && on.as_bool().is_some());
                 capabilities[name] = kept.map(|(flag, on)| (flag.clone(), on.clone())).collect();
             }
         }
@@ -63,9 +64,9 @@ impl Relay {
             server_info.instructions = None;
         }
         if callers.is_shared() {
-            capabilities = json!({ "tools": {} });
+            capabilities = json!({ "tools": {} }).into();
         } else if capabilities["tools"].is_null() && (upstream.is_none() || callers.contracts().tools().len() > 0) {
-            capabilities["tools"] = json!({});
+            capabilities["tools"] = Object::new().into();
         }
         server_info.capabilities = capabilities;
         let names = ToolNames::new(callers.contracts(), plain_names);
@@ -101,7 +102,7 @@ impl Relay {
     }
 
     /// Finds the server's own entry for a tool.
-    pub(super) fn served(&self, tool: &str) -> Option<Value> {
+    pub(super) fn served(&self, tool: &str) -> Option<Json> {
         self.upstream.as_ref()?.listing().tools.find(tool).cloned()
     }
 
@@ -114,7 +115,7 @@ impl Relay {
         let ServerInfo { capabilities, instructions, .. } = &self.server_info;
         let mut handshake_fields = object(json!({ "capabilities": capabilities }));
         if let Some(text) = instructions {
-            handshake_fields.insert("instructions".to_owned(), text.as_str().into());
+            handshake_fields.insert("instructions", text.as_str());
         }
         handshake_fields
     }

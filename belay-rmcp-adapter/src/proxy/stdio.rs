@@ -11,13 +11,14 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use belay::exact::Json;
 use belay::{Code, Error};
 use futures_util::FutureExt as _;
 use futures_util::future::FusedFuture as _;
 use rmcp::ErrorData;
 use rmcp::model::{ErrorCode, ProtocolVersion, ServerCapabilities, SubscriptionFilter};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt as _};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -30,7 +31,7 @@ use super::limits::{MESSAGE_BYTES_MAX, REQUESTS_MAX};
 use super::relay::Relay;
 use super::shape;
 use crate::lines::{Line, Lines, encode};
-use crate::numbers;
+use crate::protocol::typed;
 use crate::protocol::{LEGACY, LEGACY_NEWEST, MODERN, Notification, Object, hop, lock, notification, object, set_meta};
 
 const QUEUED_LINES_MAX: usize = 64;
@@ -42,8 +43,8 @@ struct Client {
     relay: Arc<Relay>,
     client_subscriptions: ClientSubscriptions,
     output: mpsc::Sender<Vec<u8>>,
-    /// The requests in flight, by their ids.
-    open: Mutex<HashMap<Value, CancellationToken>>,
+    /// The requests in flight, by their ids as JSON text.
+    open: Mutex<HashMap<String, CancellationToken>>,
     /// Cancelled once `initialize` is answered, after which a legacy client accepts unsolicited notifications.
     initialized: CancellationToken,
     input_ended: CancellationToken,
@@ -52,7 +53,7 @@ struct Client {
 /// The id of a request that cannot be parsed in full, for example because it is nested too deeply.
 #[derive(Deserialize)]
 struct PartialRequest {
-    id: Value,
+    id: serde_json::Value,
 }
 
 pub(super) async fn serve(
@@ -127,24 +128,26 @@ impl Client {
     }
 
     /// Returns the request in a line, if it holds one, or the error to answer it with.
-    fn accept_line(&self, line: Line) -> Result<Option<(Value, Incoming)>, (Value, ErrorData)> {
-        let invalid = |id: &Value, cause: &str| (id.clone(), ErrorData::invalid_request(cause.to_owned(), None));
+    fn accept_line(&self, line: Line) -> Result<Option<(Json, Incoming)>, (Json, ErrorData)> {
+        let invalid = |id: &Json, cause: &str| (id.clone(), ErrorData::invalid_request(cause.to_owned(), None));
         let Line::Whole(line) = line else {
             let cause = format!("the message is longer than {} MiB; send less at a time", MESSAGE_BYTES_MAX >> 20);
-            return Err(invalid(&Value::Null, &cause));
+            return Err(invalid(&Json::Null, &cause));
         };
         let mut message = parse(&line)?;
         let id = message.remove("id");
         let shown = id.clone().filter(is_id).unwrap_or_default();
         let method = match message.remove("method") {
             None if message.contains_key("result") || message.contains_key("error") => return Ok(None),
-            Some(Value::String(method)) if message.get("jsonrpc").is_some_and(|version| version == "2.0") => method,
+            Some(Json::String(method)) if message.get("jsonrpc").is_some_and(|version| version == "2.0") => {
+                String::from(method)
+            }
             _ => return Err(invalid(&shown, "a message needs `\"jsonrpc\": \"2.0\"` and the name of a `method`")),
         };
         let params = message.remove("params").unwrap_or_default();
         let Some(id) = id else {
             if method == notification::CANCELLED
-                && let Some(request) = lock(&self.open).get(&params["requestId"])
+                && let Some(request) = lock(&self.open).get(&params["requestId"].to_string())
             {
                 request.cancel();
             }
@@ -164,18 +167,17 @@ impl Client {
         if open.len() >= REQUESTS_MAX {
             return Err(invalid(&id, &format!("{REQUESTS_MAX} requests are in flight; wait for an answer first")));
         }
-        if open.contains_key(&id) {
+        if open.contains_key(&id.to_string()) {
             // The error gets a null id, or the client would take it for the answer to the request that is still
             // running.
-            return Err(invalid(&Value::Null, &format!("request {id} is still in flight; give each its own `id`")));
+            return Err(invalid(&Json::Null, &format!("request {id} is still in flight; give each its own `id`")));
         }
-        let cancelled = open.entry(id.clone()).or_default().clone();
-        let rounded = if method == "tools/call" { numbers::rounded(&line) } else { None };
+        let cancelled = open.entry(id.to_string()).or_default().clone();
         let client_left = self.input_ended.clone();
-        Ok(Some((id, Incoming { method, params, meta, is_modern, rounded, principal: None, cancelled, client_left })))
+        Ok(Some((id, Incoming { method, params, meta, is_modern, principal: None, cancelled, client_left })))
     }
 
-    async fn respond(self: Arc<Self>, id: Value, request: Incoming) {
+    async fn respond(self: Arc<Self>, id: Json, request: Incoming) {
         let method = request.method.clone();
         let is_modern = request.is_modern;
         let cancelled = request.cancelled.clone();
@@ -200,7 +202,7 @@ impl Client {
         // The request stays open until the output queue has room, so answers that the client does not read count
         // towards `REQUESTS_MAX`.
         let permit = self.output.reserve().await;
-        lock(&self.open).remove(&id);
+        lock(&self.open).remove(&id.to_string());
         if let Ok(permit) = permit
             && !cancelled.is_cancelled()
         {
@@ -211,29 +213,29 @@ impl Client {
         }
     }
 
-    async fn answer(&self, id: &Value, request: Incoming) -> Result<Object, ErrorData> {
+    async fn answer(&self, id: &Json, request: Incoming) -> Result<Object, ErrorData> {
         let (key, value) = match request.method.as_str() {
             "initialize" => {
-                let asked = request.params.get("protocolVersion").and_then(Value::as_str);
-                ("protocolVersion", json!(asked.filter(|asked| LEGACY.contains(asked)).unwrap_or(LEGACY_NEWEST)))
+                let asked = request.params.get("protocolVersion").and_then(Json::as_str);
+                ("protocolVersion", Json::from(asked.filter(|asked| LEGACY.contains(asked)).unwrap_or(LEGACY_NEWEST)))
             }
             "server/discover" => ("supportedVersions", LEGACY.into_iter().chain([MODERN]).collect()),
             "subscriptions/listen" if request.is_modern => return self.listen(id, request).await,
             _ => return self.relay.answer(request, &self.client_subscriptions, self).await,
         };
         let mut handshake_fields = self.relay.handshake_fields();
-        handshake_fields.insert(key.to_owned(), value);
+        handshake_fields.insert(key, value);
         if !request.is_modern {
-            handshake_fields.insert("serverInfo".to_owned(), self.relay.server_info.server.clone());
+            handshake_fields.insert("serverInfo", self.relay.server_info.server.clone());
         }
         Ok(handshake_fields)
     }
 
-    async fn listen(&self, id: &Value, mut request: Incoming) -> Result<Object, ErrorData> {
+    async fn listen(&self, id: &Json, mut request: Incoming) -> Result<Object, ErrorData> {
         let asked = request.params.remove("notifications").unwrap_or_default();
-        let asked = serde_json::from_value::<SubscriptionFilter>(asked)
+        let asked = typed::<SubscriptionFilter>(&asked)
             .map_err(|cause| ErrorData::invalid_params(format!("`notifications` must be a filter: {cause}"), None))?;
-        let offered = ServerCapabilities::deserialize(&self.relay.server_info.capabilities).unwrap_or_default();
+        let offered = typed::<ServerCapabilities>(&self.relay.server_info.capabilities).unwrap_or_default();
         let filter = self.relay.permitted(asked.supported_by(&offered));
 
         let notifications = self.relay.notifications.subscribe();
@@ -258,7 +260,7 @@ impl Client {
         self.input_ended.run_until_cancelled(forwarding).await;
     }
 
-    async fn reply(&self, id: Value, answer: Result<Object, ErrorData>) {
+    async fn reply(&self, id: Json, answer: Result<Object, ErrorData>) {
         self.output.send(response(id, answer)).await.ok();
     }
 }
@@ -272,7 +274,7 @@ impl NotificationSink for Client {
 /// Marks notifications as those of one modern subscription.
 struct TaggingSink<'a> {
     client: &'a Client,
-    subscription: &'a Value,
+    subscription: &'a Json,
 }
 
 impl NotificationSink for TaggingSink<'_> {
@@ -282,20 +284,20 @@ impl NotificationSink for TaggingSink<'_> {
     }
 }
 
-fn parse(line: &[u8]) -> Result<Object, (Value, ErrorData)> {
-    match serde_json::from_slice(line) {
-        Ok(Value::Object(message)) => Ok(message),
-        Ok(_) => Err((Value::Null, ErrorData::invalid_request("send one JSON object a line, and no batches", None))),
+fn parse(line: &[u8]) -> Result<Object, (Json, ErrorData)> {
+    match Json::parse(line) {
+        Ok(Json::Object(message)) => Ok(message),
+        Ok(_) => Err((Json::Null, ErrorData::invalid_request("send one JSON object a line, and no batches", None))),
         Err(cause) => {
-            let id = serde_json::from_slice(line).ok().map(|PartialRequest { id }| id).filter(is_id);
+            let id = serde_json::from_slice(line).ok().map(|PartialRequest { id }| id.into()).filter(is_id);
             let message = format!("the line cannot be read ({cause}); send one JSON object a line");
             Err((id.unwrap_or_default(), ErrorData::parse_error(message, None)))
         }
     }
 }
 
-fn is_id(id: &Value) -> bool {
-    id.is_string() || id.is_i64() || id.is_u64()
+fn is_id(id: &Json) -> bool {
+    id.is_string() || id.as_i64().is_some() || id.as_u64().is_some()
 }
 
 /// Tells a request's era from its `_meta`, and checks that a modern one has what it must.
@@ -303,14 +305,14 @@ fn is_modern(method: &str, meta: &Object) -> Result<bool, ErrorData> {
     if method == "initialize" {
         return Ok(false);
     }
-    match meta.get(hop::VERSION).and_then(Value::as_str) {
+    match meta.get(hop::VERSION).and_then(Json::as_str) {
         Some(version) if version != MODERN && !LEGACY.contains(&version) => {
             let asked = ProtocolVersion::deserialize(json!(version)).unwrap_or_default();
             let known = ProtocolVersion::known_up_to(&ProtocolVersion::V_2026_07_28);
             Err(ErrorData::unsupported_protocol_version(asked, known))
         }
         version if version != Some(MODERN) && method != "server/discover" => Ok(false),
-        Some(_) if meta.get(hop::CAPABILITIES).is_some_and(Value::is_object) => Ok(true),
+        Some(_) if meta.get(hop::CAPABILITIES).is_some_and(Json::is_object) => Ok(true),
         _ => Err(ErrorData::invalid_params(
             format!("`_meta` needs `{}` and `{}`", hop::VERSION, hop::CAPABILITIES),
             None,
@@ -318,11 +320,11 @@ fn is_modern(method: &str, meta: &Object) -> Result<bool, ErrorData> {
     }
 }
 
-fn response(id: Value, answer: Result<Object, ErrorData>) -> Vec<u8> {
-    let mut message = json!({ "jsonrpc": "2.0", "id": id });
+fn response(id: Json, answer: Result<Object, ErrorData>) -> Vec<u8> {
+    let mut message = Json::from_iter([("jsonrpc", "2.0".into()), ("id", id)]);
     match answer {
         Ok(result) => message["result"] = result.into(),
-        Err(error) => message["error"] = json!(error),
+        Err(error) => message["error"] = json!(error).into(),
     }
     encode(&message)
 }

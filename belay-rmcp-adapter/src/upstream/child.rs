@@ -3,6 +3,7 @@
 //! When the connection ends, for any reason, the process and all that it started end too. Its
 //! standard error is this process's own.
 
+use belay::exact::Json;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
@@ -13,7 +14,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt as _;
 use futures_util::future::FusedFuture as _;
-use serde_json::Value;
 use tokio::io::AsyncWriteExt as _;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::mpsc;
@@ -103,7 +103,7 @@ impl Program {
 
 impl Pipes {
     /// Queues a request, and then never returns: its answer, or the end of the connection, comes through the inbox.
-    pub(super) async fn send_request(&self, message: Value, send_state: SendState) -> LinkError {
+    pub(super) async fn send_request(&self, message: Json, send_state: SendState) -> LinkError {
         let line = encode(&message);
         drop(message);
         self.queue.send((line, send_state)).await.ok();
@@ -111,7 +111,7 @@ impl Pipes {
     }
 
     /// Queues a message that gets no answer, unless the server has stopped reading.
-    pub(super) fn send_one_way(&self, message: &Value) {
+    pub(super) fn send_one_way(&self, message: &Json) {
         self.queue.try_send((encode(message), SendState::default())).ok();
     }
 

@@ -4,10 +4,11 @@
 //! server might hang or crash on the unknown method, whereas a modern server must answer any request.
 //! Belay declares no client capability: `roots`, above all, would widen what a server may touch.
 
+use belay::exact::Json;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -26,8 +27,8 @@ const LISTEN_PAUSE: Duration = Duration::from_secs(1);
 /// What a server says of itself.
 #[derive(Clone)]
 pub(crate) struct ServerInfo {
-    pub(crate) capabilities: Value,
-    pub(crate) server: Value,
+    pub(crate) capabilities: Json,
+    pub(crate) server: Json,
     pub(crate) instructions: Option<String>,
 }
 
@@ -91,7 +92,7 @@ impl Connection {
     }
 
     /// Keeps a modern subscription open until `stop`, and returns once the server has confirmed it.
-    pub(super) async fn listen(&self, filter: Value, stop: CancellationToken) {
+    pub(super) async fn listen(&self, filter: serde_json::Value, stop: CancellationToken) {
         let (caller, mut received) = Caller::new(Object::new(), LogFilter::Off, stop.clone());
         let link = self.link.clone();
         tokio::spawn(self.link.inbox.retired.clone().run_until_cancelled_owned(async move {
@@ -104,7 +105,7 @@ impl Connection {
                 sleep(LISTEN_PAUSE).await;
                 // A notification may have been missed while the subscription was down, so report each list as changed.
                 for (.., method) in LISTS.iter().filter(|(_, key, _)| filter[key] == true) {
-                    link.inbox.events.publish(Notification::new(method, Value::Null));
+                    link.inbox.events.publish(Notification::new(method, Json::Null));
                 }
             }
         }));
@@ -113,10 +114,11 @@ impl Connection {
 
     async fn listen_for_changes(&self) {
         if self.link.is_modern() {
-            let changing = LISTS.iter().filter(|(list, ..)| self.server_info.capabilities[list]["listChanged"] == true);
-            let filter: Object = changing.map(|(_, key, _)| ((*key).to_owned(), true.into())).collect();
+            let changing =
+                LISTS.iter().filter(|(list, ..)| self.server_info.capabilities[*list]["listChanged"] == true);
+            let filter: Object = changing.map(|(_, key, _)| (*key, true)).collect();
             if !filter.is_empty() {
-                self.listen(filter.into(), CancellationToken::new()).await;
+                self.listen(json!(filter), CancellationToken::new()).await;
             }
         } else if let Wire::Http(endpoint) = &self.link.wire {
             let endpoint = endpoint.clone();
@@ -130,19 +132,19 @@ async fn handshake(link: &Link) -> Result<ServerInfo, LinkError> {
     let hello = json!({ "protocolVersion": LEGACY_NEWEST, "capabilities": {}, "clientInfo": identity() });
     let refusal = match link.request(Outgoing { must_finish: true, ..Outgoing::new("initialize", hello) }).await {
         Ok(result) => {
-            let result = Value::Object(result);
+            let result = Json::Object(result);
             let offered = &result["protocolVersion"];
-            let version = LEGACY.iter().find(|known| offered == **known).ok_or_else(|| unknown_revision(offered))?;
+            let version = LEGACY.iter().find(|known| *offered == **known).ok_or_else(|| unknown_revision(offered))?;
             link.version.get_or_init(|| (*version).to_owned());
-            link.notify(Notification::new(notification::INITIALIZED, Value::Null)).await;
+            link.notify(Notification::new(notification::INITIALIZED, Json::Null)).await;
             return Ok(ServerInfo::new(&result, &result["serverInfo"]));
         }
         Err(error) if matches!(error, LinkError::Lost(_)) || link.inbox.retired.is_cancelled() => return Err(error),
         Err(refusal) => refusal,
     };
     link.version.get_or_init(|| MODERN.to_owned());
-    let discover = Outgoing { must_finish: true, ..Outgoing::new("server/discover", Value::Null) };
-    let result = Value::Object(link.request(discover).await.map_err(|_| refusal)?);
+    let discover = Outgoing { must_finish: true, ..Outgoing::new("server/discover", Json::Null) };
+    let result = Json::Object(link.request(discover).await.map_err(|_| refusal)?);
     let offered = &result["supportedVersions"];
     if !offered.as_array().is_some_and(|versions| versions.contains(&MODERN.into())) {
         return Err(unknown_revision(offered));
@@ -150,12 +152,12 @@ async fn handshake(link: &Link) -> Result<ServerInfo, LinkError> {
     Ok(ServerInfo::new(&result, &result["_meta"][hop::SERVER]))
 }
 
-fn unknown_revision(offered: &Value) -> LinkError {
+fn unknown_revision(offered: &Json) -> LinkError {
     LinkError::NotSent(format!("it offers MCP revision {offered}, and Belay speaks {} and {MODERN}", LEGACY.join(", ")))
 }
 
 impl ServerInfo {
-    fn new(result: &Value, server: &Value) -> Self {
+    fn new(result: &Json, server: &Json) -> Self {
         let is_named = server["name"].is_string() && server["version"].is_string();
         Self {
             capabilities: result["capabilities"].clone(),

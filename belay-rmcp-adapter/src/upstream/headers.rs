@@ -5,10 +5,10 @@
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
+use belay::exact::{Json, Object};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use serde_json::Value;
 
-pub(super) fn mirror(message: &Value, schema: Option<&Value>) -> HeaderMap {
+pub(super) fn mirror(message: &Json, schema: Option<&Json>) -> HeaderMap {
     let mut headers = HeaderMap::new();
     let params = &message["params"];
     add(&mut headers, "mcp-method", &message["method"]);
@@ -23,17 +23,17 @@ pub(super) fn mirror(message: &Value, schema: Option<&Value>) -> HeaderMap {
         if let Some(name) = schema["x-mcp-header"].as_str() {
             add(&mut headers, &format!("mcp-param-{name}"), value);
         }
-        let properties = schema["properties"].as_object().into_iter().flatten();
+        let properties = schema["properties"].as_object().into_iter().flat_map(Object::iter);
         open.extend(properties.filter_map(|(name, schema)| Some((schema, value.get(name)?))));
     }
     headers
 }
 
-fn add(headers: &mut HeaderMap, name: &str, value: &Value) {
+fn add(headers: &mut HeaderMap, name: &str, value: &Json) {
     let text = match value {
-        Value::String(text) if is_plain(text) => text.clone(),
-        Value::String(text) => format!("=?base64?{}?=", BASE64_STANDARD.encode(text)),
-        Value::Bool(_) | Value::Number(_) => value.to_string(),
+        Json::String(text) if is_plain(text) => text.to_string(),
+        Json::String(text) => format!("=?base64?{}?=", BASE64_STANDARD.encode(text.as_str())),
+        Json::Bool(_) | Json::Number(_) => value.to_string(),
         _ => return,
     };
     if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(text)) {

@@ -3,6 +3,7 @@
 //! A message is posted once: no redirect is followed, nothing is retried, and an expired session is
 //! not renewed in the middle of a request. Only event streams are resumed, with GET.
 
+use belay::exact::Json;
 use std::error::Error as _;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -10,13 +11,13 @@ use std::time::Duration;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, Url};
 use rmcp::ErrorData;
-use serde_json::Value;
 
 use super::delivery::{LinkError, SendState};
 use super::headers::mirror;
 use super::inbox::{Inbox, MESSAGE_BYTES_MAX};
 use super::sse::Decoder;
 use crate::protocol::{MODERN, excerpt};
+use crate::protocol::{object, typed};
 
 const SESSION: &str = "mcp-session-id";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -61,8 +62,8 @@ impl Endpoint {
     pub(super) async fn send_request(
         &self,
         id: u64,
-        message: Value,
-        schema: Option<&Value>,
+        message: Json,
+        schema: Option<&Json>,
         send_state: &SendState,
     ) -> LinkError {
         let request = self.post(&message, schema);
@@ -98,7 +99,7 @@ impl Endpoint {
     }
 
     /// Posts a message that gets no answer.
-    pub(super) async fn send_one_way(&self, message: Value) {
+    pub(super) async fn send_one_way(&self, message: Json) {
         if let Err(error) = self.post(&message, None).timeout(ONE_WAY_TIMEOUT).send().await {
             tracing::debug!(error = describe(error), "a notification did not reach the server");
         }
@@ -174,9 +175,9 @@ impl Endpoint {
         let body = body(&mut response).await.unwrap_or_default();
         self.inbox.keep_refusal(Some(status.as_u16()), || String::from_utf8_lossy(&body).into());
         let said = format!("the server answered HTTP {status} {}", excerpt(&body));
-        let mut message = serde_json::from_slice::<crate::protocol::Object>(&body).unwrap_or_default();
-        let error = message.remove("error").and_then(|error| serde_json::from_value::<ErrorData>(error).ok());
-        let error = error.filter(|_| message.get("id").is_some_and(|answered| *answered == id));
+        let mut message = Json::parse(&body).map(object).unwrap_or_default();
+        let error = message.remove("error").and_then(|error| typed::<ErrorData>(&error).ok());
+        let error = error.filter(|_| message.get("id").is_some_and(|answered| answered.as_u64() == Some(id)));
         let in_session = self.session.get().is_some();
         match (status.as_u16(), error) {
             // A gateway sends 408 or 499 for a request that it has already forwarded, so the tool may have run.
@@ -199,10 +200,10 @@ impl Endpoint {
         self.version.get().is_some_and(|version| version == MODERN)
     }
 
-    fn post(&self, message: &Value, schema: Option<&Value>) -> RequestBuilder {
+    fn post(&self, message: &Json, schema: Option<&Json>) -> RequestBuilder {
         let mirrored = if self.is_modern() { mirror(message, schema) } else { HeaderMap::new() };
         let request = self.start(Method::POST).header(ACCEPT, "application/json, text/event-stream");
-        request.header(CONTENT_TYPE, "application/json").headers(mirrored).body(message.to_string())
+        request.header(CONTENT_TYPE, "application/json").headers(mirrored).body(message.to_vec())
     }
 
     fn get(&self, decoder: &Decoder) -> RequestBuilder {

@@ -3,6 +3,7 @@
 //! Nothing here blocks, so a slow client never holds up another call's answer. An answer that cannot be parsed is
 //! reported as lost. If it were skipped, its request would wait forever.
 
+use belay::exact::Json;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -10,13 +11,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 use rmcp::ErrorData;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{broadcast, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::delivery::LinkError;
 use super::transcript::{Refusal, Transcript};
 use crate::caller::NotificationRoute;
+use crate::protocol::typed;
 use crate::protocol::{Notification, Object, excerpt, hop, lock, notification, object, strip_hop};
 
 /// The largest message that a server may send.
@@ -78,7 +80,6 @@ pub(super) struct Inbox {
 struct Waiter {
     answer: oneshot::Sender<Answer>,
     route: Option<NotificationRoute>,
-    exact: bool,
 }
 
 /// Enough to route a message that cannot be parsed in full, for example because it is nested too deeply or is not
@@ -119,7 +120,7 @@ impl Inbox {
 
     /// Keeps the first refusal, since a refused `initialize` is followed by `server/discover`, whose refusal says less.
     /// Only a later 401 or 403 replaces it.
-    pub(super) fn keep_refusal(&self, status: Option<u16>, words: impl FnOnce() -> Value) {
+    pub(super) fn keep_refusal(&self, status: Option<u16>, words: impl FnOnce() -> serde_json::Value) {
         if let Some(mut kept) = self.refusal.as_ref().map(lock)
             && (kept.is_none() || matches!(status, Some(401 | 403)))
         {
@@ -131,12 +132,11 @@ impl Inbox {
         lock(self.refusal.as_ref()?).take()
     }
 
-    /// Returns a new request id, and where its answer will arrive. Set `exact` if an undo may be built
-    /// from the answer: an answer with an integer that parsing would round is then reported as lost.
-    pub(super) fn open(&self, route: Option<NotificationRoute>, exact: bool) -> (u64, oneshot::Receiver<Answer>) {
+    /// Returns a new request id, and where its answer will arrive.
+    pub(super) fn open(&self, route: Option<NotificationRoute>) -> (u64, oneshot::Receiver<Answer>) {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let (answer, answered) = oneshot::channel();
-        lock(&self.waiting).insert(id, Waiter { answer, route, exact });
+        lock(&self.waiting).insert(id, Waiter { answer, route });
         (id, answered)
     }
 
@@ -171,8 +171,8 @@ impl Inbox {
 
     /// Takes one message, and returns the reply if it is a request. `during` is the request on
     /// whose stream it came, where the transport knows.
-    pub(super) fn receive(&self, bytes: &[u8], during: Option<u64>) -> Option<Value> {
-        let mut message = match serde_json::from_slice::<Object>(bytes) {
+    pub(super) fn receive(&self, bytes: &[u8], during: Option<u64>) -> Option<Json> {
+        let mut message = match Json::parse(bytes).map(object) {
             Ok(message) if message.contains_key("jsonrpc") => message,
             unusable => {
                 self.transcribe(bytes);
@@ -185,30 +185,25 @@ impl Inbox {
             self.transcribe(bytes);
         }
         match (message.remove("method"), message.remove("id")) {
-            (Some(Value::String(method)), None) => {
+            (Some(Json::String(method)), None) => {
                 self.notify(
-                    Notification { method, params: message.remove("params").map(object).unwrap_or_default() },
+                    Notification {
+                        method: method.into(),
+                        params: message.remove("params").map(object).unwrap_or_default(),
+                    },
                     during,
                 );
             }
             (Some(method), Some(id)) if method == "ping" => {
-                return Some(json!({ "jsonrpc": "2.0", "id": id, "result": {} }));
+                return Some(json!({ "jsonrpc": "2.0", "id": id, "result": {} }).into());
             }
             (Some(method), Some(id)) => {
                 let error =
                     json!({ "code": -32601, "message": format!("Belay does not relay {method} to its client") });
-                return Some(json!({ "jsonrpc": "2.0", "id": id, "error": error }));
+                return Some(json!({ "jsonrpc": "2.0", "id": id, "error": error }).into());
             }
-            (_, id) => match id.as_ref().and_then(Value::as_u64) {
-                Some(id) => {
-                    let exact = lock(&self.waiting).get(&id).is_some_and(|waiter| waiter.exact);
-                    if exact && belay::oversized_integer(bytes).is_some() {
-                        let cause = "the server's answer has an integer beyond 64 bits, which would be rounded";
-                        self.settle(id, Err(LinkError::Lost(cause.to_owned())));
-                    } else {
-                        self.settle(id, answer(message));
-                    }
-                }
+            (_, id) => match id.as_ref().and_then(Json::as_u64) {
+                Some(id) => self.settle(id, answer(message)),
                 None => tracing::warn!(bytes = bytes.len(), "the server answered no request"),
             },
         }
@@ -224,7 +219,7 @@ impl Inbox {
         }
     }
 
-    fn unreadable(&self, bytes: &[u8], during: Option<u64>, error: Option<serde_json::Error>) {
+    fn unreadable(&self, bytes: &[u8], during: Option<u64>, error: Option<belay::Error>) {
         let parse_error = error.map_or_else(|| "it has no `jsonrpc` member".to_owned(), |error| error.to_string());
         let cause = format!("the server's answer cannot be read ({parse_error})");
         let text = String::from_utf8_lossy(bytes);
@@ -253,9 +248,9 @@ impl Inbox {
         let route_of = |id: Option<u64>| waiting.get(&id?)?.route.as_ref();
         let route = match event.method.as_str() {
             notification::PROGRESS => {
-                let route = route_of(event.params.get(hop::PROGRESS).and_then(Value::as_u64));
+                let route = route_of(event.params.get(hop::PROGRESS).and_then(Json::as_u64));
                 let Some(token) = route.and_then(|route| route.progress_token.clone()) else { return };
-                event.params.insert(hop::PROGRESS.to_owned(), token);
+                event.params.insert(hop::PROGRESS, token);
                 route
             }
             notification::ACKNOWLEDGED => route_of(subscription),
@@ -284,8 +279,8 @@ impl Inbox {
 
 fn answer(mut message: Object) -> Answer {
     let mut part = |name| message.remove(name).filter(|part| !part.is_null());
-    match (part("result"), part("error").map(serde_json::from_value::<ErrorData>)) {
-        (Some(Value::Object(mut result)), None) => match result.get("resultType") {
+    match (part("result"), part("error").as_ref().map(typed::<ErrorData>)) {
+        (Some(Json::Object(mut result)), None) => match result.get("resultType") {
             Some(kind) if kind != "complete" => Err(LinkError::Lost(format!(
                 "the server's answer is of type {kind}, which Belay cannot follow to its end"
             ))),

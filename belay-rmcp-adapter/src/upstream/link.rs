@@ -1,8 +1,9 @@
 //! One connection to a server: sends each request once, and waits for its answer.
 
+use belay::exact::Json;
 use std::sync::{Arc, OnceLock};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::child::Pipes;
 use super::delivery::{LinkError, SendState};
@@ -19,7 +20,7 @@ pub(crate) struct Outgoing<'a> {
     /// If set, the server is never asked to cancel the request.
     pub(crate) must_finish: bool,
     /// A tool's input schema, which says which arguments are also HTTP headers.
-    pub(crate) schema: Option<&'a Value>,
+    pub(crate) schema: Option<&'a Json>,
 }
 
 pub(super) enum Wire {
@@ -35,7 +36,7 @@ pub(super) struct Link {
 }
 
 impl<'a> Outgoing<'a> {
-    pub(crate) fn new(method: &'a str, params: Value) -> Self {
+    pub(crate) fn new(method: &'a str, params: impl Into<Json>) -> Self {
         Self { method, params: object(params), caller: None, must_finish: false, schema: None }
     }
 }
@@ -48,12 +49,9 @@ impl Link {
     /// Makes one request. If the future is dropped, the server is asked to cancel it.
     pub(super) async fn request(&self, outgoing: Outgoing<'_>) -> Answer {
         let Outgoing { method, params, caller, must_finish, schema } = outgoing;
-        // An undo may be built from the answer to an undoable call, a capture or an undo call. The last two have no
-        // caller.
-        let exact = method == "tools/call" && (must_finish || caller.is_none());
-        let (id, mut answered) = self.inbox.open(caller.map(|caller| caller.route.clone()), exact);
+        let (id, mut answered) = self.inbox.open(caller.map(|caller| caller.route.clone()));
         let mut guard = RequestGuard { link: self, id, send_state: SendState::default(), cancels: !must_finish };
-        let mut message = json!({ "jsonrpc": "2.0", "id": id, "method": method });
+        let mut message = Json::from(json!({ "jsonrpc": "2.0", "id": id, "method": method }));
         message["params"] = self.add_meta(params, id, caller).into();
 
         let cancelled = async {
@@ -108,24 +106,24 @@ impl Link {
         let mut meta = caller.map(|caller| caller.meta.clone()).unwrap_or_default();
         meta.extend(params.remove("_meta").map(object).unwrap_or_default());
         if caller.is_some_and(|caller| caller.route.progress_token.is_some()) {
-            meta.insert(hop::PROGRESS.to_owned(), id.into());
+            meta.insert(hop::PROGRESS, id);
         }
         if self.is_modern() {
             meta.extend(object(json!({ hop::VERSION: MODERN, hop::CAPABILITIES: {}, hop::CLIENT: identity() })));
             if let Some(LogFilter::From(level)) = caller.map(|caller| caller.route.logs) {
-                meta.insert(hop::LOG_LEVEL.to_owned(), level.name().into());
+                meta.insert(hop::LOG_LEVEL, level.name());
             }
         }
         if !meta.is_empty() {
-            params.insert("_meta".to_owned(), meta.into());
+            params.insert("_meta", meta);
         }
         params
     }
 }
 
 /// What Belay calls itself.
-pub(crate) fn identity() -> Value {
-    json!({ "name": "belay", "version": env!("CARGO_PKG_VERSION") })
+pub(crate) fn identity() -> Json {
+    json!({ "name": "belay", "version": env!("CARGO_PKG_VERSION") }).into()
 }
 
 impl Drop for Link {

@@ -1,8 +1,7 @@
 //! Reads a list that comes in pages, and gives up on one that has no end.
 
-use std::collections::HashSet;
-
-use serde_json::{Value, json};
+use belay::exact::Json;
+use std::collections::BTreeSet;
 
 use super::delivery::LinkError;
 use super::link::{Link, Outgoing};
@@ -14,10 +13,10 @@ const BYTES_MAX: usize = 64 << 20;
 
 impl Link {
     /// Returns the entries that all pages of `method` hold under `key`.
-    pub(super) async fn list(&self, method: &str, key: &str) -> Result<Vec<Value>, LinkError> {
+    pub(super) async fn list(&self, method: &str, key: &str) -> Result<Vec<Json>, LinkError> {
         let mut entries = Vec::new();
-        let mut cursors = HashSet::new();
-        let mut params = Value::Null;
+        let mut cursors = BTreeSet::new();
+        let mut params = Json::Null;
         let mut bytes = 0;
         while cursors.len() < PAGES_MAX && entries.len() <= ENTRIES_MAX && bytes <= BYTES_MAX {
             let mut page = match self.request(Outgoing::new(method, params)).await {
@@ -25,11 +24,11 @@ impl Link {
                 Err(error) if !cursors.is_empty() => return Err(LinkError::Lost(error.to_string())),
                 page => page?,
             };
-            let Some(Value::Array(more)) = page.remove(key) else {
+            let Some(Json::Array(more)) = page.remove(key) else {
                 return Err(LinkError::Lost(format!("its answer is not a list of {key}")));
             };
             // Only a missing cursor ends the list. An empty string is a valid cursor.
-            let Some(Value::String(cursor)) = page.remove("nextCursor") else {
+            let Some(Json::String(cursor)) = page.remove("nextCursor") else {
                 entries.extend(more);
                 return Ok(entries);
             };
@@ -39,7 +38,7 @@ impl Link {
                 let cursor = excerpt(cursor.as_bytes());
                 return Err(LinkError::Lost(format!("it repeats the cursor {cursor}, so its list has no end")));
             }
-            params = json!({ "cursor": cursor });
+            params = Json::from_iter([("cursor", cursor)]);
         }
         let mebibytes = BYTES_MAX >> 20;
         Err(LinkError::Lost(format!("its list goes on past {PAGES_MAX} pages, {ENTRIES_MAX} {key} or {mebibytes} MiB")))

@@ -27,7 +27,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde_json::{Map, Value, json};
+use belay::exact::{Json, Object};
+use serde_json::{Value, json};
 use tokio::sync::broadcast::{self, error::TryRecvError};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -148,10 +149,12 @@ impl Probe {
     pub async fn call(&mut self, params: Value, schema: Option<&Value>) -> (Result<Value, Failure>, Overheard) {
         let overheard = Overheard::from_now(&self.transcript);
         let logs = LogLevel::parse(Some(&LOG_LEVEL.into())).map_or(LogFilter::Off, LogFilter::From);
-        let meta = Map::from_iter([(hop::PROGRESS.to_owned(), true.into())]);
+        let meta = Object::from_iter([(hop::PROGRESS, true)]);
         let (caller, _) = Caller::new(meta, logs, CancellationToken::new());
-        let outgoing = Outgoing { caller: Some(&caller), schema, ..Outgoing::new("tools/call", params) };
-        (self.with_timeout(self.connection.link.request(outgoing)).await.map(Value::Object), overheard)
+        let schema = schema.map(Json::from);
+        let outgoing =
+            Outgoing { caller: Some(&caller), schema: schema.as_ref(), ..Outgoing::new("tools/call", params) };
+        (self.with_timeout(self.connection.link.request(outgoing)).await.map(|result| json!(result)), overheard)
     }
 
     /// Makes one request, and returns its `result`. For `tools/call`, `schema` is as for [`Probe::call`].
@@ -159,11 +162,9 @@ impl Probe {
     /// # Errors
     /// If the server refuses the request, or gives no usable answer in time.
     pub async fn request(&mut self, method: &str, params: Value, schema: Option<&Value>) -> Result<Value, Failure> {
-        // Without a `Caller`, the link would treat this as an undo call, and discard an answer that has a rounded
-        // integer.
-        let (caller, _) = Caller::new(Map::new(), LogFilter::Off, CancellationToken::new());
-        let outgoing = Outgoing { caller: Some(&caller), schema, ..Outgoing::new(method, params) };
-        self.with_timeout(self.connection.link.request(outgoing)).await.map(Value::Object)
+        let schema = schema.map(Json::from);
+        let outgoing = Outgoing { schema: schema.as_ref(), ..Outgoing::new(method, params) };
+        self.with_timeout(self.connection.link.request(outgoing)).await.map(|result| json!(result))
     }
 
     /// Requests every page of `method`, such as `tools/list`, and joins the arrays that the pages have under `key`.
@@ -172,7 +173,8 @@ impl Probe {
     /// # Errors
     /// If a page does not come, a cursor repeats, or the list goes on past 1,000 pages, 10,000 entries or 64 MiB.
     pub async fn list(&mut self, method: &str, key: &str) -> Result<Vec<Value>, Failure> {
-        self.with_timeout(self.connection.link.list(method, key)).await
+        let entries = self.with_timeout(self.connection.link.list(method, key)).await?;
+        Ok(entries.iter().map(|entry| json!(entry)).collect())
     }
 
     /// Says whether the server announced a capability, such as `prompts`.

@@ -1,13 +1,12 @@
 //! A server's tools as it listed them, indexed by name.
 
+use belay::exact::Json;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 #[derive(Default)]
 pub(crate) struct ServerTools {
-    entries: Vec<Value>,
+    entries: Vec<Json>,
     positions: HashMap<String, usize>,
 }
 
@@ -23,17 +22,17 @@ pub(crate) struct Listing {
 }
 
 impl ServerTools {
-    pub(super) fn new(entries: Vec<Value>) -> Self {
+    pub(super) fn new(entries: Vec<Json>) -> Self {
         // Backwards, so that a name that is listed twice means its first entry.
         let named = entries.iter().enumerate().rev().filter_map(|(at, tool)| Some((tool["name"].as_str()?.into(), at)));
         Self { positions: named.collect(), entries }
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Value> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Json> {
         self.entries.iter()
     }
 
-    pub(crate) fn find(&self, name: &str) -> Option<&Value> {
+    pub(crate) fn find(&self, name: &str) -> Option<&Json> {
         self.entries.get(*self.positions.get(name)?)
     }
 }

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use belay::exact::{Json, Text};
 use belay::{CallError, Code, Error, Reply, Request, Server, ToolInfo, Transport};
 use rmcp::ErrorData;
 use serde_json::{Value, json};
@@ -47,8 +48,7 @@ impl Transport for Upstream {
         let tools = self.current_tools(&connection, request).await.map_err(CallError::not_sent)?;
         let name = request.tool();
         let tool = tools.find(request.tool());
-        let is_same =
-            |judged: &Value| tool.is_some_and(|tool| PINNED.iter().all(|key| tool.get(key) == judged.get(key)));
+        let is_same = |judged: &Value| tool.is_some_and(|tool| metadata(tool) == *judged);
         if !request.pinned().is_none_or(is_same) {
             return Err(CallError::not_sent(format!(
                 "the server changed `{name}` while the call waited; list its tools again"
@@ -56,10 +56,9 @@ impl Transport for Upstream {
         }
         let schema = tool.map(|tool| &tool["inputSchema"]);
         let mut outgoing = Outgoing::new("tools/call", json!({ "name": request.tool() }));
-        // Not in `json!`, which would rebuild the arguments through serde.
-        outgoing.params.insert("arguments".to_owned(), request.args().clone());
+        outgoing.params.insert("arguments", request.exact_args().clone());
         if let Some(key) = request.idempotency_key() {
-            set_meta(&mut outgoing.params, IDEMPOTENCY_KEY, key.into());
+            set_meta(&mut outgoing.params, IDEMPOTENCY_KEY, key);
         }
         let keep_rejection = |answer: Result<Object, ErrorData>| {
             if let Some(caller) = caller {
@@ -70,11 +69,11 @@ impl Transport for Upstream {
         match connection.link.request(Outgoing { caller, schema, must_finish: request.is_undoable(), ..outgoing }).await
         {
             Ok(result) => match result.get("isError") {
-                None | Some(Value::Null | Value::Bool(false)) => {
-                    Ok(Reply::from(result_value(&result)).verbatim(result.into()))
+                None | Some(Json::Null | Json::Bool(false)) => {
+                    Ok(Reply::exact(result_value(&result), Some(result.into())))
                 }
-                Some(Value::Bool(true)) => {
-                    let message = Some(text(&result)).filter(|message| !message.is_empty());
+                Some(Json::Bool(true)) => {
+                    let message = Some(String::from(text(&result))).filter(|message| !message.is_empty());
                     keep_rejection(Ok(result));
                     // The SDKs report exceptions and time-outs in this way too, so the tool may have acted.
                     Err(CallError::tool_error(message.unwrap_or_else(|| "the tool gave no reason".to_owned())))
@@ -110,14 +109,15 @@ impl Upstream {
     /// # Errors
     /// [`Code::UpstreamUnavailable`] if the server gives no list, or one that has no end.
     pub async fn describe(&self) -> Result<Vec<Value>, Error> {
-        self.list_tools().await.map_err(|cause| Error::new(Code::UpstreamUnavailable, cause))
+        let tools = self.list_tools().await.map_err(|cause| Error::new(Code::UpstreamUnavailable, cause))?;
+        Ok(tools.iter().map(|tool| json!(tool)).collect())
     }
 
     pub(crate) fn listing(&self) -> Listing {
         lock(&self.0.listing).clone()
     }
 
-    async fn list_tools(&self) -> Result<Vec<Value>, String> {
+    async fn list_tools(&self) -> Result<Vec<Json>, String> {
         let connection = self.connection().await.map_err(|error| error.to_string())?;
         self.list_on(&connection).await
     }
@@ -135,7 +135,7 @@ impl Upstream {
         Ok(tools)
     }
 
-    async fn list_on(&self, connection: &Connection) -> Result<Vec<Value>, String> {
+    async fn list_on(&self, connection: &Connection) -> Result<Vec<Json>, String> {
         let pages = async {
             match connection.link.list("tools/list", "tools").await {
                 Ok(tools) if tools.iter().all(|tool| tool["name"].is_string()) => Ok(tools),
@@ -153,15 +153,16 @@ impl Upstream {
     }
 }
 
-fn info(tool: &Value, scope: &str) -> ToolInfo {
+fn info(tool: &Json, scope: &str) -> ToolInfo {
+    let metadata = metadata(tool);
     let mut info = ToolInfo::new(tool["name"].as_str().unwrap_or_default());
-    if let Some(read_only) = read_only_hint(tool) {
+    if let Some(read_only) = read_only_hint(&metadata) {
         info = info.read_only(read_only);
     }
     if tool["inputSchema"].is_object() {
-        info = info.input_schema(tool["inputSchema"].clone());
+        info = info.input_schema(metadata["inputSchema"].clone());
     }
-    info.pinned(scope, metadata(tool))
+    info.pinned(scope, metadata)
 }
 
 /// Returns a tool's `readOnlyHint`, or `None` if it is true and `destructiveHint` contradicts it.
@@ -170,34 +171,45 @@ pub(crate) fn read_only_hint(tool: &Value) -> Option<bool> {
     hints["readOnlyHint"].as_bool().filter(|read_only| !(*read_only && hints["destructiveHint"] == true))
 }
 
-fn metadata(tool: &Value) -> Value {
-    PINNED.iter().filter_map(|key| Some((*key, tool.get(key)?.clone()))).collect()
+fn metadata(tool: &Json) -> Value {
+    PINNED.iter().filter_map(|key| Some((*key, json!(tool.get(key)?)))).collect()
 }
 
 /// Converts a tool result into the value of `$result` in contracts.
-fn result_value(result: &Object) -> Value {
+fn result_value(result: &Object) -> Json {
     match result.get("structuredContent") {
-        None | Some(Value::Null) => {
+        None | Some(Json::Null) => {
             let text = text(result);
-            let mut result_value = json!({ "content": result.get("content").unwrap_or(&json!([])) });
-            if let Ok(value) = serde_json::from_str::<Value>(&text)
-                && belay::oversized_integer(text.as_bytes()).is_none()
-            {
+            let content = result.get("content").cloned().unwrap_or(Json::Array(Vec::new()));
+            // Parsing would put U+FFFD in place of half a character, and an undo would then write that back.
+            let value = Json::parse(text.as_bytes()).ok().filter(|_| text.is_well_formed());
+            let mut result_value = Json::from_iter([("content", content), ("text", text.into())]);
+            if let Some(value) = value {
                 result_value["value"] = value;
             }
-            result_value["text"] = text.into();
             result_value
         }
         // The Python SDK wraps whatever is not an object in this way.
-        Some(Value::Object(members)) if members.len() == 1 && members.contains_key("result") => {
-            members["result"].clone()
+        Some(wrapper @ Json::Object(members)) if members.len() == 1 && members.contains_key("result") => {
+            wrapper["result"].clone()
         }
         Some(structured) => structured.clone(),
     }
 }
 
-fn text(result: &Object) -> String {
-    let blocks = result.get("content").and_then(Value::as_array).into_iter().flatten();
-    let texts = blocks.filter(|block| block["type"] == "text").filter_map(|block| block["text"].as_str());
-    texts.collect::<Vec<_>>().join("\n")
+/// Joins the text blocks of a result, with a line feed between them.
+fn text(result: &Object) -> Text {
+    let blocks = result.get("content").and_then(Json::as_array).into_iter().flatten();
+    let mut joined: Option<Text> = None;
+    for block in blocks.filter(|block| block["type"] == "text") {
+        match (&mut joined, &block["text"]) {
+            (None, Json::String(text)) => joined = Some(text.clone()),
+            (Some(joined), Json::String(text)) => {
+                joined.push(&"\n".into());
+                joined.push(text);
+            }
+            _ => {}
+        }
+    }
+    joined.unwrap_or_default()
 }

@@ -3,6 +3,7 @@
 use belay::{Decision, Governor, Operator, Principal, Rewind, Value, json};
 use tokio::io::AsyncWriteExt as _;
 
+use crate::fixture::AWKWARD;
 use crate::client::{Client, outcome, rig};
 use crate::fixture::{Server, govern, until};
 
@@ -81,22 +82,25 @@ async fn a_repeated_key_replays_the_result() {
 }
 
 #[tokio::test]
-async fn an_integer_that_would_be_rounded_is_refused() {
-    let (server, _, mut client) = rig("legacy", "legacy").await;
-    let call = r#"{"name":"set","arguments":{"key":"k","value":18446744073709551617}}"#;
-    client.write(format!(r#"{{"jsonrpc":"2.0","id":99,"method":"tools/call","params":{call}}}"#)).await;
-    assert_eq!(outcome(&client.finish(99).await)["code"], "input_validation_failed");
-    client.call("set", set(u64::MAX)).await;
-    assert_eq!(Vec::from_iter(server.calls("set").iter().map(|call| &call["params"]["arguments"])), [&set(u64::MAX)]);
+async fn order_digits_and_half_a_character_reach_the_server_and_come_back() {
+    for (era, client_era) in [("legacy", "legacy"), ("modern", "legacy")] {
+        let (server, _, mut client) = rig(era, client_era).await;
+        let call = format!(r#"{{"name":"set","arguments":{{"value":{AWKWARD},"key":"k"}}}}"#);
+        client.write(format!(r#"{{"jsonrpc":"2.0","id":99,"method":"tools/call","params":{call}}}"#)).await;
+        let answer = client.line().await;
+        assert!(answer.contains(&format!(r#""structuredContent":{{"value":{AWKWARD}}}"#)), "{answer}");
+        assert!(server.wire().contains(&format!(r#""arguments":{{"value":{AWKWARD},"key":"k"}}"#)), "{era}");
+    }
 }
 
 #[tokio::test]
-async fn no_undo_is_built_from_a_rounded_snapshot() {
-    let (server, _, mut client) = rig("legacy", "legacy").await;
+async fn an_undo_writes_a_long_integer_back_whole() {
+    let (server, governor, mut client) = rig("legacy", "legacy").await;
     server.fault("get", "long");
-    assert_eq!(outcome(&client.call("set", set(1)).await)["code"], "capture_failed");
-    assert_eq!(server.calls("set").len(), 0);
-    assert_eq!(outcome(&client.call("get", json!({ "key": "k" })).await)["status"], "done");
+    let session = outcome(&client.call("set", set(1)).await)["session_id"].as_str().unwrap().parse().unwrap();
+    let operator = governor.operator(belay::Principal::new("dana").unwrap());
+    assert!(operator.rewind(&session, belay::Rewind::all()).await.unwrap().is_fully_rewound());
+    assert!(server.wire().contains(r#""value":18446744073709551617"#));
 }
 
 #[tokio::test]

@@ -69,13 +69,18 @@ impl Client {
         self.write(json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params })).await;
     }
 
+    pub(crate) async fn line(&mut self) -> String {
+        let line = tokio::time::timeout(PATIENCE, self.output.next_line()).await.expect("the proxy is silent");
+        line.unwrap().expect("the proxy has ended")
+    }
+
     pub(crate) async fn hear(&mut self, is_wanted: impl Fn(&Value) -> bool) -> Value {
         loop {
             if let Some(at) = self.heard.iter().position(&is_wanted) {
                 return self.heard.remove(at);
             }
-            let line = tokio::time::timeout(PATIENCE, self.output.next_line()).await.expect("the proxy is silent");
-            self.heard.push(serde_json::from_str(&line.unwrap().expect("the proxy has ended")).unwrap());
+            let line = self.line().await;
+self.heard.push(serde_json::from_str(&line).unwrap());
         }
     }
 

@@ -12,6 +12,9 @@ use tokio::io::{AsyncBufReadExt as _, BufReader};
 use tokio::process::{Child, Command};
 
 pub(crate) const ERAS: [&str; 2] = ["legacy", "modern"];
+/// A value that `serde_json` would change, and Python does not.
+pub(crate) const AWKWARD: &str = r#"{"z":18446744073709551617,"a":"\ud83c"}"#;
+
 /// Only there so that a broken test ends.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -48,6 +51,11 @@ impl Server {
 
     pub(crate) fn release(&self) {
         fs::write(self.folder().join("release"), "").unwrap();
+    }
+
+    /// Returns all that the server received, with no white space.
+    pub(crate) fn wire(&self) -> String {
+        self.lines("received.jsonl").concat().replace(' ', "")
     }
 
     pub(crate) fn messages(&self) -> Vec<Value> {

@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::client::{Client, HOP, outcome};
-use crate::fixture::{ERAS, Server, govern, until};
+use crate::fixture::{AWKWARD, ERAS, Server, govern, until};
 
 pub(crate) const TOKEN: &str = "0123456789abcdef0123456789abcdef";
 
@@ -67,13 +67,20 @@ async fn only_a_sound_request_from_this_machine_reaches_the_server() {
         ("Host: localhost\r\nOrigin: https://elsewhere.example", "1", "403 Forbidden"),
         ("Host: localhost\r\nOrigin: null", "1", "403 Forbidden"),
         ("Host: localhost", "{", "HTTP/1.1 4"),
-        ("Host: localhost", "18446744073709551617", "input_validation_failed"),
         ("Host: localhost\r\nOrigin: http://localhost:3000", "2", r#""status":"done""#),
     ] {
         let response = post(&address, &format!("/mcp?token={TOKEN}"), headers, value).await;
         assert!(response.contains(wanted), "{headers} {value}: {response}");
     }
     assert_eq!(Vec::from_iter(server.calls("set").iter().map(|call| &call["params"]["arguments"]["value"])), [2]);
+}
+
+#[tokio::test]
+async fn order_digits_and_half_a_character_get_through_rmcp_both_ways() {
+    let (server, address) = front("legacy").await;
+    let response = post(&address, &format!("/mcp?token={TOKEN}"), "Host: localhost", AWKWARD).await;
+    assert!(response.contains(&format!(r#""structuredContent":{{"value":{AWKWARD}}}"#)), "{response}");
+    assert!(server.wire().contains(&format!(r#""value":{AWKWARD}"#)));
 }
 
 #[tokio::test]
@@ -164,7 +171,7 @@ async fn everything_crosses_an_http_hop() {
         assert_eq!(client.note("message").await["data"], "working", "{era}");
 
         let odd = client.call("say", json!({ "result": { "content": [{ "type": "hologram" }] } })).await;
-        assert_eq!((&odd["content"][0]["text"], &odd["isError"]), (&json!(r#"{"type":"hologram"}"#), &Value::Null));
+        assert_eq!((&odd["content"], &odd["isError"]), (&json!([{ "type": "hologram" }]), &Value::Null));
         let resource = json!({ "uri": "test://hours" });
         assert_eq!(client.ask("resources/read", resource.clone()).await["contents"][0]["text"], "9 to 5", "{era}");
         client.ask("resources/subscribe", resource.clone()).await;

@@ -102,7 +102,7 @@ def call(params: Json, send: Send) -> Json:
         "error": text("out of order") | {"isError": True, "hint": 1},
         "input": {"resultType": "input_required", "requestState": "x"},
         "long": text("") | {"structuredContent": {"value": 2**64 + 1}},
-        "garble": text("half a pair: \ud83d"),
+        "garble": text("") | {"structuredContent": {"value": float("nan")}},
     }
     if kind in faulty:
         return faulty[kind]

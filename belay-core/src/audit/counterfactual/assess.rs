@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use serde_json::{Map, Value};
-
 use super::branch::Branch;
 use super::opening::Opening;
 use super::past_call::PastCall;
 use crate::base::digest::Digest;
 use crate::base::effect::Effect;
 use crate::base::error::Error;
-use crate::base::json;
+use crate::base::exact::{Json, Object};
 use crate::contract::{Contract, EffectRule};
 use crate::lang::expr::{Context, Scope};
 use crate::ledger::Tally;
@@ -58,7 +56,7 @@ impl Branch {
         cx: &Cx<'_>,
         opening: &Opening,
         policy: Option<&Policy>,
-        other_args: Option<&Value>,
+        other_args: Option<&Json>,
     ) -> PollResult<Assessed> {
         let (recorded_args, state) = ready!(load(cx, opening))?;
         let (contract, kind, unclear) = self.contract(opening)?;
@@ -68,7 +66,7 @@ impl Branch {
             Context { session: cx.session.as_str(), step: opening.recorded.step, now: opening.recorded.at, principal };
         let [scope, recorded] =
             [args, &recorded_args].map(|args| Scope::new(args, &state, context, &self.rules.limits));
-        let rewritten = !json::same(args, &recorded_args);
+        let rewritten = !args.is_same(&recorded_args);
         let call = PastCall {
             opening,
             contract: &contract,
@@ -197,13 +195,13 @@ enum Elsewhere {
 }
 
 /// Returns the arguments and `$state` as the ledger shows them, with their secrets redacted.
-fn load(cx: &Cx<'_>, opening: &Opening) -> PollResult<(Value, Value)> {
+fn load(cx: &Cx<'_>, opening: &Opening) -> PollResult<(Json, Json)> {
     let args = &opening.recorded.args;
     let snapshots = opening.snapshots();
     ready!(cx.fetch(snapshots.iter().map(|(_, stored)| stored).chain([args])))?;
-    let mut state = Map::new();
+    let mut state = Object::new();
     for (name, stored) in &snapshots {
-        state.insert(name.to_string(), ready!(cx.load(stored))?);
+        state.insert(name, ready!(cx.load(stored))?);
     }
     Poll::Ready(Ok((ready!(cx.load(args))?, state.into())))
 }

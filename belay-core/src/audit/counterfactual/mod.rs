@@ -13,12 +13,11 @@ mod timeline;
 use std::collections::VecDeque;
 use std::task::{Poll, ready};
 
-use serde_json::Value;
-
 use self::branch::Branch;
 use self::opening::Opening;
 pub use self::report::{BranchStep, Counterfactual, Divergence};
 use crate::base::error::{Code, Error};
+use crate::base::exact::Json;
 use crate::base::time::Timestamp;
 use crate::exec::pinned;
 use crate::ledger::{Entry, Payload};
@@ -42,7 +41,7 @@ pub struct WhatIf {
     policy: Option<Policy>,
     step: Option<u64>,
     verdict: Option<Verdict>,
-    args: Option<Value>,
+    args: Option<Json>,
 }
 
 impl WhatIf {
@@ -67,7 +66,13 @@ impl WhatIf {
 
     /// Replaces all of the step's arguments.
     #[must_use]
-    pub fn args(self, args: Value) -> Self {
+    pub fn args(self, args: serde_json::Value) -> Self {
+        self.exact_args(args.into())
+    }
+
+    /// Does what [`WhatIf::args`] does, with arguments that keep their order and their digits.
+    #[must_use]
+    pub fn exact_args(self, args: Json) -> Self {
         Self { args: Some(args), ..self }
     }
 

@@ -3,7 +3,6 @@
 use super::opening::Opening;
 use crate::base::digest::Digest;
 use crate::base::effect::{Effect, Reversibility};
-use crate::base::json::{self, Sorted};
 use crate::contract::{Capture, Contract, ToolCall};
 use crate::lang::expr::{Path, Root, Scope};
 use crate::ledger::event::PlanCreated;
@@ -50,7 +49,7 @@ impl PastCall<'_> {
 
     pub(super) fn key(&self) -> Option<Digest> {
         let key = self.contract.idempotency_key.as_ref()?.eval(&self.scope).ok().filter(|key| !key.is_null())?;
-        Some(Digest::of_parts(&[self.contract.tool.as_bytes(), &json::to_vec(&Sorted::new(&key, json::DEPTH_MAX))]))
+        Some(Digest::of_parts(&[self.contract.tool.as_bytes(), &key.to_canonical()]))
     }
 
     pub(super) fn hides(&self, path: &Path) -> bool {

@@ -9,7 +9,8 @@ use std::fmt;
 use std::io::{self, BufRead};
 
 use crate::base::error::{Code, Error};
-use crate::base::json::{self, DEPTH_MAX};
+use crate::base::exact::DEPTH_MAX;
+use crate::base::json;
 
 /// An object's members, each value in canonical form.
 pub(super) type Members = BTreeMap<String, Vec<u8>>;

@@ -8,10 +8,10 @@ use std::cell::Cell;
 use std::cmp::Ordering;
 
 use rust_decimal::Decimal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{ArithmeticOperator, Comparison, Expr, Node, Path, Root, Segment};
-use crate::base::json;
+use crate::base::exact::Json;
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 
@@ -36,7 +36,7 @@ pub(crate) enum EvalError {
     Later,
 }
 
-pub(super) type Evaluated<'a> = Result<Cow<'a, Value>, EvalError>;
+pub(super) type Evaluated<'a> = Result<Cow<'a, Json>, EvalError>;
 
 /// What `$context` holds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,13 +50,13 @@ pub(crate) struct Context<'a> {
 /// The values that an expression can see.
 #[derive(Clone, Debug)]
 pub(crate) struct Scope<'a> {
-    pub(crate) args: &'a Value,
+    pub(crate) args: &'a Json,
     /// The snapshots, by the names of their captures.
-    pub(crate) state: &'a Value,
+    pub(crate) state: &'a Json,
     /// `None` before the call.
-    pub(crate) result: Option<&'a Value>,
+    pub(crate) result: Option<&'a Json>,
     /// `$item`, `$error` or `$snapshot`. No place allows more than one of them.
-    pub(crate) local: &'a Value,
+    pub(crate) local: &'a Json,
     pub(crate) context: Context<'a>,
     /// Whether the values are views with their secrets redacted. In a template, what cannot be worked out from them is
     /// null.
@@ -73,12 +73,12 @@ pub(crate) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub(crate) fn new(args: &'a Value, state: &'a Value, context: Context<'a>, limits: &Limits) -> Self {
+    pub(crate) fn new(args: &'a Json, state: &'a Json, context: Context<'a>, limits: &Limits) -> Self {
         Self {
             args,
             state,
             result: None,
-            local: &Value::Null,
+            local: &Json::Null,
             context,
             redacted: false,
             rows: None,
@@ -89,14 +89,14 @@ impl<'a> Scope<'a> {
     }
 
     /// A scope with nothing but `$error` or `$snapshot`.
-    pub(crate) fn of_local(local: &'a Value, limits: &Limits) -> Self {
-        Self { local, ..Self::new(&Value::Null, &Value::Null, Context::default(), limits) }
+    pub(crate) fn of_local(local: &'a Json, limits: &Limits) -> Self {
+        Self { local, ..Self::new(&Json::Null, &Json::Null, Context::default(), limits) }
     }
 
     /// Runs `work` with `item` as `$item`, on this scope's fuel.
     pub(crate) fn with_item<T>(
         &self,
-        item: &Value,
+        item: &Json,
         work: impl FnOnce(&Scope<'_>) -> Result<T, EvalError>,
     ) -> Result<T, EvalError> {
         self.spend(1)?;
@@ -116,7 +116,7 @@ impl<'a> Scope<'a> {
 
     /// Spends fuel for searching a value, but only inside a loop. Otherwise, searching one long list for each element
     /// of another could take quadratic time.
-    pub(super) fn scan(&self, value: &Value) -> Result<(), EvalError> {
+    pub(super) fn scan(&self, value: &Json) -> Result<(), EvalError> {
         if !self.in_loop {
             return Ok(());
         }
@@ -128,7 +128,7 @@ impl<'a> Scope<'a> {
     }
 
     /// Makes a value owned, and spends fuel if that takes a copy.
-    pub(super) fn to_owned_value(&self, value: Cow<'_, Value>) -> Result<Value, EvalError> {
+    pub(super) fn to_owned_value(&self, value: Cow<'_, Json>) -> Result<Json, EvalError> {
         if let Cow::Borrowed(value) = value {
             self.spend(weight(value))?;
         }
@@ -146,6 +146,7 @@ impl<'a> Scope<'a> {
                 let Context { session, step, now, principal } = self.context;
                 let context =
                     json!({ "session_id": session, "step_seq": step, "timestamp": now, "principal": principal });
+                let context = Json::from(context);
                 return Ok(Cow::Owned(follow(&context, &path.segments, false).ok_or_else(missing)?.into_owned()));
             }
         };
@@ -163,39 +164,39 @@ impl<'a> Scope<'a> {
 }
 
 /// A lower bound on a value's size as JSON.
-fn weight(value: &Value) -> usize {
+fn weight(value: &Json) -> usize {
     match value {
-        Value::String(text) => 2 + text.len(),
-        Value::Array(items) => 1 + items.iter().map(|item| 1 + weight(item)).sum::<usize>(),
-        Value::Object(members) => 1 + members.iter().map(|(key, member)| 4 + key.len() + weight(member)).sum::<usize>(),
+        Json::String(text) => 2 + text.len(),
+        Json::Array(items) => 1 + items.iter().map(|item| 1 + weight(item)).sum::<usize>(),
+        Json::Object(members) => 1 + members.iter().map(|(key, member)| 4 + key.len() + weight(member)).sum::<usize>(),
         _ => 1,
     }
 }
 
 /// About how many comparisons it takes to look through a value.
-fn steps(value: &Value) -> usize {
+fn steps(value: &Json) -> usize {
     1 + match value {
-        Value::String(text) => text.len() / 16,
-        Value::Array(items) => items.iter().map(steps).sum(),
-        Value::Object(members) => members.values().map(steps).sum(),
+        Json::String(text) => text.len() / 16,
+        Json::Array(items) => items.iter().map(steps).sum(),
+        Json::Object(members) => members.values().map(steps).sum(),
         _ => 0,
     }
 }
 
 /// Walks down `segments`. Under `[*]`, an element that lacks the rest of the path makes the whole path missing, so that
 /// no element is silently dropped. With `null_if_missing`, that element becomes null instead.
-fn follow<'v>(mut value: &'v Value, segments: &[Segment], null_if_missing: bool) -> Option<Cow<'v, Value>> {
+fn follow<'v>(mut value: &'v Json, segments: &[Segment], null_if_missing: bool) -> Option<Cow<'v, Json>> {
     for (at, segment) in segments.iter().enumerate() {
         value = match segment {
             Segment::Key(key) => value.get(key)?,
-            Segment::Index(index) => value.get(index)?,
+            Segment::Index(index) => value.as_array()?.get(*index)?,
             Segment::Every => {
                 let pick = |item| {
                     follow(item, &segments[at + 1..], null_if_missing)
                         .map(Cow::into_owned)
-                        .or(null_if_missing.then_some(Value::Null))
+                        .or(null_if_missing.then_some(Json::Null))
                 };
-                return value.as_array()?.iter().map(pick).collect::<Option<Value>>().map(Cow::Owned);
+                return value.as_array()?.iter().map(pick).collect::<Option<Json>>().map(Cow::Owned);
             }
         };
     }
@@ -204,7 +205,7 @@ fn follow<'v>(mut value: &'v Value, segments: &[Segment], null_if_missing: bool)
 
 impl Path {
     /// Returns what this `$state` path reads of one capture's snapshot, for comparing.
-    pub(crate) fn within_snapshot<'v>(&self, snapshot: &'v Value) -> Option<Cow<'v, Value>> {
+    pub(crate) fn within_snapshot<'v>(&self, snapshot: &'v Json) -> Option<Cow<'v, Json>> {
         follow(snapshot, self.segments.get(1..).unwrap_or_default(), true)
     }
 }
@@ -242,18 +243,18 @@ impl Node {
             Self::All(parts) => short_circuit(parts, false, scope)?.into(),
             Self::Any(parts) => short_circuit(parts, true, scope)?.into(),
             Self::Compare(sides, comparison) => compare(sides, *comparison, scope)?.into(),
-            Self::Arithmetic(..) => json::from_decimal(self.number(scope)?),
+            Self::Arithmetic(..) => Json::from(self.number(scope)?),
         }))
     }
 
     fn test(&self, scope: &Scope<'_>) -> Result<bool, EvalError> {
         Ok(match &*self.eval(scope)? {
-            Value::Null => false,
-            Value::Bool(truth) => *truth,
-            Value::Number(number) => number.as_f64() != Some(0.0),
-            Value::String(text) => !text.is_empty(),
-            Value::Array(items) => !items.is_empty(),
-            Value::Object(members) => !members.is_empty(),
+            Json::Null => false,
+            Json::Bool(truth) => *truth,
+            Json::Number(number) => !number.is_zero(),
+            Json::String(text) => !text.is_empty(),
+            Json::Array(items) => !items.is_empty(),
+            Json::Object(members) => !members.is_empty(),
         })
     }
 
@@ -273,10 +274,10 @@ impl Node {
     }
 }
 
-pub(super) fn number(value: &Value) -> Result<Decimal, EvalError> {
-    json::decimal(value).ok_or_else(|| {
-        EvalError::Invalid(format!("expected a number of at most 28 digits, found {}", json::kind(value)))
-    })
+pub(super) fn number(value: &Json) -> Result<Decimal, EvalError> {
+    value
+        .to_decimal()
+        .ok_or_else(|| EvalError::Invalid(format!("expected a number of at most 28 digits, found {}", value.kind())))
 }
 
 /// Evaluates `or` if `decisive` is true, and `and` if it is false. One part with the decisive value decides the whole,
@@ -311,8 +312,8 @@ fn compare([left, right]: &[Node; 2], comparison: Comparison, scope: &Scope<'_>)
     }
     let order = || order(&left, &right);
     Ok(match comparison {
-        Comparison::Equal => json::same(&left, &right),
-        Comparison::Unequal | Comparison::UnequalOrMissing => !json::same(&left, &right),
+        Comparison::Equal => left.is_same(&right),
+        Comparison::Unequal | Comparison::UnequalOrMissing => !left.is_same(&right),
         Comparison::Less => order()?.is_lt(),
         Comparison::LessOrEqual => order()?.is_le(),
         Comparison::Greater => order()?.is_gt(),
@@ -322,11 +323,12 @@ fn compare([left, right]: &[Node; 2], comparison: Comparison, scope: &Scope<'_>)
 }
 
 /// Orders numbers by value, also where they come as text, and any other two texts by their characters.
-fn order(left: &Value, right: &Value) -> Result<Ordering, EvalError> {
+fn order(left: &Json, right: &Json) -> Result<Ordering, EvalError> {
     match (left, right) {
-        (Value::String(left), Value::String(right)) if !(looks_numeric(left) && looks_numeric(right)) => {
+        (Json::String(left), Json::String(right)) if !(looks_numeric(left) && looks_numeric(right)) => {
             Ok(left.cmp(right))
         }
+        (Json::Number(left), Json::Number(right)) => Ok(left.compare(right)),
         _ => Ok(number(left)?.cmp(&number(right)?)),
     }
 }
@@ -337,14 +339,14 @@ fn looks_numeric(text: &str) -> bool {
     text.replace([',', '_'], "").trim().parse::<f64>().is_ok()
 }
 
-pub(super) fn contains(whole: &Value, part: &Value, scope: &Scope<'_>) -> Result<bool, EvalError> {
+pub(super) fn contains(whole: &Json, part: &Json, scope: &Scope<'_>) -> Result<bool, EvalError> {
     if !whole.is_object() {
         scope.scan(whole)?;
     }
     match (whole, part) {
-        (Value::Array(items), _) => Ok(items.iter().any(|item| json::same(item, part))),
-        (Value::String(text), Value::String(part)) => Ok(text.contains(part.as_str())),
-        (Value::Object(members), Value::String(key)) => Ok(members.contains_key(key)),
-        _ => Err(EvalError::Invalid(format!("cannot look for {} in {}", json::kind(part), json::kind(whole)))),
+        (Json::Array(items), _) => Ok(items.iter().any(|item| item.is_same(part))),
+        (Json::String(text), Json::String(part)) => Ok(text.contains(part.as_str())),
+        (Json::Object(members), Json::String(key)) => Ok(members.get_exact(key).is_some()),
+        _ => Err(EvalError::Invalid(format!("cannot look for {} in {}", part.kind(), whole.kind()))),
     }
 }

@@ -5,12 +5,11 @@ use std::cmp::Ordering;
 
 use regex::{Regex, RegexBuilder};
 use rust_decimal::Decimal;
-use serde_json::Value;
 
 use super::Node;
 use super::eval::{EvalError, Evaluated, Scope, contains, number};
 use super::file_path::{Glob, within};
-use crate::base::json;
+use crate::base::exact::Json;
 use crate::lang::source::choices;
 
 const NAMES: [&str; 17] = [
@@ -59,7 +58,7 @@ pub(super) enum Function {
 impl Function {
     pub(super) fn compile(name: &str, arguments: &[Node]) -> Result<Self, String> {
         let pattern = || match arguments {
-            [_, Node::Literal(Value::String(pattern))] => Ok(pattern),
+            [_, Node::Literal(Json::String(pattern))] => Ok(pattern),
             _ => Err(format!("`{name}` takes a value and a pattern in quotes")),
         };
         let regex = || {
@@ -93,7 +92,7 @@ impl Function {
             "flatten" => (Self::Flatten, one),
             "excluding" => (Self::Excluding, three),
             "require" => match arguments {
-                [_, Node::Literal(Value::String(reason))] => (Self::Require(reason.clone()), two),
+                [_, Node::Literal(Json::String(reason))] => (Self::Require(reason.to_string()), two),
                 _ => return Err("`require` takes a predicate and, in quotes, what to say if it does not hold".into()),
             },
             _ => return Err(format!("there is no function `{name}`; {}", choices(name, &NAMES))),
@@ -111,11 +110,11 @@ impl Function {
     }
 
     pub(super) fn call<'a>(&self, arguments: &'a [Node], scope: &Scope<'a>) -> Evaluated<'a> {
-        let argument = |at: usize| arguments.get(at).map_or(Ok(Cow::Owned(Value::Null)), |node| node.eval(scope));
+        let argument = |at: usize| arguments.get(at).map_or(Ok(Cow::Owned(Json::Null)), |node| node.eval(scope));
         let scanned = |at: usize| argument(at).and_then(|value| scope.scan(&value).map(|()| value));
         Ok(Cow::Owned(match self {
             Self::Coalesce => return coalesce(arguments, scope),
-            Self::Len => length(&*argument(0)?, scope)?.into(),
+            Self::Len => (length(&*argument(0)?, scope)? as u64).into(),
             Self::Sum => sum(&*scanned(0)?)?,
             Self::Exists => match argument(0) {
                 Err(EvalError::Missing(_)) => false.into(),
@@ -124,7 +123,7 @@ impl Function {
             Self::StartsWith => text(&*argument(0)?)?.starts_with(text(&*scanned(1)?)?).into(),
             Self::Contains => contains(&*argument(0)?, &*argument(1)?, scope)?.into(),
             Self::Matches(regex) => regex.is_match(text(&*scanned(0)?)?).into(),
-            Self::Extract(regex) => extract(regex, text(&*scanned(0)?)?, scope)?,
+            Self::Extract(regex) => extract(regex, &*scanned(0)?, scope)?,
             Self::Concat => concat(arguments, scope)?,
             Self::Glob(glob) => glob.matches(text(&*scanned(0)?)?, scope.real_paths)?.into(),
             Self::Within => within(text(&*scanned(0)?)?, text(&*scanned(1)?)?, scope.real_paths)?.into(),
@@ -143,19 +142,19 @@ impl Function {
     }
 }
 
-fn unexpected(wanted: &str, found: &Value) -> EvalError {
-    EvalError::Invalid(format!("expected {wanted}, found {}", json::kind(found)))
+fn unexpected(wanted: &str, found: &Json) -> EvalError {
+    EvalError::Invalid(format!("expected {wanted}, found {}", found.kind()))
 }
 
-fn text(value: &Value) -> Result<&str, EvalError> {
+fn text(value: &Json) -> Result<&str, EvalError> {
     value.as_str().ok_or_else(|| unexpected("text", value))
 }
 
-fn truth(value: &Value) -> Result<bool, EvalError> {
+fn truth(value: &Json) -> Result<bool, EvalError> {
     value.as_bool().ok_or_else(|| unexpected("true or false", value))
 }
 
-pub(super) fn list(value: &Value) -> Result<&[Value], EvalError> {
+pub(super) fn list(value: &Json) -> Result<&[Json], EvalError> {
     value.as_array().map(Vec::as_slice).ok_or_else(|| unexpected("a list", value))
 }
 
@@ -169,72 +168,73 @@ fn coalesce<'a>(arguments: &'a [Node], scope: &Scope<'a>) -> Evaluated<'a> {
             settled => return settled,
         }
     }
-    fallback.unwrap_or(Ok(Cow::Owned(Value::Null)))
+    fallback.unwrap_or(Ok(Cow::Owned(Json::Null)))
 }
 
-fn length(value: &Value, scope: &Scope<'_>) -> Result<usize, EvalError> {
+fn length(value: &Json, scope: &Scope<'_>) -> Result<usize, EvalError> {
     match value {
-        Value::Array(items) => Ok(items.len()),
-        Value::Object(members) => Ok(members.len()),
-        Value::String(text) => scope.scan(value).map(|()| text.chars().count()),
+        Json::Array(items) => Ok(items.len()),
+        Json::Object(members) => Ok(members.len()),
+        Json::String(text) => scope.scan(value).map(|()| text.chars().count()),
         other => Err(unexpected("a list, an object or text", other)),
     }
 }
 
-fn sum(value: &Value) -> Result<Value, EvalError> {
+fn sum(value: &Json) -> Result<Json, EvalError> {
     let add = |total: Decimal, item| {
         total.checked_add(number(item)?).ok_or_else(|| EvalError::Invalid("the sum overflows".into()))
     };
-    list(value)?.iter().try_fold(Decimal::ZERO, add).map(json::from_decimal)
+    list(value)?.iter().try_fold(Decimal::ZERO, add).map(Json::from)
 }
 
 /// Returns the first group, or the whole match if the pattern has no group.
-fn extract(regex: &Regex, text: &str, scope: &Scope<'_>) -> Result<Value, EvalError> {
-    let found = regex.captures(text).and_then(|groups| groups.get(usize::from(groups.len() > 1)));
+fn extract(regex: &Regex, value: &Json, scope: &Scope<'_>) -> Result<Json, EvalError> {
+    if matches!(value, Json::String(text) if !text.is_well_formed()) {
+        return Err(EvalError::Invalid("the text holds half of a character, which `extract` would change".into()));
+    }
+    let found = regex.captures(text(value)?).and_then(|groups| groups.get(usize::from(groups.len() > 1)));
     let found = found.ok_or_else(|| EvalError::Missing(format!("a match of {regex}")))?;
     scope.spend(found.len()).map(|()| found.as_str().into())
 }
 
 /// Joins lists into a list, or text and numbers into text.
-fn concat(arguments: &[Node], scope: &Scope<'_>) -> Result<Value, EvalError> {
+fn concat(arguments: &[Node], scope: &Scope<'_>) -> Result<Json, EvalError> {
     let parts = arguments.iter().map(|node| scope.to_owned_value(node.eval(scope)?)).collect::<Result<Vec<_>, _>>()?;
-    let mut joined = if parts.first().is_some_and(Value::is_array) { Value::Array(Vec::new()) } else { "".into() };
+    let mut joined = if parts.first().is_some_and(Json::is_array) { Json::Array(Vec::new()) } else { "".into() };
     for part in parts {
         match (&mut joined, part) {
-            (Value::Array(joined), Value::Array(part)) => joined.extend(part),
-            (Value::String(joined), Value::String(part)) => joined.push_str(&part),
-            (Value::String(joined), number @ Value::Number(_)) => {
-                joined.push_str(&json::canonical_json(&number).unwrap_or_default())
-            }
-            (joined, part) => return Err(unexpected(json::kind(joined), &part)),
+            (Json::Array(joined), Json::Array(part)) => joined.extend(part),
+            (Json::String(joined), Json::String(part)) => joined.push(&part),
+            (Json::String(joined), Json::Number(number)) => joined.push(&number.to_plain_text().into()),
+            (joined, part) => return Err(unexpected(joined.kind(), &part)),
         }
     }
     Ok(joined)
 }
 
-fn copy(items: Vec<&Value>, scope: &Scope<'_>) -> Result<Value, EvalError> {
+fn copy(items: Vec<&Json>, scope: &Scope<'_>) -> Result<Json, EvalError> {
     items.into_iter().map(|item| scope.to_owned_value(Cow::Borrowed(item))).collect()
 }
 
-fn sorted(items: &[Value]) -> Vec<&Value> {
+fn sorted(items: &[Json]) -> Vec<&Json> {
     let mut items: Vec<_> = items.iter().collect();
     items.sort_by(|a, b| order(a, b));
     items
 }
 
 /// Returns each element once, sorted.
-fn unique(items: &[Value]) -> Vec<&Value> {
+fn unique(items: &[Json]) -> Vec<&Json> {
     let mut items = sorted(items);
     items.dedup_by(|a, b| order(a, b).is_eq());
     items
 }
 
-fn flatten(lists: &[Value]) -> Result<Vec<&Value>, EvalError> {
+fn flatten(lists: &[Json]) -> Result<Vec<&Json>, EvalError> {
     Ok(lists.iter().map(list).collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
 }
 
 /// Returns the elements whose member `key` is none of `values`.
-fn excluding<'v>(items: &'v [Value], key: &str, values: &[Value]) -> Result<Vec<&'v Value>, EvalError> {
+fn excluding<'v>(items: &'v [Json], key: &str, values: &[Json]) -> Result<Vec<&'v Json>, EvalError> {
     let values = sorted(values);
     let mut kept = Vec::new();
     for item in items {
@@ -247,48 +247,39 @@ fn excluding<'v>(items: &'v [Value], key: &str, values: &[Value]) -> Result<Vec<
 }
 
 /// Orders all values: by kind, and then by content. The order of an object's members plays no part.
-fn order(a: &Value, b: &Value) -> Ordering {
-    fn members(object: &serde_json::Map<String, Value>) -> Vec<(&String, &Value)> {
-        let mut members: Vec<_> = object.iter().collect();
-        members.sort_by_key(|(key, _)| *key);
-        members
-    }
+fn order(a: &Json, b: &Json) -> Ordering {
     match (a, b) {
-        (Value::Bool(a), Value::Bool(b)) => a.cmp(b),
-        (Value::String(a), Value::String(b)) => a.cmp(b),
-        (Value::Number(x), Value::Number(y)) => {
-            // Decimals tell apart the large integers that are one float. Adding zero makes -0 plain 0.
-            let float = |number: &serde_json::Number| number.as_f64().unwrap_or(f64::NAN) + 0.0;
-            float(x).total_cmp(&float(y)).then_with(|| json::decimal(a).cmp(&json::decimal(b)))
-        }
-        (Value::Array(a), Value::Array(b)) => {
+        (Json::Bool(a), Json::Bool(b)) => a.cmp(b),
+        (Json::String(a), Json::String(b)) => a.cmp(b),
+        (Json::Number(a), Json::Number(b)) => a.compare(b),
+        (Json::Array(a), Json::Array(b)) => {
             let first_unequal = a.iter().zip(b).map(|(a, b)| order(a, b)).find(|order| order.is_ne());
             first_unequal.unwrap_or(a.len().cmp(&b.len()))
         }
-        (Value::Object(a), Value::Object(b)) => {
-            let pairs = members(a).into_iter().zip(members(b));
+        (Json::Object(a), Json::Object(b)) => {
+            let pairs = a.sorted().zip(b.sorted());
             let first_unequal =
                 pairs.map(|(a, b)| a.0.cmp(b.0).then_with(|| order(a.1, b.1))).find(|order| order.is_ne());
             first_unequal.unwrap_or(a.len().cmp(&b.len()))
         }
-        _ => json::kind(a).cmp(json::kind(b)),
+        _ => a.kind().cmp(b.kind()),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
 
     use super::super::{Context, Edition, Expr, Grammar, Root};
     use super::*;
+    use crate::base::exact::json;
     use crate::base::limits::Limits;
 
-    fn eval(text: &str, args: &Value) -> Result<Value, EvalError> {
+    fn eval(text: &str, args: &Json) -> Result<Json, EvalError> {
         let limits = Limits::default();
         let grammar =
             Grammar { edition: Edition::V2, limits: &limits, roots: &[Root::Args], captures: None, in_each: false };
         let expr = Expr::compile(text, grammar).unwrap();
-        expr.eval(&Scope::new(args, &Value::Null, Context::default(), &limits)).map(Cow::into_owned)
+        expr.eval(&Scope::new(args, &Json::Null, Context::default(), &limits)).map(Cow::into_owned)
     }
 
     #[test]

@@ -16,13 +16,13 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::Value;
 
 pub(crate) use self::eval::{Context, EvalError, Scope};
 pub(crate) use self::file_path::RealPath;
 use self::function::Function;
 pub(crate) use self::template::Template;
 use crate::base::error::Code;
+use crate::base::exact::Json;
 use crate::base::limits::Limits;
 use crate::lang::source::Diagnostic;
 
@@ -133,7 +133,7 @@ pub(crate) struct Expr {
 /// text's nesting.
 #[derive(Clone, Debug)]
 enum Node {
-    Literal(Value),
+    Literal(Json),
     Path(Path),
     List(Vec<Node>),
     Not(Box<Node>),

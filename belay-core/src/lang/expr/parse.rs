@@ -5,11 +5,9 @@
 use std::iter::Peekable;
 use std::vec;
 
-use serde_json::Value;
-
 use super::lex::{Token, tokens};
 use super::{ArithmeticOperator, Comparison, Edition, Function, Grammar, Node, Path, Root, Segment};
-use crate::base::json;
+use crate::base::exact::Json;
 use crate::lang::source::choices;
 
 const CONTEXT_KEYS: [&str; 4] = ["session_id", "step_seq", "timestamp", "principal"];
@@ -110,7 +108,7 @@ impl Parser<'_> {
             Token::Root(name) => self.path(name),
             Token::Word("true") => Ok(Node::Literal(true.into())),
             Token::Word("false") => Ok(Node::Literal(false.into())),
-            Token::Word("null") => Ok(Node::Literal(Value::Null)),
+            Token::Word("null") => Ok(Node::Literal(Json::Null)),
             Token::Word(name) => self.call(name),
             Token::Symbol("-") => self.negative(),
             Token::Symbol("[") => self.needs_v2("[").and_then(|()| self.list("]")).map(Node::List),
@@ -131,7 +129,7 @@ impl Parser<'_> {
         }
         self.needs_v2("-")?;
         let operand = self.nested(Self::operand)?;
-        Ok(Node::Arithmetic(Box::new(Node::Literal(0.into())), vec![(ArithmeticOperator::Subtract, operand)]))
+        Ok(Node::Arithmetic(Box::new(Node::Literal(0_u64.into())), vec![(ArithmeticOperator::Subtract, operand)]))
     }
 
     fn call(&mut self, name: &str) -> Parsed {
@@ -239,8 +237,7 @@ impl Parser<'_> {
 }
 
 fn number(digits: &str) -> Parsed {
-    let exact = |value: &Value| json::decimal(value).is_some_and(|kept| Some(kept) == json::decimal_text(digits));
-    serde_json::from_str(digits).ok().filter(exact).map(Node::Literal).ok_or_else(|| {
-        format!("`{digits}` is not a number that JSON holds exactly; write one such as `7` or `0.5`, or quote it")
-    })
+    Json::parse(digits.as_bytes()).ok().filter(|number| number.to_decimal().is_some()).map(Node::Literal).ok_or_else(
+        || format!("`{digits}` is not a number of at most 28 digits; write one such as `7` or `0.5`, or quote it"),
+    )
 }

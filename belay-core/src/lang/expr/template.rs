@@ -6,12 +6,13 @@ use serde_json::{Map, Value};
 
 use super::function::list;
 use super::{Edition, EvalError, Expr, Grammar, Path, Root, Scope};
+use crate::base::exact::Json;
 use crate::lang::source::{CURLY_QUOTES, Diagnostic, Located as _};
 
 /// A JSON value in which some parts are expressions.
 #[derive(Clone, Debug)]
 pub(crate) enum Template {
-    Fixed(Value),
+    Fixed(Json),
     Expr(Expr),
     List(Vec<Template>),
     Object(Vec<(String, Template)>),
@@ -51,24 +52,24 @@ impl Template {
                 members.sort_by(|a, b| a.0.cmp(&b.0));
                 Self::Object(members)
             }
-            scalar => Self::Fixed(scalar.clone()),
+            scalar => Self::Fixed(scalar.into()),
         })
     }
 
     /// Builds the value. One missing path fails the whole, so that a tool is never sent a null by accident.
-    pub(crate) fn fill(&self, scope: &Scope<'_>) -> Result<Value, EvalError> {
+    pub(crate) fn fill(&self, scope: &Scope<'_>) -> Result<Json, EvalError> {
         match self {
             Self::Fixed(value) => scope.to_owned_value(Cow::Borrowed(value)),
             Self::Expr(expr) if scope.redacted => scope.to_owned_value(expr.eval(scope).unwrap_or_default()),
             Self::Expr(expr) => scope.to_owned_value(expr.eval(scope)?),
             Self::List(items) => items.iter().map(|item| item.fill(scope)).collect(),
             Self::Object(members) => {
-                let mut filled = Map::new();
+                let mut filled = Vec::with_capacity(members.len());
                 for (key, member) in members {
                     scope.spend(key.len())?;
-                    filled.insert(key.clone(), member.fill(scope)?);
+                    filled.push((key.as_str(), member.fill(scope)?));
                 }
-                Ok(filled.into())
+                Ok(filled.into_iter().collect())
             }
             Self::Each(each) => {
                 let mut filled = Vec::new();

@@ -25,16 +25,18 @@ fn args() -> Value {
 }
 
 /// Returns the value, or a marker for the kind of gap.
-fn in_scope(limits: &Limits, work: impl FnOnce(&Scope<'_>) -> Result<Value, EvalError>) -> Value {
+fn in_scope(limits: &Limits, work: impl FnOnce(&Scope<'_>) -> Result<Json, EvalError>) -> Value {
     let args = args();
     let state = json!({ "before": { "existed": true } });
     let context = Context { session: "s_1", step: 3, principal: "bot", ..Context::default() };
-    work(&Scope::new(&args, &state, context, limits)).unwrap_or_else(|gap| match gap {
-        EvalError::Missing(_) => MISSING.into(),
-        EvalError::Invalid(_) => INVALID.into(),
-        EvalError::Later => LATER.into(),
-        EvalError::Unmet(reason) => reason.into(),
-    })
+    work(&Scope::new(&args.into(), &state.into(), context, limits)).map(Json::into_value).unwrap_or_else(
+        |gap| match gap {
+            EvalError::Missing(_) => MISSING.into(),
+            EvalError::Invalid(_) => INVALID.into(),
+            EvalError::Later => LATER.into(),
+            EvalError::Unmet(reason) => reason.into(),
+        },
+    )
 }
 
 fn compile(edition: Edition, text: &str) -> Result<Expr, Diagnostic> {
@@ -189,7 +191,7 @@ fn a_broken_expression_is_explained() {
         r"matches('a', '\w{64}')",
         "glob('a', '[')",
         "007",
-        "100000000000000000001",
+        "100000000000000000000000000001",
         "${args.a}",
     ];
     insta::assert_snapshot!(broken.map(|text| compile(V2, text).unwrap_err().to_string()).join("\n"), @r#"
@@ -214,8 +216,8 @@ fn a_broken_expression_is_explained() {
     in `matches('a', '(')`: the pattern is broken (error: unclosed group)
     in `matches('a', '\w{64}')`: the pattern compiles to more than 1048576 bytes; repeat less, or write `[a-zA-Z0-9_]` for `\w`, which has the letters of every script
     in `glob('a', '[')`: the pattern is broken (unclosed character class; missing ']')
-    in `007`: `007` is not a number that JSON holds exactly; write one such as `7` or `0.5`, or quote it
-    in `100000000000000000001`: `100000000000000000001` is not a number that JSON holds exactly; write one such as `7` or `0.5`, or quote it
+    in `007`: `007` is not a number of at most 28 digits; write one such as `7` or `0.5`, or quote it
+    in `100000000000000000000000000001`: `100000000000000000000000000001` is not a number of at most 28 digits; write one such as `7` or `0.5`, or quote it
     in `${args.a}`: '{' has no meaning here
     "#);
 }
@@ -292,7 +294,10 @@ fn a_search_for_each_element_of_a_list_ends_at_the_limits() {
         let template = Template::compile(&json!({ "$each": "$args.ids", "$if": filter }), grammar(V2, &limits));
         let keys = Value::from_iter((0..count).map(|key| (key.to_string(), key)));
         let args = json!({ "ids": vec![1; count], "text": "x".repeat(16 * count), "keys": keys });
-        template.unwrap().fill(&Scope::new(&args, &Value::Null, Context::default(), &limits))
+        template
+            .unwrap()
+            .fill(&Scope::new(&args.into(), &Json::Null, Context::default(), &limits))
+            .map(Json::into_value)
     };
     for filter in [
         "2 in $args.ids",
@@ -343,7 +348,7 @@ proptest! {
     fn a_predicate_and_its_negation_never_both_hold(text in well_formed()) {
         let holds = |text: &str| {
             let expr = compile(V2, text).unwrap();
-            in_scope(&Limits::default(), |scope| expr.selects(scope).map(Value::Bool)) == true
+            in_scope(&Limits::default(), |scope| expr.selects(scope).map(Json::Bool)) == true
         };
         let negation = format!("not {text}");
         prop_assert!(!(holds(&text) && holds(&negation)));
@@ -366,6 +371,6 @@ fn numeric_texts_are_ordered_as_numbers() {
         ("'007' == '7'", json!(false)),
     ] {
         let expr = compile(V2, text).unwrap();
-        assert_eq!(in_scope(&Limits::default(), |scope| expr.test(scope).map(Value::from)), want, "{text}");
+        assert_eq!(in_scope(&Limits::default(), |scope| expr.test(scope).map(Json::from)), want, "{text}");
     }
 }

@@ -6,9 +6,8 @@
 //!
 //! The estimate assumes that every rule fails and that none is skipped.
 
+use crate::base::exact::{Json, Object};
 use std::collections::BTreeMap;
-
-use serde_json::Value;
 
 use super::graph::{Graph, ROOT, RuleId};
 
@@ -56,7 +55,7 @@ struct Estimate<'a> {
 
 impl Graph {
     /// Says whether the validator can tell within the limits whether the value fits.
-    pub(super) fn can_judge(&self, value: &Value) -> bool {
+    pub(super) fn can_judge(&self, value: &Json) -> bool {
         let (parts, levels) = extent(value);
         let is_plainly_small =
             self.runs.saturating_mul(parts) <= APPLIED_MAX && self.chain_max.saturating_mul(levels) <= NESTED_MAX;
@@ -64,11 +63,11 @@ impl Graph {
     }
 
     /// Says whether the validator can gather all of the value's errors within the limits.
-    pub(super) fn can_explain(&self, value: &Value) -> bool {
+    pub(super) fn can_explain(&self, value: &Json) -> bool {
         self.is_within_limits(value, Goal::Explanation)
     }
 
-    fn is_within_limits(&self, value: &Value, goal: Goal) -> bool {
+    fn is_within_limits(&self, value: &Json, goal: Goal) -> bool {
         let mut estimate = Estimate { graph: self, goal, applied: 0, errors: 0 };
         let mut pending = PendingRules::new();
         let start = PathCounts { count: 1, ..PathCounts::default() };
@@ -79,7 +78,7 @@ impl Graph {
 /// Each method gives `None` as soon as a limit is passed.
 impl Estimate<'_> {
     /// `place_bytes` is the length of the path to the value, which each error holds.
-    fn visit(&mut self, value: &Value, pending: PendingRules, place_bytes: usize) -> Option<()> {
+    fn visit(&mut self, value: &Json, pending: PendingRules, place_bytes: usize) -> Option<()> {
         if pending.is_empty() {
             return Some(());
         }
@@ -92,18 +91,18 @@ impl Estimate<'_> {
             }
             self.visit(item, pending, place_bytes)?;
         }
-        for (name, member) in value.as_object().into_iter().flatten() {
+        for (name, member) in value.as_object().into_iter().flat_map(Object::iter) {
             let mut for_member = PendingRules::new();
             let mut for_name = PendingRules::new();
             for (id, paths) in &applied {
                 let rule = &rules[*id];
-                let named = rule.properties.get(name).copied();
+                let named = rule.properties.get(name.as_str()).copied();
                 self.reach(&mut for_member, named.as_slice(), *paths)?;
                 self.reach(&mut for_member, &rule.members, *paths)?;
                 self.reach(&mut for_name, &rule.names, *paths)?;
                 self.count(1)?;
             }
-            self.visit(&Value::Null, for_name, place_bytes + name.len())?;
+            self.visit(&Json::Null, for_name, place_bytes + name.len())?;
             self.visit(member, for_member, place_bytes + name.len())?;
         }
         Some(())
@@ -112,7 +111,7 @@ impl Estimate<'_> {
     /// Applies the pending rules and all that they apply to the same value. Returns those that go on to its parts.
     fn apply(
         &mut self,
-        value: &Value,
+        value: &Json,
         mut pending: PendingRules,
         place_bytes: usize,
     ) -> Option<Vec<(RuleId, PathCounts)>> {
@@ -121,7 +120,7 @@ impl Estimate<'_> {
         while let Some(((_, id), paths)) = pending.pop_last() {
             let rule = &self.graph.rules[id];
             if self.goal == Goal::Explanation {
-                let mut error_bytes = ERROR_BYTES + place_bytes + paths.nested * size_of::<Value>();
+                let mut error_bytes = ERROR_BYTES + place_bytes + paths.nested * size_of::<Json>();
                 // The error of an alternative holds a copy of the value.
                 if paths.is_alternative {
                     error_bytes += *value_bytes.get_or_insert_with(|| bytes(value));
@@ -135,8 +134,8 @@ impl Estimate<'_> {
             self.reach(&mut pending, &rule.same_value, paths)?;
             self.reach(&mut pending, &rule.alternatives, PathCounts { is_alternative: true, ..paths })?;
             let descends = match value {
-                Value::Array(_) => !rule.items.is_empty(),
-                Value::Object(_) => rule.properties.len() + rule.members.len() + rule.names.len() > 0,
+                Json::Array(_) => !rule.items.is_empty(),
+                Json::Object(_) => rule.properties.len() + rule.members.len() + rule.names.len() > 0,
                 _ => false,
             };
             if descends {
@@ -169,29 +168,29 @@ impl Estimate<'_> {
 }
 
 /// Counts the values in a value, itself included, and the levels that they are on.
-pub(super) fn extent(value: &Value) -> (usize, usize) {
+pub(super) fn extent(value: &Json) -> (usize, usize) {
     let add = |(parts, levels): (usize, usize), part| {
         let (inner_parts, inner_levels) = extent(part);
         (parts + inner_parts, levels.max(1 + inner_levels))
     };
     match value {
-        Value::Array(items) => items.iter().fold((1, 1), add),
-        Value::Object(members) => members.values().fold((1, 1), add),
+        Json::Array(items) => items.iter().fold((1, 1), add),
+        Json::Object(members) => members.values().fold((1, 1), add),
         _ => (1, 1),
     }
 }
 
 /// Estimates the memory that a copy of a value takes.
-pub(super) fn bytes(value: &Value) -> usize {
+pub(super) fn bytes(value: &Json) -> usize {
     /// The first node of a map has room for eleven members.
     const MAP_BYTES: usize = 600;
     let inner = match value {
-        Value::String(text) => text.len(),
-        Value::Array(items) => items.iter().map(bytes).sum(),
-        Value::Object(members) => {
+        Json::String(text) => text.len(),
+        Json::Array(items) => items.iter().map(bytes).sum(),
+        Json::Object(members) => {
             MAP_BYTES + members.iter().map(|(name, member)| name.len() + bytes(member)).sum::<usize>()
         }
         _ => 0,
     };
-    size_of::<Value>() + inner
+    size_of::<Json>() + inner
 }

@@ -240,7 +240,7 @@ impl<'a> GraphBuilder<'a> {
             let is_container = !subschemas.is_empty() || keyword == "$defs" || keyword == "definitions";
             // The error of a `not` holds its whole subschema.
             if !is_container || keyword == "not" {
-                let bytes = super::cost::bytes(value);
+                let bytes = super::cost::bytes(&value.into());
                 self.charge(bytes / 8)?;
                 if !NEVER_COPIED.contains(&keyword.as_str()) {
                     copied_bytes += bytes;

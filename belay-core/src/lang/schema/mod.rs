@@ -2,6 +2,7 @@
 
 mod cost;
 mod graph;
+mod instance;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +14,9 @@ use serde_json::Value;
 
 use self::cost::{APPLIED_MAX, NESTED_MAX};
 use self::graph::Graph;
+use self::instance::Exact;
 use crate::base::error::SchemaIssue;
+use crate::base::exact::Json;
 use crate::base::json::{self, Sorted};
 use crate::base::limits::Bound;
 
@@ -33,7 +36,7 @@ pub(crate) struct Schema(Arc<CompiledSchema>);
 /// The contents of a [`Schema`], which its clones share.
 #[derive(Debug)]
 struct CompiledSchema {
-    validator: Validator,
+    validator: Validator<Exact>,
     /// Predicts what the validator would spend on a value, so that a costly check is refused before it starts.
     graph: Graph,
     written: Value,
@@ -59,7 +62,7 @@ impl Schema {
             format!("the schema is over {} bytes or {} levels deep; simplify it", BOUND.bytes, BOUND.depth)
         })?;
         let graph = Graph::of(schema)?;
-        let options = jsonschema::options()
+        let options = jsonschema::options_for::<Exact>()
             .offline()
             .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(BACKTRACKS_MAX));
         let options = if formats { options.should_validate_formats(true) } else { options };
@@ -74,7 +77,7 @@ impl Schema {
     }
 
     /// The error names places and rules, and never a value, which may be a secret.
-    pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
+    pub(crate) fn check(&self, value: &Json) -> Result<(), String> {
         if !self.0.graph.can_judge(value) {
             return Err(format!(
                 "checking it would apply over {APPLIED_MAX} rules of the schema, or {NESTED_MAX} inside one another; \
@@ -97,7 +100,7 @@ impl Schema {
     /// Returns up to `count` errors. The validator gathers all errors before it returns any, so if they may be too
     /// many, only the first is asked for. If the schema has `anyOf` or `oneOf`, not even that is safe, because one
     /// error can hold all the others.
-    fn errors<'a>(&'a self, value: &'a Value, count: usize) -> Vec<ValidationError<'a>> {
+    fn errors<'a>(&'a self, value: &'a Json, count: usize) -> Vec<ValidationError<'a>> {
         let CompiledSchema { validator, graph, .. } = &*self.0;
         let (parts, _) = cost::extent(value);
         if parts <= EXPLAINED_VALUES_MAX && graph.can_explain(value) {
@@ -109,7 +112,7 @@ impl Schema {
         }
     }
 
-    pub(crate) fn issues(&self, value: &Value) -> Box<[SchemaIssue]> {
+    pub(crate) fn issues(&self, value: &Json) -> Box<[SchemaIssue]> {
         let path = |location: &Location| -> Vec<Value> {
             let part = |part| match part {
                 LocationSegment::Index(at) => at.into(),

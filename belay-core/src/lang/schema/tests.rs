@@ -6,7 +6,7 @@ use super::*;
 fn an_issue_names_the_place_and_never_the_value() {
     for rule in [json!({ "type": "integer" }), json!({ "enum": [1] }), json!({ "pattern": "^a" }), json!(false)] {
         let schema = Schema::compile(&json!({ "properties": { "pin": rule } })).unwrap();
-        let issue = schema.check(&json!({ "pin": "hunter2" })).unwrap_err();
+        let issue = schema.check_value(&json!({ "pin": "hunter2" })).unwrap_err();
         assert!(issue.contains("/pin") && !issue.contains("hunter2"), "{issue}");
     }
 }
@@ -17,10 +17,10 @@ fn a_large_value_is_judged_in_full_and_explained_in_part() {
     let [plain, either] =
         [&list, &json!({ "anyOf": [list, { "type": "null" }] })].map(|it| Schema::compile(it).unwrap());
     let [most, more] = [EXPLAINED_VALUES_MAX - 1, EXPLAINED_VALUES_MAX].map(|count| json!(vec![1; count]));
-    assert_eq!((plain.issues(&most).len(), plain.issues(&more).len()), (ISSUES_MAX + 1, 1));
-    assert!(plain.check(&more).unwrap_err().starts_with("at `/0`"));
-    assert!(either.check(&more).unwrap_err().contains("too many to say which"));
-    assert_eq!(either.check(&json!(vec![""; EXPLAINED_VALUES_MAX])), Ok(()));
+    assert_eq!((plain.issues_of_value(&most).len(), plain.issues_of_value(&more).len()), (ISSUES_MAX + 1, 1));
+    assert!(plain.check_value(&more).unwrap_err().starts_with("at `/0`"));
+    assert!(either.check_value(&more).unwrap_err().contains("too many to say which"));
+    assert_eq!(either.check_value(&json!(vec![""; EXPLAINED_VALUES_MAX])), Ok(()));
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn a_schema_has_at_most_64_levels() {
 fn a_pattern_that_would_backtrack_for_ever_refuses_the_value() {
     for pattern in ["^(a+)+$", r"^(a|aa)+(?=b)\1$"] {
         let schema = Schema::compile(&json!({ "pattern": pattern })).unwrap();
-        assert!(schema.check(&json!(format!("{}!", "a".repeat(200)))).is_err(), "{pattern}");
+        assert!(schema.check_value(&json!(format!("{}!", "a".repeat(200)))).is_err(), "{pattern}");
     }
 }
 
@@ -47,17 +47,17 @@ fn references_that_double_at_each_level_are_refused() {
         }
         Schema::compile(&schema)
     };
-    assert!(doubling(8).unwrap().check(&json!(1)).is_err());
+    assert!(doubling(8).unwrap().check_value(&json!(1)).is_err());
     assert!(doubling(40).unwrap_err().contains("`$ref`s"));
 }
 
 #[test]
 fn a_schema_that_refers_to_itself_still_ends() {
     let looped = json!({ "type": "object", "allOf": [{ "$ref": "#" }] });
-    assert!(Schema::compile(&looped).and_then(|schema| schema.check(&json!(1))).is_err());
+    assert!(Schema::compile(&looped).and_then(|schema| schema.check_value(&json!(1))).is_err());
     let tree = Schema::compile(&json!({ "type": "array", "items": { "$ref": "#" } })).unwrap();
-    assert_eq!(tree.check(&json!([[[]]])), Ok(()));
-    assert!(tree.check(&json!([[1]])).is_err());
+    assert_eq!(tree.check_value(&json!([[[]]])), Ok(()));
+    assert!(tree.check_value(&json!([[1]])).is_err());
 }
 
 fn nest(levels: usize, leaf: Value, wrap: impl Fn(Value) -> Value) -> Value {
@@ -89,7 +89,7 @@ fn doubling_is_refused_however_the_references_are_written() {
             json!({ naming: name.replace('N', &level.to_string()), "anyOf": [next, next] })
         };
         let small = Schema::compile(&chain(4, definition)).unwrap();
-        assert!(small.check(&json!("a")).is_ok() && !small.issues(&json!(1)).is_empty(), "{reference}");
+        assert!(small.check_value(&json!("a")).is_ok() && !small.issues_of_value(&json!(1)).is_empty(), "{reference}");
         assert!(Schema::compile(&chain(40, definition)).unwrap_err().contains("`$ref`s"), "{reference}");
     }
 }
@@ -111,18 +111,18 @@ fn doubling_at_each_level_of_the_value_is_judged_and_not_explained() {
         schema["anyOf"] = json!(vec![json!({ "properties": { "a": reference } }); 2]);
         let schema = Schema::compile(&schema).unwrap();
         let value = |levels, leaf| nest(levels, leaf, |inner| json!({ "a": inner }));
-        assert_eq!(schema.check(&value(60, json!({}))), Ok(()));
-        assert!(schema.check(&value(60, json!(1))).unwrap_err().contains("too many to say which"));
-        assert!(schema.issues(&value(60, json!(1))).is_empty());
-        assert_eq!(schema.issues(&value(3, json!(1)))[0].validator, "anyOf");
+        assert_eq!(schema.check_value(&value(60, json!({}))), Ok(()));
+        assert!(schema.check_value(&value(60, json!(1))).unwrap_err().contains("too many to say which"));
+        assert!(schema.issues_of_value(&value(60, json!(1))).is_empty());
+        assert_eq!(schema.issues_of_value(&value(3, json!(1)))[0].validator, "anyOf");
     }
 }
 
 #[test]
 fn a_large_value_is_not_copied_into_the_error_of_each_alternative() {
     let schema = Schema::compile(&json!({ "anyOf": vec![json!({ "type": "null" }); 5_000] })).unwrap();
-    assert_eq!(schema.issues(&json!("a")).len(), 1);
-    assert!(schema.check(&json!("a".repeat(1 << 20))).unwrap_err().contains("too many to say which"));
+    assert_eq!(schema.issues_of_value(&json!("a")).len(), 1);
+    assert!(schema.check_value(&json!("a".repeat(1 << 20))).unwrap_err().contains("too many to say which"));
 }
 
 #[test]
@@ -147,10 +147,13 @@ fn a_value_that_would_overflow_the_stack_is_refused() {
     let mut schema = chain(500, |level| json!({ "$ref": format!("#/$defs/d%20{}", level + 1), "minItems": 0 }));
     schema["$defs"]["d 500"] = json!({ "type": "array", "items": { "$ref": "#" } });
     let schema = Schema::compile(&schema).unwrap();
-    assert_eq!(schema.check(&json!([[]])), Ok(()));
-    assert!(schema.check(&json!([1])).unwrap_err().starts_with("at `/0`"));
+    assert_eq!(schema.check_value(&json!([[]])), Ok(()));
+    assert!(schema.check_value(&json!([1])).unwrap_err().starts_with("at `/0`"));
     let deep = nest(100, json!([]), |inner| json!([inner]));
-    assert!(schema.check(&deep).unwrap_err().contains("inside one another") && schema.issues(&deep).is_empty());
+    assert!(
+        schema.check_value(&deep).unwrap_err().contains("inside one another")
+            && schema.issues_of_value(&deep).is_empty()
+    );
 }
 
 #[test]
@@ -158,10 +161,20 @@ fn resources_that_refer_to_each_other_and_the_standards_own_schemas_are_usable()
     let node = json!({ "$id": "node", "type": "object", "properties": { "tree": { "$ref": "tree" } } });
     let tree = json!({ "$id": "https://example.org/tree", "items": { "$ref": "node" }, "$defs": { "node": node } });
     let tree = Schema::compile(&tree).unwrap();
-    assert!(tree.check(&json!([{ "tree": [{}, 1] }])).unwrap_err().starts_with("at `/0/tree/1`"));
+    assert!(tree.check_value(&json!([{ "tree": [{}, 1] }])).unwrap_err().starts_with("at `/0/tree/1`"));
     for standard in ["https://json-schema.org/draft/2020-12/schema", "http://json-schema.org/draft-07/schema#"] {
         let schema = Schema::compile(&json!({ "$ref": standard })).unwrap();
-        assert_eq!(schema.check(&json!({ "items": { "type": "string" } })), Ok(()));
-        assert!(!schema.issues(&json!({ "items": { "type": 3 } })).is_empty());
+        assert_eq!(schema.check_value(&json!({ "items": { "type": "string" } })), Ok(()));
+        assert!(!schema.issues_of_value(&json!({ "items": { "type": 3 } })).is_empty());
+    }
+}
+
+impl Schema {
+    fn check_value(&self, value: &Value) -> Result<(), String> {
+        self.check(&value.into())
+    }
+
+    fn issues_of_value(&self, value: &Value) -> Box<[SchemaIssue]> {
+        self.issues(&value.into())
     }
 }

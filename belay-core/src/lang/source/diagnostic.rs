@@ -9,7 +9,7 @@ use serde_path_to_error::Segment;
 
 use crate::base::error::Code;
 use crate::base::escape::Escaped;
-use crate::base::json;
+use crate::base::exact::Json;
 
 /// The quotes that a word processor puts in place of plain ones. To YAML they are part of the text.
 pub const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
@@ -127,7 +127,7 @@ pub(crate) fn each<T, U>(
 /// Reads a document into its type, strictly, and also returns the form that is hashed.
 pub(crate) fn read<T: DeserializeOwned + Serialize>(document: &Value) -> Result<(T, Value), Diagnostic> {
     if !document.is_object() {
-        return Err(Diagnostic::new(format!("expected `key: value` lines, found {}", json::kind(document))));
+        return Err(Diagnostic::new(format!("expected `key: value` lines, found {}", Json::from(document).kind())));
     }
     let file = serde_path_to_error::deserialize(document).map_err(|error| {
         let path = error.path().iter().filter_map(|segment| match segment {

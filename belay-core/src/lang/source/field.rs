@@ -10,7 +10,7 @@ use serde::de::{Error as _, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::base::json;
+use crate::base::exact::Json;
 use crate::lang::expr::Edition;
 
 /// Text, or a number that was not quoted.
@@ -20,12 +20,12 @@ pub(crate) struct Scalar(pub(crate) String);
 
 impl<'de> Deserialize<'de> for Scalar {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Value::deserialize(deserializer)? {
-            Value::String(text) => Ok(Self(text)),
-            number @ Value::Number(_) => {
-                Ok(Self(json::decimal(&number).map_or_else(|| number.to_string(), |exact| exact.to_string())))
+        match Json::from(Value::deserialize(deserializer)?) {
+            Json::String(text) => Ok(Self(text.into())),
+            number @ Json::Number(_) => {
+                Ok(Self(number.to_decimal().map_or_else(|| number.to_string(), |exact| exact.to_string())))
             }
-            other => Err(D::Error::custom(format!("expected a number or text, found {}", json::kind(&other)))),
+            other => Err(D::Error::custom(format!("expected a number or text, found {}", other.kind()))),
         }
     }
 }

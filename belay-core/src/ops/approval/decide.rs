@@ -3,11 +3,9 @@
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use serde_json::Value;
-
 use crate::base::error::{Code, Error};
+use crate::base::exact::Json;
 use crate::base::id::ApprovalId;
-use crate::base::json;
 use crate::base::principal::Principal;
 use crate::contract::Contract;
 use crate::exec::pinned;
@@ -25,7 +23,7 @@ use crate::session::secret::{self, Redactor, ValueRole};
 #[derive(Clone, Debug)]
 pub struct Decision {
     state: ApprovalState,
-    narrow: Option<Value>,
+    narrow: Option<Json>,
     reason: Option<String>,
 }
 
@@ -39,7 +37,12 @@ impl Decision {
     ///
     /// The agent repeats its original call. The patched one is planned afresh: a deny still denies,
     /// a pause counts as answered, and the agent is told what really ran.
-    pub fn narrow(patch: Value) -> Self {
+    pub fn narrow(patch: serde_json::Value) -> Self {
+        Self::narrow_exact(patch.into())
+    }
+
+    /// Does what [`Decision::narrow`] does, with a patch that keeps its order and its digits.
+    pub fn narrow_exact(patch: Json) -> Self {
         Self { narrow: Some(patch), ..Self::approve() }
     }
 
@@ -132,7 +135,7 @@ impl Deciding {
         let contracts = ready!(pinned::contracts(cx))?.all(&record.approval.plan.tool)?;
         let redact = contracts.iter().flat_map(|contract| contract.redact.clone()).collect();
         let all_versions = Arc::new(Contract::redacting(&record.approval.plan.tool, redact));
-        let value = json::parse(patch.bytes()).unwrap_or_default();
+        let value = Json::parse(patch.bytes()).unwrap_or_default();
         if !secret::is_in_args(&all_versions, &value) {
             return Poll::Ready(Ok(patch));
         }

@@ -74,7 +74,7 @@ fn draft_plan(cx: &mut Cx<'_>, gate: &mut Gate) -> PollResult<(Plan, Draft), Sto
     let admitted = ready!(gate.admit(cx))?;
     let decision = ready!(gate.decide(cx, admitted))?;
     let prepared = gate.prepared()?;
-    let plan = prepared.plan(&decision.judged, PlanId::token(cx.entropy), cx.now.plus(PLAN_LIFETIME));
+    let mut plan = prepared.plan(&decision.judged, PlanId::token(cx.entropy), cx.now.plus(PLAN_LIFETIME));
     let previewed = prepared.previewed(&decision.judged, &gate.owner.rules.limits);
     let terms = Terms { call: decision.call, contract: prepared.contract.digest, extended: false, previewed };
     let mut draft = prepared.draft_plan(None, plan.id.hashed(), decision.judged);
@@ -82,6 +82,6 @@ fn draft_plan(cx: &mut Cx<'_>, gate: &mut Gate) -> PollResult<(Plan, Draft), Sto
     if let Some(checks) = decision.checks {
         draft.records.extend(checks.into_checks());
     }
-    let args = prepared.redactor.view(ValueRole::Args, (*prepared.args).clone());
-    Poll::Ready(Ok((Plan { args, ..plan }, draft)))
+    plan.set_args(prepared.redactor.view(ValueRole::Args, (*prepared.args).clone()));
+    Poll::Ready(Ok((plan, draft)))
 }

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
-use crate::base::json;
 use crate::base::principal::Principal;
 use crate::base::reference::NAME_BYTES_MAX;
 use crate::base::time::{Timestamp, millis};
@@ -139,7 +138,7 @@ impl<J: CallJob> Job for Throttle<J> {
             self.phase = match next {
                 Ok(phase) => phase,
                 Err(problem) => {
-                    json::drop_iteratively(self.call.args.take());
+                    self.call.args.take().drop_iteratively();
                     match cx.local.throttle_counter.count(cx.now) {
                         Some(Duration::ZERO) => Phase::Flushing(problem, None, CommitOnce::default()),
                         Some(pause) => {
@@ -227,7 +226,7 @@ impl Rules {
 /// Arguments that nothing has bounded yet may be too deep for an ordinary drop.
 impl<J> Drop for Throttle<J> {
     fn drop(&mut self) {
-        json::drop_iteratively(self.call.args.take());
+        self.call.args.take().drop_iteratively();
     }
 }
 

@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::base::difference::{self, Difference};
 use crate::base::effect::Effect;
 use crate::base::error::Code;
+use crate::base::exact::Json;
 use crate::base::id::ApprovalId;
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
@@ -71,7 +72,11 @@ impl From<RecordedStep> for LoggedStep {
 #[non_exhaustive]
 pub struct StepData {
     /// The arguments; null if they were past a limit.
+    #[serde(skip)]
     pub args: Value,
+    /// `args`, with its order and its digits.
+    #[serde(rename = "args")]
+    pub exact_args: Json,
     /// What each capture saw before the call and after it.
     pub changes: Vec<CaptureChange>,
     /// What forced rewinds wrote over, oldest first. `before` is what the step had left, and `after` is what
@@ -86,16 +91,24 @@ pub struct CaptureChange {
     /// The capture's name.
     pub name: Arc<str>,
     /// Its snapshot before.
+    #[serde(skip)]
     pub before: Value,
+    /// `before`, with its order and its digits.
+    #[serde(rename = "before")]
+    pub exact_before: Json,
     /// Its snapshot after.
+    #[serde(skip)]
     pub after: Value,
+    /// `after`, with its order and its digits.
+    #[serde(rename = "after")]
+    pub exact_after: Json,
 }
 
 impl CaptureChange {
     /// Lists up to twenty places that differ, with the earlier value as the expected one.
     pub fn differences(&self) -> Vec<Difference> {
         let mut differences = Vec::new();
-        difference::collect(&self.name, Some(&self.before), Some(&self.after), &mut differences);
+        difference::collect(&self.name, Some(&self.exact_before), Some(&self.exact_after), &mut differences);
         differences
     }
 }
@@ -146,8 +159,10 @@ fn load_data(cx: &Cx<'_>, step: &LoggedStep) -> PollResult<StepData> {
         overwritten.iter().map(|(name, found)| (name, [after.get(name).unwrap_or(&null), found])).collect();
     ready!(cx.fetch(changes.iter().flat_map(|(_, pair)| *pair).chain([&step.args])))?;
     ready!(cx.fetch(overwritten.iter().flat_map(|(_, pair)| *pair)))?;
+    let args = ready!(cx.load(&step.args))?;
     Poll::Ready(Ok(StepData {
-        args: ready!(cx.load(&step.args))?,
+        args: args.to_value(),
+        exact_args: args,
         changes: ready!(load_changes(cx, &changes))?,
         overwritten: ready!(load_changes(cx, &overwritten))?,
     }))
@@ -156,10 +171,14 @@ fn load_data(cx: &Cx<'_>, step: &LoggedStep) -> PollResult<StepData> {
 fn load_changes(cx: &Cx<'_>, pairs: &[(&Arc<str>, [&Stored; 2])]) -> PollResult<Vec<CaptureChange>> {
     let mut changes = Vec::new();
     for &(name, [before, after]) in pairs {
+        let before = ready!(cx.load(before))?;
+        let after = ready!(cx.load(after))?;
         changes.push(CaptureChange {
             name: name.clone(),
-            before: ready!(cx.load(before))?,
-            after: ready!(cx.load(after))?,
+            before: before.to_value(),
+            after: after.to_value(),
+            exact_before: before,
+            exact_after: after,
         });
     }
     Poll::Ready(Ok(changes))

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::log::LoggedStep;
 use crate::base::digest::Digest;
 use crate::base::error::Error;
+use crate::base::exact::Json;
 use crate::base::id::{PlanId, RequestId, SessionId};
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
@@ -45,7 +46,11 @@ pub struct RecordedCall {
     /// The version of the tool's contract.
     pub version: Option<Arc<str>>,
     /// The arguments, redacted; null if they were not recorded.
+    #[serde(skip)]
     pub args: Value,
+    /// `args`, with its order and its digits.
+    #[serde(rename = "args")]
+    pub exact_args: Json,
     /// The plan that was made or named, by the hash that the ledger knows it by.
     pub plan: Option<PlanId>,
     /// The digest of a read's result.
@@ -117,7 +122,7 @@ impl RequestReader {
     }
 
     /// Reads the events, and returns the call's arguments.
-    fn read(&mut self, cx: &mut Cx<'_>, id: &RequestId) -> PollResult<Value> {
+    fn read(&mut self, cx: &mut Cx<'_>, id: &RequestId) -> PollResult<Json> {
         loop {
             if self.is_answered
                 && let Some((_, recorded)) = &self.call
@@ -194,7 +199,7 @@ impl RequestReader {
         recorded.apply(event, at);
     }
 
-    fn into_call(self, id: &RequestId, args: Value) -> Option<RecordedCall> {
+    fn into_call(self, id: &RequestId, args: Json) -> Option<RecordedCall> {
         let (step, mut recorded) = self.call?;
         let received = recorded.request.take()?;
         let plan_made = recorded.plan.as_ref().filter(|_| step.is_none()).map(|plan| plan.plan_id.clone());
@@ -207,7 +212,8 @@ impl RequestReader {
             access_rule: received.access.map(|access| access.rule),
             call: recorded.into(),
             version: received.version,
-            args,
+            args: args.to_value(),
+            exact_args: args,
             plan: plan_made.or(received.plan_id),
             result_digest: self.result_digest,
             replay_of: received.replay_of,

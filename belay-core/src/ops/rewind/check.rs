@@ -16,12 +16,10 @@
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use serde_json::{Map, Value};
-
 use super::{Class, Run, StepReport};
 use crate::base::difference::Difference;
 use crate::base::error::Error;
-use crate::base::json;
+use crate::base::exact::{Json, Object};
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::contract::{Contract, PinnedContracts, Undo};
@@ -46,20 +44,20 @@ pub(super) struct LoadedUndo {
     pub(super) created: CaptureSet,
     pub(super) redactor: Redactor,
     /// What the first set saw before the step. This and the other values have their snapshots by name.
-    pub(super) before: Value,
+    pub(super) before: Json,
     /// What both capture sets saw right after the step.
-    pub(super) after: Value,
+    pub(super) after: Json,
     /// What the step created, as an undo that stopped part of the way left it.
-    pub(super) last_seen_created: Value,
+    pub(super) last_seen_created: Json,
     /// A step that this rewind does not take back, and that worked on the same thing at the same time.
     pub(super) overlapped: Option<StepRef>,
     /// All its calls go to Belay's own file tools. Those go on from wherever they stopped, so any of them may be sent
     /// again at any time.
     pub(super) is_file_restore: bool,
     /// The world right before and right after an earlier rewind's undo, which did not put everything back.
-    pub(super) incomplete: Option<[Value; 2]>,
+    pub(super) incomplete: Option<[Json; 2]>,
     /// What the last forced undo set out to write over, if there was one.
-    pub(super) overwritten: Option<Value>,
+    pub(super) overwritten: Option<Json>,
     /// This rewind or an earlier one has forced the undo over a conflict.
     pub(super) is_forced: bool,
     /// These four are the step's [`UndoProgress`](crate::session::recorded_step::UndoProgress).
@@ -70,7 +68,7 @@ pub(super) struct LoadedUndo {
     /// Its captures showed, right after the step, that it had changed nothing.
     pub(super) unchanged: bool,
     /// The world as it should be before the next undo call; `None` if nobody saw it.
-    last_seen: Option<Value>,
+    last_seen: Option<Json>,
     /// The next undo call was sent by an earlier rewind, and nobody knows what came of it.
     pub(super) lost: Option<OpenUndo>,
 }
@@ -128,7 +126,7 @@ impl LoadedUndo {
         let after = ready!(load(cx, stored_after, rules))?;
         capture_set.compare_with(&[&before, &after]);
         // A step that changed nothing and has nothing to send lays no claim to what others do later.
-        let unchanged = undo.calls.is_empty() && !capture_set.is_empty() && json::same(&before, &after);
+        let unchanged = undo.calls.is_empty() && !capture_set.is_empty() && before.is_same(&after);
         if unchanged {
             capture_set.clear();
         }
@@ -296,16 +294,16 @@ struct WorldNow<'a> {
 }
 
 impl WorldNow<'_> {
-    fn differences(&self, recorded: &Value) -> Result<Vec<Difference>, String> {
+    fn differences(&self, recorded: &Json) -> Result<Vec<Difference>, String> {
         self.loaded.capture_set.differences(recorded, self.snapshots, &self.loaded.redactor, self.limits)
     }
 
     /// This and [`WorldNow::differs_from`] are both false if the two cannot be compared.
-    fn is_same_as(&self, recorded: &Value) -> bool {
+    fn is_same_as(&self, recorded: &Json) -> bool {
         self.differences(recorded).is_ok_and(|differences| differences.is_empty())
     }
 
-    fn differs_from(&self, recorded: &Value) -> bool {
+    fn differs_from(&self, recorded: &Json) -> bool {
         self.differences(recorded).is_ok_and(|differences| !differences.is_empty())
     }
 
@@ -314,7 +312,7 @@ impl WorldNow<'_> {
     }
 
     /// Says whether a call that should have restored the world has left it as it was right before that call.
-    fn shows_nothing_done_since(&self, before_call: Option<&Value>) -> bool {
+    fn shows_nothing_done_since(&self, before_call: Option<&Json>) -> bool {
         !self.is_restored() && before_call.is_some_and(|before_call| self.is_same_as(before_call))
     }
 }
@@ -326,7 +324,7 @@ pub(super) fn contract_of(recorded: &RecordedStep, pinned: &mut PinnedContracts)
 }
 
 /// Loads those of the snapshots that are of a set's captures.
-fn load_for(cx: &Cx<'_>, capture_set: &CaptureSet, snapshots: &Snapshots, rules: &Rules) -> PollResult<Value> {
+fn load_for(cx: &Cx<'_>, capture_set: &CaptureSet, snapshots: &Snapshots, rules: &Rules) -> PollResult<Json> {
     let of_set = snapshots.iter().filter(|(name, _)| capture_set.iter().any(|(capture, _)| capture.name == *name));
     load(cx, of_set, rules)
 }
@@ -335,12 +333,12 @@ fn load<'a>(
     cx: &Cx<'_>,
     snapshots: impl IntoIterator<Item = &'a (Arc<str>, Stored)>,
     rules: &Rules,
-) -> PollResult<Value> {
-    let mut by_name = Map::new();
+) -> PollResult<Json> {
+    let mut by_name = Object::new();
     for (name, stored) in snapshots {
-        by_name.insert(name.to_string(), ready!(cx.reveal(stored, rules))?);
+        by_name.insert(name, ready!(cx.reveal(stored, rules))?);
     }
-    Poll::Ready(Ok(Value::Object(by_name)))
+    Poll::Ready(Ok(Json::Object(by_name)))
 }
 
 pub(super) fn conflict(cause: &str, differences: Vec<Difference>) -> StepReport {

@@ -6,11 +6,10 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-
 use super::check::{LoadedUndo, UndoDecision, conflict};
 use super::{Run, StepReport};
 use crate::base::digest::Digest;
+use crate::base::exact::Json;
 use crate::base::limits::Limits;
 use crate::contract::{ToolCall, changed_fields};
 use crate::exec::capture_set::{fingerprint, of_capture};
@@ -23,7 +22,7 @@ pub(super) struct OwnChanges(BTreeMap<Digest, Vec<String>>);
 
 impl OwnChanges {
     /// `around_undo` has the snapshots from right before the step's undo and right after it.
-    pub(super) fn note(&mut self, loaded: &LoadedUndo, around_undo: [&Value; 2]) {
+    pub(super) fn note(&mut self, loaded: &LoadedUndo, around_undo: [&Json; 2]) {
         for (capture, call) in loaded.capture_set.iter() {
             let restored = of_capture(capture, [&loaded.before, around_undo[1]]);
             let Some((restored, undone)) = restored.zip(of_capture(capture, around_undo)) else { continue };
@@ -98,7 +97,7 @@ impl LoadedUndo {
         };
         let mut differences = Vec::new();
         for ((capture, call), now) in self.created.iter().zip(now) {
-            let Some(after) = self.last_seen_created.get(&*capture.name).or(self.after.get(&*capture.name)) else {
+            let Some(after) = self.last_seen_created.get(&capture.name).or(self.after.get(&capture.name)) else {
                 return unknown(&format!("the ledger has no `{}` snapshot to compare with", capture.name));
             };
             match now {

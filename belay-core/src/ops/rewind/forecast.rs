@@ -9,9 +9,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use serde_json::Value;
-
 use super::check::{LoadedUndo, UndoDecision};
+use crate::base::exact::Json;
 use crate::ledger::event::Moment;
 use crate::session::recorded_step::RecordedStep;
 
@@ -126,7 +125,7 @@ impl Forecast {
 impl Footprint {
     fn of(recorded: &RecordedStep, loaded: &LoadedUndo) -> Self {
         let path = |name: &str| Some(loaded.before.get(name)?.get("path")?.as_str()?.to_owned());
-        let has_list = |args: &Value| args.as_object().is_some_and(|args| args.values().any(Value::is_array));
+        let has_list = |args: &Json| args.as_object().is_some_and(|args| args.values().any(Json::is_array));
         Self {
             bulk: loaded
                 .capture_set

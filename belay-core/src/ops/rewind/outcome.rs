@@ -7,12 +7,10 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-
 use super::check::LoadedUndo;
 use super::conflict::OwnChanges;
 use super::{Class, StepReport};
-use crate::base::json;
+use crate::base::exact::Json;
 use crate::base::limits::Limits;
 use crate::contract::{Capture, Leftover, UndoCheck};
 use crate::exec::capture_set::of_capture;
@@ -24,12 +22,7 @@ impl LoadedUndo {
     /// Reports what the step or its undo changed, and is not as it was before. What only others have changed is
     /// theirs, unless the undo has written over it. `around_undo` has the snapshots from right before the undo and
     /// right after it.
-    pub(super) fn not_back(
-        &self,
-        now: &Value,
-        around_undo: [&Value; 2],
-        own_changes: &OwnChanges,
-    ) -> Option<StepReport> {
+    pub(super) fn not_back(&self, now: &Json, around_undo: [&Json; 2], own_changes: &OwnChanges) -> Option<StepReport> {
         let [before_undo, after_undo] = around_undo;
         let by_step = [&self.before, &self.after];
         // Fields that someone else had changed since the step, and that the undo has changed again.
@@ -77,7 +70,7 @@ impl LoadedUndo {
 
     /// Says what it proves that the captures are as they were before the step. `before_undo` is what they showed
     /// right before the undo.
-    pub(super) fn checked_by_captures(&self, now: &Value, before_undo: &Value, limits: &Limits) -> UndoCheck {
+    pub(super) fn checked_by_captures(&self, now: &Json, before_undo: &Json, limits: &Limits) -> UndoCheck {
         if self.unchanged {
             return UndoCheck::Verified;
         }
@@ -86,7 +79,7 @@ impl LoadedUndo {
             return UndoCheck::Unchecked(format!("its contract {why}gives nothing to check with"));
         }
         let captures = || self.capture_set.iter().map(|(capture, _)| capture);
-        if let Some(capture) = captures().find(|capture| now.get(&*capture.name).is_some_and(|it| capture.is_error(it)))
+        if let Some(capture) = captures().find(|capture| now.get(&capture.name).is_some_and(|it| capture.is_error(it)))
         {
             return UndoCheck::Unchecked(format!("`{}` answered with an error, which may be an outage", capture.tool));
         }
@@ -116,7 +109,7 @@ impl LoadedUndo {
     pub(super) fn is_created_gone(&self, now: &[Snapshot], limits: &Limits) -> Result<bool, String> {
         let now = self.created.by_name(now);
         let pairs = || self.created.iter().map(|(capture, _)| (capture, of_capture(capture, [&self.after, &now])));
-        let is_same = |(capture, pair): (&Capture, Option<[&Value; 2]>)| {
+        let is_same = |(capture, pair): (&Capture, Option<[&Json; 2]>)| {
             pair.is_some_and(|pair| !pair[0].is_null() && !capture.has_changed(pair, limits))
         };
         if pairs().all(is_same) {
@@ -126,10 +119,10 @@ impl LoadedUndo {
     }
 
     /// Says whether the verification's read gave this same answer before the undo, and so cannot show the undo.
-    pub(super) fn read_the_same_before(&self, found: &Value) -> bool {
+    pub(super) fn read_the_same_before(&self, found: &Json) -> bool {
         let mut reads = self.created.iter().filter(|(capture, _)| capture.is_verification());
         let found = crate::contract::as_object(found.clone());
-        reads.any(|(capture, _)| self.after.get(&*capture.name).is_some_and(|after| json::same(after, &found)))
+        reads.any(|(capture, _)| self.after.get(&capture.name).is_some_and(|after| after.is_same(&found)))
     }
 }
 

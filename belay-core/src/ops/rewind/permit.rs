@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value};
-
 use super::{Class, StepReport};
 use crate::base::digest::Digest;
 use crate::base::effect::{Effect, Reversibility};
 use crate::base::error::{Code, Error};
+use crate::base::exact::{Json, Object};
 use crate::base::id::{ApprovalId, PlanId};
 use crate::base::reference;
 use crate::contract::{Contract, PinnedContracts, ToolCall};
@@ -43,7 +42,7 @@ impl<'a> UndoPermit<'a> {
     ) -> Result<Self, Error> {
         let mut permit = Self { step, calls, effects: Vec::new(), judgement: Judgement::default() };
         let context = exec::context(cx, step);
-        let no_state = Value::Object(Map::new());
+        let no_state = Json::Object(Object::new());
         for call in calls {
             let scope = Scope::new(&call.args, &no_state, context, &rules.limits);
             let mut contracts = pinned.all(&call.tool)?;
@@ -87,8 +86,10 @@ impl<'a> UndoPermit<'a> {
         let explanation = self.judgement.explain();
         let too_large =
             |excess| StepReport::new(Class::Failed, format!("{}: its undo is {excess}", Code::LimitExceeded));
-        let calls = Payload::of_typed(&self.calls, rules.limits.derived()).map_err(too_large)?;
-        let call = Digest::of_parts(&[&self.step.to_le_bytes(), redactor.digest(calls.digest()).as_bytes()]);
+        let calls = Payload::of(&mut self.calls.iter().map(ToolCall::to_json).collect(), rules.limits.derived())
+            .map_err(too_large)?;
+        let call =
+            Digest::of_parts(&[&self.step.to_le_bytes(), redactor.digest(Digest::blake3(calls.bytes())).as_bytes()]);
         let paused = |approval, detail: String| StepReport { approval, ..StepReport::new(Class::Paused, detail) };
         let approval = match (cx.state.approvals.of_call(&call, cx.now), draft) {
             (Some(asked), _) if asked.state == ApprovalState::Approved => {
@@ -104,7 +105,8 @@ impl<'a> UndoPermit<'a> {
                 let plan = Plan {
                     id: PlanId::generate(cx.entropy),
                     tool: first.tool.clone(),
-                    args: Value::Null,
+                    args: serde_json::Value::Null,
+                    exact_args: Json::Null,
                     effects: self.effects,
                     unknown: Vec::new(),
                     reversibility: Reversibility::Irreversible,
@@ -118,6 +120,7 @@ impl<'a> UndoPermit<'a> {
                     step: self.step,
                     call,
                     previewed: BTreeMap::new(),
+                    order: Vec::new(),
                     plan,
                     args: draft.store(&redactor.redact(ValueRole::Elsewhere, &calls)),
                     snapshots: BTreeMap::new(),

@@ -3,12 +3,11 @@
 //! Each undo call has an intent of its own, as a mutation does. Its result goes to the lease's outbox, and is committed
 //! before any other tool is called.
 
+use serde_json::Value;
 use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
-
-use serde_json::{Map, Value};
 
 use super::check::{self, LoadedUndo, UndoDecision};
 use super::lease::{HEARTBEAT, Lease, ReleasedKeys};
@@ -16,6 +15,7 @@ use super::permit::UndoPermit;
 use super::{Class, Run, StepReport};
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
+use crate::base::exact::{Json, Object};
 use crate::base::id::ApprovalId;
 use crate::base::time::Timestamp;
 use crate::contract::{Contract, ToolCall, UndoCheck};
@@ -47,7 +47,7 @@ pub(super) struct Undoing {
     /// The position of the lost call that this rewind has looked into. That is done once.
     inquired: Option<usize>,
     /// The position of the first call after the last check, and what that check saw, by name.
-    seen: Option<(usize, Value)>,
+    seen: Option<(usize, Json)>,
     /// The same snapshots, as they would be recorded.
     seen_snapshots: Vec<Snapshot>,
     /// What the step created, as the round of captures that is under way has found it.
@@ -383,7 +383,7 @@ impl Undoing {
         let seen = self.loaded.capture_set.by_name(&now);
         // Half-done work hides a person's change from the captures, so the tool has to tell the two apart.
         self.may_overwrite = Some(if is_unfinished_file_restore && !is_forced {
-            snapshots_in(&[&self.loaded.after, self.loaded.overwritten.as_ref().unwrap_or(&Value::Null)])
+            snapshots_in(&[&self.loaded.after, self.loaded.overwritten.as_ref().unwrap_or(&Json::Null)])
         } else {
             snapshots_in(&[&seen])
         });
@@ -407,7 +407,7 @@ impl Undoing {
     }
 
     /// Returns what the captures showed right before the call at `at`, if they were made then.
-    fn seen_before(&self, at: usize) -> Option<&Value> {
+    fn seen_before(&self, at: usize) -> Option<&Json> {
         self.seen.as_ref().filter(|(before, _)| *before == at).map(|(_, seen)| seen)
     }
 }
@@ -526,7 +526,7 @@ impl Undoing {
     }
 
     /// Puts what came of the call at `at` in the outbox.
-    fn record_reply(&mut self, cx: &Cx<'_>, at: usize, reply: Result<Value, CallError>, run: &mut Run) -> Phase {
+    fn record_reply(&mut self, cx: &Cx<'_>, at: usize, reply: Result<Json, CallError>, run: &mut Run) -> Phase {
         let step = self.step;
         let tool = self.loaded.undo.calls[at].tool.clone();
         let lease = &mut run.lease;
@@ -610,7 +610,7 @@ impl Undoing {
             return Poll::Ready(Ok(Phase::Finished(report)));
         };
         let Some(contract) = contract_of_call(&call, run)? else { return Poll::Ready(Ok(Phase::Finished(report))) };
-        let no_state = Value::Object(Map::new());
+        let no_state = Json::Object(Object::new());
         let scope = Scope::new(&call.args, &no_state, exec::context(cx, self.step), &run.rules.limits);
         let lost = LostCall { contract: &contract, scope, may_run_until: lost.deadline, has_twin: false, may_resend };
         if self.inquiry.is_about_to_read(&lost) {

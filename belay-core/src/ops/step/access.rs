@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use crate::base::error::Code;
+use crate::base::exact::Json;
 use crate::base::id::PlanId;
 use crate::base::principal::Principal;
 use crate::contract::Contract;
@@ -155,7 +154,7 @@ pub(crate) fn resolve_tool(
 
 impl ReplayOrigin {
     /// Checks the contract that the call would really run under, so nothing can change in between.
-    pub(super) fn check(&self, contract: &Contract, kind: CallKind, args: &Value) -> Result<(), Problem> {
+    pub(super) fn check(&self, contract: &Contract, kind: CallKind, args: &Json) -> Result<(), Problem> {
         let (code, why) = if !self.was_read {
             (Code::ReplayUnsafe, "only a read that was sent can be replayed")
         } else if kind != CallKind::Read {

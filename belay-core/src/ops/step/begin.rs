@@ -23,7 +23,7 @@ use crate::machine::{CancelSafety, Carrying, CommitStatus, Cx, Draft, DurableInt
 use crate::model::call::Call;
 use crate::model::outcome::{Done, Outcome, Pending, Problem};
 use crate::model::stop::Stop;
-use crate::model::tool::Request;
+use crate::model::tool::{ExactReply, Request};
 use crate::policy::CallKind;
 use crate::records::approval::ApprovalRequest;
 use crate::records::attempts::SoleEntry;
@@ -338,6 +338,7 @@ impl Begin {
                     step,
                     call,
                     previewed,
+                    order: prepared.order_of_args().to_vec(),
                     plan,
                     args: prepared.store_args(&mut draft),
                     snapshots: prepared.stored_snapshots(&mut draft),
@@ -444,15 +445,15 @@ impl Begin {
             Some(stored) => cx.reveal(stored, self.rules()).map_ok(Some),
             None => Poll::Ready(Ok(None)),
         };
-        Poll::Ready(Ok(Done {
-            step,
-            result: ready!(cx.reveal(&cached.result, self.rules()))?,
-            verbatim: ready!(reveal(&cached.verbatim))?,
-            replayed: true,
-            recovered: cached.recovered,
-            narrowed: ready!(reveal(&cached.narrowed))?,
-            not_undoable: cached.not_undoable.as_ref().map(|why| why.as_str().into()),
-        }))
+        let result = ready!(cx.reveal(&cached.result, self.rules()))?;
+        let verbatim = ready!(reveal(&cached.verbatim))?;
+        let narrowed = ready!(reveal(&cached.narrowed))?;
+
+        let mut done = Done::new(step, ExactReply { result, verbatim }, narrowed);
+        done.replayed = true;
+        done.recovered = cached.recovered;
+        done.not_undoable = cached.not_undoable.as_ref().map(|why| why.as_str().into());
+        Poll::Ready(Ok(done))
     }
 
     fn draft_replayed(&self, step: u64, earlier: &StepRef) -> Result<Draft, Problem> {

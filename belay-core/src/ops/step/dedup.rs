@@ -5,19 +5,18 @@
 
 use std::task::{Poll, ready};
 
-use serde_json::Value;
-
 use super::prepared::PreparedCall;
 use crate::base::digest::Digest;
 use crate::base::error::Code;
-use crate::base::json::{self, Sorted};
+use crate::base::exact::{Json, Number};
 use crate::base::time::Timestamp;
 use crate::lang::expr::{Root, Segment};
-use crate::ledger::{Note, Payload, StepRef};
+use crate::ledger::{Note, StepRef};
 use crate::machine::{Cx, Draft, PollResult, Slot};
 use crate::model::outcome::Problem;
 use crate::model::stop::Stop;
 use crate::model::store::Change;
+use crate::records::call_digest::CanonicalArgs;
 use crate::records::halt::{self, HaltStatus};
 
 use crate::records::attempts::{self, AttemptStatus, EarlierAttempt, SoleEntry};
@@ -197,7 +196,7 @@ impl MutationChecks {
             by_key = found.repeat(cx, call, tool, rules)?;
         }
 
-        let keyless_call = ready!(keyless_digest(cx, prepared, call, rules))?;
+        let keyless_call = ready!(keyless_digest(cx, prepared, call))?;
         let name = attempts::key(keyless_call);
         let attempts = ready!(if matches!(by_key, Repeat::No) { cx.unlikely_record(name) } else { cx.record(name) })?;
         let earlier = attempts::concerning(cx, &attempts);
@@ -274,9 +273,9 @@ impl MutationChecks {
 fn key_text(cx: &Cx<'_>, prepared: &PreparedCall, given: Option<&str>, rules: &Rules) -> Option<Vec<u8>> {
     let declared = prepared.contract.idempotency_key.as_ref().and_then(|expr| {
         match &*expr.eval(&prepared.scope(cx, cx.state.next_step(), &rules.limits)).ok()? {
-            Value::Null => None,
-            Value::String(text) => Some(text.as_bytes().to_vec()),
-            other => Some(json::to_vec(&Sorted::new(other, json::DEPTH_MAX))),
+            Json::Null => None,
+            Json::String(text) => Some(text.as_bytes().to_vec()),
+            other => Some(other.to_canonical()),
         }
     });
     declared.filter(|key| !key.is_empty()).or_else(|| given.filter(|key| !key.is_empty()).map(Into::into))
@@ -284,26 +283,30 @@ fn key_text(cx: &Cx<'_>, prepared: &PreparedCall, given: Option<&str>, rules: &R
 
 /// Returns the digest that a call shares with its retries: of its principal, its tool of whatever version, and its
 /// arguments apart from the key.
-fn keyless_digest(cx: &Cx<'_>, prepared: &PreparedCall, call: Digest, rules: &Rules) -> PollResult<Digest> {
+fn keyless_digest(cx: &Cx<'_>, prepared: &PreparedCall, call: Digest) -> PollResult<Digest> {
     let principal = &cx.state.identity.initiated_by;
     let tool = &prepared.contract.tool;
     // `call` includes the version, and a retry after an upgrade names another.
     let of_all_args = || if prepared.contract.version.is_some() { prepared.digest(principal, tool) } else { call };
-    let digest = |mut args: Value| {
-        let payload = Payload::of(&mut args, rules.limits.args()).ok()?;
-        Some(prepared.redactor.digest(payload.call_digest(principal, tool)))
-    };
+    let digest = |args: &Json| prepared.redactor.digest(CanonicalArgs::of(args).call_digest(principal, tool));
     let keyless_args = keyless_args(prepared);
-    let respelled = json::with_plain_integers(keyless_args.as_ref().unwrap_or(&prepared.args)).and_then(digest);
-    let as_spelled = keyless_args.and_then(digest).unwrap_or_else(of_all_args);
-    let Some(respelled) = respelled else { return Poll::Ready(Ok(as_spelled)) };
-    // A retry may write `5.0` for `5`. A record that Belay 0.1 wrote is filed under the call as it was spelled.
-    let old_record = ready!(cx.record::<Vec<EarlierAttempt>>(attempts::key(as_spelled)))?;
-    Poll::Ready(Ok(if old_record.value.is_some() { as_spelled } else { respelled }))
+    let args = keyless_args.as_ref().unwrap_or(&prepared.args);
+    let as_spelled = keyless_args.as_ref().map_or_else(of_all_args, digest);
+    // A retry may write `5.0` for `5`.
+    let respelled = args.with_numbers(Number::as_plain_integer).as_ref().map(digest);
+
+    // A record that Belay 0.1 wrote is filed under the call as it was spelled, with its fractions rounded.
+    let rounded = args.with_numbers(Number::rounded).as_ref().map(digest);
+    if let Some(old_name) = rounded.or(respelled.and(Some(as_spelled)))
+        && ready!(cx.record::<Vec<EarlierAttempt>>(attempts::key(old_name)))?.value.is_some()
+    {
+        return Poll::Ready(Ok(old_name));
+    }
+    Poll::Ready(Ok(respelled.unwrap_or(as_spelled)))
 }
 
 /// Returns the arguments without those that the contract's key is made from, if it has a key.
-fn keyless_args(prepared: &PreparedCall) -> Option<Value> {
+fn keyless_args(prepared: &PreparedCall) -> Option<Json> {
     let paths = prepared.contract.idempotency_key.as_ref()?.paths();
     let mut args = (*prepared.args).clone();
     for path in paths.iter().filter(|path| path.root == Root::Args) {
@@ -312,20 +315,20 @@ fn keyless_args(prepared: &PreparedCall) -> Option<Value> {
     Some(args)
 }
 
-fn remove(value: &mut Value, segments: &[Segment]) {
+fn remove(value: &mut Json, segments: &[Segment]) {
     match (value, segments) {
-        (Value::Object(members), [Segment::Key(key)]) => drop(members.remove(key)),
-        (Value::Object(members), [Segment::Key(key), rest @ ..]) => {
+        (Json::Object(members), [Segment::Key(key)]) => drop(members.remove(key)),
+        (Json::Object(members), [Segment::Key(key), rest @ ..]) => {
             if let Some(member) = members.get_mut(key) {
                 remove(member, rest);
             }
         }
-        (Value::Array(items), [Segment::Index(at), rest @ ..]) => {
+        (Json::Array(items), [Segment::Index(at), rest @ ..]) => {
             if let Some(item) = items.get_mut(*at) {
                 remove(item, rest);
             }
         }
-        (Value::Array(items), [Segment::Every, rest @ ..]) => {
+        (Json::Array(items), [Segment::Every, rest @ ..]) => {
             for item in items {
                 remove(item, rest);
             }

@@ -1,7 +1,6 @@
 //! Has the rows of a contract's `sql` counted. No failure stops the call: it makes the count unknown.
 
-use serde_json::Value;
-
+use crate::base::exact::Json;
 use crate::contract::Sql;
 use crate::lang::expr::Scope;
 use crate::lang::sql;
@@ -26,7 +25,7 @@ pub(super) fn request(statement: &Sql, scope: &Scope<'_>, catalog: &Catalog) -> 
 pub(super) fn count(
     statement: &Sql,
     request: &Request,
-    reply: Result<Value, CallError>,
+    reply: Result<Json, CallError>,
     redactor: &Redactor,
 ) -> Result<u64, String> {
     let answer = reply.map_err(|error| {

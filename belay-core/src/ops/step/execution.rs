@@ -12,13 +12,12 @@
 use std::ops::ControlFlow;
 use std::task::{Poll, ready};
 
-use serde_json::Value;
-
 use super::begin::Answer;
 use super::finish::{Ending, Finish, Finished};
 use super::mutation::{Mutation, Purpose};
 use super::settle::{Settle, SettleResult};
 use crate::base::error::{Code, Error};
+use crate::base::exact::Json;
 use crate::exec::retry_state::AttemptKind;
 use crate::ledger::event::StepResolved;
 use crate::machine::{CancelSafety, Cx, DispatchReply, DurableIntent, Handle, PollResult};
@@ -73,7 +72,7 @@ impl Execution {
     }
 
     /// Finishes an indeterminate step on a person's word.
-    pub(crate) fn resolve(mut mutation: Box<Mutation>, word: StepResolved, result: Value) -> Self {
+    pub(crate) fn resolve(mut mutation: Box<Mutation>, word: StepResolved, result: Json) -> Self {
         let phase = Phase::Finishing(Finish::resolved(&mut mutation, word, result));
         Self { mutation, phase, lost: Reason::default() }
     }
@@ -131,15 +130,14 @@ impl Execution {
         let step = mutation.step;
         mutation.retry_state.close();
         let outcome = match ending {
-            Ending::Applied(applied) => Outcome::Done(Done {
-                step,
-                result: applied.reply.result,
-                verbatim: applied.reply.verbatim,
-                replayed: mutation.purpose != Purpose::Call && !mutation.is_resent,
-                recovered: mutation.resolved.is_some(),
-                narrowed: mutation.is_narrowed.then(|| Value::clone(&mutation.prepared.args)),
-                not_undoable: applied.undo.err(),
-            }),
+            Ending::Applied(applied) => {
+                let narrowed = mutation.is_narrowed.then(|| Json::clone(&mutation.prepared.args));
+                let mut done = Done::new(step, applied.reply, narrowed);
+                done.replayed = mutation.purpose != Purpose::Call && !mutation.is_resent;
+                done.recovered = mutation.resolved.is_some();
+                done.not_undoable = applied.undo.err();
+                Outcome::Done(done)
+            }
             // Another sending of the call, or someone's word, says more than this failure does.
             Ending::Failed(_) if !is_recorded && !cx.state.settled_unapplied.contains_key(&step) => {
                 self.unknown_as_recorded(cx)

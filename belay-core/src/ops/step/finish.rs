@@ -7,12 +7,10 @@
 use std::mem;
 use std::task::{Poll, ready};
 
-use serde_json::Value;
-
 use super::mutation::{Acknowledgement, Mutation, Purpose};
 use super::prepared::PreparedCall;
 use crate::base::error::Code;
-use crate::base::json::{self, Sorted};
+use crate::base::exact::{Form, Json};
 use crate::base::limits::Limits;
 use crate::contract::{Undo, as_object};
 use crate::exec::capture_set::CaptureSet;
@@ -26,7 +24,7 @@ use crate::ledger::{Note, Payload, StepRef, Stored};
 use crate::machine::{Carrying, CommitStatus, Cx, Draft, PollResult};
 use crate::model::call_error::{CallError, Reason};
 use crate::model::outcome::Problem;
-use crate::model::tool::Reply;
+use crate::model::tool::ExactReply;
 use crate::records::account;
 use crate::records::attempts::{self, AttemptOutcome};
 use crate::records::claim::{self, CachedResult};
@@ -47,7 +45,7 @@ pub(super) struct Finish {
 
 enum Phase {
     /// The tool has answered, and the captures are being repeated.
-    Snapshotting(Result<Reply, CallError>),
+    Snapshotting(Result<ExactReply, CallError>),
     /// The captures of what the step has created, which only its result can name, are being made.
     SnapshottingCreated,
     /// Re-run from the top until the records that the commit changes are at hand.
@@ -69,7 +67,7 @@ pub(super) enum Ending {
 
 /// A call that took effect.
 pub(super) struct Applied {
-    pub(super) reply: Reply,
+    pub(super) reply: ExactReply,
     /// The result for the ledger, or why it cannot be kept.
     result: Result<Payload, String>,
     verbatim: Option<Payload>,
@@ -88,7 +86,7 @@ pub(super) struct Finished {
 
 impl Finish {
     /// Finishes a call whose tool has answered, or whose transport has failed.
-    pub(super) fn replied(mutation: &Mutation, reply: Result<Reply, CallError>, limits: &Limits) -> Self {
+    pub(super) fn replied(mutation: &Mutation, reply: Result<ExactReply, CallError>, limits: &Limits) -> Self {
         let PreparedCall { contract, redactor, .. } = &*mutation.prepared;
         match reply.map_err(|error| error.rejected_if(|error| contract.is_rejected_by(error, limits))) {
             Err(error @ CallError::NotSent(_)) => Self::unsent(mutation, error),
@@ -108,7 +106,7 @@ impl Finish {
     }
 
     /// Finishes an indeterminate step on someone's word. `result` counts only if they say that it was applied.
-    pub(super) fn resolved(mutation: &mut Mutation, word: StepResolved, result: Value) -> Self {
+    pub(super) fn resolved(mutation: &mut Mutation, word: StepResolved, result: Json) -> Self {
         let tool = &mutation.prepared.contract.tool;
         let finish = if word.applied {
             Self::answered(Ok(result.into()))
@@ -129,7 +127,7 @@ impl Finish {
         Self { phase: Phase::Drafting, ending, after: Vec::new(), error_cleared_by_snapshots: None }
     }
 
-    fn answered(answer: Result<Reply, CallError>) -> Self {
+    fn answered(answer: Result<ExactReply, CallError>) -> Self {
         Self { phase: Phase::Snapshotting(answer), ..Self::ended(Ending::default()) }
     }
 
@@ -311,7 +309,7 @@ impl Mutation {
     fn take_result_and_build_undo(
         &mut self,
         cx: &Cx<'_>,
-        Reply { mut result, verbatim }: Reply,
+        ExactReply { mut result, verbatim }: ExactReply,
         limits: &Limits,
     ) -> Applied {
         let payload = Payload::of(&mut result, limits.result()).map_err(|excess| format!("the result is {excess}"));
@@ -321,7 +319,7 @@ impl Mutation {
         let keeps_real_answer = has_key && self.prepared.redactor.enable_sealing();
         let verbatim_payload = match &verbatim {
             Some(value) if keeps_real_answer => {
-                Payload::of_typed(&Sorted::new(value, limits.derived().depth), limits.derived()).ok()
+                value.write_bounded(Form::Exact, limits.derived()).map(Payload::from_json).ok()
             }
             _ => None,
         };
@@ -334,9 +332,9 @@ impl Mutation {
             Ok((undo, created)) => (Ok(undo), created),
             Err(why) => (Err(why), CaptureSet::of_created(self.prepared.contract.clone(), &Default::default())),
         };
-        let result = if is_wrapped { json::take(&mut seen, "value") } else { seen };
+        let result = if is_wrapped { seen.take_member("value") } else { seen };
         Applied {
-            reply: Reply { result, verbatim },
+            reply: ExactReply { result, verbatim },
             result: payload,
             verbatim: verbatim_payload,
             undo,
@@ -346,7 +344,7 @@ impl Mutation {
     }
 
     /// Says why no undo can be built on this result, if none can.
-    fn check_result(&self, result: &Value, payload: &Result<Payload, String>) -> Result<(), String> {
+    fn check_result(&self, result: &Json, payload: &Result<Payload, String>) -> Result<(), String> {
         let PreparedCall { contract, redactor, .. } = &*self.prepared;
         contract.reversible()?;
         self.prepared.require_snapshots()?;
@@ -362,12 +360,13 @@ impl Mutation {
     }
 
     /// Returns the undo in its form for the ledger, and the captures of what the step created.
-    fn build_undo(&self, cx: &Cx<'_>, result: &Value, limits: &Limits) -> Result<(Payload, CaptureSet), String> {
+    fn build_undo(&self, cx: &Cx<'_>, result: &Json, limits: &Limits) -> Result<(Payload, CaptureSet), String> {
         let contract = &self.prepared.contract;
         let mut scope = self.prepared.scope(cx, self.step, limits);
         scope.result = Some(result);
-        let serialise =
-            |undo: &Undo| Payload::of_typed(undo, limits.derived()).map_err(|excess| format!("the undo is {excess}"));
+        let serialise = |undo: &Undo| {
+            Payload::of(&mut undo.to_json(), limits.derived()).map_err(|excess| format!("the undo is {excess}"))
+        };
         let undo = contract.build_undo(&scope)?;
         let real = serialise(&undo)?;
         let build_redacted = |views: &Scope<'_>| serialise(&contract.build_undo(views).ok()?).ok();

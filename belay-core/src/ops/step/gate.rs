@@ -257,6 +257,10 @@ impl Gate {
         if let Some(problem) = repeat.refusal(&asked.contract.tool) {
             return Poll::Ready(Err(problem.into()));
         }
+        let approval = cx.state.approvals.of_call(&call, cx.now).filter(|_| self.mode == GateMode::Run);
+        if let Some(approval) = approval {
+            asked.reorder_args(&approval.request.order);
+        }
         ready!(asked.observe(cx, rules, &self.catalog, &mut self.retry_state))?;
         let mut judged = ready!(asked.judge(cx, rules, &self.catalog))?;
         if let Some(plan_token) = &self.plan_token
@@ -267,7 +271,6 @@ impl Gate {
         }
 
         // An approval holds only while the world is as its approver saw it.
-        let approval = cx.state.approvals.of_call(&call, cx.now).filter(|_| self.mode == GateMode::Run);
         let changed = match approval {
             Some(approval) => changed_parts(&approval.request.previewed, &self.previewed(&judged, &repeat)?),
             None => Vec::new(),

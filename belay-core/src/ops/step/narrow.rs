@@ -1,14 +1,13 @@
 //! Makes the call that an approver has cut down.
 
-use serde_json::Value;
-
 use super::prepared::{PreparedCall, serialise_args};
+use crate::base::exact::Json;
 use crate::model::outcome::Problem;
 use crate::session::rules::{Catalog, Rules};
 
 pub(super) fn narrow(
     prepared: &PreparedCall,
-    patch: Value,
+    patch: Json,
     rules: &Rules,
     catalog: &Catalog,
 ) -> Result<PreparedCall, Problem> {
@@ -21,17 +20,20 @@ pub(super) fn narrow(
 }
 
 /// RFC 7396.
-fn merge_patch(target: &mut Value, patch: Value) {
-    let Value::Object(patch) = patch else {
+fn merge_patch(target: &mut Json, patch: Json) {
+    let Json::Object(patch) = patch else {
         *target = patch;
         return;
     };
-    let mut members = if let Value::Object(members) = target.take() { members } else { Default::default() };
-    for (key, patch) in patch {
-        match patch {
-            Value::Null => drop(members.remove(&key)),
-            patch => merge_patch(members.entry(key).or_insert(Value::Null), patch),
-        }
+    let mut members = if let Json::Object(members) = target.take() { members } else { Default::default() };
+    // New members are added together, since each addition sorts the keys.
+    let mut patched = Vec::new();
+    members.retain(|key, _| !patch.get_exact(key).is_some_and(Json::is_null));
+    for (key, patch) in patch.into_iter().filter(|(_, patch)| !patch.is_null()) {
+        let mut member = members.get_exact(&key).cloned().unwrap_or_default();
+        merge_patch(&mut member, patch);
+        patched.push((key, member));
     }
+    members.extend(patched);
     *target = members.into();
 }

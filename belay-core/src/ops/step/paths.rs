@@ -4,9 +4,10 @@
 //! refuses a call that would harm such a file, and one with a path that cannot be resolved.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::base::error::Code;
+use crate::base::exact::Json;
 use crate::contract::{Contract, PathAccess, PathRule};
 use crate::lang::expr::{EvalError, RealPath, Root, Scope, Segment};
 
@@ -44,7 +45,7 @@ pub(super) struct PathQuestion {
 pub(super) struct ResolvedPaths {
     pub(super) real_paths: Vec<RealPath>,
     /// The arguments with real paths in place of the given ones, if a rule of the policy reads any.
-    pub(super) args: Option<Value>,
+    pub(super) args: Option<Json>,
 }
 
 #[derive(Deserialize)]
@@ -90,14 +91,14 @@ impl Paths {
 }
 
 /// Returns the paths that a rule names in this call, and the resolver's question about them.
-fn ask(rule: &PathRule, scope: &Scope<'_>, directories: &[String]) -> Result<(Vec<String>, Value), EvalError> {
+fn ask(rule: &PathRule, scope: &Scope<'_>, directories: &[String]) -> Result<(Vec<String>, Json), EvalError> {
     let value = match rule.path.eval(scope) {
-        Err(EvalError::Missing(_)) => Value::Null,
+        Err(EvalError::Missing(_)) => Json::Null,
         other => other?.into_owned(),
     };
     let items = match value {
-        Value::Null => return Ok((Vec::new(), json!({ "paths": [], "directories": [] }))),
-        Value::Array(items) => items,
+        Json::Null => return Ok((Vec::new(), json!({ "paths": [], "directories": [] }).into())),
+        Json::Array(items) => items,
         one => vec![one],
     };
     let paths: Option<Vec<_>> = items.iter().map(|item| item.as_str().map(String::from)).collect();
@@ -105,7 +106,7 @@ fn ask(rule: &PathRule, scope: &Scope<'_>, directories: &[String]) -> Result<(Ve
         paths.ok_or_else(|| EvalError::Invalid("a path is not text; send a path, or a list of paths".into()))?;
     let mut group = rule.options.fill(scope)?;
     group["paths"] = items.into();
-    group["directories"] = directories.into();
+    group["directories"] = directories.iter().map(String::as_str).collect();
     Ok((paths, group))
 }
 
@@ -138,15 +139,15 @@ impl PathQuestion {
             spelled.push(paths);
             groups.push(group);
         }
-        let request = Request::new(TOOL, json!({ "groups": groups }));
+        let request = Request::exact(TOOL, Json::from_iter([("groups", groups)]));
         Ok(Some(Self { request, spelled, directories, is_judged }))
     }
 
     pub(super) fn read_answer(
         self,
-        reply: Result<Value, CallError>,
+        reply: Result<Json, CallError>,
         contract: &Contract,
-        args: &Value,
+        args: &Json,
     ) -> Result<ResolvedPaths, Problem> {
         let answer = reply.map_err(|error| match &error {
             CallError::Rejected(cause) => unresolvable(contract, cause),
@@ -157,7 +158,7 @@ impl PathQuestion {
             }
         })?;
         let counts = self.spelled.iter().map(Vec::len);
-        let answer = PathAnswer::deserialize(&answer)
+        let answer = PathAnswer::deserialize(answer.into_value())
             .ok()
             .filter(|answer| answer.groups.iter().map(|group| group.paths.len()).eq(counts))
             .ok_or_else(|| unresolvable(contract, &format!("the answer of `{TOOL}` does not fit its question")))?;
@@ -213,20 +214,20 @@ fn unresolvable(contract: &Contract, cause: &str) -> Problem {
 }
 
 /// Puts the real path in place of each path that `segments` lead to.
-fn substitute(value: &mut Value, segments: &[Segment], real_paths: &[RealPath]) {
+fn substitute(value: &mut Json, segments: &[Segment], real_paths: &[RealPath]) {
     let rest = segments.get(1..).unwrap_or_default();
     let inner = match (segments.first(), value) {
         (Some(Segment::Key(key)), value) => value.get_mut(key),
-        (Some(Segment::Index(index)), value) => value.get_mut(index),
-        (Some(Segment::Every) | None, Value::Array(items)) => {
+        (Some(Segment::Index(index)), value) => value.as_array_mut().and_then(|items| items.get_mut(*index)),
+        (Some(Segment::Every) | None, Json::Array(items)) => {
             for item in items {
                 substitute(item, rest, real_paths);
             }
             None
         }
-        (None, Value::String(text)) => {
-            if let Some(found) = real_paths.iter().find(|found| found.spelled == *text) {
-                text.clone_from(&found.real);
+        (None, Json::String(text)) => {
+            if let Some(found) = real_paths.iter().find(|found| found.spelled == text.as_str()) {
+                *text = found.real.as_str().into();
             }
             None
         }

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use serde_json::{Map, Value};
-
 use super::dry_run;
 use super::paths::{self, PathQuestion, Paths};
 use crate::base::digest::Digest;
 use crate::base::effect::Effect;
 use crate::base::error::{Code, Error};
+use crate::base::exact::{Json, Object};
 use crate::base::id::PlanId;
-use crate::base::json::{self, Sorted};
+use crate::base::json;
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::contract::{Capture, Contract, ToolCall};
@@ -31,6 +30,7 @@ use crate::model::stop::Stop;
 use crate::model::tool::{Attachment, Request};
 use crate::policy::{Budget, CallKind, Case, Judgement};
 use crate::records::account::Account;
+use crate::records::call_digest::CanonicalArgs;
 use crate::records::overlap::Versions;
 use crate::session::rules::{Catalog, Rules};
 use crate::session::secret::{Redactor, ValueRole};
@@ -40,14 +40,15 @@ use crate::session::state::OpenStep;
 pub(crate) struct PreparedCall {
     pub(crate) contract: Arc<Contract>,
     pub(super) kind: CallKind,
-    pub(crate) args: Arc<Value>,
+    pub(crate) args: Arc<Json>,
     /// The real arguments, which reach the ledger only through the redactor.
     payload: Payload,
+    canonical: CanonicalArgs,
     pub(crate) redactor: Redactor,
     /// Why the arguments do not fit the schema.
     pub(super) invalid: Option<String>,
     /// `$state`: the snapshots so far, by name.
-    pub(super) state: Value,
+    pub(super) state: Json,
     /// One for each capture that has been made so far, in the contract's order.
     taken: Vec<TakenSnapshot>,
     /// The read that is out.
@@ -60,7 +61,7 @@ pub(crate) struct PreparedCall {
     /// The digest of where the tool's calls go.
     address: Option<Digest>,
     /// What an upstream said of the tool when the call was judged.
-    pinned: Option<Arc<Value>>,
+    pinned: Option<Arc<serde_json::Value>>,
     pub(super) versions: Versions,
 }
 
@@ -95,7 +96,7 @@ impl PreparedCall {
     pub(super) fn new(
         contract: Arc<Contract>,
         kind: CallKind,
-        args: Value,
+        args: Json,
         payload: Payload,
         catalog: &Catalog,
     ) -> Self {
@@ -116,11 +117,12 @@ impl PreparedCall {
             pinned: offered.and_then(|offered| offered.pinned.clone()),
             contract,
             kind,
+            canonical: CanonicalArgs::of(&args),
             args: args.into(),
             payload,
             redactor: Redactor::default(),
             invalid,
-            state: Map::new().into(),
+            state: Object::new().into(),
             taken: Vec::new(),
             read: None,
             unanswered: None,
@@ -191,7 +193,7 @@ impl PreparedCall {
 
     /// Returns a digest of "`who` calls `tool` with these arguments".
     pub(super) fn digest(&self, who: &str, tool: &str) -> Digest {
-        self.redactor.digest(self.payload.call_digest(who, tool))
+        self.redactor.digest(self.canonical.call_digest(who, tool))
     }
 
     /// Returns a digest of `who` calling this very version of the tool.
@@ -200,6 +202,24 @@ impl PreparedCall {
             Some(_) => self.digest(who, &self.contract.key()),
             None => self.digest(who, &self.contract.tool),
         }
+    }
+
+    pub(super) fn order_of_args(&self) -> &[usize] {
+        self.args.as_object().map_or(&[], Object::order)
+    }
+
+    /// Puts the arguments in the order that an approver saw them in. A model that repeats a call often changes it.
+    pub(super) fn reorder_args(&mut self, order: &[usize]) {
+        if let Some(members) = self.args.as_object().filter(|members| members.order() != order) {
+            self.args = Arc::new(members.in_order(order).into());
+            self.payload = Payload::from_json(self.args.to_vec());
+        }
+    }
+
+    /// Returns the text of the arguments, if that says more than their canonical form and the order of their names do.
+    fn spelling_of_args(&self) -> Option<Vec<u8>> {
+        let sorted = self.args.as_object().map_or_else(|| Json::clone(&self.args), |args| args.in_order(&[]).into());
+        (!sorted.is_plain()).then(|| sorted.to_vec())
     }
 
     /// Says whether what is known of the tool is an upstream's word, and not the host's.
@@ -256,7 +276,7 @@ impl PreparedCall {
             attachment,
             version: self.contract.version.clone(),
             pinned: self.pinned.clone(),
-            ..Request::new(self.contract.tool.clone(), self.args.clone())
+            ..Request::exact(self.contract.tool.clone(), self.args.clone())
         }
     }
 
@@ -432,7 +452,7 @@ impl PreparedCall {
         &mut self,
         cx: &mut Cx<'_>,
         call: ToolCall,
-        reply: Result<Value, CallError>,
+        reply: Result<Json, CallError>,
         rules: &Rules,
         retry_state: &mut RetryState,
     ) {
@@ -462,7 +482,7 @@ impl PreparedCall {
 
     /// Forgets the snapshots, for when the world may have moved on.
     pub(super) fn forget(&mut self) {
-        self.state = Map::new().into();
+        self.state = Object::new().into();
         self.unanswered = None;
         self.rows = None;
         self.taken.clear();
@@ -523,10 +543,9 @@ impl PreparedCall {
 
     /// Returns the digest of each part of the world that an approval is bound to.
     pub(crate) fn previewed(&self, judged: &Judged, limits: &Limits) -> BTreeMap<String, Digest> {
-        let digest =
-            |part: &Value| self.redactor.digest(Digest::blake3(&json::to_vec(&Sorted::new(part, json::DEPTH_MAX))));
+        let digest = |part: &Json| self.redactor.digest(Digest::blake3(&part.to_canonical()));
         let snapshots =
-            self.contract.captures.iter().filter_map(|capture| Some((capture, self.state.get(&*capture.name)?)));
+            self.contract.captures.iter().filter_map(|capture| Some((capture, self.state.get(&capture.name)?)));
         let parts = snapshots.flat_map(|(capture, snapshot)| capture.parts(snapshot, limits));
         let mut previewed: BTreeMap<_, _> = parts.filter_map(|(name, part)| Some((name, digest(&*part?)))).collect();
         previewed.insert("the effects".into(), Digest::blake3(&json::to_vec(&judged.effects)));
@@ -536,6 +555,10 @@ impl PreparedCall {
         if let Some(resolved) = self.paths.resolved() {
             let real_paths = resolved.real_paths.iter().map(|path| path.real.as_str()).collect();
             previewed.insert("where its paths lead".into(), digest(&real_paths));
+        }
+        if let Some(spelling) = self.spelling_of_args() {
+            let name = "the order or the digits within its arguments".into();
+            previewed.insert(name, self.redactor.digest(Digest::blake3(&spelling)));
         }
         previewed.extend(self.address.map(|address| ("the tool's address".into(), address)));
         previewed.insert("whether it can be undone".into(), digest(&judged.not_undoable.is_some().into()));
@@ -547,7 +570,8 @@ impl PreparedCall {
         Plan {
             id,
             tool: self.contract.tool.clone(),
-            args: Value::Null,
+            args: serde_json::Value::Null,
+            exact_args: Json::Null,
             effects: judged.effects.clone(),
             unknown: judged.unknown.clone(),
             reversibility: self.contract.reversibility,
@@ -627,7 +651,7 @@ impl PreparedCall {
     }
 }
 
-pub(super) fn serialise_args(args: &mut Value, rules: &Rules) -> Result<Payload, Problem> {
+pub(super) fn serialise_args(args: &mut Json, rules: &Rules) -> Result<Payload, Problem> {
     Payload::of(args, rules.limits.args())
         .map_err(|excess| Problem::new(Code::LimitExceeded, format!("the arguments are {excess}; send less at a time")))
 }
@@ -638,7 +662,7 @@ pub(super) fn denial(judgement: &Judgement) -> Problem {
     Problem { explanation: Some(Box::new(explanation)), ..problem }
 }
 
-fn reveal_with_payload(cx: &Cx<'_>, stored: &Stored, rules: &Rules) -> PollResult<(Value, Payload)> {
+fn reveal_with_payload(cx: &Cx<'_>, stored: &Stored, rules: &Rules) -> PollResult<(Json, Payload)> {
     let mut value = ready!(cx.reveal(stored, rules))?;
     let payload = Payload::of(&mut value, rules.limits.derived())
         .map_err(|excess| Error::new(Code::LimitExceeded, format!("a stored value is {excess}")))?;

@@ -3,28 +3,26 @@
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use serde_json::Value;
-
 use super::gate::Gate;
 use super::prepared::PreparedCall;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
+use crate::base::exact::{Form, Json};
 use crate::base::id::ApprovalId;
 use crate::base::limits::Limits;
 use crate::exec::retry_state::AttemptKind;
-use crate::ledger::Payload;
 use crate::ledger::event::ResultRecorded;
 use crate::machine::{CommitOnce, Cx, Draft, Handle, PollResult, ReadReply};
 use crate::model::call_error::CallError;
 use crate::model::outcome::{Done, Outcome, Problem};
-use crate::model::tool::Reply;
+use crate::model::tool::ExactReply;
 use crate::records::account;
 
 /// What came of a read, after any retries.
 pub(super) struct ReadResult {
     /// The arguments that were sent. If an approver narrows the call meanwhile, this no longer answers it.
-    args: Arc<Value>,
-    reply: Result<(Reply, Digest), Problem>,
+    args: Arc<Json>,
+    reply: Result<(ExactReply, Digest), Problem>,
 }
 
 impl ReadResult {
@@ -63,22 +61,13 @@ impl ReadResult {
             return Ok(Outcome::Failed(problem.clone().at(step)));
         }
         let args = &gate.prepared()?.args;
-        Ok(Outcome::Done(Done {
-            step,
-            result: Value::Null,
-            verbatim: None,
-            replayed: false,
-            recovered: false,
-            narrowed: gate.is_narrowed().then(|| Value::clone(args)),
-            not_undoable: None,
-        }))
+        Ok(Outcome::Done(Done::new(step, ExactReply::default(), gate.is_narrowed().then(|| Json::clone(args)))))
     }
 
     /// Moves the result into an outcome that is on record, and returns the result's digest.
     pub(super) fn release_to(self, outcome: &mut Outcome) -> Option<Digest> {
         let (Outcome::Done(done), Ok((reply, digest))) = (outcome, self.reply) else { return None };
-        done.result = reply.result;
-        done.verbatim = reply.verbatim;
+        done.set_reply(reply);
         Some(digest)
     }
 }
@@ -106,10 +95,10 @@ impl Gate {
 }
 
 /// Holds a result to the size limit and to its schema, and returns it with its digest.
-fn check_reply(prepared: &PreparedCall, reply: ReadReply, limits: &Limits) -> Result<(Reply, Digest), Problem> {
+fn check_reply(prepared: &PreparedCall, reply: ReadReply, limits: &Limits) -> Result<(ExactReply, Digest), Problem> {
     let tool = &prepared.contract.tool;
-    let mut reply = reply.map_err(|error| prepared.redactor.error(error).problem(tool))?;
-    let payload = Payload::of(&mut reply.result, limits.result()).map_err(|excess| {
+    let reply = reply.map_err(|error| prepared.redactor.error(error).problem(tool))?;
+    let canonical = reply.result.write_bounded(Form::Canonical, limits.result()).map_err(|excess| {
         Problem::new(Code::LimitExceeded, format!("the result of `{tool}` is {excess}; ask for less"))
     })?;
     if let Some(schema) = &prepared.contract.output_schema
@@ -118,7 +107,7 @@ fn check_reply(prepared: &PreparedCall, reply: ReadReply, limits: &Limits) -> Re
         let message = format!("the result of `{tool}` does not fit its schema: {issues}");
         return Err(Problem::new(Code::OutputValidationFailed, message));
     }
-    Ok((reply, prepared.redactor.digest(payload.digest())))
+    Ok((reply, prepared.redactor.digest(Digest::blake3(&canonical))))
 }
 
 /// A read that needs an approval, or that a cap adds up, from its charge to its outcome.

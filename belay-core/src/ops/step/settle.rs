@@ -6,11 +6,10 @@
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use serde_json::Value;
-
 use super::finish::Finish;
 use super::mutation::{Mutation, Purpose};
 use super::prepared::PreparedCall;
+use crate::base::exact::Json;
 use crate::exec::inquiry::{Inquiry, LostCall, Settlement};
 use crate::ledger::StepRef;
 use crate::ledger::event::{ResolvedBy, StepResent, StepResolved};
@@ -100,7 +99,7 @@ impl Settle {
                 (Phase::ComparingSnapshots, Some(open)) => {
                     let is_unchanged = ready!(mutation.is_unchanged(cx, rules));
                     if is_unchanged && mutation.found_unapplied_at.is_some() {
-                        return Poll::Ready(Ok(mutation.reconciled(false, Value::Null)));
+                        return Poll::Ready(Ok(mutation.reconciled(false, Json::Null)));
                     }
                     // Past the deadline, a change may be someone else's, and the call would write over it.
                     if !is_unchanged && cx.now >= open.first_deadline {
@@ -129,7 +128,7 @@ impl Settle {
 }
 
 impl Mutation {
-    fn reconciled(&mut self, applied: bool, result: Value) -> SettleResult {
+    fn reconciled(&mut self, applied: bool, result: Json) -> SettleResult {
         let word = StepResolved { applied, by: None, call: None, means: ResolvedBy::Reconcile, reason: None };
         SettleResult::Known(Finish::resolved(self, word, result))
     }

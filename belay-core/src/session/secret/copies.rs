@@ -1,12 +1,12 @@
 //! Recognises a secret that turns up somewhere else, as when a tool echoes it.
 
+use crate::base::exact::Json;
 use std::collections::BTreeMap;
 use std::iter::successors;
 use std::sync::OnceLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use percent_encoding::percent_decode_str;
-use serde_json::Value;
 
 /// A longer secret is recognised by this many bytes of its start, and of the start of each of its lines.
 const NEEDLE_BYTES_MAX: usize = 64;
@@ -32,25 +32,26 @@ pub(super) struct CopyDetector {
 
 impl CopyDetector {
     /// Takes note of each text and number in a secret.
-    pub(super) fn learn(&mut self, secret: &Value) {
+    pub(super) fn learn(&mut self, secret: &Json) {
         if self.needles.len() > NEEDLES_MAX {
             return;
         }
         match secret {
-            Value::String(text) => {
+            Json::String(text) => {
                 self.add(text, true);
-                let lines = text.lines().map(str::trim).filter(|line| line.len() >= LINE_BYTES_MIN && line != text);
+                let lines =
+                    text.lines().map(str::trim).filter(|line| line.len() >= LINE_BYTES_MIN && *line != text.as_str());
                 for line in lines.take(NEEDLES_MAX + 1) {
                     self.add(line, false);
                 }
             }
-            Value::Number(number) => self.add(&number.to_string(), true),
-            Value::Array(items) => {
+            Json::Number(number) => self.add(&number.to_string(), true),
+            Json::Array(items) => {
                 for item in items {
                     self.learn(item);
                 }
             }
-            Value::Object(members) => {
+            Json::Object(members) => {
                 for key in members.keys().filter(|key| key.len() >= KEY_BYTES_MIN).take(NEEDLES_MAX + 1) {
                     self.add(key, true);
                 }
@@ -58,7 +59,7 @@ impl CopyDetector {
                     self.learn(member);
                 }
             }
-            Value::Null | Value::Bool(_) => {}
+            Json::Null | Json::Bool(_) => {}
         }
     }
 
@@ -139,11 +140,10 @@ fn unescape(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+    use crate::base::exact::json;
 
-    fn knowing(secret: &Value) -> CopyDetector {
+    fn knowing(secret: &Json) -> CopyDetector {
         let mut copies = CopyDetector::default();
         copies.learn(secret);
         copies
@@ -183,7 +183,7 @@ mod tests {
 
     #[test]
     fn past_the_limit_everything_is_a_copy() {
-        let copies = knowing(&(0..=NEEDLES_MAX).collect());
+        let copies = knowing(&(0..=NEEDLES_MAX as u64).collect());
         assert!(copies.finds_copy_in("plain"));
         assert_eq!(copies.redact("plain"), MARK);
     }

@@ -11,14 +11,12 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use self::copies::CopyDetector;
 pub use self::key::SealingKey;
 pub(crate) use self::key::unusable;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
-use crate::base::json::{self, Sorted};
+use crate::base::exact::{Json, Object, Text};
 use crate::contract::Contract;
 use crate::lang::expr::{Root, Segment};
 use crate::ledger::Payload;
@@ -83,36 +81,36 @@ impl Redactor {
     }
 
     /// Takes note of the secrets in a value, so that their copies are hidden in all that follows.
-    pub(crate) fn learn(&mut self, role: ValueRole<'_>, value: &Value) {
+    pub(crate) fn learn(&mut self, role: ValueRole<'_>, value: &Json) {
         let Some(state) = &mut self.0 else { return };
         let RedactorState { contract, copies, .. } = &mut **state;
         each_secret(contract, role, &mut value.clone(), &mut |secret| copies.learn(secret));
     }
 
     /// Takes note of all that a view of `real` hides.
-    pub(crate) fn learn_from_view(&mut self, real: &Value, view: &Value) {
+    pub(crate) fn learn_from_view(&mut self, real: &Json, view: &Json) {
         if let Some(state) = &mut self.0 {
             each_difference(real, view, &mut |hidden| state.copies.learn(hidden));
         }
     }
 
     /// Returns the view of `$state`.
-    pub(crate) fn view_state(&self, state: &Value) -> Value {
-        let snapshots = state.as_object().into_iter().flatten();
+    pub(crate) fn view_state(&self, state: &Json) -> Json {
+        let snapshots = state.as_object().into_iter().flat_map(Object::iter);
         snapshots
             .map(|(name, snapshot)| (name.clone(), self.view(ValueRole::Snapshot(name), snapshot.clone())))
             .collect()
     }
 
     /// Returns `value` with each secret, and each copy of one, replaced by its keyed hash.
-    pub(crate) fn view(&self, role: ValueRole<'_>, mut value: Value) -> Value {
+    pub(crate) fn view(&self, role: ValueRole<'_>, mut value: Json) -> Json {
         let Some(state) = &self.0 else { return value };
         let real = value.clone();
         // With its secrets set to null, `value` differs from `real` exactly where a hash has to go.
-        let all_found = each_secret(&state.contract, role, &mut value, &mut |secret| *secret = Value::Null);
+        let all_found = each_secret(&state.contract, role, &mut value, &mut |secret| *secret = Json::Null);
         // A tool's answer that lacks a `redact` path may have the secret somewhere else, so all of it is hidden.
         if !all_found && !matches!(role, ValueRole::Args) {
-            value = Value::Null;
+            value = Json::Null;
         }
         state.hide(real, Some(&value), true)
     }
@@ -127,7 +125,7 @@ impl Redactor {
     /// alone. Wherever the two values differ, the real one was derived from a secret.
     pub(crate) fn redact_derived(&self, real: Payload, from_views: impl FnOnce() -> Option<Payload>) -> Payload {
         let Some(state) = &self.0 else { return real };
-        let from_views = from_views().and_then(|from_views| json::parse(from_views.bytes()).ok());
+        let from_views = from_views().and_then(|from_views| Json::parse(from_views.bytes()).ok());
         state.to_payload(&real, |value| state.hide(value, from_views.as_ref(), false))
     }
 
@@ -165,16 +163,18 @@ impl Redactor {
 }
 
 /// Says whether a path into a view leads to anything redacted, or through it.
-pub(crate) fn hides(view: &Value, path: &[Segment]) -> bool {
+pub(crate) fn hides(view: &Json, path: &[Segment]) -> bool {
     let rest = path.get(1..).unwrap_or_default();
     match (view, path.first()) {
-        (Value::String(text), _) => text.starts_with(MARK),
-        (Value::Object(members), Some(Segment::Key(key))) if members.contains_key(key) => hides(&members[key], rest),
-        (Value::Object(members), first) => {
+        (Json::String(text), _) => text.starts_with(MARK),
+        (Json::Object(members), Some(Segment::Key(key))) if members.contains_key(key) => {
+            hides(&view[key.as_str()], rest)
+        }
+        (Json::Object(members), first) => {
             members.iter().any(|(key, member)| key.starts_with(MARK) || (first.is_none() && hides(member, rest)))
         }
-        (Value::Array(items), Some(Segment::Index(at))) => items.get(*at).is_some_and(|item| hides(item, rest)),
-        (Value::Array(items), _) => items.iter().any(|item| hides(item, rest)),
+        (Json::Array(items), Some(Segment::Index(at))) => items.get(*at).is_some_and(|item| hides(item, rest)),
+        (Json::Array(items), _) => items.iter().any(|item| hides(item, rest)),
         _ => false,
     }
 }
@@ -191,30 +191,32 @@ impl RedactorState {
     }
 
     /// Returns the text that stands for a secret in a view.
-    fn mark(&self, secret: &Value) -> String {
-        format!("{MARK}{:.32}", self.hash(&json::to_vec(&Sorted::new(secret, json::DEPTH_MAX))))
+    fn mark(&self, secret: &Json) -> String {
+        format!("{MARK}{:.32}", self.hash(&secret.to_canonical()))
     }
 
     /// Replaces each part of `real` that is not the same in `allowed` with its hash. If `copies` is true, each copy of
     /// a known secret is replaced too.
-    fn hide(&self, real: Value, allowed: Option<&Value>, copies: bool) -> Value {
+    fn hide(&self, real: Json, allowed: Option<&Json>, copies: bool) -> Json {
         let is_copy = |text: &str| copies && self.copies.finds_copy_in(text);
         match (real, allowed) {
-            (Value::Object(real), Some(Value::Object(allowed))) if real.keys().all(|key| allowed.contains_key(key)) => {
-                let member = |(key, member): (String, Value)| {
-                    let member = self.hide(member, allowed.get(&key), copies);
-                    let key = if is_copy(&key) { self.mark(&key.into()) } else { key };
+            (Json::Object(real), Some(Json::Object(allowed)))
+                if real.keys().all(|key| allowed.get_exact(key).is_some()) =>
+            {
+                let member = |(key, member): (Text, Json)| {
+                    let member = self.hide(member, allowed.get_exact(&key), copies);
+                    let key = if is_copy(&key) { self.mark(&key.into()).into() } else { key };
                     (key, member)
                 };
                 real.into_iter().map(member).collect()
             }
-            (Value::Array(real), Some(Value::Array(allowed))) if real.len() == allowed.len() => {
+            (Json::Array(real), Some(Json::Array(allowed))) if real.len() == allowed.len() => {
                 real.into_iter().zip(allowed).map(|(item, allowed)| self.hide(item, Some(allowed), copies)).collect()
             }
             (real, _) => match &real {
                 _ if allowed != Some(&real) => self.mark(&real).into(),
-                Value::String(text) if is_copy(text) => self.mark(&real).into(),
-                Value::Number(number) if is_copy(&number.to_string()) => self.mark(&real).into(),
+                Json::String(text) if is_copy(text) => self.mark(&real).into(),
+                Json::Number(number) if is_copy(&number.to_string()) => self.mark(&real).into(),
                 _ => real,
             },
         }
@@ -222,9 +224,9 @@ impl RedactorState {
 
     /// Makes the payload for the ledger: the view of `real`, with `real` sealed beside it if that is wanted and the two
     /// differ.
-    fn to_payload(&self, real: &Payload, view: impl FnOnce(Value) -> Value) -> Payload {
-        let view = json::parse(real.bytes()).map_or_else(|_| self.mark(&Value::Null).into(), view);
-        let view = Payload::from_json(json::to_vec(&Sorted::new(&view, json::DEPTH_MAX)));
+    fn to_payload(&self, real: &Payload, view: impl FnOnce(Json) -> Json) -> Payload {
+        let view = Json::parse(real.bytes()).map_or_else(|_| self.mark(&Json::Null).into(), view);
+        let view = Payload::from_json(view.to_vec());
         match &self.sealing_key {
             Some(key) if self.seals && view.bytes() != real.bytes() => view.with_sealed(&key.seal(real.bytes())),
             _ => view,
@@ -245,14 +247,14 @@ pub(crate) fn check_key(contract: &Contract, key: Option<&SealingKey>) -> Result
 }
 
 /// Says whether `args` has a value at any of the contract's `redact` paths.
-pub(crate) fn is_in_args(contract: &Contract, args: &Value) -> bool {
+pub(crate) fn is_in_args(contract: &Contract, args: &Json) -> bool {
     let mut found = false;
     each_secret(contract, ValueRole::Args, &mut args.clone(), &mut |secret| found |= !secret.is_null());
     found
 }
 
 /// Visits what the contract's `redact` paths name in a value. Returns whether each led somewhere.
-fn each_secret(contract: &Contract, role: ValueRole<'_>, value: &mut Value, visit: &mut dyn FnMut(&mut Value)) -> bool {
+fn each_secret(contract: &Contract, role: ValueRole<'_>, value: &mut Json, visit: &mut dyn FnMut(&mut Json)) -> bool {
     if matches!(role, ValueRole::Private) {
         return visit_at(value, &[], visit);
     }
@@ -273,15 +275,15 @@ fn each_secret(contract: &Contract, role: ValueRole<'_>, value: &mut Value, visi
 
 /// Visits what `segments` lead to, and returns whether they led somewhere. A value that has another shape than the path
 /// expects may still hold the secret, so it is visited whole.
-fn visit_at(value: &mut Value, segments: &[Segment], visit: &mut dyn FnMut(&mut Value)) -> bool {
+fn visit_at(value: &mut Json, segments: &[Segment], visit: &mut dyn FnMut(&mut Json)) -> bool {
     match (value, segments) {
-        (Value::Object(members), [Segment::Key(key), rest @ ..]) => {
+        (Json::Object(members), [Segment::Key(key), rest @ ..]) => {
             members.get_mut(key).is_some_and(|member| visit_at(member, rest, visit))
         }
-        (Value::Array(items), [Segment::Index(at), rest @ ..]) => {
+        (Json::Array(items), [Segment::Index(at), rest @ ..]) => {
             items.get_mut(*at).is_some_and(|item| visit_at(item, rest, visit))
         }
-        (Value::Array(items), [Segment::Every, rest @ ..]) => {
+        (Json::Array(items), [Segment::Every, rest @ ..]) => {
             let mut all_found = true;
             for item in items {
                 all_found &= visit_at(item, rest, visit);
@@ -296,14 +298,14 @@ fn visit_at(value: &mut Value, segments: &[Segment], visit: &mut dyn FnMut(&mut 
 }
 
 /// Visits each part of `real` that its view hides.
-fn each_difference(real: &Value, view: &Value, visit: &mut dyn FnMut(&Value)) {
+fn each_difference(real: &Json, view: &Json, visit: &mut dyn FnMut(&Json)) {
     match (real, view) {
-        (Value::Object(real), Value::Object(view)) => {
-            for (key, member) in real {
-                each_difference(member, view.get(key).unwrap_or(&Value::Null), visit);
+        (Json::Object(real), Json::Object(view)) => {
+            for (key, member) in real.iter() {
+                each_difference(member, view.get_exact(key).unwrap_or(&Json::Null), visit);
             }
         }
-        (Value::Array(real), Value::Array(view)) if real.len() == view.len() => {
+        (Json::Array(real), Json::Array(view)) if real.len() == view.len() => {
             for (item, shown) in real.iter().zip(view) {
                 each_difference(item, shown, visit);
             }
