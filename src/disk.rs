@@ -32,6 +32,11 @@ pub(crate) fn create(path: &Path, bytes: &[u8], access: Access) -> Result<(), Er
     })
 }
 
+/// Makes a folder and its parents, unless it exists.
+pub(crate) fn create_folder(path: &Path) -> Result<(), Error> {
+    fs::create_dir_all(path).and_then(|()| sync_folder(folder_of(path))).map_err(|error| unwritable(path, &error))
+}
+
 /// A bundle and its blobs under temporary names. Dropping it removes them.
 pub(crate) struct StagedBundle {
     path: PathBuf,

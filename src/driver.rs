@@ -151,7 +151,8 @@ impl<T> Driver<T> {
                 Action::Await(wait) => await_overdue(overdue, wait).await,
                 Action::Commit(commit) => {
                     let span = telemetry::commit_span();
-                    let committing = await_store(host, StoreError::Uncertain, store.commit(commit), |()| Input::Ready);
+                    let request = if commit.removal.is_some() { store.erase(commit) } else { store.commit(commit) };
+                    let committing = await_store(host, StoreError::Uncertain, request, |()| Input::Ready);
                     let input = committing.instrument(span.clone()).await;
                     telemetry::committed(&span, &input);
                     input

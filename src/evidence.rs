@@ -48,7 +48,7 @@ pub fn verify_bundle_file(
 impl Operator {
     /// Verifies a session and writes it as a signed bundle at `path`, with its blobs in the folder
     /// `path.blobs`. It replaces an earlier bundle there, and no other file. `progress` is told how many
-    /// events are written so far.
+    /// events are written so far. Sealed values are withheld; see [`Operator::export_with`].
     ///
     /// The bundle gets its name only once it is whole. If the future is dropped, there is a whole
     /// bundle or no new one; if the process dies, files named `.belay-*` may be left too.
@@ -61,11 +61,23 @@ impl Operator {
         session: &SessionId,
         key: &SigningKey,
         path: impl AsRef<Path>,
+        progress: impl FnMut(u64),
+    ) -> Result<BundleStatement, Error> {
+        self.export_with(Export::new(session.clone(), key.clone()), path, progress).await
+    }
+
+    /// Does what [`Operator::export`] does, with options such as [`Export::with_sealed_values`].
+    ///
+    /// # Errors
+    /// As for [`Operator::export`].
+    pub async fn export_with(
+        &self,
+        mut export: Export,
+        path: impl AsRef<Path>,
         mut progress: impl FnMut(u64),
     ) -> Result<BundleStatement, Error> {
         let path = path.as_ref().to_owned();
         let mut staged = blocking(move || StagedBundle::new(path)).await?;
-        let mut export = Export::new(session.clone(), key.clone());
         loop {
             let part = self.run(None, Machine::export(export, self.host.rules.limits())).await?;
             staged = blocking(move || staged.add(&part.text, &part.blobs).map(|()| staged)).await?;

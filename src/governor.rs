@@ -103,8 +103,7 @@ impl Governor {
     /// If the store fails, or the chain of such a session is broken.
     pub async fn unfinished(&self, agent: &Principal) -> Result<Vec<Summary>, Error> {
         let limits = self.host.rules.limits();
-        let recent =
-            driver::run(self.host.journal(None)?, None, Machine::recent_sessions(agent.clone(), limits)).await?;
+        let recent = self.host.run(Machine::recent_sessions(agent.clone(), limits)).await?;
         let mut unfinished = Vec::new();
         for session in recent {
             let summary = driver::run(self.host.journal(Some(&session))?, None, Machine::summary(limits)).await?;
@@ -143,7 +142,7 @@ impl Governor {
     /// # Errors
     /// If the store cannot be read. A fault in the ledger is no error, but part of the answer.
     pub async fn verify(&self) -> Result<Verification, Error> {
-        driver::run(self.host.journal(None)?, None, Machine::verify(self.host.rules.limits())).await
+        self.host.run(Machine::verify(self.host.rules.limits())).await
     }
 
     /// Verifies, and also finds a session of `checkpoint` that was deleted, cut short or rewritten.
@@ -156,12 +155,7 @@ impl Governor {
         checkpoint: Option<&Checkpoint>,
         progress: impl FnMut(u64) + Send + 'static,
     ) -> Result<Verification, Error> {
-        driver::run(
-            self.host.journal(None)?,
-            None,
-            Machine::verify_with(checkpoint, progress, self.host.rules.limits()),
-        )
-        .await
+        self.host.run(Machine::verify_with(checkpoint, progress, self.host.rules.limits())).await
     }
 }
 
@@ -199,8 +193,10 @@ impl Builder {
         self
     }
 
-    /// Sets the key that seals redacted values, where an undo or a repeated call will need them. All
-    /// governors on one ledger must have the same key.
+    /// Sets the key that seals secrets and the contents of files. All governors on one ledger must have the same key.
+    ///
+    /// Without this, the governor takes [the store's](Store::sealing_key): a random one in memory, and the file `DB.key`
+    /// on SQLite. A ledger on PostgreSQL has none of its own.
     pub fn sealing_key(self, key: SealingKey) -> Self {
         Self { sealing_key: Some(key), ..self }
     }
@@ -216,7 +212,7 @@ impl Builder {
         Self { random: Some(Box::new(fill)), ..self }
     }
 
-    /// Makes the governor. It does no I/O yet.
+    /// Makes the governor. Its only I/O is to read or make the store's sealing key, if it was given none.
     ///
     /// It checks the policy against the contracts, and leaves what needs the tools to
     /// [`Governor::check`] or the first call. A governor with no contracts, which is all that an
@@ -224,13 +220,19 @@ impl Builder {
     ///
     /// # Errors
     /// If a rule would do nothing, a contract calls a mutation a read, a contract needs a sealing
-    /// key and there is none, or a limit on depth is set too high.
+    /// key and there is none, the store's key cannot be read, or a limit on depth is set too high.
     pub fn build(self) -> Result<Governor, Error> {
         let process = u64::from_le_bytes(random_from(self.random.as_ref())?);
+        let sealing_key = match (self.sealing_key, &self.store) {
+            (Some(key), _) => Some(key),
+            // A governor with no tools seals nothing, and may be reading a ledger that it cannot write to.
+            (None, Some(store)) => store.sealing_key(!self.transports.is_empty())?,
+            (None, None) => Some(SealingKey::from_bytes(random_from(self.random.as_ref())?)),
+        };
         let rules = Rules::new(self.contracts, self.policy, self.limits, process)?
             .unsafe_passthrough(self.passthrough)
             .servers(self.transports.iter().flat_map(|transport| transport.servers()))
-            .sealing_key(self.sealing_key)?;
+            .sealing_key(sealing_key)?;
         if rules.contracts().tools().len() > 0 {
             rules.check()?;
         }

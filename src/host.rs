@@ -5,10 +5,13 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
 use std::time::Duration;
 
-use belay_core::{CallError, Catalog, Code, Error, Journal, Reply, Request, Rules, SessionId, Timestamp, ToolInfo};
+use belay_core::{
+    CallError, Catalog, Code, Error, Journal, Machine, Reply, Request, Rules, SessionId, Timestamp, ToolInfo,
+};
 use futures_util::FutureExt as _;
 use tokio::sync::OnceCell;
 
+use crate::driver;
 use crate::random::{Random, random_from};
 use crate::store::Store;
 use crate::timeout::within;
@@ -29,6 +32,8 @@ pub(crate) struct Host {
     listing: tokio::sync::Mutex<()>,
     /// Sessions and operators in one process share a journal, so that neither rereads the ledger.
     journals: Mutex<HashMap<SessionId, Weak<SharedJournal>>>,
+    /// Set once the ledger is known to say from when its index of activity is complete.
+    index_started: OnceCell<()>,
 }
 
 /// One listing of the transports' tools.
@@ -64,6 +69,7 @@ impl Host {
             routes: RwLock::default(),
             listing: Default::default(),
             journals: Mutex::default(),
+            index_started: OnceCell::new(),
         }
     }
 
@@ -86,6 +92,17 @@ impl Host {
             Arc::new(SharedJournal { host: self.clone(), session: journal.session().clone(), journal: journal.into() });
         journals.insert(shared.session.clone(), Arc::downgrade(&shared));
         Ok(shared)
+    }
+
+    /// Runs a machine that belongs to no session.
+    pub(crate) async fn run<T: Send + 'static>(self: &Arc<Self>, machine: Machine<T>) -> Result<T, Error> {
+        driver::run(self.journal(None)?, None, machine).await
+    }
+
+    /// A failure only makes searches slower, and the next session tries again.
+    pub(crate) async fn start_index(self: &Arc<Self>) {
+        let start = || self.run(Machine::start_index(self.rules.limits())).boxed();
+        self.index_started.get_or_try_init(start).await.ok();
     }
 
     fn journals(&self) -> MutexGuard<'_, HashMap<SessionId, Weak<SharedJournal>>> {
@@ -151,7 +168,7 @@ impl Host {
 
     /// Sends a mutation. If the tools must be listed first and that takes longer than `wait`, the mutation is not
     /// sent, because its intent is then past its deadline.
-    pub(crate) async fn dispatch(&self, request: &Request, wait: Duration) -> Result<Reply, CallError> {
+    pub(crate) async fn dispatch(self: &Arc<Self>, request: &Request, wait: Duration) -> Result<Reply, CallError> {
         let Some(listed) = within(wait, self.routes()).await else {
             return Err(CallError::not_sent("its tools were not listed in time"));
         };
@@ -160,7 +177,11 @@ impl Host {
     }
 
     /// The only place where a call reaches a transport.
-    pub(crate) async fn call(&self, request: &Request) -> Result<Reply, CallError> {
+    pub(crate) async fn call(self: &Arc<Self>, request: &Request) -> Result<Reply, CallError> {
+        #[cfg(feature = "files")]
+        let with_ledger = crate::files::with_ledger(request, self);
+        #[cfg(feature = "files")]
+        let request = with_ledger.as_ref().unwrap_or(request);
         let routes = self.routes().await.map_err(CallError::not_sent)?;
         match request.route(|name| routes.by_tool.get(name)).and_then(|index| self.transports.get(*index)) {
             Some(transport) => catch_panic(async { transport.call(request).await }).await,

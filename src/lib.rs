@@ -38,6 +38,7 @@
 //! | Set up | [`Governor`], with a [`ContractSet`], a [`Policy`] and [`Tools`] |
 //! | Make an agent's calls | [`Session::govern`], which takes a [`Call`] and gives an [`Outcome`] |
 //! | Approve, rewind, halt or look back | [`Operator`] |
+//! | Search the ledger, or take data out of it | [`search`] and [`erasure`] |
 //! | Go on after a restart | [`Governor::unfinished`] and [`Governor::resume`] |
 //! | Serve many callers | [`Sessions`] |
 //! | Prove what happened | [`Governor::verify`], [`Operator::export`] and [`verify_bundle_file`] |
@@ -53,6 +54,7 @@ mod catalog;
 pub mod conformance;
 mod disk;
 mod driver;
+pub mod erasure;
 mod evidence;
 #[cfg(feature = "files")]
 mod files;
@@ -63,6 +65,7 @@ mod load;
 mod operator;
 mod random;
 mod registry;
+pub mod search;
 mod session;
 mod sessions;
 pub mod store;
@@ -82,7 +85,7 @@ pub use belay_core::{
     Source, StepData, StepReport, StepStatus, Summary, Timestamp, ToolInfo, Verdict, Verification, WhatIf,
 };
 pub use belay_core::{
-    BundleFault, BundleStatement, BundleVerification, Checkpoint, PublicKey, SigningKey, verify_bundle,
+    BundleFault, BundleStatement, BundleVerification, Checkpoint, Export, PublicKey, SigningKey, verify_bundle,
 };
 pub use belay_core::{
     ListedTool, Operation, RecordedCall, Reference, RegisteredTool, Registration, Registry, Replay, RequestId,

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use belay_core::exact::Json;
 use belay_core::store::Listed;
 use belay_core::{
     Approval, ApprovalId, Counterfactual, Decision, Error, HaltOrder, LoggedStep, Machine, PinnedTool, Policy,
-    Principal, RecordedCall, Report, RequestId, Resolution, Rewind, SessionId, StepData, Summary, WhatIf,
+    Principal, RecordedCall, Report, RequestId, Resolution, Rewind, SealingKey, SessionId, StepData, Summary, WhatIf,
 };
 
 use crate::driver;
@@ -19,11 +20,37 @@ use crate::telemetry;
 pub struct Operator {
     pub(crate) host: Arc<Host>,
     pub(crate) person: Principal,
+    reveals_secrets: bool,
 }
 
 impl Operator {
     pub(crate) fn new(host: Arc<Host>, person: Principal) -> Self {
-        Self { host, person }
+        Self { host, person, reveals_secrets: false }
+    }
+
+    /// Returns a handle that shows secrets in clear in steps and approvals, where this one shows `redacted:`. Reading
+    /// one then fails if the governor's sealing key does not open it.
+    #[must_use]
+    pub fn revealing(&self) -> Self {
+        Self { reveals_secrets: true, ..self.clone() }
+    }
+
+    /// Makes `new` the ledger's sealing key. It opens all that earlier keys sealed. Keep it safe before this is called,
+    /// and afterwards give it to every governor of the ledger in place of the old one. Doing it twice does no harm.
+    ///
+    /// # Errors
+    /// If this governor does not have the ledger's key, or the store fails.
+    pub async fn rotate_sealing_key(&self, new: SealingKey) -> Result<(), Error> {
+        self.run(None, Machine::rotate_sealing_key(new, &self.host.rules)).await
+    }
+
+    /// Makes `new` the ledger's sealing key, in place of one that is lost for good. The steps that the lost key sealed
+    /// cannot be undone, and a repeat of an earlier call that had a secret is no longer recognised as one.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn replace_lost_sealing_key(&self, new: SealingKey) -> Result<(), Error> {
+        self.run(None, Machine::replace_lost_sealing_key(new, &self.host.rules)).await
     }
 
     /// Lists the pending approvals, oldest first and without their snapshots. It only reads.
@@ -31,7 +58,7 @@ impl Operator {
     /// # Errors
     /// If the store fails.
     pub async fn approvals(&self) -> Result<Vec<Approval>, Error> {
-        self.run(None, Machine::approvals(self.host.rules.limits())).await
+        self.show(Machine::approvals(self.host.rules.limits())).await
     }
 
     /// Reads one approval, with the plan and the snapshots that it is bound to.
@@ -39,7 +66,7 @@ impl Operator {
     /// # Errors
     /// If there is no such approval, or the store fails.
     pub async fn approval(&self, id: &ApprovalId) -> Result<Approval, Error> {
-        self.run(None, Machine::approval(id.clone(), self.host.rules.limits())).await
+        self.show(Machine::approval(id.clone(), self.host.rules.limits())).await
     }
 
     /// Lets a paused call run once, as it is.
@@ -202,7 +229,15 @@ impl Operator {
     /// # Errors
     /// If a blob was changed or lost, or the store fails.
     pub async fn step_data(&self, step: &LoggedStep) -> Result<StepData, Error> {
-        self.run(None, Machine::step_data(step.clone(), self.host.rules.limits())).await
+        self.show(Machine::step_data(step.clone(), self.host.rules.limits())).await
+    }
+
+    /// Reads only the arguments of a logged step. They are null if they were past a limit, or have been erased.
+    ///
+    /// # Errors
+    /// As for [`Operator::step_data`].
+    pub async fn step_args(&self, step: &LoggedStep) -> Result<Json, Error> {
+        self.show(Machine::step_args(step, self.host.rules.limits())).await
     }
 
     /// Decides a session's calls again, with one step overridden or under another policy. It reads only
@@ -230,6 +265,14 @@ impl Operator {
     /// If the tool has changed again since it was listed, or the store fails.
     pub async fn accept_tool(&self, seen: &PinnedTool) -> Result<(), Error> {
         self.run(None, Machine::accept_tool(seen.clone(), self.person.clone(), self.host.rules.limits())).await
+    }
+
+    /// Runs a machine whose answer a person reads, so that it opens what they may see.
+    pub(crate) async fn show<T: Send + 'static>(&self, machine: Machine<T>) -> Result<T, Error> {
+        let rules = &self.host.rules;
+        let machine =
+            if self.reveals_secrets { machine.revealing_secrets(rules) } else { machine.showing_contents(rules) };
+        self.run(None, machine).await
     }
 
     pub(crate) async fn run<T: Send + 'static>(

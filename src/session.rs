@@ -30,6 +30,7 @@ pub struct Session {
 
 impl Session {
     pub(crate) async fn open(shared: Arc<SharedJournal>, machine: Machine<Owner>) -> Result<Self, Error> {
+        shared.host.start_index().await;
         let owner = driver::run(shared.clone(), None, machine).await?;
         Ok(Self { shared, owner: Arc::new(owner), turn: Arc::default(), calls: None })
     }

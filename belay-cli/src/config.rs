@@ -19,8 +19,9 @@ use crate::service::Service;
 
 pub(crate) const FILE_NAME: &str = "belay.wrap.json";
 const VERSION: &str = "0.1";
-/// A snapshot is held in memory several times over, and is one value in the ledger.
-const SNAPSHOT_BYTES_MAX: usize = 256 << 20;
+/// The JSON of a snapshot is held in memory several times over, and is one value in the ledger.
+pub(crate) const SNAPSHOT_JSON_BYTES_MAX: u64 = 256 << 20;
+const SNAPSHOT_BYTES_MAX: u64 = 64 << 30;
 
 /// The content of a wrap file. It is not `Debug`, since `db` may hold a password.
 #[derive(Deserialize, Serialize)]
@@ -40,7 +41,7 @@ pub(crate) struct Config {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) file_roots: Vec<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) snapshot_bytes_max: Option<usize>,
+    pub(crate) snapshot_bytes_max: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) sql_db: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -195,7 +196,14 @@ impl Config {
     pub(crate) fn sealing_key_path(&self) -> Result<PathBuf> {
         Ok(match (&self.sealing_key, self.ledger()?) {
             (Some(path), _) => self.resolve(path),
-            (None, Location::File(ledger)) => ledger.with_added_extension("key"),
+            (None, Location::File(ledger)) => {
+                // A new key goes beside the file that a link leads to, so that every path to the ledger finds it.
+                let beside_link = ledger.with_added_extension("key");
+                match ledger.canonicalize() {
+                    Ok(real) if !beside_link.exists() => real.with_added_extension("key"),
+                    _ => beside_link,
+                }
+            }
             (None, Location::Postgres(_)) => self.resolve("belay.key"),
         })
     }

@@ -1,8 +1,9 @@
 //! The flags that several commands share.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use belay::{Code, Error, Governor, Operator, Principal, SessionId};
+use belay::{Code, Error, Governor, Operator, Principal, SessionId, Timestamp};
 
 use crate::config::{self, Config, UpstreamConfig};
 use crate::ledger::{Ledger, Location, has_password};
@@ -71,12 +72,15 @@ impl LedgerFlags {
         Ok(config)
     }
 
+    /// Returns the wrap file, or without a usable one the defaults for this ledger.
+    pub(crate) fn wrap_file_or_default(&self) -> Config {
+        self.wrap_file()
+            .unwrap_or_else(|_| Config { db: self.db.clone().unwrap_or(Config::default().db), ..Config::default() })
+    }
+
     pub(crate) async fn operator(&self, person: Principal) -> Result<Operator> {
-        // The sealing key is optional here. Only an approval that narrows a secret argument needs it, and fails without
-        // it.
-        let config = self
-            .wrap_file()
-            .unwrap_or_else(|_| Config { db: self.db.clone().unwrap_or(Config::default().db), ..Config::default() });
+        // The sealing key is optional here. What needs it says so.
+        let config = self.wrap_file_or_default();
         let mut builder = Governor::builder();
         if let Ok(Some(key)) = config.sealing_key(false) {
             builder = builder.sealing_key(key);
@@ -186,6 +190,11 @@ fn variable(text: &str) -> std::result::Result<(String, String), &'static str> {
         .filter(|(name, _)| !name.is_empty())
         .map(|(name, value)| (name.into(), value.into()))
         .ok_or("write it as NAME=VALUE")
+}
+
+/// Reads the value of a flag such as `--since`.
+pub(crate) fn time(text: &str) -> Result<Timestamp> {
+    Timestamp::parse_relative(text, SystemTime::now().into())
 }
 
 /// Finds a session by its id, by the start of its id, or as `last`: the one that changed something

@@ -126,6 +126,7 @@ impl fmt::Display for Ledger {
 
 pub(crate) type StoreResult<T> = std::result::Result<T, StoreError>;
 
+/// It offers no sealing key, because the wrap file says where that is.
 #[async_trait]
 impl Store for Ledger {
     async fn commit(&self, commit: Arc<Commit>) -> StoreResult<()> {
@@ -150,6 +151,18 @@ impl Store for Ledger {
 
     async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> StoreResult<Vec<Listed>> {
         self.store().sessions(after, limit).await
+    }
+
+    async fn erase(&self, commit: Arc<Commit>) -> StoreResult<()> {
+        self.store().erase(commit).await
+    }
+
+    async fn blobs(&self, after: Option<Digest>, limit: usize) -> StoreResult<Vec<Digest>> {
+        self.store().blobs(after, limit).await
+    }
+
+    async fn compact(&self) -> StoreResult<()> {
+        self.store().compact().await
     }
 }
 

@@ -97,7 +97,7 @@ impl Ledgers {
 async fn open(config: &Config, person: &Principal) -> Result<OpenLedger> {
     let store = config.ledger()?.open_existing().await?;
     let name = store.to_string();
-    // The sealing key is optional here. Only an approval that narrows a secret argument needs it, and fails without it.
+    // The sealing key is optional here. What needs it says so.
     let mut builder = Governor::builder();
     if let Ok(Some(key)) = config.sealing_key(false) {
         builder = builder.sealing_key(key);

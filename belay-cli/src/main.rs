@@ -15,6 +15,7 @@ mod output;
 mod overlay;
 mod own_files;
 mod paths;
+mod prompt;
 mod result;
 mod roots;
 mod scratch;

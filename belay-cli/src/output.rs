@@ -1,6 +1,6 @@
 //! Prints for people or for programs. Colour and progress appear on a terminal only.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::fmt::{self, Display};
 use std::io::{self, Write as _};
 use std::time::{Duration, SystemTime};
@@ -44,12 +44,12 @@ pub(crate) fn plain<T>(text: T) -> Styled<T> {
 
 pub(crate) struct Out {
     json: bool,
-    failure: Cell<Option<io::Error>>,
+    failure: RefCell<Option<io::Error>>,
 }
 
 impl Out {
     pub(crate) fn new(json: bool) -> Self {
-        Self { json, failure: Cell::new(None) }
+        Self { json, failure: RefCell::new(None) }
     }
 
     pub(crate) fn is_json(&self) -> bool {
@@ -68,7 +68,7 @@ impl Out {
     /// Text that came from outside must be wrapped in [`Styled`].
     pub(crate) fn line(&self, line: impl Display) {
         if let Err(error) = writeln!(anstream::stdout().lock(), "{line}") {
-            self.failure.set(Some(error));
+            self.failure.replace(Some(error));
         }
     }
 
@@ -117,6 +117,11 @@ impl Out {
         move |done| bar.set_message(format!("{doing}: {} {unit}", HumanCount(done)))
     }
 
+    /// Says whether there is no point in printing more.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.borrow().is_some()
+    }
+
     /// Reports an earlier failure to write, such as a full disk. A broken pipe, as from `| head`, is not an error.
     pub(crate) fn finish(&self) -> Result<()> {
         match self.failure.take().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
@@ -132,17 +137,17 @@ pub(crate) fn exact(data: &impl Serialize) -> Json {
 }
 
 /// Escapes as `\uXXXX` the characters that JSON allows unescaped but that a terminal would act on.
-fn escape_for_terminal(json: &str) -> String {
-    let mut escape_for_terminal = String::with_capacity(json.len());
+pub(crate) fn escape_for_terminal(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
         let is_plain = c < '\u{7f}' || Escaped(c.encode_utf8(&mut [0; 4])).to_string().starts_with(c);
         if is_plain {
-            escape_for_terminal.push(c)
+            escaped.push(c)
         } else {
-            escape_for_terminal.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")))
+            escaped.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")))
         }
     }
-    escape_for_terminal
+    escaped
 }
 
 /// Belay's own warnings go to standard error. Those of its dependencies may hold payloads, and do not.

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use belay::store::{Change, Commit, Digest, Listed, Page, Record, Write};
+use belay::{Error, SealingKey};
 use belay::{MemoryStore, SessionId, Store, async_trait};
 use tokio::sync::Mutex;
 
@@ -42,6 +43,10 @@ impl Overlay {
 #[async_trait]
 impl Store for Overlay {
     async fn commit(&self, commit: Arc<Commit>) -> StoreResult<()> {
+        // These are the chunks of a large file, which only a restore would read.
+        if commit.append.is_none() && commit.records.is_empty() {
+            return Ok(());
+        }
         for change in &commit.records {
             self.copy(&change.key).await?;
         }
@@ -74,5 +79,10 @@ impl Store for Overlay {
 
     async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> StoreResult<Vec<Listed>> {
         self.memory.sessions(after, limit).await
+    }
+
+    /// A ledger with no key file has sealed nothing yet, so any key will do.
+    fn sealing_key(&self, create: bool) -> Result<Option<SealingKey>, Error> {
+        self.memory.sealing_key(create)
     }
 }

@@ -87,7 +87,11 @@ impl Config {
         }
         let keys = self.serve.keys().map(|key| self.resolve(key)).chain(self.sealing_key_path());
         for key in keys.filter(|key| plausible(key)) {
-            files = files.protect(key.with_added_extension("pub")).protect_secret(key);
+            files = files.protect(key.with_added_extension("pub"));
+            for rotated in ["new", "old"] {
+                files = files.protect_secret(key.with_added_extension(rotated));
+            }
+            files = files.protect_secret(key);
         }
         if let Ok(ledger) = self.ledger()
             && let Some(ledger) = ledger.file().filter(|ledger| plausible(ledger))

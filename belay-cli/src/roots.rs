@@ -75,7 +75,7 @@ impl Config {
     fn files_in(&self, roots: &[PathBuf]) -> Result<GuardedFiles> {
         let mut files = if roots.is_empty() { Files::without_roots() } else { Files::new(roots)? };
         if let Some(bytes) = self.snapshot_bytes_max {
-            files = files.snapshot_bytes_max(bytes as u64);
+            files = files.snapshot_bytes_max(bytes);
         }
         Ok(GuardedFiles::new(files.working_folder(self.working_folder()), self, roots))
     }

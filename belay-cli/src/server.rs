@@ -6,7 +6,7 @@ use std::time::Duration;
 use belay::{Builder, ContractSet, Governor, Limits, Policy};
 use belay_rmcp_adapter::Upstream;
 
-use crate::config::Config;
+use crate::config::{Config, SNAPSHOT_JSON_BYTES_MAX};
 use crate::http_tools::{environment, expand};
 use crate::ledger::{Ledger, Location};
 use crate::result::{Result, invalid};
@@ -84,8 +84,16 @@ impl Config {
         Ok(builder)
     }
 
+    /// Like [`Config::builder`], for undo calls. It creates a sealing key if there is none, since the snapshots that a rewind
+    /// takes are sealed too.
+    pub(crate) fn builder_for_undo(&self, upstream: Option<&Upstream>) -> Result<Builder> {
+        // Where no key can be written, the steps that need none can still be undone.
+        let _ = self.sealing_key(true);
+        self.builder(upstream)
+    }
+
     /// Like [`Config::builder`], for making new calls. It also checks that snapshots are of the files that the server
-    /// will change, and creates a sealing key if the contracts need one.
+    /// will change.
     pub(crate) async fn builder_for_agent(
         &self,
         upstream: Option<&Upstream>,
@@ -95,13 +103,14 @@ impl Config {
             Some(files) => self.builder_without_files(upstream)?.transport(files),
             None => self.builder(upstream)?,
         };
-        if let Some(key) = self.sealing_key(contracts.has_secrets())? {
+        if let Some(key) = self.sealing_key(false)? {
             builder = builder.sealing_key(key);
         }
         Ok(builder.contracts(contracts))
     }
 
-    /// Returns the governor of an agent's calls, under the contracts of the files and of the registry.
+    /// Returns the governor of an agent's calls, under the contracts of the files and of the registry. It creates a
+    /// sealing key if there is none.
     pub(crate) async fn governor(
         &self,
         upstream: Option<&Upstream>,
@@ -110,13 +119,15 @@ impl Config {
         policy: Policy,
     ) -> Result<Governor> {
         let contracts = store.registry().await?.contracts(files)?;
+        self.sealing_key(true)?;
         self.builder_for_agent(upstream, contracts).await?.policy(policy).store(store.clone()).build()
     }
 
     fn builder_without_files(&self, upstream: Option<&Upstream>) -> Result<Builder> {
         // A snapshot is a tool's result, so the limit on results must leave room for it.
         let mut limits = Limits::default();
-        limits.result_bytes_max = limits.result_bytes_max.max(self.snapshot_bytes_max.unwrap_or_default());
+        let snapshot_bytes = self.snapshot_bytes_max.unwrap_or_default().min(SNAPSHOT_JSON_BYTES_MAX);
+        limits.result_bytes_max = limits.result_bytes_max.max(snapshot_bytes as usize);
         let mut builder = Governor::builder().limits(limits);
         for tool in &self.unsafe_passthrough {
             builder = builder.unsafe_passthrough(tool);

@@ -25,7 +25,7 @@ pub(crate) struct Service {
     #[serde(skip_serializing_if = "Option::is_none")]
     body_bytes_max: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    evidence_key: Option<PathBuf>,
+    pub(crate) evidence_key: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     metrics_token: Option<PathBuf>,
 }

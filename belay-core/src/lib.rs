@@ -105,6 +105,17 @@ pub use session::recorded_step::StepStatus;
 pub use session::rules::{Catalog, Rules};
 pub use session::secret::SealingKey;
 
+/// Taking users' data out of a ledger, which still verifies afterwards.
+pub mod erasure {
+    pub use crate::ops::erase::{Erasure, Kept, Selection, SessionErasure};
+    pub use crate::records::erasures::ErasureRecord;
+}
+
+/// Finding steps, sessions and approvals across a ledger, a page at a time.
+pub mod search {
+    pub use crate::ops::search::{Found, FoundSession, FoundStep, Query};
+}
+
 /// JSON that keeps the order of its keys and all of its digits, for transports and fronts that pass values on.
 pub mod exact {
     pub use crate::base::exact::{Json, Number, Object, Text};
@@ -112,6 +123,9 @@ pub mod exact {
 
 /// What passes between the core and a store. A store keeps these bytes and interprets none of them.
 pub mod store {
+    pub use crate::exec::content::{ContentReader, ContentWriter};
     pub use crate::ledger::EventView;
-    pub use crate::model::store::{Append, Blob, Change, Commit, Head, Listed, Page, Record, StoreError, Write};
+    pub use crate::model::store::{
+        Append, Blob, Change, Commit, Head, Listed, Page, Record, Removal, StoreError, Write,
+    };
 }

@@ -19,6 +19,7 @@
 mod address;
 mod connection;
 mod dry_run;
+mod erase;
 mod errors;
 mod open;
 mod parameters;

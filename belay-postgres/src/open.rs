@@ -20,6 +20,16 @@ const CONTENTS: &str = "
                                        WHERE relnamespace = n.oid AND relname = 'belay_format')) > 0
     FROM pg_catalog.pg_namespace AS n WHERE nspname = $1::name";
 
+const LOCK_ROWS: &str = include_str!("lock_rows.sql");
+const VIEW: &str = include_str!("events.sql");
+const FUNCTION: &str = include_str!("write.sql");
+
+const LOCKS_OF_FORMAT_1: &str = "
+    FOR i IN 1 .. cardinality(locks) LOOP
+        ignored := CASE WHEN exclusive[i] THEN pg_advisory_xact_lock(locks[i])
+                        ELSE pg_advisory_xact_lock_shared(locks[i]) END;
+    END LOOP;";
+
 /// What to do when there is no ledger in the schema.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum IfMissing {
@@ -34,7 +44,7 @@ pub(crate) struct OpenError(pub(crate) String);
 enum Contents {
     NoSchema,
     Blank,
-    /// A ledger of format 1. It has the same tables, and a view that does not know the lines of format 2.
+    /// A ledger of format 1. Its view does not know the lines of format 2, and its function takes advisory locks.
     OlderLedger,
     Ledger,
 }
@@ -49,11 +59,11 @@ pub(crate) async fn ledger(
         (Contents::OlderLedger, IfMissing::Create) => {
             if may_upgrade(connection, address).await? {
                 // A long query on the view can hold it up. The ledger works without it, and the next start tries again.
-                let _ = create_or_upgrade(connection, address).await;
+                let _ = upgrade(connection, address).await;
             }
             Ok(())
         }
-        (_, IfMissing::Create) => create_or_upgrade(connection, address).await,
+        (_, IfMissing::Create) => create(connection, address).await,
         (_, IfMissing::Refuse) => Err(OpenError(format!(
             "there is no ledger in the schema `{}`; check the URL, or create one by running a session first",
             address.schema
@@ -61,21 +71,42 @@ pub(crate) async fn ledger(
     }
 }
 
-async fn create_or_upgrade(connection: &mut PgConnection, address: &Address) -> Result<(), OpenError> {
+async fn create(connection: &mut PgConnection, address: &Address) -> Result<(), OpenError> {
+    let mark = format!("INSERT INTO $schema.belay_format VALUES ({FORMAT}, '{}')", address.schema);
+    let objects = [include_str!("schema.sql"), LOCK_ROWS, VIEW, FUNCTION, &mark].concat();
+    let script = |contents| match contents {
+        // `IF NOT EXISTS` would need the right to create schemas even where this one exists.
+        Contents::NoSchema => Some(format!("CREATE SCHEMA $schema; {objects}")),
+        Contents::Blank => Some(objects),
+        Contents::OlderLedger | Contents::Ledger => None,
+    };
+    change(connection, address, script).await
+}
+
+/// A call that waits for the upgrade goes on in the function that it began in, and the old and the new function would not
+/// exclude each other. So one that takes both kinds of lock comes in between. The ledger works after either step.
+async fn upgrade(connection: &mut PgConnection, address: &Address) -> Result<(), OpenError> {
+    let both_locks = [LOCK_ROWS, &FUNCTION.replace("-- $locks_of_format_1", LOCKS_OF_FORMAT_1)].concat();
+    let rest = format!("{VIEW} {FUNCTION} UPDATE $schema.belay_format SET version = {FORMAT}");
+    for step in [both_locks, rest] {
+        change(connection, address, |contents| (contents == Contents::OlderLedger).then_some(step)).await?;
+    }
+    Ok(())
+}
+
+/// Runs the script for what the schema holds, if there is one, in one transaction.
+async fn change(
+    connection: &mut PgConnection,
+    address: &Address,
+    script: impl FnOnce(Contents) -> Option<String>,
+) -> Result<(), OpenError> {
     let mut transaction = connection.begin().await?;
+    // There may be no row to lock yet.
     let lock = sqlx::query("SELECT pg_catalog.pg_advisory_xact_lock($1)").bind(address.lock(Lock::Ledger));
     lock.execute(&mut *transaction).await?;
     // Another process may have made or upgraded it before this one got the lock.
-    let view = include_str!("events.sql");
-    let script = match inspect(&mut transaction, address).await? {
-        Contents::Ledger => return Ok(transaction.commit().await?),
-        Contents::OlderLedger => format!("{view} UPDATE $schema.belay_format SET version = {FORMAT}"),
-        contents @ (Contents::NoSchema | Contents::Blank) => {
-            // `IF NOT EXISTS` would need the right to create schemas even where this one exists.
-            let create = if contents == Contents::NoSchema { "CREATE SCHEMA $schema;" } else { "" };
-            let mark = format!("INSERT INTO $schema.belay_format VALUES ({FORMAT}, '{}')", address.schema);
-            [create, include_str!("schema.sql"), view, include_str!("write.sql"), &mark].concat()
-        }
+    let Some(script) = script(inspect(&mut transaction, address).await?) else {
+        return Ok(transaction.commit().await?);
     };
     if let Err(error) = sqlx::raw_sql(address.sql(&script)).execute(&mut *transaction).await {
         // Dropping the transaction would keep its lock until the connection is next used.

@@ -41,6 +41,8 @@ const SCAN: &str =
 
 const BLOB: &str = "SELECT bytes FROM $schema.blobs WHERE digest = $1";
 
+const BLOBS: &str = "SELECT digest FROM $schema.blobs WHERE digest > $1 ORDER BY digest LIMIT $2";
+
 /// Ids come from the events too, one index seek for each, so that deleting a head hides no session.
 const SESSIONS: &str = "
     WITH RECURSIVE chains (id) AS (
@@ -108,6 +110,12 @@ impl Readers {
 
     pub(crate) async fn blob(&self, digest: Digest) -> Result<Option<Vec<u8>>, StoreError> {
         Ok(self.fetch(BLOB, |query| query.bind(digest.to_string())).await?.pop().map(|(bytes,)| bytes))
+    }
+
+    pub(crate) async fn blobs(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Digest>, StoreError> {
+        let after = after.map(|digest| digest.to_string()).unwrap_or_default();
+        let rows: Vec<(String,)> = self.fetch(BLOBS, |query| query.bind(&after).bind(clamp(limit))).await?;
+        rows.iter().map(|(name,)| sql::digest(&self.address.location, name)).collect()
     }
 
     pub(crate) async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {

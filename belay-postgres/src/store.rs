@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 
 use crate::address::Address;
 use crate::connection::{self, ANSWER_TIMEOUT, within};
+use crate::erase::Eraser;
 use crate::errors;
 use crate::open::{self, IfMissing, OpenError};
 use crate::read::Readers;
@@ -31,6 +32,7 @@ struct Shared {
     address: Arc<Address>,
     queue: Arc<Queue<PostgresWriter>>,
     readers: Readers,
+    eraser: Eraser,
 }
 
 impl PostgresStore {
@@ -79,6 +81,7 @@ impl PostgresStore {
     pub async fn close(&self) -> Result<(), Error> {
         let runtime = Handle::try_current().map_err(|_| self.0.address.location.unavailable("close", NO_RUNTIME))?;
         self.0.readers.close().await;
+        self.0.eraser.close().await;
         self.0.queue.close(&runtime).await.close().await;
         Ok(())
     }
@@ -95,7 +98,9 @@ impl PostgresStore {
         };
         let connection = Box::pin(opening).await.map_err(|OpenError(why)| address.location.unavailable("open", why))?;
         let queue = Queue::new(address.location.clone(), PostgresWriter::new(Arc::clone(&address), connection));
-        Ok(Self(Arc::new(Shared { readers: Readers::new(Arc::clone(&address)), address, queue })))
+        let readers = Readers::new(Arc::clone(&address));
+        let eraser = Eraser::new(Arc::clone(&address));
+        Ok(Self(Arc::new(Shared { address, queue, readers, eraser })))
     }
 }
 
@@ -127,6 +132,20 @@ impl Store for PostgresStore {
 
     async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
         self.0.readers.sessions(after, limit).await
+    }
+
+    /// It needs the rights to update and delete rows, which the append-only role does not have.
+    async fn erase(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
+        self.0.eraser.erase(commit).await
+    }
+
+    async fn blobs(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Digest>, StoreError> {
+        self.0.readers.blobs(after, limit).await
+    }
+
+    /// It rewrites the tables, which only their owner may do. The server's write-ahead log is not within its reach.
+    async fn compact(&self) -> Result<(), StoreError> {
+        self.0.eraser.compact().await
     }
 }
 

@@ -4,7 +4,7 @@
 //! The server sends the function's row before it commits. An error with no row before it therefore
 //! proves that nothing was written. Any other end, short of success, leaves that unknown.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use belay::store::sql::{self, OVERLAP, PURGE_EVERY, purge_limit};
@@ -18,10 +18,13 @@ use crate::address::{Address, Lock};
 use crate::connection::{ANSWER_TIMEOUT, ConnectionSlot, within};
 use crate::errors;
 
-const WRITE: &str = "SELECT $schema.write($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18,$19)";
-/// The server's table of locks is small and shared, so a commit that needs more locks than this takes one lock on the
-/// whole ledger instead.
+pub(crate) const WRITE: &str =
+    "SELECT $schema.write($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18,$19)";
+/// A commit that needs more locks than this takes one lock on the whole ledger instead.
 const LOCKS_MAX: usize = 256;
+
+/// `write.sql` picks a lock's row by the bits of its number above these.
+const BITS_WITHIN_ROW: u32 = 52;
 
 type CommitResult = Result<(), StoreError>;
 
@@ -124,13 +127,20 @@ impl sql::Writer for PostgresWriter {
 fn locks(address: &Address, commits: &[Arc<Commit>]) -> (Vec<i64>, Vec<bool>) {
     let mut locks = BTreeMap::new();
     for commit in commits {
-        if let Some(append) = &commit.append {
+        // Updating a head locks it. Only a batch could take several heads in another order than some other batch.
+        if let Some(append) = commit.append.as_ref().filter(|_| commits.len() > 1) {
             locks.insert(address.lock(Lock::Head(append.session.as_str())), true);
         }
         for change in &commit.records {
             let is_exclusive = !matches!(change.write, Write::Keep);
             *locks.entry(address.lock(Lock::Record(&change.key))).or_default() |= is_exclusive;
         }
+    }
+    // Two batches that shared a row, and then both wanted it for themselves, would wait for each other.
+    let exclusive = locks.iter().filter(|(_, is_exclusive)| **is_exclusive);
+    let exclusive_rows: BTreeSet<_> = exclusive.map(|(lock, _)| lock >> BITS_WITHIN_ROW).collect();
+    for (lock, is_exclusive) in &mut locks {
+        *is_exclusive = exclusive_rows.contains(&(lock >> BITS_WITHIN_ROW));
     }
     let whole = locks.len() > LOCKS_MAX;
     if whole {
@@ -140,7 +150,7 @@ fn locks(address: &Address, commits: &[Arc<Commit>]) -> (Vec<i64>, Vec<bool>) {
 }
 
 /// Encodes a batch as the arguments of `write.sql`, in their order there.
-fn bind<'q>(
+pub(crate) fn bind<'q>(
     statement: SqlStr,
     address: &Address,
     commits: &'q [Arc<Commit>],

@@ -4,10 +4,10 @@
 -- only ever adds to `commits` and `blobs`.
 --
 -- Waits cannot form a circle: every batch takes all its locks first and in one order, then adds blobs in
--- one order, and purges last, passing over rows that are locked. Absent rows are locked too, since the
--- locks are advisory.
-CREATE FUNCTION $schema.write(
-    -- In the order to take them.
+-- one order, and purges last, passing over rows that are locked. A record that is absent has no row to
+-- lock, so each record is locked through one of the rows of the table `lock_rows`.
+CREATE OR REPLACE FUNCTION $schema.write(
+    -- The first stands for the whole ledger, and the others are in the order to take them.
     locks bigint[], exclusive boolean[],
     -- One element for each commit. `last_changes` says where its share of the next group ends.
     ids text[], old_counts bigint[], old_hashes bytea[], new_counts bigint[], new_hashes bytea[], times bigint[],
@@ -40,9 +40,19 @@ BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         ignored := set_config('synchronous_commit', 'on', true);
     END IF;
-    FOR i IN 1 .. cardinality(locks) LOOP
-        ignored := CASE WHEN exclusive[i] THEN pg_advisory_xact_lock(locks[i])
-                        ELSE pg_advisory_xact_lock_shared(locks[i]) END;
+    -- $locks_of_format_1
+    IF exclusive[1] THEN
+        PERFORM FROM $schema.lock_rows ORDER BY number FOR UPDATE;
+    END IF;
+    FOR i IN 2 .. cardinality(locks) LOOP
+        IF exclusive[i] THEN
+            PERFORM FROM $schema.lock_rows WHERE number = locks[i] >> 52 FOR UPDATE;
+        ELSE
+            PERFORM FROM $schema.lock_rows WHERE number = locks[i] >> 52 FOR KEY SHARE;
+        END IF;
+        IF NOT FOUND THEN
+            RAISE integrity_constraint_violation USING MESSAGE = 'a row of the table `lock_rows` is missing';
+        END IF;
     END LOOP;
 
     FOR i IN 1 .. cardinality(ids) LOOP
@@ -74,7 +84,7 @@ BEGIN
                 ELSIF new_versions[c] > 0 AND old_versions[c] = 0 THEN
                     INSERT INTO $schema.records VALUES (keys[c], new_versions[c], expiries[c], contents[c]);
                 ELSIF new_versions[c] > 0 THEN
-                    -- Not an UPDATE, since a purge takes no advisory lock and may have dropped it meanwhile.
+                    -- Not an UPDATE, since a purge takes none of those locks and may have dropped it meanwhile.
                     INSERT INTO $schema.records VALUES (keys[c], new_versions[c], expiries[c], contents[c])
                     ON CONFLICT (key) DO UPDATE
                     SET version = excluded.version, expires = excluded.expires, value = excluded.value;

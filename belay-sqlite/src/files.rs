@@ -11,6 +11,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use sqlx::{Connection, SqliteConnection};
+
+use crate::truncation;
+
 const REMEDY: &str = "put it back as it was, or stop this process and start it again on the ledger that is meant";
 
 /// Names a file that SQLite keeps beside the database, such as its `-wal`.
@@ -25,8 +29,12 @@ pub(crate) struct LedgerFiles {
     /// The database, by the path that was given. It may lead through links, which can be changed too.
     database: OpenFile,
     companions: Vec<OpenFile>,
-    /// The greatest length that the database has had. Belay never makes it shorter.
+    /// The length that the database had at the last check. Only `VACUUM` may make it shorter.
     database_bytes: AtomicU64,
+    /// A greater `schema_version` than this shows that there may have been a `VACUUM`.
+    schema_version: i64,
+    /// The database, with no link in its path.
+    real: PathBuf,
 }
 
 struct OpenFile {
@@ -52,7 +60,8 @@ impl LedgerFiles {
     /// Notes which file `path` names. Call it before connecting, so that a swap in between is noticed.
     pub(crate) fn at(path: &Path) -> io::Result<Self> {
         let database = OpenFile::at(std::path::absolute(path)?)?;
-        Ok(Self { database, companions: Vec::new(), database_bytes: AtomicU64::new(0) })
+        let real = fs::canonicalize(path)?;
+        Ok(Self { database, companions: Vec::new(), database_bytes: AtomicU64::new(0), schema_version: 0, real })
     }
 
     /// Notes the files that SQLite has opened beside the database's `real` path. It keeps them for as
@@ -69,21 +78,45 @@ impl LedgerFiles {
         Ok(self)
     }
 
+    /// Notes how the database stands now, by which a later `VACUUM` is told from damage.
+    pub(crate) async fn with_layout(mut self, connection: &mut SqliteConnection) -> Result<Self, sqlx::Error> {
+        let (schema_version, pages, page_bytes) = layout(connection).await?;
+        // The file is longer than the database while a `VACUUM` is still in the log.
+        let is_about_to_shrink = stat(&self.real)?.bytes > pages * page_bytes;
+        self.schema_version = schema_version - i64::from(is_about_to_shrink);
+        Ok(self)
+    }
+
     /// Checks that each path still leads to the file that was opened. The error gives the cause and the remedy.
-    pub(crate) fn check(&self) -> Result<(), String> {
+    pub(crate) async fn check(&self, connection: &mut SqliteConnection) -> Result<(), String> {
         // Loaded before the `stat`. Otherwise another thread could record a newer and greater length in between, and
         // the file would seem to have shrunk.
         let bytes_before = self.database_bytes.load(Ordering::SeqCst);
         let bytes = self.database.check("the file")?;
-        if bytes < bytes_before {
+        if bytes < bytes_before && !Box::pin(self.was_vacuumed(connection)).await.unwrap_or(false) {
             return Err(format!("the file was cut short or written over while it was open; {REMEDY}"));
         }
-        self.database_bytes.fetch_max(bytes, Ordering::SeqCst);
+        // If another thread has recorded a length meanwhile, that one is as good.
+        let _ = self.database_bytes.compare_exchange(bytes_before, bytes, Ordering::SeqCst, Ordering::SeqCst);
         for file in &self.companions {
             file.check(format_args!("`{}`", file.path.display()))?;
         }
         Ok(())
     }
+
+    async fn was_vacuumed(&self, connection: &mut SqliteConnection) -> Result<bool, sqlx::Error> {
+        let mut snapshot = connection.begin().await?;
+        let (schema_version, pages, page_bytes) = layout(&mut snapshot).await?;
+        let is_whole = !truncation::lacks_a_page(&self.real, pages, page_bytes)?;
+        snapshot.rollback().await?;
+        Ok(is_whole && schema_version > self.schema_version)
+    }
+}
+
+async fn layout(connection: &mut SqliteConnection) -> Result<(i64, u64, u64), sqlx::Error> {
+    let query =
+        "SELECT schema_version, page_count, page_size FROM pragma_schema_version, pragma_page_count, pragma_page_size";
+    sqlx::query_as(query).fetch_one(connection).await
 }
 
 impl OpenFile {

@@ -19,6 +19,7 @@
 //! [`SqliteDryRun`] counts the rows that a contract's `sql` would touch, in a tool's own database.
 
 mod dry_run;
+mod erase;
 mod errors;
 mod files;
 mod open;

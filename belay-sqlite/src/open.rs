@@ -80,6 +80,11 @@ pub(crate) async fn reader(path: &Path) -> Result<SqliteConnection, sqlx::Error>
     options(path).pragma("query_only", "ON").connect().await
 }
 
+/// Connects to a file that is known to be blank or a ledger, for writing.
+pub(crate) async fn writable(path: &Path, temp_store: &'static str) -> Result<SqliteConnection, sqlx::Error> {
+    options(path).synchronous(SqliteSynchronous::Full).pragma("temp_store", temp_store).connect().await
+}
+
 /// Makes the path absolute, so that SQLite cannot take it for a `file:` URL or `:memory:`. Also says
 /// whether the file has a log or a journal, whose contents SQLite would move into it.
 fn locate(path: &Path, if_missing: IfMissing) -> Result<(PathBuf, bool), OpenError> {
@@ -154,8 +159,7 @@ async fn try_open(path: &Path, if_missing: IfMissing, has_log: bool) -> Result<S
         return Err(NO_LEDGER.into());
     }
 
-    let options = options(path).synchronous(SqliteSynchronous::Full).pragma("temp_store", "MEMORY");
-    let mut connection = options.connect().await?;
+    let mut connection = writable(path, "MEMORY").await?;
     match prepare(&mut connection, contents).await {
         Ok(()) => Ok(connection),
         Err(error) => {

@@ -122,6 +122,13 @@ impl Readers {
         Ok(self.fetch(query).await?.pop().map(|(bytes,)| bytes))
     }
 
+    pub(crate) async fn blobs(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Digest>, StoreError> {
+        let after = after.map(|digest| digest.to_string()).unwrap_or_default();
+        let query = sqlx::query_as("SELECT digest FROM blobs WHERE digest > ? ORDER BY digest LIMIT ?");
+        let rows: Vec<(String,)> = self.fetch(query.bind(after).bind(clamp(limit))).await?;
+        rows.iter().map(|(name,)| sql::digest(&self.location, name)).collect()
+    }
+
     pub(crate) async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
         let query = sqlx::query_as(SESSIONS).bind(after.map_or("", SessionId::as_str)).bind(clamp(limit));
         let rows: Vec<SessionRow> = self.fetch(query).await?;
@@ -138,7 +145,7 @@ impl Readers {
             None => self.connections[self.next.fetch_add(1, Ordering::Relaxed) % CONNECTIONS].lock().await,
         };
         let connection = slot.as_mut().ok_or_else(|| self.location.read_failed(CLOSED))?;
-        self.files.check().map_err(|why| self.location.read_failed(why))?;
+        self.files.check(connection).await.map_err(|why| self.location.read_failed(why))?;
         query.fetch_all(connection).await.map_err(|error| self.location.read_failed(errors::explain(&error)))
     }
 }

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use belay::store::sql::{Location, NO_RUNTIME, Queue};
 use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
-use belay::{Error, SessionId, Store};
+use belay::{Error, SealingKey, SessionId, Store};
 use tokio::runtime::Handle;
 
+use crate::files::companion;
 use crate::open::{IfMissing, OpenError, Opened};
 use crate::read::Readers;
 use crate::write::SqliteWriter;
-use crate::{errors, open};
+use crate::{erase, errors, open};
 
 /// Keeps the ledger in one SQLite file. Clones are cheap, and share their connections.
 ///
@@ -74,8 +75,8 @@ impl SqliteStore {
     async fn open_as(path: &Path, if_missing: IfMissing) -> Result<Self, Error> {
         let opening = async {
             Handle::try_current().map_err(|_| NO_RUNTIME)?;
-            let Opened { path, connection, files } = open::ledger(path, if_missing).await?;
-            let files = Arc::new(files.with_companions(&path)?);
+            let Opened { path, mut connection, files } = open::ledger(path, if_missing).await?;
+            let files = Arc::new(files.with_companions(&path)?.with_layout(&mut connection).await?);
             let location = Location::new(path.display());
             let queue =
                 Queue::new(location.clone(), SqliteWriter::new(location.clone(), connection, files.clone()).await?);
@@ -110,6 +111,28 @@ impl Store for SqliteStore {
 
     async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
         self.0.readers.sessions(after, limit).await
+    }
+
+    async fn erase(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
+        self.0.queue.commit(commit).await
+    }
+
+    async fn blobs(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Digest>, StoreError> {
+        self.0.readers.blobs(after, limit).await
+    }
+
+    async fn compact(&self) -> Result<(), StoreError> {
+        // A read fails if the store is closed, or if the path names another file by now.
+        self.0.readers.blobs(None, 0).await?;
+        erase::compact(&self.0.path)
+            .await
+            .map_err(|why| Location::new(self.0.path.display()).not_compacted(why.explain()))
+    }
+
+    /// The key is in the file `DB.key`, beside the ledger.
+    fn sealing_key(&self, create: bool) -> Result<Option<SealingKey>, Error> {
+        let path = companion(&self.0.path, ".key");
+        if create || path.exists() { belay::load_or_create_sealing_key(path).map(Some) } else { Ok(None) }
     }
 }
 

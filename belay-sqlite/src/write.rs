@@ -16,7 +16,7 @@ use sqlx::sqlite::SqliteArguments;
 use sqlx::{AssertSqlSafe, Connection, Executor, SqlSafeStr, SqlStr, Sqlite, SqliteConnection};
 
 use crate::files::LedgerFiles;
-use crate::{errors, open};
+use crate::{erase, errors, open};
 
 /// The most parts in one statement. A power of two.
 const PARTS_MAX: usize = 512;
@@ -76,16 +76,13 @@ impl sql::Writer for SqliteWriter {
     }
 
     async fn write(&mut self, commits: &[Arc<Commit>]) -> Vec<Result<(), StoreError>> {
-        if self.connection.is_none() {
-            return vec![Err(self.location.write_failed(CLOSED)); commits.len()];
-        }
-        if let Err(why) = self.files.check() {
+        if let Err(why) = self.check_files().await {
             return vec![Err(self.location.write_failed(why)); commits.len()];
         }
         let mut results = self.write_batch(commits).await;
         // A commit may have waited seconds for the lock. If the file was deleted or replaced meanwhile, the commit
         // must not report success, or a tool would be called with no lasting record.
-        if let Err(why) = self.files.check() {
+        if let Err(why) = self.check_files().await {
             for result in results.iter_mut().filter(|result| result.is_ok()) {
                 *result = Err(self.location.uncertain(&why));
             }
@@ -95,6 +92,10 @@ impl sql::Writer for SqliteWriter {
 }
 
 impl SqliteWriter {
+    async fn check_files(&mut self) -> Result<(), String> {
+        self.files.check(self.connection.as_mut().ok_or(CLOSED)?).await
+    }
+
     async fn write_batch(&mut self, commits: &[Arc<Commit>]) -> Vec<Result<(), StoreError>> {
         let all = |result| vec![result; commits.len()];
         let location = &self.location;
@@ -111,7 +112,8 @@ impl SqliteWriter {
         let parts_of = |index: usize| parts(&commits[index], purge && index == 0);
 
         let batch: Vec<_> = (0..commits.len()).flat_map(parts_of).collect();
-        if batch.len() <= PARTS_MAX && !self.may_be_in_transaction {
+        let has_removal = commits.iter().any(|commit| commit.removal.is_some());
+        if batch.len() <= PARTS_MAX && !self.may_be_in_transaction && !has_removal {
             let Err(error) = insert(&batch).execute(&mut *connection).await else { return all(Ok(())) };
             match error_of_one_commit(location, &error) {
                 None => return all(Err(errors::at_commit(location, &error))),
@@ -122,7 +124,8 @@ impl SqliteWriter {
         }
 
         self.may_be_in_transaction = true;
-        let each: Vec<Vec<_>> = (0..commits.len()).map(|index| parts_of(index).collect()).collect();
+        let each: Vec<(_, Vec<_>)> =
+            (0..commits.len()).map(|index| (&*commits[index], parts_of(index).collect())).collect();
         let results = one_by_one(location, connection, &each).await;
         self.may_be_in_transaction = results.is_err();
         results.unwrap_or_else(|error| all(Err(error)))
@@ -136,12 +139,16 @@ impl SqliteWriter {
 async fn one_by_one(
     location: &Location,
     connection: &mut SqliteConnection,
-    commits: &[Vec<Part<'_>>],
+    commits: &[(&Commit, Vec<Part<'_>>)],
 ) -> Result<Vec<Result<(), StoreError>>, StoreError> {
     let write_failed = |error| location.write_failed(errors::explain(&error));
     let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await.map_err(write_failed)?;
     let mut results = Vec::with_capacity(commits.len());
-    for parts in commits {
+    for (commit, parts) in commits {
+        if !erase::passes_check(&mut transaction, commit).await.map_err(write_failed)? {
+            results.push(Err(StoreError::Conflict));
+            continue;
+        }
         let mut result = Ok(());
         for (index, parts) in parts.chunks(PARTS_MAX).enumerate() {
             let Err(error) = insert(parts).execute(&mut *transaction).await else { continue };
@@ -151,6 +158,9 @@ async fn one_by_one(
                 _ => return Err(write_failed(error)),
             }
             break;
+        }
+        if result.is_ok() {
+            erase::take_out(&mut transaction, commit).await.map_err(write_failed)?;
         }
         results.push(result);
     }

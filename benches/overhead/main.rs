@@ -2,11 +2,12 @@
 //!
 //! Each ratio comes from rounds in which the two sides take turns, so that both see the same noise.
 //! The table is printed, and the medians are written to `target/bench/overhead.json`. An argument
-//! picks some of the groups `memory`, `sqlite`, `long` and `postgres`, and then no file is written.
+//! picks some of the groups `memory`, `sqlite`, `long`, `sessions` and `postgres`, and then no file is written.
 
 mod durable;
 mod floor;
 mod memory;
+mod sessions;
 mod timings;
 mod workload;
 
@@ -38,6 +39,9 @@ async fn main() -> Result<()> {
     }
     if wanted("long") {
         durable::long_ledger(&lines, tempfile::tempdir_in(&out)?.path(), &mut timings).await?;
+    }
+    if wanted("sessions") {
+        sessions::few_and_many(tempfile::tempdir_in(&out)?.path(), &mut timings).await?;
     }
     match std::env::var("BELAY_TEST_POSTGRES_URL") {
         _ if !wanted("postgres") => {}

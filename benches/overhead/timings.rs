@@ -6,7 +6,7 @@ use std::time::Instant;
 use crate::Result;
 
 /// A row, the row that it is compared with, and the target for that ratio: a most for a time, and a least for a rate.
-const ROWS: [(&str, &str, Option<f64>); 22] = [
+const ROWS: [(&str, &str, Option<f64>); 26] = [
     ("floor_hash_ns", "", None),
     ("memory_mutation_ns", "floor_hash_ns", Some(2.5)),
     ("memory_read_ns", "memory_mutation_ns", Some(0.5)),
@@ -26,6 +26,10 @@ const ROWS: [(&str, &str, Option<f64>); 22] = [
     ("resume_100_ns", "", None),
     ("resume_100k_ns", "resume_100_ns", Some(3.0)),
     ("resume_100k_ms", "", None),
+    ("start_100_ns", "", None),
+    ("start_100k_ns", "start_100_ns", Some(2.0)),
+    ("log_100_ns", "", None),
+    ("log_100k_ns", "log_100_ns", Some(2.0)),
     ("floor_postgres_ns", "", None),
     ("postgres_mutation_ns", "floor_postgres_ns", Some(1.5)),
     ("postgres_256_per_s", "postgres_mutation_ns", Some(4.0)),

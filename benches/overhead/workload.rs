@@ -110,11 +110,15 @@ impl Workload {
         Ok(Self { session: governor.start(Principal::new("bench")?).await?, calls: 0 })
     }
 
-    /// Sessions of one governor. Each counts from a number of its own, since equal calls take turns.
+    /// Starts a session that counts from a number of its own, since equal calls take turns.
+    pub(crate) async fn numbered(governor: &Governor, number: u64) -> Result<Self> {
+        Ok(Self { calls: number * 1_000_000, ..Self::of(governor).await? })
+    }
+
     pub(crate) async fn start_many(store: impl Store, count: u64) -> Result<Vec<Self>> {
         let (governor, mut all) = (Setting::Plain.governor(store)?, Vec::new());
         for number in 1..=count {
-            all.push(Self { calls: number * 1_000_000, ..Self::of(&governor).await? });
+            all.push(Self::numbered(&governor, number).await?);
         }
         Ok(all)
     }

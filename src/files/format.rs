@@ -141,6 +141,11 @@ fn write_data(data: Data) -> Map<String, Value> {
             Ok(text) => object([("text", text.into())]),
             Err(binary) => object([("base64", BASE64.encode(binary.as_bytes()).into())]),
         },
+        Data::Stored { size, sha256, chunks } => {
+            let mut members = write_data(Data::Digest { size, sha256 });
+            members.insert("chunks".to_owned(), chunks.to_string().into());
+            members
+        }
         Data::Digest { size, sha256 } => object([("size", size.into()), ("sha256", sha256.to_string().into())]),
     }
 }
@@ -148,7 +153,7 @@ fn write_data(data: Data) -> Map<String, Value> {
 fn read_content(value: &Value, format: Format) -> Result<Node, String> {
     let fields = Fields::new(value, "the content")?;
     if fields.text("kind")? == "directory" && value.get("sha256").is_some() {
-        return read_digest(fields.only(&["kind", "sha256"])?).map(Node::Summary);
+        return read_digest(fields.only(&["kind", "sha256"])?, "sha256").map(Node::Summary);
     }
     let mut top = read_node(fields, &["kind", "mode", "owner", "xattrs", "entries"], format)?;
     if let Node::Directory(directory) = &mut top {
@@ -180,7 +185,8 @@ fn read_node(fields: Fields<'_>, directory_fields: &[&str], format: Format) -> R
 }
 
 fn read_file(fields: Fields<'_>, format: Format) -> Result<File, String> {
-    let fields = fields.only(&["kind", "mode", "owner", "xattrs", "links", "text", "base64", "size", "sha256"])?;
+    let fields =
+        fields.only(&["kind", "mode", "owner", "xattrs", "links", "text", "base64", "size", "sha256", "chunks"])?;
     let mode = read_mode(fields.value("mode")?)?;
     let attributes = read_attributes(fields, format)?;
     if mode & SET_ID != 0 && attributes.owner.is_none() {
@@ -191,7 +197,13 @@ fn read_file(fields: Fields<'_>, format: Format) -> Result<File, String> {
     let data = match (text, encoded, fields.optional("size", Fields::number)?) {
         (Some(text), None, None) => Data::Bytes(text.as_bytes().to_vec()),
         (None, Some(encoded), None) => Data::Bytes(decode(encoded)?),
-        (None, None, Some(size)) => Data::Digest { size, sha256: read_digest(fields)? },
+        (None, None, Some(size)) => {
+            let sha256 = read_digest(fields, "sha256")?;
+            match fields.optional("chunks", read_digest)? {
+                Some(chunks) => Data::Stored { size, sha256, chunks },
+                None => Data::Digest { size, sha256 },
+            }
+        }
         _ => return Err("a file needs either `text` or `base64`".to_owned()),
     };
     Ok(File { mode, attributes, links: fields.optional("links", Fields::number)?, data })
@@ -209,8 +221,8 @@ fn read_attributes(fields: Fields<'_>, format: Format) -> Result<Attributes, Str
     Ok(Attributes { owner, xattrs: (format == Format::V2).then_some(xattrs) })
 }
 
-fn read_digest(fields: Fields<'_>) -> Result<Digest, String> {
-    Digest::from_hex(fields.text("sha256")?).ok_or_else(|| "`sha256` must be 64 hex digits".to_owned())
+fn read_digest(fields: Fields<'_>, name: &str) -> Result<Digest, String> {
+    Digest::from_hex(fields.text(name)?).ok_or_else(|| format!("`{name}` must be 64 hex digits"))
 }
 
 fn decode(encoded: &str) -> Result<Vec<u8>, String> {

@@ -5,6 +5,7 @@
 //! only an undo picks the kind of [`CallError`].
 
 mod applied;
+mod contents;
 mod expected;
 mod fields;
 mod folder;
@@ -33,7 +34,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use belay_core::{CallError, Code, Error, Reply, Request, ToolInfo};
 use serde_json::{Value, json};
+use tokio::runtime::Handle;
 
+use self::contents::Contents;
 use self::expected::Expectations;
 use self::fields::Fields;
 use self::format::Snapshot;
@@ -46,6 +49,7 @@ use self::resolve::LastLink;
 use self::restore::Undo;
 use self::roots::{OpenRoots, Root};
 use crate::disk::with_suffix;
+use crate::host::Host;
 use crate::transport::Transport;
 
 const SNAPSHOT: &str = "belay.files.snapshot";
@@ -130,11 +134,15 @@ impl Files {
         self
     }
 
-    /// Refuses a snapshot whose JSON is longer than `bytes`. The default is 32 MiB. Keep it within the governor's
-    /// [`result_bytes_max`](crate::Limits::result_bytes_max).
+    /// Refuses a snapshot of more than `bytes`.
+    ///
+    /// By default its JSON may have 32 MiB. Past that, the files of more than 1 MiB are streamed into the ledger, and may
+    /// have 8 GiB together. This sets both limits, though the JSON never has more than 256 MiB. It must also fit in the
+    /// governor's [`result_bytes_max`](crate::Limits::result_bytes_max).
     #[must_use]
     pub fn snapshot_bytes_max(mut self, bytes: u64) -> Self {
-        self.limits.bytes_max = bytes;
+        self.limits.bytes_max = bytes.min(SnapshotLimits::JSON_BYTES_MAX);
+        self.limits.stored_bytes_max = bytes;
         self
     }
 
@@ -158,7 +166,7 @@ impl Files {
         let path = absolute(path.as_ref());
         // SQLite puts its other files beside the one that a link leads to.
         let real = real_path::follow(&path, LastLink::Follow).map_or_else(|_| path.clone(), |followed| followed.real);
-        for suffix in ["-wal", "-shm", "-journal", "-owners"] {
+        for suffix in ["-wal", "-shm", "-journal", "-owners", ".key", ".key.new", ".key.old"] {
             self = self.protect_secret(with_suffix(&real, suffix));
         }
         self.protect_secret(path)
@@ -172,7 +180,7 @@ impl Files {
         self
     }
 
-    fn run(&self, request: &Request) -> Result<Value, CallError> {
+    fn run(&self, request: &Request, runtime: &Handle) -> Result<Value, CallError> {
         let args = request.args();
         let roots = OpenRoots::new(&self.roots);
         let own = OwnFiles::locate(&self.own);
@@ -181,7 +189,9 @@ impl Files {
             return locator.run(args).map_err(CallError::rejected);
         }
         let recorded = RecordedSnapshots::of(request);
-        let reader = Reader { roots: &roots, own: &own, limits: self.limits, format: recorded.format() };
+        let contents = request.attachment::<Arc<Host>>().map(|host| Contents { host, runtime });
+        let format = recorded.format();
+        let reader = Reader { roots: &roots, own: &own, limits: self.limits, format, contents: contents.as_ref() };
         match request.tool() {
             SNAPSHOT => {
                 let path = self.snapshot_path(&roots, args).map_err(CallError::rejected)?;
@@ -223,6 +233,11 @@ impl Files {
             (other, _) => Err(format!("`resolve` is {other:?}; use \"os\" or \"mcp-filesystem\"")),
         }
     }
+}
+
+/// Gives a request for a snapshot or a restore the ledger, which keeps the bytes of large files.
+pub(crate) fn with_ledger(request: &Request, host: &Arc<Host>) -> Option<Request> {
+    [SNAPSHOT, RESTORE, MOVE_BACK].contains(&request.tool()).then(|| request.clone().attach(host.clone()))
 }
 
 fn absolute(path: &Path) -> PathBuf {
@@ -286,11 +301,11 @@ impl Transport for Files {
     }
 
     async fn call(&self, request: &Request) -> Result<Reply, CallError> {
-        let runtime = tokio::runtime::Handle::try_current()
+        let runtime = Handle::try_current()
             .map_err(|_| CallError::not_sent("`Files` was called outside a Tokio runtime; call it inside one"))?;
         let files = self.clone();
         let request = request.clone();
-        let work = runtime.spawn_blocking(move || files.run(&request));
+        let work = runtime.clone().spawn_blocking(move || files.run(&request, &runtime));
         let unfinished = |cause| CallError::lost(format!("the call did not finish: {cause}; check the files"));
         work.await.map_err(unfinished)?.map(Reply::from)
     }

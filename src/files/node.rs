@@ -38,6 +38,12 @@ pub(super) struct Directory {
 
 pub(super) enum Data {
     Bytes(Vec<u8>),
+    /// The ledger has the bytes, under the digest `chunks`.
+    Stored {
+        size: u64,
+        sha256: Digest,
+        chunks: Digest,
+    },
     /// Stands in for bytes that are only compared.
     Digest {
         size: u64,
@@ -65,14 +71,14 @@ impl Data {
     pub(super) fn size(&self) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,
-            Self::Digest { size, .. } => *size,
+            Self::Stored { size, .. } | Self::Digest { size, .. } => *size,
         }
     }
 
     pub(super) fn sha256(&self) -> Digest {
         match self {
             Self::Bytes(bytes) => Digest::from_bytes(Sha256::digest(bytes).into()),
-            Self::Digest { sha256, .. } => *sha256,
+            Self::Stored { sha256, .. } | Self::Digest { sha256, .. } => *sha256,
         }
     }
 }
@@ -92,7 +98,7 @@ impl Node {
     /// Says whether it has all the bytes that a restore needs.
     pub(super) fn is_whole(&self) -> bool {
         match self {
-            Self::File(file) => matches!(file.data, Data::Bytes(_)),
+            Self::File(file) => !matches!(file.data, Data::Digest { .. }),
             Self::Link { .. } => true,
             Self::Directory(directory) => directory.children.values().all(Self::is_whole),
             Self::Summary(_) => false,

@@ -13,6 +13,7 @@ use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
 use serde_json::Value;
 
+use super::contents::Contents;
 use super::format::{DEPTH_MAX, Format, Snapshot};
 use super::node::{Attributes, Data, Directory, File, Node, SET_ID};
 use super::os::{self, cannot};
@@ -20,17 +21,32 @@ use super::own::OwnFiles;
 use super::recorded::RecordedSnapshots;
 use super::roots::{OpenRoots, RootedPath};
 
+/// In a snapshot that is too large for its JSON, a longer file than this is streamed.
+const INLINE_FILE_BYTES_MAX: u64 = 1 << 20;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct SnapshotLimits {
     /// Bounds the snapshot's JSON.
     pub(super) bytes_max: u64,
+    /// Bounds the files that are streamed into the ledger.
+    pub(super) stored_bytes_max: u64,
     pub(super) entries_max: usize,
 }
 
 impl SnapshotLimits {
-    pub(super) const DEFAULT: Self = Self { bytes_max: 32 << 20, entries_max: 100_000 };
+    pub(super) const DEFAULT: Self = Self { bytes_max: 32 << 20, stored_bytes_max: 8 << 30, entries_max: 100_000 };
+    pub(super) const JSON_BYTES_MAX: u64 = 256 << 20;
     /// Bounds the memory of a tree that is held as digests.
-    const DIGESTS: Self = Self { bytes_max: 256 << 20, entries_max: 1_000_000 };
+    const DIGESTS: Self = Self { bytes_max: Self::JSON_BYTES_MAX, stored_bytes_max: 0, entries_max: 1_000_000 };
+
+    /// Returns the limits of a snapshot that has all its bytes in its JSON.
+    fn inline(self) -> Self {
+        Self { stored_bytes_max: 0, ..self }
+    }
+
+    fn stores(self, file: &Metadata) -> bool {
+        self.stored_bytes_max > 0 && file.len() > INLINE_FILE_BYTES_MAX
+    }
 }
 
 /// Takes the snapshots of one call.
@@ -39,6 +55,8 @@ pub(super) struct Reader<'a> {
     pub(super) own: &'a OwnFiles,
     pub(super) limits: SnapshotLimits,
     pub(super) format: Format,
+    /// `None` for a call that no governor makes.
+    pub(super) contents: Option<&'a Contents<'a>>,
 }
 
 enum SnapshotError {
@@ -62,12 +80,19 @@ impl From<SnapshotError> for String {
 impl Reader<'_> {
     /// Returns a snapshot that can be restored.
     pub(super) fn whole(&self, path: &Path) -> Result<Value, String> {
-        Ok(self.within_limits(path)?)
+        if self.contents.is_none() {
+            return Ok(self.within(self.limits.inline(), path)?);
+        }
+        let bytes_max = self.limits.bytes_max.min(SnapshotLimits::DEFAULT.bytes_max);
+        match self.within(SnapshotLimits { bytes_max, ..self.limits.inline() }, path) {
+            Err(SnapshotError::TooLarge(_)) => Ok(self.within(self.limits, path)?),
+            taken => Ok(taken?),
+        }
     }
 
     /// Returns a snapshot that will only be compared with the `recorded` ones. Past the limits it has digests.
     pub(super) fn comparable(&self, path: &Path, recorded: &RecordedSnapshots<'_>) -> Result<Value, String> {
-        let whole = match self.within_limits(path) {
+        let whole = match self.within(self.limits.inline(), path) {
             Ok(whole) if !recorded.has_digests() => return Ok(whole),
             Ok(whole) => Some(whole),
             Err(SnapshotError::TooLarge(_)) => None,
@@ -96,11 +121,11 @@ impl Reader<'_> {
         Ok(self.read(path, Pass::Digest, SnapshotLimits::DIGESTS)?)
     }
 
-    fn within_limits(&self, path: &Path) -> Result<Value, SnapshotError> {
-        self.read(path, Pass::Measure, self.limits)?;
-        let json = self.read(path, Pass::Read, self.limits)?.into_json();
+    fn within(&self, limits: SnapshotLimits, path: &Path) -> Result<Value, SnapshotError> {
+        self.read(path, Pass::Measure, limits)?;
+        let json = self.read(path, Pass::Read, limits)?.into_json();
         // The walk counts raw bytes. Escapes and base64 add to them.
-        if fits(&json, self.limits.bytes_max) { Ok(json) } else { Err(too_large(path, self.limits)) }
+        if fits(&json, limits.bytes_max) { Ok(json) } else { Err(too_large(path, limits.bytes_max)) }
     }
 
     fn read(&self, path: &Path, pass: Pass, limits: SnapshotLimits) -> Result<Snapshot, SnapshotError> {
@@ -177,7 +202,10 @@ impl Walk<'_> {
             }
             Ok(Node::Directory(Directory { mode: os::mode(meta), attributes, children }))
         } else if meta.is_file() {
-            if self.pass != Pass::Digest {
+            if self.limits.stores(meta) {
+                let left = self.left.stored_bytes_max.checked_sub(meta.len());
+                self.left.stored_bytes_max = left.ok_or_else(|| too_large(self.top, self.limits.stored_bytes_max))?;
+            } else if self.pass != Pass::Digest {
                 self.charge(meta.len())?;
             }
             let file = self.file(dir, name, meta).map_err(cannot("read", path))?;
@@ -206,6 +234,8 @@ impl Walk<'_> {
         let mut bounded = (&file).take(seen.len().saturating_add(1));
         if self.pass == Pass::Digest {
             found.data = os::digest(bounded)?;
+        } else if let Some(contents) = self.reader.contents.filter(|_| self.limits.stores(seen)) {
+            found.data = contents.store(bounded)?;
         } else {
             let mut bytes = Vec::new();
             bytes.try_reserve_exact(usize::try_from(seen.len()).map_err(io::Error::other)?)?;
@@ -250,7 +280,8 @@ impl Walk<'_> {
     }
 
     fn charge(&mut self, bytes: u64) -> Result<(), SnapshotError> {
-        self.left.bytes_max = self.left.bytes_max.checked_sub(bytes).ok_or_else(|| too_large(self.top, self.limits))?;
+        self.left.bytes_max =
+            self.left.bytes_max.checked_sub(bytes).ok_or_else(|| too_large(self.top, self.limits.bytes_max))?;
         Ok(())
     }
 }
@@ -260,10 +291,9 @@ fn utf8<'a>(name: &'a OsStr, path: &Path) -> Result<&'a str, String> {
         .ok_or_else(|| format!("the name {name:?} at {path:?} is not UTF-8, so JSON cannot hold it; rename it"))
 }
 
-fn too_large(path: &Path, limits: SnapshotLimits) -> SnapshotError {
+fn too_large(path: &Path, bytes_max: u64) -> SnapshotError {
     SnapshotError::TooLarge(format!(
-        "a snapshot of {path:?} is larger than {} bytes; work on less at a time, or raise `snapshot_bytes_max` in the wrap file or on `Files`",
-        limits.bytes_max
+        "a snapshot of {path:?} is larger than {bytes_max} bytes; work on less at a time, or raise `snapshot_bytes_max` in the wrap file or on `Files`"
     ))
 }
 

@@ -294,9 +294,12 @@ impl<'a> Undo<'a> {
         found: Option<&Metadata>,
         path: &Path,
     ) -> io::Result<()> {
-        let Data::Bytes(bytes) = &wanted.data else { return Err(io::Error::other("the snapshot has only its digest")) };
         let mut file = os::create_file(dir, temp)?;
-        file.write_all(bytes)?;
+        match (&wanted.data, self.reader.contents) {
+            (Data::Bytes(bytes), _) => file.write_all(bytes)?,
+            (Data::Stored { chunks, sha256, .. }, Some(contents)) => contents.copy(*chunks, *sha256, &mut file)?,
+            _ => return Err(io::Error::other("the snapshot has only its digest")),
+        }
         match (wanted.attributes.owner, found.filter(|meta| meta.is_file()).and_then(os::owner)) {
             (Some(owner), _) if wanted.mode & SET_ID != 0 => os::set_owner(&file, owner)?,
             // The snapshot does not say whose it was, and root should not take a user's file.

@@ -94,7 +94,7 @@ impl Sessions {
     }
 
     /// Gives `work` the agent's session, with the roles that the agent has now. The session is started or
-    /// resumed if need be. If the very first call of `work` finds it taken over by another process, `work` gets
+    /// resumed if need be. If the very first call of `work` finds it pruned, or taken over by another process, `work` gets
     /// up to two more tries. After any call has been made, that is an error, since running `work` again would repeat
     /// the call. The future may be dropped whenever that of `work` may.
     ///
@@ -124,8 +124,9 @@ impl Sessions {
                 }
                 Err(error) => Err(error.clone()),
             };
-            let is_taken_over = result.as_ref().is_err_and(|error| error.code() == Code::SessionTakenOver);
-            if !is_taken_over {
+            let code = result.as_ref().err().map(Error::code);
+            let is_pruned = found.is_ok() && code == Some(Code::SessionNotFound);
+            if !is_pruned && code != Some(Code::SessionTakenOver) {
                 return result;
             }
             if let Ok(lost) = &found {

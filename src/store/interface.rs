@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::store::{Commit, Listed, Page, Record, StoreError};
-use belay_core::{Digest, SessionId};
+use belay_core::{Digest, Error, SealingKey, SessionId};
 
 /// Keeps events, records and blobs. A store holds bytes, and knows nothing of approvals or policy.
 ///
 /// Processes coordinate through [`Store::commit`] alone. Any future of a store may be dropped at
 /// any point; a dropped commit must still be all or nothing.
+///
+/// The last four methods are optional. A store that wraps another should pass them on.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Makes all of a commit's changes or none, durably, before it returns.
@@ -38,6 +40,38 @@ pub trait Store: Send + Sync + 'static {
 
     /// Lists the first `limit` sessions whose ids sort after `after`, in byte order of their ids.
     async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError>;
+
+    /// Does what [`Store::commit`] does, for a commit with a [removal](Commit::removal), which is part of its all or
+    /// nothing.
+    ///
+    /// # Errors
+    /// As for [`Store::commit`]. By default it always fails.
+    async fn erase(&self, _commit: Arc<Commit>) -> Result<(), StoreError> {
+        Err(cannot_erase())
+    }
+
+    /// Lists the first `limit` blobs whose digests sort after `after`, in byte order. Only an erasure asks for this.
+    async fn blobs(&self, _after: Option<Digest>, _limit: usize) -> Result<Vec<Digest>, StoreError> {
+        Err(cannot_erase())
+    }
+
+    /// Removes the copies of deleted data that the store's files may still hold, such as in free pages and logs.
+    async fn compact(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// Returns the key that is kept with this ledger, for a governor that was given none. If there is none yet and
+    /// `create` is true, it makes one. By default a store keeps no key.
+    ///
+    /// # Errors
+    /// If the key cannot be read or written.
+    fn sealing_key(&self, _create: bool) -> Result<Option<SealingKey>, Error> {
+        Ok(None)
+    }
+}
+
+fn cannot_erase() -> StoreError {
+    StoreError::Failed("it cannot erase; implement `Store::erase` and `Store::blobs` for it".into())
 }
 
 /// Lets a host choose its store at run time, or keep a handle on one that is not `Clone`.
@@ -72,6 +106,22 @@ macro_rules! forward {
 
             async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
                 S::sessions(self, after, limit).await
+            }
+
+            async fn erase(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
+                S::erase(self, commit).await
+            }
+
+            async fn blobs(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Digest>, StoreError> {
+                S::blobs(self, after, limit).await
+            }
+
+            async fn compact(&self) -> Result<(), StoreError> {
+                S::compact(self).await
+            }
+
+            fn sealing_key(&self, create: bool) -> Result<Option<SealingKey>, Error> {
+                S::sealing_key(self, create)
             }
         }
     )*};

@@ -1,15 +1,16 @@
 //! A store in this process's memory.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Bound;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
-use belay_core::store::{Append, Blob, Commit, Head, Listed, Page, Record, StoreError, Write};
-use belay_core::{Digest, SessionId, Timestamp};
+use belay_core::store::{Append, Blob, Commit, Head, Listed, Page, Record, Removal, StoreError, Write};
+use belay_core::{Digest, Error, SealingKey, SessionId, Timestamp};
 
 use super::interface::Store;
+use crate::random::random;
 
 /// Keeps everything in memory, and loses it when the process ends. Clones share their contents.
 ///
@@ -23,7 +24,8 @@ struct Contents {
     sessions: BTreeMap<SessionId, StoredSession>,
     records: BTreeMap<String, Record>,
     expiries: BTreeSet<(Timestamp, String)>,
-    blobs: HashMap<Digest, Blob>,
+    blobs: BTreeMap<Digest, Blob>,
+    sealing_key: Option<SealingKey>,
 }
 
 #[derive(Default)]
@@ -66,6 +68,16 @@ impl EventLog {
         self.0.push(chunk);
     }
 
+    fn rewrite(&mut self, removal: &Removal) {
+        let mut position = 1;
+        for chunk in &mut self.0 {
+            if let Some(lines) = removal.rewrite(position, &chunk.lines) {
+                chunk.lines = lines;
+            }
+            position = chunk.end + 1;
+        }
+    }
+
     /// Returns the events that follow the first `count`.
     fn after(&self, count: u64) -> impl Iterator<Item = &[u8]> {
         let (earlier, wanted) = self.0.split_at(self.0.partition_point(|chunk| chunk.end <= count));
@@ -93,13 +105,27 @@ impl Contents {
     fn passes_checks(&self, commit: &Commit) -> bool {
         let head = |session: &SessionId| self.sessions.get(session).map(|stored| stored.head).unwrap_or_default();
         let version = |key: &str| self.records.get(key).map_or(0, |record| record.version);
+        let removed = commit.removal.as_ref().and_then(|removal| removal.session.as_ref());
         commit.append.as_ref().is_none_or(|append| head(&append.session) == append.expected)
+            && removed.is_none_or(|(session, expected)| head(session) == *expected)
             && commit.records.iter().all(|change| version(&change.key) == change.expected)
     }
 
     fn remove(&mut self, key: &str) {
         if let Some((key, Record { expires: Some(expires), .. })) = self.records.remove_entry(key) {
             self.expiries.remove(&(expires, key));
+        }
+    }
+
+    fn take_out(&mut self, removal: &Removal, appended: Option<&Append>) {
+        if let Some(stored) = appended.and_then(|append| self.sessions.get(&append.session)) {
+            lock(&stored.events).rewrite(removal);
+        }
+        if let Some((session, _)) = &removal.session {
+            self.sessions.remove(session);
+        }
+        for digest in &removal.blobs {
+            self.blobs.remove(digest);
         }
     }
 
@@ -136,6 +162,9 @@ impl Store for MemoryStore {
             contents.blobs.entry(blob.digest()).or_insert_with(|| blob.clone());
         }
         contents.drop_expired(commit.at);
+        if let Some(removal) = &commit.removal {
+            contents.take_out(removal, commit.append.as_ref());
+        }
         if let Some(append) = &commit.append {
             let stored = contents.sessions.entry(append.session.clone()).or_default();
             stored.head = append.head;
@@ -182,6 +211,22 @@ impl Store for MemoryStore {
             .take(limit)
             .map(|(id, stored)| Listed { id: id.clone(), head: stored.head, updated: stored.updated })
             .collect())
+    }
+
+    async fn erase(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
+        self.commit(commit).await
+    }
+
+    async fn blobs(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Digest>, StoreError> {
+        let contents = self.lock();
+        let found = contents.blobs.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        Ok(found.take(limit).map(|(digest, _)| *digest).collect())
+    }
+
+    /// The key is random, and ends with the store.
+    fn sealing_key(&self, _create: bool) -> Result<Option<SealingKey>, Error> {
+        let new = SealingKey::from_bytes(random()?);
+        Ok(Some(self.lock().sealing_key.get_or_insert(new).clone()))
     }
 }
 

@@ -9,6 +9,8 @@ pub mod sql;
 pub mod suite;
 
 pub use belay_core::Digest;
-pub use belay_core::store::{Append, Blob, Change, Commit, EventView, Head, Listed, Page, Record, StoreError, Write};
+pub use belay_core::store::{
+    Append, Blob, Change, Commit, EventView, Head, Listed, Page, Record, Removal, StoreError, Write,
+};
 pub use interface::Store;
 pub use memory::MemoryStore;

@@ -85,9 +85,12 @@ rate_limits: [{ calls: 100, every: 1h, shared: true }]",
         weeks.push(keys.collect::<Vec<_>>());
     }
     let kinds: BTreeSet<_> = weeks[0].iter().filter_map(|key| key.split('/').next()).collect();
-    assert_eq!(Vec::from_iter(kinds), ["approval", "budget", "busy", "doubt", "key", "plan", "rate"]);
-    // Only the two later keys are more: a key lasts as long as its step.
-    assert_eq!(weeks[2].len(), weeks[0].len() + 2, "{weeks:#?}");
+    assert_eq!(
+        Vec::from_iter(kinds),
+        ["active", "active-since", "approval", "budget", "busy", "doubt", "key", "plan", "rate"]
+    );
+    // Only the two later sessions have left more: a key and an entry of the index each, which last as long as they do.
+    assert_eq!(weeks[2].len(), weeks[0].len() + 4, "{weeks:#?}");
 }
 
 #[tokio::test]

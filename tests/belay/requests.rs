@@ -62,7 +62,10 @@ async fn a_look_up_reads_one_page_of_a_long_session_and_a_plain_call_records_not
     let before = rig.store.switches().event_reads;
     assert_eq!(rig.operator.inspect(&id("r")).await.unwrap()[0].call.step, 401);
     assert_eq!(rig.store.switches().event_reads - before, 1);
-    assert_eq!((rig.stored("request_received").await.len(), rig.store.scan("", None, 9).await.unwrap().len()), (1, 1));
+    assert_eq!(
+        (rig.stored("request_received").await.len(), rig.store.scan("request/", None, 9).await.unwrap().len()),
+        (1, 1)
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -70,7 +70,7 @@ impl Vault {
             .mutation("put_back", tool("put_back"));
         Governor::builder()
             .contracts(ContractSet::from_yaml(contracts).unwrap())
-            .store(self.store.clone())
+            .store(Basic(self.store.clone()))
             .transport(tools)
     }
 
@@ -259,7 +259,7 @@ async fn with_no_key_hashes_are_salted_by_the_ledger_and_stay_comparable() {
 }
 
 #[test]
-fn a_redacted_amount_is_refused_and_a_name_like_a_secret_is_warned_of() {
+fn a_redacted_amount_is_refused_and_a_secret_in_a_contract_is_warned_of() {
     let contract = |lines: &str| ContractSet::from_yaml(&format!("belay_contract: '0.2'\ntool: pay\n{lines}"));
     let spend = "reversibility: irreversible\neffects: [{ type: spend, resource: card, amount: { value: $args.sum.net, currency: EUR } }]";
     assert!(contract(&format!("{spend}\nredact: [$args.sum]")).unwrap_err().to_string().contains("redacted value"));
@@ -271,15 +271,10 @@ fn a_redacted_amount_is_refused_and_a_name_like_a_secret_is_warned_of() {
     };
     assert!(counted("$args.card + 0").is_err() && counted("len($args.card)").is_ok());
 
-    let undo = "reversibility: reversible\neffects: []\nundo: { tool: back, args: { a: $result.auth.Token, b: $args.page_token } }";
-    let schema = "input_schema: { properties: { api-key: {}, tokens_max: {} } }";
-    let warnings = contract(&format!("{undo}\n{schema}")).unwrap().warnings();
-    assert!(
-        warnings.len() == 2 && warnings[0].contains("api-key") && warnings[1].contains("auth.Token"),
-        "{warnings:?}"
-    );
-    let covered = contract(&format!("{undo}\n{schema}\nredact: ['$args[\"api-key\"]', $result.auth]"));
-    assert_eq!(covered.unwrap().warnings(), Vec::<String>::new());
+    let args = "{ api-key: hunter2, password: $args.password, page_token: first-page }";
+    let undo = format!("reversibility: reversible\neffects: []\nundo: {{ tool: back, args: {args} }}");
+    let warnings = contract(&undo).unwrap().warnings();
+    assert!(warnings.len() == 1 && warnings[0].contains("api-key"), "{warnings:?}");
 }
 
 #[test]

@@ -52,7 +52,8 @@ async fn a_resumed_session_knows_what_came_before_its_snapshot() {
 #[tokio::test(start_paused = true)]
 async fn resuming_reads_no_more_of_a_longer_session() {
     let mut lines_read = Vec::new();
-    for steps in [300, 300 + 8 * 128] {
+    // One link in 128 is a snapshot.
+    for steps in [300, 300 + 8 * 127] {
         let rig = Rig::new().await;
         for _ in 0..steps {
             rig.run(get("colour")).await;

@@ -36,6 +36,34 @@ async fn a_reopened_file_resumes_replays_and_rewinds() {
 }
 
 #[tokio::test]
+async fn an_erasure_leaves_nothing_in_the_file_or_its_log_and_another_process_goes_on() {
+    let (world, folder) = (World::default(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("belay.db");
+    let holds = |text: &str| {
+        // Another program reads them, since closing a file here would drop this process's locks on it.
+        let found = std::process::Command::new("grep").args(["-rqF", text]).arg(folder.path()).status();
+        found.unwrap().success()
+    };
+    let running = open(&world, &path).await.start(agent()).await.unwrap();
+    done(running.govern(set("colour", "blue")).await.unwrap());
+    let governor = open(&world, &path).await;
+    let session = governor.start(agent()).await.unwrap();
+    for number in 0..30 {
+        let letter = format!("ada@example.com {}", noise(number, 200_000));
+        done(session.govern(set(&format!("letter-{number}"), letter)).await.unwrap());
+    }
+    done(session.govern(charge(10, "ada@example.com")).await.unwrap());
+    done(running.govern(set("colour", "green")).await.unwrap());
+    assert!(holds("ada@example.com") && path.metadata().unwrap().len() > 1 << 20);
+
+    let selection = belay::erasure::Selection::Matching("ada@example.com".into());
+    assert_eq!(governor.operator(person()).erase(selection).await.unwrap().steps(), 31);
+    assert!(!holds("ada@example.com") && holds("green") && path.metadata().unwrap().len() < 1 << 20);
+    done(running.govern(set("colour", "white")).await.unwrap());
+    assert!(governor.verify().await.unwrap().is_sound());
+}
+
+#[tokio::test]
 async fn a_file_edited_with_sql_neither_verifies_nor_rewinds() {
     for (sql, check) in [
         ("UPDATE commits SET lines = replace(lines, 'blue', 'grey')", Check::Chain),

@@ -95,7 +95,7 @@ async fn a_rewind_in_the_sessions_own_process_reads_the_chain_afresh() {
 async fn a_changed_or_missing_blob_is_found_and_never_used() {
     let rig = worked().await;
     let after = rig.stored("state_captured").await.pop().unwrap();
-    let digest = Digest::from_hex(after["blob"]["digest"].as_str().unwrap()).unwrap();
+    let digest = Digest::from_hex(after["blob"]["chunks"].as_str().unwrap()).unwrap();
     for bytes in [None, Some(b"{}".to_vec())] {
         rig.store.switches().forged_blob = Some((digest, bytes));
         let faults = rig.governor.verify().await.unwrap().faults;

@@ -12,6 +12,7 @@
 
 mod newer;
 mod postgres;
+mod upgrades;
 mod views;
 
 use std::path::Path;

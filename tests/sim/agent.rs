@@ -5,6 +5,7 @@ use std::sync::Arc;
 use belay::{ApprovalId, Call, Code, Outcome, Principal, Session, SessionId, Value, json};
 use futures_util::future::join;
 
+use crate::erasing::LOADS;
 use crate::faults::Work;
 use crate::people;
 use crate::process::Process;
@@ -106,6 +107,9 @@ impl Agent {
     /// Picks a job, and keeps at it for a while.
     async fn work(&mut self) {
         let (sim, (tool, mut args)) = (self.sim.clone(), self.job());
+        if args.get("key").is_some() && sim.state().has_loads && sim.one_in(3) {
+            args["load"] = sim.pick(&LOADS).repeat(1_400).into();
+        }
         for _ in 0..TRIES_MAX {
             let code = match self.govern(tool, &args).await {
                 // Now and then it does not notice that it has succeeded.

@@ -39,6 +39,16 @@ async fn compare_journals(sim: &Sim, process: &Process, fresh: &Process) {
         let folded = fresh.operator("auditor").summary(&id).await;
         let mut state = sim.state();
         let session = state.ledger.position(id.as_str()).unwrap();
+        if state.ledger.sessions[session].pruned {
+            ensure!(
+                state,
+                6,
+                live.is_err() && folded.is_err(),
+                "S{session} was pruned, and is {live:?} in {}",
+                process.link
+            );
+            continue;
+        }
         ensure!(state, 5, live == folded, "S{session} is {live:?} in {}, and folds to {folded:?}", process.link);
         let Ok(live) = live else { return state.fail(format_args!("invariant 5: S{session} is {live:?}")) };
 

@@ -83,6 +83,10 @@ const WANTED: &[&str] = &[
     "rewind reported all undone",
     "saga reported all undone",
     "abort reported all undone",
+    "steps erased",
+    "session pruned",
+    "blobs swept",
+    "erasure kept something",
 ];
 
 /// Returns what no run has seen.
@@ -92,7 +96,8 @@ pub(crate) fn missing(seen: &BTreeMap<String, u64>) -> Vec<String> {
 }
 
 /// What the scenarios that are crashed at every await point must have in them.
-pub(crate) const SWEPT: [&str; 6] = [
+pub(crate) const SWEPT: [&str; 7] = [
+    "blobs swept",
     "outcome narrowed",
     "pair undone",
     "charge undone",
@@ -100,4 +105,4 @@ pub(crate) const SWEPT: [&str; 6] = [
     "approved undo ran",
     "abort reported all undone",
 ];
-pub(crate) const SWEPT_POINTS_MAX: u64 = 80;
+pub(crate) const SWEPT_POINTS_MAX: u64 = 100;

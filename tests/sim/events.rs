@@ -30,7 +30,11 @@ struct Data<'a> {
 impl State {
     /// Reads the events of a commit that the store has just taken, and holds each against the world.
     pub(crate) fn stored(&mut self, by: &Link, append: &Append) {
-        let Line { at, data, initiated_by, events } = serde_json::from_slice(&append.lines).unwrap();
+        Append::split(&append.lines).for_each(|line| self.stored_line(by, append, line));
+    }
+
+    fn stored_line(&mut self, by: &Link, append: &Append, line: &[u8]) {
+        let Line { at, data, initiated_by, events } = serde_json::from_slice(line).unwrap();
         if let Some(agent) = initiated_by {
             self.ledger.sessions.push(Chain::new(append.session.clone(), agent));
         }
@@ -65,6 +69,7 @@ impl State {
             ("session_fenced", _) => chain.fenced = true,
             ("session_reopened", _) => chain.fenced = false,
             ("session_closed", _) => chain.closed = true,
+            ("data_erased", _) => self.erased(id.session, &payload()),
             ("call_retried", Some(_)) => self.saw("mutation retried"),
             ("plan_created", _) => chain.plan = payload(),
             ("approval_resolved", _) => {
@@ -149,6 +154,9 @@ impl State {
                 // Only one step is undone at a time, so this step's check came after the last one's call.
                 if let Some((_, began)) = chain.undoing.replace((id.step, now)).filter(|(last, _)| *last != id.step) {
                     chain.checks_from = began;
+                }
+                if step.erased {
+                    return self.fail(format_args!("invariant 6: {id} is being undone, and its data was erased"));
                 }
                 let started = payload();
                 let call = &mut step.undo[number(&started, "call") as usize];

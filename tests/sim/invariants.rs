@@ -1,11 +1,12 @@
 //! The first four invariants, each checked at the moment when it could break: as a request leaves,
-//! as it takes effect, and as an event is stored. `audit.rs` has the rest.
+//! as it takes effect, and as an event is stored. `audit.rs` has the fifth.
 //!
 //! 1. No effect without a durable intent, and none twice for one step, undo call, key or approval.
 //! 2. Every effect is in the ledger as committed or indeterminate, and nothing failed took effect.
 //! 3. No budget is exceeded and nothing denied has run.
 //! 4. "Fully rewound" means that the world equals its start, apart from other people's edits.
 //! 5. The ledger verifies, and folding it gives the live state.
+//! 6. What is called erased is gone and is never undone, and nothing in doubt is erased. This is in `erasing.rs`.
 
 use belay::Request;
 

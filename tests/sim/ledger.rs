@@ -26,6 +26,7 @@ pub(crate) struct Chain {
     pub(crate) last_step: u64,
     pub(crate) fenced: bool,
     pub(crate) closed: bool,
+    pub(crate) pruned: bool,
     /// What the latest rewind was asked to do.
     pub(crate) rewind: Value,
     pub(crate) rewinds: u64,
@@ -67,6 +68,7 @@ pub(crate) struct Step {
     /// That of its latest sending.
     pub(crate) deadline_ms: i64,
     pub(crate) compensated: bool,
+    pub(crate) erased: bool,
     pub(crate) undone_at: i64,
     /// The ticks at which its first and its last snapshot were taken.
     pub(crate) captured_from: Option<i64>,
@@ -145,7 +147,21 @@ impl Step {
 impl Chain {
     pub(crate) fn new(id: SessionId, agent: String) -> Self {
         let (steps, last_step, fenced, closed, rewind, rewinds, checks_from, undoing, plan) = Default::default();
-        Self { id, agent, steps, links: 0, last_step, fenced, closed, rewind, rewinds, checks_from, undoing, plan }
+        Self {
+            id,
+            agent,
+            steps,
+            links: 0,
+            pruned: false,
+            last_step,
+            fenced,
+            closed,
+            rewind,
+            rewinds,
+            checks_from,
+            undoing,
+            plan,
+        }
     }
 }
 

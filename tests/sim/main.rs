@@ -6,6 +6,7 @@
 mod agent;
 mod audit;
 mod coverage;
+mod erasing;
 mod events;
 mod faults;
 mod invariants;

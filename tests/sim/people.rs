@@ -168,14 +168,14 @@ pub(crate) async fn outsider(sim: Sim) {
 }
 
 impl Sim {
-    fn any_session(&self) -> Option<(usize, SessionId)> {
+    pub(crate) fn any_session(&self) -> Option<(usize, SessionId)> {
         let state = &mut *self.state();
         let position = state.rng.choice(0..state.ledger.sessions.len())?;
         Some((position, state.ledger.sessions[position].id.clone()))
     }
 
     /// Lets about as much time pass as a few calls take in this run.
-    async fn a_few_calls(&self) {
+    pub(crate) async fn a_few_calls(&self) {
         let call = {
             let mix = &self.state().mix;
             3 * (mix.store_latency_ms + mix.tool_latency_ms)

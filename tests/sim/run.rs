@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use crate::faults::Work;
 use crate::sim::{Findings, Sim, pass};
-use crate::{agent, audit, people};
+use crate::{agent, audit, erasing, people};
 
 /// Simulated time after which a run counts as hung. No actor waits for anything like so long.
 const HUNG: Duration = Duration::from_secs(3_600);
@@ -66,12 +66,15 @@ async fn play(sim: Sim, has_long_session: bool) -> (u64, Vec<Vec<u8>>) {
         sim.saw("no faults");
     }
     let shared = matches!(sim.state().mix.work, Work::SharedPayments | Work::SharedEntry);
+    let erases = sim.one_in(4);
+    sim.state().has_loads = erases;
     let agents = sim.some(0).max(if shared { 2 } else { 1 });
     let mut actors: Vec<_> =
         (0..agents).map(|number| tokio::spawn(agent::run(sim.clone(), has_long_session && number == 0))).collect();
     actors.extend((1..sim.some(1)).map(|_| tokio::spawn(people::operator(sim.clone()))));
     actors.extend(sim.one_in(2).then(|| tokio::spawn(people::outsider(sim.clone()))));
     actors.extend(sim.one_in(5).then(|| tokio::spawn(people::halter(sim.clone()))));
+    actors.extend(erases.then(|| tokio::spawn(erasing::eraser(sim.clone()))));
     join_all(actors).await.into_iter().for_each(Result::unwrap);
     let stragglers = std::mem::take(&mut sim.state().stragglers);
     join_all(stragglers).await.into_iter().for_each(Result::unwrap);
@@ -94,7 +97,10 @@ async fn tidy(sim: &Sim) {
     for session in 0..sessions {
         let (id, unfinished) = {
             let chain = &sim.state().ledger.sessions[session];
-            (chain.id.clone(), chain.steps.values().any(|step| step.is_open() || step.is_half_undone()))
+            (
+                chain.id.clone(),
+                !chain.pruned && chain.steps.values().any(|step| step.is_open() || step.is_half_undone()),
+            )
         };
         if unfinished {
             people::settle(sim, session).await;

@@ -36,7 +36,10 @@ impl Link {
             let mut state = link.sim.state();
             let result = state.store.commit(commit.clone()).now_or_never().unwrap();
             match &result {
-                Ok(()) => commit.append.iter().for_each(|append| state.stored(&link, append)),
+                Ok(()) => {
+                    commit.append.iter().for_each(|append| state.stored(&link, append));
+                    commit.removal.iter().for_each(|removal| state.removed(removal));
+                }
                 Err(_) => state.saw("commit conflicted"),
             }
             result
@@ -120,5 +123,13 @@ impl Store for Link {
 
     async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
         self.read(async |store| store.sessions(after, limit).await).await
+    }
+
+    async fn erase(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
+        self.commit(commit).await
+    }
+
+    async fn blobs(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Digest>, StoreError> {
+        self.read(async |store| store.blobs(after, limit).await).await
     }
 }

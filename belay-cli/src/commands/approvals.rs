@@ -18,6 +18,9 @@ pub(crate) enum Args {
     Show {
         /// The approval
         id: ApprovalId,
+        /// Show secrets in clear
+        #[arg(long)]
+        reveal: bool,
         #[command(flatten)]
         ledger: LedgerFlags,
     },
@@ -52,8 +55,10 @@ pub(crate) struct DecideFlags {
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     match args {
         Args::List(ledger) => list(&ledger, out).await,
-        Args::Show { id, ledger } => {
-            let approval = find_ledger_with(&id, &ledger, &Principal::new("reader")?, out).await?.approval(&id).await?;
+        Args::Show { id, reveal, ledger } => {
+            let reader = find_ledger_with(&id, &ledger, &Principal::new("reader")?, out).await?;
+            let reader = if reveal { reader.revealing() } else { reader };
+            let approval = reader.approval(&id).await?;
             out.either(&approval, || show(&approval, out));
             Ok(Answer::Yes)
         }

@@ -8,18 +8,21 @@ mod completions;
 mod conformance;
 mod counterfactual;
 mod draft_contracts;
+mod erase;
 mod eval;
 mod execute;
 mod guard;
 mod halt;
 mod inspect;
 mod keygen;
+mod log;
 mod plan;
 mod prove;
 mod reopen;
 mod replay;
 mod resolve;
 mod rewind;
+mod rotate_key;
 mod run;
 mod serve;
 mod sessions;
@@ -67,6 +70,8 @@ pub(crate) enum Command {
     Sessions(sessions::Args),
     /// Show what an agent did, step by step
     Show(show::Args),
+    /// Search the steps of all sessions
+    Log(log::Args),
     /// Take a session's changes back
     Rewind(rewind::Args),
     /// Settle a call whose outcome is not known
@@ -101,6 +106,12 @@ pub(crate) enum Command {
     VerifyEvidence(verify_evidence::Args),
     /// Sign where every session ends now, so that a later deletion or rewrite shows
     Checkpoint(checkpoint::Args),
+    /// Erase a session's data, or each step that holds a text
+    Erase(erase::EraseArgs),
+    /// Remove old sessions whole
+    Prune(erase::PruneArgs),
+    /// Replace the key that seals secrets and the contents of files
+    RotateKey(rotate_key::Args),
     /// Check contract, policy and wrap files
     Check(check::Args),
     /// Draft cautious contracts for a live server's tools
@@ -130,6 +141,7 @@ impl Command {
             Self::Token(args) => token::run(&args, out),
             Self::Sessions(args) => sessions::run(args, out).await,
             Self::Show(args) => show::run(args, out).await,
+            Self::Log(args) => log::run(args, out).await,
             Self::Rewind(args) => rewind::run(args, out).await,
             Self::Resolve(args) => resolve::run(args, out).await,
             Self::Reopen(args) => reopen::run(args, out).await,
@@ -146,6 +158,9 @@ impl Command {
             Self::VerifyExport(args) => verify_export::run(args, out).await,
             Self::VerifyEvidence(args) => verify_evidence::run(&args, out),
             Self::Checkpoint(args) => checkpoint::run(args, out).await,
+            Self::Erase(args) => erase::erase(args, out).await,
+            Self::Prune(args) => erase::prune(args, out).await,
+            Self::RotateKey(args) => rotate_key::run(args, out).await,
             Self::Check(args) => check::run(&args, out).await,
             Self::DraftContracts(args) => draft_contracts::run(args, out).await,
             Self::Prove(args) => prove::run(args, out).await,

@@ -45,7 +45,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let upstream =
         upstream.inspect_err(|error| out.warn(format!("the server cannot be asked: {error}"))).ok().flatten();
     let summary = async {
-        let governor = config.builder(upstream.as_ref())?.policy(policy).store(store).build()?;
+        let governor = config.builder_for_undo(upstream.as_ref())?.policy(policy).store(store).build()?;
         settle(&args, &governor.operator(person), &session).await
     };
     let summary = summary.await;

@@ -1,6 +1,5 @@
 //! `belay rewind`
 
-use std::io::{IsTerminal as _, Write as _};
 use std::path::PathBuf;
 
 use belay::{Class, Governor, Operator, Report, Rewind, SessionId, Summary, json};
@@ -10,6 +9,7 @@ use crate::changes::DiffPrinter;
 use crate::flags::{ByFlag, LedgerFlags, find_session};
 use crate::output::exact;
 use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARNING, brief, count, plain, relative};
+use crate::prompt;
 use crate::result::{Answer, Result, invalid};
 use crate::signals::stop_signal;
 
@@ -84,7 +84,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         .flatten();
     let rewound = async {
         config
-            .builder(upstream.as_ref())?
+            .builder_for_undo(upstream.as_ref())?
             .policy(policy)
             .store(store)
             .build()?
@@ -194,18 +194,13 @@ async fn confirm_earlier(last: &SessionId, earlier: &Summary, args: &Args, out: 
         }
         return true;
     }
-    if out.is_json() || !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
+    if !prompt::is_possible(out) {
         let data = json!({ "fully_rewound": false, "already_rewound": last, "next": earlier });
         let command = format!("belay rewind {}{}", earlier.id, plain(args.ledger.hint()));
         out.either(&data, || out.line(format_args!("{news}\nNothing was changed. To take that back too: {command}")));
         return false;
     }
-    let ask = move || {
-        write!(std::io::stderr(), "{news}\nRewind that session too? [y/N] ").ok()?;
-        std::io::stdin().lines().next()?.ok()
-    };
-    let answer = tokio::task::spawn_blocking(ask).await.ok().flatten().unwrap_or_default();
-    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+    prompt::confirm(format!("{news}\nRewind that session too?")).await
 }
 
 /// Names other recent sessions that have changes. Hosts restart proxies silently, so what a person thinks of as one run

@@ -1,5 +1,6 @@
 //! `belay show`
 
+use anstyle::Style;
 use belay::exact::Json;
 use belay::{LoggedStep, StepData, StepStatus};
 
@@ -19,12 +20,16 @@ pub(crate) struct Args {
     /// Show arguments and differences whole
     #[arg(long)]
     full: bool,
+    /// Show secrets in clear
+    #[arg(long)]
+    reveal: bool,
     #[command(flatten)]
     ledger: LedgerFlags,
 }
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let reader = args.ledger.reader().await?;
+    let reader = if args.reveal { reader.revealing() } else { reader };
     let busy = out.busy("reading");
     let session = find_session(&reader, &args.session).await?;
     let summary = reader.summary(&session).await?;
@@ -82,8 +87,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     Ok(Answer::Yes)
 }
 
-fn describe(step: &LoggedStep, data: &StepData, printer: &DiffPrinter<'_>) {
-    let (style, word) = match step.status {
+pub(super) fn status_word(status: StepStatus) -> (Style, &'static str) {
+    match status {
         StepStatus::Read => (DIM, "read"),
         StepStatus::Undoable => (GOOD, "changed"),
         StepStatus::Irreversible => (WARNING, "no undo"),
@@ -95,12 +100,20 @@ fn describe(step: &LoggedStep, data: &StepData, printer: &DiffPrinter<'_>) {
         StepStatus::Failed => (BAD, "failed"),
         StepStatus::InFlight => (BAD, "in flight"),
         _ => (BAD, "unknown"),
-    };
+    }
+}
+
+fn describe(step: &LoggedStep, data: &StepData, printer: &DiffPrinter<'_>) {
+    let (style, word) = status_word(step.status);
     let out = printer.out;
     let is_read = step.status == StepStatus::Read;
     let name = if is_read { DIM } else { BOLD };
     let rest = if is_read { DIM } else { PLAIN };
-    let args = if printer.full { data.exact_args.to_string() } else { brief(arguments(&data.exact_args), 90) };
+    let args = match (step.erased, printer.full) {
+        (true, _) => "(erased)".into(),
+        (false, true) => data.exact_args.to_string(),
+        (false, false) => brief(arguments(&data.exact_args), 90),
+    };
     out.step(step.step, Styled(style, word), Styled(name, &step.tool), Styled(rest, args));
     let approval = step.approval.as_ref().map(|id| format!("approval {id}"));
     let notes: Vec<_> = approval.into_iter().chain(step.detail.clone()).collect();

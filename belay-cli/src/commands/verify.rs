@@ -48,6 +48,18 @@ pub(crate) async fn run(mut args: Args, out: &Out) -> Result {
             let sessions = count(checkpoint.heads().len(), "session");
             out.line(format_args!("against a checkpoint of {sessions}, signed at {}", checkpoint.signed_at()));
         }
+        if found.steps_erased + found.sessions_pruned > 0 {
+            let (steps, sessions) = (count(found.steps_erased, "step"), count(found.sessions_pruned, "session"));
+            out.line(format_args!("{steps} erased, {sessions} pruned"));
+        }
+        for erasure in &found.erasures {
+            let steps = count(erasure.steps, "step");
+            let removed = match erasure.sessions_removed {
+                0 => String::new(),
+                sessions => format!(", with {} whole", count(sessions, "session")),
+            };
+            out.line(format_args!("  {}: {} erased {steps}{removed}", erasure.at, plain(&erasure.by)));
+        }
         let fault = |check| found.faults.iter().find(|fault| fault.check == check);
         let checks = [Check::Chain, Check::Coherence, Check::Blobs];
         for check in checks.into_iter().chain(checkpoint.as_ref().map(|_| Check::Checkpoint)) {

@@ -61,6 +61,9 @@ fn show(found: &BundleVerification, out: &Out) {
             Check::Blobs if found.blobs_missing > 0 => {
                 Styled(WARNING, format!("{} OK, {} missing and not checked", found.blobs_checked, found.blobs_missing))
             }
+            Check::Blobs if found.blobs_withheld > 0 => {
+                Styled(GOOD, format!("OK, with {} of sealed values withheld", count(found.blobs_withheld, "blob")))
+            }
             _ => Styled(GOOD, "OK".into()),
         };
         out.line(format_args!("{name}: {state}"));

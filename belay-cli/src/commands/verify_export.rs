@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use belay::{Code, json};
+use belay::{Code, Export, json};
 
 use crate::flags::{LedgerFlags, find_session};
 use crate::output::{Out, count, plain};
@@ -19,6 +19,9 @@ pub(crate) struct Args {
     /// Where the bundle goes; its blobs go to FILE.blobs
     #[arg(short, long, value_name = "FILE", alias = "output")]
     out: PathBuf,
+    /// Include secrets and the contents of files, still sealed
+    #[arg(long)]
+    with_sealed: bool,
     #[command(flatten)]
     ledger: LedgerFlags,
 }
@@ -28,7 +31,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let operator = args.ledger.reader().await?;
     let export = async {
         let session = find_session(&operator, &args.session).await?;
-        operator.export(&session, &key, &args.out, out.counting("exporting", "events")).await
+        let export = Export::new(session, key.clone());
+        let export = if args.with_sealed { export.with_sealed_values() } else { export };
+        operator.export_with(export, &args.out, out.counting("exporting", "events")).await
     };
     let statement = match unless_stopped(export).await {
         Err(error) if error.code() == Code::LedgerIntegrityError => {

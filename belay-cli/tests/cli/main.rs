@@ -6,6 +6,7 @@ mod approvals;
 mod benchmark;
 mod conformance;
 mod dry_runs;
+mod erasing;
 mod evaluating;
 mod evidence;
 mod executing;
@@ -14,6 +15,7 @@ mod guard_files;
 mod headers;
 mod judging;
 mod live_rules;
+mod logging;
 mod postgres;
 #[cfg(unix)]
 mod probing;

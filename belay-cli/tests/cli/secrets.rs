@@ -73,8 +73,62 @@ fn a_secret_is_in_no_file_and_no_output_and_the_undo_restores_it() {
 }
 
 #[test]
-fn check_warns_of_a_name_like_a_secret() {
+fn check_warns_of_a_secret_that_is_written_into_a_contract() {
     let desk = Desk::bare();
-    desk.write("contracts.yaml", CONTRACTS.replace("$args.to", "$args.api_key"));
-    assert!(desk.belay("check contracts.yaml").expect(0).err.contains("`$args.api_key` is named like a secret"));
+    desk.write(
+        "contracts.yaml",
+        CONTRACTS.replace("text: $state.note.text", "text: $state.note.text, api_key: hunter2"),
+    );
+    assert!(desk.belay("check contracts.yaml").expect(0).err.contains("`api_key` is named like a secret"));
+}
+
+#[test]
+fn a_password_is_hidden_until_a_person_asks_and_survives_a_new_key() {
+    let desk = Desk::wrapped();
+    desk.write("notes.json", json!({ "login": { "password": "old-otter" } }).to_string());
+    let outcome = desk.host().call("put", json!({ "name": "login", "text": { "password": "new-otter" } }));
+    assert_eq!(outcome["status"], "done");
+    assert_eq!(holders(&desk.path("")), ["notes.json"]);
+    assert!(!desk.belay("show last --full").expect(0).out.contains(MARKER));
+
+    let old_key = fs::read(desk.path("belay.db.key")).unwrap();
+    desk.belay("rotate-key").expect(0);
+    assert!(fs::read(desk.path("belay.db.key")).unwrap() != old_key && !desk.path("belay.db.key.new").exists());
+
+    // As a rotation leaves it that is cut off before its last step.
+    fs::rename(desk.path("belay.db.key"), desk.path("belay.db.key.new")).unwrap();
+    fs::remove_dir_all(desk.path("belay.db.key.old")).unwrap();
+    desk.write("belay.db.key", &old_key);
+    desk.belay("rotate-key").expect(0);
+
+    let kept = fs::read_dir(desk.path("belay.db.key.old")).unwrap().next().unwrap().unwrap();
+    assert_eq!(fs::read(kept.path()).unwrap(), old_key);
+    assert!(desk.belay("show last --full --reveal").expect(0).out.contains("new-otter"));
+    desk.belay("rewind last").expect(0);
+    assert_eq!(desk.read("notes.json"), json!({ "login": { "password": "old-otter" } }));
+}
+
+#[test]
+fn a_ledger_whose_key_is_lost_goes_on_only_when_a_person_says_so() {
+    let desk = Desk::wrapped();
+    let put =
+        |password: &str| format!("execute put --args {}", json!({ "name": "login", "text": { "password": password } }));
+    desk.belay(&put("first-otter")).expect(0);
+    fs::remove_file(desk.path("belay.db.key")).unwrap();
+    assert!(desk.belay(&put("second-otter")).expect(2).err.contains("another sealing key"));
+    desk.belay("rotate-key --lost").expect(0);
+    desk.belay(&put("second-otter")).expect(0);
+    desk.belay("rewind last").expect(0);
+    assert_eq!(desk.read("notes.json")["login"]["password"], "first-otter");
+}
+
+#[test]
+fn a_credential_in_a_servers_url_or_command_line_is_not_stored_or_shown() {
+    let desk = Desk::bare();
+    let server = "python3 server.py https://example.org/s/0otter9Xy/mcp ghp_otter0123456789abcdef";
+    desk.belay(&format!("wrap --contracts contracts.yaml -- {server}")).expect(0);
+    assert_eq!(desk.host().put("plan", "changed")["status"], "done");
+    let listed = desk.belay("tools list").expect(0).out;
+    assert!(listed.contains("https://example.org/s/#") && !listed.contains(MARKER), "{listed}");
+    assert_eq!(holders(&desk.path("")), ["belay.wrap.json"]);
 }

@@ -273,11 +273,11 @@ fn a_link_that_leads_elsewhere_since_the_step_conflicts() {
 fn what_could_not_be_put_back_is_paused() {
     let site = site();
     let mut agent = site.connect();
-    fs::File::create(site.path("one/huge")).unwrap().set_len(33 << 20).unwrap();
+    fs::File::create(site.path("one/huge")).unwrap().set_len(9 << 30).unwrap();
     for (tool, args) in [write("huge"), rename("huge", "moved"), rename("../two", "two"), write("../outside.txt")] {
         agent.paused(tool, args);
     }
-    assert_eq!(site.path("one/huge").metadata().unwrap().len(), 33 << 20);
+    assert_eq!(site.path("one/huge").metadata().unwrap().len(), 9 << 30);
     assert_eq!(site.read("two/other.txt"), "other\n");
 }
 

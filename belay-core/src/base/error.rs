@@ -107,6 +107,8 @@ pub enum Code {
     ContractMissing,
     /// The call's time ran out before it could be sent, or sent again.
     DeadlineExceeded,
+    /// The data that this needs has been erased.
+    Erased,
     /// An expression is outside the grammar.
     ExpressionInvalid,
     /// An operator has halted mutations.

@@ -10,6 +10,7 @@ pub(crate) mod id;
 pub(crate) mod json;
 pub(crate) mod limits;
 pub(crate) mod principal;
+pub(crate) mod ranges;
 pub(crate) mod reference;
 pub(crate) mod strict;
 pub(crate) mod suggest;

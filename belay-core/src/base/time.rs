@@ -5,6 +5,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::error::{Code, Error};
+
 /// A point in time, to the microsecond, between 1970 and the year 9999.
 #[derive(Clone, Copy, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Timestamp(i64);
@@ -21,6 +23,19 @@ impl Timestamp {
     /// Returns the microseconds since 1970.
     pub fn as_micros(self) -> i64 {
         self.0
+    }
+
+    /// Reads a time as a person gives it: a span before `now`, such as `90d`; a date, which begins at midnight in UTC; or
+    /// a time in RFC 3339.
+    ///
+    /// # Errors
+    /// If it is none of those.
+    pub fn parse_relative(text: &str, now: Self) -> Result<Self, Error> {
+        let ago = parse_duration(text).ok().map(|span| now.minus(span));
+        ago.or_else(|| Self::parse(text)).or_else(|| Self::parse(&format!("{text}T00:00:00Z"))).ok_or_else(|| {
+            let remedy = "write a span such as `30m`, `12h` or `90d`, a date such as `2026-03-01`, or `2026-03-01T14:00:00+01:00`";
+            Error::new(Code::InvalidRequest, format!("{text:?} is not a time; {remedy}"))
+        })
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
@@ -40,6 +55,14 @@ impl Timestamp {
         let civil =
             jiff::civil::DateTime::new(number(0, 4) as i16, month, day, hour, minute, second, number(20, 26) * 1_000);
         jiff::tz::Offset::UTC.to_timestamp(civil.ok()?).ok()
+    }
+
+    /// Returns the time this long before, and at the earliest the start of 1970.
+    #[must_use]
+    pub fn minus(self, duration: Duration) -> Self {
+        Self::from_micros(
+            self.as_micros().saturating_sub(i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)).max(0),
+        )
     }
 
     pub(crate) fn plus(self, duration: Duration) -> Self {
@@ -148,6 +171,18 @@ mod tests {
             let time = Timestamp::from_micros(micros);
             assert_eq!(time.to_string(), text);
             assert_eq!(serde_json::from_value::<Timestamp>(text.into()).unwrap(), time);
+        }
+    }
+
+    #[test]
+    fn a_person_may_give_a_span_a_date_or_a_time() {
+        let now = Timestamp::parse("2026-03-02T12:00:00Z").unwrap();
+        let read = |text| Timestamp::parse_relative(text, now).ok().map(|time| time.to_string());
+        for text in ["36h", "2026-03-01", "2026-03-01T01:00:00+01:00"] {
+            assert_eq!(read(text).as_deref(), Some("2026-03-01T00:00:00.000000+00:00"), "{text}");
+        }
+        for text in ["", "90", "yesterday", "2026-03-01T01:00", "2026-13-01"] {
+            assert_eq!(read(text), None, "{text}");
         }
     }
 

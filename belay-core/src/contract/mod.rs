@@ -125,6 +125,9 @@ impl Contract {
     }
 }
 
+/// What the names of Belay's own file tools begin with.
+pub(crate) const FILE_TOOLS: &str = "belay.files.";
+
 /// Tests a predicate on `$error`. A predicate that is absent, or cannot be evaluated, does not hold.
 fn holds_for(predicate: Option<&Expr>, error: &CallError, limits: &Limits) -> bool {
     predicate.is_some_and(|predicate| predicate.test(&Scope::of_local(&error.to_json(), limits)) == Ok(true))

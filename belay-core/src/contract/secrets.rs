@@ -1,31 +1,10 @@
-//! What follows from a contract's `redact` paths, and what looks as if it should be among them.
+//! What follows from a contract for the secrets of its calls.
 
-use std::collections::BTreeSet;
-use std::sync::LazyLock;
-
-use regex::Regex;
-use serde_json::Value;
-
+use super::FILE_TOOLS;
 use super::{Capture, Contract, Reversibility};
+use crate::base::exact::{Json, Object};
 use crate::lang::expr::{Path, Root, Segment};
-
-/// The ends of names that usually hold a secret, in lower case and without separators.
-const SECRET_NAMES: [&str; 12] = [
-    "accesskey",
-    "apikey",
-    "authorization",
-    "cardnumber",
-    "credential",
-    "credentials",
-    "passphrase",
-    "passwd",
-    "password",
-    "privatekey",
-    "secret",
-    "token",
-];
-
-static PATHS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\$(args|result|state)(\.\w+|\[[0-9*]+\])+").ok());
+use crate::lang::names;
 
 impl Contract {
     /// Makes a stand-in contract that has only `redact` paths, to build a redactor from.
@@ -35,36 +14,38 @@ impl Contract {
 
     /// Says whether a real value may be needed once the call is over: to undo it, to compare
     /// snapshots, to settle it or to answer a repeat.
-    pub(crate) fn needs_sealing(&self) -> bool {
+    pub(crate) fn needs_values(&self) -> bool {
         let needs_values = self.reversibility != Reversibility::Irreversible
             || self.can_settle()
             || self.captures.iter().any(Capture::is_watched)
             || self.idempotency_key.is_some()
             || self.redact.iter().any(|path| path.root == Root::Result);
-        !self.redact.is_empty() && !self.is_read(false) && needs_values
+        !self.is_read(false) && needs_values
     }
 
-    /// Lists the paths that `written` mentions, that are named like a secret and are not redacted.
-    pub(super) fn exposed(&self, written: &Value) -> BTreeSet<String> {
-        let text = written.to_string();
-        let mentioned = PATHS.iter().flat_map(|paths| paths.find_iter(&text)).map(|found| found.as_str().to_owned());
-        let declared = written["input_schema"]["properties"].as_object().into_iter().flatten();
-        let redacted: Vec<String> = self.redact.iter().map(Path::to_string).collect();
-        let is_covered = |path: &str| {
-            let mut rests = redacted.iter().filter_map(|secret| path.strip_prefix(secret));
-            rests.any(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
-        };
-        let declared = declared.map(|(name, _)| Path { root: Root::Args, segments: vec![Segment::Key(name.clone())] });
-        mentioned
-            .chain(declared.map(|path| path.to_string()))
-            .filter(|path| sounds_secret(path) && !is_covered(path))
-            .collect()
+    /// Says whether the tool works on files: it names their paths, takes snapshots of them, or has effects on them.
+    pub(crate) fn handles_files(&self) -> bool {
+        let is_file = |resource: &str| resource.rsplit(['.', '_', '-', ':']).next() == Some("file");
+        !self.paths.is_empty()
+            || self.captures.iter().any(|capture| capture.tool.starts_with(FILE_TOOLS))
+            || self.effects.iter().any(|effect| is_file(&effect.resource))
     }
 }
 
-fn sounds_secret(path: &str) -> bool {
-    let name = path.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase();
-    SECRET_NAMES.iter().any(|secret| name.ends_with(secret)) && !name.ends_with("pagetoken")
+/// Lists the arguments in a contract's own calls that are named like a secret, and are no expression.
+pub(super) fn written_out(contract: &Json) -> Vec<String> {
+    let mut found = Vec::new();
+    let mut pending: Vec<_> = ["capture", "reconcile", "undo", "verification"].map(|part| &contract[part]).into();
+    while let Some(part) = pending.pop() {
+        pending.extend(part.as_array().into_iter().flatten());
+        for (name, member) in part.as_object().into_iter().flat_map(Object::iter) {
+            if names::is_secret(name, member) && member.as_str().is_some_and(|text| !text.starts_with('$')) {
+                found.push(name.to_string());
+            }
+            pending.push(member);
+        }
+    }
+    found
 }
 
 /// Says whether one of two paths leads into the other.

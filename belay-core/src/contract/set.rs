@@ -9,10 +9,12 @@ use serde_json::{Map, Value};
 
 use super::compile::compile;
 use super::file::ContractFile;
+use super::secrets;
 use super::{Contract, Reversibility, definition, key};
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::exact;
+use crate::base::exact::Json;
 use crate::base::limits::Limits;
 use crate::base::{json, reference};
 use crate::lang::source::{self, Diagnostic, Located as _, Location, OneOrMany, Source};
@@ -187,19 +189,19 @@ impl ContractSet {
         self.iter().any(|contract| !contract.redact.is_empty())
     }
 
-    /// Lists what is allowed and looks like a mistake: values that are named like secrets and not redacted.
+    /// Lists what is allowed and looks like a mistake: a secret that is written into a contract, which the ledger keeps
+    /// in the clear.
     pub fn warnings(&self) -> Vec<String> {
-        let written = json::parse(self.0.pinned.bytes()).unwrap_or_default();
-        let exposed = self
-            .0
-            .by_key
-            .iter()
-            .flat_map(|(key, contract)| contract.exposed(&written[key]).into_iter().map(move |path| (key, path)));
-        exposed
-            .map(|(key, path)| {
-                format!("`{key}`: `{path}` is named like a secret, and is stored in the clear; add it to `redact`")
-            })
-            .collect()
+        let written = Json::parse(self.0.pinned.bytes()).unwrap_or_default();
+        let mut warnings = Vec::new();
+        for key in self.0.by_key.keys() {
+            for name in secrets::written_out(&written[key.as_str()]) {
+                warnings.push(format!(
+                    "`{key}`: `{name}` is named like a secret, and contracts are stored in the clear; have the tool read it from its own settings"
+                ));
+            }
+        }
+        warnings
     }
 
     /// Returns the JSON Schema of a contract file, for editors.

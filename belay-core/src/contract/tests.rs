@@ -82,23 +82,6 @@ fn a_verification_passes_only_on_what_it_expects() {
 }
 
 #[test]
-fn a_tool_error_is_a_snapshot_only_where_the_contract_says_so() {
-    let snapshot = |edition, more, reply| {
-        let contract = contract(edition, &format!("undo: {{ tool: u }}\ncapture:\n  as: b\n  tool: r\n  {more}"));
-        contract.captures[0]
-            .snapshot(reply, &mut Default::default(), &Limits::default())
-            .ok()
-            .map(|(snapshot, _)| snapshot)
-    };
-    let absent = "absent_if: contains($error.message, 'ENOENT')";
-    assert_eq!(snapshot("0.1", "", Err(CallError::rejected("no"))), Some(json!({ "isError": true })));
-    assert_eq!(snapshot("0.2", "", Ok(json!(7))), Some(json!({ "value": 7 })));
-    assert_eq!(snapshot("0.2", absent, Err(CallError::rejected("ENOENT"))), Some(Json::Null));
-    assert_eq!(snapshot("0.2", absent, Err(CallError::rejected("EACCES"))), None);
-    assert_eq!(snapshot("0.2", absent, Err(CallError::lost("ENOENT"))), None);
-}
-
-#[test]
 fn snapshots_are_compared_by_what_the_undo_reads_unless_compare_says_otherwise() {
     for (compare, args, want) in [
         ("", "{}", &["$state.b.at", "$state.b.text"][..]),

@@ -2,6 +2,7 @@
 //!
 //! A *capture* is a read that a contract names, and a *snapshot* is what one such read saw.
 
+use super::content;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -13,16 +14,14 @@ use crate::base::digest::Digest;
 use crate::base::effect::EffectType;
 use crate::base::exact::{Json, Object};
 use crate::base::limits::Limits;
+use crate::contract::FILE_TOOLS;
 use crate::contract::{Capture, Contract, Leftover, ToolCall};
 use crate::exec::snapshot::Snapshot;
 use crate::ledger::event::{Moment, StateCaptured};
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Awaited, Cx, Draft, ReadReply};
 use crate::model::tool::Request;
-use crate::session::secret::Redactor;
-
-/// What the names of Belay's own file tools begin with.
-pub(crate) const FILE_TOOLS: &str = "belay.files.";
+use crate::session::secret::{self, Redactor};
 
 /// One step's repeatable captures, with the arguments that they had before the step.
 #[derive(Debug)]
@@ -124,6 +123,10 @@ impl CaptureSet {
         limits: &Limits,
     ) -> Poll<Vec<Snapshot>> {
         while let Some((at, call)) = self.calls.get(self.taken.len()) {
+            if self.in_full && call.tool.starts_with(FILE_TOOLS) {
+                // A record that cannot be read is met again by the commit.
+                let _ = ready!(cx.note_last_sweep());
+            }
             let reply = ready!(self.read.poll(cx, |cx| {
                 let request =
                     Request { expected: self.recorded.clone(), only_compares: !self.in_full, ..call.request() };
@@ -154,11 +157,7 @@ impl CaptureSet {
     }
 
     pub(crate) fn redacted(&self, differences: Vec<Difference>, redactor: &Redactor) -> Vec<Difference> {
-        if self.contract.redact.is_empty() {
-            return differences;
-        }
-        let redact = |Difference { path, .. }| Difference::new(redactor.text(path), None, None);
-        differences.into_iter().map(redact).collect()
+        differences.into_iter().map(|difference| redactor.redact_difference(difference)).collect()
     }
 
     /// Says whether the snapshots show that something has changed since those in `earlier`.
@@ -248,10 +247,18 @@ pub(crate) fn record(
     redactor: &Redactor,
     draft: &mut Draft,
 ) {
-    let Stored { blob, inline } =
-        snapshot.map(|payload| draft.store(&redactor.redact(capture.value_role(), payload))).unwrap_or_default();
-    let error = snapshot.err().map(|why| Note::new(&redactor.text(why.clone())));
-    draft.push(step, StateCaptured { name: capture.name.clone(), blob, error, moment, snapshot: inline });
+    let stored = snapshot.map_err(|why| redactor.text(why.clone())).and_then(|real| {
+        let redacted = redactor.redact(capture.value_role(), real);
+        // A rewind would compare the marks with real values, and call that someone's change.
+        if redactor.loses(real, &redacted) {
+            return Err(secret::missing("the snapshot has a secret").to_string());
+        }
+        Ok(draft.store(&redacted))
+    });
+    let error = stored.as_ref().err().map(|why| Note::new(why));
+    let Stored { blob, inline } = stored.unwrap_or_default();
+    let contents = snapshot.map(|payload| content::named_in(capture, payload)).unwrap_or_default();
+    draft.push(step, StateCaptured { name: capture.name.clone(), blob, contents, error, moment, snapshot: inline });
 }
 
 /// Stands for a capture call. Two steps whose captures have the same one touch the same thing.

@@ -1,6 +1,7 @@
 //! What calls and undo calls share: snapshots, redaction, deadlines and retries, and settling a lost answer.
 
 pub(crate) mod capture_set;
+pub(crate) mod content;
 pub(crate) mod inquiry;
 pub(crate) mod pinned;
 pub(crate) mod redaction;

@@ -29,3 +29,27 @@ impl Capture {
         if self.is_verification() { ValueRole::Private } else { ValueRole::Snapshot(&self.name) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::exact::json;
+    use crate::contract::ContractSet;
+
+    #[test]
+    fn a_tool_error_is_a_snapshot_only_where_the_contract_says_so() {
+        let snapshot = |edition, more, reply| {
+            let start = format!("belay_contract: '{edition}'\ntool: t\nreversibility: reversible\neffects: []");
+            let text = format!("{start}\nundo: {{ tool: u }}\ncapture:\n  as: b\n  tool: r\n  {more}");
+            let contract = ContractSet::from_yaml(&text).unwrap().get("t").unwrap().clone();
+            let mut redactor = Redactor::new(contract.clone(), None);
+            contract.captures[0].snapshot(reply, &mut redactor, &Limits::default()).ok().map(|(snapshot, _)| snapshot)
+        };
+        let absent = "absent_if: contains($error.message, 'ENOENT')";
+        assert_eq!(snapshot("0.1", "", Err(CallError::rejected("no"))), Some(json!({ "isError": true })));
+        assert_eq!(snapshot("0.2", "", Ok(json!(7))), Some(json!({ "value": 7 })));
+        assert_eq!(snapshot("0.2", absent, Err(CallError::rejected("ENOENT"))), Some(Json::Null));
+        assert_eq!(snapshot("0.2", absent, Err(CallError::rejected("EACCES"))), None);
+        assert_eq!(snapshot("0.2", absent, Err(CallError::lost("ENOENT"))), None);
+    }
+}

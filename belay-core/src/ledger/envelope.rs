@@ -4,15 +4,18 @@
 //! hash in hex. It is the next event's `prev_hash`.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use memchr::memmem::{Finder, FinderRev};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::event::Identity;
+use super::event::{Identity, erased_data};
+use super::payload::Stored;
 use super::{BlobRef, Entry, Event};
 use crate::base::digest::Digest;
+use crate::base::json::Verbatim;
 use crate::model::store::Head;
 
 static BLOB: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("blob\":"));
@@ -50,7 +53,10 @@ pub(crate) struct Envelope<'a> {
     pub(crate) payload: &'a RawValue,
     /// In a link, the members that hold users' data.
     #[serde(skip)]
-    data: Option<&'a RawValue>,
+    pub(crate) data: Option<&'a RawValue>,
+    /// Its link had data, which is gone.
+    #[serde(skip)]
+    pub(super) is_erased: bool,
     pub(super) prev_hash: &'a str,
     #[serde(borrow)]
     pub(crate) session_id: Cow<'a, str>,
@@ -84,6 +90,7 @@ impl<'a> Envelope<'a> {
             on_behalf_of: None,
             payload,
             data,
+            is_erased: false,
             prev_hash: "",
             session_id: "".into(),
             set_hash: None,
@@ -112,6 +119,7 @@ impl<'a> Envelope<'a> {
             on_behalf_of: None,
             payload: serde_json::from_str(payload).ok()?,
             data: None,
+            is_erased: false,
             prev_hash,
             session_id: session_id.into(),
             set_hash: Some(set_hash),
@@ -127,13 +135,10 @@ impl<'a> Envelope<'a> {
 
     /// Returns the payload with its data.
     pub(super) fn whole_payload(&self) -> Cow<'a, str> {
-        let members = |object: &'a str| object.get(1..object.len() - 1).unwrap_or_default().trim();
-        let chained = self.payload.get();
-        let Some(data) = self.data.map(RawValue::get) else { return chained.into() };
-        match (members(chained), members(data)) {
-            (_, "") => chained.into(),
-            ("", _) => data.into(),
-            (chained, data) => ["{", chained, ",", data, "}"].concat().into(),
+        match self.data {
+            Some(data) => join(self.payload.get(), data.get()).into(),
+            None if self.is_erased => join(self.payload.get(), r#"{"erased":true}"#).into(),
+            None => self.payload.get().into(),
         }
     }
 
@@ -151,9 +156,22 @@ impl<'a> Envelope<'a> {
         with_key.filter_map(|part| serde_json::from_str::<References>(part).ok()?.blob).collect()
     }
 
+    /// Returns the value that the event's `blob` belongs to.
+    pub(crate) fn stored(&self, blob: BlobRef) -> Stored {
+        let payload = self.whole_payload();
+        let members: BTreeMap<&str, &RawValue> = serde_json::from_str(&payload).unwrap_or_default();
+        let view = ["args", "captures", "narrow", "result", "snapshot", "undo"].iter().find_map(|key| members.get(key));
+        Stored { blob: Some(blob), inline: view.map(|view| Verbatim::new(view.get().as_bytes())) }
+    }
+
     /// Returns the typed event, or `None` if this version does not know its type.
     pub(crate) fn entry(&self) -> Result<Option<Entry>, String> {
-        let event = Event::read(&self.name, &self.whole_payload());
+        let payload = if self.is_erased {
+            join(self.payload.get(), &erased_data(&self.name)).into()
+        } else {
+            self.whole_payload()
+        };
+        let event = Event::read(&self.name, &payload);
         let Some(mut event) = event.map_err(|error| format!("its payload cannot be read ({error})"))? else {
             return Ok(None);
         };
@@ -168,6 +186,13 @@ impl<'a> Envelope<'a> {
         }
         Ok(Some(Entry { step: self.step_seq, event }))
     }
+}
+
+/// Joins the members of two objects.
+fn join(one: &str, other: &str) -> String {
+    let [one, other] = [one, other].map(|object| object.get(1..object.len() - 1).unwrap_or_default().trim());
+    let comma = if one.is_empty() || other.is_empty() { "" } else { "," };
+    ["{", one, comma, other, "}"].concat()
 }
 
 #[cfg(test)]

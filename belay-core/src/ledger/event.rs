@@ -4,17 +4,19 @@
 //! the chain, which holds only a salted hash of it. An event holds at most one argument, result or snapshot, in a field
 //! of its own or, if it is large, in `blob`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BlobRef, Inline, Note, Stored};
+use super::{BlobRef, ContentRef, Inline, Note, Stored};
 use crate::base::digest::Digest;
 use crate::base::effect::{Effect, Reversibility};
 use crate::base::error::Code;
 use crate::base::id::{ApprovalId, PlanId, RequestId, SessionId};
 use crate::base::json;
+use crate::base::ranges::Ranges;
 use crate::base::time::{Timestamp, millis};
 use crate::ledger::{Access, StepRef, Tally};
 use crate::model::call::Operation;
@@ -176,6 +178,20 @@ events! {
         /// Says what the state's fields mean. One of another version is passed over.
         version: u32,
     }
+    /// Accounts for links whose data has been removed.
+    "data_erased" DataErased {
+        by: String,
+        /// Their positions, from 1.
+        links: Ranges,
+        /// The session's state as JSON text, without what was erased. A fold takes it over, since it can no longer work
+        /// the state out.
+        state: String => data,
+        steps: Ranges,
+    }
+
+    /// Never written. A reader makes it for a step whose own data is gone from a link.
+    "step_erased" StepErased {}
+
     /// The `tools` rule `rule` gave a milder verdict than the default that it `replaces`.
     "config_override" ConfigOverride { replaces: String, rule: String }
 
@@ -278,6 +294,8 @@ events! {
     "state_captured" StateCaptured {
         name as "as": Arc<str>,
         blob ?Option::is_none: Option<BlobRef> => data,
+        /// The contents of large files, which the snapshot only names.
+        contents ?Vec::is_empty: Vec<ContentRef> => data,
         /// Why there is no snapshot.
         error ?Option::is_none: Option<Note> => data,
         moment: Moment,
@@ -405,6 +423,39 @@ events! {
         /// How many steps ended in each class.
         classes: BTreeMap<String, u64>,
         fully_rewound: bool,
+    }
+}
+
+/// Returns what stands in for an event's data once that is erased: an empty value for each field that it must have.
+pub(super) fn erased_data(name: &str) -> Cow<'static, str> {
+    match name {
+        "approval_requested" => format!(r#"{{"call":"{}","previewed":{{}}}}"#, Digest::default()).into(),
+        "step_journaled" => format!(r#"{{"call":"{}"}}"#, Digest::default()).into(),
+        "state_recorded" | "data_erased" => r#"{"state":""}"#.into(),
+        "step_failed" | "compensation_failed" => {
+            r#"{"error":{"code":"erased","detail":"erased","retryable":false}}"#.into()
+        }
+        "step_indeterminate" => r#"{"reason":"erased"}"#.into(),
+        _ => "{}".into(),
+    }
+}
+
+impl Event {
+    /// Says whether its data is the session's state, which may hold that of any step.
+    pub(crate) fn is_state(&self) -> bool {
+        matches!(self, Self::StateRecorded(_) | Self::DataErased(_))
+    }
+
+    /// Says whether a step loses its arguments, its snapshots or its undo if this event's data is erased.
+    pub(crate) fn is_vital(&self) -> bool {
+        matches!(
+            self,
+            Self::PlanCreated(_)
+                | Self::StepJournaled(_)
+                | Self::StateCaptured(_)
+                | Self::CompensationRegistered(_)
+                | Self::StepFailed(_)
+        )
     }
 }
 

@@ -30,6 +30,9 @@ pub(crate) struct Link<'a> {
     /// At least one, with their payloads still unread.
     pub(crate) events: Vec<Envelope<'a>>,
     pub(crate) is_format_1: bool,
+    /// It had data, which is gone. A later `data_erased` has to account for that.
+    pub(crate) is_erased: bool,
+    pub(crate) has_data: bool,
     pub(crate) at: &'a str,
     prev_hash: &'a str,
     /// In format 2, only a session's first such link names it.
@@ -80,6 +83,8 @@ impl<'a> Link<'a> {
         let event = Envelope::parse(line)?;
         Ok(Self {
             is_format_1: true,
+            is_erased: false,
+            has_data: false,
             at: event.at,
             prev_hash: event.prev_hash,
             session_id: Some(event.session_id.clone()),
@@ -97,13 +102,16 @@ impl<'a> Link<'a> {
         if link.data.is_some() && data.payloads.len() != link.events.len() {
             return Err("its data is not that of its events".into());
         }
+        let is_erased = link.data.is_none() && link.data_hash.is_some();
         let mut events = Vec::with_capacity(link.events.len());
         for (index, (name, step_seq, payload)) in link.events.into_iter().enumerate() {
             let data = data.payloads.get(index).copied();
             if ![Some(payload), data].into_iter().flatten().all(|part| part.get().starts_with('{')) {
                 return Err("a payload in it is not an object".into());
             }
-            events.push(Envelope::in_link(link.at, name, step_seq, payload, data));
+            let mut event = Envelope::in_link(link.at, name, step_seq, payload, data);
+            event.is_erased = is_erased;
+            events.push(event);
         }
         if let Some(first) = events.first_mut() {
             first.initiated_by = link.initiated_by;
@@ -113,6 +121,8 @@ impl<'a> Link<'a> {
         Ok(Self {
             events,
             is_format_1: false,
+            is_erased,
+            has_data: link.data.is_some(),
             at: link.at,
             prev_hash: link.prev_hash,
             session_id: link.session_id.map(Cow::Borrowed),
@@ -157,6 +167,11 @@ impl<'a> Link<'a> {
         Head { count: head.count + 1, hash: Digest::sha256(&[self.hashed]) }
     }
 
+    /// Returns the line of a link of format 2 with its data left out. It has the same hash.
+    pub(crate) fn without_data(&self) -> Vec<u8> {
+        [PREFIX.as_bytes(), self.hashed].concat()
+    }
+
     /// Returns the step of its first event that has one.
     pub(crate) fn step(&self) -> Option<u64> {
         self.events.iter().find_map(|event| event.step_seq)
@@ -172,8 +187,7 @@ pub(crate) fn broken(session: &SessionId, head: Head, why: &str) -> Error {
 fn split_off_data<'a>(line: &'a str, link: &Format2<'a>) -> Result<(Data<'a>, &'a str), String> {
     let members = &line[PREFIX.len()..];
     let (raw, hash) = match (link.data, link.data_hash) {
-        (None, None) => return Ok((Data::default(), members)),
-        (None, Some(_)) => return Err("its data was removed".into()),
+        (None, _) => return Ok((Data::default(), members)),
         (Some(_), None) => return Err("data was added to it".into()),
         (Some(raw), Some(hash)) => (raw.get(), hash),
     };

@@ -4,6 +4,7 @@
 //! may quote them only as a [`Note`]. Neither can be made anywhere else, so this is the place for
 //! anything that must happen to all such data.
 
+use super::chunks::{self, ChunkSize};
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
@@ -29,7 +30,7 @@ pub(crate) enum Payload {
     Large(Blob),
     /// A value with secrets: its redacted view, if that is small, and a blob with the real value encrypted. See
     /// [`Payload::with_sealed`].
-    Sealed(Inline, Blob),
+    Sealed { view: Inline, blob: Blob, is_chunked: bool },
 }
 
 /// A payload as an event or a record holds it: the value itself, or where to find it.
@@ -48,11 +49,21 @@ pub(crate) type Inline = Option<Verbatim>;
 /// users' data cannot imitate a reference.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub(crate) struct BlobRef {
+    /// The digest of its [list of chunks](chunks), if a store has it in that form and not whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) chunks: Option<Digest>,
     pub(crate) digest: Digest,
     /// Whether the blob holds an encrypted value, and not JSON.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) sealed: bool,
     pub(crate) size: u64,
+}
+
+/// A reference to a file's content that was streamed into the store. A snapshot names it, and does not hold it.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub(crate) struct ContentRef {
+    /// The digest of its list of chunks.
+    pub(crate) chunks: Digest,
 }
 
 impl Payload {
@@ -72,30 +83,47 @@ impl Payload {
         Self::Small(Verbatim::new(&bytes))
     }
 
-    /// Adds the real value to its view. The blob holds the view if that is large, a line feed, and `sealed`.
-    pub(crate) fn with_sealed(self, sealed: &[u8]) -> Self {
-        match self {
-            Self::Small(view) => Self::Sealed(Some(view), Blob::new([b"\n", sealed].concat())),
-            large => Self::Sealed(None, Blob::new([large.bytes(), b"\n", sealed].concat())),
-        }
+    /// Adds the real value to its view. The blob holds the view if that is large, a line feed, and the real value
+    /// encrypted: whole by `seal` if both are small, and otherwise as the frames that `seal_chunks` makes.
+    pub(crate) fn with_sealed(
+        self,
+        real: &[u8],
+        seal: impl FnOnce(&[u8]) -> Vec<u8>,
+        seal_chunks: impl FnOnce(&[u8]) -> Vec<u8>,
+    ) -> Self {
+        let view = if let Self::Small(view) = &self { Some(view.clone()) } else { None };
+        let large_view = if view.is_none() { self.bytes() } else { &[] };
+        let is_chunked = view.is_none() || real.len() > INLINE_BYTES_MAX;
+        let sealed = if is_chunked { seal_chunks(real) } else { seal(real) };
+        Self::Sealed { view, blob: Blob::new([large_view, b"\n", &sealed].concat()), is_chunked }
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
         match self {
             Self::Small(raw) => raw.bytes(),
-            Self::Large(blob) | Self::Sealed(_, blob) => blob.bytes(),
+            Self::Large(blob) | Self::Sealed { blob, .. } => blob.bytes(),
         }
     }
 
-    /// Adds the payload's blob, if it has one, to those of a commit.
+    /// Says whether the real value can be read back from this form of it.
+    pub(crate) fn keeps(&self, real: &Self) -> bool {
+        matches!(self, Self::Sealed { .. }) || self.bytes() == real.bytes()
+    }
+
+    /// Adds the payload's blob or its chunks, if it has any, to the blobs of a commit.
     pub(crate) fn store(&self, blobs: &mut Vec<Blob>) -> Stored {
-        match self {
-            Self::Small(raw) => Stored { blob: None, inline: Some(raw.clone()) },
-            Self::Large(blob) => Stored { blob: Some(BlobRef::store(blob, blobs)), inline: None },
-            Self::Sealed(view, blob) => {
-                Stored { blob: Some(BlobRef { sealed: true, ..BlobRef::store(blob, blobs) }), inline: view.clone() }
+        let (inline, blob) = match self {
+            Self::Small(raw) => return Stored { blob: None, inline: Some(raw.clone()) },
+            Self::Large(blob) => (None, BlobRef::store_chunks(blob, ChunkSize::VALUE.cut(blob.bytes(), 0), blobs)),
+            Self::Sealed { view, blob, is_chunked: false } => (view.clone(), BlobRef::store(blob, blobs)),
+            Self::Sealed { view, blob, is_chunked: true } => {
+                let (_, frames) = Stored::split(blob.bytes());
+                let before_frames = &blob.bytes()[..blob.bytes().len() - frames.len()];
+                let pieces = ChunkSize::VALUE.cut(before_frames, 0).chain(chunks::frames(frames));
+                (view.clone(), BlobRef::store_chunks(blob, pieces, blobs))
             }
-        }
+        };
+        Stored { blob: Some(BlobRef { sealed: matches!(self, Self::Sealed { .. }), ..blob }), inline }
     }
 }
 
@@ -111,12 +139,21 @@ impl Stored {
 }
 
 impl BlobRef {
-    /// Adds `blob` to the blobs of a commit, unless it is there already, and returns the reference to it.
+    /// Refers to a blob that a store has whole, such as a chunk or a list of chunks.
+    pub(crate) fn whole(digest: Digest) -> Self {
+        Self { chunks: None, digest, sealed: false, size: 0 }
+    }
+
+    /// Adds `blob` whole to the blobs of a commit, and returns the reference to it.
     pub(crate) fn store(blob: &Blob, blobs: &mut Vec<Blob>) -> Self {
-        if blobs.iter().all(|kept| kept.digest() != blob.digest()) {
-            blobs.push(blob.clone());
-        }
-        Self { digest: blob.digest(), sealed: false, size: blob.bytes().len() as u64 }
+        blobs.push(blob.clone());
+        Self { size: blob.bytes().len() as u64, ..Self::whole(blob.digest()) }
+    }
+
+    fn store_chunks<'a>(blob: &Blob, pieces: impl Iterator<Item = &'a [u8]>, blobs: &mut Vec<Blob>) -> Self {
+        let digests: Vec<_> = pieces.map(|piece| chunks::store_chunk(piece, blobs)).collect();
+        let chunks = Some(chunks::store_list(&digests, blobs));
+        Self { chunks, size: blob.bytes().len() as u64, ..Self::whole(blob.digest()) }
     }
 
     /// Accepts what a store returned only if it is the blob that was written.

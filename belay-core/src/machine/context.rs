@@ -8,7 +8,7 @@
 //! - **Waits**, such as [`Cx::sleep`], are always `Pending`. The job is re-run afterwards.
 
 use std::cell::Cell;
-use std::task::{Poll, ready};
+use std::task::Poll;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -18,19 +18,17 @@ use super::handle::{CommitStatus, DispatchReply, DurableIntent, Handle, ReadRepl
 use super::job::PollResult;
 use super::journal::Journal;
 use super::slot::Slot;
+use super::values::Viewer;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
-use crate::base::exact::Json;
 use crate::base::id::{Entropy, SessionId};
 use crate::base::time::Timestamp;
+use crate::ledger::BlobRef;
 use crate::ledger::event::Identity;
-use crate::ledger::{BlobRef, Stored};
 use crate::model::store::{Change, Head, Listed, Page, Record};
 use crate::model::tool::Request;
 use crate::session::fact::Fact;
 use crate::session::local::LocalState;
-use crate::session::rules::Rules;
-use crate::session::secret::SealingKey;
 use crate::session::state::State;
 
 /// A job's context for one run.
@@ -56,6 +54,10 @@ pub(super) struct Memo {
     pub(super) identities: Vec<(SessionId, Identity)>,
     pub(super) replies: Replies,
     pub(super) listener: Option<fn(Fact)>,
+    /// How much of a sealed value an inspection shows. With none, it shows the view.
+    pub(super) viewer: Option<Viewer>,
+    /// See [`sweep_lock`](super::sweep_lock).
+    pub(super) last_sweep: Option<u64>,
     pub(super) has_turn: bool,
     pub(super) has_yielded: bool,
     /// The value of `conflicts` when the job last backed off from a shared record.
@@ -287,39 +289,16 @@ impl Cx<'_> {
         bytes.as_deref().ok()
     }
 
-    /// Waits until the blobs of all these values are at hand. Each fetch re-runs the job, so one that reads several
-    /// values fetches them all before it parses any.
-    pub(crate) fn fetch<'s>(&self, values: impl IntoIterator<Item = &'s Stored>) -> PollResult<()> {
-        for blob in values.into_iter().filter_map(|stored| stored.blob.as_ref()) {
-            ready!(self.blob(blob))?;
+    /// Reads a blob that is needed once, and does not keep it.
+    pub(crate) fn take_blob(&mut self, digest: Digest) -> PollResult<Vec<u8>> {
+        match self.memo.blobs.iter().position(|(known, _)| *known == digest) {
+            Some(at) => Poll::Ready(self.memo.blobs.swap_remove(at).1),
+            None => self.wait_for(Need::Blob(BlobRef::whole(digest))),
         }
-        Poll::Ready(Ok(()))
-    }
-
-    /// Returns a value as it may be shown, with its secrets redacted.
-    pub(crate) fn load(&self, stored: &Stored) -> PollResult<Json> {
-        let bytes = match (&stored.inline, &stored.blob) {
-            (Some(raw), _) => raw.bytes(),
-            (None, Some(blob)) if blob.sealed => Stored::split(ready!(self.blob(blob))?).0,
-            (None, Some(blob)) => ready!(self.blob(blob))?,
-            (None, None) => b"null",
-        };
-        Poll::Ready(parse(bytes))
-    }
-
-    /// Returns a value as it really was, for a tool, a comparison or the caller.
-    pub(crate) fn reveal(&self, stored: &Stored, rules: &Rules) -> PollResult<Json> {
-        let Some(blob) = stored.blob.filter(|blob| blob.sealed) else { return self.load(stored) };
-        let (_, sealed) = Stored::split(ready!(self.blob(&blob))?);
-        Poll::Ready(parse(&SealingKey::open(rules.sealing_key.as_ref(), sealed)?))
     }
 
     /// Frees the blobs that have been read.
     pub(crate) fn forget_blobs(&mut self) {
         self.memo.blobs.clear();
     }
-}
-
-fn parse(bytes: &[u8]) -> Result<Json, Error> {
-    Json::parse(bytes).map_err(|error| Error::integrity(format_args!("a stored value is not JSON ({error})")))
 }

@@ -1,7 +1,7 @@
 //! What a job wants committed, before it is chained and serialised.
 
 use crate::ledger::{Entry, Event, Payload, Stored};
-use crate::model::store::{Blob, Change};
+use crate::model::store::{Blob, Change, Removal};
 
 /// Events, record changes and blobs that are committed together, or not at all.
 #[derive(Clone, Debug, Default)]
@@ -9,6 +9,7 @@ pub(crate) struct Draft {
     pub(super) entries: Vec<Entry>,
     pub(crate) records: Vec<Change>,
     pub(crate) blobs: Vec<Blob>,
+    pub(crate) removal: Option<Box<Removal>>,
     /// The step whose events are marked `unsafe_passthrough`; 0 for those of a plan, which have no step.
     pub(crate) passthrough: Option<u64>,
 }
@@ -24,6 +25,10 @@ impl Draft {
     /// Makes a draft that changes records, and has no event.
     pub(crate) fn of_records(records: impl Into<Vec<Change>>) -> Self {
         Self { records: records.into(), ..Self::default() }
+    }
+
+    pub(crate) fn of_blobs(blobs: Vec<Blob>) -> Self {
+        Self { blobs, ..Self::default() }
     }
 
     pub(crate) fn push(&mut self, step: impl Into<Option<u64>>, event: impl Into<Event>) {
@@ -47,8 +52,17 @@ impl Draft {
         self.entries.retain(|entry| keep(&entry.event));
     }
 
+    /// Returns the step of the first event that has one.
+    pub(crate) fn step(&self) -> Option<u64> {
+        self.entries.iter().find_map(|entry| entry.step)
+    }
+
     pub(crate) fn has_events(&self) -> bool {
         !self.entries.is_empty()
+    }
+
+    pub(super) fn names_contents(&self) -> bool {
+        names_contents(&self.entries)
     }
 
     /// Says whether one of the events is an intent to send a call of this step.
@@ -58,4 +72,9 @@ impl Draft {
         };
         self.entries.iter().any(|entry| entry.step == Some(step) && is_intent(&entry.event))
     }
+}
+
+/// Says whether a snapshot among the events names content that was streamed.
+pub(super) fn names_contents(entries: &[Entry]) -> bool {
+    entries.iter().any(|entry| matches!(&entry.event, Event::StateCaptured(captured) if !captured.contents.is_empty()))
 }

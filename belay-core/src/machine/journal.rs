@@ -1,14 +1,17 @@
 //! One process's view of one session: the end of its chain, and the state folded up to there.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::activity;
 use super::draft::Draft;
-use crate::base::error::Error;
+use crate::base::error::{Code, Error};
 use crate::base::id::{Entropy, SessionId};
 use crate::base::time::Timestamp;
 use crate::ledger::event::Identity;
-use crate::ledger::{self, Entry, Event, Link, LinkWriter};
-use crate::model::store::{Commit, Head, Page};
+use crate::ledger::event::StepErased;
+use crate::ledger::{self, Entry, Event, Gaps, Link, LinkWriter};
+use crate::model::store::{Append, Blob, Commit, Head, Page};
 use crate::session::local::LocalState;
 use crate::session::state_snapshot;
 
@@ -27,6 +30,7 @@ pub struct Journal {
     pub(super) local: LocalState,
     /// The chain up to `head` has a link of format 2.
     has_format_2: bool,
+    gaps: Gaps,
 }
 
 /// A draft, chained to a head and ready for the store.
@@ -52,6 +56,7 @@ impl Journal {
             entropy,
             local: LocalState::default(),
             has_format_2: false,
+            gaps: Gaps::default(),
         }
     }
 
@@ -66,18 +71,35 @@ impl Journal {
     }
 
     pub(super) fn prepare(&mut self, draft: Draft, at: Timestamp) -> PreparedCommit {
-        let Draft { mut entries, records, blobs, passthrough } = draft;
-        let mut append = None;
-        if !entries.is_empty() {
-            if let Some(snapshot) = state_snapshot::take_if_due(&self.session, &self.state, self.head.count) {
-                entries.insert(0, Entry { step: None, event: snapshot.into() });
-            }
-            let writer =
-                LinkWriter { session: &self.session, head: self.head, at, passthrough, is_first: !self.has_format_2 };
-            append = Some(writer.write(&entries, &mut self.entropy));
-        }
+        let Draft { entries, mut records, mut blobs, removal, passthrough } = draft;
+        // The values of one commit often share chunks.
+        blobs.sort_by_key(Blob::digest);
+        blobs.dedup_by_key(|blob| blob.digest());
+
+        records.extend(activity::record(&self.session, self.head, &self.state, &entries, at, &mut self.entropy));
+        let append = (!entries.is_empty()).then(|| self.write(&entries, passthrough, at));
         let end = append.as_ref().map_or(self.head, |append| append.head);
-        PreparedCommit { commit: Arc::new(Commit { at, append, records, blobs }), after: self.head, end, entries }
+        PreparedCommit {
+            commit: Arc::new(Commit { at, append, records, blobs, removal }),
+            after: self.head,
+            end,
+            entries,
+        }
+    }
+
+    /// Writes the link of these events. A snapshot of the state is a link of its own before it, so that each can be
+    /// erased without the other.
+    fn write(&mut self, entries: &[Entry], passthrough: Option<u64>, at: Timestamp) -> Append {
+        let writer =
+            LinkWriter { session: &self.session, head: self.head, at, passthrough, is_first: !self.has_format_2 };
+        // The state before an erasure may still have what that removes.
+        let is_erasure = entries.iter().any(|entry| matches!(entry.event, Event::DataErased(_)));
+        let snapshot = state_snapshot::take_if_due(&self.session, &self.state, self.head.count).filter(|_| !is_erasure);
+        let Some(snapshot) = snapshot else { return writer.write(entries, &mut self.entropy) };
+
+        let first = writer.write(&[Entry { step: None, event: snapshot.into() }], &mut self.entropy);
+        let second = LinkWriter { head: first.head, is_first: false, ..writer }.write(entries, &mut self.entropy);
+        Append::new(first.session, first.expected, second.head, [first.lines, second.lines].join(&b'\n'))
     }
 
     /// Applies a commit that the store has taken, unless another machine has read it back already, and returns it.
@@ -108,6 +130,8 @@ impl Journal {
             return false;
         };
         self.state = state;
+        // The links that were skipped may have accounted for them.
+        self.gaps = Gaps::default();
         self.head = head;
         true
     }
@@ -122,9 +146,14 @@ impl Journal {
 
     /// Applies a page of the links that follow the first `after`. Returns whether it was the last.
     pub(super) fn catch_up(&mut self, after: u64, page: &Page) -> Result<bool, Error> {
+        if after > 0 && *page == Page::default() {
+            let message = format!("session {} has been pruned or deleted; start a new session", self.session);
+            return Err(Error::new(Code::SessionNotFound, message));
+        }
         let seen = (self.head.count - after) as usize;
         for line in page.events.iter().skip(seen) {
             let link = read_link(&self.session, self.head, line)?;
+            self.gaps.follow(link.head.count, link.is_erased, &link.entries);
             for entry in link.entries {
                 self.state.apply(entry, link.at);
             }
@@ -139,7 +168,11 @@ impl Journal {
                 self.session
             )));
         }
-        Ok(self.head.count >= page.head.count)
+        let is_last = self.head.count >= page.head.count;
+        if is_last {
+            self.gaps.check(&self.session)?;
+        }
+        Ok(is_last)
     }
 }
 
@@ -159,7 +192,8 @@ pub(crate) struct ReadLink {
     pub(crate) at: Timestamp,
     /// Those of its events whose types this version knows.
     pub(crate) entries: Vec<Entry>,
-    is_format_1: bool,
+    pub(crate) is_format_1: bool,
+    pub(crate) is_erased: bool,
 }
 
 /// Reads the link that follows `head`.
@@ -170,5 +204,11 @@ pub(crate) fn read_link(session: &SessionId, head: Head, line: &[u8]) -> Result<
     for event in &link.events {
         entries.extend(event.entry().map_err(|why| ledger::broken(session, head, &why))?);
     }
-    Ok(ReadLink { head: link.extend(head), at, entries, is_format_1: link.is_format_1 })
+    if link.is_erased {
+        let steps: BTreeSet<_> =
+            entries.iter().filter(|entry| entry.event.is_vital()).map(|entry| entry.step).collect();
+        // Each comes first, since a reader may be done with a step at its last event.
+        entries.splice(..0, steps.into_iter().map(|step| Entry { step, event: StepErased {}.into() }));
+    }
+    Ok(ReadLink { head: link.extend(head), at, entries, is_format_1: link.is_format_1, is_erased: link.is_erased })
 }

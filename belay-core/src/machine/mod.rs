@@ -4,6 +4,8 @@
 //! This layer knows nothing of what a job is for.
 
 mod action;
+pub(crate) mod activity;
+mod assembly;
 mod awaited;
 mod context;
 mod draft;
@@ -11,10 +13,13 @@ mod fairness;
 mod handle;
 mod job;
 mod journal;
+pub(crate) mod keys;
 mod once;
 mod pages;
 mod runner;
 mod slot;
+mod sweep_lock;
+mod values;
 
 pub use self::action::{Action, Input};
 pub(crate) use self::awaited::{Awaited, Carrying};
@@ -23,8 +28,8 @@ pub(crate) use self::draft::Draft;
 pub(crate) use self::handle::{CommitStatus, DispatchReply, DurableIntent, Handle, ReadReply};
 pub(crate) use self::job::{CancelSafety, Job, PollResult};
 pub use self::journal::Journal;
-pub(crate) use self::journal::read_link;
+pub(crate) use self::journal::{ReadLink, read_link};
 pub(crate) use self::once::{CommitOnce, from_fn, once};
-pub(crate) use self::pages::{EventPages, LINKS_PER_PAGE, RecordPages, Scan, SessionPages};
+pub(crate) use self::pages::{EventPages, LINKS_PER_PAGE, LinkPages, RecordPages, Scan, SessionPages};
 pub use self::runner::Machine;
 pub(crate) use self::slot::Slot;

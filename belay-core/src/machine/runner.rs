@@ -9,19 +9,22 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use super::action::{Action, Input};
+use super::assembly::Assembly;
 use super::context::{Cx, Memo, Need, Opening};
+use super::draft;
 use super::handle::{CommitStatus, DispatchReply, DurableIntent, ReadReply};
 use super::job::{CancelSafety, Job};
 use super::journal::{self, Journal, PreparedCommit};
 use super::pages::{LINKS_PER_PAGE, PAGE_SIZE};
+use super::values::Viewer;
 use crate::base::error::{Code, Error};
 use crate::base::id::SessionId;
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
-use crate::ledger::BlobRef;
 use crate::model::call_error::CallError;
 use crate::model::store::{Append, Commit, Page, StoreError, Write};
 use crate::session::fact::Fact;
+use crate::session::rules::Rules;
 
 const CONFLICTS_MAX: u32 = 1_000;
 const PAUSE_MIN: Duration = Duration::from_millis(5);
@@ -84,7 +87,7 @@ enum StoreRequest {
         prefix: &'static str,
         after: Option<String>,
     },
-    Blob(BlobRef),
+    Blob(Box<Assembly>),
     Sessions {
         after: Option<SessionId>,
     },
@@ -157,6 +160,20 @@ impl<T> Machine<T> {
     #[must_use]
     pub fn reporting_to(mut self, listener: fn(Fact)) -> Self {
         self.memo.listener = Some(listener);
+        self
+    }
+
+    /// Has an inspection show the contents of files, which are sealed in the ledger, if the rules' key opens them.
+    #[must_use]
+    pub fn showing_contents(mut self, rules: &Rules) -> Self {
+        self.memo.viewer = Some(Viewer { key: rules.sealing_key.clone(), reveals_secrets: false });
+        self
+    }
+
+    /// Has an inspection show secrets too. It then fails if the rules' key does not open them.
+    #[must_use]
+    pub fn revealing_secrets(mut self, rules: &Rules) -> Self {
+        self.memo.viewer = Some(Viewer { key: rules.sealing_key.clone(), reveals_secrets: true });
         self
     }
 
@@ -254,7 +271,10 @@ impl<T> Machine<T> {
                 memo.identities.push((session, identity));
             }
             (StoreRequest::Record(key), Input::Record(record)) => memo.records.push((key, record)),
-            (StoreRequest::Blob(blob), Input::Blob(found)) => memo.blobs.push((blob.digest, blob.check(found))),
+            (StoreRequest::Blob(mut assembly), Input::Blob(found)) => match assembly.add(found).transpose() {
+                Some(whole) => memo.blobs.push((assembly.blob.digest, whole)),
+                None => self.waiting = Waiting::Store(StoreRequest::Blob(assembly)),
+            },
             (StoreRequest::Events { .. }, Input::Page(page)) => memo.replies.deliver(page),
             (StoreRequest::Scan { .. }, Input::Records(records)) => memo.replies.deliver(records),
             (StoreRequest::Sessions { .. }, Input::Sessions(sessions)) => memo.replies.deliver(sessions),
@@ -317,6 +337,9 @@ impl<T> Machine<T> {
                 listener(fact);
             }
         }
+        if draft::names_contents(&prepared.entries) {
+            self.memo.last_sweep = None;
+        }
         let commit = journal.land(prepared);
         // What the job has just written, it need not read back.
         let changes = Arc::try_unwrap(commit).map_or_else(|held| held.records.clone(), |commit| commit.records);
@@ -376,9 +399,14 @@ impl<T> Machine<T> {
         let need = match (progress, cx.take_need()) {
             (Poll::Ready(Ok(output)), None) => return self.answer(Ok(output)),
             (Poll::Ready(Err(error)), None) => return self.fail(error),
-            (Poll::Pending, Some(commit @ Need::Commit { .. })) if !self.job.is_call() => {
-                match cx.request_yield_if_starved() {
-                    Poll::Ready(Ok(())) => Some(commit),
+            (Poll::Pending, Some(Need::Commit { mut draft, intent })) => {
+                let mut may_commit =
+                    if self.job.is_call() { Poll::Ready(Ok(())) } else { cx.request_yield_if_starved() };
+                if matches!(may_commit, Poll::Ready(Ok(()))) {
+                    may_commit = cx.guard_blobs(&mut draft);
+                }
+                match may_commit {
+                    Poll::Ready(Ok(())) => Some(Need::Commit { draft, intent }),
                     Poll::Ready(Err(error)) => return self.fail(error),
                     // The commit is dropped, and the job will draft it again.
                     Poll::Pending => {
@@ -434,7 +462,7 @@ impl<T> Machine<T> {
             Need::Identity(session) => StoreRequest::Identity(session),
             Need::Record(key) => StoreRequest::Record(key),
             Need::Scan { prefix, after } => StoreRequest::Scan { prefix, after },
-            Need::Blob(blob) => StoreRequest::Blob(blob),
+            Need::Blob(blob) => StoreRequest::Blob(Box::new(Assembly::new(blob))),
             Need::Sessions { after } => StoreRequest::Sessions { after },
         };
         let action = request.action(journal);
@@ -477,7 +505,7 @@ impl StoreRequest {
             Self::Identity(session) => events(session, 0, 1),
             Self::Record(key) => Action::Record(key.clone()),
             Self::Scan { prefix, after } => Action::Scan { prefix, after: after.clone(), limit: PAGE_SIZE },
-            Self::Blob(blob) => Action::Blob(blob.digest),
+            Self::Blob(assembly) => Action::Blob(assembly.wanted()),
             Self::Sessions { after } => Action::Sessions { after: after.clone(), limit: PAGE_SIZE },
         }
     }

@@ -37,6 +37,12 @@ impl<T> Slot<T> {
         }
     }
 
+    /// Returns the record as it is once a change has landed, without its value.
+    pub(crate) fn after(change: &Change) -> Self {
+        let version = if let Write::Put(record) = &change.write { record.version } else { 0 };
+        Self { version, ..Self::absent(change.key.clone()) }
+    }
+
     pub(crate) fn key(&self) -> &str {
         &self.key
     }

@@ -14,6 +14,7 @@ use crate::base::id::SessionId;
 
 /// Starts a recorded setting that is a hash, and not the value itself.
 const HASH_MARK: char = '#';
+const WORD_BYTES_MAX: usize = 12;
 const DIFFERENCES_SHOWN: usize = 5;
 const SHOWN_BYTES_MAX: usize = 512;
 
@@ -102,6 +103,27 @@ impl Server {
         self
     }
 
+    /// Returns a URL or a command line as it may be stored and shown. A part of a URL's path that is no plain word may be
+    /// a credential, and becomes a short hash. So does a token that its issuer marks with a prefix.
+    ///
+    /// ```
+    /// let shown = belay_core::Server::shown("https://example.org/s/9fK2x7Qm/mcp");
+    /// assert!(shown.starts_with("https://example.org/s/#") && shown.ends_with("/mcp"));
+    /// ```
+    pub fn shown(text: &str) -> String {
+        let hashed = |part: &str| format!("{HASH_MARK}{:.4}", Digest::blake3(part.as_bytes()));
+        let show_word = |word: &str| match word.split_once("://") {
+            Some((scheme, rest)) => {
+                let show =
+                    |(at, part): (usize, &str)| if at == 0 || is_plain_word(part) { part.into() } else { hashed(part) };
+                format!("{scheme}://{}", rest.split('/').enumerate().map(show).collect::<Vec<String>>().join("/"))
+            }
+            None if BARE_CREDENTIALS.as_ref().is_none_or(|bare| bare.is_match(word)) => hashed(word),
+            None => word.to_owned(),
+        };
+        text.split(' ').map(show_word).collect::<Vec<_>>().join(" ")
+    }
+
     /// Returns the form for the ledger, in which each value that may hold a secret is hashed. The session's id salts
     /// the hashes.
     fn recorded(&self, session: &SessionId) -> RecordedServer {
@@ -163,6 +185,12 @@ impl RecordedServer {
         let shown: Vec<_> = differing.take(DIFFERENCES_SHOWN).collect();
         format!("the {}'s {}", self.name, shown.join("; its "))
     }
+}
+
+/// Says whether a part of a path is a word such as `mcp`, or a version such as `v1`.
+fn is_plain_word(part: &str) -> bool {
+    let is_version = part.len() <= 3 && part.starts_with('v');
+    is_version || (part.len() <= WORD_BYTES_MAX && part.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-'))
 }
 
 fn names_a_credential(name: &str) -> bool {

@@ -1,5 +1,6 @@
 //! What passes between the core and a store. A store keeps these bytes and interprets none of them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::base::digest::Digest;
@@ -28,9 +29,34 @@ pub struct Commit {
     pub records: Vec<Change>,
     /// Blobs to keep. One that the store has already is left as it is.
     pub blobs: Vec<Blob>,
+    /// What to take out of the store. Only the machines of an erasure ask for this, and a store that cannot do it must
+    /// refuse the whole commit.
+    pub removal: Option<Box<Removal>>,
 }
 
-/// Lines for the end of one session's chain. Belay adds one line with each commit, which holds all its events.
+/// What an erasure takes out of a store, together with the rest of its commit.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Removal {
+    /// Lines of the session that the commit appends to, by their position from 1, each to be replaced by this text.
+    pub lines: BTreeMap<u64, Vec<u8>>,
+    /// A session to delete with all its lines. The commit conflicts unless it ends at this head.
+    pub session: Option<(SessionId, Head)>,
+    /// Blobs to delete.
+    pub blobs: Vec<Digest>,
+}
+
+impl Removal {
+    /// Makes the replacements in stored lines, the first of which is at `position`. Returns `None` if none is due there.
+    pub fn rewrite(&self, position: u64, lines: &[u8]) -> Option<Vec<u8>> {
+        let replace = |(position, line)| self.lines.get(&position).map_or(line, Vec::as_slice);
+        let rewritten = (position..).zip(Append::split(lines)).map(replace).collect::<Vec<_>>().join(&b'\n');
+        (rewritten != lines).then_some(rewritten)
+    }
+}
+
+/// Lines for the end of one session's chain. Belay adds one line with each commit, which holds all its events, and now
+/// and then one before it with the state of the session.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Append {

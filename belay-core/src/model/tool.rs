@@ -155,6 +155,12 @@ impl Request {
         self.attachment.as_ref()?.downcast_ref()
     }
 
+    /// Replaces what [`Request::attachment`] returns.
+    #[must_use]
+    pub fn attach(self, attachment: impl Any + Send + Sync) -> Self {
+        Self { attachment: Some(Arc::new(attachment)), ..self }
+    }
+
     /// Says whether this is a mutation whose undo will be built from its answer. A transport that
     /// is asked to cancel such a call does better to let it finish.
     pub fn is_undoable(&self) -> bool {

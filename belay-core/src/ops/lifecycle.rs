@@ -14,10 +14,12 @@ use crate::ledger::BlobRef;
 use crate::ledger::event::{
     ContractSetPinned, Identity, SessionClosed, SessionReopened, SessionResumed, SessionStarted, StepIndeterminate,
 };
+use crate::machine::Slot;
 use crate::machine::{CancelSafety, CommitOnce, Cx, Draft, Job, Machine, PollResult, from_fn, once};
 use crate::model::server;
 use crate::policy::Policy;
 use crate::records::claim;
+use crate::records::erasures;
 use crate::session::owner::Owner;
 use crate::session::rules::Rules;
 
@@ -67,6 +69,8 @@ pub(super) fn draft_start(
     draft.push(None, SessionStarted { auto_compensate, blob, identity, policy_hash, servers });
     let blob = BlobRef::store(rules.contracts.pinned(), &mut draft.blobs);
     draft.push(None, ContractSetPinned { blob, tool_count: rules.contracts.tools().len() });
+    // A copy of this commit that arrives late must not bring back a session that has been pruned.
+    draft.records.push(Slot::<()>::absent(erasures::pruned_key(cx.session)).check());
     Ok((Owner::new(cx.session, 0, rules.clone(), principal.clone()), draft))
 }
 

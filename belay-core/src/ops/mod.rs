@@ -8,6 +8,8 @@ pub(crate) mod halting;
 pub(crate) mod inspect;
 pub(crate) mod pin;
 pub(crate) mod registry;
+pub(crate) mod rotate;
+pub(crate) mod search;
 
 pub(crate) mod step;
 
@@ -18,3 +20,5 @@ pub(crate) mod lifecycle;
 pub(crate) mod resolve;
 
 pub(crate) mod named;
+
+pub(crate) mod erase;

@@ -14,6 +14,7 @@ use crate::machine::{Cx, Machine, PollResult, Slot, from_fn, once};
 use crate::session::owner::Owner;
 use crate::session::rules::Rules;
 
+pub(crate) const PREFIX: &str = "name/";
 const NAME_BYTES_MAX: usize = 128;
 
 /// How a caller of a service says which of its sessions it means.
@@ -58,7 +59,7 @@ impl std::str::FromStr for SessionName {
 impl SessionName {
     fn slot(&self, cx: &Cx<'_>, agent: &Principal) -> PollResult<Slot<SessionId>> {
         let name = if let Self::Chosen(name) = self { name.as_str() } else { "" };
-        cx.record(Digest::of_parts(&[agent.name().as_bytes(), name.as_bytes()]).record_key("name/"))
+        cx.record(Digest::of_parts(&[agent.name().as_bytes(), name.as_bytes()]).record_key(PREFIX))
     }
 }
 

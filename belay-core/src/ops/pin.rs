@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::base::difference::{self, Difference};
+use crate::model::server::Server;
 
 use crate::base::error::{Code, Error};
 use crate::base::json::{self, Sorted};
@@ -28,7 +29,7 @@ const BOUND: Bound = Bound { name: "the limit on a tool's metadata", bytes: 2 <<
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct PinnedTool {
-    /// Whose tool it is.
+    /// Whose tool it is, without what may be a credential.
     pub upstream: String,
     /// Its name.
     pub name: String,
@@ -40,6 +41,8 @@ pub struct PinnedTool {
     pub accepted_by: Option<String>,
     /// What the upstream offered last, if that is something else. The tool is refused meanwhile.
     pub changed_to: Option<Value>,
+    #[serde(skip)]
+    key: String,
 }
 
 impl PinnedTool {
@@ -78,6 +81,7 @@ fn pin_tools(cx: &mut Cx<'_>, tools: &[ToolInfo], scan: &mut Scan<Pin>) -> PollR
         let Some((upstream, metadata)) = pin else { continue };
         let key = pin::key(upstream, name);
         let offered = canonical_text(name, metadata)?;
+        let upstream = Server::shown(upstream);
         let mut slot = pins.remove(&key).unwrap_or_else(|| Slot::absent(key.clone()));
         let updated = match slot.value.take() {
             Some(pin) => {
@@ -85,13 +89,13 @@ fn pin_tools(cx: &mut Cx<'_>, tools: &[ToolInfo], scan: &mut Scan<Pin>) -> PollR
                 if let Some(offered) = &changed_to {
                     catalog.mark_changed(name, ChangedTool { key, offered: offered.clone() });
                 }
-                if pin.changed_to == changed_to {
+                if pin.changed_to == changed_to && pin.upstream == upstream {
                     continue;
                 }
-                Pin { changed_to, ..pin }
+                Pin { upstream, changed_to, ..pin }
             }
             None => Pin {
-                upstream: upstream.clone(),
+                upstream,
                 name: name.clone(),
                 pinned: offered,
                 pinned_at: cx.now,
@@ -115,8 +119,10 @@ impl Machine<Vec<PinnedTool>> {
 fn list(cx: &mut Cx<'_>, scan: &mut Scan<Pin>) -> PollResult<Vec<PinnedTool>> {
     let parse = |text: &str| json::parse(text.as_bytes()).map_err(|_| Error::integrity("a tool's pin cannot be read"));
     let mut tools = Vec::new();
-    for pin in ready!(scan.run(cx))?.into_values().filter_map(|slot| slot.value) {
+    for (key, slot) in ready!(scan.run(cx))? {
+        let Some(pin) = slot.value else { continue };
         tools.push(PinnedTool {
+            key,
             upstream: pin.upstream,
             name: pin.name,
             pinned: parse(&pin.pinned)?,
@@ -137,10 +143,10 @@ impl Machine<()> {
 }
 
 fn accept(cx: &mut Cx<'_>, seen: &PinnedTool, by: &Principal) -> PollResult<()> {
-    let PinnedTool { upstream, name, changed_to, .. } = seen;
+    let PinnedTool { key, name, changed_to, .. } = seen;
     let Some(changed_to) = changed_to else { return Poll::Ready(Ok(())) };
     let seen = canonical_text(name, changed_to)?;
-    let mut slot = ready!(cx.record::<Pin>(pin::key(upstream, name)))?;
+    let mut slot = ready!(cx.record::<Pin>(key.clone()))?;
     match slot.value.take() {
         Some(pin) if pin.pinned == seen => Poll::Ready(Ok(())),
         Some(pin) if pin.changed_to.as_ref() == Some(&seen) => {

@@ -11,6 +11,7 @@ use crate::ledger::event::{CompensationReviewed, ResolvedBy, StepResolved};
 use crate::ledger::{Note, Payload};
 use crate::machine::{CommitStatus, Cx, Draft, Handle, Job, Machine, PollResult};
 use crate::records::claim;
+use crate::records::session_secrets::Recall;
 use crate::session::rules::Rules;
 
 /// What a person has found out about a call whose answer was lost.
@@ -57,6 +58,7 @@ struct Resolving {
     by: Principal,
     word: StepResolved,
     result: Result<Option<Json>, Error>,
+    recall: Recall,
     phase: Phase,
 }
 
@@ -82,7 +84,11 @@ impl Machine<()> {
         let word =
             StepResolved { applied, by: Some(by.name().into()), call: None, means: ResolvedBy::Operator, reason };
         let limits = rules.limits.clone();
-        Self::new(Resolving { rules, step, by, word, result: result.transpose(), phase: Phase::Finding }, &limits)
+        let result = result.transpose();
+        Self::new(
+            Resolving { rules, step, by, word, result, recall: Recall::default(), phase: Phase::Finding },
+            &limits,
+        )
     }
 }
 
@@ -90,6 +96,7 @@ impl Job for Resolving {
     type Output = ();
 
     fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<()> {
+        ready!(self.recall.run_once(cx, &self.rules))?;
         loop {
             self.phase = match &mut self.phase {
                 Phase::Finding => ready!(self.find(cx))?,

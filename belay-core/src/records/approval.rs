@@ -88,7 +88,7 @@ impl fmt::Display for Approval {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct ApprovalRecord {
     pub(crate) approval: Approval,
-    args: Stored,
+    pub(crate) args: Stored,
     snapshots: BTreeMap<String, Stored>,
     pub(crate) narrow: Option<Stored>,
     /// The step's events are marked `unsafe_passthrough`, and so must the decision be.

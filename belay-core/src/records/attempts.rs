@@ -77,6 +77,14 @@ impl EarlierAttempt {
         Self { by, status, person: Some(person(cx).into()) }
     }
 
+    /// Drops the person's name and any reason. The entry then holds the call back for everyone.
+    pub(crate) fn anonymise(&mut self) {
+        self.person = None;
+        if let AttemptStatus::Rejected { reason, .. } = &mut self.status {
+            *reason = None;
+        }
+    }
+
     fn is_repeated_by(&self, step: &StepRef) -> bool {
         matches!(&self.status, AttemptStatus::Errored { repeated_by: Some(repeat), .. } if repeat == step)
     }
@@ -95,8 +103,10 @@ fn person<'a>(cx: &Cx<'a>) -> &'a str {
     cx.state.identity.on_behalf_of.as_deref().unwrap_or_default()
 }
 
+pub(crate) const PREFIX: &str = "doubt/";
+
 pub(crate) fn key(call: Digest) -> String {
-    call.record_key("doubt/")
+    call.record_key(PREFIX)
 }
 
 /// Returns the entries that speak of the session's own agent and person.

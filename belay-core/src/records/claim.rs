@@ -47,6 +47,8 @@ pub(crate) enum ClaimStatus {
     Done(Box<CachedResult>),
     /// An undo call has been sent, so the recorded result may no longer be true.
     Undoing,
+    /// The step took effect, and its result has been erased or could not be sealed. The key still stops a repeat.
+    Erased,
     /// No step holds the key. The record is kept for its generation.
     Free,
 }
@@ -62,8 +64,10 @@ pub(crate) struct CachedResult {
     pub(crate) recovered: bool,
 }
 
+pub(crate) const PREFIX: &str = "key/";
+
 pub(crate) fn claim_key(key: Digest) -> String {
-    key.record_key("key/")
+    key.record_key(PREFIX)
 }
 
 /// Returns the claim on a key, if that step still holds it.
@@ -108,12 +112,11 @@ pub(crate) fn forwarded_key(
 pub(crate) fn complete(
     cx: &mut Cx<'_>,
     open: &OpenStep,
-    result: CachedResult,
+    status: ClaimStatus,
     call: impl FnOnce() -> Digest,
 ) -> PollResult<Option<Change>> {
     let Some(key) = open.key else { return Poll::Ready(Ok(None)) };
     let mut slot = ready!(cx.record::<Claim>(claim_key(key)))?;
-    let status = ClaimStatus::Done(result.into());
     let claim = match slot.value.take() {
         Some(claim) if claim.is_held_by(cx, open.step) => Claim { status, ..claim },
         Some(claim) if !claim.is_free() => return Poll::Ready(Ok(None)),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
 use crate::base::id::ApprovalId;
+use crate::base::ranges::Ranges;
 use crate::base::time::Timestamp;
 use crate::ledger::event::{ApprovalRequested, ApprovalResolved};
 use crate::ledger::{Note, Stored};
@@ -14,6 +15,8 @@ use crate::model::verdict::ApprovalState;
 /// An approval that was requested and not yet used, with what the gate needs to know of it.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct OpenApproval {
+    /// The step that first asked for it.
+    pub(crate) step: u64,
     pub(crate) request: ApprovalRequested,
     pub(crate) state: ApprovalState,
     /// The approver's patch to the call's arguments, if the approver narrowed the call.
@@ -60,9 +63,29 @@ impl OpenApprovals {
             .count()
     }
 
+    /// Lists the steps whose approval waits for a decision, or for its call.
+    pub(crate) fn open_steps(&self, now: Timestamp) -> impl Iterator<Item = u64> {
+        let is_open = move |it: &&OpenApproval| it.state != ApprovalState::Rejected && now < it.request.expires_at;
+        self.by_call.values().filter(is_open).map(|approval| approval.step)
+    }
+
+    pub(crate) fn steps_with_inherited_narrowing(&self, now: Timestamp) -> impl Iterator<Item = u64> {
+        let inherits =
+            move |it: &&OpenApproval| it.is_undecided() && it.narrow.is_some() && now < it.request.expires_at;
+        self.by_call.values().filter(inherits).map(|approval| approval.step)
+    }
+
+    /// Removes the approvals of these steps, and all that have expired.
+    pub(super) fn forget(&mut self, steps: &Ranges, now: Timestamp) {
+        let gone = self.by_call.values().filter(|it| steps.contains(it.step) || it.request.expires_at <= now);
+        for id in gone.map(|approval| approval.request.approval_id.clone()).collect::<Vec<_>>() {
+            self.take(&id);
+        }
+    }
+
     /// Applies an `approval_requested` event. A call that is repeated while it waits records the same request again,
     /// which adds no approval.
-    pub(crate) fn request(&mut self, request: ApprovalRequested, at: Timestamp) {
+    pub(crate) fn request(&mut self, step: u64, request: ApprovalRequested, at: Timestamp) {
         while let Some(&(_, call)) = self.by_expiry.first().filter(|(expires_at, _)| *expires_at <= at) {
             self.remove(&call);
         }
@@ -70,7 +93,7 @@ impl OpenApprovals {
             // The new request inherits the narrowing of the approval that it replaces, so that the call cannot run
             // with its original arguments until someone decides again.
             let narrow = self.remove(&request.call).and_then(|stale| stale.narrow);
-            self.insert(OpenApproval { request, state: ApprovalState::Pending, narrow, reason: None });
+            self.insert(OpenApproval { step, request, state: ApprovalState::Pending, narrow, reason: None });
         }
     }
 
@@ -150,7 +173,7 @@ mod tests {
                         previewed: BTreeMap::new(),
                         roles: Vec::new(),
                     };
-                    unused.request(request, now);
+                    unused.request(1, request, now);
                     prop_assert!(unused.by_call.iter().all(|(of, open)| *of == call || now < open.request.expires_at));
                 }
                 let all = || unused.by_call.values();

@@ -6,6 +6,7 @@ pub(crate) mod access;
 pub(crate) mod approvals;
 pub(crate) mod fact;
 pub(crate) mod false_reads;
+pub(crate) mod known_secrets;
 pub(crate) mod listing;
 pub(crate) mod local;
 pub(crate) mod owner;

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::base::effect::Effect;
 use crate::base::error::Code;
@@ -17,6 +17,8 @@ use crate::ledger::event::{
     StepFailed, StepJournaled, StepResolved,
 };
 use crate::ledger::{Event, Note, StepRef, Stored};
+
+const ERASED: &str = "its data was erased, so it cannot be undone";
 
 #[derive(Debug)]
 pub(crate) struct RecordedStep {
@@ -47,6 +49,8 @@ pub(crate) struct RecordedStep {
     /// Its result, if that holds a secret.
     sealed_result: Option<Stored>,
     pub(crate) was_indeterminate: bool,
+    /// Its arguments, its snapshots or its undo have been erased.
+    pub(crate) is_erased: bool,
     /// The latest time at which its call may have taken effect.
     pub(crate) may_act_until: Timestamp,
     /// Another session's step that worked on the same thing at the same time.
@@ -70,7 +74,7 @@ pub(crate) enum FirstCommit {
 }
 
 /// Where a call stands.
-#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StepStatus {
@@ -177,6 +181,7 @@ impl RecordedStep {
             snapshots: SnapshotLog::default(),
             sealed_result: None,
             was_indeterminate: false,
+            is_erased: false,
             may_act_until: at,
             overlapped: None,
             undo_status: UndoStatus::Unknown(None),
@@ -286,7 +291,12 @@ impl RecordedStep {
                 self.set_status(StepStatus::Compensated, None);
                 self.undo_status = UndoStatus::Compensated(compensated);
             }
+            Event::StepErased(_) => self.is_erased = true,
             _ => {}
+        }
+        if self.is_erased && matches!(self.undo_status, UndoStatus::Undoable(_)) {
+            self.set_status(StepStatus::Irreversible, Some(ERASED.into()));
+            self.undo_status = UndoStatus::Irreversible(Note::new(ERASED));
         }
     }
 

@@ -21,7 +21,7 @@
 //! To *settle* a call is to record whether it took effect. One call may be sent several times, and each is a *sending*.
 //!
 //! The ledger holds [snapshots](super::state_snapshot) of it. A change to a field, or to what an event does to one, needs
-//! a new version of those.
+//! a new version of those. An erasure records the state too, and that one has to stay readable in every later version.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -32,6 +32,7 @@ use crate::base::digest::Digest;
 use crate::base::effect::Effect;
 use crate::base::error::Code;
 use crate::base::id::ApprovalId;
+use crate::base::ranges::Ranges;
 use crate::base::time::Timestamp;
 use crate::ledger::event::{
     CompensationExecuted, CompensationFailed, CompensationStarted, Identity, Moment, PlanCreated, StateCaptured,
@@ -69,6 +70,8 @@ pub(crate) struct State {
     pub(crate) last_step: u64,
     /// When the session started.
     pub(crate) started_at: Timestamp,
+    /// When its latest event was written.
+    pub(crate) last_at: Timestamp,
     /// The number of the latest mutation that got an intent, whatever came of it, or 0.
     pub(crate) last_mutation: u64,
     /// When the intent of `last_mutation` was written.
@@ -210,6 +213,7 @@ impl State {
     /// Updates the state with the session's next event, which was written at the time `at`.
     pub(crate) fn apply(&mut self, Entry { step, event }: Entry, at: Timestamp) {
         self.last_step = self.last_step.max(step.unwrap_or(0));
+        self.last_at = at;
         match event {
             Event::SessionStarted(started) => {
                 self.policy = RecordedPolicy { hash: started.policy_hash, blob: started.blob };
@@ -241,7 +245,7 @@ impl State {
             }
             Event::ApprovalRequested(request) => {
                 self.pending_plan = None;
-                self.approvals.request(request, at);
+                self.approvals.request(step.unwrap_or(0), request, at);
             }
             Event::ApprovalResolved(resolved) => self.approvals.resolve(resolved),
 
@@ -352,7 +356,15 @@ impl State {
             }
             Event::RewindCompleted(_) => self.rewind_held_until = None,
 
-            Event::ConfigOverride(_)
+            // One that has been erased in its turn is followed by another.
+            Event::DataErased(erased) if erased.state.is_empty() => {}
+            Event::DataErased(erased) => match serde_json::from_str(&erased.state) {
+                Ok(state) => *self = Self { last_at: at, ..state },
+                // The fold so far lacks what was erased, so no call may be decided on it.
+                Err(_) => self.closed = true,
+            },
+            Event::StepErased(_)
+            | Event::ConfigOverride(_)
             | Event::RequestReceived(_)
             | Event::StateCaptured(_)
             | Event::ToolCalled(_)
@@ -378,6 +390,13 @@ impl State {
     /// Returns a step that is in flight or indeterminate.
     pub(crate) fn open_step(&self, step: u64) -> Option<&OpenStep> {
         self.in_flight.as_ref().filter(|open| open.step == step).or_else(|| self.indeterminate.get(&step))
+    }
+
+    /// Drops what the state still has of erased steps, none of which is open.
+    pub(crate) fn forget(&mut self, erased: &Ranges, now: Timestamp) {
+        self.settled_unapplied.retain(|step, _| !erased.contains(*step));
+        self.approvals.forget(erased, now);
+        self.pending_plan = None;
     }
 
     /// Starts a new range of steps if the servers have changed. The range before it is dropped if it has no mutation,

@@ -11,8 +11,22 @@ const LAYERS: [&str; 12] =
     ["base", "model", "lang", "ledger", "contract", "policy", "session", "machine", "records", "exec", "ops", "audit"];
 
 /// The modules of `ops/`, from the bottom.
-const OPERATIONS: [&str; 11] =
-    ["approval", "halting", "inspect", "pin", "registry", "step", "rewind", "govern", "lifecycle", "resolve", "named"];
+const OPERATIONS: [&str; 14] = [
+    "approval",
+    "halting",
+    "inspect",
+    "pin",
+    "registry",
+    "rotate",
+    "search",
+    "step",
+    "rewind",
+    "govern",
+    "lifecycle",
+    "resolve",
+    "named",
+    "erase",
+];
 
 /// These drive the layers from outside, and nothing imports them.
 const OUTSIDE: [&str; 3] = ["bench.rs", "fuzz", "lib.rs"];

@@ -198,6 +198,7 @@ fn status(code: Code) -> StatusCode {
         | ApprovalRequired
         | ConfirmationRequired
         | ContractDrift
+        | Erased
         | Halted
         | IdempotencyConflict
         | IdempotencyInProgress

@@ -2,6 +2,7 @@
 
 mod agent;
 mod answer;
+mod erasure;
 mod evidence;
 mod gateway;
 mod idempotency;
@@ -9,6 +10,7 @@ mod limiter;
 mod middleware;
 mod operator;
 mod routes;
+mod search;
 mod server;
 mod state;
 

@@ -14,7 +14,7 @@ use subtle::ConstantTimeEq as _;
 use super::answer::{Answer, ApiError};
 use super::middleware::{self, ApiRequest};
 use super::state::RestState;
-use super::{agent, evidence, gateway, operator};
+use super::{agent, erasure, evidence, gateway, operator, search};
 use crate::auth;
 
 const OPENAPI: &str = include_str!("openapi.json");
@@ -53,6 +53,11 @@ fn table() -> Vec<Route> {
         route(POST, "/v1/operator/sessions/{session}/reopen", operator::reopen),
         route(GET, "/v1/operator/sessions/{session}/evidence", evidence::export),
         route(GET, "/v1/operator/requests/{request}", operator::request),
+        route(POST, "/v1/operator/search/steps", search::steps),
+        route(POST, "/v1/operator/search/sessions", search::sessions),
+        route(POST, "/v1/operator/search/approvals", search::approvals),
+        route(POST, "/v1/operator/erase", erasure::erase),
+        route(POST, "/v1/operator/prune", erasure::prune),
         route(GET, "/v1/operator/halts", operator::halts),
         route(POST, "/v1/operator/halt", operator::halt),
         route(POST, "/v1/operator/lift-halt", operator::lift_halt),

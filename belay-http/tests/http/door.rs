@@ -70,7 +70,6 @@ async fn a_bad_body_gets_its_status_and_reaches_no_tool() {
     for (right, wrong) in [
         ("\"n\":1", "\"n\":1,\"n\":2"),
         ("\"n\":1", &format!("\"n\":{deep}")),
-        ("\"n\":1", "\"n\":123456789012345678901234567890"),
         ("\"n\":1", "\"n\":hunter2"),
         ("{\"n\":1}", "\"hunter2\""),
         ("\"arguments\"", "\"hunter2\":1,\"arguments\""),

@@ -74,3 +74,21 @@ async fn a_plan_does_not_hold_for_another_address() {
     assert!(server.received().is_empty());
     assert_eq!(session("/test").await.govern(confirmed).await.unwrap().status(), "done");
 }
+
+#[tokio::test]
+async fn order_and_digits_pass_from_a_rest_client_to_an_http_tool_and_back_and_into_the_undo() {
+    const ARGS: &str =
+        r#"{"sort":{"year":1,"author":1},"rate":1.000000000000000001,"n":123456789012345678901234567890}"#;
+    const RESULT: &str = r#"{"z":"\ud83d","id":0.10000000000000000001}"#;
+    let server = Server::start([ok(RESULT)]).await;
+    let service = crate::service::Service::of(governor(&server), &Default::default(), |rest| rest).await;
+    let body = format!(r#"{{"tool":"charge@1.0.0","arguments":{ARGS}}}"#);
+    let heard = service.client("ana", &[]).send("POST /v1/sessions/default/calls", &body).await;
+    assert!(String::from_utf8_lossy(&heard.bytes).contains(RESULT), "{}", String::from_utf8_lossy(&heard.bytes));
+
+    let operator = service.governor.operator(Principal::new("dana").unwrap());
+    let session = operator.sessions().await.unwrap().remove(0).id;
+    drop(operator.rewind(&session, Rewind::all()).await.unwrap());
+    let sent = |path: &str| server.received().into_iter().find(|request| request.head.contains(path)).unwrap().text;
+    assert_eq!([sent("/v1 "), sent("/refund ")], [ARGS, r#"{"id":0.10000000000000000001}"#]);
+}

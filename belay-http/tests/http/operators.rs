@@ -75,3 +75,38 @@ async fn a_halt_stops_the_principal_that_it_names() {
     ana.call("fresh", CHARGE, json!({ "cents": 3 })).await.is("200 success");
     assert_eq!(service.world.calls(), [r#"bank.charge {"cents":2}"#, r#"bank.charge {"cents":3}"#]);
 }
+
+#[tokio::test]
+async fn an_operator_searches_erases_and_prunes() {
+    let service = Service::start(OPEN).await;
+    let (ana, olga) = (service.client("ana", &[]), service.client("olga", &["operator"]));
+    for note in ["for ada@example.com", "for nobody"] {
+        ana.call("default", CHARGE, json!({ "cents": 1, "note": note })).await.is("200 success");
+    }
+    ana.call("waiting", "bank.wire", json!({ "cents": 900 })).await.is("409 approval_required");
+    let post = async |path: &str, body| olga.post(&format!("/v1/operator/{path}"), body).await;
+
+    let first = post("search/steps", json!({ "since": "1h", "limit": 2 })).await.is("200 success");
+    let rest = post("search/steps", json!({ "after": first["next"] })).await.is("200 success");
+    assert_eq!((&rest["steps"][0]["status"], &rest["next"]), (&json!("paused"), &json!(null)));
+    let sessions = post("search/sessions", json!({ "agent": "ana" })).await.is("200 success");
+    assert_eq!(sessions["sessions"].as_array().unwrap().len(), 2);
+    let approvals = post("search/approvals", json!({ "state": "pending" })).await.is("200 success");
+    assert_eq!(approvals["approvals"][0]["plan"]["args"]["cents"], 900);
+    for wrong in [json!({ "since": "yesterday" }), json!({ "limit": 1_001 }), json!({ "state": "pending" })] {
+        post("search/steps", wrong).await.is("422 invalid_request");
+    }
+
+    let found = async || post("search/steps", json!({ "text": "ada@" })).await.body["steps"].as_array().unwrap().len();
+    ana.post("/v1/operator/erase", json!({ "matching": "ada@" })).await.is("403 authorization_failed");
+    post("erase", json!({})).await.is("422 invalid_request");
+    post("erase", json!({ "matching": "ada@", "dry_run": true })).await.is("200 success");
+    assert_eq!(found().await, 1);
+    post("erase", json!({ "matching": "ada@" })).await.is("200 success");
+    assert_eq!(found().await, 0);
+
+    let pruned = post("prune", json!({ "older_than": "2999-01-01" })).await.is("409 not_fully_erased");
+    assert_eq!(pruned["erasure"]["sessions"][0]["session"], first["steps"][0]["session"]);
+    assert_eq!(service.governor.verify().await.unwrap().erasures[1].by, "olga @ belay-dev");
+    ana.call("default", CHARGE, json!({ "cents": 2 })).await.is("200 success");
+}

@@ -20,6 +20,7 @@ pub(crate) struct Received {
     /// In lower case.
     pub(crate) head: String,
     pub(crate) body: Value,
+    pub(crate) text: String,
 }
 
 #[derive(Clone)]
@@ -84,10 +85,12 @@ impl Server {
                     return Ok(());
                 }
             }
-            let mut request = Received { connection, head: head.to_lowercase(), body: Value::Null };
+            let mut request =
+                Received { connection, head: head.to_lowercase(), body: Value::Null, text: String::new() };
             let mut body = vec![0; request.header("content-length").map_or(0, |length| length.parse().unwrap())];
             stream.read_exact(&mut body).await?;
             request.body = belay::parse_json(&body).unwrap_or_default();
+            request.text = String::from_utf8_lossy(&body).into();
             let answer = &self.answers[self.received().len().min(self.answers.len() - 1)];
             self.received.lock().unwrap().push(request);
             if answer == SILENCE {

@@ -129,7 +129,11 @@ impl Service {
     }
 
     pub(crate) async fn on(policy: &str, store: impl Store, world: &Arc<World>, set: fn(Rest) -> Rest) -> Self {
-        let (governor, listener) = (governor(policy, store, world), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        Self::of(governor(policy, store, world), world, set).await
+    }
+
+    pub(crate) async fn of(governor: Governor, world: &Arc<World>, set: fn(Rest) -> Rest) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let rest = set(Rest::new(Sessions::new(governor.clone()), Auth::development(&key())).evidence_key(key()));
         let (address, (stop, stopped)) = (listener.local_addr().unwrap(), oneshot::channel());
         let serving = tokio::spawn(async { rest.serve(listener, async { drop(stopped.await) }).await.unwrap() });
@@ -207,7 +211,7 @@ impl Client {
         let _ = self.open(line, rest).await.read_to_end(&mut bytes).await;
         let end = bytes.windows(4).position(|end| end == b"\r\n\r\n").unwrap();
         let head = String::from_utf8(bytes.drain(..end + 4).collect()).unwrap().to_lowercase();
-        let body = belay::parse_json(&bytes).unwrap_or_default();
+        let body = belay::exact::Json::parse_strict(&bytes).unwrap_or_default().into_value();
         let heard = Heard { status: head[9..12].parse().unwrap(), head, bytes, body };
         check_documented(line, &heard);
         heard

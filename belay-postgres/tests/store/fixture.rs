@@ -48,4 +48,12 @@ impl Store for Pair {
     async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
         self.0[0].sessions(after, limit).await
     }
+
+    async fn erase(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
+        self.0[1].erase(commit).await
+    }
+
+    async fn blobs(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Digest>, StoreError> {
+        self.0[0].blobs(after, limit).await
+    }
 }

@@ -1,6 +1,8 @@
 //! The role that can append and not alter, and roles that can do less.
 
-use belay_fixtures::commits::{append, commit, events};
+use belay::Store as _;
+use belay::store::Commit;
+use belay_fixtures::commits::{append, commit, events, head, id};
 use belay_fixtures::schema::Schema;
 use belay_postgres::PostgresStore;
 use sqlx::{Connection, PgConnection};
@@ -43,6 +45,24 @@ async fn the_documented_role_appends_and_alters_nothing() {
         assert_eq!(error.as_database_error().unwrap().code().unwrap(), "42501", "{sql}");
     }
     assert_eq!(sqlx::query("SELECT * FROM events").fetch_all(&mut connection).await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_documented_role_cannot_erase() {
+    let schema = Schema::new();
+    let store = PostgresStore::connect(appender(&schema).await).await.unwrap();
+    commit(&store, append("s", 0, &["{}"])).await.unwrap();
+
+    let mut rewriting = append("s", 1, &["{}"]);
+    rewriting.removal.get_or_insert_default().lines.insert(1, b"[]".into());
+    let mut removing = Commit::default();
+    removing.removal.get_or_insert_default().session = Some((id("s"), head(1)));
+    for erasure in [rewriting, removing] {
+        assert_failed(store.erase(erasure.into()).await, "permission denied");
+    }
+    assert_failed(store.compact().await, "does not own");
+    assert_eq!(events(&store, "s", 0, 9).await, ["{}"]);
 }
 
 #[tokio::test]

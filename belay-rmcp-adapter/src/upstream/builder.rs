@@ -150,11 +150,11 @@ impl UpstreamBuilder {
                 if !matches!(url.scheme(), "http" | "https") {
                     return Err(format!("the server's URL starts with `{}:`; {remedy}", url.scheme()));
                 }
-                let name = without_credentials(url.clone());
+                let scope = without_credentials(url.clone());
                 let address = Address::new(url, header_map(self.headers)?).map_err(|cause| {
                     format!("no HTTP client can be made ({cause}); check the system's certificates")
                 })?;
-                (Destination::Http(address), name.clone(), name)
+                (Destination::Http(address), Server::shown(&scope), scope)
             }
         };
         Ok(Settings {

@@ -3,8 +3,8 @@
 use belay::{Decision, Governor, Operator, Principal, Rewind, Value, json};
 use tokio::io::AsyncWriteExt as _;
 
-use crate::fixture::AWKWARD;
 use crate::client::{Client, outcome, rig};
+use crate::fixture::AWKWARD;
 use crate::fixture::{Server, govern, until};
 
 fn dana(governor: &Governor) -> Operator {

@@ -80,7 +80,7 @@ impl Client {
                 return self.heard.remove(at);
             }
             let line = self.line().await;
-self.heard.push(serde_json::from_str(&line).unwrap());
+            self.heard.push(serde_json::from_str(&line).unwrap());
         }
     }
 

@@ -55,6 +55,13 @@ impl Location {
         StoreError::Failed(format!("nothing was written to `{self}`: {why}"))
     }
 
+    /// Makes the [`StoreError::Failed`] of [`Store::compact`](crate::Store::compact).
+    pub fn not_compacted(&self, why: impl Display) -> StoreError {
+        StoreError::Failed(format!(
+            "the data is gone from the tables of `{self}`, but may still be in its files: {why}; erase again to finish"
+        ))
+    }
+
     /// Makes the [`StoreError::Uncertain`] of a commit that may have been written.
     pub fn uncertain(&self, why: impl Display) -> StoreError {
         StoreError::Uncertain(format!("a commit to `{self}` may or may not have been written: {why}"))

@@ -23,7 +23,9 @@
 //! 3. **Purge.** After each commit that passes its checks, delete as many expired records as [`purge_limit`] allows.
 //! 4. **Read.** Make each read one statement, so that it is one snapshot. Bind offsets and limits through [`clamp`],
 //!    and turn the rows into answers with [`page`], [`keyed_record`] and [`listed`].
-//! 5. **Test.** Run [`store_suite!`](crate::store_suite) on the store.
+//! 5. **Erase**, if users will. In one transaction, write the commit as any other and then make its
+//!    [removal](crate::store::Removal).
+//! 6. **Test.** Run [`store_suite!`](crate::store_suite) on the store.
 //!
 //! [`dry_run`] is separate from the store. It is for a transport that counts rows in a tool's own database.
 
@@ -36,4 +38,4 @@ mod rows;
 pub use errors::{CLOSED, Location, NO_RUNTIME, OVERLAP, RESTORE_FROM_BACKUP};
 pub use purge::{PURGE_EVERY, purge_limit};
 pub use queue::{Queue, Writer};
-pub use rows::{EventsRow, RecordRow, SessionRow, clamp, keyed_record, listed, page};
+pub use rows::{EventsRow, RecordRow, SessionRow, clamp, digest, keyed_record, listed, page};

@@ -35,8 +35,8 @@ pub trait Writer: Send + 'static {
     /// Says how large a commit is, in whatever unit limits a batch on this database, such as rows or locks.
     fn parts(commit: &Commit) -> usize;
 
-    /// Says whether [`Writer::write`] would now send a lone commit of at most [`Writer::PARTS_MAX`] parts as a single
-    /// statement that commits by itself.
+    /// Says whether [`Writer::write`] would now send a lone commit of at most [`Writer::PARTS_MAX`] parts and no
+    /// removal as a single statement that commits by itself.
     ///
     /// If so, the queue saves a task and lets the caller poll the write. That caller may stop polling, so return
     /// `false` if the write would open a transaction or connect first. `false` is always safe.
@@ -187,6 +187,7 @@ impl<W: Writer> Queue<W> {
         }
         if matches!(state.polled_by, PolledBy::Nobody)
             && size.fits::<W>()
+            && commit.removal.is_none()
             && let Ok(mut writer) = Arc::clone(&self.writer).try_lock_owned()
             && writer.can_write_in_one_statement()
         {

@@ -74,6 +74,15 @@ pub fn keyed_record<Key>((key, version, expires, value): RecordRow<Key>) -> (Key
     (key, Record { version: version.cast_unsigned(), value, expires: expires.map(Timestamp::from_micros) })
 }
 
+/// Reads the name of a blob, for [`Store::blobs`](crate::Store::blobs).
+///
+/// # Errors
+/// [`StoreError::Damaged`] if it is no digest in hex.
+pub fn digest(location: &Location, name: &str) -> Result<Digest, StoreError> {
+    Digest::from_hex(name)
+        .ok_or_else(|| location.damaged(format!("a blob is named {name:?}; restore it from a backup")))
+}
+
 /// Turns an offset or a limit into an integer to bind. Callers may pass `usize::MAX`, so the result is capped: far
 /// above the size of any table, and low enough that SQL can add two such numbers without overflow.
 pub fn clamp(number: impl TryInto<i64>) -> i64 {

@@ -8,6 +8,7 @@
 
 #[cfg(test)]
 mod broken;
+mod erasing;
 mod events;
 mod fixture;
 mod races;
@@ -20,6 +21,7 @@ use super::interface::Store;
 /// Public only because the expansion of `store_suite!` names each case.
 #[doc(hidden)]
 pub mod cases {
+    pub use super::erasing::*;
     pub use super::events::*;
     pub use super::races::*;
     pub use super::records::*;
@@ -99,6 +101,9 @@ macro_rules! store_suite {
             a_counter_loses_no_update
             a_page_and_its_head_are_one_snapshot
             a_dropped_commit_is_all_or_nothing
+            an_erasure_replaces_just_its_lines
+            a_session_is_removed_only_at_its_exact_head
+            blobs_are_listed_in_order_and_deleted_with_their_commit
         );
     };
     (@cases $attributes:tt $fresh:expr; $($case:ident)+) => {
@@ -126,7 +131,12 @@ mod tests {
 
     #[test]
     fn the_macro_names_every_case() {
-        let sources = [include_str!("events.rs"), include_str!("races.rs"), include_str!("records.rs")];
+        let sources = [
+            include_str!("erasing.rs"),
+            include_str!("events.rs"),
+            include_str!("races.rs"),
+            include_str!("records.rs"),
+        ];
         for rest in sources.iter().flat_map(|source| source.split("pub async fn ").skip(1)) {
             let (case, _) = rest.split_once('(').unwrap();
             assert!(include_str!("mod.rs").lines().any(|line| line.trim() == case), "{case}");

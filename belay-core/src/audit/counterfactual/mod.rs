@@ -20,6 +20,7 @@ use crate::base::error::{Code, Error};
 use crate::base::exact::Json;
 use crate::base::time::Timestamp;
 use crate::exec::pinned;
+use crate::ledger::Event;
 use crate::ledger::{Entry, Payload};
 use crate::machine::{Cx, EventPages, Job, Machine, PollResult};
 use crate::model::verdict::Verdict;
@@ -145,6 +146,10 @@ impl Job for Rejudging {
             let entries = ready!(pages.next(cx))?;
             *has_read_all = entries.is_none();
             for (entry, at) in entries.unwrap_or_default() {
+                if let (Some(step), Event::StepErased(_)) = (entry.step, &entry.event) {
+                    let message = format!("the data of step {step} was erased, so the session cannot be decided again");
+                    return Poll::Ready(Err(Error::new(Code::Erased, message)));
+                }
                 match (entry.step, queue.back_mut()) {
                     (Some(step), Some(Item::Opening(opening)))
                         if step == opening.recorded.step && !opening.is_whole() =>

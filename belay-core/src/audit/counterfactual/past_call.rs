@@ -7,7 +7,7 @@ use crate::contract::{Capture, Contract, ToolCall};
 use crate::lang::expr::{Path, Root, Scope};
 use crate::ledger::event::PlanCreated;
 use crate::policy::CallKind;
-use crate::session::secret;
+use crate::session::secret::marks;
 
 const NOT_TAKEN: &str = "it needs snapshots that were never taken";
 const STALE: &str = "it depends on snapshots of a world that the branch would not have had";
@@ -58,7 +58,7 @@ impl PastCall<'_> {
             Root::State => self.scope.state,
             _ => return false,
         };
-        !self.contract.redact.is_empty() && secret::hides(view, &path.segments)
+        marks::hides(view, &path.segments)
     }
 
     /// Says why some of these paths may not lead to what the branch would have seen.

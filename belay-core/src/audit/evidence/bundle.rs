@@ -82,7 +82,7 @@ pub fn verify_bundle<B: Read>(
     };
     let signature = key::check(&json::to_vec(&statement), &text("public_key")?, &text("signature")?, trusted);
 
-    let BundleWalk { head, builder, mut failures, blobs_checked, blobs_missing, .. } = walk;
+    let BundleWalk { head, builder, mut failures, blobs_checked, blobs_missing, blobs_withheld, .. } = walk;
     let whole_bundle_checks = [
         (Check::Chain, (head.count == 0).then(|| "the bundle has no events".into())),
         (Check::Signature, signature.err()),
@@ -95,7 +95,7 @@ pub fn verify_bundle<B: Read>(
     }
     let first = |stage: &Check| failures.iter().find(|failure| failure.stage == *stage);
     let failure = BundleVerification::STAGES.iter().find_map(first).cloned();
-    Ok(BundleVerification { statement, trusted_key: trusted, failure, blobs_checked, blobs_missing })
+    Ok(BundleVerification { statement, trusted_key: trusted, failure, blobs_checked, blobs_missing, blobs_withheld })
 }
 
 /// Hands each event to `event`, and returns the members with `events` left empty.
@@ -173,6 +173,7 @@ struct BundleWalk {
     blobs_seen: BTreeSet<Digest>,
     blobs_checked: u64,
     blobs_missing: u64,
+    blobs_withheld: u64,
 }
 
 impl BundleWalk {
@@ -228,7 +229,11 @@ impl BundleWalk {
             return Ok(());
         }
         let Some(found) = blobs(blob.digest)? else {
-            self.blobs_missing += 1;
+            if blob.sealed {
+                self.blobs_withheld += 1;
+            } else {
+                self.blobs_missing += 1;
+            }
             return Ok(());
         };
         self.blobs_checked += 1;

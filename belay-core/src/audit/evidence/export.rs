@@ -18,7 +18,7 @@ use crate::base::error::{Code, Error};
 use crate::base::id::SessionId;
 use crate::base::json;
 use crate::base::limits::Limits;
-use crate::ledger::{Envelope, EventView, extend};
+use crate::ledger::{Entry, Envelope, Event, EventView, chunks, extend};
 use crate::machine::{Cx, Job, Machine, PollResult};
 use crate::model::store::{Blob, Head};
 
@@ -35,6 +35,15 @@ struct ExportProgress {
     findings: Findings,
     builder: StatementBuilder,
     blobs_seen: BTreeSet<Digest>,
+    has_sealed_values: bool,
+    /// The blobs of streamed files that are still to be written.
+    streamed: Vec<Streamed>,
+}
+
+#[derive(Clone, Copy)]
+enum Streamed {
+    List(Digest),
+    Chunk(Digest),
 }
 
 /// A piece of a bundle.
@@ -61,7 +70,16 @@ impl Export {
             findings: Findings::default(),
             builder: StatementBuilder::default(),
             blobs_seen: BTreeSet::new(),
+            has_sealed_values: false,
+            streamed: Vec::new(),
         }))
+    }
+
+    /// Has the blobs of sealed values written too. Whoever has the sealing key can then read them.
+    #[must_use]
+    pub fn with_sealed_values(mut self) -> Self {
+        self.0.has_sealed_values = true;
+        self
     }
 }
 
@@ -103,6 +121,10 @@ impl Exporting {
     /// Adds events until the part is full, and returns whether the session ended first.
     fn fill(&mut self, cx: &mut Cx<'_>, progress: &mut ExportProgress) -> PollResult<bool> {
         while self.text.len() + self.blobs.iter().map(|blob| blob.bytes().len()).sum::<usize>() < PART_BYTES {
+            if let Some(next) = progress.streamed.last().copied() {
+                ready!(self.add_streamed(cx, next, progress))?;
+                continue;
+            }
             let item = ready!(progress.audit.next(cx, &mut progress.findings));
             if let Some(fault) = progress.findings.found.faults.first() {
                 return Poll::Ready(Err(unsound(fault)));
@@ -131,15 +153,36 @@ impl Exporting {
         Poll::Ready(Ok(false))
     }
 
+    fn add_streamed(&mut self, cx: &mut Cx<'_>, next: Streamed, progress: &mut ExportProgress) -> PollResult<()> {
+        let (Streamed::List(digest) | Streamed::Chunk(digest)) = next;
+        let bytes = ready!(cx.take_blob(digest))?;
+        progress.streamed.pop();
+        if let Streamed::List(_) = next {
+            let new = chunks::read_list(&bytes).into_iter().filter(|chunk| progress.blobs_seen.insert(*chunk));
+            progress.streamed.extend(new.map(Streamed::Chunk));
+        }
+        self.blobs.push(Blob::new(bytes));
+        Poll::Ready(Ok(()))
+    }
+
     /// Adds the event at `head`. The audit has left its blobs in `cx`.
     fn add_event(&mut self, cx: &Cx<'_>, event: &[u8], head: Head, progress: &mut ExportProgress) -> Result<(), Error> {
-        let ExportProgress { audit, builder, blobs_seen, .. } = progress;
+        let ExportProgress { audit, builder, blobs_seen, has_sealed_values, streamed, .. } = progress;
         let unfit = |why: String| unsound(&audit.fault(Check::Chain, head.count, None, why));
         let envelope = Envelope::parse(event).map_err(unfit)?;
         builder.add(head.count, &envelope);
-        for blob in envelope.blobs().iter().filter(|blob| blobs_seen.insert(blob.digest)) {
+        for blob in envelope
+            .blobs()
+            .iter()
+            .filter(|blob| (*has_sealed_values || !blob.sealed) && blobs_seen.insert(blob.digest))
+        {
             let bytes = cx.fetched_blob(blob).ok_or_else(|| unfit("it refers to a blob in two ways".into()))?;
             self.blobs.push(Blob::new(bytes.to_vec()));
+        }
+
+        if *has_sealed_values && let Ok(Some(Entry { event: Event::StateCaptured(captured), .. })) = envelope.entry() {
+            let new = captured.contents.iter().filter(|content| blobs_seen.insert(content.chunks));
+            streamed.extend(new.map(|content| Streamed::List(content.chunks)));
         }
 
         let line = [b"{\"hash\":\"", head.hash.hex().as_slice(), b"\",", event.get(1..).unwrap_or_default()].concat();

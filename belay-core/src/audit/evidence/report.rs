@@ -23,6 +23,8 @@ pub struct BundleVerification {
     pub blobs_checked: u64,
     /// How many blobs the events refer to that were not at hand. With any, the bundle is not authentic.
     pub blobs_missing: u64,
+    /// How many blobs of sealed values were not at hand. A bundle has those only on request, and is whole without them.
+    pub blobs_withheld: u64,
 }
 
 /// Why a bundle does not verify.

@@ -1,14 +1,16 @@
 //! Walks one stored session, link by link.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::task::{Poll, ready};
 
 use super::snapshots::SnapshotCheck;
 use super::{Check, Coherence, Fault, Verification};
+use crate::base::digest::Digest;
 use crate::base::error::Error;
 use crate::base::id::SessionId;
 use crate::contract::PinnedContracts;
-use crate::ledger::{BlobRef, Envelope, Link};
+use crate::exec::content::ContentReader;
+use crate::ledger::{BlobRef, Envelope, Event, Gaps, Link};
 use crate::machine::{Awaited, Cx, LINKS_PER_PAGE};
 use crate::model::store::{Head, Page};
 
@@ -18,6 +20,8 @@ pub(crate) struct Findings {
     pub(crate) found: Verification,
     /// The contracts read last, by their hash. Most sessions pin the same ones.
     pinned: Option<(String, PinnedContracts)>,
+    /// The streamed contents that have been checked. Many snapshots name the same.
+    contents_seen: BTreeSet<Digest>,
 }
 
 /// One session's progress.
@@ -39,6 +43,11 @@ pub(crate) struct Audit {
     page: Awaited<Page>,
     coherence: Coherence,
     snapshots: SnapshotCheck,
+    gaps: Gaps,
+    /// The first event and the step of each link whose data is gone, by its position.
+    gap_places: BTreeMap<u64, (u64, Option<u64>)>,
+    /// The streamed contents of the last link that are still to be checked.
+    contents: Vec<ContentReader>,
 }
 
 /// What [`Audit::next`] has found.
@@ -91,6 +100,9 @@ impl Audit {
             page: Awaited::default(),
             coherence: Coherence::default(),
             snapshots: SnapshotCheck::default(),
+            gaps: Gaps::default(),
+            gap_places: BTreeMap::new(),
+            contents: Vec::new(),
         }
     }
 
@@ -105,7 +117,8 @@ impl Audit {
     }
 
     /// Checks the next link.
-    pub(crate) fn next(&mut self, cx: &Cx<'_>, findings: &mut Findings) -> Poll<AuditItem> {
+    pub(crate) fn next(&mut self, cx: &mut Cx<'_>, findings: &mut Findings) -> Poll<AuditItem> {
+        ready!(self.check_contents(cx, findings));
         let Some(line) = self.unread.pop_front() else { return Poll::Ready(self.check_end(findings)) };
         let link = match self.read_link(&line) {
             Ok(link) => link,
@@ -121,6 +134,14 @@ impl Audit {
             self.unread.push_front(line);
             return Poll::Pending;
         }
+        self.note_erasures(&link, findings);
+        let snapshots = link.events.iter().filter(|event| event.name == "state_captured");
+        for entry in snapshots.filter_map(|event| event.entry().ok()?) {
+            if let Event::StateCaptured(captured) = entry.event {
+                let new = captured.contents.iter().filter(|content| findings.contents_seen.insert(content.chunks));
+                self.contents.extend(new.map(|content| ContentReader::new(content.chunks)));
+            }
+        }
         for event in &link.events {
             self.check_event(event, findings);
         }
@@ -130,6 +151,39 @@ impl Audit {
             findings.add_fault(self.fault(Check::Checkpoint, self.events, self.step, detail));
         }
         Poll::Ready(AuditItem::Link(line))
+    }
+
+    /// Says whether the last page showed no such session.
+    pub(super) fn has_vanished(&self) -> bool {
+        self.recorded == Some(Head::default()) && self.exhausted
+    }
+
+    fn note_erasures(&mut self, link: &Link<'_>, findings: &mut Findings) {
+        let position = self.head.count + 1;
+        if link.is_erased {
+            self.gap_places.insert(position, (self.events + 1, link.step()));
+        }
+        let erasures = link.events.iter().filter(|event| event.name == "data_erased");
+        let erasures: Vec<_> = erasures.filter_map(|event| event.entry().ok()?).collect();
+        self.gaps.follow(position, link.is_erased, &erasures);
+        for entry in erasures {
+            if let Event::DataErased(erased) = entry.event {
+                findings.found.steps_erased = findings.found.steps_erased.saturating_add(erased.steps.count());
+            }
+        }
+    }
+
+    /// Reads each chunk, which checks it against its digest.
+    fn check_contents(&mut self, cx: &mut Cx<'_>, findings: &mut Findings) -> Poll<()> {
+        while let Some(content) = self.contents.last_mut() {
+            match ready!(content.next_stored(cx)) {
+                Ok(Some(_)) => continue,
+                Ok(None) => {}
+                Err(error) => findings.add_fault(self.fault(Check::Blobs, self.events, self.step, error)),
+            }
+            self.contents.pop();
+        }
+        Poll::Ready(())
     }
 
     /// Checks the end of the chain, unless there are more links to read.
@@ -153,6 +207,9 @@ impl Audit {
         };
         if let Some(detail) = detail {
             findings.add_fault(self.fault(Check::Chain, self.events, self.step, detail));
+        }
+        if let Some((event, step)) = self.gaps.first().and_then(|gap| self.gap_places.get(&gap)) {
+            findings.add_fault(self.fault(Check::Chain, *event, *step, Gaps::CAUSE));
         }
         if let Some(signed) = self.signed.filter(|signed| signed.count > count) {
             let detail = format!(

@@ -19,8 +19,9 @@ use crate::base::error::{Code, Error};
 use crate::base::escape::Escaped;
 use crate::base::id::SessionId;
 use crate::base::limits::Limits;
-use crate::machine::{Cx, Job, Machine, PollResult, SessionPages};
+use crate::machine::{Cx, Job, Machine, PollResult, RecordPages, SessionPages, Slot};
 use crate::model::store::Head;
+use crate::records::erasures::{self, ErasureRecord, Pruned};
 
 /// What verifying a ledger found.
 #[derive(Clone, Debug, Default, Eq, PartialEq, Serialize)]
@@ -35,6 +36,12 @@ pub struct Verification {
     pub faults: Vec<Fault>,
     /// Whether the ledger was also held to a signed [`Checkpoint`].
     pub against_checkpoint: bool,
+    /// How many steps of those sessions have had their data erased.
+    pub steps_erased: u64,
+    /// How many more sessions there were, which have been removed whole.
+    pub sessions_pruned: u64,
+    /// Who has erased or pruned anything and when, oldest first.
+    pub erasures: Vec<ErasureRecord>,
 }
 
 /// Where a ledger is not as Belay wrote it.
@@ -103,6 +110,10 @@ impl fmt::Display for Verification {
         if !self.against_checkpoint {
             f.write_str(", with no checkpoint to show a deleted or rewritten session")?;
         }
+        if self.steps_erased + self.sessions_pruned > 0 {
+            let (steps, sessions) = (self.steps_erased, self.sessions_pruned);
+            write!(f, "\n  {steps} step{} erased, {sessions} session{} pruned", plural(steps), plural(sessions))?;
+        }
         for fault in &self.faults {
             write!(f, "\n  {fault}")?;
         }
@@ -134,6 +145,14 @@ struct Verifying<P> {
     /// The checkpoint's sessions that the store has not listed yet.
     signed: BTreeMap<SessionId, Head>,
     progress: P,
+    /// The records that erasures have left, which are read after the last session.
+    stage: Stage,
+}
+
+enum Stage {
+    Sessions,
+    Pruned(RecordPages),
+    Erasures(RecordPages),
 }
 
 impl Machine<Verification> {
@@ -162,6 +181,7 @@ impl Machine<Verification> {
                 current: None,
                 signed,
                 progress,
+                stage: Stage::Sessions,
             },
             limits,
         )
@@ -169,6 +189,38 @@ impl Machine<Verification> {
 }
 
 impl<P> Verifying<P> {
+    fn read_erasures(&mut self, cx: &mut Cx<'_>) -> PollResult<()> {
+        loop {
+            match &mut self.stage {
+                Stage::Sessions => self.stage = Stage::Pruned(RecordPages::new(erasures::PRUNED_PREFIX)),
+                Stage::Pruned(pages) => match ready!(pages.next::<Pruned>(cx))? {
+                    Some(slots) => {
+                        for slot in &slots {
+                            self.excuse(slot);
+                        }
+                    }
+                    None => self.stage = Stage::Erasures(RecordPages::new(erasures::LOG_PREFIX)),
+                },
+                Stage::Erasures(pages) => match ready!(pages.next(cx))? {
+                    Some(slots) => self.findings.found.erasures.extend(slots.into_iter().filter_map(|slot| slot.value)),
+                    None => return Poll::Ready(Ok(())),
+                },
+            }
+        }
+    }
+
+    /// Accounts for a session of the checkpoint that was pruned, if it had got as far as the checkpoint says.
+    fn excuse(&mut self, slot: &Slot<Pruned>) {
+        self.findings.found.sessions_pruned += 1;
+        let session = slot.key().strip_prefix(erasures::PRUNED_PREFIX).and_then(|id| id.parse().ok());
+        if let Some((session, pruned)) = session.zip(slot.value.as_ref())
+            && let Some(signed) = self.signed.get(&session)
+            && (signed.count < pruned.count || *signed == Head { count: pruned.count, hash: pruned.hash })
+        {
+            self.signed.remove(&session);
+        }
+    }
+
     fn finish(&mut self) -> Verification {
         if let Some((session, _)) = self.signed.pop_first() {
             let detail = match self.signed.len() {
@@ -189,6 +241,13 @@ impl<P: FnMut(u64) + Send> Job for Verifying<P> {
     fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<Verification> {
         loop {
             if let Some(audit) = &mut self.current {
+                // It may have been pruned since it was listed.
+                if audit.has_vanished()
+                    && ready!(cx.record::<Pruned>(erasures::pruned_key(&audit.session)))?.value.is_some()
+                {
+                    self.current = None;
+                    continue;
+                }
                 match ready!(audit.next(cx, &mut self.findings)) {
                     AuditItem::Link(_) => cx.forget_blobs(),
                     AuditItem::NeedsPage => {
@@ -201,9 +260,12 @@ impl<P: FnMut(u64) + Send> Job for Verifying<P> {
                 let signed = self.signed.remove(&session);
                 self.current = Some(Audit::new(session, signed));
                 self.findings.found.sessions += 1;
-            } else if let Some(page) = ready!(self.sessions.next(cx)) {
+            } else if matches!(self.stage, Stage::Sessions)
+                && let Some(page) = ready!(self.sessions.next(cx))
+            {
                 self.queue.extend(page.into_iter().map(|listed| listed.id));
             } else {
+                ready!(self.read_erasures(cx))?;
                 return Poll::Ready(Ok(self.finish()));
             }
         }

@@ -3,6 +3,7 @@
 mod cost;
 mod graph;
 mod instance;
+mod secrets;
 #[cfg(test)]
 mod tests;
 
@@ -40,6 +41,8 @@ struct CompiledSchema {
     /// Predicts what the validator would spend on a value, so that a costly check is refused before it starts.
     graph: Graph,
     written: Value,
+    /// The names of the members that it marks as secret, sorted.
+    secrets: Vec<String>,
 }
 
 impl Schema {
@@ -55,6 +58,15 @@ impl Schema {
 
     pub(crate) fn written(&self) -> Value {
         self.0.written.clone()
+    }
+
+    /// Says whether it has `format: password` or `writeOnly` for a member of this name, anywhere.
+    pub(crate) fn marks_secret(&self, name: &str) -> bool {
+        self.0.secrets.binary_search_by(|marked| marked.as_str().cmp(name)).is_ok()
+    }
+
+    pub(crate) fn marks_any_secret(&self) -> bool {
+        !self.0.secrets.is_empty()
     }
 
     fn build(schema: &Value, formats: bool) -> Result<Self, String> {
@@ -73,7 +85,12 @@ impl Schema {
             };
             format!("this is not a usable JSON Schema ({}); {remedy}", place(&error, &error.to_string()))
         })?;
-        Ok(Self(Arc::new(CompiledSchema { validator, graph, written: schema.clone() })))
+        Ok(Self(Arc::new(CompiledSchema {
+            validator,
+            graph,
+            written: schema.clone(),
+            secrets: secrets::marked(schema),
+        })))
     }
 
     /// The error names places and rules, and never a value, which may be a secret.

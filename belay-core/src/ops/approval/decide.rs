@@ -14,10 +14,11 @@ use crate::ledger::{Note, Payload, StepRef};
 use crate::machine::{Cx, Draft, Machine, PollResult, once};
 use crate::model::verdict::ApprovalState;
 use crate::records::approval::{ApprovalRecord, not_found};
+use crate::records::session_secrets::Recall;
 
 use crate::records::attempts::{self, AttemptStatus};
 use crate::session::rules::Rules;
-use crate::session::secret::{self, Redactor, ValueRole};
+use crate::session::secret::{Redactor, ValueRole};
 
 /// What a person says to a paused call.
 #[derive(Clone, Debug)]
@@ -87,7 +88,14 @@ impl Machine<()> {
         let reason = decision.reason.as_deref().map(Note::new);
         let deciding =
             Deciding { rules: rules.clone(), id, by, state: decision.state, narrow: narrow.transpose(), reason };
-        Self::new(once(move |cx| deciding.draft(cx).map_ok(|draft| ((), draft))), limits)
+        let mut recall = Recall::default();
+        let job = once(move |cx| {
+            if matches!(deciding.narrow, Ok(Some(_))) {
+                ready!(recall.run_once(cx, &deciding.rules))?;
+            }
+            deciding.draft(cx).map_ok(|draft| ((), draft))
+        });
+        Self::new(job, limits)
     }
 }
 
@@ -136,15 +144,20 @@ impl Deciding {
         let redact = contracts.iter().flat_map(|contract| contract.redact.clone()).collect();
         let all_versions = Arc::new(Contract::redacting(&record.approval.plan.tool, redact));
         let value = Json::parse(patch.bytes()).unwrap_or_default();
-        if !secret::is_in_args(&all_versions, &value) {
+        let mut redactor = Redactor::new(all_versions.clone(), None);
+        redactor.set_earlier_secrets(cx.local.secrets.detector());
+        redactor.learn(ValueRole::Args, &value);
+        // The call's own view shows what else is hidden in it, such as a member that the tool's schema marks.
+        redactor.learn_like(&value, &ready!(cx.view(&record.args))?);
+        if redactor.view(ValueRole::Args, value.clone()) == value {
             return Poll::Ready(Ok(patch));
         }
-        let mut redactor = ready!(Redactor::new(cx, &all_versions, &self.rules))?;
+
+        ready!(redactor.unlock(cx, &all_versions, &self.rules))?;
         if !redactor.enable_sealing() {
             let message = "the narrowing sets a redacted argument, and there is no sealing key to keep it with; leave that argument out";
             return Poll::Ready(Err(Error::new(Code::SealingKeyInvalid, message)));
         }
-        redactor.learn(ValueRole::Args, &value);
         Poll::Ready(Ok(redactor.redact(ValueRole::Args, &patch).into_owned()))
     }
 

@@ -82,6 +82,6 @@ fn draft_plan(cx: &mut Cx<'_>, gate: &mut Gate) -> PollResult<(Plan, Draft), Sto
     if let Some(checks) = decision.checks {
         draft.records.extend(checks.into_checks());
     }
-    plan.set_args(prepared.redactor.view(ValueRole::Args, (*prepared.args).clone()));
+    plan.set_args(prepared.redactor.without_secrets(ValueRole::Args, (*prepared.args).clone()));
     Poll::Ready(Ok((plan, draft)))
 }

@@ -31,7 +31,8 @@ pub struct Replay {
 
 fn call(recorded: &RecordedCall, request_id: Option<RequestId>, dry_run: bool) -> Call {
     let RecordedCall { call, version, operation, contract, exact_args: args, .. } = recorded;
-    let was_read = *operation == Some(Operation::Read) && matches!(call.status, StepStatus::Read | StepStatus::Failed);
+    let has_answer = !call.erased && matches!(call.status, StepStatus::Read | StepStatus::Failed);
+    let was_read = *operation == Some(Operation::Read) && has_answer;
     let answer = (recorded.result_digest, call.code);
     let origin = ReplayOrigin { request: recorded.request_id.clone(), contract: *contract, was_read, answer, dry_run };
     let tool = version.as_ref().map_or_else(|| call.tool.to_string(), |version| format!("{}@{version}", call.tool));

@@ -43,6 +43,9 @@ pub struct LoggedStep {
     /// What `mode: observe` let pass: each verdict on the call or its undo that was not enforced.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub observed: Vec<String>,
+    /// Its data has been erased.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub erased: bool,
     #[serde(skip)]
     args: Stored,
     #[serde(skip)]
@@ -61,6 +64,7 @@ impl From<RecordedStep> for LoggedStep {
             code: recorded.code,
             approval: recorded.approval,
             observed: recorded.observed,
+            erased: recorded.is_erased,
             args: recorded.args,
             snapshots: recorded.snapshots,
         }
@@ -146,6 +150,14 @@ impl Machine<StepData> {
     /// Reads a step's arguments and snapshots. Any journal will do.
     pub fn step_data(step: LoggedStep, limits: &Limits) -> Self {
         Self::new(from_fn(move |cx| load_data(cx, &step)), limits)
+    }
+}
+
+impl Machine<Json> {
+    /// Reads only the arguments of a logged step. Any journal will do.
+    pub fn step_args(step: &LoggedStep, limits: &Limits) -> Self {
+        let args = step.args.clone();
+        Self::new(from_fn(move |cx| cx.load(&args)), limits)
     }
 }
 

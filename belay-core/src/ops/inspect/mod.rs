@@ -4,6 +4,7 @@
 mod log;
 mod request;
 mod sessions;
+mod unfinished;
 
 use std::task::{Poll, ready};
 

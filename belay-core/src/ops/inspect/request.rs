@@ -113,12 +113,21 @@ struct RequestReader {
     call: Option<(Option<u64>, RecordedStep)>,
     result_digest: Option<Digest>,
     is_answered: bool,
+    is_erased: bool,
 }
 
 impl RequestReader {
     fn new(position: RequestPosition) -> Self {
         let head = Head { count: position.count, hash: position.hash };
-        Self { position, head, page: Awaited::default(), call: None, result_digest: None, is_answered: false }
+        Self {
+            position,
+            head,
+            page: Awaited::default(),
+            call: None,
+            result_digest: None,
+            is_answered: false,
+            is_erased: false,
+        }
     }
 
     /// Reads the events, and returns the call's arguments.
@@ -149,6 +158,7 @@ impl RequestReader {
             for entry in link.entries {
                 match (&self.call, entry) {
                     (_, Entry { event: Event::StateRecorded(_), .. }) => {}
+                    (None, Entry { event: Event::StepErased(_), .. }) => self.is_erased = true,
                     (None, Entry { step, event: Event::RequestReceived(received) })
                         if received.request_id.as_ref() == Some(id) =>
                     {
@@ -187,7 +197,7 @@ impl RequestReader {
             Event::PolicyEvaluated(_) => self.is_answered = recorded.status == StepStatus::Planned,
             Event::ResultRecorded(result) => {
                 self.result_digest = result.digest;
-                self.is_answered = result.digest.is_some();
+                self.is_answered = result.digest.is_some() || (self.is_erased && recorded.intent.is_none());
             }
             Event::ApprovalRequested(_)
             | Event::StepCommitted(_)
@@ -201,6 +211,7 @@ impl RequestReader {
 
     fn into_call(self, id: &RequestId, args: Json) -> Option<RecordedCall> {
         let (step, mut recorded) = self.call?;
+        recorded.is_erased |= self.is_erased;
         let received = recorded.request.take()?;
         let plan_made = recorded.plan.as_ref().filter(|_| step.is_none()).map(|plan| plan.plan_id.clone());
         Some(RecordedCall {

@@ -1,10 +1,9 @@
-//! Lists a store's sessions, and finds those of an agent.
+//! Lists a store's sessions, and finds out whether an agent has had one.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::mem;
 use std::task::{Poll, ready};
-use std::time::Duration;
 
 use crate::base::error::{Code, Error};
 use crate::base::id::SessionId;
@@ -17,9 +16,6 @@ use crate::machine::{Awaited, Cx, Machine, SessionPages, from_fn};
 use crate::model::store::{Listed, Page};
 use crate::records::halt;
 
-/// How long after its last event a session is still worth taking up.
-const RECENT: Duration = Duration::from_secs(3_600);
-
 /// How many other agents' names are kept, to suggest one.
 const OTHERS_MAX: usize = 10_000;
 
@@ -28,25 +24,6 @@ impl Machine<Vec<Listed>> {
     pub fn sessions(limits: &Limits) -> Self {
         let mut listing = SessionListing::default();
         Self::new(from_fn(move |cx| listing.run(cx).map(Ok)), limits)
-    }
-}
-
-impl Machine<Vec<SessionId>> {
-    /// Finds the agent's sessions that were active in the last hour, newest
-    /// first. Any journal will do.
-    pub fn recent_sessions(agent: Principal, limits: &Limits) -> Self {
-        let listing = SessionListing { idle_max: Some(RECENT), ..SessionListing::default() };
-        let mut sessions = Identities { listing, ..Identities::default() };
-        let mut found = Vec::new();
-        let job = from_fn(move |cx| {
-            while let Some((session, identity)) = ready!(sessions.next(cx)) {
-                if identity.initiated_by == agent.name() && identity.on_behalf_of.as_deref() == agent.person() {
-                    found.push(session);
-                }
-            }
-            Poll::Ready(Ok(mem::take(&mut found)))
-        });
-        Self::new(job, limits)
     }
 }
 
@@ -79,8 +56,6 @@ impl Machine<()> {
 
 #[derive(Default)]
 struct SessionListing {
-    /// Leaves out the sessions that have been idle for this long.
-    idle_max: Option<Duration>,
     pages: SessionPages,
     found: Vec<Listed>,
 }
@@ -89,8 +64,7 @@ impl SessionListing {
     /// Returns the sessions, the one written to last first.
     fn run(&mut self, cx: &mut Cx<'_>) -> Poll<Vec<Listed>> {
         while let Some(page) = ready!(self.pages.next(cx)) {
-            let is_wanted = |listed: &Listed| self.idle_max.is_none_or(|max| cx.now < listed.updated.plus(max));
-            self.found.extend(page.into_iter().filter(is_wanted));
+            self.found.extend(page);
         }
         self.found.sort_by_key(|listed| Reverse(listed.updated));
         Poll::Ready(mem::take(&mut self.found))

@@ -22,8 +22,9 @@ use crate::base::error::Error;
 use crate::base::exact::{Json, Object};
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
+use crate::contract::FILE_TOOLS;
 use crate::contract::{Contract, PinnedContracts, Undo};
-use crate::exec::capture_set::{CaptureSet, FILE_TOOLS};
+use crate::exec::capture_set::CaptureSet;
 use crate::exec::snapshot::Snapshot;
 use crate::ledger::event::Moment;
 use crate::ledger::{StepRef, Stored};
@@ -110,10 +111,12 @@ impl LoadedUndo {
         let snapshots = moments.map(|moment| recorded.snapshots.latest(moment));
         let capture_calls = recorded.capture_calls();
         let all_stored = snapshots.iter().flatten().map(|(_, stored)| stored);
-        let all_stored = all_stored.chain([undo, &capture_calls]).chain(recorded.sealed_values());
-        ready!(cx.fetch(all_stored.clone()))?;
+        let all_stored = all_stored.chain(recorded.sealed_values());
+        ready!(cx.fetch(all_stored.clone().chain([undo, &capture_calls])))?;
         let mut redactor = ready!(Redactor::rebuild(cx, &contract, rules))?;
-        for stored in all_stored {
+        // What was derived from the contents of a file is hidden too, and is no secret.
+        let derived = [undo, &capture_calls].into_iter().filter(|_| !contract.redact.is_empty());
+        for stored in all_stored.chain(derived) {
             ready!(redactor.learn_hidden(cx, stored, rules))?;
         }
 

@@ -37,6 +37,7 @@ use crate::ledger::event::{RewindCompleted, RewindRequested, SessionFenced, Step
 use crate::machine::{CancelSafety, CommitStatus, Cx, Draft, EventPages, Handle, Job, Machine, PollResult};
 use crate::model::report::{Class, Report, StepReport};
 use crate::records::claim;
+use crate::records::session_secrets::Recall;
 use crate::session::owner::Owner;
 use crate::session::rules::Rules;
 
@@ -133,6 +134,7 @@ pub(crate) struct Rewinding {
     owner: Option<Arc<Owner>>,
     phase: Phase,
     reports: Vec<StepReport>,
+    recall: Recall,
 }
 
 enum Phase {
@@ -197,6 +199,7 @@ impl Job for Rewinding {
                     self.start_reading(cx)
                 }
                 Phase::Reading(pages, history) => {
+                    ready!(self.recall.run_once(cx, &self.run.rules))?;
                     while let Some(entries) = ready!(pages.next(cx))? {
                         history.extend(entries);
                     }
@@ -240,7 +243,8 @@ impl Rewinding {
     pub(crate) fn new(rules: Rules, by: String, request: Rewind) -> Self {
         let lease = Lease::new(rules.limits.clone());
         let run = Run { rules, request, pinned: PinnedContracts::default(), lease, own_changes: OwnChanges::default() };
-        Self { run, by, owner: None, phase: Phase::Starting { waited: Duration::ZERO }, reports: Vec::new() }
+        let phase = Phase::Starting { waited: Duration::ZERO };
+        Self { run, by, owner: None, phase, reports: Vec::new(), recall: Recall::default() }
     }
 
     fn start(&mut self, cx: &mut Cx<'_>, waited: Duration) -> PollResult<Phase> {

@@ -86,10 +86,10 @@ impl<'a> UndoPermit<'a> {
         let explanation = self.judgement.explain();
         let too_large =
             |excess| StepReport::new(Class::Failed, format!("{}: its undo is {excess}", Code::LimitExceeded));
-        let calls = Payload::of(&mut self.calls.iter().map(ToolCall::to_json).collect(), rules.limits.derived())
-            .map_err(too_large)?;
-        let call =
-            Digest::of_parts(&[&self.step.to_le_bytes(), redactor.digest(Digest::blake3(calls.bytes())).as_bytes()]);
+        let mut json = self.calls.iter().map(ToolCall::to_json).collect();
+        let calls = Payload::of(&mut json, rules.limits.derived()).map_err(too_large)?;
+        let digest = redactor.digest_of(&json, Digest::blake3(calls.bytes()));
+        let call = Digest::of_parts(&[&self.step.to_le_bytes(), digest.as_bytes()]);
         let paused = |approval, detail: String| StepReport { approval, ..StepReport::new(Class::Paused, detail) };
         let approval = match (cx.state.approvals.of_call(&call, cx.now), draft) {
             (Some(asked), _) if asked.state == ApprovalState::Approved => {

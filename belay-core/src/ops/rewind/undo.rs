@@ -173,6 +173,10 @@ impl Undoing {
         loop {
             self.phase = match self.phase.clone() {
                 Phase::CheckingCreated => {
+                    // What is saved must not share a link with the step before, or erasing that step would take it too.
+                    if run.request.force {
+                        ready!(run.lease.flush(cx))?;
+                    }
                     // What a forced undo writes over is saved first, and a digest would not bring it back.
                     self.keep_snapshots_in_full(run.request.force && self.unsaved.is_none());
                     if self.loaded.may_send() {
@@ -544,7 +548,10 @@ impl Undoing {
         match reply {
             Ok(mut result) => {
                 let Stored { blob, inline: result } = match Payload::of(&mut result, run.rules.limits.result()) {
-                    Ok(payload) => lease.outbox.draft.store(&self.loaded.redactor.redact(ValueRole::Private, &payload)),
+                    Ok(payload) => {
+                        self.loaded.redactor.learn(ValueRole::Elsewhere, &result);
+                        lease.outbox.draft.store(&self.loaded.redactor.redact(ValueRole::Private, &payload))
+                    }
                     Err(_) => Stored::default(),
                 };
                 lease.outbox.draft.push(step, CompensationExecuted { blob, call: at, result, step_seq: step, tool });
@@ -573,7 +580,10 @@ impl Undoing {
         // The code says whether the call is known to have failed. `no_effect` is only for one that reported success.
         let failed = CompensationFailed {
             call: Some(at),
-            error: Cause { upstream_status: error.status(), ..Cause::new(code, &report.detail) },
+            error: Cause {
+                upstream_status: error.status(),
+                ..Cause::new(code, &self.loaded.redactor.without_contents(&report.detail))
+            },
             no_effect: false,
             rewind: run.lease.number,
             step_seq: step,

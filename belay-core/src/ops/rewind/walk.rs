@@ -279,7 +279,7 @@ fn captures_of(cx: &Cx<'_>, recorded: &RecordedStep, run: &mut Run) -> PollResul
     let stored = recorded.capture_calls();
     let calls = match ready!(cx.reveal(&stored, &run.rules)) {
         Ok(calls) => calls,
-        Err(_) => ready!(cx.load(&stored))?,
+        Err(_) => ready!(cx.view(&stored))?,
     };
     Poll::Ready(Ok(CaptureSet::read_back(contract_of(recorded, &mut run.pinned)?, calls)))
 }

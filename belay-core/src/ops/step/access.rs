@@ -14,7 +14,7 @@ use crate::model::call::{Call, Operation, ReplayOrigin};
 use crate::model::outcome::Problem;
 use crate::records::request_index;
 use crate::session::owner::Owner;
-use crate::session::secret;
+use crate::session::secret::marks;
 
 use crate::policy::{CallKind, RequestedTool};
 use crate::session::rules::{Catalog, Rules};
@@ -161,7 +161,7 @@ impl ReplayOrigin {
             (Code::ReplayUnsafe, "the tool is no longer a read")
         } else if contract.digest != self.contract {
             (Code::ContractDrift, "the tool's contract has changed since")
-        } else if !contract.redact.is_empty() && secret::hides(args, &[]) {
+        } else if marks::hides(args, &[]) {
             (Code::ReplayUnsafe, "the ledger has its arguments only in redacted form")
         } else {
             return Ok(());

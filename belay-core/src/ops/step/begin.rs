@@ -371,6 +371,7 @@ impl Begin {
     fn commit_answer(&mut self, cx: &mut Cx<'_>, step: u64, answer: Answer, mut draft: Draft) -> Phase {
         self.gate.retry_state.record(Some(step), &mut draft);
         self.gate.request_info.add_request_event(cx, Some(step), None, &mut draft);
+        self.gate.remember_secrets(cx, &mut draft);
         match (self.gate.plan_token.take(), &answer.outcome) {
             (Some(plan_token), Outcome::Done(_)) => plan_token.spend(&mut draft),
             (Some(plan_token), Outcome::Pending(pending)) => plan_token.extend(cx, pending.expires_at, &mut draft),
@@ -382,6 +383,7 @@ impl Begin {
     /// Completes the first commit of a call that is going to be sent.
     fn add_request_and_spend_plan(&mut self, cx: &mut Cx<'_>, step: u64, draft: &mut Draft) {
         self.gate.request_info.add_request_event(cx, Some(step), None, draft);
+        self.gate.remember_secrets(cx, draft);
         if let Some(plan_token) = self.gate.plan_token.take() {
             plan_token.spend(draft);
         }

@@ -106,11 +106,16 @@ impl IdempotencyKey {
         let slot: Slot<Claim> =
             ready!(if identity.on_behalf_of.is_some() { cx.unlikely_record(name) } else { cx.record(name) })?;
         let holder = slot.value.as_ref().filter(|claim| !claim.is_free());
-        if let Some(holder) = holder
-            && ready!(cx.identity_of(&holder.by.session)).on_behalf_of == identity.on_behalf_of
-        {
+        let is_own = match holder {
+            None => false,
+            // Its session may be gone. Taking it for this person's own stops the call, which is the safe side.
+            Some(Claim { status: ClaimStatus::Erased, .. }) => true,
+            Some(holder) => ready!(cx.identity_of(&holder.by.session)).on_behalf_of == identity.on_behalf_of,
+        };
+        if is_own {
             return Poll::Ready(Ok(Self::new(unscoped, slot, None)));
         }
+
         match &identity.on_behalf_of {
             Some(person) => {
                 let scoped = Digest::of_parts(&[unscoped.as_bytes(), person.as_bytes()]);
@@ -131,9 +136,17 @@ impl IdempotencyKey {
     }
 
     /// Says what the key's earlier use means for a call with these arguments.
-    fn repeat(&mut self, cx: &Cx<'_>, call: Digest, tool: &str, rules: &Rules) -> Result<Repeat, Problem> {
+    fn repeat(&mut self, cx: &Cx<'_>, call: Digest, prepared: &PreparedCall, rules: &Rules) -> Result<Repeat, Problem> {
+        let tool = &prepared.contract.tool;
         let Some(held) = self.claim.value.take().filter(|claim| !claim.is_free()) else { return Ok(Repeat::No) };
-        if held.call != call {
+        if matches!(held.status, ClaimStatus::Erased) {
+            let message = format!(
+                "this call did not run: a call of `{tool}` under its idempotency key took effect as {}, whose result was erased, or had a secret and no sealing key to keep it with; use a new key only for a new request",
+                held.by
+            );
+            return Err(Problem::new(Code::AlreadyApplied, message));
+        }
+        if held.call != call && held.call != prepared.plain_call_digest(&cx.state.identity.initiated_by) {
             let message = format!(
                 "this idempotency key was used for `{tool}` with other arguments; repeat those, or use a new key for a new request"
             );
@@ -155,7 +168,7 @@ impl IdempotencyKey {
                 );
                 Err(Problem::new(Code::StepIndeterminate, message))
             }
-            ClaimStatus::InFlight { .. } | ClaimStatus::Indeterminate | ClaimStatus::Free => {
+            ClaimStatus::InFlight { .. } | ClaimStatus::Indeterminate | ClaimStatus::Erased | ClaimStatus::Free => {
                 Ok(Repeat::Indeterminate(held.by))
             }
         }
@@ -193,7 +206,7 @@ impl MutationChecks {
         let mut by_key = Repeat::No;
         if let Some(text) = key_text(cx, prepared, given_key, rules) {
             let found = key.insert(ready!(IdempotencyKey::find(cx, prepared, &text))?);
-            by_key = found.repeat(cx, call, tool, rules)?;
+            by_key = found.repeat(cx, call, prepared, rules)?;
         }
 
         let keyless_call = ready!(keyless_digest(cx, prepared, call))?;
@@ -288,19 +301,23 @@ fn keyless_digest(cx: &Cx<'_>, prepared: &PreparedCall, call: Digest) -> PollRes
     let tool = &prepared.contract.tool;
     // `call` includes the version, and a retry after an upgrade names another.
     let of_all_args = || if prepared.contract.version.is_some() { prepared.digest(principal, tool) } else { call };
-    let digest = |args: &Json| prepared.redactor.digest(CanonicalArgs::of(args).call_digest(principal, tool));
+    let plain_digest = |args: &Json| CanonicalArgs::of(args).call_digest(principal, tool);
+    let digest = |args: &Json| prepared.redactor.call_digest(plain_digest(args));
     let keyless_args = keyless_args(prepared);
     let args = keyless_args.as_ref().unwrap_or(&prepared.args);
     let as_spelled = keyless_args.as_ref().map_or_else(of_all_args, digest);
     // A retry may write `5.0` for `5`.
     let respelled = args.with_numbers(Number::as_plain_integer).as_ref().map(digest);
 
-    // A record that Belay 0.1 wrote is filed under the call as it was spelled, with its fractions rounded.
-    let rounded = args.with_numbers(Number::rounded).as_ref().map(digest);
-    if let Some(old_name) = rounded.or(respelled.and(Some(as_spelled)))
-        && ready!(cx.record::<Vec<EarlierAttempt>>(attempts::key(old_name)))?.value.is_some()
-    {
-        return Poll::Ready(Ok(old_name));
+    // A record that Belay 0.1 wrote is filed under the call as it was spelled, with its fractions rounded. That digest
+    // is keyed only under `redact` paths.
+    let rounded = args.with_numbers(Number::rounded);
+    if rounded.is_some() || respelled.is_some() || prepared.redactor.keys_the_call() {
+        let old_name = prepared.redactor.digest(plain_digest(rounded.as_ref().unwrap_or(args)));
+        let is_other_name = old_name != respelled.unwrap_or(as_spelled);
+        if is_other_name && ready!(cx.record::<Vec<EarlierAttempt>>(attempts::key(old_name)))?.value.is_some() {
+            return Poll::Ready(Ok(old_name));
+        }
     }
     Poll::Ready(Ok(respelled.unwrap_or(as_spelled)))
 }

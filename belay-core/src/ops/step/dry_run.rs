@@ -7,7 +7,7 @@ use crate::lang::sql;
 use crate::model::call_error::CallError;
 use crate::model::tool::Request;
 use crate::session::rules::Catalog;
-use crate::session::secret::{Redactor, ValueRole};
+use crate::session::secret::Redactor;
 
 const NO_DATABASE: &str =
     "no database is configured; give the wrap file a `sql_db`, or the governor a dry-run transport";
@@ -31,7 +31,7 @@ pub(super) fn count(
     let answer = reply.map_err(|error| {
         let mut redactor = redactor.clone();
         for secret in statement.secrets(request) {
-            redactor.learn(ValueRole::Private, secret);
+            redactor.learn_secret(secret);
         }
         redactor.error(error).to_string()
     })?;

@@ -27,10 +27,12 @@ use crate::model::outcome::Problem;
 use crate::model::tool::ExactReply;
 use crate::records::account;
 use crate::records::attempts::{self, AttemptOutcome};
+use crate::records::claim::ClaimStatus;
 use crate::records::claim::{self, CachedResult};
 use crate::records::overlap::{self, Leaving};
+use crate::records::session_secrets;
 use crate::session::rules::Rules;
-use crate::session::secret::ValueRole;
+use crate::session::secret::{self, ValueRole};
 use crate::session::state::OpenStep;
 
 pub(super) struct Finish {
@@ -159,7 +161,10 @@ impl Finish {
                 Phase::Drafting => {
                     ready!(self.distrust_overlapped_snapshots(cx, mutation))?;
                     match ready!(self.draft(cx, mutation, limits))? {
-                        Some((draft, ack)) => Phase::Committing(cx.commit(draft).carrying(ack)),
+                        Some((mut draft, ack)) => {
+                            session_secrets::remember(cx, &mutation.prepared.redactor, rules, &mut draft);
+                            Phase::Committing(cx.commit(draft).carrying(ack))
+                        }
                         None => {
                             let ending = mem::take(&mut self.ending);
                             return Poll::Ready(Ok(Finished { ending, is_recorded: false, ack: None }));
@@ -370,7 +375,10 @@ impl Mutation {
         let undo = contract.build_undo(&scope)?;
         let real = serialise(&undo)?;
         let build_redacted = |views: &Scope<'_>| serialise(&contract.build_undo(views).ok()?).ok();
-        let stored = self.prepared.redact_derived(real, &scope, limits, build_redacted);
+        let stored = self.prepared.redact_derived(real.clone(), &scope, limits, build_redacted);
+        if !self.prepared.redactor.is_empty() && !stored.keeps(&real) {
+            return Err(secret::missing("its undo needs a secret from its result").to_string());
+        }
         Ok((stored, CaptureSet::of_created(contract.clone(), &undo.captures)))
     }
 
@@ -387,8 +395,13 @@ impl Mutation {
     ) -> PollResult<Option<Acknowledgement>> {
         let step = self.step;
         let redactor = &self.prepared.redactor;
+        let mut keeps_result = true;
         let (result, omitted) = match &applied.result {
-            Ok(payload) => (draft.store(&redactor.redact(ValueRole::Result, payload)), None),
+            Ok(payload) => {
+                let redacted = redactor.redact(ValueRole::Result, payload);
+                keeps_result = redactor.is_empty() || redactor.is_declared() || redacted.keeps(payload);
+                (draft.store(&redacted), None)
+            }
             Err(why) => (Stored::default(), Some(Note::new(why))),
         };
         let (undo, not_undoable) = match &applied.undo {
@@ -404,7 +417,9 @@ impl Mutation {
                 recovered: self.resolved.is_some(),
             };
             let agent = &cx.state.identity.initiated_by;
-            draft.records.extend(ready!(claim::complete(cx, open, cached, || self.prepared.call_digest(agent)))?);
+            // A repeat must not be given marks for an answer.
+            let status = if keeps_result { ClaimStatus::Done(cached.into()) } else { ClaimStatus::Erased };
+            draft.records.extend(ready!(claim::complete(cx, open, status, || self.prepared.call_digest(agent)))?);
         }
         let is_heard = matches!(self.purpose, Purpose::Call | Purpose::Repeat) && cx.is_caller_waiting();
         let outcome = if is_heard { AttemptOutcome::Applied } else { AttemptOutcome::AppliedUnacked };

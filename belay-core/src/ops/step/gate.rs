@@ -16,6 +16,7 @@ use super::narrow::narrow;
 use super::prepared::{Judged, PreparedCall, denial, serialise_args};
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
+use crate::base::exact::Json;
 use crate::base::id::{ApprovalId, PlanId};
 use crate::base::reference::NAME_BYTES_MAX;
 use crate::exec::retry_state::RetryState;
@@ -30,10 +31,12 @@ use crate::model::tool::Attachment;
 use crate::model::verdict::{ApprovalState, Explanation, Verdict};
 use crate::policy::CallKind;
 use crate::records::plan_token::{PlanToken, changed_parts};
+use crate::records::session_secrets::{self, Recall};
 use crate::records::{attempts, claim, halt, pin};
 use crate::session::approvals::OpenApproval;
 use crate::session::owner::Owner;
 use crate::session::rules::Catalog;
+use crate::session::secret::{self, ValueRole};
 
 const POLL: Duration = Duration::from_millis(5);
 /// How long a call waits for the same call in another process, which may have died.
@@ -59,6 +62,7 @@ pub(crate) struct Gate {
     pub(crate) request_info: RequestInfo,
     pub(super) attachment: Option<Attachment>,
     pub(crate) retry_state: RetryState,
+    recall: Recall,
     /// How many rewinds the session had had when the snapshots were taken.
     rewinds: u64,
     /// How long the call has waited for another process.
@@ -143,7 +147,10 @@ impl Gate {
             (_, Err(problem)) => Err(Unprepared { tool: name.into(), args: None, problem }),
             (Err(problem), Ok(payload)) => {
                 // A call with a misspelt name may hold the secrets of the tool that was meant.
-                let may_hold_secrets = owner.effective_rules().contracts.has_secrets();
+                let schema = catalog.get(name).and_then(|offered| offered.input_schema.as_ref()?.as_ref().ok());
+                let may_hold_secrets = owner.effective_rules().contracts.has_secrets()
+                    || schema.is_some_and(|schema| schema.marks_any_secret())
+                    || secret::may_hide_part_of(&args);
                 Err(Unprepared { tool: name.into(), args: (!may_hold_secrets).then_some(payload), problem })
             }
         };
@@ -160,6 +167,7 @@ impl Gate {
             request_info,
             attachment,
             retry_state: RetryState::default(),
+            recall: Recall::default(),
             rewinds: 0,
             waited: Duration::ZERO,
         }
@@ -185,6 +193,7 @@ impl Gate {
             ready!(narrowed.receive(cx, rules, &mut self.retry_state));
         }
 
+        ready!(self.recall.run(cx, rules))?;
         self.owner.check(cx.session, cx.state)?;
         if let Some((_, problem)) = self.request_info.refusal() {
             return Poll::Ready(Err(problem.into()));
@@ -194,7 +203,11 @@ impl Gate {
                 ready!(asked.start_redacting(cx, rules))?;
                 self.catalog.serving(&asked.contract)
             }
-            Err(unprepared) => self.catalog.get(&unprepared.tool),
+            Err(unprepared) => {
+                // They may hold a copy of one that the session has met.
+                unprepared.args.take_if(|_| cx.local.secrets.detector().is_some());
+                self.catalog.get(&unprepared.tool)
+            }
         };
         if let Some(changed) = offered.and_then(|offered| offered.changed.as_ref()) {
             ready!(pin::check_accepted(cx, changed))?;
@@ -262,6 +275,9 @@ impl Gate {
             asked.reorder_args(&approval.request.order);
         }
         ready!(asked.observe(cx, rules, &self.catalog, &mut self.retry_state))?;
+        if asked.kind != CallKind::Read {
+            ready!(asked.redactor.confirm_key(cx, rules))?;
+        }
         let mut judged = ready!(asked.judge(cx, rules, &self.catalog))?;
         if let Some(plan_token) = &self.plan_token
             && let Some(problem) = plan_token.refusal(&asked.previewed(&judged, &rules.limits))
@@ -394,12 +410,26 @@ impl Gate {
         self.asked.as_ref().ok().map(|asked| (&*asked.contract.tool, self.is_mutation()))
     }
 
+    /// Has the session's later steps hide the secrets that this call has met.
+    pub(super) fn remember_secrets(&self, cx: &mut Cx<'_>, draft: &mut Draft) {
+        if let Ok(prepared) = self.prepared() {
+            session_secrets::remember(cx, &prepared.redactor, &self.owner.rules, draft);
+        }
+    }
+
+    pub(super) fn learn_secrets_of_result(&mut self, result: &Json) {
+        let narrowed = self.narrowed.as_mut().map(|(_, narrowed)| narrowed);
+        if let Some(prepared) = narrowed.or(self.asked.as_mut().ok()) {
+            prepared.redactor.learn(ValueRole::Result, result);
+        }
+    }
+
     /// Drafts the record of a call that was refused before it had a plan.
     pub(crate) fn draft_refusal(&self, step: Option<u64>, problem: &Problem) -> Draft {
         let mut draft = Draft::of_records(self.refusal_checks.clone());
         let (tool, args) = match &self.asked {
             // In arguments that do not fit, a secret may be where no `redact` path leads.
-            Ok(asked) if asked.invalid.is_some() && !asked.redactor.is_empty() => (&asked.contract.tool, None),
+            Ok(asked) if asked.invalid.is_some() && asked.redactor.has_secrets() => (&asked.contract.tool, None),
             Ok(asked) => (&asked.contract.tool, Some(asked.store_args(&mut draft))),
             Err(Unprepared { tool, args, .. }) => (tool, args.as_ref().map(|args| draft.store(args))),
         };

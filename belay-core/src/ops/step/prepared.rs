@@ -15,6 +15,7 @@ use crate::base::id::PlanId;
 use crate::base::json;
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
+use crate::contract::FILE_TOOLS;
 use crate::contract::{Capture, Contract, ToolCall};
 use crate::exec;
 use crate::exec::capture_set::{self, CaptureSet};
@@ -45,6 +46,8 @@ pub(crate) struct PreparedCall {
     payload: Payload,
     canonical: CanonicalArgs,
     pub(crate) redactor: Redactor,
+    /// The redactor has its keys.
+    is_unlocked: bool,
     /// Why the arguments do not fit the schema.
     pub(super) invalid: Option<String>,
     /// `$state`: the snapshots so far, by name.
@@ -112,6 +115,8 @@ impl PreparedCall {
                 contract.tool
             )),
         });
+        let mut redactor = Redactor::new(contract.clone(), own_schema().and_then(Result::ok));
+        redactor.learn(ValueRole::Args, &args);
         Self {
             address: offered.and_then(|offered| offered.address),
             pinned: offered.and_then(|offered| offered.pinned.clone()),
@@ -120,7 +125,8 @@ impl PreparedCall {
             canonical: CanonicalArgs::of(&args),
             args: args.into(),
             payload,
-            redactor: Redactor::default(),
+            redactor,
+            is_unlocked: false,
             invalid,
             state: Object::new().into(),
             taken: Vec::new(),
@@ -146,7 +152,9 @@ impl PreparedCall {
             .map(|capture| before(&capture.name).map_or(Err("it was not recorded".into()), StateCaptured::stored))
             .collect();
         ready!(cx.fetch(snapshots.iter().flatten().chain([&open.args, &open.captures])))?;
-        let redactor = ready!(Redactor::rebuild(cx, &contract, rules))?;
+        let mut redactor = ready!(Redactor::rebuild(cx, &contract, rules))?;
+        // Only the view still shows what the tool's own schema marked as secret.
+        ready!(redactor.learn_hidden(cx, &open.args, rules))?;
         let (args, payload) = ready!(reveal_with_payload(cx, &open.args, rules))?;
         let kind = if open.passthrough { CallKind::Passthrough } else { CallKind::Mutation };
         let mut prepared = Self {
@@ -174,8 +182,10 @@ impl PreparedCall {
 
     /// Gets ready to redact. Nothing of the call may be recorded before this.
     pub(super) fn start_redacting(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> PollResult<()> {
-        if self.redactor.is_empty() {
-            let redactor = ready!(Redactor::new(cx, &self.contract, rules))?;
+        if !self.is_unlocked {
+            let mut redactor = self.redactor.clone();
+            ready!(redactor.unlock(cx, &self.contract, rules))?;
+            redactor.set_earlier_secrets(cx.local.secrets.detector());
             self.set_redactor(redactor);
         }
         Poll::Ready(Ok(()))
@@ -183,6 +193,7 @@ impl PreparedCall {
 
     pub(super) fn set_redactor(&mut self, redactor: Redactor) {
         self.redactor = redactor;
+        self.is_unlocked = true;
         self.redactor.learn(ValueRole::Args, &self.args);
         self.invalid = self.invalid.take().map(|why| self.redactor.text(why));
     }
@@ -193,14 +204,19 @@ impl PreparedCall {
 
     /// Returns a digest of "`who` calls `tool` with these arguments".
     pub(super) fn digest(&self, who: &str, tool: &str) -> Digest {
-        self.redactor.digest(self.canonical.call_digest(who, tool))
+        self.redactor.call_digest(self.canonical.call_digest(who, tool))
     }
 
     /// Returns a digest of `who` calling this very version of the tool.
     pub(super) fn call_digest(&self, who: &str) -> Digest {
+        self.redactor.call_digest(self.plain_call_digest(who))
+    }
+
+    /// Returns that digest without a key. Belay 0.1 keyed it only under `redact` paths, and its records have it so.
+    pub(super) fn plain_call_digest(&self, who: &str) -> Digest {
         match self.contract.version {
-            Some(_) => self.digest(who, &self.contract.key()),
-            None => self.digest(who, &self.contract.tool),
+            Some(_) => self.canonical.call_digest(who, &self.contract.key()),
+            None => self.canonical.call_digest(who, &self.contract.tool),
         }
     }
 
@@ -288,7 +304,7 @@ impl PreparedCall {
     pub(super) fn check_args_and_early_denial(&self, cx: &Cx<'_>, rules: &Rules) -> Result<(), Problem> {
         if let Some(message) = &self.invalid {
             // An issue's path may hold a key that is a secret.
-            let schema = self.contract.input_schema.as_ref().filter(|_| self.redactor.is_empty());
+            let schema = self.contract.input_schema.as_ref().filter(|_| !self.redactor.has_secrets());
             let issues = schema.map(|schema| schema.issues(&self.args)).unwrap_or_default();
             return Err(Problem { issues, ..Problem::new(Code::InputValidationFailed, message) });
         }
@@ -393,6 +409,9 @@ impl PreparedCall {
             if self.kind != CallKind::Read && capture.is_watched() {
                 let thing = capture_set::thing(&self.contract, capture, &call, &self.redactor);
                 ready!(self.versions.note(cx, thing))?;
+            }
+            if call.tool.starts_with(FILE_TOOLS) {
+                ready!(cx.note_last_sweep())?;
             }
             let wait = retry_state.admit(cx, rules, &self.contract, &call.tool)?;
             return self.ask(cx, call.request(), wait, Question::Capture(call));
@@ -543,7 +562,7 @@ impl PreparedCall {
 
     /// Returns the digest of each part of the world that an approval is bound to.
     pub(crate) fn previewed(&self, judged: &Judged, limits: &Limits) -> BTreeMap<String, Digest> {
-        let digest = |part: &Json| self.redactor.digest(Digest::blake3(&part.to_canonical()));
+        let digest = |part: &Json| self.redactor.preview_digest(Digest::blake3(&part.to_canonical()));
         let snapshots =
             self.contract.captures.iter().filter_map(|capture| Some((capture, self.state.get(&capture.name)?)));
         let parts = snapshots.flat_map(|(capture, snapshot)| capture.parts(snapshot, limits));
@@ -558,7 +577,7 @@ impl PreparedCall {
         }
         if let Some(spelling) = self.spelling_of_args() {
             let name = "the order or the digits within its arguments".into();
-            previewed.insert(name, self.redactor.digest(Digest::blake3(&spelling)));
+            previewed.insert(name, self.redactor.preview_digest(Digest::blake3(&spelling)));
         }
         previewed.extend(self.address.map(|address| ("the tool's address".into(), address)));
         previewed.insert("whether it can be undone".into(), digest(&judged.not_undoable.is_some().into()));

@@ -88,9 +88,11 @@ impl Gate {
                 return Ok(None);
             }
         }
-        let prepared = self.prepared()?;
-        let reply = check_reply(prepared, reply, &self.owner.rules.limits);
-        Ok(Some(ReadResult { args: prepared.args.clone(), reply }))
+        let reply = check_reply(self.prepared()?, reply, &self.owner.rules.limits);
+        if let Ok((reply, _)) = &reply {
+            self.learn_secrets_of_result(&reply.result);
+        }
+        Ok(Some(ReadResult { args: self.prepared()?.args.clone(), reply }))
     }
 }
 
@@ -107,7 +109,8 @@ fn check_reply(prepared: &PreparedCall, reply: ReadReply, limits: &Limits) -> Re
         let message = format!("the result of `{tool}` does not fit its schema: {issues}");
         return Err(Problem::new(Code::OutputValidationFailed, message));
     }
-    Ok((reply, prepared.redactor.digest(Digest::blake3(&canonical))))
+    let digest = prepared.redactor.digest_of(&reply.result, Digest::blake3(&canonical));
+    Ok((reply, digest))
 }
 
 /// A read that needs an approval, or that a cap adds up, from its charge to its outcome.
@@ -174,5 +177,6 @@ fn draft_end(cx: &mut Cx<'_>, step: u64, result: &ReadResult, gate: &Gate) -> Po
     }
     result.record(step, None, gate.prepared()?, &mut draft);
     gate.retry_state.record(Some(step), &mut draft);
+    gate.remember_secrets(cx, &mut draft);
     Poll::Ready(Ok(draft))
 }

@@ -9,6 +9,7 @@ use crate::base::principal::Principal;
 use crate::exec::pinned;
 use crate::machine::{CancelSafety, Cx, PollResult};
 use crate::policy::{CallKind, RequestedTool};
+use crate::records::session_secrets::Recall;
 use crate::session::rules::Rules;
 use crate::session::state::OpenStep;
 
@@ -18,6 +19,7 @@ pub(crate) struct Recovery {
     /// The steps up to this one are dealt with, or out of scope.
     after: u64,
     execution: Option<Box<Execution>>,
+    recall: Recall,
     /// The agent that resumes its session. It may not send again a call that it no longer has access to.
     pub(crate) agent: Option<Principal>,
     /// An operator says that this process's servers are the session's, whatever their settings.
@@ -26,7 +28,7 @@ pub(crate) struct Recovery {
 
 impl Recovery {
     pub(crate) fn new(purpose: Purpose, after: u64) -> Self {
-        Self { purpose, after, execution: None, agent: None, server_moved: false }
+        Self { purpose, after, execution: None, recall: Recall::default(), agent: None, server_moved: false }
     }
 
     /// If it returns when it is not [cancel-safe](Recovery::cancel_safety), a call that it sent again is
@@ -40,6 +42,9 @@ impl Recovery {
                 }
                 self.execution = None;
                 cx.forget_blobs();
+            }
+            if !cx.state.indeterminate.is_empty() || self.recall.has_begun() {
+                ready!(self.recall.run_once(cx, rules))?;
             }
             let mut later = cx.state.indeterminate.range((Bound::Excluded(self.after), Bound::Unbounded));
             let Some((_, open)) = later.next() else { return Poll::Ready(Ok(())) };

@@ -19,13 +19,17 @@ const KEY_BYTES_MIN: usize = 16;
 /// With more texts than this to search for, no search is made, and every text counts as a copy.
 const NEEDLES_MAX: usize = 10_000;
 
+/// A shorter text is too common to be searched for in other steps, or as a part of a member that only sounds secret.
+const DISTINCTIVE_BYTES_MIN: usize = 6;
 const MARK: &str = "[redacted]";
 
-/// The secrets of one step, in a form that other text can be searched for.
+/// Each text to look for, and whether it is a whole secret.
+pub(crate) type Needles = BTreeMap<String, bool>;
+
+/// The secrets of one step or session, in a form that other text can be searched for.
 #[derive(Clone, Default)]
-pub(super) struct CopyDetector {
-    /// Each text to look for, and whether it is a whole secret.
-    needles: BTreeMap<String, bool>,
+pub(crate) struct CopyDetector {
+    needles: Needles,
     /// Searches for all the needles at once. It is built at first use, and is `None` if there are too many needles.
     matcher: OnceLock<Option<AhoCorasick>>,
 }
@@ -60,6 +64,44 @@ impl CopyDetector {
                 }
             }
             Json::Null | Json::Bool(_) => {}
+        }
+    }
+
+    /// Takes note of a member that is a secret by its name. Of one such as `credentials`, short parts are left out.
+    pub(super) fn learn_member(&mut self, secret: &Json) {
+        match secret {
+            Json::Array(_) | Json::Object(_) => {
+                let mut parts = Self::default();
+                parts.learn(secret);
+                for (needle, is_whole) in parts.distinctive_beyond(None) {
+                    self.add(&needle, is_whole);
+                }
+            }
+            _ => self.learn(secret),
+        }
+    }
+
+    pub(crate) fn of(needles: Needles) -> Self {
+        Self { needles, matcher: OnceLock::new() }
+    }
+
+    /// Returns the texts that are worth looking for in other steps, and that `known` lacks.
+    pub(super) fn distinctive_beyond(&self, known: Option<&Self>) -> Needles {
+        let is_new = |needle: &str| known.is_none_or(|known| !known.needles.contains_key(needle));
+        let needles = self.needles.iter().filter(|(needle, _)| needle.len() >= DISTINCTIVE_BYTES_MIN && is_new(needle));
+        needles.map(|(needle, is_whole)| (needle.clone(), *is_whole)).collect()
+    }
+
+    /// Says whether any text, key or number in a value has a copy of a secret.
+    pub(super) fn finds_copy_within(&self, value: &Json) -> bool {
+        match value {
+            Json::String(text) => self.finds_copy_in(text),
+            Json::Number(number) => self.finds_copy_in(&number.to_string()),
+            Json::Array(items) => items.iter().any(|item| self.finds_copy_within(item)),
+            Json::Object(members) => {
+                members.iter().any(|(key, member)| self.finds_copy_in(key) || self.finds_copy_within(member))
+            }
+            Json::Null | Json::Bool(_) => false,
         }
     }
 
@@ -112,7 +154,7 @@ impl CopyDetector {
 }
 
 /// Returns `text` with JSON's escapes undone once and twice, and decoded as a URL and as a form.
-fn decodings(text: &str) -> impl Iterator<Item = String> {
+pub(crate) fn decodings(text: &str) -> impl Iterator<Item = String> {
     let json = successors(Some(text.to_owned()), |text| text.contains('\\').then(|| unescape(text))).skip(1).take(2);
     let encoded = [text.contains('%').then(|| text.to_owned()), text.contains('+').then(|| text.replace('+', " "))];
     json.chain(encoded.into_iter().flatten().map(|text| percent_decode_str(&text).decode_utf8_lossy().into_owned()))

@@ -7,14 +7,16 @@ use chacha20poly1305::{XChaCha20Poly1305, XNonce};
 
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
+use crate::ledger::chunks::{self, ChunkSize};
 
 const NONCE_BYTES: usize = 24;
 
 /// Sealed values are padded to a multiple of this, so that their size does not give a password's length.
 const PADDING: usize = 64;
+/// Keeps the last bytes of a compressed chunk from being taken for padding.
+const END_OF_CHUNK: u8 = b'.';
 
-/// Seals the redacted values that an undo or a repeated call needs. Keep it
-/// outside the database: whoever has both can read them.
+/// Seals secrets and the contents of files. Keep it outside the database: whoever has both can read them.
 #[derive(Clone)]
 pub struct SealingKey([u8; 32]);
 
@@ -53,9 +55,19 @@ impl SealingKey {
         Digest::from_bytes(self.derive("belay 1 fingerprint"))
     }
 
+    /// Returns the key itself, for a later key to seal.
+    pub(crate) fn to_digest(&self) -> Digest {
+        Digest::from_bytes(self.0)
+    }
+
+    /// Returns what makes the cuts between chunks depend on the key.
+    pub(crate) fn chunking_seed(&self) -> u64 {
+        u64::from_le_bytes(self.derive("belay 2 chunking").first_chunk().copied().unwrap_or_default())
+    }
+
     /// Returns a nonce and the ciphertext. The nonce is a keyed hash of the value, so it cannot
     /// repeat for another value, and shows no more than the value's own hash does.
-    pub(super) fn seal(&self, json: &[u8]) -> Vec<u8> {
+    pub(crate) fn seal(&self, json: &[u8]) -> Vec<u8> {
         let mut plain = json.to_vec();
         plain.resize(json.len().next_multiple_of(PADDING), b' ');
         let mut nonce = [0; NONCE_BYTES];
@@ -64,15 +76,37 @@ impl SealingKey {
         [&nonce[..], &self.cipher().encrypt(&nonce.into(), &*plain).unwrap_or_default()].concat()
     }
 
-    /// Decrypts what [`SealingKey::seal`] returned, and removes the padding.
-    pub(crate) fn open(key: Option<&Self>, sealed: &[u8]) -> Result<Vec<u8>, Error> {
-        let key = key.ok_or_else(|| unusable("a value that it needs is sealed, and there is no sealing key"))?;
-        let opened = sealed
-            .split_first_chunk::<NONCE_BYTES>()
-            .and_then(|(nonce, ciphertext)| key.cipher().decrypt(&XNonce::from(*nonce), ciphertext).ok());
-        opened
-            .map(|plain| plain.trim_ascii_end().to_vec())
-            .ok_or_else(|| unusable("a value that it needs was sealed with another sealing key"))
+    /// Decrypts what [`SealingKey::seal`] returned, and removes the padding. It gives `None` for another key's work.
+    pub(crate) fn open(&self, sealed: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, ciphertext) = sealed.split_first_chunk::<NONCE_BYTES>()?;
+        let mut plain = self.cipher().decrypt(&XNonce::from(*nonce), ciphertext).ok()?;
+        plain.truncate(plain.trim_ascii_end().len());
+        Some(plain)
+    }
+
+    /// Compresses and seals one chunk, and appends it as a frame. Equal chunks give equal frames, and are stored once.
+    pub(crate) fn seal_frame(&self, chunk: &[u8], frames: &mut Vec<u8>) {
+        let mut compressed = chunks::compress(chunk);
+        compressed.push(END_OF_CHUNK);
+        chunks::push_frame(frames, &self.seal(&compressed));
+    }
+
+    pub(super) fn seal_frames(&self, bytes: &[u8]) -> Vec<u8> {
+        let mut frames = Vec::new();
+        for chunk in ChunkSize::VALUE.cut(bytes, self.chunking_seed()) {
+            self.seal_frame(chunk, &mut frames);
+        }
+        frames
+    }
+
+    /// Decrypts and joins frames.
+    pub(crate) fn open_frames(&self, frames: &[u8]) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for frame in chunks::frames(frames) {
+            let plain = self.open(chunks::frame_content(frame))?;
+            bytes.extend(chunks::decompress(plain.strip_suffix(&[END_OF_CHUNK])?).ok()?);
+        }
+        Some(bytes)
     }
 }
 
@@ -84,5 +118,13 @@ impl fmt::Debug for SealingKey {
 
 /// Makes the error for a sealing key that is missing or wrong.
 pub(crate) fn unusable(cause: &str) -> Error {
-    Error::new(Code::SealingKeyInvalid, format!("{cause}; give the key that this ledger was written with"))
+    let remedy =
+        "give the key that this ledger was written with, and copy that file to each machine that shares the ledger";
+    Error::new(Code::SealingKeyInvalid, format!("{cause}; {remedy}"))
+}
+
+/// Makes the error for something that has to be sealed when there is no key at all.
+pub(crate) fn missing(cause: &str) -> Error {
+    let remedy = "make one with `openssl rand -hex 32`, and give it to every governor of this ledger as `sealing_key`";
+    Error::new(Code::SealingKeyInvalid, format!("{cause}, and there is no sealing key; {remedy}"))
 }
