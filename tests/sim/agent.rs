@@ -107,8 +107,8 @@ impl Agent {
     /// Picks a job, and keeps at it for a while.
     async fn work(&mut self) {
         let (sim, (tool, mut args)) = (self.sim.clone(), self.job());
-        if args.get("key").is_some() && sim.state().has_loads && sim.one_in(3) {
-            args["load"] = sim.pick(&LOADS).repeat(1_400).into();
+        if args.get("key").is_some() && sim.state().erases && sim.one_in(2) {
+            args["load"] = sim.pick(&LOADS).into();
         }
         for _ in 0..TRIES_MAX {
             let code = match self.govern(tool, &args).await {

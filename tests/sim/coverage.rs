@@ -105,4 +105,4 @@ pub(crate) const SWEPT: [&str; 7] = [
     "approved undo ran",
     "abort reported all undone",
 ];
-pub(crate) const SWEPT_POINTS_MAX: u64 = 100;
+pub(crate) const SWEPT_POINTS_MAX: u64 = 80;

@@ -2,15 +2,23 @@
 
 use belay::erasure::{Erasure, Selection};
 use belay::store::Removal;
-use belay::{Store, Timestamp, Value};
+use belay::{Store, Timestamp, Value, json};
 use futures_util::FutureExt as _;
 
 use crate::invariants::ensure;
 use crate::ledger::{Step, StepId};
 use crate::sim::{Sim, State};
 
-/// Each is large enough to be kept as blobs, which the steps that carry it then share.
+/// A call may name one of these as its `load`.
 pub(crate) const LOADS: [&str; 2] = ["apples", "quinces"];
+
+/// Adds a call's load to its result, often enough for that to be kept as blobs. The steps with that load share them.
+pub(crate) fn with_load(args: &Value, result: Value) -> Value {
+    match args["load"].as_str() {
+        Some(load) => json!({ "load": load.repeat(1_400) }),
+        None => result,
+    }
+}
 
 pub(crate) async fn eraser(sim: Sim) {
     for _ in 0..sim.some(0) {

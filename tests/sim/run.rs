@@ -41,6 +41,11 @@ impl Case {
         Self { seed, crash_at: None }
     }
 
+    /// Says whether a person erases and prunes in this run.
+    pub(crate) fn erases(self) -> bool {
+        self.seed % 7 == 5
+    }
+
     pub(crate) fn run(self, traced: bool) -> Run {
         let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(async {
@@ -66,14 +71,13 @@ async fn play(sim: Sim, has_long_session: bool) -> (u64, Vec<Vec<u8>>) {
         sim.saw("no faults");
     }
     let shared = matches!(sim.state().mix.work, Work::SharedPayments | Work::SharedEntry);
-    let erases = sim.one_in(4);
-    sim.state().has_loads = erases;
     let agents = sim.some(0).max(if shared { 2 } else { 1 });
     let mut actors: Vec<_> =
         (0..agents).map(|number| tokio::spawn(agent::run(sim.clone(), has_long_session && number == 0))).collect();
     actors.extend((1..sim.some(1)).map(|_| tokio::spawn(people::operator(sim.clone()))));
     actors.extend(sim.one_in(2).then(|| tokio::spawn(people::outsider(sim.clone()))));
     actors.extend(sim.one_in(5).then(|| tokio::spawn(people::halter(sim.clone()))));
+    let erases = sim.state().erases;
     actors.extend(erases.then(|| tokio::spawn(erasing::eraser(sim.clone()))));
     join_all(actors).await.into_iter().for_each(Result::unwrap);
     let stragglers = std::mem::take(&mut sim.state().stragglers);

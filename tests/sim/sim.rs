@@ -39,8 +39,8 @@ pub(crate) struct State {
     pub(crate) consents: BTreeMap<(String, String), Value>,
     /// The agents whose halt has returned, and that nobody has begun to lift.
     pub(crate) halted: &'static [&'static str],
-    /// Some calls carry one of the large values of `erasing.rs`.
-    pub(crate) has_loads: bool,
+    /// A person erases and prunes, and some calls are answered with the large values of `erasing.rs`.
+    pub(crate) erases: bool,
     /// What each attempt at a call was answered, if it was.
     pub(crate) answers: Vec<Option<Result<Outcome, belay::Error>>>,
     /// Actors that other actors have set off, and not waited for.
@@ -78,7 +78,7 @@ impl Sim {
             crash_at: case.crash_at,
             consents: BTreeMap::new(),
             halted: &[],
-            has_loads: false,
+            erases: case.erases(),
             answers: Vec::new(),
             stragglers: Vec::new(),
             began: Instant::now(),

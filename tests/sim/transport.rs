@@ -5,6 +5,7 @@ use std::future::pending;
 use belay::{CallError, Reply, Request, ToolInfo, Transport, Value, async_trait};
 use futures_util::FutureExt as _;
 
+use crate::erasing;
 use crate::faults::Fault::{
     AnswerLate, AnswerLost, CallNotSent, CallRejected, EffectLate, ErrorAfterEffect, ErrorBeforeEffect, RequestLost,
     RewindStalls,
@@ -117,6 +118,6 @@ impl Transport for Link {
         }
         let result = self.try_call(request).await;
         self.await_point().await;
-        result.map(Reply::from)
+        result.map(|result| erasing::with_load(request.args(), result).into())
     }
 }
