@@ -1,33 +1,27 @@
 //! One tool with one set of arguments: its captures, and the plan that follows from them.
 
-use std::collections::BTreeMap;
+mod observe;
+mod record;
+
 use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use super::dry_run;
 use super::paths::{self, PathQuestion, Paths};
 use crate::base::digest::Digest;
 use crate::base::effect::Effect;
 use crate::base::error::{Code, Error};
 use crate::base::exact::{Json, Object};
-use crate::base::id::PlanId;
-use crate::base::json;
 use crate::base::limits::Limits;
-use crate::base::time::Timestamp;
-use crate::contract::FILE_TOOLS;
 use crate::contract::{Capture, Contract, ToolCall};
 use crate::exec;
-use crate::exec::capture_set::{self, CaptureSet};
-use crate::exec::retry_state::{AttemptKind, RetryState};
+use crate::exec::capture_set::CaptureSet;
 use crate::lang::expr::Scope;
-use crate::ledger::event::{Cause, ConfigOverride, Moment, PlanCreated, StateCaptured, StepFailed};
-use crate::ledger::{Note, Payload, Stored};
+use crate::ledger::event::StateCaptured;
+use crate::ledger::{Payload, Stored};
 use crate::machine::{Carrying, Cx, Draft, PollResult, ReadReply};
-use crate::model::call::Plan;
-use crate::model::call_error::{CallError, Reason};
+use crate::model::call_error::Reason;
 use crate::model::outcome::Problem;
-use crate::model::stop::Stop;
 use crate::model::tool::{Attachment, Request};
 use crate::policy::{Budget, CallKind, Case, Judgement};
 use crate::records::account::Account;
@@ -335,180 +329,6 @@ impl PreparedCall {
         (as_sent, as_resolved)
     }
 
-    /// Makes the reads that come before policy's verdict, unless they are made already: it has the paths resolved,
-    /// makes each capture, and then has the rows of an SQL statement counted.
-    pub(super) fn observe(
-        &mut self,
-        cx: &mut Cx<'_>,
-        rules: &Rules,
-        catalog: &Catalog,
-        retry_state: &mut RetryState,
-    ) -> PollResult<(), Stop> {
-        ready!(self.resolve_paths(cx, rules, catalog, retry_state))?;
-        ready!(self.make_captures(cx, rules, catalog, retry_state))?;
-        self.count_rows(cx, rules, catalog, retry_state)
-    }
-
-    fn resolve_paths(
-        &mut self,
-        cx: &mut Cx<'_>,
-        rules: &Rules,
-        catalog: &Catalog,
-        retry_state: &mut RetryState,
-    ) -> PollResult<(), Stop> {
-        if !self.contract.paths.is_empty() && matches!(self.paths, Paths::Unresolved) {
-            let scope = self.scope(cx, cx.state.next_step(), &rules.limits);
-            self.paths = match PathQuestion::new(&self.contract, &scope, &rules.policy, catalog) {
-                Ok(Some(question)) => {
-                    let wait = retry_state.time_left(cx, rules, &self.contract)?;
-                    return self.ask(cx, question.request.clone(), wait, Question::Paths(question.into()));
-                }
-                Ok(None) => Paths::AsSpelled,
-                Err(problem) => Paths::Refused(problem.into()),
-            };
-        }
-        match &self.paths {
-            Paths::Refused(problem) => Poll::Ready(Err(Problem::clone(problem).into())),
-            _ => Poll::Ready(Ok(())),
-        }
-    }
-
-    fn make_captures(
-        &mut self,
-        cx: &mut Cx<'_>,
-        rules: &Rules,
-        catalog: &Catalog,
-        retry_state: &mut RetryState,
-    ) -> PollResult<(), Stop> {
-        let tool = &self.contract.tool;
-        let failed = |cause: &str| {
-            Problem::new(Code::CaptureFailed, format!("`{tool}` was not called, because its capture {cause}"))
-        };
-        if let Some(cause) = &self.unanswered {
-            return Poll::Ready(Err(failed(&format!("{cause}; try again later")).caused_by(cause).into()));
-        }
-        while let Some(capture) = self.contract.captures.get(self.taken.len()) {
-            let writes = catalog.reached_by(&capture.tool).is_some_and(|offered| offered.read_only == Some(false));
-            if writes && !capture.dry_run && rules.contracts.get(&capture.tool).is_none() {
-                let cause =
-                    format!("`{}` is not known to be a read; give that tool a contract that says so", capture.tool);
-                return Poll::Ready(Err(failed(&cause).into()));
-            }
-            let call = match ToolCall::fill(
-                &capture.tool,
-                &capture.args,
-                &self.scope(cx, cx.state.next_step(), &rules.limits),
-            ) {
-                Ok(call) => call,
-                Err(gap) => {
-                    let payload = Err(format!("its arguments cannot be built: {gap}"));
-                    self.taken.push(TakenSnapshot { call: None, payload });
-                    continue;
-                }
-            };
-            if self.kind != CallKind::Read && capture.is_watched() {
-                let thing = capture_set::thing(&self.contract, capture, &call, &self.redactor);
-                ready!(self.versions.note(cx, thing))?;
-            }
-            if call.tool.starts_with(FILE_TOOLS) {
-                ready!(cx.note_last_sweep())?;
-            }
-            let wait = retry_state.admit(cx, rules, &self.contract, &call.tool)?;
-            return self.ask(cx, call.request(), wait, Question::Capture(call));
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    fn count_rows(
-        &mut self,
-        cx: &mut Cx<'_>,
-        rules: &Rules,
-        catalog: &Catalog,
-        retry_state: &mut RetryState,
-    ) -> PollResult<(), Stop> {
-        if let (Some(statement), None) = (&self.contract.sql, &self.rows) {
-            match dry_run::request(statement, &self.scope(cx, cx.state.next_step(), &rules.limits), catalog) {
-                Ok(request) => {
-                    let wait = retry_state.time_left(cx, rules, &self.contract)?;
-                    return self.ask(cx, request.clone(), wait, Question::Rows(request.into()));
-                }
-                Err(why) => self.rows = Some(Err(why)),
-            }
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    /// Sends a read. The gate is run again from the top when it is answered, and begins with [`PreparedCall::receive`].
-    fn ask<T>(&mut self, cx: &mut Cx<'_>, request: Request, wait: Duration, question: Question) -> Poll<T> {
-        self.read = Some(cx.read(request, wait).carrying(question));
-        Poll::Pending
-    }
-
-    /// Takes the answer to the read that is out, if one is.
-    pub(super) fn receive(&mut self, cx: &mut Cx<'_>, rules: &Rules, retry_state: &mut RetryState) -> Poll<()> {
-        let Some(read) = &mut self.read else { return Poll::Ready(()) };
-        let (reply, question) = ready!(read.reply(cx));
-        self.read = None;
-        let reply = reply.map(|reply| reply.result);
-        match question {
-            Question::Paths(question) => {
-                let reply = reply.map_err(|error| self.redactor.error(error));
-                self.paths = match question.read_answer(reply, &self.contract, &self.args) {
-                    Ok(resolved) => Paths::Resolved(resolved.into()),
-                    Err(problem) => Paths::Refused(problem.into()),
-                };
-            }
-            Question::Capture(call) => self.receive_capture(cx, call, reply, rules, retry_state),
-            Question::Rows(request) => {
-                let count = |statement| dry_run::count(statement, &request, reply, &self.redactor);
-                self.rows = self.contract.sql.as_ref().map(count);
-            }
-        }
-        Poll::Ready(())
-    }
-
-    fn receive_capture(
-        &mut self,
-        cx: &mut Cx<'_>,
-        call: ToolCall,
-        reply: Result<Json, CallError>,
-        rules: &Rules,
-        retry_state: &mut RetryState,
-    ) {
-        let Some(capture) = self.contract.captures.get(self.taken.len()) else { return };
-        retry_state.observe(cx, AttemptKind::Capture, reply.as_ref().err().map(CallError::code));
-        if let Err(mut error @ (CallError::NotSent(_) | CallError::Lost(_))) = reply {
-            if !retry_state.retry(cx, rules, &self.contract, &call.tool, &mut error) {
-                let error = self.redactor.error(error);
-                self.unanswered = Some(error.reason_with_text(format!("`{}` got no answer: {error}", call.tool)));
-            }
-            return;
-        }
-        let fits = match &reply {
-            Ok(result) => self.contract.check_unwrapped(Some(&capture.name), result),
-            Err(_) => Ok(()),
-        };
-        let snapshot = capture.snapshot(reply, &mut self.redactor, &rules.limits);
-        let payload = match fits.and(snapshot) {
-            Ok((snapshot, payload)) => {
-                self.state[&*capture.name] = snapshot;
-                Ok(payload)
-            }
-            Err(why) => Err(why),
-        };
-        self.taken.push(TakenSnapshot { call: Some(call), payload });
-    }
-
-    /// Forgets the snapshots, for when the world may have moved on.
-    pub(super) fn forget(&mut self) {
-        self.state = Object::new().into();
-        self.unanswered = None;
-        self.rows = None;
-        self.taken.clear();
-        self.paths = Paths::Unresolved;
-        self.versions = Versions::default();
-    }
-
     /// Says why the earlier state is unknown, if it is. No undo can be trusted then.
     pub(super) fn require_snapshots(&self) -> Result<(), String> {
         for (capture, taken) in self.contract.captures.iter().zip(&self.taken) {
@@ -558,115 +378,6 @@ impl PreparedCall {
             }
         }
         Poll::Ready(Ok(Judged { judgement, account, effects, unknown, not_undoable }))
-    }
-
-    /// Returns the digest of each part of the world that an approval is bound to.
-    pub(crate) fn previewed(&self, judged: &Judged, limits: &Limits) -> BTreeMap<String, Digest> {
-        let digest = |part: &Json| self.redactor.preview_digest(Digest::blake3(&part.to_canonical()));
-        let snapshots =
-            self.contract.captures.iter().filter_map(|capture| Some((capture, self.state.get(&capture.name)?)));
-        let parts = snapshots.flat_map(|(capture, snapshot)| capture.parts(snapshot, limits));
-        let mut previewed: BTreeMap<_, _> = parts.filter_map(|(name, part)| Some((name, digest(&*part?)))).collect();
-        previewed.insert("the effects".into(), Digest::blake3(&json::to_vec(&judged.effects)));
-        if let Some(Ok(rows)) = &self.rows {
-            previewed.insert("the number of rows".into(), digest(&(*rows).into()));
-        }
-        if let Some(resolved) = self.paths.resolved() {
-            let real_paths = resolved.real_paths.iter().map(|path| path.real.as_str()).collect();
-            previewed.insert("where its paths lead".into(), digest(&real_paths));
-        }
-        if let Some(spelling) = self.spelling_of_args() {
-            let name = "the order or the digits within its arguments".into();
-            previewed.insert(name, self.redactor.preview_digest(Digest::blake3(&spelling)));
-        }
-        previewed.extend(self.address.map(|address| ("the tool's address".into(), address)));
-        previewed.insert("whether it can be undone".into(), digest(&judged.not_undoable.is_some().into()));
-        previewed
-    }
-
-    /// Returns the plan without its arguments, which callers have in different forms.
-    pub(crate) fn plan(&self, judged: &Judged, id: PlanId, expires_at: Timestamp) -> Plan {
-        Plan {
-            id,
-            tool: self.contract.tool.clone(),
-            args: serde_json::Value::Null,
-            exact_args: Json::Null,
-            effects: judged.effects.clone(),
-            unknown: judged.unknown.clone(),
-            reversibility: self.contract.reversibility,
-            not_undoable: judged.not_undoable.clone(),
-            verdict: judged.judgement.verdict(),
-            observed: judged.judgement.is_observed(),
-            explanation: judged.judgement.explain(),
-            expires_at,
-        }
-    }
-
-    /// Starts a draft with the plan, the verdict and the change to the principal's budget.
-    pub(crate) fn draft_plan(&self, step: Option<u64>, plan_id: PlanId, judged: Judged) -> Draft {
-        let Judged { effects, unknown, not_undoable, judgement, account } = judged;
-        let mut draft = Draft::default();
-        if step.is_some() {
-            draft.records.extend(account.into_change());
-        }
-        draft.passthrough = (self.kind == CallKind::Passthrough).then_some(step.unwrap_or(0));
-        let Stored { blob, inline: args } = self.store_args(&mut draft);
-        let plan = PlanCreated {
-            args,
-            blob,
-            effects,
-            not_undoable: not_undoable.as_deref().map(Note::new),
-            plan_id,
-            reversibility: self.contract.reversibility,
-            tool: self.contract.tool.clone(),
-            unknown: unknown.iter().map(|text| Note::new(text)).collect(),
-            version: self.contract.version.clone(),
-        };
-        draft.push(step, plan);
-        draft.push(step, exec::verdict_event(&judgement));
-        if self.kind == CallKind::Passthrough {
-            let replaces = Code::ContractMissing.to_string();
-            draft.push(step, ConfigOverride { replaces, rule: "unsafe_passthrough".into() });
-        }
-        if let Some((rule, replaces)) = judgement.relaxed {
-            draft.push(step, ConfigOverride { replaces: replaces.into(), rule });
-        }
-        draft
-    }
-
-    /// Adds the snapshots from before the call to a draft.
-    pub(super) fn record_snapshots(&self, step: u64, draft: &mut Draft) {
-        for (capture, taken) in self.contract.captures.iter().zip(&self.taken) {
-            capture_set::record(step, capture, Moment::Before, taken.payload.as_ref(), &self.redactor, draft);
-        }
-    }
-
-    /// Returns the snapshots by name, for an approver.
-    pub(super) fn stored_snapshots(&self, draft: &mut Draft) -> BTreeMap<String, Stored> {
-        let mut snapshots = BTreeMap::new();
-        for (capture, taken) in self.contract.captures.iter().zip(&self.taken) {
-            if let Ok(payload) = &taken.payload {
-                let redacted = self.redactor.redact(ValueRole::Snapshot(&capture.name), payload);
-                snapshots.insert(capture.name.to_string(), draft.store(&redacted));
-            }
-        }
-        snapshots
-    }
-
-    /// Returns the event for a refusal or a failure of a step whose arguments are in its plan.
-    pub(super) fn failure_event(&self, problem: &Problem) -> StepFailed {
-        // Policy's own words quote no tool, so they hold no secret.
-        let detail = if problem.explanation.is_some() {
-            problem.message.as_str().into()
-        } else {
-            self.redactor.redact_tool_message(&problem.message)
-        };
-        StepFailed {
-            args: None,
-            blob: None,
-            error: Cause { detail: Note::new(&detail), ..Cause::of(problem) },
-            tool: self.contract.tool.clone(),
-        }
     }
 }
 
