@@ -304,3 +304,13 @@ async fn an_erasure_withdraws_open_approvals_and_their_calls_are_asked_about_aga
     assert_eq!(rig.world.count("mail"), 1);
     rig.assert_sound().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_short_name_and_wrapped_base64_are_found_and_belays_own_words_are_not() {
+    let rig = Rig::new().await;
+    rig.run(set("name", "李明")).await;
+    rig.run(set("mail", "VG86IGFkYUBleGFt\r\ncGxlLmNvbQ==")).await;
+    for (text, steps) in [("Tool", 0), ("args", 0), ("李明", 1), (WHO, 1)] {
+        assert_eq!(erase(&rig, text).await.steps(), steps, "{text}");
+    }
+}

@@ -50,7 +50,7 @@ pub(crate) async fn run(mut args: Args, out: &Out) -> Result {
         }
         if found.steps_erased + found.sessions_pruned > 0 {
             let (steps, sessions) = (count(found.steps_erased, "step"), count(found.sessions_pruned, "session"));
-            out.line(format_args!("{steps} erased, {sessions} pruned"));
+            out.line(format_args!("{steps} of these erased, and {sessions} removed whole"));
         }
         for erasure in &found.erasures {
             let steps = count(erasure.steps, "step");

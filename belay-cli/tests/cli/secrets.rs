@@ -116,7 +116,11 @@ fn a_ledger_whose_key_is_lost_goes_on_only_when_a_person_says_so() {
     desk.belay(&put("first-otter")).expect(0);
     fs::remove_file(desk.path("belay.db.key")).unwrap();
     assert!(desk.belay(&put("second-otter")).expect(2).err.contains("another sealing key"));
-    desk.belay("rotate-key --lost").expect(0);
+    let wrong_key = fs::read(desk.path("belay.db.key")).unwrap();
+    desk.belay("rotate-key").expect(2);
+    assert!(!desk.path("belay.db.key.new").exists());
+    assert_eq!(desk.belay("rotate-key --lost --json").expect(0).json()["lost"], true);
+    assert_ne!(fs::read(desk.path("belay.db.key")).unwrap(), wrong_key);
     desk.belay(&put("second-otter")).expect(0);
     desk.belay("rewind last").expect(0);
     assert_eq!(desk.read("notes.json")["login"]["password"], "first-otter");

@@ -17,14 +17,13 @@ use crate::session::rules::Rules;
 use crate::session::state::State;
 
 /// A shorter text would match nearly every step.
-const TEXT_CHARS_MIN: usize = 3;
+const TEXT_BYTES_MIN: usize = 3;
 const IN_CHAIN: &str =
     "the text is in a name or an id that the chain itself covers; remove the whole session to be rid of it";
 const IN_SETTINGS: &str =
     "the text is in the settings of a server that it used; erase the whole session to be rid of it";
 const IN_FORMAT_1: &str = "it was written in format 1, whose chain covers its data; erase or prune the whole session";
-const UNSEARCHED: &str =
-    "a value of it could not be opened, and so was not searched; give the ledger's sealing key, and verify the ledger";
+const UNSEARCHED: &str = "a value of it could not be opened, and so was not searched; give the key that sealed it, or erase the whole session";
 
 impl Machine<Erasure> {
     /// Finds what erasing `selection` would take out. It changes nothing. Any journal will do.
@@ -49,8 +48,8 @@ impl Machine<Erasure> {
 }
 
 fn needle(text: &str) -> Result<Needle, Error> {
-    if text.trim().chars().count() < TEXT_CHARS_MIN {
-        let message = format!("so short a text matches nearly every step; give at least {TEXT_CHARS_MIN} characters");
+    if text.trim().len() < TEXT_BYTES_MIN {
+        let message = format!("so short a text matches nearly every step; give at least {TEXT_BYTES_MIN} letters");
         return Err(Error::new(Code::InvalidRequest, message));
     }
     Needle::new(text)

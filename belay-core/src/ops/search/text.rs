@@ -17,6 +17,26 @@ use crate::session::secret::{decodings, marks};
 const TEXT_BYTES_MAX: usize = 1_024;
 /// The members of an event's data that hold Belay's own digests and references.
 const NOT_TEXT: [&str; 7] = ["blob", "call", "contents", "digest", "key", "previewed", "state"];
+/// The keys that Belay itself puts around users' values, in undo calls, snapshots of files and errors.
+const OWN_KEYS: [&str; 17] = [
+    "args",
+    "calls",
+    "captures",
+    "code",
+    "content",
+    "detail",
+    "entries",
+    "existed",
+    "format",
+    "kind",
+    "mode",
+    "owner",
+    "parents",
+    "path",
+    "text",
+    "tool",
+    "verification",
+];
 /// A shorter text is an id, even if it happens to be base64.
 const BASE64_BYTES_MIN: usize = 16;
 
@@ -50,7 +70,8 @@ impl Needle {
         let is_in = |bytes: &[u8]| self.pattern.is_match(bytes);
         is_in(text.as_bytes())
             || decodings(text).any(|text| is_in(text.as_bytes()))
-            || (text.len() >= BASE64_BYTES_MIN && BASE64.decode(text).is_ok_and(|bytes| is_in(&bytes)))
+            || (text.len() >= BASE64_BYTES_MIN
+                && BASE64.decode(text.replace(['\r', '\n'], "")).is_ok_and(|bytes| is_in(&bytes)))
     }
 
     pub(crate) fn is_in(&self, value: &Json) -> bool {
@@ -58,7 +79,10 @@ impl Needle {
             Json::String(text) => self.is_in_text(text),
             Json::Number(number) => self.is_in_text(&number.to_string()),
             Json::Array(items) => items.iter().any(|item| self.is_in(item)),
-            Json::Object(members) => members.iter().any(|(key, member)| self.is_in_text(key) || self.is_in(member)),
+            Json::Object(members) => {
+                let is_in_key = |key: &str| !OWN_KEYS.contains(&key) && self.is_in_text(key);
+                members.iter().any(|(key, member)| is_in_key(key) || self.is_in(member))
+            }
             Json::Null | Json::Bool(_) => false,
         }
     }

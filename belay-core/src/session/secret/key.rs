@@ -118,8 +118,7 @@ impl fmt::Debug for SealingKey {
 
 /// Makes the error for a sealing key that is missing or wrong.
 pub(crate) fn unusable(cause: &str) -> Error {
-    let remedy =
-        "give the key that this ledger was written with, and copy that file to each machine that shares the ledger";
+    let remedy = "give the ledger's current key, and copy that file to each machine that shares the ledger";
     Error::new(Code::SealingKeyInvalid, format!("{cause}; {remedy}"))
 }
 
