@@ -195,8 +195,8 @@ impl Builder {
 
     /// Sets the key that seals secrets and the contents of files. All governors on one ledger must have the same key.
     ///
-    /// Without this, the governor takes [the store's](Store::sealing_key): a random one in memory, and the file `DB.key`
-    /// on SQLite. A ledger on PostgreSQL has none of its own.
+    /// Without this, the governor takes [the store's](Store::sealing_key): a random one in memory, and the file
+    /// `DB.key` on SQLite. A ledger on PostgreSQL has none of its own.
     pub fn sealing_key(self, key: SealingKey) -> Self {
         Self { sealing_key: Some(key), ..self }
     }

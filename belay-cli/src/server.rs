@@ -84,8 +84,8 @@ impl Config {
         Ok(builder)
     }
 
-    /// Like [`Config::builder`], for undo calls. It creates a sealing key if there is none, since the snapshots that a rewind
-    /// takes are sealed too.
+    /// Like [`Config::builder`], for undo calls. It creates a sealing key if there is none, since the snapshots that a
+    /// rewind takes are sealed too.
     pub(crate) fn builder_for_undo(&self, upstream: Option<&Upstream>) -> Result<Builder> {
         // Where no key can be written, the steps that need none can still be undone.
         let _ = self.sealing_key(true);

@@ -83,8 +83,8 @@ async fn create(connection: &mut PgConnection, address: &Address) -> Result<(), 
     change(connection, address, script).await
 }
 
-/// A call that waits for the upgrade goes on in the function that it began in, and the old and the new function would not
-/// exclude each other. So one that takes both kinds of lock comes in between. The ledger works after either step.
+/// A call that waits for the upgrade goes on in the function that it began in, and the old and the new function would
+/// not exclude each other. So one that takes both kinds of lock comes in between. The ledger works after either step.
 async fn upgrade(connection: &mut PgConnection, address: &Address) -> Result<(), OpenError> {
     let both_locks = [LOCK_ROWS, &FUNCTION.replace("-- $locks_of_format_1", LOCKS_OF_FORMAT_1)].concat();
     let rest = format!("{VIEW} {FUNCTION} UPDATE $schema.belay_format SET version = {FORMAT}");

@@ -236,8 +236,8 @@ async fn prepare(connection: &mut SqliteConnection, contents: Contents) -> Resul
     Ok(())
 }
 
-/// Brings a ledger of format 1 to format 2, unless it is there already. The rows stay as they are, so this takes no time,
-/// and it is one transaction, so it happens whole or not at all.
+/// Brings a ledger of format 1 to format 2, unless it is there already. The rows stay as they are, so this takes no
+/// time, and it is one transaction, so it happens whole or not at all.
 pub(crate) async fn upgrade(connection: &mut SqliteConnection) -> Result<(), sqlx::Error> {
     let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
     // Another process may have upgraded it before this one got the lock.

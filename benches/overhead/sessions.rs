@@ -15,7 +15,8 @@ use crate::workload::{Setting, Workload};
 const READINGS: usize = 11;
 const PAGE: usize = 100;
 
-/// Each session has one mutation, and all are of one agent and of the last minutes, so that no time or name rules any out.
+/// Each session has one mutation, and all are of one agent and of the last minutes, so that no time or name rules any
+/// out.
 pub(crate) async fn few_and_many(folder: &Path, timings: &mut Timings) -> Result<()> {
     let since = Timestamp::from(SystemTime::now());
     let ledgers = [(100, "start_100_ns", "log_100_ns"), (100_000, "start_100k_ns", "log_100k_ns")];

@@ -136,9 +136,9 @@ impl Files {
 
     /// Refuses a snapshot of more than `bytes`.
     ///
-    /// By default its JSON may have 32 MiB. Past that, the files of more than 1 MiB are streamed into the ledger, and may
-    /// have 8 GiB together. This sets both limits, though the JSON never has more than 256 MiB. It must also fit in the
-    /// governor's [`result_bytes_max`](crate::Limits::result_bytes_max).
+    /// By default its JSON may have 32 MiB. Past that, the files of more than 1 MiB are streamed into the ledger, and
+    /// may have 8 GiB together. This sets both limits, though the JSON never has more than 256 MiB. It must also fit in
+    /// the governor's [`result_bytes_max`](crate::Limits::result_bytes_max).
     #[must_use]
     pub fn snapshot_bytes_max(mut self, bytes: u64) -> Self {
         self.limits.bytes_max = bytes.min(SnapshotLimits::JSON_BYTES_MAX);

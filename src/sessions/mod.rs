@@ -94,9 +94,9 @@ impl Sessions {
     }
 
     /// Gives `work` the agent's session, with the roles that the agent has now. The session is started or
-    /// resumed if need be. If the very first call of `work` finds it pruned, or taken over by another process, `work` gets
-    /// up to two more tries. After any call has been made, that is an error, since running `work` again would repeat
-    /// the call. The future may be dropped whenever that of `work` may.
+    /// resumed if need be. If the very first call of `work` finds it pruned, or taken over by another process, `work`
+    /// gets up to two more tries. After any call has been made, that is an error, since running `work` again would
+    /// repeat the call. The future may be dropped whenever that of `work` may.
     ///
     /// # Errors
     /// Those of `work`. `session_not_found` for an id that is unknown or another principal's, and

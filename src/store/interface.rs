@@ -24,8 +24,8 @@ pub trait Store: Send + Sync + 'static {
     /// [`StoreError::Uncertain`] if the store cannot tell.
     async fn commit(&self, commit: Arc<Commit>) -> Result<(), StoreError>;
 
-    /// Reads at most `limit` of a session's lines, skipping the first `after`. Each line holds the events of one commit,
-    /// which [`EventView`](super::EventView) can read.
+    /// Reads at most `limit` of a session's lines, skipping the first `after`. Each line holds the events of one
+    /// commit, which [`EventView`](super::EventView) can read.
     async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError>;
 
     /// Reads one record. It may be past its expiry.

@@ -29,7 +29,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             .map_err(|error| invalid(format!("{error}; if it is gone for good, see --lost")))?;
     }
 
-    // The new key is on disk before the ledger hears of it. If this is cut off, the next run finds that file and goes on.
+    // The new key is on disk before the ledger hears of it. If this is cut off, the next run finds that file and goes
+    // on.
     let new = path.with_added_extension("new");
     let key = belay::load_or_create_sealing_key(&new)?;
     let is_lost = match operator.rotate_sealing_key(key.clone()).await {

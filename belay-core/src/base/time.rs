@@ -25,8 +25,8 @@ impl Timestamp {
         self.0
     }
 
-    /// Reads a time as a person gives it: a span before `now`, such as `90d`; a date, which begins at midnight in UTC; or
-    /// a time in RFC 3339.
+    /// Reads a time as a person gives it: a span before `now`, such as `90d`; a date, which begins at midnight in UTC;
+    /// or a time in RFC 3339.
     ///
     /// # Errors
     /// If it is none of those.

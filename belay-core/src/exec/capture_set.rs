@@ -98,7 +98,8 @@ impl CaptureSet {
         }
     }
 
-    /// Says whether the undo only writes the snapshots back, so that sending it twice does no more than sending it once.
+    /// Says whether the undo only writes the snapshots back, so that sending it twice does no more than sending it
+    /// once.
     pub(crate) fn undo_only_restores(&self) -> bool {
         self.contract.undo_restores()
     }
@@ -137,8 +138,8 @@ impl CaptureSet {
         Poll::Ready(mem::take(&mut self.taken))
     }
 
-    /// Compares snapshots with those in `expected`, which has them by name, in the fields that the undo reads or that the
-    /// capture's `compare` names. The error says why they cannot be compared.
+    /// Compares snapshots with those in `expected`, which has them by name, in the fields that the undo reads or that
+    /// the capture's `compare` names. The error says why they cannot be compared.
     pub(crate) fn differences(
         &self,
         expected: &Json,
@@ -201,9 +202,9 @@ impl CaptureSet {
         named.filter_map(|((capture, _), snapshot)| Some((&*capture.name, snapshot.as_ref().ok()?.0.clone()))).collect()
     }
 
-    /// Lists the fields, of whole snapshots, that differ in every pair of `all_of` and in at least one pair of `any_of`.
-    /// Each pair is an earlier and a later set of snapshots by name.
-    /// `exempt` gives further fields to ignore in the snapshots of a capture call.
+    /// Lists the fields, of whole snapshots, that differ in every pair of `all_of` and in at least one pair of
+    /// `any_of`. Each pair is an earlier and a later set of snapshots by name. `exempt` gives further fields to ignore
+    /// in the snapshots of a capture call.
     pub(crate) fn leftovers<'a>(
         &self,
         all_of: &[[&Json; 2]],

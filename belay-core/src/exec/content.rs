@@ -159,7 +159,8 @@ pub(crate) fn named_in(capture: &Capture, snapshot: &Payload) -> Vec<ContentRef>
     lists_in(snapshot.bytes()).map(|chunks| ContentRef { chunks }).collect()
 }
 
-/// Finds the digests of lists of chunks in JSON text. Within a string the quotes would be escaped, so none is found there.
+/// Finds the digests of lists of chunks in JSON text. Within a string the quotes would be escaped, so none is found
+/// there.
 pub(crate) fn lists_in(text: &[u8]) -> impl Iterator<Item = Digest> {
     digests_after(LIST_KEY, text)
 }

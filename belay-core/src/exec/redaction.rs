@@ -23,8 +23,8 @@ impl Redactor {
         Poll::Ready(Ok(()))
     }
 
-    /// Call once a mutation's snapshots have been learnt. It stops a host that lacks the ledger's key, since no other host
-    /// could undo the step.
+    /// Call once a mutation's snapshots have been learnt. It stops a host that lacks the ledger's key, since no other
+    /// host could undo the step.
     pub(crate) fn confirm_key(&self, cx: &mut Cx<'_>, rules: &Rules) -> PollResult<()> {
         self.check_key()?;
         if let Some(key) = rules.sealing_key.as_ref().filter(|_| self.has_secrets()) {

@@ -24,7 +24,8 @@ impl Capture {
         Ok((value, payload.map_err(|excess| format!("the answer of `{}` is {excess}", self.tool))?))
     }
 
-    /// Says what its snapshots are to a [`Redactor`]. No `redact` path can lead into a verification, so all of that is hidden.
+    /// Says what its snapshots are to a [`Redactor`]. No `redact` path can lead into a verification, so all of that is
+    /// hidden.
     pub(crate) fn value_role(&self) -> ValueRole<'_> {
         if self.is_verification() { ValueRole::Private } else { ValueRole::Snapshot(&self.name) }
     }

@@ -1,7 +1,8 @@
 //! Stores a large value as compressed chunks, so that what two values share is stored once.
 //!
 //! The cuts between chunks depend on the content around them (FastCDC), so an edit changes only the chunks that it
-//! touches. Each chunk is a blob of its own, compressed with LZ4. One more blob, the *list*, has their digests in order.
+//! touches. Each chunk is a blob of its own, compressed with LZ4. One more blob, the *list*, has their digests in
+//! order.
 
 use fastcdc::v2020::{FastCDC, Normalization};
 

@@ -1,8 +1,8 @@
 //! Every kind of event, with its payload.
 //!
-//! A field that may hold users' data, or a digest from which it could be guessed, is marked `=> data`. It is stored beside
-//! the chain, which holds only a salted hash of it. An event holds at most one argument, result or snapshot, in a field
-//! of its own or, if it is large, in `blob`.
+//! A field that may hold users' data, or a digest from which it could be guessed, is marked `=> data`. It is stored
+//! beside the chain, which holds only a salted hash of it. An event holds at most one argument, result or snapshot, in
+//! a field of its own or, if it is large, in `blob`.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

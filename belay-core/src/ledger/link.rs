@@ -183,7 +183,8 @@ pub(crate) fn broken(session: &SessionId, head: Head, why: &str) -> Error {
     Error::integrity(format_args!("link {} of session {session} is broken: {why}", head.count + 1))
 }
 
-/// Returns a link's data, once that has been checked against its hash, and the rest of the line, which the chain covers.
+/// Returns a link's data, once that has been checked against its hash, and the rest of the line, which the chain
+/// covers.
 fn split_off_data<'a>(line: &'a str, link: &Format2<'a>) -> Result<(Data<'a>, &'a str), String> {
     let members = &line[PREFIX.len()..];
     let (raw, hash) = match (link.data, link.data_hash) {

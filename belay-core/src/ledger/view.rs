@@ -101,8 +101,8 @@ impl EventView {
         self.events
     }
 
-    /// Returns where the chain of the lines so far ends. After a session's last line, that must be the head that the store
-    /// has recorded, or the line was edited or others were cut off.
+    /// Returns where the chain of the lines so far ends. After a session's last line, that must be the head that the
+    /// store has recorded, or the line was edited or others were cut off.
     pub fn stored_head(&self) -> Head {
         self.links
     }

@@ -120,8 +120,9 @@ impl Journal {
         (position > self.head.count).then_some(position)
     }
 
-    /// Starts from the snapshot at the top of a page, which follows the first `after` links. Returns whether the journal
-    /// has got that far. The snapshot is trusted because the rest of the chain leads from it to the recorded head.
+    /// Starts from the snapshot at the top of a page, which follows the first `after` links. Returns whether the
+    /// journal has got that far. The snapshot is trusted because the rest of the chain leads from it to the recorded
+    /// head.
     pub(super) fn skip_to_snapshot(&mut self, after: u64, page: &Page) -> bool {
         if self.head.count >= after {
             return true;

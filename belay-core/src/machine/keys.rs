@@ -82,7 +82,8 @@ pub(crate) fn rotate(cx: &mut Cx<'_>, old: &SealingKey, new: &SealingKey) -> Pol
     Poll::Ready(Ok(Draft::of_records([slot.put(&record, None, cx.entropy)])))
 }
 
-/// Drafts that `key` is the ledger's from now on, though it opens nothing older. The draft is empty if it is so already.
+/// Drafts that `key` is the ledger's from now on, though it opens nothing older. The draft is empty if it is so
+/// already.
 pub(crate) fn replace_lost(cx: &mut Cx<'_>, key: &SealingKey) -> PollResult<Draft> {
     let slot = ready!(cx.record::<KeyRecord>(RECORD.into()))?;
     let is_other = slot.value.as_ref().is_some_and(|record| record.keyring(Some(key)).is_err());

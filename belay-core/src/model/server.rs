@@ -103,8 +103,8 @@ impl Server {
         self
     }
 
-    /// Returns a URL or a command line as it may be stored and shown. A part of a URL's path that is no plain word may be
-    /// a credential, and becomes a short hash. So does a token that its issuer marks with a prefix.
+    /// Returns a URL or a command line as it may be stored and shown. A part of a URL's path that is no plain word may
+    /// be a credential, and becomes a short hash. So does a token that its issuer marks with a prefix.
     ///
     /// ```
     /// let shown = belay_core::Server::shown("https://example.org/s/9fK2x7Qm/mcp");

@@ -47,7 +47,8 @@ pub struct Removal {
 }
 
 impl Removal {
-    /// Makes the replacements in stored lines, the first of which is at `position`. Returns `None` if none is due there.
+    /// Makes the replacements in stored lines, the first of which is at `position`. Returns `None` if none is due
+    /// there.
     pub fn rewrite(&self, position: u64, lines: &[u8]) -> Option<Vec<u8>> {
         let replace = |(position, line)| self.lines.get(&position).map_or(line, Vec::as_slice);
         let rewritten = (position..).zip(Append::split(lines)).map(replace).collect::<Vec<_>>().join(&b'\n');

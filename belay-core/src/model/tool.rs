@@ -132,8 +132,8 @@ impl Request {
         self.pinned.as_deref()
     }
 
-    /// Returns the arguments as the [nearest](Json::to_value) `Value`, with sorted keys and rounded fractions. A transport
-    /// that passes them on as JSON should send [`Request::exact_args`].
+    /// Returns the arguments as the [nearest](Json::to_value) `Value`, with sorted keys and rounded fractions. A
+    /// transport that passes them on as JSON should send [`Request::exact_args`].
     pub fn args(&self) -> &Value {
         self.value.get_or_init(|| self.args.to_value().into())
     }

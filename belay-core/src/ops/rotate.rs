@@ -16,8 +16,8 @@ impl Machine<()> {
         Self::new(job, &rules.limits)
     }
 
-    /// Makes `new` the ledger's sealing key, in place of one that is lost. What that sealed stays sealed, and a repeat of
-    /// an earlier call that had a secret is no longer recognised. Any journal will do.
+    /// Makes `new` the ledger's sealing key, in place of one that is lost. What that sealed stays sealed, and a repeat
+    /// of an earlier call that had a secret is no longer recognised. Any journal will do.
     pub fn replace_lost_sealing_key(new: SealingKey, rules: &Rules) -> Self {
         Self::new(once(move |cx| keys::replace_lost(cx, &new).map_ok(|draft| ((), draft))), &rules.limits)
     }

@@ -94,7 +94,8 @@ pub(crate) struct ApprovalRecord {
     /// The step's events are marked `unsafe_passthrough`, and so must the decision be.
     #[serde(default)]
     pub(crate) passthrough: bool,
-    /// Names the record of the call's [attempts](crate::records::attempts), by which other sessions learn of a rejection.
+    /// Names the record of the call's [attempts](crate::records::attempts), by which other sessions learn of a
+    /// rejection.
     #[serde(default, rename = "doubt")]
     pub(crate) keyless_call: Option<Digest>,
 }

@@ -81,6 +81,10 @@ impl Recall {
     }
 
     fn read(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> PollResult<()> {
+        // With no key none could be opened.
+        if rules.sealing_key.is_none() {
+            return Poll::Ready(Ok(()));
+        }
         self.is_scanning = true;
         let sealed = match &mut self.sealed {
             Some(sealed) => sealed,

@@ -20,8 +20,9 @@
 //!
 //! To *settle* a call is to record whether it took effect. One call may be sent several times, and each is a *sending*.
 //!
-//! The ledger holds [snapshots](super::state_snapshot) of it. A change to a field, or to what an event does to one, needs
-//! a new version of those. An erasure records the state too, and that one has to stay readable in every later version.
+//! The ledger holds [snapshots](super::state_snapshot) of it. A change to a field, or to what an event does to one,
+//! needs a new version of those. An erasure records the state too, and that one has to stay readable in every later
+//! version.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -240,7 +240,8 @@ impl Audit {
         Err(self.fault(Check::Chain, self.events, self.step, detail))
     }
 
-    /// It is re-run until all the link's blobs are at hand. Only the first fault of a kind is kept, so none counts twice.
+    /// It is re-run until all the link's blobs are at hand. Only the first fault of a kind is kept, so none counts
+    /// twice.
     fn check_blobs(&self, cx: &Cx<'_>, link: &Link<'_>, findings: &mut Findings) -> Poll<()> {
         for (position, event) in (self.events + 1..).zip(&link.events) {
             for blob in event.blobs() {

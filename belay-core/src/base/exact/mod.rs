@@ -1,7 +1,7 @@
 //! JSON that keeps what its sender wrote: the order of keys, every digit, and half a surrogate pair.
 //!
-//! A `serde_json::Value` sorts keys and rounds numbers, unless features are turned on that would change the host's whole
-//! program. So Belay decides on, stores and sends a [`Json`], and offers a `Value` beside it.
+//! A `serde_json::Value` sorts keys and rounds numbers, unless features are turned on that would change the host's
+//! whole program. So Belay decides on, stores and sends a [`Json`], and offers a `Value` beside it.
 
 mod convert;
 mod number;
@@ -227,7 +227,8 @@ impl Json {
         }
     }
 
-    /// Drops a value without recursion. An ordinary drop of one that was refused for its depth could overflow the stack.
+    /// Drops a value without recursion. An ordinary drop of one that was refused for its depth could overflow the
+    /// stack.
     pub(crate) fn drop_iteratively(self) {
         let mut pending = vec![self];
         while let Some(value) = pending.pop() {

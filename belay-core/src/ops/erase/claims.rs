@@ -1,5 +1,5 @@
-//! Searches the answers that are kept for repeated calls. A tool's whole reply is in no event, and may say more than its
-//! result does.
+//! Searches the answers that are kept for repeated calls. A tool's whole reply is in no event, and may say more than
+//! its result does.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::{Poll, ready};

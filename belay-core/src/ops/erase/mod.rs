@@ -34,7 +34,8 @@ pub enum Selection {
     Session(SessionId),
     /// One session, whole. That also takes what its chain holds, such as request ids.
     WholeSession(SessionId),
-    /// Each step whose data holds this text, in upper or lower case, and each session on behalf of someone whose name does.
+    /// Each step whose data holds this text, in upper or lower case, and each session on behalf of someone whose name
+    /// does.
     Matching(String),
     /// Each session whose last event is before this time, whole.
     IdleSince(Timestamp),

@@ -7,8 +7,8 @@ use crate::base::time::Timestamp;
 use crate::ledger::{Entry, Event};
 use crate::session::state::State;
 
-/// Pruning goes by age alone, so it leaves a session that waits for a person. An erasure is a person's word, and withdraws
-/// the approvals of the steps that it takes.
+/// Pruning goes by age alone, so it leaves a session that waits for a person. An erasure is a person's word, and
+/// withdraws the approvals of the steps that it takes.
 pub(super) const APPROVAL: &str = "its approval is open; reject that, or wait until it is used or expires";
 
 /// Says why none of these steps of a session can be erased now, if that is so.

@@ -222,7 +222,8 @@ impl LoadedUndo {
             return UndoDecision::Send { from: if self.vouched { 0 } else { self.done }, forced: force };
         }
         let is_all_answered = !self.undo.calls.is_empty() && self.is_all_sent();
-        // A call that was answered is sent again only if it was seen to do nothing: the world may have changed back since.
+        // A call that was answered is sent again only if it was seen to do nothing: the world may have changed back
+        // since.
         if is_all_answered && !self.no_effect {
             return UndoDecision::Verify;
         }

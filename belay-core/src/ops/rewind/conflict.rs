@@ -43,7 +43,8 @@ impl OwnChanges {
 }
 
 impl LoadedUndo {
-    /// Looks again at a decision that would send an undo call. `now` and `created` are the snapshots of the two capture sets.
+    /// Looks again at a decision that would send an undo call. `now` and `created` are the snapshots of the two capture
+    /// sets.
     pub(super) fn reconsider(
         &self,
         decision: UndoDecision,

@@ -3,7 +3,8 @@
 //! 1. If a [compared field](super::check) is not as it was before the step, the undo has **failed**. So it has if what
 //!    the step created is just as it was, or if the contract's `verification` read says so.
 //! 2. If any other field that the step or its undo changed is not back, the step is **incomplete**.
-//! 3. Otherwise it is compensated: **verified** if some snapshot or read showed the undo, and **unchecked** if none could.
+//! 3. Otherwise it is compensated: **verified** if some snapshot or read showed the undo, and **unchecked** if none
+//!    could.
 
 use std::collections::BTreeSet;
 

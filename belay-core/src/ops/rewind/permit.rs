@@ -1,4 +1,5 @@
-//! Asks policy about an undo. A rewind is powerful, and so is not exempt: policy can pause an undo for a person's approval.
+//! Asks policy about an undo. A rewind is powerful, and so is not exempt: policy can pause an undo for a person's
+//! approval.
 
 use std::collections::BTreeMap;
 

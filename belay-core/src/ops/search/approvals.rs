@@ -11,8 +11,8 @@ use crate::model::verdict::ApprovalState;
 use crate::records::approval::{self, Approval, ApprovalRecord};
 
 impl Machine<Found<Approval>> {
-    /// Finds one page of approvals, without their snapshots. With `state`, only those that stand so. The query's text is
-    /// looked for in the arguments. Any journal will do.
+    /// Finds one page of approvals, without their snapshots. With `state`, only those that stand so. The query's text
+    /// is looked for in the arguments. Any journal will do.
     pub fn find_approvals(query: Query, state: Option<ApprovalState>, limits: &Limits) -> Self {
         let mut job = FindingApprovals::new(query, state);
         Self::new(from_fn(move |cx| job.as_mut().map_err(|error| error.clone())?.run(cx)), limits)

@@ -58,8 +58,8 @@ impl Needle {
         }
     }
 
-    /// It is also found where it is escaped for JSON, encoded for a URL, or in base64. A short text is not looked for in a hash,
-    /// where it would be found by chance.
+    /// It is also found where it is escaped for JSON, encoded for a URL, or in base64. A short text is not looked for
+    /// in a hash, where it would be found by chance.
     pub(crate) fn is_in_text(&self, text: &str) -> bool {
         let digits = text.strip_prefix('#').unwrap_or(text);
         let is_hash = matches!((text.len(), digits.len()), (64, 64) | (17, 16))

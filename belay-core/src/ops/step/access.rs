@@ -63,7 +63,8 @@ impl RequestInfo {
         Some((received.tool.clone(), Problem::new(Code::AuthorizationFailed, message)))
     }
 
-    /// Puts `request_received` at the start of the request's commit. `repeats` is the indeterminate step that it retries.
+    /// Puts `request_received` at the start of the request's commit. `repeats` is the indeterminate step that it
+    /// retries.
     pub(crate) fn add_request_event(
         &self,
         cx: &mut Cx<'_>,
@@ -115,7 +116,8 @@ pub(super) fn check_operation(wanted: Option<Operation>, contract: &Contract, ki
     Err(Problem::new(code, format!("`{}` {why}", contract.tool)))
 }
 
-/// Finds the contract that a call of `tool` runs under, and its kind. `shown` is the tool's name, cut to a length that a message can hold.
+/// Finds the contract that a call of `tool` runs under, and its kind. `shown` is the tool's name, cut to a length that
+/// a message can hold.
 pub(crate) fn resolve_tool(
     tool: &str,
     shown: &str,

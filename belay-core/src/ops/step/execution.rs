@@ -208,9 +208,9 @@ impl Execution {
 }
 
 impl Mutation {
-    /// Returns the step if its call may still be sent. The store or a backoff may have taken so long that the caller has
-    /// been told that nothing ran, that a resume or a rewind has given up on the step, or that its deadline has passed
-    /// and others take the call to be over.
+    /// Returns the step if its call may still be sent. The store or a backoff may have taken so long that the caller
+    /// has been told that nothing ran, that a resume or a rewind has given up on the step, or that its deadline has
+    /// passed and others take the call to be over.
     fn sendable<'a>(&self, cx: &Cx<'a>) -> Option<&'a OpenStep> {
         let open = cx.state.in_flight.as_ref()?;
         let is_ours = open.step == self.step && open.resends == self.resends;

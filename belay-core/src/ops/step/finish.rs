@@ -182,8 +182,8 @@ impl Finish {
         }
     }
 
-    /// Judges an error that the tool answered with. A tool may fail after its effect, so the step has failed only if the
-    /// tool or its contract calls the error a rejection, or the snapshots prove that nothing changed.
+    /// Judges an error that the tool answered with. A tool may fail after its effect, so the step has failed only if
+    /// the tool or its contract calls the error a rejection, or the snapshots prove that nothing changed.
     fn judge_error(&mut self, mutation: &mut Mutation, error: CallError, limits: &Limits) -> Ending {
         let PreparedCall { contract, state: before, redactor, .. } = &*mutation.prepared;
         let capture_set = &mutation.capture_set;

@@ -68,8 +68,8 @@ impl Contents {
     }
 }
 
-/// Says whether an object only holds contents, as an entry of a snapshot or a block of an MCP result does. Under `value`
-/// stands the file itself, parsed.
+/// Says whether an object only holds contents, as an entry of a snapshot or a block of an MCP result does. Under
+/// `value` stands the file itself, parsed.
 fn is_wrapper(name: Option<&str>, object: &Json) -> bool {
     name != Some("value") && (object["kind"].as_str().is_some() || object["type"].as_str().is_some())
 }

@@ -4,8 +4,8 @@
 //! and any copy of these within the session.
 //!
 //! Decisions are made on real values. What is stored is a *view*, in which each secret, each value derived from one and
-//! the contents of each file are a [mark](marks). The real value is *sealed*, which means encrypted with the host's key,
-//! and stored beside its view.
+//! the contents of each file are a [mark](marks). The real value is *sealed*, which means encrypted with the host's
+//! key, and stored beside its view.
 
 mod contents;
 mod copies;
@@ -75,7 +75,8 @@ pub(crate) enum ValueRole<'a> {
 }
 
 impl Redactor {
-    /// `offered` is the tool's own schema of its arguments. Values are sealed only once there are [keys](Self::set_keys).
+    /// `offered` is the tool's own schema of its arguments. Values are sealed only once there are
+    /// [keys](Self::set_keys).
     pub(crate) fn new(contract: Arc<Contract>, offered: Option<&Schema>) -> Self {
         let schemas = contract.input_schema.iter().chain(&contract.output_schema).chain(offered);
         Self {
