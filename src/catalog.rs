@@ -7,7 +7,6 @@ use std::sync::Arc;
 use belay_core::{Catalog, Error, Machine};
 use futures_util::FutureExt as _;
 
-use crate::driver;
 use crate::host::{Host, Routes};
 
 /// Returns the catalog of the latest listing. It lists the tools only if that has never been done.
@@ -28,9 +27,8 @@ async fn of_routes(host: &Arc<Host>, routes: &Routes) -> Result<Arc<Catalog>, Er
     }
     let make = async || {
         host.rules.check_with_tools(&routes.tools)?;
-        let journal = host.journal(None)?;
         let machine = Machine::catalog(routes.tools.clone(), host.rules.limits());
-        driver::run(journal, None, machine).await.map(Arc::new)
+        host.run(machine).await.map(Arc::new)
     };
     // Boxed, so that what happens once does not make every call's future large.
     routes.catalog.get_or_try_init(make).boxed().await.cloned()

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use belay::{Code, Error, Governor, Operator, Principal, SessionId, Timestamp};
+use belay::{Code, Error, Operator, Principal, SessionId, Timestamp};
 
 use crate::config::{self, Config, UpstreamConfig};
 use crate::ledger::{Ledger, Location, has_password};
@@ -79,12 +79,7 @@ impl LedgerFlags {
     }
 
     pub(crate) async fn operator(&self, person: Principal) -> Result<Operator> {
-        // The sealing key is optional here. What needs it says so.
-        let config = self.wrap_file_or_default();
-        let mut builder = Governor::builder();
-        if let Ok(Some(key)) = config.sealing_key(false) {
-            builder = builder.sealing_key(key);
-        }
+        let builder = self.wrap_file_or_default().builder_for_operator();
         Ok(builder.store(self.store().await?).build()?.operator(person))
     }
 

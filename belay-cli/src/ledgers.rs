@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::Read as _;
 use std::path::{Path, PathBuf};
 
-use belay::{Error, Governor, Operator, Principal};
+use belay::{Error, Operator, Principal};
 
 use crate::config::Config;
 use crate::flags::LedgerFlags;
@@ -97,12 +97,7 @@ impl Ledgers {
 async fn open(config: &Config, person: &Principal) -> Result<OpenLedger> {
     let store = config.ledger()?.open_existing().await?;
     let name = store.to_string();
-    // The sealing key is optional here. What needs it says so.
-    let mut builder = Governor::builder();
-    if let Ok(Some(key)) = config.sealing_key(false) {
-        builder = builder.sealing_key(key);
-    }
-    let governor = builder.store(store).build()?;
+    let governor = config.builder_for_operator().store(store).build()?;
     Ok(OpenLedger { name, operator: governor.operator(person.clone()), agents: Vec::from_iter(agent_of(config)) })
 }
 

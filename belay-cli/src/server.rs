@@ -78,10 +78,7 @@ impl Config {
         if let Some(files) = files {
             builder = builder.transport(files);
         }
-        if let Some(key) = self.sealing_key(false)? {
-            builder = builder.sealing_key(key);
-        }
-        Ok(builder)
+        self.with_sealing_key(builder)
     }
 
     /// Like [`Config::builder`], for undo calls. It creates a sealing key if there is none, since the snapshots that a
@@ -99,13 +96,10 @@ impl Config {
         upstream: Option<&Upstream>,
         contracts: ContractSet,
     ) -> Result<Builder> {
-        let mut builder = match self.files_of_server(upstream).await? {
-            Some(files) => self.builder_without_files(upstream)?.transport(files),
+        let builder = match self.files_of_server(upstream).await? {
+            Some(files) => self.with_sealing_key(self.builder_without_files(upstream)?.transport(files))?,
             None => self.builder(upstream)?,
         };
-        if let Some(key) = self.sealing_key(false)? {
-            builder = builder.sealing_key(key);
-        }
         Ok(builder.contracts(contracts))
     }
 
@@ -121,6 +115,18 @@ impl Config {
         let contracts = store.registry().await?.contracts(files)?;
         self.sealing_key(true)?;
         self.builder_for_agent(upstream, contracts).await?.policy(policy).store(store.clone()).build()
+    }
+
+    /// Returns a builder with no tools, for an operator. The sealing key is optional there: what needs it says so.
+    pub(crate) fn builder_for_operator(&self) -> Builder {
+        self.with_sealing_key(Governor::builder()).unwrap_or_default()
+    }
+
+    fn with_sealing_key(&self, builder: Builder) -> Result<Builder> {
+        Ok(match self.sealing_key(false)? {
+            Some(key) => builder.sealing_key(key),
+            None => builder,
+        })
     }
 
     fn builder_without_files(&self, upstream: Option<&Upstream>) -> Result<Builder> {

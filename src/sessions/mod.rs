@@ -12,9 +12,9 @@ use belay_core::{Code, Error, ListedTool, Machine, Principal, SessionId, Session
 use tokio::time::Instant;
 
 use self::cache::SessionCache;
+use crate::catalog;
 use crate::governor::Governor;
 use crate::session::Session;
-use crate::{catalog, driver};
 
 const PRINCIPALS_MAX: usize = 10_000;
 const IDLE_MAX: Duration = Duration::from_secs(3_600);
@@ -275,8 +275,7 @@ impl Sessions {
     /// Looks up which session the store has under one of the agent's names.
     async fn stored_id(&self, agent: &Principal, name: &SessionName) -> Result<Option<SessionId>, Error> {
         let host = &self.governor.host;
-        driver::run(host.journal(None)?, None, Machine::find_named(agent.clone(), name.clone(), host.rules.limits()))
-            .await
+        host.run(Machine::find_named(agent.clone(), name.clone(), host.rules.limits())).await
     }
 }
 

@@ -10,7 +10,7 @@ use belay::{CallError, Files, Reply, Request, ToolInfo, Tools, Transport};
 
 use crate::fixture::*;
 
-const CONTRACT: &str = r#"
+pub(crate) const CONTRACT: &str = r#"
 belay_contract: "0.2"
 tool: write
 reversibility: reversible

@@ -6,19 +6,11 @@ use std::path::Path;
 use belay::erasure::Selection;
 use belay::{CallError, Files, Tools};
 
+use crate::files::CONTRACT;
 use crate::fixture::*;
 
-const CONTRACT: &str = r#"
-belay_contract: "0.2"
-tool: edit
-reversibility: reversible
-effects: [{ type: update, resource: file, count: 1 }]
-capture: { as: file, tool: belay.files.snapshot, args: { path: $args.path }, compare: $snapshot.content }
-undo: { tool: belay.files.restore, args: { snapshot: $state.file } }
-"#;
-
 async fn rig(root: &Path) -> Rig {
-    let tools = Tools::new().mutation("edit", |args: Value| async move {
+    let tools = Tools::new().mutation("write", |args: Value| async move {
         let path = args["path"].as_str().unwrap();
         let mut bytes = fs::read(path).unwrap();
         let at = args["at"].as_u64().unwrap() as usize;
@@ -30,7 +22,7 @@ async fn rig(root: &Path) -> Rig {
 }
 
 fn edit(path: &Path, at: usize, text: &str) -> Call {
-    Call::new("edit", json!({ "path": path, "at": at, "text": text }))
+    Call::new("write", json!({ "path": path, "at": at, "text": text }))
 }
 
 async fn blob_bytes(rig: &Rig) -> usize {
