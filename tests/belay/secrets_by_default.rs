@@ -55,6 +55,15 @@ async fn a_secret_stays_hidden_under_another_name_in_later_steps_and_after_a_res
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_url_with_a_password_is_sealed_under_any_name_and_is_put_back() {
+    let (rig, url) = (Rig::new().await, |password| format!("postgres://ana:{password}@db.example.org/shop"));
+    rig.world.edit("database", url(OLD));
+    rig.run(set("database", url(NEW))).await;
+    assert!(rig.rewind(Rewind::all()).await.is_fully_rewound());
+    assert!(rig.world.entries()["database"] == url(OLD) && !rig.holds("otter").await);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_schema_marks_a_secret() {
     let schema = json!({ "properties": { "pin": { "format": "password" }, "seed": { "writeOnly": true } } });
     let tool = ToolInfo::new("unlock").read_only(true).input_schema(schema);

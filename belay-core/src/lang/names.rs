@@ -26,6 +26,7 @@ const OTHER_TOKENS: [&str; 7] =
     ["clienttoken", "continuationtoken", "idempotencytoken", "nexttoken", "pagetoken", "paginationtoken", "synctoken"];
 /// A shorter `token` is a word or a currency, such as `USDC`.
 const TOKEN_BYTES_MIN: usize = 8;
+const SCHEME_BYTES_MAX: usize = 32;
 /// The names under which a tool for files takes and gives their contents, and the ends of more such names.
 const CONTENTS: [&str; 6] = ["base64", "blob", "data", "diff", "patch", "value"];
 const CONTENTS_ENDS: [&str; 8] = ["body", "code", "content", "contents", "lines", "str", "string", "text"];
@@ -46,9 +47,20 @@ pub(crate) fn sounds_secret(name: &str) -> bool {
     SECRETS.iter().any(is_end) && !OTHER_TOKENS.iter().any(is_end)
 }
 
-/// Says whether a member is a secret by its name. A flag such as `has_password` is none.
+/// Says whether a text is a URL with a password, such as `postgres://ana:hunter2@db/shop`. It runs for every text of
+/// every call, so it looks no further than a scheme can be long.
+fn is_url_with_password(text: &str) -> bool {
+    let Some(colon) = text.bytes().take(SCHEME_BYTES_MAX).position(|byte| byte == b':') else { return false };
+    let Some(rest) = text[colon..].strip_prefix("://") else { return false };
+    let authority = rest.split(['/', '?', '#', ' ', '\n']).next().unwrap_or_default();
+    let password = authority.rsplit_once('@').and_then(|(user, _)| user.split_once(':'));
+    password.is_some_and(|(_, password)| !password.is_empty())
+}
+
+/// Says whether a member is a secret by its name, or is a URL with a password. A flag such as `has_password` is none.
 pub(crate) fn is_secret(name: &str, value: &Json) -> bool {
     match value {
+        Json::String(text) if is_url_with_password(text) => true,
         _ if !sounds_secret(name) => false,
         Json::String(text) if ends_with(name, "token") => text.len() >= TOKEN_BYTES_MIN,
         Json::String(text) => !text.is_empty(),
@@ -80,6 +92,16 @@ mod tests {
         }
         for name in ["key", "password_hint", "nextPageToken", "idempotency_token", "tokens", "secretary", ""] {
             assert!(!is_secret(name, &json!("correct horse")), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_url_is_a_secret_only_with_a_password() {
+        for url in ["postgres://ana:hunter2@db/shop", "redis://:hunter2@cache:6379", "https://ana:p@ss@example.org"] {
+            assert!(is_secret("url", &json!(url)), "{url}");
+        }
+        for text in ["https://example.org:8443/a:b@c", "ssh://git@example.org:22", "mailto:ana@example.org", "é:"] {
+            assert!(!is_secret("url", &json!(text)), "{text}");
         }
     }
 
