@@ -21,15 +21,27 @@ pub(crate) async fn refresh(host: &Arc<Host>) -> Result<Arc<Catalog>, Error> {
     of_routes(host, &routes).await
 }
 
+/// Returns a catalog for an operator, whose governor may lack the contracts that the policy's rules are checked against.
+pub(crate) async fn unchecked(host: &Arc<Host>) -> Result<Arc<Catalog>, Error> {
+    let routes = host.routes().await?;
+    match routes.catalog.get() {
+        Some(catalog) => Ok(catalog.clone()),
+        None => make(host, &routes).await,
+    }
+}
+
+async fn make(host: &Arc<Host>, routes: &Routes) -> Result<Arc<Catalog>, Error> {
+    host.run(Machine::catalog(routes.tools.clone(), host.rules.limits())).await.map(Arc::new)
+}
+
 async fn of_routes(host: &Arc<Host>, routes: &Routes) -> Result<Arc<Catalog>, Error> {
     if let Some(catalog) = routes.catalog.get() {
         return Ok(catalog.clone());
     }
-    let make = async || {
+    let check_and_make = async || {
         host.rules.check_with_tools(&routes.tools)?;
-        let machine = Machine::catalog(routes.tools.clone(), host.rules.limits());
-        host.run(machine).await.map(Arc::new)
+        make(host, routes).await
     };
     // Boxed, so that what happens once does not make every call's future large.
-    routes.catalog.get_or_try_init(make).boxed().await.cloned()
+    routes.catalog.get_or_try_init(check_and_make).boxed().await.cloned()
 }

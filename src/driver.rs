@@ -21,6 +21,7 @@ use tokio::task::JoinHandle;
 use tracing::Instrument as _;
 
 use crate::host::{Host, SharedJournal};
+use crate::news::Listener;
 use crate::telemetry;
 use crate::timeout::within;
 
@@ -32,7 +33,26 @@ pub(crate) fn run<T: Send + 'static>(
     turn: Option<Arc<Mutex<()>>>,
     machine: Machine<T>,
 ) -> impl Future<Output = Result<T, Error>> {
-    run_for(shared, turn, machine, None)
+    run_for(shared, turn, machine, Waiter::default())
+}
+
+/// Runs a machine that waits for another's commit to its session, and ends each of its sleeps when there is one.
+pub(crate) async fn run_until_decided<T: Send + 'static>(
+    shared: Arc<SharedJournal>,
+    machine: Machine<T>,
+) -> Result<T, Error> {
+    let host = &shared.host;
+    // Listening begins before the first read, so that no commit falls between the two.
+    let listener = host.news.listen_to_awaited(&*host.store).await;
+    let machine = if listener.hears_store { machine.notified() } else { machine };
+    run_for(shared, None, machine, Waiter { listener: Some(listener), ..Waiter::default() }).await
+}
+
+/// What the driver has to know of the one who waits for a machine's answer.
+#[derive(Default)]
+pub(crate) struct Waiter {
+    pub(crate) gave_up: Option<GaveUp>,
+    pub(crate) listener: Option<Listener>,
 }
 
 /// Says whether the client that waits for a machine's answer has cancelled or hung up.
@@ -43,17 +63,23 @@ pub(crate) async fn run_for<T: Send + 'static>(
     shared: Arc<SharedJournal>,
     turn: Option<Arc<Mutex<()>>>,
     machine: Machine<T>,
-    gave_up: Option<GaveUp>,
+    waiter: Waiter,
 ) -> Result<T, Error> {
-    let flags = Arc::new(Flags::default());
+    // A machine may have to finish from its very start, as one does that holds the reply to a call.
+    let flags = Arc::new(Flags { must_finish: machine.must_finish().into(), ..Flags::default() });
     let machine = machine.reporting_to(telemetry::emit);
-    let mut driver = Driver { shared, turn, machine, flags: flags.clone(), gave_up, overdue: None };
+    let mut driver = Driver { shared, turn, machine, flags: flags.clone(), waiter, overdue: None };
     let work = async move {
         let answer = driver.drive().await;
         if answer.is_some() && !driver.machine.is_finished() {
             tokio::spawn(async move { driver.drive().await }.in_current_span());
         }
-        answer.unwrap_or_else(|| Err(Error::new(Code::InvalidRequest, "the operation was abandoned")))
+        answer.unwrap_or_else(|| {
+            Err(Error::new(
+                Code::Internal,
+                "the operation ended with no answer, which is a bug in Belay; please report it",
+            ))
+        })
     };
     FinishOnDrop { work: Some(work.in_current_span().boxed()), flags }.await
 }
@@ -63,7 +89,7 @@ struct Driver<T> {
     turn: Option<Arc<Mutex<()>>>,
     machine: Machine<T>,
     flags: Arc<Flags>,
-    gave_up: Option<GaveUp>,
+    waiter: Waiter,
     /// A dispatched call that has outlasted its first wait.
     overdue: Option<Overdue>,
 }
@@ -90,7 +116,7 @@ impl<T> Driver<T> {
     /// Advances the machine until it answers. Returns `None` if the machine stops without an answer, or if the caller
     /// is gone and the machine need not finish.
     async fn drive(&mut self) -> Option<Result<T, Error>> {
-        let Self { shared, turn, machine, flags, gave_up, overdue } = self;
+        let Self { shared, turn, machine, flags, waiter: Waiter { gave_up, listener }, overdue } = self;
         let host = &shared.host;
         let mut input = Input::Ready;
         let mut kept_journal = None;
@@ -128,7 +154,10 @@ impl<T> Driver<T> {
                     Input::Ready
                 }
                 Action::Sleep(pause) => {
-                    tokio::time::sleep(pause).await;
+                    match listener {
+                        Some(listener) => listener.sleep(&shared.session, pause).await,
+                        None => tokio::time::sleep(pause).await,
+                    }
                     Input::Ready
                 }
                 Action::Read(request, wait) => {
@@ -151,10 +180,14 @@ impl<T> Driver<T> {
                 Action::Await(wait) => await_overdue(overdue, wait).await,
                 Action::Commit(commit) => {
                     let span = telemetry::commit_span();
+                    let (appends, is_awaited) = (commit.append.is_some(), commit.is_awaited);
                     let request = if commit.removal.is_some() { store.erase(commit) } else { store.commit(commit) };
                     let committing = await_store(host, StoreError::Uncertain, request, |()| Input::Ready);
                     let input = committing.instrument(span.clone()).await;
                     telemetry::committed(&span, &input);
+                    if appends && matches!(input, Input::Ready) {
+                        host.news.publish(&shared.session, is_awaited);
+                    }
                     input
                 }
                 Action::Events { session, after, limit } => {

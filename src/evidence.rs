@@ -97,6 +97,7 @@ impl Operator {
     /// If the file exists or cannot be written, or the store fails.
     pub async fn checkpoint(&self, key: &SigningKey, path: impl AsRef<Path>) -> Result<Checkpoint, Error> {
         let path = path.as_ref().to_owned();
+        self.person.check_unconfined("sign a checkpoint")?;
         let checkpoint = Checkpoint::sign(self.sessions().await?, key, self.host.now())?;
         blocking(move || create(&path, checkpoint.to_json().as_bytes(), Access::Anyone).map(|()| checkpoint)).await
     }

@@ -1,9 +1,11 @@
 //! The entry point: contracts, a policy, a store and some tools, put together.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use belay_core::Attachment;
 use belay_core::{
     Checkpoint, ContractSet, Error, Limits, Machine, Policy, Principal, Rules, SealingKey, SessionId, Summary,
     Timestamp, Verification,
@@ -38,6 +40,7 @@ use crate::transport::Transport;
 #[derive(Clone)]
 pub struct Governor {
     pub(crate) host: Arc<Host>,
+    pub(crate) attachment: Option<Attachment>,
 }
 
 /// Collects the parts of a [`Governor`]. Each is optional.
@@ -50,6 +53,7 @@ pub struct Builder {
     store: Option<Box<dyn Store>>,
     transports: Vec<Box<dyn Transport>>,
     passthrough: Vec<String>,
+    external: Vec<String>,
     sealing_key: Option<SealingKey>,
     clock: Option<Clock>,
     random: Option<Random>,
@@ -68,7 +72,7 @@ impl Governor {
     /// # Errors
     /// If the store fails.
     pub async fn start(&self, agent: Principal) -> Result<Session, Error> {
-        Session::open(self.host.journal(None)?, Machine::start(self.host.rules.clone(), agent)).await
+        Session::open(self, None, Machine::start(self.host.rules.clone(), agent)).await
     }
 
     /// Starts a saga: a session that rewinds itself when a mutation fails, or on
@@ -77,26 +81,53 @@ impl Governor {
     /// # Errors
     /// If the store fails.
     pub async fn start_saga(&self, agent: Principal) -> Result<Session, Error> {
-        Session::open(self.host.journal(None)?, Machine::start_saga(self.host.rules.clone(), agent)).await
+        Session::open(self, None, Machine::start_saga(self.host.rules.clone(), agent)).await
     }
 
     /// Takes a session over, after a restart or from another process.
     ///
     /// A step that was in flight becomes indeterminate, and is then [recovered](Operator::recover) if
     /// its contract says how. Earlier handles can still record that step's outcome, and nothing else.
-    /// The session keeps the contracts that it started with, and gets this governor's policy. If the
-    /// future is dropped, the takeover may have happened.
+    /// An open [permit](crate::permit) stays open. The session keeps the contracts that it has pinned until it is
+    /// [upgraded](Governor::upgrade), and gets this governor's policy. If the future is dropped, the takeover may have
+    /// happened.
     ///
     /// # Errors
-    /// If the session is unknown, closed or another principal's, if its chain is broken, or if the
+    /// If the session is unknown, closed, or of another principal or scope, if its chain is broken, or if the
     /// store fails. Of a long chain it reads only the start and the end.
     pub async fn resume(&self, session: &SessionId, agent: Principal) -> Result<Session, Error> {
-        Session::open(self.host.journal(Some(session))?, Machine::resume(self.host.rules.clone(), agent)).await
+        Session::open(self, Some(session), Machine::resume(self.host.rules.clone(), agent)).await
+    }
+
+    /// Does what [`Governor::resume`] does, and gives the session this governor's contracts from now on, on record. Its
+    /// earlier steps keep their undo. An open approval is void if its tool's contract has changed in more than its
+    /// summary and descriptions.
+    ///
+    /// # Errors
+    /// As for [`Governor::resume`].
+    pub async fn upgrade(&self, session: &SessionId, agent: Principal) -> Result<Session, Error> {
+        Session::open(self, Some(session), Machine::upgrade(self.host.rules.clone(), agent)).await
+    }
+
+    /// Replaces the policy, for open sessions too. Each call that is judged after this has returned meets the new one. If
+    /// the future is dropped, the old one stays.
+    ///
+    /// # Errors
+    /// As for [`Governor::check`]. The old policy then stays.
+    pub async fn set_policy(&self, policy: Policy) -> Result<(), Error> {
+        self.host.rules.replace_policy(policy, &self.host.routes().await?.tools)
+    }
+
+    /// Returns a handle whose sessions and operators pass `attachment` to the transports with each request, unless a
+    /// call brings [its own](crate::Call::attach). That includes the requests with which a resume settles a lost call.
+    #[must_use]
+    pub fn attach(&self, attachment: Arc<impl Any + Send + Sync>) -> Self {
+        Self { attachment: Some(attachment), ..self.clone() }
     }
 
     /// Finds the sessions that an agent should [resume](Governor::resume) after a restart, newest
-    /// first: its own that were active in the last hour, and have an unused approval or an unsettled
-    /// step. It only reads. The host must leave out the sessions that another process still runs.
+    /// first: its own that have an unused approval, or an unsettled step and were active in the last
+    /// hour. It only reads. The host must leave out the sessions that another process still runs.
     /// [`Summary::take_up`] says what to do with each of the rest.
     ///
     /// # Errors
@@ -131,9 +162,9 @@ impl Governor {
     }
 
     /// Returns the powers of a person: to approve, rewind and reopen. The host must have
-    /// authenticated them, and must never hand this to an agent.
+    /// authenticated them, and must never hand this to an agent. A person [in a scope](Principal::in_scope) is confined to it.
     pub fn operator(&self, person: Principal) -> Operator {
-        Operator::new(self.host.clone(), person)
+        Operator::new(self.host.clone(), person, self.attachment.clone())
     }
 
     /// Checks every session in the store: its hash chain, that its events are coherent, its head and its
@@ -193,6 +224,13 @@ impl Builder {
         self
     }
 
+    /// Declares a tool that its callers run themselves, under a [permit](crate::permit). It needs a contract, and no
+    /// transport. Only such a tool can be begun by a client of a service.
+    pub fn external_tool(mut self, tool: impl Into<String>) -> Self {
+        self.external.push(tool.into());
+        self
+    }
+
     /// Sets the key that seals secrets and the contents of files. All governors on one ledger must have the same key.
     ///
     /// Without this, the governor takes [the store's](Store::sealing_key): a random one in memory, and the file
@@ -226,11 +264,16 @@ impl Builder {
         let sealing_key = match (self.sealing_key, &self.store) {
             (Some(key), _) => Some(key),
             // A governor with no tools seals nothing, and may be reading a ledger that it cannot write to.
-            (None, Some(store)) => store.sealing_key(!self.transports.is_empty())?,
+            (None, Some(store)) => store.sealing_key(!self.transports.is_empty() || !self.external.is_empty())?,
             (None, None) => Some(SealingKey::from_bytes(random_from(self.random.as_ref())?)),
         };
-        let rules = Rules::new(self.contracts, self.policy, self.limits, process)?
+        let mut contracts = self.contracts;
+        for transport in &self.transports {
+            contracts = contracts.join(&transport.contracts()?)?;
+        }
+        let rules = Rules::new(contracts, self.policy, self.limits, process)?
             .unsafe_passthrough(self.passthrough)
+            .external_tools(self.external.iter().cloned())?
             .servers(self.transports.iter().flat_map(|transport| transport.servers()))
             .sealing_key(sealing_key)?;
         if rules.contracts().tools().len() > 0 {
@@ -239,7 +282,7 @@ impl Builder {
         let store = self.store.unwrap_or_else(|| Box::new(MemoryStore::new()));
         let clock = self.clock.unwrap_or_else(|| Box::new(|| SystemTime::now().into()));
         let host = Host::new(rules, store, self.transports, clock, self.random);
-        Ok(Governor { host: Arc::new(host) })
+        Ok(Governor { host: Arc::new(host), attachment: None })
     }
 }
 

@@ -12,6 +12,7 @@ use futures_util::FutureExt as _;
 use tokio::sync::OnceCell;
 
 use crate::driver;
+use crate::news::News;
 use crate::random::{Random, random_from};
 use crate::store::Store;
 use crate::timeout::within;
@@ -22,6 +23,7 @@ pub(crate) type Clock = Box<dyn Fn() -> Timestamp + Send + Sync>;
 pub(crate) struct Host {
     pub(crate) rules: Rules,
     pub(crate) store: Box<dyn Store>,
+    pub(crate) news: News,
     transports: Vec<Box<dyn Transport>>,
     clock: Clock,
     /// `None` means the operating system's random bytes.
@@ -63,6 +65,7 @@ impl Host {
         Self {
             rules,
             store,
+            news: News::default(),
             transports,
             clock,
             random,
@@ -147,6 +150,7 @@ impl Host {
             let listed = listed.unwrap_or_else(|| Err(CallError::lost("no answer before the deadline")));
             let listed = listed.map_err(|error| {
                 Error::new(Code::UpstreamUnavailable, format!("a transport could not list its tools: {error}"))
+                    .with_source(error)
             })?;
             by_tool.extend(listed.iter().map(|tool| (tool.name.clone(), index)));
             tools.extend(listed);
@@ -162,8 +166,8 @@ impl Host {
 
     /// Lists the tools ahead of a rewind, so that no listing comes between an undo call's intent and its sending.
     /// A failure is left for each step to report.
-    pub(crate) async fn prefetch_routes(&self) {
-        self.routes().await.ok();
+    pub(crate) async fn prefetch_routes(&self) -> Option<Arc<Routes>> {
+        self.routes().await.ok()
     }
 
     /// Sends a mutation. If the tools must be listed first and that takes longer than `wait`, the mutation is not

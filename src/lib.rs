@@ -36,8 +36,13 @@
 //! | To | Start at |
 //! |---|---|
 //! | Set up | [`Governor`], with a [`ContractSet`], a [`Policy`] and [`Tools`] |
+//! | Write tools and their contracts in Rust | [`tools`] |
 //! | Make an agent's calls | [`Session::govern`], which takes a [`Call`] and gives an [`Outcome`] |
+//! | Run the tools yourself | [`permit`] |
 //! | Approve, rewind, halt or look back | [`Operator`] |
+//! | Take a rewind back | [`redo`] |
+//! | Follow what happens, in any process | [`watch`] |
+//! | Test a policy or an undo | [`testing`] |
 //! | Search the ledger, or take data out of it | [`search`] and [`erasure`] |
 //! | Go on after a restart | [`Governor::unfinished`] and [`Governor::resume`] |
 //! | Serve many callers | [`Sessions`] |
@@ -47,7 +52,8 @@
 //! | Read input as strictly as Belay does | [`parse_json`], [`read_file`] and [`read_text`] |
 //!
 //! The feature `files` adds `Files`, for byte-exact snapshots and restores. The feature `conformance` adds the suite
-//! that checks an implementation against the specification. The manual is this package's `docs` folder.
+//! that checks an implementation against the specification. The feature `tower` adds a layer that governs a
+//! service. The manual is this package's `docs` folder.
 
 mod catalog;
 #[cfg(feature = "conformance")]
@@ -62,21 +68,27 @@ mod governor;
 mod host;
 mod keys;
 mod load;
+mod news;
 mod operator;
+pub mod permit;
 mod random;
+pub mod redo;
 mod registry;
 pub mod search;
 mod session;
-mod sessions;
+pub mod sessions;
 pub mod store;
 mod telemetry;
+pub mod testing;
 mod timeout;
-mod tools;
+pub mod tools;
+#[cfg(feature = "tower")]
+pub mod tower;
 mod transport;
+pub mod watch;
 
 /// For implementing [`Store`] and [`Transport`].
 pub use async_trait::async_trait;
-pub use belay_core::Reason;
 pub use belay_core::{
     Approval, ApprovalId, ApprovalState, Basis, BranchStep, Call, CallError, CaptureChange, Check, Class, Code,
     ContractSet, Counterfactual, Decision, Difference, Dimension, Divergence, Done, Effect, EffectType, Error, Escaped,
@@ -87,6 +99,7 @@ pub use belay_core::{
 pub use belay_core::{
     BundleFault, BundleStatement, BundleVerification, Checkpoint, Export, PublicKey, SigningKey, verify_bundle,
 };
+pub use belay_core::{Intervention, PlannedCall, Reason};
 pub use belay_core::{
     ListedTool, Operation, RecordedCall, Reference, RegisteredTool, Registration, Registry, Replay, RequestId,
     SchemaIssue, Server, SessionName, TakeUp,

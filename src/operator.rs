@@ -1,5 +1,6 @@
 //! What a person may do, and an agent may not.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use belay_core::{
     Approval, ApprovalId, Counterfactual, Decision, Error, HaltOrder, LoggedStep, Machine, PinnedTool, Policy,
     Principal, RecordedCall, Report, RequestId, Resolution, Rewind, SealingKey, SessionId, StepData, Summary, WhatIf,
 };
+use belay_core::{Attachment, Catalog};
 
 use crate::driver;
 use crate::host::Host;
@@ -16,16 +18,26 @@ use crate::telemetry;
 
 /// A named person's powers over every session in the store, in whichever process it runs. Each act
 /// is recorded with the name. Cheap to clone.
+///
+/// A person [in a scope](Principal::in_scope) finds only the sessions and approvals of that scope, and halts only those.
+/// What concerns the ledger as a whole, such as its key, its tools and its checkpoints, is refused to them.
 #[derive(Clone)]
 pub struct Operator {
     pub(crate) host: Arc<Host>,
     pub(crate) person: Principal,
     reveals_secrets: bool,
+    attachment: Option<Attachment>,
 }
 
 impl Operator {
-    pub(crate) fn new(host: Arc<Host>, person: Principal) -> Self {
-        Self { host, person, reveals_secrets: false }
+    pub(crate) fn new(host: Arc<Host>, person: Principal, attachment: Option<Attachment>) -> Self {
+        Self { host, person, reveals_secrets: false, attachment }
+    }
+
+    /// Returns a handle that passes `attachment` to the transports with each request of a rewind, a redo or a recovery.
+    #[must_use]
+    pub fn attach(&self, attachment: Arc<impl Any + Send + Sync>) -> Self {
+        Self { attachment: Some(attachment), ..self.clone() }
     }
 
     /// Returns a handle that shows secrets in clear in steps and approvals, where this one shows `redacted:`. Reading
@@ -41,7 +53,7 @@ impl Operator {
     /// # Errors
     /// If this governor does not have the ledger's key, or the store fails.
     pub async fn rotate_sealing_key(&self, new: SealingKey) -> Result<(), Error> {
-        self.run(None, Machine::rotate_sealing_key(new, &self.host.rules)).await
+        self.run_on_ledger("replace the key", Machine::rotate_sealing_key(new, &self.host.rules)).await
     }
 
     /// Makes `new` the ledger's sealing key, in place of one that is lost for good. The steps that the lost key sealed
@@ -50,7 +62,7 @@ impl Operator {
     /// # Errors
     /// If the store fails.
     pub async fn replace_lost_sealing_key(&self, new: SealingKey) -> Result<(), Error> {
-        self.run(None, Machine::replace_lost_sealing_key(new, &self.host.rules)).await
+        self.run_on_ledger("replace the key", Machine::replace_lost_sealing_key(new, &self.host.rules)).await
     }
 
     /// Lists the pending approvals, oldest first and without their snapshots. It only reads.
@@ -82,7 +94,8 @@ impl Operator {
     ///
     /// # Errors
     /// If the approval is unknown, decided or expired, if this person is the agent that asked for
-    /// it or has none of its [roles](Approval::roles), or if the store fails.
+    /// it or has none of its [roles](Approval::roles), or if the store fails. An approval is also refused if the
+    /// call can no longer run, because its session is closed or fenced or its contract has changed.
     pub async fn decide(&self, id: &ApprovalId, decision: Decision) -> Result<(), Error> {
         let limits = self.host.rules.limits();
         let session = self.run(None, Machine::approval_without_snapshots(id.clone(), limits)).await?.session;
@@ -90,7 +103,7 @@ impl Operator {
     }
 
     /// Takes a session's steps back, newest first, and reports on each. The session is fenced
-    /// first, and stays so until it is [reopened](Operator::reopen).
+    /// first, and stays so until it is [reopened](Operator::reopen). After a rewind of [chosen steps](Rewind::only), it goes on.
     ///
     /// It needs this governor's transports and policy, and not its contracts. If the future is
     /// dropped once the tools are listed, the rewind goes on in a task. If the process dies, the next
@@ -98,12 +111,13 @@ impl Operator {
     /// if twice does no more than once: the call only writes a snapshot back, or its tool is `idempotent`.
     ///
     /// # Errors
-    /// If the session is unknown or its chain is broken, if it used other [servers](crate::Server) than this
+    /// If the session or a step that is named is unknown, if its chain is broken, if it used other [servers](crate::Server) than this
     /// governor has, if another rewind holds it for more than ten seconds, or if the store fails. A step that
     /// could not be undone is no error: see [`Report::is_fully_rewound`].
     pub async fn rewind(&self, session: &SessionId, rewind: Rewind) -> Result<Report, Error> {
-        self.host.prefetch_routes().await;
-        let machine = Machine::rewind(self.host.rules.clone(), &self.person, rewind);
+        let routes = self.host.prefetch_routes().await;
+        let machine =
+            Machine::rewind_with_tools(&self.host.rules, &self.person, rewind, || Catalog::new(&routes?.tools).ok());
         telemetry::observe(session, machine, |machine| self.run(Some(session), machine)).await
     }
 
@@ -126,6 +140,26 @@ impl Operator {
     /// given, if this person is the session's agent, or if the store fails.
     pub async fn resolve(&self, session: &SessionId, step: u64, resolution: Resolution) -> Result<(), Error> {
         self.run(Some(session), Machine::resolve(self.host.rules.clone(), self.person.clone(), step, resolution)).await
+    }
+
+    /// Builds a step's undo anew from this governor's contract for its tool, which has been mended since the step ran. It
+    /// calls no tool: the next rewind sends the new undo, and its report says who rebuilt it. If the future is dropped,
+    /// the undo may be rebuilt.
+    ///
+    /// # Errors
+    /// If the step does not stand or has a call in doubt, if the contract is missing or gives no undo for it, if this
+    /// person is the session's agent, or if the store fails.
+    pub async fn rebuild_undo(&self, session: &SessionId, step: u64) -> Result<(), Error> {
+        self.run(Some(session), Machine::rebuild_undo(&self.host.rules, self.person.clone(), step)).await
+    }
+
+    /// Records that this person has undone a step by hand, which frees its idempotency key. No rewind sends its undo after
+    /// that, and reports count it as undone and unchecked. If the future is dropped, that may be recorded.
+    ///
+    /// # Errors
+    /// If the step does not stand or has a call in doubt, if this person is the session's agent, or if the store fails.
+    pub async fn mark_undone(&self, session: &SessionId, step: u64, reason: Option<&str>) -> Result<(), Error> {
+        self.run(Some(session), Machine::mark_undone(&self.host.rules, self.person.clone(), step, reason)).await
     }
 
     /// Lets a rewound session make changes again. If the future is dropped, that may have happened.
@@ -255,7 +289,7 @@ impl Operator {
     /// # Errors
     /// If the store fails.
     pub async fn pinned_tools(&self) -> Result<Vec<PinnedTool>, Error> {
-        self.run(None, Machine::pinned_tools(self.host.rules.limits())).await
+        self.run_on_ledger("review tools", Machine::pinned_tools(self.host.rules.limits())).await
     }
 
     /// Trusts the change that `seen` shows, so that the tool can be called again. If the future is
@@ -264,7 +298,11 @@ impl Operator {
     /// # Errors
     /// If the tool has changed again since it was listed, or the store fails.
     pub async fn accept_tool(&self, seen: &PinnedTool) -> Result<(), Error> {
-        self.run(None, Machine::accept_tool(seen.clone(), self.person.clone(), self.host.rules.limits())).await
+        self.run_on_ledger(
+            "review tools",
+            Machine::accept_tool(seen.clone(), self.person.clone(), self.host.rules.limits()),
+        )
+        .await
     }
 
     /// Runs a machine whose answer a person reads, so that it opens what they may see.
@@ -275,11 +313,18 @@ impl Operator {
         self.run(None, machine).await
     }
 
+    /// Runs a machine that is about the ledger as a whole. `act` completes "cannot ...".
+    pub(crate) async fn run_on_ledger<T: Send + 'static>(&self, act: &str, machine: Machine<T>) -> Result<T, Error> {
+        self.person.check_unconfined(act)?;
+        self.run(None, machine).await
+    }
+
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         session: Option<&SessionId>,
         machine: Machine<T>,
     ) -> Result<T, Error> {
+        let machine = machine.confined_as(&self.person).attach(self.attachment.clone());
         driver::run(self.host.journal(session)?, None, machine).await
     }
 }

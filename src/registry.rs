@@ -30,7 +30,11 @@ impl Operator {
     /// If a contract has no version, could not be listed over MCP or contradicts a registered one,
     /// if its version is registered with other content, and as for [`Operator::registry`].
     pub async fn register(&self, contracts: &ContractSet) -> Result<Vec<Registration>, Error> {
-        self.run(None, Machine::register(contracts.clone(), self.person.clone(), self.host.rules.limits())).await
+        self.run_on_ledger(
+            "register tools",
+            Machine::register(contracts.clone(), self.person.clone(), self.host.rules.limits()),
+        )
+        .await
     }
 
     /// Reads the registered contracts. It only reads.
@@ -38,6 +42,6 @@ impl Operator {
     /// # Errors
     /// If one was changed or deleted in the store, or the store fails.
     pub async fn registry(&self) -> Result<Registry, Error> {
-        self.run(None, Machine::registry(self.host.rules.limits())).await
+        self.run_on_ledger("read the registry", Machine::registry(self.host.rules.limits())).await
     }
 }

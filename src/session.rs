@@ -1,5 +1,6 @@
 //! The handle through which an agent makes its calls.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,9 +9,12 @@ use belay_core::{
     ApprovalId, ApprovalState, Call, ContractSet, Error, ListedTool, Machine, Outcome, Owner, Plan, Principal, Problem,
     RecordedCall, Replay, Report, RequestId, SessionId,
 };
+use belay_core::{Attachment, Catalog};
 use tokio::sync::Mutex;
 
+use crate::Governor;
 use crate::driver::GaveUp;
+use crate::driver::Waiter;
 use crate::host::SharedJournal;
 use crate::{catalog, driver, telemetry};
 
@@ -20,8 +24,9 @@ use crate::{catalog, driver, telemetry};
 /// hand to the code that a model drives.
 #[derive(Clone)]
 pub struct Session {
-    shared: Arc<SharedJournal>,
-    owner: Arc<Owner>,
+    pub(crate) shared: Arc<SharedJournal>,
+    pub(crate) owner: Arc<Owner>,
+    attachment: Option<Attachment>,
     /// Each mutation holds this lock while it runs. Clones share the lock, and a resumed session gets a new one.
     pub(crate) turn: Arc<Mutex<()>>,
     /// Counts the calls through this handle and its clones that may have reached a tool.
@@ -29,10 +34,22 @@ pub struct Session {
 }
 
 impl Session {
-    pub(crate) async fn open(shared: Arc<SharedJournal>, machine: Machine<Owner>) -> Result<Self, Error> {
+    /// Runs a machine that starts a session or, given its `id`, takes one over.
+    pub(crate) async fn open(
+        governor: &Governor,
+        id: Option<&SessionId>,
+        machine: Machine<Owner>,
+    ) -> Result<Self, Error> {
+        let shared = governor.host.journal(id)?;
+        let attachment = governor.attachment.clone();
         shared.host.start_index().await;
-        let owner = driver::run(shared.clone(), None, machine).await?;
-        Ok(Self { shared, owner: Arc::new(owner), turn: Arc::default(), calls: None })
+        let owner = driver::run(shared.clone(), None, machine.attach(attachment.clone())).await?;
+        Ok(Self { shared, owner: Arc::new(owner), attachment, turn: Arc::default(), calls: None })
+    }
+
+    /// Says whether any handle but this one is alive, since each clone holds the `turn`.
+    pub(crate) fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.turn) > 1
     }
 
     /// Returns the id by which the session is resumed and rewound.
@@ -49,8 +66,11 @@ impl Session {
         Ok(Self { owner: Arc::new(self.owner.acting_as(agent)?), ..self.clone() })
     }
 
-    pub(crate) fn enforce_current_contracts(self) -> Self {
-        Self { owner: Arc::new(self.owner.enforce_current_contracts(&self.shared.host.rules)), ..self }
+    /// Returns a handle on this session that passes `attachment` to the transports with each request, unless a call brings
+    /// [its own](Call::attach).
+    #[must_use]
+    pub fn attach(&self, attachment: Arc<impl Any + Send + Sync>) -> Self {
+        Self { attachment: Some(attachment), ..self.clone() }
     }
 
     /// Says whether a tool's contract has `confirm: true`, so that a call to it runs only if it
@@ -84,7 +104,21 @@ impl Session {
     /// If the store fails, the tools cannot be listed, or the session was resumed elsewhere. An
     /// error always means that no mutation was dispatched.
     pub async fn govern(&self, call: Call) -> Result<Outcome, Error> {
-        self.govern_for(call, None).await
+        self.call(Machine::govern, call, None).await
+    }
+
+    /// Makes a call, and if that is paused, waits for the person and then makes it again. So the outcome is never
+    /// `Pending`. The future may be dropped as that of [`Session::govern`] may, and the approval then stays open.
+    ///
+    /// # Errors
+    /// `approval_expired` if nobody decides in time, and as for [`Session::govern`].
+    pub async fn govern_and_wait(&self, call: Call) -> Result<Outcome, Error> {
+        loop {
+            let outcome = self.govern(call.clone()).await?;
+            let Outcome::Pending(pending) = outcome else { return Ok(outcome) };
+            let machine = Machine::wait_to_repeat(pending.approval, self.shared.host.rules.limits());
+            driver::run_until_decided(self.shared.clone(), machine).await?;
+        }
     }
 
     /// Does what [`Session::govern`] does, on behalf of a client that may cancel or hang up. Once `gave_up`
@@ -98,13 +132,20 @@ impl Session {
         call: Call,
         gave_up: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Result<Outcome, Error> {
-        self.govern_for(call, Some(Box::new(gave_up))).await
+        self.call(Machine::govern, call, Some(Box::new(gave_up))).await
     }
 
-    async fn govern_for(&self, call: Call, gave_up: Option<GaveUp>) -> Result<Outcome, Error> {
+    /// Runs the machine that `make` gives for a call.
+    pub(crate) async fn call<T: telemetry::Observed + Send + 'static>(
+        &self,
+        make: fn(Arc<Owner>, Arc<Catalog>, Call) -> Machine<T>,
+        call: Call,
+        gave_up: Option<GaveUp>,
+    ) -> Result<T, Error> {
         let catalog = catalog::current(&self.shared.host).await?;
-        let machine = Machine::govern(self.owner.clone(), catalog, call);
-        let run = |machine| driver::run_for(self.shared.clone(), Some(self.turn.clone()), machine, gave_up);
+        let machine = make(self.owner.clone(), catalog, call).attach(self.attachment.clone());
+        let waiter = Waiter { gave_up, ..Waiter::default() };
+        let run = |machine| driver::run_for(self.shared.clone(), Some(self.turn.clone()), machine, waiter);
         // The call is counted before it runs, since the future may be dropped midway. An error proves that no
         // mutation was sent, so the count is then taken back.
         if let Some(calls) = &self.calls {
@@ -166,8 +207,11 @@ impl Session {
         self.owner.contracts()
     }
 
-    /// Lists each version of each tool that this handle's agent has access to, as its contract describes it.
-    /// Internal tools and those that are not as they were pinned are left out. The future may be dropped at any time.
+    /// Lists the tools to offer a model: each version of each tool that this handle's agent may call, with a description, a
+    /// schema and a [name that providers accept](ListedTool::model_name). The future may be dropped at any time.
+    ///
+    /// It leaves out a tool that is internal, is not as it was pinned, is a mutation with no contract, or that policy
+    /// forbids whatever the arguments are.
     ///
     /// # Errors
     /// As for [`Session::refresh_tools`].
@@ -176,13 +220,24 @@ impl Session {
         Ok(self.owner.tools(&catalog))
     }
 
-    /// Waits until an approval is decided, in any process, or expires. Then make the call again.
-    /// The future may be dropped at any time.
+    /// Lists the tools that the agent has access to, even if a call would be refused. A proxy shows these, so that it hides
+    /// nothing of its server, and the refusal can say why.
+    ///
+    /// # Errors
+    /// As for [`Session::refresh_tools`].
+    pub async fn visible_tools(&self) -> Result<Vec<ListedTool>, Error> {
+        let catalog = catalog::current(&self.shared.host).await?;
+        Ok(self.owner.visible_tools(&catalog))
+    }
+
+    /// Waits until an approval is decided, in any process, or expires. Then make the call again, or use
+    /// [`Session::govern_and_wait`] for both. The future may be dropped at any time.
     ///
     /// # Errors
     /// If the approval is not one of this session's, or the store fails.
     pub async fn wait(&self, approval: &ApprovalId) -> Result<ApprovalState, Error> {
-        self.run(Machine::wait(approval.clone(), self.shared.host.rules.limits())).await
+        driver::run_until_decided(self.shared.clone(), Machine::wait(approval.clone(), self.shared.host.rules.limits()))
+            .await
     }
 
     /// Rewinds a [saga](crate::Governor::start_saga). If the future is dropped, the rewind goes on.
@@ -211,7 +266,7 @@ impl Session {
     }
 
     fn run<T: Send + 'static>(&self, machine: Machine<T>) -> impl Future<Output = Result<T, Error>> {
-        driver::run(self.shared.clone(), Some(self.turn.clone()), machine)
+        driver::run(self.shared.clone(), Some(self.turn.clone()), machine.attach(self.attachment.clone()))
     }
 }
 

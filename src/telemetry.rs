@@ -8,6 +8,8 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+use belay_core::permit::Begun;
+use belay_core::redo::RedoReport;
 use belay_core::store::StoreError;
 use belay_core::{Code, Error, Fact, Input, Machine, Outcome, Plan, Report, Request, SessionId};
 use metrics::{counter, gauge};
@@ -30,6 +32,8 @@ macro_rules! by_outcome {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Ending {
     Success,
+    /// The host has got a permit. The call is counted when that is finished.
+    Permitted,
     /// The future was dropped. A mutation whose intent is committed runs on, and its attempt span has the result.
     Cancelled,
     Failure(Code),
@@ -39,6 +43,7 @@ impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Success => f.write_str("success"),
+            Self::Permitted => f.write_str("permitted"),
             Self::Cancelled => f.write_str("cancelled"),
             Self::Failure(code) => code.fmt(f),
         }
@@ -73,6 +78,39 @@ impl Observed for Outcome {
     fn count(operation: &'static str, ending: Ending, took: Duration) {
         by_outcome!(counter, "belay_calls_total", operation, ending).increment(1);
         by_outcome!(histogram, "belay_call_duration_seconds", operation, ending).record(took);
+    }
+}
+
+impl Observed for Begun {
+    fn span() -> Span {
+        info_span!("belay.begin", session = Empty, tool = Empty, operation = Empty, step = Empty, outcome = Empty)
+    }
+
+    fn ending(&self, span: &Span) -> Ending {
+        match self {
+            Self::Answered(outcome) => outcome.ending(span),
+            Self::Permitted(permit) => {
+                span.record("step", permit.id().step());
+                Ending::Permitted
+            }
+        }
+    }
+
+    fn count(operation: &'static str, ending: Ending, took: Duration) {
+        if !matches!(ending, Ending::Permitted) {
+            Outcome::count(operation, ending, took);
+        }
+    }
+}
+
+impl Observed for RedoReport {
+    fn span() -> Span {
+        info_span!("belay.redo", session = Empty, fully_redone = Empty, outcome = Empty)
+    }
+
+    fn ending(&self, span: &Span) -> Ending {
+        span.record("fully_redone", self.is_fully_redone());
+        Ending::Success
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::{CallError, Reply, Request, Server, ToolInfo};
+use belay_core::{ContractSet, Error};
 
 /// Lists some tools and calls them: closures in this process, a server, anything.
 ///
@@ -25,6 +26,15 @@ pub trait Transport: Send + Sync + 'static {
     fn servers(&self) -> Vec<Server> {
         Vec::new()
     }
+
+    /// Gives the contracts that come with its tools, as those of a [`Toolbox`](crate::tools::Toolbox) do. A governor asks
+    /// once, as it is built, and joins them with its own.
+    ///
+    /// # Errors
+    /// If one is broken.
+    fn contracts(&self) -> Result<ContractSet, Error> {
+        Ok(ContractSet::default())
+    }
 }
 
 /// Lets a host choose its transport at run time, or keep a handle on one that is not `Clone`.
@@ -42,6 +52,10 @@ macro_rules! forward {
 
             fn servers(&self) -> Vec<Server> {
                 T::servers(self)
+            }
+
+            fn contracts(&self) -> Result<ContractSet, Error> {
+                T::contracts(self)
             }
         }
     )*};

@@ -75,17 +75,19 @@ pub use base::reference::Reference;
 pub use base::strict::{oversized_integer, parse_json};
 pub use base::time::Timestamp;
 pub use contract::ContractSet;
+pub use lang::expr::Functions;
 pub use lang::source::Source;
 pub use lang::source::yaml;
 pub use lang::sql;
 pub use machine::{Action, Input, Journal, Machine};
 pub use model::call::{Call, Operation, Plan};
 pub use model::call_error::{CallError, Reason};
+pub use model::origin::Purpose;
 pub use model::outcome::{Done, Outcome, Pending, Problem};
-pub use model::report::{Class, Report, StepReport};
+pub use model::report::{Class, Intervention, PlannedCall, Report, StepReport};
 pub use model::server::Server;
 
-pub use model::tool::{Reply, Request, ToolInfo};
+pub use model::tool::{Attachment, Reply, Request, ToolInfo};
 pub use model::verdict::{ApprovalState, Dimension, Explanation, Verdict};
 pub use ops::approval::Decision;
 pub use ops::govern::Replay;
@@ -109,6 +111,22 @@ pub use session::secret::SealingKey;
 pub mod erasure {
     pub use crate::ops::erase::{Erasure, Kept, Selection, SessionErasure};
     pub use crate::records::erasures::ErasureRecord;
+}
+
+/// For a host that runs tools itself, between [`Machine::begin`] and [`Machine::finish`].
+pub mod permit {
+    pub use crate::base::permit_id::PermitId;
+    pub use crate::ops::govern::{Begun, Permit};
+}
+
+/// Taking a session's last rewind back.
+pub mod redo {
+    pub use crate::ops::redo::{Redo, RedoClass, RedoReport, RedoStep};
+}
+
+/// Following what happens in all the sessions of a ledger.
+pub mod watch {
+    pub use crate::ops::search::watch::{Batch, Cursor, Event, EventKind};
 }
 
 /// Finding steps, sessions and approvals across a ledger, a page at a time.

@@ -1,6 +1,7 @@
 //! One principal's open sessions in this process.
 
 use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use belay_core::{Code, Error, SessionId, SessionName};
@@ -8,7 +9,8 @@ use tokio::time::Instant;
 
 use crate::session::Session;
 
-const SESSIONS_PER_PRINCIPAL_MAX: usize = 100;
+/// A full cache drops this share of its sessions at once, so that making room costs little for each.
+const EVICTED_SHARE: usize = 8;
 
 #[derive(Default)]
 pub(super) struct SessionCache {
@@ -30,13 +32,26 @@ impl SessionCache {
         Some(session.clone())
     }
 
-    pub(super) fn check_capacity(&self) -> Result<(), Error> {
-        if self.sessions.len() < SESSIONS_PER_PRINCIPAL_MAX {
+    /// Makes room for one more session, by forgetting those that were used longest ago. They stay in the store, and are
+    /// resumed when they are next asked for.
+    pub(super) fn make_room(&mut self, max: usize) -> Result<(), Error> {
+        if self.sessions.len() < max {
             return Ok(());
         }
-        let message =
-            format!("this principal has used {SESSIONS_PER_PRINCIPAL_MAX} sessions within an hour; close one of them");
-        Err(Error::new(Code::LimitExceeded, message))
+        // The default session would not be resumed, but replaced.
+        let default = self.names.get(&SessionName::Default);
+        let idle = self.sessions.iter().filter(|(id, (session, _))| Some(*id) != default && !session.is_in_use());
+        let mut idle: Vec<_> = idle.map(|(id, (_, used))| (*used, id.clone())).collect();
+        idle.sort();
+        let evicted: HashSet<_> = idle.into_iter().take(max.div_ceil(EVICTED_SHARE)).map(|(_, id)| id).collect();
+        if evicted.is_empty() {
+            let message = format!(
+                "this principal has {max} sessions in use (`sessions_per_principal_max`); try again when one is idle"
+            );
+            return Err(Error::new(Code::LimitExceeded, message));
+        }
+        self.retain(|session, _| !evicted.contains(session.id()));
+        Ok(())
     }
 
     pub(super) fn insert(&mut self, session: Session) -> Session {

@@ -2,30 +2,31 @@
 
 mod cache;
 
+use serde::Serialize;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use belay_core::{Code, Error, ListedTool, Machine, Principal, SessionId, SessionName, TakeUp};
+use belay_core::{CallError, Outcome};
+use belay_core::{Code, Error, ListedTool, Machine, Principal, SessionId, SessionName};
 use tokio::time::Instant;
 
 use self::cache::SessionCache;
 use crate::catalog;
 use crate::governor::Governor;
+use crate::permit::{PermitId, to_reply};
 use crate::session::Session;
 
-const PRINCIPALS_MAX: usize = 10_000;
-const IDLE_MAX: Duration = Duration::from_secs(3_600);
 const SWEEP_PAUSE: Duration = Duration::from_secs(60);
 const TRIES_MAX: usize = 3;
 
 /// Finds each caller its own session, by [name](SessionName), and keeps it open. Cheap to clone.
 ///
-/// No caller reaches another's session. Nor can a caller avoid a new contract by using an old session of its own:
-/// such a call is refused with `contract_drift`. Up to 100 sessions are kept for each of 10,000 principals, and a
-/// session that has been idle for an hour is dropped from memory.
+/// No caller reaches another's session, or one of another scope. A session keeps the contracts that it has pinned, as
+/// with [`Governor::resume`], unless the host has sessions [upgraded](Sessions::upgrading). [`SessionLimits`] says how many
+/// are kept in memory.
 ///
 /// ```
 /// use belay::{Call, Governor, Principal, SessionName, Sessions, json};
@@ -43,19 +44,58 @@ const TRIES_MAX: usize = 3;
 pub struct Sessions {
     governor: Governor,
     callers: Arc<Mutex<Callers>>,
+    limits: SessionLimits,
+    upgrades: bool,
+}
+
+/// How much a [`Sessions`] keeps in memory. A session that it drops stays in the store, and is resumed when it is next
+/// asked for by a chosen name or by its id.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct SessionLimits {
+    /// Sessions of one principal in one scope. Past this, those that were used longest ago are dropped. 10,000.
+    pub sessions_per_principal_max: usize,
+    /// Principals with a session, counted once for each scope. One more is `limit_exceeded`. 1,000,000.
+    pub principals_max: usize,
+    /// How long a session that nobody uses is kept. 1 hour.
+    pub idle_max: Duration,
+}
+
+impl Default for SessionLimits {
+    fn default() -> Self {
+        Self { sessions_per_principal_max: 10_000, principals_max: 1_000_000, idle_max: Duration::from_secs(3_600) }
+    }
 }
 
 struct Callers {
     /// Each principal has a lock, so that its sessions are opened one at a time. Otherwise two of its requests could
     /// both resume a session, and the second would take it over from the first.
-    by_name: HashMap<String, Arc<tokio::sync::Mutex<SessionCache>>>,
+    by_name: HashMap<(String, Option<String>), Arc<tokio::sync::Mutex<SessionCache>>>,
     swept: Instant,
 }
 
 impl Sessions {
     /// Starts with no open session.
     pub fn new(governor: Governor) -> Self {
-        Self { governor, callers: Arc::new(Mutex::new(Callers { by_name: HashMap::new(), swept: Instant::now() })) }
+        Self {
+            governor,
+            callers: Arc::new(Mutex::new(Callers { by_name: HashMap::new(), swept: Instant::now() })),
+            limits: SessionLimits::default(),
+            upgrades: false,
+        }
+    }
+
+    /// Sets how much is kept in memory.
+    #[must_use]
+    pub fn limits(self, limits: SessionLimits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// [Upgrades](Governor::upgrade) each session that is resumed. Use this if callers choose their sessions, since one
+    /// could otherwise pick an old session to get round a new contract.
+    #[must_use]
+    pub fn upgrading(self) -> Self {
+        Self { upgrades: true, ..self }
     }
 
     /// Returns the governor that starts them.
@@ -71,7 +111,7 @@ impl Sessions {
         catalog::refresh(&self.governor.host).await.map(drop)
     }
 
-    /// Lists the tools that the agent has access to, as a new session would.
+    /// Does what [`Session::tools`] does, as a new session would.
     ///
     /// # Errors
     /// As for [`Sessions::refresh_tools`].
@@ -79,6 +119,29 @@ impl Sessions {
         let host = &self.governor.host;
         let catalog = catalog::current(host).await?;
         Ok(host.rules.tools(agent, &catalog))
+    }
+
+    /// Does what [`Session::visible_tools`] does, as a new session would.
+    ///
+    /// # Errors
+    /// As for [`Sessions::refresh_tools`].
+    pub async fn visible_tools(&self, agent: &Principal) -> Result<Vec<ListedTool>, Error> {
+        let host = &self.governor.host;
+        let catalog = catalog::current(host).await?;
+        Ok(host.rules.visible_tools(agent, &catalog))
+    }
+
+    /// Does what [`Governor::finish`] does, if the permit is of one of this agent's sessions.
+    ///
+    /// # Errors
+    /// As for [`Governor::finish`].
+    pub async fn finish(
+        &self,
+        agent: &Principal,
+        id: &PermitId,
+        result: Result<impl Serialize, CallError>,
+    ) -> Result<Outcome, Error> {
+        self.governor.finish_as(Some(agent.clone()), id, to_reply(result)).await
     }
 
     /// Counts a request that is neither a call nor a plan, such as a listing of tools, against the agent's rate limits.
@@ -145,7 +208,7 @@ impl Sessions {
     pub async fn start(&self, agent: &Principal) -> Result<SessionId, Error> {
         let cache = self.cache(agent)?;
         let mut cache = cache.lock().await;
-        cache.check_capacity()?;
+        cache.make_room(self.limits.sessions_per_principal_max)?;
         let session = self.governor.start(agent.clone()).await?;
         Ok(cache.insert(session).id().clone())
     }
@@ -160,7 +223,7 @@ impl Sessions {
         }
         let id = self.stored_id(agent, name).await?.ok_or_else(not_found)?;
         let summary = self.governor.operator(agent.clone()).summary(&id).await.map_err(hide_foreign_session)?;
-        if summary.initiated_by != agent.name() {
+        if summary.initiated_by != agent.name() || summary.scope.as_deref() != agent.scope() {
             return Err(not_found());
         }
         Ok(id)
@@ -179,7 +242,8 @@ impl Sessions {
         {
             return Err(error);
         }
-        self.cache(agent)?.lock().await.retain(|session, _| *session.id() != id);
+        // A name that leads to it finds nothing from now on, and goes with the next sweep.
+        self.cache(agent)?.lock().await.sessions.remove(&id);
         Ok(id)
     }
 
@@ -201,17 +265,20 @@ impl Sessions {
     fn cache(&self, agent: &Principal) -> Result<Arc<tokio::sync::Mutex<SessionCache>>, Error> {
         let mut callers = self.callers();
         if callers.swept.elapsed() >= SWEEP_PAUSE {
-            callers.sweep();
+            callers.sweep(self.limits.idle_max);
         }
-        if let Some(cache) = callers.by_name.get(agent.name()) {
+        let key = (agent.name().to_owned(), agent.scope().map(String::from));
+        if let Some(cache) = callers.by_name.get(&key) {
             return Ok(cache.clone());
         }
-        if callers.by_name.len() >= PRINCIPALS_MAX {
-            let message =
-                format!("{PRINCIPALS_MAX} principals have called within an hour; spread them over more processes");
+        let max = self.limits.principals_max;
+        if callers.by_name.len() >= max {
+            let message = format!(
+                "{max} principals have sessions here already (`principals_max`); spread them over more processes"
+            );
             return Err(Error::new(Code::LimitExceeded, message));
         }
-        Ok(callers.by_name.entry(agent.name().into()).or_default().clone())
+        Ok(callers.by_name.entry(key).or_default().clone())
     }
 
     async fn find(&self, cache: &mut SessionCache, agent: &Principal, name: &SessionName) -> Result<Session, Error> {
@@ -223,7 +290,7 @@ impl Sessions {
     }
 
     async fn open(&self, cache: &mut SessionCache, agent: &Principal, name: &SessionName) -> Result<Session, Error> {
-        cache.check_capacity()?;
+        cache.make_room(self.limits.sessions_per_principal_max)?;
         let earlier = self.stored_id(agent, name).await?;
         let mut found = earlier.clone().and_then(|id| cache.get(&SessionName::Id(id)));
         if found.is_none()
@@ -236,7 +303,7 @@ impl Sessions {
             Some(session) => session,
             None => {
                 let machine = Machine::start_named(host.rules.clone(), agent.clone(), name.clone(), earlier);
-                Session::open(host.journal(None)?, machine).await?
+                Session::open(&self.governor, None, machine).await?
             }
         };
         cache.names.insert(name.clone(), session.id().clone());
@@ -256,19 +323,16 @@ impl Sessions {
                 return Ok(None);
             }
             let summary = self.governor.operator(agent.clone()).summary(id).await?;
-            return match summary.take_up(Some(self.governor.contracts())) {
-                TakeUp::Continue => self.governor.resume(id, agent.clone()).await.map(Some),
-                TakeUp::Settle => {
-                    // Resuming marks the call in flight as indeterminate, so that the new session cannot repeat it.
-                    self.governor.resume(id, agent.clone()).await?;
-                    Ok(None)
-                }
-                TakeUp::Leave => Ok(None),
-            };
+            if !summary.is_unfinished() {
+                return Ok(None);
+            }
         }
-        match self.governor.resume(id, agent.clone()).await {
-            Err(error) if error.code() == Code::SessionClosed && matches!(name, SessionName::Chosen(_)) => Ok(None),
-            resumed => resumed.map(|session| Some(session.enforce_current_contracts())).map_err(hide_foreign_session),
+        let agent = agent.clone();
+        let resumed =
+            if self.upgrades { self.governor.upgrade(id, agent).await } else { self.governor.resume(id, agent).await };
+        match resumed {
+            Err(error) if error.code() == Code::SessionClosed && !matches!(name, SessionName::Id(_)) => Ok(None),
+            resumed => resumed.map(Some).map_err(hide_foreign_session),
         }
     }
 
@@ -281,13 +345,12 @@ impl Sessions {
 
 impl Callers {
     /// Drops the idle sessions, and the principals that then have none. Whatever a request is using stays.
-    fn sweep(&mut self) {
+    fn sweep(&mut self, idle_max: Duration) {
         self.swept = Instant::now();
         self.by_name.retain(|_, cache| {
             let is_in_use = Arc::strong_count(cache) > 1;
             let Ok(mut cache) = cache.try_lock() else { return true };
-            // Each clone of a session holds its `turn`, so a count above one means that a request has a handle.
-            cache.retain(|session, used| used.elapsed() < IDLE_MAX || Arc::strong_count(&session.turn) > 1);
+            cache.retain(|session, used| used.elapsed() < idle_max || session.is_in_use());
             is_in_use || !cache.sessions.is_empty()
         });
     }

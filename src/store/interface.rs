@@ -1,5 +1,6 @@
 //! The trait that every store implements.
 
+use super::Notifications;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -11,7 +12,7 @@ use belay_core::{Digest, Error, SealingKey, SessionId};
 /// Processes coordinate through [`Store::commit`] alone. Any future of a store may be dropped at
 /// any point; a dropped commit must still be all or nothing.
 ///
-/// The last four methods are optional. A store that wraps another should pass them on.
+/// The last five methods are optional. A store that wraps another should pass them on.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Makes all of a commit's changes or none, durably, before it returns.
@@ -68,6 +69,12 @@ pub trait Store: Send + Sync + 'static {
     fn sealing_key(&self, _create: bool) -> Result<Option<SealingKey>, Error> {
         Ok(None)
     }
+
+    /// Tells of the sessions that get an [awaited commit](Commit::is_awaited) from now on, in any process. These are
+    /// only hints that spare a wait, and may be lost. By default a store gives none, and is polled more often.
+    async fn listen(&self) -> Option<Notifications> {
+        None
+    }
 }
 
 fn cannot_erase() -> StoreError {
@@ -122,6 +129,10 @@ macro_rules! forward {
 
             fn sealing_key(&self, create: bool) -> Result<Option<SealingKey>, Error> {
                 S::sealing_key(self, create)
+            }
+
+            async fn listen(&self) -> Option<Notifications> {
+                S::listen(self).await
             }
         }
     )*};

@@ -10,6 +10,7 @@ use belay_core::store::{Append, Blob, Commit, Head, Listed, Page, Record, Remova
 use belay_core::{Digest, Error, SealingKey, SessionId, Timestamp};
 
 use super::interface::Store;
+use super::{Notifications, Notifier};
 use crate::random::random;
 
 /// Keeps everything in memory, and loses it when the process ends. Clones share their contents.
@@ -26,6 +27,7 @@ struct Contents {
     expiries: BTreeSet<(Timestamp, String)>,
     blobs: BTreeMap<Digest, Blob>,
     sealing_key: Option<SealingKey>,
+    notifier: Notifier,
 }
 
 #[derive(Default)]
@@ -166,6 +168,10 @@ impl Store for MemoryStore {
             contents.take_out(removal, commit.append.as_ref());
         }
         if let Some(append) = &commit.append {
+            // A listener reads only once the locks are free.
+            if commit.is_awaited {
+                contents.notifier.notify(&append.session);
+            }
             let stored = contents.sessions.entry(append.session.clone()).or_default();
             stored.head = append.head;
             stored.updated = commit.at;
@@ -221,6 +227,10 @@ impl Store for MemoryStore {
         let contents = self.lock();
         let found = contents.blobs.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
         Ok(found.take(limit).map(|(digest, _)| *digest).collect())
+    }
+
+    async fn listen(&self) -> Option<Notifications> {
+        Some(self.lock().notifier.listen())
     }
 
     /// The key is random, and ends with the store.

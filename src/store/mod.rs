@@ -5,6 +5,7 @@
 
 mod interface;
 mod memory;
+mod notifier;
 pub mod sql;
 pub mod suite;
 
@@ -14,3 +15,4 @@ pub use belay_core::store::{
 };
 pub use interface::Store;
 pub use memory::MemoryStore;
+pub use notifier::{Notifications, Notifier};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::escape::Escaped;
@@ -15,7 +15,8 @@ const SHOWN_CHARS_MAX: usize = 60;
 
 /// One place where the world is not as the ledger expects it. For a contract with `redact`, both
 /// values are left out.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(from = "WrittenDifference")]
 #[non_exhaustive]
 pub struct Difference {
     /// The place, such as `$state.before.fields.name`.
@@ -32,6 +33,21 @@ pub struct Difference {
     /// `found`, with its order and its digits.
     #[serde(rename = "found", skip_serializing_if = "Option::is_none")]
     pub exact_found: Option<Json>,
+}
+
+#[derive(Deserialize)]
+struct WrittenDifference {
+    path: String,
+    #[serde(default, deserialize_with = "super::exact::present")]
+    expected: Option<Json>,
+    #[serde(default, deserialize_with = "super::exact::present")]
+    found: Option<Json>,
+}
+
+impl From<WrittenDifference> for Difference {
+    fn from(WrittenDifference { path, expected, found }: WrittenDifference) -> Self {
+        Self::new(path, expected.as_ref(), found.as_ref())
+    }
 }
 
 impl Difference {

@@ -1,5 +1,6 @@
 //! The one error type, and the codes that errors and refusals share.
 
+use crate::base::shared_error::SharedError;
 use std::fmt;
 use std::time::Duration;
 
@@ -7,13 +8,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// Why an operation could not be carried out. The message gives the cause and the remedy.
-#[derive(Clone, Eq, PartialEq, Serialize, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone, Eq, PartialEq, Serialize)]
 pub struct Error {
     code: Code,
     message: String,
     #[serde(skip)]
     refusal: Option<Box<RefusalDetails>>,
+    #[serde(skip)]
+    source: SharedError,
 }
 
 /// What a refused plan has to say beyond its message.
@@ -26,7 +28,19 @@ struct RefusalDetails {
 impl Error {
     /// Makes an error. Stores, transports and proxies use this for failures of their own.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), refusal: None }
+        Self { code, message: message.into(), refusal: None, source: SharedError::default() }
+    }
+
+    /// Keeps the error that caused this one, as its [source](std::error::Error::source).
+    #[must_use]
+    pub fn with_source(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self { source: SharedError::new(source), ..self }
+    }
+
+    /// Puts `context` and a colon before the message.
+    #[must_use]
+    pub fn context(self, context: impl fmt::Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
     }
 
     /// Returns the code to match on. Messages may change between releases; codes do not.
@@ -45,21 +59,45 @@ impl Error {
     }
 
     /// Adds what a refusal has to say beyond its message.
-    pub(crate) fn with_details(self, retry_after: Option<Duration>, issues: Vec<SchemaIssue>) -> Self {
+    pub(crate) fn with_details(
+        self,
+        retry_after: Option<Duration>,
+        issues: Vec<SchemaIssue>,
+        source: SharedError,
+    ) -> Self {
         let has_details = retry_after.is_some() || !issues.is_empty();
-        Self { refusal: has_details.then(|| Box::new(RefusalDetails { retry_after, issues })), ..self }
+        Self { refusal: has_details.then(|| Box::new(RefusalDetails { retry_after, issues })), source, ..self }
     }
 
     /// Makes the error for a state that the code should never reach. A debug build panics, so that the simulator sees
     /// the bug. In a release build the operation fails, and sends nothing more.
     pub(crate) fn impossible(what: &str) -> Self {
         debug_assert!(false, "impossible: {what}");
-        Self::new(Code::InvalidRequest, format!("{what}, which is a bug in Belay; please report it"))
+        Self::new(Code::Internal, format!("{what}, which is a bug in Belay; please report it"))
+    }
+
+    pub(crate) fn no_session(session: impl fmt::Display) -> Self {
+        Self::new(
+            Code::SessionNotFound,
+            format!("there is no session {session} in this store; check the id and the store"),
+        )
     }
 
     /// Makes the error for stored data that is not as Belay wrote it.
     pub(crate) fn integrity(what: impl fmt::Display) -> Self {
         Self::new(Code::LedgerIntegrityError, format!("{what}; verify the ledger, and restore it from a backup"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.get()
     }
 }
 
@@ -99,7 +137,7 @@ pub enum Code {
     CompensationFailed,
     /// The tool's contract has `confirm: true`, and the call names no plan.
     ConfirmationRequired,
-    /// The tool's contract has changed since a read was recorded, or since a service's session began.
+    /// The tool's contract has changed since a read was recorded, an approval was asked for, or the session began.
     ContractDrift,
     /// A contract file is broken.
     ContractInvalid,
@@ -201,6 +239,14 @@ pub enum Code {
     UpstreamUnavailable,
     /// The undo ran, and the world is not as it was before the step.
     VerificationFailed,
+    /// Belay has a bug, or the system has failed it. The request was not at fault.
+    Internal,
+    /// No open step has that permit.
+    PermitNotFound,
+    /// What a step worked on has changed since its undo, so the step was not redone.
+    RedoConflict,
+    /// The session has no step of that number.
+    StepNotFound,
 }
 
 impl Code {
@@ -266,7 +312,7 @@ impl fmt::Display for Code {
 }
 
 /// One place where a value does not fit a schema. It never holds the value.
-#[derive(Clone, Debug, Eq, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SchemaIssue {
     /// The keys and indexes that lead to the value.

@@ -81,6 +81,13 @@ id!(
     RequestId, "a request"
 );
 
+impl SessionId {
+    /// Returns an id that no session has.
+    pub(crate) fn none() -> Self {
+        Self("none".into())
+    }
+}
+
 impl PlanId {
     /// Makes the id that a caller gets: 32 random bytes.
     pub(crate) fn token(entropy: &mut Entropy) -> Self {

@@ -31,6 +31,8 @@ pub struct Limits {
     pub expression_depth_max: usize,
     /// Approvals that one session may have pending. 1,000.
     pub pending_approvals_max: usize,
+    /// Mutations that one session may have begun under a permit, and not finished. 1,000.
+    pub open_permits_max: usize,
     /// How long a call has with its captures and retries, unless its contract gives `timeout_ms`. 10 minutes.
     pub deadline: Duration,
     /// How long after the deadline a mutation's late answer is still recorded. 10 minutes.
@@ -55,6 +57,7 @@ impl Default for Limits {
             expression_bytes_max: 4 << 10,
             expression_depth_max: 32,
             pending_approvals_max: 1_000,
+            open_permits_max: 1_000,
             deadline: Duration::from_secs(600),
             late_answer: Duration::from_secs(600),
             clock_skew_max: Duration::from_secs(1),

@@ -3,10 +3,12 @@
 //! A principal's budgets, idempotency keys and sessions are keyed by its name alone. So the name of a principal from an
 //! issuer includes that issuer, in a form that no other principal's name can have.
 
+use std::borrow::Cow;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::base::error::{Code, Error};
+use crate::base::identity::{self, Identity};
 
 const NAME_BYTES_MAX: usize = 256;
 const SUBJECT_CHARS_MAX: usize = 255;
@@ -28,6 +30,7 @@ const SEPARATOR: &str = " @ ";
 pub struct Principal {
     name: Arc<str>,
     on_behalf_of: Option<Arc<str>>,
+    scope: Option<Arc<str>>,
     roles: Arc<[String]>,
     scopes: Arc<[String]>,
 }
@@ -74,12 +77,29 @@ impl Principal {
     }
 
     /// Names the person that an agent works for, by their [name](Principal::name). That person may
-    /// approve the agent's calls.
+    /// approve the agent's calls, unless the policy has `approvals: { self_approval: false }`.
     ///
     /// # Errors
     /// If no principal can have that name.
     pub fn on_behalf_of(self, person: impl AsRef<str>) -> Result<Self, Error> {
         Ok(Self { on_behalf_of: Some(person.as_ref().parse::<Self>()?.name), ..self })
+    }
+
+    /// Puts the principal in one scope, such as a tenant. An agent's sessions keep that scope for good, and share no
+    /// idempotency key, plan or budget with those of another. An operator sees and acts on that scope alone.
+    ///
+    /// This has nothing to do with the [scopes of a token](Principal::with_scopes), which say what it may use.
+    ///
+    /// # Errors
+    /// If `scope` is empty, over 256 bytes, padded with white space, or has a control character.
+    pub fn in_scope(self, scope: impl AsRef<str>) -> Result<Self, Error> {
+        let scope = scope.as_ref();
+        if scope.len() > NAME_BYTES_MAX || !is_one_line(scope) {
+            let rule =
+                format!("1 to {NAME_BYTES_MAX} bytes, with no control characters and no white space at either end");
+            return Err(unusable(scope, "a scope", &rule));
+        }
+        Ok(Self { scope: Some(scope.into()), ..self })
     }
 
     /// Replaces the roles, which `access` rules and `approvals.roles` ask for.
@@ -113,6 +133,22 @@ impl Principal {
         self.name.split_once(SEPARATOR).map(|(_, issuer)| issuer)
     }
 
+    /// Returns the scope that [`Principal::in_scope`] has put it in.
+    pub fn scope(&self) -> Option<&str> {
+        self.scope.as_deref()
+    }
+
+    /// Refuses an operator who is confined to a scope. `act` completes "cannot ...", and is about the whole ledger.
+    ///
+    /// # Errors
+    /// `authorization_failed`, if the principal has a scope.
+    pub fn check_unconfined(&self, act: &str) -> Result<(), Error> {
+        let Some(scope) = self.scope() else { return Ok(()) };
+        let message =
+            format!("`{}` is confined to the scope `{scope}`, and cannot {act}; ask an operator who is not", self.name);
+        Err(Error::new(Code::AuthorizationFailed, message))
+    }
+
     /// Returns the roles, sorted.
     pub fn roles(&self) -> &[String] {
         &self.roles
@@ -126,7 +162,7 @@ impl Principal {
     /// Makes a principal without checking its parts, for those that were checked before, such as the ones in the
     /// ledger.
     pub(crate) fn recorded(name: &str, roles: &[String], scopes: &[String]) -> Self {
-        Self { name: name.into(), on_behalf_of: None, roles: roles.into(), scopes: scopes.into() }
+        Self { name: name.into(), on_behalf_of: None, scope: None, roles: roles.into(), scopes: scopes.into() }
     }
 
     /// Returns the name of the person that the agent works for.
@@ -134,11 +170,26 @@ impl Principal {
         self.on_behalf_of.as_deref()
     }
 
-    /// Returns this principal as the agent of a session that `name` started on behalf of `person`. Returns `None` if it
-    /// has another name, or works for someone else. A principal that names no person takes on the session's.
-    pub(crate) fn continuing(self, name: &str, person: Option<&str>) -> Option<Self> {
-        let same = *self.name == *name && self.person().is_none_or(|own| Some(own) == person);
-        same.then(|| Self { on_behalf_of: person.map(Into::into), ..self })
+    /// Makes the agent of a session, with the roles and scopes that it once had.
+    pub(crate) fn of_session(identity: &Identity, roles: &[String], scopes: &[String]) -> Self {
+        Self {
+            on_behalf_of: identity.on_behalf_of.as_deref().map(Into::into),
+            scope: identity.scope.as_deref().map(Into::into),
+            ..Self::recorded(&identity.initiated_by, roles, scopes)
+        }
+    }
+
+    pub(crate) fn scoped_name(&self) -> Cow<'_, str> {
+        identity::scoped_name(&self.name, self.scope())
+    }
+
+    /// Returns this principal as the agent of a session that `name` started in `scope` on behalf of `person`. Returns
+    /// `None` if it has another name or scope, or works for someone else. A principal that names no person takes on the
+    /// session's.
+    pub(crate) fn continuing(self, name: &str, scope: Option<&str>, person: Option<&str>) -> Option<Self> {
+        let is_same =
+            *self.name == *name && self.scope() == scope && self.person().is_none_or(|own| Some(own) == person);
+        is_same.then(|| Self { on_behalf_of: person.map(Into::into), ..self })
     }
 
     /// Says whether this principal is the one called `agent`. Local names are typed by people, so their case is

@@ -19,6 +19,8 @@ pub(crate) struct Capture {
     pub(crate) args: Template,
     /// Whether this calls the tool's own preview mode. Such a capture is made only before the call.
     pub(crate) dry_run: bool,
+    /// Whether the same call shows another thing in each scope.
+    pub(crate) per_scope: bool,
     /// Whether a tool's error counts as a snapshot, as in format 0.1. Such a snapshot can show that something changed,
     /// but never that nothing did.
     pub(super) keeps_errors: bool,
@@ -86,14 +88,23 @@ impl Capture {
 
     /// Says whether a snapshot shows that there is no such thing.
     pub(crate) fn is_absent(&self, snapshot: &Json) -> bool {
-        let unwrapped =
-            snapshot.get("value").filter(|_| snapshot.as_object().is_some_and(|members| members.len() == 1));
-        snapshot.is_null() || (self.is_verification && shows_nothing(unwrapped.unwrap_or(snapshot)))
+        shows_null(snapshot) || (self.is_verification && shows_nothing(unwrapped(snapshot)))
     }
 
     pub(crate) fn is_verification(&self) -> bool {
         self.is_verification
     }
+}
+
+/// Says whether a snapshot is that of an absent thing, or of a read that answered with null.
+pub(crate) fn shows_null(snapshot: &Json) -> bool {
+    unwrapped(snapshot).is_null()
+}
+
+/// Takes off the object that [`as_object`] may have added.
+fn unwrapped(snapshot: &Json) -> &Json {
+    let has_one_member = snapshot.as_object().is_some_and(|members| members.len() == 1);
+    snapshot.get("value").filter(|_| has_one_member).unwrap_or(snapshot)
 }
 
 fn error_snapshot() -> Json {

@@ -49,7 +49,7 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
             "applied_if",
             "this ignores what the read finds; test a part of `$result`",
         )?;
-        Ok(Reconcile { tool, args, applied_if })
+        Ok(Reconcile { tool, args, applied_if, result: optional(&written.result, after).at("result")? })
     });
 
     let undo = each("undo", items(&file.undo), |_, undo| undo_rule(undo, after))?;
@@ -105,6 +105,8 @@ pub(super) fn compile(file: &ContractFile, limits: &Limits) -> Result<Contract, 
         max_batch: file.constraints.as_ref().map_or(Ok(None), max_batch).at("constraints")?,
         confirm: file.confirm.is_some_and(|flag| flag.0),
         digest: None,
+        terms: None,
+        has_code: file.code.is_some_and(|flag| flag.0),
         used_as_capture: false,
         conditions: each("conditions", file.conditions.as_deref().unwrap_or_default(), |_, text| {
             Expr::compile(text, after)
@@ -134,13 +136,15 @@ fn check_edition(file: &ContractFile) -> Result<(), Diagnostic> {
         ("retry", file.retry.is_some()),
         ("confirm", file.confirm.is_some()),
         ("paths", file.paths.is_some()),
+        ("code", file.code.is_some()),
         ("capture", items(&file.capture).len() > 1),
         ("undo", items(&file.undo).len() > 1),
     ])?;
     each("capture", items(&file.capture), |_, capture| {
-        let CaptureFile { dry_run, absent_if, compare, ignore, .. } = capture;
+        let CaptureFile { dry_run, absent_if, compare, ignore, per_scope, .. } = capture;
         Diagnostic::needs_v2(&[
             ("dry_run", dry_run.is_some()),
+            ("per_scope", per_scope.is_some()),
             ("absent_if", absent_if.is_some()),
             ("compare", compare.is_some()),
             ("ignore", ignore.is_some()),
@@ -276,6 +280,7 @@ fn verification(
         tool: tool.clone(),
         args: args.clone(),
         dry_run: false,
+        per_scope: false,
         // After a step that deletes, the read that verifies its undo is expected to fail.
         keeps_errors: true,
         is_verification: true,
@@ -341,6 +346,7 @@ fn capture(written: &CaptureFile, undo: &[UndoRule], grammar: Grammar<'_>) -> Re
         tool,
         args,
         dry_run,
+        per_scope: written.per_scope.is_some_and(|flag| flag.0),
         keeps_errors: grammar.edition == Edition::V1,
         is_verification: false,
         absent_if,

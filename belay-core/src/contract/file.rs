@@ -79,6 +79,10 @@ pub(super) struct ContractFile {
     /// The arguments that name files. Without it, those of which a capture takes a file snapshot (0.2).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) paths: Option<OneOrMany<PathFile>>,
+    /// Its expressions call the code of a tool that is written in Rust. Only Belay writes this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub(super) code: Option<Flag>,
 }
 
 /// An argument that holds a path, or a list of paths (0.2).
@@ -154,6 +158,9 @@ pub(super) struct CaptureFile {
     /// The part of `$snapshot` that checks compare, or `false` for none (0.2).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) compare: Option<Value>,
+    /// The same call shows another thing in each scope, so steps of two scopes never overlap on it (0.2).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) per_scope: Option<Flag>,
     /// Fields that no check looks at, such as `rev` or `meta.updated_at` (0.2).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) ignore: Option<Vec<String>>,
@@ -207,6 +214,9 @@ pub(super) struct ReconcileFile {
     pub(super) args: Value,
     /// A predicate, in which `$result` is this read's result.
     pub(super) applied_if: String,
+    /// The part of this read's `$result` that stands in for the call's own. Without it, all of it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) result: Option<String>,
 }
 
 /// A statement that is run before the call and rolled back. Its rows are the count of one effect.

@@ -22,3 +22,31 @@ pub(super) fn check_numbers(value: &Value) -> Result<(), Diagnostic> {
         _ => Ok(()),
     }
 }
+
+/// Returns a contract without the words that are only there to be read, so that editing those changes nothing that
+/// depends on the contract. Returns `None` if it has no such words.
+pub(super) fn terms(written: &Value) -> Option<Value> {
+    let mut terms = written.clone();
+    let members = terms.as_object_mut()?;
+    // A tool definition has a `description`, where a contract has a `summary`.
+    for key in ["summary", "description", "provenance"] {
+        members.remove(key);
+    }
+    for key in ["input_schema", "output_schema"] {
+        members.get_mut(key).into_iter().for_each(remove_annotations);
+    }
+    (terms != *written).then_some(terms)
+}
+
+fn remove_annotations(schema: &mut Value) {
+    match schema {
+        Value::Object(members) => {
+            // A property that has one of these names is described by a schema, and not by text.
+            members.retain(|key, member| !(member.is_string() && matches!(key.as_str(), "description" | "title")));
+            let subschemas = members.iter_mut().filter(|(key, _)| !matches!(key.as_str(), "const" | "enum"));
+            subschemas.for_each(|(_, member)| remove_annotations(member));
+        }
+        Value::Array(items) => items.iter_mut().for_each(remove_annotations),
+        _ => {}
+    }
+}

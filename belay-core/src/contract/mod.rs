@@ -9,6 +9,7 @@ mod fingerprint;
 mod literals;
 mod measure;
 mod paths;
+mod pinned;
 mod reconcile;
 mod retry;
 mod secrets;
@@ -21,14 +22,14 @@ mod undo;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use self::capture::{Capture, as_object};
+pub(crate) use self::capture::{Capture, as_object, shows_null};
 pub(crate) use self::compare::{Leftover, changed_fields};
 pub(crate) use self::fingerprint::canonical;
 pub(crate) use self::measure::{EffectRule, currency_code};
 pub(crate) use self::paths::{PathAccess, PathRule};
+pub(crate) use self::pinned::PinnedContracts;
 pub(crate) use self::reconcile::{Reconcile, ReconcileFinding};
 pub use self::set::ContractSet;
-pub(crate) use self::set::PinnedContracts;
 pub(crate) use self::sql::Sql;
 pub(crate) use self::undo::{ToolCall, Undo, UndoCheck};
 use self::undo::{UndoRule, VerificationRule};
@@ -73,6 +74,10 @@ pub(crate) struct Contract {
     pub(crate) confirm: bool,
     /// The contract's fingerprint. A stand-in for a missing contract has none.
     pub(crate) digest: Option<Digest>,
+    /// The digest of its [terms](fingerprint::terms), which is what plans, approvals and replays depend on.
+    pub(crate) terms: Option<Digest>,
+    /// Whether its expressions call the host's functions.
+    pub(crate) has_code: bool,
     /// Whether some contract of the set uses this tool in a capture, which implies that the tool only reads.
     pub(crate) used_as_capture: bool,
     /// The predicates that must all hold for a step to have an undo.
@@ -117,6 +122,12 @@ impl Contract {
     /// Says whether a capture is given a redacted value.
     pub(crate) fn is_secret(&self, capture: &Capture) -> bool {
         self.redact.iter().any(|secret| capture.args.paths().iter().any(|path| secrets::overlap(secret, path)))
+    }
+
+    /// Says whether a digest that was recorded for a contract stands for the terms of this one. Belay 0.1 recorded the
+    /// fingerprint.
+    pub(crate) fn has_terms(&self, recorded: Option<Digest>) -> bool {
+        recorded == self.terms || recorded == self.digest
     }
 
     /// Returns the contract's name in a set: `tool`, or `tool@version`.

@@ -14,6 +14,8 @@ pub(crate) struct Reconcile {
     pub(super) tool: Arc<str>,
     pub(super) args: Template,
     pub(super) applied_if: Expr,
+    /// The part of the read's result that stands in for the call's.
+    pub(super) result: Option<Expr>,
 }
 
 /// What a `reconcile` read says of the call with the lost answer.
@@ -40,7 +42,12 @@ impl Reconcile {
         scope.result = Some(&seen);
         // A missing path is unclear and not false. It may be misspelt, and "not applied" would let the call run twice.
         match self.applied_if.test(&scope) {
-            Ok(true) => ReconcileFinding::Applied(result),
+            Ok(true) => match &self.result {
+                Some(part) => {
+                    part.eval(&scope).map_or(ReconcileFinding::Unclear, |it| ReconcileFinding::Applied(it.into_owned()))
+                }
+                None => ReconcileFinding::Applied(result),
+            },
             Ok(false) => ReconcileFinding::NotApplied,
             Err(_) => ReconcileFinding::Unclear,
         }

@@ -4,19 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::compile::compile;
 use super::file::ContractFile;
+use super::fingerprint;
 use super::secrets;
 use super::{Contract, Reversibility, definition, key};
+use crate::base::alias::Aliases;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::exact;
 use crate::base::exact::Json;
 use crate::base::limits::Limits;
 use crate::base::{json, reference};
+use crate::lang::expr::Functions;
 use crate::lang::source::{self, Diagnostic, Located as _, Location, OneOrMany, Source};
 use crate::model::store::Blob;
 
@@ -47,6 +49,10 @@ struct CompiledSet {
     hash: Arc<str>,
     /// The canonical JSON of all the contracts. `hash` is its hash, and each session stores it.
     pinned: Blob,
+    /// The digest of the terms of all the contracts.
+    terms: Digest,
+    aliases: Aliases,
+    functions: Functions,
 }
 
 /// A contract on its way into a set, with the file and the place that it came from.
@@ -95,22 +101,62 @@ impl ContractSet {
             check_reads(contract, &mutation_tools)
                 .map_err(|diagnostic| source.blame(place, diagnostic, Code::ContractInvalid, limits))?;
         }
-        Ok(Self::assemble(set.into_values().map(|loaded| (loaded.contract, loaded.hashed))))
+        Ok(Self::assemble(set.into_values().map(|loaded| (loaded.contract, loaded.hashed)), Functions::default()))
+    }
+
+    /// Makes a set of contracts that a program has written, each with `code: true`. Their expressions call `functions`
+    /// as `code('name', ...)`. The typed tools of the `belay` crate are built on this.
+    ///
+    /// # Errors
+    /// If a contract is broken, or two are for the same tool and version.
+    pub fn with_code(contracts: impl IntoIterator<Item = Value>, functions: Functions) -> Result<Self, Error> {
+        let named =
+            contracts.into_iter().map(|written| (written["tool"].as_str().unwrap_or_default().to_owned(), written));
+        Self::load_written(named, functions)
+    }
+
+    /// Returns one set with the contracts of both.
+    ///
+    /// # Errors
+    /// If both have a contract for the same tool and version, or one's capture is a mutation by the other.
+    pub fn join(&self, other: &Self) -> Result<Self, Error> {
+        if other.0.by_key.is_empty() {
+            return Ok(self.clone());
+        }
+        if self.0.by_key.is_empty() {
+            return Ok(other.clone());
+        }
+        let mut functions = self.0.functions.clone();
+        functions.extend(&other.0.functions);
+        Self::load_written(self.written().into_iter().chain(other.written()), functions)
     }
 
     /// Makes a set of contracts that were loaded before, each in the form that is hashed.
     pub(crate) fn from_written(written: &Map<String, Value>) -> Result<Self, Error> {
+        Self::load_written(written.clone(), Functions::default())
+    }
+
+    /// Each contract comes with the name by which an error calls it.
+    fn load_written(written: impl IntoIterator<Item = (String, Value)>, functions: Functions) -> Result<Self, Error> {
         let blame =
             |key: &str, diagnostic: Diagnostic| Error::new(Code::ContractInvalid, format!("`{key}`: {diagnostic}"));
-        let loaded = written
-            .iter()
-            .map(|(key, item)| load(item, &Limits::widest()).map_err(|diagnostic| blame(key, diagnostic)));
-        let loaded = loaded.collect::<Result<Vec<_>, _>>()?;
-        let mutation_tools = mutation_tools(loaded.iter().map(|(contract, _)| contract));
-        for (contract, _) in &loaded {
-            check_reads(contract, &mutation_tools).map_err(|diagnostic| blame(&contract.key(), diagnostic))?;
+        let mut loaded = BTreeMap::new();
+        for (name, item) in written {
+            let (contract, hashed) = load(&item, &Limits::widest()).map_err(|diagnostic| blame(&name, diagnostic))?;
+            if loaded.insert(contract.key(), (contract, hashed)).is_some() {
+                return Err(blame(&name, Diagnostic::new("it has two contracts; keep one of them")));
+            }
         }
-        Ok(Self::assemble(loaded))
+        let mutation_tools = mutation_tools(loaded.values().map(|(contract, _)| contract));
+        for (key, (contract, _)) in &loaded {
+            check_reads(contract, &mutation_tools).map_err(|diagnostic| blame(key, diagnostic))?;
+        }
+        Ok(Self::assemble(loaded.into_values(), functions))
+    }
+
+    /// Returns one contract in the form that is hashed, as text.
+    pub(crate) fn written_text(&self, contract: &Contract) -> String {
+        self.written().get(&contract.key()).map(Value::to_string).unwrap_or_default()
     }
 
     /// Returns each contract in the form that is hashed, by its name in the set.
@@ -121,7 +167,7 @@ impl ContractSet {
         }
     }
 
-    fn assemble(contracts: impl IntoIterator<Item = (Contract, Value)>) -> Self {
+    pub(super) fn assemble(contracts: impl IntoIterator<Item = (Contract, Value)>, functions: Functions) -> Self {
         let (contracts, hashed): (Vec<_>, Vec<_>) = contracts.into_iter().unzip();
         let hashed: Map<_, _> = contracts.iter().map(Contract::key).zip(hashed).collect();
         let captures = contracts.iter().flat_map(|contract| &contract.captures).filter(|capture| !capture.dry_run);
@@ -139,7 +185,11 @@ impl ContractSet {
         let by_bare_name = sole.map(|(tool, [only])| (tool, only)).collect();
         let pinned = json::to_vec(&json::Sorted::new(&hashed.into(), exact::DEPTH_MAX));
         let hash = format!("sha256:{}", Digest::sha256(&[&pinned])).into();
-        Self(Arc::new(CompiledSet { by_key, by_bare_name, hash, pinned: Blob::new(pinned) }))
+        let each_terms: Vec<_> =
+            by_key.values().flat_map(|contract| *contract.terms.unwrap_or_default().as_bytes()).collect();
+        let terms = Digest::blake3(&each_terms);
+        let aliases = Aliases::of(by_key.keys().map(String::as_str));
+        Self(Arc::new(CompiledSet { by_key, by_bare_name, hash, pinned: Blob::new(pinned), terms, aliases, functions }))
     }
 
     /// Returns the fingerprint of one contract, as the registry has it.
@@ -184,6 +234,17 @@ impl ContractSet {
         Some((contract.key(), reversibility))
     }
 
+    /// Lists every tool that the contracts are for, or that they call in a capture or an undo.
+    pub fn tools_needed(&self) -> BTreeSet<&str> {
+        let mut tools = BTreeSet::new();
+        for contract in self.iter() {
+            tools.insert(&*contract.tool);
+            tools.extend(contract.captures.iter().map(|capture| &*capture.tool));
+            tools.extend(contract.undo_tools());
+        }
+        tools
+    }
+
     /// Says whether any contract has `redact` paths.
     pub fn has_secrets(&self) -> bool {
         self.iter().any(|contract| !contract.redact.is_empty())
@@ -222,7 +283,10 @@ impl ContractSet {
     }
 
     pub(crate) fn exact(&self, tool: &str, version: Option<&str>) -> Option<&Arc<Contract>> {
-        self.0.by_key.get(&key(tool, version))
+        match version {
+            None => self.0.by_key.get(tool),
+            Some(_) => self.0.by_key.get(&key(tool, version)),
+        }
     }
 
     /// Lists the versioned contracts of a tool, each as `tool@version`.
@@ -230,6 +294,31 @@ impl ContractSet {
         let prefix = format!("{tool}@");
         let from = self.0.by_key.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
         from.filter(|(_, contract)| *contract.tool == *tool).map(|(key, _)| key.as_str()).collect()
+    }
+
+    pub(crate) fn terms(&self) -> Digest {
+        self.0.terms
+    }
+
+    pub(crate) fn aliases(&self) -> &Aliases {
+        &self.0.aliases
+    }
+
+    pub(crate) fn functions(&self) -> &Functions {
+        &self.0.functions
+    }
+
+    /// Says whether this set has a contract with the terms of `contract`.
+    pub(crate) fn has_terms_of(&self, contract: &Contract) -> bool {
+        self.exact(&contract.tool, contract.version.as_deref()).is_some_and(|own| own.terms == contract.terms)
+    }
+
+    /// Lists the tools that have other terms in `other`, or a contract in only one of the two sets.
+    pub(crate) fn changed_in(&self, other: &Self) -> Vec<Arc<str>> {
+        let gone = self.iter().filter(|contract| !other.has_terms_of(contract));
+        let new = other.iter().filter(|contract| !self.has_terms_of(contract));
+        let tools: BTreeSet<_> = gone.chain(new).map(|contract| contract.tool.clone()).collect();
+        tools.into_iter().collect()
     }
 
     pub(crate) fn pinned(&self) -> &Blob {
@@ -240,7 +329,7 @@ impl ContractSet {
 /// The empty set: only tools that are hinted read-only can be called.
 impl Default for ContractSet {
     fn default() -> Self {
-        Self::assemble([])
+        Self::assemble([], Functions::default())
     }
 }
 
@@ -250,17 +339,22 @@ impl fmt::Debug for ContractSet {
     }
 }
 
-fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Diagnostic> {
+pub(super) fn load(item: &Value, limits: &Limits) -> Result<(Contract, Value), Diagnostic> {
     let (contract, hashed) = if definition::is_definition(item) {
         definition::load(item, limits)?
     } else {
         let (file, hashed) = source::read::<ContractFile>(item)?;
         (compile(&file, limits)?, hashed)
     };
+    let digest = digest_of(&hashed);
+    let terms = fingerprint::terms(&hashed).as_ref().map_or(digest, digest_of);
+    Ok((Contract { digest: Some(digest), terms: Some(terms), ..contract }, hashed))
+}
+
+fn digest_of(written: &Value) -> Digest {
     // A contract with a number that RFC 8785 would round cannot be registered, and still needs a digest.
-    let exact = |_| json::to_vec(&json::Sorted::new(&hashed, exact::DEPTH_MAX));
-    let digest = Some(Digest::sha256(&[&super::canonical(&hashed).map_or_else(exact, String::into_bytes)]));
-    Ok((Contract { digest, ..contract }, hashed))
+    let exact = |_| json::to_vec(&json::Sorted::new(written, exact::DEPTH_MAX));
+    Digest::sha256(&[&super::canonical(written).map_or_else(exact, String::into_bytes)])
 }
 
 fn mutation_tools<'a>(contracts: impl Iterator<Item = &'a Contract>) -> BTreeSet<&'a str> {
@@ -285,57 +379,4 @@ fn check_reads(contract: &Contract, mutation_tools: &BTreeSet<&str>) -> Result<(
         check(&verification.tool).at("verification")?;
     }
     contract.created.iter().try_for_each(|capture| check(&capture.tool)).at("capture")
-}
-
-/// A set as the ledger keeps it. Contracts are compiled as they are asked for, since a rewind needs
-/// few of them.
-#[derive(Debug, Default)]
-pub(crate) struct PinnedContracts {
-    written: BTreeMap<String, Box<RawValue>>,
-    compiled: BTreeMap<String, Arc<Contract>>,
-}
-
-impl PinnedContracts {
-    pub(crate) fn new(bytes: &[u8], set_hash: &str) -> Result<Self, Error> {
-        if set_hash.strip_prefix("sha256:").and_then(Digest::from_hex) != Some(Digest::sha256(&[bytes])) {
-            return Err(Error::integrity("the stored contracts do not have the session's `set_hash`"));
-        }
-        Ok(Self { written: serde_json::from_slice(bytes).map_err(unreadable)?, compiled: BTreeMap::new() })
-    }
-
-    pub(crate) fn get(&mut self, tool: &str, version: Option<&str>) -> Result<Option<Arc<Contract>>, Error> {
-        let key = key(tool, version);
-        if let Some(contract) = self.compiled.get(&key) {
-            return Ok(Some(contract.clone()));
-        }
-        let Some(written) = self.written.get(&key) else { return Ok(None) };
-        let contract = Arc::new(reload(written)?.0);
-        self.compiled.insert(key, contract.clone());
-        Ok(Some(contract))
-    }
-
-    /// Returns the contracts of all versions of a tool.
-    pub(crate) fn all(&mut self, tool: &str) -> Result<Vec<Arc<Contract>>, Error> {
-        let keys = self.written.range(tool.to_owned()..).map(|(key, _)| key).take_while(|key| key.starts_with(tool));
-        let keys: Vec<String> =
-            keys.filter(|key| matches!(key.as_bytes().get(tool.len()), None | Some(b'@'))).cloned().collect();
-        keys.iter().filter_map(|key| self.get(key, None).transpose()).collect()
-    }
-
-    pub(crate) fn into_set(self) -> Result<ContractSet, Error> {
-        self.written.values().map(|written| reload(written)).collect::<Result<Vec<_>, _>>().map(ContractSet::assemble)
-    }
-}
-
-fn reload(written: &RawValue) -> Result<(Contract, Value), Error> {
-    load(&json::parse(written.get().as_bytes()).map_err(unreadable)?, &Limits::widest()).map_err(unreadable)
-}
-
-fn unreadable(cause: impl fmt::Display) -> Error {
-    Error::new(
-        Code::ContractInvalid,
-        format!(
-            "the session's stored contracts cannot be read ({cause}); use the Belay that wrote them, or a newer one"
-        ),
-    )
 }

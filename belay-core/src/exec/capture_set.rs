@@ -20,6 +20,7 @@ use crate::exec::snapshot::Snapshot;
 use crate::ledger::event::{Moment, StateCaptured};
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Awaited, Cx, Draft, ReadReply};
+use crate::model::origin::Purpose;
 use crate::model::tool::Request;
 use crate::session::secret::{self, Redactor};
 
@@ -75,9 +76,9 @@ impl CaptureSet {
     }
 
     /// Lists what the step works on, each thing once.
-    pub(crate) fn things(&self, redactor: &Redactor) -> Vec<Digest> {
+    pub(crate) fn things(&self, cx: &Cx<'_>, redactor: &Redactor) -> Vec<Digest> {
         let things: BTreeSet<_> =
-            self.iter().map(|(capture, call)| thing(&self.contract, capture, call, redactor)).collect();
+            self.iter().map(|(capture, call)| thing(cx, &self.contract, capture, call, redactor)).collect();
         things.into_iter().collect()
     }
 
@@ -131,7 +132,7 @@ impl CaptureSet {
             let reply = ready!(self.read.poll(cx, |cx| {
                 let request =
                     Request { expected: self.recorded.clone(), only_compares: !self.in_full, ..call.request() };
-                cx.read(request, self.contract.timeout.unwrap_or(limits.deadline))
+                cx.read(Purpose::Capture, request, self.contract.timeout.unwrap_or(limits.deadline))
             }));
             self.taken.push(self.capture(*at).snapshot(reply.map(|reply| reply.result), redactor, limits));
         }
@@ -268,8 +269,18 @@ pub(crate) fn fingerprint(call: &ToolCall) -> Digest {
 }
 
 /// Stands for a capture call in a record's key, where it must not let anyone test guesses at a secret.
-pub(crate) fn thing(contract: &Contract, capture: &Capture, call: &ToolCall, redactor: &Redactor) -> Digest {
-    if contract.is_secret(capture) { redactor.digest(fingerprint(call)) } else { fingerprint(call) }
+pub(crate) fn thing(
+    cx: &Cx<'_>,
+    contract: &Contract,
+    capture: &Capture,
+    call: &ToolCall,
+    redactor: &Redactor,
+) -> Digest {
+    let thing = if contract.is_secret(capture) { redactor.digest(fingerprint(call)) } else { fingerprint(call) };
+    match &cx.state.identity.scope {
+        Some(scope) if capture.per_scope => Digest::of_parts(&[thing.as_bytes(), scope.as_bytes()]),
+        _ => thing,
+    }
 }
 
 /// Picks one capture's snapshots from two sets that have them by name.

@@ -11,6 +11,7 @@ use crate::base::time::Timestamp;
 use crate::contract::{Contract, ReconcileFinding};
 use crate::lang::expr::Scope;
 use crate::machine::{Cx, Handle, ReadReply};
+use crate::model::origin::Purpose;
 use crate::model::tool::Request;
 
 /// A call that may or may not have taken effect.
@@ -56,7 +57,8 @@ impl Inquiry {
         if self.read.is_none()
             && let Some(request) = lost.reconcile_request()
         {
-            self.read = Some((cx.read(request, lost.contract.timeout.unwrap_or(limits.deadline)), cx.now));
+            self.read =
+                Some((cx.read(Purpose::Reconcile, request, lost.contract.timeout.unwrap_or(limits.deadline)), cx.now));
         }
         if let (Some((read, sent_at)), Some(reconcile)) = (self.read, &lost.contract.reconcile) {
             let reply = ready!(cx.reply(read));

@@ -17,7 +17,14 @@ use crate::policy::Judgement;
 
 /// Returns what a contract's or a policy's expressions see of a step of the job's session.
 pub(crate) fn context<'a>(cx: &Cx<'a>, step: u64) -> Context<'a> {
-    Context { session: cx.session.as_str(), step, now: cx.now, principal: &cx.state.identity.initiated_by }
+    let identity = &cx.state.identity;
+    Context {
+        session: cx.session.as_str(),
+        step,
+        now: cx.now,
+        principal: &identity.initiated_by,
+        scope: identity.scope.as_deref(),
+    }
 }
 
 /// Returns the event that records policy's verdict on a call.

@@ -11,10 +11,11 @@ use memchr::memmem::{Finder, FinderRev};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::event::{Identity, erased_data};
+use super::event::erased_data;
 use super::payload::Stored;
 use super::{BlobRef, Entry, Event};
 use crate::base::digest::Digest;
+use crate::base::identity::Identity;
 use crate::base::json::Verbatim;
 use crate::model::store::Head;
 
@@ -156,6 +157,15 @@ impl<'a> Envelope<'a> {
         with_key.filter_map(|part| serde_json::from_str::<References>(part).ok()?.blob).collect()
     }
 
+    /// Returns the hash of the contracts that the event upgrades its session to, if it does.
+    pub(crate) fn upgrades_to(&self) -> Option<String> {
+        if self.name != "contract_set_pinned" {
+            return None;
+        }
+        let Event::ContractSetPinned(pinned) = self.entry().ok()??.event else { return None };
+        pinned.set_hash
+    }
+
     /// Returns the value that the event's `blob` belongs to.
     pub(crate) fn stored(&self, blob: BlobRef) -> Stored {
         let payload = self.whole_payload();
@@ -181,6 +191,7 @@ impl<'a> Envelope<'a> {
             started.identity = Identity {
                 initiated_by: self.initiated_by.clone().ok_or("it names no principal")?,
                 on_behalf_of: self.on_behalf_of.clone(),
+                scope: started.scope.clone(),
                 set_hash: set_hash.ok_or("it has no `set_hash`")?.into(),
             };
         }

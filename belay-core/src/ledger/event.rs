@@ -15,6 +15,7 @@ use crate::base::digest::Digest;
 use crate::base::effect::{Effect, Reversibility};
 use crate::base::error::Code;
 use crate::base::id::{ApprovalId, PlanId, RequestId, SessionId};
+use crate::base::identity::Identity;
 use crate::base::json;
 use crate::base::ranges::Ranges;
 use crate::base::time::{Timestamp, millis};
@@ -156,11 +157,25 @@ events! {
         #[serde(skip)]
         identity: Identity => envelope,
         policy_hash: String,
+        scope ?Option::is_none: Option<String>,
         /// The servers that the session's calls go to.
         servers ?Vec::is_empty: Vec<RecordedServer> => data,
     }
-    /// Keeps the session's contracts, so that it can be rewound whatever becomes of their files.
-    "contract_set_pinned" ContractSetPinned { blob: BlobRef, tool_count: usize }
+    /// Keeps the session's contracts, so that it can be rewound whatever becomes of their files. Any but the first
+    /// is an upgrade, and holds for the steps after it.
+    "contract_set_pinned" ContractSetPinned {
+        blob: BlobRef,
+        /// In an upgrade, the tools whose terms have changed. Their open approvals are void.
+        changed ?Vec::is_empty: Vec<Arc<str>>,
+        /// In an upgrade, the hash of the new set.
+        set_hash ?Option::is_none: Option<String>,
+        /// The digest of the set without its summaries and descriptions.
+        terms ?Option::is_none: Option<Digest>,
+        tool_count: usize,
+    }
+
+    /// The host has replaced its policy, and the session's calls are judged by the new one from here on.
+    "policy_changed" PolicyChanged { blob ?Option::is_none: Option<BlobRef>, policy_hash: String }
     /// Another handle took the session over.
     "session_resumed" SessionResumed {
         blob ?Option::is_none: Option<BlobRef>,
@@ -168,7 +183,11 @@ events! {
         servers ?Vec::is_empty: Vec<RecordedServer> => data,
     }
     /// The session makes no more mutations until it is reopened.
-    "session_fenced" SessionFenced { by: String }
+    "session_fenced" SessionFenced {
+        by: String,
+        /// The rewind of chosen steps, or the redo, that sets the fence will also lift it.
+        temporary ?is_default: bool,
+    }
     "session_reopened" SessionReopened { by: String }
     "session_closed" SessionClosed {}
     /// The session's state as it was before this commit, so that opening the session need not read what came earlier.
@@ -246,13 +265,18 @@ events! {
         /// The digest of the principal, the tool and the arguments.
         call: Digest => data,
         expires_at: Timestamp,
+        /// The person that the agent works for may not approve it.
+        no_self_approval ?is_default: bool,
         /// The position of each argument, in the order of their names. The approved call runs in this order.
         order ?Vec::is_empty: Vec<usize>,
         plan_id: PlanId,
         /// The digest of each part of the world that the approver was shown.
         previewed: BTreeMap<String, Digest> => data,
+        /// The call was made again while it waited, and this only repeats the request.
+        repeated ?is_default: bool,
         /// Whoever decides must have one of these.
         roles ?Vec::is_empty: Vec<String>,
+        tool ?Option::is_none: Option<Arc<str>>,
     }
     "approval_resolved" ApprovalResolved {
         approval_id: ApprovalId,
@@ -266,7 +290,7 @@ events! {
         /// The role that let them decide.
         role ?Option::is_none: Option<String>,
         state: ApprovalState,
-    }
+ tool ?Option::is_none: Option<Arc<str>>, }
 
     /// The durable intent. The tool and its arguments are in the step's `plan_created`.
     "step_journaled" StepJournaled {
@@ -284,6 +308,10 @@ events! {
         key_generation ?Option::is_none: Option<u64>,
         /// The arguments are not the agent's, but as an approver narrowed them.
         narrowed ?is_default: bool,
+        /// The hash of the permit, if the host runs the tool.
+        permit ?Option::is_none: Option<Digest>,
+        /// The undone step whose call an operator makes again with this one.
+        redoes ?Option::is_none: Option<u64>,
         /// The step repeats a call that ended in a tool's error, and that may have taken effect.
         repeats_error ?is_default: bool,
         /// Added to the payload of each of the step's events as they are written.
@@ -303,8 +331,11 @@ events! {
     }
     /// Written in the same commit as the intent, and so before the call is sent.
     "tool_called" ToolCalled { tool: Arc<str> }
-    /// A read uses up its approval and its share of caps. It is sent only once this is stored.
-    "read_started" ReadStarted { approval_id ?Option::is_none: Option<ApprovalId> }
+    /// A read uses up its approval and its share of caps, or gets a permit. It is sent only once this is stored.
+    "read_started" ReadStarted {
+        approval_id ?Option::is_none: Option<ApprovalId>,
+        permit ?Option::is_none: Option<ReadPermit>,
+    }
     /// The attempts of a step or a plan that failed, and were followed by a pause for another.
     "call_retried" CallRetried { attempts: Vec<Attempt> }
     /// This many calls and plans were refused as `rate_limited` since the last such event.
@@ -318,7 +349,10 @@ events! {
         /// Why the result is not here.
         omitted ?Option::is_none: Option<Note> => data,
         result ?Option::is_none: Inline => data,
+        /// Only a read names it.
+        tool ?Option::is_none: Option<Arc<str>>,
     }
+
     /// The step's undo calls with their arguments filled in, or the `reason` that it has none.
     "compensation_registered" CompensationRegistered {
         blob ?Option::is_none: Option<BlobRef> => data,
@@ -330,6 +364,7 @@ events! {
     "step_committed" StepCommitted {
         /// Another session's step was under way at the same time, with one of the same captures.
         overlapped ?Option::is_none: Option<StepRef>,
+        tool ?Option::is_none: Option<Arc<str>>,
     }
     /// A refusal, or a call that had no effect. It has the arguments if no `plan_created` does.
     "step_failed" StepFailed {
@@ -337,6 +372,8 @@ events! {
         blob ?Option::is_none: Option<BlobRef> => data,
         error: Cause => data,
         tool: Arc<str>,
+        /// The call had passed the gate in an earlier commit.
+        was_sent ?is_default: bool,
     }
     /// The mutation may or may not have taken effect.
     "step_indeterminate" StepIndeterminate {
@@ -344,13 +381,14 @@ events! {
         retry_after_ms ?Option::is_none: Option<u64>,
         /// The call is known to be still running, and its answer is awaited until then.
         running_until ?Option::is_none: Option<Timestamp>,
+        tool ?Option::is_none: Option<Arc<str>>,
         /// Every sending of the call was answered with an error, so none is still running.
         tool_error ?is_default: bool,
         upstream_code ?Option::is_none: Option<Code>,
         upstream_status ?Option::is_none: Option<u16>,
     }
     /// The durable intent to send an indeterminate step's call again.
-    "step_resent" StepResent { deadline: Timestamp }
+    "step_resent" StepResent { deadline: Timestamp, permit ?Option::is_none: Option<Digest> }
     /// Says whether a call with a lost answer took effect. Without `call`, that is the step's own call, and the step's
     /// outcome follows in the same commit. With `call`, it is the undo call at that position.
     "step_resolved" StepResolved {
@@ -369,6 +407,8 @@ events! {
         force: bool,
         /// When the lease expires, unless a later event of this rewind renews it. No other rewind starts before then.
         held_until: Timestamp,
+        /// The steps to undo, if not all.
+        only ?Vec::is_empty: Vec<u64>,
         /// The operator says that a server with other settings is the one that the session used.
         server_moved ?is_default: bool,
         skip_and_continue: bool,
@@ -412,12 +452,35 @@ events! {
     "compensation_reviewed" CompensationReviewed { by: String, reason ?Option::is_none: Option<Note> => data }
     /// The step is undone: all of its undo calls were made, and none of its checks failed.
     "step_compensated" StepCompensated {
+        /// The operator who says that they have undone it by hand.
+        by ?Option::is_none: Option<String>,
+        /// It was undone by hand, and had no undo calls.
+        had_no_undo ?is_default: bool,
         /// A call was sent twice, and the earlier sending may still reach the tool until this time.
         stray_until ?Option::is_none: Option<Timestamp>,
+        tool ?Option::is_none: Option<Arc<str>>,
         /// Why nothing shows that the undo worked.
         unchecked ?Option::is_none: Option<Note> => data,
         verified: bool,
     }
+    /// An operator has had the step's undo built anew, from a mended contract.
+    "compensation_rebuilt" CompensationRebuilt {
+        blob ?Option::is_none: Option<BlobRef> => data,
+        by: String,
+        /// How many of the new calls are the same as old ones that have been made.
+        calls_done: usize,
+        /// The mended contract, as JSON text.
+        contract: String,
+        had_no_undo ?is_default: bool,
+        undo ?Option::is_none: Inline => data,
+    }
+
+    /// Starts a redo of these undone steps, and takes the lease that a rewind would.
+    "redo_requested" RedoRequested { by: String, force: bool, held_until: Timestamp, steps: Ranges }
+
+    /// Ends a redo, and releases the lease.
+    "redo_completed" RedoCompleted { fully_redone: bool }
+
     /// Ends a rewind, and releases the lease.
     "rewind_completed" RewindCompleted {
         /// How many steps ended in each class.
@@ -446,6 +509,21 @@ impl Event {
         matches!(self, Self::StateRecorded(_) | Self::DataErased(_))
     }
 
+    /// Says whether another process may be waiting for it. The events of ordinary calls are left out, because a
+    /// notification would slow each of them down.
+    pub(crate) fn is_awaited(&self) -> bool {
+        matches!(
+            self,
+            Self::ApprovalRequested(_)
+                | Self::ApprovalResolved(_)
+                | Self::RewindRequested(_)
+                | Self::RewindCompleted(_)
+                | Self::RedoRequested(_)
+                | Self::RedoCompleted(_)
+                | Self::SessionClosed(_)
+        )
+    }
+
     /// Says whether a step loses its arguments, its snapshots or its undo if this event's data is erased.
     pub(crate) fn is_vital(&self) -> bool {
         matches!(
@@ -454,17 +532,10 @@ impl Event {
                 | Self::StepJournaled(_)
                 | Self::StateCaptured(_)
                 | Self::CompensationRegistered(_)
+                | Self::CompensationRebuilt(_)
                 | Self::StepFailed(_)
         )
     }
-}
-
-/// Whose session it is, and under which contracts.
-#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
-pub(crate) struct Identity {
-    pub(crate) initiated_by: String,
-    pub(crate) on_behalf_of: Option<String>,
-    pub(crate) set_hash: String,
 }
 
 /// When a snapshot was taken.
@@ -517,11 +588,20 @@ impl StepIndeterminate {
             reason: Note::new(reason),
             retry_after_ms: reason.retry_after.map(millis),
             running_until: None,
+            tool: None,
             tool_error: false,
             upstream_code: reason.code,
             upstream_status: reason.status,
         }
     }
+}
+
+/// The permit of a read that the host runs.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub(crate) struct ReadPermit {
+    /// From then on it may be forgotten.
+    pub(crate) expires_at: Timestamp,
+    pub(crate) hash: Digest,
 }
 
 /// One failed request to a tool.

@@ -20,12 +20,14 @@ use super::journal::Journal;
 use super::slot::Slot;
 use super::values::Viewer;
 use crate::base::digest::Digest;
-use crate::base::error::{Code, Error};
+use crate::base::error::Error;
 use crate::base::id::{Entropy, SessionId};
+use crate::base::identity::Identity;
 use crate::base::time::Timestamp;
 use crate::ledger::BlobRef;
-use crate::ledger::event::Identity;
+use crate::model::origin::{CallKey, Origin, Purpose, Subject};
 use crate::model::store::{Change, Head, Listed, Page, Record};
+use crate::model::tool::Attachment;
 use crate::model::tool::Request;
 use crate::session::fact::Fact;
 use crate::session::local::LocalState;
@@ -54,10 +56,17 @@ pub(super) struct Memo {
     pub(super) identities: Vec<(SessionId, Identity)>,
     pub(super) replies: Replies,
     pub(super) listener: Option<fn(Fact)>,
+    /// These two go with each request to a tool.
+    pub(super) attachment: Option<Attachment>,
+    pub(super) subject: Subject,
+    /// The only scope whose sessions the job may see, if its operator is confined to one.
+    pub(super) confinement: Option<String>,
     /// How much of a sealed value an inspection shows. With none, it shows the view.
     pub(super) viewer: Option<Viewer>,
     /// See [`sweep_lock`](super::sweep_lock).
     pub(super) last_sweep: Option<u64>,
+    /// The driver hears from the store of the commits that the job waits for.
+    pub(super) is_notified: bool,
     pub(super) has_turn: bool,
     pub(super) has_yielded: bool,
     /// The value of `conflicts` when the job last backed off from a shared record.
@@ -142,6 +151,38 @@ impl<'a> Cx<'a> {
         }
     }
 
+    /// Says which step the requests to tools are for, from now on.
+    pub(crate) fn work_on(&mut self, step: u64, key: Option<CallKey>) {
+        self.memo.subject = Subject { step, key };
+    }
+
+    /// Passes this on with the requests to tools, in place of the machine's attachment.
+    pub(crate) fn attach(&mut self, attachment: Attachment) {
+        self.memo.attachment = Some(attachment);
+    }
+
+    /// Tells a request whose it is, and gives it the host's attachment.
+    pub(crate) fn with_origin(&self, purpose: Purpose, request: Request) -> Request {
+        let session = Some((self.session.clone(), self.state.identity.clone()));
+        let origin = Origin { session, subject: self.memo.subject, purpose };
+        Request { origin, attachment: self.memo.attachment.clone(), ..request }
+    }
+
+    /// Says whether the driver cuts a sleep short when another process makes an awaited commit.
+    pub(crate) fn is_notified(&self) -> bool {
+        self.memo.is_notified
+    }
+
+    /// Returns the scope that the job's operator is confined to.
+    pub(crate) fn confinement(&self) -> Option<&str> {
+        self.memo.confinement.as_deref()
+    }
+
+    /// Says whether the job's operator may know of what has this scope.
+    pub(crate) fn may_see(&self, scope: Option<&str>) -> bool {
+        self.confinement().is_none_or(|own| Some(own) == scope)
+    }
+
     /// Says whether the caller has its answer already. Nothing new may begin then.
     pub(crate) fn was_caller_answered(&self) -> bool {
         self.memo.answered
@@ -171,7 +212,15 @@ impl Cx<'_> {
     }
 
     /// Commits a draft that holds the intent to send `request` for `step`. The reply is `None` after a conflict.
-    pub(crate) fn commit_intent(&mut self, draft: Draft, step: u64, request: Request) -> Handle<Option<DurableIntent>> {
+    pub(crate) fn commit_intent(
+        &mut self,
+        draft: Draft,
+        step: u64,
+        purpose: Purpose,
+        request: Request,
+    ) -> Handle<Option<DurableIntent>> {
+        debug_assert_eq!(step, self.memo.subject.step, "the job is at work on another step");
+        let request = self.with_origin(purpose, request);
         debug_assert!(draft.has_intent(step), "the draft has no intent of step {step}");
         self.request(Need::Commit { draft, intent: Some(DurableIntent { step, request }) })
     }
@@ -187,7 +236,8 @@ impl Cx<'_> {
     }
 
     /// Calls a tool that only reads.
-    pub(crate) fn read(&mut self, request: Request, wait: Duration) -> Handle<ReadReply> {
+    pub(crate) fn read(&mut self, purpose: Purpose, request: Request, wait: Duration) -> Handle<ReadReply> {
+        let request = self.with_origin(purpose, request);
         self.request(Need::Read(request, wait))
     }
 
@@ -245,9 +295,9 @@ impl Cx<'_> {
         if !self.memo.caught_up {
             return self.wait_for(Need::CatchUp(opening));
         }
-        if self.head.count == 0 {
-            let message = format!("there is no session {} in this store; check the id and the store", self.session);
-            return Poll::Ready(Err(Error::new(Code::SessionNotFound, message)));
+        // A session of another scope is as good as none, so that nobody can probe for ids.
+        if self.head.count == 0 || !self.may_see(self.state.identity.scope.as_deref()) {
+            return Poll::Ready(Err(Error::no_session(self.session)));
         }
         Poll::Ready(Ok(()))
     }

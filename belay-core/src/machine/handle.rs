@@ -28,8 +28,8 @@ pub(crate) enum CommitStatus {
 
 /// Proof that the intent to send this request, for this step, is in the store.
 ///
-/// Only the machine makes one, when that commit lands, and [`Cx::dispatch`](super::Cx::dispatch) is the only way to a
-/// tool that changes something. It is not `Clone`: one intent permits one dispatch, and the proof comes back only if
+/// Only the machine makes one, when that commit lands, and [`Cx::dispatch`](super::Cx::dispatch) and a permit are the only ways
+/// to a tool that changes something. It is not `Clone`: one intent permits one dispatch, and the proof comes back only if
 /// the call provably never left.
 #[derive(Debug)]
 #[must_use = "a step with an intent needs an outcome"]
@@ -42,6 +42,11 @@ impl DurableIntent {
     pub(crate) fn step(&self) -> u64 {
         self.step
     }
+
+    /// Uses the proof up for a call that the host makes in place of a dispatch.
+    pub(crate) fn into_request(self) -> Request {
+        self.request
+    }
 }
 
 /// What a tool that only reads answered. A time-out is an error like any other.
@@ -53,7 +58,7 @@ pub(crate) enum DispatchReply {
     /// The tool answered, or its transport failed.
     Ended(Result<ExactReply, CallError>),
     /// The transport says that the call never left, so its intent is good for another attempt.
-    Unsent(DurableIntent, CallError),
+    Unsent(Box<DurableIntent>, CallError),
     /// The wait is over, and the call is still running.
     Silence,
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::activity;
 use super::draft::Draft;
 use crate::base::error::{Code, Error};
 use crate::base::id::{Entropy, SessionId};
+use crate::base::identity::Identity;
 use crate::base::time::Timestamp;
-use crate::ledger::event::Identity;
 use crate::ledger::event::StepErased;
 use crate::ledger::{self, Entry, Event, Gaps, Link, LinkWriter};
 use crate::model::store::{Append, Blob, Commit, Head, Page};
@@ -16,6 +17,9 @@ use crate::session::local::LocalState;
 use crate::session::state_snapshot;
 
 use crate::session::state::State;
+
+/// A commit that is older than this when it is tried again is indexed anew.
+const LATE: Duration = Duration::from_secs(20);
 
 /// What a process knows of a session. All of the session's machines in that process share it.
 ///
@@ -40,6 +44,8 @@ pub(super) struct PreparedCommit {
     pub(super) after: Head,
     end: Head,
     pub(super) entries: Vec<Entry>,
+    /// When a record of activity was last added for a late try. That record is the last in the commit.
+    reindexed_at: Option<Timestamp>,
 }
 
 impl Journal {
@@ -78,13 +84,28 @@ impl Journal {
 
         records.extend(activity::record(&self.session, self.head, &self.state, &entries, at, &mut self.entropy));
         let append = (!entries.is_empty()).then(|| self.write(&entries, passthrough, at));
+        let is_awaited = entries.iter().any(|entry| entry.event.is_awaited());
         let end = append.as_ref().map_or(self.head, |append| append.head);
         PreparedCommit {
-            commit: Arc::new(Commit { at, append, records, blobs, removal }),
+            commit: Arc::new(Commit { at, append, records, blobs, removal, is_awaited }),
             after: self.head,
             end,
             entries,
+            reindexed_at: None,
         }
+    }
+
+    /// Call before a commit is tried again. If it is late, it gets a record of activity for the present time.
+    pub(super) fn reindex_if_late(&mut self, prepared: &mut PreparedCommit, now: Timestamp) {
+        let indexed_at = prepared.reindexed_at.unwrap_or(prepared.commit.at);
+        if indexed_at.until(now) < LATE || prepared.commit.append.is_none() || prepared.after.count == 0 {
+            return;
+        }
+        let records = &mut Arc::make_mut(&mut prepared.commit).records;
+        if prepared.reindexed_at.replace(now).is_some() {
+            records.pop();
+        }
+        records.push(activity::write(&self.session, prepared.after, &self.state.identity, now, &mut self.entropy));
     }
 
     /// Writes the link of these events. A snapshot of the state is a link of its own before it, so that each can be

@@ -37,6 +37,11 @@ impl EventPages {
         Self { read: Head::default(), end, page: Awaited::default(), gaps: Gaps::default() }
     }
 
+    /// Has it read on to a later head of the journal.
+    pub(crate) fn extend_to(&mut self, end: Head) {
+        self.end = end;
+    }
+
     /// Returns the next events with their times, or `None` once the chain has led to the expected head.
     pub(crate) fn next(&mut self, cx: &mut Cx<'_>) -> PollResult<Option<Vec<(Entry, Timestamp)>>> {
         let session = cx.session;

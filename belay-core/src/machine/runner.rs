@@ -20,9 +20,11 @@ use super::values::Viewer;
 use crate::base::error::{Code, Error};
 use crate::base::id::SessionId;
 use crate::base::limits::Limits;
+use crate::base::principal::Principal;
 use crate::base::time::Timestamp;
 use crate::model::call_error::CallError;
 use crate::model::store::{Append, Commit, Page, StoreError, Write};
+use crate::model::tool::Attachment;
 use crate::session::fact::Fact;
 use crate::session::rules::Rules;
 
@@ -149,6 +151,9 @@ impl<T> Machine<T> {
         } else if let Err(error) = self.receive(input, journal) {
             return Ok(self.on_store_error(error, now));
         }
+        if let Waiting::Store(StoreRequest::Commit { commit, .. }) = &mut self.waiting {
+            journal.reindex_if_late(&mut commit.prepared, now);
+        }
         Ok(match &self.waiting {
             Waiting::Store(request) => request.action(journal),
             _ => self.run_job(journal, now),
@@ -160,6 +165,31 @@ impl<T> Machine<T> {
     #[must_use]
     pub fn reporting_to(mut self, listener: fn(Fact)) -> Self {
         self.memo.listener = Some(listener);
+        self
+    }
+
+    /// Passes something to the transports with each request of this operation, unless a call brings
+    /// [its own](crate::Call::attach).
+    #[must_use]
+    pub fn attach(mut self, attachment: Option<Attachment>) -> Self {
+        self.memo.attachment = attachment;
+        self
+    }
+
+    /// Tells a machine that waits for other processes that its driver hears of their
+    /// [awaited commits](Commit::is_awaited), and then ends an [`Action::Sleep`] early. The machine polls less often.
+    #[must_use]
+    pub fn notified(mut self) -> Self {
+        self.memo.is_notified = true;
+        self
+    }
+
+    /// Confines an operator's machine to that person's [scope](Principal::in_scope), if they have one. Sessions,
+    /// approvals and halts of any other are then not found. That does not confine an operation on the ledger as a whole,
+    /// such as one on its key or its tools: refuse those with [`Principal::check_unconfined`].
+    #[must_use]
+    pub fn confined_as(mut self, person: &Principal) -> Self {
+        self.memo.confinement = person.scope().map(Into::into);
         self
     }
 
@@ -234,7 +264,7 @@ impl<T> Machine<T> {
             }
             (Waiting::Read(waited), _) => replies.deliver::<ReadReply>(Err(CallError::timed_out(waited))),
             (Waiting::Dispatch(Some(intent)), Input::Reply(Err(error @ CallError::NotSent(_)))) => {
-                replies.deliver(DispatchReply::Unsent(intent, error));
+                replies.deliver(DispatchReply::Unsent(Box::new(intent), error));
             }
             (Waiting::Dispatch(_), Input::Reply(reply)) => replies.deliver(DispatchReply::Ended(reply.map(Into::into))),
             (Waiting::Dispatch(_), _) => replies.deliver(DispatchReply::Silence),

@@ -17,19 +17,30 @@ use crate::model::tool::Attachment;
 use crate::model::verdict::{Explanation, Verdict};
 
 /// A tool call that an agent wants to make.
-#[derive(Clone, Debug)]
+///
+/// It serialises, for a queue, and reads back without its attachment.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
 pub struct Call {
     pub(crate) tool: String,
     pub(crate) args: Json,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) idempotency_key: Option<String>,
     /// The secret id of the plan that the call confirms.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) plan: Option<PlanId>,
+    #[serde(skip)]
     pub(crate) attachment: Option<Attachment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) request_id: Option<RequestId>,
     /// The only kind of tool that the caller accepts. See [`Call::only`].
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) operation: Option<Operation>,
     /// The recorded call that this one replays, if it is a replay.
+    #[serde(skip)]
     pub(crate) origin: Option<Box<ReplayOrigin>>,
+    #[serde(skip)]
+    pub(crate) runner: Runner,
 }
 
 impl Call {
@@ -55,11 +66,22 @@ impl Call {
             request_id: None,
             operation: None,
             origin: None,
+            runner: Runner::Transport,
         }
     }
 
+    /// Returns the tool's name.
+    pub fn tool(&self) -> &str {
+        &self.tool
+    }
+
+    /// Returns the arguments.
+    pub fn args(&self) -> &Json {
+        &self.args
+    }
+
     /// Makes a repeat of this mutation return the recorded result, until its step is undone, in any session of
-    /// the same principal that works for the same person. A key that the contract gives comes first.
+    /// the same principal that has the same scope and works for the same person. A key that the contract gives comes first.
     #[must_use]
     pub fn idempotency_key(self, key: impl Into<String>) -> Self {
         Self { idempotency_key: Some(key.into()), ..self }
@@ -85,8 +107,8 @@ impl Call {
         Self { operation: Some(operation), ..self }
     }
 
-    /// Passes something to the transport along with the call, such as a trace context. Belay does
-    /// not look at it or record it.
+    /// Passes something to the transport, such as a token or a connection, with the call and with each read that is
+    /// made for it. Belay does not look at it or record it.
     #[must_use]
     pub fn attach(self, attachment: Arc<impl Any + Send + Sync>) -> Self {
         Self { attachment: Some(attachment), ..self }
@@ -141,6 +163,18 @@ pub enum Operation {
     Read,
     /// It may change something.
     Mutation,
+}
+
+/// Who runs a call's tool.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(crate) enum Runner {
+    /// Belay, through a transport.
+    #[default]
+    Transport,
+    /// The host, under a permit.
+    Host,
+    /// A client of the host, under a permit. Its word is trusted only for the tools that are declared external.
+    Client,
 }
 
 /// What a replay needs to know of the recorded call that it makes again.

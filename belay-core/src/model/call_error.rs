@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::base::error::Code;
 use crate::base::exact::Json;
+use crate::base::shared_error::SharedError;
 use crate::model::outcome::Problem;
 
 /// Why a call gave no result, by what is known about the world.
@@ -24,17 +25,14 @@ use crate::model::outcome::Problem;
 ///     .with_retry_after(std::time::Duration::from_secs(2));
 /// assert_eq!((error.code(), error.status()), (Code::UpstreamRateLimited, Some(429)));
 /// ```
-#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 pub enum CallError {
     /// The call provably never left. It is safe to try again.
-    #[error("{0}")]
     NotSent(Reason),
     /// The tool refused the call, and is known to have changed nothing.
-    #[error("{0}")]
     Rejected(Reason),
     /// The call was sent and may have taken effect: a time-out, a crash, a broken pipe, or a
     /// [tool's error](CallError::tool_error) that does not say how far it got.
-    #[error("{0}")]
     Lost(Reason),
 }
 
@@ -47,6 +45,7 @@ pub struct Reason {
     pub(crate) retry_after: Option<Duration>,
     /// Whether the tool itself answered with this error, as opposed to the answer being lost.
     pub(crate) answered: bool,
+    pub(crate) source: SharedError,
 }
 
 /// Caps the wait that an upstream asks for, which could otherwise be too large for a number in JSON.
@@ -102,6 +101,13 @@ impl CallError {
     #[must_use]
     pub fn with_retry_after(mut self, wait: Duration) -> Self {
         self.reason_mut().retry_after = Some(wait.min(RETRY_AFTER_MAX));
+        self
+    }
+
+    /// Keeps the host's own error, which the caller gets back from [`Problem::source_as`]. It is not recorded.
+    #[must_use]
+    pub fn with_source(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.reason_mut().source = SharedError::new(source);
         self
     }
 
@@ -176,13 +182,26 @@ impl CallError {
         Problem {
             upstream_status: self.status(),
             retry_after: self.retry_after(),
+            source: self.reason().source.clone(),
             ..Problem::new(self.code(), message)
         }
     }
 
     /// Returns this error's code, status and wait, with another text.
     pub(crate) fn reason_with_text(&self, text: String) -> Reason {
-        Reason { text, code: Some(self.code()), ..*self.reason() }
+        Reason { text, code: Some(self.code()), source: self.reason().source.clone(), ..*self.reason() }
+    }
+}
+
+impl fmt::Display for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.reason())
+    }
+}
+
+impl std::error::Error for CallError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.reason().source.get()
     }
 }
 

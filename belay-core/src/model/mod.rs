@@ -2,6 +2,7 @@
 
 pub(crate) mod call;
 pub(crate) mod call_error;
+pub(crate) mod origin;
 pub(crate) mod outcome;
 pub(crate) mod report;
 pub(crate) mod server;

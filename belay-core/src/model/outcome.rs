@@ -1,5 +1,6 @@
 //! What came of a governed call.
 
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::time::Duration;
 
@@ -7,8 +8,10 @@ use serde_json::{Value, json};
 
 use crate::base::error::{Code, Error, SchemaIssue};
 use crate::base::escape::Escaped;
+use crate::base::exact;
 use crate::base::exact::{Json, Twin};
 use crate::base::id::ApprovalId;
+use crate::base::shared_error::SharedError;
 use crate::base::time::{self, Timestamp};
 use crate::model::call_error::Reason;
 use crate::model::report::Report;
@@ -17,7 +20,10 @@ use crate::model::verdict::Explanation;
 
 /// What came of a call. Each of these but [`Outcome::Unknown`] is in the ledger before it is returned;
 /// refusals for `rate_limited` are only counted there, within a second.
-#[derive(Clone, Debug, PartialEq)]
+///
+/// It serialises whole, for a queue or a cache, and reads back. [`Outcome::to_json`] is the shorter form for a model.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
 #[must_use = "the call may have been paused or refused"]
 pub enum Outcome {
     /// It ran.
@@ -33,7 +39,8 @@ pub enum Outcome {
 }
 
 /// A call that ran.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(from = "WrittenDone", into = "WrittenDone")]
 #[non_exhaustive]
 pub struct Done {
     /// Its number in the session.
@@ -101,8 +108,42 @@ impl Done {
     }
 }
 
+/// A [`Done`] as serde sees it, with each value in its exact form.
+#[derive(Deserialize, Serialize)]
+struct WrittenDone {
+    step: u64,
+    result: Json,
+    #[serde(default, deserialize_with = "exact::present", skip_serializing_if = "Option::is_none")]
+    verbatim: Option<Json>,
+    replayed: bool,
+    recovered: bool,
+    #[serde(default, deserialize_with = "exact::present", skip_serializing_if = "Option::is_none")]
+    narrowed: Option<Json>,
+    not_undoable: Option<String>,
+}
+
+impl From<Done> for WrittenDone {
+    fn from(done: Done) -> Self {
+        Self {
+            step: done.step,
+            result: done.exact_result(),
+            verbatim: done.exact_verbatim(),
+            replayed: done.replayed,
+            recovered: done.recovered,
+            narrowed: done.exact_narrowed(),
+            not_undoable: done.not_undoable,
+        }
+    }
+}
+
+impl From<WrittenDone> for Done {
+    fn from(WrittenDone { step, result, verbatim, replayed, recovered, narrowed, not_undoable }: WrittenDone) -> Self {
+        Self { replayed, recovered, not_undoable, ..Self::new(step, ExactReply { result, verbatim }, narrowed) }
+    }
+}
+
 /// A call that waits for a person.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Pending {
     /// Its number in the session.
@@ -118,7 +159,7 @@ pub struct Pending {
 }
 
 /// Why a call was refused, failed, or has an unknown outcome.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Problem {
     /// Its number in the session; 0 for `rate_limited`, which takes no step.
@@ -139,6 +180,8 @@ pub struct Problem {
     pub retry_after: Option<Duration>,
     /// Where the arguments do not fit their schema.
     pub issues: Box<[SchemaIssue]>,
+    #[serde(skip)]
+    pub(crate) source: SharedError,
 }
 
 impl Problem {
@@ -154,12 +197,25 @@ impl Problem {
             upstream_status: None,
             retry_after: None,
             issues: Box::default(),
+            source: SharedError::default(),
         }
+    }
+
+    /// Returns the error that the tool gave to [`CallError::with_source`](crate::CallError::with_source), if it has this
+    /// type. Only the process that made the call has it.
+    pub fn source_as<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.source.get()?.downcast_ref()
     }
 
     /// Adds the code, the status and the wait of the transport's failure that caused this problem.
     pub(crate) fn caused_by(self, reason: &Reason) -> Self {
-        Self { upstream_code: reason.code, upstream_status: reason.status, retry_after: reason.retry_after, ..self }
+        Self {
+            upstream_code: reason.code,
+            upstream_status: reason.status,
+            retry_after: reason.retry_after,
+            source: reason.source.clone(),
+            ..self
+        }
     }
 
     pub(crate) fn at(self, step: u64) -> Self {
@@ -292,7 +348,7 @@ impl fmt::Display for Problem {
 }
 
 impl From<Problem> for Error {
-    fn from(Problem { code, message, retry_after, issues, .. }: Problem) -> Self {
-        Self::new(code, message).with_details(retry_after, issues.into())
+    fn from(Problem { code, message, retry_after, issues, source, .. }: Problem) -> Self {
+        Self::new(code, message).with_details(retry_after, issues.into(), source)
     }
 }

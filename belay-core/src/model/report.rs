@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::base::difference::Difference;
 use crate::base::escape::Escaped;
+use crate::base::exact::Json;
 use crate::base::id::{ApprovalId, SessionId};
 
 /// Puts each step that changed something, or may have, in exactly one [`Class`].
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[non_exhaustive]
 #[must_use = "a rewind may leave steps standing"]
 pub struct Report {
@@ -21,10 +22,13 @@ pub struct Report {
     pub dry_run: bool,
     /// The steps in scope, newest first. Those that an earlier rewind undid are among them.
     pub steps: Vec<StepReport>,
+    /// The session takes no mutation now, until an operator reopens it.
+    #[serde(default)]
+    pub fenced: bool,
 }
 
 /// What became of one step.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct StepReport {
     /// Its number in the session.
@@ -44,10 +48,37 @@ pub struct StepReport {
     pub differences: Vec<Difference>,
     /// For a paused undo: what a person has to decide.
     pub approval: Option<ApprovalId>,
+    /// In a dry run: the calls that its undo has left to make, with their secrets redacted.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub calls: Box<[PlannedCall]>,
+    /// What a person has done in place of the undo that was recorded with the step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub intervention: Option<Box<Intervention>>,
+}
+
+/// A call that a dry run has not made.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PlannedCall {
+    /// The tool.
+    pub tool: Arc<str>,
+    /// The arguments.
+    pub args: Json,
+}
+
+/// What an operator has done about a step's undo, with that person's name.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Intervention {
+    /// They had the undo built anew, from a mended contract.
+    RebuiltBy(String),
+    /// They say that they have undone the step by hand.
+    UndoneBy(String),
 }
 
 /// Where a step stands after a rewind.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Class {
@@ -146,6 +177,8 @@ impl StepReport {
             already: false,
             differences: Vec::new(),
             approval: None,
+            calls: Box::default(),
+            intervention: None,
         }
     }
 }
@@ -166,12 +199,25 @@ impl fmt::Display for Class {
     }
 }
 
+/// One line, safe for a terminal.
+impl fmt::Display for PlannedCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN_BYTES_MAX: usize = 200;
+        let line = format!("{} {}", self.tool, self.args);
+        let shown = &line[..line.floor_char_boundary(SHOWN_BYTES_MAX)];
+        write!(f, "{}{}", Escaped(shown), if shown.len() < line.len() { "..." } else { "" })
+    }
+}
+
 /// The summary and a line for each step, safe for a terminal.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.summary())?;
-        for StepReport { step, tool, class, detail, differences, .. } in &self.steps {
+        for StepReport { step, tool, class, detail, differences, calls, .. } in &self.steps {
             write!(f, "\n  step {step}, {}: {} ({})", Escaped(tool), class.in_words(), Escaped(detail))?;
+            for call in calls {
+                write!(f, "\n    {call}")?;
+            }
             for difference in differences {
                 write!(f, "\n    {difference}")?;
             }

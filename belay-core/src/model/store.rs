@@ -32,6 +32,9 @@ pub struct Commit {
     /// What to take out of the store. Only the machines of an erasure ask for this, and a store that cannot do it must
     /// refuse the whole commit.
     pub removal: Option<Box<Removal>>,
+    /// Other processes may be waiting for this commit, as for a decision on an approval. A store that can notify them
+    /// should, with the id of the session that it appends to.
+    pub is_awaited: bool,
 }
 
 /// What an erasure takes out of a store, together with the rest of its commit.
@@ -188,13 +191,14 @@ pub enum StoreError {
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
-        match error {
+        let failure = match &error {
             StoreError::Damaged(what) => Self::new(Code::LedgerIntegrityError, what),
             StoreError::Uncertain(cause) => Self::new(
                 Code::StoreUnavailable,
                 format!("the store could not say whether it kept the last write: {cause}"),
             ),
             other => Self::new(Code::StoreUnavailable, format!("the store failed: {other}")),
-        }
+        };
+        failure.with_source(error)
     }
 }

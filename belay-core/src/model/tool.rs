@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::base::digest::Digest;
 use crate::base::exact::{Json, Twin};
 use crate::base::reference;
+use crate::model::origin::Origin;
 
 /// What a transport says about one of its tools.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +19,8 @@ pub struct ToolInfo {
     pub name: String,
     /// Whether the tool only reads, if the transport knows. A read needs no contract.
     pub read_only: Option<bool>,
+    /// What it does, for a model. A contract's `summary` comes first.
+    pub description: Option<String>,
     /// A JSON Schema for its arguments, used when the contract has none.
     pub input_schema: Option<Value>,
     /// The tool serves captures and undo only: an agent can neither see nor call it.
@@ -31,13 +34,27 @@ pub struct ToolInfo {
 impl ToolInfo {
     /// Describes a tool of which only the name is known.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), read_only: None, input_schema: None, internal: false, pin: None, address: None }
+        Self {
+            name: name.into(),
+            read_only: None,
+            description: None,
+            input_schema: None,
+            internal: false,
+            pin: None,
+            address: None,
+        }
     }
 
     /// Says whether the tool only reads.
     #[must_use]
     pub fn read_only(self, read_only: bool) -> Self {
         Self { read_only: Some(read_only), ..self }
+    }
+
+    /// Says what it does, for a model.
+    #[must_use]
+    pub fn description(self, description: impl Into<String>) -> Self {
+        Self { description: Some(description.into()), ..self }
     }
 
     /// Gives the schema of its arguments.
@@ -81,10 +98,11 @@ pub struct Request {
     pub(crate) pinned: Option<Arc<Value>>,
     pub(crate) expected: Option<Arc<Vec<Value>>>,
     pub(crate) only_compares: bool,
+    pub(crate) origin: Origin,
 }
 
 /// Whatever a host passes along with a call, for its own transport.
-pub(crate) type Attachment = Arc<dyn Any + Send + Sync>;
+pub type Attachment = Arc<dyn Any + Send + Sync>;
 
 impl Request {
     /// Makes a request by hand, as the tests of a transport do.
@@ -107,6 +125,7 @@ impl Request {
             pinned: None,
             expected: None,
             only_compares: false,
+            origin: Origin::default(),
         }
     }
 
@@ -149,8 +168,8 @@ impl Request {
         self.idempotency_key.as_deref()
     }
 
-    /// Returns what the host [attached](crate::Call::attach) to the call, if it has this type.
-    /// Captures and undo calls have no attachment.
+    /// Returns what the host attached to the [call](crate::Call::attach) or to the [operation](crate::Machine::attach),
+    /// if it has this type.
     pub fn attachment<T: Any>(&self) -> Option<&T> {
         self.attachment.as_ref()?.downcast_ref()
     }

@@ -39,7 +39,7 @@ impl Machine<Vec<HaltOrder>> {
     pub fn halt_log(limits: &Limits) -> Self {
         let mut scan = Scan::new(LOG);
         let job =
-            from_fn(move |cx| scan.run(cx).map_ok(|log| log.into_values().filter_map(|slot| slot.value).collect()));
+            from_fn(move |cx| scan.run(cx).map_ok(|log| visible(cx, log.into_values().filter_map(|slot| slot.value))));
         Self::new(job, limits)
     }
 }
@@ -47,6 +47,7 @@ impl Machine<Vec<HaltOrder>> {
 fn order(by: &Principal, agent: Option<&Principal>, reason: Option<&str>) -> HaltOrder {
     HaltOrder {
         principal: agent.map(|agent| agent.name().into()),
+        scope: by.scope().or(agent.and_then(Principal::scope)).map(Into::into),
         lifts: false,
         by: by.name().into(),
         reason: reason.map(|text| Note::new(text).into()),
@@ -55,7 +56,12 @@ fn order(by: &Principal, agent: Option<&Principal>, reason: Option<&str>) -> Hal
 }
 
 fn list(cx: &Cx<'_>) -> PollResult<Vec<HaltOrder>> {
-    halt::slot(cx).map_ok(|slot| slot.value.unwrap_or_default())
+    halt::slot(cx).map_ok(|slot| visible(cx, slot.value.unwrap_or_default()))
+}
+
+/// A confined operator sees the orders that hold in their scope.
+fn visible(cx: &Cx<'_>, orders: impl IntoIterator<Item = HaltOrder>) -> Vec<HaltOrder> {
+    orders.into_iter().filter(|order| cx.confinement().is_none() || order.holds_in(cx.confinement())).collect()
 }
 
 /// Commits an order, and then lists the halts that are on.
@@ -75,17 +81,18 @@ fn draft_order(cx: &mut Cx<'_>, order: &HaltOrder) -> PollResult<Draft> {
     let mut slot = ready!(halt::slot(cx))?;
     let mut halts = slot.value.take().unwrap_or_default();
     let order = HaltOrder { at: cx.now, ..order.clone() };
-    let standing = halts.iter().find(|halt| halt.principal == order.principal);
+    let is_same = |halt: &HaltOrder| halt.principal == order.principal && halt.scope == order.scope;
+    let standing = halts.iter().find(|halt| is_same(halt));
     // An order that stands is not given again, which also settles a commit of uncertain fate.
     let changes_nothing = standing.map_or(order.lifts, |halt| order == HaltOrder { at: cx.now, ..halt.clone() });
     if changes_nothing {
         return Poll::Ready(Ok(Draft::default()));
     }
-    if standing.is_none() && order.principal.is_some() && halts.len() >= NAMED_MAX {
+    if standing.is_none() && (order.principal.is_some() || order.scope.is_some()) && halts.len() >= NAMED_MAX {
         let message = format!("{NAMED_MAX} halts are on already; lift some, or halt all changes");
         return Poll::Ready(Err(Error::new(Code::LimitExceeded, message)));
     }
-    halts.retain(|halt| halt.principal != order.principal);
+    halts.retain(|halt| !is_same(halt));
     let log_entry = Slot::absent(format!("{LOG}{}/{}", cx.now, cx.entropy.version())).put(&order, None, cx.entropy);
     if !order.lifts {
         halts.push(order);

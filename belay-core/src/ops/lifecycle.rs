@@ -5,14 +5,16 @@ use std::task::{Poll, ready};
 
 use super::inspect::Summary;
 use super::rewind;
-use super::step::{Purpose, Recovery};
+use super::step::{Occasion, Recovery};
 use crate::base::error::{Code, Error};
+use crate::base::identity::Identity;
 use crate::base::limits::Limits;
 use crate::base::principal::Principal;
+use crate::contract::ContractSet;
 use crate::exec::pinned;
 use crate::ledger::BlobRef;
 use crate::ledger::event::{
-    ContractSetPinned, Identity, SessionClosed, SessionReopened, SessionResumed, SessionStarted, StepIndeterminate,
+    ContractSetPinned, SessionClosed, SessionReopened, SessionResumed, SessionStarted, StepIndeterminate,
 };
 use crate::machine::Slot;
 use crate::machine::{CancelSafety, CommitOnce, Cx, Draft, Job, Machine, PollResult, from_fn, once};
@@ -39,11 +41,35 @@ impl Machine<Owner> {
     /// Takes a session over, marks a step that it left in flight as indeterminate, and settles what
     /// contracts can. The session keeps the contracts that it pinned, and gets the policy of `rules`.
     pub fn resume(rules: Rules, principal: Principal) -> Self {
-        let limits = rules.limits.clone();
-        let mut recovery = Recovery::new(Purpose::Recover, 0);
-        recovery.agent = Some(principal.clone());
-        Self::new(Resuming { rules, principal, takeover: CommitOnce::default(), owner: None, recovery }, &limits)
+        Self::take_over(&rules, principal, Contracts::Keep)
     }
+
+    /// Does what [`Machine::resume`] does, and pins the contracts of `rules` for the steps to come. Earlier steps are
+    /// still undone and settled by the contracts that they ran under.
+    pub fn upgrade(rules: Rules, principal: Principal) -> Self {
+        Self::take_over(&rules, principal, Contracts::Upgrade)
+    }
+
+    fn take_over(rules: &Rules, principal: Principal, contracts: Contracts) -> Self {
+        let mut recovery = Recovery::new(Occasion::Recover, 0);
+        recovery.agent = Some(principal.clone());
+        let resuming = Resuming {
+            rules: rules.current().into_owned(),
+            principal,
+            contracts,
+            takeover: CommitOnce::default(),
+            owner: None,
+            recovery,
+        };
+        Self::new(resuming, &rules.limits)
+    }
+}
+
+/// What a takeover does if the session has pinned other contracts than the host has.
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Contracts {
+    Keep,
+    Upgrade,
 }
 
 /// Drafts a new session's first events.
@@ -57,26 +83,41 @@ pub(super) fn draft_start(
         let message = format!("session {} exists already; resume it, or use a fresh seed", cx.session);
         return Err(Error::new(Code::InvalidRequest, message));
     }
+    let rules = &*rules.current();
     let identity = Identity {
         initiated_by: principal.name().into(),
         on_behalf_of: principal.person().map(Into::into),
+        scope: principal.scope().map(Into::into),
         set_hash: rules.contracts.hash().into(),
     };
     let mut draft = Draft::default();
     let blob = rules.policy.store(&mut draft.blobs);
     let servers = server::record(&rules.servers, cx.session);
     let policy_hash = rules.policy.hash().into();
-    draft.push(None, SessionStarted { auto_compensate, blob, identity, policy_hash, servers });
-    let blob = BlobRef::store(rules.contracts.pinned(), &mut draft.blobs);
-    draft.push(None, ContractSetPinned { blob, tool_count: rules.contracts.tools().len() });
+    let scope = identity.scope.clone();
+    draft.push(None, SessionStarted { auto_compensate, blob, identity, policy_hash, scope, servers });
+    let pinned = pin(&rules.contracts, &mut draft);
+    draft.push(None, pinned);
     // A copy of this commit that arrives late must not bring back a session that has been pruned.
     draft.records.push(Slot::<()>::absent(erasures::pruned_key(cx.session)).check());
     Ok((Owner::new(cx.session, 0, rules.clone(), principal.clone()), draft))
 }
 
+/// Adds a set to a draft's blobs, and returns the event that pins it to a new session.
+fn pin(contracts: &ContractSet, draft: &mut Draft) -> ContractSetPinned {
+    ContractSetPinned {
+        blob: BlobRef::store(contracts.pinned(), &mut draft.blobs),
+        changed: Vec::new(),
+        set_hash: None,
+        terms: Some(contracts.terms()),
+        tool_count: contracts.tools().len(),
+    }
+}
+
 struct Resuming {
     rules: Rules,
     principal: Principal,
+    contracts: Contracts,
     takeover: CommitOnce<Owner>,
     /// Set once the takeover has landed.
     owner: Option<Owner>,
@@ -90,7 +131,12 @@ impl Job for Resuming {
         let owner = match &self.owner {
             Some(owner) => owner,
             None => {
-                let owner = ready!(self.takeover.run(cx, |cx| draft_takeover(cx, &mut self.rules, &self.principal)))?;
+                let owner = ready!(self.takeover.run(cx, |cx| draft_takeover(
+                    cx,
+                    &self.rules,
+                    &self.principal,
+                    self.contracts
+                )))?;
                 self.owner.insert(owner)
             }
         };
@@ -108,12 +154,16 @@ impl Job for Resuming {
     }
 }
 
-/// Drafts a resume, and gives `rules` the contracts that the session pinned.
-fn draft_takeover(cx: &mut Cx<'_>, rules: &mut Rules, principal: &Principal) -> PollResult<(Owner, Draft)> {
+fn draft_takeover(
+    cx: &mut Cx<'_>,
+    rules: &Rules,
+    principal: &Principal,
+    contracts: Contracts,
+) -> PollResult<(Owner, Draft)> {
     ready!(cx.catch_up_from_snapshot())?;
     let Cx { state, session, .. } = *cx;
-    let Identity { initiated_by, on_behalf_of, set_hash } = &state.identity;
-    let Some(agent) = principal.clone().continuing(initiated_by, on_behalf_of.as_deref()) else {
+    let Identity { initiated_by, on_behalf_of, scope, .. } = &*state.identity;
+    let Some(agent) = principal.clone().continuing(initiated_by, scope.as_deref(), on_behalf_of.as_deref()) else {
         let message = format!("session {session} belongs to another principal; resume it as the one that started it");
         return Poll::Ready(Err(Error::new(Code::AuthorizationFailed, message)));
     };
@@ -121,18 +171,26 @@ fn draft_takeover(cx: &mut Cx<'_>, rules: &mut Rules, principal: &Principal) -> 
         let message = format!("session {session} is closed; start a new one");
         return Poll::Ready(Err(Error::new(Code::SessionClosed, message)));
     }
-    if rules.contracts.hash() != set_hash {
-        rules.contracts = ready!(pinned::contracts(cx))?.into_set()?;
-    }
+    let pinned = ready!(pinned::current_set(cx, rules))?;
     let mut draft = Draft::default();
     let blob = rules.policy.store(&mut draft.blobs);
     let servers = server::record(&rules.servers, session);
     draft.push(None, SessionResumed { blob, policy_hash: rules.policy.hash().into(), servers });
-    if let Some(open) = &state.in_flight {
+    let mut rules = rules.clone();
+    if contracts == Contracts::Keep {
+        rules.contracts = pinned;
+    } else if pinned.hash() != rules.contracts.hash() {
+        let changed = pinned.changed_in(&rules.contracts);
+        let set_hash = Some(rules.contracts.hash().into());
+        let upgrade = ContractSetPinned { changed, set_hash, ..pin(&rules.contracts, &mut draft) };
+        draft.push(None, upgrade);
+    }
+    // A permit does not end with the process that began it, since any other may finish it.
+    if let Some(open) = state.dispatched() {
         let event = StepIndeterminate::because("the session was resumed while the call was in flight");
         ready!(claim::mark_indeterminate(cx, open, event, &mut draft))?;
     }
-    Poll::Ready(Ok((Owner::new(session, state.epoch + 1, rules.clone(), agent), draft)))
+    Poll::Ready(Ok((Owner::new(session, state.epoch + 1, rules, agent), draft)))
 }
 
 struct Recovering {
@@ -144,7 +202,7 @@ struct Recovering {
 impl Machine<Summary> {
     /// Settles what it can of the journal's session without taking it over, and sums up what is left.
     pub fn recover(rules: Rules) -> Self {
-        Self::new(Recovering { rules: rules.clone(), recovery: None }, &rules.limits)
+        Self::new(Recovering { rules: rules.current().into_owned(), recovery: None }, &rules.limits)
     }
 }
 
@@ -156,7 +214,7 @@ impl Job for Recovering {
             ready!(cx.catch_up())?;
             ready!(claim::mark_if_overdue(cx))?;
         }
-        let recovery = self.recovery.get_or_insert_with(|| Recovery::new(Purpose::Recover, 0));
+        let recovery = self.recovery.get_or_insert_with(|| Recovery::new(Occasion::Recover, 0));
         ready!(recovery.run(cx, &self.rules))?;
         Poll::Ready(Ok(Summary::of(cx)))
     }

@@ -16,6 +16,10 @@ pub(crate) mod step;
 pub(crate) mod rewind;
 
 pub(crate) mod govern;
+pub(crate) mod redo;
+
+pub(crate) mod mend;
+
 pub(crate) mod lifecycle;
 pub(crate) mod resolve;
 

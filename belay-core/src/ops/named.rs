@@ -59,7 +59,7 @@ impl std::str::FromStr for SessionName {
 impl SessionName {
     fn slot(&self, cx: &Cx<'_>, agent: &Principal) -> PollResult<Slot<SessionId>> {
         let name = if let Self::Chosen(name) = self { name.as_str() } else { "" };
-        cx.record(Digest::of_parts(&[agent.name().as_bytes(), name.as_bytes()]).record_key(PREFIX))
+        cx.record(Digest::of_parts(&[agent.scoped_name().as_bytes(), name.as_bytes()]).record_key(PREFIX))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::task::{Poll, ready};
 
 use super::rewind;
-use super::step::{Executed, Execution, Mutation, Purpose};
+use super::step::{Executed, Execution, Mutation, Occasion};
 use crate::base::error::{Code, Error};
 use crate::base::exact::Json;
 use crate::base::principal::Principal;
@@ -83,6 +83,7 @@ impl Machine<()> {
         let reason = reason.as_deref().map(Note::new);
         let word =
             StepResolved { applied, by: Some(by.name().into()), call: None, means: ResolvedBy::Operator, reason };
+        let rules = rules.current().into_owned();
         let limits = rules.limits.clone();
         let result = result.transpose();
         Self::new(
@@ -147,7 +148,13 @@ impl Resolving {
                 None => format!("step {step} of session {session} is not in doubt; there is nothing to resolve"),
             });
         };
-        let mutation = ready!(Mutation::rebuild(cx, open, Purpose::Inquire, &self.rules))?;
+        let mutation = ready!(Mutation::rebuild(cx, open, Occasion::Inquire, &self.rules))?;
+        if self.word.applied && !mutation.has_its_code(&self.rules) {
+            return invalid(format!(
+                "the undo of `{}` is built by its Rust code; resolve the step in a program that has that tool",
+                open.tool
+            ));
+        }
         if self.word.applied && result.is_none() && mutation.undo_reads_result() {
             return invalid(format!(
                 "the undo of `{}` is built from its result; give that too, or give `{{}}` to record the step as one that cannot be undone",

@@ -208,6 +208,9 @@ pub(super) struct ApprovalsFile {
     /// Only a person with one of these roles may decide.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) roles: Option<Vec<String>>,
+    /// With `false`, the person that the agent works for may reject its calls, and not approve them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) self_approval: Option<Flag>,
 }
 
 /// A flag that is off is left out of the hash, so that policies without it keep theirs.

@@ -60,6 +60,21 @@ impl Policy {
         Some(out)
     }
 
+    /// Says whether every call of a tool is denied, whatever its arguments.
+    pub(crate) fn always_denies(&self, contract: &Contract, is_read: bool) -> bool {
+        if self.0.observes {
+            return false;
+        }
+        for rule in self.0.tools.iter().filter(|rule| rule.pattern.matches(&contract.tool)) {
+            match (rule.verdict, &rule.when) {
+                (Verdict::Deny, None) => return true,
+                (Verdict::Deny, Some(_)) => {}
+                (Verdict::Allow | Verdict::Pause, _) => return false,
+            }
+        }
+        !is_read && contract.reversibility == Reversibility::Irreversible && self.0.irreversible == Verdict::Deny
+    }
+
     pub(crate) fn judge(&self, case: &Case<'_>) -> Judgement {
         let mut out = Judgement::default();
         out.tallies = case.tallies.to_vec();

@@ -91,6 +91,8 @@ struct CompiledPolicy {
     approval_lifetime: Duration,
     /// The roles of which an approver must have one. If there are none, no role is needed.
     approver_roles: Vec<String>,
+    /// Whether the person that an agent works for may approve its calls.
+    self_approval: bool,
     /// `None` lets everyone use everything, and an empty list lets nobody use anything.
     access: Option<Vec<AccessRule>>,
     /// Whether the policy has `mode: observe`.
@@ -197,6 +199,10 @@ impl Policy {
         self.0.approver_roles.clone()
     }
 
+    pub(crate) fn allows_self_approval(&self) -> bool {
+        self.0.self_approval
+    }
+
     /// Returns how long an approval lasts from the moment that it is requested.
     pub(crate) fn approval_lifetime(&self) -> Duration {
         self.0.approval_lifetime
@@ -238,6 +244,11 @@ impl CompiledPolicy {
             zone: TimeZone::UTC,
             approval_lifetime: Duration::from_secs(30 * 60),
             approver_roles: Vec::new(),
+            self_approval: file
+                .approvals
+                .as_ref()
+                .and_then(|approvals| approvals.self_approval)
+                .is_none_or(|flag| flag.0),
             access: None,
             observes: file.mode == Some(file::Mode::Observe),
         }

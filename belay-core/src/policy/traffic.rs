@@ -11,6 +11,7 @@ use super::file::{PolicyFile, is_off};
 use super::pattern::Pattern;
 use crate::base::digest::Digest;
 use crate::base::json;
+use crate::base::principal::Principal;
 use crate::base::time::parse_duration;
 use crate::lang::source::{Diagnostic, Flag, Located as _, Scalar, each};
 
@@ -135,10 +136,16 @@ impl Policy {
     ///
     /// A tool that is not `known` uses one bucket of the principal's own for each rule. Making up names then earns no
     /// fresh buckets, and takes no tokens from a bucket that other principals share.
-    pub(crate) fn bucket_requests(&self, principal: &str, tool: &str, known: bool) -> (Vec<BucketRequest>, Vec<usize>) {
+    pub(crate) fn bucket_requests(
+        &self,
+        agent: &Principal,
+        tool: &str,
+        known: bool,
+    ) -> (Vec<BucketRequest>, Vec<usize>) {
         let fits = |pattern: &Option<Pattern>, name| pattern.as_ref().is_none_or(|pattern| pattern.matches(name));
         let rules = self.0.traffic.rate_limits.iter().zip(0..);
-        let rules = rules.filter(|(rule, _)| fits(&rule.tools, tool) && fits(&rule.principals, principal));
+        let rules = rules.filter(|(rule, _)| fits(&rule.tools, tool) && fits(&rule.principals, agent.name()));
+        let principal = &*agent.scoped_name();
 
         let bucket_request = |rule: &RateLimit| {
             let (principal, tool) = match rule.per {
@@ -243,7 +250,7 @@ pub(crate) struct Rate {
 }
 
 /// The settings of a circuit breaker.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) struct Breaker {
     /// How many failures in a row open the circuit.
     pub(crate) failures: u32,

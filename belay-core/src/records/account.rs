@@ -81,7 +81,7 @@ fn amend(cx: &mut Cx<'_>, tallies: &[Tally], draft: &mut Draft, edit: impl FnOnc
 }
 
 fn slot(cx: &Cx<'_>) -> PollResult<Slot<Budget>> {
-    cx.record(Digest::of_parts(&[cx.state.identity.initiated_by.as_bytes()]).record_key("budget/"))
+    cx.record(Digest::of_parts(&[cx.state.identity.scoped_name().as_bytes()]).record_key("budget/"))
 }
 
 fn change(cx: &mut Cx<'_>, mut slot: Slot<Budget>, edit: impl FnOnce(&mut Budget)) -> Change {

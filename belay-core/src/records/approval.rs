@@ -44,6 +44,9 @@ pub struct Approval {
     pub initiated_by: String,
     /// The person that the agent works for.
     pub on_behalf_of: Option<String>,
+    /// The session's scope.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
     /// When it was asked for. The plan says when it expires.
     pub requested_at: Timestamp,
     /// The very plan that the approval is bound to. For an undo, `args` lists its calls.
@@ -56,6 +59,9 @@ pub struct Approval {
     pub exact_snapshots: BTreeMap<String, Json>,
     /// A rewind asks, and not the agent.
     pub is_undo: bool,
+    /// A redo asks, and not the agent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_redo: bool,
     /// Only a person with one of these roles may decide. If there are none, anyone but the agent may.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub roles: Vec<String>,
@@ -103,8 +109,12 @@ pub(crate) struct ApprovalRecord {
 impl ApprovalRecord {
     pub(crate) fn find(cx: &Cx<'_>, id: &ApprovalId) -> PollResult<(Slot<Self>, Self)> {
         let mut slot = ready!(cx.record::<Self>(key(id)))?;
-        let record = slot.value.take().ok_or_else(|| not_found(id))?;
+        let record = slot.value.take().filter(|record| record.is_visible(cx)).ok_or_else(|| not_found(id))?;
         Poll::Ready(Ok((slot, record)))
+    }
+
+    pub(crate) fn is_visible(&self, cx: &Cx<'_>) -> bool {
+        cx.may_see(self.approval.scope.as_deref())
     }
 
     pub(crate) fn state(&self, now: Timestamp) -> ApprovalState {
@@ -155,6 +165,7 @@ pub(crate) struct ApprovalRequest {
     pub(crate) args: Stored,
     pub(crate) snapshots: BTreeMap<String, Stored>,
     pub(crate) is_undo: bool,
+    pub(crate) is_redo: bool,
     /// Stands for the call without its key. An undo has none.
     pub(crate) keyless_call: Option<Digest>,
 }
@@ -162,7 +173,7 @@ pub(crate) struct ApprovalRequest {
 impl ApprovalRequest {
     /// Adds the event and the record to a draft, and returns the id of the approval.
     pub(crate) fn add_to(self, cx: &mut Cx<'_>, policy: &Policy, draft: &mut Draft) -> ApprovalId {
-        let Self { step, call, previewed, order, mut plan, args, snapshots, is_undo, keyless_call } = self;
+        let Self { step, call, previewed, order, mut plan, args, snapshots, is_undo, is_redo, keyless_call } = self;
         let id = ApprovalId::generate(cx.entropy);
         let expires_at = plan.expires_at;
         draft.push(
@@ -171,10 +182,13 @@ impl ApprovalRequest {
                 approval_id: id.clone(),
                 call,
                 expires_at,
+                no_self_approval: !policy.allows_self_approval(),
                 order,
                 plan_id: plan.id.clone(),
                 previewed,
+                repeated: false,
                 roles: policy.approver_roles(),
+                tool: Some(plan.tool.clone()),
             },
         );
         // The reason may quote a capture's error, so it is cut to the length of a note.
@@ -186,11 +200,13 @@ impl ApprovalRequest {
             step,
             initiated_by: cx.state.identity.initiated_by.clone(),
             on_behalf_of: cx.state.identity.on_behalf_of.clone(),
+            scope: cx.state.identity.scope.clone(),
             requested_at: cx.now,
             plan,
             snapshots: BTreeMap::new(),
             exact_snapshots: BTreeMap::new(),
             is_undo,
+            is_redo,
             roles: policy.approver_roles(),
             decided_by: None,
             reason: None,

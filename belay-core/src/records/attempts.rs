@@ -15,7 +15,7 @@ use crate::ledger::{Note, StepRef};
 use crate::machine::{Cx, PollResult, Slot};
 use crate::model::outcome::Problem;
 use crate::model::store::{Change, Write};
-use crate::session::state::OpenStep;
+use crate::session::open::OpenStep;
 
 /// How long a blind retry is expected: a day, and an hour for clocks that disagree.
 const UNACKED_KEPT: Duration = Duration::from_secs(25 * 3_600);

@@ -7,14 +7,14 @@ use std::task::{Poll, ready};
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
-use crate::base::id::SessionId;
+
 use crate::base::time::Timestamp;
 use crate::ledger::event::StepIndeterminate;
 use crate::ledger::{Note, StepRef, Stored};
 use crate::machine::{Cx, Draft, PollResult, Slot};
 use crate::model::store::Change;
 use crate::records::attempts::{self, AttemptStatus};
-use crate::session::state::OpenStep;
+use crate::session::open::OpenStep;
 
 impl StepRef {
     /// Names a step of the job's own session.
@@ -88,26 +88,6 @@ impl Claim {
     }
 }
 
-/// Returns the key for an upstream. It is the same for each try of a call under one key, so that the upstream can
-/// tell a repeat. It changes once the step is undone, or the upstream would answer the next call and not act.
-///
-/// A step with no generation has no key of the caller's, or was begun by a release that kept none. Its key names
-/// the step.
-pub(crate) fn forwarded_key(
-    session: &SessionId,
-    step: u64,
-    call: Digest,
-    key: Option<Digest>,
-    generation: Option<u64>,
-) -> String {
-    let key = key.unwrap_or_default();
-    let forwarded = match generation {
-        Some(generation) => Digest::of_parts(&[key.as_bytes(), call.as_bytes(), &generation.to_le_bytes()]),
-        None => Digest::of_parts(&[key.as_bytes(), session.as_str().as_bytes(), &step.to_le_bytes()]),
-    };
-    forwarded.to_string()
-}
-
 /// Makes a step's key answer with its result from now on. `call` stands for its arguments.
 pub(crate) fn complete(
     cx: &mut Cx<'_>,
@@ -167,7 +147,7 @@ pub(crate) fn mark_indeterminate(
     };
     draft.records.push(ready!(attempts::set_status(cx, open.call, StepRef::here(cx, open.step), status))?);
     draft.passthrough = open.passthrough.then_some(open.step);
-    draft.push(open.step, event);
+    draft.push(open.step, StepIndeterminate { tool: Some(open.tool.clone()), ..event });
     Poll::Ready(Ok(()))
 }
 
@@ -179,9 +159,9 @@ pub(crate) fn mark_undoing(cx: &mut Cx<'_>, step: u64, key: Option<Digest>, draf
     Poll::Ready(Ok(()))
 }
 
-/// Waits until the step in flight, if its deadline has passed, is on record as indeterminate.
+/// Waits until each step in flight whose deadline has passed is on record as indeterminate.
 pub(crate) fn mark_if_overdue(cx: &mut Cx<'_>) -> PollResult<()> {
-    let Some(open) = cx.state.in_flight.as_ref().filter(|open| open.deadline <= cx.now) else {
+    let Some(open) = cx.state.in_flight.iter().find(|open| open.deadline <= cx.now) else {
         return Poll::Ready(Ok(()));
     };
     let event = StepIndeterminate::because("its deadline passed with no outcome on record");

@@ -23,6 +23,9 @@ const KEY: &str = "halt";
 pub struct HaltOrder {
     /// Whose mutations it is about; see [`HaltOrder::covers`]. Without one, everyone's.
     pub principal: Option<String>,
+    /// The scope that it holds in, if a confined operator gave it. Without one, it holds in all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
     /// It lifts a halt.
     pub lifts: bool,
     /// Who gave it.
@@ -39,6 +42,10 @@ impl HaltOrder {
     pub fn covers(&self, agent: &str) -> bool {
         self.principal.as_deref().is_none_or(|named| names(named, agent))
     }
+
+    pub(crate) fn holds_in(&self, scope: Option<&str>) -> bool {
+        self.scope.is_none() || self.scope.as_deref() == scope
+    }
 }
 
 /// Says whether an order for `named` is about `agent`.
@@ -53,6 +60,9 @@ impl fmt::Display for HaltOrder {
         match &self.principal {
             Some(principal) => write!(f, " the changes of `{principal}`")?,
             None => f.write_str(" all changes")?,
+        }
+        if let Some(scope) = &self.scope {
+            write!(f, " in `{scope}`")?;
         }
         if let Some(reason) = &self.reason {
             write!(f, " ({reason})")?;
@@ -82,9 +92,11 @@ pub(crate) fn status(cx: &mut Cx<'_>) -> PollResult<HaltStatus> {
         return Poll::Ready(Ok(HaltStatus::Clear(Change { key: KEY.into(), expected, write: Write::Keep })));
     }
     let mut slot = ready!(slot(cx))?;
-    let agent = &cx.state.identity.initiated_by;
+    let identity = &cx.state.identity;
     let halts = slot.value.take().unwrap_or_default();
-    if let Some(halt) = halts.iter().find(|halt| halt.covers(agent)) {
+    if let Some(halt) =
+        halts.iter().find(|halt| halt.covers(&identity.initiated_by) && halt.holds_in(identity.scope.as_deref()))
+    {
         cx.local.halt_version = None;
         let message = format!("{halt}, so this call did not run; reads still work; tell your user");
         return Poll::Ready(Ok(HaltStatus::Halted(Problem::new(Code::Halted, message))));

@@ -19,6 +19,7 @@ use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::ledger::StepRef;
 use crate::machine::{Cx, Draft, PollResult, Slot};
+use crate::session::open::OpenStep;
 
 /// A step that is dropped from a longer list finds that out as it leaves, and counts as overlapped.
 const WORKERS_MAX: usize = 64;
@@ -82,7 +83,7 @@ pub(crate) fn enter(
     let mut slot = ready!(slot(cx, thing))?;
     let mut activity = slot.value.take().unwrap_or_default();
     let passed_through = activity.last.clone().filter(|_| version.is_some_and(|version| version != slot.version()));
-    let met = activity.meet(&by, cx.now, limits).or(passed_through);
+    let met = activity.meet(cx, &by, limits).or(passed_through);
     activity.workers.retain(|worker| worker.by != by);
     if activity.workers.len() >= WORKERS_MAX {
         activity.workers.remove(0);
@@ -132,7 +133,7 @@ pub(crate) fn leave(
             None => activity.last.clone().filter(|last| last.session != by.session),
         };
         // A call that has outlasted its deadline has met those who began after that.
-        let met = met.or(activity.meet(&by, cx.now, limits));
+        let met = met.or(activity.meet(cx, &by, limits));
         if leaving == Leaving::Unsettled {
             activity.workers.push(Worker { by: by.clone(), until: Timestamp::default(), met: met.clone() });
         }
@@ -144,11 +145,14 @@ pub(crate) fn leave(
 
 impl Activity {
     /// Marks the steps that other sessions have at work, and returns one of them. A session's own mutations take
-    /// turns, and its rewind knows of one that is in doubt.
-    fn meet(&mut self, by: &StepRef, now: Timestamp, limits: &Limits) -> Option<StepRef> {
+    /// turns, and its rewind knows of one that is in doubt. Only those under a permit count as another session's would.
+    fn meet(&mut self, cx: &Cx<'_>, by: &StepRef, limits: &Limits) -> Option<StepRef> {
+        let now = cx.now;
         // A step may get its outcome long after its call was over, and must then still learn whom it had met.
         self.workers.retain(|worker| worker.met.is_some() || !limits.is_past(worker.until, now));
-        let is_at_work = |worker: &Worker| worker.by.session != by.session && !limits.is_past(worker.until, now);
+        let has_permit = |step| cx.state.open_step(step).is_some_and(OpenStep::is_delegated);
+        let is_independent = |other: &StepRef| other.session != by.session || (other != by && has_permit(other.step));
+        let is_at_work = |worker: &Worker| is_independent(&worker.by) && !limits.is_past(worker.until, now);
         let mut met = None;
         for other in self.workers.iter_mut().filter(|worker| is_at_work(worker)) {
             other.met.get_or_insert_with(|| by.clone());

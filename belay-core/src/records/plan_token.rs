@@ -40,7 +40,7 @@ pub(crate) struct PlanToken {
 
 /// Another principal's id leads to no record, and so tells nothing.
 fn key(cx: &Cx<'_>, plan: &PlanId) -> String {
-    Digest::of_parts(&[cx.state.identity.initiated_by.as_bytes(), plan.as_str().as_bytes()]).record_key("plan/")
+    Digest::of_parts(&[cx.state.identity.scoped_name().as_bytes(), plan.as_str().as_bytes()]).record_key("plan/")
 }
 
 impl PlanToken {
@@ -65,7 +65,7 @@ impl PlanToken {
                 "the plan has expired, has been used, or is unknown; plan the call again if it is still wanted";
             return Poll::Ready(Err(Problem::new(Code::PlanExpired, message).into()));
         };
-        if terms.call != call || terms.contract != contract.digest {
+        if terms.call != call || !contract.has_terms(terms.contract) {
             let message =
                 "the plan was made for another call or contract; make the call that was planned, or plan this one";
             return Poll::Ready(Err(Problem::new(Code::PlanMismatch, message).into()));

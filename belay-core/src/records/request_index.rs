@@ -17,6 +17,8 @@ pub(crate) struct RequestPosition {
     pub(crate) count: u64,
     pub(crate) hash: Digest,
     pub(crate) principal: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) scope: Option<String>,
     pub(crate) session: SessionId,
 }
 
@@ -32,6 +34,7 @@ pub(crate) fn add(cx: &mut Cx<'_>, id: &RequestId) -> Change {
         count: cx.head.count,
         hash: cx.head.hash,
         principal: cx.state.identity.initiated_by.clone(),
+        scope: cx.state.identity.scope.clone(),
         session: cx.session.clone(),
     };
     Slot::absent(key).put(&position, None, cx.entropy)

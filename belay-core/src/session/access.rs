@@ -9,7 +9,7 @@ use crate::policy::Grants;
 impl Owner {
     /// Says whether the policy has an `access` section. If so, a proxy should refuse a request that it cannot check.
     pub fn limits_access(&self) -> bool {
-        self.rules.policy.limits_access()
+        self.rules.current().policy.limits_access()
     }
 
     /// Says whether the agent may list, read, complete and subscribe to the resource or the template with this URI.
@@ -17,33 +17,33 @@ impl Owner {
     /// An `allow` holds only for the spelling in its rule. A `deny` also holds for other spellings that servers
     /// commonly accept, such as with another case or percent-encoding.
     pub fn may_read_resource(&self, uri: &str) -> bool {
-        self.grants().may_read_resource(uri)
+        self.ask(|grants| grants.may_read_resource(uri))
     }
 
     /// Says whether the rules could let the agent read any resource at all. If not, the agent should not be told that
     /// the list of resources has changed.
     pub fn may_read_some_resource(&self) -> bool {
-        self.grants().may_read_some_resource()
+        self.ask(|grants| grants.may_read_some_resource())
     }
 
     /// Says whether the agent may list, get and complete the prompt with this name.
     pub fn may_get_prompt(&self, name: &str) -> bool {
-        self.grants().may_get_prompt(name)
+        self.ask(|grants| grants.may_get_prompt(name))
     }
 
     /// Says whether the rules could let the agent get any prompt at all. If not, the agent should not be told that the
     /// list of prompts has changed.
     pub fn may_get_some_prompt(&self) -> bool {
-        self.grants().may_get_some_prompt()
+        self.ask(|grants| grants.may_get_some_prompt())
     }
 
     /// Says whether the rules let the agent use every tool, whatever its name. If not, the agent must not be shown text
     /// that may name a forbidden tool, such as the server's instructions.
     pub fn may_use_every_tool(&self) -> bool {
-        self.grants().may_use_every_tool()
+        self.ask(|grants| grants.may_use_every_tool())
     }
 
-    fn grants(&self) -> Grants<'_> {
-        Grants { policy: &self.rules.policy, agent: &self.agent }
+    fn ask(&self, question: impl FnOnce(Grants<'_>) -> bool) -> bool {
+        question(Grants { policy: &self.rules.current().policy, agent: &self.agent })
     }
 }

@@ -1,6 +1,7 @@
 //! A session's unused approvals, indexed so that no call or decision has to look at them all.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,8 @@ pub(crate) struct OpenApproval {
     pub(crate) narrow: Option<Stored>,
     /// The reason that the approver gave for the decision.
     pub(crate) reason: Option<Note>,
+    /// An upgrade has changed the tool's contract since, so the call needs a new approval.
+    pub(crate) is_void: bool,
 }
 
 /// The latest unused approval of each call. Expired approvals are removed when the next approval is requested.
@@ -75,6 +78,13 @@ impl OpenApprovals {
         self.by_call.values().filter(inherits).map(|approval| approval.step)
     }
 
+    /// Voids the approvals of these tools. One of format 1 does not name its tool, and may be of any.
+    pub(super) fn void(&mut self, tools: &[Arc<str>]) {
+        for approval in self.by_call.values_mut() {
+            approval.is_void |= approval.request.tool.as_ref().map_or(!tools.is_empty(), |tool| tools.contains(tool));
+        }
+    }
+
     /// Removes the approvals of these steps, and all that have expired.
     pub(super) fn forget(&mut self, steps: &Ranges, now: Timestamp) {
         let gone = self.by_call.values().filter(|it| steps.contains(it.step) || it.request.expires_at <= now);
@@ -93,7 +103,14 @@ impl OpenApprovals {
             // The new request inherits the narrowing of the approval that it replaces, so that the call cannot run
             // with its original arguments until someone decides again.
             let narrow = self.remove(&request.call).and_then(|stale| stale.narrow);
-            self.insert(OpenApproval { step, request, state: ApprovalState::Pending, narrow, reason: None });
+            self.insert(OpenApproval {
+                step,
+                request,
+                state: ApprovalState::Pending,
+                narrow,
+                reason: None,
+                is_void: false,
+            });
         }
     }
 
@@ -171,7 +188,7 @@ mod tests {
                         expires_at,
                         plan_id: "p".parse().unwrap(),
                         previewed: BTreeMap::new(),
-                        roles: Vec::new(),
+                        roles: Vec::new(), no_self_approval: false, repeated: Default::default(), tool: None,
                     };
                     unused.request(1, request, now);
                     prop_assert!(unused.by_call.iter().all(|(of, open)| *of == call || now < open.request.expires_at));

@@ -9,6 +9,7 @@ pub(crate) mod false_reads;
 pub(crate) mod known_secrets;
 pub(crate) mod listing;
 pub(crate) mod local;
+pub(crate) mod open;
 pub(crate) mod owner;
 pub(crate) mod recorded_step;
 pub(crate) mod reliability;

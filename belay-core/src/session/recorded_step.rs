@@ -12,11 +12,13 @@ use crate::base::effect::Effect;
 use crate::base::error::Code;
 use crate::base::id::{ApprovalId, PlanId};
 use crate::base::time::Timestamp;
+use crate::ledger::event::CompensationRebuilt;
 use crate::ledger::event::{
     CompensationFailed, Moment, PlanCreated, PolicyEvaluated, RequestReceived, StateCaptured, StepCompensated,
     StepFailed, StepJournaled, StepResolved,
 };
 use crate::ledger::{Event, Note, StepRef, Stored};
+use crate::model::origin::CallKey;
 
 const ERASED: &str = "its data was erased, so it cannot be undone";
 
@@ -46,8 +48,7 @@ pub(crate) struct RecordedStep {
     /// Each verdict on the call or its undo that `mode: observe` did not enforce, in words.
     pub(crate) observed: Vec<String>,
     pub(crate) snapshots: SnapshotLog,
-    /// Its result, if that holds a secret.
-    sealed_result: Option<Stored>,
+    pub(crate) result: Stored,
     pub(crate) was_indeterminate: bool,
     /// Its arguments, its snapshots or its undo have been erased.
     pub(crate) is_erased: bool,
@@ -57,6 +58,17 @@ pub(crate) struct RecordedStep {
     pub(crate) overlapped: Option<StepRef>,
     pub(crate) undo_status: UndoStatus,
     pub(crate) undo_progress: UndoProgress,
+    pub(crate) mended: Option<Mended>,
+}
+
+/// That an operator has had a step's undo rebuilt.
+#[derive(Debug)]
+pub(crate) struct Mended {
+    pub(crate) by: String,
+    /// The mended contract, as JSON text.
+    pub(crate) contract: String,
+    /// The world as the wrong undo left it, if that has run and was seen to leave something behind.
+    left_behind: Snapshots,
 }
 
 /// What a step's first commit decided.
@@ -179,7 +191,8 @@ impl RecordedStep {
             approval: None,
             observed: Vec::new(),
             snapshots: SnapshotLog::default(),
-            sealed_result: None,
+            result: Stored::default(),
+            mended: None,
             was_indeterminate: false,
             is_erased: false,
             may_act_until: at,
@@ -245,8 +258,7 @@ impl RecordedStep {
                 self.may_act_until = self.may_act_until.max(resent.deadline);
             }
             Event::ResultRecorded(recorded) => {
-                self.sealed_result =
-                    Some(Stored { blob: recorded.blob, inline: recorded.result }).filter(Stored::is_sealed);
+                self.result = Stored { blob: recorded.blob, inline: recorded.result };
             }
             Event::CompensationRegistered(registered) => match registered.reason {
                 Some(reason) => {
@@ -287,8 +299,12 @@ impl RecordedStep {
             Event::CompensationOvertaken(_) => {
                 self.detail = Some("a rewind that had stalled sent its undo after it was overtaken".into());
             }
+            Event::CompensationRebuilt(rebuilt) => self.apply_rebuilt(rebuilt),
             Event::StepCompensated(compensated) => {
-                self.set_status(StepStatus::Compensated, None);
+                self.set_status(
+                    StepStatus::Compensated,
+                    compensated.by.as_ref().map(|by| format!("by hand, says {by}")),
+                );
                 self.undo_status = UndoStatus::Compensated(compensated);
             }
             Event::StepErased(_) => self.is_erased = true,
@@ -303,6 +319,11 @@ impl RecordedStep {
     /// Says whether it is a mutation that took effect, or may have.
     pub(crate) fn may_have_effect(&self) -> bool {
         self.intent.is_some() && self.status != StepStatus::Failed
+    }
+
+    pub(crate) fn call_key(&self) -> Option<CallKey> {
+        let intent = self.intent.as_ref()?;
+        Some(CallKey::Step { call: intent.call, key: intent.key, generation: intent.key_generation })
     }
 
     pub(crate) fn version(&self) -> Option<&str> {
@@ -320,9 +341,26 @@ impl RecordedStep {
             .map_or_else(Stored::default, |intent| Stored { blob: intent.blob, inline: intent.captures.clone() })
     }
 
+    /// Returns the snapshots that its undo is checked against. A rebuilt undo starts from what the wrong one left.
+    pub(crate) fn snapshots_for_undo(&self, moment: Moment) -> Snapshots {
+        let mut snapshots = self.snapshots.latest(moment);
+        if let Some(Mended { left_behind, .. }) = self.mended.as_ref().filter(|_| moment == Moment::After) {
+            snapshots.retain(|(name, _)| left_behind.iter().all(|(other, _)| other != name));
+            snapshots.extend(left_behind.iter().cloned());
+        }
+        snapshots
+    }
+
     /// Lists its arguments and its result, if they hold secrets. An undo may bring up copies of those.
     pub(crate) fn sealed_values(&self) -> impl Iterator<Item = &Stored> + Clone {
-        [Some(&self.args), self.sealed_result.as_ref()].into_iter().flatten().filter(|stored| stored.is_sealed())
+        [&self.args, &self.result].into_iter().filter(|stored| stored.is_sealed())
+    }
+
+    /// Tells a call that failed from one that was refused.
+    pub(crate) fn status_of_failure(code: Code, has_run: bool) -> StepStatus {
+        // A read has no event before its outcome, so only the code tells whether it was sent.
+        let is_from_tool = code.is_for_transports() && !matches!(code, Code::LimitExceeded | Code::DeadlineExceeded);
+        if has_run || is_from_tool { StepStatus::Failed } else { StepStatus::Refused }
     }
 
     fn set_status(&mut self, status: StepStatus, detail: Option<String>) {
@@ -349,15 +387,33 @@ impl RecordedStep {
 
     fn apply_failure(&mut self, failed: StepFailed, has_run: bool) {
         let code = failed.error.code;
-        // A read has no event before its outcome, so only the code tells whether it was sent.
-        let is_from_tool = code.is_for_transports() && !matches!(code, Code::LimitExceeded | Code::DeadlineExceeded);
-        let status = if has_run || is_from_tool { StepStatus::Failed } else { StepStatus::Refused };
-        self.set_status(status, Some(failed.error.detail.into()));
+        self.set_status(Self::status_of_failure(code, has_run), Some(failed.error.detail.into()));
         self.code = Some(code);
         if self.tool.is_empty() {
             self.tool = failed.tool;
             self.args = Stored { blob: failed.blob, inline: failed.args };
         }
+    }
+
+    fn apply_rebuilt(&mut self, CompensationRebuilt { blob, by, calls_done, contract, undo, .. }: CompensationRebuilt) {
+        let mut left_behind = self.mended.take().map(|earlier| earlier.left_behind).unwrap_or_default();
+        let after_undo = self.snapshots.latest(Moment::AfterUndo);
+        if calls_done < self.undo_progress.done {
+            if calls_done == 0 && !after_undo.is_empty() {
+                left_behind = after_undo;
+            }
+            let is_of_old_undo =
+                |moment| matches!(moment, Moment::Interrupted | Moment::BeforeUndo | Moment::AfterUndo);
+            self.snapshots.0.retain(|captured| !is_of_old_undo(captured.moment));
+            self.undo_progress =
+                UndoProgress { done: calls_done, restarts: self.undo_progress.restarts, ..UndoProgress::default() };
+        }
+        // The new calls need new idempotency keys, or an upstream would answer them as it did the old ones.
+        self.undo_progress.restarts += 1;
+        let status = if calls_done == 0 { StepStatus::Undoable } else { StepStatus::UndoUnfinished };
+        self.set_status(status, Some(format!("{by} had its undo rebuilt")));
+        self.undo_status = UndoStatus::Undoable(Stored { blob, inline: undo });
+        self.mended = Some(Mended { by, contract, left_behind });
     }
 
     fn apply_undo_call_done(&mut self, call: usize, vouched: bool) {

@@ -1,10 +1,14 @@
 //! What a host has configured, and what its transports offer.
 
 use std::borrow::Borrow;
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
+use crate::base::alias::Aliases;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 
@@ -21,11 +25,20 @@ use crate::session::reliability::Controls;
 use crate::session::secret::{self, SealingKey};
 
 /// All that a host decides once: contracts, policy and limits. Cheap to clone, and clones share
-/// their local rate limits, retry budgets and circuits.
+/// their local rate limits, retry budgets and circuits, and any [replacement](Rules::replace_policy) of the policy.
 #[derive(Clone, Debug)]
 pub struct Rules {
+    /// In the rules of a session, the contracts that it has pinned.
     pub(crate) contracts: ContractSet,
+    /// The contracts that the host was built with. Only they have the functions of tools that are written in Rust.
+    pub(crate) host_contracts: ContractSet,
+    /// The policy as it was when these rules were last made [current](Rules::current).
     pub(crate) policy: Policy,
+    /// How often the policy had been replaced by then.
+    policy_version: u64,
+    latest_policy: Arc<LatestPolicy>,
+    /// The tools that callers run themselves.
+    external: Arc<BTreeSet<String>>,
     pub(crate) limits: Limits,
     pub(crate) passthrough: Arc<BTreeSet<String>>,
     pub(crate) process: u64,
@@ -34,6 +47,13 @@ pub struct Rules {
     /// Each name in the policy was found in some listing of the tools.
     names_confirmed: Arc<AtomicBool>,
     pub(crate) servers: Arc<[Server]>,
+}
+
+#[derive(Debug)]
+struct LatestPolicy {
+    /// Lets a call see that nothing has changed without taking the lock.
+    version: AtomicU64,
+    policy: Mutex<Policy>,
 }
 
 impl Rules {
@@ -45,8 +65,12 @@ impl Rules {
     pub fn new(contracts: ContractSet, policy: Policy, limits: Limits, process: u64) -> Result<Self, Error> {
         limits.check()?;
         Ok(Self {
+            host_contracts: contracts.clone(),
             contracts,
+            latest_policy: Arc::new(LatestPolicy { version: AtomicU64::new(0), policy: Mutex::new(policy.clone()) }),
             policy,
+            policy_version: 0,
+            external: Arc::default(),
             limits,
             passthrough: Arc::default(),
             process,
@@ -62,6 +86,65 @@ impl Rules {
     #[must_use]
     pub fn unsafe_passthrough(self, tools: impl IntoIterator<Item = String>) -> Self {
         Self { passthrough: Arc::new(tools.into_iter().collect()), ..self }
+    }
+
+    /// Declares tools that callers run themselves, under a permit. Each needs a contract, and no transport.
+    ///
+    /// # Errors
+    /// If one has no contract.
+    pub fn external_tools(self, tools: impl IntoIterator<Item = String>) -> Result<Self, Error> {
+        let external: BTreeSet<_> = tools.into_iter().collect();
+        let has_contract = |tool: &&String| self.contracts.iter().any(|contract| *contract.tool == ***tool);
+        if let Some(tool) = external.iter().find(|tool| !has_contract(tool)) {
+            let message = format!("the external tool `{tool}` has no contract; add one, or check the name");
+            return Err(Error::new(Code::ContractMissing, message));
+        }
+        Ok(Self { external: external.into(), ..self })
+    }
+
+    /// Gives these rules and all their clones another policy, if it passes [the checks](Rules::check_with_tools). Each
+    /// session records it before its next call is judged.
+    ///
+    /// # Errors
+    /// If a rule would do nothing. The old policy then stays.
+    pub fn replace_policy(&self, policy: Policy, tools: &[ToolInfo]) -> Result<(), Error> {
+        policy.check(&self.inventory(tools))?;
+        self.names_confirmed.store(true, Ordering::Relaxed);
+        let mut latest = self.latest_policy.policy.lock().unwrap_or_else(PoisonError::into_inner);
+        *latest = policy;
+        self.latest_policy.version.fetch_add(1, Ordering::Release);
+        Ok(())
+    }
+
+    /// Returns these rules with the latest policy.
+    pub(crate) fn current(&self) -> Cow<'_, Self> {
+        if self.latest_policy.version.load(Ordering::Acquire) == self.policy_version {
+            return Cow::Borrowed(self);
+        }
+        let latest = self.latest_policy.policy.lock().unwrap_or_else(PoisonError::into_inner);
+        let policy_version = self.latest_policy.version.load(Ordering::Acquire);
+        Cow::Owned(Self { policy: latest.clone(), policy_version, ..self.clone() })
+    }
+
+    pub(crate) fn is_external(&self, contract: &Contract) -> bool {
+        self.external.contains(&*contract.tool)
+    }
+
+    /// Fails if a contract was made by a Rust tool that this process does not have, or has with other terms.
+    pub(crate) fn check_code(&self, contract: &Contract) -> Result<(), Error> {
+        if !contract.has_code || self.host_contracts.has_terms_of(contract) {
+            return Ok(());
+        }
+        let message = format!(
+            "`{}` is written in Rust, and this process does not have it as the session pinned it; have the session upgraded, or use a new one",
+            contract.tool
+        );
+        Err(Error::new(Code::ContractDrift, message))
+    }
+
+    fn inventory<'a>(&'a self, tools: &'a [ToolInfo]) -> Inventory<'a> {
+        let listing = tools.iter().map(|tool| (tool.name.as_str(), tool.read_only == Some(true)));
+        Inventory::of_contracts(&self.contracts).with_listing(listing)
     }
 
     /// Says where calls go. Sessions record that, and are rewound and recovered only through the same servers.
@@ -99,8 +182,7 @@ impl Rules {
     pub fn check_with_tools(&self, tools: &[ToolInfo]) -> Result<(), Error> {
         false_reads::check(&self.contracts, tools)?;
         if !self.names_confirmed.load(Ordering::Relaxed) {
-            let listing = tools.iter().map(|tool| (tool.name.as_str(), tool.read_only == Some(true)));
-            self.policy.check(&Inventory::of_contracts(&self.contracts).with_listing(listing))?;
+            self.policy.check(&self.inventory(tools))?;
             self.names_confirmed.store(true, Ordering::Relaxed);
         }
         Ok(())
@@ -119,12 +201,16 @@ impl Rules {
 
 /// The tools that a host's transports offer, with their schemas compiled.
 #[derive(Debug, Default)]
-pub struct Catalog(BTreeMap<String, Offered>);
+pub struct Catalog {
+    by_name: BTreeMap<String, Offered>,
+    pub(crate) aliases: Aliases,
+}
 
 /// What a transport offers under one name.
 #[derive(Debug)]
 pub(crate) struct Offered {
     pub(crate) read_only: Option<bool>,
+    pub(crate) description: Option<String>,
     pub(crate) internal: bool,
     /// A broken schema stops only the calls that would be checked against it.
     pub(crate) input_schema: Option<Result<Schema, String>>,
@@ -141,7 +227,7 @@ impl Catalog {
     pub fn new(tools: impl IntoIterator<Item = impl Borrow<ToolInfo>>) -> Result<Self, Error> {
         let mut catalog = BTreeMap::new();
         for tool in tools {
-            let ToolInfo { name, read_only, input_schema, internal, address, pin } = tool.borrow();
+            let ToolInfo { name, read_only, description, input_schema, internal, address, pin } = tool.borrow();
             if catalog.contains_key(name) {
                 return Err(Error::new(
                     Code::InvalidRequest,
@@ -154,6 +240,7 @@ impl Catalog {
                 name.clone(),
                 Offered {
                     read_only: *read_only,
+                    description: description.clone(),
                     internal: *internal,
                     input_schema,
                     changed: None,
@@ -162,26 +249,26 @@ impl Catalog {
                 },
             );
         }
-        Ok(Self(catalog))
+        Ok(Self { aliases: Aliases::of(catalog.keys().map(String::as_str)), by_name: catalog })
     }
 
     /// Lists the tools that are not as they were pinned.
     pub fn changed(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|(_, offered)| offered.changed.is_some()).map(|(name, _)| name.as_str())
+        self.by_name.iter().filter(|(_, offered)| offered.changed.is_some()).map(|(name, _)| name.as_str())
     }
 
     pub(crate) fn mark_changed(&mut self, tool: &str, changed: ChangedTool) {
-        if let Some(offered) = self.0.get_mut(tool) {
+        if let Some(offered) = self.by_name.get_mut(tool) {
             offered.changed = Some(changed);
         }
     }
 
     pub(crate) fn get(&self, tool: &str) -> Option<&Offered> {
-        self.0.get(tool)
+        self.by_name.get(tool)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &Offered)> {
-        self.0.iter().map(|(name, offered)| (name.as_str(), offered))
+        self.by_name.iter().map(|(name, offered)| (name.as_str(), offered))
     }
 
     /// Finds what would get a call under this contract.

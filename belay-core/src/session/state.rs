@@ -24,22 +24,25 @@
 //! needs a new version of those. An erasure records the state too, and that one has to stay readable in every later
 //! version.
 
+use super::open::{OpenRead, OpenReadPermit, OpenStep, OpenUndo};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
-use crate::base::effect::Effect;
 use crate::base::error::Code;
+use crate::base::error::Error;
 use crate::base::id::ApprovalId;
+use crate::base::identity::Identity;
 use crate::base::ranges::Ranges;
 use crate::base::time::Timestamp;
+use crate::ledger::event::ContractSetPinned;
 use crate::ledger::event::{
-    CompensationExecuted, CompensationFailed, CompensationStarted, Identity, Moment, PlanCreated, StateCaptured,
-    StepIndeterminate, StepJournaled, StepResent, StepResolved,
+    CompensationExecuted, CompensationStarted, Moment, PlanCreated, StepIndeterminate, StepResent, StepResolved,
 };
-use crate::ledger::{BlobRef, Entry, Event, Note, Stored, Tally};
+use crate::ledger::event::{ReadStarted, RedoRequested, RewindRequested};
+use crate::ledger::{BlobRef, Entry, Event, Stored, Tally};
 use crate::model::server::RecordedServer;
 use crate::policy::{RecordedPolicy, Usage};
 use crate::session::approvals::OpenApprovals;
@@ -52,9 +55,9 @@ const OPEN_READS_MAX: usize = 1_024;
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct State {
     /// The session's agent, the person that the agent works for, and the hash of the session's contracts.
-    pub(crate) identity: Identity,
-    /// The blob with the contracts that the session pinned when it started.
-    pub(crate) contracts: Option<BlobRef>,
+    pub(crate) identity: Arc<Identity>,
+    /// The contracts that the session pinned when it started, and then with each upgrade.
+    pub(crate) contracts: Vec<PinnedSet>,
     /// The policy under which the session was started, or last resumed.
     pub(crate) policy: RecordedPolicy,
     /// Whether the session is a saga: a mutation that fails starts a rewind of the steps before it.
@@ -65,6 +68,9 @@ pub(crate) struct State {
     /// the failure of a saga's step, so that the agent cannot build on steps that are being undone.
     /// The gate, in `ops/step/gate.rs`, enforces that.
     pub(crate) fenced: bool,
+    /// Whether the fence is that of a rewind of chosen steps or of a redo, which lifts it at its end. If that dies, the
+    /// fence stays.
+    pub(crate) is_fence_temporary: bool,
     /// How often the session was resumed. Only the [`Owner`](super::owner::Owner) of the latest epoch may begin a step.
     pub(crate) epoch: u64,
     /// The highest step number so far, or 0. Reads and refused calls take numbers too.
@@ -85,7 +91,7 @@ pub(crate) struct State {
     pub(crate) reversible: u64,
     /// The servers that the session's calls went to, oldest first. An undo must go to the same servers as its step.
     pub(crate) servers: Vec<ServersUsed>,
-    /// How many rewinds were requested. This is also the number of the latest rewind, the only one that can hold the
+    /// How many rewinds and redos were requested. This is also the number of the latest rewind, the only one that can hold the
     /// lease.
     pub(crate) rewinds: u64,
     /// When the latest rewind's lease expires, after which another rewind may take over. `None` if there was no rewind,
@@ -93,8 +99,9 @@ pub(crate) struct State {
     pub(crate) rewind_held_until: Option<Timestamp>,
     /// The totals that caps per session are checked against, and the baselines of the anomaly rule.
     pub(crate) usage: Usage,
-    /// The mutation that has an intent and no outcome. There is at most one.
-    pub(crate) in_flight: Option<OpenStep>,
+    /// The mutations that have an intent and no outcome. Belay has [dispatched](State::dispatched) at most one of
+    /// them, and the host runs the others under permits.
+    pub(crate) in_flight: Vec<OpenStep>,
     /// The mutations that may or may not have taken effect, by step. Each stays until a late answer, a `reconcile`
     /// read, another sending or an operator settles it.
     pub(crate) indeterminate: BTreeMap<u64, OpenStep>,
@@ -111,7 +118,7 @@ pub(crate) struct State {
     /// over later work, so the step is reported as indeterminate until an operator has reviewed it.
     pub(crate) stale_undos: BTreeSet<u64>,
     /// The reads that were charged before they were sent and have no outcome yet, by step. Only a read that needs an
-    /// approval, or that a cap adds up, is recorded before it is sent.
+    /// approval, that a cap adds up, or that the host runs is recorded before it is sent.
     pub(crate) open_reads: BTreeMap<u64, OpenRead>,
     /// The approvals that were requested, and that no call has used yet.
     pub(crate) approvals: OpenApprovals,
@@ -119,6 +126,17 @@ pub(crate) struct State {
     pending_plan: Option<PlanCreated>,
     /// Carries the tallies of the latest `policy_evaluated` in the same way.
     pending_tallies: Vec<Tally>,
+}
+
+/// The contracts that a range of consecutive steps ran under.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct PinnedSet {
+    /// The first step of the range, which lasts until the next range starts.
+    pub(crate) first_step: u64,
+    pub(crate) blob: BlobRef,
+    pub(crate) hash: String,
+    /// The digest of their terms. Format 1 has none.
+    pub(crate) terms: Option<Digest>,
 }
 
 /// The servers that a range of consecutive steps was sent to. A resume with other servers starts a new range.
@@ -131,85 +149,6 @@ pub(crate) struct ServersUsed {
     pub(crate) last_mutation: u64,
 }
 
-/// What a read was charged before it was sent. The charge is refunded if the read fails.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub(crate) struct OpenRead {
-    /// When the read was charged, by which a refund finds the charge in the principal's budget.
-    pub(crate) began_at: Timestamp,
-    /// What the read was charged in the principal's budget, which spans sessions.
-    pub(crate) tallies: Vec<Tally>,
-    /// What the read was charged in [`State::usage`].
-    effects: Vec<Effect>,
-}
-
-/// A mutation that has an intent and no known outcome. It holds all that another process needs to settle the call, send
-/// it again or build its undo.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub(crate) struct OpenStep {
-    pub(crate) step: u64,
-    pub(crate) tool: Arc<str>,
-    /// The version of the tool's contract, if that has one.
-    pub(crate) version: Option<Arc<str>>,
-    /// The arguments that are sent to the tool.
-    pub(crate) args: Stored,
-    /// Whether an approver narrowed the arguments, so that `args` are not those that the agent gave.
-    pub(crate) narrowed: bool,
-    /// Whether the step repeats an earlier call that ended in a tool's error. That call may have taken effect, so
-    /// finding the effect does not prove that this step was applied.
-    pub(crate) repeats_error: bool,
-    /// Whether the plan found no reason that the step could not be undone.
-    pub(crate) undoable: bool,
-    /// Whether the tool has no contract, and runs only because the host listed it in `unsafe_passthrough`.
-    pub(crate) passthrough: bool,
-    /// The digest of the call, leaving out the arguments that its idempotency key is made from. It identifies a retry
-    /// of the same call even if the agent makes up a new key.
-    pub(crate) call: Digest,
-    /// The digest that names the record of the idempotency key which the step claimed, if the call has a key.
-    pub(crate) key: Option<Digest>,
-    /// How many earlier steps under `key` had been undone. It goes into the key that is forwarded upstream, so that the
-    /// upstream acts again after an undo. `None` without a key, or if an older release wrote the intent.
-    pub(crate) key_generation: Option<u64>,
-    /// The calls of the step's captures, with their arguments filled in, by name. They are repeated after the call and
-    /// at a rewind.
-    pub(crate) captures: Stored,
-    /// The snapshots that the captures took before the call.
-    pub(crate) before: Vec<StateCaptured>,
-    /// When the intent was written, which is also when the step was charged.
-    pub(crate) began_at: Timestamp,
-    /// The deadline of the first sending. A change that is seen only after this time may be someone else's work.
-    pub(crate) first_deadline: Timestamp,
-    /// The deadline of the latest sending.
-    pub(crate) deadline: Timestamp,
-    /// The time from which no sending can still be running. A read that finds no effect proves that the call failed
-    /// only if the read is made after this time. It is zero once the tool has answered every sending with an error.
-    pub(crate) may_run_until: Timestamp,
-    /// How many times the call was sent again after its first sending.
-    pub(crate) resends: u32,
-    /// Why the step last became indeterminate, or `None` if it never did.
-    pub(crate) indeterminate_reason: Option<Note>,
-    /// Whether the tool has answered every finished sending with an error. Those sendings are over, but an error does
-    /// not prove that they had no effect.
-    pub(crate) tool_error: bool,
-    /// What the step was charged in the principal's budget, which spans sessions.
-    pub(crate) tallies: Vec<Tally>,
-    /// What the step was charged in [`State::usage`].
-    effects: Vec<Effect>,
-}
-
-/// An undo call that has an intent and no known outcome. It may be running, or its answer may have been lost.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub(crate) struct OpenUndo {
-    /// The position of the call among its step's undo calls, from 0.
-    pub(crate) call: usize,
-    /// Until when the call may still be running. It is zero once the tool has answered with an error.
-    pub(crate) deadline: Timestamp,
-    /// The idempotency key that was forwarded with the call. Another sending must forward the same key.
-    pub(crate) key: Option<Digest>,
-    /// The number of the rewind that sent the call, or `None` if the call was sent more than once. A failure settles
-    /// the call only if it was sent once, because it says nothing of another sending.
-    sender: Option<u64>,
-}
-
 impl State {
     /// Updates the state with the session's next event, which was written at the time `at`.
     pub(crate) fn apply(&mut self, Entry { step, event }: Entry, at: Timestamp) {
@@ -218,20 +157,27 @@ impl State {
         match event {
             Event::SessionStarted(started) => {
                 self.policy = RecordedPolicy { hash: started.policy_hash, blob: started.blob };
-                self.identity = started.identity;
+                self.identity = started.identity.into();
                 self.auto_compensate = started.auto_compensate;
                 self.started_at = at;
                 self.record_servers(started.servers);
             }
-            Event::ContractSetPinned(pinned) => self.contracts = Some(pinned.blob),
+            Event::ContractSetPinned(pinned) => self.pin_contracts(pinned),
+            Event::PolicyChanged(changed) => {
+                self.policy = RecordedPolicy { hash: changed.policy_hash, blob: changed.blob }
+            }
             Event::SessionResumed(resumed) => {
                 self.policy = RecordedPolicy { hash: resumed.policy_hash, blob: resumed.blob };
                 self.epoch += 1;
                 self.record_servers(resumed.servers);
             }
-            Event::SessionFenced(_) => self.fenced = true,
+            Event::SessionFenced(fence) => {
+                self.fenced = true;
+                self.is_fence_temporary = fence.temporary;
+            }
             Event::SessionReopened(_) => {
                 self.fenced = false;
+                self.is_fence_temporary = false;
                 self.rewind_held_until = None;
             }
             Event::SessionClosed(_) => self.closed = true,
@@ -260,25 +206,15 @@ impl State {
                         used.last_mutation = step;
                     }
                     let tallies = std::mem::take(&mut self.pending_tallies);
-                    self.in_flight = Some(OpenStep::new(step, plan, tallies, intent, at));
+                    self.in_flight.push(OpenStep::new(step, plan, tallies, intent, at));
                 }
             }
             Event::StateCaptured(captured) if captured.moment == Moment::Before => {
-                if let Some(open) = self.in_flight.as_mut().filter(|open| Some(open.step) == step) {
+                if let Some(open) = self.in_flight.last_mut().filter(|open| Some(open.step) == step) {
                     open.before.push(captured);
                 }
             }
-            Event::ReadStarted(started) => {
-                self.consume_approval(started.approval_id.as_ref());
-                if let Some((step, PlanCreated { effects, .. })) = step.zip(self.pending_plan.take()) {
-                    self.usage.charge(&effects);
-                    let tallies = std::mem::take(&mut self.pending_tallies);
-                    self.open_reads.insert(step, OpenRead { began_at: at, tallies, effects });
-                }
-                if self.open_reads.len() > OPEN_READS_MAX {
-                    self.open_reads.pop_first();
-                }
-            }
+            Event::ReadStarted(started) => self.start_read(step, started, at),
             // Only a read's result has a digest. A read with no `read_started` has its plan in this commit, and is
             // charged now.
             Event::ResultRecorded(read) if read.digest.is_some() => {
@@ -309,7 +245,7 @@ impl State {
                 }
             }
             Event::StepIndeterminate(event) => self.mark_indeterminate(step, event),
-            Event::StepResent(StepResent { deadline }) => self.mark_resent(step, deadline),
+            Event::StepResent(resent) => self.mark_resent(step, &resent),
             // With `call`, a `step_resolved` is about an undo call, and not about the step's own call.
             Event::StepResolved(StepResolved { call: Some(call), .. })
             | Event::CompensationExecuted(CompensationExecuted { call, .. }) => {
@@ -323,9 +259,10 @@ impl State {
                 }
             }
 
-            Event::RewindRequested(requested) => {
+            Event::RewindRequested(RewindRequested { held_until, .. })
+            | Event::RedoRequested(RedoRequested { held_until, .. }) => {
                 self.rewinds += 1;
-                self.rewind_held_until = Some(requested.held_until);
+                self.rewind_held_until = Some(held_until);
             }
             Event::RewindContinued(continued) => self.rewind_held_until = Some(continued.held_until),
             Event::CompensationStarted(started) => self.start_undo(step, &started),
@@ -350,12 +287,14 @@ impl State {
             Event::CompensationReviewed(_) => {
                 self.stale_undos.remove(&step.unwrap_or(0));
             }
-            Event::StepCompensated(_) => {
+            Event::StepCompensated(compensated) => {
                 self.compensated += 1;
+                self.reversible += u64::from(compensated.had_no_undo);
                 self.late_sends.remove(&step.unwrap_or(0));
                 self.settle_undo(step, |_| true);
             }
-            Event::RewindCompleted(_) => self.rewind_held_until = None,
+            Event::CompensationRebuilt(rebuilt) => self.reversible += u64::from(rebuilt.had_no_undo),
+            Event::RewindCompleted(_) | Event::RedoCompleted(_) => self.rewind_held_until = None,
 
             // One that has been erased in its turn is followed by another.
             Event::DataErased(erased) if erased.state.is_empty() => {}
@@ -383,6 +322,18 @@ impl State {
         self.last_step.saturating_add(1)
     }
 
+    pub(crate) fn check_has_step(&self, step: u64) -> Result<(), Error> {
+        if (1..=self.last_step).contains(&step) {
+            return Ok(());
+        }
+        let known = if self.last_step == 0 {
+            "it has none yet".into()
+        } else {
+            format!("its steps are 1 to {}", self.last_step)
+        };
+        Err(Error::new(Code::StepNotFound, format!("the session has no step {step}; {known}")))
+    }
+
     /// Says whether a rewind holds a lease that has not expired.
     pub(crate) fn is_being_rewound(&self, now: Timestamp) -> bool {
         self.rewind_held_until.is_some_and(|until| now < until)
@@ -390,14 +341,39 @@ impl State {
 
     /// Returns a step that is in flight or indeterminate.
     pub(crate) fn open_step(&self, step: u64) -> Option<&OpenStep> {
-        self.in_flight.as_ref().filter(|open| open.step == step).or_else(|| self.indeterminate.get(&step))
+        self.in_flight.iter().rfind(|open| open.step == step).or_else(|| self.indeterminate.get(&step))
+    }
+
+    /// Returns the step in flight that Belay has sent to a transport.
+    pub(crate) fn dispatched(&self) -> Option<&OpenStep> {
+        self.in_flight.iter().find(|open| !open.is_delegated())
+    }
+
+    /// Says whether the session is fenced until an operator reopens it.
+    pub(crate) fn is_fenced_for_good(&self) -> bool {
+        self.fenced && !self.is_fence_temporary
     }
 
     /// Drops what the state still has of erased steps, none of which is open.
     pub(crate) fn forget(&mut self, erased: &Ranges, now: Timestamp) {
         self.settled_unapplied.retain(|step, _| !erased.contains(*step));
+        self.open_reads.retain(|step, _| !erased.contains(*step));
         self.approvals.forget(erased, now);
         self.pending_plan = None;
+    }
+
+    /// Returns the hash of the contracts that the next step runs under.
+    pub(crate) fn set_hash(&self) -> &str {
+        self.contracts.last().map_or(&self.identity.set_hash, |set| &set.hash)
+    }
+
+    fn pin_contracts(&mut self, ContractSetPinned { blob, changed, set_hash, terms, .. }: ContractSetPinned) {
+        let first_step = self.next_step();
+        // A set that no step has run under is of no further use.
+        self.contracts.pop_if(|set| set.first_step == first_step);
+        let hash = set_hash.unwrap_or_else(|| self.identity.set_hash.clone());
+        self.contracts.push(PinnedSet { first_step, blob, hash, terms });
+        self.approvals.void(&changed);
     }
 
     /// Starts a new range of steps if the servers have changed. The range before it is dropped if it has no mutation,
@@ -419,7 +395,30 @@ impl State {
     /// Removes a step from `in_flight` or `indeterminate`, and returns it.
     fn take_open_step(&mut self, step: Option<u64>) -> Option<OpenStep> {
         let step = step?;
-        self.in_flight.take_if(|open| open.step == step).or_else(|| self.indeterminate.remove(&step))
+        match self.in_flight.iter().rposition(|open| open.step == step) {
+            Some(at) => Some(self.in_flight.remove(at)),
+            None => self.indeterminate.remove(&step),
+        }
+    }
+
+    fn start_read(&mut self, step: Option<u64>, ReadStarted { approval_id, permit }: ReadStarted, at: Timestamp) {
+        self.consume_approval(approval_id.as_ref());
+        while let Some(oldest) = self.open_reads.first_entry()
+            && oldest.get().delegated.as_ref().is_some_and(|read| read.permit.expires_at <= at)
+        {
+            oldest.remove();
+        }
+        if let Some((step, PlanCreated { args, blob, effects, tool, version, .. })) = step.zip(self.pending_plan.take())
+        {
+            self.usage.charge(&effects);
+            let tallies = std::mem::take(&mut self.pending_tallies);
+            let delegated =
+                permit.map(|permit| OpenReadPermit { permit, tool, version, args: Stored { blob, inline: args } });
+            self.open_reads.insert(step, OpenRead { began_at: at, tallies, effects, delegated });
+        }
+        if self.open_reads.len() > OPEN_READS_MAX {
+            self.open_reads.pop_first();
+        }
     }
 
     /// Moves a step to `indeterminate`, or updates it if it is there already.
@@ -444,15 +443,14 @@ impl State {
     }
 
     /// Puts a step back in flight for another sending of its call.
-    fn mark_resent(&mut self, step: Option<u64>, deadline: Timestamp) {
-        let mut resent = self.take_open_step(step);
-        if let Some(open) = &mut resent {
-            self.note_late_send(open.step, open.may_run_until);
-            open.deadline = deadline;
-            open.may_run_until = open.may_run_until.max(deadline);
-            open.resends = open.resends.saturating_add(1);
-        }
-        self.in_flight = resent;
+    fn mark_resent(&mut self, step: Option<u64>, resent: &StepResent) {
+        let Some(mut open) = self.take_open_step(step) else { return };
+        self.note_late_send(open.step, open.may_run_until);
+        open.deadline = resent.deadline;
+        open.may_run_until = open.may_run_until.max(resent.deadline);
+        open.resends = open.resends.saturating_add(1);
+        open.permits.extend(resent.permit.map(|permit| (open.resends, permit)));
+        self.in_flight.push(open);
     }
 
     /// Records the intent of an undo call, which also renews the rewind's lease.
@@ -483,57 +481,6 @@ impl State {
             && self.open_undos.get(&step).is_some_and(is_settled)
         {
             self.open_undos.remove(&step);
-        }
-    }
-}
-
-impl OpenUndo {
-    /// Says whether the call was sent more than once.
-    pub(crate) fn is_resent(&self) -> bool {
-        self.sender.is_none()
-    }
-
-    /// Says whether the call was sent exactly once, by the rewind with this number.
-    pub(crate) fn is_sent_by(&self, rewind: u64) -> bool {
-        self.sender == Some(rewind)
-    }
-
-    /// Notes that the tool has answered, so that nobody need wait for the deadline.
-    pub(crate) fn mark_answered(&mut self) {
-        self.deadline = Timestamp::default();
-    }
-
-    /// Says whether `failed` is the failure of this call's only sending.
-    fn is_subject_of(&self, failed: &CompensationFailed) -> bool {
-        failed.call == Some(self.call) && self.is_sent_by(failed.rewind)
-    }
-}
-
-impl OpenStep {
-    fn new(step: u64, plan: PlanCreated, tallies: Vec<Tally>, intent: StepJournaled, began_at: Timestamp) -> Self {
-        Self {
-            step,
-            tool: plan.tool,
-            version: plan.version,
-            args: Stored { blob: plan.blob, inline: plan.args },
-            narrowed: intent.narrowed,
-            repeats_error: intent.repeats_error,
-            undoable: plan.not_undoable.is_none(),
-            passthrough: intent.unsafe_passthrough,
-            call: intent.call,
-            key: intent.key,
-            key_generation: intent.key_generation,
-            captures: Stored { blob: intent.blob, inline: intent.captures },
-            before: Vec::new(),
-            began_at,
-            first_deadline: intent.deadline,
-            deadline: intent.deadline,
-            may_run_until: intent.deadline,
-            resends: 0,
-            indeterminate_reason: None,
-            tool_error: false,
-            tallies,
-            effects: plan.effects,
         }
     }
 }

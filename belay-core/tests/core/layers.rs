@@ -11,7 +11,7 @@ const LAYERS: [&str; 12] =
     ["base", "model", "lang", "ledger", "contract", "policy", "session", "machine", "records", "exec", "ops", "audit"];
 
 /// The modules of `ops/`, from the bottom.
-const OPERATIONS: [&str; 14] = [
+const OPERATIONS: [&str; 16] = [
     "approval",
     "halting",
     "inspect",
@@ -22,6 +22,8 @@ const OPERATIONS: [&str; 14] = [
     "step",
     "rewind",
     "govern",
+    "redo",
+    "mend",
     "lifecycle",
     "resolve",
     "named",

@@ -49,9 +49,10 @@ pub struct Rest {
 
 impl Rest {
     /// Serves these sessions to the callers that `auth` knows. The governor's `access` rules say what each may use.
+    /// Callers choose their sessions, so each that is resumed is [upgraded](Sessions::upgrading).
     pub fn new(sessions: Sessions, auth: Auth) -> Self {
         let state = RestState {
-            sessions,
+            sessions: sessions.upgrading(),
             auth,
             operator_role: "operator".into(),
             body_bytes_max: 1 << 20,

@@ -65,8 +65,10 @@ impl Callers {
 
     pub(super) async fn tools(&self, sender: &Sender) -> Result<Vec<ListedTool>, Error> {
         match self {
-            Self::One(session) => session.tools().await,
-            Self::Authenticated(sessions) => sessions.tools(sender.principal.as_ref().ok_or_else(anonymous)?).await,
+            Self::One(session) => session.visible_tools().await,
+            Self::Authenticated(sessions) => {
+                sessions.visible_tools(sender.principal.as_ref().ok_or_else(anonymous)?).await
+            }
         }
     }
 

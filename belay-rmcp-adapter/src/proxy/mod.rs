@@ -123,7 +123,7 @@ pub struct SharedProxy {
 impl SharedProxy {
     /// Makes a proxy. `upstream` is as for [`Proxy::new`].
     pub fn new(sessions: Sessions, upstream: impl Into<Option<Upstream>>) -> Self {
-        Self { sessions, upstream: upstream.into(), plain_names: false }
+        Self { sessions: sessions.upgrading(), upstream: upstream.into(), plain_names: false }
     }
 
     /// As [`Proxy::plain_names`].

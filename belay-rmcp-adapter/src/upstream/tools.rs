@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use belay::exact::{Json, Text};
+use belay::tools::Purpose;
 use belay::{CallError, Code, Error, Reply, Request, Server, ToolInfo, Transport};
 use rmcp::ErrorData;
 use serde_json::{Value, json};
@@ -40,7 +41,8 @@ impl Transport for Upstream {
     }
 
     async fn call(&self, request: &Request) -> Result<Reply, CallError> {
-        let caller = request.attachment::<Caller>();
+        // Captures and undo calls have the attachment too, and must not pass for the client's own request.
+        let caller = request.attachment::<Caller>().filter(|_| request.purpose() == Purpose::Call);
         if let Some(caller) = caller {
             caller.dispatched.store(true, Ordering::SeqCst);
         }

@@ -11,6 +11,7 @@ use crate::base::effect::Effect;
 use crate::base::error::Error;
 use crate::base::exact::{Json, Object};
 use crate::contract::{Contract, EffectRule};
+use crate::exec;
 use crate::lang::expr::{Context, Scope};
 use crate::ledger::Tally;
 use crate::machine::{Cx, PollResult};
@@ -61,11 +62,14 @@ impl Branch {
         let (recorded_args, state) = ready!(load(cx, opening))?;
         let (contract, kind, unclear) = self.contract(opening)?;
         let args = other_args.unwrap_or(&recorded_args);
+
         let principal = &cx.state.identity.initiated_by;
-        let context =
-            Context { session: cx.session.as_str(), step: opening.recorded.step, now: opening.recorded.at, principal };
-        let [scope, recorded] =
-            [args, &recorded_args].map(|args| Scope::new(args, &state, context, &self.rules.limits));
+        let context = Context { now: opening.recorded.at, ..exec::context(cx, opening.recorded.step) };
+        let [scope, recorded] = [args, &recorded_args].map(|args| {
+            let mut scope = Scope::new(args, &state, context, &self.rules.limits);
+            scope.functions = Some(self.rules.host_contracts.functions());
+            scope
+        });
         let rewritten = !args.is_same(&recorded_args);
         let call = PastCall {
             opening,
@@ -144,8 +148,8 @@ impl Branch {
         let tool = &opening.recorded.tool;
         let plan = opening.plan();
         let found = match plan {
-            Some(plan) => self.pinned.get(tool, plan.version.as_deref())?,
-            None => <[_; 1]>::try_from(self.pinned.all(tool)?).ok().map(|[only]| only),
+            Some(plan) => self.pinned.at(opening.recorded.step)?.get(tool, plan.version.as_deref())?,
+            None => <[_; 1]>::try_from(self.pinned.at(opening.recorded.step)?.all(tool)?).ok().map(|[only]| only),
         };
         // A plan tells a read by its effects, or by having none and no doubt about that.
         let reads = plan.is_some_and(|plan| plan.unknown.is_empty() && plan.not_undoable.is_none());

@@ -12,9 +12,9 @@ use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::id::PlanId;
 use crate::base::time::Timestamp;
-use crate::contract::PinnedContracts;
-use crate::exec::pinned;
-use crate::ledger::event::{PolicyEvaluated, SessionResumed, SessionStarted};
+
+use crate::exec::pinned::{self, PinnedSets};
+use crate::ledger::event::{PolicyChanged, PolicyEvaluated, SessionResumed, SessionStarted};
 use crate::ledger::{Entry, Event};
 use crate::machine::{Cx, PollResult};
 use crate::model::verdict::Verdict;
@@ -26,7 +26,7 @@ use crate::session::rules::Rules;
 const KEYS_MAX: usize = 10_000;
 
 pub(super) struct Branch {
-    pub(super) pinned: PinnedContracts,
+    pub(super) pinned: PinnedSets,
     pub(super) rules: Rules,
     pub(super) real: Timeline,
     pub(super) branch: Timeline,
@@ -55,7 +55,7 @@ struct Unasked {
 type BranchDecision = Result<(Option<Verdict>, RecordedOutcome, String), &'static str>;
 
 impl Branch {
-    pub(super) fn new(pinned: PinnedContracts, rules: Rules) -> Self {
+    pub(super) fn new(pinned: PinnedSets, rules: Rules) -> Self {
         Self {
             pinned,
             rules,
@@ -74,6 +74,7 @@ impl Branch {
     pub(super) fn follow(&mut self, cx: &Cx<'_>, entry: &Entry, at: Timestamp) -> PollResult<()> {
         match &entry.event {
             Event::SessionStarted(SessionStarted { blob, policy_hash, .. })
+            | Event::PolicyChanged(PolicyChanged { blob, policy_hash })
             | Event::SessionResumed(SessionResumed { blob, policy_hash, .. }) => {
                 self.in_force = if self.rules.policy.hash() == policy_hash {
                     Some(self.rules.policy.clone())
@@ -144,7 +145,9 @@ impl Branch {
             self.report.unchanged += 1;
             return;
         };
-        for contract in self.pinned.all(&opening.recorded.tool).unwrap_or_default() {
+        for contract in
+            self.pinned.at(opening.recorded.step).and_then(|set| set.all(&opening.recorded.tool)).unwrap_or_default()
+        {
             self.unsure.add(&contract, true);
         }
         self.report.add(unknown(opening, missing));

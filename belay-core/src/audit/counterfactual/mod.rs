@@ -19,7 +19,7 @@ pub use self::report::{BranchStep, Counterfactual, Divergence};
 use crate::base::error::{Code, Error};
 use crate::base::exact::Json;
 use crate::base::time::Timestamp;
-use crate::exec::pinned;
+use crate::exec::pinned::PinnedSets;
 use crate::ledger::Event;
 use crate::ledger::{Entry, Payload};
 use crate::machine::{Cx, EventPages, Job, Machine, PollResult};
@@ -125,7 +125,7 @@ impl Job for Rejudging {
         let (pages, branch) = match progress {
             Some(progress) => progress,
             None => {
-                let branch = Branch::new(ready!(pinned::contracts(cx))?, rules.clone());
+                let branch = Branch::new(ready!(PinnedSets::read(cx))?, rules.current().into_owned());
                 progress.insert((EventPages::new(cx.head), branch))
             }
         };

@@ -249,7 +249,8 @@ impl BundleWalk {
         if hasher.finalize() != *blob.digest.as_bytes() {
             self.record_failure(Check::Blobs, event.step_seq, format!("blob {} was changed", blob.digest));
         } else if is_contracts {
-            match PinnedContracts::new(&kept, event.set_hash.unwrap_or_default()) {
+            let upgraded = event.upgrades_to();
+            match PinnedContracts::new(&kept, upgraded.as_deref().or(event.set_hash).unwrap_or_default()) {
                 Ok(pinned) => self.pinned = pinned,
                 Err(error) => self.record_failure(Check::Blobs, event.step_seq, error.to_string()),
             }

@@ -120,6 +120,13 @@ impl Job for Exporting {
 impl Exporting {
     /// Adds events until the part is full, and returns whether the session ended first.
     fn fill(&mut self, cx: &mut Cx<'_>, progress: &mut ExportProgress) -> PollResult<bool> {
+        if cx.confinement().is_some() && progress.view.head().count == 0 {
+            let session = &progress.audit.session;
+            let identity = ready!(cx.identity_of(session));
+            if !cx.may_see(identity.scope.as_deref()) {
+                return Poll::Ready(Err(Error::no_session(session)));
+            }
+        }
         while self.text.len() + self.blobs.iter().map(|blob| blob.bytes().len()).sum::<usize>() < PART_BYTES {
             if let Some(next) = progress.streamed.last().copied() {
                 ready!(self.add_streamed(cx, next, progress))?;

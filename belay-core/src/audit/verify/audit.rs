@@ -130,6 +130,9 @@ impl Audit {
         if let Some(set_hash) = link.events.first().and_then(|event| event.set_hash) {
             set_hash.clone_into(&mut self.set_hash);
         }
+        if let Some(set_hash) = link.events.iter().find_map(Envelope::upgrades_to) {
+            self.set_hash = set_hash;
+        }
         if self.check_blobs(cx, &link, findings).is_pending() {
             self.unread.push_front(line);
             return Poll::Pending;

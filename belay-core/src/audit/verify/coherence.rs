@@ -47,6 +47,8 @@ struct UnfinishedStep {
     /// It was settled without the tool's answer, which may still come.
     resolved: bool,
     captures: Vec<String>,
+    /// The captures that its contract has. They are looked up with its intent, since an upgrade may come before its end.
+    captures_needed: Vec<Arc<str>>,
 }
 
 #[derive(Debug, Default)]
@@ -103,6 +105,7 @@ impl Coherence {
                     return Err("the step has two intents".into());
                 }
                 self.permit(step)?;
+                self.note_contract(step, pinned)?;
             }
             ("tool_called" | "step_resent", _) if !self.journaled.contains(step) => {
                 return Err("the tool was called with no `step_journaled` before it".into());
@@ -124,11 +127,11 @@ impl Coherence {
                 self.open.remove(&step);
             }
             ("compensation_registered", Some(open)) => open.compensation = true,
-            ("step_committed", _) => self.commit(step, pinned)?,
+            ("step_committed", _) => self.commit(step)?,
             ("step_resolved", Some(open)) => open.resolved = true,
             ("step_failed", Some(open)) if open.resolved => {}
             ("step_failed" | "approval_requested", _) => drop(self.open.remove(&step)),
-            ("compensation_started" | "compensation_executed" | "step_compensated", _)
+            ("compensation_started" | "compensation_executed" | "compensation_rebuilt" | "step_compensated", _)
                 if !self.committed.contains(step) =>
             {
                 return Err("a step that never committed was compensated".into());
@@ -151,7 +154,17 @@ impl Coherence {
         Ok(())
     }
 
-    fn commit(&mut self, step: u64, pinned: &mut PinnedContracts) -> Result<(), String> {
+    fn note_contract(&mut self, step: u64, pinned: &mut PinnedContracts) -> Result<(), String> {
+        let Some(open) = self.open.get_mut(&step) else { return Ok(()) };
+        let contract = pinned
+            .get(open.plan.tool.as_deref().unwrap_or_default(), open.plan.version.as_deref())
+            .map_err(|error| error.to_string())?;
+        let captures = contract.iter().flat_map(|contract| &contract.captures);
+        open.captures_needed = captures.map(|capture| Arc::clone(&capture.name)).collect();
+        Ok(())
+    }
+
+    fn commit(&mut self, step: u64) -> Result<(), String> {
         let open = self.open.remove(&step).unwrap_or_default();
         let needed = [
             ("step_journaled", self.journaled.contains(step)),
@@ -161,12 +174,9 @@ impl Coherence {
         if let Some((missing, _)) = needed.iter().find(|(_, seen)| !seen) {
             return Err(format!("the step committed with no `{missing}`"));
         }
-        let contract = pinned
-            .get(open.plan.tool.as_deref().unwrap_or_default(), open.plan.version.as_deref())
-            .map_err(|error| error.to_string())?;
-        let mut names =
-            contract.iter().flat_map(|contract| &contract.captures).map(|capture| Arc::clone(&capture.name));
-        if let Some(missing) = names.find(|name| open.captures.iter().all(|seen| *seen != **name)) {
+        if let Some(missing) =
+            open.captures_needed.iter().find(|name| open.captures.iter().all(|seen| *seen != ***name))
+        {
             return Err(format!("the step committed without its capture `{missing}`"));
         }
         self.committed.insert(step);

@@ -1,6 +1,7 @@
 //! Conversions between [`Json`], Rust's own types and serde's.
 
 use rust_decimal::Decimal;
+use serde::{Deserialize, Deserializer, de};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -14,7 +15,8 @@ impl Json {
     /// # Errors
     /// If `value` cannot be written as JSON, or is nested more than 384 levels deep.
     pub fn of(value: &impl Serialize) -> Result<Self, Error> {
-        let text = serde_json::to_vec(value).map_err(|error| Error::new(Code::InvalidRequest, error.to_string()))?;
+        let text = serde_json::to_vec(value)
+            .map_err(|error| Error::new(Code::InvalidRequest, error.to_string()).with_source(error))?;
         Self::parse(&text)
     }
 
@@ -136,6 +138,19 @@ impl Serialize for Json {
             Self::Object(members) => members.serialize(serializer),
         }
     }
+}
+
+/// Reads through serde_json alone. From text it keeps the order and the digits.
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Box::<RawValue>::deserialize(deserializer)?;
+        Self::parse(text.get().as_bytes()).map_err(de::Error::custom)
+    }
+}
+
+/// Reads a member that may be left out, so that null differs from none.
+pub(crate) fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Json>, D::Error> {
+    Json::deserialize(deserializer).map(Some)
 }
 
 impl Serialize for Object {

@@ -19,6 +19,7 @@ use std::{fmt, mem};
 
 use rust_decimal::Decimal;
 
+pub(crate) use self::convert::present;
 pub use self::number::Number;
 pub(crate) use self::number::decimal_text;
 pub use self::object::Object;
@@ -167,7 +168,7 @@ impl Json {
     }
 
     /// Compares two values with numbers compared by value alone, so that `1` is the same as `1.0`.
-    pub(crate) fn is_same(&self, other: &Self) -> bool {
+    pub fn is_same(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Number(a), Self::Number(b)) => a.compare(b).is_eq(),
             (Self::Array(a), Self::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.is_same(b)),

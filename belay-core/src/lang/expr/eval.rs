@@ -45,6 +45,7 @@ pub(crate) struct Context<'a> {
     pub(crate) step: u64,
     pub(crate) now: Timestamp,
     pub(crate) principal: &'a str,
+    pub(crate) scope: Option<&'a str>,
 }
 
 /// The values that an expression can see.
@@ -65,6 +66,8 @@ pub(crate) struct Scope<'a> {
     pub(crate) rows: Option<&'a Result<u64, String>>,
     /// Where the call's path arguments lead, for `glob` and `within` in a policy's rules.
     pub(crate) real_paths: &'a [super::RealPath],
+    /// What `code(...)` calls. Only a contract with code has any.
+    pub(crate) functions: Option<&'a super::Functions>,
     /// How much more work may be done, which bounds both time and memory. Copying a value costs its size in bytes, and
     /// searching a value inside a loop costs less.
     fuel: Cell<usize>,
@@ -83,6 +86,7 @@ impl<'a> Scope<'a> {
             redacted: false,
             rows: None,
             real_paths: &[],
+            functions: None,
             fuel: Cell::new(limits.derived().bytes),
             in_loop: false,
         }
@@ -143,9 +147,8 @@ impl<'a> Scope<'a> {
             Root::Result => self.result.ok_or(EvalError::Later)?,
             Root::Item | Root::Error | Root::Snapshot => self.local,
             Root::Context => {
-                let Context { session, step, now, principal } = self.context;
-                let context =
-                    json!({ "session_id": session, "step_seq": step, "timestamp": now, "principal": principal });
+                let Context { session, step, now, principal, scope } = self.context;
+                let context = json!({ "session_id": session, "step_seq": step, "timestamp": now, "principal": principal, "scope": scope });
                 let context = Json::from(context);
                 return Ok(Cow::Owned(follow(&context, &path.segments, false).ok_or_else(missing)?.into_owned()));
             }

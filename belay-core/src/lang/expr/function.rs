@@ -53,6 +53,8 @@ pub(super) enum Function {
     Flatten,
     Excluding,
     Require(String),
+    /// One of the host's own functions.
+    Code(String),
 }
 
 impl Function {
@@ -95,6 +97,10 @@ impl Function {
                 [_, Node::Literal(Json::String(reason))] => (Self::Require(reason.to_string()), two),
                 _ => return Err("`require` takes a predicate and, in quotes, what to say if it does not hold".into()),
             },
+            "code" => match arguments {
+                [Node::Literal(Json::String(function)), ..] => (Self::Code(function.to_string()), several),
+                _ => return Err("`code` takes the name of a function in quotes, and then its arguments".into()),
+            },
             _ => return Err(format!("there is no function `{name}`; {}", choices(name, &NAMES))),
         };
         if arity.contains(&arguments.len()) { Ok(function) } else { Err(format!("`{name}` takes {in_words}")) }
@@ -132,6 +138,7 @@ impl Function {
                 Ok(false) | Err(EvalError::Missing(_)) => return Err(EvalError::Unmet(reason.clone())),
                 other => other?.into(),
             },
+            Self::Code(name) => call_host(name, arguments.get(1..).unwrap_or_default(), scope)?,
             Self::Sorted => copy(sorted(list(&*argument(0)?)?), scope)?,
             Self::Unique => copy(unique(list(&*scanned(0)?)?), scope)?,
             Self::Flatten => copy(flatten(list(&*scanned(0)?)?)?, scope)?,
@@ -140,6 +147,13 @@ impl Function {
             }
         }))
     }
+}
+
+fn call_host<'a>(name: &str, arguments: &'a [Node], scope: &Scope<'a>) -> Result<Json, EvalError> {
+    let missing = || EvalError::Invalid(format!("`{name}` is a part of a Rust tool that this process does not have"));
+    let function = scope.functions.and_then(|functions| functions.get(name)).ok_or_else(missing)?;
+    let values = arguments.iter().map(|argument| argument.eval(scope)).collect::<Result<Vec<_>, _>>()?;
+    function(&values.iter().map(Cow::as_ref).collect::<Vec<_>>()).map_err(EvalError::Invalid)
 }
 
 fn unexpected(wanted: &str, found: &Json) -> EvalError {

@@ -3,6 +3,7 @@
 //! An expression is data: it is compiled at load, reads only the values that it is given, and
 //! always ends. Values are never evaluated in their turn, however much they look like expressions.
 
+mod code;
 mod eval;
 mod file_path;
 mod function;
@@ -17,6 +18,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+pub use self::code::Functions;
 pub(crate) use self::eval::{Context, EvalError, Scope};
 pub(crate) use self::file_path::RealPath;
 use self::function::Function;

@@ -10,7 +10,7 @@ use super::{ArithmeticOperator, Comparison, Edition, Function, Grammar, Node, Pa
 use crate::base::exact::Json;
 use crate::lang::source::choices;
 
-const CONTEXT_KEYS: [&str; 4] = ["session_id", "step_seq", "timestamp", "principal"];
+const CONTEXT_KEYS: [&str; 5] = ["session_id", "step_seq", "timestamp", "principal", "scope"];
 
 type Parsed<T = Node> = Result<T, String>;
 

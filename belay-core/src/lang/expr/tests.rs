@@ -201,7 +201,7 @@ fn a_broken_expression_is_explained() {
     in `$arg.a`: `$arg` is not available here; did you mean `$args`?
     in `$item.id`: `$item` is not available here; use one of `$args`, `$result`, `$state`, `$context`
     in `$state.befor`: `$state` has no `befor`; did you mean `before`?
-    in `$context.user`: `$context` has no `user`; use one of `session_id`, `step_seq`, `timestamp`, `principal`
+    in `$context.user`: `$context` has no `user`; use one of `session_id`, `step_seq`, `timestamp`, `principal`, `scope`
     in `$args.x-y`: a name cannot hold `-`; write `["x-..."]` (version 0.2), or put spaces around a minus
     in `$args.a.0`: a name must follow `.`; for an element of a list write `[0]` (version 0.2)
     in `$args.a[-1]`: between `[` and `]` goes a whole number, a quoted name or `*`

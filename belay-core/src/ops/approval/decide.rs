@@ -1,5 +1,6 @@
 //! A person's decision on an approval.
 
+use super::runnable::check_can_run;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
@@ -104,6 +105,10 @@ impl Deciding {
         ready!(cx.catch_up_from_snapshot())?;
         let (slot, mut record) = ready!(ApprovalRecord::find(cx, &self.id))?;
         self.check(cx, &record)?;
+        if self.state == ApprovalState::Approved {
+            self.check_may_approve(cx)?;
+            ready!(check_can_run(cx, &record, &self.rules))?;
+        }
         let role = self.role(cx, &record)?;
         let mut draft = Draft::default();
         // The record is outside the chain, so a patch that is in it already is nobody's decision.
@@ -126,6 +131,7 @@ impl Deciding {
             reason: self.reason.clone(),
             role,
             state: self.state,
+            tool: Some(approval.plan.tool.clone()),
         };
         draft.passthrough = record.passthrough.then_some(approval.step);
         draft.push(approval.step, resolved);
@@ -140,7 +146,7 @@ impl Deciding {
 
     /// A patch may set a secret, and the agent's call then needs its real value.
     fn redact(&self, cx: &mut Cx<'_>, record: &ApprovalRecord, patch: Payload) -> PollResult<Payload> {
-        let contracts = ready!(pinned::contracts(cx))?.all(&record.approval.plan.tool)?;
+        let contracts = ready!(pinned::contracts(cx, record.approval.step))?.all(&record.approval.plan.tool)?;
         let redact = contracts.iter().flat_map(|contract| contract.redact.clone()).collect();
         let all_versions = Arc::new(Contract::redacting(&record.approval.plan.tool, redact));
         let value = Json::parse(patch.bytes()).unwrap_or_default();
@@ -176,6 +182,19 @@ impl Deciding {
             self.by.name()
         );
         Err(Error::new(Code::AuthorizationFailed, message))
+    }
+
+    fn check_may_approve(&self, cx: &Cx<'_>) -> Result<(), Error> {
+        let is_forbidden = cx.state.approvals.find(&self.id).is_some_and(|asked| asked.request.no_self_approval);
+        if is_forbidden && cx.state.identity.on_behalf_of.as_deref().is_some_and(|person| self.by.is(person)) {
+            let message = format!(
+                "the agent works for `{}`, and the policy has `self_approval: false`; ask someone else to approve {}",
+                self.by.name(),
+                self.id
+            );
+            return Err(Error::new(Code::AuthorizationFailed, message));
+        }
+        Ok(())
     }
 
     fn check(&self, cx: &Cx<'_>, record: &ApprovalRecord) -> Result<(), Error> {

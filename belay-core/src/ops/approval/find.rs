@@ -1,17 +1,13 @@
-//! Looks approvals up, lists them, and waits for one to be decided.
+//! Looks approvals up, and lists them.
 
 use std::collections::VecDeque;
 use std::task::{Poll, ready};
-use std::time::Duration;
 
 use crate::base::id::ApprovalId;
 use crate::base::limits::Limits;
 use crate::machine::{Cx, Job, Machine, PollResult, RecordPages, from_fn};
 use crate::model::verdict::ApprovalState;
-use crate::records::approval::{Approval, ApprovalRecord, PREFIX, not_found};
-
-const POLL_MIN: Duration = Duration::from_millis(5);
-const POLL_MAX: Duration = Duration::from_millis(250);
+use crate::records::approval::{Approval, ApprovalRecord, PREFIX};
 
 impl Machine<Approval> {
     /// Reads one approval, of any session. Any journal will do.
@@ -62,30 +58,11 @@ impl Job for ListingApprovals {
             }
             let Some(slots) = ready!(self.pages.next::<ApprovalRecord>(cx))? else { break };
             let records = slots.into_iter().filter_map(|slot| slot.value);
-            self.unloaded.extend(records.filter(|record| record.state(cx.now) == ApprovalState::Pending));
+            self.unloaded.extend(
+                records.filter(|record| record.state(cx.now) == ApprovalState::Pending && record.is_visible(cx)),
+            );
         }
         self.found.sort_by_key(|approval| (approval.requested_at, approval.step));
         Poll::Ready(Ok(std::mem::take(&mut self.found)))
-    }
-}
-
-impl Machine<ApprovalState> {
-    /// Waits until one of the session's approvals is decided, in any process, or expires.
-    pub fn wait(id: ApprovalId, limits: &Limits) -> Self {
-        let mut pause = POLL_MIN;
-        let job = from_fn(move |cx| {
-            let (_, record) = ready!(ApprovalRecord::find(cx, &id))?;
-            if record.approval.session != *cx.session {
-                return Poll::Ready(Err(not_found(&id)));
-            }
-            match record.state(cx.now) {
-                ApprovalState::Pending => {
-                    pause = (pause * 2).min(POLL_MAX);
-                    cx.sleep(pause)
-                }
-                decided => Poll::Ready(Ok(decided)),
-            }
-        });
-        Self::new(job, limits)
     }
 }

@@ -2,5 +2,7 @@
 
 mod decide;
 mod find;
+mod runnable;
+mod wait;
 
 pub use self::decide::Decision;

@@ -48,6 +48,7 @@ impl Undoable {
     pub(super) fn follow(&mut self, Entry { step, event }: &Entry, is_erased: bool) {
         match (step, event) {
             (Some(step), Event::CompensationRegistered(undo)) if undo.reversible && !is_erased => self.0.insert(*step),
+            (Some(step), Event::CompensationRebuilt(_)) if !is_erased => self.0.insert(*step),
             (Some(step), Event::StepCompensated(_) | Event::StepErased(_)) => self.0.remove(step),
             _ => false,
         };

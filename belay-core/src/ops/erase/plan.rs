@@ -100,6 +100,7 @@ impl Job for Planning {
                 let survey = self.current.take().ok_or_else(|| Error::impossible("the survey has ended"))?;
                 match read {
                     Ok(()) => self.decide(cx, *survey)?,
+                    Err(_) if !cx.may_see(survey.state.identity.scope.as_deref()) => {}
                     // Erasing would hide the damage.
                     Err(error) => self.erasure.keep(&survey.session, None, error.to_string()),
                 }
@@ -121,11 +122,12 @@ impl Planning {
     fn decide(&mut self, cx: &Cx<'_>, survey: Survey) -> Result<(), Error> {
         let (session, state) = (&survey.session, &survey.state);
         let head = survey.links.head();
+        let is_hidden = !cx.may_see(state.identity.scope.as_deref());
         let (is_removed, is_whole) = match self.selection {
-            Selection::Session(_) | Selection::WholeSession(_) if head.count == 0 => {
-                let message = format!("there is no session {session} in this store; check the id and the store");
-                return Err(Error::new(Code::SessionNotFound, message));
+            Selection::Session(_) | Selection::WholeSession(_) if head.count == 0 || is_hidden => {
+                return Err(Error::no_session(session));
             }
+            _ if is_hidden => return Ok(()),
             Selection::IdleSince(cutoff) if head.count == 0 || cutoff <= survey.last_used => return Ok(()),
             Selection::IdleSince(_) | Selection::WholeSession(_) => (true, true),
             Selection::Session(_) => (survey.has_format_1, true),
@@ -261,10 +263,16 @@ impl Survey {
 /// Looks at the parts of an event that a caller chooses freely, and that are not beside the chain.
 fn is_named_in_chain(event: &Event, needle: &Needle) -> bool {
     let name: &str = match event {
+        Event::SessionStarted(started) if started.scope.as_deref().is_some_and(|scope| needle.is_in_text(scope)) => {
+            return true;
+        }
         Event::SessionStarted(started) => &started.identity.initiated_by,
         Event::RequestReceived(request) => request.request_id.as_ref().map_or("", |id| id.as_str()),
         Event::ApprovalResolved(resolved) => &resolved.approved_by,
         Event::RewindRequested(requested) => &requested.by,
+        Event::RedoRequested(requested) => &requested.by,
+        Event::CompensationRebuilt(rebuilt) => &rebuilt.by,
+        Event::StepCompensated(compensated) => compensated.by.as_deref().unwrap_or_default(),
         Event::SessionReopened(reopened) => &reopened.by,
         Event::CompensationReviewed(reviewed) => &reviewed.by,
         Event::StepResolved(resolved) => resolved.by.as_deref().unwrap_or_default(),

@@ -1,6 +1,7 @@
 //! Erases the data of one session's steps, or removes the session, in one commit.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use super::open::{self, Undoable};
@@ -115,7 +116,7 @@ impl Erasing {
         state.reversible = state.reversible.saturating_sub(erased.undoable);
         if erased.closed {
             state.closed = true;
-            state.identity.on_behalf_of = None;
+            Arc::make_mut(&mut state.identity).on_behalf_of = None;
             state.servers.clear();
         }
         let event = DataErased {
@@ -170,6 +171,12 @@ struct Removing {
 impl Removing {
     fn draft(&mut self, cx: &mut Cx<'_>) -> PollResult<(Erasure, Draft)> {
         let SessionErasure { session, head, .. } = &self.planned;
+        if cx.confinement().is_some()
+            && !cx.has_conflicted()
+            && !cx.may_see(ready!(cx.identity_of(session)).scope.as_deref())
+        {
+            return Poll::Ready(Err(Error::no_session(session)));
+        }
         if cx.has_conflicted() && self.is_unmoved.is_none() {
             self.is_unmoved = Some(ready!(self.head.poll(cx, |cx| cx.events(session, 0, 0))).head == *head);
         }

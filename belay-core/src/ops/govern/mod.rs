@@ -1,13 +1,15 @@
 //! Governs one call: `begin`, a dispatch, and `finish`.
 //!
-//! The parts are in [`step`](super::step). This module joins them, rewinds a saga whose step has failed, and makes sure
-//! that the ledger is right about whether the caller heard the outcome. Before all that, [`throttle`] applies the
-//! policy's rate limits, if it has any.
+//! The parts are in [`step`](super::step). This module joins them: [`conclusion`] takes a call from its first commit to
+//! its answer, and [`permit`] splits that in two for a host that runs the tool itself. Before all that, [`throttle`]
+//! applies the policy's rate limits, if it has any.
 //!
 //! `Poll` and `ready!` involve no futures here. `Pending` means that the job has asked its machine for I/O, and the
 //! machine calls `run` again once that is done. Within a phase, the code then runs again from the top, so nothing that
 //! it computes counts until it is committed.
 
+mod conclusion;
+mod permit;
 mod preview;
 mod replay;
 mod throttle;
@@ -15,16 +17,16 @@ mod throttle;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
+use self::conclusion::{Concluded, Conclusion};
+pub use self::permit::{Begun, Permit};
 pub use self::replay::Replay;
 use self::throttle::CallJob;
-use super::rewind::{Rewind, Rewinding};
-use super::step::{Acknowledgement, Answer, Begin, Begun, Executed, Execution};
+use super::step::{Begin, BeginResult, Delegation, Execution};
 use crate::base::digest::Digest;
 use crate::base::error::Error;
-use crate::machine::{CancelSafety, CommitOnce, Cx, Draft, Job, Machine, PollResult};
+use crate::machine::{CancelSafety, Cx, Job, Machine, PollResult};
 use crate::model::call::Call;
 use crate::model::outcome::{Outcome, Problem};
-use crate::records::attempts::{self, AttemptStatus};
 use crate::session::owner::Owner;
 use crate::session::rules::Catalog;
 
@@ -35,96 +37,61 @@ impl Machine<Outcome> {
     }
 }
 
-struct Governing {
-    begin: Begin,
-    phase: Phase,
+pub(crate) struct Governing {
+    pub(crate) begin: Begin,
+    /// `None` until the call's first commit.
+    conclusion: Option<Conclusion>,
     /// The digest that the ledger keeps of a read's result.
     result_digest: Option<Digest>,
 }
 
-enum Phase {
-    /// From the request to the durable intent.
-    Beginning,
-    /// From the dispatch to the recorded outcome.
-    Executing(Box<Execution>),
-    /// The step has failed in a saga, which now takes its earlier steps back.
-    RewindingSaga(Box<Problem>, Box<Rewinding>),
-    /// The step took effect, and its caller left while the outcome was being committed.
-    RecordingUnheard(Box<Outcome>, Acknowledgement, CommitOnce<()>),
-    Ended,
+/// How far a call gets in one machine.
+enum Governed {
+    Answered(Outcome),
+    Delegated(Box<Delegation>),
+}
+
+impl Governing {
+    pub(crate) fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
+        Self { begin: Begin::new(owner, catalog, call), conclusion: None, result_digest: None }
+    }
+
+    fn advance(&mut self, cx: &mut Cx<'_>) -> PollResult<Governed> {
+        loop {
+            let conclusion = match &mut self.conclusion {
+                Some(conclusion) => conclusion,
+                None => self.conclusion.insert(match ready!(self.begin.run(cx))? {
+                    BeginResult::Answered(answer) => {
+                        self.result_digest = answer.result_digest;
+                        Conclusion::answering(answer)
+                    }
+                    BeginResult::Journaled(intent, mutation) => {
+                        Conclusion::executing(Execution::dispatch(cx, mutation, intent, self.begin.rules()))
+                    }
+                    BeginResult::RepeatsLost(mutation) => Conclusion::executing(Execution::settle(mutation)),
+                    BeginResult::ReadDelegated(delegation) => return Poll::Ready(Ok(Governed::Delegated(delegation))),
+                }),
+            };
+            match ready!(conclusion.run(cx, self.begin.rules()))? {
+                Concluded::Governed(governed) => return Poll::Ready(Ok(governed)),
+                Concluded::Undecided => {
+                    self.begin.start_over();
+                    self.conclusion = None;
+                }
+            }
+        }
+    }
 }
 
 impl Job for Governing {
     type Output = Outcome;
 
     fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<Outcome> {
-        loop {
-            let answer = match &mut self.phase {
-                Phase::Beginning => match ready!(self.begin.run(cx))? {
-                    Begun::Answered(answer) => answer,
-                    Begun::Journaled(intent, mutation) => {
-                        let execution = Execution::dispatch(cx, mutation, intent, self.begin.rules());
-                        self.phase = Phase::Executing(Box::new(execution));
-                        continue;
-                    }
-                    Begun::RepeatsLost(mutation) => {
-                        self.phase = Phase::Executing(Box::new(Execution::settle(mutation)));
-                        continue;
-                    }
-                },
-                Phase::Executing(execution) => match ready!(execution.run(cx, self.begin.rules()))? {
-                    // The caller is answered now, and the execution goes on waiting for the tool.
-                    Executed::Overdue(outcome) => return Poll::Ready(Ok(outcome)),
-                    Executed::Ended { answer, .. } if execution.is_answer_to_call(&answer.outcome) => answer,
-                    // It looked into an earlier try, and the call itself is still to be decided.
-                    Executed::Ended { .. } => {
-                        self.begin.start_over();
-                        self.phase = Phase::Beginning;
-                        continue;
-                    }
-                    Executed::FailedInSaga(problem) => {
-                        let agent = cx.state.identity.initiated_by.clone();
-                        let rewinding = Rewinding::new(self.begin.rules().clone(), agent, Rewind::all());
-                        self.phase = Phase::RewindingSaga(Box::new(problem), Box::new(rewinding));
-                        continue;
-                    }
-                },
-                Phase::RewindingSaga(problem, rewinding) => {
-                    let report = ready!(rewinding.run(cx))?;
-                    let message = format!("{}; the session was then rewound: {}", problem.message, report.summary());
-                    Outcome::Failed(Problem { message, rewind: Some(Box::new(report)), ..Problem::clone(problem) })
-                        .into()
-                }
-                Phase::RecordingUnheard(outcome, ack, commit) => {
-                    ready!(commit.run(cx, |cx| draft_unheard(cx, ack).map_ok(|draft| ((), draft))))?;
-                    Outcome::clone(outcome).into()
-                }
-                Phase::Ended => return Poll::Ready(Err(Error::impossible("the call has been answered"))),
-            };
-
-            let Answer { outcome, ack, result_digest } = answer;
-            self.result_digest = result_digest;
-            // This is put right while the call still has the session's turn, so before a retry of it can be decided.
-            if let Some(ack) = ack.filter(|_| !cx.is_caller_waiting()) {
-                self.phase = Phase::RecordingUnheard(Box::new(outcome), ack, CommitOnce::default());
-                continue;
-            }
-            self.phase = Phase::Ended;
-            return Poll::Ready(Ok(outcome));
-        }
+        Poll::Ready(ready!(self.advance(cx))?.into_outcome())
     }
 
     fn cancel_safety(&self) -> CancelSafety {
-        match &self.phase {
-            Phase::Beginning => self.begin.cancel_safety(),
-            Phase::Executing(execution) => execution.cancel_safety(),
-            Phase::RewindingSaga(_, rewinding) => match rewinding.cancel_safety() {
-                CancelSafety::OutcomePending => CancelSafety::OutcomePending,
-                _ => CancelSafety::Background,
-            },
-            Phase::RecordingUnheard(..) => CancelSafety::OutcomePending,
-            Phase::Ended => CancelSafety::Safe,
-        }
+        self.conclusion.as_ref().map_or_else(|| self.begin.cancel_safety(), Conclusion::cancel_safety)
     }
 
     fn is_call(&self) -> bool {
@@ -137,21 +104,14 @@ impl Job for Governing {
 
     /// Once a call may have been sent, nothing is an error any more.
     fn fail(&mut self, error: Error) -> Result<Outcome, Error> {
-        match &self.phase {
-            Phase::Executing(execution) if !execution.only_inquires() => Ok(execution.unrecorded(&error)),
-            Phase::RewindingSaga(problem, _) => {
-                let message = format!("{}; rewinding the session then stopped: {error}", problem.message);
-                Ok(Outcome::Failed(Problem { message, ..Problem::clone(problem) }))
-            }
-            Phase::RecordingUnheard(outcome, ..) => Ok(Outcome::clone(outcome)),
-            Phase::Beginning | Phase::Executing(_) | Phase::Ended => Err(throttle::nothing_changed(&error)),
-        }
+        let outcome = self.conclusion.as_ref().and_then(|conclusion| conclusion.outcome_despite(&error));
+        outcome.ok_or_else(|| throttle::nothing_changed(&error))
     }
 }
 
 impl CallJob for Governing {
     fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Self {
-        Self { begin: Begin::new(owner, catalog, call), phase: Phase::Beginning, result_digest: None }
+        Self::new(owner, catalog, call)
     }
 
     fn refused(problem: Problem) -> Result<Outcome, Error> {
@@ -159,13 +119,12 @@ impl CallJob for Governing {
     }
 }
 
-/// Drafts that a step took effect unheard, so that the caller's retry is refused with `already_applied`.
-fn draft_unheard(cx: &mut Cx<'_>, ack: &Acknowledgement) -> PollResult<Draft> {
-    // A rewind may be taking the step back, and the retry must not be told that it stands.
-    if cx.state.fenced {
-        return Poll::Ready(Ok(Draft::default()));
+impl Governed {
+    /// For a machine that gives out no permit.
+    fn into_outcome(self) -> Result<Outcome, Error> {
+        match self {
+            Self::Answered(outcome) => Ok(outcome),
+            Self::Delegated(_) => Err(Error::impossible("a call got a permit that nobody has asked for")),
+        }
     }
-    let status = AttemptStatus::applied_unacked(cx.now);
-    let change = ready!(attempts::set_status(cx, ack.keyless_call, ack.step.clone(), status))?;
-    Poll::Ready(Ok(Draft::of_records([change])))
 }

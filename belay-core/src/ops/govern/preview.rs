@@ -76,7 +76,7 @@ fn draft_plan(cx: &mut Cx<'_>, gate: &mut Gate) -> PollResult<(Plan, Draft), Sto
     let prepared = gate.prepared()?;
     let mut plan = prepared.plan(&decision.judged, PlanId::token(cx.entropy), cx.now.plus(PLAN_LIFETIME));
     let previewed = prepared.previewed(&decision.judged, &gate.owner.rules.limits);
-    let terms = Terms { call: decision.call, contract: prepared.contract.digest, extended: false, previewed };
+    let terms = Terms { call: decision.call, contract: prepared.contract.terms, extended: false, previewed };
     let mut draft = prepared.draft_plan(None, plan.id.hashed(), decision.judged);
     draft.records.push(PlanToken::issue(cx, &plan, &terms));
     if let Some(checks) = decision.checks {

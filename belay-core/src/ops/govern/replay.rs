@@ -84,7 +84,7 @@ impl Job for Replaying {
 impl Machine<Option<Problem>> {
     /// Says what would stop a replay. It calls no tool, not even a capture, takes no step and spends nothing.
     pub fn replay_dry_run(owner: Arc<Owner>, catalog: Arc<Catalog>, recorded: &RecordedCall) -> Self {
-        let mut gate = Gate::new(owner.clone(), catalog, call(recorded, None, true), GateMode::Preview);
+        let mut gate = Gate::new(owner.clone().current(), catalog, call(recorded, None, true), GateMode::Preview);
         let job = once(move |cx| {
             let (problem, mut draft) = match ready!(check_replay(cx, &mut gate)) {
                 Ok(()) => (None, Draft::default()),

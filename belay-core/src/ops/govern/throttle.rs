@@ -33,13 +33,17 @@ pub(super) trait CallJob: Job + Sized + 'static {
 }
 
 /// Makes the machine of a call, with the policy's rate limits in front of it if there are any.
-pub(super) fn machine<J: CallJob>(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call) -> Machine<J::Output> {
+pub(super) fn machine<J: CallJob>(owner: Arc<Owner>, catalog: Arc<Catalog>, mut call: Call) -> Machine<J::Output> {
+    let owner = owner.current();
+    if let Some(tool) = owner.rules.tool_by_alias(&call.tool, &catalog) {
+        call.tool = tool.into();
+    }
     let limits = &owner.rules.limits;
     if !owner.rules.policy.limits_rates() {
         return Machine::new(J::new(owner.clone(), catalog, call), limits);
     }
     // To a caller without access every name is unknown, or its buckets would tell which tools there are.
-    let rules = owner.effective_rules();
+    let rules = &owner.rules;
     let resolved = resolve_tool(&call.tool, "", rules, &catalog).ok();
     let resolved = resolved.filter(|_| rules.may_use(&owner.agent, &call.tool, &catalog));
     Machine::new(Throttle::<J> { owner: owner.clone(), catalog, call, resolved, phase: Phase::Arriving }, limits)
@@ -47,7 +51,7 @@ pub(super) fn machine<J: CallJob>(owner: Arc<Owner>, catalog: Arc<Catalog>, call
 
 /// Returns the error for a call that ended before anything was dispatched.
 pub(super) fn nothing_changed(error: &Error) -> Error {
-    Error::new(error.code(), format!("nothing was changed: {error}"))
+    error.clone().context("nothing was changed")
 }
 
 struct Throttle<J> {
@@ -102,7 +106,7 @@ impl<J: CallJob> Job for Throttle<J> {
                 Phase::Admitted(job) => return job.run(cx),
                 Phase::Arriving => {
                     self.owner.check(cx.session, cx.state)?;
-                    let buckets = self.buckets(cx);
+                    let buckets = self.buckets();
                     match controls.take(&buckets.requests, cx.now) {
                         Ok(()) => Ok(Phase::TakingShared(buckets)),
                         Err((wait, at)) => Err(too_many(buckets.rules[at], wait)),
@@ -178,10 +182,10 @@ impl<J: CallJob> Job for Throttle<J> {
 }
 
 impl<J: CallJob> Throttle<J> {
-    fn buckets(&self, cx: &Cx<'_>) -> Buckets {
+    fn buckets(&self) -> Buckets {
         let asked = &self.call.tool[..self.call.tool.floor_char_boundary(NAME_BYTES_MAX)];
         let tool = self.resolved.as_ref().map_or(asked, |(contract, _)| &contract.tool);
-        let agent = &cx.state.identity.initiated_by;
+        let agent = &self.owner.agent;
         let (requests, rules) = self.owner.rules.policy.bucket_requests(agent, tool, self.resolved.is_some());
         Buckets { requests, rules }
     }
@@ -214,7 +218,7 @@ impl Rules {
     /// # Errors
     /// `rate_limited`, if one is empty.
     pub fn admit(&self, agent: &Principal, now: Timestamp) -> Result<(), Error> {
-        let (mut bucket_requests, positions) = self.policy.bucket_requests(agent.name(), "", false);
+        let (mut bucket_requests, positions) = self.current().policy.bucket_requests(agent, "", false);
         for bucket_request in &mut bucket_requests {
             bucket_request.key = Digest::of_parts(&[bucket_request.key.as_bytes()]);
             bucket_request.shared = false;

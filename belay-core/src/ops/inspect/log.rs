@@ -43,6 +43,9 @@ pub struct LoggedStep {
     /// What `mode: observe` let pass: each verdict on the call or its undo that was not enforced.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub observed: Vec<String>,
+    /// The undone step that an operator has redone with this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redoes: Option<u64>,
     /// Its data has been erased.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub erased: bool,
@@ -64,6 +67,7 @@ impl From<RecordedStep> for LoggedStep {
             code: recorded.code,
             approval: recorded.approval,
             observed: recorded.observed,
+            redoes: recorded.intent.and_then(|intent| intent.redoes),
             erased: recorded.is_erased,
             args: recorded.args,
             snapshots: recorded.snapshots,

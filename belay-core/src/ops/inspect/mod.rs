@@ -13,6 +13,7 @@ use serde::Serialize;
 pub use self::log::{CaptureChange, LoggedStep, StepData};
 pub use self::request::RecordedCall;
 
+use crate::base::digest::Digest;
 use crate::base::id::SessionId;
 use crate::base::limits::Limits;
 
@@ -30,7 +31,10 @@ pub struct Summary {
     pub initiated_by: String,
     /// The person that the agent works for.
     pub on_behalf_of: Option<String>,
-    /// The hash of the contracts that it pinned.
+    /// Its scope.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+    /// The hash of the contracts that it pinned last.
     pub set_hash: String,
     /// When it started.
     pub started_at: Timestamp,
@@ -46,8 +50,11 @@ pub struct Summary {
     pub undoable: u64,
     /// The steps that are in flight or indeterminate.
     pub unsettled: Vec<u64>,
-    /// The one among them that is in flight, unless its process has died.
+    /// The one among them that a transport is running, unless its process has died.
     pub in_flight: Option<u64>,
+    /// Those among them that the host is running, under a permit that has not expired.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub open_permits: Vec<u64>,
     /// The steps with an undo call that may or may not have taken effect.
     pub lost_undos: Vec<u64>,
     /// The steps whose undo a stalled rewind sent after it was overtaken. A person has to look at what that left.
@@ -60,12 +67,15 @@ pub struct Summary {
     pub fenced: bool,
     /// It was closed.
     pub closed: bool,
+    #[serde(skip)]
+    terms: Option<Digest>,
 }
 
 impl Summary {
     /// Says whether it waits for a person: to decide an approval, or to say what came of a call.
     pub fn needs_attention(&self) -> bool {
-        self.pending_approvals + self.unsettled.len() + self.lost_undos.len() + self.stale_undos.len() > 0
+        let in_doubt = self.unsettled.len().saturating_sub(self.open_permits.len());
+        self.pending_approvals + in_doubt + self.lost_undos.len() + self.stale_undos.len() > 0
     }
 
     /// Says whether it has been rewound, and another rewind would have nothing to send or to settle.
@@ -81,9 +91,10 @@ impl Summary {
     }
 
     /// Says what an agent that restarts is to do with the session. `wanted` is the contracts that it wants
-    /// a session for, or `None` once it has one.
+    /// a session for, or `None` once it has one. Contracts that differ only in their summaries count as the same.
     pub fn take_up(&self, wanted: Option<&ContractSet>) -> TakeUp {
-        let fits = wanted.is_some_and(|contracts| contracts.hash() == self.set_hash);
+        let fits =
+            wanted.is_some_and(|contracts| contracts.hash() == self.set_hash || Some(contracts.terms()) == self.terms);
         if !self.is_unfinished() {
             TakeUp::Leave
         } else if fits {
@@ -126,7 +137,9 @@ impl Summary {
             id: cx.session.clone(),
             initiated_by: state.identity.initiated_by.clone(),
             on_behalf_of: state.identity.on_behalf_of.clone(),
-            set_hash: state.identity.set_hash.clone(),
+            scope: state.identity.scope.clone(),
+            set_hash: state.set_hash().into(),
+            terms: state.contracts.last().and_then(|set| set.terms),
             started_at: state.started_at,
             last_mutation_at: state.last_mutation_at,
             steps: state.last_step,
@@ -135,7 +148,13 @@ impl Summary {
             undoable: state.reversible.saturating_sub(state.compensated),
             stale_undos: state.stale_undos.iter().copied().collect(),
             unsettled: state.indeterminate.values().chain(&state.in_flight).map(|open| open.step).collect(),
-            in_flight: state.in_flight.as_ref().map(|open| open.step),
+            in_flight: state.dispatched().map(|open| open.step),
+            open_permits: state
+                .in_flight
+                .iter()
+                .filter(|open| open.is_delegated() && cx.now < open.deadline)
+                .map(|open| open.step)
+                .collect(),
             lost_undos: state.open_undos.keys().copied().filter(|_| !state.is_being_rewound(cx.now)).collect(),
             pending_approvals: state.approvals.pending(cx.now),
             unused_approvals: state.approvals.approved(cx.now),

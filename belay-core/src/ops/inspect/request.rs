@@ -90,7 +90,8 @@ impl Job for FindingRequest {
                 let records = ready!(self.index.poll(cx, |cx| cx.scan(request_index::PREFIX, Some(start.clone()))));
                 let mut readers = VecDeque::new();
                 for (key, record) in records.into_iter().take_while(|(key, _)| key.starts_with(&start)) {
-                    readers.extend(Slot::read(key, Some(&record))?.value.map(RequestReader::new));
+                    let position = Slot::<RequestPosition>::read(key, Some(&record))?.value;
+                    readers.extend(position.filter(|it| cx.may_see(it.scope.as_deref())).map(RequestReader::new));
                 }
                 self.readers.insert(readers)
             }

@@ -6,11 +6,11 @@ use std::mem;
 use std::task::{Poll, ready};
 
 use crate::base::error::{Code, Error};
-use crate::base::id::SessionId;
+use crate::base::identity::Identity;
+
 use crate::base::limits::Limits;
 use crate::base::principal::Principal;
 use crate::base::suggest;
-use crate::ledger::event::Identity;
 use crate::ledger::{Event, Link};
 use crate::machine::{Awaited, Cx, Machine, SessionPages, from_fn};
 use crate::model::store::{Listed, Page};
@@ -23,7 +23,18 @@ impl Machine<Vec<Listed>> {
     /// Lists all sessions, the one written to last first. Any journal will do.
     pub fn sessions(limits: &Limits) -> Self {
         let mut listing = SessionListing::default();
-        Self::new(from_fn(move |cx| listing.run(cx).map(Ok)), limits)
+        let mut identities = Identities::default();
+        let mut visible = Vec::new();
+        let job = from_fn(move |cx| {
+            if cx.confinement().is_none() {
+                return listing.run(cx).map(Ok);
+            }
+            while let Some((listed, _)) = ready!(identities.next(cx)) {
+                visible.push(listed);
+            }
+            Poll::Ready(Ok(mem::take(&mut visible)))
+        });
+        Self::new(job, limits)
     }
 }
 
@@ -71,29 +82,29 @@ impl SessionListing {
     }
 }
 
-/// Reads who started each session of a listing.
+/// Reads who started each session that the job may see.
 #[derive(Default)]
 struct Identities {
     listing: SessionListing,
     /// The sessions that are still to be looked at, newest last.
-    unread: Option<Vec<SessionId>>,
+    unread: Option<Vec<Listed>>,
     first_event: Awaited<Page>,
 }
 
 impl Identities {
     /// A session whose first event cannot be read is skipped, so that it hides no other.
-    fn next(&mut self, cx: &mut Cx<'_>) -> Poll<Option<(SessionId, Identity)>> {
+    fn next(&mut self, cx: &mut Cx<'_>) -> Poll<Option<(Listed, Identity)>> {
         let unread = match &mut self.unread {
             Some(unread) => unread,
-            None => {
-                self.unread.insert(ready!(self.listing.run(cx)).into_iter().rev().map(|listed| listed.id).collect())
-            }
+            None => self.unread.insert(ready!(self.listing.run(cx)).into_iter().rev().collect()),
         };
         while let Some(session) = unread.last().cloned() {
-            let page = ready!(self.first_event.poll(cx, |cx| cx.events(&session, 0, 1)));
+            let page = ready!(self.first_event.poll(cx, |cx| cx.events(&session.id, 0, 1)));
             unread.pop();
             let first = page.events.first().and_then(|line| Link::parse(line).ok()?.events.first()?.entry().ok()?);
-            if let Some(Event::SessionStarted(started)) = first.map(|entry| entry.event) {
+            if let Some(Event::SessionStarted(started)) = first.map(|entry| entry.event)
+                && cx.may_see(started.scope.as_deref())
+            {
                 return Poll::Ready(Some((session, started.identity)));
             }
         }

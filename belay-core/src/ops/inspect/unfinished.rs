@@ -22,11 +22,21 @@ use crate::records::attempts::{self, EarlierAttempt};
 const RECENT: Duration = Duration::from_secs(3_600);
 
 impl Machine<Vec<SessionId>> {
-    /// Finds the agent's sessions that were active in the last hour and may have an approval or an unsettled step,
-    /// newest first. Any journal will do.
+    /// Finds the agent's sessions that may have an approval, or were active in the last hour and may have an unsettled
+    /// step, newest first. Any journal will do.
     pub fn recent_sessions(agent: Principal, limits: &Limits) -> Self {
         let phase = Phase::ReadingAttempts(RecordPages::new(attempts::PREFIX));
-        Self::new(Finding { agent, phase, named: BTreeSet::new(), page: Awaited::default(), found: Vec::new() }, limits)
+        Self::new(
+            Finding {
+                agent,
+                phase,
+                named: BTreeSet::new(),
+                with_approval: BTreeSet::new(),
+                page: Awaited::default(),
+                found: Vec::new(),
+            },
+            limits,
+        )
     }
 }
 
@@ -35,6 +45,8 @@ struct Finding {
     phase: Phase,
     /// The sessions that records name, and that are still to be looked at.
     named: BTreeSet<SessionId>,
+    /// Those with an approval that has not expired. They count however long they have been idle.
+    with_approval: BTreeSet<SessionId>,
     page: Awaited<Page>,
     /// Each with the time of its last link.
     found: Vec<(Timestamp, SessionId)>,
@@ -68,8 +80,9 @@ impl Job for Finding {
                         let approvals = slots.into_iter().filter_map(|slot| Some(slot.value?.approval));
                         let own =
                             approvals.filter(|it| it.initiated_by == self.agent.name() && cx.now < it.plan.expires_at);
-                        self.named.extend(own.map(|approval| approval.session));
+                        self.with_approval.extend(own.map(|approval| approval.session));
                     }
+                    self.named.extend(self.with_approval.iter().cloned());
                     Phase::Choosing
                 }
                 Phase::Choosing => match self.named.pop_first() {
@@ -92,7 +105,7 @@ impl Job for Finding {
                     // With no readable end it counts as recent, so that reading it reports the damage.
                     let at = page.events.first().and_then(|line| Timestamp::parse(Link::parse(line).ok()?.at));
                     let at = at.unwrap_or(cx.now);
-                    if cx.now < at.plus(RECENT) {
+                    if cx.now < at.plus(RECENT) || self.with_approval.contains(session) {
                         self.found.push((at, session.clone()));
                     }
                     Phase::Choosing
@@ -105,5 +118,7 @@ impl Job for Finding {
 fn is_started_by(agent: &Principal, page: &Page) -> bool {
     let first = page.events.first().and_then(|line| Link::parse(line).ok()?.events.first()?.entry().ok()?);
     let Some(Event::SessionStarted(started)) = first.map(|entry| entry.event) else { return false };
-    started.identity.initiated_by == agent.name() && started.identity.on_behalf_of.as_deref() == agent.person()
+    started.identity.initiated_by == agent.name()
+        && started.identity.on_behalf_of.as_deref() == agent.person()
+        && started.scope.as_deref() == agent.scope()
 }

@@ -23,16 +23,17 @@ use crate::base::exact::{Json, Object};
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::contract::FILE_TOOLS;
-use crate::contract::{Contract, PinnedContracts, Undo};
+use crate::contract::{Contract, Undo};
 use crate::exec::capture_set::CaptureSet;
+use crate::exec::pinned::PinnedSets;
 use crate::exec::snapshot::Snapshot;
 use crate::ledger::event::Moment;
 use crate::ledger::{StepRef, Stored};
 use crate::machine::{Cx, PollResult};
+use crate::session::open::OpenUndo;
 use crate::session::recorded_step::{RecordedStep, Snapshots};
 use crate::session::rules::Rules;
 use crate::session::secret::Redactor;
-use crate::session::state::OpenUndo;
 
 /// A step's undo, with all that the ledger holds for checking it.
 #[derive(Debug)]
@@ -52,6 +53,8 @@ pub(super) struct LoadedUndo {
     pub(super) last_seen_created: Json,
     /// A step that this rewind does not take back, and that worked on the same thing at the same time.
     pub(super) overlapped: Option<StepRef>,
+    /// A later step of the session that was not chosen, and that has worked on the same thing.
+    pub(super) kept_later: Option<u64>,
     /// All its calls go to Belay's own file tools. Those go on from wherever they stopped, so any of them may be sent
     /// again at any time.
     pub(super) is_file_restore: bool,
@@ -108,7 +111,7 @@ impl LoadedUndo {
             Moment::BeforeUndo,
             Moment::AfterUndo,
         ];
-        let snapshots = moments.map(|moment| recorded.snapshots.latest(moment));
+        let snapshots = moments.map(|moment| recorded.snapshots_for_undo(moment));
         let capture_calls = recorded.capture_calls();
         let all_stored = snapshots.iter().flatten().map(|(_, stored)| stored);
         let all_stored = all_stored.chain(recorded.sealed_values());
@@ -156,6 +159,7 @@ impl LoadedUndo {
         Poll::Ready(Ok(Self {
             last_seen_created: ready!(load_for(cx, &created, interrupted, rules))?,
             overlapped: recorded.overlapped.clone(),
+            kept_later: None,
             is_file_restore: !undo.calls.is_empty() && undo.calls.iter().all(|call| call.tool.starts_with(FILE_TOOLS)),
             is_forced: !overwritten.is_empty(),
             done: progress.done,
@@ -321,9 +325,12 @@ impl WorldNow<'_> {
     }
 }
 
-/// Returns the contract that a step ran under.
-pub(super) fn contract_of(recorded: &RecordedStep, pinned: &mut PinnedContracts) -> Result<Arc<Contract>, Error> {
-    let contract = pinned.get(&recorded.tool, recorded.version())?;
+/// Returns the contract that a step ran under, or the mended one that its undo was rebuilt from.
+pub(crate) fn contract_of(recorded: &RecordedStep, pinned: &mut PinnedSets) -> Result<Arc<Contract>, Error> {
+    if let Some(mended) = &recorded.mended {
+        return Contract::from_written_text(&mended.contract).map(Arc::new);
+    }
+    let contract = pinned.at(recorded.step)?.get(&recorded.tool, recorded.version())?;
     Ok(contract.unwrap_or_else(|| Contract::undeclared(&recorded.tool).into()))
 }
 
@@ -333,7 +340,8 @@ fn load_for(cx: &Cx<'_>, capture_set: &CaptureSet, snapshots: &Snapshots, rules:
     load(cx, of_set, rules)
 }
 
-fn load<'a>(
+/// Loads snapshots, by name.
+pub(crate) fn load<'a>(
     cx: &Cx<'_>,
     snapshots: impl IntoIterator<Item = &'a (Arc<str>, Stored)>,
     rules: &Rules,

@@ -14,6 +14,7 @@ use crate::base::limits::Limits;
 use crate::contract::{ToolCall, changed_fields};
 use crate::exec::capture_set::{fingerprint, of_capture};
 use crate::exec::snapshot::Snapshot;
+use crate::model::report::Class;
 
 /// The fields, such as a revision, that the later steps of this rewind or their undo calls have left changed, by
 /// capture call. To an older step, those are nobody else's change.
@@ -54,6 +55,17 @@ impl LoadedUndo {
     ) -> UndoDecision {
         if self.is_unfinished_file_restore() || self.undo.calls.is_empty() {
             return decision;
+        }
+        if let Some(later) = self.kept_later.filter(|_| !run.request.force) {
+            let cause = format!("step {later} has worked on the same thing since, and stays");
+            let detail = format!("{cause}; undo that too, or rewind with `force` to write over it");
+            match decision {
+                UndoDecision::Send { .. } => return UndoDecision::Stop(StepReport::new(Class::Conflict, detail)),
+                UndoDecision::Stop(report) if report.class == Class::Conflict => {
+                    return UndoDecision::Stop(StepReport { detail, ..report });
+                }
+                _ => {}
+            }
         }
         let change_to_created = || self.change_to_created(created, &run.own_changes, &run.rules.limits);
         let (from, found) = match decision {

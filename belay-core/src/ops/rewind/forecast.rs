@@ -10,9 +10,14 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use super::check::{LoadedUndo, UndoDecision};
+use crate::base::error::Error;
 use crate::base::exact::Json;
+use crate::contract::{PinnedContracts, ToolCall, Undo};
 use crate::ledger::event::Moment;
+use crate::model::report::PlannedCall;
 use crate::session::recorded_step::RecordedStep;
+use crate::session::recorded_step::UndoStatus;
+use crate::session::rules::Catalog;
 
 use super::permit::UndoPermit;
 use super::{Class, Run, StepReport};
@@ -43,7 +48,19 @@ struct Footprint {
 }
 
 impl Forecast {
+    /// Reports on a step, with the calls that its undo has left to make.
     pub(super) fn step(
+        &mut self,
+        cx: &mut Cx<'_>,
+        recorded: &RecordedStep,
+        loaded: &mut LoadedUndo,
+        run: &mut Run,
+    ) -> PollResult<StepReport> {
+        let calls = ready!(planned_calls(cx, recorded, loaded))?;
+        Poll::Ready(Ok(StepReport { calls, ..ready!(self.judge(cx, recorded, loaded, run))? }))
+    }
+
+    fn judge(
         &mut self,
         cx: &mut Cx<'_>,
         recorded: &RecordedStep,
@@ -94,6 +111,7 @@ impl Forecast {
             UndoDecision::Stop(report)
                 if report.class == Class::Conflict
                     && loaded.overlapped.is_none()
+                    && loaded.kept_later.is_none()
                     && self.undone[since..].iter().any(|newer| newer.overlaps(&footprint)) =>
             {
                 (recorded.undo_progress.done, "it can be checked for conflicts only once the later steps are undone")
@@ -101,11 +119,17 @@ impl Forecast {
             UndoDecision::Lost { .. } => return Poll::Ready(Ok(loaded.lost_report())),
             UndoDecision::Stop(report) => return Poll::Ready(Ok(report)),
         };
+        for call in loaded.undo.calls.get(from..).unwrap_or_default() {
+            if let Some(why) = refusal(call, run.pinned.at(recorded.step)?, run.catalog.as_deref())? {
+                let detail = loaded.redactor.text(format!("its undo `{}` would fail: {why}", call.tool));
+                return Poll::Ready(Ok(StepReport::new(Class::Failed, detail)));
+            }
+        }
         let permit = UndoPermit::new(
             cx,
             recorded.step,
             loaded.undo.calls.get(from..).unwrap_or_default(),
-            &mut run.pinned,
+            run.pinned.at(recorded.step)?,
             &run.rules,
         )?;
         if let Err(report) = permit.authorize(cx, &run.rules, &loaded.redactor, None) {
@@ -120,6 +144,33 @@ impl Forecast {
         }
         Poll::Ready(Ok(StepReport::new(Class::WouldCompensate, detail)))
     }
+}
+
+/// Returns the undo calls that are left, as the ledger shows them.
+fn planned_calls(cx: &Cx<'_>, recorded: &RecordedStep, loaded: &LoadedUndo) -> PollResult<Box<[PlannedCall]>> {
+    let UndoStatus::Undoable(stored) = &recorded.undo_status else { return Poll::Ready(Ok(Box::default())) };
+    let view = Undo::read_back(ready!(cx.view(stored))?).unwrap_or_default();
+    let planned = |(at, call): (usize, &ToolCall)| {
+        // An undo that is hidden whole has no calls in its view.
+        let args = view.calls.get(at).map_or(Json::Null, |shown| Json::clone(&shown.args));
+        PlannedCall { tool: call.tool.clone(), args }
+    };
+    Poll::Ready(Ok(loaded.undo.calls.iter().enumerate().skip(loaded.done).map(planned).collect()))
+}
+
+/// Says why a tool would not take an undo call, if that can be seen without sending it.
+fn refusal(call: &ToolCall, pinned: &mut PinnedContracts, catalog: Option<&Catalog>) -> Result<Option<String>, Error> {
+    let offered = catalog.map(|catalog| catalog.reached_by(&call.tool));
+    if matches!(offered, Some(None)) {
+        return Ok(Some("no transport here offers it; add one that does".into()));
+    }
+    // A contract's schema may be narrower than the tool's, to hold the agent back. It counts only for want of the other.
+    let own_schema = offered.flatten().and_then(|offered| offered.input_schema.clone()?.ok());
+    let declared = <[_; 1]>::try_from(pinned.all(&call.tool)?).ok().and_then(|[only]| only.input_schema.clone());
+    let issues = own_schema.or(declared).and_then(|schema| schema.check(&call.args).err());
+    Ok(issues.map(|issues| {
+        format!("the arguments do not fit its schema ({issues}); mend the contract, and rebuild the undo")
+    }))
 }
 
 impl Footprint {

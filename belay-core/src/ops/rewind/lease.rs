@@ -14,16 +14,21 @@ use crate::base::id::SessionId;
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::ledger::event::{CompensationFailed, CompensationOvertaken};
+use crate::ledger::event::{SessionFenced, SessionReopened, StepIndeterminate};
 use crate::ledger::{Event, StepRef};
 use crate::machine::{CommitStatus, Cx, Draft, Handle, PollResult};
 use crate::records::overlap::{self, Leaving};
 use crate::records::{attempts, claim};
-use crate::session::state::OpenUndo;
+use crate::session::open::OpenUndo;
 
-pub(super) const LEASE_DURATION: Duration = Duration::from_secs(10);
+pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(10);
 
 /// How often a rewind that is waiting for a tool renews its lease.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(3);
+
+/// How long a step in flight gets to end.
+const GRACE: Duration = Duration::from_secs(5);
+pub(crate) const POLL: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Default)]
 pub(super) struct Lease {
@@ -175,4 +180,44 @@ fn is_answer_to_undo_call(event: &Event) -> bool {
 
 pub(crate) fn in_progress(session: &SessionId) -> Error {
     Error::new(Code::RewindInProgress, format!("session {session} is being rewound; wait until that has ended"))
+}
+
+/// Says whether another holds the lease, and is still worth waiting for. Waiting out one lease lets a rewind follow one
+/// that was killed, with no second try by hand.
+pub(crate) fn must_wait(cx: &Cx<'_>, waited: Duration) -> Result<bool, Error> {
+    let is_leased = cx.state.is_being_rewound(cx.now);
+    if is_leased && waited <= LEASE_DURATION {
+        return Ok(true);
+    }
+    if is_leased || cx.was_caller_answered() { Err(in_progress(cx.session)) } else { Ok(false) }
+}
+
+/// Starts the draft that takes the lease, with a fence unless the session has one that lasts as long.
+pub(crate) fn draft_fence(cx: &Cx<'_>, by: &str, temporary: bool) -> Draft {
+    let is_fenced = if temporary { cx.state.fenced } else { cx.state.is_fenced_for_good() };
+    if is_fenced { Draft::default() } else { Draft::of(None, SessionFenced { by: by.into(), temporary }) }
+}
+
+/// Call with the draft that releases the lease.
+pub(crate) fn lift_temporary_fence(cx: &Cx<'_>, by: &str, draft: &mut Draft) {
+    if cx.state.is_fence_temporary {
+        draft.push(None, SessionReopened { by: by.into() });
+    }
+}
+
+/// Waits until no dispatched step is in flight, nor a step under a permit for which `matters` holds. One that does not
+/// end in time becomes indeterminate.
+pub(crate) fn drain(cx: &mut Cx<'_>, waited: &mut Duration, matters: impl Fn(u64) -> bool) -> PollResult<()> {
+    ready!(cx.catch_up())?;
+    let Some(open) = cx.state.in_flight.iter().find(|open| !open.is_delegated() || matters(open.step)) else {
+        return Poll::Ready(Ok(()));
+    };
+    if *waited < GRACE && cx.now < open.deadline {
+        *waited += POLL;
+        return cx.sleep(POLL);
+    }
+    let event = StepIndeterminate::because("it was still in flight when the session was rewound");
+    let mut draft = Draft::default();
+    ready!(claim::mark_indeterminate(cx, open, event, &mut draft))?;
+    cx.commit_and_rerun(draft)
 }

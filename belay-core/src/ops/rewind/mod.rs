@@ -12,10 +12,11 @@ mod check;
 mod conflict;
 mod forecast;
 
-mod lease;
+pub(crate) mod lease;
 
 mod outcome;
 mod permit;
+mod request;
 mod undo;
 mod walk;
 
@@ -24,99 +25,45 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
+pub(crate) use self::check::{contract_of, load};
 use self::conflict::OwnChanges;
+use self::lease::Lease;
 pub(crate) use self::lease::in_progress;
-use self::lease::{LEASE_DURATION, Lease};
+pub use self::request::Rewind;
 use self::walk::{History, Walk};
-use super::step::{Purpose, Recovery};
+use super::step::{Occasion, Recovery};
 use crate::base::error::{Code, Error};
 use crate::base::principal::Principal;
-use crate::contract::PinnedContracts;
 use crate::exec::pinned;
-use crate::ledger::event::{RewindCompleted, RewindRequested, SessionFenced, StepIndeterminate};
+use crate::exec::pinned::PinnedSets;
+use crate::ledger::event::{RewindCompleted, RewindRequested};
 use crate::machine::{CancelSafety, CommitStatus, Cx, Draft, EventPages, Handle, Job, Machine, PollResult};
 use crate::model::report::{Class, Report, StepReport};
-use crate::records::claim;
+
 use crate::records::session_secrets::Recall;
 use crate::session::owner::Owner;
-use crate::session::rules::Rules;
-
-/// How long a step in flight gets to end.
-const GRACE: Duration = Duration::from_secs(5);
-const POLL: Duration = Duration::from_millis(20);
-
-/// How far to rewind, and how.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Rewind {
-    to_step: Option<u64>,
-    dry_run: bool,
-    skip_and_continue: bool,
-    force: bool,
-    server_moved: bool,
-}
-
-impl Rewind {
-    /// Takes back every step.
-    pub fn all() -> Self {
-        Self::default()
-    }
-
-    /// Takes back the steps after this one, and keeps it.
-    pub fn to_step(step: u64) -> Self {
-        Self { to_step: Some(step), ..Self::default() }
-    }
-
-    /// Only says what would happen. It changes nothing and fences nothing.
-    #[must_use]
-    pub fn dry_run(self) -> Self {
-        Self { dry_run: true, ..self }
-    }
-
-    /// Goes on to older steps after one that conflicts, fails or pauses.
-    #[must_use]
-    pub fn skip_and_continue(self) -> Self {
-        Self { skip_and_continue: true, ..self }
-    }
-
-    /// Undoes a step although someone has changed the same thing since. What that overwrites is
-    /// saved in the ledger first.
-    #[must_use]
-    pub fn force(self) -> Self {
-        Self { force: true, ..self }
-    }
-
-    /// Says that the governor's servers are those that the session used, although their
-    /// [settings](crate::Server) have changed. Without this, such a rewind is refused.
-    #[must_use]
-    pub fn server_moved(self) -> Self {
-        Self { server_moved: true, ..self }
-    }
-}
+use crate::session::rules::{Catalog, Rules};
 
 /// What all the steps of one rewind share.
 #[derive(Debug)]
 struct Run {
     rules: Rules,
     request: Rewind,
-    /// The contracts that the session started with.
-    pinned: PinnedContracts,
+    pinned: PinnedSets,
     lease: Lease,
     own_changes: OwnChanges,
+    /// The transports' tools, against which a dry run checks the undo calls.
+    catalog: Option<Arc<Catalog>>,
 }
 
 impl Run {
-    /// Returns the number of the newest step that is not to be taken back; 0 if all are.
-    fn last_kept_step(&self) -> u64 {
-        self.request.to_step.unwrap_or(0)
-    }
-
     fn server_mismatch(&self, cx: &Cx<'_>, step: u64) -> Option<String> {
         pinned::server_mismatch(cx, step, &self.rules).filter(|_| !self.request.server_moved)
     }
 
     /// Refuses a rewind of which no step went to this governor's servers. Where only some did, the others are reported.
     fn check_servers(&self, cx: &Cx<'_>) -> Result<(), Error> {
-        let in_scope = cx.state.servers.iter().filter(|used| used.last_mutation > self.last_kept_step());
+        let in_scope = cx.state.servers.iter().filter(|used| used.last_mutation > self.request.last_kept_step());
         let mismatches: Option<Vec<_>> = in_scope.map(|used| self.server_mismatch(cx, used.last_mutation)).collect();
         let Some(differs) = mismatches.and_then(|mut all| all.pop()) else { return Ok(()) };
         let message = format!(
@@ -135,6 +82,7 @@ pub(crate) struct Rewinding {
     phase: Phase,
     reports: Vec<StepReport>,
     recall: Recall,
+    is_choice_checked: bool,
 }
 
 enum Phase {
@@ -142,6 +90,8 @@ enum Phase {
     Starting {
         waited: Duration,
     },
+    /// The chosen steps are looked up before the session is fenced, so that a wrong number disturbs nothing.
+    CheckingChoice(EventPages, Box<History>),
     /// The commit that fences the session and takes the lease is on its way to the store.
     Fencing {
         commit: Handle<CommitStatus>,
@@ -158,7 +108,7 @@ enum Phase {
     /// The steps are taken back, newest first.
     Walking(Box<Walk>),
     Completing,
-    /// The commit that ends the rewind and its lease is on its way to the store. The session stays fenced.
+    /// The commit that ends the rewind and its lease is on its way to the store.
     CommittingCompletion(Handle<CommitStatus>),
     Ended,
 }
@@ -166,12 +116,25 @@ enum Phase {
 impl Machine<Report> {
     /// Rewinds the journal's session. Undo calls meet the policy of `rules`; its contracts are not used.
     pub fn rewind(rules: Rules, by: &Principal, request: Rewind) -> Self {
-        Self::new(Rewinding::new(rules.clone(), by.name().into(), request), &rules.limits)
+        Self::new(Rewinding::new(&rules, by.name().into(), request), &rules.limits)
+    }
+
+    /// Does what [`Machine::rewind`] does. A dry run also checks each undo call against the tools that `list` gives,
+    /// unless that gives none. It is not called for a real rewind, in which the tool itself is the judge.
+    pub fn rewind_with_tools(
+        rules: &Rules,
+        by: &Principal,
+        request: Rewind,
+        list: impl FnOnce() -> Option<Catalog>,
+    ) -> Self {
+        let mut rewinding = Rewinding::new(rules, by.name().into(), request);
+        rewinding.run.catalog = request.dry_run.then(list).flatten().map(Arc::new);
+        Self::new(rewinding, &rules.limits)
     }
 
     /// Rewinds a saga on its agent's word. Any other session is an error.
     pub fn abort(owner: Arc<Owner>) -> Self {
-        let rewinding = Rewinding::new(owner.rules.clone(), String::new(), Rewind::all());
+        let rewinding = Rewinding::new(&owner.rules, String::new(), Rewind::all());
         Self::new(Rewinding { owner: Some(owner.clone()), ..rewinding }, &owner.rules.limits)
     }
 }
@@ -184,13 +147,22 @@ impl Job for Rewinding {
         loop {
             self.phase = match &mut self.phase {
                 &mut Phase::Starting { waited } => ready!(self.start(cx, waited))?,
+                Phase::CheckingChoice(pages, history) => {
+                    while let Some(entries) = ready!(pages.next(cx))? {
+                        history.extend(entries);
+                    }
+                    history.check_chosen(self.run.request.chosen().unwrap_or_default())?;
+                    self.is_choice_checked = true;
+                    Phase::Starting { waited: Duration::ZERO }
+                }
                 &mut Phase::Fencing { commit, waited } => match ready!(cx.reply(commit)) {
                     CommitStatus::Landed => Phase::Draining { waited: Duration::ZERO },
                     CommitStatus::Conflicted => Phase::Starting { waited },
                 },
                 Phase::Draining { waited } => {
-                    ready!(drain(cx, waited))?;
-                    let mut recovery = Recovery::new(Purpose::Inquire, self.run.last_kept_step());
+                    ready!(lease::drain(cx, waited, |step| self.run.request.takes_back(step)
+                        || self.run.request.chosen().is_none()))?;
+                    let mut recovery = Recovery::new(Occasion::Inquire, self.run.request.last_kept_step());
                     recovery.server_moved = self.run.request.server_moved;
                     Phase::Inquiring(recovery)
                 }
@@ -203,7 +175,7 @@ impl Job for Rewinding {
                     while let Some(entries) = ready!(pages.next(cx))? {
                         history.extend(entries);
                     }
-                    self.run.pinned = ready!(pinned::contracts(cx))?;
+                    self.run.pinned = ready!(PinnedSets::read(cx))?;
                     Phase::Walking(ready!(Walk::new(cx, history, &mut self.run))?.into())
                 }
                 Phase::Walking(walk) => {
@@ -240,17 +212,30 @@ impl Job for Rewinding {
 }
 
 impl Rewinding {
-    pub(crate) fn new(rules: Rules, by: String, request: Rewind) -> Self {
+    pub(crate) fn new(rules: &Rules, by: String, request: Rewind) -> Self {
+        let rules = rules.current().into_owned();
         let lease = Lease::new(rules.limits.clone());
-        let run = Run { rules, request, pinned: PinnedContracts::default(), lease, own_changes: OwnChanges::default() };
+        let run = Run {
+            rules,
+            request,
+            pinned: PinnedSets::default(),
+            lease,
+            own_changes: OwnChanges::default(),
+            catalog: None,
+        };
         let phase = Phase::Starting { waited: Duration::ZERO };
-        Self { run, by, owner: None, phase, reports: Vec::new(), recall: Recall::default() }
+        Self { run, by, owner: None, phase, reports: Vec::new(), recall: Recall::default(), is_choice_checked: false }
     }
 
     fn start(&mut self, cx: &mut Cx<'_>, waited: Duration) -> PollResult<Phase> {
-        let Rewind { to_step, dry_run, skip_and_continue, force, server_moved } = self.run.request;
+        let Rewind { to_step, dry_run, skip_and_continue, force, server_moved, .. } = self.run.request;
+        let only = self.run.request.chosen().unwrap_or_default().to_vec();
         ready!(cx.catch_up())?;
+        self.run.request.check(cx.state)?;
         self.run.check_servers(cx)?;
+        if !only.is_empty() && !self.is_choice_checked {
+            return Poll::Ready(Ok(Phase::CheckingChoice(EventPages::new(cx.head), self.history(cx))));
+        }
         if dry_run {
             return Poll::Ready(Ok(self.start_reading(cx)));
         }
@@ -262,31 +247,26 @@ impl Rewinding {
             }
             self.by.clone_from(&cx.state.identity.initiated_by);
         }
-        // Waiting out one lease lets a rewind follow one that was killed, with no second try by hand.
-        let is_leased = cx.state.is_being_rewound(cx.now);
-        if is_leased && waited <= LEASE_DURATION {
-            self.phase = Phase::Starting { waited: waited + POLL };
-            return cx.sleep(POLL);
+        if lease::must_wait(cx, waited)? {
+            self.phase = Phase::Starting { waited: waited + lease::POLL };
+            return cx.sleep(lease::POLL);
         }
-        if is_leased || cx.was_caller_answered() {
-            return Poll::Ready(Err(in_progress(cx.session)));
-        }
-
         self.run.lease.number = cx.state.rewinds + 1;
-        let mut draft = Draft::default();
-        if !cx.state.fenced {
-            draft.push(None, SessionFenced { by: self.by.clone() });
-        }
+        let mut draft = lease::draft_fence(cx, &self.by, !only.is_empty());
         let held_until = Lease::renewed_until(cx);
         draft.push(
             None,
-            RewindRequested { by: self.by.clone(), force, held_until, server_moved, skip_and_continue, to_step },
+            RewindRequested { by: self.by.clone(), force, held_until, only, server_moved, skip_and_continue, to_step },
         );
         Poll::Ready(Ok(Phase::Fencing { commit: cx.commit(draft), waited }))
     }
 
     fn start_reading(&self, cx: &Cx<'_>) -> Phase {
-        Phase::Reading(EventPages::new(cx.head), History::new(self.run.last_kept_step(), cx.state).into())
+        Phase::Reading(EventPages::new(cx.head), self.history(cx))
+    }
+
+    fn history(&self, cx: &Cx<'_>) -> Box<History> {
+        Box::new(History::new(self.run.request.last_kept_step(), cx.state))
     }
 
     fn draft_completion(&mut self, cx: &mut Cx<'_>) -> PollResult<Draft> {
@@ -297,31 +277,24 @@ impl Rewinding {
         let report = self.take_report(cx);
         let classes = report.counts().into_iter().map(|(class, count)| (class.to_string(), count)).collect();
         let completed = RewindCompleted { classes, fully_rewound: report.is_fully_rewound() };
+        // The agent must not build on a thing that a lost undo call may yet land on.
+        let has_lost_undo =
+            report.steps.iter().any(|it| it.class == Class::Indeterminate && cx.state.open_step(it.step).is_none());
         self.reports = report.steps;
         let mut draft = ready!(self.run.lease.draft_as_holder(cx))?;
         draft.push(None, completed);
+        if !has_lost_undo {
+            lease::lift_temporary_fence(cx, &self.by, &mut draft);
+        }
         Poll::Ready(Ok(draft))
     }
 
     fn take_report(&mut self, cx: &Cx<'_>) -> Report {
         let steps = mem::take(&mut self.reports);
-        let mut report = Report { session: cx.session.clone(), dry_run: self.run.request.dry_run, steps };
+        let mut report =
+            Report { session: cx.session.clone(), dry_run: self.run.request.dry_run, steps, fenced: cx.state.fenced };
         // This comes last, because a stalled rewind may wake and send its call at any time.
         report.mark_stale_undos(&cx.state.stale_undos);
         report
     }
-}
-
-/// Waits until no step is in flight.
-fn drain(cx: &mut Cx<'_>, waited: &mut Duration) -> PollResult<()> {
-    ready!(cx.catch_up())?;
-    let Some(open) = &cx.state.in_flight else { return Poll::Ready(Ok(())) };
-    if *waited < GRACE && cx.now < open.deadline {
-        *waited += POLL;
-        return cx.sleep(POLL);
-    }
-    let event = StepIndeterminate::because("it was still in flight when the session was rewound");
-    let mut draft = Draft::default();
-    ready!(claim::mark_indeterminate(cx, open, event, &mut draft))?;
-    cx.commit_and_rerun(draft)
 }

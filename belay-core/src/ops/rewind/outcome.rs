@@ -13,11 +13,13 @@ use super::conflict::OwnChanges;
 use super::{Class, StepReport};
 use crate::base::exact::Json;
 use crate::base::limits::Limits;
+use crate::contract::shows_null;
 use crate::contract::{Capture, Leftover, UndoCheck};
 use crate::exec::capture_set::of_capture;
 use crate::exec::snapshot::Snapshot;
 use crate::ledger::Note;
 use crate::ledger::event::StepCompensated;
+use crate::model::report::Intervention;
 
 impl LoadedUndo {
     /// Reports what the step or its undo changed, and is not as it was before. What only others have changed is
@@ -111,12 +113,15 @@ impl LoadedUndo {
         let now = self.created.by_name(now);
         let pairs = || self.created.iter().map(|(capture, _)| (capture, of_capture(capture, [&self.after, &now])));
         let is_same = |(capture, pair): (&Capture, Option<[&Json; 2]>)| {
-            pair.is_some_and(|pair| !pair[0].is_null() && !capture.has_changed(pair, limits))
+            pair.is_some_and(|pair| !shows_null(pair[0]) && !capture.has_changed(pair, limits))
         };
         if pairs().all(is_same) {
             return Err("what the step made is just as it was".into());
         }
-        Ok(pairs().all(|(_, pair)| pair.is_some_and(|[after, now]| !after.is_null() && now.is_null())))
+        let is_gone = |(_, pair): (&Capture, Option<[&Json; 2]>)| {
+            pair.is_some_and(|[after, now]| !shows_null(after) && shows_null(now))
+        };
+        Ok(pairs().all(is_gone))
     }
 
     /// Says whether the verification's read gave this same answer before the undo, and so cannot show the undo.
@@ -129,7 +134,12 @@ impl LoadedUndo {
 
 impl StepReport {
     pub(super) fn compensated(compensated: &StepCompensated) -> Self {
-        let StepCompensated { stray_until, verified, ref unchecked } = *compensated;
+        let StepCompensated { stray_until, verified, ref unchecked, ref by, .. } = *compensated;
+        if let Some(by) = by {
+            let reason = unchecked.as_ref().map(|reason| format!(": {}", reason.as_str())).unwrap_or_default();
+            let report = Self::new(Class::Compensated, format!("unchecked: undone by hand, says {by}{reason}"));
+            return Self { intervention: Some(Box::new(Intervention::UndoneBy(by.clone()))), ..report };
+        }
         let detail = match stray_until {
             Some(until) => format!(
                 "unchecked: a call was sent twice, and the first could land until {until}; look again after that"

@@ -45,7 +45,8 @@ impl<'a> UndoPermit<'a> {
         let context = exec::context(cx, step);
         let no_state = Json::Object(Object::new());
         for call in calls {
-            let scope = Scope::new(&call.args, &no_state, context, &rules.limits);
+            let mut scope = Scope::new(&call.args, &no_state, context, &rules.limits);
+            scope.functions = Some(rules.host_contracts.functions());
             let mut contracts = pinned.all(&call.tool)?;
             if contracts.is_empty() {
                 contracts.push(Contract::undeclared(reference::split(&call.tool).0).into());
@@ -126,6 +127,7 @@ impl<'a> UndoPermit<'a> {
                     args: draft.store(&redactor.redact(ValueRole::Elsewhere, &calls)),
                     snapshots: BTreeMap::new(),
                     is_undo: true,
+                    is_redo: false,
                     keyless_call: None,
                 };
                 request.add_to(cx, &rules.policy, draft)

@@ -14,12 +14,15 @@ use super::lease::ReleasedKeys;
 use super::undo::Undoing;
 use super::{Class, Run, StepReport};
 use crate::base::digest::Digest;
+use crate::base::error::{Code, Error};
 use crate::base::time::Timestamp;
 use crate::exec::capture_set::{CaptureSet, fingerprint};
 use crate::ledger::{Entry, Note, StepRef, Stored};
 use crate::machine::{Cx, PollResult};
+use crate::model::report::Intervention;
+use crate::session::open::OpenUndo;
 use crate::session::recorded_step::{RecordedStep, StepStatus, UndoStatus};
-use crate::session::state::{OpenUndo, State};
+use crate::session::state::State;
 
 /// The steps that matter to a rewind, collected from the session's events.
 #[derive(Debug, Default)]
@@ -51,6 +54,17 @@ impl History {
             }
         }
     }
+
+    /// Fails if one of these steps has nothing to undo. Its number is then most likely a mistake.
+    pub(super) fn check_chosen(&self, chosen: &[u64]) -> Result<(), Error> {
+        let Some(step) = chosen.iter().find(|step| !self.steps.get(step).is_some_and(RecordedStep::may_have_effect))
+        else {
+            return Ok(());
+        };
+        let message =
+            format!("step {step} changed nothing, so there is nothing to undo; check the number in the session's log");
+        Err(Error::new(Code::InvalidRequest, message))
+    }
 }
 
 pub(super) struct Walk {
@@ -68,6 +82,8 @@ pub(super) struct Walk {
     /// The capture calls of the steps that are kept and whose answer was lost or late, each with the step that may have
     /// acted last, and until when.
     kept_late: BTreeMap<Digest, (Timestamp, u64)>,
+    /// The capture calls of the later steps that were not chosen and so stay, each with the oldest such step.
+    kept_later: BTreeMap<Digest, u64>,
     forecast: Forecast,
 }
 
@@ -89,7 +105,8 @@ impl Walk {
             }
         }
         let mut kept_late = BTreeMap::new();
-        for (step, recorded) in history.steps.range(..=history.last_kept_step) {
+        let request = run.request;
+        for (step, recorded) in history.steps.iter().filter(|(step, _)| !request.takes_back(**step)) {
             let is_undone = matches!(recorded.undo_status, UndoStatus::Compensated(_));
             if recorded.was_indeterminate && recorded.may_have_effect() && !is_undone {
                 for (_, call) in ready!(captures_of(cx, recorded, run))?.iter() {
@@ -108,6 +125,7 @@ impl Walk {
             in_doubt: BTreeSet::new(),
             threatened,
             kept_late,
+            kept_later: BTreeMap::new(),
             forecast: Forecast::default(),
         }))
     }
@@ -119,6 +137,7 @@ impl Walk {
 
     /// Deals with the newest step that is left, and returns its report.
     pub(super) fn next(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> PollResult<Option<StepReport>> {
+        ready!(self.pass_kept_steps(cx, run))?;
         let Some((step, recorded)) = self.steps.pop_last() else { return Poll::Ready(Ok(None)) };
         let Poll::Ready(report) = self.report_on(cx, &recorded, run) else {
             self.steps.insert(step, recorded);
@@ -127,11 +146,36 @@ impl Walk {
         let mut report = report?;
         report.step = step;
         report.tool = recorded.tool;
+        if let Some(mended) = recorded.mended.filter(|_| report.intervention.is_none()) {
+            report.detail = format!("{}; {} had its undo rebuilt from a mended contract", report.detail, mended.by);
+            report.intervention = Some(Box::new(Intervention::RebuiltBy(mended.by)));
+        }
         cx.forget_blobs();
         Poll::Ready(Ok(Some(report)))
     }
 
+    /// Goes past the newest steps that were not chosen, and notes what they have worked on.
+    fn pass_kept_steps(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> PollResult<()> {
+        while let Some((&step, recorded)) =
+            self.steps.last_key_value().filter(|(step, _)| !run.request.takes_back(**step))
+        {
+            if !matches!(recorded.undo_status, UndoStatus::Compensated(_)) {
+                let is_in_doubt =
+                    matches!(recorded.undo_status, UndoStatus::Unknown(_)) || self.open_undos.contains_key(&step);
+                let captures = ready!(captures_of(cx, recorded, run))?;
+                self.kept_later.extend(captures.iter().map(|(_, call)| (fingerprint(call), step)));
+                if is_in_doubt {
+                    self.distrust(&captures);
+                }
+            }
+            self.steps.pop_last();
+            cx.forget_blobs();
+        }
+        Poll::Ready(Ok(()))
+    }
+
     fn report_on(&mut self, cx: &mut Cx<'_>, recorded: &RecordedStep, run: &mut Run) -> PollResult<StepReport> {
+        cx.work_on(recorded.step, recorded.call_key());
         let report = match &recorded.undo_status {
             UndoStatus::Compensated(how) => StepReport { already: true, ..StepReport::compensated(how) },
             UndoStatus::Irreversible(reason) => StepReport::new(Class::Irreversible, reason.as_str()),
@@ -152,7 +196,9 @@ impl Walk {
                 }
                 // A dry run looks on past the stop, to show what else is in the way.
                 match self.stopped_at {
-                    Some(stopped_at) if report.class == Class::WouldCompensate => not_reached(stopped_at),
+                    Some(stopped_at) if report.class == Class::WouldCompensate => {
+                        StepReport { calls: report.calls, ..not_reached(stopped_at) }
+                    }
                     _ => report,
                 }
             }
@@ -212,6 +258,8 @@ impl Walk {
         if loaded.overlapped.is_none() {
             loaded.overlapped = self.kept_step_that_overlapped(cx, recorded, &loaded, run);
         }
+        let things = loaded.capture_set.iter().chain(loaded.created.iter());
+        loaded.kept_later = things.filter_map(|(_, call)| self.kept_later.get(&fingerprint(call)).copied()).min();
         if run.request.dry_run {
             return Poll::Ready(Ok(Current::Forecasting(loaded.into())));
         }
@@ -221,7 +269,7 @@ impl Walk {
             key: intent.and_then(|intent| intent.key),
             keyless_call: intent.map(|intent| intent.call).unwrap_or_default(),
         };
-        Poll::Ready(Ok(Current::Undoing(Undoing::new(released, loaded).into())))
+        Poll::Ready(Ok(Current::Undoing(Undoing::new(released, recorded.tool.clone(), loaded).into())))
     }
 
     /// Finds a step that is to be kept, and whose call may have landed after this step's first snapshot was taken. That

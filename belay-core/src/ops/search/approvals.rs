@@ -48,7 +48,7 @@ impl Job for FindingApprovals {
                 let asked = &record.approval;
                 let position = (asked.requested_at, asked.id.to_string());
                 let is_wanted = self.state.is_none_or(|state| state == record.state(cx.now))
-                    && self.query.wants_agent(&asked.initiated_by)
+                    && self.query.wants_agent(cx, &asked.initiated_by, asked.scope.as_deref())
                     && self.query.wants_tool(&asked.plan.tool);
                 if is_wanted && self.page.has_room_at(&position) {
                     let approval = ready!(record.load_without_snapshots(cx))?;

@@ -5,6 +5,7 @@ mod approvals;
 mod sessions;
 mod steps;
 pub(crate) mod text;
+pub(crate) mod watch;
 
 use serde::Serialize;
 
@@ -14,6 +15,7 @@ use self::text::Needle;
 use crate::base::error::{Code, Error};
 use crate::base::reference;
 use crate::base::time::Timestamp;
+use crate::machine::Cx;
 use crate::records::halt;
 use crate::session::recorded_step::StepStatus;
 
@@ -33,6 +35,7 @@ pub struct Query {
     since: Timestamp,
     until: Option<Timestamp>,
     agent: Option<String>,
+    scope: Option<String>,
     tool: Option<String>,
     status: Option<StepStatus>,
     text: Option<String>,
@@ -60,6 +63,7 @@ impl Query {
             since: Timestamp::default(),
             until: None,
             agent: None,
+            scope: None,
             tool: None,
             status: None,
             text: None,
@@ -81,6 +85,11 @@ impl Query {
     /// Takes only this agent's. A name with no issuer stands for that name from any issuer.
     pub fn agent(self, name: impl Into<String>) -> Self {
         Self { agent: Some(name.into()), ..self }
+    }
+
+    /// Takes only what has this [scope](crate::Principal::in_scope).
+    pub fn scope(self, scope: impl Into<String>) -> Self {
+        Self { scope: Some(scope.into()), ..self }
     }
 
     /// Takes only the steps or approvals of this tool, in any version.
@@ -112,8 +121,11 @@ impl Query {
         self.text.as_deref().map(Needle::new).transpose()
     }
 
-    fn wants_agent(&self, agent: &str) -> bool {
+    /// Says whether the sessions of this agent in this scope are wanted, and may be shown.
+    fn wants_agent(&self, cx: &Cx<'_>, agent: &str, scope: Option<&str>) -> bool {
         self.agent.as_deref().is_none_or(|wanted| halt::names(wanted, agent))
+            && self.scope.as_deref().is_none_or(|wanted| Some(wanted) == scope)
+            && cx.may_see(scope)
     }
 
     fn wants_tool(&self, tool: &str) -> bool {

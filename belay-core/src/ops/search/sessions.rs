@@ -22,6 +22,9 @@ pub struct FoundSession {
     pub id: SessionId,
     /// Its agent.
     pub initiated_by: String,
+    /// Its scope.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
     /// When it started.
     pub started_at: Timestamp,
 }
@@ -59,9 +62,9 @@ impl FindingSessions {
         })
     }
 
-    fn add(&mut self, id: SessionId, initiated_by: String, started_at: Timestamp) {
-        if self.query.wants_agent(&initiated_by) {
-            self.page.add((started_at, id.to_string()), FoundSession { id, initiated_by, started_at });
+    fn add(&mut self, cx: &Cx<'_>, found: FoundSession) {
+        if self.query.wants_agent(cx, &found.initiated_by, found.scope.as_deref()) {
+            self.page.add((found.started_at, found.id.to_string()), found);
         }
     }
 }
@@ -79,14 +82,21 @@ impl Job for FindingSessions {
                     && let Some(Event::SessionStarted(started)) =
                         link.entries.into_iter().next().map(|entry| entry.event)
                 {
-                    self.add(session, started.identity.initiated_by, link.at);
+                    let initiated_by = started.identity.initiated_by;
+                    self.add(cx, FoundSession { id: session, initiated_by, scope: started.scope, started_at: link.at });
                 }
             }
             match ready!(self.candidates.next(cx))? {
                 Some(Candidate::Indexed(activity)) if self.page.ends_before(activity.at) => break,
-                Some(Candidate::Indexed(activity)) if activity.starts => {
-                    self.add(activity.session, activity.agent, activity.at)
-                }
+                Some(Candidate::Indexed(activity)) if activity.starts => self.add(
+                    cx,
+                    FoundSession {
+                        id: activity.session,
+                        initiated_by: activity.agent,
+                        scope: activity.scope,
+                        started_at: activity.at,
+                    },
+                ),
                 Some(Candidate::Indexed(_)) => {}
                 Some(Candidate::Listed(session)) => self.unindexed = Some(session),
                 None => break,

@@ -12,8 +12,8 @@ use super::text::{LinkSearch, Needle};
 use super::{Found, PageBuilder, Position, Query};
 use crate::base::error::Error;
 use crate::base::id::SessionId;
+use crate::base::identity::Identity;
 use crate::base::limits::Limits;
-use crate::ledger::event::Identity;
 use crate::ledger::{Entry, Event, Link};
 use crate::machine::{Cx, Job, LinkPages, Machine, PollResult, from_fn};
 use crate::ops::inspect::LoggedStep;
@@ -29,6 +29,9 @@ pub struct FoundStep {
     pub initiated_by: String,
     /// The person that the agent works for.
     pub on_behalf_of: Option<String>,
+    /// Its scope.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
     /// The step.
     #[serde(flatten)]
     pub step: LoggedStep,
@@ -95,7 +98,8 @@ impl FindingSteps {
                     }
                 }
             }
-            if !self.query.wants_agent(&current.identity.initiated_by) {
+            if !self.query.wants_agent(cx, &current.identity.initiated_by, current.identity.scope.as_deref()) {
+                current.steps.clear();
                 return Poll::Ready(Ok(()));
             }
             if let Some(needle) = self.needle.as_ref().filter(|_| has_wanted_step) {
@@ -114,6 +118,7 @@ impl FindingSteps {
                     session: session.clone(),
                     initiated_by: identity.initiated_by.clone(),
                     on_behalf_of: identity.on_behalf_of.clone(),
+                    scope: identity.scope.clone(),
                     step: recorded.into(),
                 };
                 self.page.add(position, found);
@@ -133,7 +138,11 @@ impl Job for FindingSteps {
             }
             let session = match ready!(self.candidates.next(cx))? {
                 Some(Candidate::Indexed(activity)) if self.page.ends_before(activity.at) => break,
-                Some(Candidate::Indexed(activity)) if !self.query.wants_agent(&activity.agent) => continue,
+                Some(Candidate::Indexed(activity))
+                    if !self.query.wants_agent(cx, &activity.agent, activity.scope.as_deref()) =>
+                {
+                    continue;
+                }
                 Some(Candidate::Indexed(activity)) => activity.session,
                 Some(Candidate::Listed(session)) => session,
                 None => break,

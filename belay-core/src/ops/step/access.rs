@@ -10,6 +10,7 @@ use crate::contract::Contract;
 use crate::ledger::Access;
 use crate::ledger::event::RequestReceived;
 use crate::machine::{Cx, Draft};
+use crate::model::call::Runner;
 use crate::model::call::{Call, Operation, ReplayOrigin};
 use crate::model::outcome::Problem;
 use crate::records::request_index;
@@ -38,7 +39,7 @@ impl RequestInfo {
         let known = resolved.as_ref().ok();
         Self(Some(Box::new(RequestReceived {
             access,
-            contract: known.and_then(|(contract, _)| contract.digest),
+            contract: known.and_then(|(contract, _)| contract.terms),
             dry_run: call.origin.as_ref().is_some_and(|origin| origin.dry_run),
             operation: known.map(|(_, kind)| (*kind).into()),
             plan_id: call.plan.as_ref().map(PlanId::hashed),
@@ -90,18 +91,25 @@ impl Rules {
     }
 }
 
-impl Owner {
-    /// A step is undone and settled by the contract that its session pinned, so it must run under that one.
-    pub(super) fn check_pinned(&self, tool: &str, current: &Contract) -> Result<(), Problem> {
-        if self.current_rules.is_none()
-            || self.rules.contracts.get(tool).and_then(|pinned| pinned.digest) == current.digest
-        {
-            return Ok(());
+/// Refuses a call that its caller, or this process, cannot run.
+pub(super) fn check_runner(
+    runner: Runner,
+    contract: &Contract,
+    rules: &Rules,
+    catalog: &Catalog,
+) -> Result<(), Problem> {
+    let tool = &contract.tool;
+    let (code, message) = match runner {
+        Runner::Transport if catalog.serving(contract).is_none() => (
+            Code::ToolNotFound,
+            format!("`{tool}` is run by its caller, and no transport offers it; begin the call instead"),
+        ),
+        Runner::Client if !rules.is_external(contract) => {
+            (Code::AuthorizationFailed, format!("`{tool}` is not one that callers run themselves; make a call instead"))
         }
-        let message =
-            format!("the contract of `{}` is newer than this session; make the call in a new one", current.tool);
-        Err(Problem::new(Code::ContractDrift, message))
-    }
+        _ => return rules.check_code(contract).map_err(|error| Problem::new(error.code(), error.to_string())),
+    };
+    Err(Problem::new(code, message))
 }
 
 /// Refuses a mutation that was asked for as a read, and a read that was asked for as a mutation.
@@ -130,7 +138,7 @@ pub(crate) fn resolve_tool(
     let hinted = offered.is_some_and(|offered| offered.read_only == Some(true));
     let shown = shown.escape_debug();
     match contract {
-        Some(_) if offered.is_none() => Err(Problem::new(
+        Some(contract) if offered.is_none() && !rules.is_external(contract) => Err(Problem::new(
             Code::ToolNotFound,
             format!("`{shown}` has a contract, but no transport offers it; use another tool"),
         )),
@@ -161,7 +169,7 @@ impl ReplayOrigin {
             (Code::ReplayUnsafe, "only a read that was sent can be replayed")
         } else if kind != CallKind::Read {
             (Code::ReplayUnsafe, "the tool is no longer a read")
-        } else if contract.digest != self.contract {
+        } else if !contract.has_terms(self.contract) {
             (Code::ContractDrift, "the tool's contract has changed since")
         } else if marks::hides(args, &[]) {
             (Code::ReplayUnsafe, "the ledger has its arguments only in redacted form")

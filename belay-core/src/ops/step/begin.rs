@@ -9,25 +9,30 @@ use std::task::{Poll, ready};
 
 use super::dedup::{MutationChecks, Repeat};
 use super::gate::{Admitted, Disposition, Gate, GateDecision, GateMode};
-use super::mutation::{Acknowledgement, Mutation, Purpose};
+use super::mutation::{Acknowledgement, Mutation, Occasion};
+use super::permit::Delegation;
 
 use super::read::{MeteredRead, ReadResult};
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::id::{ApprovalId, PlanId};
+use crate::base::permit_id::PermitId;
 use crate::exec::capture_set::CaptureSet;
 use crate::exec::pinned;
+use crate::ledger::event::ApprovalRequested;
+use crate::ledger::event::ReadPermit;
 use crate::ledger::event::{ReadStarted, StepJournaled, StepReplayed, ToolCalled};
 use crate::ledger::{StepRef, Stored};
 use crate::machine::{CancelSafety, Carrying, CommitStatus, Cx, Draft, DurableIntent, Handle, PollResult, ReadReply};
 use crate::model::call::Call;
+use crate::model::origin::Purpose;
 use crate::model::outcome::{Done, Outcome, Pending, Problem};
 use crate::model::stop::Stop;
 use crate::model::tool::{ExactReply, Request};
 use crate::policy::CallKind;
 use crate::records::approval::ApprovalRequest;
 use crate::records::attempts::SoleEntry;
-use crate::records::claim::{self, CachedResult};
+use crate::records::claim::CachedResult;
 use crate::session::owner::Owner;
 use crate::session::rules::{Catalog, Rules};
 
@@ -43,9 +48,11 @@ pub(crate) struct Begin {
 }
 
 /// How `begin` ends.
-pub(crate) enum Begun {
+pub(crate) enum BeginResult {
     /// The mutation's intent is in the store. It has to be dispatched and finished.
     Journaled(DurableIntent, Box<Mutation>),
+    /// The host is to run the read, whose start is in the store.
+    ReadDelegated(Box<Delegation>),
     /// There is nothing to dispatch, and the outcome is in the store.
     Answered(Answer),
     /// The call repeats this indeterminate step, which its contract may be able to settle.
@@ -78,7 +85,7 @@ enum Phase {
     Metered(MeteredRead),
     /// The event that links this request to an earlier try is on its way to the store.
     Linking(Handle<CommitStatus>),
-    Ended(Option<Begun>),
+    Ended(Option<BeginResult>),
 }
 
 impl Begin {
@@ -87,14 +94,14 @@ impl Begin {
         Self { gate, phase: Phase::Deciding, read: None, has_inquired: false, is_linked: false }
     }
 
-    pub(crate) fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<Begun> {
+    pub(crate) fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<BeginResult> {
         loop {
             self.phase = match &mut self.phase {
                 Phase::Deciding => ready!(self.decide(cx, None))?,
                 Phase::Journaling(commit) => match ready!(commit.reply(cx)) {
                     (Some(intent), (capture_set, sole_entry)) => {
                         let mutation = Mutation::new(intent.step(), &mut self.gate, capture_set, sole_entry)?;
-                        Phase::Ended(Some(Begun::Journaled(intent, Box::new(mutation))))
+                        Phase::Ended(Some(BeginResult::Journaled(intent, Box::new(mutation))))
                     }
                     (None, _) => Phase::Deciding,
                 },
@@ -103,7 +110,7 @@ impl Begin {
                         if let Some(read) = self.read.take() {
                             answer.result_digest = read.release_to(&mut answer.outcome);
                         }
-                        Phase::Ended(Some(Begun::Answered(answer)))
+                        Phase::Ended(Some(BeginResult::Answered(answer)))
                     }
                     (CommitStatus::Conflicted, _) => Phase::Deciding,
                 },
@@ -120,12 +127,15 @@ impl Begin {
                     ready!(self.decide(cx, decision))?
                 }
                 &mut Phase::Charging(commit, step) => match ready!(cx.reply(commit)) {
+                    CommitStatus::Landed if self.gate.is_delegated() => Phase::Ended(Some(BeginResult::ReadDelegated(
+                        Delegation::of_read(cx, &mut self.gate, step)?.into(),
+                    ))),
                     CommitStatus::Landed => Phase::Metered(MeteredRead::send(cx, &self.gate, step)?),
                     CommitStatus::Conflicted => Phase::Deciding,
                 },
                 Phase::Metered(read) => {
                     let (outcome, result_digest) = ready!(read.run(cx, &mut self.gate))?;
-                    Phase::Ended(Some(Begun::Answered(Answer { outcome, ack: None, result_digest })))
+                    Phase::Ended(Some(BeginResult::Answered(Answer { outcome, ack: None, result_digest })))
                 }
                 Phase::Linking(commit) => {
                     self.is_linked = ready!(cx.reply(*commit)) == CommitStatus::Landed;
@@ -149,6 +159,14 @@ impl Begin {
             Phase::Journaling(_) | Phase::Answering { has_ack: true, .. } => CancelSafety::IntentPending,
             _ => CancelSafety::Safe,
         }
+    }
+
+    pub(crate) fn gate(&mut self) -> &mut Gate {
+        &mut self.gate
+    }
+
+    pub(crate) fn owner(&self) -> &Arc<Owner> {
+        &self.gate.owner
     }
 
     pub(crate) fn rules(&self) -> &Rules {
@@ -244,6 +262,7 @@ impl Begin {
         let checks = checks.ok_or_else(|| Error::impossible("a mutation was not checked for earlier tries"))?;
         judged.account.charge(cx, &judged.judgement.tallies);
         let plan_id = plan.unwrap_or_else(|| PlanId::generate(cx.entropy));
+        let permit = self.new_permit(cx, step);
         let prepared = self.gate.prepared()?;
         let rules = &self.gate.owner.rules;
         let undoable = judged.not_undoable.is_none();
@@ -268,6 +287,8 @@ impl Begin {
             key,
             key_generation,
             narrowed: self.gate.is_narrowed(),
+            permit,
+            redoes: self.gate.redo.as_ref().map(|redo| redo.step),
             repeats_error: checks.repeats_error,
             unsafe_passthrough: prepared.kind == CallKind::Passthrough,
         };
@@ -277,16 +298,24 @@ impl Begin {
         draft.push(step, ToolCalled { tool: prepared.contract.tool.clone() });
 
         // A tool may tolerate a repeat only by its key, so a call that may be sent again always has one.
-        let idempotency_key = (key.is_some() || prepared.contract.idempotent)
-            .then(|| claim::forwarded_key(cx.session, step, checks.keyless_call, key, key_generation).into());
-        let request = Request { idempotency_key, undoable, ..prepared.request(self.gate.attachment.clone()) };
-        let sole_entry = checks.claim(cx, step, call, deadline, rules, &mut draft);
+        let idempotency_key =
+            (key.is_some() || prepared.contract.idempotent).then(|| checks.call_key().text(cx.session, step).into());
+        let request = Request { idempotency_key, undoable, ..prepared.request() };
+        let sole_entry = checks.claim(cx, step, call, deadline, Mutation::process(permit.is_some(), rules), &mut draft);
         self.add_request_and_spend_plan(cx, step, &mut draft);
-        Poll::Ready(Ok(Phase::Journaling(cx.commit_intent(draft, step, request).carrying((capture_set, sole_entry)))))
+        Poll::Ready(Ok(Phase::Journaling(
+            cx.commit_intent(draft, step, Purpose::Call, request).carrying((capture_set, sole_entry)),
+        )))
     }
 
-    /// Sends a read, or records it if it has been answered. A metered read is charged before it is sent, and any other
-    /// if it succeeds.
+    /// Makes a permit if the host runs the tool, and returns its hash.
+    fn new_permit(&mut self, cx: &mut Cx<'_>, step: u64) -> Option<Digest> {
+        self.gate.permit = self.gate.is_delegated().then(|| PermitId::generate(cx.session, step, cx.entropy));
+        self.gate.permit.as_ref().map(PermitId::hashed)
+    }
+
+    /// Sends a read, or records it if it has been answered. A metered read is charged before it is sent, as is one that
+    /// the host runs. Any other is charged if it succeeds.
     fn run_read(
         &mut self,
         cx: &mut Cx<'_>,
@@ -294,9 +323,10 @@ impl Begin {
         approval: Option<ApprovalId>,
         mut decision: GateDecision,
     ) -> Result<Phase, Stop> {
+        let permit = self.new_permit(cx, step);
         let prepared = self.gate.prepared()?;
         let result = self.read.as_ref().filter(|read| read.answers(prepared));
-        let is_metered = approval.is_some() || decision.judged.judgement.metered;
+        let is_metered = permit.is_some() || approval.is_some() || decision.judged.judgement.metered;
         if result.map_or(is_metered, ReadResult::is_ok) {
             decision.judged.account.charge(cx, &decision.judged.judgement.tallies);
         }
@@ -309,12 +339,16 @@ impl Begin {
         let mut draft = prepared.draft_plan(Some(step), plan_id, decision.judged);
         prepared.record_snapshots(step, &mut draft);
         let Some(result) = result else {
-            draft.push(step, ReadStarted { approval_id: approval });
+            let expires_at = self.gate.retry_state.deadline().plus(self.rules().limits.late_answer);
+            draft.push(
+                step,
+                ReadStarted { approval_id: approval, permit: permit.map(|hash| ReadPermit { expires_at, hash }) },
+            );
             self.add_request_and_spend_plan(cx, step, &mut draft);
             return Ok(Phase::Charging(cx.commit(draft), step));
         };
         result.record(step, approval, prepared, &mut draft);
-        let outcome = result.outcome(step, &self.gate)?;
+        let outcome = result.outcome(step, prepared, self.gate.is_narrowed());
         Ok(self.commit_answer(cx, step, outcome.into(), draft))
     }
 
@@ -343,6 +377,7 @@ impl Begin {
                     args: prepared.store_args(&mut draft),
                     snapshots: prepared.stored_snapshots(&mut draft),
                     is_undo: false,
+                    is_redo: self.gate.redo.is_some(),
                     keyless_call: Some(checks.as_ref().map_or(call, |checks| checks.keyless_call)),
                 };
                 let approval = request.add_to(cx, policy, &mut draft);
@@ -356,7 +391,7 @@ impl Begin {
                     explanation: plan.explanation,
                     changed: Vec::new(),
                 };
-                draft.push(step, request);
+                draft.push(step, ApprovalRequested { repeated: true, ..request });
                 Outcome::Pending(pending)
             }
             Disposition::Run(_) => return Err(Error::impossible("a call that may run was held back").into()),
@@ -411,10 +446,11 @@ impl Begin {
         }
         // Under another key this may be a retry or a new request, and the step's outcome is no answer to the latter.
         let is_same_key = checks.key.as_ref().map(|key| key.digest) == open.key;
-        let purpose = if is_same_key { Purpose::Repeat } else { Purpose::Inquire };
-        let mutation = ready!(Mutation::rebuild(cx, open, purpose, rules))?;
+        let occasion = if is_same_key { Occasion::Repeat } else { Occasion::Inquire };
+        let mut mutation = ready!(Mutation::rebuild(cx, open, occasion, rules))?;
+        mutation.is_delegated = self.gate.is_delegated();
         self.has_inquired = true;
-        Poll::Ready(Ok(Some(Phase::Ended(Some(Begun::RepeatsLost(Box::new(mutation)))))))
+        Poll::Ready(Ok(Some(Phase::Ended(Some(BeginResult::RepeatsLost(Box::new(mutation)))))))
     }
 
     /// Answers a call with what an earlier try of it did.

@@ -13,6 +13,7 @@ use crate::base::time::Timestamp;
 use crate::lang::expr::{Root, Segment};
 use crate::ledger::{Note, StepRef};
 use crate::machine::{Cx, Draft, PollResult, Slot};
+use crate::model::origin::CallKey;
 use crate::model::outcome::Problem;
 use crate::model::stop::Stop;
 use crate::model::store::Change;
@@ -59,7 +60,7 @@ impl Repeat {
             Self::InFlightElsewhere(by) => (
                 Code::IdempotencyInProgress,
                 format!(
-                    "this call did not run: another process has begun the same call of `{tool}`, as {by}, and its outcome is not known yet; wait for that before you decide to repeat it"
+                    "this call did not run: the same call of `{tool}` has begun elsewhere, as {by}, and its outcome is not known yet; wait for that before you decide to repeat it"
                 ),
             ),
             Self::No | Self::Done(..) | Self::InFlightHere | Self::Errored(..) => return None,
@@ -95,12 +96,38 @@ pub(super) struct IdempotencyKey {
     unscoped: Option<Change>,
 }
 
+/// The idempotency key that comes with a call.
+#[derive(Clone, Copy)]
+pub(super) enum GivenKey<'a> {
+    /// As the caller gave it.
+    Text(Option<&'a str>),
+    /// As the step that a redo makes again had claimed it.
+    Recorded(Option<Digest>),
+}
+
 impl IdempotencyKey {
+    fn of_call(
+        cx: &Cx<'_>,
+        prepared: &PreparedCall,
+        given: GivenKey<'_>,
+        rules: &Rules,
+    ) -> PollResult<Option<Self>, Stop> {
+        Poll::Ready(Ok(match given {
+            GivenKey::Text(text) => match key_text(cx, prepared, text, rules) {
+                Some(text) => Some(ready!(Self::find(cx, prepared, &text))?),
+                None => None,
+            },
+            GivenKey::Recorded(Some(key)) => Some(Self::new(key, ready!(cx.record(claim::claim_key(key)))?, None)),
+            GivenKey::Recorded(None) => None,
+        }))
+    }
+
     /// A key belongs to the agent together with the person that it works for, so that no tenant is answered with
     /// another's result. A claim that Belay 0.1 wrote is filed under the agent alone, and its session says whose it is.
     fn find(cx: &Cx<'_>, prepared: &PreparedCall, text: &[u8]) -> PollResult<Self, Stop> {
         let identity = &cx.state.identity;
-        let parts = [identity.initiated_by.as_bytes(), prepared.contract.tool.as_bytes(), text];
+        let agent = identity.scoped_name();
+        let parts = [agent.as_bytes(), prepared.contract.tool.as_bytes(), text];
         let unscoped = prepared.redactor.digest(Digest::of_parts(&parts));
         let name = claim::claim_key(unscoped);
         let slot: Slot<Claim> =
@@ -146,7 +173,7 @@ impl IdempotencyKey {
             );
             return Err(Problem::new(Code::AlreadyApplied, message));
         }
-        if held.call != call && held.call != prepared.plain_call_digest(&cx.state.identity.initiated_by) {
+        if held.call != call && held.call != prepared.plain_call_digest(&cx.state.identity.scoped_name()) {
             let message = format!(
                 "this idempotency key was used for `{tool}` with other arguments; repeat those, or use a new key for a new request"
             );
@@ -158,7 +185,7 @@ impl IdempotencyKey {
                 Ok(Repeat::InFlightHere)
             }
             ClaimStatus::InFlight { deadline, .. } if cx.now < deadline => {
-                let message = "another process is making this call now; repeat it shortly for its result";
+                let message = "this call is being made elsewhere now; repeat it shortly for its result";
                 Err(Problem::new(Code::IdempotencyInProgress, message))
             }
             ClaimStatus::Undoing => {
@@ -197,16 +224,15 @@ impl MutationChecks {
         cx: &mut Cx<'_>,
         prepared: &PreparedCall,
         call: Digest,
-        given_key: Option<&str>,
+        given_key: GivenKey<'_>,
         rules: &Rules,
     ) -> PollResult<(Repeat, Self), Stop> {
         let halt_status = ready!(halt::status(cx))?;
         let tool = &prepared.contract.tool;
         let mut key = None;
         let mut by_key = Repeat::No;
-        if let Some(text) = key_text(cx, prepared, given_key, rules) {
-            let found = key.insert(ready!(IdempotencyKey::find(cx, prepared, &text))?);
-            by_key = found.repeat(cx, call, prepared, rules)?;
+        if let Some(found) = ready!(IdempotencyKey::of_call(cx, prepared, given_key, rules))? {
+            by_key = key.insert(found).repeat(cx, call, prepared, rules)?;
         }
 
         let keyless_call = ready!(keyless_digest(cx, prepared, call))?;
@@ -230,6 +256,15 @@ impl MutationChecks {
         let rejection = attempts::rejection(&earlier);
         let repeats_error = matches!(repeat, Repeat::Errored(..));
         Poll::Ready(Ok((repeat, Self { keyless_call, key, rejection, repeats_error, attempts, halt_check })))
+    }
+
+    pub(super) fn call_key(&self) -> CallKey {
+        let key = self.key.as_ref();
+        CallKey::Step {
+            call: self.keyless_call,
+            key: key.map(|key| key.digest),
+            generation: key.map(|key| key.generation),
+        }
     }
 
     /// Makes a draft note that the agent has now heard the outcome of an earlier step. Returns whether that is news.
@@ -264,10 +299,9 @@ impl MutationChecks {
         step: u64,
         call: Digest,
         deadline: Timestamp,
-        rules: &Rules,
+        process: u64,
         draft: &mut Draft,
     ) -> Option<SoleEntry> {
-        let process = rules.process;
         let (listing, sole_entry) =
             attempts::add(cx, self.attempts, step, AttemptStatus::InFlight { deadline, process });
         draft.records.push(listing);
@@ -297,7 +331,7 @@ fn key_text(cx: &Cx<'_>, prepared: &PreparedCall, given: Option<&str>, rules: &R
 /// Returns the digest that a call shares with its retries: of its principal, its tool of whatever version, and its
 /// arguments apart from the key.
 fn keyless_digest(cx: &Cx<'_>, prepared: &PreparedCall, call: Digest) -> PollResult<Digest> {
-    let principal = &cx.state.identity.initiated_by;
+    let principal = &cx.state.identity.scoped_name();
     let tool = &prepared.contract.tool;
     // `call` includes the version, and a retry after an upgrade names another.
     let of_all_args = || if prepared.contract.version.is_some() { prepared.digest(principal, tool) } else { call };

@@ -14,18 +14,21 @@ use std::task::{Poll, ready};
 
 use super::begin::Answer;
 use super::finish::{Ending, Finish, Finished};
-use super::mutation::{Mutation, Purpose};
+use super::mutation::{Mutation, Occasion};
+use super::permit::{Delegation, Work};
 use super::settle::{Settle, SettleResult};
 use crate::base::error::{Code, Error};
 use crate::base::exact::Json;
+use crate::base::time::Timestamp;
 use crate::exec::retry_state::AttemptKind;
 use crate::ledger::event::StepResolved;
 use crate::machine::{CancelSafety, Cx, DispatchReply, DurableIntent, Handle, PollResult};
 use crate::model::call_error::{CallError, Reason};
 use crate::model::outcome::{Done, Outcome, Problem};
+use crate::model::tool::{ExactReply, Request};
 use crate::records::halt;
+use crate::session::open::OpenStep;
 use crate::session::rules::Rules;
-use crate::session::state::OpenStep;
 
 pub(crate) struct Execution {
     mutation: Box<Mutation>,
@@ -40,6 +43,10 @@ enum Phase {
         reply: Handle<DispatchReply>,
         is_late: bool,
     },
+    /// The host is to make the call, before this deadline.
+    Delegating(Option<DurableIntent>, Timestamp),
+    /// The host has made the call.
+    Replied(Option<Result<ExactReply, CallError>>),
     /// The call never left, and its intent is good for another attempt.
     BackingOff(Option<DurableIntent>, CallError),
     Finishing(Finish),
@@ -55,6 +62,8 @@ pub(crate) enum Executed {
     Ended { answer: Answer, is_recorded: bool },
     /// The outcome is unknown for now. The execution must be run on, since to end it would cut the call off.
     Overdue(Outcome),
+    /// The host is to make the call, before this deadline. [`Execution::into_delegation`] has to follow.
+    Delegated(Box<Request>, Timestamp),
     /// The step has failed in a saga. The session is fenced, and has to be rewound.
     FailedInSaga(Problem),
 }
@@ -64,6 +73,17 @@ impl Execution {
     pub(crate) fn dispatch(cx: &mut Cx<'_>, mutation: Box<Mutation>, intent: DurableIntent, rules: &Rules) -> Self {
         let phase = mutation.dispatch(cx, intent, rules);
         Self { mutation, phase, lost: Reason::default() }
+    }
+
+    /// Goes on with what came of a call that the host has made.
+    pub(crate) fn replied(mutation: Box<Mutation>, reply: Result<ExactReply, CallError>) -> Self {
+        Self { mutation, phase: Phase::Replied(Some(reply)), lost: Reason::default() }
+    }
+
+    pub(crate) fn into_delegation(mut self, request: Request, deadline: Timestamp) -> Result<Delegation, Error> {
+        let id =
+            self.mutation.permit.take().ok_or_else(|| Error::impossible("a call that the host runs has no permit"))?;
+        Ok(Delegation { id, request, deadline, work: Work::Mutation(self.mutation) })
     }
 
     /// Looks into an indeterminate step by the means that its contract gives.
@@ -78,12 +98,22 @@ impl Execution {
     }
 
     pub(crate) fn run(&mut self, cx: &mut Cx<'_>, rules: &Rules) -> PollResult<Executed> {
+        let step = self.mutation.step;
+        cx.work_on(step, cx.state.open_step(step).or(cx.state.settled_unapplied.get(&step)).map(OpenStep::call_key));
         loop {
             let mutation = &mut *self.mutation;
             self.phase = match &mut self.phase {
                 &mut Phase::Calling { reply, is_late } => {
                     let reply = ready!(cx.reply(reply));
                     mutation.receive(cx, reply, is_late, rules)
+                }
+                Phase::Delegating(intent, deadline) => {
+                    let intent = intent.take().ok_or_else(|| Error::impossible("the permit has been given"))?;
+                    return Poll::Ready(Ok(Executed::Delegated(Box::new(intent.into_request()), *deadline)));
+                }
+                Phase::Replied(reply) => {
+                    let reply = reply.take().ok_or_else(|| Error::impossible("the reply has been taken"))?;
+                    mutation.receive(cx, DispatchReply::Ended(reply), false, rules)
                 }
                 Phase::BackingOff(intent, error) => {
                     let may_retry = ready!(mutation.back_off(cx, rules))?;
@@ -133,7 +163,7 @@ impl Execution {
             Ending::Applied(applied) => {
                 let narrowed = mutation.is_narrowed.then(|| Json::clone(&mutation.prepared.args));
                 let mut done = Done::new(step, applied.reply, narrowed);
-                done.replayed = mutation.purpose != Purpose::Call && !mutation.is_resent;
+                done.replayed = !matches!(mutation.occasion, Occasion::Call | Occasion::Redo) && !mutation.is_resent;
                 done.recovered = mutation.resolved.is_some();
                 done.not_undoable = applied.undo.err();
                 Outcome::Done(done)
@@ -175,16 +205,16 @@ impl Execution {
     }
 
     pub(crate) fn only_inquires(&self) -> bool {
-        self.mutation.purpose == Purpose::Inquire
+        self.mutation.occasion == Occasion::Inquire
     }
 
     /// Says whether this execution's outcome answers the agent's call. If the call repeats an earlier step, it does so
     /// only if that step took effect or was sent again.
     pub(crate) fn is_answer_to_call(&self, outcome: &Outcome) -> bool {
-        match self.mutation.purpose {
-            Purpose::Call => true,
-            Purpose::Repeat => self.mutation.is_resent || matches!(outcome, Outcome::Done(_)),
-            Purpose::Recover | Purpose::Inquire => false,
+        match self.mutation.occasion {
+            Occasion::Call | Occasion::Redo => true,
+            Occasion::Repeat => self.mutation.is_resent || matches!(outcome, Outcome::Done(_)),
+            Occasion::Recover | Occasion::Inquire => false,
         }
     }
 
@@ -212,9 +242,8 @@ impl Mutation {
     /// has been told that nothing ran, that a resume or a rewind has given up on the step, or that its deadline has
     /// passed and others take the call to be over.
     fn sendable<'a>(&self, cx: &Cx<'a>) -> Option<&'a OpenStep> {
-        let open = cx.state.in_flight.as_ref()?;
-        let is_ours = open.step == self.step && open.resends == self.resends;
-        (is_ours && cx.now < open.deadline && !cx.was_caller_answered()).then_some(open)
+        let open = cx.state.in_flight.iter().rfind(|open| open.step == self.step)?;
+        (open.resends == self.resends && cx.now < open.deadline && !cx.was_caller_answered()).then_some(open)
     }
 
     fn dispatch(&self, cx: &mut Cx<'_>, intent: DurableIntent, rules: &Rules) -> Phase {
@@ -223,6 +252,15 @@ impl Mutation {
             let error = CallError::not_sent("the store confirmed its intent too late");
             return Phase::Finishing(Finish::unsent(self, error));
         };
+        if self.is_delegated && !cx.is_caller_waiting() {
+            return Phase::Finishing(Finish::unsent(
+                self,
+                CallError::not_sent("its caller left before it got the permit"),
+            ));
+        }
+        if self.is_delegated {
+            return Phase::Delegating(Some(intent), open.deadline);
+        }
         let wait = cx.now.until(open.deadline).min(self.prepared.timeout(&rules.limits));
         Phase::Calling { reply: cx.dispatch(intent, wait), is_late: false }
     }
@@ -239,7 +277,7 @@ impl Mutation {
             DispatchReply::Unsent(intent, mut error) => {
                 let contract = &self.prepared.contract;
                 if self.retry_state.retry(cx, rules, contract, &contract.tool, &mut error) {
-                    Phase::BackingOff(Some(intent), error)
+                    Phase::BackingOff(Some(*intent), error)
                 } else {
                     Phase::Finishing(Finish::unsent(self, error))
                 }
@@ -268,7 +306,7 @@ impl Mutation {
     /// resent once and at once, unless the upstream has asked for a pause.
     fn wants_resend(&mut self, cx: &mut Cx<'_>, reason: &Reason, rules: &Rules) -> bool {
         let contract = &self.prepared.contract;
-        if !contract.idempotent {
+        if !contract.idempotent || self.is_delegated {
             return false;
         }
         let mut error = CallError::Lost(reason.clone());

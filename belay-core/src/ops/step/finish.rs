@@ -7,7 +7,7 @@
 use std::mem;
 use std::task::{Poll, ready};
 
-use super::mutation::{Acknowledgement, Mutation, Purpose};
+use super::mutation::{Acknowledgement, Mutation, Occasion};
 use super::prepared::PreparedCall;
 use crate::base::error::Code;
 use crate::base::exact::{Form, Json};
@@ -16,6 +16,7 @@ use crate::contract::{Undo, as_object};
 use crate::exec::capture_set::CaptureSet;
 use crate::exec::snapshot::Snapshot;
 use crate::lang::expr::Scope;
+use crate::ledger::event::StepFailed;
 use crate::ledger::event::{
     CompensationRegistered, Moment, ResolvedBy, ResultRecorded, SessionFenced, StepCommitted, StepIndeterminate,
     StepResolved,
@@ -31,9 +32,9 @@ use crate::records::claim::ClaimStatus;
 use crate::records::claim::{self, CachedResult};
 use crate::records::overlap::{self, Leaving};
 use crate::records::session_secrets;
+use crate::session::open::OpenStep;
 use crate::session::rules::Rules;
 use crate::session::secret::{self, ValueRole};
-use crate::session::state::OpenStep;
 
 pub(super) struct Finish {
     phase: Phase,
@@ -212,7 +213,11 @@ impl Finish {
     /// the step's own.
     fn distrust_overlapped_snapshots(&mut self, cx: &Cx<'_>, mutation: &mut Mutation) -> PollResult<()> {
         if let Some(error) = &self.error_cleared_by_snapshots
-            && ready!(overlap::has_met(cx, &mutation.capture_set.things(&mutation.prepared.redactor), mutation.step))?
+            && ready!(overlap::has_met(
+                cx,
+                &mutation.capture_set.things(cx, &mutation.prepared.redactor),
+                mutation.step
+            ))?
         {
             let text = format!("it answered with an error while another session worked on the same thing: {error}");
             self.ending = Ending::Indeterminate { reason: error.reason_with_text(text), is_running: false };
@@ -259,7 +264,9 @@ impl Finish {
             Ending::Indeterminate { reason, is_running } => {
                 let redactor = &mutation.prepared.redactor;
                 // After a resend that failed, a change may be anyone's, and a rewind would take it for the step's.
-                if !mutation.is_resent {
+                // The same goes for a permit that is finished after its deadline.
+                let is_late = mutation.is_delegated && open.deadline <= cx.now;
+                if !mutation.is_resent && !is_late {
                     mutation.capture_set.record(step, Moment::After, &self.after, redactor, &mut draft);
                 }
                 if is_over {
@@ -416,12 +423,17 @@ impl Mutation {
                 not_undoable: not_undoable.clone(),
                 recovered: self.resolved.is_some(),
             };
-            let agent = &cx.state.identity.initiated_by;
+            let agent = &cx.state.identity.scoped_name();
             // A repeat must not be given marks for an answer.
             let status = if keeps_result { ClaimStatus::Done(cached.into()) } else { ClaimStatus::Erased };
             draft.records.extend(ready!(claim::complete(cx, open, status, || self.prepared.call_digest(agent)))?);
         }
-        let is_heard = matches!(self.purpose, Purpose::Call | Purpose::Repeat) && cx.is_caller_waiting();
+        let is_heard = match self.occasion {
+            Occasion::Call | Occasion::Repeat => cx.is_caller_waiting(),
+            // No agent is waiting, or would retry.
+            Occasion::Redo => true,
+            Occasion::Recover | Occasion::Inquire => false,
+        };
         let outcome = if is_heard { AttemptOutcome::Applied } else { AttemptOutcome::AppliedUnacked };
         draft.records.push(ready!(attempts::record_outcome(cx, open, outcome, self.sole_entry.take()))?);
 
@@ -430,13 +442,22 @@ impl Mutation {
         }
         draft.push(
             step,
-            ResultRecorded { approval_id: None, blob: result.blob, digest: None, omitted, result: result.inline },
+            ResultRecorded {
+                approval_id: None,
+                blob: result.blob,
+                digest: None,
+                omitted,
+                result: result.inline,
+                tool: None,
+            },
         );
         // Long after the call, a snapshot may show other people's work, which a rewind would take for the step's. But
         // the `reconcile` read of Belay's file tools has just found exactly what the step wrote.
         let is_reconciled = self.resolved.as_ref().is_some_and(|resolved| resolved.means == ResolvedBy::Reconcile);
         let is_exact = is_reconciled && self.prepared.contract.reconciles_by_files();
-        if self.resolved.is_none() || cx.now < open.first_deadline || is_exact {
+        // A host may finish its permit long after the tool has answered.
+        let is_fresh = self.resolved.is_none() && (!self.is_delegated || cx.now < open.deadline);
+        if is_fresh || cx.now < open.first_deadline || is_exact {
             self.capture_set.record(step, Moment::After, after, redactor, draft);
             applied.created.record(step, Moment::After, &applied.created_snapshots, redactor, draft);
         }
@@ -446,8 +467,9 @@ impl Mutation {
             CompensationRegistered { blob: undo.blob, reversible, reason: not_undoable, undo: undo.inline },
         );
         let overlapped = ready!(self.leave_overlap_records(cx, Leaving::Settled, limits, draft))?;
-        draft.push(step, StepCommitted { overlapped });
-        Poll::Ready(Ok(is_heard.then(|| Acknowledgement { keyless_call: open.call, step: StepRef::here(cx, step) })))
+        draft.push(step, StepCommitted { overlapped, tool: Some(open.tool.clone()) });
+        let needs_ack = is_heard && self.occasion != Occasion::Redo;
+        Poll::Ready(Ok(needs_ack.then(|| Acknowledgement { keyless_call: open.call, step: StepRef::here(cx, step) })))
     }
 
     /// Drafts that the step changed nothing. Its key is freed, and its charges are refunded.
@@ -471,10 +493,10 @@ impl Mutation {
         if let Some(resolved) = &self.resolved {
             draft.push(self.step, resolved.clone());
         }
-        draft.push(self.step, self.prepared.failure_event(problem));
+        draft.push(self.step, StepFailed { was_sent: true, ..self.prepared.failure_event(problem) });
         // Fencing in the same commit keeps a saga from going on, even if its process dies now.
-        if cx.state.auto_compensate && !cx.state.fenced && self.is_unanswered_call(cx) {
-            draft.push(None, SessionFenced { by: cx.state.identity.initiated_by.clone() });
+        if cx.state.auto_compensate && !cx.state.is_fenced_for_good() && self.is_unanswered_call(cx) {
+            draft.push(None, SessionFenced { by: cx.state.identity.initiated_by.clone(), temporary: false });
         }
         Poll::Ready(Ok(()))
     }
@@ -488,6 +510,7 @@ impl Mutation {
         limits: &Limits,
         draft: &mut Draft,
     ) -> PollResult<Option<StepRef>> {
-        overlap::leave(cx, &self.capture_set.things(&self.prepared.redactor), self.step, leaving, limits, draft)
+        let things = self.capture_set.things(cx, &self.prepared.redactor);
+        overlap::leave(cx, &things, self.step, leaving, limits, draft)
     }
 }

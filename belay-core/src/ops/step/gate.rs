@@ -4,26 +4,32 @@
 //! asks policy. Both are re-run from the top after any I/O. The gate records nothing of the call and keeps only the
 //! snapshots, so each answer is true of the session as it is at that moment.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use super::access::{RequestInfo, check_operation, resolve_tool};
+use super::access::{RequestInfo, check_operation, check_runner, resolve_tool};
+use super::dedup::GivenKey;
 use super::dedup::{MutationChecks, Repeat};
 use super::narrow::narrow;
 use super::prepared::{Judged, PreparedCall, denial, serialise_args};
+use super::redo_of::RedoOf;
+use super::standing::{check_read_during_halt, check_session, check_steps_in_flight, record_policy};
+
 use crate::base::digest::Digest;
-use crate::base::error::{Code, Error};
-use crate::base::exact::Json;
+use crate::base::error::Code;
 use crate::base::id::{ApprovalId, PlanId};
+use crate::base::permit_id::PermitId;
 use crate::base::reference::NAME_BYTES_MAX;
 use crate::exec::retry_state::RetryState;
 use crate::ledger::event::{ApprovalRequested, Cause, PolicyEvaluated, StepFailed};
 use crate::ledger::{Note, Payload, Stored};
 use crate::machine::{Cx, Draft, PollResult};
 use crate::model::call::Call;
+use crate::model::call::Runner;
 use crate::model::outcome::Problem;
 use crate::model::stop::Stop;
 use crate::model::store::Change;
@@ -32,11 +38,11 @@ use crate::model::verdict::{ApprovalState, Explanation, Verdict};
 use crate::policy::CallKind;
 use crate::records::plan_token::{PlanToken, changed_parts};
 use crate::records::session_secrets::{self, Recall};
-use crate::records::{attempts, claim, halt, pin};
+use crate::records::{attempts, pin};
 use crate::session::approvals::OpenApproval;
 use crate::session::owner::Owner;
 use crate::session::rules::Catalog;
-use crate::session::secret::{self, ValueRole};
+use crate::session::secret::{self};
 
 const POLL: Duration = Duration::from_millis(5);
 /// How long a call waits for the same call in another process, which may have died.
@@ -47,6 +53,11 @@ pub(crate) struct Gate {
     pub(crate) owner: Arc<Owner>,
     catalog: Arc<Catalog>,
     mode: GateMode,
+    runner: Runner,
+    /// The permit whose hash is in the call's first commit, if the host runs the tool.
+    pub(super) permit: Option<PermitId>,
+    /// Set if an operator makes the call, to redo a step.
+    pub(crate) redo: Option<Box<RedoOf>>,
     /// The call as it was asked for.
     asked: Result<Box<PreparedCall>, Unprepared>,
     /// The call as an approver narrowed it.
@@ -60,7 +71,8 @@ pub(crate) struct Gate {
     /// and is then owed its result.
     refusal_checks: Vec<Change>,
     pub(crate) request_info: RequestInfo,
-    pub(super) attachment: Option<Attachment>,
+    /// The call's attachment, until the machine has it.
+    attachment: Option<Attachment>,
     pub(crate) retry_state: RetryState,
     recall: Recall,
     /// How many rewinds the session had had when the snapshots were taken.
@@ -127,11 +139,11 @@ impl Gate {
     /// finds is kept for [`Gate::admit`] to report in its turn.
     pub(crate) fn new(owner: Arc<Owner>, catalog: Arc<Catalog>, call: Call, mode: GateMode) -> Self {
         let name = &call.tool[..call.tool.floor_char_boundary(NAME_BYTES_MAX)];
-        let resolved = resolve_tool(&call.tool, name, owner.effective_rules(), &catalog);
+        let resolved = resolve_tool(&call.tool, name, &owner.rules, &catalog);
         let request_info = RequestInfo::new(&owner, &call, name, &resolved);
-        let Call { mut args, idempotency_key: key, plan, attachment, operation, origin, .. } = call;
+        let Call { mut args, idempotency_key: key, plan, attachment, operation, origin, runner, .. } = call;
         let resolved = resolved.and_then(|(contract, kind)| {
-            owner.check_pinned(&call.tool, &contract)?;
+            check_runner(runner, &contract, &owner.rules, &catalog)?;
             check_operation(operation, &contract, kind)?;
             if let Some(origin) = &origin {
                 origin.check(&contract, kind, &args)?;
@@ -142,13 +154,13 @@ impl Gate {
             // A caller without access gets none of its data into the ledger.
             _ if let Some((tool, problem)) = request_info.refusal() => Err(Unprepared { tool, args: None, problem }),
             (Ok((contract, kind)), Ok(payload)) => {
-                Ok(Box::new(PreparedCall::new(contract, kind, args, payload, &catalog)))
+                Ok(Box::new(PreparedCall::new(contract, kind, args, payload, &owner.rules, &catalog)))
             }
             (_, Err(problem)) => Err(Unprepared { tool: name.into(), args: None, problem }),
             (Err(problem), Ok(payload)) => {
                 // A call with a misspelt name may hold the secrets of the tool that was meant.
                 let schema = catalog.get(name).and_then(|offered| offered.input_schema.as_ref()?.as_ref().ok());
-                let may_hold_secrets = owner.effective_rules().contracts.has_secrets()
+                let may_hold_secrets = owner.rules.contracts.has_secrets()
                     || schema.is_some_and(|schema| schema.marks_any_secret())
                     || secret::may_hide_part_of(&args);
                 Err(Unprepared { tool: name.into(), args: (!may_hold_secrets).then_some(payload), problem })
@@ -158,6 +170,9 @@ impl Gate {
             owner,
             catalog,
             mode,
+            runner,
+            permit: None,
+            redo: None,
             asked,
             narrowed: None,
             key,
@@ -182,9 +197,17 @@ impl Gate {
     /// 5. Earlier tries of the call, and halts.
     /// 6. The plan that the call names.
     pub(crate) fn admit(&mut self, cx: &mut Cx<'_>) -> PollResult<Admitted, Stop> {
+        // A call may have waited long for its turn.
+        if let Cow::Owned(_) = self.owner.rules.current() {
+            self.owner = self.owner.clone().current();
+        }
         let rules = &self.owner.rules;
         self.plan_token = None;
         self.refusal_checks.clear();
+        cx.work_on(cx.state.next_step(), None);
+        if let Some(attachment) = self.attachment.take() {
+            cx.attach(attachment);
+        }
         // If `decide` sent a capture in the last run, its answer is taken first, whatever the checks say now.
         if let Ok(asked) = &mut self.asked {
             ready!(asked.receive(cx, rules, &mut self.retry_state));
@@ -194,7 +217,11 @@ impl Gate {
         }
 
         ready!(self.recall.run(cx, rules))?;
-        self.owner.check(cx.session, cx.state)?;
+        match &self.redo {
+            Some(redo) => redo.check_lease(cx)?,
+            None => self.owner.check(cx.session, cx.state)?,
+        }
+        ready!(record_policy(cx, &rules.policy));
         if let Some((_, problem)) = self.request_info.refusal() {
             return Poll::Ready(Err(problem.into()));
         }
@@ -213,15 +240,22 @@ impl Gate {
             ready!(pin::check_accepted(cx, changed))?;
         }
         let asked = self.asked.as_ref().map_err(Unprepared::problem)?;
-        ready!(check_session(cx, asked.kind, self.mode))?;
+        if self.redo.is_none() {
+            ready!(check_session(cx, asked.kind))?;
+        }
+        if asked.kind != CallKind::Read && self.mode == GateMode::Run {
+            ready!(check_steps_in_flight(cx, self.runner, &rules.limits))?;
+        }
         asked.check_args_and_early_denial(cx, rules)?;
 
-        let call = asked.call_digest(&cx.state.identity.initiated_by);
+        let call = asked.call_digest(&cx.state.identity.scoped_name());
         let admitted = if asked.kind == CallKind::Read {
             ready!(check_read_during_halt(cx, asked))?;
             Admitted { call, checks: None, repeat: Repeat::No }
         } else {
-            let (repeat, checks) = ready!(MutationChecks::check(cx, asked, call, self.key.as_deref(), rules))?;
+            let key =
+                self.redo.as_ref().map_or(GivenKey::Text(self.key.as_deref()), |redo| GivenKey::Recorded(redo.key));
+            let (repeat, checks) = ready!(MutationChecks::check(cx, asked, call, key, rules))?;
             Admitted { call, checks: Some(checks), repeat }
         };
         if self.mode == GateMode::Preview {
@@ -235,7 +269,8 @@ impl Gate {
                 self.waited += pause;
                 return self.wait_for_earlier_try(cx, pause);
             }
-            Repeat::No | Repeat::Errored(..) => {
+            // A confirmation is the agent's second look, and the step that a redo makes again has had that.
+            Repeat::No | Repeat::Errored(..) if self.redo.is_none() => {
                 match ready!(PlanToken::find(cx, self.plan.as_ref(), &asked.contract, call)) {
                     Ok(found) => self.plan_token = found,
                     Err(stop) => {
@@ -260,6 +295,7 @@ impl Gate {
     /// Takes the snapshots, works out the effects, asks policy, and looks for the call's approval.
     pub(crate) fn decide(&mut self, cx: &mut Cx<'_>, admitted: Admitted) -> PollResult<GateDecision, Stop> {
         let Admitted { call, checks, repeat } = admitted;
+        cx.work_on(cx.state.next_step(), checks.as_ref().map(MutationChecks::call_key));
         if self.rewinds != cx.state.rewinds {
             self.rewinds = cx.state.rewinds;
             self.forget();
@@ -278,6 +314,9 @@ impl Gate {
         if asked.kind != CallKind::Read {
             ready!(asked.redactor.confirm_key(cx, rules))?;
         }
+        if let Some(redo) = &mut self.redo {
+            redo.check_conflicts(asked, &rules.limits)?;
+        }
         let mut judged = ready!(asked.judge(cx, rules, &self.catalog))?;
         if let Some(plan_token) = &self.plan_token
             && let Some(problem) = plan_token.refusal(&asked.previewed(&judged, &rules.limits))
@@ -288,6 +327,7 @@ impl Gate {
 
         // An approval holds only while the world is as its approver saw it.
         let changed = match approval {
+            Some(approval) if approval.is_void => vec!["its contract".into()],
             Some(approval) => changed_parts(&approval.request.previewed, &self.previewed(&judged, &repeat)?),
             None => Vec::new(),
         };
@@ -323,7 +363,7 @@ impl Gate {
             }
             // What a person has narrowed does not run whole just because the rule that paused it has lapsed.
             (Verdict::Allow, _) if approval.is_none_or(|approval| approval.narrow.is_none()) => Disposition::Run(None),
-            (_, Some(approval)) if approval.state == ApprovalState::Pending => {
+            (_, Some(approval)) if approval.state == ApprovalState::Pending && !approval.is_void => {
                 Disposition::Wait(approval.request.clone())
             }
             _ if is_run && cx.state.approvals.pending(cx.now) >= pending_max => {
@@ -390,12 +430,21 @@ impl Gate {
         Ok(self.narrowed.as_ref().map_or(asked, |(_, narrowed)| narrowed))
     }
 
+    pub(super) fn prepared_mut(&mut self) -> Result<&mut PreparedCall, Problem> {
+        let asked = self.asked.as_mut().map_err(|unprepared| unprepared.problem())?;
+        Ok(self.narrowed.as_mut().map_or(asked, |(_, narrowed)| narrowed))
+    }
+
     /// Gives up the call that will run, with its snapshots. The gate refuses it from then on.
     pub(super) fn take_prepared(&mut self) -> Result<Box<PreparedCall>, Problem> {
         let problem = Problem::new(Code::InvalidRequest, "the call has been made already");
         let spent = Unprepared { tool: Arc::default(), args: None, problem };
         let asked = mem::replace(&mut self.asked, Err(spent)).map_err(|unprepared| unprepared.problem)?;
         Ok(self.narrowed.take().map_or(asked, |(_, narrowed)| narrowed))
+    }
+
+    pub(super) fn is_delegated(&self) -> bool {
+        self.runner != Runner::Transport
     }
 
     pub(super) fn is_narrowed(&self) -> bool {
@@ -414,13 +463,6 @@ impl Gate {
     pub(super) fn remember_secrets(&self, cx: &mut Cx<'_>, draft: &mut Draft) {
         if let Ok(prepared) = self.prepared() {
             session_secrets::remember(cx, &prepared.redactor, &self.owner.rules, draft);
-        }
-    }
-
-    pub(super) fn learn_secrets_of_result(&mut self, result: &Json) {
-        let narrowed = self.narrowed.as_mut().map(|(_, narrowed)| narrowed);
-        if let Some(prepared) = narrowed.or(self.asked.as_mut().ok()) {
-            prepared.redactor.learn(ValueRole::Result, result);
         }
     }
 
@@ -447,7 +489,7 @@ impl Gate {
             draft.push(step, evaluated);
         }
         let Stored { blob, inline: args } = args.unwrap_or_default();
-        draft.push(step, StepFailed { args, blob, error: Cause::of(problem), tool: tool.clone() });
+        draft.push(step, StepFailed { args, blob, error: Cause::of(problem), tool: tool.clone(), was_sent: false });
         draft
     }
 }
@@ -456,39 +498,6 @@ impl Unprepared {
     fn problem(&self) -> Problem {
         self.problem.clone()
     }
-}
-
-/// Checks that the session takes calls of this kind now.
-fn check_session(cx: &mut Cx<'_>, kind: CallKind, mode: GateMode) -> PollResult<(), Stop> {
-    let state = cx.state;
-    if state.closed {
-        return Poll::Ready(Err(Problem::new(Code::SessionClosed, "the session is closed; start a new one").into()));
-    }
-    if kind == CallKind::Read {
-        return Poll::Ready(Ok(()));
-    }
-    if state.fenced {
-        let message = "the session was rewound, and makes no changes until an operator reopens it; it can still read";
-        return Poll::Ready(Err(Problem::new(Code::SessionFenced, message).into()));
-    }
-    // This call has the turn, so a step in flight is one whose outcome the store has not taken.
-    let Some(open) = state.in_flight.as_ref().filter(|_| mode == GateMode::Run) else { return Poll::Ready(Ok(())) };
-    ready!(claim::mark_if_overdue(cx))?;
-    let message = format!(
-        "the outcome of step {} is not in the store yet, so nothing else is changed; try again shortly",
-        open.step
-    );
-    Poll::Ready(Err(Error::new(Code::StoreUnavailable, message).into()))
-}
-
-/// Reads go on during a halt. But a halt must not rest on a server's word that a tool with no contract only reads.
-fn check_read_during_halt(cx: &mut Cx<'_>, read: &PreparedCall) -> PollResult<(), Stop> {
-    let rests_on_hint = read.contract.digest.is_none() && read.is_described_by_upstream();
-    if rests_on_hint && ready!(halt::is_on(cx))? {
-        let message = "changes are halted, and only its server says that this tool changes nothing, so it did not run; reads that have a contract still work; tell your user";
-        return Poll::Ready(Err(Problem::new(Code::Halted, message).into()));
-    }
-    Poll::Ready(Ok(()))
 }
 
 fn too_many_pending(max: usize) -> Problem {

@@ -14,7 +14,7 @@ pub(super) fn narrow(
     let mut args = (*prepared.args).clone();
     merge_patch(&mut args, patch);
     let payload = serialise_args(&mut args, rules)?;
-    let mut narrowed = PreparedCall::new(prepared.contract.clone(), prepared.kind, args, payload, catalog);
+    let mut narrowed = PreparedCall::new(prepared.contract.clone(), prepared.kind, args, payload, rules, catalog);
     narrowed.set_redactor(prepared.redactor.clone());
     Ok(narrowed)
 }

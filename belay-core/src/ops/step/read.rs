@@ -14,9 +14,12 @@ use crate::exec::retry_state::AttemptKind;
 use crate::ledger::event::ResultRecorded;
 use crate::machine::{CommitOnce, Cx, Draft, Handle, PollResult, ReadReply};
 use crate::model::call_error::CallError;
+use crate::model::origin::Purpose;
 use crate::model::outcome::{Done, Outcome, Problem};
 use crate::model::tool::ExactReply;
-use crate::records::account;
+use crate::records::{account, session_secrets};
+use crate::session::rules::Rules;
+use crate::session::secret::ValueRole;
 
 /// What came of a read, after any retries.
 pub(super) struct ReadResult {
@@ -28,6 +31,15 @@ pub(super) struct ReadResult {
 impl ReadResult {
     pub(super) fn failed(prepared: &PreparedCall, problem: Problem) -> Self {
         Self { args: prepared.args.clone(), reply: Err(problem) }
+    }
+
+    /// Holds a reply to the size limit and to its schema, and has its secrets noted.
+    pub(super) fn of_reply(prepared: &mut PreparedCall, reply: ReadReply, limits: &Limits) -> Self {
+        let reply = check_reply(prepared, reply, limits);
+        if let Ok((reply, _)) = &reply {
+            prepared.redactor.learn(ValueRole::Result, &reply.result);
+        }
+        Self { args: prepared.args.clone(), reply }
     }
 
     pub(super) fn answers(&self, prepared: &PreparedCall) -> bool {
@@ -49,19 +61,30 @@ impl ReadResult {
         match &self.reply {
             Ok((_, digest)) => {
                 let digest = Some(*digest);
-                draft.push(step, ResultRecorded { approval_id, blob: None, digest, omitted: None, result: None });
+                draft.push(
+                    step,
+                    ResultRecorded {
+                        approval_id,
+                        blob: None,
+                        digest,
+                        omitted: None,
+                        result: None,
+                        tool: Some(prepared.contract.tool.clone()),
+                    },
+                );
             }
             Err(problem) => draft.push(step, prepared.failure_event(problem)),
         }
     }
 
     /// Returns the outcome without the tool's result, which [`ReadResult::release_to`] adds.
-    pub(super) fn outcome(&self, step: u64, gate: &Gate) -> Result<Outcome, Problem> {
-        if let Err(problem) = &self.reply {
-            return Ok(Outcome::Failed(problem.clone().at(step)));
+    pub(super) fn outcome(&self, step: u64, prepared: &PreparedCall, is_narrowed: bool) -> Outcome {
+        match &self.reply {
+            Ok(_) => {
+                Outcome::Done(Done::new(step, ExactReply::default(), is_narrowed.then(|| Json::clone(&prepared.args))))
+            }
+            Err(problem) => Outcome::Failed(problem.clone().at(step)),
         }
-        let args = &gate.prepared()?.args;
-        Ok(Outcome::Done(Done::new(step, ExactReply::default(), gate.is_narrowed().then(|| Json::clone(args)))))
     }
 
     /// Moves the result into an outcome that is on record, and returns the result's digest.
@@ -76,7 +99,7 @@ impl Gate {
     pub(super) fn send_read(&self, cx: &mut Cx<'_>) -> Result<Handle<ReadReply>, Error> {
         let prepared = self.prepared()?;
         let wait = cx.now.until(self.retry_state.deadline()).min(prepared.timeout(&self.owner.rules.limits));
-        Ok(cx.read(prepared.request(self.attachment.clone()), wait))
+        Ok(cx.read(Purpose::Call, prepared.request(), wait))
     }
 
     /// Takes the reply to a read. Returns `None` if the read is to be tried again.
@@ -88,11 +111,8 @@ impl Gate {
                 return Ok(None);
             }
         }
-        let reply = check_reply(self.prepared()?, reply, &self.owner.rules.limits);
-        if let Ok((reply, _)) = &reply {
-            self.learn_secrets_of_result(&reply.result);
-        }
-        Ok(Some(ReadResult { args: self.prepared()?.args.clone(), reply }))
+        let owner = self.owner.clone();
+        Ok(Some(ReadResult::of_reply(self.prepared_mut()?, reply, &owner.rules.limits)))
     }
 }
 
@@ -157,8 +177,14 @@ impl MeteredRead {
                 }
                 Phase::Recording(slot, commit) => {
                     let Some(result) = slot else { return Poll::Ready(Err(Error::impossible("the read has ended"))) };
-                    ready!(commit.run(cx, |cx| draft_end(cx, self.step, result, gate).map_ok(|draft| ((), draft))))?;
-                    let mut outcome = result.outcome(self.step, gate)?;
+                    let prepared = gate.prepared()?;
+                    let draft = |cx: &mut Cx<'_>| {
+                        let mut draft = ready!(result.draft_end(cx, self.step, prepared, &gate.owner.rules))?;
+                        gate.retry_state.record(Some(self.step), &mut draft);
+                        Poll::Ready(Ok(((), draft)))
+                    };
+                    ready!(commit.run(cx, draft))?;
+                    let mut outcome = result.outcome(self.step, prepared, gate.is_narrowed());
                     let digest = slot.take().and_then(|result| result.release_to(&mut outcome));
                     return Poll::Ready(Ok((outcome, digest)));
                 }
@@ -167,16 +193,23 @@ impl MeteredRead {
     }
 }
 
-/// Drafts the second commit of a metered read. One that failed is refunded.
-fn draft_end(cx: &mut Cx<'_>, step: u64, result: &ReadResult, gate: &Gate) -> PollResult<Draft> {
-    let mut draft = Draft::default();
-    if !result.is_ok()
-        && let Some(charge) = cx.state.open_reads.get(&step)
-    {
-        ready!(account::refund(cx, &charge.tallies, charge.began_at, &mut draft))?;
+impl ReadResult {
+    /// Drafts the second commit of a read that was charged before it was sent. One that failed is refunded.
+    pub(super) fn draft_end(
+        &self,
+        cx: &mut Cx<'_>,
+        step: u64,
+        prepared: &PreparedCall,
+        rules: &Rules,
+    ) -> PollResult<Draft> {
+        let mut draft = Draft::default();
+        if !self.is_ok()
+            && let Some(charge) = cx.state.open_reads.get(&step)
+        {
+            ready!(account::refund(cx, &charge.tallies, charge.began_at, &mut draft))?;
+        }
+        self.record(step, None, prepared, &mut draft);
+        session_secrets::remember(cx, &prepared.redactor, rules, &mut draft);
+        Poll::Ready(Ok(draft))
     }
-    result.record(step, None, gate.prepared()?, &mut draft);
-    gate.retry_state.record(Some(step), &mut draft);
-    gate.remember_secrets(cx, &mut draft);
-    Poll::Ready(Ok(draft))
 }

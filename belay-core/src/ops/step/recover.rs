@@ -4,18 +4,18 @@ use std::ops::Bound;
 use std::task::{Poll, ready};
 
 use super::execution::{Executed, Execution};
-use super::mutation::{Mutation, Purpose};
+use super::mutation::{Mutation, Occasion};
 use crate::base::principal::Principal;
 use crate::exec::pinned;
 use crate::machine::{CancelSafety, Cx, PollResult};
 use crate::policy::{CallKind, RequestedTool};
 use crate::records::session_secrets::Recall;
+use crate::session::open::OpenStep;
 use crate::session::rules::Rules;
-use crate::session::state::OpenStep;
 
 /// Takes the steps one by one, oldest first.
 pub(crate) struct Recovery {
-    purpose: Purpose,
+    occasion: Occasion,
     /// The steps up to this one are dealt with, or out of scope.
     after: u64,
     execution: Option<Box<Execution>>,
@@ -27,8 +27,8 @@ pub(crate) struct Recovery {
 }
 
 impl Recovery {
-    pub(crate) fn new(purpose: Purpose, after: u64) -> Self {
-        Self { purpose, after, execution: None, recall: Recall::default(), agent: None, server_moved: false }
+    pub(crate) fn new(occasion: Occasion, after: u64) -> Self {
+        Self { occasion, after, execution: None, recall: Recall::default(), agent: None, server_moved: false }
     }
 
     /// If it returns when it is not [cancel-safe](Recovery::cancel_safety), a call that it sent again is
@@ -62,14 +62,14 @@ impl Recovery {
 
     /// Returns `None` for a step that cannot be settled from here.
     fn rebuild(&self, cx: &Cx<'_>, open: &OpenStep, rules: &Rules) -> PollResult<Option<Mutation>> {
-        let contract = ready!(pinned::contract_of(cx, open, rules))?;
+        let contract = ready!(pinned::contract_of(cx, open.step, &open.tool, open.version.as_deref(), rules))?;
         let is_reachable = self.server_moved || pinned::server_mismatch(cx, open.step, rules).is_none();
-        if !contract.can_settle() || !is_reachable {
+        if !contract.can_settle() || !is_reachable || rules.check_code(&contract).is_err() {
             return Poll::Ready(Ok(None));
         }
         let target = RequestedTool::of(&contract, CallKind::Mutation);
         let is_barred = self.agent.as_ref().is_some_and(|agent| rules.policy.access_denial(agent, target).is_some());
-        let purpose = if is_barred { Purpose::Inquire } else { self.purpose };
-        Mutation::rebuild(cx, open, purpose, rules).map_ok(Some)
+        let occasion = if is_barred { Occasion::Inquire } else { self.occasion };
+        Mutation::rebuild(cx, open, occasion, rules).map_ok(Some)
     }
 }

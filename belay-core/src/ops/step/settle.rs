@@ -7,19 +7,21 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use super::finish::Finish;
-use super::mutation::{Mutation, Purpose};
+use super::mutation::{Mutation, Occasion};
 use super::prepared::PreparedCall;
 use crate::base::exact::Json;
+use crate::base::permit_id::PermitId;
 use crate::exec::inquiry::{Inquiry, LostCall, Settlement};
 use crate::ledger::StepRef;
 use crate::ledger::event::{ResolvedBy, StepResent, StepResolved};
 use crate::machine::{CancelSafety, Cx, Draft, DurableIntent, Handle, PollResult};
+use crate::model::origin::Purpose;
 use crate::model::tool::Request;
 use crate::records::attempts::{self, AttemptStatus};
-use crate::records::claim;
+
 use crate::records::halt::{self, HaltStatus};
+use crate::session::open::OpenStep;
 use crate::session::rules::Rules;
-use crate::session::state::OpenStep;
 
 const RESENDS_MAX: u32 = 3;
 
@@ -113,7 +115,7 @@ impl Settle {
                     }
                     let Some(draft) = ready!(mutation.draft_resend(cx, open, rules))? else { return stays };
                     let request = mutation.resend_request(cx, open);
-                    Phase::Journaling(cx.commit_intent(draft, mutation.step, request))
+                    Phase::Journaling(cx.commit_intent(draft, mutation.step, Purpose::Call, request))
                 }
             };
         }
@@ -143,20 +145,24 @@ impl Mutation {
 
     fn may_resend(&self, cx: &Cx<'_>, open: &OpenStep, caller_wants_resend: bool, rules: &Rules) -> bool {
         let state = cx.state;
-        let is_wanted = match self.purpose {
-            Purpose::Call => caller_wants_resend,
-            Purpose::Repeat => true,
+        let is_wanted = match self.occasion {
+            Occasion::Call => caller_wants_resend,
+            Occasion::Repeat => true,
             // The agent has heard the error, and may have gone another way since.
-            Purpose::Recover if open.tool_error => false,
+            Occasion::Recover if open.tool_error => false,
+            // Only the host knows how it runs the tool.
+            Occasion::Recover if open.is_delegated() => false,
             // Unasked, a call that sets something must not land on top of the session's later work.
-            Purpose::Recover => state.last_mutation == open.step || (open.key.is_some() && self.capture_set.is_empty()),
-            Purpose::Inquire => false,
+            Occasion::Recover => {
+                state.last_mutation == open.step || (open.key.is_some() && self.capture_set.is_empty())
+            }
+            Occasion::Redo | Occasion::Inquire => false,
         };
         is_wanted
             && self.prepared.contract.idempotent
             && open.resends < RESENDS_MAX.max(self.prepared.contract.retry.retries_max)
             && cx.now < open.began_at.plus(RESEND_WINDOW)
-            && !(state.fenced || state.closed || state.in_flight.is_some() || cx.was_caller_answered())
+            && !(state.fenced || state.closed || state.dispatched().is_some() || cx.was_caller_answered())
             && self.prepared.check_args_and_early_denial(cx, rules).is_ok()
     }
 
@@ -164,7 +170,7 @@ impl Mutation {
     fn draft_resend(&mut self, cx: &mut Cx<'_>, open: &OpenStep, rules: &Rules) -> PollResult<Option<Draft>> {
         let HaltStatus::Clear(halt_check) = ready!(halt::status(cx))? else { return Poll::Ready(Ok(None)) };
         let contract = &self.prepared.contract;
-        let deadline = if self.purpose == Purpose::Call {
+        let deadline = if self.occasion == Occasion::Call {
             if self.retry_state.admit(cx, rules, contract, &contract.tool).is_err() {
                 return Poll::Ready(Ok(None));
             }
@@ -172,12 +178,14 @@ impl Mutation {
         } else {
             cx.now.plus(self.prepared.timeout(&rules.limits))
         };
-        let mut draft = Draft::of(self.step, StepResent { deadline });
+        self.permit = self.is_delegated.then(|| PermitId::generate(cx.session, self.step, cx.entropy));
+        let mut draft =
+            Draft::of(self.step, StepResent { deadline, permit: self.permit.as_ref().map(PermitId::hashed) });
         draft.passthrough = open.passthrough.then_some(self.step);
         draft.records.push(halt_check);
         if open.tool_error {
             // Nobody may approve a repeat on the grounds that the call is over.
-            let status = AttemptStatus::InFlight { deadline, process: rules.process };
+            let status = AttemptStatus::InFlight { deadline, process: Self::process(self.is_delegated, rules) };
             draft.records.push(ready!(attempts::set_status(cx, open.call, StepRef::here(cx, self.step), status))?);
         }
         Poll::Ready(Ok(Some(draft)))
@@ -185,11 +193,7 @@ impl Mutation {
 
     /// Returns the request as it was first sent, with the same key.
     fn resend_request(&self, cx: &Cx<'_>, open: &OpenStep) -> Request {
-        let key = claim::forwarded_key(cx.session, open.step, open.call, open.key, open.key_generation);
-        Request {
-            idempotency_key: Some(key.into()),
-            undoable: open.undoable,
-            ..self.prepared.request(self.attachment.clone())
-        }
+        let key = open.call_key().text(cx.session, open.step);
+        Request { idempotency_key: Some(key.into()), undoable: open.undoable, ..self.prepared.request() }
     }
 }

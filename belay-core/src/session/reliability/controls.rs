@@ -8,6 +8,7 @@ use super::circuit::{Admission, Health};
 use super::{Bucket, Circuit};
 use crate::base::digest::Digest;
 use crate::base::time::Timestamp;
+use crate::policy::Breaker;
 use crate::policy::{BucketRequest, CircuitRule, Rate};
 use crate::session::fact::Fact;
 
@@ -25,7 +26,7 @@ pub(crate) struct Controls {
 }
 
 /// The position of the circuit's rule in the policy, and the name of the tool or of the group.
-type CircuitKey = (usize, Arc<str>);
+type CircuitKey = (usize, Breaker, Arc<str>);
 
 /// The token buckets that are not full.
 #[derive(Debug, Default)]
@@ -87,7 +88,7 @@ impl Controls {
         now: Timestamp,
         report: impl Fn(Fact),
     ) -> Result<CircuitPermit, Duration> {
-        let key = (rule.position, rule.group.as_ref().unwrap_or(tool).clone());
+        let key = (rule.position, rule.breaker, rule.group.as_ref().unwrap_or(tool).clone());
         let new = || {
             let circuit = Circuit::new(rule.breaker);
             report(Fact::Circuit { from: None, to: circuit.state() });

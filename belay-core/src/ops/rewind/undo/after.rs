@@ -86,8 +86,14 @@ impl Undoing {
         let may_stray = |until: &Timestamp| !self.loaded.is_file_restore && !run.rules.limits.is_past(*until, cx.now);
         let stray_until = cx.state.late_sends.get(&self.step).copied().filter(may_stray);
         let unchecked = if let UndoCheck::Unchecked(why) = checked { Some(Note::new(&why)) } else { None };
-        let compensated =
-            StepCompensated { stray_until, verified: unchecked.is_none() && stray_until.is_none(), unchecked };
+        let compensated = StepCompensated {
+            by: None,
+            had_no_undo: false,
+            tool: Some(self.tool.clone()),
+            stray_until,
+            verified: unchecked.is_none() && stray_until.is_none(),
+            unchecked,
+        };
         run.lease.outbox.draft.push(self.step, compensated.clone());
         run.lease.outbox.released.push(self.released);
         StepReport::compensated(&compensated)

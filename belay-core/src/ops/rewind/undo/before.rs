@@ -16,7 +16,7 @@ use std::task::{Poll, ready};
 impl Undoing {
     pub(super) fn note_versions(&self, cx: &mut Cx<'_>, run: &mut Run) -> PollResult<Versions> {
         let mut versions = Versions::default();
-        for thing in self.loaded.capture_set.things(&self.loaded.redactor) {
+        for thing in self.loaded.capture_set.things(cx, &self.loaded.redactor) {
             // The end of the last undo call changes the record too.
             ready!(run.lease.flush(cx))?;
             ready!(versions.note(cx, thing))?;
@@ -103,7 +103,7 @@ impl Undoing {
     /// Asks about all the calls from `at` on.
     pub(super) fn ask_policy(&self, cx: &mut Cx<'_>, at: usize, run: &mut Run) -> Result<Phase, Error> {
         let calls = self.loaded.undo.calls.get(at..).unwrap_or_default();
-        let permit = UndoPermit::new(cx, self.step, calls, &mut run.pinned, &run.rules)?;
+        let permit = UndoPermit::new(cx, self.step, calls, run.pinned.at(self.step)?, &run.rules)?;
         Ok(match permit.authorize(cx, &run.rules, &self.loaded.redactor, Some(&mut run.lease.outbox.draft)) {
             Ok(approval) => Phase::DraftingIntent { at, approval },
             Err(report) => Phase::Finished(report),

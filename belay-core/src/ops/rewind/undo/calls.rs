@@ -16,14 +16,15 @@ use crate::ledger::event::{
 use crate::ledger::{Payload, Stored};
 use crate::machine::{Cx, DurableIntent, PollResult};
 use crate::model::call_error::CallError;
+use crate::model::origin::{CallKey, Purpose};
 use crate::model::tool::Request;
 use crate::ops::rewind::check::{self};
 use crate::ops::rewind::lease::{HEARTBEAT, Lease};
 use crate::ops::rewind::{Class, Run, StepReport};
 use crate::records::claim;
 use crate::records::overlap::{self};
+use crate::session::open::OpenUndo;
 use crate::session::secret::ValueRole;
-use crate::session::state::OpenUndo;
 use std::task::{Poll, ready};
 
 impl Undoing {
@@ -41,7 +42,7 @@ impl Undoing {
     ) -> PollResult<Phase> {
         let step = self.step;
         let call = &self.loaded.undo.calls[at];
-        let deadline = cx.now.plus(timeout(call, run)?);
+        let deadline = cx.now.plus(timeout(self.step, call, run)?);
         let earlier_sending = self.open_call(cx, at);
         // The rewind that sent the lost call may have recorded its answer since the history was read.
         if earlier_sending.is_none() && self.loaded.lost.as_ref().is_some_and(|lost| lost.call == at) {
@@ -65,7 +66,7 @@ impl Undoing {
                 return Poll::Ready(Ok(Phase::Finished(report)));
             }
         } else {
-            for thing in self.loaded.capture_set.things(&self.loaded.redactor) {
+            for thing in self.loaded.capture_set.things(cx, &self.loaded.redactor) {
                 ready!(overlap::enter(cx, thing, None, step, deadline, limits, &mut draft))?;
             }
         }
@@ -90,7 +91,12 @@ impl Undoing {
             expected: self.may_overwrite.clone(),
             ..call.request()
         };
-        Poll::Ready(Ok(Phase::Journaling { at, approval, commit: cx.commit_intent(draft, step, request) }))
+        cx.work_on(step, Some(CallKey::Undo(key)));
+        Poll::Ready(Ok(Phase::Journaling {
+            at,
+            approval,
+            commit: cx.commit_intent(draft, step, Purpose::Undo, request),
+        }))
     }
 
     pub(super) fn dispatch(
@@ -107,7 +113,7 @@ impl Undoing {
             let error = CallError::not_sent("the store confirmed its intent too late");
             return Ok(self.record_reply(cx, at, Err(error), run));
         };
-        let timeout = timeout(&self.loaded.undo.calls[at], run)?;
+        let timeout = timeout(self.step, &self.loaded.undo.calls[at], run)?;
         let time_left = cx.now.until(open.deadline).min(timeout);
         let wait = time_left.min(HEARTBEAT);
         Ok(Phase::Calling(CallOut { at, time_left: time_left - wait, timeout }, cx.dispatch(intent, wait)))
@@ -121,7 +127,7 @@ impl Undoing {
         run: &mut Run,
     ) -> Result<Phase, Error> {
         let call = &self.loaded.undo.calls[at];
-        let contract = contract_of_call(call, run)?;
+        let contract = contract_of_call(self.step, call, run)?;
         let limits = &run.rules.limits;
         let error = error.rejected_if(|error| {
             self.loaded.contract.undo_is_rejected_by(&call.tool, error, limits)
@@ -170,7 +176,7 @@ impl Undoing {
             reply.as_ref().is_err_and(|error| matches!(error, CallError::Lost(_)) && !error.is_tool_error());
         let is_resent = cx.state.open_undos.get(&step).is_some_and(OpenUndo::is_resent);
         if !may_be_running && !is_resent {
-            lease.outbox.leaving = Some((step, self.loaded.capture_set.things(&self.loaded.redactor)));
+            lease.outbox.leaving = Some((step, self.loaded.capture_set.things(cx, &self.loaded.redactor)));
         }
         match reply {
             Ok(mut result) => {
@@ -253,9 +259,14 @@ impl Undoing {
         let Some(call) = self.loaded.undo.calls.get(at).cloned() else {
             return Poll::Ready(Ok(Phase::Finished(report)));
         };
-        let Some(contract) = contract_of_call(&call, run)? else { return Poll::Ready(Ok(Phase::Finished(report))) };
+        let Some(contract) = contract_of_call(self.step, &call, run)? else {
+            return Poll::Ready(Ok(Phase::Finished(report)));
+        };
+        cx.work_on(self.step, lost.key.map(CallKey::Undo));
         let no_state = Json::Object(Object::new());
-        let scope = Scope::new(&call.args, &no_state, exec::context(cx, self.step), &run.rules.limits);
+        let mut scope = Scope::new(&call.args, &no_state, exec::context(cx, self.step), &run.rules.limits);
+        let host_contracts = run.rules.host_contracts.clone();
+        scope.functions = Some(host_contracts.functions());
         let lost = LostCall { contract: &contract, scope, may_run_until: lost.deadline, has_twin: false, may_resend };
         if self.inquiry.is_about_to_read(&lost) {
             ready!(run.lease.flush(cx))?;

@@ -26,12 +26,14 @@ use crate::exec::snapshot::Snapshot;
 use crate::ledger::event::{Moment, RewindContinued};
 use crate::machine::{CommitStatus, Cx, DispatchReply, DurableIntent, Handle, PollResult, ReadReply};
 use crate::model::call_error::CallError;
+use crate::model::origin::Purpose;
 use crate::records::overlap::Versions;
-use crate::session::state::OpenUndo;
+use crate::session::open::OpenUndo;
 
 #[derive(Debug)]
 pub(super) struct Undoing {
     step: u64,
+    tool: Arc<str>,
     released: ReleasedKeys,
     loaded: LoadedUndo,
     phase: Phase,
@@ -128,9 +130,10 @@ struct LostUndoCall {
 }
 
 impl Undoing {
-    pub(super) fn new(released: ReleasedKeys, loaded: LoadedUndo) -> Self {
+    pub(super) fn new(released: ReleasedKeys, tool: Arc<str>, loaded: LoadedUndo) -> Self {
         Self {
             step: released.step,
+            tool,
             released,
             loaded,
             phase: Phase::CheckingCreated,
@@ -260,8 +263,11 @@ impl Undoing {
                 Phase::Verifying(checked) => match &self.loaded.undo.verification {
                     Some(verification) => {
                         ready!(run.lease.flush(cx))?;
-                        let wait = timeout(&verification.call, run)?;
-                        Phase::AwaitingVerification(checked, cx.read(verification.call.request(), wait))
+                        let wait = timeout(self.step, &verification.call, run)?;
+                        Phase::AwaitingVerification(
+                            checked,
+                            cx.read(Purpose::Verification, verification.call.request(), wait),
+                        )
                     }
                     None => Phase::Finished(self.record_compensated(cx, checked, run)),
                 },
@@ -317,12 +323,12 @@ fn failure_detail(tool: &str, error: &str) -> String {
 
 /// Returns the contract of an undo call's own tool. An undo names no version, so a tool with several contracts is not
 /// taken to have any.
-fn contract_of_call(call: &ToolCall, run: &mut Run) -> Result<Option<Arc<Contract>>, Error> {
-    let mut contracts = run.pinned.all(&call.tool)?;
+fn contract_of_call(step: u64, call: &ToolCall, run: &mut Run) -> Result<Option<Arc<Contract>>, Error> {
+    let mut contracts = run.pinned.at(step)?.all(&call.tool)?;
     Ok(if contracts.len() == 1 { contracts.pop() } else { None })
 }
 
-fn timeout(call: &ToolCall, run: &mut Run) -> Result<Duration, Error> {
-    let longest = run.pinned.all(&call.tool)?.iter().filter_map(|contract| contract.timeout).max();
+fn timeout(step: u64, call: &ToolCall, run: &mut Run) -> Result<Duration, Error> {
+    let longest = run.pinned.at(step)?.all(&call.tool)?.iter().filter_map(|contract| contract.timeout).max();
     Ok(longest.unwrap_or(run.rules.limits.deadline))
 }

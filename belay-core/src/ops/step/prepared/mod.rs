@@ -13,6 +13,7 @@ use crate::base::effect::Effect;
 use crate::base::error::{Code, Error};
 use crate::base::exact::{Json, Object};
 use crate::base::limits::Limits;
+use crate::contract::ContractSet;
 use crate::contract::{Capture, Contract, ToolCall};
 use crate::exec;
 use crate::exec::capture_set::CaptureSet;
@@ -22,14 +23,14 @@ use crate::ledger::{Payload, Stored};
 use crate::machine::{Carrying, Cx, Draft, PollResult, ReadReply};
 use crate::model::call_error::Reason;
 use crate::model::outcome::Problem;
-use crate::model::tool::{Attachment, Request};
+use crate::model::tool::Request;
 use crate::policy::{Budget, CallKind, Case, Judgement};
 use crate::records::account::Account;
 use crate::records::call_digest::CanonicalArgs;
 use crate::records::overlap::Versions;
+use crate::session::open::OpenStep;
 use crate::session::rules::{Catalog, Rules};
 use crate::session::secret::{Redactor, ValueRole};
-use crate::session::state::OpenStep;
 
 #[derive(Debug)]
 pub(crate) struct PreparedCall {
@@ -60,6 +61,8 @@ pub(crate) struct PreparedCall {
     /// What an upstream said of the tool when the call was judged.
     pinned: Option<Arc<serde_json::Value>>,
     pub(super) versions: Versions,
+    /// The set with the functions that the contract calls, if it has code.
+    code: Option<ContractSet>,
 }
 
 #[derive(Debug)]
@@ -95,6 +98,7 @@ impl PreparedCall {
         kind: CallKind,
         args: Json,
         payload: Payload,
+        rules: &Rules,
         catalog: &Catalog,
     ) -> Self {
         let offered = catalog.serving(&contract);
@@ -114,6 +118,7 @@ impl PreparedCall {
         Self {
             address: offered.and_then(|offered| offered.address),
             pinned: offered.and_then(|offered| offered.pinned.clone()),
+            code: contract.has_code.then(|| rules.host_contracts.clone()),
             contract,
             kind,
             canonical: CanonicalArgs::of(&args),
@@ -146,17 +151,8 @@ impl PreparedCall {
             .map(|capture| before(&capture.name).map_or(Err("it was not recorded".into()), StateCaptured::stored))
             .collect();
         ready!(cx.fetch(snapshots.iter().flatten().chain([&open.args, &open.captures])))?;
-        let mut redactor = ready!(Redactor::rebuild(cx, &contract, rules))?;
-        // Only the view still shows what the tool's own schema marked as secret.
-        ready!(redactor.learn_hidden(cx, &open.args, rules))?;
-        let (args, payload) = ready!(reveal_with_payload(cx, &open.args, rules))?;
         let kind = if open.passthrough { CallKind::Passthrough } else { CallKind::Mutation };
-        let mut prepared = Self {
-            invalid: None,
-            paths: Paths::AsSpelled,
-            ..Self::new(contract.clone(), kind, args, payload, &Catalog::default())
-        };
-        prepared.set_redactor(redactor);
+        let mut prepared = ready!(Self::of_stored_args(cx, &open.args, contract.clone(), kind, rules))?;
         for (capture, stored) in contract.captures.iter().zip(snapshots) {
             let payload = match stored {
                 Ok(stored) => {
@@ -172,6 +168,27 @@ impl PreparedCall {
         let mut capture_set = CaptureSet::read_back(contract, ready!(cx.reveal(&open.captures, rules))?);
         capture_set.compare_with(&[&prepared.state]);
         Poll::Ready(Ok((prepared, capture_set)))
+    }
+
+    /// Rebuilds a call that has passed the gate, without its snapshots.
+    pub(super) fn of_stored_args(
+        cx: &Cx<'_>,
+        stored: &Stored,
+        contract: Arc<Contract>,
+        kind: CallKind,
+        rules: &Rules,
+    ) -> PollResult<Self> {
+        let mut redactor = ready!(Redactor::rebuild(cx, &contract, rules))?;
+        // Only the view still shows what the tool's own schema marked as secret.
+        ready!(redactor.learn_hidden(cx, stored, rules))?;
+        let (args, payload) = ready!(reveal_with_payload(cx, stored, rules))?;
+        let mut prepared = Self {
+            invalid: None,
+            paths: Paths::AsSpelled,
+            ..Self::new(contract, kind, args, payload, rules, &Catalog::default())
+        };
+        prepared.set_redactor(redactor);
+        Poll::Ready(Ok(prepared))
     }
 
     /// Gets ready to redact. Nothing of the call may be recorded before this.
@@ -253,6 +270,7 @@ impl PreparedCall {
             let mut views = Scope::new(&args, &state, scope.context, limits);
             views.result = result.as_ref();
             views.redacted = true;
+            views.functions = scope.functions;
             build(&views)
         })
     }
@@ -278,12 +296,12 @@ impl PreparedCall {
     pub(super) fn scope<'a>(&'a self, cx: &Cx<'a>, step: u64, limits: &Limits) -> Scope<'a> {
         let mut scope = Scope::new(&self.args, &self.state, exec::context(cx, step), limits);
         scope.rows = self.rows.as_ref();
+        scope.functions = self.code.as_ref().map(ContractSet::functions);
         scope
     }
 
-    pub(super) fn request(&self, attachment: Option<Attachment>) -> Request {
+    pub(super) fn request(&self) -> Request {
         Request {
-            attachment,
             version: self.contract.version.clone(),
             pinned: self.pinned.clone(),
             ..Request::exact(self.contract.tool.clone(), self.args.clone())

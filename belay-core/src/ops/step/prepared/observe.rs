@@ -9,6 +9,7 @@ use crate::exec::capture_set::{self};
 use crate::exec::retry_state::{AttemptKind, RetryState};
 use crate::machine::{Cx, PollResult};
 use crate::model::call_error::CallError;
+use crate::model::origin::Purpose;
 use crate::model::outcome::Problem;
 use crate::model::stop::Stop;
 use crate::model::tool::Request;
@@ -93,7 +94,7 @@ impl PreparedCall {
                 }
             };
             if self.kind != CallKind::Read && capture.is_watched() {
-                let thing = capture_set::thing(&self.contract, capture, &call, &self.redactor);
+                let thing = capture_set::thing(cx, &self.contract, capture, &call, &self.redactor);
                 ready!(self.versions.note(cx, thing))?;
             }
             if call.tool.starts_with(FILE_TOOLS) {
@@ -126,7 +127,7 @@ impl PreparedCall {
 
     /// Sends a read. The gate is run again from the top when it is answered, and begins with [`PreparedCall::receive`].
     fn ask<T>(&mut self, cx: &mut Cx<'_>, request: Request, wait: Duration, question: Question) -> Poll<T> {
-        self.read = Some(cx.read(request, wait).carrying(question));
+        self.read = Some(cx.read(Purpose::Capture, request, wait).carrying(question));
         Poll::Pending
     }
 

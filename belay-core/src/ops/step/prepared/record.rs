@@ -126,6 +126,7 @@ impl PreparedCall {
             blob: None,
             error: Cause { detail: Note::new(&detail), ..Cause::of(problem) },
             tool: self.contract.tool.clone(),
+            was_sent: false,
         }
     }
 }

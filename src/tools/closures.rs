@@ -1,20 +1,20 @@
 //! Async closures in this process, as a transport.
 
+use super::json;
 use std::collections::HashMap;
 use std::fmt;
 
 use async_trait::async_trait;
-use belay_core::exact::{Json, Object};
 use belay_core::{CallError, Reply, Request, ToolInfo};
 use futures_util::FutureExt as _;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
+use crate::permit::to_reply;
 use crate::transport::Transport;
 
-type Handler = Box<dyn Fn(&Request) -> Result<BoxFuture<'static, Result<Json, CallError>>, CallError> + Send + Sync>;
+type Handler = Box<dyn Fn(&Request) -> Result<BoxFuture<'static, Result<Reply, CallError>>, CallError> + Send + Sync>;
 
 /// Tools that are async closures. Arguments and results are [`Value`]s, or any types that serde
 /// can read and write. A tool with no arguments may take `()`.
@@ -73,37 +73,62 @@ impl Tools {
     }
 
     /// Adds a tool with a description of its own, such as an input schema.
-    pub fn tool<A, R, F>(mut self, info: ToolInfo, tool: impl Fn(A) -> F + Send + Sync + 'static) -> Self
+    pub fn tool<A, R, F>(self, info: ToolInfo, tool: impl Fn(A) -> F + Send + Sync + 'static) -> Self
+    where
+        A: DeserializeOwned,
+        R: Serialize,
+        F: Future<Output = Result<R, CallError>> + Send + 'static,
+    {
+        self.with_handler(info, move |args, _| tool(args))
+    }
+
+    /// Adds a tool that is also given the [`Request`]: its session, principal, scope, step, purpose, idempotency key and
+    /// attachment.
+    ///
+    /// ```
+    /// use belay::{Request, ToolInfo, Tools};
+    ///
+    /// let whoami = |(): (), request: Request| async move { Ok(request.scope().map(String::from)) };
+    /// let tools = Tools::new().tool_with_request(ToolInfo::new("whoami").read_only(true), whoami);
+    /// ```
+    pub fn tool_with_request<A, R, F>(
+        self,
+        info: ToolInfo,
+        tool: impl Fn(A, Request) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned,
+        R: Serialize,
+        F: Future<Output = Result<R, CallError>> + Send + 'static,
+    {
+        self.with_handler(info, move |args, request| tool(args, request.clone()))
+    }
+
+    fn with_handler<A, R, F>(mut self, info: ToolInfo, tool: impl Fn(A, &Request) -> F + Send + Sync + 'static) -> Self
     where
         A: DeserializeOwned,
         R: Serialize,
         F: Future<Output = Result<R, CallError>> + Send + 'static,
     {
         let handler = move |request: &Request| {
-            let args = read_arguments(request)
-                .map_err(|error| CallError::rejected(format!("the arguments do not fit: {error}")))?;
-            let unwritable = |error| CallError::lost(format!("it ran, and its result is not JSON: {error}"));
-            Ok(tool(args).map(move |result| Json::of(&result?).map_err(unwritable)).boxed())
+            let args = json::read_arguments(request.exact_args()).map_err(CallError::rejected)?;
+            let running = tool(args, request);
+            Ok(async move { to_reply(running.await) }.boxed())
         };
         self.handlers.insert(info.name.clone(), Box::new(handler));
         self.listed.push(info);
         self
     }
-}
 
-fn read_arguments<A: DeserializeOwned>(request: &Request) -> Result<A, serde_json::Error> {
-    let args = request.exact_args();
-    let from_text = || serde_json::from_slice(&args.to_vec());
-    if args.has_long_integer() {
-        // From text, a `Value` would get it rounded. So it gets a string, and only a type such as `u128` gets a number.
-        return A::deserialize(request.args()).or_else(|_| from_text());
+    /// Starts the tool that a request is for.
+    pub(super) fn serve(&self, request: &Request) -> Result<BoxFuture<'static, Result<Reply, CallError>>, CallError> {
+        let handler = request.route(|name| self.handlers.get(name));
+        handler.ok_or_else(|| CallError::not_sent(format!("there is no tool `{}`", request.tool())))?(request)
     }
-    match from_text() {
-        Err(error) if args.as_object().is_some_and(Object::is_empty) => A::deserialize(Value::Null).or(Err(error)),
-        // serde_json reads no text that is very deep, or has half of a surrogate pair. Its errors from a `Value` also
-        // name no line and column, which mean nothing to a caller.
-        Err(_) => A::deserialize(request.args()),
-        read => read,
+
+    /// Takes a tool off the list, so that another of its name can be added.
+    pub(super) fn remove(&mut self, name: &str) {
+        self.listed.retain(|tool| tool.name != name);
     }
 }
 
@@ -114,10 +139,7 @@ impl Transport for Tools {
     }
 
     async fn call(&self, request: &Request) -> Result<Reply, CallError> {
-        let handler = request
-            .route(|name| self.handlers.get(name))
-            .ok_or_else(|| CallError::not_sent(format!("there is no tool `{}`", request.tool())))?;
-        handler(request)?.await.map(|result| Reply::exact(result, None))
+        self.serve(request)?.await
     }
 }
 
