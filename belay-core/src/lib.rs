@@ -23,6 +23,23 @@
 //! ```
 //!
 //! The `sans_io` example is a whole driver.
+//!
+//! # Features
+//!
+//! All five are on by default. With `default-features = false`, this crate builds from under 50 crates. A build that
+//! lacks a feature refuses what needs it, with an error that names the feature. It skips no check, and nothing
+//! that would be sealed is stored in the clear.
+//!
+//! | Feature | What it adds | Without it |
+//! |---|---|---|
+//! | `evidence` | Signed bundles and checkpoints | Their types and functions do not exist. [`Machine::verify`] still checks a ledger. |
+//! | `schemas` | JSON Schema | A contract or a tool that has a schema is refused, and there is no `file_schema`. |
+//! | `sealing` | Encryption of secrets | A [`SealingKey`] is refused, and so is a call whose undo needs a secret. Other secrets are redacted, as by any host that has no key: after a resume, copies of earlier ones are not recognised. |
+//! | `time-zones` | The time zone database | A policy that has a `timezone` is refused. Quiet hours go by UTC. |
+//! | `yaml` | YAML and UTF-16 files | Contracts and policies must be JSON in UTF-8, and their errors give a path but no line. |
+
+// A few helpers serve only one feature. The full build finds what nothing uses, which spares each of them a `cfg`.
+#![cfg_attr(not(all(feature = "evidence", feature = "schemas", feature = "yaml")), allow(dead_code, unused_imports))]
 
 // The layers, from the bottom. Each imports only from those before it; `tests/core/layers.rs` checks that.
 // The blank lines keep rustfmt from sorting them.
@@ -57,6 +74,7 @@ pub mod bench;
 mod fuzz;
 
 pub use audit::counterfactual::{BranchStep, Counterfactual, Divergence, WhatIf};
+#[cfg(feature = "evidence")]
 pub use audit::evidence::{
     BundleFault, BundlePart, BundleStatement, BundleVerification, Checkpoint, Export, PublicKey, SigningKey,
     verify_bundle,

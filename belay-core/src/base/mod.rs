@@ -7,6 +7,7 @@ pub(crate) mod effect;
 pub(crate) mod error;
 pub(crate) mod escape;
 pub(crate) mod exact;
+pub(crate) mod feature;
 pub(crate) mod id;
 pub(crate) mod identity;
 pub(crate) mod json;

@@ -3,7 +3,6 @@
 //! Serialised, a contract has its defaults filled in and its absent fields left out. For version
 //! 0.1 that form is fixed: other implementations hash it too.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -13,9 +12,10 @@ use crate::lang::expr::Edition;
 use crate::lang::source::{Flag, OneOrMany, Scalar, present};
 
 /// Says what one tool does, and how to undo it.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
-#[schemars(rename = "Contract")]
+#[cfg_attr(feature = "schemas", schemars(rename = "Contract"))]
 pub(super) struct ContractFile {
     /// The version of this format.
     pub(super) belay_contract: Edition,
@@ -81,12 +81,13 @@ pub(super) struct ContractFile {
     pub(super) paths: Option<OneOrMany<PathFile>>,
     /// Its expressions call the code of a tool that is written in Rust. Only Belay writes this.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(skip)]
+    #[cfg_attr(feature = "schemas", schemars(skip))]
     pub(super) code: Option<Flag>,
 }
 
 /// An argument that holds a path, or a list of paths (0.2).
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct PathFile {
     /// An expression, such as `$args.path`.
@@ -103,7 +104,8 @@ pub(super) struct PathFile {
 }
 
 /// Whose rules find the file.
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Resolver {
     Os,
@@ -112,7 +114,8 @@ pub(super) enum Resolver {
 }
 
 /// One thing that a call does.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct EffectFile {
     #[serde(rename = "type")]
@@ -130,7 +133,8 @@ pub(super) struct EffectFile {
 }
 
 /// Money.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct AmountFile {
     /// A number or an expression.
@@ -141,7 +145,8 @@ pub(super) struct AmountFile {
 
 /// A read whose answer is seen as `$state.<as>`. One whose `args` read `$result` is made after the call only, to
 /// notice later changes to what the call made (0.2).
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct CaptureFile {
     #[serde(rename = "as")]
@@ -167,7 +172,8 @@ pub(super) struct CaptureFile {
 }
 
 /// A call that takes the step back.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct UndoFile {
     pub(super) tool: String,
@@ -185,7 +191,8 @@ pub(super) struct UndoFile {
 }
 
 /// A read made after the undo. It also serves as a capture of what the call made.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct VerificationFile {
     pub(super) tool: String,
@@ -206,7 +213,8 @@ pub(super) struct VerificationFile {
 }
 
 /// A read that tells whether a call with a lost answer was applied (0.2).
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct ReconcileFile {
     pub(super) tool: String,
@@ -220,7 +228,8 @@ pub(super) struct ReconcileFile {
 }
 
 /// A statement that is run before the call and rolled back. Its rows are the count of one effect.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct SqlFile {
     /// One SELECT, UPDATE or DELETE, with `:name` parameters.
@@ -231,7 +240,8 @@ pub(super) struct SqlFile {
 }
 
 /// How often a call that is safe to repeat is tried (0.2).
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct RetryFile {
     pub(super) max_attempts: u32,
@@ -246,7 +256,8 @@ impl Default for RetryFile {
 }
 
 /// Who wrote the contract, and whether it was tested against the tool.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct Provenance {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -255,7 +266,8 @@ pub(super) struct Provenance {
     verified: Flag,
 }
 
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 enum Author {
     Vendor,

@@ -1,6 +1,5 @@
 //! A contract's `paths`: which arguments name files, and what the tool does to those files.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -12,7 +11,8 @@ use crate::lang::source::{Diagnostic, Located as _};
 const SNAPSHOT_TOOL: &str = "belay.files.snapshot";
 
 /// What a tool does at a path.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum PathAccess {
     /// It sees names and metadata, and no content.

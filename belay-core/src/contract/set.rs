@@ -266,6 +266,7 @@ impl ContractSet {
     }
 
     /// Returns the JSON Schema of a contract file, for editors.
+    #[cfg(feature = "schemas")]
     pub fn file_schema() -> Value {
         let mut schema = schemars::schema_for!(OneOrMany<ContractFile>);
         schema.insert("title".into(), "Belay contracts".into());

@@ -2,6 +2,7 @@
 
 pub(crate) mod expr;
 pub(crate) mod names;
+#[cfg_attr(not(feature = "schemas"), path = "schema/absent.rs")]
 pub(crate) mod schema;
 pub(crate) mod source;
 pub mod sql;

@@ -1,6 +1,7 @@
 //! What passes between the core and a store. A store keeps these bytes and interprets none of them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use crate::base::digest::Digest;
@@ -172,22 +173,29 @@ pub struct Listed {
 }
 
 /// Why a store did not do what it was asked, by what is known about the stored data.
-#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum StoreError {
     /// A head or a record was not as expected. Nothing was written.
-    #[error("another writer got there first")]
     Conflict,
     /// Nothing was written, or nothing could be read. The text gives the cause and the remedy.
-    #[error("{0}")]
     Failed(String),
     /// The commit may or may not have been written.
-    #[error("{0}")]
     Uncertain(String),
     /// What is stored is not as any commit left it.
-    #[error("{0}")]
     Damaged(String),
 }
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Conflict => f.write_str("another writer got there first"),
+            Self::Failed(text) | Self::Uncertain(text) | Self::Damaged(text) => f.write_str(text),
+        }
+    }
+}
+
+impl std::error::Error for StoreError {}
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {

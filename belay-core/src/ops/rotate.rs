@@ -2,7 +2,7 @@
 
 use crate::machine::{Machine, keys, once};
 use crate::session::rules::Rules;
-use crate::session::secret::{SealingKey, unusable};
+use crate::session::secret::{SealingKey, check_cipher, unusable};
 
 impl Machine<()> {
     /// Makes `new` the ledger's sealing key, in place of that of the rules. The new key opens all that the old one
@@ -19,6 +19,10 @@ impl Machine<()> {
     /// Makes `new` the ledger's sealing key, in place of one that is lost. What that sealed stays sealed, and a repeat
     /// of an earlier call that had a secret is no longer recognised. Any journal will do.
     pub fn replace_lost_sealing_key(new: SealingKey, rules: &Rules) -> Self {
-        Self::new(once(move |cx| keys::replace_lost(cx, &new).map_ok(|draft| ((), draft))), &rules.limits)
+        let job = once(move |cx| {
+            check_cipher()?;
+            keys::replace_lost(cx, &new).map_ok(|draft| ((), draft))
+        });
+        Self::new(job, &rules.limits)
     }
 }

@@ -8,6 +8,7 @@ use super::file::{AnomalyFile, CapFile, MatcherFile, Per, PolicyFile, QuietFile,
 use super::pattern::{Matcher, Pattern};
 use super::{AccessRule, CompiledPolicy, QuietHours, Quota, ToolRule};
 use crate::base::effect::{Measure, Quantity};
+use crate::base::feature::NO_TIME_ZONES;
 use crate::base::limits::Limits;
 use crate::base::principal;
 use crate::base::time::parse_duration;
@@ -177,6 +178,9 @@ fn time_of_day(text: &str) -> Result<Time, Diagnostic> {
 
 /// Zones come from the copy that is compiled in: the core reads no files.
 fn zone(name: &str) -> Result<TimeZone, Diagnostic> {
+    if let Some(remedy) = NO_TIME_ZONES {
+        return Err(Diagnostic::new(format!("this build knows no time zones; {remedy}, or remove this to go by UTC")));
+    }
     let zones = TimeZoneDatabase::bundled();
     zones.get(name).ok().filter(|zone| zone.iana_name().is_some()).ok_or_else(|| {
         let distance = |known: &String| strsim::levenshtein(&name[..name.floor_char_boundary(64)], known);

@@ -1,6 +1,5 @@
 //! A policy as it is written. These types give the format, its JSON Schema and its hash.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::access::AccessFile;
@@ -11,9 +10,10 @@ use crate::lang::source::{Flag, Scalar};
 use crate::model::verdict::Verdict;
 
 /// Decides which calls run, which wait for a person, and which are refused.
-#[derive(Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
-#[schemars(title = "Belay policy")]
+#[cfg_attr(feature = "schemas", schemars(title = "Belay policy"))]
 pub(super) struct PolicyFile {
     /// The version of this format. Without it, the newest.
     pub(super) belay_policy: Option<Edition>,
@@ -43,7 +43,8 @@ pub(super) struct PolicyFile {
 }
 
 /// With `observe`, verdicts are recorded and only `access` stops a call (0.2).
-#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Mode {
     Enforce,
@@ -51,7 +52,8 @@ pub(super) enum Mode {
 }
 
 /// What happens when no rule says otherwise.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Defaults {
     /// For a tool that can never be undone.
@@ -77,7 +79,8 @@ impl Default for Defaults {
 }
 
 /// Stops a call whose count or amount is far above those of the session's earlier calls.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct AnomalyFile {
     pub(super) enabled: Flag,
@@ -101,7 +104,8 @@ impl Default for AnomalyFile {
 }
 
 /// A limit on one principal's steps that cannot be undone, across sessions and in a rolling window.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct QuotaFile {
     pub(super) enabled: Flag,
@@ -122,7 +126,8 @@ impl Default for QuotaFile {
 }
 
 /// A limit on the effects that it matches, added up.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct CapFile {
     #[serde(rename = "match", default)]
@@ -143,7 +148,8 @@ pub(super) struct CapFile {
 }
 
 /// Picks effects. What is left out matches all.
-#[derive(Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct MatcherFile {
     pub(super) effect: Option<EffectType>,
@@ -152,7 +158,8 @@ pub(super) struct MatcherFile {
 }
 
 /// Money.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct MoneyFile {
     pub(super) value: Scalar,
@@ -160,7 +167,8 @@ pub(super) struct MoneyFile {
 }
 
 /// What a cap adds up.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Per {
     #[default]
@@ -170,7 +178,8 @@ pub(super) enum Per {
 }
 
 /// A verdict for some tools. It replaces the `irreversible` and `conditional_unmet` defaults.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct ToolRuleFile {
     /// A shell glob.
@@ -185,11 +194,12 @@ pub(super) struct ToolRuleFile {
 }
 
 /// A verdict for a time of day.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct QuietFile {
     /// The start, included, and the end, excluded, as `HH:MM`.
-    #[schemars(length(equal = 2))]
+    #[cfg_attr(feature = "schemas", schemars(length(equal = 2)))]
     pub(super) between: Vec<Scalar>,
     #[serde(default)]
     pub(super) scope: MatcherFile,
@@ -200,7 +210,8 @@ pub(super) struct QuietFile {
 }
 
 /// How approvals behave (0.2).
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct ApprovalsFile {
     /// How long one lasts from the moment it is asked for, such as `30m`.

@@ -191,6 +191,7 @@ impl Policy {
     }
 
     /// Returns the JSON Schema of a policy file, for editors.
+    #[cfg(feature = "schemas")]
     pub fn file_schema() -> Value {
         schemars::schema_for!(PolicyFile).into()
     }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
@@ -19,7 +18,8 @@ const TOKENS_MAX: u64 = 1_000_000;
 const SPAN_MAX: Duration = Duration::from_secs(30 * 86_400);
 
 /// A token bucket. A call takes one token from each that matches it (0.2).
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct RateLimitFile {
     /// A shell glob over tools. Without it, all.
@@ -44,7 +44,8 @@ pub(super) struct RateLimitFile {
 }
 
 /// Who gets a bucket of their own.
-#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 enum Sharing {
     #[default]
@@ -55,7 +56,8 @@ enum Sharing {
 }
 
 /// Stops calling tools that keep failing (0.2).
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct CircuitFile {
     /// A shell glob over tools.
@@ -75,7 +77,8 @@ pub(super) struct CircuitFile {
 }
 
 /// How many retries each tool gets in one process. Without it, 100 every `10s` (0.2).
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct RetryBudgetFile {
     retries: u64,

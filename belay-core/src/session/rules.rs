@@ -11,9 +11,8 @@ use std::sync::{Mutex, PoisonError};
 use crate::base::alias::Aliases;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
-
+use crate::base::feature::NO_SCHEMAS;
 use crate::base::limits::Limits;
-
 use crate::base::reference;
 use crate::contract::{Contract, ContractSet};
 use crate::lang::schema::Schema;
@@ -156,8 +155,12 @@ impl Rules {
     /// Sets the key that seals redacted values.
     ///
     /// # Errors
-    /// If there is none, and a contract needs one. Its calls would all end in that error.
+    /// If there is none, and a contract needs one. Its calls would all end in that error. Also if there is one, and
+    /// the feature `sealing` is off.
     pub fn sealing_key(self, sealing_key: Option<SealingKey>) -> Result<Self, Error> {
+        if sealing_key.is_some() {
+            secret::check_cipher()?;
+        }
         for contract in self.contracts.iter() {
             secret::check_key(contract, sealing_key.as_ref())?;
         }
@@ -223,7 +226,7 @@ impl Catalog {
     /// Takes the listings of all transports. It pins nothing; [`Machine::catalog`](crate::Machine::catalog) does.
     ///
     /// # Errors
-    /// If two tools have the same name.
+    /// If two tools have the same name, or one has a schema and the feature `schemas` is off.
     pub fn new(tools: impl IntoIterator<Item = impl Borrow<ToolInfo>>) -> Result<Self, Error> {
         let mut catalog = BTreeMap::new();
         for tool in tools {
@@ -233,6 +236,11 @@ impl Catalog {
                     Code::InvalidRequest,
                     format!("two tools are called {name:?}; rename or remove one"),
                 ));
+            }
+            // Refusing only its calls would record their arguments, of which the schema may mark some as secret.
+            if let (Some(_), Some(remedy)) = (input_schema, NO_SCHEMAS) {
+                let message = format!("the tool {name:?} has a JSON Schema, which this build cannot check; {remedy}");
+                return Err(Error::new(Code::InvalidRequest, message));
             }
             let input_schema = input_schema.as_ref().map(Schema::compile);
             let pinned = pin.as_ref().map(|(_, metadata)| metadata.clone().into());

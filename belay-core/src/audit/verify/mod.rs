@@ -14,7 +14,6 @@ use serde::Serialize;
 
 pub(crate) use self::audit::{Audit, AuditItem, Findings};
 pub(crate) use self::coherence::Coherence;
-use crate::audit::evidence::Checkpoint;
 use crate::base::error::{Code, Error};
 use crate::base::escape::Escaped;
 use crate::base::id::SessionId;
@@ -34,7 +33,7 @@ pub struct Verification {
     pub events: u64,
     /// The first fault of each kind of [`Check`], in the order in which they were found.
     pub faults: Vec<Fault>,
-    /// Whether the ledger was also held to a signed [`Checkpoint`].
+    /// Whether the ledger was also held to a signed checkpoint.
     pub against_checkpoint: bool,
     /// How many steps of those sessions have had their data erased.
     pub steps_erased: u64,
@@ -158,28 +157,35 @@ enum Stage {
 impl Machine<Verification> {
     /// Verifies every session in the store. Any journal will do.
     pub fn verify(limits: &Limits) -> Self {
-        Self::verify_with(None, |_| {}, limits)
+        Self::verify_against(None, |_| {}, limits)
     }
 
     /// Also holds the store to a checkpoint, and tells `progress` how many events are checked so far.
+    #[cfg(feature = "evidence")]
     pub fn verify_with(
-        checkpoint: Option<&Checkpoint>,
+        checkpoint: Option<&super::evidence::Checkpoint>,
         progress: impl FnMut(u64) + Send + 'static,
         limits: &Limits,
     ) -> Self {
-        let signed = match checkpoint {
-            Some(checkpoint) => checkpoint.heads().map(|(session, head)| (session.clone(), head)).collect(),
-            None => BTreeMap::new(),
-        };
+        let signed = checkpoint.map(|it| it.heads().map(|(session, head)| (session.clone(), head)).collect());
+        Self::verify_against(signed, progress, limits)
+    }
+
+    /// `signed` has the heads of a checkpoint.
+    fn verify_against(
+        signed: Option<BTreeMap<SessionId, Head>>,
+        progress: impl FnMut(u64) + Send + 'static,
+        limits: &Limits,
+    ) -> Self {
         let mut findings = Findings::default();
-        findings.found.against_checkpoint = checkpoint.is_some();
+        findings.found.against_checkpoint = signed.is_some();
         Self::new(
             Verifying {
                 findings,
                 queue: VecDeque::new(),
                 sessions: SessionPages::default(),
                 current: None,
-                signed,
+                signed: signed.unwrap_or_default(),
                 progress,
                 stage: Stage::Sessions,
             },

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::cmp::Ordering;
+use std::fmt;
 
 use rust_decimal::Decimal;
 use serde_json::json;
@@ -20,20 +21,26 @@ use crate::base::time::Timestamp;
 const STEPS_PER_FUEL: usize = 4;
 
 /// Why an expression has no value. The text never shows a value, which may be a secret.
-#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 pub(crate) enum EvalError {
     /// This path leads to nothing.
-    #[error("`{0}` is missing")]
     Missing(String),
     /// A value has the wrong type, or a limit was passed.
-    #[error("{0}")]
     Invalid(String),
     /// A `require` failed, for this reason in the author's words.
-    #[error("{0}")]
     Unmet(String),
     /// The expression reads `$result`, and the call has not been made yet.
-    #[error("it depends on the result")]
     Later,
+}
+
+impl fmt::Display for EvalError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing(path) => write!(f, "`{path}` is missing"),
+            Self::Invalid(text) | Self::Unmet(text) => f.write_str(text),
+            Self::Later => f.write_str("it depends on the result"),
+        }
+    }
 }
 
 pub(super) type Evaluated<'a> = Result<Cow<'a, Json>, EvalError>;

@@ -15,7 +15,6 @@ mod tests;
 
 use std::fmt;
 
-use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use self::code::Functions;
@@ -29,8 +28,9 @@ use crate::base::limits::Limits;
 use crate::lang::source::Diagnostic;
 
 /// The version of a file's format.
-#[derive(Clone, Copy, Debug, Eq, JsonSchema, PartialEq, Serialize)]
-#[schemars(extend("enum" = ["0.1", "0.2", 0.1, 0.2], "type" = ["string", "number"]))]
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemas", schemars(extend("enum" = ["0.1", "0.2", 0.1, 0.2], "type" = ["string", "number"])))]
 pub(crate) enum Edition {
     #[serde(rename = "0.1")]
     V1,

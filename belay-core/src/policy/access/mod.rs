@@ -2,7 +2,6 @@
 
 mod uri;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::uri::UriPattern;
@@ -19,7 +18,8 @@ use crate::model::verdict::Verdict;
 
 /// Lets some principals use some tools, resources or prompts, or forbids it. It has one of `match`,
 /// `resource` and `prompt`. What else is left out matches all.
-#[derive(Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct AccessFile {
     /// A shell glob on the tool's name, without its version.
@@ -51,7 +51,8 @@ pub(super) struct AccessFile {
 }
 
 /// What an access rule says.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 enum Grant {
     Allow,

@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use chacha20poly1305::aead::{Aead as _, KeyInit as _};
-use chacha20poly1305::{XChaCha20Poly1305, XNonce};
-
+use super::cipher;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
+use crate::base::feature::NO_SEALING;
 use crate::ledger::chunks::{self, ChunkSize};
 
 const NONCE_BYTES: usize = 24;
@@ -41,8 +40,8 @@ impl SealingKey {
         blake3::derive_key(purpose, &self.0)
     }
 
-    fn cipher(&self) -> XChaCha20Poly1305 {
-        XChaCha20Poly1305::new(&self.derive("belay 1 sealing").into())
+    fn cipher_key(&self) -> [u8; 32] {
+        self.derive("belay 1 sealing")
     }
 
     /// Returns the key for the hashes that stand for secrets in the ledger.
@@ -73,13 +72,13 @@ impl SealingKey {
         let mut nonce = [0; NONCE_BYTES];
         nonce.copy_from_slice(&blake3::keyed_hash(&self.derive("belay 1 nonce"), &plain).as_bytes()[..NONCE_BYTES]);
         // Encryption fails only past 256 GiB, and an empty ciphertext never opens.
-        [&nonce[..], &self.cipher().encrypt(&nonce.into(), &*plain).unwrap_or_default()].concat()
+        [&nonce[..], &cipher::encrypt(self.cipher_key(), nonce, &plain).unwrap_or_default()].concat()
     }
 
     /// Decrypts what [`SealingKey::seal`] returned, and removes the padding. It gives `None` for another key's work.
     pub(crate) fn open(&self, sealed: &[u8]) -> Option<Vec<u8>> {
         let (nonce, ciphertext) = sealed.split_first_chunk::<NONCE_BYTES>()?;
-        let mut plain = self.cipher().decrypt(&XNonce::from(*nonce), ciphertext).ok()?;
+        let mut plain = cipher::decrypt(self.cipher_key(), *nonce, ciphertext)?;
         plain.truncate(plain.trim_ascii_end().len());
         Some(plain)
     }
@@ -116,14 +115,26 @@ impl fmt::Debug for SealingKey {
     }
 }
 
+/// Fails in a build that has no cipher. Call it wherever a host gives a key.
+pub(crate) fn check_cipher() -> Result<(), Error> {
+    match NO_SEALING {
+        Some(remedy) => {
+            Err(Error::new(Code::SealingKeyInvalid, format!("this build cannot use a sealing key; {remedy}")))
+        }
+        None => Ok(()),
+    }
+}
+
 /// Makes the error for a sealing key that is missing or wrong.
 pub(crate) fn unusable(cause: &str) -> Error {
     let remedy = "give the ledger's current key, and copy that file to each machine that shares the ledger";
+    let remedy = NO_SEALING.unwrap_or(remedy);
     Error::new(Code::SealingKeyInvalid, format!("{cause}; {remedy}"))
 }
 
 /// Makes the error for something that has to be sealed when there is no key at all.
 pub(crate) fn missing(cause: &str) -> Error {
     let remedy = "make one with `openssl rand -hex 32`, and give it to every governor of this ledger as `sealing_key`";
+    let remedy = NO_SEALING.unwrap_or(remedy);
     Error::new(Code::SealingKeyInvalid, format!("{cause}, and there is no sealing key; {remedy}"))
 }

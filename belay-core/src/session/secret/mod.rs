@@ -7,6 +7,8 @@
 //! the contents of each file are a [mark](marks). The real value is *sealed*, which means encrypted with the host's
 //! key, and stored beside its view.
 
+#[cfg_attr(not(feature = "sealing"), path = "no_cipher.rs")]
+mod cipher;
 mod contents;
 mod copies;
 mod key;
@@ -21,7 +23,7 @@ use std::{fmt, mem};
 use self::contents::Contents;
 pub(crate) use self::copies::{CopyDetector, Needles, decodings};
 pub use self::key::SealingKey;
-pub(crate) use self::key::{missing, unusable};
+pub(crate) use self::key::{check_cipher, missing, unusable};
 use crate::base::difference::Difference;
 use crate::base::digest::Digest;
 use crate::base::error::Error;

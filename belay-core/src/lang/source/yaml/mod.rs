@@ -24,7 +24,9 @@
 mod deserialize;
 mod messages;
 mod node;
+#[cfg(feature = "yaml")]
 mod outline;
+#[cfg(feature = "yaml")]
 mod parse;
 mod scalar;
 mod write;
