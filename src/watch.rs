@@ -32,6 +32,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::Operator;
 use crate::news::Listener;
+use crate::store::Notification;
 
 /// How often all active sessions are read, for the commits that no notification tells of.
 const POLL: Duration = Duration::from_secs(1);
@@ -123,12 +124,16 @@ impl Watch {
             None => self.listener.insert(host.news.listen_to_all(&*host.store).await),
         };
         sleep_until(self.rest_until).await;
+        let mut first = None;
         if self.hints.is_empty() && Instant::now() < self.poll_at {
-            self.hints.extend(timeout_at(self.poll_at, listener.sessions.next()).await.ok().flatten());
+            first = timeout_at(self.poll_at, listener.notifications.next()).await.ok().flatten();
         }
         for _ in 0..HINTS_MAX {
-            let Some(session) = listener.sessions.next().now_or_never().flatten() else { return };
-            self.hints.insert(session);
+            match first.take().or_else(|| listener.notifications.next().now_or_never().flatten()) {
+                Some(Notification::Commit(session)) => self.hints.insert(session),
+                Some(Notification::Missed) => break,
+                None => return,
+            };
         }
         self.poll_at = Instant::now();
     }

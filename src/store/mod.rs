@@ -15,4 +15,4 @@ pub use belay_core::store::{
 };
 pub use interface::Store;
 pub use memory::MemoryStore;
-pub use notifier::{Notifications, Notifier};
+pub use notifier::{Notification, Notifications, Notifier};
