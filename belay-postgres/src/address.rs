@@ -65,6 +65,12 @@ impl Address {
         AssertSqlSafe(text).into_sql_str()
     }
 
+    /// Returns the channel of the ledger's notifications. It is made from a digest, since a channel's name can be no
+    /// longer than a schema's.
+    pub(crate) fn channel(&self) -> String {
+        format!("belay_{:016x}", self.lock(Lock::Ledger))
+    }
+
     /// Returns the key of an advisory lock, which is the start of a BLAKE3 digest. Every process must get the same
     /// number, so this is part of the format.
     pub(crate) fn lock(&self, lock: Lock<'_>) -> i64 {

@@ -21,7 +21,7 @@ pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 const IDLE_MAX: Duration = Duration::from_secs(10);
 
 /// The URL's `options` may choose the time-outs. The keepalives make the server free a dead host's locks.
-const SETTINGS: &str = "
+pub(crate) const SETTINGS: &str = "
     SELECT pg_catalog.set_config(name, wanted, false)
     FROM pg_catalog.pg_settings JOIN (VALUES
         ('lock_timeout', '10s'), ('statement_timeout', '30s'), ('idle_in_transaction_session_timeout', '30s'),

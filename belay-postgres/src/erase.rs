@@ -95,7 +95,7 @@ impl Eraser {
     /// Says whether the commit passed its checks.
     async fn write(&self, connection: &mut PgConnection, commit: Arc<Commit>) -> Result<bool, sqlx::Error> {
         let commits = [commit];
-        let statement = write::bind(self.address.sql(write::WRITE), &self.address, &commits, false);
+        let statement = write::Statements::new(&self.address).bind(&self.address, &commits, false);
         if statement.fetch_one(&mut *connection).await? != [true] {
             return Ok(false);
         }

@@ -21,6 +21,7 @@ mod connection;
 mod dry_run;
 mod erase;
 mod errors;
+mod listen;
 mod open;
 mod parameters;
 mod read;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay::store::sql::{NO_RUNTIME, Queue};
-use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
+use belay::store::{Commit, Digest, Listed, Notifications, Page, Record, StoreError};
 use belay::{Code, Error, SessionId, Store};
 use tokio::runtime::Handle;
 
@@ -13,6 +13,7 @@ use crate::address::Address;
 use crate::connection::{self, ANSWER_TIMEOUT, within};
 use crate::erase::Eraser;
 use crate::errors;
+use crate::listen::Listener;
 use crate::open::{self, IfMissing, OpenError};
 use crate::read::Readers;
 use crate::session_lock::SessionLock;
@@ -33,6 +34,7 @@ struct Shared {
     queue: Arc<Queue<PostgresWriter>>,
     readers: Readers,
     eraser: Eraser,
+    listener: Listener,
 }
 
 impl PostgresStore {
@@ -80,6 +82,7 @@ impl PostgresStore {
     /// [`Code::StoreUnavailable`] if it is called outside a tokio runtime.
     pub async fn close(&self) -> Result<(), Error> {
         let runtime = Handle::try_current().map_err(|_| self.0.address.location.unavailable("close", NO_RUNTIME))?;
+        self.0.listener.close().await;
         self.0.readers.close().await;
         self.0.eraser.close().await;
         self.0.queue.close(&runtime).await.close().await;
@@ -100,7 +103,8 @@ impl PostgresStore {
         let queue = Queue::new(address.location.clone(), PostgresWriter::new(Arc::clone(&address), connection));
         let readers = Readers::new(Arc::clone(&address));
         let eraser = Eraser::new(Arc::clone(&address));
-        Ok(Self(Arc::new(Shared { address, queue, readers, eraser })))
+        let listener = Listener::new(Arc::clone(&address));
+        Ok(Self(Arc::new(Shared { address, queue, readers, eraser, listener })))
     }
 }
 
@@ -146,6 +150,11 @@ impl Store for PostgresStore {
     /// It rewrites the tables, which only their owner may do. The server's write-ahead log is not within its reach.
     async fn compact(&self) -> Result<(), StoreError> {
         self.0.eraser.compact().await
+    }
+
+    /// The first call opens one more connection, which all listeners share until the store is closed or dropped.
+    async fn listen(&self) -> Option<Notifications> {
+        self.0.listener.listen().await
     }
 }
 

@@ -18,8 +18,12 @@ use crate::address::{Address, Lock};
 use crate::connection::{ANSWER_TIMEOUT, ConnectionSlot, within};
 use crate::errors;
 
-pub(crate) const WRITE: &str =
-    "SELECT $schema.write($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18,$19)";
+const CALL: &str = "$schema.write($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18,$19)";
+/// Notifies the channel `$20` of the sessions of those commits among the numbers `$21` that have passed. The server
+/// delivers that only once the transaction has committed.
+const NOTIFY: &str = "
+    SELECT pg_catalog.count(pg_catalog.pg_notify($20, ($3)[number]))
+    FROM pg_catalog.unnest($21) AS awaited (number) WHERE passed[number]";
 /// A commit that needs more locks than this takes one lock on the whole ledger instead.
 const LOCKS_MAX: usize = 256;
 
@@ -32,8 +36,15 @@ type CommitResult = Result<(), StoreError>;
 pub(crate) struct PostgresWriter {
     address: Arc<Address>,
     slot: ConnectionSlot,
-    statement: SqlStr,
+    statements: Statements,
     batches: u64,
+}
+
+/// The two ways to call the function. A transaction that notifies takes a lock on the whole server while it commits, so
+/// only a batch with an awaited commit does.
+pub(crate) struct Statements {
+    write: SqlStr,
+    write_and_notify: SqlStr,
 }
 
 enum WriteError {
@@ -47,7 +58,7 @@ impl PostgresWriter {
     pub(crate) fn new(address: Arc<Address>, connection: PgConnection) -> Self {
         let mut slot = ConnectionSlot::new(Arc::clone(&address));
         slot.give_back(connection);
-        Self { statement: address.sql(WRITE), address, slot, batches: 0 }
+        Self { statements: Statements::new(&address), address, slot, batches: 0 }
     }
 
     pub(crate) async fn close(&mut self) {
@@ -59,7 +70,7 @@ impl PostgresWriter {
         let location = &self.address.location;
         let write_failed = |error| WriteError::Batch(location.write_failed(errors::explain(&error)));
         let mut connection = self.slot.take().await.map_err(write_failed)?;
-        let query = bind(self.statement.clone(), &self.address, commits, self.batches.is_multiple_of(PURGE_EVERY));
+        let query = self.statements.bind(&self.address, commits, self.batches.is_multiple_of(PURGE_EVERY));
         self.batches += 1;
 
         let mut passed = None;
@@ -122,6 +133,30 @@ impl sql::Writer for PostgresWriter {
     }
 }
 
+impl Statements {
+    pub(crate) fn new(address: &Address) -> Self {
+        Self {
+            write: address.sql(&format!("SELECT {CALL}")),
+            write_and_notify: address.sql(&format!("SELECT passed, ({NOTIFY}) FROM {CALL} AS passed")),
+        }
+    }
+
+    /// Returns the query that writes a batch, and says of each commit whether it passed its checks.
+    pub(crate) fn bind<'q>(
+        &self,
+        address: &Address,
+        commits: &'q [Arc<Commit>],
+        purge: bool,
+    ) -> QueryScalar<'q, Postgres, Vec<bool>, PgArguments> {
+        let awaited = commits.iter().zip(1_i32..).filter(|(commit, _)| commit.is_awaited && commit.append.is_some());
+        let awaited: Vec<_> = awaited.map(|(_, number)| number).collect();
+        if awaited.is_empty() {
+            return bind_batch(self.write.clone(), address, commits, purge);
+        }
+        bind_batch(self.write_and_notify.clone(), address, commits, purge).bind(address.channel()).bind(awaited)
+    }
+}
+
 /// Returns the locks in the order to take them, and whether each is exclusive. A record that is only
 /// checked is shared, so that processes which all check one record do not wait for each other.
 fn locks(address: &Address, commits: &[Arc<Commit>]) -> (Vec<i64>, Vec<bool>) {
@@ -150,7 +185,7 @@ fn locks(address: &Address, commits: &[Arc<Commit>]) -> (Vec<i64>, Vec<bool>) {
 }
 
 /// Encodes a batch as the arguments of `write.sql`, in their order there.
-pub(crate) fn bind<'q>(
+fn bind_batch<'q>(
     statement: SqlStr,
     address: &Address,
     commits: &'q [Arc<Commit>],

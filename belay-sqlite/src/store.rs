@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay::store::sql::{Location, NO_RUNTIME, Queue};
-use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
+use belay::store::{Commit, Digest, Listed, Notifications, Notifier, Page, Record, StoreError};
 use belay::{Error, SealingKey, SessionId, Store};
 use tokio::runtime::Handle;
 
@@ -30,6 +30,7 @@ struct Shared {
     path: PathBuf,
     queue: Arc<Queue<SqliteWriter>>,
     readers: Readers,
+    notifier: Notifier,
 }
 
 impl SqliteStore {
@@ -81,7 +82,7 @@ impl SqliteStore {
             let queue =
                 Queue::new(location.clone(), SqliteWriter::new(location.clone(), connection, files.clone()).await?);
             let readers = Readers::open(&path, location, files).await?;
-            Ok(Self(Arc::new(Shared { path, queue, readers })))
+            Ok(Self(Arc::new(Shared { path, queue, readers, notifier: Notifier::default() })))
         };
         opening.await.map_err(|refusal: OpenError| Location::new(path.display()).unavailable("open", refusal.explain()))
     }
@@ -90,7 +91,12 @@ impl SqliteStore {
 #[async_trait]
 impl Store for SqliteStore {
     async fn commit(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
-        self.0.queue.commit(commit).await
+        let awaited = commit.append.as_ref().filter(|_| commit.is_awaited).map(|append| append.session.clone());
+        self.0.queue.commit(commit).await?;
+        if let Some(session) = awaited {
+            self.0.notifier.notify(&session);
+        }
+        Ok(())
     }
 
     async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
@@ -114,7 +120,7 @@ impl Store for SqliteStore {
     }
 
     async fn erase(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
-        self.0.queue.commit(commit).await
+        self.commit(commit).await
     }
 
     async fn blobs(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Digest>, StoreError> {
@@ -133,6 +139,11 @@ impl Store for SqliteStore {
     fn sealing_key(&self, create: bool) -> Result<Option<SealingKey>, Error> {
         let path = companion(&self.0.path, ".key");
         if create || path.exists() { belay::load_or_create_sealing_key(path).map(Some) } else { Ok(None) }
+    }
+
+    /// It tells only of the commits of this store and its clones, since SQLite cannot wake another process.
+    async fn listen(&self) -> Option<Notifications> {
+        Some(self.0.notifier.listen_in_process())
     }
 }
 

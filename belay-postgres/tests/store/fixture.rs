@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
+use belay::store::{Commit, Digest, Listed, Notifications, Page, Record, StoreError};
 use belay::{SessionId, Store, async_trait};
 use belay_postgres::PostgresStore;
 use url::Url;
@@ -55,5 +55,9 @@ impl Store for Pair {
 
     async fn blobs(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Digest>, StoreError> {
         self.0[0].blobs(after, limit).await
+    }
+
+    async fn listen(&self) -> Option<Notifications> {
+        self.0[0].listen().await
     }
 }

@@ -8,6 +8,7 @@
 mod batches;
 mod faults;
 mod fixture;
+mod notifying;
 mod opening;
 mod roles;
 mod tables;

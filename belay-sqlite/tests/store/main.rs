@@ -8,6 +8,7 @@ mod batches;
 mod fixture;
 #[cfg(unix)]
 mod losing;
+mod notifying;
 mod opening;
 mod sharing;
 mod tables;
