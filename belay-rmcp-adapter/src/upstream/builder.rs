@@ -10,10 +10,12 @@ use std::time::Duration;
 use belay::{Code, Error, Server};
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use rmcp::ServerHandler;
 
 use super::child::Program;
 use super::handle::Upstream;
 use super::http::Address;
+use super::in_process::Handler;
 use super::settings::{Destination, Settings};
 
 /// Long enough for `npx` to download a server.
@@ -36,6 +38,7 @@ pub struct UpstreamBuilder {
 enum Location {
     Command(OsString, Vec<OsString>),
     Url(String),
+    InProcess(Handler),
 }
 
 impl Upstream {
@@ -47,6 +50,22 @@ impl Upstream {
     /// Describes a server that is reached by Streamable HTTP.
     pub fn http(url: &str) -> UpstreamBuilder {
         UpstreamBuilder::new(Location::Url(url.to_owned()))
+    }
+
+    /// Describes a server of this program, which is reached with no child process and no socket. The ledger knows it by
+    /// the name in its [`get_info`](ServerHandler::get_info).
+    ///
+    /// ```
+    /// use belay_rmcp_adapter::Upstream;
+    ///
+    /// # async fn run(server: impl rmcp::ServerHandler) -> Result<(), belay::Error> {
+    /// let upstream = Upstream::in_process(server).connect().await?;
+    /// let governor = belay::Governor::builder().transport(upstream).build()?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn in_process(server: impl ServerHandler) -> UpstreamBuilder {
+        UpstreamBuilder::new(Location::InProcess(Handler::new(server)))
     }
 }
 
@@ -79,7 +98,7 @@ impl UpstreamBuilder {
     }
 
     /// Names the scope in which the tools' descriptions, schemas and hints are pinned. The default
-    /// is the command line or the URL, without what looks like a credential.
+    /// is the command line or the URL, without what looks like a credential, or the name of a server in this process.
     pub fn pin_as(self, scope: impl Into<String>) -> Self {
         Self { scope: Some(scope.into()), ..self }
     }
@@ -106,6 +125,7 @@ impl UpstreamBuilder {
         }
         server = match &self.location {
             Location::Url(url) => server.setting("URL", url),
+            Location::InProcess(handler) => server.setting("name in this process", &handler.name),
             Location::Command(command, args) => {
                 // The program itself is not resolved: it is often a link that each upgrade points elsewhere.
                 let path = Path::new(command);
@@ -142,6 +162,14 @@ impl UpstreamBuilder {
                     name,
                     scope,
                 )
+            }
+            Location::InProcess(_) if !(self.headers.is_empty() && self.env.is_empty() && self.dir.is_none()) => {
+                return Err("a server in this process takes no headers, variables or folder; leave them out".to_owned());
+            }
+            Location::InProcess(handler) => {
+                let name = handler.name.clone();
+                let scope = format!("{name} (in process)");
+                (Destination::InProcess(handler), name, scope)
             }
             Location::Url(url) => {
                 let remedy = "write it like `https://example.org/mcp`";

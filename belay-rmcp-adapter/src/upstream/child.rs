@@ -3,7 +3,6 @@
 //! When the connection ends, for any reason, the process and all that it started end too. Its
 //! standard error is this process's own.
 
-use belay::exact::Json;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
@@ -14,18 +13,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt as _;
 use futures_util::future::FusedFuture as _;
-use tokio::io::AsyncWriteExt as _;
-use tokio::process::{Child, ChildStdin, ChildStdout, Command};
-use tokio::sync::mpsc;
+use tokio::process::{Child, Command};
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 
-use super::delivery::{LinkError, SendState};
 use super::group::Group;
-use super::inbox::{Inbox, MESSAGE_BYTES_MAX};
-use crate::lines::{Line, Lines, encode};
+use super::inbox::Inbox;
+use super::pipes::Pipes;
 
-const QUEUED_LINES_MAX: usize = 1024;
 /// How long a server has to exit after its input is closed, and again after SIGTERM. It is short because hosts give the
 /// proxy itself only two seconds at each of those stages.
 const GRACE: Duration = Duration::from_millis(400);
@@ -43,14 +37,6 @@ pub(super) struct Program {
     /// If set, the process gets no variable but those in `env`, and its standard error is dropped.
     pub(super) is_isolated: bool,
 }
-
-/// The sending half of the connection to a child.
-pub(super) struct Pipes {
-    queue: mpsc::Sender<Queued>,
-    gone: CancellationToken,
-}
-
-type Queued = (Vec<u8>, SendState);
 
 impl Program {
     pub(super) fn spawn(&self, inbox: Arc<Inbox>) -> Result<Pipes, String> {
@@ -76,15 +62,9 @@ impl Program {
         let (Some(stdin), Some(stdout)) = (child.stdin.take(), child.stdout.take()) else {
             return Err("its standard input and output could not be opened; raise the limit on open files".to_owned());
         };
-        let (queue, queued) = mpsc::channel(QUEUED_LINES_MAX);
-        let replies = queue.clone();
-        let gone = CancellationToken::new();
-        let done = gone.clone().drop_guard();
-        tokio::spawn(async move {
-            supervise(child, group, &inbox, read(stdout, &inbox, replies), write(stdin, queued)).await;
-            drop(done);
-        });
-        Ok(Pipes { queue, gone })
+        Ok(Pipes::open(stdin, stdout, inbox.clone(), |reading, writing| async move {
+            supervise(child, group, &inbox, reading, writing).await;
+        }))
     }
 
     fn explain(&self, error: &io::Error) -> String {
@@ -97,60 +77,6 @@ impl Program {
                 "it is not executable; make it so, or name its interpreter as the command".to_owned()
             }
             _ => format!("{error}; check the command"),
-        }
-    }
-}
-
-impl Pipes {
-    /// Queues a request, and then never returns: its answer, or the end of the connection, comes through the inbox.
-    pub(super) async fn send_request(&self, message: Json, send_state: SendState) -> LinkError {
-        let line = encode(&message);
-        drop(message);
-        self.queue.send((line, send_state)).await.ok();
-        std::future::pending().await
-    }
-
-    /// Queues a message that gets no answer, unless the server has stopped reading.
-    pub(super) fn send_one_way(&self, message: &Json) {
-        self.queue.try_send((encode(message), SendState::default())).ok();
-    }
-
-    pub(super) async fn gone(&self) {
-        self.gone.cancelled().await;
-    }
-}
-
-async fn read(stdout: ChildStdout, inbox: &Inbox, replies: mpsc::Sender<Queued>) {
-    let mut lines = Lines::new(stdout, MESSAGE_BYTES_MAX);
-    while let Ok(Some(line)) = lines.next().await {
-        match line {
-            Line::Whole(line) => {
-                if let Some(reply) = inbox.receive(&line, None) {
-                    replies.try_send((encode(&reply), SendState::default())).ok();
-                }
-            }
-            Line::TooLong => {
-                inbox.lose_all(&format!("the server sent a line of more than {} MiB", MESSAGE_BYTES_MAX >> 20));
-            }
-        }
-        // Lines that are buffered already would otherwise let a flood starve the other tasks.
-        tokio::task::coop::consume_budget().await;
-    }
-}
-
-/// Writes the queued lines. All writes go through this task, so a cancelled request never leaves half a line.
-async fn write(mut stdin: ChildStdin, mut queued: mpsc::Receiver<Queued>) {
-    while let Some((line, send_state)) = queued.recv().await {
-        if !send_state.try_mark_sent() {
-            continue;
-        }
-        // The first write is separate, since its failure proves that no byte was sent.
-        let Ok(written) = stdin.write(&line).await else {
-            send_state.mark_not_sent();
-            return;
-        };
-        if stdin.write_all(&line[written..]).await.is_err() || stdin.flush().await.is_err() {
-            return;
         }
     }
 }

@@ -50,7 +50,10 @@ impl Connection {
         let version = Arc::new(OnceLock::new());
         let (wire, remedy) = match destination {
             Destination::Child(program) => {
-                (Wire::Child(program.spawn(inbox.clone())?), "run its command by hand to see why")
+                (Wire::Pipes(program.spawn(inbox.clone())?), "run its command by hand to see why")
+            }
+            Destination::InProcess(handler) => {
+                (Wire::Pipes(handler.spawn(inbox.clone())), "check its `initialize`, and look in this program's log")
             }
             Destination::Http(address) => (
                 Wire::Http(Arc::new(address.open(inbox.clone(), version.clone()))),
@@ -62,10 +65,16 @@ impl Connection {
             inbox.saw_non_mcp.cancelled().await;
             sleep(TIMEOUT_AFTER_NON_MCP).await;
         };
+        let greeting = async {
+            match destination {
+                Destination::InProcess(handler) if handler.is_modern_only => read_discovery(discover(&link).await?),
+                _ => handshake(&link).await,
+            }
+        };
         let handshake_result = tokio::select! {
             biased;
             () = closed.cancelled() => Err("the upstream was closed meanwhile".to_owned()),
-            handshake_result = handshake(&link) => handshake_result.map_err(|error| error.to_string()),
+            handshake_result = greeting => handshake_result.map_err(|error| error.to_string()),
             () = saw_non_mcp => Err("it did not answer the handshake".to_owned()),
             () = sleep(start_timeout) => Err(format!("it did not answer the handshake within {start_timeout:?} (the start timeout)")),
         };
@@ -142,9 +151,16 @@ async fn handshake(link: &Link) -> Result<ServerInfo, LinkError> {
         Err(error) if matches!(error, LinkError::Lost(_)) || link.inbox.retired.is_cancelled() => return Err(error),
         Err(refusal) => refusal,
     };
+    read_discovery(discover(link).await.map_err(|_| refusal)?)
+}
+
+async fn discover(link: &Link) -> Result<Object, LinkError> {
     link.version.get_or_init(|| MODERN.to_owned());
-    let discover = Outgoing { must_finish: true, ..Outgoing::new("server/discover", Json::Null) };
-    let result = Json::Object(link.request(discover).await.map_err(|_| refusal)?);
+    link.request(Outgoing { must_finish: true, ..Outgoing::new("server/discover", Json::Null) }).await
+}
+
+fn read_discovery(result: Object) -> Result<ServerInfo, LinkError> {
+    let result = Json::Object(result);
     let offered = &result["supportedVersions"];
     if !offered.as_array().is_some_and(|versions| versions.contains(&MODERN.into())) {
         return Err(unknown_revision(offered));

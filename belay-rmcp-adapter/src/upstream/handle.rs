@@ -111,7 +111,7 @@ impl Upstream {
             return Ok(old);
         }
         // Two copies of a server must not work on the same files.
-        if let Wire::Child(pipes) = &old.link.wire {
+        if let Wire::Pipes(pipes) = &old.link.wire {
             pipes.gone().await;
         }
         // Boxed, so that this rare path does not enlarge the future of every call.

@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::json;
 
-use super::child::Pipes;
 use super::delivery::{LinkError, SendState};
 use super::http::Endpoint;
 use super::inbox::{Answer, Inbox};
+use super::pipes::Pipes;
 use crate::caller::{Caller, LogFilter};
 use crate::protocol::{MODERN, Notification, Object, hop, notification, object};
 
@@ -24,7 +24,7 @@ pub(crate) struct Outgoing<'a> {
 }
 
 pub(super) enum Wire {
-    Child(Pipes),
+    Pipes(Pipes),
     Http(Arc<Endpoint>),
 }
 
@@ -62,7 +62,7 @@ impl Link {
         };
         let sending = async {
             match &self.wire {
-                Wire::Child(pipes) => pipes.send_request(message, guard.send_state.clone()).await,
+                Wire::Pipes(pipes) => pipes.send_request(message, guard.send_state.clone()).await,
                 Wire::Http(endpoint) => endpoint.send_request(id, message, schema, &guard.send_state).await,
             }
         };
@@ -87,7 +87,7 @@ impl Link {
     /// Sends a notification, and returns once it is sure to come before any later request.
     pub(super) async fn notify(&self, event: Notification) {
         match &self.wire {
-            Wire::Child(pipes) => pipes.send_one_way(&event.into_message()),
+            Wire::Pipes(pipes) => pipes.send_one_way(&event.into_message()),
             Wire::Http(endpoint) => endpoint.send_one_way(event.into_message()).await,
         }
     }
@@ -96,7 +96,7 @@ impl Link {
     pub(super) async fn close(&self) {
         self.inbox.end("Belay closed the connection to the server");
         match &self.wire {
-            Wire::Child(pipes) => pipes.gone().await,
+            Wire::Pipes(pipes) => pipes.gone().await,
             Wire::Http(endpoint) => endpoint.end_session().await,
         }
     }
@@ -148,7 +148,7 @@ impl Drop for RequestGuard<'_> {
         }
         let message = Notification::new(notification::CANCELLED, json!({ "requestId": self.id })).into_message();
         match &self.link.wire {
-            Wire::Child(pipes) => pipes.send_one_way(&message),
+            Wire::Pipes(pipes) => pipes.send_one_way(&message),
             // Closing the stream was the cancellation.
             Wire::Http(_) if self.link.is_modern() => {}
             Wire::Http(endpoint) => {

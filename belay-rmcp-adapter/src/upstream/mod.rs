@@ -1,7 +1,7 @@
-//! The client side of MCP: connects to a server, over a child's pipes or HTTP, and makes requests of it.
+//! The client side of MCP: connects to a server, over pipes or HTTP, and makes requests of it.
 //!
 //! From the top: an [`Upstream`] keeps one `Connection` open, which shakes hands over a `Link`. The link sends each
-//! request through `child` or `http`, and the `Inbox` routes what the server sends back.
+//! request through `pipes` or `http`, and the `Inbox` routes what the server sends back.
 //!
 //! This side does not use rmcp's client, whose typed messages drop fields, and whose errors do not
 //! say whether a request was sent.
@@ -14,9 +14,11 @@ mod group;
 mod handle;
 mod headers;
 mod http;
+mod in_process;
 mod inbox;
 mod link;
 mod pages;
+mod pipes;
 pub mod probe;
 mod served;
 mod server_subscriptions;

@@ -6,10 +6,12 @@ use belay::Server;
 
 use super::child::Program;
 use super::http::Address;
+use super::in_process::Handler;
 
 pub(super) enum Destination {
     Child(Program),
     Http(Address),
+    InProcess(Handler),
 }
 
 /// Settings that have been checked.

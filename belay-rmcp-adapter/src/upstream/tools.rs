@@ -161,6 +161,9 @@ fn info(tool: &Json, scope: &str) -> ToolInfo {
     if let Some(read_only) = read_only_hint(&metadata) {
         info = info.read_only(read_only);
     }
+    if let Some(description) = metadata["description"].as_str() {
+        info = info.description(description);
+    }
     if tool["inputSchema"].is_object() {
         info = info.input_schema(metadata["inputSchema"].clone());
     }

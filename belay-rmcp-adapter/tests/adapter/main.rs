@@ -9,6 +9,7 @@ mod client;
 mod fixture;
 mod http_front;
 mod http_upstream;
+mod in_process;
 mod processes;
 mod relaying;
 mod rmcp_upstream;
