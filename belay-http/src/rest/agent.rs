@@ -44,6 +44,20 @@ impl ApiRequest {
         Ok(named.transpose()?.unwrap_or_default())
     }
 
+    /// Reads the call in the body, and the tool as the caller named it.
+    pub(super) fn call_and_tool(&self) -> Result<(Call, String), ApiError> {
+        let (CallBody { tool, idempotency_key, plan }, arguments) = self.body_and_arguments()?;
+        let key = idempotency::key(&self.parts.headers, idempotency_key)?;
+        let mut call = Call::exact(&tool, arguments.unwrap_or(Fields::new().into()));
+        if let Some(key) = key {
+            call = call.idempotency_key(key);
+        }
+        if let Some(plan) = plan {
+            call = call.plan(plan);
+        }
+        Ok((call, tool))
+    }
+
     pub(super) async fn govern(&self, name: &SessionName, call: Call) -> Result<(Outcome, SessionId), Error> {
         let call = &call.request_id(self.id.clone());
         let govern = |it: belay::Session| async move { Ok((it.govern(call.clone()).await?, it.id().clone())) };
@@ -123,15 +137,7 @@ pub(super) async fn close(mut request: ApiRequest) -> Result<Answer, ApiError> {
 
 pub(super) async fn call(mut request: ApiRequest) -> Result<Answer, ApiError> {
     let name = request.path_param().await?;
-    let (CallBody { tool, idempotency_key, plan }, arguments) = request.body_and_arguments()?;
-    let key = idempotency::key(&request.parts.headers, idempotency_key)?;
-    let mut call = Call::exact(&tool, arguments.unwrap_or(Fields::new().into()));
-    if let Some(key) = key {
-        call = call.idempotency_key(key);
-    }
-    if let Some(plan) = plan {
-        call = call.plan(plan);
-    }
+    let (call, tool) = request.call_and_tool()?;
     let (outcome, session) = request.govern(&name, call).await?;
     with_tool(answer::of_call(outcome, &session), &tool)
 }

@@ -116,7 +116,8 @@ impl From<Error> for ApiError {
         if code == Code::StoreUnavailable || status(code) == StatusCode::INTERNAL_SERVER_ERROR {
             // The cause may name the database or a file, so it goes to the log and not to the caller.
             tracing::warn!(target: "belay", error = %cause, "a request could not be served");
-            message = "the service could not use its ledger; the cause is in its log".into();
+            let what = if code == Code::Internal { "failed" } else { "could not use its ledger" };
+            message = format!("the service {what}; the cause is in its log");
         }
         let mut error = Fields::from_iter([
             ("code", json!(code)),
@@ -191,7 +192,7 @@ fn status(code: Code) -> StatusCode {
     match code {
         AuthenticationFailed => StatusCode::UNAUTHORIZED,
         ApprovalRejected | AuthorizationFailed | PolicyDenied => StatusCode::FORBIDDEN,
-        ApprovalNotFound | ContractMissing | SessionNotFound => StatusCode::NOT_FOUND,
+        ApprovalNotFound | ContractMissing | PermitNotFound | SessionNotFound | StepNotFound => StatusCode::NOT_FOUND,
         AlreadyApplied
         | ApprovalDecided
         | ApprovalExpired
@@ -205,6 +206,7 @@ fn status(code: Code) -> StatusCode {
         | MutationNotSupported
         | PlanExpired
         | PlanMismatch
+        | RedoConflict
         | ReplayUnsafe
         | RewindInProgress
         | ServerMismatch

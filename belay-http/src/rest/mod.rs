@@ -9,10 +9,12 @@ mod idempotency;
 mod limiter;
 mod middleware;
 mod operator;
+mod permit;
 mod routes;
 mod search;
 mod server;
 mod state;
+mod undo;
 
 use std::fmt;
 use std::time::Duration;

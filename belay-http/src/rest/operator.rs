@@ -2,11 +2,11 @@
 //! name.
 
 use belay::exact::Json;
-use belay::{Decision, Principal, Resolution, Rewind, json};
+use belay::{Decision, Principal, Resolution, json};
 use serde::Deserialize;
 
 use super::agent::{self, LISTED_MAX, NoBody};
-use super::answer::{Answer, ApiError, exact};
+use super::answer::{Answer, ApiError};
 use super::middleware::{ApiRequest, unusable_body};
 
 #[derive(Deserialize)]
@@ -19,16 +19,6 @@ struct ApproveBody {
 #[serde(deny_unknown_fields)]
 struct RejectBody {
     reason: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct RewindBody {
-    dry_run: bool,
-    to_step: Option<u64>,
-    skip_and_continue: bool,
-    force: bool,
-    server_moved: bool,
 }
 
 #[derive(Deserialize)]
@@ -92,38 +82,6 @@ async fn decide(mut request: ApiRequest, mut decision: Decision, reason: Option<
     }
     request.operator().decide(&id, decision).await?;
     Ok(Answer::of("approval", request.operator().approval(&id).await?))
-}
-
-/// A rewind that does not undo every step answers 409, since a client may take any 2xx for "undone".
-pub(super) async fn rewind(mut request: ApiRequest) -> Result<Answer, ApiError> {
-    let id = request.path_param().await?;
-    let RewindBody { dry_run, to_step, skip_and_continue, force, server_moved } = request.body()?;
-    let mut rewind = to_step.map_or_else(Rewind::all, Rewind::to_step);
-    if dry_run {
-        rewind = rewind.dry_run();
-    }
-    if skip_and_continue {
-        rewind = rewind.skip_and_continue();
-    }
-    if force {
-        rewind = rewind.force();
-    }
-    if server_moved {
-        rewind = rewind.server_moved();
-    }
-    let report = request.operator().rewind(&id, rewind).await?;
-    if dry_run {
-        return Ok(Answer::of("would_fully_rewind", report.would_fully_rewind()).and("report", report));
-    }
-    if report.is_fully_rewound() {
-        return Ok(Answer::of("fully_rewound", true)
-            .and("fully_verified", report.is_fully_verified())
-            .and("report", report));
-    }
-    let mut api_error = ApiError::invalid("some steps still stand; `report` says which, and why");
-    api_error.0.error.insert("code", "not_fully_rewound");
-    api_error.0.top_level.extend([("fully_rewound".into(), false.into()), ("report".into(), exact(report))]);
-    Err(api_error.with_status(axum::http::StatusCode::CONFLICT))
 }
 
 pub(super) async fn resolve(mut request: ApiRequest) -> Result<Answer, ApiError> {

@@ -14,7 +14,7 @@ use subtle::ConstantTimeEq as _;
 use super::answer::{Answer, ApiError};
 use super::middleware::{self, ApiRequest};
 use super::state::RestState;
-use super::{agent, erasure, evidence, gateway, operator, search};
+use super::{agent, erasure, evidence, gateway, operator, permit, search, undo};
 use crate::auth;
 
 const OPENAPI: &str = include_str!("openapi.json");
@@ -36,6 +36,8 @@ fn table() -> Vec<Route> {
         route(POST, "/v1/sessions", agent::start),
         route(GET, "/v1/sessions/{session}", agent::session),
         route(POST, "/v1/sessions/{session}/calls", agent::call),
+        route(POST, "/v1/sessions/{session}/begin", permit::begin),
+        route(POST, "/v1/finish", permit::finish),
         route(POST, "/v1/sessions/{session}/plans", agent::plan),
         route(POST, "/v1/sessions/{session}/close", agent::close),
         route(GET, "/v1/approvals/{approval}", agent::approval),
@@ -47,7 +49,10 @@ fn table() -> Vec<Route> {
         route(POST, "/v1/operator/approvals/{approval}/reject", operator::reject),
         route(GET, "/v1/operator/sessions", operator::sessions),
         route(GET, "/v1/operator/sessions/{session}", operator::session),
-        route(POST, "/v1/operator/sessions/{session}/rewind", operator::rewind),
+        route(POST, "/v1/operator/sessions/{session}/rewind", undo::rewind),
+        route(POST, "/v1/operator/sessions/{session}/redo", undo::redo),
+        route(POST, "/v1/operator/sessions/{session}/rebuild-undo", undo::rebuild_undo),
+        route(POST, "/v1/operator/sessions/{session}/mark-undone", undo::mark_undone),
         route(POST, "/v1/operator/sessions/{session}/resolve", operator::resolve),
         route(POST, "/v1/operator/sessions/{session}/recover", operator::recover),
         route(POST, "/v1/operator/sessions/{session}/reopen", operator::reopen),

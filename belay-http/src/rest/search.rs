@@ -16,6 +16,7 @@ struct SearchBody {
     since: Option<String>,
     until: Option<String>,
     agent: Option<String>,
+    scope: Option<String>,
     tool: Option<String>,
     status: Option<StepStatus>,
     text: Option<String>,
@@ -52,6 +53,9 @@ fn query(body: SearchBody) -> Result<Query, ApiError> {
     }
     if let Some(agent) = body.agent {
         query = query.agent(agent);
+    }
+    if let Some(scope) = body.scope {
+        query = query.scope(scope);
     }
     if let Some(tool) = body.tool {
         query = query.tool(tool);

@@ -1,6 +1,6 @@
 //! The routes under `/v1/operator`.
 
-use belay::json;
+use belay::{Call, Outcome, Principal, json};
 
 use crate::service::{OPEN, Service, key, text};
 
@@ -109,4 +109,19 @@ async fn an_operator_searches_erases_and_prunes() {
     assert_eq!(pruned["erasure"]["sessions"][0]["session"], first["steps"][0]["session"]);
     assert_eq!(service.governor.verify().await.unwrap().erasures[1].by, "olga @ belay-dev");
     ana.call("default", CHARGE, json!({ "cents": 2 })).await.is("200 success");
+}
+
+#[tokio::test]
+async fn a_search_keeps_to_the_scope_that_it_names() {
+    let service = Service::start(OPEN).await;
+    for scope in ["acme", "globex"] {
+        let session = service.governor.start(Principal::new("bot").unwrap().in_scope(scope).unwrap()).await.unwrap();
+        assert!(matches!(session.govern(Call::new("bank.wire", json!({}))).await, Ok(Outcome::Pending(_))));
+    }
+    let olga = service.client("olga", &["operator"]);
+    for what in ["steps", "sessions", "approvals"] {
+        let found = olga.post(&format!("/v1/operator/search/{what}"), json!({ "scope": "acme" })).await;
+        let found = found.is("200 success")[what].take();
+        assert_eq!(found.as_array().unwrap().iter().map(|it| text(&it["scope"])).collect::<Vec<_>>(), ["acme"]);
+    }
 }

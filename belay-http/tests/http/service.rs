@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
-use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
+use belay::store::{Commit, Digest, Listed, Notifications, Page, Record, StoreError};
 use belay::{
     CallError, ContractSet, Governor, MemoryStore, Policy, Principal, SessionId, Sessions, SigningKey, Store, Tools,
     Value, json,
@@ -73,11 +73,37 @@ impl World {
     }
 }
 
-/// A store that several services share, and that can be switched off.
+/// A store that several services share, and that can be switched off or held up.
 #[derive(Clone, Default)]
-pub(crate) struct Switched(Arc<MemoryStore>, pub(crate) Arc<AtomicBool>);
+pub(crate) struct Switched(Arc<MemoryStore>, pub(crate) Arc<AtomicBool>, Arc<Hold>);
+
+/// Holds up the commits, and the reads of events.
+#[derive(Default)]
+struct Hold {
+    gate: RwLock<()>,
+    reached: Notify,
+}
+
+impl Hold {
+    async fn pass(&self) {
+        if self.gate.try_read().is_err() {
+            self.reached.notify_one();
+            drop(self.gate.read().await);
+        }
+    }
+}
 
 impl Switched {
+    /// Sends a request, and hangs up while that waits for the store. The store goes on once the service has noticed.
+    pub(crate) async fn hang_up_while_held(&self, client: &Client, line: &str, body: &Value) {
+        let _held = self.2.gate.write().await;
+        let body = body.to_string();
+        let mut stream = client.open(line, format!("content-length: {}\r\n\r\n{body}", body.len())).await;
+        self.2.reached.notified().await;
+        stream.shutdown().await.unwrap();
+        assert_eq!(stream.read(&mut [0]).await.unwrap_or(0), 0);
+    }
+
     fn on(&self) -> Result<&MemoryStore, StoreError> {
         if self.1.load(Ordering::SeqCst) { Err(StoreError::Failed("db.internal is down".into())) } else { Ok(&self.0) }
     }
@@ -86,9 +112,11 @@ impl Switched {
 #[belay::async_trait]
 impl Store for Switched {
     async fn commit(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
+        self.2.pass().await;
         self.on()?.commit(commit).await
     }
     async fn events(&self, session: &SessionId, after: u64, limit: usize) -> Result<Page, StoreError> {
+        self.2.pass().await;
         self.on()?.events(session, after, limit).await
     }
     async fn record(&self, key: &str) -> Result<Option<Record>, StoreError> {
@@ -102,6 +130,9 @@ impl Store for Switched {
     }
     async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<Listed>, StoreError> {
         self.on()?.sessions(after, limit).await
+    }
+    async fn listen(&self) -> Option<Notifications> {
+        self.0.listen().await
     }
 }
 
@@ -118,9 +149,13 @@ pub(crate) struct Service {
 }
 
 pub(crate) fn governor(policy: &str, store: impl Store, world: &Arc<World>) -> Governor {
+    builder(policy, store, world).build().unwrap()
+}
+
+pub(crate) fn builder(policy: &str, store: impl Store, world: &Arc<World>) -> belay::Builder {
     let contracts = world.edit.lock().unwrap().map_or(CONTRACTS.into(), |(old, new)| CONTRACTS.replace(old, new));
     let (contracts, policy) = (ContractSet::from_yaml(&contracts).unwrap(), Policy::from_yaml(policy).unwrap());
-    Governor::builder().contracts(contracts).policy(policy).store(store).transport(world.tools()).build().unwrap()
+    Governor::builder().contracts(contracts).policy(policy).store(store).transport(world.tools())
 }
 
 impl Service {

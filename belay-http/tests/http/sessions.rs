@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use belay::sessions::SessionLimits;
 use belay::{Code, Principal, SessionName, Sessions, json};
 
 use crate::service::{OPEN, Service, Switched, World, asking, governor, text};
@@ -91,21 +92,27 @@ async fn two_live_services_pass_a_named_session_between_them_and_do_not_fight_ov
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_principal_holds_a_hundred_sessions_until_they_are_closed_or_idle() {
-    let sessions = Sessions::new(governor(OPEN, Switched::default(), &Arc::default()));
+async fn only_sessions_in_use_count_against_a_principals_limit_and_no_other_is_lost() {
+    let mut limits = SessionLimits::default();
+    limits.sessions_per_principal_max = 100;
+    let sessions = Sessions::new(governor(OPEN, Switched::default(), &Arc::default())).limits(limits);
     let ana = Principal::new("ana").unwrap();
     let name = |n: u32| n.to_string().parse::<SessionName>().unwrap();
-    let id = async |n| sessions.with(&ana, &name(n), |it| async move { Ok(it.id().clone()) }).await;
-    let first = id(0).await.unwrap();
-    for n in 1..100 {
-        id(n).await.unwrap();
+    let open = async |n| sessions.with(&ana, &name(n), |it| async move { Ok(it) }).await;
+    let mut in_use = Vec::new();
+    for n in 0..100 {
+        in_use.push(open(n).await.unwrap());
     }
-    assert_eq!(id(100).await.unwrap_err().code(), Code::LimitExceeded);
+    let first = in_use[0].id().clone();
+    assert_eq!(open(100).await.unwrap_err().code(), Code::LimitExceeded);
     assert!(sessions.start(&ana).await.is_err() && sessions.start(&Principal::new("bo").unwrap()).await.is_ok());
     sessions.close(&ana, &name(1)).await.unwrap();
-    assert!(id(100).await.is_ok() && id(101).await.is_err());
+    in_use.push(open(100).await.unwrap());
+    assert!(open(101).await.is_err());
+    drop(in_use);
+    assert!(open(101).await.is_ok() && *open(0).await.unwrap().id() == first);
     tokio::time::advance(Duration::from_secs(3_601)).await;
-    assert!(id(101).await.is_ok() && id(0).await.unwrap() == first);
+    assert_eq!(*open(0).await.unwrap().id(), first);
 }
 
 #[tokio::test]
@@ -140,7 +147,9 @@ async fn an_old_session_is_no_way_round_a_corrected_contract() {
     let second = Service::on(policy, store, &world, |it| it).await;
     second.client("ana", &[]).call("job", "bank.balance", json!({})).await.is("403 authorization_failed");
     let staff = second.client("ana", &["staff"]);
-    staff.call("job", "bank.balance", json!({})).await.is("409 contract_drift");
+    for session in ["job", "new"] {
+        staff.call(session, "bank.balance", json!({})).await.is("409 confirmation_required");
+    }
     assert_eq!(world.calls().len(), 1);
     staff.call("job", CHARGE, json!({ "cents": 1 })).await.is("200 success");
 }
