@@ -13,6 +13,7 @@ use futures_util::FutureExt as _;
 use serde_json::Value;
 
 use crate::store::StoreError;
+use crate::tools::Toolbox;
 use crate::{Governor, MemoryStore, Store};
 
 /// Says what policy makes of a call, with no async runtime and no tools. Each call is the first of a new session.
@@ -36,14 +37,12 @@ use crate::{Governor, MemoryStore, Store};
 /// assert_eq!(judge.verdict(Call::new("pay", json!({ "euros": 101 })))?, Verdict::Pause);
 /// # Ok::<(), belay::Error>(())
 /// ```
-///
-/// For typed tools, take the contracts from their [`Toolbox`](crate::tools::Toolbox), with
-/// [`Transport::contracts`](crate::Transport::contracts).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Judge {
     contracts: ContractSet,
     policy: Policy,
+    typed_tools: Vec<ToolInfo>,
     agent: Option<Principal>,
     now: Option<Timestamp>,
     answers: BTreeMap<String, Value>,
@@ -52,7 +51,17 @@ pub struct Judge {
 impl Judge {
     /// Judges the calls of an agent with no roles, at the present time.
     pub fn new(contracts: ContractSet, policy: Policy) -> Self {
-        Self { contracts, policy, agent: None, now: None, answers: BTreeMap::new() }
+        Self { contracts, policy, typed_tools: Vec::new(), agent: None, now: None, answers: BTreeMap::new() }
+    }
+
+    /// Adds typed tools with their contracts. None of them is run, so the toolbox needs no state.
+    ///
+    /// # Errors
+    /// If the toolbox has a mistake, or one of its tools has a contract already.
+    pub fn tools<App>(mut self, toolbox: &Toolbox<App>) -> Result<Self, Error> {
+        self.contracts = self.contracts.join(&toolbox.contract_set()?)?;
+        self.typed_tools.extend(toolbox.listed());
+        Ok(self)
     }
 
     /// Sets who calls, for rules on roles and scopes.
@@ -65,7 +74,8 @@ impl Judge {
         Self { now: Some(now), ..self }
     }
 
-    /// Says what a read answers, whatever it is asked. Each capture needs this, as does a read with no contract.
+    /// Says what a read answers, whatever it is asked. Each capture needs this, as does an untyped read with no
+    /// contract.
     pub fn answering(mut self, tool: impl Into<String>, answer: Value) -> Self {
         self.answers.insert(tool.into(), answer);
         self
@@ -92,14 +102,21 @@ impl Judge {
         let rules = Rules::new(self.contracts.clone(), self.policy.clone(), Limits::default(), 0)?
             .sealing_key(Some(SealingKey::from_bytes([0; 32])))?;
         rules.check()?;
-        let others = self.contracts.tools_needed().into_iter().filter(|tool| !self.answers.contains_key(*tool));
-        let reads = self.answers.keys().map(|tool| ToolInfo::new(tool).read_only(true));
-        let catalog = Catalog::new(others.map(ToolInfo::new).chain(reads))?;
+        let catalog = self.catalog()?;
         let agent = self.agent.clone().map_or_else(|| Principal::new("agent"), Ok)?;
 
         let (mut journal, store) = (Journal::new([0; 32]), MemoryStore::new());
         let owner = self.run(Machine::start(rules, agent), &mut journal, &store)?;
         self.run(Machine::plan(Arc::new(owner), Arc::new(catalog), call), &mut journal, &store)
+    }
+
+    fn catalog(&self) -> Result<Catalog, Error> {
+        let needed = self.contracts.tools_needed().into_iter().map(ToolInfo::new);
+        let reads = self.answers.keys().map(|tool| ToolInfo::new(tool).read_only(true));
+        // Of several descriptions of one tool, the last says the most.
+        let described = needed.chain(reads).chain(self.typed_tools.iter().cloned());
+        let by_name: BTreeMap<_, _> = described.map(|tool| (tool.name.clone(), tool)).collect();
+        Catalog::new(by_name.into_values())
     }
 
     /// Drives a machine that calls only reads. A store in memory never has to wait.

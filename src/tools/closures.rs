@@ -1,6 +1,5 @@
 //! Async closures in this process, as a transport.
 
-use super::json;
 use std::collections::HashMap;
 use std::fmt;
 
@@ -11,12 +10,16 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::json;
 use crate::permit::to_reply;
 use crate::transport::Transport;
 
-type Handler = Box<dyn Fn(&Request) -> Result<BoxFuture<'static, Result<Reply, CallError>>, CallError> + Send + Sync>;
+/// A tool that has been started.
+pub(super) type Running = BoxFuture<'static, Result<Reply, CallError>>;
 
-/// Tools that are async closures. Arguments and results are [`Value`]s, or any types that serde
+type Handler = Box<dyn Fn(&Request) -> Result<Running, CallError> + Send + Sync>;
+
+/// Tools that are async closures. Arguments and results are [`Value`](crate::Value)s, or any types that serde
 /// can read and write. A tool with no arguments may take `()`.
 ///
 /// A closure's error says what is known about the world. Return [`CallError::rejected`] only if
@@ -119,17 +122,6 @@ impl Tools {
         self.listed.push(info);
         self
     }
-
-    /// Starts the tool that a request is for.
-    pub(super) fn serve(&self, request: &Request) -> Result<BoxFuture<'static, Result<Reply, CallError>>, CallError> {
-        let handler = request.route(|name| self.handlers.get(name));
-        handler.ok_or_else(|| CallError::not_sent(format!("there is no tool `{}`", request.tool())))?(request)
-    }
-
-    /// Takes a tool off the list, so that another of its name can be added.
-    pub(super) fn remove(&mut self, name: &str) {
-        self.listed.retain(|tool| tool.name != name);
-    }
 }
 
 #[async_trait]
@@ -139,7 +131,8 @@ impl Transport for Tools {
     }
 
     async fn call(&self, request: &Request) -> Result<Reply, CallError> {
-        self.serve(request)?.await
+        let handler = request.route(|name| self.handlers.get(name));
+        handler.ok_or_else(|| no_such_tool(request))?(request)?.await
     }
 }
 
@@ -147,4 +140,8 @@ impl fmt::Debug for Tools {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.listed.iter().map(|tool| &tool.name)).finish()
     }
+}
+
+pub(super) fn no_such_tool(request: &Request) -> CallError {
+    CallError::not_sent(format!("there is no tool `{}`", request.tool()))
 }

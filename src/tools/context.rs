@@ -19,7 +19,7 @@ impl<App> Context<App> {
         Self { app, request }
     }
 
-    /// Returns the state that the [`Toolbox`](super::Toolbox) was made with.
+    /// Returns the state of the [`Toolbox`](super::Toolbox).
     pub fn app(&self) -> &App {
         &self.app
     }

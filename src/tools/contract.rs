@@ -224,7 +224,9 @@ impl<T: Mutation<App>, App: Send + Sync + 'static> Contract<T, App> {
             ));
         }
         let mut written = json!({ "belay_contract": "0.2", "tool": T::name(), "code": true, "input_schema": schema });
-        written["summary"] = summary.into();
+        if let Some(summary) = summary {
+            written["summary"] = summary.into();
+        }
         written["reversibility"] = "irreversible".into();
         let mut captures: Vec<_> = self.capture().into_iter().chain(self.created.take()).collect();
         for capture in captures.iter_mut().filter_map(Value::as_object_mut) {

@@ -66,3 +66,11 @@ pub(super) fn describe<T: JsonSchema>() -> (Option<String>, Value) {
     let has_no_fields = schema.get("type").is_some_and(|kind| kind == "null");
     (description, if has_no_fields { json!({ "type": "object", "properties": {} }) } else { schema.into() })
 }
+
+/// Says whether all that a schema from [`describe`] allows is objects, as the arguments of a call have to be.
+pub(super) fn allows_only_objects(schema: &Value) -> bool {
+    match schema.get("oneOf").or_else(|| schema.get("anyOf")).and_then(Value::as_array) {
+        Some(variants) if schema.get("type").is_none() => variants.iter().all(allows_only_objects),
+        _ => schema["type"] == "object",
+    }
+}

@@ -1,33 +1,48 @@
 //! Typed tools as a transport, which brings their contracts along.
 
 use std::any::TypeId;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::{CallError, Code, ContractSet, Error, Functions, Reply, Request, ToolInfo};
+use futures_util::FutureExt as _;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Context, Data, Mutation, Read, Tools, Undo, json};
+use super::closures::{Running, no_such_tool};
+use super::{Context, Data, Mutation, Read, Undo, json};
 use crate::Transport;
+use crate::permit::to_reply;
+
+const NO_STATE: &str = "the toolbox has no state for its tools; give it some with `Toolbox::with_state`";
 
 /// Typed tools that share the host's state, as a [`Transport`]. The governor takes their contracts from it.
 ///
 /// A mutation brings its capture and its undo along. No agent sees those, unless they are added in their own right.
+///
+/// The default toolbox has no tools and no state. A [test of policy](crate::testing::Judge::tools) needs no state, so a
+/// host whose state is a database lists its tools on that, and adds the state [last](Toolbox::with_state).
 #[must_use]
 pub struct Toolbox<App = ()> {
-    app: Arc<App>,
-    tools: Tools,
-    /// The type of each tool, and whether it is kept from agents.
-    added: HashMap<String, (TypeId, bool)>,
+    app: Option<Arc<App>>,
+    tools: BTreeMap<String, Tool<App>>,
     contracts: Vec<Value>,
     functions: Functions,
     /// The first mistake, which is reported when the governor is built.
     mistake: Option<String>,
 }
+
+struct Tool<App> {
+    info: ToolInfo,
+    /// The type of its arguments.
+    kind: TypeId,
+    start: Start<App>,
+}
+
+type Start<App> = Box<dyn Fn(Context<App>) -> Result<Running, CallError> + Send + Sync>;
 
 impl<App: Send + Sync + 'static> Toolbox<App> {
     /// Starts with no tools. Each gets `app` from its [`Context`].
@@ -37,14 +52,12 @@ impl<App: Send + Sync + 'static> Toolbox<App> {
 
     /// Does what [`Toolbox::new`] does, for state that the host goes on using.
     pub fn sharing(app: Arc<App>) -> Self {
-        Self {
-            app,
-            tools: Tools::new(),
-            added: HashMap::new(),
-            contracts: Vec::new(),
-            functions: Functions::default(),
-            mistake: None,
-        }
+        Self::default().with_state(app)
+    }
+
+    /// Sets the state that each tool gets from its [`Context`]. It may be in an `Arc` that the host goes on using.
+    pub fn with_state(self, app: impl Into<Arc<App>>) -> Self {
+        Self { app: Some(app.into()), ..self }
     }
 
     /// Offers a read to agents.
@@ -74,7 +87,7 @@ impl<App: Send + Sync + 'static> Toolbox<App> {
     }
 
     /// Adds a tool, unless it is there already. One that agents may call replaces the same one kept from them.
-    pub(super) fn add<T: Data, R: Serialize, F>(
+    pub(super) fn add<T: Data, R: Serialize + 'static, F>(
         mut self,
         info: ToolInfo,
         run: impl Fn(T, Context<App>) -> F + Send + Sync + 'static,
@@ -82,20 +95,34 @@ impl<App: Send + Sync + 'static> Toolbox<App> {
     where
         F: Future<Output = Result<R, CallError>> + Send + 'static,
     {
-        match self.added.get(&info.name) {
-            Some((kind, _)) if *kind != TypeId::of::<T>() => {
-                self.report(format!("two types are tools called `{}`; give one of them another name", info.name));
-                return self;
-            }
-            Some((_, is_internal)) if info.internal || !is_internal => return self,
-            Some(_) => self.tools.remove(&info.name),
-            None => {}
+        let kind = TypeId::of::<T>();
+        if let Some(mistake) = self.mistake_in(&info, kind) {
+            self.report(mistake);
+            return self;
         }
-        self.added.insert(info.name.clone(), (TypeId::of::<T>(), info.internal));
-        let app = self.app.clone();
-        let tools =
-            self.tools.tool_with_request(info, move |call, request| run(call, Context::new(app.clone(), request)));
-        Self { tools, ..self }
+        if self.tools.get(&info.name).is_some_and(|added| info.internal || !added.info.internal) {
+            return self;
+        }
+        let start = move |cx: Context<App>| {
+            let call = json::read_arguments(cx.exact_args()).map_err(CallError::rejected)?;
+            Ok(run(call, cx).map(to_reply).boxed())
+        };
+        self.tools.insert(info.name.clone(), Tool { info, kind, start: Box::new(start) });
+        self
+    }
+
+    fn mistake_in(&self, info: &ToolInfo, kind: TypeId) -> Option<String> {
+        let name = &info.name;
+        // Otherwise the undo of a call would be found unusable only once that call had been made.
+        if !info.input_schema.as_ref().is_none_or(json::allows_only_objects) {
+            return Some(format!("the arguments of `{name}` are no JSON object; make it a struct with named fields"));
+        }
+        let added = self.tools.get(name)?;
+        if added.kind != kind {
+            return Some(format!("two types are tools called `{name}`; give one of them another name"));
+        }
+        let is_both = added.info.read_only != info.read_only;
+        is_both.then(|| format!("`{name}` is both a read and a mutation; give one of them another name"))
     }
 
     pub(super) fn add_contract(&mut self, written: Value, functions: &Functions) {
@@ -105,6 +132,19 @@ impl<App: Send + Sync + 'static> Toolbox<App> {
 
     pub(super) fn report(&mut self, mistake: String) {
         self.mistake.get_or_insert(mistake);
+    }
+}
+
+impl<App> Toolbox<App> {
+    pub(crate) fn listed(&self) -> Vec<ToolInfo> {
+        self.tools.values().map(|tool| tool.info.clone()).collect()
+    }
+
+    pub(crate) fn contract_set(&self) -> Result<ContractSet, Error> {
+        if let Some(mistake) = &self.mistake {
+            return Err(Error::new(Code::ContractInvalid, mistake));
+        }
+        ContractSet::with_code(self.contracts.iter().cloned(), self.functions.clone())
     }
 }
 
@@ -118,23 +158,37 @@ fn describe<T: JsonSchema>(name: String) -> ToolInfo {
 #[async_trait]
 impl<App: Send + Sync + 'static> Transport for Toolbox<App> {
     async fn tools(&self) -> Result<Vec<ToolInfo>, CallError> {
-        self.tools.tools().await
+        Ok(self.listed())
     }
 
     async fn call(&self, request: &Request) -> Result<Reply, CallError> {
-        self.tools.serve(request)?.await
+        let tool = request.route(|name| self.tools.get(name)).ok_or_else(|| no_such_tool(request))?;
+        let app = self.app.clone().ok_or_else(|| CallError::not_sent(NO_STATE))?;
+        (tool.start)(Context::new(app, request.clone()))?.await
     }
 
     fn contracts(&self) -> Result<ContractSet, Error> {
-        if let Some(mistake) = &self.mistake {
-            return Err(Error::new(Code::ContractInvalid, mistake));
+        if self.app.is_none() {
+            return Err(Error::new(Code::InvalidRequest, NO_STATE));
         }
-        ContractSet::with_code(self.contracts.iter().cloned(), self.functions.clone())
+        self.contract_set()
+    }
+}
+
+impl<App> Default for Toolbox<App> {
+    fn default() -> Self {
+        Self {
+            app: None,
+            tools: BTreeMap::new(),
+            contracts: Vec::new(),
+            functions: Functions::default(),
+            mistake: None,
+        }
     }
 }
 
 impl<App> fmt::Debug for Toolbox<App> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.tools.fmt(f)
+        f.debug_list().entries(self.tools.keys()).finish()
     }
 }
