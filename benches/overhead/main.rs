@@ -9,6 +9,7 @@ mod floor;
 mod memory;
 mod sessions;
 mod timings;
+mod typed;
 mod workload;
 
 use std::path::Path;

@@ -8,7 +8,7 @@ use belay::{MemoryStore, Principal, Rewind, SessionId, Store};
 
 use crate::timings::Timings;
 use crate::workload::{Setting, Workload, at_once};
-use crate::{LONG_SESSION_STEPS, ROUNDS, Result, floor};
+use crate::{LONG_SESSION_STEPS, ROUNDS, Result, floor, typed};
 
 const CALLS: usize = 250;
 const REWOUND_STEPS: usize = 10_000;
@@ -25,9 +25,13 @@ pub(crate) async fn calls(lines: &[Vec<u8>], timings: &mut Timings) -> Result<()
     let mut bare = Workload::of(&Setting::Gateway.governor(Forgetful)?).await?;
     for _ in 0..ROUNDS {
         let mut short = Workload::start(store.clone()).await?;
+        let mut typed = Workload::of(&typed::governor(store.clone())?).await?;
+        let mut permitted = Workload::start(store.clone()).await?;
         let (mut judged, mut large) = (Workload::of(&judging).await?, Workload::of(&crowded).await?);
         timings.round("floor_hash_ns", CALLS, async || floor.run()).await?;
         timings.round("memory_mutation_ns", CALLS, async || short.mutate().await).await?;
+        timings.round("memory_typed_mutation_ns", CALLS, async || typed.mutate().await).await?;
+        timings.round("memory_permit_mutation_ns", CALLS, async || permitted.mutate_under_permit().await).await?;
         timings.round("long_session_mutation_ns", CALLS, async || long.mutate().await).await?;
         timings.round("large_set_mutation_ns", CALLS, async || large.mutate().await).await?;
         timings.round("memory_read_ns", CALLS, async || short.call("kv_get").await).await?;

@@ -6,10 +6,12 @@ use std::time::Instant;
 use crate::Result;
 
 /// A row, the row that it is compared with, and the target for that ratio: a most for a time, and a least for a rate.
-const ROWS: [(&str, &str, Option<f64>); 26] = [
+const ROWS: [(&str, &str, Option<f64>); 28] = [
     ("floor_hash_ns", "", None),
     ("memory_mutation_ns", "floor_hash_ns", Some(2.5)),
     ("memory_read_ns", "memory_mutation_ns", Some(0.5)),
+    ("memory_typed_mutation_ns", "memory_mutation_ns", Some(1.1)),
+    ("memory_permit_mutation_ns", "memory_mutation_ns", Some(1.1)),
     ("long_session_mutation_ns", "memory_mutation_ns", Some(1.2)),
     ("large_set_mutation_ns", "memory_mutation_ns", Some(2.0)),
     ("memory_judged_mutation_ns", "memory_mutation_ns", None),

@@ -3,6 +3,7 @@
 
 use std::time::Instant;
 
+use belay::permit::Begun;
 use belay::{Call, ContractSet, Governor, Outcome, Policy, Principal, Session, SessionId, Store, Tools, Value, json};
 use futures_util::future::try_join_all;
 
@@ -43,7 +44,8 @@ const CONTRACTS: &str = r#"
   undo: { tool: kv_set, args: { key: $state.before.key, value: 0 } }
 "#;
 
-const POLICY: &str = "caps: [{ match: { effect: update }, max_count: 1000000000, per: session, over: deny }]";
+pub(crate) const POLICY: &str =
+    "caps: [{ match: { effect: update }, max_count: 1000000000, per: session, over: deny }]";
 
 /// Baselines are on unless a policy turns them off.
 const QUOTA: &str = "defaults: { irreversible: allow, quota: { enabled: true, max_irreversible_actions: 1000000000 } }";
@@ -132,6 +134,16 @@ impl Workload {
         self.call("kv_set").await
     }
 
+    /// Makes the call of [`Workload::mutate`], and does the tool's work itself.
+    pub(crate) async fn mutate_under_permit(&mut self) -> Result<()> {
+        let call = Call::new("kv_set", self.next_args());
+        let Begun::Permitted(permit) = self.session.begin(call).await? else {
+            return Err("the workload got no permit".into());
+        };
+        let result = json!({ "key": permit.request().args()["key"] });
+        check("kv_set", permit.finish(Ok(result)).await?)
+    }
+
     pub(crate) async fn mutate_with(&mut self, more_bytes: usize) -> Result<()> {
         let mut args = self.next_args();
         args["text"] = "x".repeat(more_bytes).into();
@@ -149,10 +161,14 @@ impl Workload {
     }
 
     async fn govern(&self, tool: &str, args: Value) -> Result<()> {
-        match self.session.govern(Call::new(tool, args)).await? {
-            Outcome::Done(done) if done.not_undoable.is_some() == (tool == "kv_burn") => Ok(()),
-            other => Err(format!("the workload did not run as it should: {other:?}").into()),
-        }
+        check(tool, self.session.govern(Call::new(tool, args)).await?)
+    }
+}
+
+fn check(tool: &str, outcome: Outcome) -> Result<()> {
+    match outcome {
+        Outcome::Done(done) if done.not_undoable.is_some() == (tool == "kv_burn") => Ok(()),
+        other => Err(format!("the workload did not run as it should: {other:?}").into()),
     }
 }
 
