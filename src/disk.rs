@@ -28,13 +28,13 @@ pub(crate) fn create(path: &Path, bytes: &[u8], access: Access) -> Result<(), Er
     };
     write().map_err(|error| match error.kind() {
         io::ErrorKind::AlreadyExists => refuse(path, "it exists, and is never replaced; choose another name"),
-        _ => unwritable(path, &error),
+        _ => unwritable(path, error),
     })
 }
 
 /// Makes a folder and its parents, unless it exists.
 pub(crate) fn create_folder(path: &Path) -> Result<(), Error> {
-    fs::create_dir_all(path).and_then(|()| sync_folder(folder_of(path))).map_err(|error| unwritable(path, &error))
+    fs::create_dir_all(path).and_then(|()| sync_folder(folder_of(path))).map_err(|error| unwritable(path, error))
 }
 
 /// A bundle and its blobs under temporary names. Dropping it removes them.
@@ -47,11 +47,11 @@ pub(crate) struct StagedBundle {
 impl StagedBundle {
     pub(crate) fn new(path: PathBuf) -> Result<Self, Error> {
         // A mistyped path must not overwrite a key or the ledger.
-        if !is_replaceable(&path).map_err(|error| unwritable(&path, &error))? {
+        if !is_replaceable(&path).map_err(|error| unwritable(&path, error))? {
             return Err(refuse(&path, "it exists, and is not a bundle; choose another name"));
         }
         let folder = folder_of(&path);
-        let failed = |error| unwritable(&path, &error);
+        let failed = |error| unwritable(&path, error);
         let bundle = temporary(folder, Access::Owner).map_err(failed)?;
         let blobs = Builder::new().prefix(PREFIX).tempdir_in(folder).map_err(failed)?;
         Ok(Self { path, bundle, blobs })
@@ -60,9 +60,9 @@ impl StagedBundle {
     /// Adds the next part of the bundle's text, and the blobs that this part names.
     pub(crate) fn add(&mut self, text: &[u8], blobs: &[Blob]) -> Result<(), Error> {
         for blob in blobs {
-            self.add_blob(blob).map_err(|error| unwritable(&self.path, &error))?;
+            self.add_blob(blob).map_err(|error| unwritable(&self.path, error))?;
         }
-        self.bundle.write_all(text).map_err(|error| unwritable(&self.path, &error))
+        self.bundle.write_all(text).map_err(|error| unwritable(&self.path, error))
     }
 
     fn add_blob(&self, blob: &Blob) -> io::Result<()> {
@@ -75,15 +75,15 @@ impl StagedBundle {
     /// point, the bundle at the path has all of its blobs.
     pub(crate) fn finish(self) -> Result<(), Error> {
         let folder = with_suffix(&self.path, ".blobs");
-        let stale = self.move_blobs(&folder).map_err(|error| unwritable(&folder, &error))?;
+        let stale = self.move_blobs(&folder).map_err(|error| unwritable(&folder, error))?;
         let rename = || {
             self.bundle.as_file().sync_all()?;
             self.bundle.persist(&self.path)?;
             sync_folder(folder_of(&self.path))
         };
-        rename().map_err(|error| unwritable(&self.path, &error))?;
+        rename().map_err(|error| unwritable(&self.path, error))?;
         for path in stale {
-            fs::remove_file(&path).map_err(|error| unwritable(&path, &error))?;
+            fs::remove_file(&path).map_err(|error| unwritable(&path, error))?;
         }
         Ok(())
     }
@@ -148,26 +148,28 @@ pub(crate) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    let stopped =
-        |error| Error::new(Code::InvalidRequest, format!("the writing of a file was stopped ({error}); try again"));
+    let stopped = |error| {
+        Error::new(Code::Internal, format!("the writing of a file was stopped ({error}); try again")).with_source(error)
+    };
     tokio::task::spawn_blocking(work).await.map_err(stopped)?
 }
 
 pub(crate) fn open(path: &Path) -> Result<File, Error> {
-    File::open(path).map_err(|error| unreadable(path, &error))
+    File::open(path).map_err(|error| unreadable(path, error))
 }
 
 /// Puts the file's path before an error's message.
 pub(crate) fn in_file(path: &Path, error: &Error) -> Error {
-    Error::new(error.code(), format!("{}: {error}", path.display()))
+    error.clone().context(path.display())
 }
 
-pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Error {
-    refuse(path, &format!("it cannot be read ({error}); check the path and its permissions"))
+pub(crate) fn unreadable(path: &Path, error: io::Error) -> Error {
+    refuse(path, &format!("it cannot be read ({error}); check the path and its permissions")).with_source(error)
 }
 
-fn unwritable(path: &Path, error: &io::Error) -> Error {
+fn unwritable(path: &Path, error: io::Error) -> Error {
     refuse(path, &format!("it cannot be written ({error}); check the folder, its permissions and the free space"))
+        .with_source(error)
 }
 
 fn refuse(path: &Path, why: &str) -> Error {

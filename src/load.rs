@@ -33,7 +33,7 @@ pub fn load_policy(path: impl AsRef<Path>) -> Result<Policy, Error> {
 fn read(path: &Path, code: Code, limits: &Limits) -> Result<(String, Vec<u8>), Error> {
     let bytes = read_file(path, limits.file_bytes_max).map_err(|error| match error.code() {
         Code::LimitExceeded => error,
-        _ => Error::new(code, error.to_string()),
+        _ => Error::new(code, error.to_string()).with_source(error),
     })?;
     Ok((path.display().to_string(), bytes))
 }
@@ -46,7 +46,7 @@ fn read(path: &Path, code: Code, limits: &Limits) -> Result<(String, Vec<u8>), E
 /// the path and the remedy.
 pub fn read_file(path: &Path, bytes_max: usize) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
-    open(path)?.take(bytes_max as u64 + 1).read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
+    open(path)?.take(bytes_max as u64 + 1).read_to_end(&mut bytes).map_err(|error| unreadable(path, error))?;
     if bytes.len() > bytes_max {
         let message = format!("it is larger than {bytes_max} bytes; check that it is the right file, or split it");
         return Err(in_file(path, &Error::new(Code::LimitExceeded, message)));

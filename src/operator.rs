@@ -232,12 +232,13 @@ impl Operator {
         self.run(Some(session), Machine::summary(self.host.rules.limits())).await
     }
 
-    /// Reads the policy under which a session was last started or resumed, such as to rewind it when
+    /// Reads the policy that a session last ran under, such as to rewind it when
     /// the file is gone. It gives `None` if an older Belay recorded only the hash. It only reads.
     ///
     /// # Errors
-    /// If the policy's blob was changed or lost, and as for [`Operator::summary`].
+    /// If this person is confined to a scope, if the policy's blob was changed or lost, and as for [`Operator::summary`].
     pub async fn session_policy(&self, session: &SessionId) -> Result<Option<Policy>, Error> {
+        self.person.check_unconfined("read the policy")?;
         self.run(Some(session), Machine::session_policy(self.host.rules.limits())).await
     }
 

@@ -116,8 +116,8 @@ impl Permit {
         &self.request
     }
 
-    /// Returns when the call has to be over. From then on, Belay may find that it had no effect and let it be made again,
-    /// so do not start the tool after that. A later result is still recorded.
+    /// Returns when the call has to be over. Once [`late_answer`](crate::Limits::late_answer) has passed too, Belay may
+    /// find that it had no effect and let it be made again. A later result is still recorded.
     pub fn deadline(&self) -> Timestamp {
         self.deadline
     }

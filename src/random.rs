@@ -26,7 +26,7 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
     let failed = |error| {
         Error::new(
-            Code::InvalidRequest,
+            Code::Internal,
             format!("the system gives no random bytes ({error}); allow this process to ask for them"),
         )
     };

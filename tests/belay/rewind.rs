@@ -24,8 +24,8 @@ async fn steps_are_undone_newest_first_and_once() {
 async fn to_step_keeps_that_step() {
     let rig = Rig::new().await;
     let kept = rig.run(set("colour", "blue")).await.step;
-    rig.run(set("colour", "green")).await;
-    assert_eq!(rig.classes(Rewind::to_step(u64::MAX)).await, []);
+    let last = rig.run(set("colour", "green")).await.step;
+    assert_eq!(rig.classes(Rewind::to_step(last)).await, []);
     assert_eq!(rig.classes(Rewind::to_step(kept)).await, [Compensated]);
     assert_eq!(rig.world.entries()["colour"], "blue");
 }

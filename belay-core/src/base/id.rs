@@ -67,6 +67,13 @@ id!(
     /// Names a session, and so one hash chain in the ledger.
     SessionId, "a session", b"s_", 8
 );
+impl SessionId {
+    /// Stands for a session that must not be named.
+    pub(crate) fn concealed() -> Self {
+        Self("concealed".into())
+    }
+}
+
 id!(
     /// Names one request for a person's decision.
     ApprovalId, "an approval", b"ap_", 8

@@ -443,6 +443,8 @@ events! {
         /// The number of the rewind that records the failure, from 1.
         rewind: u64,
         step_seq: u64,
+        /// The step's own tool.
+        tool ?Option::is_none: Option<Arc<str>>,
         /// The call was answered with an error, so it is not still running.
         tool_error ?is_default: bool,
     }

@@ -14,8 +14,18 @@ pub(crate) struct StepRef {
     pub(crate) step: u64,
 }
 
+impl StepRef {
+    /// Stands for a step of another scope, which this one must learn nothing of. No real step has the number 0.
+    pub(crate) fn concealed() -> Self {
+        Self { session: SessionId::concealed(), step: 0 }
+    }
+}
+
 impl std::fmt::Display for StepRef {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.step == 0 {
+            return f.write_str("a step of another scope");
+        }
         write!(f, "step {} of session {}", self.step, self.session)
     }
 }

@@ -56,8 +56,9 @@ pub(super) struct Memo {
     pub(super) identities: Vec<(SessionId, Identity)>,
     pub(super) replies: Replies,
     pub(super) listener: Option<fn(Fact)>,
-    /// These two go with each request to a tool.
+    /// These go with each request to a tool. The call's attachment takes the place of the machine's.
     pub(super) attachment: Option<Attachment>,
+    pub(super) call_attachment: Option<Attachment>,
     pub(super) subject: Subject,
     /// The only scope whose sessions the job may see, if its operator is confined to one.
     pub(super) confinement: Option<String>,
@@ -156,16 +157,21 @@ impl<'a> Cx<'a> {
         self.memo.subject = Subject { step, key };
     }
 
-    /// Passes this on with the requests to tools, in place of the machine's attachment.
-    pub(crate) fn attach(&mut self, attachment: Attachment) {
-        self.memo.attachment = Some(attachment);
+    /// Passes a call's own attachment on with the requests to tools, in place of the machine's; or with `None`, ends that.
+    pub(crate) fn attach(&mut self, attachment: Option<Attachment>) {
+        self.memo.call_attachment = attachment;
+    }
+
+    pub(crate) fn machine_attachment(&self) -> Option<Attachment> {
+        self.memo.attachment.clone()
     }
 
     /// Tells a request whose it is, and gives it the host's attachment.
     pub(crate) fn with_origin(&self, purpose: Purpose, request: Request) -> Request {
         let session = Some((self.session.clone(), self.state.identity.clone()));
         let origin = Origin { session, subject: self.memo.subject, purpose };
-        Request { origin, attachment: self.memo.attachment.clone(), ..request }
+        let attachment = self.memo.call_attachment.clone().or_else(|| self.machine_attachment());
+        Request { origin, attachment, ..request }
     }
 
     /// Says whether the driver cuts a sleep short when another process makes an awaited commit.

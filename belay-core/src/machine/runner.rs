@@ -176,6 +176,12 @@ impl<T> Machine<T> {
         self
     }
 
+    /// Goes on with the attachment of a call that another machine has begun.
+    pub(crate) fn attach_to_call(mut self, attachment: Option<Attachment>) -> Self {
+        self.memo.call_attachment = attachment;
+        self
+    }
+
     /// Tells a machine that waits for other processes that its driver hears of their
     /// [awaited commits](Commit::is_awaited), and then ends an [`Action::Sleep`] early. The machine polls less often.
     #[must_use]

@@ -116,6 +116,7 @@ impl Call {
 
 /// What a call would do, and what policy says of it.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(from = "PlanMembers")]
 #[non_exhaustive]
 pub struct Plan {
     /// What [`Call::plan`] takes. In an approval it is only the hash of that.
@@ -123,10 +124,10 @@ pub struct Plan {
     /// The tool.
     pub tool: Arc<str>,
     /// The arguments.
-    #[serde(skip_serializing)]
+    #[serde(skip)]
     pub args: Value,
     /// The arguments with their order and their digits. Show these to a person who approves.
-    #[serde(rename = "args", skip_deserializing)]
+    #[serde(rename = "args")]
     pub exact_args: Json,
     /// What it would do.
     pub effects: Vec<Effect>,
@@ -145,6 +146,56 @@ pub struct Plan {
     pub explanation: Explanation,
     /// When the plan stops being usable.
     pub expires_at: Timestamp,
+}
+
+/// A plan as it is written, with its arguments once.
+#[derive(Deserialize)]
+struct PlanMembers {
+    id: PlanId,
+    tool: Arc<str>,
+    args: Value,
+    effects: Vec<Effect>,
+    unknown: Vec<String>,
+    reversibility: Reversibility,
+    not_undoable: Option<String>,
+    verdict: Verdict,
+    #[serde(default)]
+    observed: bool,
+    explanation: Explanation,
+    expires_at: Timestamp,
+}
+
+impl From<PlanMembers> for Plan {
+    fn from(members: PlanMembers) -> Self {
+        let PlanMembers {
+            id,
+            tool,
+            args,
+            effects,
+            unknown,
+            reversibility,
+            not_undoable,
+            verdict,
+            observed,
+            explanation,
+            expires_at,
+        } = members;
+        let exact_args = Json::from(&args);
+        Self {
+            id,
+            tool,
+            args,
+            exact_args,
+            effects,
+            unknown,
+            reversibility,
+            not_undoable,
+            verdict,
+            observed,
+            explanation,
+            expires_at,
+        }
+    }
 }
 
 impl Plan {

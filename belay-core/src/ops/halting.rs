@@ -12,7 +12,7 @@ use crate::records::halt::{self, HaltOrder};
 
 const LOG: &str = "halt-log/";
 
-/// How many principals may be halted by name.
+/// How many principals may be halted by name in one scope.
 const NAMED_MAX: usize = 1_000;
 
 impl Machine<Vec<HaltOrder>> {
@@ -48,6 +48,7 @@ fn order(by: &Principal, agent: Option<&Principal>, reason: Option<&str>) -> Hal
     HaltOrder {
         principal: agent.map(|agent| agent.name().into()),
         scope: by.scope().or(agent.and_then(Principal::scope)).map(Into::into),
+        is_confined: by.scope().is_some(),
         lifts: false,
         by: by.name().into(),
         reason: reason.map(|text| Note::new(text).into()),
@@ -59,9 +60,10 @@ fn list(cx: &Cx<'_>) -> PollResult<Vec<HaltOrder>> {
     halt::slot(cx).map_ok(|slot| visible(cx, slot.value.unwrap_or_default()))
 }
 
-/// A confined operator sees the orders that hold in their scope.
+/// A confined operator sees the orders of their scope, and those about everyone. Any other may name another's agent.
 fn visible(cx: &Cx<'_>, orders: impl IntoIterator<Item = HaltOrder>) -> Vec<HaltOrder> {
-    orders.into_iter().filter(|order| cx.confinement().is_none() || order.holds_in(cx.confinement())).collect()
+    let is_about_everyone = |order: &HaltOrder| order.scope.is_none() && order.principal.is_none();
+    orders.into_iter().filter(|order| cx.may_see(order.scope.as_deref()) || is_about_everyone(order)).collect()
 }
 
 /// Commits an order, and then lists the halts that are on.
@@ -81,14 +83,18 @@ fn draft_order(cx: &mut Cx<'_>, order: &HaltOrder) -> PollResult<Draft> {
     let mut slot = ready!(halt::slot(cx))?;
     let mut halts = slot.value.take().unwrap_or_default();
     let order = HaltOrder { at: cx.now, ..order.clone() };
-    let is_same = |halt: &HaltOrder| halt.principal == order.principal && halt.scope == order.scope;
+    let is_same = |halt: &HaltOrder| {
+        let is_within_reach = halt.is_confined || !order.is_confined;
+        halt.principal == order.principal && halt.scope == order.scope && is_within_reach
+    };
     let standing = halts.iter().find(|halt| is_same(halt));
     // An order that stands is not given again, which also settles a commit of uncertain fate.
     let changes_nothing = standing.map_or(order.lifts, |halt| order == HaltOrder { at: cx.now, ..halt.clone() });
     if changes_nothing {
         return Poll::Ready(Ok(Draft::default()));
     }
-    if standing.is_none() && (order.principal.is_some() || order.scope.is_some()) && halts.len() >= NAMED_MAX {
+    let in_scope = halts.iter().filter(|halt| halt.scope == order.scope).count();
+    if standing.is_none() && order.principal.is_some() && in_scope >= NAMED_MAX {
         let message = format!("{NAMED_MAX} halts are on already; lift some, or halt all changes");
         return Poll::Ready(Err(Error::new(Code::LimitExceeded, message)));
     }

@@ -212,7 +212,7 @@ impl Job for Recovering {
     fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<Summary> {
         if self.recovery.is_none() {
             ready!(cx.catch_up())?;
-            ready!(claim::mark_if_overdue(cx))?;
+            ready!(claim::mark_if_overdue(cx, &self.rules.limits))?;
         }
         let recovery = self.recovery.get_or_insert_with(|| Recovery::new(Occasion::Recover, 0));
         ready!(recovery.run(cx, &self.rules))?;
@@ -258,7 +258,7 @@ impl Machine<()> {
 }
 
 impl Machine<Option<Policy>> {
-    /// Reads the policy under which the journal's session was last started or resumed. It gives
+    /// Reads the policy that the journal's session last ran under. It gives
     /// nothing if the Belay that wrote the session kept only the hash.
     pub fn session_policy(limits: &Limits) -> Self {
         let job = from_fn(|cx| {

@@ -151,6 +151,11 @@ fn draft_rebuilt(cx: &mut Cx<'_>, recorded: &RecordedStep, by: &str, rules: &Rul
         _ => None,
     };
 
+    let mut sent = Vec::new();
+    for (stored, done) in recorded.undos_sent() {
+        let calls = Undo::read_back(ready!(cx.reveal(stored, rules))?).map(|undo| undo.calls).unwrap_or_default();
+        sent.extend(calls.into_iter().take(done));
+    }
     let context = Context { now: recorded.at, ..exec::context(cx, recorded.step) };
     contract.check_unwrapped(None, &real.result).map_err(unbuildable)?;
     let (undo, payload) = real.build_undo(&contract, context, rules, false).map_err(unbuildable)?;
@@ -169,6 +174,13 @@ fn draft_rebuilt(cx: &mut Cx<'_>, recorded: &RecordedStep, by: &str, rules: &Rul
 
     let done = old_undo.iter().flat_map(|old| &old.calls).take(recorded.undo_progress.done);
     let calls_done = done.zip(&undo.calls).take_while(|(old, new)| old == new).count();
+    if let Some(call) = undo.calls.iter().skip(calls_done).find(|call| sent.contains(call)) {
+        let why = format!(
+            "the new one would make its call of `{}` a second time; do what is left by hand, and mark the step as undone",
+            call.tool
+        );
+        return Poll::Ready(Err(unbuildable(why)));
+    }
     let mut draft = Draft::default();
     let Stored { blob, inline } = draft.store(&stored);
     let rebuilt = CompensationRebuilt {
@@ -207,9 +219,9 @@ fn check_captures(recorded: &RecordedStep, old: &Contract, mended: &Contract) ->
     mended.reversible()?;
     let before = recorded.snapshots.latest(Moment::Before);
     for name in old.captures.iter().filter(|capture| capture.is_watched()).map(|capture| &capture.name) {
-        if !mended.captures.iter().any(|capture| capture.name == *name) {
+        if !mended.captures.iter().any(|capture| capture.name == *name && capture.is_watched()) {
             return Err(format!(
-                "the mended contract lacks the capture `{name}`, by which a conflict is seen; keep that"
+                "the mended contract does not compare the capture `{name}`, by which a conflict is seen; keep that"
             ));
         }
         if !before.iter().any(|(taken, _)| taken == name) {

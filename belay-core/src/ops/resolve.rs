@@ -138,7 +138,7 @@ impl Resolving {
             return Poll::Ready(Ok(Phase::CommittingUndo(cx.commit(Draft::of(step, reviewed)))));
         }
 
-        ready!(claim::mark_if_overdue(cx))?;
+        ready!(claim::mark_if_overdue(cx, &self.rules.limits))?;
         let Some(open) = state.indeterminate.get(&step) else {
             return invalid(match state.open_step(step) {
                 Some(in_flight) => format!(

@@ -97,6 +97,9 @@ pub(crate) struct ApprovalRecord {
     pub(crate) args: Stored,
     snapshots: BTreeMap<String, Stored>,
     pub(crate) narrow: Option<Stored>,
+    /// The call only reads, so no fence stops it.
+    #[serde(default)]
+    pub(crate) is_read: bool,
     /// The step's events are marked `unsafe_passthrough`, and so must the decision be.
     #[serde(default)]
     pub(crate) passthrough: bool,
@@ -166,6 +169,7 @@ pub(crate) struct ApprovalRequest {
     pub(crate) snapshots: BTreeMap<String, Stored>,
     pub(crate) is_undo: bool,
     pub(crate) is_redo: bool,
+    pub(crate) is_read: bool,
     /// Stands for the call without its key. An undo has none.
     pub(crate) keyless_call: Option<Digest>,
 }
@@ -173,7 +177,8 @@ pub(crate) struct ApprovalRequest {
 impl ApprovalRequest {
     /// Adds the event and the record to a draft, and returns the id of the approval.
     pub(crate) fn add_to(self, cx: &mut Cx<'_>, policy: &Policy, draft: &mut Draft) -> ApprovalId {
-        let Self { step, call, previewed, order, mut plan, args, snapshots, is_undo, is_redo, keyless_call } = self;
+        let Self { step, call, previewed, order, mut plan, args, snapshots, is_undo, is_redo, is_read, keyless_call } =
+            self;
         let id = ApprovalId::generate(cx.entropy);
         let expires_at = plan.expires_at;
         draft.push(
@@ -218,6 +223,7 @@ impl ApprovalRequest {
             args,
             snapshots,
             narrow: None,
+            is_read,
             passthrough: draft.passthrough == Some(step),
             keyless_call,
         };

@@ -7,6 +7,7 @@ use std::task::{Poll, ready};
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
+use crate::base::limits::Limits;
 
 use crate::base::time::Timestamp;
 use crate::ledger::event::StepIndeterminate;
@@ -160,11 +161,18 @@ pub(crate) fn mark_undoing(cx: &mut Cx<'_>, step: u64, key: Option<Digest>, draf
 }
 
 /// Waits until each step in flight whose deadline has passed is on record as indeterminate.
-pub(crate) fn mark_if_overdue(cx: &mut Cx<'_>) -> PollResult<()> {
+pub(crate) fn mark_if_overdue(cx: &mut Cx<'_>, limits: &Limits) -> PollResult<()> {
     let Some(open) = cx.state.in_flight.iter().find(|open| open.deadline <= cx.now) else {
         return Poll::Ready(Ok(()));
     };
-    let event = StepIndeterminate::because("its deadline passed with no outcome on record");
+    give_up_on(cx, open, "its deadline passed with no outcome on record", limits)
+}
+
+/// Waits until a step in flight is on record as indeterminate.
+pub(crate) fn give_up_on(cx: &mut Cx<'_>, open: &OpenStep, why: &str, limits: &Limits) -> PollResult<()> {
+    // Nobody cuts the host's tool off at the deadline, so it gets the time that a late answer does.
+    let running_until = open.is_delegated().then(|| open.deadline.plus(limits.late_answer));
+    let event = StepIndeterminate { running_until, ..StepIndeterminate::because(why) };
     let mut draft = Draft::default();
     ready!(mark_indeterminate(cx, open, event, &mut draft))?;
     cx.commit_and_rerun(draft)

@@ -23,9 +23,12 @@ const KEY: &str = "halt";
 pub struct HaltOrder {
     /// Whose mutations it is about; see [`HaltOrder::covers`]. Without one, everyone's.
     pub principal: Option<String>,
-    /// The scope that it holds in, if a confined operator gave it. Without one, it holds in all.
+    /// The scope that it holds in. Without one, it holds in all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
+    /// An operator who is confined to that scope gave it. Such a person can lift no other halt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_confined: bool,
     /// It lifts a halt.
     pub lifts: bool,
     /// Who gave it.

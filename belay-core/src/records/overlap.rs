@@ -29,11 +29,15 @@ struct Activity {
     workers: Vec<Worker>,
     /// The step that wrote the record last.
     last: Option<StepRef>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_scope: Option<String>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
 struct Worker {
     by: StepRef,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    scope: Option<String>,
     /// From then on, its call is not running any more.
     until: Timestamp,
     /// A step of another session that was at work at the same time.
@@ -82,13 +86,13 @@ pub(crate) fn enter(
     let by = StepRef::here(cx, step);
     let mut slot = ready!(slot(cx, thing))?;
     let mut activity = slot.value.take().unwrap_or_default();
-    let passed_through = activity.last.clone().filter(|_| version.is_some_and(|version| version != slot.version()));
+    let passed_through = activity.last(cx).filter(|_| version.is_some_and(|version| version != slot.version()));
     let met = activity.meet(cx, &by, limits).or(passed_through);
     activity.workers.retain(|worker| worker.by != by);
     if activity.workers.len() >= WORKERS_MAX {
         activity.workers.remove(0);
     }
-    activity.workers.push(Worker { by: by.clone(), until, met: met.clone() });
+    activity.workers.push(Worker::new(cx, step, until, met.clone()));
     activity.write(cx, slot, &by, limits, draft);
     Poll::Ready(Ok(met))
 }
@@ -130,12 +134,12 @@ pub(crate) fn leave(
         let mut activity = slot.value.take().unwrap_or_default();
         let met = match activity.workers.iter().position(|worker| worker.by == by) {
             Some(at) => activity.workers.remove(at).met,
-            None => activity.last.clone().filter(|last| last.session != by.session),
+            None => activity.last(cx).filter(|last| last.session != by.session),
         };
         // A call that has outlasted its deadline has met those who began after that.
         let met = met.or(activity.meet(cx, &by, limits));
         if leaving == Leaving::Unsettled {
-            activity.workers.push(Worker { by: by.clone(), until: Timestamp::default(), met: met.clone() });
+            activity.workers.push(Worker::new(cx, step, Timestamp::default(), met.clone()));
         }
         activity.write(cx, slot, &by, limits, draft);
         overlapped = overlapped.or(met);
@@ -143,7 +147,22 @@ pub(crate) fn leave(
     Poll::Ready(Ok(overlapped))
 }
 
+impl Worker {
+    fn new(cx: &Cx<'_>, step: u64, until: Timestamp, met: Option<StepRef>) -> Self {
+        Self { by: StepRef::here(cx, step), scope: cx.state.identity.scope.clone(), until, met }
+    }
+}
+
+/// Returns a step as it may be named between this session and one of `other_scope`.
+fn as_seen_across(cx: &Cx<'_>, step: &StepRef, other_scope: Option<&str>) -> StepRef {
+    if cx.state.identity.scope.as_deref() == other_scope { step.clone() } else { StepRef::concealed() }
+}
+
 impl Activity {
+    fn last(&self, cx: &Cx<'_>) -> Option<StepRef> {
+        self.last.as_ref().map(|last| as_seen_across(cx, last, self.last_scope.as_deref()))
+    }
+
     /// Marks the steps that other sessions have at work, and returns one of them. A session's own mutations take
     /// turns, and its rewind knows of one that is in doubt. Only those under a permit count as another session's would.
     fn meet(&mut self, cx: &Cx<'_>, by: &StepRef, limits: &Limits) -> Option<StepRef> {
@@ -155,14 +174,15 @@ impl Activity {
         let is_at_work = |worker: &Worker| is_independent(&worker.by) && !limits.is_past(worker.until, now);
         let mut met = None;
         for other in self.workers.iter_mut().filter(|worker| is_at_work(worker)) {
-            other.met.get_or_insert_with(|| by.clone());
-            met.get_or_insert_with(|| other.by.clone());
+            other.met.get_or_insert_with(|| as_seen_across(cx, by, other.scope.as_deref()));
+            met.get_or_insert_with(|| as_seen_across(cx, &other.by, other.scope.as_deref()));
         }
         met
     }
 
     fn write(mut self, cx: &mut Cx<'_>, slot: Slot<Self>, by: &StepRef, limits: &Limits, draft: &mut Draft) {
         self.last = Some(by.clone());
+        self.last_scope.clone_from(&cx.state.identity.scope);
         // It must outlast any step that has read it and has not got its intent yet, and any late answer.
         let quiet = self.workers.iter().map(|worker| worker.until).fold(cx.now, Timestamp::max);
         let holds_overlap = self.workers.iter().any(|worker| worker.met.is_some());

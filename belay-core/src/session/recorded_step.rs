@@ -69,6 +69,8 @@ pub(crate) struct Mended {
     pub(crate) contract: String,
     /// The world as the wrong undo left it, if that has run and was seen to leave something behind.
     left_behind: Snapshots,
+    /// Each undo that was replaced, and how many of its calls were done.
+    replaced: Vec<(Stored, usize)>,
 }
 
 /// What a step's first commit decided.
@@ -351,6 +353,16 @@ impl RecordedStep {
         snapshots
     }
 
+    /// Lists its undo and those that this has replaced, each with how many of its calls are done.
+    pub(crate) fn undos_sent(&self) -> impl Iterator<Item = (&Stored, usize)> {
+        let replaced = self.mended.iter().flat_map(|mended| &mended.replaced).map(|(undo, done)| (undo, *done));
+        let present = match &self.undo_status {
+            UndoStatus::Undoable(undo) => Some((undo, self.undo_progress.done)),
+            _ => None,
+        };
+        replaced.chain(present)
+    }
+
     /// Lists its arguments and its result, if they hold secrets. An undo may bring up copies of those.
     pub(crate) fn sealed_values(&self) -> impl Iterator<Item = &Stored> + Clone {
         [&self.args, &self.result].into_iter().filter(|stored| stored.is_sealed())
@@ -396,6 +408,7 @@ impl RecordedStep {
     }
 
     fn apply_rebuilt(&mut self, CompensationRebuilt { blob, by, calls_done, contract, undo, .. }: CompensationRebuilt) {
+        let replaced = self.undos_sent().map(|(undo, done)| (undo.clone(), done)).collect();
         let mut left_behind = self.mended.take().map(|earlier| earlier.left_behind).unwrap_or_default();
         let after_undo = self.snapshots.latest(Moment::AfterUndo);
         if calls_done < self.undo_progress.done {
@@ -413,7 +426,7 @@ impl RecordedStep {
         let status = if calls_done == 0 { StepStatus::Undoable } else { StepStatus::UndoUnfinished };
         self.set_status(status, Some(format!("{by} had its undo rebuilt")));
         self.undo_status = UndoStatus::Undoable(Stored { blob, inline: undo });
-        self.mended = Some(Mended { by, contract, left_behind });
+        self.mended = Some(Mended { by, contract, left_behind, replaced });
     }
 
     fn apply_undo_call_done(&mut self, call: usize, vouched: bool) {

@@ -58,7 +58,7 @@ pub(crate) struct State {
     pub(crate) identity: Arc<Identity>,
     /// The contracts that the session pinned when it started, and then with each upgrade.
     pub(crate) contracts: Vec<PinnedSet>,
-    /// The policy under which the session was started, or last resumed.
+    /// The policy that the session last ran under.
     pub(crate) policy: RecordedPolicy,
     /// Whether the session is a saga: a mutation that fails starts a rewind of the steps before it.
     pub(crate) auto_compensate: bool,
@@ -352,6 +352,11 @@ impl State {
     /// Says whether the session is fenced until an operator reopens it.
     pub(crate) fn is_fenced_for_good(&self) -> bool {
         self.fenced && !self.is_fence_temporary
+    }
+
+    /// Says whether the fence is that of a rewind or a redo which is running, and will lift it.
+    pub(crate) fn is_fenced_briefly(&self, now: Timestamp) -> bool {
+        self.is_fence_temporary && self.is_being_rewound(now)
     }
 
     /// Drops what the state still has of erased steps, none of which is open.

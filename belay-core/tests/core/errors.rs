@@ -42,7 +42,7 @@ fn a_wrong_key_or_type_in_a_contract_is_located() {
     ];
     assert_snapshot!(contract_errors(HEAD, &texts), @r#"
     contract_invalid: c.yaml:4: efects: there is no such key; did you mean `effects`?
-    contract_invalid: c.yaml:5: colour: there is no such key; use one of `belay_contract`, `tool`, `version`, `summary`, `reversibility`, `effects`, `capture`, `undo`, `conditions`, `verification`, `idempotent`, `idempotency_key`, `redact`, `sql`, `constraints`, `provenance`, `reconcile`, `rejected_if`, `input_schema`, `output_schema`, `timeout_ms`, `retry`, `confirm`, `paths`
+    contract_invalid: c.yaml:5: colour: there is no such key; use one of `belay_contract`, `tool`, `version`, `summary`, `reversibility`, `effects`, `capture`, `undo`, `conditions`, `verification`, `idempotent`, `idempotency_key`, `redact`, `sql`, `constraints`, `provenance`, `reconcile`, `rejected_if`, `input_schema`, `output_schema`, `timeout_ms`, `retry`, `confirm`, `paths`, `code`
     contract_invalid: c.yaml:7: effects[0].cuont: there is no such key; did you mean `count`?
     contract_invalid: c.yaml:5: effects[0].type: `remove` is not allowed; use one of `create`, `update`, `delete`, `send`, `spend`, `execute`, `read`
     contract_invalid: c.yaml:5: effects[0].type: `Delete` is not allowed; did you mean `delete`?

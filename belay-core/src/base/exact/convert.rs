@@ -140,7 +140,8 @@ impl Serialize for Json {
     }
 }
 
-/// Reads through serde_json alone. From text it keeps the order and the digits.
+/// Reads through serde_json alone. From text it keeps the order and the digits. It fails within a type that serde reads
+/// through a buffer, which would round them: an untagged or internally tagged enum, or a flattened field.
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = Box::<RawValue>::deserialize(deserializer)?;

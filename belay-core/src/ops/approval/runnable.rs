@@ -2,7 +2,6 @@
 
 use std::task::{Poll, ready};
 
-use crate::base::effect::EffectType;
 use crate::base::error::{Code, Error};
 use crate::exec::pinned;
 use crate::machine::{Cx, PollResult};
@@ -12,7 +11,7 @@ use crate::session::rules::Rules;
 /// Fails, with the reason, if the approval's call can no longer run.
 pub(super) fn check_can_run(cx: &Cx<'_>, record: &ApprovalRecord, rules: &Rules) -> PollResult<()> {
     let Approval { id, step, plan, is_undo, .. } = &record.approval;
-    check_session(cx, &record.approval)?;
+    check_session(cx, record)?;
     // Only a process that has the Rust tool can tell whether that has changed.
     if !is_undo && rules.host_contracts.get(&plan.tool).is_some_and(|contract| contract.has_code) {
         let contract = ready!(pinned::contract_of(cx, *step, &plan.tool, None, rules))?;
@@ -22,10 +21,10 @@ pub(super) fn check_can_run(cx: &Cx<'_>, record: &ApprovalRecord, rules: &Rules)
 }
 
 /// Makes the checks that need nothing but the session's state.
-pub(super) fn check_session(cx: &Cx<'_>, approval: &Approval) -> Result<(), Error> {
-    let Approval { id, session, plan, is_undo, is_redo, .. } = approval;
+pub(super) fn check_session(cx: &Cx<'_>, record: &ApprovalRecord) -> Result<(), Error> {
+    let Approval { id, session, plan, is_undo, is_redo, .. } = &record.approval;
     let state = cx.state;
-    let only_reads = !plan.effects.is_empty() && plan.effects.iter().all(|effect| effect.kind == EffectType::Read);
+
     let (code, why) = if *is_undo {
         return Ok(());
     } else if state.approvals.find(id).is_none_or(|open| open.is_void) {
@@ -34,7 +33,7 @@ pub(super) fn check_session(cx: &Cx<'_>, approval: &Approval) -> Result<(), Erro
         return Ok(());
     } else if state.closed {
         (Code::SessionClosed, format!("session {session} is closed; reject it, or let it expire"))
-    } else if state.fenced && !state.is_fence_temporary && !only_reads {
+    } else if state.fenced && !state.is_fenced_briefly(cx.now) && !record.is_read {
         (Code::SessionFenced, format!("session {session} was rewound; reopen the session first, or reject the call"))
     } else {
         return Ok(());

@@ -43,7 +43,7 @@ impl Machine<()> {
             let record = ready!(find_own(cx, &id))?;
             ready!(cx.catch_up_from_snapshot())?;
             match record.state(cx.now) {
-                ApprovalState::Pending if check_session(cx, &record.approval).is_ok() => sleep(cx, &record, &mut pause),
+                ApprovalState::Pending if check_session(cx, &record).is_ok() => sleep(cx, &record, &mut pause),
                 ApprovalState::Expired => {
                     let message =
                         format!("nobody decided {id} in time, so the call did not run; make it again to ask anew");

@@ -60,6 +60,8 @@ impl Conclusion {
                         return Poll::Ready(Ok(Concluded::Governed(Governed::Delegated(delegation))));
                     }
                     Executed::FailedInSaga(problem) => {
+                        // It may be a transaction that the host rolls back, and the undo of the earlier steps with it.
+                        cx.attach(None);
                         let agent = cx.state.identity.initiated_by.clone();
                         Self::RewindingSaga(Box::new(problem), Box::new(Rewinding::new(rules, agent, Rewind::all())))
                     }

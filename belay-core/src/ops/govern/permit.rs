@@ -15,6 +15,7 @@ use crate::machine::{CancelSafety, Cx, Job, Machine, PollResult};
 use crate::model::call::{Call, Runner};
 use crate::model::call_error::CallError;
 use crate::model::outcome::{Outcome, Problem};
+use crate::model::tool::Attachment;
 use crate::model::tool::{ExactReply, Reply, Request};
 use crate::ops::step::{DelegatedRead, Delegation, Execution, Work};
 use crate::records::session_secrets::Recall;
@@ -39,6 +40,8 @@ pub enum Begun {
 pub struct Permit {
     delegation: Box<Delegation>,
     owner: Arc<Owner>,
+    /// That of the machine which began the call.
+    attachment: Option<Attachment>,
 }
 
 impl Permit {
@@ -96,9 +99,11 @@ impl Job for Permitting {
     fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<Begun> {
         Poll::Ready(Ok(match ready!(self.0.advance(cx))? {
             Governed::Answered(outcome) => Begun::Answered(outcome),
-            Governed::Delegated(delegation) => {
-                Begun::Permitted(Permit { delegation, owner: self.0.begin.owner().clone() })
-            }
+            Governed::Delegated(delegation) => Begun::Permitted(Permit {
+                delegation,
+                owner: self.0.begin.owner().clone(),
+                attachment: cx.machine_attachment(),
+            }),
         }))
     }
 
@@ -123,12 +128,12 @@ impl Machine<Outcome> {
     /// Records what came of a permit's call, and builds its undo. The journal is that of the permit's session. Only a read
     /// can give an error as the answer.
     pub fn finish(permit: Permit, reply: Result<Reply, CallError>) -> Self {
-        let Permit { delegation, owner } = permit;
+        let Permit { delegation, owner, attachment } = permit;
         let Delegation { request, work, .. } = *delegation;
         let rules = FinishRules::Owner(owner.clone());
         let tool = Some((request.tool, matches!(work, Work::Mutation(_))));
         let finishing = Finishing { rules, tool, phase: Phase::Found(Some(work)), reply: Some(reply.map(Into::into)) };
-        Self::new(finishing, &owner.rules.limits).attach(request.attachment)
+        Self::new(finishing, &owner.rules.limits).attach(attachment).attach_to_call(request.attachment)
     }
 
     /// Does what [`Machine::finish`] does, in any process and without taking the session over. With `agent`, the session

@@ -18,11 +18,13 @@ use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::ledger::event::RequestReceived;
 use crate::ledger::{Entry, Event};
-use crate::machine::{Awaited, Cx, Job, LINKS_PER_PAGE, Machine, PollResult, Slot, read_link};
+use crate::machine::{Awaited, Cx, Job, LINKS_PER_PAGE, Machine, PollResult, RecordPages, Slot, read_link};
 use crate::model::call::Operation;
-use crate::model::store::{Head, Page, Record};
+use crate::model::store::{Head, Page};
 use crate::records::request_index::{self, RequestPosition};
 use crate::session::recorded_step::{RecordedStep, StepStatus};
+
+const USES_MAX: usize = 512;
 
 /// A call or a plan that was made under a request id, as it stood when it was answered.
 #[derive(Clone, Debug, Serialize)]
@@ -65,9 +67,10 @@ pub struct RecordedCall {
 
 struct FindingRequest {
     id: RequestId,
-    index: Awaited<Vec<(String, Record)>>,
+    /// `None` once all the uses of the id are known.
+    index: Option<RecordPages>,
     /// One for each use of the id that is still to be read.
-    readers: Option<VecDeque<RequestReader>>,
+    readers: VecDeque<RequestReader>,
     found: Vec<RecordedCall>,
 }
 
@@ -75,7 +78,8 @@ impl Machine<Vec<RecordedCall>> {
     /// Finds the calls and plans of any session that had this request id: the first 512, oldest first.
     /// Any journal will do.
     pub fn inspect(id: RequestId, limits: &Limits) -> Self {
-        Self::new(FindingRequest { id, index: Awaited::default(), readers: None, found: Vec::new() }, limits)
+        let index = Some(RecordPages::new(request_index::PREFIX).after(request_index::key_prefix(&id)));
+        Self::new(FindingRequest { id, index, readers: VecDeque::new(), found: Vec::new() }, limits)
     }
 }
 
@@ -83,19 +87,20 @@ impl Job for FindingRequest {
     type Output = Vec<RecordedCall>;
 
     fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<Vec<RecordedCall>> {
-        let readers = match &mut self.readers {
-            Some(readers) => readers,
-            None => {
-                let start = request_index::key_prefix(&self.id);
-                let records = ready!(self.index.poll(cx, |cx| cx.scan(request_index::PREFIX, Some(start.clone()))));
-                let mut readers = VecDeque::new();
-                for (key, record) in records.into_iter().take_while(|(key, _)| key.starts_with(&start)) {
-                    let position = Slot::<RequestPosition>::read(key, Some(&record))?.value;
-                    readers.extend(position.filter(|it| cx.may_see(it.scope.as_deref())).map(RequestReader::new));
-                }
-                self.readers.insert(readers)
+        while let Some(index) = &mut self.index {
+            let page = ready!(index.next_stored(cx)).unwrap_or_default();
+            let start = request_index::key_prefix(&self.id);
+            let may_go_on = page.last().is_some_and(|(key, _)| key.starts_with(&start));
+            for (key, record) in page.into_iter().take_while(|(key, _)| key.starts_with(&start)) {
+                let position = Slot::<RequestPosition>::read(key, Some(&record))?.value;
+                self.readers.extend(position.filter(|it| cx.may_see(it.scope.as_deref())).map(RequestReader::new));
             }
-        };
+            if !may_go_on || self.readers.len() >= USES_MAX {
+                self.readers.truncate(USES_MAX);
+                self.index = None;
+            }
+        }
+        let readers = &mut self.readers;
         while let Some(reader) = readers.front_mut() {
             let args = ready!(reader.read(cx, &self.id))?;
             self.found.extend(readers.pop_front().and_then(|reader| reader.into_call(&self.id, args)));

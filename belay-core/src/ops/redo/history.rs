@@ -7,19 +7,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use crate::base::time::Timestamp;
+use crate::ledger::event::StepCompensated;
 use crate::ledger::{Entry, Event};
-use crate::session::recorded_step::RecordedStep;
+use crate::session::recorded_step::{RecordedStep, StepStatus};
 
 #[derive(Default)]
 pub(super) struct History {
     /// The steps that have had an intent.
     steps: BTreeMap<u64, RecordedStep>,
-    /// The steps that the last rewind undid.
-    undone: BTreeSet<u64>,
+    /// For each rewind, the steps that it undid or sent an undo call for.
+    rewinds: Vec<BTreeSet<u64>>,
     /// The `to_step` and the `only` of the latest rewind, unless a mutation has begun since.
     choice: Option<(Option<u64>, Vec<u64>)>,
-    /// The latest rewind is no repeat, and has undone nothing yet.
-    is_new_rewind: bool,
+
     last_step: u64,
 }
 
@@ -51,27 +51,47 @@ impl History {
         match event {
             Event::RewindRequested(requested) => {
                 let choice = Some((requested.to_step, requested.only.clone()));
-                self.is_new_rewind |= self.choice != choice;
+                if self.choice != choice {
+                    self.rewinds.push(BTreeSet::new());
+                }
                 self.choice = choice;
             }
             Event::StepJournaled(_) => self.choice = None,
-            Event::StepCompensated(compensated) if compensated.by.is_none() => {
-                if mem::take(&mut self.is_new_rewind) {
-                    self.undone.clear();
+            // What a person has undone alone is not a rewind's work.
+            Event::StepCompensated(StepCompensated { by: Some(_), .. }) => {
+                if let Some(step) = step.filter(|step| !self.is_taken_back(*step)) {
+                    for rewind in &mut self.rewinds {
+                        rewind.remove(&step);
+                    }
                 }
-                self.undone.extend(step);
+            }
+            Event::CompensationStarted(_) | Event::StepCompensated(_) => {
+                if let Some(rewind) = self.rewinds.last_mut() {
+                    rewind.extend(step);
+                }
             }
             _ => {}
         }
     }
 
-    pub(super) fn undone(&self) -> &BTreeSet<u64> {
-        &self.undone
+    /// Says whether a step is undone, or an undo call of it has had an effect or may have.
+    fn is_taken_back(&self, step: u64) -> bool {
+        self.steps
+            .get(&step)
+            .is_some_and(|it| matches!(it.status, StepStatus::Compensated | StepStatus::UndoUnfinished))
+    }
+
+    /// Returns the steps that the last rewind took back, wholly or in part.
+    pub(super) fn undone(&self) -> BTreeSet<u64> {
+        let taken_back =
+            |steps: &BTreeSet<u64>| steps.iter().copied().filter(|step| self.is_taken_back(*step)).collect();
+        self.rewinds.iter().rev().map(taken_back).find(|steps: &BTreeSet<u64>| !steps.is_empty()).unwrap_or_default()
     }
 
     /// Takes the undone steps out, oldest first.
     pub(super) fn take_undone(&mut self) -> Vec<UndoneStep> {
-        let Self { steps, undone, .. } = mem::take(self);
+        let undone = self.undone();
+        let Self { steps, .. } = mem::take(self);
         let (undone, others): (Vec<_>, Vec<_>) =
             steps.into_values().partition(|recorded| undone.contains(&recorded.step));
         let attempts = others.into_iter().filter(RecordedStep::may_have_effect);

@@ -34,7 +34,7 @@ impl Machine<RedoReport> {
     /// the session has pinned.
     pub fn redo(rules: &Rules, catalog: Arc<Catalog>, by: Principal, request: Redo) -> Self {
         let redoing = Redoing {
-            run: Run { rules: rules.current().into_owned(), catalog, request, lease: 0 },
+            run: Run { rules: rules.current().into_owned(), catalog, request, lease: 0, set_hash: String::new() },
             by,
             recall: Recall::default(),
             pages: None,
@@ -54,6 +54,8 @@ struct Run {
     request: Redo,
     /// The number of the lease.
     lease: u64,
+    /// The hash under which the session had pinned those contracts.
+    set_hash: String,
 }
 
 struct Redoing {
@@ -100,12 +102,13 @@ impl Job for Redoing {
                     CommitStatus::Conflicted => Phase::Starting { waited },
                 },
                 Phase::Draining { waited } => {
-                    ready!(lease::drain(cx, waited, |_| false))?;
+                    ready!(lease::drain(cx, waited, &self.run.rules.limits, |_| false))?;
                     Phase::Reading
                 }
                 Phase::Reading => {
                     ready!(self.read_history(cx))?;
                     self.run.rules.contracts = ready!(pinned::current_set(cx, &self.run.rules))?;
+                    self.run.set_hash = cx.state.set_hash().into();
                     Phase::Walking(Box::new(Walk::new(self.history.take_undone())))
                 }
                 Phase::Walking(walk) => {
@@ -116,7 +119,7 @@ impl Job for Redoing {
                 }
                 Phase::Completing(_) if self.run.request.dry_run => break,
                 Phase::Completing(commit) => {
-                    let draft = |cx: &mut Cx<'_>| draft_completion(cx, &self.reports, self.run.lease, self.by.name());
+                    let draft = |cx: &mut Cx<'_>| draft_completion(cx, &self.reports, &self.run, self.by.name());
                     ready!(commit.run(cx, |cx| Poll::Ready(Ok(((), draft(cx))))))?;
                     break;
                 }
@@ -168,7 +171,7 @@ impl Redoing {
             by: self.by.name().into(),
             force: self.run.request.force,
             held_until: cx.now.plus(LEASE_DURATION),
-            steps: Ranges::of(self.history.undone().iter().copied()),
+            steps: Ranges::of(self.history.undone()),
         };
         draft.push(None, requested);
         Poll::Ready(Ok(Phase::Fencing { commit: cx.commit(draft), waited }))
@@ -191,7 +194,7 @@ impl Redoing {
             return Err(Error::new(Code::InvalidRequest, message));
         }
         // A new step counts as sent to the servers that the session has now, so those have to fit too.
-        let mut steps = undone.iter().copied().chain([cx.state.next_step()]);
+        let mut steps = undone.into_iter().chain([cx.state.next_step()]);
         let mismatch = steps.find_map(|step| pinned::server_mismatch(cx, step, &self.run.rules));
         let Some(differs) = mismatch.filter(|_| !self.run.request.server_moved) else { return Ok(()) };
         let message = format!(
@@ -203,12 +206,12 @@ impl Redoing {
 }
 
 /// Drafts the release of the lease. A redo that was overtaken has none to release, and its reports stay true.
-fn draft_completion(cx: &Cx<'_>, reports: &[RedoStep], lease: u64, by: &str) -> Draft {
-    if cx.state.rewinds != lease || cx.state.rewind_held_until.is_none() {
+fn draft_completion(cx: &Cx<'_>, reports: &[RedoStep], run: &Run, by: &str) -> Draft {
+    if cx.state.rewinds != run.lease || cx.state.rewind_held_until.is_none() {
         return Draft::default();
     }
     let fully_redone = reports.iter().all(|report| report.class == RedoClass::Redone);
     let mut draft = Draft::of(None, RedoCompleted { fully_redone });
-    lease::lift_temporary_fence(cx, by, &mut draft);
+    lease::end_temporary_fence(cx, by, lease::may_undo_land(cx, &run.rules.limits), &mut draft);
     draft
 }

@@ -64,6 +64,10 @@ impl Walk {
         if let Some(again) = &undone.redone_as {
             return self.report_earlier_redo(cx, recorded, again, run);
         }
+        if !matches!(recorded.undo_status, UndoStatus::Compensated(_)) {
+            let detail = "its undo has run, or may have, and the step is not known to be undone; rewind until it is, and redo again";
+            return Poll::Ready(Ok(report(recorded, RedoClass::Failed, detail)));
+        }
         if let Some(stopped_at) = self.stopped_at {
             return Poll::Ready(Ok(report(
                 recorded,
@@ -148,6 +152,10 @@ impl Walk {
         if marks::hides(&args, &[]) {
             return stop(RedoClass::Failed, "the ledger has its arguments only in redacted form".into());
         }
+        let tool = reference::key(&recorded.tool, recorded.version());
+        if rules.contracts.get(&tool).is_some_and(|contract| run.catalog.serving(contract).is_none()) {
+            return stop(RedoClass::Failed, "no transport offers its tool; have the agent make the call again".into());
+        }
         if run.request.dry_run {
             let call = Some(PlannedCall { tool: recorded.tool.clone(), args: ready!(cx.view(&recorded.args))? });
             let would_redo = report(recorded, RedoClass::WouldRedo, "it is checked and judged when its turn comes");
@@ -161,12 +169,16 @@ impl Walk {
                 format!("{cause}; look at it, and redo with `force` to send them as they are"),
             );
         }
+        let [before, after] = [Moment::Before, Moment::After].map(|moment| recorded.snapshots.latest(moment));
+        let values = before.iter().chain(&after).map(|(_, stored)| stored).chain([&recorded.args]);
         let redo = RedoOf {
             step,
             lease: run.lease,
+            set_hash: run.set_hash.clone(),
+            sealed: values.filter(|stored| stored.is_sealed()).cloned().collect(),
             key: recorded.intent.as_ref().and_then(|intent| intent.key),
-            before: ready!(load(cx, &recorded.snapshots.latest(Moment::Before), rules))?,
-            after: ready!(load(cx, &recorded.snapshots.latest(Moment::After), rules))?,
+            before: ready!(load(cx, &before, rules))?,
+            after: ready!(load(cx, &after, rules))?,
             force: run.request.force,
             differences: Vec::new(),
         };
@@ -177,7 +189,7 @@ impl Walk {
         let (roles, scopes) = recorded.request.as_ref().map_or((&[][..], &[][..]), |it| (&it.roles, &it.scopes));
         let agent = Principal::of_session(&cx.state.identity, roles, scopes);
         let owner = Arc::new(Owner::new(cx.session, cx.state.epoch, rules.clone(), agent));
-        let call = Call::exact(reference::key(&recorded.tool, recorded.version()), args).only(Operation::Mutation);
+        let call = Call::exact(tool, args).only(Operation::Mutation);
         let mut governing = Box::new(Governing::new(owner, run.catalog.clone(), call));
         governing.begin.gate().redo = Some(Box::new(redo));
         self.current = Some((governing, old_result));

@@ -14,7 +14,7 @@ use crate::base::id::SessionId;
 use crate::base::limits::Limits;
 use crate::base::time::Timestamp;
 use crate::ledger::event::{CompensationFailed, CompensationOvertaken};
-use crate::ledger::event::{SessionFenced, SessionReopened, StepIndeterminate};
+use crate::ledger::event::{SessionFenced, SessionReopened};
 use crate::ledger::{Event, StepRef};
 use crate::machine::{CommitStatus, Cx, Draft, Handle, PollResult};
 use crate::records::overlap::{self, Leaving};
@@ -198,16 +198,29 @@ pub(crate) fn draft_fence(cx: &Cx<'_>, by: &str, temporary: bool) -> Draft {
     if is_fenced { Draft::default() } else { Draft::of(None, SessionFenced { by: by.into(), temporary }) }
 }
 
-/// Call with the draft that releases the lease.
-pub(crate) fn lift_temporary_fence(cx: &Cx<'_>, by: &str, draft: &mut Draft) {
-    if cx.state.is_fence_temporary {
+/// Lifts a temporary fence, in the draft that releases the lease. If an undo call is lost, the fence is made to last,
+/// since the agent must not build on a thing that the call may yet land on.
+pub(crate) fn end_temporary_fence(cx: &Cx<'_>, by: &str, has_lost_undo: bool, draft: &mut Draft) {
+    if cx.state.is_fence_temporary && has_lost_undo {
+        draft.push(None, SessionFenced { by: by.into(), temporary: false });
+    } else if cx.state.is_fence_temporary {
         draft.push(None, SessionReopened { by: by.into() });
     }
 }
 
+/// Says whether an undo call has no outcome and may still land, such as that of a rewind which died.
+pub(crate) fn may_undo_land(cx: &Cx<'_>, limits: &Limits) -> bool {
+    cx.state.open_undos.values().any(|lost| !limits.is_past(lost.deadline, cx.now))
+}
+
 /// Waits until no dispatched step is in flight, nor a step under a permit for which `matters` holds. One that does not
 /// end in time becomes indeterminate.
-pub(crate) fn drain(cx: &mut Cx<'_>, waited: &mut Duration, matters: impl Fn(u64) -> bool) -> PollResult<()> {
+pub(crate) fn drain(
+    cx: &mut Cx<'_>,
+    waited: &mut Duration,
+    limits: &Limits,
+    matters: impl Fn(u64) -> bool,
+) -> PollResult<()> {
     ready!(cx.catch_up())?;
     let Some(open) = cx.state.in_flight.iter().find(|open| !open.is_delegated() || matters(open.step)) else {
         return Poll::Ready(Ok(()));
@@ -216,8 +229,5 @@ pub(crate) fn drain(cx: &mut Cx<'_>, waited: &mut Duration, matters: impl Fn(u64
         *waited += POLL;
         return cx.sleep(POLL);
     }
-    let event = StepIndeterminate::because("it was still in flight when the session was rewound");
-    let mut draft = Draft::default();
-    ready!(claim::mark_indeterminate(cx, open, event, &mut draft))?;
-    cx.commit_and_rerun(draft)
+    claim::give_up_on(cx, open, "it was still in flight when the session was rewound", limits)
 }

@@ -14,6 +14,7 @@ mod forecast;
 
 pub(crate) mod lease;
 
+mod order;
 mod outcome;
 mod permit;
 mod request;
@@ -160,7 +161,7 @@ impl Job for Rewinding {
                     CommitStatus::Conflicted => Phase::Starting { waited },
                 },
                 Phase::Draining { waited } => {
-                    ready!(lease::drain(cx, waited, |step| self.run.request.takes_back(step)
+                    ready!(lease::drain(cx, waited, &self.run.rules.limits, |step| self.run.request.takes_back(step)
                         || self.run.request.chosen().is_none()))?;
                     let mut recovery = Recovery::new(Occasion::Inquire, self.run.request.last_kept_step());
                     recovery.server_moved = self.run.request.server_moved;
@@ -271,21 +272,21 @@ impl Rewinding {
 
     fn draft_completion(&mut self, cx: &mut Cx<'_>) -> PollResult<Draft> {
         // A call that it got out after it was overtaken has to be on record first, or the report would not know of it.
-        if self.run.lease.outbox.overtaken_call.is_some() {
+        // So has the answer to its last call, before the state can say whether a temporary fence may go.
+        if self.run.lease.outbox.overtaken_call.is_some() || cx.state.is_fence_temporary {
             ready!(self.run.lease.flush(cx))?;
         }
         let report = self.take_report(cx);
         let classes = report.counts().into_iter().map(|(class, count)| (class.to_string(), count)).collect();
         let completed = RewindCompleted { classes, fully_rewound: report.is_fully_rewound() };
-        // The agent must not build on a thing that a lost undo call may yet land on.
         let has_lost_undo =
             report.steps.iter().any(|it| it.class == Class::Indeterminate && cx.state.open_step(it.step).is_none());
         self.reports = report.steps;
+
+        let has_lost_undo = has_lost_undo || lease::may_undo_land(cx, &self.run.rules.limits);
         let mut draft = ready!(self.run.lease.draft_as_holder(cx))?;
         draft.push(None, completed);
-        if !has_lost_undo {
-            lease::lift_temporary_fence(cx, &self.by, &mut draft);
-        }
+        lease::end_temporary_fence(cx, &self.by, has_lost_undo, &mut draft);
         Poll::Ready(Ok(draft))
     }
 

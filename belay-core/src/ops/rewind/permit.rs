@@ -128,6 +128,7 @@ impl<'a> UndoPermit<'a> {
                     snapshots: BTreeMap::new(),
                     is_undo: true,
                     is_redo: false,
+                    is_read: false,
                     keyless_call: None,
                 };
                 request.add_to(cx, &rules.policy, draft)

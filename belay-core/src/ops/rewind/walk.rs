@@ -11,12 +11,14 @@ use std::task::{Poll, ready};
 use super::check::{LoadedUndo, contract_of};
 use super::forecast::Forecast;
 use super::lease::ReleasedKeys;
+use super::order::UndoOrder;
 use super::undo::Undoing;
 use super::{Class, Run, StepReport};
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::time::Timestamp;
 use crate::exec::capture_set::{CaptureSet, fingerprint};
+use crate::ledger::event::Moment;
 use crate::ledger::{Entry, Note, StepRef, Stored};
 use crate::machine::{Cx, PollResult};
 use crate::model::report::Intervention;
@@ -31,17 +33,24 @@ pub(super) struct History {
     last_kept_step: u64,
     /// The undo calls of earlier rewinds that have no outcome, by step.
     open_undos: BTreeMap<u64, OpenUndo>,
+    order: UndoOrder,
 }
 
 impl History {
     /// `state` is the fold of the very events that will be added.
     pub(super) fn new(last_kept_step: u64, state: &State) -> Self {
-        Self { steps: BTreeMap::new(), last_kept_step, open_undos: state.open_undos.clone() }
+        Self {
+            steps: BTreeMap::new(),
+            last_kept_step,
+            open_undos: state.open_undos.clone(),
+            order: UndoOrder::default(),
+        }
     }
 
     pub(super) fn extend(&mut self, entries: Vec<(Entry, Timestamp)>) {
         for (Entry { step, event }, at) in entries {
             let Some(step) = step else { continue };
+            self.order.follow(step, &event);
             let recorded = self.steps.entry(step).or_insert_with(|| RecordedStep::new(step, at));
             recorded.apply(event, at);
             let has_outcome = recorded.first_commit.is_some() && recorded.status != StepStatus::InFlight;
@@ -84,6 +93,7 @@ pub(super) struct Walk {
     kept_late: BTreeMap<Digest, (Timestamp, u64)>,
     /// The capture calls of the later steps that were not chosen and so stay, each with the oldest such step.
     kept_later: BTreeMap<Digest, u64>,
+    order: UndoOrder,
     forecast: Forecast,
 }
 
@@ -115,7 +125,7 @@ impl Walk {
                 }
             }
         }
-        let History { mut steps, last_kept_step, open_undos } = mem::take(history);
+        let History { mut steps, last_kept_step, open_undos, order } = mem::take(history);
         steps.retain(|step, recorded| *step > last_kept_step && recorded.may_have_effect());
         Poll::Ready(Ok(Self {
             steps,
@@ -126,6 +136,7 @@ impl Walk {
             threatened,
             kept_late,
             kept_later: BTreeMap::new(),
+            order,
             forecast: Forecast::default(),
         }))
     }
@@ -177,7 +188,13 @@ impl Walk {
     fn report_on(&mut self, cx: &mut Cx<'_>, recorded: &RecordedStep, run: &mut Run) -> PollResult<StepReport> {
         cx.work_on(recorded.step, recorded.call_key());
         let report = match &recorded.undo_status {
-            UndoStatus::Compensated(how) => StepReport { already: true, ..StepReport::compensated(how) },
+            UndoStatus::Compensated(how) => match ready!(self.brought_back_by(cx, recorded, run))? {
+                Some(later) => StepReport::new(
+                    Class::Incomplete,
+                    format!("it was undone before step {later}, whose undo puts back what it wrote; mend that by hand"),
+                ),
+                None => StepReport { already: true, ..StepReport::compensated(how) },
+            },
             UndoStatus::Irreversible(reason) => StepReport::new(Class::Irreversible, reason.as_str()),
             UndoStatus::Unknown(reason) => {
                 self.distrust(&ready!(captures_of(cx, recorded, run))?);
@@ -206,6 +223,18 @@ impl Walk {
         Poll::Ready(Ok(report))
     }
 
+    /// Passes a step that is undone already. Returns a later step whose undo has brought its work back.
+    fn brought_back_by(&mut self, cx: &Cx<'_>, recorded: &RecordedStep, run: &mut Run) -> PollResult<Option<u64>> {
+        if !self.order.matters() || recorded.is_erased {
+            return Poll::Ready(Ok(None));
+        }
+        let captures = ready!(captures_of(cx, recorded, run))?;
+        let is_forced = !recorded.snapshots.latest(Moment::Overwritten).is_empty();
+        let later = self.order.brought_back_by(recorded.step, &captures, is_forced);
+        self.order.note(recorded.step, &captures, is_forced);
+        Poll::Ready(Ok(later))
+    }
+
     fn undo(
         &mut self,
         cx: &mut Cx<'_>,
@@ -229,6 +258,9 @@ impl Walk {
             Class::Compensated | Class::WouldCompensate => false,
             class => class == Class::Indeterminate || loaded.lost.is_some(),
         };
+        if matches!(report.class, Class::Compensated | Class::WouldCompensate) {
+            self.order.note(recorded.step, &loaded.capture_set, loaded.is_forced);
+        }
         if is_in_doubt {
             self.in_doubt.extend(loaded.capture_set.iter().map(|(_, call)| fingerprint(call)));
         }

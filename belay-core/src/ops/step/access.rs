@@ -53,6 +53,16 @@ impl RequestInfo {
         })))
     }
 
+    /// Asks the access rules of the owner's present policy.
+    pub(super) fn ask_access_again(&mut self, owner: &Owner, contract: &Arc<Contract>, kind: CallKind) {
+        let resolved = Ok((contract.clone(), kind));
+        match &mut self.0 {
+            Some(received) => received.access = owner.rules.access(&owner.agent, &contract.tool, &resolved),
+            // The call has nothing else that the event records.
+            None => *self = Self::new(owner, &Call::exact(&*contract.tool, Json::Null), &contract.tool, &resolved),
+        }
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_none()
     }

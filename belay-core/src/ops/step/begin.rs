@@ -208,7 +208,9 @@ impl Begin {
         if let Some(phase) = ready!(self.look_into_earlier_try(cx, &admitted))? {
             return Poll::Ready(Ok(phase));
         }
-        if matches!(admitted.repeat, Repeat::Done(..) | Repeat::AppliedUnacked(_))
+        // An operator's redo tells the agent nothing, so the agent's own retry must still be stopped.
+        let tells_agent = matches!(admitted.repeat, Repeat::AppliedUnacked(_)) && self.gate.redo.is_none();
+        if (tells_agent || matches!(admitted.repeat, Repeat::Done(..)))
             && let Some(checks) = admitted.checks.take()
         {
             return self.answer_repeat(cx, step, &admitted.repeat, checks);
@@ -376,6 +378,7 @@ impl Begin {
                     plan,
                     args: prepared.store_args(&mut draft),
                     snapshots: prepared.stored_snapshots(&mut draft),
+                    is_read: prepared.kind == CallKind::Read,
                     is_undo: false,
                     is_redo: self.gate.redo.is_some(),
                     keyless_call: Some(checks.as_ref().map_or(call, |checks| checks.keyless_call)),
@@ -446,8 +449,11 @@ impl Begin {
         }
         // Under another key this may be a retry or a new request, and the step's outcome is no answer to the latter.
         let is_same_key = checks.key.as_ref().map(|key| key.digest) == open.key;
-        let occasion = if is_same_key { Occasion::Repeat } else { Occasion::Inquire };
+        let occasion = if is_same_key && self.gate.redo.is_none() { Occasion::Repeat } else { Occasion::Inquire };
         let mut mutation = ready!(Mutation::rebuild(cx, open, occasion, rules))?;
+        if rules.check_code(&mutation.prepared.contract).is_err() {
+            return Poll::Ready(Ok(None));
+        }
         mutation.is_delegated = self.gate.is_delegated();
         self.has_inquired = true;
         Poll::Ready(Ok(Some(Phase::Ended(Some(BeginResult::RepeatsLost(Box::new(mutation)))))))
@@ -472,6 +478,10 @@ impl Begin {
             }
             _ => return Poll::Ready(Err(Error::impossible("the call repeats no earlier one").into())),
         };
+        if self.gate.redo.is_some() {
+            draft.records.extend(checks.into_checks());
+            return Poll::Ready(Ok(self.commit_answer(cx, step, outcome.into(), draft)));
+        }
         let ack = Acknowledgement { keyless_call: checks.keyless_call, step: earlier.clone() };
         let is_news = checks.acknowledge(cx, earlier, &mut draft);
         let answer = Answer { ack: is_news.then_some(ack), ..outcome.into() };

@@ -172,6 +172,8 @@ impl Execution {
             Ending::Failed(_) if !is_recorded && !cx.state.settled_unapplied.contains_key(&step) => {
                 self.unknown_as_recorded(cx)
             }
+            // A permit may be finished again by its id, and that must not rewind a saga which has been reopened since.
+            Ending::Failed(problem) if mutation.is_delegated && !is_recorded => Outcome::Failed(problem.at(step)),
             Ending::Failed(problem) if cx.state.auto_compensate && mutation.is_unanswered_call(cx) => {
                 return ControlFlow::Break(Executed::FailedInSaga(problem.at(step)));
             }

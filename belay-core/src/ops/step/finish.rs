@@ -147,7 +147,7 @@ impl Finish {
                         }
                         Err(error) => {
                             let error = error.clone();
-                            self.judge_error(mutation, error, limits)
+                            self.judge_error(cx, mutation, error, limits)
                         }
                     };
                     Phase::SnapshottingCreated
@@ -185,19 +185,24 @@ impl Finish {
 
     /// Judges an error that the tool answered with. A tool may fail after its effect, so the step has failed only if
     /// the tool or its contract calls the error a rejection, or the snapshots prove that nothing changed.
-    fn judge_error(&mut self, mutation: &mut Mutation, error: CallError, limits: &Limits) -> Ending {
+    fn judge_error(&mut self, cx: &Cx<'_>, mutation: &mut Mutation, error: CallError, limits: &Limits) -> Ending {
         let PreparedCall { contract, state: before, redactor, .. } = &*mutation.prepared;
         let capture_set = &mutation.capture_set;
         // A `reconcile` read is made for this very question, and the captures may be of something else. That of
         // Belay's file tools looks at nothing but what the captures show.
         let snapshots_decide =
             contract.reconciles_by_files() || (contract.reconcile.is_none() && capture_set.would_show_effect(before));
+        // After a permit's deadline, a later step may have written the old value back unnoticed.
+        let is_late =
+            mutation.is_delegated && cx.state.open_step(mutation.step).is_none_or(|open| open.deadline <= cx.now);
+        let are_snapshots_its_own = !mutation.is_resent && !is_late;
         let is_rejection = matches!(error, CallError::Rejected(_));
         let why_unknown = if capture_set.shows_change(before, &self.after, limits) {
             "it answered with an error, yet something changed"
         } else if is_rejection {
             return mutation.without_effect(error.into_rejection());
-        } else if snapshots_decide && !mutation.is_resent && capture_set.shows_no_change(before, &self.after, limits) {
+        } else if snapshots_decide && are_snapshots_its_own && capture_set.shows_no_change(before, &self.after, limits)
+        {
             self.error_cleared_by_snapshots = Some(redactor.error(error.clone()));
             return mutation.without_effect(error.into_rejection());
         } else {

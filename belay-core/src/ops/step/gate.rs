@@ -197,16 +197,13 @@ impl Gate {
     /// 5. Earlier tries of the call, and halts.
     /// 6. The plan that the call names.
     pub(crate) fn admit(&mut self, cx: &mut Cx<'_>) -> PollResult<Admitted, Stop> {
-        // A call may have waited long for its turn.
-        if let Cow::Owned(_) = self.owner.rules.current() {
-            self.owner = self.owner.clone().current();
-        }
+        self.take_up_new_policy();
         let rules = &self.owner.rules;
         self.plan_token = None;
         self.refusal_checks.clear();
         cx.work_on(cx.state.next_step(), None);
         if let Some(attachment) = self.attachment.take() {
-            cx.attach(attachment);
+            cx.attach(Some(attachment));
         }
         // If `decide` sent a capture in the last run, its answer is taken first, whatever the checks say now.
         if let Ok(asked) = &mut self.asked {
@@ -218,7 +215,7 @@ impl Gate {
 
         ready!(self.recall.run(cx, rules))?;
         match &self.redo {
-            Some(redo) => redo.check_lease(cx)?,
+            Some(redo) => redo.check_session(cx)?,
             None => self.owner.check(cx.session, cx.state)?,
         }
         ready!(record_policy(cx, &rules.policy));
@@ -228,6 +225,9 @@ impl Gate {
         let offered = match &mut self.asked {
             Ok(asked) => {
                 ready!(asked.start_redacting(cx, rules))?;
+                if let Some(redo) = &mut self.redo {
+                    ready!(redo.teach_secrets(cx, &mut asked.redactor, rules))?;
+                }
                 self.catalog.serving(&asked.contract)
             }
             Err(unprepared) => {
@@ -282,6 +282,20 @@ impl Gate {
             _ => {}
         }
         Poll::Ready(Ok(admitted))
+    }
+
+    /// The policy may have been replaced while the call waited for its turn or its captures.
+    fn take_up_new_policy(&mut self) {
+        if let Cow::Borrowed(_) = self.owner.rules.current() {
+            return;
+        }
+        self.owner = self.owner.clone().current();
+        let Ok(asked) = &self.asked else { return };
+        self.request_info.ask_access_again(&self.owner, &asked.contract, asked.kind);
+        if let Some((tool, problem)) = self.request_info.refusal() {
+            self.asked = Err(Unprepared { tool, args: None, problem });
+            self.narrowed = None;
+        }
     }
 
     /// The earlier try may change what the captures show, so the snapshots are taken anew afterwards.

@@ -1,13 +1,19 @@
 //! What the gate needs to know of a call that an operator makes to redo a step.
 
+use std::task::{Poll, ready};
+
 use super::prepared::PreparedCall;
 use crate::base::difference::Difference;
 use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
 use crate::base::exact::Json;
 use crate::base::limits::Limits;
-use crate::machine::Cx;
+use crate::ledger::Stored;
+use crate::machine::{Cx, PollResult};
 use crate::model::outcome::Problem;
+use crate::model::stop::Stop;
+use crate::session::rules::Rules;
+use crate::session::secret::Redactor;
 
 #[derive(Debug)]
 pub(crate) struct RedoOf {
@@ -15,6 +21,10 @@ pub(crate) struct RedoOf {
     pub(crate) step: u64,
     /// The number of the redo's lease.
     pub(crate) lease: u64,
+    /// The hash of the session's contracts when the redo began.
+    pub(crate) set_hash: String,
+    /// The step's values that have secrets, until the call's redactor has learnt those.
+    pub(crate) sealed: Vec<Stored>,
     /// The idempotency key that the step had claimed. The new step claims it again, so that the agent's repeat of the
     /// call is still answered with a result.
     pub(crate) key: Option<Digest>,
@@ -27,7 +37,25 @@ pub(crate) struct RedoOf {
 }
 
 impl RedoOf {
-    pub(super) fn check_lease(&self, cx: &Cx<'_>) -> Result<(), Error> {
+    /// Fails if the redo has lost its lease, or the session has been upgraded.
+    pub(super) fn check_session(&self, cx: &Cx<'_>) -> Result<(), Stop> {
+        self.check_lease(cx)?;
+        if cx.state.set_hash() == self.set_hash {
+            return Ok(());
+        }
+        Err(Problem::new(Code::ContractDrift, "the session got new contracts meanwhile; redo again").into())
+    }
+
+    /// A conflict shows the step's old snapshots, and its arguments may have copies of secrets that are long forgotten.
+    pub(super) fn teach_secrets(&mut self, cx: &Cx<'_>, redactor: &mut Redactor, rules: &Rules) -> PollResult<()> {
+        while let Some(stored) = self.sealed.last() {
+            ready!(redactor.learn_hidden(cx, stored, rules))?;
+            self.sealed.pop();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn check_lease(&self, cx: &Cx<'_>) -> Result<(), Error> {
         if cx.state.rewinds == self.lease && cx.state.rewind_held_until.is_some() {
             return Ok(());
         }

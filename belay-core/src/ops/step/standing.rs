@@ -37,17 +37,21 @@ pub(super) fn check_session(cx: &Cx<'_>, kind: CallKind) -> PollResult<(), Stop>
     if kind == CallKind::Read || !state.fenced {
         return Poll::Ready(Ok(()));
     }
-    if state.is_fence_temporary && state.is_being_rewound(cx.now) {
+    if state.is_fenced_briefly(cx.now) {
         ready!(cx.catch_up_from_snapshot())?;
         return cx.sleep(FENCE_POLL);
     }
-    let message = "the session was rewound, and makes no changes until an operator reopens it; it can still read";
+    let message = if state.is_fence_temporary {
+        "an operator's undo or redo in this session is slow or has stopped, so this call did not run; try again later, or have an operator reopen the session"
+    } else {
+        "the session was rewound, and makes no changes until an operator reopens it; it can still read"
+    };
     Poll::Ready(Err(Problem::new(Code::SessionFenced, message).into()))
 }
 
 /// Checks that the session's steps in flight leave room for another mutation.
 pub(super) fn check_steps_in_flight(cx: &mut Cx<'_>, runner: Runner, limits: &Limits) -> PollResult<(), Stop> {
-    ready!(claim::mark_if_overdue(cx))?;
+    ready!(claim::mark_if_overdue(cx, limits))?;
     // This call has the turn, so a dispatched step is one whose outcome the store has not taken.
     if let Some(open) = cx.state.dispatched() {
         // An operator's redo in another process may have ended since.

@@ -112,6 +112,7 @@ impl Undoing {
             no_effect,
             rewind: run.lease.number,
             step_seq: self.step,
+            tool: Some(self.tool.clone()),
             tool_error: false,
         };
         run.lease.outbox.draft.push(self.step, failed);

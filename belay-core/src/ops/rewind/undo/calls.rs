@@ -225,6 +225,7 @@ impl Undoing {
                 ..Cause::new(code, &self.loaded.redactor.without_contents(&report.detail))
             },
             no_effect: false,
+            tool: Some(self.tool.clone()),
             rewind: run.lease.number,
             step_seq: step,
             tool_error,

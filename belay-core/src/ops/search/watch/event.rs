@@ -52,7 +52,7 @@ pub enum EventKind {
     /// A step is undone, and a read has shown that if it is `verified`.
     StepUndone { step: u64, tool: Arc<str>, verified: bool },
     /// A step's undo call or its check has failed, or has no known outcome, as `code` says.
-    UndoFailed { step: u64, code: Code },
+    UndoFailed { step: u64, tool: Arc<str>, code: Code },
     /// A rewind has ended.
     RewindFinished { fully_rewound: bool },
     /// The person `by` has begun a redo.
@@ -70,7 +70,8 @@ impl EventKind {
             Self::StepFinished { tool, .. }
             | Self::ApprovalRequested { tool, .. }
             | Self::ApprovalDecided { tool, .. }
-            | Self::StepUndone { tool, .. } => Some(tool),
+            | Self::StepUndone { tool, .. }
+            | Self::UndoFailed { tool, .. } => Some(tool),
             _ => None,
         }
     }
@@ -126,7 +127,9 @@ impl LinkSoFar {
             Recorded::StepCompensated(it) => {
                 EventKind::StepUndone { step: step?, tool: it.tool.unwrap_or_default(), verified: it.verified }
             }
-            Recorded::CompensationFailed(it) => EventKind::UndoFailed { step: step?, code: it.error.code },
+            Recorded::CompensationFailed(it) => {
+                EventKind::UndoFailed { step: step?, tool: it.tool.unwrap_or_default(), code: it.error.code }
+            }
             Recorded::RewindCompleted(it) => EventKind::RewindFinished { fully_rewound: it.fully_rewound },
             Recorded::RedoRequested(it) => EventKind::RedoStarted { by: it.by },
             Recorded::RedoCompleted(it) => EventKind::RedoFinished { fully_redone: it.fully_redone },

@@ -118,7 +118,8 @@ impl PreparedCall {
         Self {
             address: offered.and_then(|offered| offered.address),
             pinned: offered.and_then(|offered| offered.pinned.clone()),
-            code: contract.has_code.then(|| rules.host_contracts.clone()),
+            // The functions of a tool whose contract has changed may take other inputs.
+            code: (contract.has_code && rules.check_code(&contract).is_ok()).then(|| rules.host_contracts.clone()),
             contract,
             kind,
             canonical: CanonicalArgs::of(&args),
