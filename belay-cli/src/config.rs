@@ -49,6 +49,8 @@ pub(crate) struct Config {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) sql_lock_timeout_ms: Option<NonZeroU32>,
     pub(crate) unsafe_passthrough: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) external_tools: Vec<String>,
     pub(crate) db: PathBuf,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) sealing_key: Option<PathBuf>,
@@ -107,6 +109,7 @@ impl Default for Config {
             sql_timeout_ms: None,
             sql_lock_timeout_ms: None,
             unsafe_passthrough: Vec::new(),
+            external_tools: Vec::new(),
             db: "belay.db".into(),
             sealing_key: None,
             initiated_by: None,
@@ -159,7 +162,7 @@ impl Config {
                 config.belay_wrap
             )));
         }
-        if config.has_upstream() || config.http.is_empty() {
+        if config.has_upstream() || (config.http.is_empty() && config.external_tools.is_empty()) {
             config.upstream.check().map_err(|problem| invalid(format!("{name}: {problem}")))?;
         }
         if config.snapshot_bytes_max.is_some_and(|bytes| !(1..=SNAPSHOT_BYTES_MAX).contains(&bytes)) {

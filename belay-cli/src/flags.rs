@@ -79,13 +79,21 @@ impl LedgerFlags {
     }
 
     pub(crate) async fn operator(&self, person: Principal) -> Result<Operator> {
-        let builder = self.wrap_file_or_default().builder_for_operator();
-        Ok(builder.store(self.store().await?).build()?.operator(person))
+        self.operator_of(self.store().await?, person)
+    }
+
+    fn operator_of(&self, store: Ledger, person: Principal) -> Result<Operator> {
+        Ok(self.wrap_file_or_default().builder_for_operator().store(store).build()?.operator(person))
     }
 
     /// For commands that record nothing, and so need nobody's name.
     pub(crate) async fn reader(&self) -> Result<Operator> {
-        self.operator(Principal::new("reader")?).await
+        self.reader_of(self.store().await?)
+    }
+
+    /// Like [`LedgerFlags::reader`], for a ledger that is open already.
+    pub(crate) fn reader_of(&self, store: Ledger) -> Result<Operator> {
+        self.operator_of(store, Principal::new("reader")?)
     }
 
     pub(crate) fn hint(&self) -> String {
@@ -105,6 +113,27 @@ impl ByFlag {
     pub(crate) fn person(&self) -> Result<Principal> {
         let name = self.by.clone().or_else(|| whoami::username().ok());
         Principal::new(name.ok_or_else(|| invalid("this user has no name; say who you are with --by"))?)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ScopeFlag {
+    /// Only the sessions of this scope, such as a tenant
+    #[arg(long, value_name = "SCOPE")]
+    pub(crate) scope: Option<String>,
+}
+
+impl ScopeFlag {
+    /// Confines a person to the scope, if one is given, so that their operator finds nothing outside it.
+    pub(crate) fn confine(&self, person: Principal) -> Result<Principal> {
+        match &self.scope {
+            Some(scope) => person.in_scope(scope),
+            None => Ok(person),
+        }
+    }
+
+    pub(crate) fn reader(&self) -> Result<Principal> {
+        self.confine(Principal::new("reader")?)
     }
 }
 

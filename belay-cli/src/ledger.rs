@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
+use belay::store::{Commit, Digest, Listed, Notifications, Page, Record, StoreError};
 use belay::{Governor, Principal, Registry, SessionId, Store, async_trait};
 use belay_postgres::{PostgresStore, SessionLock};
 use belay_sqlite::SqliteStore;
@@ -163,6 +163,10 @@ impl Store for Ledger {
 
     async fn compact(&self) -> StoreResult<()> {
         self.store().compact().await
+    }
+
+    async fn listen(&self) -> Option<Notifications> {
+        self.store().listen().await
     }
 }
 

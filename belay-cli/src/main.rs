@@ -6,6 +6,7 @@ mod config;
 mod dry_runs;
 mod eval;
 mod flags;
+mod history;
 mod http_tools;
 mod ledger;
 mod ledgers;

@@ -78,6 +78,11 @@ impl Out {
         self.line(format_args!("{number:>5}  {state:<12} {tool}{gap}{args}"));
     }
 
+    /// Prints a further line about a step, below its first.
+    pub(crate) fn note(&self, note: Styled<impl Display>) {
+        self.line(format_args!("       {note}"));
+    }
+
     pub(crate) fn pretty(&self, indent: &str, value: &impl Serialize) {
         let text = serde_json::to_string_pretty(value).unwrap_or_default();
         for line in text.lines() {

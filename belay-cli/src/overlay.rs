@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use belay::store::{Change, Commit, Digest, Listed, Page, Record, Write};
+use belay::store::{Change, Commit, Digest, Listed, Notifications, Page, Record, Write};
 use belay::{Error, SealingKey};
 use belay::{MemoryStore, SessionId, Store, async_trait};
 use tokio::sync::Mutex;
@@ -84,5 +84,9 @@ impl Store for Overlay {
     /// A ledger with no key file has sealed nothing yet, so any key will do.
     fn sealing_key(&self, create: bool) -> Result<Option<SealingKey>, Error> {
         self.memory.sealing_key(create)
+    }
+
+    async fn listen(&self) -> Option<Notifications> {
+        self.memory.listen().await
     }
 }

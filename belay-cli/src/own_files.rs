@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-use belay::{CallError, Files, Reply, Request, ToolInfo, Transport};
+use belay::{CallError, ContractSet, Error, Files, Reply, Request, Server, ToolInfo, Transport};
 
 use crate::config::{self, Config};
 
@@ -75,6 +75,14 @@ impl Transport for GuardedFiles {
         let guarded = self.clone();
         let files = tokio::task::spawn_blocking(move || guarded.with_neighbours()).await;
         files.map_err(CallError::not_sent)?.call(request).await
+    }
+
+    fn servers(&self) -> Vec<Server> {
+        self.files.servers()
+    }
+
+    fn contracts(&self) -> Result<ContractSet, Error> {
+        self.files.contracts()
     }
 }
 

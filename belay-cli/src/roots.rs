@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use belay::{CallError, Files, Reply, Request, ToolInfo, Transport, json};
+use belay::{CallError, ContractSet, Files, Reply, Request, Server, ToolInfo, Transport, json};
 use belay_rmcp_adapter::{Pack, Upstream};
 
 use crate::config::Config;
@@ -138,6 +138,14 @@ impl Transport for ServerFiles {
     async fn call(&self, request: &Request) -> std::result::Result<Reply, CallError> {
         self.check_roots().await.map_err(CallError::not_sent)?;
         self.files.call(request).await
+    }
+
+    fn servers(&self) -> Vec<Server> {
+        self.files.servers()
+    }
+
+    fn contracts(&self) -> Result<ContractSet> {
+        self.files.contracts()
     }
 }
 

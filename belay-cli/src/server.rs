@@ -112,9 +112,25 @@ impl Config {
         files: &ContractSet,
         policy: Policy,
     ) -> Result<Governor> {
+        self.builder_on_ledger(upstream, store, files).await?.policy(policy).build()
+    }
+
+    /// Returns all of [`Config::governor`] but the policy.
+    pub(crate) async fn builder_on_ledger(
+        &self,
+        upstream: Option<&Upstream>,
+        store: &Ledger,
+        files: &ContractSet,
+    ) -> Result<Builder> {
         let contracts = store.registry().await?.contracts(files)?;
         self.sealing_key(true)?;
-        self.builder_for_agent(upstream, contracts).await?.policy(policy).store(store.clone()).build()
+        Ok(self.builder_for_agent(upstream, contracts).await?.store(store.clone()))
+    }
+
+    /// Declares the tools that callers run themselves, which only those of `serve` can. The builder must get their
+    /// contracts too.
+    pub(crate) fn with_external_tools(&self, builder: Builder) -> Builder {
+        self.external_tools.iter().fold(builder, Builder::external_tool)
     }
 
     /// Returns a builder with no tools, for an operator. The sealing key is optional there: what needs it says so.

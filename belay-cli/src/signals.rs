@@ -1,6 +1,6 @@
 //! Catches the signals that ask the process to stop, so that a command can first end its server and clean up.
 
-use crate::result::Result;
+use crate::result::{Result, invalid};
 
 /// Returns a future that completes on SIGINT, SIGTERM or SIGHUP. The handlers are installed before this returns, and
 /// not when the future is first polled, so that no signal can kill the process while its server is running.
@@ -8,9 +8,7 @@ use crate::result::Result;
 pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
     let watch = |kind| {
-        signal(kind).map_err(|error| {
-            crate::result::invalid(format!("cannot handle signals ({error}); check the limit on open files"))
-        })
+        signal(kind).map_err(|error| invalid(format!("cannot handle signals ({error}); check the limit on open files")))
     };
     let mut interrupt = watch(SignalKind::interrupt())?;
     let mut terminate = watch(SignalKind::terminate())?;
@@ -34,6 +32,26 @@ pub(crate) async fn unless_stopped<T>(work: impl Future<Output = Result<T>>) -> 
     let stop = stop_signal()?;
     tokio::select! {
         done = work => done,
-        () = stop => Err(crate::result::invalid("it was interrupted; run it again")),
+        () = stop => Err(invalid("it was interrupted; run it again")),
+    }
+}
+
+/// Runs `work` on through a first signal, and drops it on a second. A call that is cut off leaves its step in doubt, so
+/// one stray Ctrl-C must not do that. `name` is what a person calls the work.
+pub(crate) async fn despite_one_signal<T>(
+    name: &str,
+    work: impl Future<Output = Result<T>>,
+    warn: impl FnOnce(String),
+) -> Result<T> {
+    let interrupted = async {
+        stop_signal()?.await;
+        warn(format!("the {name} goes on to its end; interrupt again to cut it off"));
+        stop_signal()?.await;
+        Err(invalid(format!("the {name} was cut off; run it again to see where it stands")))
+    };
+    tokio::select! {
+        biased;
+        cut_off = interrupted => cut_off,
+        done = work => done,
     }
 }

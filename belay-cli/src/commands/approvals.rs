@@ -4,16 +4,31 @@ use belay::exact::Json;
 use belay::{Approval, ApprovalId, ApprovalState, Code, Decision, Operator, Principal};
 
 use super::plan::{describe, json_object};
-use crate::flags::{ByFlag, LedgerFlags};
+use crate::flags::{ByFlag, LedgerFlags, ScopeFlag};
 use crate::ledgers::{Ledgers, OpenLedger};
 use crate::output::exact;
 use crate::output::{BOLD, DIM, Out, Styled, WARNING, brief, plain, relative};
 use crate::result::{Answer, Result, invalid};
 
+/// The errors that say no to a decision. Any other means that the command could not run.
+const REFUSALS: [Code; 6] = [
+    Code::ApprovalDecided,
+    Code::ApprovalExpired,
+    Code::AuthorizationFailed,
+    Code::ContractDrift,
+    Code::SessionClosed,
+    Code::SessionFenced,
+];
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
     /// List the calls that wait for a person
-    List(LedgerFlags),
+    List {
+        #[command(flatten)]
+        scope: ScopeFlag,
+        #[command(flatten)]
+        ledger: LedgerFlags,
+    },
     /// Show a paused call whole, with the state that it is bound to
     Show {
         /// The approval
@@ -54,7 +69,7 @@ pub(crate) struct DecideFlags {
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     match args {
-        Args::List(ledger) => list(&ledger, out).await,
+        Args::List { scope, ledger } => list(&scope, &ledger, out).await,
         Args::Show { id, reveal, ledger } => {
             let reader = find_ledger_with(&id, &ledger, &Principal::new("reader")?, out).await?;
             let reader = if reveal { reader.revealing() } else { reader };
@@ -69,8 +84,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
 }
 
-async fn list(flags: &LedgerFlags, out: &Out) -> Result {
-    let mut ledgers = Ledgers::open(flags, &Principal::new("reader")?).await?;
+async fn list(scope: &ScopeFlag, flags: &LedgerFlags, out: &Out) -> Result {
+    let mut ledgers = Ledgers::open(flags, &scope.reader()?).await?;
     let are_several = ledgers.are_several();
     let mut waiting = Vec::new();
     for OpenLedger { name, operator, .. } in &ledgers.opened {
@@ -91,7 +106,7 @@ async fn list(flags: &LedgerFlags, out: &Out) -> Result {
         if !waiting.is_empty() {
             out.line(format_args!("Next: belay approvals show|approve|reject ID{}", plain(flags.hint())));
         } else if ledgers.failures.is_empty() {
-            out.line("Nothing waits for approval.");
+            out.line(format_args!("Nothing waits for approval{}.", plain(in_scope(scope.scope.as_deref()))));
         }
     });
     ledgers.finish("was not read, and calls may wait in it", out)?;
@@ -99,8 +114,15 @@ async fn list(flags: &LedgerFlags, out: &Out) -> Result {
 }
 
 fn summarise(approval: &Approval, ledger: Option<&str>, out: &Out) {
-    let Approval { id, plan, initiated_by, is_undo, .. } = approval;
-    let asker = if *is_undo { "a rewind" } else { initiated_by };
+    let Approval { id, plan, initiated_by, .. } = approval;
+    let asker = if approval.is_undo {
+        "a rewind"
+    } else if approval.is_redo {
+        "a redo"
+    } else {
+        initiated_by
+    };
+    let scope = in_scope(approval.scope.as_deref());
     let place = ledger.map_or_else(String::new, |ledger| format!(" in {ledger}"));
     out.line(format_args!(
         "{}  {} {}",
@@ -111,8 +133,12 @@ fn summarise(approval: &Approval, ledger: Option<&str>, out: &Out) {
     out.line(format_args!("  {}", plain(&plan.explanation.headline)));
     out.line(format_args!(
         "  {}\n",
-        Styled(DIM, format!("asked by {asker}{place}; expires {}", relative(plan.expires_at)))
+        Styled(DIM, format!("asked by {asker}{scope}{place}; expires {}", relative(plan.expires_at)))
     ));
+}
+
+fn in_scope(scope: Option<&str>) -> String {
+    scope.map_or_else(String::new, |scope| format!(" in scope {scope}"))
 }
 
 /// Finds the ledger that has an approval, among those that `list` reads.
@@ -140,10 +166,13 @@ fn show(approval: &Approval, out: &Out) {
         plain(format!("{state}{decided}")),
         relative(plan.expires_at)
     ));
+    let place = plain(format!("step {step} of session {session}{}", in_scope(approval.scope.as_deref())));
     if approval.is_undo {
-        out.line(format_args!("A rewind asks to undo step {step} of session {session}.\n"))
+        out.line(format_args!("A rewind asks to undo {place}.\n"))
+    } else if approval.is_redo {
+        out.line(format_args!("A redo asks to make an undone call again, at {place}.\n"))
     } else {
-        out.line(format_args!("{} asks, at step {step} of session {session}.\n", plain(initiated_by)))
+        out.line(format_args!("{} asks, at {place}.\n", plain(initiated_by)))
     }
     describe(plan, out);
     if !approval.roles.is_empty() {
@@ -171,19 +200,20 @@ async fn decide(flags: DecideFlags, mut decision: Decision, out: &Out) -> Result
         decision = decision.reason(reason);
     }
     match operator.decide(&flags.id, decision).await {
-        Err(refusal)
-            if matches!(refusal.code(), Code::AuthorizationFailed | Code::ApprovalExpired | Code::ApprovalDecided) =>
-        {
+        Err(refusal) if REFUSALS.contains(&refusal.code()) => {
             out.error(&refusal);
             return Ok(Answer::No);
         }
         other => other?,
     }
     let approval = operator.approval(&flags.id).await?;
-    let next = match (approval.state, approval.is_undo) {
-        (ApprovalState::Approved, false) => "It runs once, when the agent makes the call again.",
-        (ApprovalState::Approved, true) => "It runs once, when the session is rewound again.",
-        _ => "It will not run.",
+    let next = match approval.state {
+        ApprovalState::Approved if approval.is_undo => "It runs once, when the session is rewound again.".into(),
+        ApprovalState::Approved if approval.is_redo => {
+            format!("It runs once, at the next `belay redo {}{}`.", approval.session, plain(flags.ledger.hint()))
+        }
+        ApprovalState::Approved => "It runs once, when the agent makes the call again.".into(),
+        _ => "It will not run.".into(),
     };
     out.either(&approval, || {
         out.line(format_args!("{} ({}) is {}. {next}", approval.id, Styled(BOLD, &approval.plan.tool), approval.state))

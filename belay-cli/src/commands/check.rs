@@ -170,6 +170,7 @@ impl CheckedWrapFile {
     async fn check_policy(&self, policy: &Policy, out: &Out) -> Result<()> {
         let Some(contracts) = &self.all_contracts else { return policy.check_alone() };
         check_offline(contracts, policy)?;
+        check_external_tools(&self.config, contracts)?;
         match self.check_with_server(contracts, policy).await {
             Err(cause) if matches!(cause.code(), Code::PolicyInvalid | Code::ContractInvalid) => Err(cause),
             // A server that cannot be reached says nothing about the rules, so this is only a warning.
@@ -187,7 +188,7 @@ impl CheckedWrapFile {
     async fn check_with_server(&self, contracts: &ContractSet, policy: &Policy) -> Result<()> {
         let upstream = self.config.connect().await?;
         let checked = async {
-            let builder = self.config.builder(upstream.as_ref())?;
+            let builder = self.config.with_external_tools(self.config.builder(upstream.as_ref())?);
             governor(builder, contracts, policy)?.check().await
         };
         let checked = checked.await;
@@ -202,6 +203,11 @@ impl CheckedWrapFile {
 pub(super) fn check_offline(contracts: &ContractSet, policy: &Policy) -> Result<()> {
     policy.check_alone()?;
     governor(Governor::builder(), contracts, policy).map(drop)
+}
+
+/// Checks that each of the wrap file's `external_tools` has a contract.
+pub(super) fn check_external_tools(config: &Config, contracts: &ContractSet) -> Result<()> {
+    governor(config.with_external_tools(Governor::builder()), contracts, &Policy::default()).map(drop)
 }
 
 /// A rule may name a tool that has no contract, since a read needs none. So an unknown name is only a warning, unless

@@ -2,7 +2,7 @@
 
 use belay::{Code, HaltOrder, Principal, Value, json};
 
-use crate::flags::{ByFlag, LedgerFlags};
+use crate::flags::{ByFlag, LedgerFlags, ScopeFlag, quoted};
 use crate::ledgers::{Ledgers, OpenLedger};
 use crate::output::{BAD, Out, Styled, plain, relative};
 use crate::result::{Answer, Result};
@@ -22,6 +22,8 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with_all = ["lift", "principal", "reason"])]
     log: bool,
     #[command(flatten)]
+    scope: ScopeFlag,
+    #[command(flatten)]
     by: ByFlag,
     #[command(flatten)]
     ledger: LedgerFlags,
@@ -32,11 +34,11 @@ type LedgerOrder = (String, HaltOrder);
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     if args.log {
-        return log(&args.ledger, out).await;
+        return log(&args.scope, &args.ledger, out).await;
     }
     let agent = args.principal.as_deref().map(str::parse::<Principal>).transpose()?;
     let reason = args.reason.as_deref();
-    let mut ledgers = Ledgers::open(&args.ledger, &args.by.person()?).await?;
+    let mut ledgers = Ledgers::open(&args.ledger, &args.scope.confine(args.by.person()?)?).await?;
     let are_several = ledgers.are_several();
     let mut halts = Vec::new();
     for OpenLedger { name, operator, .. } in &ledgers.opened {
@@ -59,7 +61,10 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         }
     });
     let is_clear = match (&agent, args.lift) {
-        (None, false) => true,
+        (None, false) => match &args.scope.scope {
+            Some(scope) => is_scope_in_use(scope, &ledgers.opened, out).await?,
+            None => true,
+        },
         (None, true) => halts.is_empty(),
         (Some(agent), false) => is_known(agent, &ledgers.opened, out).await?,
         (Some(agent), true) => !halts.iter().any(|(_, halt)| still_stops(halt, agent)),
@@ -96,8 +101,20 @@ async fn is_known(agent: &Principal, ledgers: &[OpenLedger], out: &Out) -> Resul
     Ok(false)
 }
 
-async fn log(flags: &LedgerFlags, out: &Out) -> Result {
-    let mut ledgers = Ledgers::open(flags, &Principal::new("reader")?).await?;
+/// Does for a scope what [`is_known`] does for an agent. The ledgers' operators are confined to that scope.
+async fn is_scope_in_use(scope: &str, ledgers: &[OpenLedger], out: &Out) -> Result<bool> {
+    for ledger in ledgers {
+        if !ledger.operator.sessions().await?.is_empty() {
+            return Ok(true);
+        }
+    }
+    let message = format!("this halt stops nobody so far: no session has the scope `{scope}`; check its spelling");
+    out.error(&belay::Error::new(Code::SessionNotFound, message));
+    Ok(false)
+}
+
+async fn log(scope: &ScopeFlag, flags: &LedgerFlags, out: &Out) -> Result {
+    let mut ledgers = Ledgers::open(flags, &scope.reader()?).await?;
     let are_several = ledgers.are_several();
     let mut log = Vec::new();
     for OpenLedger { name, operator, .. } in &ledgers.opened {
@@ -133,6 +150,9 @@ fn as_json(orders: &[LedgerOrder]) -> Vec<Value> {
 }
 
 pub(super) fn describe(halt: &HaltOrder) -> String {
-    let principal = halt.principal.as_ref().map(|name| format!(" --principal {}", crate::flags::quoted(name.as_ref())));
-    format!("{halt} {}; to end that: belay halt --lift{}", relative(halt.at), principal.unwrap_or_default())
+    let flag = |flag: &str, value: &Option<String>| {
+        value.as_ref().map_or_else(String::new, |value| format!(" --{flag} {}", quoted(value.as_ref())))
+    };
+    let flags = flag("principal", &halt.principal) + &flag("scope", &halt.scope);
+    format!("{halt} {}; to end that: belay halt --lift{flags}", relative(halt.at))
 }

@@ -5,15 +5,15 @@ use belay::search::{FoundStep, Query};
 use belay::{Escaped, StepStatus, Timestamp};
 
 use super::show::{arguments, status_word};
-use crate::flags::{self, LedgerFlags};
+use crate::flags::{self, LedgerFlags, ScopeFlag};
 use crate::output::{BOLD, DIM, Out, Styled, brief, escape_for_terminal, exact, plain};
 use crate::result::{Answer, Result, invalid};
 
 /// The first page is small, so that it comes at once. Later ones grow, since each reads its sessions again.
 const FIRST_PAGE: usize = 100;
 const PAGE_MAX: usize = 100_000;
-const CSV_COLUMNS: [&str; 9] =
-    ["at", "session", "step", "agent", "on_behalf_of", "tool", "status", "arguments", "detail"];
+const CSV_COLUMNS: [&str; 11] =
+    ["at", "session", "step", "agent", "on_behalf_of", "tool", "status", "arguments", "detail", "scope", "redoes"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -26,6 +26,8 @@ pub(crate) struct Args {
     /// Only this agent's steps
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
+    #[command(flatten)]
+    scope: ScopeFlag,
     /// Only calls of this tool
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
@@ -74,6 +76,9 @@ impl Args {
         }
         if let Some(agent) = &self.agent {
             query = query.agent(agent);
+        }
+        if let Some(scope) = &self.scope.scope {
+            query = query.scope(scope);
         }
         if let Some(tool) = &self.tool {
             query = query.tool(tool);
@@ -125,7 +130,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     Ok(Answer::Yes)
 }
 
-fn print_row(FoundStep { session, initiated_by, step, .. }: &FoundStep, args: &Json, is_first: bool, out: &Out) {
+fn print_row(FoundStep { session, initiated_by, scope, step, .. }: &FoundStep, args: &Json, is_first: bool, out: &Out) {
     if is_first {
         out.line(Styled(
             DIM,
@@ -143,10 +148,16 @@ fn print_row(FoundStep { session, initiated_by, step, .. }: &FoundStep, args: &J
         Styled(style, word),
         Styled(BOLD, &step.tool)
     );
-    out.line(row.trim_end());
+    let scope = scope.as_ref().map(|scope| format!("scope {scope}"));
+    let notes: Vec<_> = scope.into_iter().chain(step.redoes.map(|undone| format!("redoes step {undone}"))).collect();
+    if notes.is_empty() {
+        out.line(row.trim_end());
+    } else {
+        out.line(format_args!("{}  {}", row.trim_end(), Styled(DIM, format!("({})", notes.join("; ")))));
+    }
 }
 
-fn cells(FoundStep { session, initiated_by, on_behalf_of, step, .. }: &FoundStep, args: &Json) -> [String; 9] {
+fn cells(FoundStep { session, initiated_by, on_behalf_of, scope, step, .. }: &FoundStep, args: &Json) -> [String; 11] {
     [
         step.at.to_string(),
         session.to_string(),
@@ -157,6 +168,8 @@ fn cells(FoundStep { session, initiated_by, on_behalf_of, step, .. }: &FoundStep
         step.status.to_string(),
         if step.erased { "erased".into() } else { escape_for_terminal(&args.to_string()) },
         step.detail.clone().unwrap_or_default(),
+        scope.clone().unwrap_or_default(),
+        step.redoes.map(|undone| undone.to_string()).unwrap_or_default(),
     ]
 }
 

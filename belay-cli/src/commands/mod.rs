@@ -16,10 +16,13 @@ mod halt;
 mod inspect;
 mod keygen;
 mod log;
+mod mend;
 mod plan;
 mod prove;
+mod redo;
 mod reopen;
 mod replay;
+mod report;
 mod resolve;
 mod rewind;
 mod rotate_key;
@@ -72,8 +75,14 @@ pub(crate) enum Command {
     Show(show::Args),
     /// Search the steps of all sessions
     Log(log::Args),
-    /// Take a session's changes back
+    /// Take a session's changes back, or only some of them
     Rewind(rewind::Args),
+    /// Take the last rewind back, by making the undone calls again
+    Redo(redo::Args),
+    /// Build a step's undo anew, from a contract that has been mended
+    RebuildUndo(mend::StepArgs),
+    /// Record that you have undone a step by hand
+    MarkUndone(mend::MarkArgs),
     /// Settle a call whose outcome is not known
     Resolve(resolve::Args),
     /// Let a rewound session make changes again
@@ -143,6 +152,9 @@ impl Command {
             Self::Show(args) => show::run(args, out).await,
             Self::Log(args) => log::run(args, out).await,
             Self::Rewind(args) => rewind::run(args, out).await,
+            Self::Redo(args) => redo::run(args, out).await,
+            Self::RebuildUndo(args) => mend::rebuild_undo(args, out).await,
+            Self::MarkUndone(args) => mend::mark_undone(args, out).await,
             Self::Resolve(args) => resolve::run(args, out).await,
             Self::Reopen(args) => reopen::run(args, out).await,
             Self::Halt(args) => halt::run(args, out).await,

@@ -62,6 +62,13 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             out.line(format_args!("Step {step} of session {session} is on record as {}.", Styled(GOOD, word)));
         }
         for step in &left {
+            if summary.open_permits.contains(step) {
+                out.line(format_args!(
+                    "Step {step} has an open permit: its caller runs it, and has not reported yet. Wait for that, or for \
+                     its deadline."
+                ));
+                continue;
+            }
             if summary.in_flight == Some(*step) {
                 out.line(format_args!(
                     "Step {step} may still be running. If its process has died, start that again or rewind the \

@@ -2,18 +2,18 @@
 
 use std::path::PathBuf;
 
-use belay::{Class, Governor, Operator, Report, Rewind, SessionId, Summary, json};
+use belay::{Class, Operator, PlannedCall, Report, Rewind, SessionId, Summary, json};
 
+use super::report::{ReportPrinter, call_text};
 use super::undo_policy::undo_policy;
-use crate::changes::DiffPrinter;
 use crate::flags::{ByFlag, LedgerFlags, find_session};
-use crate::output::exact;
-use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARNING, brief, count, plain, relative};
+use crate::output::{BAD, DIM, GOOD, NOTE, Out, Styled, WARNING, count, exact, plain, relative};
 use crate::prompt;
-use crate::result::{Answer, Result, invalid};
-use crate::signals::stop_signal;
+use crate::result::{Answer, Result};
+use crate::signals::despite_one_signal;
 
 const OTHERS_MAX: usize = 5;
+const FILE_RESTORE: &str = "belay.files.restore";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// Keep this step and those before it
     #[arg(long, value_name = "N")]
     to_step: Option<u64>,
+    /// Undo only this step, and leave the session open; may be repeated, or be a list such as 2,5
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = step_number, conflicts_with = "to_step")]
+    only: Vec<u64>,
     /// Go on to older steps after one that conflicts, fails or pauses
     #[arg(long)]
     skip_and_continue: bool,
@@ -34,7 +37,7 @@ pub(crate) struct Args {
     /// Go on although the wrap file's server is not set up as the session's was, because it is the same one
     #[arg(long)]
     server_moved: bool,
-    /// Show differences whole
+    /// Show calls and differences whole
     #[arg(long)]
     full: bool,
     /// A policy file for the undo calls [default: the wrap file's]
@@ -46,13 +49,45 @@ pub(crate) struct Args {
     ledger: LedgerFlags,
 }
 
+fn step_number(text: &str) -> std::result::Result<u64, &'static str> {
+    text.trim().parse().map_err(|_| "give a step's number as `belay show` has it, or a list such as 2,5")
+}
+
+impl Args {
+    fn request(&self) -> Rewind {
+        let mut request = match self.to_step {
+            Some(step) => Rewind::to_step(step),
+            None if self.only.is_empty() => Rewind::all(),
+            None => Rewind::only(self.only.iter().copied()),
+        };
+        if self.dry_run {
+            request = request.dry_run();
+        }
+        if self.skip_and_continue {
+            request = request.skip_and_continue();
+        }
+        if self.force {
+            request = request.force();
+        }
+        if self.server_moved {
+            request = request.server_moved();
+        }
+        request
+    }
+
+    /// Says whether the person may mean other sessions too. Chosen steps have their numbers in one session only.
+    fn is_about_latest_work(&self) -> bool {
+        self.session == "last" && self.only.is_empty()
+    }
+}
+
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let config = args.ledger.wrap_file()?;
     let person = args.by.person()?;
     let store = args.ledger.store().await?;
-    let reader = Governor::builder().store(store.clone()).build()?.operator(person.clone());
+    let reader = config.builder_for_operator().store(store.clone()).build()?.operator(person.clone());
     let mut session = find_session(&reader, &args.session).await?;
-    if args.session == "last"
+    if args.is_about_latest_work()
         && let Some(earlier) = newest_undoable(&reader, &session).await?
     {
         if !confirm_earlier(&session, &earlier, &args, out).await {
@@ -61,19 +96,6 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         session = earlier.id;
     }
     let policy = undo_policy(&config, args.policy.as_deref(), &reader, &session, out).await?;
-    let mut request = args.to_step.map_or_else(Rewind::all, Rewind::to_step);
-    if args.dry_run {
-        request = request.dry_run();
-    }
-    if args.skip_and_continue {
-        request = request.skip_and_continue();
-    }
-    if args.force {
-        request = request.force();
-    }
-    if args.server_moved {
-        request = request.server_moved();
-    }
 
     let busy = out.busy(if args.dry_run { "looking" } else { "rewinding" });
     // Files are restored without the server, so one that will not start need not stop everything.
@@ -89,21 +111,10 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             .store(store)
             .build()?
             .operator(person)
-            .rewind(&session, request)
+            .rewind(&session, args.request())
             .await
     };
-    let interrupted = async {
-        // An undo that is cut off leaves its step in doubt, so one stray Ctrl-C must not do that.
-        stop_signal()?.await;
-        busy.suspend(|| out.warn("the rewind goes on to its end; interrupt again to cut it off"));
-        stop_signal()?.await;
-        Err(invalid("the rewind was cut off; run it again to see where it stands"))
-    };
-    let report = tokio::select! {
-        biased;
-        cut_off = interrupted => cut_off,
-        report = rewound => report,
-    };
+    let report = despite_one_signal("rewind", rewound, |notice| busy.suspend(|| out.warn(notice))).await;
     if let Some(upstream) = upstream {
         upstream.close().await;
     }
@@ -120,8 +131,16 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         out.either(&data, || ());
         return Ok(clear.into());
     }
-    // The report is what matters: if the steps' arguments cannot be read, it is shown without them.
-    let log = reader.log(&session).await.unwrap_or_default();
+    describe(&report, clear, &args, &reader, out).await;
+    if args.is_about_latest_work() {
+        mention_others(&reader, &session, out).await;
+    }
+    Ok(clear.into())
+}
+
+async fn describe(report: &Report, clear: bool, args: &Args, reader: &Operator, out: &Out) {
+    let session = &report.session;
+    let printer = ReportPrinter::new(reader, session, &args.ledger, args.full, out).await;
     for step in &report.steps {
         let (style, word) = match step.class {
             Class::Compensated if step.already => (DIM, "was undone"),
@@ -136,27 +155,43 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             Class::NotReached => (DIM, "not reached"),
             _ => (BAD, "failed"),
         };
-        let called_with = match log.binary_search_by_key(&step.step, |logged| logged.step) {
-            Ok(at) => reader
-                .step_data(&log[at])
-                .await
-                .map(|data| super::show::arguments(&data.exact_args))
-                .unwrap_or_default(),
-            Err(_) => String::new(),
-        };
-        out.step(step.step, Styled(style, word), Styled(BOLD, &step.tool), plain(brief(called_with, 90)));
-        if !step.verified {
-            out.line(format_args!("       {}", plain(&step.detail)));
+        printer.step(step.step, Styled(style, word), &step.tool).await;
+        for call in &step.calls {
+            out.note(Styled(NOTE, format!("undo: {}", undo_text(call, args.full))));
         }
-        for difference in &step.differences {
-            DiffPrinter { out, full: args.full }.difference(difference, ["expected", "found"]);
+        if !step.verified || step.intervention.is_some() {
+            out.note(plain(&step.detail));
         }
+        printer.differences(&step.differences);
     }
-    conclude(&report, clear, out);
-    if args.session == "last" {
-        mention_others(&reader, &session, out).await;
+
+    let gap = if report.steps.is_empty() { "" } else { "\n" };
+    let subject = match report.steps.as_slice() {
+        _ if args.only.is_empty() => "Session".into(),
+        [chosen] => format!("Step {} of session", chosen.step),
+        _ => "The chosen steps of session".into(),
+    };
+    out.line(format_args!("{gap}{subject} {session}: {}.", Styled(if clear { GOOD } else { BAD }, report.summary())));
+    if let Some(stuck) = report.steps.iter().find(|step| matches!(step.class, Class::Failed | Class::Incomplete)) {
+        let step = stuck.step;
+        let target = plain(format!("{session} {step}{}", args.ledger.hint()));
+        out.line(format_args!(
+            "If the undo of step {step} is wrong, mend its contract, then: belay rebuild-undo {target}"
+        ));
+        out.line(format_args!("If you have undone the step by hand: belay mark-undone {target}"));
     }
-    Ok(clear.into())
+    printer.standing(report.dry_run, report.fenced).await;
+}
+
+/// The arguments of a file restore are a whole snapshot, in which a line would end before the path.
+fn undo_text(call: &PlannedCall, full: bool) -> String {
+    let snapshot = call.args.get("snapshot").filter(|_| !full && &*call.tool == FILE_RESTORE);
+    let restored = snapshot.and_then(|it| Some((it.get("path")?.as_str()?, it.get("content")?)));
+    match restored {
+        Some((path, content)) if content.is_null() => format!("remove {path}"),
+        Some((path, _)) => format!("restore {path}"),
+        None => format!("{} {}", call.tool, call_text(&call.args, full)).trim_end().into(),
+    }
 }
 
 /// If `last` has been rewound as far as it can be, finds the session with the newest change that can still be undone.
@@ -218,22 +253,5 @@ async fn mention_others(reader: &Operator, rewound: &SessionId, out: &Out) {
                 relative(listed.updated)
             ));
         }
-    }
-}
-
-fn conclude(report: &Report, clear: bool, out: &Out) {
-    let gap = if report.steps.is_empty() { "" } else { "\n" };
-    out.line(format_args!(
-        "{gap}Session {}: {}.",
-        report.session,
-        Styled(if clear { GOOD } else { BAD }, report.summary())
-    ));
-    if report.dry_run {
-        out.line(Styled(DIM, "This was a dry run: nothing was changed."))
-    } else {
-        out.line(Styled(
-            DIM,
-            format!("The agent can change nothing more in it, until `belay reopen {}`.", report.session),
-        ))
     }
 }

@@ -47,7 +47,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         () = &mut stop => return Ok(Answer::Yes),
     };
     let serve = async {
-        let sessions = Sessions::new(config.governor(upstream.as_ref(), &store, &contracts, policy).await?);
+        let builder = config.builder_on_ledger(upstream.as_ref(), &store, &contracts).await?;
+        let sessions = Sessions::new(config.with_external_tools(builder).policy(policy).build()?);
         sessions.refresh_tools().await?;
         let proxy = SharedProxy::new(sessions.clone(), upstream.clone()).plain_names(config.plain_names);
         let mut rest = config.serve.rest(&config.folder, sessions, auth)?.with_routes(proxy.router());

@@ -2,8 +2,8 @@
 
 use belay::{Summary, json};
 
-use crate::flags::LedgerFlags;
-use crate::output::{BAD, BOLD, DIM, Out, Styled, WARNING, count, plain, relative};
+use crate::flags::{LedgerFlags, ScopeFlag};
+use crate::output::{BAD, BOLD, DIM, Out, PLAIN, Styled, WARNING, count, plain, relative};
 use crate::result::Result;
 
 #[derive(clap::Args)]
@@ -15,11 +15,13 @@ pub(crate) struct Args {
     #[arg(long)]
     attention: bool,
     #[command(flatten)]
+    scope: ScopeFlag,
+    #[command(flatten)]
     ledger: LedgerFlags,
 }
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
-    let reader = args.ledger.reader().await?;
+    let reader = args.ledger.operator(args.scope.reader()?).await?;
     let busy = out.busy("reading");
     let sessions = reader.sessions().await?;
     let mut rows = Vec::new();
@@ -42,6 +44,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         summary.as_ref().map_or_else(|error| json!({ "id": listed.id, "error": error }), |summary| json!(summary))
     });
     out.either(&data.collect::<Vec<_>>(), || {
+        if let Some(scope) = args.scope.scope.as_ref().filter(|_| sessions.is_empty()) {
+            return out.line(format_args!("No session has the scope {}.", plain(scope)));
+        }
         if sessions.is_empty() {
             return out.line("There are no sessions yet. One starts when a host runs `belay run`.");
         }
@@ -75,7 +80,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         if let Some(doubtful) = rows
             .iter()
             .filter_map(|(_, summary)| summary.as_ref().ok())
-            .find(|summary| summary.unsettled.len() + summary.lost_undos.len() + summary.stale_undos.len() > 0)
+            .find(|summary| steps_in_doubt(summary) + summary.lost_undos.len() + summary.stale_undos.len() > 0)
         {
             out.line(format_args!("To settle what has no known outcome: belay resolve {}", doubtful.id));
         }
@@ -86,13 +91,17 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     Ok(rows.iter().all(|(_, summary)| summary.is_ok()).into())
 }
 
+/// A step under an open permit has no outcome either, but its caller is still expected to give one.
+fn steps_in_doubt(summary: &Summary) -> usize {
+    summary.unsettled.iter().filter(|step| !summary.open_permits.contains(step)).count()
+}
+
 fn state(summary: &Summary) -> String {
+    let in_doubt = steps_in_doubt(summary);
     let notes = [
-        (
-            !summary.unsettled.is_empty(),
-            BAD,
-            format!("{} with no known outcome", count(summary.unsettled.len(), "step")),
-        ),
+        (summary.scope.is_some(), PLAIN, format!("scope {}", summary.scope.as_deref().unwrap_or_default())),
+        (in_doubt > 0, BAD, format!("{} with no known outcome", count(in_doubt, "step"))),
+        (!summary.open_permits.is_empty(), DIM, count(summary.open_permits.len(), "open permit")),
         (
             !summary.lost_undos.is_empty(),
             BAD,

@@ -2,13 +2,15 @@
 
 use anstyle::Style;
 use belay::exact::Json;
-use belay::{LoggedStep, StepData, StepStatus};
+use belay::{Code, Error, LoggedStep, StepData, StepStatus, Summary};
 
+use super::report::call_text;
 use crate::changes::DiffPrinter;
 use crate::flags::{LedgerFlags, find_session};
+use crate::history::{self, Act};
 use crate::output::exact;
-use crate::output::{BAD, BOLD, DIM, GOOD, Out, PLAIN, Styled, WARNING, brief, count, plain, relative};
-use crate::result::{Answer, Result, invalid};
+use crate::output::{BAD, BOLD, DIM, GOOD, NOTE, Out, PLAIN, Styled, WARNING, brief, count, plain, relative};
+use crate::result::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -28,21 +30,21 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
-    let reader = args.ledger.reader().await?;
+    let store = args.ledger.store().await?;
+    let reader = args.ledger.reader_of(store.clone())?;
     let reader = if args.reveal { reader.revealing() } else { reader };
     let busy = out.busy("reading");
     let session = find_session(&reader, &args.session).await?;
     let summary = reader.summary(&session).await?;
     let mut log = reader.log(&session).await?;
+    let acts = if args.step.is_some() { Vec::new() } else { history::read(&store, &session).await? };
     drop(busy);
     let undoable = log.iter().filter(|step| step.status == StepStatus::Undoable).count();
     if let Some(wanted) = args.step {
         log.retain(|step| step.step == wanted);
         if log.is_empty() {
-            return Err(invalid(format!(
-                "session {session} has no step {wanted}; it has {}",
-                count(summary.steps, "step")
-            )));
+            let message = format!("session {session} has no step {wanted}; it has {}", count(summary.steps, "step"));
+            return Err(Error::new(Code::StepNotFound, message));
         }
     }
 
@@ -58,20 +60,31 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             }
             steps.push(entry);
         }
-        out.either(&Json::from_iter([("session", exact(&summary)), ("steps", steps.into())]), || ());
+        let mut data = Json::from_iter([("session", exact(&summary)), ("steps", steps.into())]);
+        if !acts.is_empty() {
+            data["history"] = exact(&acts);
+        }
+        out.json(&data);
         return Ok(Answer::Yes);
     }
 
     let person = summary.on_behalf_of.as_ref().map_or_else(String::new, |person| format!(" for {person}"));
+    let scope = summary.scope.as_ref().map_or_else(String::new, |scope| format!(", in scope {scope}"));
     out.line(format_args!(
         "Session {}, by {}, started {}\n",
         Styled(BOLD, &session),
-        plain(format!("{}{person}", summary.initiated_by)),
+        plain(format!("{}{person}{scope}", summary.initiated_by)),
         relative(summary.started_at)
     ));
+    let print_act = |act: &Act| out.line(format_args!("{:>5}  {}", "-", Styled(NOTE, &act.text)));
+    let mut acts = acts.iter().peekable();
     for step in &log {
-        describe(step, &reader.step_data(step).await?, &DiffPrinter { out, full: args.full });
+        while let Some(act) = acts.next_if(|act| act.after_step < step.step) {
+            print_act(act);
+        }
+        describe(step, &reader.step_data(step).await?, &summary, &DiffPrinter { out, full: args.full });
     }
+    acts.for_each(print_act);
     out.line(format_args!(
         "\n{}, {}, {} undone.",
         count(summary.steps, "call"),
@@ -83,6 +96,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             "{undoable} can be undone; see how with `belay rewind {session} --dry-run{}`.",
             plain(args.ledger.hint())
         ));
+    }
+    if summary.fenced {
+        out.line("The session is fenced, so the agent can change nothing in it now.");
     }
     Ok(Answer::Yes)
 }
@@ -103,32 +119,35 @@ pub(super) fn status_word(status: StepStatus) -> (Style, &'static str) {
     }
 }
 
-fn describe(step: &LoggedStep, data: &StepData, printer: &DiffPrinter<'_>) {
-    let (style, word) = status_word(step.status);
+fn describe(step: &LoggedStep, data: &StepData, summary: &Summary, printer: &DiffPrinter<'_>) {
+    let has_permit = summary.open_permits.contains(&step.step);
+    let (style, word) = if has_permit { (WARNING, "running") } else { status_word(step.status) };
     let out = printer.out;
     let is_read = step.status == StepStatus::Read;
     let name = if is_read { DIM } else { BOLD };
     let rest = if is_read { DIM } else { PLAIN };
-    let args = match (step.erased, printer.full) {
-        (true, _) => "(erased)".into(),
-        (false, true) => data.exact_args.to_string(),
-        (false, false) => brief(arguments(&data.exact_args), 90),
-    };
+    let args = if step.erased { "(erased)".into() } else { call_text(&data.exact_args, printer.full) };
     out.step(step.step, Styled(style, word), Styled(name, &step.tool), Styled(rest, args));
+    if let Some(undone) = step.redoes {
+        out.note(Styled(DIM, format!("redoes step {undone}")));
+    }
+    if has_permit {
+        out.note(Styled(DIM, "its caller runs it under a permit, and has not reported yet"));
+    }
     let approval = step.approval.as_ref().map(|id| format!("approval {id}"));
     let notes: Vec<_> = approval.into_iter().chain(step.detail.clone()).collect();
     if !notes.is_empty() {
-        out.line(format_args!("       {}", Styled(DIM, notes.join(": "))));
+        out.note(Styled(DIM, notes.join(": ")));
     }
     for note in &step.observed {
-        out.line(format_args!("       {}", Styled(WARNING, format!("observed: {note}"))));
+        out.note(Styled(WARNING, format!("observed: {note}")));
     }
     for change in &data.changes {
         printer.change(change);
     }
     let mut overwritten = data.overwritten.iter().filter(|change| change.before != change.after).peekable();
     if overwritten.peek().is_some() {
-        out.line(format_args!("       {}", Styled(WARNING, "A forced rewind wrote over this later change:")));
+        out.note(Styled(WARNING, "A forced rewind wrote over this later change:"));
     }
     for change in overwritten {
         printer.change(change);

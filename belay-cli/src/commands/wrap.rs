@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use belay::{Value, json};
 
-use super::check::check_offline;
+use super::check::{check_external_tools, check_offline};
 use crate::config::{self, Config, UpstreamConfig};
 use crate::flags::{ConfigFlag, IdentityFlags, ServerFlags};
 use crate::ledger::has_password;
@@ -114,6 +114,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let contracts = ledger.registry().await?.contracts(&contracts)?;
     ledger.close().await?;
     check_offline(&contracts, &policy)?;
+    check_external_tools(&config, &contracts)?;
     save(&config, &path)?;
 
     for name in policy.unconfirmed_names(&contracts).iter().filter(|name| name.is_likely_slip) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
-use belay::store::{Commit, Digest, Listed, Page, Record, StoreError};
+use belay::store::{Commit, Digest, Listed, Notifications, Page, Record, StoreError};
 use belay::{Governor, Limits, SessionId, Sessions, Store, async_trait};
 use belay_http::{Auth, Rest};
 use belay_sqlite::SqliteStore;
@@ -123,5 +123,9 @@ impl Store for FailingStore {
 
     async fn sessions(&self, after: Option<&SessionId>, limit: usize) -> StoreResult<Vec<Listed>> {
         self.store.sessions(after, limit).await
+    }
+
+    async fn listen(&self) -> Option<Notifications> {
+        self.store.listen().await
     }
 }

@@ -63,3 +63,19 @@ fn a_changed_tool_is_hidden_and_refused_until_it_is_accepted() {
     assert_eq!(desk.read("notes.json")["plan"], "new");
     assert!(listed(&mut host));
 }
+
+#[test]
+fn approving_a_call_of_a_rewound_session_is_refused_until_it_is_reopened() {
+    let desk = Desk::wrapped();
+    let mut host = desk.host();
+    host.put("plan", "new");
+    let approve = format!("approvals approve {} --by dana", host.mail()["approval_id"].as_str().unwrap());
+    desk.belay("rewind last").expect(0);
+    assert!(desk.belay(&approve).expect(1).err.contains("reopen the session"));
+    desk.belay("reopen last").expect(0);
+    host.mail();
+    assert!(desk.read("mail.json").is_null());
+    desk.belay(&approve).expect(0);
+    host.mail();
+    assert_eq!(desk.read("mail.json"), json!([["a@example.org", "b@example.org"]]));
+}

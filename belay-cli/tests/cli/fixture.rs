@@ -22,6 +22,9 @@ pub(crate) const CONTRACTS: &str = r#"
   effects: [{ type: send, resource: mail, recipients: $args.to }]
 "#;
 
+/// The note `plan`, as every desk starts with it.
+pub(crate) const PLAN: &str = "one\ntwo\nthree\n";
+
 pub(crate) struct Desk(TempDir);
 
 pub(crate) struct Ran {
@@ -35,7 +38,7 @@ impl Desk {
         let desk = Self(tempfile::tempdir().unwrap());
         desk.write("server.py", include_str!("server.py"));
         desk.write("contracts.yaml", CONTRACTS);
-        desk.write("notes.json", r#"{"plan": "one\ntwo\nthree\n"}"#);
+        desk.write("notes.json", json!({ "plan": PLAN }).to_string());
         desk
     }
 
@@ -122,6 +125,18 @@ impl Ran {
 
     pub(crate) fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap()
+    }
+
+    /// The code of the error that `--json` has printed.
+    pub(crate) fn error_code(&self) -> Value {
+        serde_json::from_str::<Value>(&self.err).unwrap()["error"]["code"].take()
+    }
+
+    /// The command line that the output suggests, and that starts with `start`.
+    #[track_caller]
+    pub(crate) fn suggested(&self, start: &str) -> &str {
+        let at = self.out.find(&format!("belay {start}")).unwrap_or_else(|| panic!("{}", self.out));
+        self.out[at + "belay ".len()..].split([',', '(', '`', '\n']).next().unwrap().trim_end()
     }
 
     /// The output, without what differs from run to run.

@@ -4,8 +4,10 @@
 
 mod approvals;
 mod benchmark;
+mod choosing_steps;
 mod conformance;
 mod dry_runs;
+mod embedded;
 mod erasing;
 mod evaluating;
 mod evidence;
@@ -16,11 +18,13 @@ mod headers;
 mod judging;
 mod live_rules;
 mod logging;
+mod mending;
 mod postgres;
 #[cfg(unix)]
 mod probing;
 #[cfg(unix)]
 mod proving;
+mod redoing;
 mod registering;
 mod resolving;
 mod rewinding;

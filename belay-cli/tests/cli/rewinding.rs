@@ -51,8 +51,10 @@ fn a_dry_run_says_what_conflicts_and_force_writes_over_it() {
 
     insta::assert_snapshot!(desk.belay("rewind last --dry-run").expect(1).steady(), @r#"
         2  would undo   put name="title" text="Draft"
+           undo: put name="title" text=null
            nothing is in the way
         1  conflict     put name="plan" text="one\n2\nthree\n"
+           undo: put name="plan" text="one\ntwo\nthree\n"
            it has been changed since the step; look at it, and rewind with `force` to write over it
            $state.note.text (- expected, + found)
            @@ -2,2 +2,3 @@

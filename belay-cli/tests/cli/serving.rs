@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::fixture::{CONTRACTS, Desk, Ran};
+use crate::fixture::{CONTRACTS, Desk, PLAN, Ran};
 
 const POLICY: &str = "access: [{ match: get, verdict: allow }, { match: '*', roles: [staff], verdict: allow }]";
 
@@ -216,4 +216,47 @@ fn a_tool_that_a_restart_has_changed_is_not_called_over_rest() {
     std::fs::remove_file(desk.path("die")).unwrap();
     assert!((0..500).any(|_| put("second") == "tool_changed"));
     assert_eq!(desk.read("notes.json")["a"], "first");
+}
+
+#[test]
+fn a_client_runs_only_the_external_tools_itself_and_the_server_undoes_them() {
+    let desk = Desk::wrapped();
+    let declare = |tools: Value| {
+        let mut config = desk.read("belay.wrap.json");
+        config["external_tools"] = tools;
+        desk.write("belay.wrap.json", config.to_string());
+    };
+    declare(json!(["putt"]));
+    assert!(desk.belay("check belay.wrap.json").expect(1).err.contains("`putt` has no contract"));
+    desk.belay("serve --dev --listen 127.0.0.1:0").expect(2);
+    declare(json!(["put"]));
+    desk.belay("wrap -- python3 server.py").expect(0);
+    desk.belay("check belay.wrap.json").expect(0);
+
+    let (served, ana) = (Served::start(&desk, "--dev"), token(&desk, "ana"));
+    let begin = |tool: &str, arguments: Value| {
+        served.post("/v1/sessions/default/begin", &ana, json!({ "tool": tool, "arguments": arguments }))
+    };
+    assert_eq!(begin("mail", json!({ "to": ["a@example.org"] })).0, 403);
+    let (_, begun) = begin("put", json!({ "name": "plan", "text": "by the client" }));
+    assert_eq!(desk.read("notes.json")["plan"], PLAN);
+    assert!(desk.belay("show last").expect(0).out.contains("running"));
+    desk.write("notes.json", r#"{"plan": "by the client"}"#);
+    assert_eq!(served.post("/v1/finish", &ana, json!({ "permit": begun["permit"]["id"], "result": {} })).0, 200);
+    desk.belay("rewind last").expect(0);
+    assert_eq!(desk.read("notes.json")["plan"], PLAN);
+}
+
+#[test]
+fn a_service_of_external_tools_needs_no_server() {
+    let desk = Desk::bare();
+    desk.write("belay.wrap.json", json!({ "contracts": ["contracts.yaml"], "external_tools": ["mail"] }).to_string());
+    desk.belay("check belay.wrap.json").expect(0);
+    let served = Served::start(&desk, "--dev");
+    let call = json!({ "tool": "mail", "arguments": { "to": ["a@example.org"] } });
+    let begin = || served.post("/v1/sessions/default/begin", &token(&desk, "ana"), &call).1;
+    assert!(begin()["permit"].is_null());
+    let approval = desk.belay("approvals list --json").expect(0).json()[0]["id"].take();
+    desk.belay(&format!("approvals approve {} --by dana", approval.as_str().unwrap())).expect(0);
+    assert_eq!(begin()["permit"]["arguments"], call["arguments"]);
 }

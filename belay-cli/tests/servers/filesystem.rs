@@ -56,6 +56,26 @@ fn assert_rewinds(site: &Site, calls: &[(&str, Value)]) {
     assert_eq!(state(site), start);
 }
 
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn one_write_is_undone_and_redone_and_then_all_is_rewound() {
+    let site = site();
+    let (start, mut agent) = (state(&site), site.connect());
+    for call in [write("plain.txt"), write("new.txt"), rename("binary", "moved")] {
+        make(&mut agent, call);
+    }
+    let forecast = site.belay(&["rewind", "last", "--only", "1,2", "--dry-run"]);
+    let undos = [("restore", "one/plain.txt"), ("remove", "one/new.txt")];
+    assert!(undos.iter().all(|(act, path)| forecast.contains(&format!("{act} {}\n", site.name(path)))), "{forecast}");
+    site.rewind(&["--only", "1"], &["compensated"]);
+    assert_eq!([site.read("one/plain.txt"), site.read("one/new.txt")], ["b a\n", "written to new.txt\n"]);
+    make(&mut agent, write("later.txt"));
+    site.belay(&["redo", "last"]);
+    assert_eq!(site.read("one/plain.txt"), "written to plain.txt\n");
+    site.rewind_fully(5);
+    assert_eq!(state(&site), start);
+}
+
 fn write(path: &str) -> (&'static str, Value) {
     ("write_file", json!({ "path": path, "content": format!("written to {path}\n") }))
 }
