@@ -6,9 +6,8 @@ use rig_agent::tool::{DynamicTool, ToolExecutionError as Error, ToolOutput};
 
 pub async fn tools(session: &Session) -> Result<Vec<DynamicTool>, Box<dyn std::error::Error>> {
     let offer = |tool: belay::ListedTool| {
-        let (session, name) = (session.clone(), tool.name.as_str().try_into()?);
+        let (session, name, schema) = (session.clone(), tool.model_name.as_str().try_into()?, tool.parameters());
         let call = move |keyed| Box::pin(govern(session.clone(), tool.name.clone(), keyed)) as _;
-        let schema = tool.input_schema.unwrap_or(json!({ "type": "object" }));
         Ok(DynamicTool::new(name, tool.summary.unwrap_or_default(), schema, call))
     };
     session.tools().await?.into_iter().map(offer).collect()
@@ -17,12 +16,7 @@ pub async fn tools(session: &Session) -> Result<Vec<DynamicTool>, Box<dyn std::e
 async fn govern(session: Session, tool: String, keyed: Value) -> Result<ToolOutput, Error> {
     let (key, args): (String, String) = serde_json::from_value(keyed["call"].clone()).map_err(Error::from_error)?;
     let call = Call::new(tool, serde_json::from_str(&args).map_err(Error::from_error)?).idempotency_key(key);
-    let mut outcome = session.govern(call.clone()).await.map_err(Error::from_error)?;
-    if let Outcome::Pending(pending) = &outcome {
-        session.wait(&pending.approval).await.map_err(Error::from_error)?;
-        outcome = session.govern(call).await.map_err(Error::from_error)?;
-    }
-    match outcome {
+    match session.govern_and_wait(call).await.map_err(Error::from_error)? {
         done @ Outcome::Done(_) => Ok(done.to_json().into()),
         other => Err(Error::other(other.to_string()).with_model_output(other.to_json().into())),
     }

@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use belay::{ContractSet, Governor, Policy, Principal, Rewind, Session, SessionId};
+use belay::{Governor, Policy, Principal, Rewind, Session, SessionId};
 use belay_sqlite::SqliteStore;
 use rig_agent::agent::{AgentRunStep, ModelTurn};
 use rig_agent::core::completion::CompletionRequest;
@@ -105,7 +105,6 @@ async fn second_host(ledger: &Path, office: &Office, session: &SessionId, saved_
 
 async fn governor(ledger: &Path, office: &Office) -> Result<Governor> {
     let builder = Governor::builder()
-        .contracts(ContractSet::from_yaml(include_str!("contracts.yaml"))?)
         .policy(Policy::from_yaml(POLICY)?)
         .store(SqliteStore::open(ledger).await?)
         .transport(office.tools());
