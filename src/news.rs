@@ -64,10 +64,10 @@ mod tests {
     use std::sync::Arc;
 
     use belay_core::search::Query;
-    use belay_core::store::{Commit, Digest, Listed, Page, Record, StoreError};
     use tokio::time::{Instant, sleep};
 
     use super::*;
+    use crate::store::{Commit, Digest, Listed, Page, Record, StoreError};
     use crate::watch::EventKind;
     use crate::{Call, ContractSet, Governor, MemoryStore, Outcome, Principal, Tools, Value, json};
 
