@@ -42,7 +42,8 @@ pub struct Contract<T, App = ()> {
 
 /// A size or a currency of an effect: a constant, `|call: &Self| ...`, or `|call: &Self, before: &Before| ...`.
 ///
-/// A closure may give a number, a decimal as text, or for a count a list. `How` only tells the three apart.
+/// A closure may give a number, a decimal as text, or for a count a list. The ledger keeps the size in the clear, so do
+/// not compute it from a secret. `How` only tells the three apart.
 pub trait Computed<T, App, How> {
     /// Returns the contract's text for it, and registers under `name` any function that this calls.
     #[doc(hidden)]

@@ -364,10 +364,12 @@ fn effect(
 ) -> Result<EffectRule, Diagnostic> {
     // Quantities are kept in the clear, since totals and explanations are made of them.
     let is_secret = |path: &Path| redact.iter().any(|secret| secrets::overlap(secret, path));
+    // A typed tool's function is given the arguments and the snapshot whole, which says nothing of what it reads.
+    let reads_secret = |expr: &Expr| !expr.is_code() && expr.paths().iter().any(is_secret);
     let quantity = |field: &Option<Scalar>| {
         Ok(match field.as_ref().map(|Scalar(text)| formula(text, grammar)).transpose()? {
             Some(Formula::Expr(expr)) if expr.as_path().is_some_and(is_secret) => Some(Formula::Length(expr)),
-            Some(Formula::Expr(expr)) if expr.paths().iter().any(is_secret) && !expr.is_length() => {
+            Some(Formula::Expr(expr)) if reads_secret(&expr) && !expr.is_length() => {
                 return Err(Diagnostic::new(
                     "this is computed from a redacted value, and quantities are kept in the clear; use `len` of it, or do not redact it",
                 ));
@@ -385,7 +387,8 @@ fn effect(
         Diagnostic::when(unfit, "currency", "expected a code such as `EUR`, or an expression that starts with `$`")?;
         let value = value.at("value")?;
         let currency = Template::compile(&amount.currency.as_str().into(), grammar).at("currency")?;
-        let exposes = value.paths().iter().chain(currency.paths()).any(is_secret);
+        let exposes = matches!(&value, Formula::Expr(expr) if reads_secret(expr))
+            || matches!(&currency, Template::Expr(expr) if reads_secret(expr));
         Diagnostic::when(
             exposes,
             "value",

@@ -215,6 +215,11 @@ impl Expr {
         matches!(&self.node, Node::Call(Function::Len, _))
     }
 
+    /// Says whether the whole expression is a call of one of the host's functions.
+    pub(crate) fn is_code(&self) -> bool {
+        matches!(&self.node, Node::Call(Function::Code(_), _))
+    }
+
     /// Returns the path, if the expression is nothing more.
     pub(crate) fn as_path(&self) -> Option<&Path> {
         match &self.node {
