@@ -47,11 +47,6 @@ type Start<App> = Box<dyn Fn(Context<App>) -> Result<Running, CallError> + Send 
 impl<App: Send + Sync + 'static> Toolbox<App> {
     /// Starts with no tools. Each gets `app` from its [`Context`].
     pub fn new(app: App) -> Self {
-        Self::sharing(Arc::new(app))
-    }
-
-    /// Does what [`Toolbox::new`] does, for state that the host goes on using.
-    pub fn sharing(app: Arc<App>) -> Self {
         Self::default().with_state(app)
     }
 

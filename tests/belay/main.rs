@@ -28,6 +28,7 @@ mod growth;
 mod halting;
 mod idempotency;
 mod large_values;
+mod layer;
 mod ledger;
 mod lost_undos;
 mod mending;
