@@ -21,8 +21,8 @@ use crate::base::difference::Difference;
 use crate::base::error::Error;
 use crate::base::exact::{Json, Object};
 use crate::base::limits::Limits;
+use crate::base::server_name::FILE_TOOLS;
 use crate::base::time::Timestamp;
-use crate::contract::FILE_TOOLS;
 use crate::contract::{Contract, Undo};
 use crate::exec::capture_set::CaptureSet;
 use crate::exec::pinned::PinnedSets;
@@ -53,7 +53,7 @@ pub(super) struct LoadedUndo {
     pub(super) last_seen_created: Json,
     /// A step that this rewind does not take back, and that worked on the same thing at the same time.
     pub(super) overlapped: Option<StepRef>,
-    /// A later step of the session that was not chosen, and that has worked on the same thing.
+    /// A later step of the session that stays, and that has worked on the same thing.
     pub(super) kept_later: Option<u64>,
     /// All its calls go to Belay's own file tools. Those go on from wherever they stopped, so any of them may be sent
     /// again at any time.

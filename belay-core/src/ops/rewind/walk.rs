@@ -91,8 +91,11 @@ pub(super) struct Walk {
     /// The capture calls of the steps that are kept and whose answer was lost or late, each with the step that may have
     /// acted last, and until when.
     kept_late: BTreeMap<Digest, (Timestamp, u64)>,
-    /// The capture calls of the later steps that were not chosen and so stay, each with the oldest such step.
+    /// The capture calls of the later steps that stay, each with the oldest such step. Those were not chosen, or were
+    /// chosen and could not be undone.
     kept_later: BTreeMap<Digest, u64>,
+    /// The chosen step that was reported last, if it stays and is not in `kept_later` yet.
+    left_standing: Option<Box<RecordedStep>>,
     order: UndoOrder,
     forecast: Forecast,
 }
@@ -136,6 +139,7 @@ impl Walk {
             threatened,
             kept_late,
             kept_later: BTreeMap::new(),
+            left_standing: None,
             order,
             forecast: Forecast::default(),
         }))
@@ -156,17 +160,27 @@ impl Walk {
         };
         let mut report = report?;
         report.step = step;
-        report.tool = recorded.tool;
-        if let Some(mended) = recorded.mended.filter(|_| report.intervention.is_none()) {
+        report.tool = recorded.tool.clone();
+        if let Some(mended) = recorded.mended.as_ref().filter(|_| report.intervention.is_none()) {
             report.detail = format!("{}; {} had its undo rebuilt from a mended contract", report.detail, mended.by);
-            report.intervention = Some(Box::new(Intervention::RebuiltBy(mended.by)));
+            report.intervention = Some(Box::new(Intervention::RebuiltBy(mended.by.clone())));
+        }
+        let stays = matches!(report.class, Class::Irreversible | Class::Conflict | Class::Failed | Class::Paused);
+        if stays && run.request.chosen().is_some() && self.stopped_at.is_none() {
+            self.left_standing = Some(Box::new(recorded));
         }
         cx.forget_blobs();
         Poll::Ready(Ok(Some(report)))
     }
 
-    /// Goes past the newest steps that were not chosen, and notes what they have worked on.
+    /// Goes past the newest steps that stay, and notes what they have worked on. The snapshots alone would miss one that
+    /// wrote the same value as an older step.
     fn pass_kept_steps(&mut self, cx: &mut Cx<'_>, run: &mut Run) -> PollResult<()> {
+        if let Some(recorded) = self.left_standing.as_ref().filter(|_| !self.steps.is_empty()) {
+            let captures = ready!(captures_of(cx, recorded, run))?;
+            self.kept_later.extend(captures.iter().map(|(_, call)| (fingerprint(call), recorded.step)));
+            self.left_standing = None;
+        }
         while let Some((&step, recorded)) =
             self.steps.last_key_value().filter(|(step, _)| !run.request.takes_back(**step))
         {
@@ -277,7 +291,7 @@ impl Walk {
         run: &mut Run,
     ) -> PollResult<Current, StepReport> {
         let step = recorded.step;
-        if let Some(differs) = run.server_mismatch(cx, step) {
+        if let Some(differs) = run.server_mismatch(cx, step, Some(&recorded.tool)) {
             let detail = format!("nothing was sent, because it went to another server: {differs}");
             return Poll::Ready(Err(StepReport::new(Class::Failed, detail)));
         }
