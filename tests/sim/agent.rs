@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use belay::{ApprovalId, Call, Code, Outcome, Principal, Session, SessionId, Value, json};
-use futures_util::future::join;
+use futures_util::future::{join, join_all};
 
 use crate::erasing::LOADS;
 use crate::faults::Work;
-use crate::people;
 use crate::process::Process;
 use crate::sim::Sim;
 use crate::world::{Attempt, PAYMENTS, SHARED_KEY, keys_of};
+use crate::{people, permits, revising};
 
 const TRIES_MAX: usize = 4;
 
@@ -42,10 +42,16 @@ pub(crate) async fn run(sim: Sim, is_long: bool) {
             let Some(resumed) = open(&sim, &principal, Some(agent.session.id()), false).await else { return };
             agent = resumed;
         }
-        if sim.one_in(6) {
+        if sim.extras().permits_in_four > 0 && sim.one_in(2) {
+            let mut others = vec![agent.clone(); sim.pick(&[1, 1, 2])];
+            join(join_all(others.iter_mut().map(Agent::work)), agent.work()).await;
+        } else if sim.one_in(6) {
             join(agent.clone().work(), agent.work()).await;
         } else {
             agent.work().await
+        }
+        if sim.extras().revises && sim.one_in(2) {
+            agent.work_on_after_a_revision().await;
         }
     }
     if saga && sim.one_in(2) {
@@ -69,6 +75,9 @@ async fn open(sim: &Sim, principal: &Principal, resume: Option<&SessionId>, saga
     for _ in 0..TRIES_MAX {
         let (process, who) = (sim.any_process(), principal.clone());
         let opened = match resume {
+            Some(id) if sim.extras().deploys && sim.one_in(2) => {
+                process.run("upgrades", process.governor.upgrade(id, who)).await
+            }
             Some(id) => process.run("resumes", process.governor.resume(id, who)).await,
             None if saga => process.run("starts a saga", process.governor.start_saga(who)).await,
             None => process.run("starts a session", process.governor.start(who)).await,
@@ -101,6 +110,22 @@ impl Agent {
                 let Some(resumed) = open(&sim, &self.principal, Some(self.session.id()), false).await else { return };
                 *self = resumed;
             }
+        }
+    }
+
+    /// Has a person undo some steps, and takes up the next job after that or in the middle of it.
+    async fn work_on_after_a_revision(&mut self) {
+        let revision = revising::revise(self.sim.clone(), self.position);
+        if self.sim.one_in(3) {
+            revision.await;
+            self.work().await;
+        } else {
+            let work = async {
+                self.sim.a_few_calls().await;
+                self.work().await;
+            };
+            let (revised, ()) = join(tokio::spawn(revision), work).await;
+            revised.unwrap();
         }
     }
 
@@ -176,7 +201,12 @@ impl Agent {
         sim.state().answers.push(None);
         let call = Call::new(tool, args.clone()).attach(Arc::new(Attempt { session, number }));
         let what = std::fmt::from_fn(|f| write!(f, "attempt {number}, S{session} {tool} {args}"));
-        let answer = self.process.run(what, self.session.govern(call)).await;
+        let permits_in_four = sim.extras().permits_in_four;
+        let answer = if permits_in_four > 0 && sim.below(4) < permits_in_four {
+            permits::govern(&self.process, what, &self.session, call, number).await
+        } else {
+            self.process.run(what, self.session.govern(call)).await
+        };
         sim.state().answers[number].clone_from(&answer);
         if answer.is_none() {
             sim.state().gave_up(number);

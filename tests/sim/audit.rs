@@ -119,5 +119,5 @@ pub(crate) fn world(state: &mut State) {
     let hides_stale_undo = |step: &Step| step.stale_sender.as_ref().is_some_and(Link::is_alive) && !step.stale_admitted;
     let hidden = state.ledger.steps().find(|(_, step)| hides_stale_undo(step)).map(|(id, _)| id);
     ensure!(state, 4, hidden.is_none(), "a stale undo of {} took effect, and is not on record", hidden.unwrap());
-    (0..state.ledger.sessions.len()).for_each(|session| state.check_entries(session));
+    (0..state.ledger.sessions.len()).for_each(|session| state.check_entries(session, false));
 }

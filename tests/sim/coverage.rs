@@ -87,6 +87,44 @@ const WANTED: &[&str] = &[
     "session pruned",
     "blobs swept",
     "erasure kept something",
+    "permit for a read",
+    "permits open at once",
+    "permits finished out of order",
+    "permit finished elsewhere",
+    "permit finished twice",
+    "permit finished after its deadline",
+    "permit dropped",
+    "permit outlived a crash",
+    "permit open during a resume",
+    "permit open during a rewind",
+    "permit open during a redo",
+    "permit open during a halt",
+    "permit open during a store fault",
+    "error permit_not_found",
+    "chosen step undone",
+    "conflict with a later step",
+    "chosen step undone over a later one",
+    "class incomplete",
+    "agent went on after a chosen step",
+    "rewound after a chosen step",
+    "undo of chosen steps cut short",
+    "entry redone",
+    "payment redone",
+    "approved redo ran",
+    "redo undone",
+    "redo cut short",
+    "redo found its work done",
+    "redo class redone",
+    "redo class to redo",
+    "redo class conflict",
+    "redo class paused",
+    "redo class failed",
+    "redo class indeterminate",
+    "redo class not reached",
+    "undone by hand",
+    "undo rebuilt",
+    "policy replaced",
+    "session upgraded",
 ];
 
 /// Returns what no run has seen.
@@ -106,3 +144,7 @@ pub(crate) const SWEPT: [&str; 7] = [
     "abort reported all undone",
 ];
 pub(crate) const SWEPT_POINTS_MAX: u64 = 80;
+
+pub(crate) const SWEPT_WITH_EXTRAS: [&str; 4] =
+    ["permits open at once", "permit finished elsewhere", "agent went on after a chosen step", "entry redone"];
+pub(crate) const SWEPT_POINTS_MAX_WITH_EXTRAS: u64 = 160;

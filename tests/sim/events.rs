@@ -54,6 +54,7 @@ impl State {
             if append.expected.count > LINKS_BEFORE_SNAPSHOT && name == "session_resumed" {
                 self.saw("resumed from a snapshot");
             }
+            self.note_permits(id, name);
             self.fold(id, name, at.as_micros() / 1_000, || payload(chained.get(), data));
             if matches!(name, "step_journaled" | "step_resent") {
                 self.ledger.sessions[session].steps.get_mut(&id.step).unwrap().writers.push(by.number);
@@ -63,11 +64,30 @@ impl State {
 
     fn fold(&mut self, id: StepId, name: &str, dated_ms: i64, payload: impl Fn() -> Value) {
         let now = self.tick();
+        let chain = &self.ledger.sessions[id.session];
+        let is_forced = self.is_forced(chain.redo.as_ref().unwrap_or(&chain.rewind));
+        if chain.is_held && matches!(name, "rewind_requested" | "redo_requested") {
+            match (&chain.redo, &chain.rewind["only"]) {
+                (Some(_), _) => self.saw("redo cut short"),
+                (None, Value::Array(_)) => self.saw("undo of chosen steps cut short"),
+                _ => {}
+            }
+        }
         let chain = &mut self.ledger.sessions[id.session];
         chain.last_step = chain.last_step.max(id.step);
         match (name, chain.steps.get_mut(&id.step)) {
-            ("session_fenced", _) => chain.fenced = true,
-            ("session_reopened", _) => chain.fenced = false,
+            ("session_fenced", _) => {
+                chain.fenced = true;
+                chain.fenced_for_good |= payload()["temporary"] != true;
+            }
+            ("session_reopened", _) => {
+                chain.fenced = false;
+                chain.redo = None;
+                self.check_reopening(id.session, &text(&payload(), "by"));
+            }
+            ("policy_changed", _) => self.saw("policy replaced"),
+            ("contract_set_pinned", _) if payload()["set_hash"].is_string() => self.saw("session upgraded"),
+            ("compensation_rebuilt", _) => self.saw("undo rebuilt"),
             ("session_closed", _) => chain.closed = true,
             ("data_erased", _) => self.erased(id.session, &payload()),
             ("call_retried", Some(_)) => self.saw("mutation retried"),
@@ -82,10 +102,13 @@ impl State {
                 let (tool, args) = (text(&chain.plan, "tool"), chain.plan["args"].take());
                 let intent = payload();
                 let (approval, deadline_ms) = (intent["approval_id"].as_str().map(String::from), deadline_ms(&intent));
-                chain.steps.insert(
-                    id.step,
-                    Step { tool, args, approval, deadline_ms, dated_ms, journaled_at: now, ..Step::default() },
-                );
+                let step = Step {
+                    permits_stored: intent["permit"].is_string().into(),
+                    redoes: intent["redoes"].as_u64().map(|step| StepId { step, ..id }),
+                    is_forced_redo: is_forced && chain.redo.is_some(),
+                    ..Step { tool, args, approval, deadline_ms, dated_ms, journaled_at: now, ..Step::default() }
+                };
+                chain.steps.insert(id.step, step);
                 self.check_intent(id);
             }
             ("state_captured", Some(step)) => {
@@ -102,7 +125,10 @@ impl State {
                 step.status = Status::Indeterminate;
                 step.errored = payload()["tool_error"] == true;
             }
-            ("step_replayed" | "step_failed", None) => self.note_told(id, &payload()),
+            // What a redo is told does not reach the agent.
+            ("step_replayed" | "step_failed", None) if chain.redo.is_none() || !chain.is_held => {
+                self.note_told(id, &payload())
+            }
             ("compensation_overtaken", Some(step)) => {
                 step.stale_admitted = true;
                 step.stale_open = true;
@@ -112,6 +138,7 @@ impl State {
             ("step_resent", Some(step)) => {
                 step.status = Status::InFlight;
                 step.resends += 1;
+                step.permits_stored += usize::from(payload()["permit"].is_string());
                 step.deadline_ms = deadline_ms(&payload());
                 self.check_unhalted(id);
             }
@@ -149,6 +176,18 @@ impl State {
                 chain.checks_from = now;
                 chain.undoing = None;
                 chain.rewinds += 1;
+                chain.redo = None;
+                chain.is_held = true;
+                chain.fenced_for_good |= chain.rewind["only"].is_null();
+            }
+            ("redo_requested", _) => {
+                chain.redo = Some(payload());
+                chain.rewinds += 1;
+                chain.is_held = true;
+            }
+            ("redo_completed", _) => {
+                chain.redo = None;
+                chain.is_held = false;
             }
             ("compensation_started", Some(step)) => {
                 // Only one step is undone at a time, so this step's check came after the last one's call.
@@ -170,9 +209,11 @@ impl State {
                     sender: chain.rewinds,
                     // A call that did nothing the first time may be sent again on the same approval.
                     approval: started["approval_id"].as_str().map(String::from).or(call.approval.take()),
-                    forced: chain.rewind["force"] == true,
+                    forced: is_forced,
+                    is_chosen: chain.rewind["only"].is_array(),
                     checked_after: chain.checks_from,
                 };
+                self.check_chosen(id);
             }
             ("compensation_executed" | "compensation_failed", Some(step)) => {
                 let ended = payload();
@@ -191,12 +232,23 @@ impl State {
                 });
                 self.check_undo_outcome(id, call);
             }
-            ("step_compensated", Some(step)) => {
+            ("step_compensated", Some(_)) => {
+                if payload()["by"].is_string() {
+                    self.undone_by_hand(id);
+                } else {
+                    self.note_undone(id);
+                }
+                let step = self.ledger.sessions[id.session].steps.get_mut(&id.step).unwrap();
                 step.compensated = true;
                 step.undone_at = now;
                 self.check_undone(id);
             }
-            ("rewind_completed", _) if payload()["fully_rewound"] == true => self.check_fully_rewound(id.session),
+            ("rewind_completed", _) => {
+                chain.is_held = false;
+                if payload()["fully_rewound"] == true {
+                    self.check_fully_rewound(id.session);
+                }
+            }
             _ => {}
         }
     }

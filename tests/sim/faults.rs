@@ -62,6 +62,34 @@ impl Fault {
     ];
 }
 
+/// A fault that no run may get away with. Each shows that some checks can fail.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Planted {
+    PermitUsedTwice,
+    /// The host reports a success, and has called nothing.
+    ResultMadeUp,
+    /// The checks do not see that a rewind or a redo is forced, so to them Belay has missed its conflicts.
+    ForceUnasked,
+}
+
+/// What a run's hosts and people do besides `govern` and whole rewinds.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Extras {
+    /// How many calls in four are made under a permit.
+    pub(crate) permits_in_four: u64,
+    /// A person undoes chosen steps, and redoes them.
+    pub(crate) revises: bool,
+    /// The processes differ in their contracts, upgrade sessions, and replace their policy.
+    pub(crate) deploys: bool,
+}
+
+impl Extras {
+    pub(crate) fn draw(rng: &mut Rng) -> Self {
+        let permits_in_four = pick(rng, &[0, 0, 2, 3, 4]);
+        Self { permits_in_four, revises: permits_in_four == 0 || rng.bool(), deploys: rng.u32(..5) == 0 }
+    }
+}
+
 /// What a run's agents do. Keeping to one kind of work makes them meet on it.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Work {

@@ -7,6 +7,7 @@
 //! 4. "Fully rewound" means that the world equals its start, apart from other people's edits.
 //! 5. The ledger verifies, and folding it gives the live state.
 //! 6. What is called erased is gone and is never undone, and nothing in doubt is erased. This is in `erasing.rs`.
+//! 7. An undo of chosen steps touches no other step's work, and a step is redone once at most. This is in `revising.rs`.
 
 use belay::Request;
 
@@ -65,7 +66,15 @@ impl State {
         ensure!(self, 1, open.is_none(), "{id} repeats {}, which has no outcome", open.unwrap());
         ensure!(self, 1, unheard.is_none(), "{id} repeats {}, whose caller had given up", unheard.unwrap());
         let chain = &self.ledger.sessions[id.session];
-        ensure!(self, 3, !chain.fenced && !chain.closed, "{id} began in a session that is fenced or closed");
+        let (is_open, follows_chosen) = (!chain.fenced && !chain.closed, chain.has_undone_chosen);
+        if let Some(undone) = self.ledger[id].redoes {
+            self.check_redo_intent(id, undone);
+        } else {
+            ensure!(self, 3, is_open, "{id} began in a session that is fenced or closed");
+            if follows_chosen {
+                self.saw("agent went on after a chosen step");
+            }
+        }
         self.check_unhalted(id);
     }
 
@@ -202,6 +211,9 @@ impl State {
         ensure!(self, 4, applied.is_some(), "{id} was undone, and had done nothing");
         let failed = self.ledger[id].undo[call].status == Some(Status::Failed);
         ensure!(self, 2, !failed, "undo call {call} of {id} took effect after it was recorded as failed");
+        if request.tool() == "restore" {
+            self.check_later_writes(id, call, &text(args, "key"));
+        }
         if args["key"] == SHARED_KEY {
             return self.check_shared_restore(id, number(args, "value"));
         }
@@ -249,6 +261,9 @@ impl State {
         if self.world.forfeit.contains(key) || step.args["job"] == entry.value {
             return;
         }
+        if self.world.reordered.contains(key) && entry.value >= 0 {
+            return;
+        }
         if step.overwritten.contains(&entry.value) && undo.forced {
             self.forfeit(key, "a forced undo");
         } else if edited_at > undo.checked_after {
@@ -265,7 +280,7 @@ impl State {
         }
     }
 
-    fn forfeit(&mut self, key: &str, cause: &str) {
+    pub(crate) fn forfeit(&mut self, key: &str, cause: &str) {
         self.saw(format_args!("forfeit by {cause}"));
         self.world.forfeit.insert(key.into());
     }
@@ -294,7 +309,9 @@ impl State {
     pub(crate) fn check_fully_rewound(&mut self, session: usize) {
         let chain = &self.ledger.sessions[session];
         let kept = chain.rewind["to_step"].as_u64().unwrap_or(0);
-        let rewound = chain.steps.range(kept + 1..).filter(|(_, step)| step.status != Status::Failed);
+        let is_whole = kept == 0 && chain.rewind["only"].is_null();
+        let rewound =
+            chain.steps.iter().filter(|(number, step)| chain.takes_back(**number) && step.status != Status::Failed);
         for step in rewound.map(|(step, _)| *step).collect::<Vec<_>>() {
             let id = StepId { session, step };
             ensure!(self, 4, self.ledger[id].compensated, "S{session} is called fully rewound, and {id} is not undone");
@@ -306,16 +323,17 @@ impl State {
             );
             self.saw(if kept == 0 { "fully rewound" } else { "fully rewound to a step" });
         }
-        self.check_entries(session);
+        self.check_entries(session, is_whole);
     }
 
     /// Each entry holds an outsider's last edit, or else its start, or the work of a step that stands.
-    pub(crate) fn check_entries(&mut self, session: usize) {
+    pub(crate) fn check_entries(&mut self, session: usize, is_called_fully_rewound: bool) {
         for key in keys_of(session) {
             let (entry, steps) = (self.world.entry(&key), self.ledger.sessions[session].steps.values());
             let mut standing = steps.filter(|step| !step.compensated && step.status != Status::Failed);
-            let judged =
-                !self.world.forfeit.contains(&key) && !standing.any(|step| keys(&step.args).any(|it| it == key));
+            let is_promised =
+                !self.world.forfeit.contains(&key) && (is_called_fully_rewound || !self.world.reordered.contains(&key));
+            let judged = is_promised && !standing.any(|step| keys(&step.args).any(|it| it == key));
             let (found, wanted) = (entry.value, entry.last_edit);
             ensure!(
                 self,

@@ -25,11 +25,20 @@ pub(crate) struct Chain {
     pub(crate) links: u64,
     pub(crate) last_step: u64,
     pub(crate) fenced: bool,
+    /// A whole rewind or a saga's failure has fenced it, and no person has reopened it.
+    pub(crate) fenced_for_good: bool,
+    pub(crate) reopened_by_hand_at: i64,
     pub(crate) closed: bool,
     pub(crate) pruned: bool,
     /// What the latest rewind was asked to do.
     pub(crate) rewind: Value,
+    /// What the redo that holds the session was asked to do.
+    pub(crate) redo: Option<Value>,
+    /// Counts the redos too.
     pub(crate) rewinds: u64,
+    /// The latest of those has not completed.
+    pub(crate) is_held: bool,
+    pub(crate) has_undone_chosen: bool,
     /// That rewind checks for its next conflict no earlier than this tick.
     pub(crate) checks_from: i64,
     /// The step that it last began to undo.
@@ -53,6 +62,12 @@ pub(crate) struct Step {
     pub(crate) dated_ms: i64,
     pub(crate) status: Status,
     pub(crate) resends: usize,
+    /// How many of its intents are for a permit, and how many permits a host has got for it.
+    pub(crate) permits_stored: usize,
+    pub(crate) permits_given: usize,
+    /// The undone step whose call it makes again.
+    pub(crate) redoes: Option<StepId>,
+    pub(crate) is_forced_redo: bool,
     /// The processes that stored its intents.
     pub(crate) writers: Vec<usize>,
     pub(crate) resolved: bool,
@@ -98,6 +113,8 @@ pub(crate) struct UndoCall {
     pub(crate) hasty: bool,
     pub(crate) approval: Option<String>,
     pub(crate) forced: bool,
+    /// Its rewind is one of chosen steps.
+    pub(crate) is_chosen: bool,
     /// Which of the session's rewinds sent it last.
     pub(crate) sender: u64,
     /// The check for a conflict that allowed it was made after this tick.
@@ -155,12 +172,25 @@ impl Chain {
             pruned: false,
             last_step,
             fenced,
+            fenced_for_good: false,
+            reopened_by_hand_at: 0,
             closed,
             rewind,
+            redo: None,
             rewinds,
+            is_held: false,
+            has_undone_chosen: false,
             checks_from,
             undoing,
             plan,
+        }
+    }
+
+    /// Says whether the latest rewind was asked to undo this step.
+    pub(crate) fn takes_back(&self, step: u64) -> bool {
+        match self.rewind["only"].as_array() {
+            Some(chosen) => chosen.contains(&step.into()),
+            None => step > self.rewind["to_step"].as_u64().unwrap_or(0),
         }
     }
 }

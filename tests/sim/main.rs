@@ -12,7 +12,9 @@ mod faults;
 mod invariants;
 mod ledger;
 mod people;
+mod permits;
 mod process;
+mod revising;
 mod rules;
 mod run;
 mod sim;
@@ -26,9 +28,11 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::{env, fs, thread};
 
-use crate::run::Case;
+use crate::faults::Planted;
+use crate::run::{Case, EXTRAS_FROM};
 
-const DEFAULT_SEEDS: Range<u64> = 0..2_000;
+const PLAIN_SEEDS: Range<u64> = 0..2_000;
+const SEEDS_WITH_EXTRAS: Range<u64> = EXTRAS_FROM..EXTRAS_FROM + 500;
 const FAILURES_SHOWN: usize = 20;
 
 /// In this run a forced undo call is lost, and lands after the next rewind has come to a later step.
@@ -50,14 +54,15 @@ fn rare_races_keep_the_invariants() {
 fn seeds_keep_the_invariants() {
     if let Some(seed) = variable("BELAY_SEED", |text| text.parse().ok()) {
         let crash_at = variable("BELAY_CRASH_AT", |text| text.parse().ok());
-        let findings = Case { seed, crash_at }.run(true).findings;
+        let findings = Case { crash_at, ..Case::seed(seed) }.run(true).findings;
         println!("{}", findings.trace.unwrap_or_default());
         return assert_eq!(findings.failure, None);
     }
     let range = |text: &str| text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
     let chosen = variable("BELAY_SEEDS", |text| range(text).filter(|range| !range.is_empty()));
     let digests = Mutex::new(BTreeMap::new());
-    let seen = run_all(chosen.clone().unwrap_or(DEFAULT_SEEDS).map(Case::seed), |case, events| {
+    let seeds = chosen.clone().map_or(vec![PLAIN_SEEDS, SEEDS_WITH_EXTRAS], |range| vec![range]);
+    let seen = run_all(seeds.into_iter().flatten().map(Case::seed), |case, events| {
         let mut hasher = DefaultHasher::new();
         events.hash(&mut hasher);
         digests.lock().unwrap().insert(case.seed, hasher.finish());
@@ -68,17 +73,46 @@ fn seeds_keep_the_invariants() {
     }
 }
 
-/// Each scenario is the first seed in which a certain thing happens.
 #[test]
 fn a_crash_at_any_await_point_keeps_the_invariants() {
-    let mut wanted = coverage::SWEPT.to_vec();
+    sweep(PLAIN_SEEDS, &coverage::SWEPT, coverage::SWEPT_POINTS_MAX);
+}
+
+#[test]
+fn a_crash_at_any_await_point_of_a_permit_an_undo_or_a_redo_keeps_the_invariants() {
+    sweep(SEEDS_WITH_EXTRAS, &coverage::SWEPT_WITH_EXTRAS, coverage::SWEPT_POINTS_MAX_WITH_EXTRAS);
+}
+
+#[test]
+fn planted_faults_break_the_invariants() {
+    let cases = [
+        (Planted::PermitUsedTwice, &["was sent again with no intent"][..]),
+        (Planted::ResultMadeUp, &["is recorded as Committed, and did nothing"]),
+        (Planted::ForceUnasked, &["which stays", "wrote over a change of"]),
+    ];
+    for (planted, wanted) in cases {
+        let mut wanted = wanted.to_vec();
+        for seed in SEEDS_WITH_EXTRAS {
+            let failure = Case { planted: Some(planted), ..Case::seed(seed) }.run(false).findings.failure;
+            wanted.retain(|why| !failure.as_ref().is_some_and(|failure| failure.contains(why)));
+            if wanted.is_empty() {
+                break;
+            }
+        }
+        assert_eq!(wanted, [""; 0], "no run with {planted:?} failed for these");
+    }
+}
+
+/// Crashes some scenarios at every await point. Each is the first short run in which a wanted thing happens.
+fn sweep(seeds: Range<u64>, wanted: &[&str], points_max: u64) {
+    let mut wanted = wanted.to_vec();
     let mut cases = Vec::new();
-    for seed in DEFAULT_SEEDS {
+    for seed in seeds {
         let run = Case::seed(seed).run(false);
         let before = wanted.len();
-        wanted.retain(|what| run.points > coverage::SWEPT_POINTS_MAX || !run.findings.seen.contains(*what));
+        wanted.retain(|what| run.points > points_max || !run.findings.seen.contains(*what));
         if wanted.len() < before {
-            cases.extend((1..=run.points).map(|point| Case { seed, crash_at: Some(point) }));
+            cases.extend((1..=run.points).map(|point| Case { crash_at: Some(point), ..Case::seed(seed) }));
         }
         if wanted.is_empty() {
             let runs = cases.len() as u64;
@@ -91,7 +125,7 @@ fn a_crash_at_any_await_point_keeps_the_invariants() {
 #[test]
 fn a_seed_gives_the_same_ledger_every_time() {
     let mut last = Vec::new();
-    for case in (0..50).map(Case::seed) {
+    for case in (0..50).chain(SEEDS_WITH_EXTRAS.take(20)).map(Case::seed) {
         let (first, second) = (case.run(false), case.run(true));
         assert!(first.events == second.events, "{case} gave two ledgers");
         assert!(first.events != last, "{case} gave the ledger of the seed before it");

@@ -6,6 +6,7 @@ use futures_util::future::join;
 use crate::agent;
 use crate::faults::SKEW_MAX_MS;
 use crate::ledger::StepId;
+use crate::process::next_deploy;
 use crate::sim::{Sim, State, pass};
 use crate::world::{Purpose, keys_of};
 
@@ -18,7 +19,7 @@ pub(crate) async fn deliberate(sim: Sim, approval: ApprovalId) {
     }
 }
 
-async fn decide(sim: &Sim, person: &str, id: &ApprovalId) {
+pub(crate) async fn decide(sim: &Sim, person: &str, id: &ApprovalId) {
     sim.idle(1).await;
     let process = sim.any_process();
     let operator = process.operator(person);
@@ -80,6 +81,16 @@ pub(crate) async fn halter(sim: Sim) {
     process.run("lifts the halt", process.operator("dana").lift_halt(named.as_ref(), None)).await;
 }
 
+/// Replaces the policy of processes that are running.
+pub(crate) async fn deployer(sim: Sim) {
+    for _ in 0..sim.some(1) {
+        sim.a_few_calls().await;
+        let (_, policy) = next_deploy(sim.state().mix.retries);
+        let process = sim.any_process();
+        process.run("replaces its policy", process.governor.set_policy(policy)).await;
+    }
+}
+
 /// Lets the contracts settle what they can, or looks at the world and says what became of a call.
 pub(crate) async fn settle(sim: &Sim, position: usize) {
     let (process, id) = (sim.any_process(), sim.state().ledger.sessions[position].id.clone());
@@ -116,13 +127,15 @@ fn truth(state: &State, id: StepId) -> Option<Resolution> {
     Some(resolution.reason(step.intents().to_string()))
 }
 
-/// Rewinds, and goes on trying for a while if that does not get all the way.
 pub(crate) async fn rewind(sim: &Sim, position: usize) {
-    let (id, steps) = {
-        let chain = &sim.state().ledger.sessions[position];
-        (chain.id.clone(), chain.last_step)
-    };
+    let steps = sim.state().ledger.sessions[position].last_step;
     let scope = if sim.one_in(5) { Rewind::to_step(sim.below(steps + 1)) } else { Rewind::all() };
+    keep_rewinding(sim, position, "dana", scope).await;
+}
+
+/// Rewinds, and goes on trying for a while if that does not get all the way.
+pub(crate) async fn keep_rewinding(sim: &Sim, position: usize, person: &str, scope: Rewind) {
+    let id = sim.state().ledger.sessions[position].id.clone();
     for _ in 0..=sim.some(1) {
         let request = match sim.below(12) {
             0 => scope.dry_run(),
@@ -133,7 +146,7 @@ pub(crate) async fn rewind(sim: &Sim, position: usize) {
         };
         let process = sim.any_process();
         let what = std::fmt::from_fn(|f| write!(f, "S{position} {request:?}"));
-        if let Some(Ok(report)) = process.run(what, process.operator("dana").rewind(&id, request)).await {
+        if let Some(Ok(report)) = process.run(what, process.operator(person).rewind(&id, request)).await {
             note(sim, "rewind", &report);
             if report.is_fully_rewound() || sim.one_in(3) {
                 return;
@@ -151,6 +164,9 @@ pub(crate) async fn rewind(sim: &Sim, position: usize) {
 
 pub(crate) fn note(sim: &Sim, kind: &str, report: &Report) {
     report.steps.iter().for_each(|step| sim.saw(format_args!("class {}", step.class)));
+    if report.steps.iter().any(|step| step.detail.contains("has worked on the same thing since, and stays")) {
+        sim.saw("conflict with a later step");
+    }
     if report.is_fully_rewound() && !report.steps.is_empty() {
         sim.saw(format_args!("{kind} reported all undone"));
     }

@@ -15,16 +15,46 @@ use tokio::time::{Instant, Sleep, sleep};
 use crate::faults::{Fault, SKEW_MAX_MS};
 use crate::sim::Sim;
 
-static CONTRACTS: LazyLock<ContractSet> =
-    LazyLock::new(|| ContractSet::from_yaml(include_str!("contracts.yaml")).unwrap());
-static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy::from_yaml(include_str!("policy.yaml")).unwrap());
-static RETRYING: LazyLock<(ContractSet, Policy)> = LazyLock::new(|| {
+fn first_deploy(retries: bool) -> (ContractSet, Policy) {
+    static FIRST: LazyLock<[(ContractSet, Policy); 2]> =
+        LazyLock::new(|| [false, true].map(texts).map(|(contracts, policy)| parse(&contracts, &policy)));
+    FIRST[usize::from(retries)].clone()
+}
+
+/// Its contracts and its policy differ from the first in their terms, and in nothing that `rules.rs` judges.
+pub(crate) fn next_deploy(retries: bool) -> (ContractSet, Policy) {
+    static NEXT: LazyLock<[(ContractSet, Policy); 2]> = LazyLock::new(|| {
+        [false, true].map(|retries| {
+            let (contracts, policy) = texts(retries);
+            parse(
+                &contracts.replace("resource: entry", "resource: row"),
+                &policy.replace("expires: 20s", "expires: 19s"),
+            )
+        })
+    });
+    NEXT[usize::from(retries)].clone()
+}
+
+/// Returns a policy that pauses every payment.
+pub(crate) fn strict_policy() -> Policy {
+    static STRICT: LazyLock<Policy> =
+        LazyLock::new(|| Policy::from_yaml(&texts(false).1.replace("amount > 40", "amount > 0")).unwrap());
+    STRICT.clone()
+}
+
+fn texts(retries: bool) -> (String, String) {
+    let (contracts, policy) = (include_str!("contracts.yaml"), include_str!("policy.yaml"));
+    if !retries {
+        return (contracts.into(), policy.into());
+    }
     let edition = "belay_contract: \"0.2\"\n";
-    let contracts =
-        include_str!("contracts.yaml").replace(edition, &format!("{edition}  retry: {{ max_attempts: 3 }}\n"));
-    let policy = concat!(include_str!("policy.yaml"), include_str!("traffic.yaml"));
-    (ContractSet::from_yaml(&contracts).unwrap(), Policy::from_yaml(policy).unwrap())
-});
+    let retrying = contracts.replace(edition, &format!("{edition}  retry: {{ max_attempts: 3 }}\n"));
+    (retrying, [policy, include_str!("traffic.yaml")].concat())
+}
+
+fn parse(contracts: &str, policy: &str) -> (ContractSet, Policy) {
+    (ContractSet::from_yaml(contracts).unwrap(), Policy::from_yaml(policy).unwrap())
+}
 
 tokio::task_local! {
     /// While this has not elapsed, the operation is not polled, as if its process were suspended. Only an operation
@@ -84,8 +114,9 @@ impl Sim {
         let link = Link { sim: self.clone(), number: state.processes, life, born, skew_ms };
         state.log(format_args!("{link} starts, with its clock {skew} ms ahead"));
         let (clock, rng) = (link.clone(), Mutex::new(state.rng.fork()));
+        let is_next = state.extras.deploys && state.rng.bool();
         let (contracts, policy) =
-            if state.mix.retries { RETRYING.clone() } else { (CONTRACTS.clone(), POLICY.clone()) };
+            if is_next { next_deploy(state.mix.retries) } else { first_deploy(state.mix.retries) };
         let builder = Governor::builder()
             .contracts(contracts)
             .policy(policy)

@@ -63,7 +63,8 @@ fn approval(state: &State, id: StepId) -> Option<String> {
     let step = &state.ledger[id];
     let amount = step.args["amount"].as_i64().unwrap_or(0);
     let Some(approval) = &step.approval else {
-        return (step.tool == "mail" || amount > PAYMENT_WITHOUT_APPROVAL_MAX).then(|| "it has no approval".into());
+        let free_max = if state.strict.contains(&step.writers[0]) { 0 } else { PAYMENT_WITHOUT_APPROVAL_MAX };
+        return (step.tool == "mail" || amount > free_max).then(|| "it has no approval".into());
     };
     let covered = state.approved(approval).is_some_and(|args| *args == step.args);
     (!covered).then(|| format!("nobody approved {} under {approval}", step.args))

@@ -8,9 +8,9 @@ use futures_util::future::join_all;
 use tokio::runtime::Builder;
 use tokio::time::timeout;
 
-use crate::faults::Work;
+use crate::faults::{Planted, Work};
 use crate::sim::{Findings, Sim, pass};
-use crate::{agent, audit, erasing, people};
+use crate::{agent, audit, erasing, people, revising};
 
 /// Simulated time after which a run counts as hung. No actor waits for anything like so long.
 const HUNG: Duration = Duration::from_secs(3_600);
@@ -21,12 +21,17 @@ const CALM_MS: u64 = 120_000;
 /// In one run of so many, the first agent's session is long enough to be opened from a snapshot of its state.
 const LONG_EVERY: u64 = 40;
 
+/// The seeds from here on have [`Extras`](crate::faults::Extras). The lower ones draw no dice for those, so that the rare
+/// seeds in `main.rs` stay the runs that they are.
+pub(crate) const EXTRAS_FROM: u64 = 1_000_000;
+
 /// All that a run depends on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Case {
     pub(crate) seed: u64,
     /// The await point at which a process crashes, besides any crash that the seed brings.
     pub(crate) crash_at: Option<u64>,
+    pub(crate) planted: Option<Planted>,
 }
 
 pub(crate) struct Run {
@@ -38,7 +43,11 @@ pub(crate) struct Run {
 
 impl Case {
     pub(crate) fn seed(seed: u64) -> Self {
-        Self { seed, crash_at: None }
+        Self { seed, crash_at: None, planted: None }
+    }
+
+    pub(crate) fn has_extras(self) -> bool {
+        self.seed >= EXTRAS_FROM
     }
 
     /// Says whether a person erases and prunes in this run.
@@ -79,6 +88,7 @@ async fn play(sim: Sim, has_long_session: bool) -> (u64, Vec<Vec<u8>>) {
     actors.extend(sim.one_in(5).then(|| tokio::spawn(people::halter(sim.clone()))));
     let erases = sim.state().erases;
     actors.extend(erases.then(|| tokio::spawn(erasing::eraser(sim.clone()))));
+    actors.extend(sim.extras().deploys.then(|| tokio::spawn(people::deployer(sim.clone()))));
     join_all(actors).await.into_iter().for_each(Result::unwrap);
     let stragglers = std::mem::take(&mut sim.state().stragglers);
     join_all(stragglers).await.into_iter().for_each(Result::unwrap);
@@ -87,6 +97,10 @@ async fn play(sim: Sim, has_long_session: bool) -> (u64, Vec<Vec<u8>>) {
     let sessions = sim.state().ledger.sessions.len();
     let rewinds = (0..sessions).flat_map(|session| vec![session; sim.pick(&[0, 0, 1, 1, 1, 1, 2])]);
     join_all(rewinds.map(|session| people::rewind(&sim, session))).await;
+    if sim.extras().revises {
+        let regretted = (0..sessions).filter(|_| sim.one_in(2));
+        join_all(regretted.map(|session| revising::regret(&sim, session))).await;
+    }
 
     let points = sim.state().calm();
     pass(CALM_MS).await;

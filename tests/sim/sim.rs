@@ -9,7 +9,7 @@ use fastrand::Rng;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
-use crate::faults::{Fault, Mix, ms, pick};
+use crate::faults::{Extras, Fault, Mix, Planted, ms, pick};
 use crate::ledger::Ledger;
 use crate::process::Process;
 use crate::run::Case;
@@ -24,12 +24,16 @@ pub(crate) struct Sim(Arc<Mutex<State>>);
 pub(crate) struct State {
     pub(crate) rng: Rng,
     pub(crate) mix: Mix,
+    pub(crate) extras: Extras,
+    pub(crate) planted: Option<Planted>,
     pub(crate) world: World,
     pub(crate) store: MemoryStore,
     pub(crate) ledger: Ledger,
     /// The process that each machine runs now.
     pub(crate) machines: Vec<Option<Process>>,
     pub(crate) processes: usize,
+    /// The processes whose policy has been replaced by one that pauses every payment.
+    pub(crate) strict: BTreeSet<usize>,
     /// The store takes no commit until then.
     pub(crate) outage_until: Instant,
     /// How many await points the processes have passed, and the one at which to crash.
@@ -64,15 +68,19 @@ impl Sim {
     pub(crate) fn new(case: Case, traced: bool) -> Self {
         let mut rng = Rng::with_seed(case.seed);
         let (mix, machines) = (Mix::draw(&mut rng), vec![None; pick(&mut rng, &[1, 2, 2, 3])]);
+        let extras = if case.has_extras() { Extras::draw(&mut rng) } else { Extras::default() };
         Self(Arc::new(Mutex::new(State {
-            findings: Findings { trace: traced.then(|| format!("{mix:?}\n")), ..Findings::default() },
+            findings: Findings { trace: traced.then(|| format!("{mix:?}\n{extras:?}\n")), ..Findings::default() },
             rng,
             mix,
+            extras,
+            planted: case.planted,
             world: World::default(),
             store: MemoryStore::new(),
             ledger: Ledger::default(),
             machines,
             processes: 0,
+            strict: BTreeSet::new(),
             outage_until: Instant::now(),
             points: 0,
             crash_at: case.crash_at,
@@ -90,6 +98,10 @@ impl Sim {
     #[track_caller]
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         self.0.try_lock().unwrap()
+    }
+
+    pub(crate) fn extras(&self) -> Extras {
+        self.state().extras
     }
 
     pub(crate) fn below(&self, bound: u64) -> u64 {

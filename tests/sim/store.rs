@@ -62,6 +62,9 @@ impl Link {
             CommitSlow,
             StoreOutage,
         ]);
+        if fault.is_some() {
+            self.sim.state().note_store_fault();
+        }
         if fault == Some(StoreOutage) {
             let until = Instant::now() + ms(self.stall());
             self.sim.state().outage_until = until;

@@ -33,11 +33,17 @@ pub(crate) struct World {
     absorbed: BTreeMap<StepId, usize>,
     /// What each step found in the shared entry as it wrote.
     pub(crate) replaced: BTreeMap<StepId, i64>,
+    /// Each write of an entry by a step, with its tick.
+    pub(crate) writes: Vec<(StepId, String, i64)>,
+    /// What each step's undo has put back in each entry.
+    pub(crate) restored: BTreeMap<(StepId, String), i64>,
     /// The steps whose caller had given up before they took effect.
     pub(crate) unheard: BTreeSet<StepId>,
     cancelled_keys: BTreeSet<String>,
     /// The entries that Belay's promise no longer covers; `invariants.rs` says when that happens.
     pub(crate) forfeit: BTreeSet<String>,
+    /// The entries whose steps were forced to be undone out of order. Only a whole rewind speaks for those.
+    pub(crate) reordered: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -146,7 +152,9 @@ impl State {
                 self.check_undo(step, call, request);
                 self.world.undos.push((step, call));
                 if request.tool() == "restore" {
-                    self.write(text(request.args(), "key"), number(request.args(), "value"));
+                    let (key, value) = (text(request.args(), "key"), number(request.args(), "value"));
+                    self.world.restored.insert((step, key.clone()), value);
+                    self.write(key, value);
                 }
                 json!("ok")
             }
@@ -173,8 +181,11 @@ impl State {
         };
         for key in keys(request.args()) {
             self.check_write(step, &key);
+            self.check_redo_write(step, &key);
             self.world.replaced.insert(step, self.world.entry(&key).value);
-            self.write(key, number(request.args(), "job"));
+            self.write(key.clone(), number(request.args(), "job"));
+            let written_at = self.world.entry(&key).written_at;
+            self.world.writes.push((step, key, written_at));
         }
         if let Some(earlier) = earlier {
             self.saw(format_args!("{} absorbed a repeat", request.tool()));
@@ -184,6 +195,7 @@ impl State {
         }
         self.world.effects.push(Effect { step, request: request.clone() });
         self.check_effect(step);
+        self.check_redo_effect(step);
         self.world.effects.len() - 1
     }
 
