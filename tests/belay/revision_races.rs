@@ -25,6 +25,27 @@ async fn a_chosen_step_that_could_not_be_undone_is_not_written_over() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn work_that_later_undos_of_the_same_value_bring_back_is_not_called_rewound() {
+    for is_chosen in [true, false] {
+        let rig = Rig::new().await;
+        for _ in 0..3 {
+            rig.run(set("colour", "blue")).await;
+        }
+        if is_chosen {
+            assert!(rig.rewind(Rewind::only([1]).force()).await.is_fully_rewound());
+        } else {
+            rig.world.quirk_once("get", Quirk::Reject);
+            rig.world.quirk_once("get", Quirk::Reject);
+            let classes = rig.classes(Rewind::all().skip_and_continue()).await;
+            assert_eq!(classes, [Class::Failed, Class::Failed, Class::Compensated]);
+        }
+        let classes = rig.classes(Rewind::all().force()).await;
+        assert_eq!(rig.world.entries(), json!({ "colour": "blue" }));
+        assert_eq!(classes, [Class::Compensated, Class::Compensated, Class::Incomplete]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_redo_that_a_rewind_has_begun_to_undo_is_not_called_redone() {
     let rig = Rig::new().await;
     rig.run(charge(10, "r1")).await;

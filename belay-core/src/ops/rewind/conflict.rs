@@ -67,6 +67,10 @@ impl LoadedUndo {
                 _ => {}
             }
         }
+        // It goes on record as forced even if the later step wrote the same value, or no rewind would know of the order.
+        if let (Some(_), UndoDecision::Send { from, .. }) = (self.kept_later, &decision) {
+            return UndoDecision::Send { from: *from, forced: true };
+        }
         let change_to_created = || self.change_to_created(created, &run.own_changes, &run.rules.limits);
         let (from, found) = match decision {
             UndoDecision::Send { from: 0, forced: false } => {

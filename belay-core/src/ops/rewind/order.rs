@@ -16,7 +16,7 @@ pub(super) struct UndoOrder {
     last_step: u64,
     undone: BTreeMap<u64, Undone>,
     has_forced_undo: bool,
-    /// For each thing, the oldest undone step that the walk has passed, and whether its undo was forced.
+    /// For each thing, the oldest undone step that the walk has passed, and whether any undo so far was forced.
     next: BTreeMap<Digest, (u64, bool)>,
 }
 
@@ -49,7 +49,10 @@ impl UndoOrder {
     pub(super) fn note(&mut self, step: u64, captures: &CaptureSet, is_forced: bool) {
         self.has_forced_undo |= is_forced;
         for (_, call) in captures.iter() {
-            self.next.insert(fingerprint(call), (step, is_forced));
+            // A step that wrote what was there already needs no force, once a later step's forced undo has put that back.
+            let (oldest, was_forced) = self.next.entry(fingerprint(call)).or_default();
+            *oldest = step;
+            *was_forced |= is_forced;
         }
     }
 
