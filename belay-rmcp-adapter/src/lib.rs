@@ -23,6 +23,7 @@
 mod caller;
 mod draft;
 mod lines;
+mod outline;
 mod pack;
 mod protocol;
 mod proxy;

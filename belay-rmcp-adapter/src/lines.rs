@@ -8,6 +8,8 @@ use std::{io, mem};
 
 use tokio::io::{AsyncBufReadExt as _, AsyncRead, BufReader};
 
+use crate::outline::Outline;
+
 const READ_BYTES: usize = 64 << 10;
 
 pub(crate) enum Line {
@@ -20,11 +22,14 @@ pub(crate) struct Lines<R> {
     bytes_max: usize,
     partial: Vec<u8>,
     skipping: bool,
+    /// The start of the line that was last reported as too long.
+    outline: Outline,
 }
 
 impl<R: AsyncRead + Unpin> Lines<R> {
     pub(crate) fn new(input: R, bytes_max: usize) -> Self {
-        Self { input: BufReader::with_capacity(READ_BYTES, input), bytes_max, partial: Vec::new(), skipping: false }
+        let input = BufReader::with_capacity(READ_BYTES, input);
+        Self { input, bytes_max, partial: Vec::new(), skipping: false, outline: Outline::default() }
     }
 
     /// Returns the next line that is not blank. It is cancel-safe.
@@ -40,6 +45,11 @@ impl<R: AsyncRead + Unpin> Lines<R> {
             if !self.skipping && !overflows {
                 self.partial.extend_from_slice(piece);
             }
+            if overflows {
+                self.outline = Outline::default();
+                self.outline.feed(&self.partial);
+                self.outline.feed(piece);
+            }
             let used = piece.len() + usize::from(end.is_some());
             self.input.consume(used);
             self.skipping = (self.skipping || overflows) && end.is_none();
@@ -53,6 +63,19 @@ impl<R: AsyncRead + Unpin> Lines<R> {
                 return Ok(Some(line));
             }
         }
+    }
+
+    /// Reads to the end of the line that was just reported as too long, and returns the id of its request.
+    pub(crate) async fn skipped_request_id(&mut self) -> io::Result<Json> {
+        while self.skipping {
+            let buffer = self.input.fill_buf().await?;
+            let end = memchr::memchr(b'\n', buffer);
+            let used = end.map_or(buffer.len(), |end| end + 1);
+            self.outline.feed(&buffer[..used]);
+            self.skipping = end.is_none() && used > 0;
+            self.input.consume(used);
+        }
+        Ok(self.outline.request_id())
     }
 
     fn take(&mut self) -> Option<Line> {

@@ -52,6 +52,7 @@ pub(crate) const LISTS: [(&str, &str, &str); 3] = [
 
 pub(crate) const IDEMPOTENCY_KEY: &str = "belay/idempotency_key";
 pub(crate) const SESSION: &str = "belay/session";
+pub(crate) const SESSION_HEADER: &str = "belay-session";
 
 /// A notification.
 #[derive(Clone, Debug)]

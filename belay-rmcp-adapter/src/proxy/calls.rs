@@ -39,7 +39,7 @@ impl Relay {
             // A shared proxy skips this, so that its callers do not queue on one lock while the server is down.
             // That is safe, because the transport refuses a call to a tool that has changed.
             if !self.callers.is_shared() {
-                self.ready().await?;
+                self.ready(name).await?;
             }
             let govern = |session, (args, key)| govern(session, name, args, key, caller.clone());
             self.callers.with(sender, (args, key), govern).await

@@ -11,9 +11,10 @@ use rmcp::model::SubscriptionFilter;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
+use super::named::Servers;
 use crate::caller::LogFilter;
 use crate::protocol::{LogLevel, Notification, lock, notification};
-use crate::upstream::{LinkError, Subscription, Upstream};
+use crate::upstream::{LinkError, Subscription};
 
 /// Sends notifications to one client, over stdio or HTTP.
 pub(super) trait NotificationSink: Sync {
@@ -26,18 +27,16 @@ pub(super) struct ClientSubscriptions {
     /// The filter of a modern subscription. A legacy client has none.
     filter: Option<SubscriptionFilter>,
     logs: Mutex<LogFilter>,
-    resources: Mutex<HashMap<String, Subscription>>,
+    resources: Mutex<HashMap<String, Vec<Subscription>>>,
 }
 
 impl ClientSubscriptions {
-    pub(super) async fn modern(upstream: Option<&Upstream>, filter: SubscriptionFilter) -> Result<Self, LinkError> {
+    pub(super) async fn modern(servers: &Servers, filter: SubscriptionFilter) -> Result<Self, LinkError> {
         let uris = filter.resource_subscriptions.clone().unwrap_or_default();
         let client_subscriptions =
             Self { filter: Some(filter), logs: LogFilter::Off.into(), resources: Mutex::default() };
-        if let Some(upstream) = upstream {
-            for uri in uris {
-                client_subscriptions.subscribe(upstream, &uri).await?;
-            }
+        for uri in uris {
+            client_subscriptions.subscribe(servers, &uri).await?;
         }
         Ok(client_subscriptions)
     }
@@ -50,8 +49,8 @@ impl ClientSubscriptions {
         *lock(&self.logs) = LogFilter::From(level);
     }
 
-    pub(super) async fn subscribe(&self, upstream: &Upstream, uri: &str) -> Result<(), LinkError> {
-        let subscription = upstream.subscribe(uri).await?;
+    pub(super) async fn subscribe(&self, servers: &Servers, uri: &str) -> Result<(), LinkError> {
+        let subscription = servers.subscribe(uri).await?;
         lock(&self.resources).insert(uri.to_owned(), subscription);
         Ok(())
     }

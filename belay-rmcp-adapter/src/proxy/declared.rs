@@ -61,7 +61,7 @@ impl ToolNames {
         let by_name: HashMap<_, _> = served.iter().copied().collect();
         let mut unchanged = HashMap::new();
         let mut declared = Vec::new();
-        for tool in governed.iter().filter(|tool| !self.references.contains_key(&tool.name)) {
+        for tool in governed.iter().filter(|tool| !tool.external && !self.references.contains_key(&tool.name)) {
             if let Some(entry) = by_name.get(&*tool.name) {
                 unchanged.insert(&*tool.name, confirmable(tool, (*entry).clone()));
                 continue;
@@ -100,6 +100,10 @@ fn describe(tool: &ListedTool, own: Option<&Json>) -> Json {
         "openWorldHint": true,
     });
     let mut entry = Json::from(json!({ "inputSchema": input, "annotations": hints }));
+    // The governor's copy of the server's schema has lost the order of its properties.
+    if let Some(schema) = own("inputSchema").filter(|schema| schema.to_value() == input) {
+        entry["inputSchema"] = schema;
+    }
     if let Some(description) = tool.summary.clone().map(Json::from).or_else(|| own("description")) {
         entry["description"] = description;
     }

@@ -16,7 +16,6 @@ use super::client_subscriptions::{ClientSubscriptions, NotificationSink};
 use super::relay::Relay;
 use crate::caller::{Caller, LogFilter};
 use crate::protocol::{IDEMPOTENCY_KEY, LogLevel, Object, SESSION, hop};
-use crate::upstream::Outgoing;
 
 const READS: [&str; 6] = [
     "completion/complete",
@@ -117,14 +116,13 @@ impl Relay {
     ) -> Result<Object, ErrorData> {
         let invalid = |cause: String| ErrorData::invalid_params(cause, None);
         let uri = || params.get("uri").and_then(Json::as_str).ok_or_else(|| invalid("`uri` must be text".to_owned()));
-        let capabilities = &self.server_info.capabilities;
-        let upstream = || self.upstream.as_ref().filter(|_| !self.callers.is_shared()).ok_or_else(|| not_found(method));
+        let has_servers = self.servers.iter().next().is_some() && !self.callers.is_shared();
+        let servers = || Some(&self.servers).filter(|_| has_servers).ok_or_else(|| not_found(method));
         let access = || self.callers.access().ok_or_else(|| not_found(method));
         if READS.contains(&method) {
-            let upstream = upstream()?;
+            let servers = servers()?;
             access()?.check_request(method, &params)?;
-            let outgoing = Outgoing { caller: Some(caller), ..Outgoing::new(method, params.clone()) };
-            let mut answer = upstream.request(outgoing).await?;
+            let mut answer = servers.read(method, params.clone(), caller).await?;
             access()?.filter_answer(method, &params, &mut answer);
             return Ok(answer);
         }
@@ -134,15 +132,15 @@ impl Relay {
         }
         match method {
             "ping" => {}
-            "logging/setLevel" if capabilities["logging"].is_object() => {
+            "logging/setLevel" if self.capabilities()["logging"].is_object() => {
                 let level = LogLevel::parse(params.get("level"))
                     .ok_or_else(|| invalid(format!("`level` must be one of {}", LogLevel::NAMES.join(", "))))?;
-                upstream()?.set_level(level).await?;
+                servers()?.set_level(level).await?;
                 client_subscriptions.set_level(level);
             }
             "resources/subscribe" if self.can_subscribe() => {
                 access()?.check_request(method, &params)?;
-                client_subscriptions.subscribe(upstream()?, uri()?).await?;
+                client_subscriptions.subscribe(servers()?, uri()?).await?;
             }
             "resources/unsubscribe" if self.can_subscribe() => client_subscriptions.unsubscribe(uri()?),
             _ => return Err(not_found(method)),

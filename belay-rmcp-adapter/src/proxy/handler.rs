@@ -27,7 +27,7 @@ use super::limits::REQUESTS_MAX;
 use super::relay::Relay;
 use super::{exact_result, shape};
 use crate::protocol::typed;
-use crate::protocol::{LEGACY_NEWEST, MODERN, Notification, Object, object};
+use crate::protocol::{LEGACY_NEWEST, MODERN, Notification, Object, SESSION, SESSION_HEADER, object};
 
 type Context = RequestContext<RoleServer>;
 type PageParams = Option<PaginatedRequestParams>;
@@ -69,10 +69,14 @@ impl Handler {
         let exact = added.and_then(|added| added.get::<ExactParams>());
         let mut params = exact.map(|ExactParams(params)| Object::clone(params)).unwrap_or_default();
         params.remove("_meta");
+        let mut meta = object(json!(context.meta));
+        if let Some(name) = context.extensions.get::<Parts>().and_then(|parts| parts.headers.get(SESSION_HEADER)) {
+            meta.get_or_insert(SESSION, String::from_utf8_lossy(name.as_bytes()).into_owned());
+        }
         let request = Incoming {
             method: method.to_owned(),
             params,
-            meta: object(json!(context.meta)),
+            meta,
             is_modern: is_modern(&context),
             principal: added.and_then(|added| added.get().cloned()),
             cancelled: context.ct.clone(),
@@ -96,7 +100,7 @@ impl Handler {
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         let mut info = self.relay.handshake_fields();
-        let server = &self.relay.server_info.server;
+        let server = self.relay.identity();
         info.extend(object(json!({ "protocolVersion": LEGACY_NEWEST, "serverInfo": server })));
         let mut info = json!(info);
         ServerConfig::deserialize(&info).unwrap_or_else(|_| {
@@ -192,7 +196,7 @@ impl ServerHandler for Handler {
         let notifications = self.relay.notifications.subscribe();
         let listening = async {
             let client_subscriptions =
-                ClientSubscriptions::modern(self.relay.upstream.as_ref(), context.accepted().clone()).await?;
+                ClientSubscriptions::modern(&self.relay.servers, context.accepted().clone()).await?;
             client_subscriptions.forward(notifications, context.sink()).await;
             Ok(())
         };

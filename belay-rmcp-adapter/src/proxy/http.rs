@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::{Body, to_bytes};
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode, Uri};
@@ -15,7 +15,8 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse as _, Response};
 use axum::serve::ListenerExt as _;
 use belay::exact::Json;
-use belay::{Code, Error};
+use belay::{Code, Error, SessionName};
+use futures_util::StreamExt as _;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
@@ -29,9 +30,12 @@ use super::handler::{ExactParams, Handler};
 use super::limits::{MESSAGE_BYTES_MAX, REQUESTS_MAX};
 use super::relay::Relay;
 use super::token::Token;
-use crate::protocol::object;
+use crate::outline::Outline;
+use crate::protocol::{SESSION_HEADER, object};
 
 const PATH: &str = "/mcp";
+/// How much of an oversized message is read in search of its id.
+const SEARCHED_BYTES_MAX: usize = 4 * MESSAGE_BYTES_MAX;
 
 type Service = StreamableHttpService<Handler, LocalSessionManager>;
 
@@ -69,7 +73,17 @@ pub(super) fn shared(relay: Arc<Relay>) -> Router {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         runtime.spawn(async move { watched.watch_during(ended.cancelled()).await });
     }
-    router(relay, config.disable_allowed_hosts()).route_layer(axum::Extension(guard))
+    let router = router(relay, config.disable_allowed_hosts());
+    router.route_layer(axum::middleware::from_fn(check_session_header)).route_layer(axum::Extension(guard))
+}
+
+/// Refuses a name that no session can have, whatever the request asks for.
+async fn check_session_header(request: Request, next: Next) -> Response {
+    let name = request.headers().get(SESSION_HEADER).map(|name| String::from_utf8_lossy(name.as_bytes()).parse());
+    match name.transpose() {
+        Ok(None::<SessionName> | Some(_)) => next.run(request).await,
+        Err(error) => refuse(StatusCode::BAD_REQUEST, -32600, &format!("`Belay-Session` is unusable: {error}")),
+    }
 }
 
 fn router(relay: Arc<Relay>, config: StreamableHttpServerConfig) -> Router {
@@ -112,9 +126,12 @@ async fn require_token(State(token): State<Token>, mut request: Request, next: N
 /// Looks at the text of a message before rmcp parses it.
 async fn handle(State((service, open_calls)): State<(Service, Arc<OpenCalls>)>, request: Request) -> Response {
     let (mut parts, body) = request.into_parts();
-    let Ok(mut body) = to_bytes(body, MESSAGE_BYTES_MAX).await else {
-        let message = format!("the message is cut off or longer than {} MiB; send less", MESSAGE_BYTES_MAX >> 20);
-        return refuse(StatusCode::PAYLOAD_TOO_LARGE, -32600, &message);
+    let mut body = match read_body(body).await {
+        Ok(body) => body,
+        Err(id) => {
+            let message = format!("the message is cut off or longer than {} MiB; send less", MESSAGE_BYTES_MAX >> 20);
+            return refuse_request(&id, StatusCode::PAYLOAD_TOO_LARGE, -32600, &message);
+        }
     };
     let mut open_call = None;
     if !body.is_empty() {
@@ -127,7 +144,7 @@ async fn handle(State((service, open_calls)): State<(Service, Arc<OpenCalls>)>, 
         };
         open_call = open_calls.observe(&mut parts, &message);
         // rmcp would refuse half of a surrogate pair, so it gets the message as serde writes it.
-        body = serde_json::to_vec(&message).unwrap_or_default().into();
+        body = serde_json::to_vec(&message).unwrap_or_default();
         parts.headers.remove(CONTENT_LENGTH);
         parts.extensions.insert(ExactParams(object(message["params"].take()).into()));
     }
@@ -139,8 +156,36 @@ async fn handle(State((service, open_calls)): State<(Service, Arc<OpenCalls>)>, 
     }
 }
 
+/// Returns a body, or else the id of the request in one that is cut off or too long.
+async fn read_body(body: Body) -> Result<Vec<u8>, Json> {
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
+    while bytes.len() <= MESSAGE_BYTES_MAX {
+        match chunks.next().await {
+            Some(Ok(chunk)) => bytes.extend_from_slice(&chunk),
+            Some(Err(_)) => return Err(Json::Null),
+            None => return Ok(bytes),
+        }
+    }
+    let mut outline = Outline::default();
+    outline.feed(&bytes);
+    let mut searched = bytes.len();
+    drop(bytes);
+    while searched < SEARCHED_BYTES_MAX
+        && let Some(Ok(chunk)) = chunks.next().await
+    {
+        outline.feed(&chunk);
+        searched += chunk.len();
+    }
+    Err(outline.request_id())
+}
+
 fn refuse(status: StatusCode, code: i32, message: &str) -> Response {
-    let error = json!({ "jsonrpc": "2.0", "id": null, "error": { "code": code, "message": message } });
+    refuse_request(&Json::Null, status, code, message)
+}
+
+fn refuse_request(id: &Json, status: StatusCode, code: i32, message: &str) -> Response {
+    let error = json!({ "jsonrpc": "2.0", "id": id, "error": { "code": code, "message": message } });
     (status, [("content-type", "application/json")], error.to_string()).into_response()
 }
 

@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use belay::exact::Json;
 use belay::{Code, Error};
+use futures_util::future::join_all;
 use rmcp::ErrorData;
 use rmcp::model::ErrorCode;
+use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep};
 
 use super::callers::Sender;
+use super::named::Member;
 use super::relay::{CheckedListing, Relay};
 use crate::protocol::{LISTS, Notification, Object, lock, notification};
 use crate::upstream::{ServerTools, Upstream};
@@ -52,11 +55,16 @@ impl Relay {
         }
     }
 
-    /// Makes sure that the server runs, and that the governor has seen the tools that it has now.
-    pub(super) async fn ready(&self) -> Result<(), Error> {
+    /// Makes sure that a tool's server runs, and that the governor has seen the tools that it has now.
+    pub(super) async fn ready(&self, tool: &str) -> Result<(), Error> {
+        match self.servers.split(tool) {
+            Some((member, _)) if member.name.is_some() => return self.ready_named(member).await,
+            None if self.servers.has_names() => return Ok(()),
+            _ => {}
+        }
         // The lock is fair, so calls reach the governor in the order of their arrival.
         let mut checked = self.checked.lock().await;
-        if let Some(upstream) = &self.upstream {
+        if let Some(upstream) = self.servers.unnamed() {
             upstream.ensure_connected().await?;
         }
         if !checked.as_ref().is_some_and(|checked| self.is_current(checked)) {
@@ -65,49 +73,69 @@ impl Relay {
         Ok(())
     }
 
+    /// The lock may be held for a slow server, so it is taken only if this one's tools may have changed. The governor
+    /// asks for a first listing by itself.
+    async fn ready_named(&self, member: &Member) -> Result<(), Error> {
+        member.upstream.ensure_connected().await?;
+        let has_changed = || member.upstream.listing().number > 0 && is_stale(&member.upstream);
+        if has_changed() {
+            let mut checked = self.checked.lock().await;
+            if has_changed() {
+                Box::pin(self.check_tools(&mut checked)).await?;
+            }
+        }
+        Ok(())
+    }
+
     fn is_current(&self, checked: &CheckedListing) -> bool {
-        self.upstream.as_ref().is_none_or(|upstream| checked.changes == upstream.events().tool_changes())
+        self.servers.unnamed().is_none_or(|upstream| checked.changes == upstream.events().tool_changes())
     }
 
     /// Has the governor list the tools, and returns the same listing that the governor got.
     async fn check_tools(&self, checked: &mut Option<CheckedListing>) -> Result<CheckedListing, Error> {
         *checked = None;
-        let Some(upstream) = &self.upstream else {
-            self.callers.refresh_tools().await?;
-            return Ok(checked.insert(CheckedListing { changes: 0, tools: Arc::default() }).clone());
-        };
-        upstream.ensure_connected().await?;
+        if let Some(upstream) = self.servers.unnamed() {
+            upstream.ensure_connected().await?;
+        }
         for _ in 0..CHECK_TRIES {
-            let changes = upstream.events().tool_changes();
-            let before = upstream.listing().number;
+            let changes = self.servers.unnamed().map_or(0, |upstream| upstream.events().tool_changes());
+            let before: Vec<_> = self.servers.iter().map(|member| member.upstream.listing().number).collect();
             self.callers.refresh_tools().await?;
-            let listing = upstream.listing();
-            // If the number rose by more than one, another task listed the tools too, and this listing may be that
-            // task's.
-            if listing.number == before + 1 {
-                *lock(&self.last) = Some((Instant::now(), listing.tools.clone()));
-                return Ok(checked.insert(CheckedListing { changes, tools: listing.tools }).clone());
+            if let Some(tools) = self.listed_since(&before) {
+                *lock(&self.last) = Some((Instant::now(), tools.clone()));
+                return Ok(checked.insert(CheckedListing { changes, tools }).clone());
             }
         }
         let message = "the governor did not list the proxy's upstream once; give it that upstream as one transport";
         Err(Error::new(Code::InvalidRequest, message))
     }
 
-    /// Runs `serving`. Meanwhile, forwards the server's unsolicited notifications, and rechecks its tools when they
+    /// Joins the servers' listings. Returns `None` if a number rose by more than one: another task has then listed the
+    /// tools too, and the listing may be that task's. A named server that is down has no new listing.
+    fn listed_since(&self, before: &[u64]) -> Option<Arc<ServerTools>> {
+        let mut tools = Vec::new();
+        for (member, before) in self.servers.iter().zip(before) {
+            let listing = member.upstream.listing();
+            let is_left_out = member.name.is_some() && listing.number == *before;
+            if listing.number != before + 1 && !is_left_out {
+                return None;
+            }
+            if !self.servers.has_names() {
+                return Some(listing.tools);
+            }
+            tools.extend(listing.tools.iter().map(|tool| member.qualify(tool.clone())));
+        }
+        Some(Arc::new(ServerTools::new(tools)))
+    }
+
+    /// Runs `serving`. Meanwhile, forwards the servers' unsolicited notifications, and rechecks their tools when they
     /// change.
     pub(super) async fn watch_during<T>(&self, serving: impl Future<Output = T>) -> T {
-        let Some(upstream) = &self.upstream else { return serving.await };
         let tools_changed = tokio::sync::Notify::new();
-        let mut events = upstream.events().subscribe();
+        let subscribed: Vec<_> = self.servers.iter().map(|member| member.upstream.events().subscribe()).collect();
         let forwarding = async {
-            loop {
-                match events.recv().await {
-                    Ok(event) if event.method == notification::TOOLS_CHANGED => tools_changed.notify_one(),
-                    Ok(event) => self.announce(event),
-                    Err(RecvError::Lagged(_)) => tools_changed.notify_one(),
-                    Err(RecvError::Closed) => return std::future::pending::<Infallible>().await,
-                }
-            }
+            join_all(subscribed.into_iter().map(|events| self.forward_events(events, &tools_changed))).await;
+            std::future::pending::<Infallible>().await
         };
         let checking = async {
             loop {
@@ -126,14 +154,26 @@ impl Relay {
         }
     }
 
-    /// Checks the tools after the server announced a change.
+    async fn forward_events(&self, mut events: Receiver<Notification>, tools_changed: &tokio::sync::Notify) {
+        loop {
+            match events.recv().await {
+                Ok(event) if event.method == notification::TOOLS_CHANGED => tools_changed.notify_one(),
+                Ok(event) => self.announce(event),
+                Err(RecvError::Lagged(_)) => tools_changed.notify_one(),
+                Err(RecvError::Closed) => return,
+            }
+        }
+    }
+
+    /// Checks the tools after a server announced a change.
     ///
-    /// A server that has died is not restarted here, or one that crashes at every listing would be restarted forever.
-    /// The next tool call restarts and checks it.
+    /// A server that has died is no reason for a check, or one that crashes at every listing would be restarted
+    /// forever. The next tool call restarts and checks it.
     async fn check_announced(&self) -> Result<(), Error> {
         let mut checked = self.checked.lock().await;
-        if self.upstream.as_ref().is_some_and(Upstream::is_running)
-            && !checked.as_ref().is_some_and(|checked| self.is_current(checked))
+        let is_current = checked.as_ref().is_some_and(|checked| self.is_current(checked));
+        if self.servers.unnamed().is_some_and(|upstream| upstream.is_running() && !is_current)
+            || self.servers.named().any(|member| member.upstream.is_running() && is_stale(&member.upstream))
         {
             self.check_tools(&mut checked).await?;
         }
@@ -145,8 +185,13 @@ impl Relay {
             return;
         }
         let list = LISTS.iter().find(|(.., method)| *method == event.method);
-        if list.is_none_or(|(list, ..)| self.server_info.capabilities[*list]["listChanged"] == true) {
+        if list.is_none_or(|(list, ..)| self.capabilities()[*list]["listChanged"] == true) {
             self.notifications.send(event).ok();
         }
     }
+}
+
+/// Says whether a server's tools may have changed since a governor last listed them.
+fn is_stale(upstream: &Upstream) -> bool {
+    upstream.listing().changes != upstream.events().tool_changes()
 }

@@ -1,4 +1,4 @@
-//! Shows one MCP server to a client, with every tool call going through a session.
+//! Shows MCP servers to a client, with every tool call going through a session.
 //!
 //! The proxy terminates MCP on each side, so the client and the server may speak different revisions. `stdio` and
 //! `http` read a client's requests, and both hand them to `dispatch`, which is the only way to the server.
@@ -16,6 +16,7 @@ mod handler;
 mod http;
 mod limits;
 mod listing;
+mod named;
 mod relay;
 mod shape;
 mod stdio;
@@ -27,6 +28,7 @@ use tokio::net::TcpListener;
 
 use crate::upstream::Upstream;
 use callers::Callers;
+use named::Servers;
 use relay::Relay;
 pub use token::Token;
 
@@ -42,6 +44,7 @@ pub use token::Token;
 pub struct Proxy {
     session: Session,
     upstream: Option<Upstream>,
+    named: Vec<(String, Upstream)>,
     plain_names: bool,
 }
 
@@ -49,7 +52,15 @@ impl Proxy {
     /// Makes a proxy. `upstream` must be a transport of the governor that started `session`. The
     /// tools of its other transports are served too, and with `None` only those.
     pub fn new(session: Session, upstream: impl Into<Option<Upstream>>) -> Self {
-        Self { session, upstream: upstream.into(), plain_names: false }
+        Self { session, upstream: upstream.into(), named: Vec::new(), plain_names: false }
+    }
+
+    /// Adds a server, whose tools and prompts are listed as `NAME__tool`. The governor must have `upstream` as a
+    /// transport of the same name. While it is down or slow, the other servers are served without it.
+    #[must_use]
+    pub fn server(mut self, name: impl Into<String>, upstream: Upstream) -> Self {
+        self.named.push((name.into(), upstream));
+        self
     }
 
     /// Lists exact versions under their [plain names](belay::Reference::plain_name), for clients that
@@ -104,26 +115,35 @@ impl Proxy {
     }
 
     fn relay(&self) -> std::sync::Arc<Relay> {
-        Relay::new(Callers::One(self.session.clone()), self.upstream.clone(), self.plain_names)
+        let servers = Servers::new(self.upstream.clone(), self.named.clone());
+        Relay::new(Callers::One(self.session.clone()), servers, self.plain_names)
     }
 }
 
 /// The proxy as a route for many authenticated callers, each in [sessions](Sessions) of its own.
 ///
 /// It keeps no state for a client, and serves only tools, and none of a server's resources,
-/// prompts or logs. A request names a session other than its default in `_meta["belay/session"]`.
+/// prompts or logs. A request names a session other than its default in the `Belay-Session` header, or in
+/// `_meta["belay/session"]`, which comes first.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SharedProxy {
     sessions: Sessions,
     upstream: Option<Upstream>,
+    named: Vec<(String, Upstream)>,
     plain_names: bool,
 }
 
 impl SharedProxy {
     /// Makes a proxy. `upstream` is as for [`Proxy::new`].
     pub fn new(sessions: Sessions, upstream: impl Into<Option<Upstream>>) -> Self {
-        Self { sessions: sessions.upgrading(), upstream: upstream.into(), plain_names: false }
+        Self { sessions: sessions.upgrading(), upstream: upstream.into(), named: Vec::new(), plain_names: false }
+    }
+
+    /// As [`Proxy::server`].
+    pub fn server(mut self, name: impl Into<String>, upstream: Upstream) -> Self {
+        self.named.push((name.into(), upstream));
+        self
     }
 
     /// As [`Proxy::plain_names`].
@@ -138,6 +158,7 @@ impl SharedProxy {
     /// While the route lives, a task has the governor check the server's tools whenever they may have
     /// changed. So call this within a tokio runtime.
     pub fn router(self) -> axum::Router {
-        http::shared(Relay::new(Callers::Authenticated(self.sessions), self.upstream, self.plain_names))
+        let servers = Servers::new(self.upstream, self.named);
+        http::shared(Relay::new(Callers::Authenticated(self.sessions), servers, self.plain_names))
     }
 }

@@ -1,4 +1,4 @@
-//! The state that all requests to one proxy share: its sessions, its server, and the last checked listing of tools.
+//! The state that all requests to one proxy share: its sessions, its servers, and the last checked listing of tools.
 //!
 //! `listing`, `calls` and `dispatch` add the methods that answer requests.
 
@@ -13,7 +13,8 @@ use tokio::time::Instant;
 
 use super::callers::Callers;
 use super::declared::ToolNames;
-use crate::protocol::{Notification, Object, object};
+use super::named::Servers;
+use crate::protocol::{Notification, Object};
 use crate::upstream::{ServerInfo, ServerTools, Upstream, identity};
 
 /// The capabilities that are relayed, each with its flags.
@@ -29,10 +30,8 @@ const NOTIFICATIONS_MAX: usize = 256;
 
 pub(super) struct Relay {
     pub(super) callers: Callers,
-    pub(super) upstream: Option<Upstream>,
+    pub(super) servers: Servers,
     pub(super) names: ToolNames,
-    /// What the server said of itself, with only the capabilities that are relayed.
-    pub(super) server_info: ServerInfo,
     pub(super) notifications: broadcast::Sender<Notification>,
     /// The current listing, or `None` if the last check failed. The lock is held during a check.
     pub(super) checked: Mutex<Option<CheckedListing>>,
@@ -49,36 +48,49 @@ pub(super) struct CheckedListing {
 }
 
 impl Relay {
-    pub(super) fn new(callers: Callers, upstream: Option<Upstream>, plain_names: bool) -> Arc<Self> {
-        let own = || ServerInfo { capabilities: Json::Null, server: identity(), instructions: None };
-        let mut server_info = upstream.as_ref().map_or_else(own, Upstream::server_info);
-        let mut capabilities = Json::from(Object::new());
-        for (name, flags) in CAPABILITIES {
-            if let Some(offered) = server_info.capabilities[name].as_object() {
-                let kept = offered.iter().filter(|(flag, on)| flags.contains(&flag.as_str()) && on.as_bool().is_some());
-                capabilities[name] = kept.map(|(flag, on)| (flag.clone(), on.clone())).collect();
-            }
-        }
-        if callers.may_hide_a_tool() {
-            // The server's instructions may mention a tool that is hidden.
-            server_info.instructions = None;
-        }
-        if callers.is_shared() {
-            capabilities = json!({ "tools": {} }).into();
-        } else if capabilities["tools"].is_null() && (upstream.is_none() || callers.contracts().tools().len() > 0) {
-            capabilities["tools"] = Object::new().into();
-        }
-        server_info.capabilities = capabilities;
+    pub(super) fn new(callers: Callers, servers: Servers, plain_names: bool) -> Arc<Self> {
         let names = ToolNames::new(callers.contracts(), plain_names);
         Arc::new(Self {
             callers,
-            upstream,
+            servers,
             names,
-            server_info,
             notifications: broadcast::Sender::new(NOTIFICATIONS_MAX),
             checked: None.into(),
             last: None.into(),
         })
+    }
+
+    /// Returns what the server said of itself, if the proxy stands for just one and that has started.
+    fn only_server(&self) -> Option<ServerInfo> {
+        self.servers.unnamed().filter(|_| !self.servers.has_names()).and_then(Upstream::server_info)
+    }
+
+    /// Returns the name and version that clients are given.
+    pub(super) fn identity(&self) -> Json {
+        self.only_server().map_or_else(identity, |info| info.server)
+    }
+
+    /// Returns the capabilities that clients are offered. They cannot change later, so where a server may yet start,
+    /// they are all that are relayed.
+    pub(super) fn capabilities(&self) -> Json {
+        if self.callers.is_shared() || self.servers.iter().next().is_none() {
+            return json!({ "tools": {} }).into();
+        }
+        let Some(server) = self.only_server() else {
+            let all = |flags: &[&str]| flags.iter().map(|flag| (*flag, true)).collect::<Json>();
+            return CAPABILITIES.iter().map(|(name, flags)| (*name, all(flags))).collect();
+        };
+        let mut capabilities = Json::from(Object::new());
+        for (name, flags) in CAPABILITIES {
+            if let Some(offered) = server.capabilities[name].as_object() {
+                let kept = offered.iter().filter(|(flag, on)| flags.contains(&flag.as_str()) && on.as_bool().is_some());
+                capabilities[name] = kept.map(|(flag, on)| (flag.clone(), on.clone())).collect();
+            }
+        }
+        if capabilities["tools"].is_null() && self.callers.contracts().tools().len() > 0 {
+            capabilities["tools"] = Object::new().into();
+        }
+        capabilities
     }
 
     /// Returns an error's message for the client. A shared proxy replaces those that may name the database or the
@@ -103,19 +115,20 @@ impl Relay {
 
     /// Finds the server's own entry for a tool.
     pub(super) fn served(&self, tool: &str) -> Option<Json> {
-        self.upstream.as_ref()?.listing().tools.find(tool).cloned()
+        let (member, bare) = self.servers.split(tool)?;
+        Some(member.qualify(member.upstream.listing().tools.find(bare)?.clone()))
     }
 
     pub(super) fn can_subscribe(&self) -> bool {
-        self.server_info.capabilities["resources"]["subscribe"] == true
+        self.capabilities()["resources"]["subscribe"] == true
     }
 
     /// Returns what `initialize` and `server/discover` have in common.
     pub(super) fn handshake_fields(&self) -> Object {
-        let ServerInfo { capabilities, instructions, .. } = &self.server_info;
-        let mut handshake_fields = object(json!({ "capabilities": capabilities }));
-        if let Some(text) = instructions {
-            handshake_fields.insert("instructions", text.as_str());
+        let mut handshake_fields = Object::from_iter([("capabilities", self.capabilities())]);
+        // A server's instructions may mention a tool that is hidden.
+        if let Some(text) = self.servers.instructions().filter(|_| !self.callers.may_hide_a_tool()) {
+            handshake_fields.insert("instructions", text);
         }
         handshake_fields
     }

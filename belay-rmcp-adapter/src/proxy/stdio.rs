@@ -116,7 +116,16 @@ impl Client {
         let mut lines = Lines::new(input, MESSAGE_BYTES_MAX);
         while let Some(line) = lines.next().await? {
             while tasks.try_join_next().is_some() {}
-            match self.accept_line(line) {
+            let accepted = match line {
+                Line::Whole(line) => self.accept_line(&line),
+                Line::TooLong => {
+                    let id = Some(lines.skipped_request_id().await?).filter(is_id).unwrap_or_default();
+                    let cause =
+                        format!("the message is longer than {} MiB; send less at a time", MESSAGE_BYTES_MAX >> 20);
+                    Err((id, ErrorData::invalid_request(cause, None)))
+                }
+            };
+            match accepted {
                 Ok(Some((id, request))) => {
                     tasks.spawn(self.clone().respond(id, request));
                 }
@@ -128,13 +137,9 @@ impl Client {
     }
 
     /// Returns the request in a line, if it holds one, or the error to answer it with.
-    fn accept_line(&self, line: Line) -> Result<Option<(Json, Incoming)>, (Json, ErrorData)> {
+    fn accept_line(&self, line: &[u8]) -> Result<Option<(Json, Incoming)>, (Json, ErrorData)> {
         let invalid = |id: &Json, cause: &str| (id.clone(), ErrorData::invalid_request(cause.to_owned(), None));
-        let Line::Whole(line) = line else {
-            let cause = format!("the message is longer than {} MiB; send less at a time", MESSAGE_BYTES_MAX >> 20);
-            return Err(invalid(&Json::Null, &cause));
-        };
-        let mut message = parse(&line)?;
+        let mut message = parse(line)?;
         let id = message.remove("id");
         let shown = id.clone().filter(is_id).unwrap_or_default();
         let method = match message.remove("method") {
@@ -187,7 +192,7 @@ impl Client {
         let answer = match answer {
             Ok(mut result) if is_modern => {
                 shape::for_modern(&method, &mut result);
-                set_meta(&mut result, hop::SERVER, self.relay.server_info.server.clone());
+                set_meta(&mut result, hop::SERVER, self.relay.identity());
                 Ok(result)
             }
             Ok(mut result) => {
@@ -223,10 +228,11 @@ impl Client {
             "subscriptions/listen" if request.is_modern => return self.listen(id, request).await,
             _ => return self.relay.answer(request, &self.client_subscriptions, self).await,
         };
+        self.relay.servers.wait_for_start().await;
         let mut handshake_fields = self.relay.handshake_fields();
         handshake_fields.insert(key, value);
         if !request.is_modern {
-            handshake_fields.insert("serverInfo", self.relay.server_info.server.clone());
+            handshake_fields.insert("serverInfo", self.relay.identity());
         }
         Ok(handshake_fields)
     }
@@ -235,14 +241,13 @@ impl Client {
         let asked = request.params.remove("notifications").unwrap_or_default();
         let asked = typed::<SubscriptionFilter>(&asked)
             .map_err(|cause| ErrorData::invalid_params(format!("`notifications` must be a filter: {cause}"), None))?;
-        let offered = typed::<ServerCapabilities>(&self.relay.server_info.capabilities).unwrap_or_default();
+        let offered = typed::<ServerCapabilities>(&self.relay.capabilities()).unwrap_or_default();
         let filter = self.relay.permitted(asked.supported_by(&offered));
 
         let notifications = self.relay.notifications.subscribe();
         let sink = TaggingSink { client: self, subscription: id };
         let listening = async {
-            let client_subscriptions =
-                ClientSubscriptions::modern(self.relay.upstream.as_ref(), filter.clone()).await?;
+            let client_subscriptions = ClientSubscriptions::modern(&self.relay.servers, filter.clone()).await?;
             sink.send(Notification::new(notification::ACKNOWLEDGED, json!({ "notifications": filter }))).await;
             self.input_ended.run_until_cancelled(client_subscriptions.forward(notifications, &sink)).await;
             Ok::<_, ErrorData>(())

@@ -32,6 +32,7 @@ pub struct UpstreamBuilder {
     headers: Vec<(String, String)>,
     scope: Option<String>,
     start_timeout: Duration,
+    takes_roots: bool,
 }
 
 #[derive(Clone)]
@@ -71,7 +72,15 @@ impl Upstream {
 
 impl UpstreamBuilder {
     fn new(location: Location) -> Self {
-        Self { location, env: Vec::new(), dir: None, headers: Vec::new(), scope: None, start_timeout: START_TIMEOUT }
+        Self {
+            location,
+            env: Vec::new(),
+            dir: None,
+            headers: Vec::new(),
+            scope: None,
+            start_timeout: START_TIMEOUT,
+            takes_roots: true,
+        }
     }
 
     /// Sets a variable for a child, which also gets all of this process's but `BELAY_*`.
@@ -108,13 +117,30 @@ impl UpstreamBuilder {
         Self { start_timeout, ..self }
     }
 
+    /// Keeps a client's roots from the server. A filesystem server takes them in place of its own folders, so use this
+    /// where snapshots depend on those.
+    pub fn without_roots(self) -> Self {
+        Self { takes_roots: false, ..self }
+    }
+
+    /// Starts or reaches the server in the background, and returns at once. A request waits for that, and tries again
+    /// if it has failed. [`Upstream::started`] says how it went.
+    ///
+    /// # Errors
+    /// [`Code::InvalidRequest`] if the URL or a header is unusable.
+    pub fn start(self) -> Result<Upstream, Error> {
+        Ok(Upstream::start(self.check().map_err(|cause| Error::new(Code::InvalidRequest, cause))?))
+    }
+
     /// Starts or reaches the server, and shakes hands. If the future is dropped, a child is ended.
     ///
     /// # Errors
     /// [`Code::InvalidRequest`] if the URL or a header is unusable. [`Code::UpstreamUnavailable`]
     /// if the server cannot be started or reached, ends, stays silent, or does not speak MCP.
     pub async fn connect(self) -> Result<Upstream, Error> {
-        Upstream::start(self.check().map_err(|cause| Error::new(Code::InvalidRequest, cause))?).await
+        let upstream = self.start()?;
+        upstream.started().await?;
+        Ok(upstream)
     }
 
     /// Describes the server for the ledger. What a child inherits from this process is no part of that.
@@ -191,6 +217,7 @@ impl UpstreamBuilder {
             server,
             scope: self.scope.unwrap_or(scope),
             start_timeout: self.start_timeout,
+            takes_roots: self.takes_roots,
         })
     }
 }

@@ -1,7 +1,8 @@
 //! Opens a connection, agrees on a revision of MCP, and subscribes to changes of the server's lists.
 //!
-//! `initialize` is tried first, and `server/discover` if that is refused. In the other order a legacy
-//! server might hang or crash on the unknown method, whereas a modern server must answer any request.
+//! Over pipes `initialize` is tried first, and `server/discover` if that is refused. In the other order a legacy
+//! server might hang or crash on the unknown method, whereas a modern server must answer any request. Over HTTP the
+//! modern revision comes first, since many legacy servers have no stream on which to announce that a tool has changed.
 //! Belay declares no client capability: `roots`, above all, would widen what a server may touch.
 
 use belay::exact::Json;
@@ -13,14 +14,15 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::delivery::LinkError;
-use super::inbox::Inbox;
+use super::http::Address;
+use super::inbox::{Events, Inbox};
 use super::link::{Link, Outgoing, Wire, identity};
 use super::settings::Destination;
 use crate::caller::{Caller, LogFilter};
 use crate::protocol::{LEGACY, LEGACY_NEWEST, LISTS, MODERN, Notification, Object, hop, notification};
 
-/// How long a server that has sent something other than MCP still has to answer the handshake.
-const TIMEOUT_AFTER_NON_MCP: Duration = Duration::from_secs(5);
+/// How long an HTTP server has to say that it is modern.
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
 const ACKNOWLEDGEMENT_TIMEOUT: Duration = Duration::from_secs(2);
 const LISTEN_PAUSE: Duration = Duration::from_secs(1);
 
@@ -61,13 +63,16 @@ impl Connection {
             ),
         };
         let link = Arc::new(Link { inbox: inbox.clone(), wire, version });
-        let saw_non_mcp = async {
-            inbox.saw_non_mcp.cancelled().await;
-            sleep(TIMEOUT_AFTER_NON_MCP).await;
-        };
         let greeting = async {
             match destination {
                 Destination::InProcess(handler) if handler.is_modern_only => read_discovery(discover(&link).await?),
+                Destination::Http(address) if !inbox.is_for_probe() => match try_modern(address).await {
+                    Some(server_info) => {
+                        link.version.get_or_init(|| MODERN.to_owned());
+                        Ok(server_info)
+                    }
+                    None => handshake(&link).await,
+                },
                 _ => handshake(&link).await,
             }
         };
@@ -75,7 +80,6 @@ impl Connection {
             biased;
             () = closed.cancelled() => Err("the upstream was closed meanwhile".to_owned()),
             handshake_result = greeting => handshake_result.map_err(|error| error.to_string()),
-            () = saw_non_mcp => Err("it did not answer the handshake".to_owned()),
             () = sleep(start_timeout) => Err(format!("it did not answer the handshake within {start_timeout:?} (the start timeout)")),
         };
         match handshake_result {
@@ -152,6 +156,15 @@ async fn handshake(link: &Link) -> Result<ServerInfo, LinkError> {
         Err(refusal) => refusal,
     };
     read_discovery(discover(link).await.map_err(|_| refusal)?)
+}
+
+/// Asks on a link of its own, since a link's revision is set only once.
+async fn try_modern(address: &Address) -> Option<ServerInfo> {
+    let inbox = Arc::new(Inbox::new(Arc::new(Events::new())));
+    let version = Arc::new(OnceLock::new());
+    let wire = Wire::Http(Arc::new(address.open(inbox.clone(), version.clone())));
+    let link = Link { inbox, wire, version };
+    read_discovery(timeout(DISCOVERY_TIMEOUT, discover(&link)).await.ok()?.ok()?).ok()
 }
 
 async fn discover(link: &Link) -> Result<Object, LinkError> {

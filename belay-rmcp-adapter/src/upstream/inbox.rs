@@ -64,8 +64,6 @@ pub(super) struct Inbox {
     pub(super) ended: CancellationToken,
     /// Cancelled once the connection takes no new requests, which `ended` implies.
     pub(super) retired: CancellationToken,
-    /// Cancelled once the server has sent something that is not MCP.
-    pub(super) saw_non_mcp: CancellationToken,
     cause: OnceLock<String>,
     first_non_mcp: OnceLock<String>,
     non_mcp_lines: AtomicUsize,
@@ -97,7 +95,6 @@ impl Inbox {
             events,
             retired: ended.child_token(),
             ended,
-            saw_non_mcp: CancellationToken::new(),
             cause: OnceLock::new(),
             first_non_mcp: OnceLock::new(),
             non_mcp_lines: AtomicUsize::new(0),
@@ -110,6 +107,10 @@ impl Inbox {
 
     pub(super) fn for_probe(self, transcript: Arc<Mutex<Transcript>>) -> Self {
         Self { refusal: Some(Mutex::default()), transcript: Some(transcript), ..self }
+    }
+
+    pub(super) fn is_for_probe(&self) -> bool {
+        self.transcript.is_some()
     }
 
     fn transcribe(&self, message: &[u8]) {
@@ -234,7 +235,6 @@ impl Inbox {
         }
         if self.first_non_mcp.set(excerpt(bytes)).is_ok() {
             tracing::warn!(flaw = %parse_error, "the server sent something that is not MCP");
-            self.saw_non_mcp.cancel();
         }
         if self.non_mcp_lines.fetch_add(1, Ordering::Relaxed) >= NON_MCP_LINES_MAX {
             self.end(format!("the server sent {NON_MCP_LINES_MAX} lines in a row that are not MCP"));

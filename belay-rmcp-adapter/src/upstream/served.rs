@@ -15,6 +15,8 @@ pub(crate) struct ServerTools {
 pub(crate) struct Listing {
     /// How many listings governors have been given.
     pub(crate) number: u64,
+    /// The value of `Events::tool_changes` just before it was requested.
+    pub(crate) changes: u64,
     /// The newest listing, even if no governor has it, and the value of `Events::tool_changes` just before it was
     /// requested.
     pub(super) seen: (u64, Arc<ServerTools>),
@@ -22,7 +24,7 @@ pub(crate) struct Listing {
 }
 
 impl ServerTools {
-    pub(super) fn new(entries: Vec<Json>) -> Self {
+    pub(crate) fn new(entries: Vec<Json>) -> Self {
         // Backwards, so that a name that is listed twice means its first entry.
         let named = entries.iter().enumerate().rev().filter_map(|(at, tool)| Some((tool["name"].as_str()?.into(), at)));
         Self { positions: named.collect(), entries }

@@ -22,8 +22,13 @@ impl Upstream {
     pub(crate) async fn set_level(&self, level: LogLevel) -> Result<(), LinkError> {
         let connection = self.connection().await.map_err(|error| LinkError::NotSent(error.to_string()))?;
         send_level(&connection, level).await?;
-        lock(&self.0.server_subscriptions).level = Some(level);
+        self.remember_level(level);
         Ok(())
+    }
+
+    /// Keeps a log level for the server's next start.
+    pub(crate) fn remember_level(&self, level: LogLevel) {
+        lock(&self.0.server_subscriptions).level = Some(level);
     }
 
     pub(crate) async fn subscribe(&self, uri: &str) -> Result<Subscription, LinkError> {
@@ -60,7 +65,7 @@ impl Drop for Subscription {
         let upstream = self.upstream.clone();
         let uri = self.uri.clone();
         detach(async move {
-            let connection = upstream.current();
+            let Some(connection) = upstream.current() else { return };
             let is_wanted_again = lock(&upstream.0.server_subscriptions).resources.contains_key(&uri);
             if connection.is_usable() && !connection.link.is_modern() && !is_wanted_again {
                 let outgoing = Outgoing::new("resources/unsubscribe", json!({ "uri": uri }));

@@ -32,11 +32,12 @@ const PROTOCOL_CODES: [i32; 3] = [-32700, -32600, -32601];
 #[async_trait::async_trait]
 impl Transport for Upstream {
     async fn tools(&self) -> Result<Vec<ToolInfo>, CallError> {
+        let connection = self.connection().await.map_err(CallError::lost)?;
         let changes = self.events().tool_changes();
-        let tools = Arc::new(ServerTools::new(self.list_tools().await.map_err(CallError::lost)?));
+        let tools = Arc::new(ServerTools::new(self.list_on(&connection).await.map_err(CallError::lost)?));
         let infos = tools.iter().map(|tool| info(tool, &self.0.settings.scope)).collect();
         let mut listing = lock(&self.0.listing);
-        *listing = Listing { number: listing.number + 1, seen: (changes, tools.clone()), tools };
+        *listing = Listing { number: listing.number + 1, changes, seen: (changes, tools.clone()), tools };
         Ok(infos)
     }
 
@@ -50,7 +51,7 @@ impl Transport for Upstream {
         let tools = self.current_tools(&connection, request).await.map_err(CallError::not_sent)?;
         let name = request.tool();
         let tool = tools.find(request.tool());
-        let is_same = |judged: &Value| tool.is_some_and(|tool| metadata(tool) == *judged);
+        let is_same = |judged: &Value| tool.is_some_and(|tool| is_as_pinned(tool, judged));
         if !request.pinned().is_none_or(is_same) {
             return Err(CallError::not_sent(format!(
                 "the server changed `{name}` while the call waited; list its tools again"
@@ -174,6 +175,29 @@ fn info(tool: &Json, scope: &str) -> ToolInfo {
 pub(crate) fn read_only_hint(tool: &Value) -> Option<bool> {
     let hints = &tool["annotations"];
     hints["readOnlyHint"].as_bool().filter(|read_only| !(*read_only && hints["destructiveHint"] == true))
+}
+
+/// The order of a schema's `required` list means nothing, and some servers build it from an unordered set.
+fn is_as_pinned(tool: &Json, pinned: &Value) -> bool {
+    let metadata = metadata(tool);
+    metadata == *pinned || with_required_sorted(metadata) == with_required_sorted(pinned.clone())
+}
+
+fn with_required_sorted(mut metadata: Value) -> Value {
+    let mut open = vec![&mut metadata];
+    while let Some(part) = open.pop() {
+        match part {
+            Value::Array(items) => open.extend(items),
+            Value::Object(members) => {
+                if let Some(Value::Array(names)) = members.get_mut("required") {
+                    names.sort_by(|a, b| a.as_str().cmp(&b.as_str()));
+                }
+                open.extend(members.values_mut());
+            }
+            _ => {}
+        }
+    }
+    metadata
 }
 
 fn metadata(tool: &Json) -> Value {

@@ -126,7 +126,7 @@ async fn a_bad_line_gets_an_error_and_the_proxy_goes_on() {
         (r#"{"id":"x"}"#.to_owned(), json!("x"), -32600),
         (r#"{"jsonrpc":"2.0","id":[],"method":"ping"}"#.to_owned(), Value::Null, -32600),
         (request(&format!("{}{}", "[".repeat(5000), "]".repeat(5000))), json!("x"), -32700),
-        (request(&format!("\"{}\"", "a".repeat(17 << 20))), Value::Null, -32600),
+        (request(&format!("\"{}\"", "a".repeat(17 << 20))), json!("x"), -32600),
         (request("5"), json!("x"), -32602),
         (request(r#"{"name":"get","arguments":5}"#), json!("x"), -32602),
         (request(&version("2999-01-01")), json!("x"), -32022),
