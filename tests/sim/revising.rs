@@ -77,11 +77,11 @@ async fn redo(sim: &Sim, position: usize) {
             _ => Redo::last(),
         };
         let process = if is_strict { strict_process(sim).await } else { sim.any_process() };
-        let undos_before = sim.state().world.undos.len();
+        let taken_back = sim.state().taken_back();
         let what = std::fmt::from_fn(|f| write!(f, "S{position} {request:?}"));
         match process.run(what, process.operator(REVISER).redo(&id, request)).await {
             Some(Ok(report)) => {
-                sim.state().check_redo_report(position, &report, undos_before);
+                sim.state().check_redo_report(position, &report, &taken_back);
                 if report.is_fully_redone() && !sim.one_in(4) {
                     return;
                 }
@@ -239,8 +239,14 @@ impl State {
         ensure!(self, 7, !is_judged || entry.value == restored, "the redo {id} wrote over a change of {key}");
     }
 
-    /// `undos_before` is how many undo calls had taken effect when the redo was asked for.
-    fn check_redo_report(&mut self, session: usize, report: &RedoReport, undos_before: usize) {
+    /// Lists the steps of which an undo call has taken effect, unless a rewind that stalled has yet to own up to it.
+    fn taken_back(&self) -> Vec<StepId> {
+        let steps = self.world.undos.iter().map(|(id, _)| *id);
+        steps.filter(|id| self.ledger[*id].stale_sender.is_none() || self.ledger[*id].stale_open).collect()
+    }
+
+    /// `taken_back` is from when the redo was asked for.
+    fn check_redo_report(&mut self, session: usize, report: &RedoReport, taken_back: &[StepId]) {
         for told in &report.steps {
             self.saw(format_args!("redo class {}", told.class));
             if told.already {
@@ -249,7 +255,7 @@ impl State {
             let undone = StepId { session, step: told.step };
             let new = told.new_step.map(|step| StepId { session, step });
             let effect = new.and_then(|new| self.world.effect_of(new));
-            let is_taken_back = new.is_some_and(|new| self.world.undos[..undos_before].contains(&(new, 0)));
+            let is_taken_back = new.is_some_and(|new| taken_back.contains(&new));
             let has_intent = new.is_some_and(|new| self.ledger.sessions[session].steps.contains_key(&new.step));
             let is_true = match told.class {
                 RedoClass::Redone if has_intent => effect.is_some() && !is_taken_back,

@@ -103,6 +103,8 @@ impl Walk {
         run: &Run,
     ) -> PollResult<RedoStep> {
         let step = again.step;
+        // The history does not count the undo call of a rewind that had stalled, nor that of a step which is erased.
+        let may_be_undone = again.undo_progress.done > 0 || cx.state.stale_undos.contains(&step);
         let found = match again.undo_status {
             UndoStatus::Unknown(_) => {
                 let detail = format!(
@@ -115,6 +117,11 @@ impl Walk {
                 RedoClass::Failed,
                 format!("it was redone as step {step}, which has been undone by hand since"),
             ),
+            _ if may_be_undone => {
+                let detail =
+                    format!("it was redone as step {step}, whose undo has run since, or may have; check by hand");
+                report(recorded, RedoClass::Indeterminate, detail)
+            }
             UndoStatus::Irreversible(_) | UndoStatus::Undoable(_) => {
                 // A result that cannot be read counts as changed in every part.
                 let old = ready!(cx.reveal(&recorded.result, &run.rules)).unwrap_or_default();
