@@ -15,6 +15,7 @@ use crate::driver;
 use crate::host::{Clock, Host};
 use crate::operator::Operator;
 use crate::random::{Random, random_from};
+use crate::router::Group;
 use crate::session::Session;
 use crate::store::{MemoryStore, Store};
 use crate::transport::Transport;
@@ -51,7 +52,8 @@ pub struct Builder {
     policy: Policy,
     limits: Limits,
     store: Option<Box<dyn Store>>,
-    transports: Vec<Box<dyn Transport>>,
+    /// Each with the name of its server, if it has one.
+    transports: Vec<(Option<String>, Box<dyn Transport>)>,
     passthrough: Vec<String>,
     external: Vec<String>,
     sealing_key: Option<SealingKey>,
@@ -115,7 +117,8 @@ impl Governor {
     /// # Errors
     /// As for [`Governor::check`]. The old policy then stays.
     pub async fn set_policy(&self, policy: Policy) -> Result<(), Error> {
-        self.host.rules.replace_policy(policy, &self.host.routes().await?.tools)
+        let routes = self.host.router.routes().await?;
+        self.host.rules.replace_policy(policy, routes.is_complete.then_some(&routes.tools))
     }
 
     /// Returns a handle whose sessions and operators pass `attachment` to the transports with each request, unless a
@@ -153,7 +156,7 @@ impl Governor {
     /// If a rule would do nothing (`policy_invalid`), if a contract calls a mutation a read
     /// (`contract_invalid`), or if a transport cannot list its tools (`upstream_unavailable`).
     pub async fn check(&self) -> Result<(), Error> {
-        self.host.check().await
+        self.host.check(&*self.host.router.routes().await?)
     }
 
     /// Returns the contracts that a new session pins.
@@ -208,7 +211,18 @@ impl Builder {
 
     /// Adds tools. Several transports may be added, as long as no two have a tool of the same name.
     pub fn transport(mut self, transport: impl Transport) -> Self {
-        self.transports.push(Box::new(transport));
+        self.transports.push((None, Box::new(transport)));
+        self
+    }
+
+    /// Adds tools of a [named server](crate::named), each as `NAME__tool`. The transport still sees the bare names. Several
+    /// transports may have one name, such as a server and the `Files` for its snapshots. Give its contracts through
+    /// [`ContractSet::named`].
+    ///
+    /// A named server that is down or slow affects only its own tools. A call to one is then `upstream_unavailable`, and a
+    /// list of all tools waits ten seconds for it.
+    pub fn named(mut self, name: impl Into<String>, transport: impl Transport) -> Self {
+        self.transports.push((Some(name.into()), Box::new(transport)));
         self
     }
 
@@ -268,20 +282,34 @@ impl Builder {
             (None, None) => Some(SealingKey::from_bytes(random_from(self.random.as_ref())?)),
         };
         let mut contracts = self.contracts;
-        for transport in &self.transports {
-            contracts = contracts.join(&transport.contracts()?)?;
+        let mut servers = Vec::new();
+        for (name, transport) in &self.transports {
+            let (own_contracts, own_servers) = (transport.contracts()?, transport.servers().into_iter());
+            match name {
+                Some(name) => {
+                    contracts = contracts.join(&own_contracts.named(name)?)?;
+                    servers.extend(own_servers.map(|server| server.named(name)));
+                }
+                None => {
+                    contracts = contracts.join(&own_contracts)?;
+                    servers.extend(own_servers);
+                }
+            }
         }
+        let groups = Group::all_of(self.transports);
+        let names: Vec<_> = groups.iter().filter_map(|group| group.name.as_deref()).collect();
         let rules = Rules::new(contracts, self.policy, self.limits, process)?
             .unsafe_passthrough(self.passthrough)
             .external_tools(self.external.iter().cloned())?
-            .servers(self.transports.iter().flat_map(|transport| transport.servers()))
+            .named_servers(&names)?
+            .servers(servers)
             .sealing_key(sealing_key)?;
         if rules.contracts().tools().len() > 0 {
             rules.check()?;
         }
         let store = self.store.unwrap_or_else(|| Box::new(MemoryStore::new()));
         let clock = self.clock.unwrap_or_else(|| Box::new(|| SystemTime::now().into()));
-        let host = Host::new(rules, store, self.transports, clock, self.random);
+        let host = Host::new(rules, store, groups, clock, self.random);
         Ok(Governor { host: Arc::new(host), attachment: None })
     }
 }

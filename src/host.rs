@@ -1,22 +1,19 @@
 //! What all the handles of one governor share: the store, the transports, and the open journals.
 
 use std::collections::HashMap;
-use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use belay_core::{
-    CallError, Catalog, Code, Error, Journal, Machine, Reply, Request, Rules, SessionId, Timestamp, ToolInfo,
-};
+use belay_core::{CallError, Error, Journal, Machine, Reply, Request, Rules, SessionId, Timestamp};
 use futures_util::FutureExt as _;
 use tokio::sync::OnceCell;
 
 use crate::driver;
 use crate::news::News;
 use crate::random::{Random, random_from};
+use crate::router::{Group, Router, Routes};
 use crate::store::Store;
 use crate::timeout::within;
-use crate::transport::Transport;
 
 pub(crate) type Clock = Box<dyn Fn() -> Timestamp + Send + Sync>;
 
@@ -24,27 +21,14 @@ pub(crate) struct Host {
     pub(crate) rules: Rules,
     pub(crate) store: Box<dyn Store>,
     pub(crate) news: News,
-    transports: Vec<Box<dyn Transport>>,
+    pub(crate) router: Arc<Router>,
     clock: Clock,
     /// `None` means the operating system's random bytes.
     random: Option<Random>,
-    /// `None` until the transports are first listed.
-    routes: RwLock<Option<Arc<Routes>>>,
-    /// Held while the transports are listed, so that an older listing never replaces a newer one.
-    listing: tokio::sync::Mutex<()>,
     /// Sessions and operators in one process share a journal, so that neither rereads the ledger.
     journals: Mutex<HashMap<SessionId, Weak<SharedJournal>>>,
     /// Set once the ledger is known to say from when its index of activity is complete.
     index_started: OnceCell<()>,
-}
-
-/// One listing of the transports' tools.
-pub(crate) struct Routes {
-    pub(crate) tools: Vec<ToolInfo>,
-    /// Made when an agent first needs it. A rewind needs no catalog, and so pins no tool.
-    pub(crate) catalog: OnceCell<Arc<Catalog>>,
-    /// The index of each tool's transport in `Host::transports`.
-    by_tool: HashMap<String, usize>,
 }
 
 /// One session's journal, which all the handles on that session in this process share.
@@ -58,19 +42,18 @@ impl Host {
     pub(crate) fn new(
         rules: Rules,
         store: Box<dyn Store>,
-        transports: Vec<Box<dyn Transport>>,
+        transports: Vec<Group>,
         clock: Clock,
         random: Option<Random>,
     ) -> Self {
         Self {
+            router: Arc::new(Router::new(transports, rules.limits().deadline)),
             rules,
             store,
             news: News::default(),
-            transports,
             clock,
             random,
-            routes: RwLock::default(),
-            listing: Default::default(),
+
             journals: Mutex::default(),
             index_started: OnceCell::new(),
         }
@@ -112,98 +95,38 @@ impl Host {
         self.journals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn cached_routes(&self) -> Option<Arc<Routes>> {
-        self.routes.read().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    /// Returns the latest listing of the transports' tools, and makes the first listing if there is none.
-    pub(crate) async fn routes(&self) -> Result<Arc<Routes>, Error> {
-        if let Some(routes) = self.cached_routes() {
-            return Ok(routes);
+    /// Checks the policy and the contracts against the tools that are listed.
+    pub(crate) fn check(&self, routes: &Routes) -> Result<(), Error> {
+        if routes.is_complete {
+            self.rules.check_with_tools(&routes.tools)
+        } else {
+            self.rules.check_with_some_tools(&routes.tools)
         }
-        let _listing = self.listing.lock().await;
-        // Another caller may have listed the tools while this one waited for the lock.
-        if let Some(routes) = self.cached_routes() {
-            return Ok(routes);
-        }
-        // Boxed, so that what happens once does not make every call's future large.
-        self.list_and_cache().boxed().await
     }
 
-    /// Lists the transports' tools again.
-    pub(crate) async fn refresh_routes(&self) -> Result<Arc<Routes>, Error> {
-        let _listing = self.listing.lock().await;
-        self.list_and_cache().boxed().await
-    }
-
-    /// Checks the policy and the contracts against the transports' tools.
-    pub(crate) async fn check(&self) -> Result<(), Error> {
-        self.rules.check_with_tools(&self.routes().await?.tools)
-    }
-
-    /// The caller holds the `listing` lock.
-    async fn list_and_cache(&self) -> Result<Arc<Routes>, Error> {
-        let mut tools = Vec::new();
-        let mut by_tool = HashMap::new();
-        for (index, transport) in self.transports.iter().enumerate() {
-            let listed = within(self.rules.limits().deadline, catch_panic(async { transport.tools().await })).await;
-            let listed = listed.unwrap_or_else(|| Err(CallError::lost("no answer before the deadline")));
-            let listed = listed.map_err(|error| {
-                Error::new(Code::UpstreamUnavailable, format!("a transport could not list its tools: {error}"))
-                    .with_source(error)
-            })?;
-            by_tool.extend(listed.iter().map(|tool| (tool.name.clone(), index)));
-            tools.extend(listed);
-        }
-        if by_tool.len() < tools.len() {
-            // Two tools have the same name. `Catalog::new` fails with the error that says which.
-            Catalog::new(&tools)?;
-        }
-        let routes = Arc::new(Routes { tools, catalog: OnceCell::new(), by_tool });
-        *self.routes.write().unwrap_or_else(PoisonError::into_inner) = Some(routes.clone());
-        Ok(routes)
-    }
-
-    /// Lists the tools ahead of a rewind, so that no listing comes between an undo call's intent and its sending.
-    /// A failure is left for each step to report.
-    pub(crate) async fn prefetch_routes(&self) -> Option<Arc<Routes>> {
-        self.routes().await.ok()
+    /// Lists the tools ahead of a rewind, so that no listing comes between an undo call's intent and its sending. A named
+    /// server is only asked, and not waited for. A failure is left for each step to report.
+    pub(crate) async fn prefetch_routes(&self) {
+        self.router.routes_so_far().await.ok();
     }
 
     /// Sends a mutation. If the tools must be listed first and that takes longer than `wait`, the mutation is not
     /// sent, because its intent is then past its deadline.
     pub(crate) async fn dispatch(self: &Arc<Self>, request: &Request, wait: Duration) -> Result<Reply, CallError> {
-        let Some(listed) = within(wait, self.routes()).await else {
+        let Some(listed) = within(wait, self.router.routes_for(request.tool())).await else {
             return Err(CallError::not_sent("its tools were not listed in time"));
         };
         listed.map_err(CallError::not_sent)?;
         self.call(request).await
     }
 
-    /// The only place where a call reaches a transport.
     pub(crate) async fn call(self: &Arc<Self>, request: &Request) -> Result<Reply, CallError> {
         #[cfg(feature = "files")]
-        let with_ledger = crate::files::with_ledger(request, self);
-        #[cfg(feature = "files")]
-        let request = with_ledger.as_ref().unwrap_or(request);
-        let routes = self.routes().await.map_err(CallError::not_sent)?;
-        match request.route(|name| routes.by_tool.get(name)).and_then(|index| self.transports.get(*index)) {
-            Some(transport) => catch_panic(async { transport.call(request).await }).await,
-            None => Err(CallError::not_sent(format!(
-                "no transport offers `{}`; add one that does to the governor",
-                request.tool()
-            ))),
-        }
+        let prepare = |request: &Request| crate::files::with_ledger(request, self);
+        #[cfg(not(feature = "files"))]
+        let prepare = |_: &Request| None;
+        self.router.call(request, prepare).await
     }
-}
-
-/// A tool that panics may have done part of its work, so a panic is a lost answer.
-async fn catch_panic<T>(call: impl Future<Output = Result<T, CallError>>) -> Result<T, CallError> {
-    AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|panic| {
-        let message =
-            panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-        Err(CallError::lost(format!("it panicked: {}", message.unwrap_or("no message"))))
-    })
 }
 
 impl Drop for SharedJournal {

@@ -74,9 +74,11 @@ pub mod permit;
 mod random;
 pub mod redo;
 mod registry;
+mod router;
 pub mod search;
 mod session;
 pub mod sessions;
+pub mod since;
 pub mod store;
 mod telemetry;
 pub mod testing;
@@ -104,7 +106,7 @@ pub use belay_core::{
     ListedTool, Operation, RecordedCall, Reference, RegisteredTool, Registration, Registry, Replay, RequestId,
     SchemaIssue, Server, SessionName, TakeUp,
 };
-pub use belay_core::{Owner, Unconfirmed, exact, oversized_integer, parse_json, yaml};
+pub use belay_core::{Owner, Unconfirmed, exact, named, oversized_integer, parse_json, yaml};
 pub use evidence::{load_checkpoint, verify_bundle_file};
 #[cfg(feature = "files")]
 pub use files::Files;

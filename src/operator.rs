@@ -115,7 +115,8 @@ impl Operator {
     /// governor has, if another rewind holds it for more than ten seconds, or if the store fails. A step that
     /// could not be undone is no error: see [`Report::is_fully_rewound`].
     pub async fn rewind(&self, session: &SessionId, rewind: Rewind) -> Result<Report, Error> {
-        let routes = self.host.prefetch_routes().await;
+        self.host.prefetch_routes().await;
+        let routes = if rewind.is_dry_run() { self.host.router.routes().await.ok() } else { None };
         let machine =
             Machine::rewind_with_tools(&self.host.rules, &self.person, rewind, || Catalog::new(&routes?.tools).ok());
         telemetry::observe(session, machine, |machine| self.run(Some(session), machine)).await
@@ -222,6 +223,15 @@ impl Operator {
     /// If the store fails.
     pub async fn sessions(&self) -> Result<Vec<Listed>, Error> {
         self.run(None, Machine::sessions(self.host.rules.limits())).await
+    }
+
+    /// Finds the sessions that were started under a [chosen name](crate::SessionName::Chosen), by any agent, newest first. It
+    /// only reads.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn sessions_named(&self, name: &str) -> Result<Vec<SessionId>, Error> {
+        self.run(None, Machine::sessions_named(name, self.host.rules.limits())).await
     }
 
     /// Says where a session stands. It only reads.

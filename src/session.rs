@@ -142,7 +142,7 @@ impl Session {
         call: Call,
         gave_up: Option<GaveUp>,
     ) -> Result<T, Error> {
-        let catalog = catalog::current(&self.shared.host).await?;
+        let catalog = catalog::for_tool(&self.shared.host, call.tool()).await?;
         let machine = make(self.owner.clone(), catalog, call).attach(self.attachment.clone());
         let waiter = Waiter { gave_up, ..Waiter::default() };
         let run = |machine| driver::run_for(self.shared.clone(), Some(self.turn.clone()), machine, waiter);
@@ -167,7 +167,7 @@ impl Session {
     /// As for [`Session::govern`], and with the refusal's code if the call gets no plan at all: it
     /// has no contract, say, or its arguments do not fit.
     pub async fn plan(&self, call: Call) -> Result<Plan, Error> {
-        let catalog = catalog::current(&self.shared.host).await?;
+        let catalog = catalog::for_tool(&self.shared.host, call.tool()).await?;
         self.observe(Machine::plan(self.owner.clone(), catalog, call)).await
     }
 
@@ -178,7 +178,7 @@ impl Session {
     /// # Errors
     /// As for [`Session::govern`].
     pub async fn replay(&self, recorded: &RecordedCall, id: Option<RequestId>) -> Result<Replay, Error> {
-        let catalog = catalog::current(&self.shared.host).await?;
+        let catalog = catalog::for_tool(&self.shared.host, &recorded.call.tool).await?;
         self.run(Machine::replay(self.owner.clone(), catalog, recorded, id)).await
     }
 
@@ -188,7 +188,7 @@ impl Session {
     /// # Errors
     /// As for [`Session::govern`].
     pub async fn replay_dry_run(&self, recorded: &RecordedCall) -> Result<Option<Problem>, Error> {
-        let catalog = catalog::current(&self.shared.host).await?;
+        let catalog = catalog::for_tool(&self.shared.host, &recorded.call.tool).await?;
         self.run(Machine::replay_dry_run(self.owner.clone(), catalog, recorded)).await
     }
 
@@ -238,6 +238,24 @@ impl Session {
     pub async fn wait(&self, approval: &ApprovalId) -> Result<ApprovalState, Error> {
         driver::run_until_decided(self.shared.clone(), Machine::wait(approval.clone(), self.shared.host.rules.limits()))
             .await
+    }
+
+    /// Moves the open approvals of an earlier session of the same agent and person into this one, and returns how many. They
+    /// keep their ids. So after a restart a new task can have a session of its own, and a call that a person approves still
+    /// runs, once.
+    ///
+    /// An approval stays where it is if that session is closed or was rewound, or if its tool has another contract or server
+    /// now. If the future is dropped, one may be lost, and its call then asks anew.
+    ///
+    /// # Errors
+    /// If `from` is unknown or another's, or the store fails.
+    pub async fn inherit_approvals(&self, from: &SessionId) -> Result<usize, Error> {
+        let earlier = self.shared.host.journal(Some(from))?;
+        let mut moved = 0;
+        for handover in driver::run(earlier, None, Machine::hand_over_approvals(self.owner.clone())).await? {
+            moved += usize::from(self.run(Machine::take_approval(self.owner.clone(), handover)).await?);
+        }
+        Ok(moved)
     }
 
     /// Rewinds a [saga](crate::Governor::start_saga). If the future is dropped, the rewind goes on.

@@ -107,7 +107,7 @@ pub use model::server::Server;
 
 pub use model::tool::{Attachment, Reply, Request, ToolInfo};
 pub use model::verdict::{ApprovalState, Dimension, Explanation, Verdict};
-pub use ops::approval::Decision;
+pub use ops::approval::{Decision, Handover};
 pub use ops::govern::Replay;
 pub use ops::inspect::{CaptureChange, LoggedStep, RecordedCall, StepData, Summary, TakeUp};
 pub use ops::named::SessionName;
@@ -129,6 +129,11 @@ pub use session::secret::SealingKey;
 pub mod erasure {
     pub use crate::ops::erase::{Erasure, Kept, Selection, SessionErasure};
     pub use crate::records::erasures::ErasureRecord;
+}
+
+/// Several servers behind one host, each with a name. The tool `write_file` of the server `docs` is `docs__write_file`.
+pub mod named {
+    pub use crate::base::server_name::{check_name, qualify, split};
 }
 
 /// For a host that runs tools itself, between [`Machine::begin`] and [`Machine::finish`].

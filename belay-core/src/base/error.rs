@@ -284,6 +284,7 @@ impl Code {
         matches!(
             self,
             Self::LimitExceeded
+                | Self::ToolChanged
                 | Self::OutputValidationFailed
                 | Self::UpstreamRejected
                 | Self::UpstreamUnavailable

@@ -16,6 +16,7 @@ pub(crate) mod permit_id;
 pub(crate) mod principal;
 pub(crate) mod ranges;
 pub(crate) mod reference;
+pub(crate) mod server_name;
 pub(crate) mod shared_error;
 pub(crate) mod strict;
 pub(crate) mod suggest;

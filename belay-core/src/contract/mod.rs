@@ -8,6 +8,7 @@ mod file;
 mod fingerprint;
 mod literals;
 mod measure;
+mod named;
 mod paths;
 mod pinned;
 mod reconcile;
@@ -135,9 +136,6 @@ impl Contract {
         key(&self.tool, self.version.as_deref())
     }
 }
-
-/// What the names of Belay's own file tools begin with.
-pub(crate) const FILE_TOOLS: &str = "belay.files.";
 
 /// Tests a predicate on `$error`. A predicate that is absent, or cannot be evaluated, does not hold.
 fn holds_for(predicate: Option<&Expr>, error: &CallError, limits: &Limits) -> bool {

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use super::file::PathFile;
 use super::{Capture, Contract, secrets};
+use crate::base::server_name::is_file_tool;
 use crate::lang::expr::{Expr, Grammar, Path, Root, Template};
 use crate::lang::source::{Diagnostic, Located as _};
 
@@ -56,7 +57,9 @@ impl PathRule {
     /// arguments, the tool evidently works on that path.
     pub(super) fn implied_by(capture: &Capture, access: PathAccess) -> Option<Self> {
         let Template::Object(members) = &capture.args else { return None };
-        if &*capture.tool != SNAPSHOT_TOOL || capture.args.paths().iter().any(|path| path.root == Root::State) {
+        if !is_file_tool(&capture.tool, SNAPSHOT_TOOL)
+            || capture.args.paths().iter().any(|path| path.root == Root::State)
+        {
             return None;
         }
         let Some((_, Template::Expr(path))) = members.iter().find(|(name, _)| name == "path") else { return None };
@@ -77,7 +80,7 @@ impl Contract {
     /// it shows nobody else's work, however long ago the call was.
     pub(crate) fn reconciles_by_files(&self) -> bool {
         let mut watched = self.captures.iter().filter(|capture| capture.is_watched());
-        self.reconcile.as_ref().is_some_and(|reconcile| &*reconcile.tool == "belay.files.applied")
-            && watched.all(|capture| &*capture.tool == SNAPSHOT_TOOL)
+        self.reconcile.as_ref().is_some_and(|reconcile| is_file_tool(&reconcile.tool, "belay.files.applied"))
+            && watched.all(|capture| is_file_tool(&capture.tool, SNAPSHOT_TOOL))
     }
 }

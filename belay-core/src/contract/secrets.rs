@@ -1,8 +1,8 @@
 //! What follows from a contract for the secrets of its calls.
 
-use super::FILE_TOOLS;
 use super::{Capture, Contract, Reversibility};
 use crate::base::exact::{Json, Object};
+use crate::base::server_name::FILE_TOOLS;
 use crate::lang::expr::{Path, Root, Segment};
 use crate::lang::names;
 

@@ -137,7 +137,10 @@ impl ContractSet {
     }
 
     /// Each contract comes with the name by which an error calls it.
-    fn load_written(written: impl IntoIterator<Item = (String, Value)>, functions: Functions) -> Result<Self, Error> {
+    pub(super) fn load_written(
+        written: impl IntoIterator<Item = (String, Value)>,
+        functions: Functions,
+    ) -> Result<Self, Error> {
         let blame =
             |key: &str, diagnostic: Diagnostic| Error::new(Code::ContractInvalid, format!("`{key}`: {diagnostic}"));
         let mut loaded = BTreeMap::new();

@@ -14,7 +14,7 @@ use crate::base::digest::Digest;
 use crate::base::effect::EffectType;
 use crate::base::exact::{Json, Object};
 use crate::base::limits::Limits;
-use crate::contract::FILE_TOOLS;
+use crate::base::server_name::FILE_TOOLS;
 use crate::contract::{Capture, Contract, Leftover, ToolCall};
 use crate::exec::snapshot::Snapshot;
 use crate::ledger::event::{Moment, StateCaptured};

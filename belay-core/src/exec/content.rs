@@ -10,7 +10,8 @@ use memchr::memmem;
 
 use crate::base::digest::Digest;
 use crate::base::error::Error;
-use crate::contract::{Capture, FILE_TOOLS};
+use crate::base::server_name::FILE_TOOLS;
+use crate::contract::Capture;
 use crate::ledger::chunks::{self, ChunkSize};
 use crate::ledger::{ContentRef, Payload};
 use crate::machine::{CommitStatus, Cx, Draft, Handle, Machine, PollResult, from_fn, keys};

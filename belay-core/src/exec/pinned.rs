@@ -82,7 +82,7 @@ pub(crate) fn policy(cx: &Cx<'_>, recorded: &RecordedPolicy) -> PollResult<Optio
 }
 
 /// Says how this process's servers differ from those that a step was sent to, if they do.
-pub(crate) fn server_mismatch(cx: &Cx<'_>, step: u64, rules: &Rules) -> Option<String> {
+pub(crate) fn server_mismatch(cx: &Cx<'_>, step: u64, tool: Option<&str>, rules: &Rules) -> Option<String> {
     let used = cx.state.servers.iter().rev().find(|used| used.first_step <= step)?;
-    server::mismatch(&used.servers, &rules.servers, cx.session)
+    server::mismatch(&used.servers, &rules.servers, cx.session, tool)
 }

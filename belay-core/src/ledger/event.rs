@@ -156,6 +156,8 @@ events! {
         /// Stored in the event's envelope, and not in its payload.
         #[serde(skip)]
         identity: Identity => envelope,
+        /// The name that its caller chose.
+        name ?Option::is_none: Option<String>,
         policy_hash: String,
         scope ?Option::is_none: Option<String>,
         /// The servers that the session's calls go to.
@@ -265,6 +267,8 @@ events! {
         /// The digest of the principal, the tool and the arguments.
         call: Digest => data,
         expires_at: Timestamp,
+        /// The session that had asked for it, and of which this step is a copy.
+        moved_from ?Option::is_none: Option<SessionId>,
         /// The person that the agent works for may not approve it.
         no_self_approval ?is_default: bool,
         /// The position of each argument, in the order of their names. The approved call runs in this order.
@@ -290,7 +294,10 @@ events! {
         /// The role that let them decide.
         role ?Option::is_none: Option<String>,
         state: ApprovalState,
- tool ?Option::is_none: Option<Arc<str>>, }
+        tool ?Option::is_none: Option<Arc<str>>,
+    }
+    /// The approval has gone to a later session of the same agent, and this one cannot use it.
+    "approval_moved" ApprovalMoved { approval_id: ApprovalId, to: SessionId }
 
     /// The durable intent. The tool and its arguments are in the step's `plan_created`.
     "step_journaled" StepJournaled {

@@ -82,8 +82,8 @@ impl CallError {
         matches!(self, Self::Lost(reason) if reason.answered) && !self.code().is_transient()
     }
 
-    /// Names the failure: an `Upstream*` code, or `OutboundTargetRejected`, `OutputValidationFailed`, `LimitExceeded`
-    /// or `DeadlineExceeded`. Any other code reports a decision of Belay's own, and is ignored.
+    /// Names the failure: an `Upstream*` code, or `OutboundTargetRejected`, `OutputValidationFailed`, `LimitExceeded`,
+    /// `DeadlineExceeded` or `ToolChanged`. Any other code reports a decision of Belay's own, and is ignored.
     #[must_use]
     pub fn with_code(mut self, code: Code) -> Self {
         self.reason_mut().code = code.is_for_transports().then_some(code);

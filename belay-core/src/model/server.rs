@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
 use crate::base::id::SessionId;
+use crate::base::server_name;
 
 /// Starts a recorded setting that is a hash, and not the value itself.
 const HASH_MARK: char = '#';
@@ -68,13 +69,20 @@ static PAIRS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#"([\w.-]+)
 #[derive(Clone, Eq, PartialEq)]
 pub struct Server {
     name: String,
+    named: Option<String>,
     settings: BTreeMap<String, String>,
 }
 
 impl Server {
     /// Names the kind of server, such as `MCP server`. Servers are compared with those of the same name.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), settings: BTreeMap::new() }
+        Self { name: name.into(), named: None, settings: BTreeMap::new() }
+    }
+
+    /// Says that it serves only the tools of this [named](crate::named) server, and so concerns only their steps.
+    #[must_use]
+    pub fn named(self, name: &str) -> Self {
+        Self { name: format!("{} `{name}`", self.name), named: Some(name.into()), ..self }
     }
 
     /// Adds something that selects the server, such as `URL` or `variable DATABASE`. One that is named like a
@@ -134,7 +142,11 @@ impl Server {
             let hash = Digest::of_parts(&[session.as_str().as_bytes(), value.as_bytes()]);
             (name.clone(), format!("{HASH_MARK}{hash:.16}"))
         };
-        RecordedServer { name: self.name.clone(), settings: self.settings.iter().map(keep).collect() }
+        RecordedServer {
+            name: self.name.clone(),
+            named: self.named.clone(),
+            settings: self.settings.iter().map(keep).collect(),
+        }
     }
 }
 
@@ -149,6 +161,8 @@ impl std::fmt::Debug for Server {
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub(crate) struct RecordedServer {
     name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) named: Option<String>,
     settings: BTreeMap<String, String>,
 }
 
@@ -159,8 +173,19 @@ pub(crate) fn record(servers: &[Server], session: &SessionId) -> Vec<RecordedSer
 /// Says how the current servers differ from those that a session recorded, if they do. A recorded server that is
 /// missing now is no mismatch, since nothing can be sent to it. But it is a mismatch if all are missing and a server of
 /// another kind is there instead.
-pub(crate) fn mismatch(recorded: &[RecordedServer], current: &[Server], session: &SessionId) -> Option<String> {
-    let current = record(current, session);
+///
+/// Only the servers that a call of `tool` may reach are compared. With no tool, those are the ones without a name.
+pub(crate) fn mismatch(
+    recorded: &[RecordedServer],
+    current: &[Server],
+    session: &SessionId,
+    tool: Option<&str>,
+) -> Option<String> {
+    let is_recorded = |name: &&str| recorded.iter().any(|server| server.named.as_deref() == Some(name));
+    let named = tool.and_then(server_name::split).map(|(server, _)| server).filter(is_recorded);
+    let recorded: Vec<_> = recorded.iter().filter(|server| server.named.as_deref() == named).collect();
+    let mut current = record(current, session);
+    current.retain(|server| server.named.as_deref() == named);
     let same_name = |then: &RecordedServer| current.iter().find(|now| now.name == then.name);
     if recorded.iter().all(|then| same_name(then).is_none()) {
         let (then, now) = recorded.first().zip(current.first())?;
@@ -274,12 +299,12 @@ mod tests {
                 .setting("URL", &format!("https://h/x?token=t&team={team}"))]
         };
         let recorded = record(&server("/srv/a.jsonl", "7"), &session);
-        let differs = |file, team| mismatch(&recorded, &server(file, team), &session);
+        let differs = |file, team| mismatch(&recorded, &server(file, team), &session, None);
         assert_eq!(differs("/srv/a.jsonl", "7"), None);
         assert_eq!(differs("/srv/a.jsonl", "8").unwrap(), "the MCP server's URL has another value");
         let moved = "the MCP server's variable FILE was `/srv/a.jsonl`, and is `/srv/b.jsonl`";
         assert_eq!(differs("/srv/b.jsonl", "7").unwrap(), moved);
-        assert_eq!(mismatch(&recorded, &[], &session), None);
-        assert!(mismatch(&recorded, &[Server::new("HTTP tool `pay`")], &session).is_some());
+        assert_eq!(mismatch(&recorded, &[], &session, None), None);
+        assert!(mismatch(&recorded, &[Server::new("HTTP tool `pay`")], &session, None).is_some());
     }
 }

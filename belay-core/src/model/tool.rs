@@ -95,6 +95,7 @@ pub struct Request {
     pub(crate) idempotency_key: Option<Box<str>>,
     pub(crate) attachment: Option<Attachment>,
     pub(crate) undoable: bool,
+    pub(crate) is_approved: bool,
     pub(crate) pinned: Option<Arc<Value>>,
     pub(crate) expected: Option<Arc<Vec<Value>>>,
     pub(crate) only_compares: bool,
@@ -122,6 +123,7 @@ impl Request {
             idempotency_key: None,
             attachment: None,
             undoable: false,
+            is_approved: false,
             pinned: None,
             expected: None,
             only_compares: false,
@@ -184,6 +186,18 @@ impl Request {
     /// is asked to cancel such a call does better to let it finish.
     pub fn is_undoable(&self) -> bool {
         self.undoable
+    }
+
+    /// Says whether the call has waited for a person. Its tool may have changed since it was listed, so a transport that
+    /// is not told of every change should look again.
+    pub fn is_approved(&self) -> bool {
+        self.is_approved
+    }
+
+    /// Returns the request for another tool, such as the bare name of a [named](crate::named) server's.
+    #[must_use]
+    pub fn for_tool(self, tool: impl Into<Arc<str>>) -> Self {
+        Self { tool: tool.into(), ..self }
     }
 
     /// For an undo call, returns the snapshots of the step's captures that it may write over. A tool that finds

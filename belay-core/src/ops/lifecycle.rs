@@ -29,13 +29,13 @@ impl Machine<Owner> {
     /// Starts the session of a [new](crate::Journal::new) journal, and pins its contracts.
     pub fn start(rules: Rules, principal: Principal) -> Self {
         let limits = rules.limits.clone();
-        Self::new(once(move |cx| Poll::Ready(draft_start(cx, &rules, &principal, false))), &limits)
+        Self::new(once(move |cx| Poll::Ready(draft_start(cx, &rules, &principal, None, false))), &limits)
     }
 
     /// Starts a saga: a session that rewinds itself when a mutation fails.
     pub fn start_saga(rules: Rules, principal: Principal) -> Self {
         let limits = rules.limits.clone();
-        Self::new(once(move |cx| Poll::Ready(draft_start(cx, &rules, &principal, true))), &limits)
+        Self::new(once(move |cx| Poll::Ready(draft_start(cx, &rules, &principal, None, true))), &limits)
     }
 
     /// Takes a session over, marks a step that it left in flight as indeterminate, and settles what
@@ -77,6 +77,7 @@ pub(super) fn draft_start(
     cx: &Cx<'_>,
     rules: &Rules,
     principal: &Principal,
+    name: Option<String>,
     auto_compensate: bool,
 ) -> Result<(Owner, Draft), Error> {
     if cx.head.count > 0 {
@@ -95,7 +96,7 @@ pub(super) fn draft_start(
     let servers = server::record(&rules.servers, cx.session);
     let policy_hash = rules.policy.hash().into();
     let scope = identity.scope.clone();
-    draft.push(None, SessionStarted { auto_compensate, blob, identity, policy_hash, scope, servers });
+    draft.push(None, SessionStarted { auto_compensate, blob, identity, name, policy_hash, scope, servers });
     let pinned = pin(&rules.contracts, &mut draft);
     draft.push(None, pinned);
     // A copy of this commit that arrives late must not bring back a session that has been pruned.

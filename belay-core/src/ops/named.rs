@@ -2,6 +2,7 @@
 //!
 //! The record only says where to look. Resuming checks whose session it is.
 
+use std::collections::VecDeque;
 use std::task::{Poll, ready};
 
 use super::lifecycle::draft_start;
@@ -10,6 +11,7 @@ use crate::base::error::{Code, Error};
 use crate::base::id::SessionId;
 use crate::base::limits::Limits;
 use crate::base::principal::Principal;
+use crate::machine::RecordPages;
 use crate::machine::{Cx, Machine, PollResult, Slot, from_fn, once};
 use crate::session::owner::Owner;
 use crate::session::rules::Rules;
@@ -74,6 +76,37 @@ impl Machine<Option<SessionId>> {
     }
 }
 
+/// Starts the keys of the records that list the sessions of one name, of whichever principal, oldest first.
+fn index_prefix(name: &str) -> String {
+    format!("{PREFIX}all/{}/", Digest::blake3(name.as_bytes()))
+}
+
+impl Machine<Vec<SessionId>> {
+    /// Finds the sessions that were started under a chosen name, by any principal, newest first. Any journal will do.
+    pub fn sessions_named(name: &str, limits: &Limits) -> Self {
+        let start = index_prefix(name);
+        let mut pages = Some(RecordPages::new(PREFIX).after(start.clone()));
+        let mut unchecked = VecDeque::new();
+        let mut found = Vec::new();
+        let job = from_fn(move |cx| {
+            while let Some(index) = &mut pages {
+                let page = ready!(index.next::<SessionId>(cx))?.unwrap_or_default();
+                pages.take_if(|_| page.last().is_none_or(|last| !last.key().starts_with(&start)));
+                unchecked.extend(
+                    page.into_iter().filter(|slot| slot.key().starts_with(&start)).filter_map(|slot| slot.value),
+                );
+            }
+            while let Some(session) = unchecked.back() {
+                let is_visible =
+                    cx.confinement().is_none() || cx.may_see(ready!(cx.identity_of(session)).scope.as_deref());
+                found.extend(unchecked.pop_back().filter(|_| is_visible));
+            }
+            Poll::Ready(Ok(std::mem::take(&mut found)))
+        });
+        Self::new(job, limits)
+    }
+}
+
 impl Machine<Owner> {
     /// Starts the session of a new journal under a name, in place of `earlier`, which [`Machine::find_named`] gave.
     /// If a chosen name has gone
@@ -90,7 +123,12 @@ impl Machine<Owner> {
                 let message = "another process has just started a session of that name; try again";
                 return Poll::Ready(Err(Error::new(Code::SessionTakenOver, message)));
             }
-            let (owner, mut draft) = draft_start(cx, &rules, &agent, false)?;
+            let chosen = if let SessionName::Chosen(name) = &name { Some(name) } else { None };
+            let (owner, mut draft) = draft_start(cx, &rules, &agent, chosen.cloned(), false)?;
+            if let Some(name) = chosen {
+                let key = format!("{}{}/{}", index_prefix(name), cx.now, cx.session);
+                draft.records.push(Slot::absent(key).put(cx.session, None, cx.entropy));
+            }
             draft.records.push(slot.put(cx.session, None, cx.entropy));
             Poll::Ready(Ok((owner, draft)))
         });

@@ -63,6 +63,27 @@ fn canonical_text(tool: &str, metadata: &Value) -> Result<String, Error> {
     Ok(String::from_utf8(bytes).unwrap_or_default())
 }
 
+/// Some servers make a schema's `required` from a set, so that its order changes with each start.
+fn is_same_tool(pinned: &str, offered: &str) -> bool {
+    let in_order = |text: &str| {
+        let mut metadata = json::parse(text.as_bytes()).ok()?;
+        sort_required(&mut metadata);
+        Some(metadata)
+    };
+    pinned == offered || in_order(pinned).is_some_and(|pinned| Some(pinned) == in_order(offered))
+}
+
+fn sort_required(part: &mut Value) {
+    if let Some(Value::Array(names)) = part.get_mut("required") {
+        names.sort_by(|a, b| a.as_str().cmp(&b.as_str()));
+    }
+    match part {
+        Value::Array(items) => items.iter_mut().for_each(sort_required),
+        Value::Object(members) => members.values_mut().for_each(sort_required),
+        _ => {}
+    }
+}
+
 impl Machine<Catalog> {
     /// Makes the catalog of these tools, pinning those that ask for it and are new, and marking
     /// those that have changed. Any journal will do.
@@ -85,7 +106,7 @@ fn pin_tools(cx: &mut Cx<'_>, tools: &[ToolInfo], scan: &mut Scan<Pin>) -> PollR
         let mut slot = pins.remove(&key).unwrap_or_else(|| Slot::absent(key.clone()));
         let updated = match slot.value.take() {
             Some(pin) => {
-                let changed_to = (pin.pinned != offered).then_some(offered);
+                let changed_to = (!is_same_tool(&pin.pinned, &offered)).then_some(offered);
                 if let Some(offered) = &changed_to {
                     catalog.mark_changed(name, ChangedTool { key, offered: offered.clone() });
                 }

@@ -12,6 +12,7 @@ use super::{Policy, QuietHours, ToolRule};
 use crate::base::effect::{EffectType, Measure};
 use crate::base::error::Error;
 use crate::base::reference;
+use crate::base::server_name;
 use crate::base::suggest::{is_near, nearest};
 use crate::contract::{Contract, ContractSet, EffectRule};
 use crate::lang::source::{Diagnostic, Located as _, each};
@@ -20,6 +21,7 @@ use crate::model::verdict::Verdict;
 const OR_OPTIONAL: &str = "correct it, or add `optional: true` if it may be absent";
 
 /// The tools and resources that exist, against which the names in a policy's rules are checked.
+#[derive(Clone)]
 pub(crate) struct Inventory<'a> {
     contracts: &'a ContractSet,
     /// The names of tools, without their versions.
@@ -63,6 +65,14 @@ impl<'a> Inventory<'a> {
         }
         self.is_complete = true;
         self
+    }
+
+    /// Adds the bare names of the tools of the policy's servers.
+    fn with_bare_names(&self, policy: &Policy) -> Self {
+        let mut inventory = self.clone();
+        let of_servers = self.tools.iter().filter(|tool| policy.server_of(tool).is_some());
+        inventory.tools.extend(of_servers.filter_map(|tool| Some(server_name::split(tool)?.1)));
+        inventory
     }
 
     fn effects(&self) -> impl Iterator<Item = &'a EffectRule> {
@@ -129,7 +139,7 @@ impl Policy {
     /// Fails at the first rule that is known to do nothing.
     pub(crate) fn check(&self, inventory: &Inventory<'_>) -> Result<(), Error> {
         self.check_alone()?;
-        self.find_unmatched(inventory).map_err(|diagnostic| self.blame(diagnostic))
+        self.find_unmatched(&inventory.with_bare_names(self)).map_err(|diagnostic| self.blame(diagnostic))
     }
 
     /// Checks the policy without contracts or tools. [`Rules::check`](crate::Rules::check) includes this check.
@@ -148,7 +158,10 @@ impl Policy {
     /// [`Rules::check_with_tools`](crate::Rules::check_with_tools) gives a definite answer. Wildcards, rules that
     /// allow, and rules with `optional: true` are left out.
     pub fn unconfirmed_names(&self, contracts: &ContractSet) -> Vec<Unconfirmed> {
-        let inventory = Inventory::of_contracts(contracts);
+        let mut inventory = Inventory::of_contracts(contracts);
+        // The policy may not know the servers yet.
+        let bare_names: Vec<_> = inventory.tools.iter().filter_map(|tool| Some(server_name::split(tool)?.1)).collect();
+        inventory.tools.extend(bare_names);
         let unconfirmed = self.required_tools().filter_map(|(section, position, name)| {
             let diagnostic = inventory.check_tool(&name).at("match").at(position).at(section).err()?;
             Some(Unconfirmed { error: self.blame(diagnostic), is_likely_slip: inventory.is_likely_slip(&name) })

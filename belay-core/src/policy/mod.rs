@@ -14,6 +14,7 @@ mod narrowing;
 mod pattern;
 mod quota;
 mod recorded;
+mod servers;
 mod traffic;
 mod usage;
 
@@ -41,10 +42,7 @@ use self::quota::Quota;
 pub(crate) use self::recorded::RecordedPolicy;
 pub(crate) use self::traffic::{Breaker, BucketRequest, CircuitRule, Rate};
 pub(crate) use self::usage::Usage;
-use crate::base::digest::Digest;
 use crate::base::error::{Code, Error};
-use crate::base::exact;
-use crate::base::json;
 use crate::base::limits::Limits;
 use crate::lang::expr::Expr;
 use crate::lang::source::{self, Diagnostic, Source};
@@ -97,6 +95,8 @@ struct CompiledPolicy {
     access: Option<Vec<AccessRule>>,
     /// Whether the policy has `mode: observe`.
     observes: bool,
+    /// The names of the host's servers, sorted.
+    servers: Arc<[String]>,
 }
 
 /// The file that a policy came from, kept so that a later check can name the line of a rule.
@@ -221,12 +221,11 @@ impl Default for Policy {
 impl CompiledPolicy {
     /// Takes the parts of a file that need no checking, and no rules.
     fn with_defaults(file: &PolicyFile) -> Self {
-        let written = serde_json::to_value(file).unwrap_or_default();
-        let canonical = json::to_vec(&json::Sorted::new(&written, exact::DEPTH_MAX));
+        let (hash, canonical) = recorded::hashed(&serde_json::to_value(file).unwrap_or_default());
         let file::Defaults { irreversible, conditional_unmet, unknown_effects, ref anomaly, .. } = file.defaults;
         Self {
-            hash: format!("sha256:{}", Digest::sha256(&[&canonical])),
-            canonical: Blob::new(canonical),
+            hash,
+            canonical,
             origin: PolicySource::default(),
             irreversible,
             conditional_unmet,
@@ -252,6 +251,7 @@ impl CompiledPolicy {
                 .is_none_or(|flag| flag.0),
             access: None,
             observes: file.mode == Some(file::Mode::Observe),
+            servers: Arc::default(),
         }
     }
 }

@@ -1,8 +1,11 @@
 //! Shell globs over the names of tools and resources.
 
+use std::sync::Arc;
+
 use globset::{GlobBuilder, GlobSet};
 
 use crate::base::effect::EffectType;
+use crate::base::server_name;
 use crate::lang::source::{Diagnostic, as_typed};
 
 const BYTES_MAX: usize = 16 << 10;
@@ -15,6 +18,15 @@ pub(super) enum Pattern {
     Prefix(Box<str>),
     /// With the text that it was compiled from.
     Glob(Box<GlobSet>, Box<str>),
+    /// It also matches the bare names of the tools of these servers.
+    OnServers(Box<Pattern>, Arc<[String]>, Intent),
+}
+
+/// What a match does to a call.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Intent {
+    Allows,
+    Restricts,
 }
 
 impl Pattern {
@@ -48,12 +60,36 @@ impl Pattern {
             Self::Exact(exact) => name == &**exact,
             Self::Prefix(prefix) => name.starts_with(&**prefix),
             Self::Glob(glob, _) => glob.is_match(name),
+            Self::OnServers(pattern, servers, intent) => {
+                let of_server =
+                    server_name::split(name).filter(|(server, _)| servers.iter().any(|known| known == server));
+                let Some((_, bare)) = of_server else { return pattern.matches(name) };
+                // An allow of `git*` is meant for `git_log`, and not for all that a server called `github` has.
+                let may_match_whole = *intent == Intent::Restricts || pattern.text().contains("__");
+                pattern.matches(bare) || (may_match_whole && pattern.matches(name))
+            }
+        }
+    }
+
+    pub(super) fn cover(&mut self, servers: &Arc<[String]>, intent: Intent) {
+        if !matches!(self, Self::Prefix(prefix) if prefix.is_empty()) {
+            *self = Self::OnServers(Box::new(self.clone()), servers.clone(), intent);
+        }
+    }
+
+    /// Returns it as it was written, without a last `*`.
+    fn text(&self) -> &str {
+        match self {
+            Self::Exact(text) | Self::Prefix(text) | Self::Glob(_, text) => text,
+            Self::OnServers(pattern, ..) => pattern.text(),
         }
     }
 
     /// Says whether this plainly matches all that `other` does.
     pub(super) fn covers(&self, other: &Self) -> bool {
         match (self, other) {
+            (_, Self::OnServers(other, ..)) => self.covers(other),
+            (Self::OnServers(own, ..), Self::Prefix(_) | Self::Glob(..)) => own.covers(other),
             (_, Self::Exact(name)) | (Self::Prefix(_), Self::Prefix(name)) => self.matches(name),
             (Self::Prefix(prefix), Self::Glob(_, text)) => text.starts_with(&**prefix),
             (Self::Glob(_, own), Self::Glob(_, text)) => own == text,
@@ -67,6 +103,7 @@ impl Pattern {
         match self {
             Self::Exact(name) => vec![name.to_string()],
             Self::Prefix(_) => Vec::new(),
+            Self::OnServers(pattern, ..) => pattern.literals(),
             Self::Glob(_, text) => alternatives(text).unwrap_or_default(),
         }
     }

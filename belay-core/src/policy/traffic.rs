@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Policy;
 use super::file::{PolicyFile, is_off};
+use super::pattern::Intent;
 use super::pattern::Pattern;
 use crate::base::digest::Digest;
 use crate::base::json;
@@ -120,6 +121,13 @@ pub(crate) struct CircuitRule {
 }
 
 impl Traffic {
+    pub(super) fn cover(&mut self, servers: &Arc<[String]>) {
+        let of_limits = self.rate_limits.iter_mut().filter_map(|rule| rule.tools.as_mut());
+        for pattern in of_limits.chain(self.circuits.iter_mut().map(|rule| &mut rule.tools)) {
+            pattern.cover(servers, Intent::Restricts);
+        }
+    }
+
     /// Lists the patterns that have to match a tool, each with the section and the position of its rule.
     pub(super) fn required_patterns(&self) -> impl Iterator<Item = (&'static str, usize, &Pattern)> {
         let limits = self.rate_limits.iter().enumerate().filter(|(_, rule)| !rule.optional);

@@ -187,6 +187,7 @@ impl ApprovalRequest {
                 approval_id: id.clone(),
                 call,
                 expires_at,
+                moved_from: None,
                 no_self_approval: !policy.allows_self_approval(),
                 order,
                 plan_id: plan.id.clone(),

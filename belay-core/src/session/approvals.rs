@@ -51,6 +51,13 @@ impl OpenApprovals {
         self.by_call.get(self.by_id.get(id)?)
     }
 
+    /// Lists those that wait for a decision or for their call, and that another session could take as they are.
+    pub(crate) fn movable(&self, now: Timestamp) -> impl Iterator<Item = &OpenApproval> {
+        let is_open = move |it: &&OpenApproval| it.state != ApprovalState::Rejected && now < it.request.expires_at;
+        // A narrowing that it has inherited is in the events of another step.
+        self.by_call.values().filter(is_open).filter(|it| !it.is_void && (!it.is_undecided() || it.narrow.is_none()))
+    }
+
     /// Counts the approvals that wait for a decision and have not expired.
     pub(crate) fn pending(&self, now: Timestamp) -> usize {
         let expired = self.by_expiry.iter().take_while(|(expires_at, _)| *expires_at <= now);
@@ -188,7 +195,7 @@ mod tests {
                         expires_at,
                         plan_id: "p".parse().unwrap(),
                         previewed: BTreeMap::new(),
-                        roles: Vec::new(), no_self_approval: false, repeated: Default::default(), tool: None,
+                        roles: Vec::new(), moved_from: None, no_self_approval: false, repeated: Default::default(), tool: None,
                     };
                     unused.request(1, request, now);
                     prop_assert!(unused.by_call.iter().all(|(of, open)| *of == call || now < open.request.expires_at));

@@ -22,6 +22,10 @@ pub struct Owner {
 }
 
 impl Owner {
+    pub(crate) fn session(&self) -> &SessionId {
+        &self.session
+    }
+
     pub(crate) fn new(session: &SessionId, epoch: u64, rules: Rules, agent: Principal) -> Self {
         Self { session: session.clone(), epoch, rules, agent }
     }

@@ -221,11 +221,18 @@ impl RecordedStep {
             Event::ApprovalRequested(request) if !has_run => {
                 self.status = StepStatus::Paused;
                 self.approval = Some(request.approval_id);
+                if let Some(from) = request.moved_from {
+                    self.detail.get_or_insert_default().push_str(&format!("; asked for in session {from}"));
+                }
             }
             Event::ApprovalResolved(resolved) if !has_run => {
                 let decision = format!("; {} by {}", resolved.state, resolved.approved_by);
                 self.detail.get_or_insert_default().push_str(&decision);
             }
+            Event::ApprovalMoved(moved) => self
+                .detail
+                .get_or_insert_default()
+                .push_str(&format!("; its approval has moved to session {}", moved.to)),
             Event::StateCaptured(captured) => self.snapshots.0.push(captured),
             Event::StepReplayed(replayed) => {
                 self.tool = replayed.tool;
@@ -371,7 +378,8 @@ impl RecordedStep {
     /// Tells a call that failed from one that was refused.
     pub(crate) fn status_of_failure(code: Code, has_run: bool) -> StepStatus {
         // A read has no event before its outcome, so only the code tells whether it was sent.
-        let is_from_tool = code.is_for_transports() && !matches!(code, Code::LimitExceeded | Code::DeadlineExceeded);
+        let is_from_tool = code.is_for_transports()
+            && !matches!(code, Code::LimitExceeded | Code::DeadlineExceeded | Code::ToolChanged);
         if has_run || is_from_tool { StepStatus::Failed } else { StepStatus::Refused }
     }
 

@@ -14,6 +14,7 @@ use crate::base::error::{Code, Error};
 use crate::base::feature::NO_SCHEMAS;
 use crate::base::limits::Limits;
 use crate::base::reference;
+use crate::base::server_name;
 use crate::contract::{Contract, ContractSet};
 use crate::lang::schema::Schema;
 use crate::model::server::Server;
@@ -101,14 +102,27 @@ impl Rules {
         Ok(Self { external: external.into(), ..self })
     }
 
+    /// Says which [named](crate::named) servers there are, so that a rule with a bare name covers that tool on each. Call
+    /// it before the rules are cloned.
+    ///
+    /// # Errors
+    /// If no server can have one of the names.
+    pub fn named_servers(self, names: &[&str]) -> Result<Self, Error> {
+        names.iter().copied().try_for_each(server_name::check_name)?;
+        let policy = self.policy.on_servers(names.iter().copied())?;
+        let latest = LatestPolicy { version: AtomicU64::new(0), policy: Mutex::new(policy.clone()) };
+        Ok(Self { policy, policy_version: 0, latest_policy: Arc::new(latest), ..self })
+    }
+
     /// Gives these rules and all their clones another policy, if it passes [the checks](Rules::check_with_tools). Each
-    /// session records it before its next call is judged.
+    /// session records it before its next call is judged. `tools` is `None` while a server is not listed.
     ///
     /// # Errors
     /// If a rule would do nothing. The old policy then stays.
-    pub fn replace_policy(&self, policy: Policy, tools: &[ToolInfo]) -> Result<(), Error> {
-        policy.check(&self.inventory(tools))?;
-        self.names_confirmed.store(true, Ordering::Relaxed);
+    pub fn replace_policy(&self, policy: Policy, tools: Option<&[ToolInfo]>) -> Result<(), Error> {
+        let policy = policy.on_servers(self.policy.servers())?;
+        policy.check(&tools.map_or_else(|| Inventory::of_contracts(&self.contracts), |tools| self.inventory(tools)))?;
+        self.names_confirmed.store(tools.is_some(), Ordering::Relaxed);
         let mut latest = self.latest_policy.policy.lock().unwrap_or_else(PoisonError::into_inner);
         *latest = policy;
         self.latest_policy.version.fetch_add(1, Ordering::Release);
@@ -185,10 +199,18 @@ impl Rules {
     pub fn check_with_tools(&self, tools: &[ToolInfo]) -> Result<(), Error> {
         false_reads::check(&self.contracts, tools)?;
         if !self.names_confirmed.load(Ordering::Relaxed) {
-            self.policy.check(&self.inventory(tools))?;
+            self.current().policy.check(&self.inventory(tools))?;
             self.names_confirmed.store(true, Ordering::Relaxed);
         }
         Ok(())
+    }
+
+    /// Does what [`Rules::check_with_tools`] does, while a named server is not listed. A rule may be for one of its tools.
+    ///
+    /// # Errors
+    /// If a contract calls a mutation a read.
+    pub fn check_with_some_tools(&self, tools: &[ToolInfo]) -> Result<(), Error> {
+        false_reads::check(&self.contracts, tools)
     }
 
     /// Returns the limits.
@@ -242,7 +264,8 @@ impl Catalog {
                 let message = format!("the tool {name:?} has a JSON Schema, which this build cannot check; {remedy}");
                 return Err(Error::new(Code::InvalidRequest, message));
             }
-            let input_schema = input_schema.as_ref().map(Schema::compile);
+            let input_schema =
+                input_schema.as_ref().map(if pin.is_some() { Schema::of_server } else { Schema::compile });
             let pinned = pin.as_ref().map(|(_, metadata)| metadata.clone().into());
             catalog.insert(
                 name.clone(),

@@ -60,6 +60,8 @@ pub(crate) struct State {
     pub(crate) contracts: Vec<PinnedSet>,
     /// The policy that the session last ran under.
     pub(crate) policy: RecordedPolicy,
+    /// The name that its caller chose.
+    pub(crate) name: Option<String>,
     /// Whether the session is a saga: a mutation that fails starts a rewind of the steps before it.
     pub(crate) auto_compensate: bool,
     /// Whether the session was closed. It then accepts no more calls, but can still be rewound.
@@ -159,6 +161,7 @@ impl State {
                 self.policy = RecordedPolicy { hash: started.policy_hash, blob: started.blob };
                 self.identity = started.identity.into();
                 self.auto_compensate = started.auto_compensate;
+                self.name = started.name;
                 self.started_at = at;
                 self.record_servers(started.servers);
             }
@@ -195,6 +198,7 @@ impl State {
                 self.approvals.request(step.unwrap_or(0), request, at);
             }
             Event::ApprovalResolved(resolved) => self.approvals.resolve(resolved),
+            Event::ApprovalMoved(moved) => self.consume_approval(Some(&moved.approval_id)),
 
             Event::StepJournaled(intent) => {
                 self.consume_approval(intent.approval_id.as_ref());

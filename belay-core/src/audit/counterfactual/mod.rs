@@ -19,7 +19,7 @@ pub use self::report::{BranchStep, Counterfactual, Divergence};
 use crate::base::error::{Code, Error};
 use crate::base::exact::Json;
 use crate::base::time::Timestamp;
-use crate::exec::pinned::PinnedSets;
+use crate::exec::pinned::{self, PinnedSets};
 use crate::ledger::Event;
 use crate::ledger::{Entry, Payload};
 use crate::machine::{Cx, EventPages, Job, Machine, PollResult};
@@ -120,11 +120,14 @@ impl Job for Rejudging {
 
     fn run(&mut self, cx: &mut Cx<'_>) -> PollResult<Counterfactual> {
         let Self { rules, what_if, progress, queue, last_step, has_read_all } = self;
-        let what_if = what_if.as_ref().map_err(Error::clone)?;
+        let what_if = what_if.as_mut().map_err(|error| error.clone())?;
         ready!(cx.catch_up())?;
         let (pages, branch) = match progress {
             Some(progress) => progress,
             None => {
+                // A rule's bare name has to cover the same servers as it would have in the session.
+                let own = ready!(pinned::policy(cx, &cx.state.policy))?.unwrap_or_default();
+                what_if.policy = what_if.policy.as_ref().map(|policy| policy.on_servers(own.servers())).transpose()?;
                 let branch = Branch::new(ready!(PinnedSets::read(cx))?, rules.current().into_owned());
                 progress.insert((EventPages::new(cx.head), branch))
             }

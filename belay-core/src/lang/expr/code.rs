@@ -30,6 +30,10 @@ impl Functions {
         self.0.extend(other.0.iter().map(|(name, function)| (name.clone(), function.clone())));
     }
 
+    pub(crate) fn renamed(&self, rename: impl Fn(&str) -> String) -> Self {
+        Self(self.0.iter().map(|(name, function)| (rename(name), function.clone())).collect())
+    }
+
     pub(super) fn get(&self, name: &str) -> Option<&HostFunction> {
         self.0.get(name).map(Arc::as_ref)
     }

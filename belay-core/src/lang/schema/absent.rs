@@ -15,6 +15,10 @@ impl Schema {
         Err(format!("this build cannot check a JSON Schema; {}", NO_SCHEMAS.unwrap_or_default()))
     }
 
+    pub(crate) fn of_server(schema: &Value) -> Result<Self, String> {
+        Self::compile(schema)
+    }
+
     pub(crate) fn with_formats(schema: &Value) -> Result<Self, String> {
         Self::compile(schema)
     }

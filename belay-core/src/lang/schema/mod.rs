@@ -3,6 +3,7 @@
 mod cost;
 mod graph;
 mod instance;
+mod lenient;
 mod secrets;
 #[cfg(test)]
 mod tests;
@@ -51,6 +52,13 @@ impl Schema {
         Self::build(schema, false)
     }
 
+    /// Compiles as much of a server's schema as can be, since the server has the last word on its own arguments. What it
+    /// marks as secret stays so.
+    pub(crate) fn of_server(schema: &Value) -> Result<Self, String> {
+        Self::check_size(schema)?;
+        Self::compile(schema).or_else(|_| Self::build_part(schema, &lenient::usable_part(schema), false))
+    }
+
     /// Compiles a contract's schema, in which `format` is always checked: whoever writes one there means it as a rule.
     pub(crate) fn with_formats(schema: &Value) -> Result<Self, String> {
         Self::build(schema, true)
@@ -69,16 +77,26 @@ impl Schema {
         !self.0.secrets.is_empty()
     }
 
-    fn build(schema: &Value, formats: bool) -> Result<Self, String> {
+    fn check_size(schema: &Value) -> Result<(), String> {
         json::write_bounded(&Sorted::new(schema, BOUND.depth), BOUND).map_err(|_| {
             format!("the schema is over {} bytes or {} levels deep; simplify it", BOUND.bytes, BOUND.depth)
         })?;
-        let graph = Graph::of(schema)?;
+        Ok(())
+    }
+
+    fn build(schema: &Value, formats: bool) -> Result<Self, String> {
+        Self::check_size(schema)?;
+        Self::build_part(schema, schema, formats)
+    }
+
+    /// `part` is what is checked of `schema`.
+    fn build_part(schema: &Value, part: &Value, formats: bool) -> Result<Self, String> {
+        let graph = Graph::of(part)?;
         let options = jsonschema::options_for::<Exact>()
             .offline()
             .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(BACKTRACKS_MAX));
         let options = if formats { options.should_validate_formats(true) } else { options };
-        let validator = options.build(schema).map_err(|error| {
+        let validator = options.build(part).map_err(|error| {
             let remedy = match error.kind() {
                 jsonschema::error::ValidationErrorKind::Referencing(_) => "copy what it refers to into `$defs`",
                 _ => "correct it",

@@ -2,7 +2,9 @@
 
 mod decide;
 mod find;
+mod handover;
 mod runnable;
 mod wait;
 
 pub use self::decide::Decision;
+pub use self::handover::Handover;

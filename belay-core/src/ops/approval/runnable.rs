@@ -27,7 +27,9 @@ pub(super) fn check_session(cx: &Cx<'_>, record: &ApprovalRecord) -> Result<(), 
 
     let (code, why) = if *is_undo {
         return Ok(());
-    } else if state.approvals.find(id).is_none_or(|open| open.is_void) {
+    } else if state.approvals.find(id).is_none() {
+        (Code::ApprovalNotFound, "its session has replaced it or given it up; list the pending approvals again".into())
+    } else if state.approvals.find(id).is_some_and(|open| open.is_void) {
         (Code::ContractDrift, format!("the contract of `{}` has changed since; the agent has to ask again", plan.tool))
     } else if *is_redo {
         return Ok(());

@@ -27,6 +27,9 @@ use crate::machine::{Cx, Machine, from_fn};
 pub struct Summary {
     /// The session.
     pub id: SessionId,
+    /// The [name](crate::SessionName::Chosen) that its caller chose.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// Its agent.
     pub initiated_by: String,
     /// The person that the agent works for.
@@ -135,6 +138,7 @@ impl Summary {
         let state = cx.state;
         Self {
             id: cx.session.clone(),
+            name: state.name.clone(),
             initiated_by: state.identity.initiated_by.clone(),
             on_behalf_of: state.identity.on_behalf_of.clone(),
             scope: state.identity.scope.clone(),

@@ -74,6 +74,10 @@ impl History {
         }
     }
 
+    pub(super) fn tool_of(&self, step: u64) -> Option<&str> {
+        self.steps.get(&step).map(|recorded| &*recorded.tool)
+    }
+
     /// Says whether a step is undone, or an undo call of it has had an effect or may have.
     fn is_taken_back(&self, step: u64) -> bool {
         self.steps

@@ -194,8 +194,10 @@ impl Redoing {
             return Err(Error::new(Code::InvalidRequest, message));
         }
         // A new step counts as sent to the servers that the session has now, so those have to fit too.
-        let mut steps = undone.into_iter().chain([cx.state.next_step()]);
-        let mismatch = steps.find_map(|step| pinned::server_mismatch(cx, step, &self.run.rules));
+        let mismatch = undone.into_iter().find_map(|step| {
+            let differs_at = |at| pinned::server_mismatch(cx, at, self.history.tool_of(step), &self.run.rules);
+            differs_at(step).or_else(|| differs_at(cx.state.next_step()))
+        });
         let Some(differs) = mismatch.filter(|_| !self.run.request.server_moved) else { return Ok(()) };
         let message = format!(
             "session {} used another server, so nothing was sent: {differs}; redo it with the settings that it ran under, or say that the server has moved (`--server-moved`, `server_moved`)",

@@ -58,14 +58,20 @@ struct Run {
 }
 
 impl Run {
-    fn server_mismatch(&self, cx: &Cx<'_>, step: u64) -> Option<String> {
-        pinned::server_mismatch(cx, step, &self.rules).filter(|_| !self.request.server_moved)
+    fn server_mismatch(&self, cx: &Cx<'_>, step: u64, tool: Option<&str>) -> Option<String> {
+        pinned::server_mismatch(cx, step, tool, &self.rules).filter(|_| !self.request.server_moved)
     }
 
     /// Refuses a rewind of which no step went to this governor's servers. Where only some did, the others are reported.
     fn check_servers(&self, cx: &Cx<'_>) -> Result<(), Error> {
         let in_scope = cx.state.servers.iter().filter(|used| used.last_mutation > self.request.last_kept_step());
-        let mismatches: Option<Vec<_>> = in_scope.map(|used| self.server_mismatch(cx, used.last_mutation)).collect();
+        let mismatches: Option<Vec<_>> = in_scope
+            .map(|used| {
+                // With named servers, each step is judged by its own.
+                let has_named = used.servers.iter().any(|server| server.named.is_some());
+                self.server_mismatch(cx, used.last_mutation, None).filter(|_| !has_named)
+            })
+            .collect();
         let Some(differs) = mismatches.and_then(|mut all| all.pop()) else { return Ok(()) };
         let message = format!(
             "session {} used another server, so nothing was sent: {differs}; rewind it with the settings that it ran under, or say that the server has moved (`--server-moved`, `server_moved`)",

@@ -16,8 +16,17 @@ pub(super) struct UndoOrder {
     last_step: u64,
     undone: BTreeMap<u64, Undone>,
     has_forced_undo: bool,
-    /// For each thing, the oldest undone step that the walk has passed, and whether any undo so far was forced.
-    next: BTreeMap<Digest, (u64, bool)>,
+    passed: BTreeMap<Digest, Passed>,
+}
+
+/// The undone steps on one thing that the walk has passed.
+#[derive(Debug, Default)]
+struct Passed {
+    /// Each with its place, newest first. A step is left out once an older one was undone after it.
+    steps: Vec<(u64, usize)>,
+    /// A step that wrote what was there already needs no force, once a later step's forced undo has put that back. So
+    /// this holds for all of them.
+    has_forced_undo: bool,
 }
 
 #[derive(Debug)]
@@ -48,22 +57,23 @@ impl UndoOrder {
     /// Notes a step that is undone, by this rewind or an earlier one.
     pub(super) fn note(&mut self, step: u64, captures: &CaptureSet, is_forced: bool) {
         self.has_forced_undo |= is_forced;
+        // A step that this rewind has undone comes after all others.
+        let place = self.undone.get(&step).map_or(usize::MAX, |undone| undone.place);
         for (_, call) in captures.iter() {
-            // A step that wrote what was there already needs no force, once a later step's forced undo has put that back.
-            let (oldest, was_forced) = self.next.entry(fingerprint(call)).or_default();
-            *oldest = step;
-            *was_forced |= is_forced;
+            let passed = self.passed.entry(fingerprint(call)).or_default();
+            while passed.steps.pop_if(|(_, later_place)| *later_place <= place).is_some() {}
+            passed.steps.push((step, place));
+            passed.has_forced_undo |= is_forced;
         }
     }
 
     /// Returns a later step whose undo has put back the work of this step, which an earlier rewind had undone.
     pub(super) fn brought_back_by(&self, step: u64, captures: &CaptureSet, is_forced: bool) -> Option<u64> {
         let own = self.undone.get(&step)?;
-        let mut on_same_thing = captures.iter().filter_map(|(_, call)| self.next.get(&fingerprint(call)));
-        let (later, _) = on_same_thing.find(|(later, was_forced)| {
-            let is_undone_later = self.undone.get(later).is_none_or(|undone| undone.place > own.place);
-            *later <= own.last_step && is_undone_later && (is_forced || *was_forced)
-        })?;
-        Some(*later)
+        let on_same_thing = captures.iter().filter_map(|(_, call)| self.passed.get(&fingerprint(call)));
+        on_same_thing.filter(|passed| is_forced || passed.has_forced_undo).find_map(|passed| {
+            let (later, _) = passed.steps.iter().rfind(|(_, place)| *place > own.place)?;
+            (*later <= own.last_step).then_some(*later)
+        })
     }
 }

@@ -54,6 +54,11 @@ impl Rewind {
         Self { dry_run: true, ..self }
     }
 
+    /// Says whether it is a dry run.
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+
     /// Goes on to older steps after one that conflicts, fails or pauses.
     #[must_use]
     pub fn skip_and_continue(self) -> Self {

@@ -280,6 +280,7 @@ impl Begin {
         ready!(prepared.versions.enter(cx, step, deadline, &rules.limits, &mut draft))?;
         let key = checks.key.as_ref().map(|key| key.digest);
         let key_generation = checks.key.as_ref().map(|key| key.generation);
+        let is_approved = approval.is_some();
         let journaled = StepJournaled {
             approval_id: approval,
             blob,
@@ -302,7 +303,7 @@ impl Begin {
         // A tool may tolerate a repeat only by its key, so a call that may be sent again always has one.
         let idempotency_key =
             (key.is_some() || prepared.contract.idempotent).then(|| checks.call_key().text(cx.session, step).into());
-        let request = Request { idempotency_key, undoable, ..prepared.request() };
+        let request = Request { idempotency_key, undoable, is_approved, ..prepared.request() };
         let sole_entry = checks.claim(cx, step, call, deadline, Mutation::process(permit.is_some(), rules), &mut draft);
         self.add_request_and_spend_plan(cx, step, &mut draft);
         Poll::Ready(Ok(Phase::Journaling(
@@ -338,6 +339,7 @@ impl Begin {
             return Ok(Phase::Reading(read.carrying(Box::new(decision)), cx.head.count));
         }
 
+        let is_approved = approval.is_some();
         let mut draft = prepared.draft_plan(Some(step), plan_id, decision.judged);
         prepared.record_snapshots(step, &mut draft);
         let Some(result) = result else {
@@ -347,6 +349,7 @@ impl Begin {
                 ReadStarted { approval_id: approval, permit: permit.map(|hash| ReadPermit { expires_at, hash }) },
             );
             self.add_request_and_spend_plan(cx, step, &mut draft);
+            self.gate.is_approved = is_approved;
             return Ok(Phase::Charging(cx.commit(draft), step));
         };
         result.record(step, approval, prepared, &mut draft);
@@ -438,7 +441,7 @@ impl Begin {
         let is_due = !self.has_inquired
             && earlier.session == *cx.session
             && self.gate.prepared()?.contract.can_settle()
-            && pinned::server_mismatch(cx, earlier.step, rules).is_none();
+            && pinned::server_mismatch(cx, earlier.step, Some(&self.gate.prepared()?.contract.tool), rules).is_none();
         let Some(open) = cx.state.indeterminate.get(&earlier.step).filter(|_| is_due) else {
             return Poll::Ready(Ok(None));
         };

@@ -56,6 +56,8 @@ pub(crate) struct Gate {
     runner: Runner,
     /// The permit whose hash is in the call's first commit, if the host runs the tool.
     pub(super) permit: Option<PermitId>,
+    /// The call is a read that has used an approval.
+    pub(super) is_approved: bool,
     /// Set if an operator makes the call, to redo a step.
     pub(crate) redo: Option<Box<RedoOf>>,
     /// The call as it was asked for.
@@ -172,6 +174,7 @@ impl Gate {
             mode,
             runner,
             permit: None,
+            is_approved: false,
             redo: None,
             asked,
             narrowed: None,

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::base::error::Code;
 use crate::base::exact::Json;
+use crate::base::server_name;
 use crate::contract::{Contract, PathAccess, PathRule};
 use crate::lang::expr::{EvalError, RealPath, Root, Scope, Segment};
 
@@ -119,8 +120,11 @@ impl PathQuestion {
         catalog: &Catalog,
     ) -> Result<Option<Self>, Problem> {
         let is_judged = are_judged(contract, policy);
+        let resolver = policy
+            .server_of(&contract.tool)
+            .map_or_else(|| TOOL.to_owned(), |server| server_name::qualify(server, TOOL));
         // An upstream's own tool of that name has no say in where a path leads.
-        if !catalog.get(TOOL).is_some_and(|offered| offered.internal) {
+        if !catalog.get(&resolver).is_some_and(|offered| offered.internal) {
             if !is_judged {
                 return Ok(None);
             }
@@ -139,7 +143,7 @@ impl PathQuestion {
             spelled.push(paths);
             groups.push(group);
         }
-        let request = Request::exact(TOOL, Json::from_iter([("groups", groups)]));
+        let request = Request::exact(resolver, Json::from_iter([("groups", groups)]));
         Ok(Some(Self { request, spelled, directories, is_judged }))
     }
 

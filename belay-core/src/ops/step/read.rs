@@ -17,6 +17,7 @@ use crate::model::call_error::CallError;
 use crate::model::origin::Purpose;
 use crate::model::outcome::{Done, Outcome, Problem};
 use crate::model::tool::ExactReply;
+use crate::model::tool::Request;
 use crate::records::{account, session_secrets};
 use crate::session::rules::Rules;
 use crate::session::secret::ValueRole;
@@ -99,7 +100,7 @@ impl Gate {
     pub(super) fn send_read(&self, cx: &mut Cx<'_>) -> Result<Handle<ReadReply>, Error> {
         let prepared = self.prepared()?;
         let wait = cx.now.until(self.retry_state.deadline()).min(prepared.timeout(&self.owner.rules.limits));
-        Ok(cx.read(Purpose::Call, prepared.request(), wait))
+        Ok(cx.read(Purpose::Call, Request { is_approved: self.is_approved, ..prepared.request() }, wait))
     }
 
     /// Takes the reply to a read. Returns `None` if the read is to be tried again.

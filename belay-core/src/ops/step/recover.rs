@@ -63,7 +63,8 @@ impl Recovery {
     /// Returns `None` for a step that cannot be settled from here.
     fn rebuild(&self, cx: &Cx<'_>, open: &OpenStep, rules: &Rules) -> PollResult<Option<Mutation>> {
         let contract = ready!(pinned::contract_of(cx, open.step, &open.tool, open.version.as_deref(), rules))?;
-        let is_reachable = self.server_moved || pinned::server_mismatch(cx, open.step, rules).is_none();
+        let is_reachable =
+            self.server_moved || pinned::server_mismatch(cx, open.step, Some(&open.tool), rules).is_none();
         if !contract.can_settle() || !is_reachable || rules.check_code(&contract).is_err() {
             return Poll::Ready(Ok(None));
         }

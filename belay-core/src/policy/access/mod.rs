@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use self::uri::UriPattern;
 use super::file::is_off;
+use super::pattern::Intent;
 use super::pattern::Pattern;
 use super::{CallKind, Judgement, Policy};
 use crate::base::error::Error;
@@ -138,6 +139,12 @@ impl AccessRule {
         match &self.covers {
             Coverage::Tools(pattern) if self.denies && !self.optional => Some(pattern),
             _ => None,
+        }
+    }
+
+    pub(super) fn cover(&mut self, servers: &std::sync::Arc<[String]>) {
+        if let Coverage::Tools(pattern) | Coverage::Prompts(pattern) = &mut self.covers {
+            pattern.cover(servers, if self.denies { Intent::Restricts } else { Intent::Allows });
         }
     }
 

@@ -103,7 +103,10 @@ impl PreparedCall {
     ) -> Self {
         let offered = catalog.serving(&contract);
         let own_schema = || offered?.input_schema.as_ref().map(Result::as_ref);
-        let invalid = contract.input_schema.as_ref().map(Ok).or_else(own_schema).and_then(|schema| match schema {
+        // A read that a server would refuse does no harm, and the server knows best what it takes.
+        let is_left_to_server = kind == CallKind::Read && offered.is_some_and(|offered| offered.pinned.is_some());
+        let checked = contract.input_schema.as_ref().map(Ok).or_else(|| own_schema().filter(|_| !is_left_to_server));
+        let invalid = checked.and_then(|schema| match schema {
             Ok(schema) => schema
                 .check(&args)
                 .err()

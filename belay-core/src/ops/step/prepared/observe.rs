@@ -3,7 +3,7 @@
 use super::{PreparedCall, Question, TakenSnapshot};
 use crate::base::error::Code;
 use crate::base::exact::{Json, Object};
-use crate::contract::FILE_TOOLS;
+use crate::base::server_name::FILE_TOOLS;
 use crate::contract::ToolCall;
 use crate::exec::capture_set::{self};
 use crate::exec::retry_state::{AttemptKind, RetryState};
