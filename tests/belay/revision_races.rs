@@ -46,6 +46,20 @@ async fn work_that_later_undos_of_the_same_value_bring_back_is_not_called_rewoun
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_step_that_was_undone_in_order_does_not_hide_one_that_was_not() {
+    let rig = Rig::new().await;
+    rig.run(set("colour", "blue")).await;
+    rig.run(set("colour", "green")).await;
+    assert!(rig.rewind(Rewind::only([2])).await.is_fully_rewound());
+    rig.run(set("colour", "pink")).await;
+    assert!(rig.rewind(Rewind::only([1]).force()).await.is_fully_rewound());
+
+    let classes = rig.classes(Rewind::all().force()).await;
+    assert_eq!(rig.world.entries(), json!({ "colour": "blue" }));
+    assert_eq!(classes, [Class::Compensated, Class::Compensated, Class::Incomplete]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_redo_that_a_rewind_has_begun_to_undo_is_not_called_redone() {
     let rig = Rig::new().await;
     rig.run(charge(10, "r1")).await;
