@@ -138,6 +138,9 @@ impl SinceReport {
 struct Change {
     session: SessionId,
     logged: LoggedStep,
+    /// The step that a rewind of it goes back through. For a session's oldest change that is the oldest step in the time,
+    /// undone or not, so that the rewind sees if the work of an undone one comes back.
+    through: u64,
 }
 
 impl Operator {
@@ -169,15 +172,24 @@ impl Operator {
                 step.calls = Box::default();
             }
         }
+        let mut stuck = BTreeSet::new();
         for (at, stretch) in stretches(&changes).enumerate() {
             let Some(oldest) = stretch.last() else { continue };
-            match self.rewind(&oldest.session, since.through(oldest.logged.step)).await {
+            // Its rewind would try the step that was skipped again, after older steps of other sessions were undone.
+            if stuck.contains(&oldest.session) {
+                for step in report.parts.iter_mut().skip(at).take(1).flat_map(|part| &mut part.steps) {
+                    step.detail = "a newer step of its session was skipped; rewind that session by itself".into();
+                }
+                continue;
+            }
+            match self.rewind(&oldest.session, since.through(oldest.through)).await {
                 Ok(rewound) => {
                     let is_stuck = rewound.steps.iter().any(|step| is_obstacle(step.class));
                     report.update(at, rewound);
                     if is_stuck && !since.skip_and_continue {
                         break;
                     }
+                    stuck.extend(is_stuck.then_some(&oldest.session));
                 }
                 Err(error) => {
                     for step in report.parts.iter_mut().skip(at).take(1).flat_map(|part| &mut part.steps) {
@@ -201,12 +213,17 @@ impl Operator {
                 continue;
             }
             let mut latest = None;
-            for mut logged in self.log(&listed.id).await?.into_iter().filter(|logged| stands(logged.status)) {
+            let mut oldest_undone = None;
+            let first = changes.len();
+            for mut logged in self.log(&listed.id).await? {
                 // A clock that was set back must not reorder the steps of one session.
                 latest = latest.max(Some(logged.at));
                 logged.at = latest.unwrap_or(logged.at);
-                if logged.at >= since.time {
-                    changes.push(Change { session: listed.id.clone(), logged });
+                if logged.at >= since.time && stands(logged.status) {
+                    let through = oldest_undone.filter(|_| changes.len() == first).unwrap_or(logged.step);
+                    changes.push(Change { session: listed.id.clone(), logged, through });
+                } else if logged.at >= since.time && logged.status == StepStatus::Compensated {
+                    oldest_undone.get_or_insert(logged.step);
                 }
             }
             if changes.len() > CHANGES_MAX {
@@ -222,9 +239,9 @@ impl Operator {
     async fn forecast(&self, since: &Since, changes: &[Change]) -> Result<SinceReport, Error> {
         let mut forecasts = BTreeMap::new();
         // Oldest first, so that each session's dry run goes back as far as its oldest change.
-        for Change { session, logged } in changes.iter().rev() {
+        for Change { session, through, .. } in changes.iter().rev() {
             if !forecasts.contains_key(session) {
-                let mut report = self.rewind(session, since.through(logged.step).dry_run().skip_and_continue()).await?;
+                let mut report = self.rewind(session, since.through(*through).dry_run().skip_and_continue()).await?;
                 let steps: BTreeMap<_, _> = report.steps.drain(..).map(|step| (step.step, step)).collect();
                 forecasts.insert(session, (report, steps));
             }
@@ -234,6 +251,10 @@ impl Operator {
             if let Some((empty, steps)) = stretch.first().and_then(|change| forecasts.get_mut(&change.session)) {
                 let mut part = empty.clone();
                 part.steps = stretch.iter().filter_map(|change| steps.remove(&change.logged.step)).collect();
+                if let Some(oldest) = stretch.last() {
+                    let undone_before = steps.split_off(&oldest.through).into_values().rev();
+                    part.steps.extend(undone_before.filter(|step| !was_undone(step)));
+                }
                 parts.push(part);
             }
         }
@@ -250,7 +271,7 @@ impl Operator {
         let mut restored = Vec::new();
         let mut touched = BTreeSet::<(&SessionId, Arc<str>)>::new();
         for (part, stretch) in report.parts.iter_mut().zip(stretches(changes)) {
-            for Change { session, logged } in stretch {
+            for Change { session, logged, .. } in stretch {
                 let Some(step) = part.steps.iter_mut().find(|step| step.step == logged.step) else { continue };
                 let resources: BTreeSet<_> = logged.effects.iter().map(|effect| effect.resource.clone()).collect();
                 let captures = self.step_data(logged).await?.changes;

@@ -1,4 +1,4 @@
-//! The wrap file: which server to govern, under which contracts, and where its ledger is.
+//! The wrap file: which servers to govern, under which contracts, and where their ledger is.
 //!
 //! Relative paths start at the file, because hosts launch servers from anywhere.
 
@@ -7,28 +7,32 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use belay::{ContractSet, Limits, Policy, Principal, SealingKey, Source, Value};
-use belay_rmcp_adapter::Pack;
+use belay::{ContractSet, Policy, Principal, SealingKey, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::http_tools::Http;
 use crate::ledger::Location;
-use crate::paths::{absolute, folder_of, read_named, read_text};
+use crate::paths::{absolute, folder_of, read_text};
 use crate::result::{Result, invalid};
 use crate::service::Service;
+use crate::variables;
 
 pub(crate) const FILE_NAME: &str = "belay.wrap.json";
 const VERSION: &str = "0.1";
 /// The JSON of a snapshot is held in memory several times over, and is one value in the ledger.
 pub(crate) const SNAPSHOT_JSON_BYTES_MAX: u64 = 256 << 20;
 const SNAPSHOT_BYTES_MAX: u64 = 64 << 30;
+const SERVERS_MAX: usize = 256;
 
 /// The content of a wrap file. It is not `Debug`, since `db` may hold a password.
 #[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) belay_wrap: String,
+    #[serde(skip_serializing_if = "UpstreamConfig::is_empty")]
     pub(crate) upstream: UpstreamConfig,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) servers: BTreeMap<String, UpstreamConfig>,
     #[serde(skip_serializing_if = "Http::is_empty")]
     pub(crate) http: Http,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -73,7 +77,7 @@ pub(crate) struct Config {
     pub(crate) policy_flag: OnceLock<PathBuf>,
 }
 
-/// The wrap file's `upstream` section: a command or a URL.
+/// The wrap file's `upstream` section, or an entry of its `servers`: a command or a URL.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields, expecting = "struct Server")]
 pub(crate) struct UpstreamConfig {
@@ -91,6 +95,13 @@ pub(crate) struct UpstreamConfig {
     pub(crate) headers: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) start_timeout_ms: Option<u32>,
+    /// This and the two below are for an entry of `servers`. Those of `upstream` are at the top of the file.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) contracts: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) packs: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) file_roots: Vec<PathBuf>,
 }
 
 impl Default for Config {
@@ -98,6 +109,7 @@ impl Default for Config {
         Self {
             belay_wrap: VERSION.into(),
             upstream: UpstreamConfig::default(),
+            servers: BTreeMap::new(),
             http: Http::default(),
             plain_names: false,
             contracts: Vec::new(),
@@ -162,25 +174,46 @@ impl Config {
                 config.belay_wrap
             )));
         }
-        if config.has_upstream() || (config.http.is_empty() && config.external_tools.is_empty()) {
-            config.upstream.check().map_err(|problem| invalid(format!("{name}: {problem}")))?;
-        }
+        config.check_servers().map_err(|error| invalid(format!("{name}: {error}")))?;
         if config.snapshot_bytes_max.is_some_and(|bytes| !(1..=SNAPSHOT_BYTES_MAX).contains(&bytes)) {
             return Err(invalid(format!("{name}: give `snapshot_bytes_max` a number from 1 to {SNAPSHOT_BYTES_MAX}")));
         }
         Ok(Self { folder: folder_of(path)?, path: Some(absolute(path)?), ..config })
     }
 
+    /// Checks what is written in `upstream` and `servers`, and looks at no other file.
+    pub(crate) fn check_servers(&self) -> Result<()> {
+        let Self { upstream, servers, .. } = self;
+        if !(upstream.contracts.is_empty() && upstream.packs.is_empty() && upstream.file_roots.is_empty()) {
+            return Err(invalid("the upstream's `contracts`, `packs` and `file_roots` go beside it; move them out"));
+        }
+        if self.has_upstream() || (servers.is_empty() && self.http.is_empty() && self.external_tools.is_empty()) {
+            upstream.check().map_err(invalid)?;
+        }
+        if !self.has_upstream() && !servers.is_empty() && !self.packs.is_empty() {
+            return Err(invalid("`packs` is for an `upstream`, and there is none; move it into an entry of `servers`"));
+        }
+        if servers.len() > SERVERS_MAX {
+            return Err(invalid(format!("there are more than {SERVERS_MAX} servers; spread them over several files")));
+        }
+        for (name, server) in self.named() {
+            belay::named::check_name(name)?;
+            server.upstream.check().map_err(|problem| server.blame(invalid(problem)))?;
+            for template in server.upstream.templates() {
+                // A variable may be set only where the proxy runs, so just the spelling is checked.
+                let filled = variables::fill(template, |_| Some(String::new()));
+                filled.map_err(|cause| server.blame(invalid(format!("one of its settings {cause}"))))?;
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) fn has_upstream(&self) -> bool {
-        self.upstream != UpstreamConfig::default()
+        !self.upstream.is_empty()
     }
 
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         self.folder.join(path)
-    }
-
-    pub(crate) fn working_folder(&self) -> PathBuf {
-        self.upstream.cwd.as_ref().map_or_else(|| self.folder.clone(), |cwd| self.resolve(cwd))
     }
 
     pub(crate) fn ledger(&self) -> Result<Location> {
@@ -217,16 +250,14 @@ impl Config {
         (create || path.exists()).then(|| belay::load_or_create_sealing_key(path)).transpose()
     }
 
-    pub(crate) fn packs(&self) -> Result<Vec<Pack>> {
-        self.packs.iter().map(|name| Pack::named(name)).collect()
-    }
-
+    /// Loads the contracts of all servers. Those of a named one are for `NAME__tool`.
     pub(crate) fn contracts(&self) -> Result<ContractSet> {
-        let files = self.contracts.iter().map(|path| read_named(&self.resolve(path))).collect::<Result<Vec<_>>>()?;
-        let packs = self.packs()?;
-        let sources =
-            packs.iter().map(|pack| pack.source()).chain(files.iter().map(|(name, bytes)| Source::new(name, bytes)));
-        ContractSet::from_sources(sources, &Limits::default())
+        let mut all = self.unnamed().contracts()?;
+        for (name, server) in self.named() {
+            let own = server.contracts().and_then(|contracts| contracts.named(name));
+            all = all.join(&own.map_err(|error| server.blame(error))?)?;
+        }
+        Ok(all)
     }
 
     /// Loads the policy. A file named on the command line takes precedence over the wrap file's.
@@ -252,6 +283,15 @@ impl Config {
 }
 
 impl UpstreamConfig {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Lists the settings that may refer to the environment, in an entry of `servers`.
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &String> {
+        self.args.iter().chain(&self.url).chain(self.env.values()).chain(self.headers.values())
+    }
+
     pub(crate) fn check(&self) -> std::result::Result<(), &'static str> {
         match (&self.command, &self.url) {
             (None, None) => Err("no server is named; give the upstream a `command` or a `url`"),
@@ -261,7 +301,7 @@ impl UpstreamConfig {
                 Err("`args`, `env` and `cwd` go with a `command`; for a URL use `headers`")
             }
             (None, Some(url))
-                if !["http://", "https://"].iter().any(|scheme| url.to_ascii_lowercase().starts_with(scheme)) =>
+                if !["http://", "https://", "${"].iter().any(|scheme| url.to_ascii_lowercase().starts_with(scheme)) =>
             {
                 Err("the `url` must start with http:// or https://")
             }

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use belay::{Code, Error, Operator, Principal, SessionId, Timestamp};
+use belay::exact::Json;
+use belay::{Code, Error, Operator, Principal, SessionId, SessionName, Timestamp};
 
 use crate::config::{self, Config, UpstreamConfig};
 use crate::ledger::{Ledger, Location, has_password};
@@ -216,14 +217,28 @@ fn variable(text: &str) -> std::result::Result<(String, String), &'static str> {
         .ok_or("write it as NAME=VALUE")
 }
 
+pub(crate) fn json_object(text: &str) -> std::result::Result<Json, String> {
+    Some(json(text)?).filter(Json::is_object).ok_or_else(|| "give a JSON object, such as '{\"id\": 7}'".into())
+}
+
+pub(crate) fn json(text: &str) -> std::result::Result<Json, String> {
+    text.parse::<Json>()
+        .map_err(|error| format!("this is not usable JSON ({error}); put it in single quotes, such as '{{\"id\": 7}}'"))
+}
+
 /// Reads the value of a flag such as `--since`.
 pub(crate) fn time(text: &str) -> Result<Timestamp> {
     Timestamp::parse_relative(text, SystemTime::now().into())
 }
 
-/// Finds a session by its id, by the start of its id, or as `last`: the one that changed something
+/// Finds a session by its name, by its id, by the start of its id, or as `last`: the one that changed something
 /// most recently.
 pub(crate) async fn find_session(operator: &Operator, name: &str) -> Result<SessionId> {
+    if name != "last"
+        && let Some(id) = find_named(operator, name).await?
+    {
+        return Ok(id);
+    }
     let sessions = operator.sessions().await?;
     let unknown = |message: String| Error::new(Code::SessionNotFound, message);
     if name == "last" {
@@ -248,9 +263,29 @@ pub(crate) async fn find_session(operator: &Operator, name: &str) -> Result<Sess
         .collect();
     match matching.as_slice() {
         [only] => Ok(only.clone()),
-        [] => Err(unknown(format!("no session starts with {name:?}; `belay sessions` lists them"))),
+        [] => Err(unknown(format!("no session is named or starts with {name:?}; `belay sessions` lists them"))),
         several => Err(invalid(format!("{} sessions start with {name:?}; give more of the id", several.len()))),
     }
+}
+
+/// A name that an agent has used several times means its newest session. Each agent has names of its own, so a name
+/// that several have used is refused.
+async fn find_named(operator: &Operator, name: &str) -> Result<Option<SessionId>> {
+    if !matches!(name.parse(), Ok(SessionName::Chosen(_))) {
+        return Ok(None);
+    }
+    let mut named = operator.sessions_named(name).await?.into_iter();
+    let Some(newest) = named.next() else { return Ok(None) };
+    let ours = operator.summary(&newest).await?;
+    for id in named {
+        let theirs = operator.summary(&id).await?;
+        if (&theirs.initiated_by, &theirs.scope) != (&ours.initiated_by, &ours.scope) {
+            return Err(invalid(format!(
+                "several agents have a session named {name:?}; give its id, such as {newest} or {id}"
+            )));
+        }
+    }
+    Ok(Some(newest))
 }
 
 /// Quotes a path for a POSIX shell, where it needs that.

@@ -51,7 +51,7 @@ impl Http {
     /// Lists the environment variables that headers are made from.
     pub(crate) fn variables(&self) -> impl Iterator<Item = &str> {
         let values = self.tools.values().flat_map(|binding| binding.headers.values());
-        values.flat_map(|value| value.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0)))
+        values.flat_map(|value| variables_in(value))
     }
 
     /// Builds the transport. A relative path starts at `folder`, which is the wrap file's.
@@ -95,6 +95,11 @@ impl Http {
 
 pub(crate) fn environment(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Lists the `NAME` of each `${NAME}`.
+pub(crate) fn variables_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
 }
 
 /// Replaces each `${NAME}`. The error completes "its header ...", and shows no value.

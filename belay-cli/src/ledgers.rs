@@ -102,7 +102,10 @@ async fn open(config: &Config, person: &Principal) -> Result<OpenLedger> {
 }
 
 fn agent_of(config: &Config) -> Option<String> {
-    let agent = config.agent().ok().filter(|_| config.has_upstream() || !config.http.is_empty())?;
+    let agent = config
+        .agent()
+        .ok()
+        .filter(|_| config.has_upstream() || !config.servers.is_empty() || !config.http.is_empty())?;
     Some(agent.name().to_owned())
 }
 

@@ -1,5 +1,7 @@
 //! The `belay` command. It parses arguments and prints; the library decides.
 
+mod agent_session;
+mod call_args;
 mod changes;
 mod commands;
 mod config;
@@ -7,9 +9,11 @@ mod dry_runs;
 mod eval;
 mod flags;
 mod history;
+mod hosts;
 mod http_tools;
 mod ledger;
 mod ledgers;
+mod logins;
 #[cfg(test)]
 mod manual;
 mod output;
@@ -25,7 +29,11 @@ mod service;
 mod signals;
 #[cfg(test)]
 mod surface;
+mod survey;
 mod telemetry;
+mod upstreams;
+mod variables;
+mod wrapped;
 
 use std::process::ExitCode;
 

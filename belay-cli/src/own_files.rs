@@ -28,6 +28,9 @@ type Version = (PathBuf, Option<SystemTime>);
 impl GuardedFiles {
     pub(crate) fn new(files: Files, config: &Config, roots: &[PathBuf]) -> Self {
         let mut files = config.protect(files, |_| true);
+        if let Some(logins) = crate::logins::folder() {
+            files = files.protect_secret(logins);
+        }
         if let Ok(program) = std::env::current_exe() {
             files = files.protect(program);
         }
@@ -89,7 +92,8 @@ impl Transport for GuardedFiles {
 impl Config {
     /// Adds the files that this wrap file names, leaving out any secret that is not `plausible`.
     fn protect(&self, mut files: Files, plausible: impl Fn(&Path) -> bool) -> Files {
-        let settings = self.contracts.iter().chain(&self.policy).chain(self.serve.settings()).chain(self.http.roots());
+        let contracts = self.contracts.iter().chain(self.servers.values().flat_map(|server| &server.contracts));
+        let settings = contracts.chain(&self.policy).chain(self.serve.settings()).chain(self.http.roots());
         for path in settings.chain(&self.path).chain(self.policy_flag.get()) {
             files = files.protect(self.resolve(path));
         }

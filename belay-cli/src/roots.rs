@@ -9,16 +9,16 @@ use std::time::Duration;
 use belay::{CallError, ContractSet, Files, Reply, Request, Server, ToolInfo, Transport, json};
 use belay_rmcp_adapter::{Pack, Upstream};
 
-use crate::config::Config;
 use crate::own_files::GuardedFiles;
 use crate::result::{Result, invalid};
+use crate::wrapped::Wrapped;
 
 const SERVER: &str = "server-filesystem";
 
 /// Programs whose first argument is what to run, and so no folder of the server's.
 const LAUNCHERS: [&str; 5] = ["node", "npx", "bun", "bunx", "deno"];
 
-impl Config {
+impl Wrapped<'_> {
     fn needs_files(&self) -> Result<bool> {
         Ok(self.packs()?.iter().any(Pack::needs_files))
     }
@@ -27,7 +27,7 @@ impl Config {
     /// read from the arguments each time, so that an edit of the server's command cannot leave the roots out of date.
     pub(crate) fn roots(&self) -> Result<Vec<PathBuf>> {
         if !self.file_roots.is_empty() || !self.needs_files()? {
-            return Ok(self.file_roots.iter().map(|root| self.resolve(root)).collect());
+            return Ok(self.file_roots.iter().map(|root| self.config.resolve(root)).collect());
         }
         let program = self
             .upstream
@@ -35,7 +35,8 @@ impl Config {
             .as_deref()
             .and_then(|command| Path::new(command).file_stem()?.to_str())
             .unwrap_or_default();
-        let operands: Vec<_> = self.upstream.args.iter().filter(|arg| !arg.starts_with('-')).collect();
+        let args = self.args()?;
+        let operands: Vec<_> = args.iter().filter(|arg| !arg.starts_with('-')).collect();
         let named = operands.iter().position(|arg| arg.contains(SERVER)).filter(|_| !program.contains(SERVER));
         // The folders come after the argument that names the server's package or script.
         let first = match named {
@@ -74,33 +75,50 @@ impl Config {
 
     fn files_in(&self, roots: &[PathBuf]) -> Result<GuardedFiles> {
         let mut files = if roots.is_empty() { Files::without_roots() } else { Files::new(roots)? };
-        if let Some(bytes) = self.snapshot_bytes_max {
+        if let Some(bytes) = self.config.snapshot_bytes_max {
             files = files.snapshot_bytes_max(bytes);
         }
-        Ok(GuardedFiles::new(files.working_folder(self.working_folder()), self, roots))
+        Ok(GuardedFiles::new(files.working_folder(self.working_folder()), self.config, roots))
     }
 
-    /// Returns `None` if no pack ties the folders to the server's.
-    pub(crate) async fn files_of_server(&self, upstream: Option<&Upstream>) -> Result<Option<ServerFiles>> {
-        if !self.needs_files()? {
-            return Ok(None);
-        }
-        let Some(upstream) = upstream else { return Ok(None) };
-        if self.upstream.env.contains_key("HOME") {
+    /// Checks that snapshots can be of the server's files, as far as that shows without asking it.
+    pub(crate) fn check_folders(&self) -> Result<()> {
+        if self.needs_files()? && self.upstream.env.contains_key("HOME") {
             return Err(invalid(
                 "the server gets its own HOME, so `~` would mean two things; set HOME for `belay run` instead",
             ));
         }
+        self.roots().map(drop)
+    }
+
+    /// Like [`Wrapped::files`], for making new calls. If a pack ties the folders to the server's, that is checked.
+    pub(crate) async fn files_for_agent(&self, upstream: Option<&Upstream>) -> Result<Option<Box<dyn Transport>>> {
+        if let Some(files) = self.files_of_server(upstream).await? {
+            return Ok(Some(Box::new(files)));
+        }
+        Ok(self.files()?.map(|files| -> Box<dyn Transport> { Box::new(files) }))
+    }
+
+    /// Returns `None` if no pack ties the folders to the server's.
+    async fn files_of_server(&self, upstream: Option<&Upstream>) -> Result<Option<ServerFiles>> {
+        if !self.needs_files()? {
+            return Ok(None);
+        }
+        let Some(upstream) = upstream else { return Ok(None) };
+        self.check_folders()?;
         let roots = self.roots()?;
         let files = ServerFiles { files: self.files_in(&roots)?, roots: distinct(roots), upstream: upstream.clone() };
-        files.check_roots().await.map_err(invalid)?;
+        // A named server may still be starting, and must not hold up the others. It is asked before each snapshot.
+        if self.name.is_none() {
+            files.check_roots().await.map_err(invalid)?;
+        }
         Ok(Some(files))
     }
 }
 
 /// Snapshots that are taken only while the server has the same folders. It is asked each time,
 /// because a server that restarts leaves out the folders that are missing at that moment.
-pub(crate) struct ServerFiles {
+struct ServerFiles {
     files: GuardedFiles,
     roots: Vec<PathBuf>,
     upstream: Upstream,

@@ -1,10 +1,12 @@
 //! What a call through `belay run` on SQLite costs beside a direct call to the same server, and the proxy's memory.
+//! A mutation is also timed with ten servers behind the proxy, and as a direct call between two bare commits.
 //!
 //! The sides take turns, so that both see the same noise. The medians are written to `target/bench/proxy.json`.
 //! `BELAY_BENCH_SERVER` names another server that behaves like `server.py`, and `BELAY_BENCH_PROXY` another
 //! way to run `belay`, such as under a profiler. Both are split at white space, and run in a scratch folder.
 
 mod client;
+mod floor;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,6 +16,7 @@ use std::time::Instant;
 
 use belay_fixtures::resident;
 use client::Client;
+use floor::Floor;
 use serde_json::json;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -21,6 +24,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 const ROUNDS: usize = 41;
 const CALLS: usize = if cfg!(debug_assertions) { 5 } else { 50 };
 const STARTS: usize = 11;
+const SERVERS: usize = 10;
 
 const CONTRACTS: &str = r#"
 - belay_contract: "0.2"
@@ -57,10 +61,17 @@ fn main() -> Result<()> {
         command.args(&words[1..]).args(more).current_dir(&folder);
         command
     };
-    let wrap = ["wrap", "--contracts", "contracts.yaml", "--policy", "policy.yaml", "--"];
-    let wrapped = command(&belay, &wrap).args(&server).output()?;
-    if !wrapped.status.success() {
-        return Err(format!("`belay wrap` failed: {}", String::from_utf8_lossy(&wrapped.stderr)).into());
+    let wrap = |flags: &[&str]| -> Result<()> {
+        let mut wrap = command(&belay, &["wrap", "--contracts", "contracts.yaml", "--policy", "policy.yaml"]);
+        let wrapped = wrap.args(flags).arg("--").args(&server).output()?;
+        if !wrapped.status.success() {
+            return Err(format!("`belay wrap` failed: {}", String::from_utf8_lossy(&wrapped.stderr)).into());
+        }
+        Ok(())
+    };
+    wrap(&[])?;
+    for number in 1..=SERVERS {
+        wrap(&["-o", "ten.json", "--name", &format!("s{number}")])?;
     }
     let mut sides = [("direct", command(&server, &[])), ("proxy", command(&belay, &["run"]))];
 
@@ -79,7 +90,25 @@ fn main() -> Result<()> {
     }
     let proxy = clients[1].1.child.id();
     let (idle, mut value) = (resident::megabytes(proxy)?, 0);
+    let mut ten = Client::start(&mut command(&belay, &["run", "-c", "ten.json"]))?;
+    let ten_idle = resident::megabytes(ten.child.id())?;
+    clients[1].1.call("kv_set", json!({ "key": "k", "value": value }))?;
+    let mut floor = Floor::beside(&folder.path().join("belay.db"))?;
     for _ in 0..ROUNDS {
+        // Each of these sides reads between its mutations too, so that all meet the same conditions.
+        for _ in 0..CALLS {
+            let direct = &mut clients[0].1;
+            let began = Instant::now();
+            floor.around(|| direct.call("kv_set", json!({ "key": "k", "value": value })))?;
+            note("floor", "mutation", began);
+            direct.call("kv_get", json!({ "key": "k" }))?;
+        }
+        for _ in 0..CALLS {
+            let began = Instant::now();
+            ten.call("s5__kv_set", json!({ "key": "k", "value": value }))?;
+            note("ten", "mutation", began);
+            ten.call("s5__kv_get", json!({ "key": "k" }))?;
+        }
         for (side, client) in &mut clients {
             for _ in 0..CALLS {
                 value += 1;
@@ -105,9 +134,20 @@ fn main() -> Result<()> {
         let cells = |name| [50, 95, 99].map(|percent| format!("{:>10.0}", at(name, percent) / 1e3)).concat();
         println!("{what:<12}{}{}  {:.2}", cells(&direct), cells(&proxy), at(&proxy, 50) / at(&direct, 50));
     }
-    println!("The proxy has {idle:.1} MB resident when idle, and {used:.1} MB after {} calls.", 2 * ROUNDS * CALLS);
+    println!("\n{:<36}{:>10}  ratio to the first", "A mutation, µs", "p50");
+    for (side, what) in [
+        ("floor", "direct, with two bare commits"),
+        ("proxy", "through the proxy, with one server"),
+        ("ten", "through the proxy, with ten servers"),
+    ] {
+        let median = at(&format!("{side}_mutation"), 50);
+        println!("{what:<36}{:>10.0}  {:.2}", median / 1e3, median / at("floor_mutation", 50));
+    }
+    println!("\nWith ten servers, the proxy has {ten_idle:.1} MB resident when idle.");
+    println!("With one, it has {idle:.1} MB resident when idle, and {used:.1} MB after {} calls.", 2 * ROUNDS * CALLS);
     let medians = times.keys().map(|name| (format!("{name}_ns"), at(name, 50)));
-    let figures: BTreeMap<_, _> = medians.chain([("proxy_idle_mb".to_owned(), idle)]).collect();
+    let memory = [("proxy_idle_mb".to_owned(), idle), ("ten_idle_mb".to_owned(), ten_idle)];
+    let figures: BTreeMap<_, _> = medians.chain(memory).collect();
     Ok(fs::write(out.join("proxy.json"), serde_json::to_string_pretty(&figures)? + "\n")?)
 }
 

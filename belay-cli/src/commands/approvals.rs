@@ -3,8 +3,8 @@
 use belay::exact::Json;
 use belay::{Approval, ApprovalId, ApprovalState, Code, Decision, Operator, Principal};
 
-use super::plan::{describe, json_object};
-use crate::flags::{ByFlag, LedgerFlags, ScopeFlag};
+use super::plan::describe;
+use crate::flags::{ByFlag, LedgerFlags, ScopeFlag, json_object};
 use crate::ledgers::{Ledgers, OpenLedger};
 use crate::output::exact;
 use crate::output::{BOLD, DIM, Out, Styled, WARNING, brief, plain, relative};

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use belay::{Code, ContractSet, Governor, Limits, Policy, SealingKey, Source, json};
+use belay::{Code, ContractSet, Governor, Limits, Policy, SealingKey, Source, Tools, json};
 use belay_guard::prove::Prover;
 
 use crate::config::Config;
@@ -26,7 +26,7 @@ enum FileKind {
 }
 
 /// The keys that tell a file's kind. Those that name a format come first.
-const KEYS: [(&str, FileKind); 7] = [
+const KEYS: [(&str, FileKind); 8] = [
     ("belay_samples", FileKind::Samples),
     ("belay_policy", FileKind::Policy),
     ("belay_contract", FileKind::Contracts),
@@ -34,6 +34,7 @@ const KEYS: [(&str, FileKind); 7] = [
     ("reversibility", FileKind::Contracts),
     ("operation_class", FileKind::Contracts),
     ("upstream", FileKind::Wrap),
+    ("servers", FileKind::Wrap),
 ];
 
 /// Guesses a file's kind from its raw text, so that a file that does not parse still gets the errors of its own kind.
@@ -99,7 +100,7 @@ pub(crate) async fn run(args: &Args, out: &Out) -> Result {
     if !contracts.is_empty() {
         let (names, sources): (Vec<_>, Vec<_>) = contracts.into_iter().unzip();
         let set = ContractSet::from_sources(sources, &limits);
-        let set = set.and_then(|set| check_offline(&set, &Policy::default()).map(|()| set));
+        let set = set.and_then(|set| check_offline(&Config::default(), &set, &Policy::default()).map(|()| set));
         named_set = set.clone().ok();
         checked.push((names.join(", "), set.map(&mut of_set)));
     }
@@ -169,7 +170,7 @@ impl CheckedWrapFile {
 
     async fn check_policy(&self, policy: &Policy, out: &Out) -> Result<()> {
         let Some(contracts) = &self.all_contracts else { return policy.check_alone() };
-        check_offline(contracts, policy)?;
+        check_offline(&self.config, contracts, policy)?;
         check_external_tools(&self.config, contracts)?;
         match self.check_with_server(contracts, policy).await {
             Err(cause) if matches!(cause.code(), Code::PolicyInvalid | Code::ContractInvalid) => Err(cause),
@@ -186,23 +187,24 @@ impl CheckedWrapFile {
     }
 
     async fn check_with_server(&self, contracts: &ContractSet, policy: &Policy) -> Result<()> {
-        let upstream = self.config.connect().await?;
+        let mut upstreams = self.config.connect().await?;
+        upstreams.wait().await;
         let checked = async {
-            let builder = self.config.with_external_tools(self.config.builder(upstream.as_ref())?);
+            let builder = self.config.with_external_tools(self.config.builder(&upstreams)?);
             governor(builder, contracts, policy)?.check().await
         };
         let checked = checked.await;
-        if let Some(upstream) = upstream {
-            upstream.close().await;
-        }
+        upstreams.close().await;
         checked
     }
 }
 
 /// Makes those checks of a policy against contracts that need no server.
-pub(super) fn check_offline(contracts: &ContractSet, policy: &Policy) -> Result<()> {
+pub(super) fn check_offline(config: &Config, contracts: &ContractSet, policy: &Policy) -> Result<()> {
     policy.check_alone()?;
-    governor(Governor::builder(), contracts, policy).map(drop)
+    // A bare name in a rule covers each named server, so the governor must know those, if not their tools.
+    let builder = config.servers.keys().fold(Governor::builder(), |builder, name| builder.named(name, Tools::new()));
+    governor(builder, contracts, policy).map(drop)
 }
 
 /// Checks that each of the wrap file's `external_tools` has a contract.
@@ -213,7 +215,7 @@ pub(super) fn check_external_tools(config: &Config, contracts: &ContractSet) -> 
 /// A rule may name a tool that has no contract, since a read needs none. So an unknown name is only a warning, unless
 /// it looks like a typo of a name in the contracts.
 fn check_without_server(contracts: &ContractSet, policy: &Policy, out: &Out) -> Result<()> {
-    check_offline(contracts, policy)?;
+    check_offline(&Config::default(), contracts, policy)?;
     for name in policy.unconfirmed_names(contracts) {
         if name.is_likely_slip {
             return Err(name.error);

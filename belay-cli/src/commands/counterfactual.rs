@@ -6,13 +6,13 @@ use belay::exact::Json;
 use belay::{BranchStep, Divergence, Governor, Principal, Verdict, WhatIf};
 use serde::Deserialize;
 
-use crate::flags::{LedgerFlags, find_session};
+use crate::flags::{LedgerFlags, find_session, json_object};
 use crate::output::{BOLD, DIM, NOTE, Out, Styled, WARNING, count, plain};
 use crate::result::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A session's id, the start of one, or `last`
+    /// A session's name, its id, the start of its id, or `last`
     session: String,
     /// The step to override
     #[arg(long, value_name = "N", requires = "change", required_unless_present = "policy")]
@@ -36,7 +36,7 @@ struct Override {
 }
 
 fn change(text: &str) -> std::result::Result<Override, String> {
-    let mut given = super::plan::json_object(text)?;
+    let mut given = json_object(text)?;
     let args = given.as_object_mut().and_then(|members| members.remove("args")).filter(|args| !args.is_null());
     let rest = serde_json::from_value(given.into_value()).map_err(|error| error.to_string())?;
     Ok(Override { args, ..rest })

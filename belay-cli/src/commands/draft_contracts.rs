@@ -10,13 +10,17 @@ use crate::config::Config;
 use crate::flags::{ConfigFlag, ServerFlags};
 use crate::output::{Out, count, plain};
 use crate::paths::{absolute, unwritable};
-use crate::result::{Answer, Result, invalid};
+use crate::result::{Answer, Result};
+use crate::survey;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Write to this new file instead of standard output
     #[arg(short, long, value_name = "FILE", alias = "output")]
     out: Option<PathBuf>,
+    /// Which of the wrap file's `servers` to ask
+    #[arg(long, conflicts_with_all = ["dir", "command", "url", "line"])]
+    name: Option<String>,
     #[command(flatten)]
     config: ConfigFlag,
     #[command(flatten)]
@@ -32,15 +36,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         }
         None => config = args.config.load()?,
     }
-    let busy = out.busy("asking the server");
-    let upstream = config.connect().await?;
-    let upstream =
-        upstream.ok_or_else(|| invalid("the wrap file has no MCP server to ask; write the contracts by hand"))?;
-    let tools = upstream.describe().await;
-    upstream.close().await;
-    drop(busy);
-    let tools = tools?;
-    let text = belay_rmcp_adapter::draft_contracts(&tools);
+    let tools = config.server(args.name.as_deref())?.survey(out).await?.tools;
+    let text = survey::draft(tools.clone(), out).await;
 
     // A file that exists may hold somebody's edits, and is never replaced by a draft.
     if let Some(path) = &args.out {

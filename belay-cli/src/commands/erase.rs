@@ -15,7 +15,7 @@ const SESSIONS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct EraseArgs {
-    /// A session's id, the start of one, or `last`
+    /// A session's name, its id, the start of its id, or `last`
     #[arg(required_unless_present = "matching")]
     session: Option<String>,
     /// Erase each step, in any session, whose data holds this text in upper or lower case

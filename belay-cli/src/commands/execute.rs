@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use belay::exact::Json;
 use belay::{Call, Code, Governor, Outcome, PlanId, RequestId, Session};
 
-use super::plan::{describe, json_object};
-use super::run::open_session;
+use super::plan::describe;
+use crate::agent_session::open_session;
+use crate::call_args::CallArgs;
 use crate::flags::{ConfigFlag, IdentityFlags};
+use crate::ledger::{Ledger, Location};
 use crate::output::exact;
 use crate::output::{BAD, DIM, Out, Styled, WARNING};
 use crate::result::Result;
@@ -16,9 +18,8 @@ use crate::result::Result;
 pub(crate) struct Args {
     /// The tool, or one version of it as TOOL@VERSION
     tool: String,
-    /// Its arguments
-    #[arg(long, visible_alias = "arguments", value_name = "JSON", default_value = "{}", value_parser = json_object)]
-    args: Json,
+    #[command(flatten)]
+    call: CallArgs,
     /// Confirm this plan, which an earlier `execute` printed
     #[arg(long, value_name = "ID")]
     plan: Option<PlanId>,
@@ -39,28 +40,34 @@ pub(super) struct AgentFlags {
     policy: Option<PathBuf>,
     #[command(flatten)]
     identity: IdentityFlags,
+    /// Work in this session: a name such as PR-12, which starts one if it is new, or an id [default: a new one]
+    #[arg(long, value_name = "SESSION")]
+    session: Option<String>,
 }
 
 impl AgentFlags {
-    /// Works in the session that `belay run` would, so that a call which was approved meanwhile finds its approval.
-    pub(super) async fn act<T>(self, out: &Out, work: impl AsyncFnOnce(&Governor, &Session) -> Result<T>) -> Result<T> {
+    /// Opens its session as `belay run` does, so that a call which was approved meanwhile finds its approval.
+    pub(super) async fn act<T>(
+        self,
+        open: impl AsyncFnOnce(&Location) -> Result<Ledger>,
+        out: &Out,
+        work: impl AsyncFnOnce(&Governor, &Session) -> Result<T>,
+    ) -> Result<T> {
         let mut config = self.config.load()?;
         self.identity.apply(&mut config);
         let contracts = config.contracts()?;
         let policy = config.policy(self.policy.as_deref())?;
         let agent = config.agent()?;
         let _busy = out.busy("calling");
-        let store = config.ledger()?.open_existing().await?;
-        let upstream = config.connect().await?;
+        let store = open(&config.ledger()?).await?;
+        let upstreams = config.connect().await?;
         let acted = async {
-            let governor = config.governor(upstream.as_ref(), &store, &contracts, policy).await?;
-            let (session, _owned) = open_session(&governor, agent, None, &store, out).await?;
+            let governor = config.governor(&upstreams, &store, &contracts, policy).await?;
+            let (session, _owned) = open_session(&governor, agent, self.session.as_deref(), &store, out).await?;
             work(&governor, &session).await
         };
         let acted = acted.await;
-        if let Some(upstream) = upstream {
-            upstream.close().await;
-        }
+        upstreams.close().await;
         // An error here must not hide that the call ran.
         if let Err(error) = store.close().await {
             out.warn(error);
@@ -71,7 +78,7 @@ impl AgentFlags {
 
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let request = belay::new_request_id()?;
-    let mut call = Call::exact(args.tool, args.args).request_id(request.clone());
+    let mut call = Call::exact(args.tool, args.call.read()?).request_id(request.clone());
     if let Some(key) = args.idempotency_key {
         call = call.idempotency_key(key);
     }
@@ -86,7 +93,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         };
         Ok((outcome_json(&outcome, &request, session), outcome, plan))
     };
-    let (mut outcome_json, outcome, plan) = args.agent.act(out, work).await?;
+    let (mut outcome_json, outcome, plan) = args.agent.act(Location::open, out, work).await?;
     match plan {
         Some(Ok(plan)) => {
             outcome_json["status"] = "confirmation_required".into();

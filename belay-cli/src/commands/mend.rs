@@ -5,10 +5,11 @@ use belay::{Code, Error, json};
 use crate::flags::{ByFlag, LedgerFlags, find_session};
 use crate::output::{GOOD, Out, Styled, plain};
 use crate::result::{Answer, Result};
+use crate::upstreams::Upstreams;
 
 #[derive(clap::Args)]
 pub(crate) struct StepArgs {
-    /// A session's id, the start of one, or `last`
+    /// A session's name, its id, the start of its id, or `last`
     session: String,
     /// The step's number, as `belay show` gives it
     step: u64,
@@ -33,7 +34,8 @@ pub(crate) async fn rebuild_undo(args: StepArgs, out: &Out) -> Result {
     let store = args.ledger.store().await?;
     let contracts = store.registry().await?.contracts(&config.contracts()?)?;
     // No tool is called, so the server is not started.
-    let operator = config.builder_for_undo(None)?.contracts(contracts).store(store).build()?.operator(person);
+    let operator =
+        config.builder_for_undo(&Upstreams::default())?.contracts(contracts).store(store).build()?.operator(person);
     let session = find_session(&operator, &args.session).await?;
     let step = args.step;
     operator.rebuild_undo(&session, step).await.map_err(|error| match error.code() {

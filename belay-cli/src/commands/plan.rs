@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use belay::exact::Json;
 use belay::{Call, Code, Plan, Verdict};
 
+use crate::call_args::CallArgs;
 use crate::flags::ConfigFlag;
 use crate::output::exact;
 use crate::output::{BAD, BOLD, DIM, GOOD, Out, Styled, WARNING, plain};
@@ -27,9 +27,8 @@ const REFUSALS: [Code; 8] = [
 pub(crate) struct Args {
     /// The tool, or one version of it as TOOL@VERSION
     tool: String,
-    /// Its arguments
-    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = json_object)]
-    args: Json,
+    #[command(flatten)]
+    call: CallArgs,
     #[command(flatten)]
     config: ConfigFlag,
     /// A policy file [default: the wrap file's]
@@ -39,6 +38,7 @@ pub(crate) struct Args {
 
 /// The plan is made in a session of its own, which reads the ledger and writes only to memory.
 pub(crate) async fn run(args: Args, out: &Out) -> Result {
+    let call = Call::exact(args.tool, args.call.read()?);
     let config = args.config.load()?;
     let contracts = config.contracts()?;
     let policy = config.policy(args.policy.as_deref())?;
@@ -49,18 +49,16 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         None => contracts,
     };
     let busy = out.busy("planning");
-    let upstream = config.connect().await?;
+    let upstreams = config.connect().await?;
     let planned = async {
-        let mut builder = config.builder_for_agent(upstream.as_ref(), contracts).await?.policy(policy);
+        let mut builder = config.builder_for_agent(&upstreams, contracts).await?.policy(policy);
         if let Some(ledger) = ledger {
             builder = builder.store(Overlay::new(ledger));
         }
-        builder.build()?.start(agent).await?.plan(Call::exact(args.tool, args.args)).await
+        builder.build()?.start(agent).await?.plan(call).await
     };
     let planned = planned.await;
-    if let Some(upstream) = upstream {
-        upstream.close().await;
-    }
+    upstreams.close().await;
     drop(busy);
     match planned {
         Ok(plan) => {
@@ -117,13 +115,4 @@ pub(super) fn describe(plan: &Plan, out: &Out) {
     if let Some(action) = &plan.explanation.suggested_action {
         field("instead", &plain(action));
     }
-}
-
-pub(super) fn json_object(text: &str) -> std::result::Result<Json, String> {
-    Some(json(text)?).filter(Json::is_object).ok_or_else(|| "give a JSON object, such as '{\"id\": 7}'".into())
-}
-
-pub(super) fn json(text: &str) -> std::result::Result<Json, String> {
-    text.parse::<Json>()
-        .map_err(|error| format!("this is not usable JSON ({error}); put it in single quotes, such as '{{\"id\": 7}}'"))
 }

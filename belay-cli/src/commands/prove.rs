@@ -1,5 +1,7 @@
 //! `belay prove`
 
+use std::collections::BTreeMap;
+use std::mem::take;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -50,6 +52,9 @@ pub(crate) struct Args {
     /// The folder for the reports
     #[arg(short, long, value_name = "DIR", default_value = "reports")]
     output: PathBuf,
+    /// Which of the wrap file's `servers` to prove
+    #[arg(long, conflicts_with_all = ["dir", "command", "url", "line"])]
+    name: Option<String>,
     #[command(flatten)]
     config: ConfigFlag,
     #[command(flatten)]
@@ -69,7 +74,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             config.upstream = server;
             config.folder = absolute(".")?;
         }
-        None => config = args.config.load()?,
+        None => config = with_one_server(args.config.load()?, args.name.as_deref())?,
     }
     // `--env` may be all that keeps the server away from its real data, so it is never silently ignored.
     if !env.is_empty() && config.upstream.command.is_none() {
@@ -116,9 +121,31 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
 }
 
+/// Makes the chosen server the config's `upstream`, since samples are written for the bare names of one server's tools.
+fn with_one_server(config: Config, name: Option<&str>) -> Result<Config> {
+    let server = config.server(name)?;
+    if server.name.is_none() {
+        return Ok(config);
+    }
+    let fill_all = |settings: &BTreeMap<String, String>| -> Result<BTreeMap<_, _>> {
+        settings.iter().map(|(name, value)| Ok((name.clone(), server.fill(value, &format!("`{name}`"))?))).collect()
+    };
+    let mut upstream = UpstreamConfig {
+        args: server.args()?,
+        url: server.upstream.url.as_ref().map(|url| server.fill(url, "the `url`")).transpose()?,
+        env: fill_all(&server.upstream.env)?,
+        headers: fill_all(&server.upstream.headers)?,
+        ..server.upstream.clone()
+    };
+    let contracts = take(&mut upstream.contracts);
+    let packs = take(&mut upstream.packs);
+    let file_roots = take(&mut upstream.file_roots);
+    Ok(Config { upstream, contracts, packs, file_roots, ..config })
+}
+
 fn prover(config: &Config, samples: &[PathBuf]) -> Result<Prover> {
     let contracts = config.contracts()?;
-    let packs = config.packs()?;
+    let packs = config.unnamed().packs()?;
     if contracts.tools().len() == 0 {
         return Err(invalid("there are no contracts to prove; name them with --pack or --contracts"));
     }
@@ -169,7 +196,7 @@ struct ServerLab<'a> {
 #[belay::async_trait]
 impl Lab for ServerLab<'_> {
     async fn open(&mut self, scratch: &Scratch) -> Result<Vec<Box<dyn Transport>>> {
-        let Config { upstream, folder, packs, file_roots, db, http, .. } = self.config;
+        let Config { upstream, folder, packs, file_roots, db, http, servers, .. } = self.config;
         let fill = |path: &PathBuf| path.to_str().map_or_else(|| path.clone(), |path| scratch.fill(path).into());
         let own = upstream.env.iter().map(|(name, value)| (name.clone(), scratch.fill(value)));
         let config = Config {
@@ -183,21 +210,20 @@ impl Lab for ServerLab<'_> {
             file_roots: file_roots.iter().map(fill).collect(),
             folder: folder.clone(),
             packs: packs.clone(),
-            // These two say which credentials the server must not inherit.
+            // These three say which credentials the server must not inherit.
             db: db.clone(),
             http: http.clone(),
+            servers: servers.clone(),
             ..Config::default()
         };
-        self.running = config.connect().await?;
+        if config.has_upstream() {
+            self.running = Some(config.unnamed().upstream_builder()?.connect().await?);
+        }
         let mut transports: Vec<Box<dyn Transport>> = vec![Box::new(config.http.tools(&config.folder)?)];
         if let Some(upstream) = &self.running {
             transports.push(Box::new(upstream.clone()));
         }
-        if let Some(files) = config.files_of_server(self.running.as_ref()).await? {
-            transports.push(Box::new(files));
-        } else if let Some(files) = config.files()? {
-            transports.push(Box::new(files));
-        }
+        transports.extend(config.unnamed().files_for_agent(self.running.as_ref()).await?);
         Ok(transports)
     }
 

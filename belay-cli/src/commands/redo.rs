@@ -13,7 +13,7 @@ use crate::signals::despite_one_signal;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A session's id, the start of one, or `last`
+    /// A session's name, its id, the start of its id, or `last`
     session: String,
     /// List the calls that would be tried, and change nothing
     #[arg(long)]
@@ -62,17 +62,16 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let session = find_session(&reader, &args.session).await?;
 
     let busy = out.busy(if args.dry_run { "looking" } else { "redoing" });
-    let upstream = config.connect().await?;
+    let mut upstreams = config.connect().await?;
+    upstreams.wait().await;
     let redone = async {
         config.sealing_key(true)?;
         // The calls meet the contracts that the session has pinned, so no file of them is needed.
-        let builder = config.builder_for_agent(upstream.as_ref(), ContractSet::default()).await?;
+        let builder = config.builder_for_agent(&upstreams, ContractSet::default()).await?;
         builder.policy(policy).store(store).build()?.operator(person).redo(&session, args.request()).await
     };
     let report = despite_one_signal("redo", redone, |notice| busy.suspend(|| out.warn(notice))).await;
-    if let Some(upstream) = upstream {
-        upstream.close().await;
-    }
+    upstreams.close().await;
     drop(busy);
     let report = report?;
 

@@ -6,7 +6,7 @@ use crate::result::Result;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A session's id, the start of one, or `last`
+    /// A session's name, its id, the start of its id, or `last`
     session: String,
     #[command(flatten)]
     by: ByFlag,

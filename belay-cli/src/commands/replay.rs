@@ -4,6 +4,7 @@ use belay::{Governor, Principal, RequestId, Session, StepStatus, json};
 
 use super::execute::{AgentFlags, outcome_json, report};
 use super::inspect::find;
+use crate::ledger::Location;
 use crate::output::exact;
 use crate::output::{BAD, GOOD, Out, Styled, WARNING};
 use crate::result::{Result, invalid};
@@ -29,7 +30,7 @@ pub(crate) async fn run(Args { request_id, dry_run, agent }: Args, out: &Out) ->
         let check = async |governor: &Governor, session: &Session| {
             session.replay_dry_run(&find_recorded(governor).await?).await
         };
-        let obstacle = agent.act(out, check).await?;
+        let obstacle = agent.act(Location::open_existing, out, check).await?;
         let (code, message) = obstacle.as_ref().map(|problem| (problem.code, &problem.message)).unzip();
         let outcome_json =
             json!({ "replay_of": request_id, "can_execute": code.is_none(), "code": code, "message": message });
@@ -44,7 +45,7 @@ pub(crate) async fn run(Args { request_id, dry_run, agent }: Args, out: &Out) ->
         let replay = session.replay(&find_recorded(governor).await?, Some(request.clone())).await?;
         Ok((outcome_json(&replay.outcome, &request, session), replay))
     };
-    let (mut outcome_json, replay) = agent.act(out, work).await?;
+    let (mut outcome_json, replay) = agent.act(Location::open_existing, out, work).await?;
     outcome_json["replay_of"] = exact(&request_id);
     outcome_json["drifted"] = exact(&replay.drifted);
     out.either(&outcome_json, || {

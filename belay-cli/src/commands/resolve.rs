@@ -3,15 +3,14 @@
 use belay::exact::Json;
 use belay::{Governor, Operator, Resolution, SessionId, Summary};
 
-use super::plan::json;
 use super::undo_policy::undo_policy;
-use crate::flags::{ByFlag, LedgerFlags, find_session};
+use crate::flags::{ByFlag, LedgerFlags, find_session, json};
 use crate::output::{BAD, GOOD, Out, Styled};
 use crate::result::Result;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A session's id, the start of one, or `last`
+    /// A session's name, its id, the start of its id, or `last`
     session: String,
     /// The step whose call, or undo call, has no known outcome [default: let contracts settle what they can]
     #[arg(requires = "word")]
@@ -41,17 +40,17 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let reader = Governor::builder().store(store.clone()).build()?.operator(person.clone());
     let session = find_session(&reader, &args.session).await?;
     let policy = undo_policy(&config, None, &reader, &session, out).await?;
-    let upstream = config.connect().await;
-    let upstream =
-        upstream.inspect_err(|error| out.warn(format!("the server cannot be asked: {error}"))).ok().flatten();
+    let (mut upstreams, failure) = config.connect_what_starts().await;
+    if let Some(error) = failure {
+        out.warn(format!("the server cannot be asked: {error}"));
+    }
+    upstreams.wait().await;
     let summary = async {
-        let governor = config.builder_for_undo(upstream.as_ref())?.policy(policy).store(store).build()?;
+        let governor = config.builder_for_undo(&upstreams)?.policy(policy).store(store).build()?;
         settle(&args, &governor.operator(person), &session).await
     };
     let summary = summary.await;
-    if let Some(upstream) = upstream {
-        upstream.close().await;
-    }
+    upstreams.close().await;
     let summary = summary?;
 
     let left: Vec<u64> =

@@ -1,12 +1,16 @@
 //! `belay rewind`
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use belay::{Class, Operator, PlannedCall, Report, Rewind, SessionId, Summary, json};
+use belay::since::{Since, SinceReport};
+use belay::{Class, Operator, PlannedCall, Policy, Principal, Report, Rewind, SessionId, Summary, Timestamp, json};
 
 use super::report::{ReportPrinter, call_text};
 use super::undo_policy::undo_policy;
-use crate::flags::{ByFlag, LedgerFlags, find_session};
+use crate::config::Config;
+use crate::flags::{ByFlag, LedgerFlags, find_session, time};
+use crate::ledger::Ledger;
 use crate::output::{BAD, DIM, GOOD, NOTE, Out, Styled, WARNING, count, exact, plain, relative};
 use crate::prompt;
 use crate::result::{Answer, Result};
@@ -17,8 +21,18 @@ const FILE_RESTORE: &str = "belay.files.restore";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A session's id, the start of one, or `last`
-    session: String,
+    /// A session's name, its id, the start of its id, or `last`
+    #[arg(required_unless_present = "since")]
+    session: Option<String>,
+    /// Take back all that the agent did since then, in any session: a span such as 10m, a date or a time
+    #[arg(long, value_name = "TIME", value_parser = time, conflicts_with_all = ["session", "to_step", "only"])]
+    since: Option<Timestamp>,
+    /// With --since, the agent whose changes to take back [default: the wrap file's]
+    #[arg(long, value_name = "NAME", requires = "since", conflicts_with = "session")]
+    agent: Option<String>,
+    /// With --since, the agent's scope, such as a tenant
+    #[arg(long, value_name = "SCOPE", requires = "since", conflicts_with = "session")]
+    scope: Option<String>,
     /// Say what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -75,9 +89,26 @@ impl Args {
         request
     }
 
+    fn request_since(&self, agent: Principal, time: Timestamp) -> Since {
+        let mut request = Since::new(agent, time);
+        if self.dry_run {
+            request = request.dry_run();
+        }
+        if self.skip_and_continue {
+            request = request.skip_and_continue();
+        }
+        if self.force {
+            request = request.force();
+        }
+        if self.server_moved {
+            request = request.server_moved();
+        }
+        request
+    }
+
     /// Says whether the person may mean other sessions too. Chosen steps have their numbers in one session only.
     fn is_about_latest_work(&self) -> bool {
-        self.session == "last" && self.only.is_empty()
+        self.session.as_deref() == Some("last") && self.only.is_empty()
     }
 }
 
@@ -85,8 +116,11 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let config = args.ledger.wrap_file()?;
     let person = args.by.person()?;
     let store = args.ledger.store().await?;
-    let reader = config.builder_for_operator().store(store.clone()).build()?.operator(person.clone());
-    let mut session = find_session(&reader, &args.session).await?;
+    let reader = config.builder_for_operator().store(store.clone()).build()?.operator(person);
+    if let Some(time) = args.since {
+        return rewind_since(time, &args, &config, store, &reader, out).await;
+    }
+    let mut session = find_session(&reader, args.session.as_deref().unwrap_or_default()).await?;
     if args.is_about_latest_work()
         && let Some(earlier) = newest_undoable(&reader, &session).await?
     {
@@ -97,29 +131,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
     let policy = undo_policy(&config, args.policy.as_deref(), &reader, &session, out).await?;
 
-    let busy = out.busy(if args.dry_run { "looking" } else { "rewinding" });
-    // Files are restored without the server, so one that will not start need not stop everything.
-    let upstream = config.connect().await;
-    let upstream = upstream
-        .inspect_err(|error| busy.suspend(|| out.warn(format!("steps that need the server cannot be undone: {error}"))))
-        .ok()
-        .flatten();
-    let rewound = async {
-        config
-            .builder_for_undo(upstream.as_ref())?
-            .policy(policy)
-            .store(store)
-            .build()?
-            .operator(person)
-            .rewind(&session, args.request())
-            .await
-    };
-    let report = despite_one_signal("rewind", rewound, |notice| busy.suspend(|| out.warn(notice))).await;
-    if let Some(upstream) = upstream {
-        upstream.close().await;
-    }
-    drop(busy);
-    let report = report?;
+    let rewind = async |operator: Operator| operator.rewind(&session, args.request()).await;
+    let report = with_servers(&args, &config, store, policy, out, rewind).await?;
 
     let clear = if args.dry_run { report.would_fully_rewind() } else { report.is_fully_rewound() };
     if out.is_json() {
@@ -138,9 +151,84 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     Ok(clear.into())
 }
 
-async fn describe(report: &Report, clear: bool, args: &Args, reader: &Operator, out: &Out) {
-    let session = &report.session;
-    let printer = ReportPrinter::new(reader, session, &args.ledger, args.full, out).await;
+async fn rewind_since(
+    time: Timestamp,
+    args: &Args,
+    config: &Config,
+    store: Ledger,
+    reader: &Operator,
+    out: &Out,
+) -> Result {
+    let mut agent = args.agent.as_ref().map_or_else(|| config.agent(), Principal::new)?;
+    if let Some(scope) = &args.scope {
+        agent = agent.in_scope(scope)?;
+    }
+    // A mistyped name must not pass for an agent that has changed nothing.
+    reader.check_agent(&agent).await?;
+    let policy = config.policy(args.policy.as_deref())?;
+    let rewind = async |operator: Operator| operator.rewind_since(args.request_since(agent.clone(), time)).await;
+    let report = with_servers(args, config, store, policy, out, rewind).await?;
+
+    let clear = if args.dry_run { report.would_fully_rewind() } else { report.is_fully_rewound() };
+    if out.is_json() {
+        let mut data = exact(&json!({ "agent": agent.name(), "since": time, "dry_run": args.dry_run }));
+        data["parts"] = exact(&report.parts);
+        data[if args.dry_run { "would_fully_rewind" } else { "fully_rewound" }] = clear.into();
+        if !args.dry_run {
+            data["fully_verified"] = report.is_fully_verified().into();
+        }
+        out.json(&data);
+    } else {
+        describe_since(&report, clear, agent.name(), args, reader, out).await;
+    }
+    report.error.map_or(Ok(clear.into()), Err)
+}
+
+/// Starts the servers, and lets `rewind` work with them through a first Ctrl-C.
+async fn with_servers<T>(
+    args: &Args,
+    config: &Config,
+    store: Ledger,
+    policy: Policy,
+    out: &Out,
+    rewind: impl AsyncFnOnce(Operator) -> Result<T>,
+) -> Result<T> {
+    let busy = out.busy(if args.dry_run { "looking" } else { "rewinding" });
+    // Files are restored without the server, so one that will not start need not stop everything.
+    let (upstreams, failure) = config.connect_what_starts().await;
+    if let Some(error) = failure {
+        busy.suspend(|| out.warn(format!("steps that need the server cannot be undone: {error}")));
+    }
+    let rewound = async {
+        let governor = config.builder_for_undo(&upstreams)?.policy(policy).store(store).build()?;
+        rewind(governor.operator(args.by.person()?)).await
+    };
+    let report = despite_one_signal("rewind", rewound, |notice| busy.suspend(|| out.warn(notice))).await;
+    upstreams.close().await;
+    report
+}
+
+async fn describe_since(report: &SinceReport, clear: bool, agent: &str, args: &Args, reader: &Operator, out: &Out) {
+    for part in &report.parts {
+        let name = reader.summary(&part.session).await.ok().and_then(|summary| summary.name);
+        let name = name.map_or_else(String::new, |name| format!(" ({name})"));
+        out.line(format_args!("Session {}{}", part.session, plain(name)));
+        list_steps(part, &ReportPrinter::new(reader, &part.session, &args.ledger, args.full, out).await, args, out)
+            .await;
+    }
+    let gap = if report.parts.is_empty() { "" } else { "\n" };
+    let sessions: BTreeSet<_> = report.parts.iter().map(|part| &part.session).collect();
+    let summary = Styled(if clear { GOOD } else { BAD }, report.summary());
+    out.line(format_args!("{gap}{} of {}: {summary}.", count(sessions.len(), "session"), plain(agent)));
+    if args.dry_run {
+        out.line(Styled(DIM, "This was a dry run: nothing was changed."));
+    } else if report.parts.iter().any(|part| part.fenced) {
+        let reopen = format!("belay reopen SESSION{}", args.ledger.hint());
+        out.line(Styled(DIM, format!("The agent can change nothing more in a rewound session, until `{reopen}`.")));
+    }
+}
+
+async fn list_steps(report: &Report, printer: &ReportPrinter<'_>, args: &Args, out: &Out) {
     for step in &report.steps {
         let (style, word) = match step.class {
             Class::Compensated if step.already => (DIM, "was undone"),
@@ -164,6 +252,12 @@ async fn describe(report: &Report, clear: bool, args: &Args, reader: &Operator, 
         }
         printer.differences(&step.differences);
     }
+}
+
+async fn describe(report: &Report, clear: bool, args: &Args, reader: &Operator, out: &Out) {
+    let session = &report.session;
+    let printer = ReportPrinter::new(reader, session, &args.ledger, args.full, out).await;
+    list_steps(report, &printer, args, out).await;
 
     let gap = if report.steps.is_empty() { "" } else { "\n" };
     let subject = match report.steps.as_slice() {
@@ -185,7 +279,9 @@ async fn describe(report: &Report, clear: bool, args: &Args, reader: &Operator, 
 
 /// The arguments of a file restore are a whole snapshot, in which a line would end before the path.
 fn undo_text(call: &PlannedCall, full: bool) -> String {
-    let snapshot = call.args.get("snapshot").filter(|_| !full && &*call.tool == FILE_RESTORE);
+    // The restore of a named server ends in `__NAME`.
+    let is_restore = call.tool.split("__").next() == Some(FILE_RESTORE);
+    let snapshot = call.args.get("snapshot").filter(|_| !full && is_restore);
     let restored = snapshot.and_then(|it| Some((it.get("path")?.as_str()?, it.get("content")?)));
     match restored {
         Some((path, content)) if content.is_null() => format!("remove {path}"),

@@ -4,12 +4,12 @@ use std::io::Write as _;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use belay::{Governor, Principal, Session, TakeUp, json};
+use belay::json;
 use belay_rmcp_adapter::{Proxy, Token};
 use tokio::net::TcpListener;
 
-use crate::flags::{ConfigFlag, IdentityFlags, find_session};
-use crate::ledger::{Ledger, Ownership};
+use crate::agent_session::open_session;
+use crate::flags::{ConfigFlag, IdentityFlags};
 use crate::output::Out;
 use crate::result::{Answer, Result, invalid};
 use crate::signals::stop_signal;
@@ -26,7 +26,7 @@ pub(crate) struct Args {
     policy: Option<PathBuf>,
     #[command(flatten)]
     identity: IdentityFlags,
-    /// Continue this session
+    /// Work in this session: a name such as PR-12, which starts one if it is new, or an id [default: a new one]
     #[arg(long, value_name = "SESSION")]
     session: Option<String>,
     /// Serve Streamable HTTP on a loopback address, such as 127.0.0.1:8931, instead of stdio.
@@ -50,19 +50,22 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         Some(address) => Some(HttpListener::open(address).await?),
         None => None,
     };
-    let (upstream, store) = tokio::select! {
+    let (upstreams, store) = tokio::select! {
         opened = async { tokio::join!(config.connect(), ledger.open()) } => opened,
         () = &mut stop => return Ok(Answer::Yes),
     };
-    let upstream = upstream?;
+    let upstreams = upstreams?;
     // Declared out here, so that the session stays locked until the server and the ledger are closed.
     let mut owned = None;
     let serve = async {
         let store = store.clone()?;
-        let governor = config.governor(upstream.as_ref(), &store, &contracts, policy).await?;
+        let governor = config.governor(&upstreams, &store, &contracts, policy).await?;
         let (session, lock) = open_session(&governor, agent, args.session.as_deref(), &store, out).await?;
         owned = Some(lock);
-        let proxy = Proxy::new(session, upstream.clone()).plain_names(config.plain_names);
+        let mut proxy = Proxy::new(session, upstreams.unnamed.clone()).plain_names(config.plain_names);
+        for (name, upstream) in upstreams.named() {
+            proxy = proxy.server(name, upstream.clone());
+        }
         let Some(HttpListener { listener, token, url }) = http else { return proxy.serve_stdio().await };
         let _ = writeln!(
             std::io::stderr(),
@@ -75,9 +78,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         served = serve => served,
         () = &mut stop => Ok(()),
     };
-    if let Some(upstream) = upstream {
-        upstream.close().await;
-    }
+    upstreams.close().await;
     served?;
     store?.close().await?;
     Ok(Answer::Yes)
@@ -120,45 +121,6 @@ pub(super) async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAd
     let listener = TcpListener::bind(address).await.map_err(failed)?;
     let bound = listener.local_addr().map_err(failed)?;
     Ok((listener, bound))
-}
-
-/// Continues the named session, or an unfinished one that no live proxy has, or starts a new one.
-pub(super) async fn open_session(
-    governor: &Governor,
-    agent: Principal,
-    named: Option<&str>,
-    ledger: &Ledger,
-    out: &Out,
-) -> Result<(Session, Ownership)> {
-    if let Some(name) = named {
-        let id = find_session(&governor.operator(agent.clone()), name).await?;
-        let taken = || invalid(format!("another `belay run` has session {id}; stop that one, or leave out --session"));
-        let owned = ledger.own(&id).await?.ok_or_else(taken)?;
-        return Ok((governor.resume(&id, agent).await?, owned));
-    }
-    let unfinished =
-        governor.unfinished(&agent).await.inspect_err(|error| out.warn(format!("starting a new session: {error}")));
-    let mut continued = None;
-    for summary in unfinished.unwrap_or_default() {
-        let take_up = summary.take_up(continued.is_none().then(|| governor.contracts()));
-        if take_up != TakeUp::Leave
-            && let Some(owned) = ledger.own(&summary.id).await?
-        {
-            let session = governor.resume(&summary.id, agent.clone()).await?;
-            if take_up == TakeUp::Continue && continued.is_none() {
-                continued = Some((session, owned));
-            }
-        }
-    }
-    if let Some(continued) = continued {
-        return Ok(continued);
-    }
-    let session = governor.start(agent).await?;
-    let owned = ledger
-        .own(session.id())
-        .await?
-        .ok_or_else(|| invalid("another `belay run` took the new session; start again"))?;
-    Ok((session, owned))
 }
 
 #[cfg(test)]

@@ -42,15 +42,18 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     let auth = choose_auth(&args, &config, &policy)?;
     let (listener, address) = listen(args.listen).await?;
     let store = config.ledger()?.open().await?;
-    let upstream = tokio::select! {
-        upstream = config.connect() => upstream?,
+    let upstreams = tokio::select! {
+        upstreams = config.connect() => upstreams?,
         () = &mut stop => return Ok(Answer::Yes),
     };
     let serve = async {
-        let builder = config.builder_on_ledger(upstream.as_ref(), &store, &contracts).await?;
+        let builder = config.builder_on_ledger(&upstreams, &store, &contracts).await?;
         let sessions = Sessions::new(config.with_external_tools(builder).policy(policy).build()?);
         sessions.refresh_tools().await?;
-        let proxy = SharedProxy::new(sessions.clone(), upstream.clone()).plain_names(config.plain_names);
+        let mut proxy = SharedProxy::new(sessions.clone(), upstreams.unnamed.clone()).plain_names(config.plain_names);
+        for (name, upstream) in upstreams.named() {
+            proxy = proxy.server(name, upstream.clone());
+        }
         let mut rest = config.serve.rest(&config.folder, sessions, auth)?.with_routes(proxy.router());
         if args.dev && !config.serve.signs_evidence() {
             rest = rest.evidence_key(Service::development_key(&config.folder)?);
@@ -61,9 +64,7 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         rest.serve(listener, stop).await
     };
     let served = serve.await;
-    if let Some(upstream) = upstream {
-        upstream.close().await;
-    }
+    upstreams.close().await;
     served.and(store.close().await).map(|()| Answer::Yes)
 }
 

@@ -53,15 +53,20 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         if rows.is_empty() && args.attention {
             return out.line("No session needs attention.");
         }
+        let names = rows.iter().filter_map(|(_, summary)| summary.as_ref().ok()?.name.as_ref());
+        // The column is left out if no session has a name.
+        let width = names.map(|name| name.len().max("NAME".len()) + 2).max().unwrap_or_default();
+        let name_heading = if width > 0 { "NAME" } else { "" };
         out.line(Styled(
             DIM,
             format!(
-                "{:<20}{:<18}{:<16}{:>6}{:>9}{:>8}  STATE",
+                "{:<20}{name_heading:<width$}{:<18}{:<16}{:>6}{:>9}{:>8}  STATE",
                 "SESSION", "LAST ACTIVE", "AGENT", "CALLS", "CHANGES", "UNDONE"
             ),
         ));
         for (listed, summary) in &rows {
-            let start = format!("{:<20}{:<18}", Styled(BOLD, &listed.id), relative(listed.updated));
+            let name = plain(summary.as_ref().ok().and_then(|summary| summary.name.as_deref()).unwrap_or_default());
+            let start = format!("{:<20}{name:<width$}{:<18}", Styled(BOLD, &listed.id), relative(listed.updated));
             match summary {
                 Ok(summary) => {
                     let Summary { initiated_by, steps, committed, compensated, .. } = summary;

@@ -14,7 +14,7 @@ use crate::result::{Answer, Result};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A session's id, the start of one, or `last`
+    /// A session's name, its id, the start of its id, or `last`
     session: String,
     /// Show this step only
     #[arg(long, value_name = "N")]
@@ -70,9 +70,11 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
 
     let person = summary.on_behalf_of.as_ref().map_or_else(String::new, |person| format!(" for {person}"));
     let scope = summary.scope.as_ref().map_or_else(String::new, |scope| format!(", in scope {scope}"));
+    let name = summary.name.as_ref().map_or_else(String::new, |name| format!(" ({name})"));
     out.line(format_args!(
-        "Session {}, by {}, started {}\n",
+        "Session {}{}, by {}, started {}\n",
         Styled(BOLD, &session),
+        plain(name),
         plain(format!("{}{person}{scope}", summary.initiated_by)),
         relative(summary.started_at)
     ));

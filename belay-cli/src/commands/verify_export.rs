@@ -11,7 +11,7 @@ use crate::signals::unless_stopped;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A session's id, the start of one, or `last`
+    /// A session's name, its id, the start of its id, or `last`
     session: String,
     /// The private key, from `belay keygen`
     #[arg(long, value_name = "FILE")]

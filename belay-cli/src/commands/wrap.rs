@@ -1,6 +1,6 @@
 //! `belay wrap`
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io::Write as _;
 use std::path::{Path, PathBuf};
 
@@ -13,9 +13,14 @@ use crate::ledger::has_password;
 use crate::output::{BOLD, Out, Styled, count, plain};
 use crate::paths::{absolute, folder_of, unwritable};
 use crate::result::{Answer, Result, invalid};
+use crate::survey::Survey;
+use crate::wrapped::Wrapped;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// Add the server to the wrap file under this name, beside its other servers; its tools become NAME__tool
+    #[arg(long)]
+    name: Option<String>,
     /// Built-in contracts: filesystem, memory or git; may be repeated
     #[arg(long, value_name = "NAME")]
     pack: Vec<String>,
@@ -40,7 +45,10 @@ pub(crate) struct Args {
     /// The wrap file to write
     #[arg(short, long, value_name = "FILE", default_value = config::FILE_NAME, alias = "output")]
     out: PathBuf,
-    /// Replace a wrap file that is for another server
+    /// Do not start the server to try it out
+    #[arg(long)]
+    no_start: bool,
+    /// Replace a wrap file that is for another server, or with --name, another server of that name
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -58,19 +66,27 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
         .ok_or_else(|| invalid("no server is named; put its command line after `--`, or give --url"))?;
     server.cwd = Some(absolute(".")?).filter(|here| server.command.is_some() && *here != folder);
 
-    let mut config = starting_point(&path, server, args.force)?;
+    let name = args.name.as_deref();
+    let mut config = match name {
+        Some(name) => with_named_server(&path, name, server, args.force)?,
+        None => starting_point(&path, server, args.force)?,
+    };
     let inherited = serde_json::to_value(&config).unwrap_or_default();
-    let mut given = vec!["upstream"];
+    let mut given = vec![if name.is_some() { "servers" } else { "upstream" }];
+    let (contracts, packs, file_roots) = match name.and_then(|name| config.servers.get_mut(name)) {
+        Some(server) => (&mut server.contracts, &mut server.packs, &mut server.file_roots),
+        None => (&mut config.contracts, &mut config.packs, &mut config.file_roots),
+    };
     if !args.contracts.is_empty() {
-        config.contracts = args.contracts.iter().map(absolute).collect::<Result<_>>()?;
+        *contracts = args.contracts.iter().map(absolute).collect::<Result<_>>()?;
         given.push("contracts");
     }
     if !args.pack.is_empty() {
-        config.packs = args.pack;
+        *packs = args.pack;
         given.push("packs");
     }
     if !args.root.is_empty() {
-        config.file_roots = args.root.iter().map(absolute).collect::<Result<_>>()?;
+        *file_roots = args.root.iter().map(absolute).collect::<Result<_>>()?;
         given.push("file_roots");
     }
     if let Some(policy) = args.policy {
@@ -83,7 +99,15 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
     if !args.unsafe_passthrough.is_empty() {
         let tools = args.unsafe_passthrough.iter().map(|tool| tool.trim().to_owned());
-        config.unsafe_passthrough = tools.filter(|tool| !tool.is_empty()).collect();
+        let tools = tools.filter(|tool| !tool.is_empty());
+        match name {
+            Some(name) => {
+                let prefix = belay::named::qualify(name, "");
+                config.unsafe_passthrough.retain(|tool| !tool.starts_with(&prefix));
+                config.unsafe_passthrough.extend(tools.map(|tool| belay::named::qualify(name, &tool)));
+            }
+            None => config.unsafe_passthrough = tools.collect(),
+        }
         given.push("unsafe_passthrough");
     }
     if let Some(db) = args.db {
@@ -94,12 +118,14 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     config.on_behalf_of = config.on_behalf_of.or_else(|| whoami::username().ok());
 
     // Everything is checked before anything is written.
+    config.check_servers()?;
     let contracts = config.contracts()?;
     let policy = config.policy(None)?;
     config.agent()?;
     config.check_parts()?;
-    if let Some(command) = &config.upstream.command {
-        find_program(command, &config.working_folder())?;
+    let server = config.server(name)?;
+    if let Some(command) = &server.upstream.command {
+        find_program(command, &server.working_folder())?;
     }
     let location = config.ledger()?;
     if location.file() == Some(&path) {
@@ -107,21 +133,34 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
     if location.file().is_some_and(|file| !file.exists()) {
         // A new ledger has no contracts of its own, so a flaw can be found without creating it.
-        check_offline(&contracts, &policy)?;
+        check_offline(&config, &contracts, &policy)?;
     }
     std::fs::create_dir_all(&config.folder).map_err(|error| unwritable(&config.folder, &error))?;
     let ledger = location.open().await?;
-    let contracts = ledger.registry().await?.contracts(&contracts)?;
+    let registry = ledger.registry().await?;
     ledger.close().await?;
-    check_offline(&contracts, &policy)?;
+    let contracts = registry.contracts(&contracts)?;
+    check_offline(&config, &contracts, &policy)?;
     check_external_tools(&config, &contracts)?;
+
+    let survey = if args.no_start { None } else { try_out(server, out).await };
+    let mut chosen = None;
+    if let Some((name, survey)) = name.zip(survey.as_ref()) {
+        chosen = choose_contracts(&mut config, name, survey, out).await?;
+    }
+    let contracts = registry.contracts(&config.contracts()?)?;
+    check_offline(&config, &contracts, &policy)?;
     save(&config, &path)?;
 
     for name in policy.unconfirmed_names(&contracts).iter().filter(|name| name.is_likely_slip) {
         out.warn(format!("no call will run unless the server has this tool: {}", name.error));
     }
-    if contracts.tools().len() == 0 {
-        out.warn("there are no contracts, so only reads will run; add --pack or --contracts, or start from `belay draft-contracts`");
+    if contracts.tools().len() == 0 || (name.is_some() && lacks_contracts(config.server(name)?)) {
+        let remedy = match survey.and_then(|survey| survey.pack) {
+            Some(pack) => format!("add `--pack {}`, which fits this server", pack.name()),
+            None => "add --pack or --contracts, or start from `belay draft-contracts`".into(),
+        };
+        out.warn(format!("there are no contracts, so only reads will run; {remedy}"));
     }
     if has_password(&config.db.to_string_lossy()) {
         out.warn("the wrap file holds the ledger's password; to share the file, move that to ~/.pgpass or PGPASSWORD");
@@ -131,8 +170,8 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
     }
 
     let program = std::env::current_exe().unwrap_or_else(|_| "belay".into());
-    let name = config.packs.first().map_or("governed", String::as_str);
-    let entry = json!({ "mcpServers": { name: { "command": program.to_string_lossy(), "args": ["run", "-c", path.to_string_lossy()] } } });
+    let key = if config.servers.is_empty() { config.packs.first().map_or("governed", String::as_str) } else { "belay" };
+    let entry = json!({ "mcpServers": { key: { "command": program.to_string_lossy(), "args": ["run", "-c", path.to_string_lossy()] } } });
     let data = json!({ "config": path.to_string_lossy(), "db": ledger.to_string(), "set_hash": contracts.hash(), "contracts": contracts.tools().len(), "host": entry });
     out.either(&data, || {
         out.line(format_args!(
@@ -141,6 +180,9 @@ pub(crate) async fn run(args: Args, out: &Out) -> Result {
             count(contracts.tools().len(), "contract"),
             plain(&ledger)
         ));
+        if let Some(chosen) = &chosen {
+            out.line(format_args!("{}\n", plain(chosen)));
+        }
         let kept = kept_keys(&inherited, &given);
         if !kept.is_empty() {
             out.line(format_args!("Kept from the earlier file: {}. To drop one, edit the file.\n", kept.join(", ")));
@@ -168,18 +210,17 @@ fn starting_point(path: &Path, server: UpstreamConfig, force: bool) -> Result<Co
         return Ok(fresh);
     }
     let name = path.display();
-    let mut old = Config::load(path).map_err(|_| {
-        invalid(format!("{name} exists and is no valid wrap file; remove it, or choose another file with -o"))
-    })?;
-    let UpstreamConfig { command, args, url, .. } = &fresh.upstream;
-    if old.upstream.command == *command && old.upstream.args == *args && old.upstream.url == *url {
-        old.upstream.env.extend(fresh.upstream.env);
-        old.upstream.cwd = fresh.upstream.cwd.or(old.upstream.cwd);
+    let mut old = load_earlier(path)?;
+    if is_same_server(&old.upstream, &fresh.upstream) {
+        update_server(&mut old.upstream, fresh.upstream);
         return Ok(old);
+    }
+    if !force && !old.has_upstream() && !old.servers.is_empty() {
+        return Err(invalid(format!("{name} has servers with names; add this one with --name")));
     }
     if !force {
         return Err(invalid(format!(
-            "{name} is for another server, whose sessions are rewound with it; choose another file with -o, or replace it with --force"
+            "{name} is for another server, whose sessions are rewound with it; add this one with --name, choose another file with -o, or replace it with --force"
         )));
     }
     // The agent's identity, the policy and `serve` do not depend on the server, so they are kept.
@@ -192,6 +233,83 @@ fn starting_point(path: &Path, server: UpstreamConfig, force: bool) -> Result<Co
         serve: old.serve,
         ..fresh
     })
+}
+
+/// Returns the settings of the file, or new ones, with `server` among their `servers`.
+fn with_named_server(path: &Path, name: &str, server: UpstreamConfig, force: bool) -> Result<Config> {
+    belay::named::check_name(name)?;
+    let mut config = Config { folder: folder_of(path)?, ..Config::default() };
+    config.db = unused_ledger(&config);
+    if path.exists() {
+        config = load_earlier(path)?;
+    }
+    match config.servers.get_mut(name) {
+        Some(old) if is_same_server(old, &server) => update_server(old, server),
+        Some(_) if !force => {
+            return Err(invalid(format!(
+                "`{name}` is another server already, whose steps are undone through it; choose another name, or replace it with --force"
+            )));
+        }
+        _ => drop(config.servers.insert(name.to_owned(), server)),
+    }
+    Ok(config)
+}
+
+fn load_earlier(path: &Path) -> Result<Config> {
+    let name = path.display();
+    Config::load(path).map_err(|_| {
+        invalid(format!("{name} exists and is no valid wrap file; remove it, or choose another file with -o"))
+    })
+}
+
+fn is_same_server(a: &UpstreamConfig, b: &UpstreamConfig) -> bool {
+    a.command == b.command && a.args == b.args && a.url == b.url
+}
+
+fn update_server(old: &mut UpstreamConfig, new: UpstreamConfig) {
+    old.env.extend(new.env);
+    old.cwd = new.cwd.or(old.cwd.take());
+}
+
+fn lacks_contracts(server: Wrapped<'_>) -> bool {
+    server.contracts.is_empty() && server.packs.is_empty()
+}
+
+/// Starts the server once, so that a first download is over before a host, which waits far less, starts it. One that
+/// does not start here may do so there, with the host's variables, so that is only a warning.
+async fn try_out(server: Wrapped<'_>, out: &Out) -> Option<Survey> {
+    let needs_tools = server.name.is_some() && lacks_contracts(server);
+    if server.upstream.command.is_none() && !needs_tools {
+        return None;
+    }
+    let survey = server.survey(out).await;
+    survey.inspect_err(|error| out.warn(format!("the server could not be tried out: {error}"))).ok()
+}
+
+/// Gives a named server that has no contracts the pack that fits, and a draft for its other tools. Returns what to tell
+/// the person.
+async fn choose_contracts(config: &mut Config, name: &str, survey: &Survey, out: &Out) -> Result<Option<String>> {
+    if !lacks_contracts(config.server(Some(name))?) {
+        return Ok(None);
+    }
+    let file = PathBuf::from(format!("{name}.contracts.yaml"));
+    let path = config.resolve(&file);
+    let Some(server) = config.servers.get_mut(name) else { return Ok(None) };
+    let mut told = Vec::new();
+    if let Some(pack) = survey.pack {
+        server.packs.push(pack.name().to_owned());
+        told.push(format!("The pack `{}` fits `{name}`.", pack.name()));
+    }
+    // A file that exists may hold somebody's edits, or another server's undo. It is neither replaced nor used unasked.
+    if path.exists() {
+        out.warn(format!("no contracts were drafted, since {} exists; name it with --contracts", path.display()));
+    } else if let Some(draft) = survey.draft(out).await {
+        let written = File::create_new(&path).and_then(|mut file| file.write_all(draft.as_bytes()));
+        written.map_err(|error| unwritable(&path, &error))?;
+        server.contracts.push(file);
+        told.push(format!("Drafted {}. A change waits for a person until you give it an undo there.", path.display()));
+    }
+    Ok((!told.is_empty()).then(|| told.join(" ")))
 }
 
 /// Names the settings that came from the earlier file. The ledger and the agent are left out, since every file has

@@ -2,10 +2,14 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+#[cfg(unix)]
+mod chatter;
 mod approvals;
 mod benchmark;
 mod choosing_steps;
 mod conformance;
+#[cfg(unix)]
+mod connecting;
 mod dry_runs;
 mod embedded;
 mod erasing;
@@ -33,4 +37,6 @@ mod running;
 mod secrets;
 mod serving;
 mod setting_up;
+mod several_servers;
+mod tasks;
 mod telemetry;

@@ -2,26 +2,30 @@
 
 use serde_json::json;
 
-use crate::fixture::{Desk, Host};
+use crate::fixture::{Desk, Host, PLAN};
 
 #[test]
-fn a_restart_takes_up_a_session_only_while_it_is_unfinished_and_has_no_proxy() {
+fn a_restart_starts_a_new_session_in_which_an_open_approval_lets_its_call_run_once() {
     let desk = Desk::wrapped();
     let mut first = desk.host();
+    first.put("kept", "1");
     let paused = first.mail();
     drop(first);
     desk.belay(&format!("approvals approve {}", paused["approval_id"].as_str().unwrap())).expect(0);
 
     let mut second = desk.host();
-    assert_ne!(desk.host().put("a", "x")["session_id"], paused["session_id"]);
+    let taken = second.put("a", "x")["session_id"].take();
+    assert_ne!(taken, paused["session_id"]);
+    // The approval has gone to the second session, which has a live proxy.
+    assert_eq!(desk.host().mail()["status"], "pending_approval");
     assert!(
-        desk.belay(&format!("run --session {}", paused["session_id"].as_str().unwrap()))
-            .expect(2)
-            .err
-            .contains("another `belay run`")
+        desk.belay(&format!("run --session {}", taken.as_str().unwrap())).expect(2).err.contains("another `belay run`")
     );
-    assert_eq!(second.mail()["session_id"], paused["session_id"]);
+    assert_eq!(second.mail()["status"], "done");
+    assert_eq!(second.mail()["status"], "pending_approval");
     drop(second);
+    desk.belay("rewind last").expect(1);
+    assert_eq!(desk.read("notes.json"), json!({ "plan": PLAN, "kept": "1" }));
     assert_eq!(desk.read("mail.json").as_array().unwrap().len(), 1);
     assert_ne!(desk.host().put("a", "y")["session_id"], paused["session_id"]);
 

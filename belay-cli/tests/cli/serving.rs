@@ -151,6 +151,24 @@ fn each_caller_has_its_own_tools_and_sessions_over_mcp_and_shares_them_with_rest
 }
 
 #[test]
+fn the_named_servers_are_served_on_both_fronts_in_one_named_session() {
+    let desk = Desk::bare();
+    for name in ["one", "two"] {
+        desk.belay(&format!("wrap --name {name} --contracts contracts.yaml -- python3 server.py")).expect(0);
+    }
+    let served = Served::start(&desk, "--dev");
+    let ana = token(&desk, "ana");
+    let put = |text: &str| json!({ "name": "plan", "text": text });
+    let params = json!({ "name": "one__put", "arguments": put("a"), "_meta": { "belay/session": "PR-12" } });
+    served.mcp(&ana, "tools/call", params);
+    assert_eq!(desk.read("notes.json")["plan"], "a");
+    served.post("/v1/sessions/PR-12/calls", &ana, json!({ "tool": "two__put", "arguments": put("b") }));
+    assert_eq!(desk.read("notes.json")["plan"], "b");
+    desk.belay("rewind PR-12").expect(0);
+    assert_eq!(desk.read("notes.json")["plan"], PLAN);
+}
+
+#[test]
 fn without_dev_it_needs_an_issuer_and_access_rules_and_trusts_no_other_token() {
     let desk = Desk::wrapped();
     assert!(desk.belay("serve").expect(2).err.contains("serve.auth"));

@@ -57,7 +57,7 @@ fn wrap_writes_nothing_when_anything_is_wrong() {
 #[test]
 fn wrap_takes_the_folder_that_holds_its_own_files_without_a_warning() {
     let desk = Desk::bare();
-    assert_eq!(desk.belay("wrap --pack filesystem -- python3 .").expect(0).err, "");
+    assert_eq!(desk.belay("wrap --pack filesystem -- python3 server.py .").expect(0).err, "");
 }
 
 #[test]

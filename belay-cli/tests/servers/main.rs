@@ -6,6 +6,7 @@
 #![cfg(test)]
 #![cfg(unix)]
 
+mod login;
 mod client;
 mod clients;
 mod conformance;
@@ -18,4 +19,5 @@ mod proving;
 mod readme;
 mod rest;
 mod site;
+mod task;
 mod tree;
