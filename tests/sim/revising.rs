@@ -188,14 +188,17 @@ impl State {
         // A write between the step's snapshot and its own write is lost too, unless it is to be undone anyway.
         let is_lost = |step: StepId, at: i64| at > own_at || (at > captured_at && !chain.takes_back(step.step));
         let lost = writes().find(|(step, _, at)| *step != id && is_lost(*step, *at) && !is_undone(*step));
-        let Some(&(later, ..)) = lost else { return };
+        let Some(&(later, _, written_at)) = lost else { return };
         if undo.forced && key != SHARED_KEY && later > id {
             self.world.reordered.insert(key.into());
             self.saw("chosen step undone over a later one");
         } else if undo.forced {
             self.forfeit(key, "a forced undo of a chosen step");
+        } else if later < id && written_at > undo.checked_after && self.ledger[later].is_open() {
+            // The promise ends here: the check for a conflict and the undo call are two requests.
+            self.forfeit(key, "a lost call that landed between a check and its undo call");
         } else if chain.reopened_by_hand_at > undo.checked_after {
-            // The promise ends here: a person has let the agent go on while an undo call was on its way.
+            // And here: a person has let the agent go on while an undo call was on its way.
             self.forfeit(key, "a reopening before an undo call had landed");
         } else {
             self.fail(format_args!("invariant 7: the undo of {id} wrote over {later}, which stays"));

@@ -63,7 +63,8 @@ fn approval(state: &State, id: StepId) -> Option<String> {
     let step = &state.ledger[id];
     let amount = step.args["amount"].as_i64().unwrap_or(0);
     let Some(approval) = &step.approval else {
-        let free_max = if state.strict.contains(&step.writers[0]) { 0 } else { PAYMENT_WITHOUT_APPROVAL_MAX };
+        let is_strict = PAYMENTS.contains(&&*step.tool) && state.strict.contains(&step.writers[0]);
+        let free_max = if is_strict { 0 } else { PAYMENT_WITHOUT_APPROVAL_MAX };
         return (step.tool == "mail" || amount > free_max).then(|| "it has no approval".into());
     };
     let covered = state.approved(approval).is_some_and(|args| *args == step.args);
