@@ -15,6 +15,7 @@ pub(super) fn mirror(message: &Json, schema: Option<&Json>) -> HeaderMap {
     match message["method"].as_str() {
         Some("tools/call" | "prompts/get") => add(&mut headers, "mcp-name", &params["name"]),
         Some("resources/read") => add(&mut headers, "mcp-name", &params["uri"]),
+        Some("tasks/get" | "tasks/update" | "tasks/cancel") => add(&mut headers, "mcp-name", &params["taskId"]),
         _ => {}
     }
     let Some(schema) = schema else { return headers };

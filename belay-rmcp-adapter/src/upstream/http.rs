@@ -1,40 +1,40 @@
 //! A server behind Streamable HTTP.
 //!
-//! A message is posted once: no redirect is followed, nothing is retried, and an expired session is
-//! not renewed in the middle of a request. Only event streams are resumed, with GET.
+//! No redirect is followed, and an expired session is not renewed in the middle of a request. A request is posted
+//! again only after a 401, which shows that it was not carried out, and only once, with a new token. Event streams are
+//! resumed with GET.
 
-use belay::exact::Json;
-use std::error::Error as _;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, Url};
-use rmcp::ErrorData;
+use belay::exact::Json;
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, HeaderMap, HeaderValue};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 
 use super::delivery::{LinkError, SendState};
 use super::headers::mirror;
 use super::inbox::{Inbox, MESSAGE_BYTES_MAX};
 use super::sse::Decoder;
-use crate::protocol::{MODERN, excerpt};
-use crate::protocol::{object, typed};
+use super::status::ErrorResponse;
+use crate::http_client::{client, describe, read_body};
+use crate::oauth::{Login, Logins};
+use crate::protocol::MODERN;
 
 const SESSION: &str = "mcp-session-id";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A request on a connection that the server is just closing is lost, so idle ones are dropped
-/// before the five seconds after which common servers do.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const ONE_WAY_TIMEOUT: Duration = Duration::from_secs(10);
 const END_SESSION_TIMEOUT: Duration = Duration::from_millis(500);
 /// How many times in a row a stream may be resumed without delivering an event.
 const RESUMES_MAX: u32 = 3;
 const PAUSE_MAX: Duration = Duration::from_secs(30);
+/// The longest that a server's `Retry-After` keeps its stream of notifications closed.
+const RETRY_AFTER_MAX: Duration = Duration::from_secs(3_600);
 
 /// Where a server is, and the client that reaches it.
 #[derive(Clone)]
 pub(super) struct Address {
-    pub(super) client: Client,
-    pub(super) url: Url,
+    client: Client,
+    url: Url,
+    login: Option<Arc<Login>>,
 }
 
 /// The sending half of one connection.
@@ -45,10 +45,33 @@ pub(super) struct Endpoint {
     session: OnceLock<HeaderValue>,
 }
 
+/// Why a request has no successful response.
+enum Failure {
+    Network(reqwest::Error),
+    Status {
+        response: ErrorResponse,
+        has_token: bool,
+    },
+    /// A 401, and why the login is of no help.
+    Login {
+        response: ErrorResponse,
+        cause: String,
+    },
+}
+
 impl Address {
-    pub(super) fn new(url: Url, headers: HeaderMap) -> Result<Self, String> {
-        let client = client(&url).default_headers(headers);
-        Ok(Self { client: client.build().map_err(describe)?, url })
+    pub(super) fn new(url: Url, headers: HeaderMap, logins: Option<&Logins>) -> Result<Self, String> {
+        let has_credentials =
+            headers.contains_key(AUTHORIZATION) || !url.username().is_empty() || url.password().is_some();
+        // Behind a shared front end, another `Host` is another server, which must not get this one's token.
+        let logins = logins.filter(|_| !has_credentials && !headers.contains_key(HOST));
+        let login = logins.map(|logins| Arc::new(Login::new(logins, &url)));
+        let client = client(&url).default_headers(headers).build().map_err(describe)?;
+        Ok(Self { client, url, login })
+    }
+
+    pub(super) fn with_client(url: Url, client: Client) -> Self {
+        Self { client, url, login: None }
     }
 
     pub(super) fn open(&self, inbox: Arc<Inbox>, version: Arc<OnceLock<String>>) -> Endpoint {
@@ -69,38 +92,34 @@ impl Endpoint {
         let request = self.post(&message, schema);
         let opens = message["method"] == "initialize";
         drop(message);
+        let token = self.token().await;
         if !send_state.try_mark_sent() {
             return LinkError::NotSent("the call was withdrawn".to_owned());
         }
-        let mut response = match request.send().await {
+        let mut response = match self.send(request, token, Some(id)).await {
             Ok(response) => response,
-            Err(error) if error.is_connect() || error.is_builder() => {
-                self.inbox.retired.cancel();
-                return LinkError::NotSent(format!("the server cannot be reached ({})", describe(error)));
-            }
-            Err(error) => return LinkError::Lost(format!("the connection to the server broke ({})", describe(error))),
+            Err(failure) => return self.explain(failure),
         };
-        if !response.status().is_success() {
-            return self.refusal(id, response).await;
-        }
         if opens && let Some(session) = response.headers().get(SESSION) {
             self.session.get_or_init(|| session.clone());
         }
-        if !is_stream(&response) {
-            return match body(&mut response).await {
-                Ok(body) => {
-                    self.inbox.receive(&body, Some(id));
-                    LinkError::Lost(format!("the server sent HTTP {} with no answer in it", response.status()))
-                }
-                Err(cause) => LinkError::Lost(cause),
-            };
+        if is_stream(&response) {
+            return self.await_answer(id, response).await;
         }
-        self.await_answer(id, response).await
+        match read_body(&mut response, MESSAGE_BYTES_MAX).await {
+            Ok(Some(body)) => {
+                self.inbox.receive(&body, Some(id));
+                LinkError::Lost(format!("the server sent HTTP {} with no answer in it", response.status()))
+            }
+            Ok(None) => LinkError::too_large(MESSAGE_BYTES_MAX),
+            Err(error) => broken(error),
+        }
     }
 
     /// Posts a message that gets no answer.
     pub(super) async fn send_one_way(&self, message: Json) {
-        if let Err(error) = self.post(&message, None).timeout(ONE_WAY_TIMEOUT).send().await {
+        let request = self.post(&message, None).timeout(ONE_WAY_TIMEOUT);
+        if let Err(Failure::Network(error)) = self.send(request, self.token().await, None).await {
             tracing::debug!(error = describe(error), "a notification did not reach the server");
         }
     }
@@ -110,31 +129,48 @@ impl Endpoint {
     pub(super) async fn read_unsolicited(&self) {
         let mut decoder = Decoder::default();
         let mut pause = Duration::ZERO;
+        let mut was_open = false;
         loop {
-            match self.get(&decoder).send().await {
+            let mut asked_pause = None;
+            match self.get(&decoder).await {
                 Ok(response) if is_stream(&response) => {
+                    was_open = true;
                     self.drain(response, &mut decoder, None).await;
-                    pause = decoder.pause();
+                    pause = Duration::ZERO;
                 }
-                Ok(response) if !response.status().is_server_error() => return,
-                _ => pause = (pause * 2).max(decoder.pause()),
+                Ok(_) => return,
+                Err(Failure::Status { response, .. }) if response.is_temporary() => asked_pause = response.retry_after,
+                Err(Failure::Status { response, .. }) => {
+                    // A server with no such stream may answer 404 too. One that had it has restarted, and knowing that
+                    // now spares the next call a failure.
+                    if was_open && self.session.get().is_some() && response.says_unknown_session() {
+                        self.inbox.retired.cancel();
+                    }
+                    return;
+                }
+                Err(Failure::Network(_)) => {}
+                // The stream comes back once a person has logged in again.
+                Err(Failure::Login { .. }) => asked_pause = Some(PAUSE_MAX),
             }
-            pause = pause.min(PAUSE_MAX);
-            tokio::time::sleep(pause).await;
+            pause = (pause * 2).max(decoder.pause()).min(PAUSE_MAX);
+            tokio::time::sleep(pause.max(asked_pause.unwrap_or_default().min(RETRY_AFTER_MAX))).await;
         }
     }
 
     /// Ends a legacy session.
     pub(super) async fn end_session(&self) {
         if self.session.get().is_some() {
-            self.start(Method::DELETE).timeout(END_SESSION_TIMEOUT).send().await.ok();
+            // No refresh is begun, since the process may exit before the new refresh token is stored.
+            let token = self.address.login.as_ref().and_then(|login| login.stored_token());
+            let request = authorize(self.start(Method::DELETE), token.as_deref());
+            request.timeout(END_SESSION_TIMEOUT).send().await.ok();
         }
     }
 
     /// A legacy server may close a stream early, and give the rest to a GET that names its last event.
     async fn await_answer(&self, id: u64, response: Response) -> LinkError {
         let mut decoder = Decoder::default();
-        let cause = self.drain(response, &mut decoder, Some(id)).await;
+        let mut ended = self.drain(response, &mut decoder, Some(id)).await;
         let mut empty_resumes = 0;
         while empty_resumes < RESUMES_MAX
             && !self.is_modern()
@@ -142,57 +178,83 @@ impl Endpoint {
             && let Some(last) = decoder.last_id.clone()
         {
             tokio::time::sleep(decoder.pause().min(PAUSE_MAX)).await;
-            let Some(response) = self.get(&decoder).send().await.ok().filter(is_stream) else { break };
-            self.drain(response, &mut decoder, Some(id)).await;
+            let Some(response) = self.get(&decoder).await.ok().filter(is_stream) else { break };
+            ended = self.drain(response, &mut decoder, Some(id)).await;
             empty_resumes = if decoder.last_id == Some(last) { empty_resumes + 1 } else { 0 };
         }
-        LinkError::Lost(cause)
+        ended
     }
 
     /// Reads a stream to its end, and says how it ended.
-    async fn drain(&self, mut response: Response, decoder: &mut Decoder, during: Option<u64>) -> String {
+    async fn drain(&self, mut response: Response, decoder: &mut Decoder, during: Option<u64>) -> LinkError {
         decoder.restart();
         loop {
             let messages = match response.chunk().await {
                 Ok(Some(chunk)) => decoder.feed(&chunk),
-                Ok(None) => return "the server ended its stream before it answered".to_owned(),
-                Err(error) => return format!("the connection to the server broke ({})", describe(error)),
+                Ok(None) => return LinkError::Lost("the server ended its stream before it answered".to_owned()),
+                Err(error) => return broken(error),
             };
-            for message in messages {
+            let is_too_large =
+                messages.iter().map(Vec::len).chain([decoder.held_bytes()]).any(|bytes| bytes > MESSAGE_BYTES_MAX);
+            for message in messages.into_iter().filter(|message| message.len() <= MESSAGE_BYTES_MAX) {
                 if let Some(reply) = self.inbox.receive(&message, during) {
                     self.send_one_way(reply).await;
                 }
             }
-            if decoder.held_bytes() > MESSAGE_BYTES_MAX {
+            if is_too_large {
                 decoder.last_id = None;
-                return too_large();
+                return LinkError::too_large(MESSAGE_BYTES_MAX);
             }
         }
     }
 
-    async fn refusal(&self, id: u64, mut response: Response) -> LinkError {
-        let status = response.status();
-        let body = body(&mut response).await.unwrap_or_default();
-        self.inbox.keep_refusal(Some(status.as_u16()), || String::from_utf8_lossy(&body).into());
-        let said = format!("the server answered HTTP {status} {}", excerpt(&body));
-        let mut message = Json::parse(&body).map(object).unwrap_or_default();
-        let error = message.remove("error").and_then(|error| typed::<ErrorData>(&error).ok());
-        let error = error.filter(|_| message.get("id").is_some_and(|answered| answered.as_u64() == Some(id)));
-        let in_session = self.session.get().is_some();
-        match (status.as_u16(), error) {
-            // A gateway sends 408 or 499 for a request that it has already forwarded, so the tool may have run.
-            (408 | 499 | 500.., _) => LinkError::Lost(said),
-            (404, _) | (400, None) if in_session => {
+    async fn token(&self) -> Option<String> {
+        self.address.login.as_ref()?.token().await
+    }
+
+    /// Sends a request, and after a 401 sends it once more with a new token. `id` is its JSON-RPC id, if it has one.
+    async fn send(&self, request: RequestBuilder, token: Option<String>, id: Option<u64>) -> Result<Response, Failure> {
+        let Some((login, copy)) = self.address.login.as_ref().and_then(|login| Some((login, request.try_clone()?)))
+        else {
+            return send_once(request, token.as_deref(), id).await;
+        };
+        let response = match send_once(request, token.as_deref(), id).await {
+            Err(Failure::Status { response, .. }) if response.status == StatusCode::UNAUTHORIZED => response,
+            other => return other,
+        };
+        let token = match login.renew(token.as_deref()).await {
+            Ok(token) => token,
+            Err(cause) => return Err(Failure::Login { response, cause }),
+        };
+        // An answer to the request itself may come from a tool that had begun its work.
+        if response.answer.is_some() {
+            return Err(Failure::Login { response, cause: "the login has been refreshed since".to_owned() });
+        }
+        match send_once(copy, Some(&token), id).await {
+            Err(Failure::Status { response, .. }) if response.status == StatusCode::UNAUTHORIZED => {
+                Err(Failure::Login { response, cause: format!("it refuses a fresh token too; {}", login.remedy) })
+            }
+            other => other,
+        }
+    }
+
+    fn explain(&self, failure: Failure) -> LinkError {
+        match failure {
+            Failure::Network(error) if error.is_connect() || error.is_builder() => {
                 self.inbox.retired.cancel();
+                LinkError::NotSent(format!("the server cannot be reached ({})", describe(error)))
+            }
+            Failure::Network(error) => broken(error),
+            Failure::Login { response, cause } => response.into_login_error(&cause),
+            Failure::Status { response, has_token } => {
+                self.inbox.keep_refusal(Some(response.status.as_u16()), || response.body.as_str().into());
+                if self.session.get().is_none() || !response.may_be_unknown_session() {
+                    return response.into_error(has_token);
+                }
+                self.inbox.retired.cancel();
+                let said = response.describe();
                 LinkError::NotSent(format!("{said}, so its session has ended; make the call again to start another"))
             }
-            (400.., Some(error)) => LinkError::Answered(error),
-            (401 | 403, _) => LinkError::NotSent(format!("{said}, so it needs other credentials in its headers")),
-            (307 | 308, _) => {
-                LinkError::NotSent(format!("{said}, and Belay follows no redirect, so it needs the final URL"))
-            }
-            (400.., None) => LinkError::NotSent(said),
-            _ => LinkError::Lost(said),
         }
     }
 
@@ -206,12 +268,12 @@ impl Endpoint {
         request.header(CONTENT_TYPE, "application/json").headers(mirrored).body(message.to_vec())
     }
 
-    fn get(&self, decoder: &Decoder) -> RequestBuilder {
+    async fn get(&self, decoder: &Decoder) -> Result<Response, Failure> {
         let mut request = self.start(Method::GET).header(ACCEPT, "text/event-stream");
         if let Some(id) = &decoder.last_id {
             request = request.header("last-event-id", id.as_slice());
         }
-        request
+        self.send(request, self.token().await, None).await
     }
 
     fn start(&self, method: Method) -> RequestBuilder {
@@ -226,54 +288,26 @@ impl Endpoint {
     }
 }
 
-/// Returns a builder for an HTTP client of `url` that never retries a request and follows no redirect.
-///
-/// The client trusts no certificate if `url` is plain HTTP, and uses no proxy if it is on `localhost`, `127.0.0.1` or
-/// `[::1]`. If the process has no default `rustls` provider yet, this installs `ring`'s.
-pub fn client(url: &Url) -> ClientBuilder {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but a host can install another provider")]
-    let provider = rustls::crypto::ring::default_provider();
-    // This fails only if the host has chosen a provider already.
-    provider.install_default().ok();
-    let mut client = Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .retry(reqwest::retry::never())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .pool_idle_timeout(IDLE_TIMEOUT);
-    if url.scheme() == "http" {
-        // Reading the system's certificates is slow, and fails where there are none.
-        client = client.tls_certs_only([]);
+async fn send_once(request: RequestBuilder, token: Option<&str>, id: Option<u64>) -> Result<Response, Failure> {
+    let response = authorize(request, token).send().await.map_err(Failure::Network)?;
+    if response.status().is_success() {
+        return Ok(response);
     }
-    if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-        client = client.no_proxy();
+    Err(Failure::Status { response: ErrorResponse::read(response, id, token).await, has_token: token.is_some() })
+}
+
+fn authorize(request: RequestBuilder, token: Option<&str>) -> RequestBuilder {
+    match token {
+        Some(token) => request.bearer_auth(token),
+        None => request,
     }
-    client
 }
 
 fn is_stream(response: &Response) -> bool {
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-    response.status().is_success() && kind.is_some_and(|kind| kind.to_lowercase().starts_with("text/event-stream"))
+    kind.is_some_and(|kind| kind.to_lowercase().starts_with("text/event-stream"))
 }
 
-async fn body(response: &mut Response) -> Result<Vec<u8>, String> {
-    let broke = |error| format!("the connection to the server broke ({})", describe(error));
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(broke)? {
-        if body.len() + chunk.len() > MESSAGE_BYTES_MAX {
-            return Err(too_large());
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(body)
-}
-
-fn too_large() -> String {
-    format!("the server sent a message of more than {} MiB", MESSAGE_BYTES_MAX >> 20)
-}
-
-/// Describes an HTTP error by its innermost cause. The text leaves out the URL, which may hold a credential.
-pub fn describe(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-    innermost.map_or_else(|| error.to_string(), ToString::to_string)
+fn broken(error: reqwest::Error) -> LinkError {
+    LinkError::Lost(format!("the connection to the server broke ({})", describe(error)))
 }

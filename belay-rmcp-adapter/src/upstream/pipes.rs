@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::delivery::{LinkError, SendState};
 use super::inbox::{Inbox, MESSAGE_BYTES_MAX};
+use super::start_up::StartUp;
 use crate::lines::{Line, Lines, encode};
 
 const QUEUED_LINES_MAX: usize = 1024;
@@ -19,6 +20,7 @@ const QUEUED_LINES_MAX: usize = 1024;
 pub(super) struct Pipes {
     queue: mpsc::Sender<Queued>,
     gone: CancellationToken,
+    start_up: Arc<StartUp>,
 }
 
 type Queued = (Vec<u8>, SendState);
@@ -40,11 +42,22 @@ impl Pipes {
             supervising.await;
             drop(done);
         });
-        Self { queue, gone }
+        Self { queue, gone, start_up: Arc::default() }
+    }
+
+    /// Has `start_up` told how far the server has come.
+    pub(super) fn reporting_to(self, start_up: Arc<StartUp>) -> Self {
+        Self { start_up, ..self }
+    }
+
+    /// Records that the handshake is over, and has not failed.
+    pub(super) fn note_handshake(&self) {
+        self.start_up.note_handshake();
     }
 
     /// Queues a request, and then never returns: its answer, or the end of the connection, comes through the inbox.
     pub(super) async fn send_request(&self, message: Json, send_state: SendState) -> LinkError {
+        self.start_up.note_request(message["method"].as_str().unwrap_or_default());
         let line = encode(&message);
         drop(message);
         self.queue.send((line, send_state)).await.ok();
@@ -70,9 +83,7 @@ async fn read(output: impl AsyncRead + Unpin, inbox: Arc<Inbox>, replies: mpsc::
                     replies.try_send((encode(&reply), SendState::default())).ok();
                 }
             }
-            Line::TooLong => {
-                inbox.lose_all(&format!("the server sent a line of more than {} MiB", MESSAGE_BYTES_MAX >> 20));
-            }
+            Line::TooLong => inbox.fail_all(|| LinkError::too_large(MESSAGE_BYTES_MAX)),
         }
         // Lines that are buffered already would otherwise let a flood starve the other tasks.
         tokio::task::coop::consume_budget().await;
