@@ -147,4 +147,4 @@ pub(crate) const SWEPT_POINTS_MAX: u64 = 80;
 
 pub(crate) const SWEPT_WITH_EXTRAS: [&str; 4] =
     ["permits open at once", "permit finished elsewhere", "agent went on after a chosen step", "entry redone"];
-pub(crate) const SWEPT_POINTS_MAX_WITH_EXTRAS: u64 = 110;
+pub(crate) const SWEPT_POINTS_MAX_WITH_EXTRAS: u64 = 160;
