@@ -196,10 +196,13 @@ impl Router {
         if self.read().listings[at].count > seen {
             return;
         }
+        self.write().listings[at].running_since.get_or_insert_with(Instant::now);
         let (tools, failure) = self.list(at).await;
         let mut state = self.write();
+        // New routes need a new catalog, which a server that stays down must not make the others pay for.
+        let is_still_down = failure.is_some() && !state.listings[at].is_whole() && state.listings[at].tools == tools;
         state.listings[at] = Listing { tools, failure, count: state.listings[at].count + 1, running_since: None };
-        if state.routes.is_some() {
+        if state.routes.is_some() && !is_still_down {
             state.publish();
         }
     }
@@ -237,11 +240,13 @@ impl Router {
             }
         }
         if let Some(server) = name {
+            // Such a tool would not have its server's name first, and so escape the rules on that.
+            tools.retain(|(tool, _)| tool.internal || !named::is_reserved(&tool.name));
             for (tool, _) in &mut tools {
                 tool.name = named::qualify(server, &tool.name);
             }
         }
-        match check_distinct(&tools) {
+        match Catalog::check_listing(tools.iter().map(|(tool, _)| tool)) {
             Ok(()) => (tools, failure),
             Err(error) => (Vec::new(), Some(error)),
         }
@@ -284,15 +289,6 @@ impl State {
 
 fn unlisted(subject: &str, error: CallError) -> Error {
     Error::new(Code::UpstreamUnavailable, format!("{subject} could not list its tools: {error}")).with_source(error)
-}
-
-fn check_distinct(tools: &[(ToolInfo, usize)]) -> Result<(), Error> {
-    let names: std::collections::HashSet<_> = tools.iter().map(|(tool, _)| &tool.name).collect();
-    if names.len() < tools.len() {
-        // This fails with the error that says which.
-        Catalog::new(tools.iter().map(|(tool, _)| tool))?;
-    }
-    Ok(())
 }
 
 /// A tool that panics may have done part of its work, so a panic is a lost answer.

@@ -133,7 +133,7 @@ pub mod erasure {
 
 /// Several servers behind one host, each with a name. The tool `write_file` of the server `docs` is `docs__write_file`.
 pub mod named {
-    pub use crate::base::server_name::{check_name, qualify, split};
+    pub use crate::base::server_name::{check_name, is_reserved, qualify, split};
 }
 
 /// For a host that runs tools itself, between [`Machine::begin`] and [`Machine::finish`].

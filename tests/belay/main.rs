@@ -48,6 +48,7 @@ mod resolving;
 mod retries;
 mod revision_races;
 mod rewind;
+mod rewinding_since;
 mod sagas;
 mod scopes;
 mod searching;

@@ -34,7 +34,6 @@ async fn a_flawed_property_is_left_to_the_server_and_the_rest_still_holds() {
         assert_eq!(taken.result["odd"], "x");
         for unfit in [json!({}), json!({ "id": "one" })] {
             assert_eq!(refused(call(&governor, "note", unfit.clone()).await), Code::InputValidationFailed);
-            assert_eq!(done(call(&governor, "find", unfit.clone()).await).result, unfit);
         }
         for listed in store.sessions(None, 100).await.unwrap() {
             let lines = store.events(&listed.id, 0, 100).await.unwrap().events.concat();
@@ -51,4 +50,15 @@ async fn a_reordered_required_list_is_the_same_tool_and_another_list_is_not() {
     done(find(json!(["a", "b"])).await);
     done(find(json!(["b", "a"])).await);
     assert_eq!(refused(find(json!(["a", "c"])).await), Code::ToolChanged);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_is_left_to_the_server_unless_its_arguments_may_hold_a_misplaced_secret() {
+    let schema = |is_secret| json!({ "required": ["code"], "properties": { "code": { "writeOnly": is_secret } } });
+    let misspelt = json!({ "cdoe": "4711" });
+    assert_eq!(done(call(&governor(&schema(false), &Flaky::new()), "find", misspelt.clone()).await).result, misspelt);
+    assert_eq!(
+        refused(call(&governor(&schema(true), &Flaky::new()), "find", misspelt).await),
+        Code::InputValidationFailed
+    );
 }

@@ -24,6 +24,7 @@ pages! {
     events: "docs/events.md",
     files: "docs/files.md",
     http_tools: "docs/http-tools.md",
+    login: "docs/login.md",
     mcp: "docs/mcp.md",
     permits: "docs/permits.md",
     prove: "docs/prove.md",

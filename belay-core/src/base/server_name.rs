@@ -30,6 +30,11 @@ pub fn qualify(server: &str, tool: &str) -> String {
     if tool.starts_with(FILE_TOOLS) { [tool, server] } else { [server, tool] }.join(SEPARATOR)
 }
 
+/// Says whether a tool is named as Belay's own file tools are.
+pub fn is_reserved(tool: &str) -> bool {
+    tool.starts_with(FILE_TOOLS)
+}
+
 /// Returns the server and the tool that a name stands for, if there is such a server.
 pub fn split(name: &str) -> Option<(&str, &str)> {
     let (first, second) = name.split_once(SEPARATOR)?;

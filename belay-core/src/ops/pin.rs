@@ -4,7 +4,7 @@
 //! that changes them later has changed what was trusted. Such a tool is refused until an operator
 //! has seen the difference and accepted it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::task::{Poll, ready};
 
 use serde::Serialize;
@@ -81,6 +81,25 @@ fn sort_required(part: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(sort_required),
         Value::Object(members) => members.values_mut().for_each(sort_required),
         _ => {}
+    }
+}
+
+impl Catalog {
+    /// Checks the tools of one server, so that a host can leave them out in place of failing for all.
+    ///
+    /// # Errors
+    /// If two have the same name, or the metadata of one is too large to pin.
+    pub fn check_listing<'a>(tools: impl IntoIterator<Item = &'a ToolInfo>) -> Result<(), Error> {
+        let mut names = BTreeSet::new();
+        for tool in tools {
+            if !names.insert(&tool.name) {
+                return Err(Self::named_twice(&tool.name));
+            }
+            if let Some((_, metadata)) = &tool.pin {
+                canonical_text(&tool.name, metadata)?;
+            }
+        }
+        Ok(())
     }
 }
 

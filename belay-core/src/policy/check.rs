@@ -70,8 +70,9 @@ impl<'a> Inventory<'a> {
     /// Adds the bare names of the tools of the policy's servers.
     fn with_bare_names(&self, policy: &Policy) -> Self {
         let mut inventory = self.clone();
-        let of_servers = self.tools.iter().filter(|tool| policy.server_of(tool).is_some());
-        inventory.tools.extend(of_servers.filter_map(|tool| Some(server_name::split(tool)?.1)));
+        let bare = |tool: &&'a str| policy.server_of(tool).and(server_name::split(tool)).map(|(_, bare)| bare);
+        inventory.tools.extend(self.tools.iter().filter_map(bare));
+        inventory.uncontracted_reads.extend(self.uncontracted_reads.iter().filter_map(bare));
         inventory
     }
 

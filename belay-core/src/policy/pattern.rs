@@ -64,9 +64,13 @@ impl Pattern {
                 let of_server =
                     server_name::split(name).filter(|(server, _)| servers.iter().any(|known| known == server));
                 let Some((_, bare)) = of_server else { return pattern.matches(name) };
-                // An allow of `git*` is meant for `git_log`, and not for all that a server called `github` has.
-                let may_match_whole = *intent == Intent::Restricts || pattern.text().contains("__");
-                pattern.matches(bare) || (may_match_whole && pattern.matches(name))
+                match intent {
+                    Intent::Restricts => pattern.matches(bare) || pattern.matches(name),
+                    // An allow of `docs__*` is for that server, and not for another's tool that is named like it.
+                    Intent::Allows if pattern.text().contains("__") => pattern.matches(name),
+                    // One of `git*` is for `git_log`, and not for all that a server called `github` has.
+                    Intent::Allows => pattern.matches(bare),
+                }
             }
         }
     }

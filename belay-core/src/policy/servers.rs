@@ -40,11 +40,19 @@ impl CompiledPolicy {
     /// Has each pattern on tools or prompts match the bare names of these servers too.
     pub(super) fn cover(&mut self, servers: Arc<[String]>) {
         for rule in &mut self.tools {
-            let intent = if rule.verdict == Verdict::Allow { Intent::Allows } else { Intent::Restricts };
-            rule.pattern.cover(&servers, intent);
+            rule.pattern.cover(&servers, intent_of(rule.verdict));
         }
         for pattern in self.anomaly.iter_mut().flat_map(|anomaly| &mut anomaly.exclude) {
             pattern.cover(&servers, Intent::Allows);
+        }
+        // A read with no contract has its tool's name as its resource.
+        for pattern in self.caps.iter_mut().filter_map(|cap| cap.matcher.resource.as_mut()) {
+            pattern.cover(&servers, Intent::Restricts);
+        }
+        for rule in &mut self.quiet_hours {
+            if let Some(pattern) = &mut rule.scope.resource {
+                pattern.cover(&servers, intent_of(rule.verdict));
+            }
         }
         for rule in self.access.iter_mut().flatten() {
             rule.cover(&servers);
@@ -52,4 +60,8 @@ impl CompiledPolicy {
         self.traffic.cover(&servers);
         self.servers = servers;
     }
+}
+
+fn intent_of(verdict: Verdict) -> Intent {
+    if verdict == Verdict::Allow { Intent::Allows } else { Intent::Restricts }
 }

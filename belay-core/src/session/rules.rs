@@ -254,10 +254,7 @@ impl Catalog {
         for tool in tools {
             let ToolInfo { name, read_only, description, input_schema, internal, address, pin } = tool.borrow();
             if catalog.contains_key(name) {
-                return Err(Error::new(
-                    Code::InvalidRequest,
-                    format!("two tools are called {name:?}; rename or remove one"),
-                ));
+                return Err(Self::named_twice(name));
             }
             // Refusing only its calls would record their arguments, of which the schema may mark some as secret.
             if let (Some(_), Some(remedy)) = (input_schema, NO_SCHEMAS) {
@@ -281,6 +278,10 @@ impl Catalog {
             );
         }
         Ok(Self { aliases: Aliases::of(catalog.keys().map(String::as_str)), by_name: catalog })
+    }
+
+    pub(crate) fn named_twice(name: &str) -> Error {
+        Error::new(Code::InvalidRequest, format!("two tools are called {name:?}; rename or remove one"))
     }
 
     /// Lists the tools that are not as they were pinned.

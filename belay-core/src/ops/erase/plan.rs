@@ -263,7 +263,9 @@ impl Survey {
 /// Looks at the parts of an event that a caller chooses freely, and that are not beside the chain.
 fn is_named_in_chain(event: &Event, needle: &Needle) -> bool {
     let name: &str = match event {
-        Event::SessionStarted(started) if started.scope.as_deref().is_some_and(|scope| needle.is_in_text(scope)) => {
+        Event::SessionStarted(started)
+            if started.scope.iter().chain(&started.name).any(|text| needle.is_in_text(text)) =>
+        {
             return true;
         }
         Event::SessionStarted(started) => &started.identity.initiated_by,

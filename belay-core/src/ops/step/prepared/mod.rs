@@ -18,6 +18,7 @@ use crate::contract::{Capture, Contract, ToolCall};
 use crate::exec;
 use crate::exec::capture_set::CaptureSet;
 use crate::lang::expr::Scope;
+use crate::lang::schema::Schema;
 use crate::ledger::event::StateCaptured;
 use crate::ledger::{Payload, Stored};
 use crate::machine::{Carrying, Cx, Draft, PollResult, ReadReply};
@@ -104,7 +105,11 @@ impl PreparedCall {
         let offered = catalog.serving(&contract);
         let own_schema = || offered?.input_schema.as_ref().map(Result::as_ref);
         // A read that a server would refuse does no harm, and the server knows best what it takes.
-        let is_left_to_server = kind == CallKind::Read && offered.is_some_and(|offered| offered.pinned.is_some());
+        // But in arguments that do not fit, a secret may be where nothing hides it.
+        let may_have_secret =
+            !contract.redact.is_empty() || own_schema().is_some_and(|it| it.is_ok_and(Schema::marks_any_secret));
+        let is_servers = offered.is_some_and(|offered| offered.pinned.is_some());
+        let is_left_to_server = kind == CallKind::Read && is_servers && !may_have_secret;
         let checked = contract.input_schema.as_ref().map(Ok).or_else(|| own_schema().filter(|_| !is_left_to_server));
         let invalid = checked.and_then(|schema| match schema {
             Ok(schema) => schema
