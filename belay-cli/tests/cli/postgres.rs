@@ -34,7 +34,9 @@ async fn the_commands_take_a_url_and_never_print_its_password() {
     let (session, approval) = (paused["session_id"].as_str().unwrap(), paused["approval_id"].as_str().unwrap());
     assert!(belay(&format!("run --session {session}"), 2).err.contains("another `belay run`"));
     drop(host);
-    assert_eq!(desk.host().mail()["session_id"], session);
+    let again = desk.host().mail();
+    assert_ne!(again["session_id"], session);
+    assert_eq!(again["approval_id"], approval);
 
     let long = url.as_str().replacen("postgres:", "postgresql:", 1);
     for command in ["sessions", "show last", "approvals list", "tools list", "verify", "rewind last --dry-run"] {
