@@ -8,14 +8,18 @@ use std::sync::Arc;
 use oauth2::basic::{BasicClient, BasicErrorResponseType};
 use oauth2::{AuthType, ClientId, ClientSecret, RefreshToken, RequestTokenError, TokenUrl};
 use reqwest::Url;
+use tokio_util::task::TaskTracker;
 
 use super::client::OAuthClient;
 use super::store::{Logins, Stored, TokenFile, Tokens};
+
+const EXPIRED: &str = "the login has expired or was revoked";
 
 /// The login to one server, which may not have been made yet.
 pub(crate) struct Login {
     file: TokenFile,
     client: OAuthClient,
+    renewals: TaskTracker,
     /// Tells a person how to log in.
     pub(crate) remedy: String,
 }
@@ -29,7 +33,10 @@ enum RefreshError {
 impl Login {
     pub(crate) fn new(logins: &Logins, server: &Url) -> Self {
         let remedy = logins.command.as_ref().map_or_else(|| "log in".to_owned(), |command| format!("run `{command}`"));
-        Self { file: logins.file(server), client: OAuthClient::new(server), remedy }
+        let renewals = TaskTracker::new();
+        // A closed tracker still takes tasks, and its `wait` returns whenever it has none.
+        renewals.close();
+        Self { file: logins.file(server), client: OAuthClient::new(server), renewals, remedy }
     }
 
     /// Returns the token to send, if there is one. A failure is not reported here, since the server may want no token
@@ -54,8 +61,13 @@ impl Login {
         let login = self.clone();
         let stale = stale.map(str::to_owned);
         // In a task of its own, so that a cancelled call cannot lose a refresh token that has just been issued.
-        let renewing = tokio::spawn(async move { login.renew_under_lock(stale).await });
+        let renewing = self.renewals.spawn(async move { login.renew_under_lock(stale).await });
         renewing.await.unwrap_or_else(|_| Err("the refresh of the login was interrupted; try again".to_owned()))
+    }
+
+    /// Waits until no refresh is in progress.
+    pub(crate) async fn settled(&self) {
+        self.renewals.wait().await;
     }
 
     async fn renew_under_lock(&self, stale: Option<String>) -> Result<String, String> {
@@ -72,7 +84,7 @@ impl Login {
         if stale.as_ref() != Some(&stored.tokens.access) {
             return Ok(stored.tokens.access);
         }
-        let Some(refresh_token) = stored.tokens.refresh.take() else { return Err(log_in("the login has expired")) };
+        let Some(refresh_token) = stored.tokens.refresh.take() else { return Err(log_in(EXPIRED)) };
         match self.refresh(&stored, &refresh_token).await {
             Ok(mut tokens) => {
                 tokens.refresh.get_or_insert(refresh_token);
@@ -83,7 +95,7 @@ impl Login {
             Err(RefreshError::Rejected) => {
                 // Saved without the refresh token, so that each later call does not present it again.
                 self.file.save(&stored).ok();
-                Err(log_in("the login has expired or was revoked"))
+                Err(log_in(EXPIRED))
             }
             Err(RefreshError::Other(cause)) => {
                 Err(format!("the login could not be refreshed ({cause}); try again later, or {}", self.remedy))

@@ -51,7 +51,7 @@ pub(super) struct TokenFile {
     path: PathBuf,
 }
 
-/// The content of a [`TokenFile`]. A refresh needs no discovery, so the server cannot later name another token endpoint.
+/// The content of a [`TokenFile`]. The token endpoint is kept, so that the server cannot later name another.
 #[derive(Deserialize, Serialize)]
 pub(super) struct Stored {
     pub(super) client: Registration,

@@ -22,6 +22,7 @@ use crate::protocol::MODERN;
 
 const SESSION: &str = "mcp-session-id";
 const ONE_WAY_TIMEOUT: Duration = Duration::from_secs(10);
+const LAST_REFRESH_TIMEOUT: Duration = Duration::from_millis(750);
 const END_SESSION_TIMEOUT: Duration = Duration::from_millis(500);
 /// How many times in a row a stream may be resumed without delivering an event.
 const RESUMES_MAX: u32 = 3;
@@ -159,6 +160,10 @@ impl Endpoint {
 
     /// Ends a legacy session.
     pub(super) async fn end_session(&self) {
+        // The process may exit next, and a refresh that is cut off loses the login.
+        if let Some(login) = &self.address.login {
+            tokio::time::timeout(LAST_REFRESH_TIMEOUT, login.settled()).await.ok();
+        }
         if self.session.get().is_some() {
             // No refresh is begun, since the process may exit before the new refresh token is stored.
             let token = self.address.login.as_ref().and_then(|login| login.stored_token());

@@ -16,7 +16,7 @@ use sha2::{Digest as _, Sha256};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 
-use crate::fixture::call;
+use crate::fixture::{PATIENCE, call};
 
 /// A status, headers, and a body in which `ID` stands for the request's id.
 type Scripted = (u16, Vec<(&'static str, &'static str)>, String);
@@ -26,6 +26,8 @@ type Scripted = (u16, Vec<(&'static str, &'static str)>, String);
 struct Seen {
     script: VecDeque<Scripted>,
     requests: Vec<(String, HeaderMap)>,
+    /// The statuses and bodies with which GET is answered, before it gets 405.
+    streams: VecDeque<(StatusCode, String)>,
 }
 
 struct Server {
@@ -40,7 +42,8 @@ impl Server {
         let url = format!("http://{}/mcp", listener.local_addr().unwrap());
         let tokens = json!({ "access_token": "second-token", "token_type": "bearer" }).to_string();
         let token = post(|| async { ([("content-type", "application/json")], tokens) });
-        let router = Router::new().route("/mcp", post(answer)).route("/token", token).with_state(seen.clone());
+        let router =
+            Router::new().route("/mcp", post(answer).get(stream)).route("/token", token).with_state(seen.clone());
         tokio::spawn(axum::serve(listener, router).into_future());
         Self { seen, url }
     }
@@ -97,6 +100,12 @@ async fn answer(State(seen): State<Arc<Mutex<Seen>>>, headers: HeaderMap, body: 
         .into_response()
 }
 
+async fn stream(State(seen): State<Arc<Mutex<Seen>>>) -> Response {
+    let next = seen.lock().unwrap().streams.pop_front();
+    let (status, body) = next.unwrap_or((StatusCode::METHOD_NOT_ALLOWED, String::new()));
+    (status, [("content-type", "text/event-stream")], body).into_response()
+}
+
 fn error_with_id(message: &str) -> String {
     format!(r#"{{"jsonrpc":"2.0","id":ID,"error":{{"code":-32000,"message":"{message}"}}}}"#)
 }
@@ -118,6 +127,21 @@ async fn a_400_ends_the_session_only_if_no_tool_can_have_sent_it() {
         call(&upstream, "mail", json!({})).await.unwrap();
         assert_eq!((server.count("initialize"), server.count("tools/call")), (1 + usize::from(is_unknown), 2));
     }
+}
+
+#[tokio::test]
+async fn a_restart_that_the_stream_of_notifications_shows_costs_no_call() {
+    let server = Server::start().await;
+    let unknown = r#"{"error":{"code":-32000,"message":"Bad Request: No valid session ID provided"}}"#;
+    let streams = [(StatusCode::OK, "retry: 1\n\n".to_owned()), (StatusCode::BAD_REQUEST, unknown.to_owned())];
+    server.seen.lock().unwrap().streams = streams.into();
+    let upstream = Upstream::http(&server.url).connect().await.unwrap();
+    let until_connected_again = async {
+        while server.count("initialize") < 2 {
+            call(&upstream, "mail", json!({})).await.unwrap();
+        }
+    };
+    tokio::time::timeout(PATIENCE, until_connected_again).await.unwrap();
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ const express = require("express");
 const { DemoInMemoryAuthProvider } = require("@modelcontextprotocol/sdk/examples/server/demoInMemoryOAuthProvider.js");
 const { InvalidGrantError, InvalidTokenError } = require("@modelcontextprotocol/sdk/server/auth/errors.js");
 const { requireBearerAuth } = require("@modelcontextprotocol/sdk/server/auth/middleware/bearerAuth.js");
-const { getOAuthProtectedResourceMetadataUrl, mcpAuthRouter } = require("@modelcontextprotocol/sdk/server/auth/router.js");
+const router = require("@modelcontextprotocol/sdk/server/auth/router.js");
 const { McpServer } = require("@modelcontextprotocol/sdk/server/mcp.js");
 const { StreamableHTTPServerTransport } = require("@modelcontextprotocol/sdk/server/streamableHttp.js");
 const { z } = require("zod");
@@ -38,7 +38,8 @@ class Provider extends DemoInMemoryAuthProvider {
 
   /** @param {Client} client @param {any} params @param {express.Response} response */
   async authorize(client, params, response) {
-    if (existsSync("declined")) return response.redirect(`${params.redirectUri}?error=access_denied&state=${params.state}`);
+    const declined = `${params.redirectUri}?error=access_denied&state=${params.state}`;
+    if (existsSync("declined")) return response.redirect(declined);
     record("scopes", params.scopes);
     // The SDK's handler has checked the URI, allowing for any port on loopback. The example does not allow for that.
     return super.authorize({ ...client, redirect_uris: [params.redirectUri] }, params, response);
@@ -51,7 +52,10 @@ class Provider extends DemoInMemoryAuthProvider {
     return this.issue();
   }
 
-  /** @param {Client} client @param {string} token @param {unknown} _scopes @param {URL} [resource] @returns {Promise<Tokens>} */
+  /**
+   * @param {Client} client @param {string} token @param {unknown} _scopes @param {URL} [resource]
+   * @returns {Promise<Tokens>}
+   */
   async exchangeRefreshToken(client, token, _scopes, resource) {
     record("refresh", client.client_name);
     // Long enough for other processes to arrive meanwhile.
@@ -102,9 +106,10 @@ const http = app.listen(0, "127.0.0.1", () => {
   const resourceServerUrl = new URL("/mcp", issuerUrl);
   const provider = new Provider((resource) => resource?.href === resourceServerUrl.href);
   const redirect_uris = ["http://127.0.0.1/callback"];
-  provider.clientsStore.registerClient({ client_id: "by-hand", client_name: "By hand", client_secret: "sesame", redirect_uris });
-  app.use(mcpAuthRouter({ provider, issuerUrl, resourceServerUrl, scopesSupported: [SCOPE] }));
-  const resourceMetadataUrl = getOAuthProtectedResourceMetadataUrl(resourceServerUrl);
+  const byHand = { client_id: "by-hand", client_name: "By hand", client_secret: "sesame", redirect_uris };
+  provider.clientsStore.registerClient(byHand);
+  app.use(router.mcpAuthRouter({ provider, issuerUrl, resourceServerUrl, scopesSupported: [SCOPE] }));
+  const resourceMetadataUrl = router.getOAuthProtectedResourceMetadataUrl(resourceServerUrl);
   app.use("/mcp", requireBearerAuth({ verifier: provider, requiredScopes: [SCOPE], resourceMetadataUrl }));
   app.post("/mcp", serve);
   app.all("/mcp", (_, response) => response.sendStatus(405));
