@@ -15,6 +15,7 @@ use super::record::{Moved, Record};
 use super::secrets::Secrets;
 use super::{disk, edit};
 use crate::config::{Config, UpstreamConfig};
+use crate::flags::quoted;
 use crate::output::Out;
 use crate::result::{Result, invalid};
 use crate::survey::Survey;
@@ -169,8 +170,16 @@ impl Plan {
         let mut secrets = Secrets::default();
         secrets.fill(&mut server, value_of).map_err(|cause| format!("it {cause}"))?;
         let servers = BTreeMap::from([(name.to_owned(), server)]);
-        let config = Config { folder: self.place.folder(), servers, ..Config::default() };
+        let login_file = self.place.folder().join(format!("login-{name}.json"));
+        let config =
+            Config { folder: self.place.folder(), path: Some(login_file.clone()), servers, ..Config::default() };
         let survey = async { config.server(Some(name))?.survey(out).await }.await;
+        // The error then suggests `belay login`, which needs a wrap file that has the URL.
+        if survey.as_ref().is_err_and(|error| error.to_string().contains(&quoted(&login_file))) {
+            let server = json!({ "url": movable.server.url });
+            let wrap = json!({ "belay_wrap": config.belay_wrap, "servers": { name: server } });
+            disk::write_private(&login_file, &format!("{wrap:#}\n")).map_err(|error| error.to_string())?;
+        }
         let survey = survey.map_err(|error| match movable.needs.keys().find(|name| is_unknown(name)) {
             Some(input) => format!("{} (without it: {})", remedy(input), secrets.redact(&error)),
             None => secrets.redact(&error),

@@ -521,8 +521,9 @@ fn a_hosted_server_gets_its_bearer_token_and_a_literal_stays_literal() {
     );
     machine.write(file, &settings);
     let outcome = std::panic::catch_unwind(|| {
-        machine.belay("connect --yes").expect(1);
+        let ran = machine.belay("connect --yes").expect(1);
         assert_eq!(machine.names(file), ["belay", "locked"]);
+        machine.belay(&format!("{} --forget", ran.suggested("login locked"))).expect(0);
         let mut agent = machine.start(&machine.servers(file)["belay"]);
         assert_eq!([who(&mut agent, "hosted"), who(&mut agent, "notes")], ["hosted", "notes"]);
         assert_eq!(machine.text("notes/args"), "notes ${HOME}\n");
