@@ -10,6 +10,7 @@ use rmcp::ErrorData;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use crate::input::Asker;
 use crate::protocol::{LogLevel, Notification, Object, hop};
 
 /// Notifications that may wait for a slow client. Later ones are dropped, and answers never are.
@@ -22,18 +23,25 @@ pub(crate) struct Caller {
     pub(crate) cancelled: CancellationToken,
     /// Cancelled once the client has stopped waiting for the answer.
     pub(crate) client_left: CancellationToken,
+    /// Set while the client has been asked for input, and has not come back.
+    pub(crate) is_unattended: AtomicBool,
+    /// Cancelled once the server has made a task of the call.
+    pub(crate) became_task: CancellationToken,
     /// Set once the call has reached the transport.
     pub(crate) dispatched: AtomicBool,
     /// The server's answer, unchanged, if the call failed: an `isError` result, or a protocol error.
     pub(crate) rejection: OnceLock<Result<Object, ErrorData>>,
 }
 
-/// Where the notifications about one request go.
+/// Where the notifications about one request go, and the server's requests during it.
 #[derive(Clone)]
 pub(crate) struct NotificationRoute {
     pub(crate) progress_token: Option<Json>,
     pub(crate) logs: LogFilter,
     pub(crate) notifications: mpsc::Sender<Notification>,
+    /// Tells the clients of all proxies apart.
+    pub(crate) client: Option<u64>,
+    pub(crate) asker: Option<Asker>,
 }
 
 /// Which log messages a client wants.
@@ -53,7 +61,13 @@ impl Caller {
         cancelled: CancellationToken,
     ) -> (Self, mpsc::Receiver<Notification>) {
         let (notifications, received) = mpsc::channel(NOTIFICATIONS_MAX);
-        let route = NotificationRoute { progress_token: meta.remove(hop::PROGRESS), logs, notifications };
+        let route = NotificationRoute {
+            progress_token: meta.remove(hop::PROGRESS),
+            logs,
+            notifications,
+            client: None,
+            asker: None,
+        };
         meta.retain(|key, _| !hop::ALL.contains(&key.as_str()) && !key.starts_with("belay/"));
         let dispatched = AtomicBool::new(false);
         (
@@ -62,6 +76,8 @@ impl Caller {
                 route,
                 cancelled,
                 client_left: CancellationToken::new(),
+                is_unattended: AtomicBool::new(false),
+                became_task: CancellationToken::new(),
                 dispatched,
                 rejection: OnceLock::new(),
             },

@@ -22,7 +22,10 @@
 
 mod caller;
 mod draft;
+mod input;
+mod http_client;
 mod lines;
+mod oauth;
 mod outline;
 mod pack;
 mod protocol;
@@ -30,6 +33,7 @@ mod proxy;
 mod upstream;
 
 pub use draft::draft_contracts;
+pub use oauth::{LoginOptions, Logins, PendingLogin};
 pub use pack::Pack;
 pub use proxy::{Proxy, SharedProxy, Token};
 pub use upstream::{Upstream, UpstreamBuilder, probe};

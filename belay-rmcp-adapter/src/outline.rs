@@ -3,13 +3,16 @@
 use belay::exact::Json;
 
 const BYTES_MAX: usize = 4 << 10;
+const TEXT_BYTES_MAX: usize = 1 << 10;
 
-/// The top level of a JSON object, with `0` in place of each object or array in it.
+/// The top level of a JSON object, with `null` in place of each object, array or long text in it.
 #[derive(Default)]
 pub(crate) struct Outline {
     kept: Vec<u8>,
     depth: usize,
     in_string: bool,
+    /// Where the text that is being kept starts.
+    text_start: Option<usize>,
     escaped: bool,
 }
 
@@ -17,6 +20,7 @@ impl Outline {
     pub(crate) fn feed(&mut self, bytes: &[u8]) {
         for &byte in bytes {
             let depth_before = self.depth;
+            let was_in_string = self.in_string;
             match (self.in_string, byte) {
                 (true, _) if self.escaped => self.escaped = false,
                 (true, b'\\') => self.escaped = true,
@@ -27,14 +31,28 @@ impl Outline {
             }
             match (depth_before, self.depth) {
                 _ if self.kept.len() >= BYTES_MAX => {}
-                (1, 2) => self.kept.push(b'0'),
-                (..=1, _) => self.kept.push(byte),
+                (1, 2) => self.kept.extend(b"null"),
+                (..=1, _) if was_in_string => self.keep_text(byte),
+                (..=1, _) => {
+                    self.text_start = Some(self.kept.len());
+                    self.kept.push(byte);
+                }
                 _ => {}
             }
         }
     }
 
-    /// Returns the id of the request, or null if it has none or its top level alone is over 4 KiB.
+    fn keep_text(&mut self, byte: u8) {
+        let Some(start) = self.text_start else { return };
+        self.kept.push(byte);
+        if self.kept.len() - start > TEXT_BYTES_MAX {
+            self.kept.truncate(start);
+            self.kept.extend(b"null");
+            self.text_start = None;
+        }
+    }
+
+    /// Returns the id of the request, or null if it has none or even its outline is over 4 KiB.
     pub(crate) fn request_id(&self) -> Json {
         let message = Json::parse(&self.kept).unwrap_or_default();
         message.get("id").filter(|_| message["method"].is_string()).cloned().unwrap_or_default()

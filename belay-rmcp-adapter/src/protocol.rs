@@ -5,8 +5,10 @@
 //! Those are the two "eras".
 
 use belay::exact::Json;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rmcp::ErrorData;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -25,21 +27,24 @@ pub(crate) mod hop {
     pub(crate) const PROGRESS: &str = "progressToken";
     pub(crate) const SERVER: &str = "io.modelcontextprotocol/serverInfo";
     pub(crate) const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
+    pub(crate) const TASK: &str = "io.modelcontextprotocol/related-task";
     pub(crate) const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 
-    pub(crate) const ALL: [&str; 7] = [CAPABILITIES, CLIENT, LOG_LEVEL, PROGRESS, SERVER, SUBSCRIPTION, VERSION];
+    pub(crate) const ALL: [&str; 8] = [CAPABILITIES, CLIENT, LOG_LEVEL, PROGRESS, SERVER, SUBSCRIPTION, TASK, VERSION];
 }
 
 /// The methods of notifications.
 pub(crate) mod notification {
     pub(crate) const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
     pub(crate) const CANCELLED: &str = "notifications/cancelled";
+    pub(crate) const ELICITATION_COMPLETE: &str = "notifications/elicitation/complete";
     pub(crate) const INITIALIZED: &str = "notifications/initialized";
     pub(crate) const LOG: &str = "notifications/message";
     pub(crate) const PROGRESS: &str = "notifications/progress";
     pub(crate) const PROMPTS_CHANGED: &str = "notifications/prompts/list_changed";
     pub(crate) const RESOURCE_UPDATED: &str = "notifications/resources/updated";
     pub(crate) const RESOURCES_CHANGED: &str = "notifications/resources/list_changed";
+    pub(crate) const ROOTS_CHANGED: &str = "notifications/roots/list_changed";
     pub(crate) const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 }
 
@@ -49,6 +54,8 @@ pub(crate) const LISTS: [(&str, &str, &str); 3] = [
     ("prompts", "promptsListChanged", notification::PROMPTS_CHANGED),
     ("resources", "resourcesListChanged", notification::RESOURCES_CHANGED),
 ];
+
+pub(crate) const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
 
 pub(crate) const IDEMPOTENCY_KEY: &str = "belay/idempotency_key";
 pub(crate) const SESSION: &str = "belay/session";
@@ -91,6 +98,21 @@ impl LogLevel {
     pub(crate) fn name(self) -> &'static str {
         Self::NAMES[self.0]
     }
+}
+
+pub(crate) fn response(id: Json, answer: Result<Object, ErrorData>) -> Json {
+    let mut message = Json::from_iter([("jsonrpc", "2.0".into()), ("id", id)]);
+    match answer {
+        Ok(result) => message["result"] = result.into(),
+        Err(error) => message["error"] = json!(error).into(),
+    }
+    message
+}
+
+/// Returns a number that this process has not returned before.
+pub(crate) fn unique_number() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
 }
 
 /// Returns the members of an object, and none for anything else.

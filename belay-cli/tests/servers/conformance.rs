@@ -12,15 +12,6 @@ use crate::site::{BELAY, Site};
 
 const SCENARIOS: usize = 32;
 
-/// Each scenario whose checks end otherwise through the proxy, with its worst status there.
-const DIFFERENCES: [(&str, &str); 5] = [
-    ("elicitation-sep1034-defaults", "FAILURE"),
-    ("elicitation-sep1330-enums", "FAILURE"),
-    ("server-sse-polling", "SUCCESS"),
-    ("tools-call-elicitation", "FAILURE"),
-    ("tools-call-sampling", "FAILURE"),
-];
-
 /// A server that says on standard error where it listens.
 struct Listening {
     child: Child,
@@ -76,29 +67,19 @@ fn worst(checks: &Checks) -> &'static str {
 
 #[test]
 #[ignore = "needs scripts/install-servers"]
-fn the_proxy_changes_only_the_listed_scenarios() {
+fn every_scenario_passes_alike_directly_and_through_the_proxy() {
     let site = Site::new();
     let fixture = Listening::start(node_script("fixture-server.cjs"));
     let direct = run_suite(&site, &fixture.url, "direct");
     assert_eq!(direct.len(), SCENARIOS);
     let ends = direct.iter().map(|(scenario, checks)| (scenario.as_str(), worst(checks)));
-    // The fixture's streams cannot be resumed, which the specification only recommends.
     let unsound: Vec<_> = ends.filter(|(_, status)| *status != "SUCCESS").collect();
-    assert_eq!(unsound, [("server-sse-polling", "WARNING")], "{direct:#?}");
+    assert_eq!(unsound, [], "{direct:#?}");
 
     site.belay(&["wrap", "--url", &fixture.url]);
     let proxy = Listening::start(site.command(BELAY, &["run", "--listen", "127.0.0.1:0"]));
     let proxied = run_suite(&site, &proxy.url, "proxied");
     assert_eq!(proxied.len(), SCENARIOS);
-    let differing = proxied.iter().filter(|(scenario, checks)| direct[*scenario] != **checks);
-    let differing: Vec<_> = differing.map(|(scenario, checks)| (scenario.as_str(), worst(checks))).collect();
-    assert_eq!(differing, DIFFERENCES, "{proxied:#?}");
-}
-
-#[test]
-fn the_docs_name_each_difference() {
-    let docs = include_str!("../../../docs/mcp.md");
-    for (scenario, _) in DIFFERENCES {
-        assert!(docs.contains(&format!("| `{scenario}` |")), "{scenario}");
-    }
+    let differing: Vec<_> = proxied.iter().filter(|(scenario, checks)| direct[*scenario] != **checks).collect();
+    assert!(differing.is_empty(), "{differing:#?}");
 }

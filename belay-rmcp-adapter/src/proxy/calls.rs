@@ -19,22 +19,20 @@ use super::shape::push_text;
 use crate::caller::Caller;
 use crate::protocol::{IDEMPOTENCY_KEY, Object, object, set_meta};
 
-const OUTCOME: &str = "belay/outcome";
+pub(super) const OUTCOME: &str = "belay/outcome";
 
 impl Relay {
     pub(super) async fn call_tool(
         &self,
         params: Object,
         key: Option<Json>,
-
-        caller: Caller,
+        caller: Arc<Caller>,
         sender: &Sender,
     ) -> Result<Object, ErrorData> {
         let tool = params.get("name").cloned().unwrap_or_default();
         let name = tool.as_str().ok_or_else(|| ErrorData::invalid_params("`name` must name a tool", None))?;
         let name = self.names.resolve(name);
         let (args, key) = parse(params, key).map_err(|cause| ErrorData::invalid_params(cause, None))?;
-        let caller = Arc::new(caller);
         let mut governed = pin!(async {
             // A shared proxy skips this, so that its callers do not queue on one lock while the server is down.
             // That is safe, because the transport refuses a call to a tool that has changed.
@@ -157,9 +155,12 @@ async fn govern(
         call = call.idempotency_key(key);
     }
     let to_plan = confirms.then(|| call.clone());
-    let cancelled = caller.cancelled.clone();
-    let client_left = caller.client_left.clone();
-    let gave_up = move || cancelled.is_cancelled() || client_left.is_cancelled();
+    let client = caller.clone();
+    let gave_up = move || {
+        client.cancelled.is_cancelled()
+            || client.client_left.is_cancelled()
+            || client.is_unattended.load(Ordering::SeqCst)
+    };
     let outcome = session.govern_for_client(call.attach(caller), gave_up).await?;
     let unconfirmed = matches!(&outcome, Outcome::Refused(it) if it.code == Code::ConfirmationRequired);
     let plan = match to_plan {

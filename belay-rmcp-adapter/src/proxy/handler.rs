@@ -5,41 +5,48 @@
 use std::sync::{Arc, Once};
 
 use axum::http::request::Parts;
+use belay::exact::Json;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CompleteRequestParams, CompleteResult, CustomNotification,
-    GetPromptRequestParams, GetPromptResponse, GetPromptResult, ListPromptsResult, ListResourceTemplatesResult,
-    ListResourcesResult, ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse,
-    ReadResourceResult, ServerConfig, ServerNotification, SetLevelRequestParams, SubscribeRequestParams,
-    SubscriptionFilter, Tool, UnsubscribeRequestParams,
+    CallToolRequestParams, CallToolResponse, CallToolResult, CancelledNotificationParam, ClientResult,
+    CompleteRequestParams, CompleteResult, CustomNotification, CustomRequest, CustomResult, DiscoverResult,
+    GetPromptRequestParams, GetPromptResponse, GetPromptResult, InitializeRequestParams, InitializeResult,
+    ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult, ListToolsResult, PaginatedRequestParams,
+    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, RequestId, ServerConfig, ServerNotification,
+    ServerRequest, SetLevelRequestParams, SubscribeRequestParams, SubscriptionFilter, Tool, UnsubscribeRequestParams,
 };
-use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext, SubscriptionSink};
-use rmcp::{ErrorData, Peer, RoleServer, ServerHandler};
+use rmcp::service::{NotificationContext, PeerRequestOptions, RequestContext, SubscriptionContext, SubscriptionSink};
+use rmcp::{ErrorData, Peer, RoleServer, ServerHandler, ServiceError};
 use serde::Deserialize as _;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
+use super::client::{ClientSink, ClientState, Incoming};
 use super::client_subscriptions::{ClientSubscriptions, NotificationSink};
 use super::departures::ClientLeft;
-use super::dispatch::Incoming;
+use super::envelope;
 use super::limits::REQUESTS_MAX;
 use super::relay::Relay;
-use super::{exact_result, shape};
+use crate::input::{Reply, unanswered};
 use crate::protocol::typed;
 use crate::protocol::{LEGACY_NEWEST, MODERN, Notification, Object, SESSION, SESSION_HEADER, object};
+use crate::upstream::detach;
 
 type Context = RequestContext<RoleServer>;
 type PageParams = Option<PaginatedRequestParams>;
 
-/// A request's `params` as the client wrote them, which rmcp's types do not keep.
+/// A request as the client wrote it, which rmcp's types do not keep.
 #[derive(Clone)]
-pub(super) struct ExactParams(pub(super) Arc<Object>);
+pub(super) struct ExactRequest {
+    pub(super) method: String,
+    pub(super) params: Arc<Object>,
+}
 
 /// Serves one client. rmcp makes a handler for each legacy session and each modern request.
 pub(super) struct Handler {
     relay: Arc<Relay>,
-    client_subscriptions: Arc<ClientSubscriptions>,
+    client: Arc<ClientState>,
     /// Shared by all handlers: one permit for each request in flight.
     limiter: Arc<Semaphore>,
     ended: CancellationToken,
@@ -50,7 +57,7 @@ impl Handler {
     pub(super) fn new(relay: Arc<Relay>, limiter: Arc<Semaphore>, stop: &CancellationToken) -> Self {
         Self {
             relay,
-            client_subscriptions: Arc::default(),
+            client: Arc::new(ClientState::new(None)),
             limiter,
             ended: stop.child_token(),
             start_forwarding: Once::new(),
@@ -63,43 +70,42 @@ impl Handler {
         })
     }
 
-    async fn answer(&self, method: &str, context: Context) -> Result<Object, ErrorData> {
+    async fn answer(&self, context: &Context) -> Reply {
         let _permit = self.acquire_permit()?;
-        let added = context.extensions.get::<Parts>().map(|parts| &parts.extensions);
-        let exact = added.and_then(|added| added.get::<ExactParams>());
-        let mut params = exact.map(|ExactParams(params)| Object::clone(params)).unwrap_or_default();
-        params.remove("_meta");
-        let mut meta = object(json!(context.meta));
-        if let Some(name) = context.extensions.get::<Parts>().and_then(|parts| parts.headers.get(SESSION_HEADER)) {
+        let parts = context.extensions.get::<Parts>();
+        let Some((parts, exact)) = parts.and_then(|parts| Some((parts, parts.extensions.get::<ExactRequest>()?)))
+        else {
+            return Err(ErrorData::invalid_request("the request did not come by HTTP", None));
+        };
+        let mut params = Object::clone(&exact.params);
+        let mut meta = params.remove("_meta").map(object).unwrap_or_default();
+        if let Some(name) = parts.headers.get(SESSION_HEADER) {
             meta.get_or_insert(SESSION, String::from_utf8_lossy(name.as_bytes()).into_owned());
         }
+        let is_modern = exact.method == "server/discover" || exact.method != "initialize" && is_modern(context);
         let request = Incoming {
-            method: method.to_owned(),
+            method: exact.method.clone(),
             params,
+            offers: self.client.offers(is_modern, &meta),
             meta,
-            is_modern: is_modern(&context),
-            principal: added.and_then(|added| added.get().cloned()),
+            is_modern,
+            principal: parts.extensions.get().cloned(),
             cancelled: context.ct.clone(),
-            client_left: added
-                .and_then(|added| added.get())
-                .map(|ClientLeft(client_left)| client_left.clone())
-                .unwrap_or_default(),
+            client_left: parts.extensions.get().map(|ClientLeft(left)| left.clone()).unwrap_or_default(),
         };
-        self.relay.answer(request, &self.client_subscriptions, &context.peer).await
+        self.relay.answer(request, &self.client, &context.peer).await
     }
 
-    async fn typed<T: DeserializeOwned>(&self, method: &str, context: Context) -> Result<T, ErrorData> {
-        let mut result = self.answer(method, context).await?;
-        exact_result::disarm(&mut result);
-        typed(&result).map_err(|cause| {
-            ErrorData::internal_error(format!("the server's answer to `{method}` does not fit MCP: {cause}"), None)
-        })
+    /// Returns the answer in an envelope of rmcp's type, of which `blank` is the least that is valid.
+    async fn sealed<T: DeserializeOwned>(&self, mut blank: Value, context: Context) -> Result<T, ErrorData> {
+        blank["_meta"] = envelope::seal(self.answer(&context).await?);
+        serde_json::from_value(blank).map_err(|cause| ErrorData::internal_error(cause.to_string(), None))
     }
 }
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        let mut info = self.relay.handshake_fields();
+        let mut info = self.relay.handshake_fields(false);
         let server = self.relay.identity();
         info.extend(object(json!({ "protocolVersion": LEGACY_NEWEST, "serverInfo": server })));
         let mut info = json!(info);
@@ -109,17 +115,39 @@ impl ServerHandler for Handler {
         })
     }
 
+    async fn initialize(
+        &self,
+        request: InitializeRequestParams,
+        context: Context,
+    ) -> Result<InitializeResult, ErrorData> {
+        context.peer.set_peer_info(request.clone());
+        let mut agreed = self.negotiate_initialize(&request)?;
+        let mut greeting = self.answer(&context).await?;
+        greeting.insert("protocolVersion", agreed.protocol_version.as_str());
+        agreed.meta = serde_json::from_value(envelope::seal(greeting)).ok();
+        Ok(agreed)
+    }
+
+    async fn discover(&self, context: Context) -> Result<DiscoverResult, ErrorData> {
+        let blank = DiscoverResult::from_server_info(Vec::new(), ServerConfig::default());
+        self.sealed(json!(blank), context).await
+    }
+
+    async fn on_custom_request(&self, _: CustomRequest, context: Context) -> Result<CustomResult, ErrorData> {
+        self.sealed(json!({}), context).await
+    }
+
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
         self.start_forwarding.call_once(|| {
-            let client_subscriptions = self.client_subscriptions.clone();
+            let client = self.client.clone();
             let notifications = self.relay.notifications.subscribe();
-            let forwarding = async move { client_subscriptions.forward(notifications, &context.peer).await };
+            let forwarding = async move { client.subscriptions.forward(notifications, &context.peer).await };
             tokio::spawn(self.ended.clone().run_until_cancelled_owned(forwarding));
         });
     }
 
     async fn list_tools(&self, _: PageParams, context: Context) -> Result<ListToolsResult, ErrorData> {
-        self.typed("tools/list", context).await
+        self.sealed(json!({ "tools": [] }), context).await
     }
 
     /// rmcp checks a request's `Mcp-Param-*` headers against the tool that this returns. A refusal from that check
@@ -132,26 +160,19 @@ impl ServerHandler for Handler {
     }
 
     async fn call_tool(&self, _: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
-        let is_modern = is_modern(&context);
-        let mut result = self.answer("tools/call", context).await?;
-        if is_modern {
-            shape::for_modern("tools/call", &mut result);
-        } else {
-            shape::for_legacy(&mut result);
-        }
-        Ok(exact_result::wrap(result).into())
+        self.sealed::<CallToolResult>(json!({ "content": [] }), context).await.map(Into::into)
     }
 
     async fn list_prompts(&self, _: PageParams, context: Context) -> Result<ListPromptsResult, ErrorData> {
-        self.typed("prompts/list", context).await
+        self.sealed(json!({ "prompts": [] }), context).await
     }
 
     async fn get_prompt(&self, _: GetPromptRequestParams, context: Context) -> Result<GetPromptResponse, ErrorData> {
-        self.typed::<GetPromptResult>("prompts/get", context).await.map(Into::into)
+        self.sealed::<GetPromptResult>(json!({ "messages": [] }), context).await.map(Into::into)
     }
 
     async fn list_resources(&self, _: PageParams, context: Context) -> Result<ListResourcesResult, ErrorData> {
-        self.typed("resources/list", context).await
+        self.sealed(json!({ "resources": [] }), context).await
     }
 
     async fn list_resource_templates(
@@ -159,7 +180,7 @@ impl ServerHandler for Handler {
         _: PageParams,
         context: Context,
     ) -> Result<ListResourceTemplatesResult, ErrorData> {
-        self.typed("resources/templates/list", context).await
+        self.sealed(json!({ "resourceTemplates": [] }), context).await
     }
 
     async fn read_resource(
@@ -167,23 +188,23 @@ impl ServerHandler for Handler {
         _: ReadResourceRequestParams,
         context: Context,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        self.typed::<ReadResourceResult>("resources/read", context).await.map(Into::into)
+        self.sealed::<ReadResourceResult>(json!({ "contents": [] }), context).await.map(Into::into)
     }
 
     async fn complete(&self, _: CompleteRequestParams, context: Context) -> Result<CompleteResult, ErrorData> {
-        self.typed("completion/complete", context).await
+        self.sealed(json!({ "completion": { "values": [] } }), context).await
     }
 
     async fn set_level(&self, _: SetLevelRequestParams, context: Context) -> Result<(), ErrorData> {
-        self.answer("logging/setLevel", context).await.map(drop)
+        self.answer(&context).await.map(drop)
     }
 
     async fn subscribe(&self, _: SubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
-        self.answer("resources/subscribe", context).await.map(drop)
+        self.answer(&context).await.map(drop)
     }
 
     async fn unsubscribe(&self, _: UnsubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
-        self.answer("resources/unsubscribe", context).await.map(drop)
+        self.answer(&context).await.map(drop)
     }
 
     /// rmcp narrows this to the capabilities that are advertised.
@@ -220,6 +241,40 @@ impl NotificationSink for Peer<RoleServer> {
     }
 }
 
+impl ClientSink for Peer<RoleServer> {
+    async fn request(&self, method: String, params: Object) -> Reply {
+        let request = CustomRequest::new(method, Some(json!({ "_meta": envelope::seal(params) })));
+        let sent =
+            self.send_cancellable_request(ServerRequest::CustomRequest(request), PeerRequestOptions::no_options());
+        let sent = sent.await.map_err(|_| unanswered())?;
+        let mut asked = Asked { peer: self.clone(), id: Some(sent.id.clone()) };
+        let response = sent.await_response().await;
+        asked.id = None;
+        match response {
+            Ok(ClientResult::CustomResult(CustomResult(sealed))) => {
+                envelope::open(&sealed.into()).ok_or_else(unanswered)
+            }
+            Err(ServiceError::McpError(error)) => Err(error),
+            _ => Err(unanswered()),
+        }
+    }
+}
+
+/// A drop guard that cancels a request of the proxy's own, unless the client has answered it.
+struct Asked {
+    peer: Peer<RoleServer>,
+    id: Option<RequestId>,
+}
+
+impl Drop for Asked {
+    fn drop(&mut self) {
+        if let Some(id) = self.id.take() {
+            let peer = self.peer.clone();
+            detach(async move { drop(peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await) });
+        }
+    }
+}
+
 impl NotificationSink for SubscriptionSink {
     async fn send(&self, event: Notification) -> bool {
         Self::send(self, notification(event)).await.is_ok()
@@ -227,7 +282,9 @@ impl NotificationSink for SubscriptionSink {
 }
 
 /// rmcp finds the stream that a notification belongs on by its type.
-fn notification(event: Notification) -> ServerNotification {
+fn notification(mut event: Notification) -> ServerNotification {
+    let sealed = Json::from(envelope::seal(event.params.clone()));
+    event.params.insert("_meta", sealed);
     typed(&event.clone().into_message()).unwrap_or_else(|_| {
         ServerNotification::CustomNotification(CustomNotification::new(event.method, Some(json!(event.params))))
     })

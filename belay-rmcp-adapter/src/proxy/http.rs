@@ -10,7 +10,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH, WWW_AUTHENTICATE};
-use axum::http::{HeaderValue, StatusCode, Uri};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse as _, Response};
 use axum::serve::ListenerExt as _;
@@ -25,8 +25,8 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::departures::OpenCalls;
-use super::exact_result;
-use super::handler::{ExactParams, Handler};
+use super::envelope;
+use super::handler::{ExactRequest, Handler};
 use super::limits::{MESSAGE_BYTES_MAX, REQUESTS_MAX};
 use super::relay::Relay;
 use super::token::Token;
@@ -143,16 +143,34 @@ async fn handle(State((service, open_calls)): State<(Service, Arc<OpenCalls>)>, 
             }
         };
         open_call = open_calls.observe(&mut parts, &message);
+        let method = message["method"].as_str().unwrap_or_default().to_owned();
+        disguise(&mut message, &mut parts.headers);
         // rmcp would refuse half of a surrogate pair, so it gets the message as serde writes it.
         body = serde_json::to_vec(&message).unwrap_or_default();
         parts.headers.remove(CONTENT_LENGTH);
-        parts.extensions.insert(ExactParams(object(message["params"].take()).into()));
+        let params = message.get_mut("params").map(Json::take).map(object).unwrap_or_default();
+        parts.extensions.insert(ExactRequest { method, params: params.into() });
     }
     let response = service.handle(Request::from_parts(parts, Body::from(body))).await.into_response();
-    let response = exact_result::unwrap_in(response);
+    let response = envelope::open_in(response);
     match open_call {
         Some(call) => call.hold_during(response),
         None => response,
+    }
+}
+
+/// Changes the messages that rmcp would not pass on as they are.
+fn disguise(message: &mut Json, headers: &mut HeaderMap) {
+    const TASK_METHOD: &str = "belay/task";
+    if let Some(result) = message.get_mut("result").filter(|result| result.is_object()) {
+        *result = envelope::seal(object(result.take())).into();
+    }
+    // rmcp knows only the modern revision's tasks, so requests about tasks reach the handler as unknown ones.
+    if let Some(method) = message["method"].as_str().filter(|method| method.starts_with("tasks/")) {
+        if let Some(header) = headers.get_mut("mcp-method").filter(|header| **header == *method) {
+            *header = HeaderValue::from_static(TASK_METHOD);
+        }
+        message["method"] = TASK_METHOD.into();
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use super::callers::Sender;
 use super::named::Member;
-use super::relay::{CheckedListing, Relay};
+use super::relay::{CheckedListing, Relay, Serving};
 use crate::protocol::{LISTS, Notification, Object, lock, notification};
 use crate::upstream::{ServerTools, Upstream};
 
@@ -131,6 +131,7 @@ impl Relay {
     /// Runs `serving`. Meanwhile, forwards the servers' unsolicited notifications, and rechecks their tools when they
     /// change.
     pub(super) async fn watch_during<T>(&self, serving: impl Future<Output = T>) -> T {
+        let _serving = Serving(self);
         let tools_changed = tokio::sync::Notify::new();
         let subscribed: Vec<_> = self.servers.iter().map(|member| member.upstream.events().subscribe()).collect();
         let forwarding = async {

@@ -6,20 +6,25 @@
 mod access;
 mod callers;
 mod calls;
+mod client;
 mod client_subscriptions;
 mod confirm;
 mod declared;
 mod departures;
 mod dispatch;
-mod exact_result;
+mod envelope;
 mod handler;
+mod held;
 mod http;
 mod limits;
 mod listing;
 mod named;
 mod relay;
+mod rounds;
+mod running;
 mod shape;
 mod stdio;
+mod tasks;
 mod token;
 
 use belay::{Error, Session, Sessions};
@@ -122,7 +127,7 @@ impl Proxy {
 
 /// The proxy as a route for many authenticated callers, each in [sessions](Sessions) of its own.
 ///
-/// It keeps no state for a client, and serves only tools, and none of a server's resources,
+/// It keeps no state for a client but the calls that wait for its input, and serves only tools, and none of a server's resources,
 /// prompts or logs. A request names a session other than its default in the `Belay-Session` header, or in
 /// `_meta["belay/session"]`, which comes first.
 #[derive(Clone, Debug)]

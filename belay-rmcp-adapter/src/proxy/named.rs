@@ -7,13 +7,15 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use belay::exact::Json;
+use belay::named;
 use futures_util::future::join_all;
 use rmcp::ErrorData;
 use serde_json::json;
 use tokio::time::timeout;
 
 use crate::caller::Caller;
-use crate::protocol::{LogLevel, Object, lock, object};
+use crate::input::{Asker, Offers};
+use crate::protocol::{LogLevel, Object, lock, object, unique_number};
 use crate::upstream::{LinkError, Outgoing, Subscription, Upstream};
 
 /// How long a request that concerns all servers waits for one that is starting.
@@ -37,7 +39,11 @@ const TEMPLATES: List =
     List { method: "resources/templates/list", capability: "resources", key: "resourceTemplates", id: "uriTemplate" };
 
 /// The servers behind a proxy. One without a name comes first.
-pub(super) struct Servers(Vec<Member>);
+pub(super) struct Servers {
+    members: Vec<Member>,
+    /// What the servers know this proxy by.
+    proxy: u64,
+}
 
 pub(super) struct Member {
     pub(super) name: Option<String>,
@@ -52,11 +58,23 @@ impl Servers {
     pub(super) fn new(unnamed: Option<Upstream>, named: Vec<(String, Upstream)>) -> Self {
         let member = |name, upstream| Member { name, upstream, uris: Mutex::default(), templates: Mutex::default() };
         let named = named.into_iter().map(|(name, upstream)| member(Some(name), upstream));
-        Self(unnamed.map(|upstream| member(None, upstream)).into_iter().chain(named).collect())
+        let members: Vec<_> = unnamed.map(|upstream| member(None, upstream)).into_iter().chain(named).collect();
+        let proxy = unique_number();
+        for member in &members {
+            member.upstream.join(proxy);
+        }
+        Self { members, proxy }
+    }
+
+    /// Tells each server what a client offers.
+    pub(super) fn introduce(&self, offers: &Offers, only: Option<&Asker>) {
+        for member in self.iter() {
+            member.upstream.introduce(self.proxy, offers, only);
+        }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Member> {
-        self.0.iter()
+        self.members.iter()
     }
 
     pub(super) fn named(&self) -> impl Iterator<Item = &Member> {
@@ -64,7 +82,7 @@ impl Servers {
     }
 
     pub(super) fn unnamed(&self) -> Option<&Upstream> {
-        self.0.first().filter(|member| member.name.is_none()).map(|member| &member.upstream)
+        self.members.first().filter(|member| member.name.is_none()).map(|member| &member.upstream)
     }
 
     pub(super) fn has_names(&self) -> bool {
@@ -76,7 +94,7 @@ impl Servers {
         self.iter().filter_map(|member| Some((member, member.bare(qualified)?))).min_by_key(|(_, bare)| bare.len())
     }
 
-    /// Gives the servers that are starting for the first time a moment to finish.
+    /// Gives the servers that are starting a moment to finish.
     pub(super) async fn wait_for_start(&self) {
         join_all(self.iter().map(async |member| match member.name {
             Some(_) => drop(timeout(START_WAIT, member.upstream.started()).await),
@@ -201,18 +219,26 @@ impl Servers {
     }
 }
 
+impl Drop for Servers {
+    fn drop(&mut self) {
+        for member in &self.members {
+            member.upstream.leave(self.proxy);
+        }
+    }
+}
+
 impl Member {
     /// Gives a tool or a prompt the name that clients know it by.
     pub(super) fn qualify(&self, mut entry: Json) -> Json {
         if let (Some(server), Some(name)) = (&self.name, entry["name"].as_str()) {
-            entry["name"] = format!("{server}__{name}").into();
+            entry["name"] = named::qualify(server, name).into();
         }
         entry
     }
 
     fn bare<'a>(&self, qualified: &'a str) -> Option<&'a str> {
         match &self.name {
-            Some(name) => qualified.strip_prefix(name.as_str())?.strip_prefix("__"),
+            Some(name) => named::split(qualified).filter(|(server, _)| server == name).map(|(_, bare)| bare),
             None => Some(qualified),
         }
     }

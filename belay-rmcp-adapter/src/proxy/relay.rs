@@ -1,6 +1,6 @@
 //! The state that all requests to one proxy share: its sessions, its servers, and the last checked listing of tools.
 //!
-//! `listing`, `calls` and `dispatch` add the methods that answer requests.
+//! `dispatch`, `listing`, `calls`, `rounds` and `tasks` add the methods that answer requests.
 
 use std::sync::Arc;
 
@@ -13,8 +13,11 @@ use tokio::time::Instant;
 
 use super::callers::Callers;
 use super::declared::ToolNames;
+use super::held::Held;
 use super::named::Servers;
-use crate::protocol::{Notification, Object};
+use super::rounds::{INPUT_WAIT, Paused};
+use super::tasks::{TASK_LIFETIME, Task};
+use crate::protocol::{Notification, Object, TASKS_EXTENSION};
 use crate::upstream::{ServerInfo, ServerTools, Upstream, identity};
 
 /// The capabilities that are relayed, each with its flags.
@@ -33,10 +36,22 @@ pub(super) struct Relay {
     pub(super) servers: Servers,
     pub(super) names: ToolNames,
     pub(super) notifications: broadcast::Sender<Notification>,
+    pub(super) paused: Held<Paused>,
+    pub(super) tasks: Held<Arc<Task>>,
     /// The current listing, or `None` if the last check failed. The lock is held during a check.
     pub(super) checked: Mutex<Option<CheckedListing>>,
     /// The last listing that was checked, and when.
     pub(super) last: std::sync::Mutex<Option<(Instant, Arc<ServerTools>)>>,
+}
+
+/// Ends the work that clients have not come back to, when it is dropped. That work holds the relay, and would keep it.
+pub(super) struct Serving<'a>(pub(super) &'a Relay);
+
+impl Drop for Serving<'_> {
+    fn drop(&mut self) {
+        self.0.paused.clear();
+        self.0.tasks.clear();
+    }
 }
 
 /// A listing of tools that the governor has seen.
@@ -55,6 +70,8 @@ impl Relay {
             servers,
             names,
             notifications: broadcast::Sender::new(NOTIFICATIONS_MAX),
+            paused: Held::new(INPUT_WAIT),
+            tasks: Held::new(TASK_LIFETIME),
             checked: None.into(),
             last: None.into(),
         })
@@ -93,6 +110,12 @@ impl Relay {
         capabilities
     }
 
+    /// Says whether clients are offered tasks, as they are if a server has them or may yet start.
+    pub(super) fn has_tasks(&self) -> bool {
+        !self.callers.is_shared()
+            && (self.servers.has_names() || self.servers.unnamed().is_some_and(Upstream::may_have_tasks))
+    }
+
     /// Returns an error's message for the client. A shared proxy replaces those that may name the database or the
     /// server's command.
     pub(super) fn client_message(&self, error: &Error) -> String {
@@ -124,8 +147,14 @@ impl Relay {
     }
 
     /// Returns what `initialize` and `server/discover` have in common.
-    pub(super) fn handshake_fields(&self) -> Object {
-        let mut handshake_fields = Object::from_iter([("capabilities", self.capabilities())]);
+    pub(super) fn handshake_fields(&self, is_modern: bool) -> Object {
+        let mut capabilities = self.capabilities();
+        if self.has_tasks() && is_modern {
+            capabilities["extensions"] = json!({ TASKS_EXTENSION: {} }).into();
+        } else if self.has_tasks() {
+            capabilities["tasks"] = json!({ "list": {}, "cancel": {}, "requests": { "tools": { "call": {} } } }).into();
+        }
+        let mut handshake_fields = Object::from_iter([("capabilities", capabilities)]);
         // A server's instructions may mention a tool that is hidden.
         if let Some(text) = self.servers.instructions().filter(|_| !self.callers.may_hide_a_tool()) {
             handshake_fields.insert("instructions", text);

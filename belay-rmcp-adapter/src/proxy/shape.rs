@@ -8,8 +8,8 @@ const CACHEABLE: [&str; 6] =
     ["prompts/list", "resources/list", "resources/read", "resources/templates/list", "server/discover", "tools/list"];
 
 pub(super) fn for_modern(method: &str, result: &mut Object) {
-    result.get_or_insert("resultType", "complete");
-    if CACHEABLE.contains(&method) {
+    let is_complete = *result.get_or_insert("resultType", "complete") == "complete";
+    if is_complete && CACHEABLE.contains(&method) {
         result.get_or_insert("ttlMs", 0_u64);
         result.get_or_insert("cacheScope", "private");
     }

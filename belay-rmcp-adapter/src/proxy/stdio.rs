@@ -13,26 +13,28 @@ use std::time::Duration;
 
 use belay::exact::Json;
 use belay::{Code, Error};
-use futures_util::FutureExt as _;
 use futures_util::future::FusedFuture as _;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt as _, StreamExt as _};
 use rmcp::ErrorData;
-use rmcp::model::{ErrorCode, ProtocolVersion, ServerCapabilities, SubscriptionFilter};
+use rmcp::model::{ProtocolVersion, ServerCapabilities, SubscriptionFilter};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt as _};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::client::{ClientSink, ClientState, Incoming};
 use super::client_subscriptions::{ClientSubscriptions, NotificationSink};
-use super::dispatch::Incoming;
 use super::limits::{MESSAGE_BYTES_MAX, REQUESTS_MAX};
 use super::relay::Relay;
-use super::shape;
+use super::{running, shape};
+use crate::input::{Asker, Offers, Question, Reply, unanswered};
 use crate::lines::{Line, Lines, encode};
-use crate::protocol::typed;
-use crate::protocol::{LEGACY, LEGACY_NEWEST, MODERN, Notification, Object, hop, lock, notification, object, set_meta};
+use crate::protocol::{LEGACY, MODERN, Notification, Object, hop, lock, notification, object, set_meta};
+use crate::protocol::{response, typed, unique_number};
 
 const QUEUED_LINES_MAX: usize = 64;
 /// How long calls in flight have to finish once the input has ended.
@@ -41,10 +43,12 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Client {
     relay: Arc<Relay>,
-    client_subscriptions: ClientSubscriptions,
+    state: ClientState,
     output: mpsc::Sender<Vec<u8>>,
     /// The requests in flight, by their ids as JSON text.
     open: Mutex<HashMap<String, CancellationToken>>,
+    /// The proxy's own requests that the client has yet to answer, by their ids.
+    asked: Mutex<HashMap<u64, oneshot::Sender<Reply>>>,
     /// Cancelled once `initialize` is answered, after which a legacy client accepts unsolicited notifications.
     initialized: CancellationToken,
     input_ended: CancellationToken,
@@ -62,17 +66,19 @@ pub(super) async fn serve(
     output: impl AsyncWrite + Unpin,
 ) -> Result<(), Error> {
     let (queue, queued) = mpsc::channel(QUEUED_LINES_MAX);
-
+    let (asker, questions) = Asker::new(Offers::default());
     let client = Arc::new(Client {
         relay,
-        client_subscriptions: ClientSubscriptions::default(),
+        state: ClientState::new(Some(asker)),
         output: queue,
         open: Mutex::default(),
+        asked: Mutex::default(),
         initialized: CancellationToken::new(),
         input_ended: CancellationToken::new(),
     });
     let mut tasks = JoinSet::new();
     tasks.spawn(client.clone().forward_unsolicited());
+    tasks.spawn(client.clone().forward_questions(questions));
     let mut writing = pin!(write(output, queued).fuse());
     let ended = tokio::select! {
         ended = client.read(input, &mut tasks) => ended,
@@ -143,7 +149,10 @@ impl Client {
         let id = message.remove("id");
         let shown = id.clone().filter(is_id).unwrap_or_default();
         let method = match message.remove("method") {
-            None if message.contains_key("result") || message.contains_key("error") => return Ok(None),
+            None if message.contains_key("result") || message.contains_key("error") => {
+                self.accept_reply(&shown, message);
+                return Ok(None);
+            }
             Some(Json::String(method)) if message.get("jsonrpc").is_some_and(|version| version == "2.0") => {
                 String::from(method)
             }
@@ -155,6 +164,9 @@ impl Client {
                 && let Some(request) = lock(&self.open).get(&params["requestId"].to_string())
             {
                 request.cancel();
+            }
+            if method == notification::ROOTS_CHANGED {
+                self.relay.servers.iter().for_each(|member| member.upstream.roots_changed());
             }
             return Ok(None);
         };
@@ -179,31 +191,24 @@ impl Client {
         }
         let cancelled = open.entry(id.to_string()).or_default().clone();
         let client_left = self.input_ended.clone();
-        Ok(Some((id, Incoming { method, params, meta, is_modern, principal: None, cancelled, client_left })))
+        let offers = self.state.offers(is_modern, &meta);
+        Ok(Some((id, Incoming { method, params, meta, is_modern, offers, principal: None, cancelled, client_left })))
+    }
+
+    fn accept_reply(&self, id: &Json, mut message: Object) {
+        let Some(asked) = id.as_u64().and_then(|id| lock(&self.asked).remove(&id)) else { return };
+        let reply = match message.remove("result") {
+            Some(Json::Object(result)) => Ok(result),
+            _ => Err(typed(&message.get("error")).unwrap_or_else(|_| unanswered())),
+        };
+        asked.send(reply).ok();
     }
 
     async fn respond(self: Arc<Self>, id: Json, request: Incoming) {
-        let method = request.method.clone();
-        let is_modern = request.is_modern;
+        let is_initialize = request.method == "initialize";
         let cancelled = request.cancelled.clone();
-        let answer = AssertUnwindSafe(self.answer(&id, request)).catch_unwind().await.unwrap_or_else(|_| {
-            Err(ErrorData::internal_error("Belay failed while it answered; the ledger says whether a call ran", None))
-        });
-        let answer = match answer {
-            Ok(mut result) if is_modern => {
-                shape::for_modern(&method, &mut result);
-                set_meta(&mut result, hop::SERVER, self.relay.identity());
-                Ok(result)
-            }
-            Ok(mut result) => {
-                shape::for_legacy(&mut result);
-                Ok(result)
-            }
-            Err(error) if is_modern && error.code == ErrorCode::RESOURCE_NOT_FOUND => {
-                Err(ErrorData { code: ErrorCode::INVALID_PARAMS, ..error })
-            }
-            Err(error) => Err(error),
-        };
+        let answer = AssertUnwindSafe(self.answer(&id, request)).catch_unwind().await;
+        let answer = answer.unwrap_or_else(|_| Err(running::panicked()));
         // The request stays open until the output queue has room, so answers that the client does not read count
         // towards `REQUESTS_MAX`.
         let permit = self.output.reserve().await;
@@ -211,30 +216,21 @@ impl Client {
         if let Ok(permit) = permit
             && !cancelled.is_cancelled()
         {
-            permit.send(response(id, answer));
+            permit.send(encode(&response(id, answer)));
         }
-        if method == "initialize" {
+        if is_initialize {
             self.initialized.cancel();
         }
     }
 
     async fn answer(&self, id: &Json, request: Incoming) -> Result<Object, ErrorData> {
-        let (key, value) = match request.method.as_str() {
-            "initialize" => {
-                let asked = request.params.get("protocolVersion").and_then(Json::as_str);
-                ("protocolVersion", Json::from(asked.filter(|asked| LEGACY.contains(asked)).unwrap_or(LEGACY_NEWEST)))
-            }
-            "server/discover" => ("supportedVersions", LEGACY.into_iter().chain([MODERN]).collect()),
-            "subscriptions/listen" if request.is_modern => return self.listen(id, request).await,
-            _ => return self.relay.answer(request, &self.client_subscriptions, self).await,
-        };
-        self.relay.servers.wait_for_start().await;
-        let mut handshake_fields = self.relay.handshake_fields();
-        handshake_fields.insert(key, value);
-        if !request.is_modern {
-            handshake_fields.insert("serverInfo", self.relay.identity());
+        if request.is_modern && request.method == "subscriptions/listen" {
+            let mut result = Box::pin(self.listen(id, request)).await?;
+            shape::for_modern("subscriptions/listen", &mut result);
+            set_meta(&mut result, hop::SERVER, self.relay.identity());
+            return Ok(result);
         }
-        Ok(handshake_fields)
+        self.relay.answer(request, &self.state, self).await
     }
 
     async fn listen(&self, id: &Json, mut request: Incoming) -> Result<Object, ErrorData> {
@@ -260,19 +256,64 @@ impl Client {
         let notifications = self.relay.notifications.subscribe();
         let forwarding = async {
             self.initialized.cancelled().await;
-            self.client_subscriptions.forward(notifications, &*self).await;
+            self.state.subscriptions.forward(notifications, &*self).await;
+        };
+        self.input_ended.run_until_cancelled(forwarding).await;
+    }
+
+    /// Passes on the requests that servers make outside any call, such as for the client's roots.
+    async fn forward_questions(self: Arc<Self>, mut questions: mpsc::Receiver<Vec<Question>>) {
+        let forwarding = async {
+            self.initialized.cancelled().await;
+            let mut asking = FuturesUnordered::new();
+            loop {
+                tokio::select! {
+                    Some(asked) = questions.recv() => asking.extend(asked.into_iter().map(|it| running::ask(it, &*self))),
+                    Some(()) = asking.next() => {}
+                    else => return,
+                }
+            }
         };
         self.input_ended.run_until_cancelled(forwarding).await;
     }
 
     async fn reply(&self, id: Json, answer: Result<Object, ErrorData>) {
-        self.output.send(response(id, answer)).await.ok();
+        self.output.send(encode(&response(id, answer))).await.ok();
     }
 }
 
 impl NotificationSink for Client {
     async fn send(&self, event: Notification) -> bool {
         self.output.send(encode(&event.into_message())).await.is_ok()
+    }
+}
+
+impl ClientSink for Client {
+    async fn request(&self, method: String, params: Object) -> Reply {
+        let id = unique_number();
+        let mut message = Notification { method, params }.into_message();
+        message["id"] = id.into();
+        let permit = self.output.reserve().await.map_err(|_| unanswered())?;
+        let (reply, replied) = oneshot::channel();
+        lock(&self.asked).insert(id, reply);
+        let _asked = Asked { client: self, id };
+        permit.send(encode(&message));
+        self.input_ended.run_until_cancelled(replied).await.and_then(Result::ok).unwrap_or_else(|| Err(unanswered()))
+    }
+}
+
+/// A drop guard that cancels a request of the proxy's own, unless the client has answered it.
+struct Asked<'a> {
+    client: &'a Client,
+    id: u64,
+}
+
+impl Drop for Asked<'_> {
+    fn drop(&mut self) {
+        if lock(&self.client.asked).remove(&self.id).is_some() {
+            let cancel = Notification::new(notification::CANCELLED, json!({ "requestId": self.id }));
+            self.client.output.try_send(encode(&cancel.into_message())).ok();
+        }
     }
 }
 
@@ -323,13 +364,4 @@ fn is_modern(method: &str, meta: &Object) -> Result<bool, ErrorData> {
             None,
         )),
     }
-}
-
-fn response(id: Json, answer: Result<Object, ErrorData>) -> Vec<u8> {
-    let mut message = Json::from_iter([("jsonrpc", "2.0".into()), ("id", id)]);
-    match answer {
-        Ok(result) => message["result"] = result.into(),
-        Err(error) => message["error"] = json!(error).into(),
-    }
-    encode(&message)
 }

@@ -12,11 +12,13 @@ use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use rmcp::ServerHandler;
 
+use super::audience::Audience;
 use super::child::Program;
 use super::handle::Upstream;
 use super::http::Address;
 use super::in_process::Handler;
 use super::settings::{Destination, Settings};
+use crate::oauth::Logins;
 
 /// Long enough for `npx` to download a server.
 const START_TIMEOUT: Duration = Duration::from_secs(20);
@@ -30,6 +32,7 @@ pub struct UpstreamBuilder {
     env: Vec<(OsString, Option<OsString>)>,
     dir: Option<PathBuf>,
     headers: Vec<(String, String)>,
+    logins: Option<Logins>,
     scope: Option<String>,
     start_timeout: Duration,
     takes_roots: bool,
@@ -77,6 +80,7 @@ impl UpstreamBuilder {
             env: Vec::new(),
             dir: None,
             headers: Vec::new(),
+            logins: None,
             scope: None,
             start_timeout: START_TIMEOUT,
             takes_roots: true,
@@ -106,6 +110,12 @@ impl UpstreamBuilder {
         self
     }
 
+    /// Sends the OAuth token that `logins` has for this server's URL, and refreshes it when needed. This has no effect
+    /// on a server that is not reached by HTTP, has a user in its URL, or is given an `Authorization` or `Host` header.
+    pub fn logins(self, logins: Logins) -> Self {
+        Self { logins: Some(logins), ..self }
+    }
+
     /// Names the scope in which the tools' descriptions, schemas and hints are pinned. The default
     /// is the command line or the URL, without what looks like a credential, or the name of a server in this process.
     pub fn pin_as(self, scope: impl Into<String>) -> Self {
@@ -129,7 +139,7 @@ impl UpstreamBuilder {
     /// # Errors
     /// [`Code::InvalidRequest`] if the URL or a header is unusable.
     pub fn start(self) -> Result<Upstream, Error> {
-        Ok(Upstream::start(self.check().map_err(|cause| Error::new(Code::InvalidRequest, cause))?))
+        self.begin(true)
     }
 
     /// Starts or reaches the server, and shakes hands. If the future is dropped, a child is ended.
@@ -138,9 +148,14 @@ impl UpstreamBuilder {
     /// [`Code::InvalidRequest`] if the URL or a header is unusable. [`Code::UpstreamUnavailable`]
     /// if the server cannot be started or reached, ends, stays silent, or does not speak MCP.
     pub async fn connect(self) -> Result<Upstream, Error> {
-        let upstream = self.start()?;
+        let upstream = self.begin(false)?;
         upstream.started().await?;
         Ok(upstream)
+    }
+
+    fn begin(self, expects_client: bool) -> Result<Upstream, Error> {
+        let audience = Audience::new(self.takes_roots, expects_client);
+        Ok(Upstream::start(self.check().map_err(|cause| Error::new(Code::InvalidRequest, cause))?, audience))
     }
 
     /// Describes the server for the ledger. What a child inherits from this process is no part of that.
@@ -205,7 +220,7 @@ impl UpstreamBuilder {
                     return Err(format!("the server's URL starts with `{}:`; {remedy}", url.scheme()));
                 }
                 let scope = without_credentials(url.clone());
-                let address = Address::new(url, header_map(self.headers)?).map_err(|cause| {
+                let address = Address::new(url, header_map(self.headers)?, self.logins.as_ref()).map_err(|cause| {
                     format!("no HTTP client can be made ({cause}); check the system's certificates")
                 })?;
                 (Destination::Http(address), Server::shown(&scope), scope)
@@ -217,7 +232,6 @@ impl UpstreamBuilder {
             server,
             scope: self.scope.unwrap_or(scope),
             start_timeout: self.start_timeout,
-            takes_roots: self.takes_roots,
         })
     }
 }

@@ -3,9 +3,9 @@
 //! Over pipes `initialize` is tried first, and `server/discover` if that is refused. In the other order a legacy
 //! server might hang or crash on the unknown method, whereas a modern server must answer any request. Over HTTP the
 //! modern revision comes first, since many legacy servers have no stream on which to announce that a tool has changed.
-//! Belay declares no client capability: `roots`, above all, would widen what a server may touch.
 
 use belay::exact::Json;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -37,6 +37,8 @@ pub(crate) struct ServerInfo {
 pub(super) struct Connection {
     pub(super) link: Arc<Link>,
     pub(super) server_info: ServerInfo,
+    /// Set once a tool has been called, after which the server may hold state that a restart would lose.
+    pub(super) has_calls: AtomicBool,
     /// Retires the link when the connection is dropped, which ends the listening tasks that share the link.
     _retire: DropGuard,
 }
@@ -63,6 +65,9 @@ impl Connection {
             ),
         };
         let link = Arc::new(Link { inbox: inbox.clone(), wire, version });
+        let replying = Arc::downgrade(&link);
+        let reply = move |message| replying.upgrade().map_or((), |link| link.send(message));
+        inbox.server_requests.send.get_or_init(|| Box::new(reply));
         let greeting = async {
             match destination {
                 Destination::InProcess(handler) if handler.is_modern_only => read_discovery(discover(&link).await?),
@@ -79,12 +84,27 @@ impl Connection {
         let handshake_result = tokio::select! {
             biased;
             () = closed.cancelled() => Err("the upstream was closed meanwhile".to_owned()),
-            handshake_result = greeting => handshake_result.map_err(|error| error.to_string()),
+            handshake_result = greeting => match handshake_result {
+                // Such an error has its own remedy. Only HTTP gives it, and has no session to end yet.
+                Err(error) if error.is_about_credentials() => return Err(error.to_string()),
+                other => other.map_err(|error| error.to_string()),
+            },
             () = sleep(start_timeout) => Err(format!("it did not answer the handshake within {start_timeout:?} (the start timeout)")),
         };
+        // A start that was called off has not failed either.
+        if let Wire::Pipes(pipes) = &link.wire
+            && (handshake_result.is_ok() || closed.is_cancelled())
+        {
+            pipes.note_handshake();
+        }
         match handshake_result {
             Ok(server_info) => {
-                let connection = Self { link, server_info, _retire: inbox.retired.clone().drop_guard() };
+                let connection = Self {
+                    link,
+                    server_info,
+                    has_calls: AtomicBool::new(false),
+                    _retire: inbox.retired.clone().drop_guard(),
+                };
                 closed.run_until_cancelled(connection.listen_for_changes()).await;
                 Ok(connection)
             }
@@ -104,8 +124,17 @@ impl Connection {
         !self.link.inbox.retired.is_cancelled()
     }
 
-    /// Keeps a modern subscription open until `stop`, and returns once the server has confirmed it.
-    pub(super) async fn listen(&self, filter: serde_json::Value, stop: CancellationToken) {
+    /// Says whether a new connection should replace this one, to tell a legacy server what its clients offer by now.
+    pub(super) fn is_outdated(&self) -> bool {
+        let inbox = &self.link.inbox;
+        !self.has_calls.load(Ordering::SeqCst)
+            && !self.link.is_modern()
+            && inbox.declared.get().is_some_and(|declared| !declared.covers(&inbox.events.audience.offers()))
+    }
+
+    /// Keeps a modern subscription open until `stop`, and returns the filter that the server has agreed to. That is
+    /// `None` if the server has said nothing in time, and null if it has refused.
+    pub(super) async fn listen(&self, filter: serde_json::Value, stop: CancellationToken) -> Option<Json> {
         let (caller, mut received) = Caller::new(Object::new(), LogFilter::Off, stop.clone());
         let link = self.link.clone();
         tokio::spawn(self.link.inbox.retired.clone().run_until_cancelled_owned(async move {
@@ -122,7 +151,8 @@ impl Connection {
                 }
             }
         }));
-        timeout(ACKNOWLEDGEMENT_TIMEOUT, received.recv()).await.ok();
+        let acknowledgement = timeout(ACKNOWLEDGEMENT_TIMEOUT, received.recv()).await.ok()?;
+        Some(acknowledgement.and_then(|mut event| event.params.remove("notifications")).unwrap_or_default())
     }
 
     async fn listen_for_changes(&self) {
@@ -142,17 +172,20 @@ impl Connection {
 }
 
 async fn handshake(link: &Link) -> Result<ServerInfo, LinkError> {
-    let hello = json!({ "protocolVersion": LEGACY_NEWEST, "capabilities": {}, "clientInfo": identity() });
+    link.inbox.events.audience.wait_for_client().await;
+    let offers = link.inbox.events.audience.offers();
+    let hello = json!({ "protocolVersion": LEGACY_NEWEST, "capabilities": offers.to_json(), "clientInfo": identity() });
     let refusal = match link.request(Outgoing { must_finish: true, ..Outgoing::new("initialize", hello) }).await {
         Ok(result) => {
             let result = Json::Object(result);
             let offered = &result["protocolVersion"];
             let version = LEGACY.iter().find(|known| *offered == **known).ok_or_else(|| unknown_revision(offered))?;
             link.version.get_or_init(|| (*version).to_owned());
+            link.inbox.declared.get_or_init(|| offers);
             link.notify(Notification::new(notification::INITIALIZED, Json::Null)).await;
             return Ok(ServerInfo::new(&result, &result["serverInfo"]));
         }
-        Err(error) if matches!(error, LinkError::Lost(_)) || link.inbox.retired.is_cancelled() => return Err(error),
+        Err(error) if error.is_lost() || link.inbox.retired.is_cancelled() => return Err(error),
         Err(refusal) => refusal,
     };
     read_discovery(discover(link).await.map_err(|_| refusal)?)

@@ -7,7 +7,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use belay::{CallError, Code};
 use rmcp::ErrorData;
+
+/// A parse error, an invalid request and an unknown method, which no tool has seen. "Invalid params" is not among
+/// them, since the TypeScript SDK also gives that code to a result that does not fit its schema.
+pub(super) const PROTOCOL_CODES: [i32; 3] = [-32700, -32600, -32601];
 
 /// Why a request has no result.
 #[derive(Debug)]
@@ -16,6 +21,8 @@ pub(crate) enum LinkError {
     /// The server answered with a protocol error.
     Answered(ErrorData),
     Lost(String),
+    /// Not sent or lost, with a code, a status or a wait that the governor is to know of.
+    Detailed(CallError),
 }
 
 /// Decides the race between sending a request and giving up on it, by compare-and-swap: exactly one of the two wins.
@@ -43,10 +50,27 @@ impl SendState {
     }
 }
 
+impl LinkError {
+    pub(super) fn too_large(bytes_max: usize) -> Self {
+        let cause = format!("the server sent a message of more than {} MiB", bytes_max >> 20);
+        Self::Detailed(CallError::lost(cause).with_code(Code::UpstreamResponseTooLarge))
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        matches!(self, Self::Lost(_) | Self::Detailed(CallError::Lost(_)))
+    }
+
+    pub(super) fn is_about_credentials(&self) -> bool {
+        let codes = [Code::UpstreamAuthenticationFailed, Code::UpstreamAuthorizationFailed];
+        matches!(self, Self::Detailed(error) if codes.contains(&error.code()))
+    }
+}
+
 impl fmt::Display for LinkError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotSent(cause) | Self::Lost(cause) => f.write_str(cause),
+            Self::Detailed(error) => error.fmt(f),
             Self::Answered(error) => write!(f, "the server answered with error {}: {}", error.code.0, error.message),
         }
     }
@@ -57,6 +81,7 @@ impl From<LinkError> for ErrorData {
         match error {
             LinkError::Answered(error) => error,
             LinkError::NotSent(cause) | LinkError::Lost(cause) => Self::internal_error(cause, None),
+            LinkError::Detailed(error) => Self::internal_error(error.to_string(), None),
         }
     }
 }

@@ -7,6 +7,7 @@ use belay::exact::Json;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use rmcp::ErrorData;
 use serde::Deserialize;
@@ -15,29 +16,41 @@ use serde_json::json;
 use tokio::sync::{broadcast, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::audience::Audience;
 use super::delivery::LinkError;
+use super::server_requests::ServerRequests;
 use super::transcript::{Refusal, Transcript};
 use crate::caller::NotificationRoute;
-use crate::protocol::typed;
+use crate::input::{Asker, Offers, not_offered};
 use crate::protocol::{Notification, Object, excerpt, hop, lock, notification, object, strip_hop};
+use crate::protocol::{response, typed};
 
 /// The largest message that a server may send.
 pub(super) const MESSAGE_BYTES_MAX: usize = 64 << 20;
 /// Some servers print a banner or a log to standard output. This many lines in a row is a flood.
 const NON_MCP_LINES_MAX: usize = 10_000;
 const EVENTS_MAX: usize = 256;
+/// The requests during which a server may ask for input.
+const MAY_ASK: [&str; 4] = ["prompts/get", "resources/read", "tasks/result", "tools/call"];
+/// How long a server may still be at work on a request that nobody waits for any more.
+const ABANDONED_FOR: Duration = Duration::from_secs(600);
 
 pub(super) type Answer = Result<Object, LinkError>;
 
-/// The notifications that belong to no request. They outlive any one connection.
+/// The notifications that belong to no request, and who hears them. They outlive any one connection.
 pub(crate) struct Events {
     notifications: broadcast::Sender<Notification>,
     tool_changes: AtomicU64,
+    pub(super) audience: Audience,
 }
 
 impl Events {
     pub(super) fn new() -> Self {
-        Self { notifications: broadcast::Sender::new(EVENTS_MAX), tool_changes: AtomicU64::new(0) }
+        Self::with_audience(Audience::default())
+    }
+
+    pub(super) fn with_audience(audience: Audience) -> Self {
+        Self { notifications: broadcast::Sender::new(EVENTS_MAX), tool_changes: AtomicU64::new(0), audience }
     }
 
     pub(crate) fn subscribe(&self) -> broadcast::Receiver<Notification> {
@@ -64,6 +77,11 @@ pub(super) struct Inbox {
     pub(super) ended: CancellationToken,
     /// Cancelled once the connection takes no new requests, which `ended` implies.
     pub(super) retired: CancellationToken,
+    /// What a legacy server was told that its client offers.
+    pub(super) declared: OnceLock<Offers>,
+    pub(super) server_requests: Arc<ServerRequests>,
+    /// When each client last abandoned a request that may ask for input. `None` stands for Belay's own requests.
+    abandoned: Mutex<BTreeMap<Option<u64>, Instant>>,
     cause: OnceLock<String>,
     first_non_mcp: OnceLock<String>,
     non_mcp_lines: AtomicUsize,
@@ -78,6 +96,13 @@ pub(super) struct Inbox {
 struct Waiter {
     answer: oneshot::Sender<Answer>,
     route: Option<NotificationRoute>,
+    may_ask: bool,
+}
+
+impl Waiter {
+    fn client(&self) -> Option<u64> {
+        self.route.as_ref()?.client
+    }
 }
 
 /// Enough to route a message that cannot be parsed in full, for example because it is nested too deeply or is not
@@ -95,6 +120,9 @@ impl Inbox {
             events,
             retired: ended.child_token(),
             ended,
+            declared: OnceLock::new(),
+            server_requests: Arc::default(),
+            abandoned: Mutex::default(),
             cause: OnceLock::new(),
             first_non_mcp: OnceLock::new(),
             non_mcp_lines: AtomicUsize::new(0),
@@ -134,10 +162,10 @@ impl Inbox {
     }
 
     /// Returns a new request id, and where its answer will arrive.
-    pub(super) fn open(&self, route: Option<NotificationRoute>) -> (u64, oneshot::Receiver<Answer>) {
+    pub(super) fn open(&self, method: &str, route: Option<NotificationRoute>) -> (u64, oneshot::Receiver<Answer>) {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let (answer, answered) = oneshot::channel();
-        lock(&self.waiting).insert(id, Waiter { answer, route });
+        lock(&self.waiting).insert(id, Waiter { answer, route, may_ask: MAY_ASK.contains(&method) });
         (id, answered)
     }
 
@@ -146,7 +174,47 @@ impl Inbox {
     }
 
     pub(super) fn forget(&self, id: u64) {
-        lock(&self.waiting).remove(&id);
+        let mut waiting = lock(&self.waiting);
+        if let Some(waiter) = waiting.remove(&id).filter(|waiter| waiter.may_ask) {
+            let mut abandoned = lock(&self.abandoned);
+            abandoned.retain(|_, at| at.elapsed() < ABANDONED_FOR);
+            abandoned.insert(waiter.client(), Instant::now());
+        }
+    }
+
+    /// Narrows what a client offers to what this server may ask for.
+    pub(super) fn permitted(&self, asker: Asker) -> Asker {
+        let is_denied_roots = self.declared.get().is_some_and(|declared| !declared.has_roots());
+        let offers = self.events.audience.permitted(asker.offers.clone());
+        asker.offering(if is_denied_roots { offers.without_roots() } else { offers })
+    }
+
+    /// Returns the route of the request that caused a message, or of another of the same client's.
+    ///
+    /// Only an HTTP stream says which request that is. Otherwise it is known just while one client's requests are all
+    /// that the server may be working on.
+    fn causing_route(&self, during: Option<u64>) -> Option<NotificationRoute> {
+        let waiting = lock(&self.waiting);
+        if let Some(id) = during {
+            return waiting.get(&id)?.route.clone();
+        }
+        let mut causes = waiting.values().filter(|waiter| waiter.may_ask);
+        let newest = causes.next_back()?;
+        let is_own = |client: Option<u64>| client == newest.client();
+        let is_certain = causes.all(|waiter| is_own(waiter.client()))
+            && lock(&self.abandoned).iter().all(|(client, at)| is_own(*client) || at.elapsed() >= ABANDONED_FOR);
+        newest.route.clone().filter(|_| is_certain)
+    }
+
+    /// Relays a server's request to the client whose call caused it. Returns the reply if that is a refusal.
+    fn relay(&self, id: Json, method: Json, params: Json, during: Option<u64>) -> Option<Json> {
+        // A question during a call goes with that call, so that it ends with it.
+        let of_call = self.causing_route(during).and_then(|route| route.asker).filter(|_| method != "roots/list");
+        let Some(asker) = of_call.or_else(|| self.events.audience.only_client()) else {
+            return Some(response(id, Err(not_offered(method.as_str().unwrap_or_default()))));
+        };
+        let request = Json::from_iter([("method", method), ("params", params)]);
+        self.server_requests.relay(id, request, self.permitted(asker), &self.ended)
     }
 
     pub(super) fn end(&self, cause: impl Into<String>) {
@@ -164,9 +232,9 @@ impl Inbox {
     }
 
     /// Reports every open request as lost, for when an unreadable answer could belong to any of them.
-    pub(super) fn lose_all(&self, cause: &str) {
+    pub(super) fn fail_all(&self, error: impl Fn() -> LinkError) {
         for waiter in std::mem::take(&mut *lock(&self.waiting)).into_values() {
-            waiter.answer.send(Err(LinkError::Lost(cause.to_owned()))).ok();
+            waiter.answer.send(Err(error())).ok();
         }
     }
 
@@ -199,9 +267,7 @@ impl Inbox {
                 return Some(json!({ "jsonrpc": "2.0", "id": id, "result": {} }).into());
             }
             (Some(method), Some(id)) => {
-                let error =
-                    json!({ "code": -32601, "message": format!("Belay does not relay {method} to its client") });
-                return Some(json!({ "jsonrpc": "2.0", "id": id, "error": error }).into());
+                return self.relay(id, method, message.remove("params").unwrap_or_default(), during);
             }
             (_, id) => match id.as_ref().and_then(Json::as_u64) {
                 Some(id) => self.settle(id, answer(message)),
@@ -230,7 +296,7 @@ impl Inbox {
                 (Ok(PartialMessage { id, .. }), _) => self.settle(id, Err(LinkError::Lost(cause))),
                 (Err(_), _) if !text.contains("\"result\"") && !text.contains("\"error\"") => {}
                 (Err(_), Some(id)) => self.settle(id, Err(LinkError::Lost(cause))),
-                (Err(_), None) => self.lose_all(&cause),
+                (Err(_), None) => self.fail_all(|| LinkError::Lost(cause.clone())),
             }
         }
         if self.first_non_mcp.set(excerpt(bytes)).is_ok() {
@@ -244,6 +310,20 @@ impl Inbox {
     fn notify(&self, mut event: Notification, during: Option<u64>) {
         let subscription = event.params.get("_meta").and_then(|meta| meta[hop::SUBSCRIPTION].as_u64());
         strip_hop(&mut event.params);
+        match event.method.as_str() {
+            notification::CANCELLED => {
+                return self.server_requests.withdraw(event.params.get("requestId").unwrap_or(&Json::Null));
+            }
+            notification::ELICITATION_COMPLETE => {
+                match self.causing_route(during) {
+                    Some(route) => drop(route.notifications.try_send(event)),
+                    None if self.events.audience.only_client().is_some() => self.events.publish(event),
+                    None => {}
+                }
+                return;
+            }
+            _ => {}
+        }
         let waiting = lock(&self.waiting);
         let route_of = |id: Option<u64>| waiting.get(&id?)?.route.as_ref();
         let route = match event.method.as_str() {
@@ -280,18 +360,13 @@ impl Inbox {
 fn answer(mut message: Object) -> Answer {
     let mut part = |name| message.remove(name).filter(|part| !part.is_null());
     match (part("result"), part("error").as_ref().map(typed::<ErrorData>)) {
-        (Some(Json::Object(mut result)), None) => match result.get("resultType") {
-            Some(kind) if kind != "complete" => Err(LinkError::Lost(format!(
-                "the server's answer is of type {kind}, which Belay cannot follow to its end"
-            ))),
-            _ => {
-                // The answer to `server/discover` names the server in this hop's `_meta`.
-                if !result.contains_key("supportedVersions") {
-                    strip_hop(&mut result);
-                }
-                Ok(result)
+        (Some(Json::Object(mut result)), None) => {
+            // The answer to `server/discover` names the server in this hop's `_meta`.
+            if !result.contains_key("supportedVersions") {
+                strip_hop(&mut result);
             }
-        },
+            Ok(result)
+        }
         (None, Some(Ok(error))) => Err(LinkError::Answered(error)),
         _ => Err(LinkError::Lost("the server's answer is neither a result nor an error".to_owned())),
     }

@@ -48,8 +48,13 @@ impl Link {
 
     /// Makes one request. If the future is dropped, the server is asked to cancel it.
     pub(super) async fn request(&self, outgoing: Outgoing<'_>) -> Answer {
+        complete(self.exchange(outgoing).await?)
+    }
+
+    /// Does what [`Link::request`] does, and also returns a result that is not the final one.
+    pub(super) async fn exchange(&self, outgoing: Outgoing<'_>) -> Answer {
         let Outgoing { method, params, caller, must_finish, schema } = outgoing;
-        let (id, mut answered) = self.inbox.open(caller.map(|caller| caller.route.clone()));
+        let (id, mut answered) = self.inbox.open(method, caller.map(|caller| caller.route.clone()));
         let mut guard = RequestGuard { link: self, id, send_state: SendState::default(), cancels: !must_finish };
         let mut message = Json::from(json!({ "jsonrpc": "2.0", "id": id, "method": method }));
         message["params"] = self.add_meta(params, id, caller).into();
@@ -75,8 +80,10 @@ impl Link {
         };
         // An answer that has arrived wins over any error, such as the end of the stream that carried it.
         match answer.or_else(|error| answered.try_recv().unwrap_or(Err(error))) {
-            Err(LinkError::Lost(cause)) if guard.send_state.try_withdraw() => Err(LinkError::NotSent(cause)),
-            lost @ Err(LinkError::Lost(_)) => lost,
+            Err(error) if error.is_lost() && guard.send_state.try_withdraw() => {
+                Err(LinkError::NotSent(error.to_string()))
+            }
+            Err(error) if error.is_lost() => Err(error),
             settled => {
                 guard.cancels = false;
                 settled
@@ -89,6 +96,17 @@ impl Link {
         match &self.wire {
             Wire::Pipes(pipes) => pipes.send_one_way(&event.into_message()),
             Wire::Http(endpoint) => endpoint.send_one_way(event.into_message()).await,
+        }
+    }
+
+    /// Sends a message that gets no answer, and does not wait.
+    pub(super) fn send(&self, message: Json) {
+        match &self.wire {
+            Wire::Pipes(pipes) => pipes.send_one_way(&message),
+            Wire::Http(endpoint) => {
+                let endpoint = endpoint.clone();
+                detach(async move { endpoint.send_one_way(message).await });
+            }
         }
     }
 
@@ -109,7 +127,10 @@ impl Link {
             meta.insert(hop::PROGRESS, id);
         }
         if self.is_modern() {
-            meta.extend(object(json!({ hop::VERSION: MODERN, hop::CAPABILITIES: {}, hop::CLIENT: identity() })));
+            meta.extend(object(json!({ hop::VERSION: MODERN, hop::CLIENT: identity() })));
+            let asker = caller.and_then(|caller| caller.route.asker.clone());
+            let offers = asker.map(|asker| self.inbox.permitted(asker).offers).unwrap_or_default();
+            meta.insert(hop::CAPABILITIES, offers.to_json());
             if let Some(LogFilter::From(level)) = caller.map(|caller| caller.route.logs) {
                 meta.insert(hop::LOG_LEVEL, level.name());
             }
@@ -118,6 +139,16 @@ impl Link {
             params.insert("_meta", meta);
         }
         params
+    }
+}
+
+/// Refuses a result that is not the final one.
+pub(super) fn complete(result: Object) -> Answer {
+    match result.get("resultType") {
+        Some(kind) if kind != "complete" => {
+            Err(LinkError::Lost(format!("the server's answer is of type {kind}, which Belay cannot follow to its end")))
+        }
+        _ => Ok(result),
     }
 }
 
@@ -147,20 +178,15 @@ impl Drop for RequestGuard<'_> {
             return;
         }
         let message = Notification::new(notification::CANCELLED, json!({ "requestId": self.id })).into_message();
-        match &self.link.wire {
-            Wire::Pipes(pipes) => pipes.send_one_way(&message),
-            // Closing the stream was the cancellation.
-            Wire::Http(_) if self.link.is_modern() => {}
-            Wire::Http(endpoint) => {
-                let endpoint = endpoint.clone();
-                detach(async move { endpoint.send_one_way(message).await });
-            }
+        // For a modern server over HTTP, closing the stream was the cancellation.
+        if matches!(self.link.wire, Wire::Pipes(_)) || !self.link.is_modern() {
+            self.link.send(message);
         }
     }
 }
 
 /// Runs the work that a `Drop` cannot wait for. With no runtime left, the connection is gone too.
-pub(super) fn detach(work: impl Future<Output = ()> + Send + 'static) {
+pub(crate) fn detach(work: impl Future<Output = ()> + Send + 'static) {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         runtime.spawn(work);
     }

@@ -6,10 +6,12 @@
 //! This side does not use rmcp's client, whose typed messages drop fields, and whose errors do not
 //! say whether a request was sent.
 
+mod audience;
 mod builder;
 mod child;
 mod connection;
 mod delivery;
+mod follow;
 mod group;
 mod handle;
 mod headers;
@@ -21,9 +23,12 @@ mod pages;
 mod pipes;
 pub mod probe;
 mod served;
+mod server_requests;
 mod server_subscriptions;
 mod settings;
 mod sse;
+mod start_up;
+mod status;
 mod subscription;
 mod tools;
 mod transcript;
@@ -32,7 +37,7 @@ pub use builder::UpstreamBuilder;
 pub(crate) use connection::ServerInfo;
 pub(crate) use delivery::LinkError;
 pub use handle::Upstream;
-pub(crate) use link::{Outgoing, identity};
+pub(crate) use link::{Outgoing, detach, identity};
 pub(crate) use served::ServerTools;
 pub(crate) use subscription::Subscription;
 pub(crate) use tools::read_only_hint;

@@ -37,13 +37,13 @@ use super::child::Program;
 use super::connection::Connection;
 use super::delivery::LinkError;
 use super::http::Address;
-pub use super::http::{client, describe};
 use super::inbox::{Events, Inbox};
 use super::link::Outgoing;
 use super::settings::Destination;
 use super::transcript::Transcript;
 pub use super::transcript::{Overheard, Refusal};
 use crate::caller::{Caller, LogFilter};
+pub use crate::http_client::{client, describe};
 use crate::protocol::{LISTS, LogLevel, Notification, hop};
 
 /// The level at which a server logs everything.
@@ -111,7 +111,7 @@ impl Probe {
                 dir,
                 is_isolated: true,
             }),
-            Place::Http(url, client) => Destination::Http(Address { client, url }),
+            Place::Http(url, client) => Destination::Http(Address::with_client(url, client)),
         };
         let events = Arc::new(Events::new());
         let notifications = events.subscribe();

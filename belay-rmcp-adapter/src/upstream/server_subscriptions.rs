@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use rmcp::ErrorData;
 use serde_json::json;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -65,7 +66,11 @@ pub(super) async fn send_subscribe(
     stop: CancellationToken,
 ) -> Result<(), LinkError> {
     if connection.link.is_modern() {
-        connection.listen(json!({ "resourceSubscriptions": [uri] }), stop).await;
+        let agreed = connection.listen(json!({ "resourceSubscriptions": [uri] }), stop).await;
+        if agreed.is_some_and(|agreed| agreed["resourceSubscriptions"].as_array().is_none_or(Vec::is_empty)) {
+            let refusal = ErrorData::resource_not_found("the server takes no subscription to this resource", None);
+            return Err(LinkError::Answered(refusal));
+        }
     } else {
         connection.link.request(Outgoing::new("resources/subscribe", json!({ "uri": uri }))).await?;
     }

@@ -22,6 +22,4 @@ pub(super) struct Settings {
     pub(super) scope: String,
     pub(super) server: Server,
     pub(super) start_timeout: Duration,
-    /// Whether the server may be told of a client's roots.
-    pub(super) takes_roots: bool,
 }

@@ -13,21 +13,18 @@ use rmcp::ErrorData;
 use serde_json::{Value, json};
 
 use super::connection::Connection;
-use super::delivery::LinkError;
+use super::delivery::{LinkError, PROTOCOL_CODES};
 use super::handle::Upstream;
 use super::link::Outgoing;
 use super::served::{Listing, ServerTools};
 use crate::caller::Caller;
-use crate::protocol::{IDEMPOTENCY_KEY, Object, lock, set_meta};
+use crate::protocol::{IDEMPOTENCY_KEY, Notification, Object, lock, notification, set_meta};
 
 /// The fields of a tool that are pinned: all that a model reads, and all that Belay relies on.
 const PINNED: [&str; 5] = ["annotations", "description", "inputSchema", "outputSchema", "title"];
 /// An internal error, and the SDKs' codes for a closed connection and a time-out. With these a
 /// server reports its own crash or that of one behind it, and the call may even be running still.
 const CRASH_CODES: [i32; 3] = [-32603, -32000, -32001];
-/// A parse error, an invalid request and an unknown method, which no tool has seen. "Invalid params" is not among
-/// them, since the TypeScript SDK also gives that code to a result that does not fit its schema.
-const PROTOCOL_CODES: [i32; 3] = [-32700, -32600, -32601];
 
 #[async_trait::async_trait]
 impl Transport for Upstream {
@@ -47,19 +44,23 @@ impl Transport for Upstream {
         if let Some(caller) = caller {
             caller.dispatched.store(true, Ordering::SeqCst);
         }
-        let connection = self.connection().await.map_err(CallError::not_sent)?;
+        let connection = self.connection_for_call().await.map_err(CallError::not_sent)?;
         let tools = self.current_tools(&connection, request).await.map_err(CallError::not_sent)?;
         let name = request.tool();
         let tool = tools.find(request.tool());
         let is_same = |judged: &Value| tool.is_some_and(|tool| is_as_pinned(tool, judged));
         if !request.pinned().is_none_or(is_same) {
-            return Err(CallError::not_sent(format!(
-                "the server changed `{name}` while the call waited; list its tools again"
-            )));
+            // The server may not have announced the change, and the governor has yet to learn of it.
+            self.events().publish(Notification::new(notification::TOOLS_CHANGED, Json::Null));
+            let cause = format!("the server changed `{name}` while the call waited; list its tools again");
+            return Err(CallError::not_sent(cause).with_code(Code::ToolChanged));
         }
         let schema = tool.map(|tool| &tool["inputSchema"]);
         let mut outgoing = Outgoing::new("tools/call", json!({ "name": request.tool() }));
         outgoing.params.insert("arguments", request.exact_args().clone());
+        if tool.is_some_and(|tool| tool["execution"]["taskSupport"] == "required") && !connection.link.is_modern() {
+            outgoing.params.insert("task", Object::new());
+        }
         if let Some(key) = request.idempotency_key() {
             set_meta(&mut outgoing.params, IDEMPOTENCY_KEY, key);
         }
@@ -69,7 +70,7 @@ impl Transport for Upstream {
             }
         };
 
-        match connection.link.request(Outgoing { caller, schema, must_finish: request.is_undoable(), ..outgoing }).await
+        match connection.link.follow(Outgoing { caller, schema, must_finish: request.is_undoable(), ..outgoing }).await
         {
             Ok(result) => match result.get("isError") {
                 None | Some(Json::Null | Json::Bool(false)) => {
@@ -97,6 +98,7 @@ impl Transport for Upstream {
             }
             Err(LinkError::NotSent(cause)) => Err(CallError::not_sent(cause)),
             Err(LinkError::Lost(cause)) => Err(CallError::lost(cause)),
+            Err(LinkError::Detailed(error)) => Err(error),
         }
     }
 
@@ -126,11 +128,12 @@ impl Upstream {
     }
 
     /// The server may have restarted or announced a change since the governor listed its tools. An agent's call
-    /// must not reach another tool than the one that was judged.
+    /// must not reach another tool than the one that was judged. An approved call has waited long, and not every server
+    /// announces its changes.
     async fn current_tools(&self, connection: &Connection, request: &Request) -> Result<Arc<ServerTools>, String> {
         let changes = self.events().tool_changes();
         let (seen_at, seen) = self.listing().seen;
-        if seen_at == changes || request.pinned().is_none() {
+        if seen_at == changes && !request.is_approved() || request.pinned().is_none() {
             return Ok(seen);
         }
         let tools = Arc::new(ServerTools::new(Box::pin(self.list_on(connection)).await?));

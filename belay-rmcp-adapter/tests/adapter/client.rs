@@ -18,6 +18,7 @@ pub(crate) struct Client {
     /// All that came and has not been asked for yet.
     pub(crate) heard: Vec<Value>,
     is_modern: bool,
+    capabilities: Value,
     last_id: u64,
 }
 
@@ -34,14 +35,20 @@ pub(crate) fn outcome(result: &Value) -> &Value {
 
 impl Client {
     pub(crate) async fn attach(proxy: Proxy, era: &str) -> Self {
+        Self::offering(proxy, era, if era == "modern" { json!({ "roots": {} }) } else { json!({}) }).await
+    }
+
+    pub(crate) async fn offering(proxy: Proxy, era: &str, capabilities: Value) -> Self {
+        let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": capabilities });
         let ((input, read), (write, output)) = (duplex(1 << 16), duplex(1 << 16));
         let serving = tokio::spawn(async move { proxy.serve(read, write).await });
         let (output, is_modern) = (BufReader::new(output).lines(), era == "modern");
-        let mut client = Self { input, output, serving, greeting: Value::Null, heard: vec![], is_modern, last_id: 0 };
+        let mut client =
+            Self { input, output, serving, greeting: Value::Null, heard: vec![], is_modern, capabilities, last_id: 0 };
         client.greeting = if is_modern {
             client.ask("server/discover", json!({})).await
         } else {
-            client.ask("initialize", json!({ "protocolVersion": "2025-06-18" })).await
+            client.ask("initialize", hello).await
         };
         client
     }
@@ -54,7 +61,7 @@ impl Client {
         self.last_id += 1;
         if self.is_modern {
             params["_meta"][format!("{HOP}protocolVersion")] = "2026-07-28".into();
-            params["_meta"][format!("{HOP}clientCapabilities")] = json!({ "roots": {} });
+            params["_meta"][format!("{HOP}clientCapabilities")] = self.capabilities.clone();
         }
         self.write(json!({ "jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params })).await;
         self.last_id
@@ -88,9 +95,18 @@ impl Client {
         self.hear(|message| message["method"] == format!("notifications/{method}")).await["params"].take()
     }
 
+    /// Waits for a request of the proxy's.
+    pub(crate) async fn question(&mut self, method: &str) -> Value {
+        self.hear(|message| message["method"] == method).await
+    }
+
+    pub(crate) async fn reply(&mut self, question: &Value, result: Value) {
+        self.write(json!({ "jsonrpc": "2.0", "id": question["id"], "result": result })).await;
+    }
+
     /// Returns the result, or else the error.
     pub(crate) async fn finish(&mut self, id: u64) -> Value {
-        let answer = self.hear(|message| message["id"] == id).await;
+        let answer = self.hear(|message| message["id"] == id && message["method"].is_null()).await;
         answer.get("result").unwrap_or(&answer["error"]).clone()
     }
 

@@ -12,6 +12,9 @@ use tokio::io::{AsyncBufReadExt as _, BufReader};
 use tokio::process::{Child, Command};
 
 pub(crate) const ERAS: [&str; 2] = ["legacy", "modern"];
+/// The eras of a server and its client.
+pub(crate) const PAIRS: [(&str, &str); 4] =
+    [("legacy", "legacy"), ("legacy", "modern"), ("modern", "legacy"), ("modern", "modern")];
 /// A value that `serde_json` would change, and Python does not.
 pub(crate) const AWKWARD: &str = r#"{"z":18446744073709551617,"a":"\ud83c"}"#;
 
@@ -85,7 +88,7 @@ pub(crate) fn child_in(folder: &Path, era: &str) -> UpstreamBuilder {
     Upstream::child("python3", [beside("server.py"), folder.into(), era.into()])
 }
 
-fn beside(file: &str) -> PathBuf {
+pub(crate) fn beside(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/adapter").join(file)
 }
 

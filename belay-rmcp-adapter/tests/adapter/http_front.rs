@@ -186,7 +186,7 @@ async fn everything_crosses_an_http_hop() {
 }
 
 /// Sends a message as a legacy client does.
-async fn send_legacy(address: &str, target: &str, headers: &str, message: Value) -> TcpStream {
+pub(crate) async fn send_legacy(address: &str, target: &str, headers: &str, message: Value) -> TcpStream {
     let body = message.to_string();
     let request = format!(
         "POST {target} HTTP/1.1\r\nHost: localhost\r\n{headers}Connection: close\r\nContent-Type: application/json\r\n\
@@ -198,7 +198,7 @@ async fn send_legacy(address: &str, target: &str, headers: &str, message: Value)
     stream
 }
 
-async fn response(mut stream: TcpStream) -> String {
+pub(crate) async fn response(mut stream: TcpStream) -> String {
     let mut response = String::new();
     stream.read_to_string(&mut response).await.unwrap();
     response
@@ -258,4 +258,61 @@ async fn a_caller_of_a_shared_proxy_that_cancelled_is_told_that_its_call_took_ef
     let retried = response(send(legacy_set(2)).await).await;
     assert!(retried.contains("already_applied"), "{retried}");
     assert_eq!(server.calls("set").len(), 1);
+}
+
+/// Returns the address of a shared proxy at which every caller is `caller`.
+pub(crate) async fn listen_as(router: axum::Router, caller: &str) -> String {
+    let router = router.layer(axum::Extension(Principal::new(caller).unwrap()));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    tokio::spawn(async move { axum::serve(listener, router).await });
+    address
+}
+
+#[tokio::test]
+async fn a_header_names_the_session_of_a_shared_proxy() {
+    let server = Server::new("legacy");
+    let (governor, _) = govern(server.child()).await;
+    let address = listen_as(SharedProxy::new(Sessions::new(governor), None).router(), "ana").await;
+    let mut sessions = Vec::new();
+    for name in ["PR-12", "PR-13", "PR-12", "no such name!"] {
+        let headers = format!("Mcp-Protocol-Version: 2025-06-18\r\nBelay-Session: {name}\r\n");
+        let answer = response(send_legacy(&address, "/mcp", &headers, legacy_set(1)).await).await;
+        let session = answer.split(r#""session_id":""#).nth(1).and_then(|rest| rest.split('"').next());
+        assert_eq!(session.is_none(), answer.starts_with("HTTP/1.1 400"), "{answer}");
+        sessions.push(session.map(String::from));
+    }
+    assert!(sessions[0] == sessions[2] && sessions[0] != sessions[1] && sessions[3].is_none(), "{sessions:?}");
+    assert_eq!(server.calls("set").len(), 3);
+}
+
+#[tokio::test]
+async fn an_oversized_request_is_answered_with_its_id() {
+    let (server, address) = front("legacy").await;
+    let answer =
+        post(&address, &format!("/mcp?token={TOKEN}"), "Host: localhost", &json!("a".repeat(17 << 20)).to_string())
+            .await;
+    assert!(answer.starts_with("HTTP/1.1 413") && answer.contains(r#""id":1"#), "{answer}");
+    assert!(server.calls("set").is_empty());
+}
+
+#[tokio::test]
+async fn no_field_is_dropped_on_a_hop_that_is_modern_if_it_can_be() {
+    let (server, address) = front("legacy").await;
+    server.fault("scheme", "shop");
+    let url = format!("http://{address}/mcp?token={TOKEN}");
+    let (_, proxy) = govern(Upstream::http(&url)).await;
+    let mut client = Client::attach(proxy, "legacy").await;
+    assert_eq!(client.ask("tools/list", json!({})).await["tools"][0]["novel"], true);
+    assert_eq!(client.ask("prompts/list", json!({})).await["prompts"][0]["novel"], true);
+    assert_eq!(client.ask("resources/read", json!({ "uri": "shop://own" })).await["contents"][0]["novel"], true);
+    let update = json!({ "uri": "shop://own", "novel": true });
+    client.ask("resources/subscribe", update.clone()).await;
+    client.call("announce", json!({ "method": "notifications/resources/updated", "params": update })).await;
+    assert_eq!(client.note("resources/updated").await, update);
+
+    // Only a modern answer has a `resultType`.
+    let upstream = Upstream::http(&url).connect().await.unwrap();
+    let reply = crate::fixture::call(&upstream, "say", json!({ "result": { "content": [] } })).await.unwrap();
+    assert_eq!(reply.verbatim.unwrap()["resultType"], "complete");
 }

@@ -3,6 +3,7 @@
 
 #![cfg(test)]
 
+mod http_statuses;
 mod access;
 mod calls;
 mod client;
@@ -10,8 +11,11 @@ mod fixture;
 mod http_front;
 mod http_upstream;
 mod in_process;
+mod input;
+mod named;
 mod processes;
 mod relaying;
 mod rmcp_upstream;
+mod tasks;
 mod transport;
 mod versions;

@@ -3,10 +3,7 @@
 use belay::{Value, json};
 
 use crate::client::{HOP, outcome, rig};
-use crate::fixture::{ERAS, until};
-
-const PAIRS: [(&str, &str); 4] =
-    [("legacy", "legacy"), ("legacy", "modern"), ("modern", "legacy"), ("modern", "modern")];
+use crate::fixture::{ERAS, PAIRS, until};
 
 #[tokio::test]
 async fn each_era_gets_the_server_in_its_own_form() {
@@ -127,6 +124,11 @@ async fn a_bad_line_gets_an_error_and_the_proxy_goes_on() {
         (r#"{"jsonrpc":"2.0","id":[],"method":"ping"}"#.to_owned(), Value::Null, -32600),
         (request(&format!("{}{}", "[".repeat(5000), "]".repeat(5000))), json!("x"), -32700),
         (request(&format!("\"{}\"", "a".repeat(17 << 20))), json!("x"), -32600),
+        (
+            format!(r#"{{"method":"ping","params":{{"id":1,"a":"\"}}{}"}},"id":7}}"#, "a".repeat(17 << 20)),
+            json!(7),
+            -32600,
+        ),
         (request("5"), json!("x"), -32602),
         (request(r#"{"name":"get","arguments":5}"#), json!("x"), -32602),
         (request(&version("2999-01-01")), json!("x"), -32022),

@@ -4,17 +4,21 @@
 
 FOLDER/received.jsonl gets every message, and FOLDER/pids the id of every process.
 A file FOLDER/fault.NAME, named for a tool or for `start`, `list` or `http`, holds one word that
-makes that part misbehave. A call that is held goes on once FOLDER/release exists.
+makes that part misbehave. FOLDER/fault.scheme gives the server resources of its own.
+A tool whose word is a method asks the client that, and one whose word is `task` asks it within a task.
+A call that is held goes on once FOLDER/release exists.
 On HTTP the server prints its port, and ends when its input does.
 """
 
 import json
 import os
+import queue
 import signal
 import subprocess
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -28,7 +32,7 @@ FOLDER, MODERN = Path(sys.argv[1]), sys.argv[2] == "modern"
 HOP = "io.modelcontextprotocol/"
 READS = ["get", "say", "env", "announce"]
 TOOLS = [*READS, "set", "mail", "wipe"]
-CAPABILITIES = {
+CAPABILITIES: Json = {
     "tools": {"listChanged": True},
     "resources": {"subscribe": True},
     "prompts": {},
@@ -41,6 +45,9 @@ IDENTITY = {"name": "fixture", "version": "1"}
 WRITING = threading.Lock()
 values: Json = {}
 listeners: list[tuple[Json, Send]] = []
+replies: dict[str, "queue.Queue[Json]"] = {}
+tasks: dict[str, Json] = {}
+QUESTION = {"message": "Which value?", "requestedSchema": {"type": "object", "properties": {}}, "novel": True}
 
 
 class Refusal(Exception):
@@ -63,6 +70,8 @@ def receive(message: Json) -> None:
     if message.get("method") == "tools/call":
         message["params"]["fault"] = fault(message["params"]["name"])
     append("received.jsonl", json.dumps(message))
+    if "method" not in message and message.get("id") in replies:
+        replies[message["id"]].put(message)
 
 
 def emit(line: str) -> None:
@@ -83,9 +92,48 @@ def announce(method: str, params: Json, send: Send) -> None:
             listener({"method": method, "params": params | {"_meta": {f"{HOP}subscriptionId": request["id"]}}})
 
 
-def call(params: Json, send: Send) -> Json:
-    tool, args, meta = params["name"], params["arguments"], params.get("_meta", {})
-    kind = params["fault"]
+def ask(method: str, send: Send) -> Json:
+    """Makes a request of a legacy client, and returns its result."""
+    key = str(uuid.uuid4())
+    replies[key] = queue.Queue()
+    send({"id": key, "method": method, "params": QUESTION})
+    reply = replies[key].get()
+    if "error" in reply:
+        raise Refusal(-32603, reply["error"]["message"])
+    return dict(reply["result"])
+
+
+def use(params: Json, given: Json) -> Json:
+    """Ends a call that has had its input."""
+    values[params["arguments"].get("key")] = given.get("content", {}).get("value")
+    return text("") | {"structuredContent": given}
+
+
+def call_with_input(params: Json, send: Send) -> Json:
+    if not MODERN:
+        return use(params, ask(params["fault"], send))
+    if params.get("requestState") == "asked":
+        return use(params, params["inputResponses"]["q"])
+    requests = {"q": {"method": params["fault"], "params": QUESTION}}
+    return {"resultType": "input_required", "inputRequests": requests, "requestState": "asked"}
+
+
+def about_task(method: str, params: Json, send: Send) -> Json:
+    task = tasks[params["taskId"]]
+    if method == "tasks/result":
+        return use(task, ask("elicitation/create", send))
+    if method == "tasks/update":
+        task["result"] = use(task, params["inputResponses"]["q"])
+    if method != "tasks/get":
+        return {}
+    if "result" in task:
+        return {"status": "completed", "result": task["result"]}
+    return {"status": "input_required", "inputRequests": {"q": {"method": "elicitation/create", "params": QUESTION}}}
+
+
+def call(request: Json, send: Send) -> Json:
+    tool, args, meta = request["name"], request["arguments"], request.get("_meta", {})
+    kind = request["fault"]
     if "progressToken" in meta:
         for progress in (1, 2):
             params = {"progressToken": meta["progressToken"], "progress": progress}
@@ -94,6 +142,12 @@ def call(params: Json, send: Send) -> Json:
             send({"method": "notifications/message", "params": {"level": "warning", "data": "working"}})
     while kind.startswith("hold") and not (FOLDER / "release").exists():
         time.sleep(0.01)
+    if "/" in kind:
+        return call_with_input(request, send)
+    if kind == "task" and (MODERN or "task" in request):
+        tasks["inner"] = request
+        task = {"taskId": "inner", "status": "working"}
+        return task | {"resultType": "task"} if MODERN else {"task": task}
     if kind.endswith("die"):
         os._exit(3)
     if kind.startswith("-"):
@@ -128,6 +182,8 @@ def list_tools(cursor: str | None) -> Json:
             | ({"destructiveHint": True} if fault(name) == "destructive" else {}),
             "novel": True,
         }
+        | ({"execution": {"taskSupport": "required"}} if fault(name) == "task" else {})
+        | ({"outputSchema": {"type": "object", "required": fault("order").split()}} if fault("order") else {})
         for name in TOOLS
     ]
     if cursor is None or fault("list") == "repeat":
@@ -139,6 +195,19 @@ def result(request: Json, send: Send) -> Json | None:
     method, params = request["method"], request.get("params", {})
     if MODERN and f"{HOP}protocolVersion" not in params.get("_meta", {}):
         raise Refusal(-32602, "this server is modern")
+    if fault("start") == "tasks":
+        CAPABILITIES["tasks"] = {"requests": {"tools": {"call": {}}}}
+    if method.startswith("tasks/"):
+        return about_task(method, params, send)
+    if scheme := fault("scheme"):
+        if method == "resources/list":
+            return {"resources": [{"uri": uri, "name": scheme} for uri in ("test://hours", f"{scheme}://own")]}
+        if method == "resources/templates/list":
+            return {"resourceTemplates": [{"uriTemplate": f"{scheme}://pages/{{page}}", "name": scheme}]}
+        if method == "resources/read":
+            return {"contents": [{"uri": params["uri"], "text": scheme, "novel": True}]}
+        if method == "prompts/list":
+            return {"prompts": [{"name": "greet", "novel": True}]}
     if method == "initialize":
         return ABOUT | {"protocolVersion": "2025-06-18", "serverInfo": IDENTITY}
     if method == "server/discover" and MODERN:
@@ -196,6 +265,9 @@ class Endpoint(BaseHTTPRequestHandler):
         kind = fault("http") if message.get("method") == "tools/call" else ""
         if kind == "drop":
             return
+        if "method" not in message:
+            self.begin(202)
+            return
         self.begin(int(kind) if kind.isdigit() else 200 if "id" in message else 202)
         if kind == "pause":
             answer(message, self.held_back.append)
@@ -241,6 +313,8 @@ def serve_stdio() -> None:
         sys.exit(7)
     if kind in ("banner", "rubbish", "flood"):
         emit("\n".join(["Welcome!"] * (20_000 if kind == "flood" else 1)))
+    while kind == "hold" and not (FOLDER / "release").exists():
+        time.sleep(0.01)
     if kind == "stubborn":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         append("pids", subprocess.Popen(["sleep", "60"]).pid)

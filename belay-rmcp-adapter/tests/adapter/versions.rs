@@ -86,3 +86,22 @@ async fn a_version_of_a_servers_tool_reaches_it_under_its_own_name() {
     client.call("s.get_1.0.0", json!({ "a": 5 })).await;
     assert_eq!(server.calls("get")[0]["params"]["arguments"], json!({ "a": 5 }));
 }
+
+#[tokio::test]
+async fn a_version_keeps_its_servers_order_and_a_tool_that_callers_run_is_not_listed() {
+    let yaml = "
+- &read { belay_contract: '0.2', tool: get, version: 1.0.0, reversibility: irreversible, effects: [{ type: read, resource: key }] }
+- { <<: *read, tool: outside }";
+    let server = Server::new("legacy");
+    let upstream = server.child().connect().await.unwrap();
+    let builder = Governor::builder().contracts(ContractSet::from_yaml(yaml).unwrap()).external_tool("outside");
+    let governor = builder.transport(upstream.clone()).build().unwrap();
+    let session = governor.start(Principal::new("agent").unwrap()).await.unwrap();
+    assert!(session.visible_tools().await.unwrap().iter().any(|tool| tool.external));
+
+    let mut client = Client::attach(Proxy::new(session, upstream), "legacy").await;
+    client.send("tools/list", json!({})).await;
+    let listed = client.line().await;
+    let in_order = listed.matches(r#""inputSchema":{"type":"object","properties""#).count();
+    assert!(in_order == 7 && listed.contains("s.get_1.0.0") && !listed.contains("outside"), "{listed}");
+}

@@ -4,12 +4,14 @@
 
 const { randomUUID } = require("node:crypto");
 const { createServer } = require("node:http");
+const { InMemoryEventStore } = require("@modelcontextprotocol/sdk/examples/shared/inMemoryEventStore.js");
 const { Server } = require("@modelcontextprotocol/sdk/server/index.js");
 const { StreamableHTTPServerTransport } = require("@modelcontextprotocol/sdk/server/streamableHttp.js");
 const types = require("@modelcontextprotocol/sdk/types.js");
 const { prompts, resources, templates, tools } = require("./fixtures.cjs");
 
 const LOOPBACK = /^(http:\/\/)?(127\.0\.0\.1|localhost)(:\d+)?$/;
+const UNPRIMED = "2025-03-26";
 
 /** @type {Map<string, StreamableHTTPServerTransport>} */
 const sessions = new Map();
@@ -67,6 +69,8 @@ function newServer() {
 async function newSession() {
   const transport = new StreamableHTTPServerTransport({
     sessionIdGenerator: randomUUID,
+    eventStore: new InMemoryEventStore(),
+    retryInterval: 1000,
     onsessioninitialized: (id) => void sessions.set(id, transport),
   });
   await newServer().connect(transport);
@@ -78,6 +82,11 @@ const http = createServer(async (request, response) => {
   if (!LOOPBACK.test(host) || !LOOPBACK.test(origin)) return void response.writeHead(403).end();
   const transport = id === undefined ? await newSession() : sessions.get(String(id));
   if (!transport) return void response.writeHead(404).end();
+  // The suite agrees on the newest revision, and then names an older one, for which the SDK primes no stream.
+  if (request.headers["mcp-protocol-version"] === UNPRIMED) {
+    request.headers["mcp-protocol-version"] = types.LATEST_PROTOCOL_VERSION;
+    request.rawHeaders = request.rawHeaders.map((part) => (part === UNPRIMED ? types.LATEST_PROTOCOL_VERSION : part));
+  }
   await transport.handleRequest(request, response);
 });
 http.listen(0, "127.0.0.1", () => console.error(`listening on http://127.0.0.1:${http.address().port}/mcp`));
