@@ -144,7 +144,7 @@ fn with_one_server(config: Config, name: Option<&str>) -> Result<Config> {
 }
 
 fn prover(config: &Config, samples: &[PathBuf]) -> Result<Prover> {
-    let contracts = config.contracts()?;
+    let contracts = config.unnamed().contracts()?;
     let packs = config.unnamed().packs()?;
     if contracts.tools().len() == 0 {
         return Err(invalid("there are no contracts to prove; name them with --pack or --contracts"));

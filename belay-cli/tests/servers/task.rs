@@ -70,3 +70,14 @@ fn a_task_over_three_servers_is_rewound_byte_for_byte_with_one_command() {
     site.rewind_fully(calls.len());
     assert_eq!(world(&site), before);
 }
+
+#[test]
+#[ignore = "needs scripts/install-servers"]
+fn one_of_several_servers_is_proven_by_its_own_contracts() {
+    let site = Site::new();
+    for name in ["one", "two"] {
+        site.wrap(&["--name", name], &["node", &node_program("server-memory")]);
+    }
+    let said = site.belay(&["prove", "--lab-mode", "--name", "two", "--orders", "1"]);
+    assert!(said.contains("9 proven, 0 untested"), "{said}");
+}
