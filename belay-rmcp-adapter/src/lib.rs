@@ -22,8 +22,8 @@
 
 mod caller;
 mod draft;
-mod input;
 mod http_client;
+mod input;
 mod lines;
 mod oauth;
 mod outline;

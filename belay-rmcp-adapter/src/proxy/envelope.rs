@@ -1,8 +1,8 @@
 //! Gets messages through rmcp unchanged.
 //!
 //! rmcp's types sort keys, round numbers and drop what they do not know. So rmcp is given an envelope: a message of the
-//! right type, with the real result or parameters as text in its `_meta`. Those are put back as the response leaves. The
-//! text travels with the message, so this also works for one that rmcp replays on a resumed stream.
+//! right type, with the real result or parameters as text in its `_meta`. Those are put back as the response leaves.
+//! The text travels with the message, so this also works for one that rmcp replays on a resumed stream.
 
 use axum::body::{Body, Bytes};
 use axum::response::Response;

@@ -127,8 +127,8 @@ impl Proxy {
 
 /// The proxy as a route for many authenticated callers, each in [sessions](Sessions) of its own.
 ///
-/// It keeps no state for a client but the calls that wait for its input, and serves only tools, and none of a server's resources,
-/// prompts or logs. A request names a session other than its default in the `Belay-Session` header, or in
+/// It keeps no state for a client but the calls that wait for its input. It serves only tools, and none of a server's
+/// resources, prompts or logs. A request names a session other than its default in the `Belay-Session` header, or in
 /// `_meta["belay/session"]`, which comes first.
 #[derive(Clone, Debug)]
 #[must_use]

@@ -49,6 +49,9 @@ impl Relay {
         sink: &impl ClientSink,
     ) -> Reply {
         loop {
+            if running.caller.cancelled.is_cancelled() {
+                running.drop_questions();
+            }
             let requests = running.input_requests();
             if !requests.is_empty() {
                 return self.pause(running, requests, Subject::of(request), holder);

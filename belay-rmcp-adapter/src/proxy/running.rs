@@ -80,14 +80,13 @@ impl Running {
                         return Stop::Answered(Err(ErrorData::internal_error("the request was cancelled", None)));
                     }
                     () = caller.became_task.cancelled(), if request.offers.takes_tasks => return Stop::BecameTask,
-                    Some(asked) = async { questions.as_mut()?.recv().await } => match request.is_modern {
-                        _ if caller.cancelled.is_cancelled() => {}
-                        true => {
+                    Some(asked) = async { questions.as_mut()?.recv().await } => {
+                        if request.is_modern {
                             open.extend(asked);
                             return Stop::NeedsInput;
                         }
-                        false => asking.extend(asked.into_iter().map(|it| ask_during(it, task.as_deref(), caller, sink))),
-                    },
+                        asking.extend(asked.into_iter().map(|it| ask_during(it, task.as_deref(), caller, sink)));
+                    }
                     Some(()) = asking.next() => {}
                 }
             }

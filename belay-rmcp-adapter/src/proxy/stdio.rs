@@ -268,7 +268,9 @@ impl Client {
             let mut asking = FuturesUnordered::new();
             loop {
                 tokio::select! {
-                    Some(asked) = questions.recv() => asking.extend(asked.into_iter().map(|it| running::ask(it, &*self))),
+                    Some(asked) = questions.recv() => {
+                        asking.extend(asked.into_iter().map(|it| running::ask(it, &*self)));
+                    }
                     Some(()) = asking.next() => {}
                     else => return,
                 }

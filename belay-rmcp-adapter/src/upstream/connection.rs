@@ -89,7 +89,9 @@ impl Connection {
                 Err(error) if error.is_about_credentials() => return Err(error.to_string()),
                 other => other.map_err(|error| error.to_string()),
             },
-            () = sleep(start_timeout) => Err(format!("it did not answer the handshake within {start_timeout:?} (the start timeout)")),
+            () = sleep(start_timeout) => {
+                Err(format!("it did not answer the handshake within {start_timeout:?} (the start timeout)"))
+            }
         };
         // A start that was called off has not failed either.
         if let Wire::Pipes(pipes) = &link.wire

@@ -3,12 +3,12 @@
 
 #![cfg(test)]
 
-mod http_statuses;
 mod access;
 mod calls;
 mod client;
 mod fixture;
 mod http_front;
+mod http_statuses;
 mod http_upstream;
 mod in_process;
 mod input;

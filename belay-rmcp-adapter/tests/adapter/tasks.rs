@@ -5,7 +5,7 @@ use belay_rmcp_adapter::Upstream;
 
 use crate::client::{Client, HOP, outcome};
 use crate::fixture::{ERAS, PATIENCE, Server, govern, until};
-use crate::http_front::TOKEN;
+use crate::http_front::{TOKEN, response, send_legacy};
 use crate::input::{ELICIT, accept, recorded, runs, set};
 
 fn tasked(era: &'static str) -> Server {
@@ -92,15 +92,52 @@ async fn a_cancelled_task_is_cancelled_at_the_server() {
     assert_eq!(client.ask("tasks/result", task).await["isError"], true);
 }
 
-/// The inner proxy shows the task to the outer one, whose client takes no tasks and so just waits.
+/// The inner proxy shows its task to the outer one over HTTP, in the modern revision.
 #[tokio::test]
 async fn a_task_crosses_an_http_hop() {
     let server = tasked("legacy");
     let address = crate::access::listen(govern(server.child()).await.1).await;
     let (_, proxy) = govern(Upstream::http(&format!("http://{address}/mcp?token={TOKEN}"))).await;
-    let mut client = Client::offering(proxy, "legacy", json!({ "elicitation": {} })).await;
-    let id = client.send("tools/call", set()).await;
-    let question = client.question(ELICIT).await;
-    client.reply(&question, accept()).await;
-    assert_eq!((&client.finish(id).await["structuredContent"], runs(&server)), (&accept(), 1));
+    let offers = json!({ "elicitation": {}, "extensions": { format!("{HOP}tasks"): {} } });
+    let mut client = Client::offering(proxy, "modern", offers).await;
+    let mut task = json!({ "taskId": client.ask("tools/call", set()).await["taskId"] });
+    let requests = poll(&mut client, &task, "input_required").await["inputRequests"].take();
+    task["inputResponses"] = requests.as_object().unwrap().keys().map(|key| (key.clone(), accept())).collect();
+    client.ask("tasks/update", task.clone()).await;
+    let ended = poll(&mut client, &task, "completed").await;
+    assert_eq!((&ended["result"]["structuredContent"], runs(&server)), (&accept(), 1));
+}
+
+#[tokio::test]
+async fn a_client_that_takes_no_tasks_just_waits() {
+    for era in ERAS {
+        let (server, _, mut client) = rig(era, "legacy").await;
+        let id = client.send("tools/call", set()).await;
+        let question = client.question(ELICIT).await;
+        client.reply(&question, accept()).await;
+        assert_eq!((&client.finish(id).await["structuredContent"], runs(&server)), (&accept(), 1), "{era}");
+    }
+}
+
+#[tokio::test]
+async fn over_http_a_legacy_task_belongs_to_the_client_that_made_it() {
+    let server = tasked("legacy");
+    let address = crate::access::listen(govern(server.child()).await.1).await;
+    let target = format!("/mcp?token={TOKEN}");
+    let send = async |headers: &str, message| response(send_legacy(&address, &target, headers, message).await).await;
+    let request = |method: &str, params| json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
+    let open = async || {
+        let client = json!({ "name": "x", "version": "1" });
+        let hello = json!({ "protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client });
+        let greeting = send("", request("initialize", hello)).await;
+        let session = format!("{}\r\n", greeting.lines().find(|line| line.starts_with("mcp-session-id")).unwrap());
+        send(&session, json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })).await;
+        session
+    };
+    let (own, other) = (open().await, open().await);
+    let created = send(&own, request("tools/call", json!({ "name": "get", "task": {} }))).await;
+    let task = json!({ "taskId": created.split(r#""taskId":""#).nth(1).unwrap().split('"').next() });
+    assert!(send(&other, request("tasks/result", task.clone())).await.contains("no such task"));
+    assert!(send(&own, request("tasks/result", task)).await.contains(r#""status":"done""#));
+    assert_eq!(server.calls("get").len(), 1);
 }
