@@ -87,6 +87,9 @@ pub(crate) struct UpstreamConfig {
     pub(crate) args: Vec<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) env: BTreeMap<String, String>,
+    /// A file that the host reads into Belay's environment for this server. Belay only keeps its variables from the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) host_env_file: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) cwd: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]

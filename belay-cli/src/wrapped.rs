@@ -15,6 +15,7 @@ use crate::paths::read_named;
 use crate::result::{Result, invalid};
 use crate::variables;
 
+const ENV_FILE_BYTES_MAX: usize = 4 << 20;
 /// The variables with the credentials of a ledger on PostgreSQL. A server that had these could rewrite the record of
 /// its own calls.
 const POSTGRES_SECRETS: [&str; 4] = ["PGPASSWORD", "PGPASSFILE", "PGSSLCERT", "PGSSLKEY"];
@@ -143,6 +144,9 @@ impl Wrapped<'_> {
         for name in self.withheld_variables() {
             builder = builder.env_remove(name);
         }
+        for name in self.variables_of_other_files() {
+            builder = builder.env_remove(name);
+        }
         for (name, value) in &self.upstream.env {
             builder = builder.env(name, self.fill(value, &format!("its variable {name:?}"))?);
         }
@@ -172,6 +176,19 @@ impl Wrapped<'_> {
             builder = builder.header(name, value);
         }
         Ok(self.config.with_logins(builder, self.name))
+    }
+
+    /// Lists what the host has read from files for other servers alone. A file may have gained a variable since `connect`.
+    fn variables_of_other_files(&self) -> Vec<String> {
+        let files = self.config.servers.values().filter_map(|server| server.host_env_file.as_ref());
+        let others = files.filter(|file| Some(*file) != self.upstream.host_env_file.as_ref());
+        let mut names = Vec::new();
+        // The host has given nothing from a file that cannot be read.
+        for text in others.filter_map(|file| belay::read_text(&self.config.resolve(file), ENV_FILE_BYTES_MAX).ok()) {
+            names.extend(dotenvy::from_read_iter(text.as_bytes()).flatten().map(|(name, _)| name));
+        }
+        names.retain(|name| !ORDINARY_VARIABLES.contains(&name.as_str()));
+        names
     }
 
     /// Lists the variables that the server must not inherit. With the credentials of the HTTP tools or of another

@@ -6,7 +6,10 @@ mod check;
 mod checkpoint;
 mod completions;
 mod conformance;
+mod connect;
 mod counterfactual;
+mod disconnect;
+mod doctor;
 mod draft_contracts;
 mod erase;
 mod eval;
@@ -16,6 +19,7 @@ mod halt;
 mod inspect;
 mod keygen;
 mod log;
+mod login;
 mod mend;
 mod plan;
 mod prove;
@@ -61,6 +65,14 @@ pub(crate) struct Cli {
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Move the MCP servers of an agent's app behind Belay
+    Connect(connect::Args),
+    /// Give an agent's app its own MCP servers back
+    Disconnect(disconnect::Args),
+    /// Start everything as the agent's app would, and name what is broken or bypasses Belay
+    Doctor(doctor::Args),
+    /// Log in to a hosted server
+    Login(login::Args),
     /// Set up a server to be governed, and print what to paste into the host
     Wrap(wrap::Args),
     /// Be the governed server; this is what the host starts
@@ -144,6 +156,10 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self, out: &Out) -> Result {
         match self {
+            Self::Connect(args) => connect::run(args, out).await,
+            Self::Disconnect(args) => disconnect::run(args, out).await,
+            Self::Doctor(args) => doctor::run(args, out).await,
+            Self::Login(args) => login::run(args, out).await,
             Self::Wrap(args) => wrap::run(args, out).await,
             Self::Run(args) => run::run(args, out).await,
             Self::Serve(args) => serve::run(args, out).await,

@@ -94,6 +94,7 @@ impl Movable {
         let own = pairs(entry, "env")?;
         if let Some(written) = text(entry, "envFile")? {
             self.env_file = Some(written.to_owned());
+            self.server.host_env_file = Some(env_file_path(place, written)?);
             for (name, value) in read_env_file(place, written)? {
                 if !own.contains_key(&name) {
                     self.server.env.insert(name.clone(), format!("${{{name}}}"));
@@ -103,9 +104,9 @@ impl Movable {
         }
         for name in texts(entry, "env_vars")? {
             // Codex passes on a variable only if it is set, so one that is not set here must not become required.
-            if environment(&name).is_some() {
-                self.server.env.insert(name.clone(), format!("${{{name}}}"));
-            }
+            // The wrap file names it all the same, which keeps it from the other servers.
+            let default = if environment(&name).is_some() { "" } else { ":-" };
+            self.server.env.insert(name.clone(), format!("${{{name}{default}}}"));
             self.need(name, Origin::Environment(String::new()))?;
         }
         for (name, value) in own {
@@ -257,13 +258,17 @@ pub(super) fn in_home(place: &Place, path: &str) -> PathBuf {
 }
 
 pub(super) fn read_env_file(place: &Place, written: &str) -> Result<BTreeMap<String, String>, String> {
-    let path = place.working_folder().join(in_home(place, &fixed(place, written)?));
+    let path = env_file_path(place, written)?;
     let text = disk::read(&path).map_err(|error| format!("its `envFile` cannot be read: {error}"))?;
     let lines = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes());
     // The parser's error quotes the line.
     lines
         .collect::<Result<_, _>>()
         .map_err(|_| format!("{} has a line that is not NAME=VALUE; quote its value", path.display()))
+}
+
+fn env_file_path(place: &Place, written: &str) -> Result<std::path::PathBuf, String> {
+    Ok(place.working_folder().join(in_home(place, &fixed(place, written)?)))
 }
 
 pub(super) fn text<'a>(entry: &'a Value, key: &str) -> Result<Option<&'a str>, String> {

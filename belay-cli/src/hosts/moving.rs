@@ -51,7 +51,8 @@ impl Plan {
         let is_connected = self.settings.servers.contains_key(&self.entry);
         let record = Record::load(place)?;
         let mut config = self.wrap_file(is_connected)?;
-        let mut earlier = config.servers.clone();
+        let previous = config.servers.clone();
+        let mut earlier = previous.clone();
         let mut moved_ever = record.as_ref().filter(|_| is_connected).map(|it| it.servers.clone()).unwrap_or_default();
         if !is_connected {
             // Servers from before a `disconnect` may since have been removed from the settings.
@@ -116,6 +117,12 @@ impl Plan {
         };
         for (path, draft) in &drafts {
             disk::write_private(path, draft)?;
+        }
+        if previous.iter().any(|(name, old)| config.servers.get(name) != Some(old)) {
+            let file = |stem: &str| config.resolve(format!("{stem}.json"));
+            let copy = file(&unused("earlier.wrap", |stem| file(stem).exists()));
+            disk::write_private(&copy, &disk::read(&place.wrap_file())?)?;
+            tracing::warn!(target: "belay", "the wrap file had other settings for a server, and is kept as {}", copy.display());
         }
         self.save(&config)?;
         if record.is_some() && !is_connected {

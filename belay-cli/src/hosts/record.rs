@@ -90,6 +90,12 @@ pub(crate) struct Restoration {
     record: Record,
 }
 
+/// Says whether a project's entry runs a wrap file that `connect` made for a project at another path.
+fn is_of_moved_project(place: &Place, entry: &serde_json::Value) -> bool {
+    let mut args = entry["args"].as_array().into_iter().flatten().filter_map(|arg| arg.as_str());
+    place.is_in_project() && args.any(|arg| std::path::Path::new(arg).starts_with(place.home.join(".belay")))
+}
+
 impl Restoration {
     /// Returns `None` if the place is not connected.
     pub(crate) fn new(place: &Place) -> Result<Option<Self>> {
@@ -101,6 +107,17 @@ impl Restoration {
                     Record::path(place).display(),
                     place.wrap_file().display()
                 ))),
+                Ok(settings)
+                    if settings
+                        .servers
+                        .get(place.usual_entry_name())
+                        .is_some_and(|entry| is_of_moved_project(place, entry)) =>
+                {
+                    Err(invalid(format!(
+                        "{}: it was connected in another folder; move the project back there, and disconnect it",
+                        place.file.display()
+                    )))
+                }
                 _ => Ok(None),
             };
         };

@@ -44,6 +44,12 @@ impl Rules {
 
     fn read_claude_code(&mut self, place: &Place) -> Result<()> {
         let mut state = optional(&claude_state(&place.home))?;
+        if place.scope == Scope::User {
+            // A server of the user's is in every project, and so would be on again in one that has turned it off.
+            let projects = state["projects"].as_object().into_iter().flat_map(|all| all.values());
+            let off = projects.flat_map(|project| strings(&project["disabledMcpServers"]));
+            self.patterns.extend(off.map(|name| (claude_state(&place.home), name)));
+        }
         let project = state.get_mut("projects").and_then(|all| all.get_mut(claude_project_key(&place.project)));
         let project = project.map(Value::take).unwrap_or_default();
         self.disabled.extend(strings(&project["disabledMcpServers"]));

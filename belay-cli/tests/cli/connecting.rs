@@ -495,9 +495,11 @@ fn an_env_file_is_still_read_by_the_host_and_reaches_only_its_server() {
     assert_has(&machine.belay("connect --yes").expect(0).out, "one `envFile`");
 
     machine.write("notes/env", "");
+    machine.write("project/.env", &format!("{}ADDED_LATER={SECRET}\n", machine.text("project/.env")));
     let mut agent = machine.start(&machine.servers(file)["belay-project"]);
     assert_eq!([who(&mut agent, "notes"), who(&mut agent, "diary")], ["notes", "diary"]);
     assert_has(&machine.text("notes/env"), &format!("FILED={SECRET}"));
+    assert_has(&machine.text("notes/env"), "ADDED_LATER=");
     assert!(!machine.text("diary/env").contains(SECRET));
     assert_has(&machine.text("diary/args"), machine.0.path("project/x").to_str().unwrap());
     assert_eq!(machine.holders(SECRET), [machine.0.path("project/.env")]);
@@ -601,6 +603,42 @@ fn disconnect_names_a_server_that_was_edited_in_the_wrap_file() {
     let edited = machine.write(wrap_file, &machine.text(wrap_file).replace(LITERAL, "rotated"));
     assert_eq!(machine.belay("disconnect --yes --json").expect(0).json()["settings"][0]["edited"], json!(["notes"]));
     assert_eq!(machine.text(wrap_file), edited);
+
+    machine.belay("connect --yes").expect(0);
+    assert_eq!(machine.text("home/.belay/cursor/earlier.wrap.json"), edited);
+}
+
+#[test]
+fn a_variable_that_was_unset_at_connect_still_reaches_only_its_server() {
+    let machine = Machine::new();
+    let file = "home/.codex/config.toml";
+    machine.write(file, CODEX);
+    machine.belay_with("connect --yes", &[]).expect(0);
+    let mut agent = machine.start(&machine.servers(file)["belay"]);
+    assert_eq!([who(&mut agent, "notes"), who(&mut agent, "diary")], ["notes", "diary"]);
+    assert_has(&machine.text("notes/env"), SECRET);
+    assert!(!machine.text("diary/env").contains(SECRET));
+}
+
+#[test]
+fn a_users_server_that_another_project_has_turned_off_stays() {
+    let machine = Machine::new();
+    let servers = json!({ "git": server("git"), "hub": server("hub") });
+    let state = json!({ "mcpServers": servers, "projects": { "/srv/other": { "disabledMcpServers": ["hub"] } } });
+    machine.write("home/.claude.json", &format!("{state:#}"));
+    machine.belay("connect --yes").expect(0);
+    assert_eq!(machine.names("home/.claude.json"), ["belay", "hub"]);
+}
+
+#[test]
+fn a_connected_project_that_has_moved_is_not_called_disconnected() {
+    let machine = Machine::new();
+    machine.write_servers("project/.mcp.json", json!({ "notes": server("notes") }));
+    machine.belay("connect --yes").expect(0);
+    fs::rename(machine.0.path("project"), machine.0.path("moved")).unwrap();
+    let mut command = machine.command(env!("CARGO_BIN_EXE_belay"));
+    let ran = Ran::from(command.current_dir(machine.0.path("moved")).args(["disconnect", "--yes"]).output().unwrap());
+    assert_has(&format!("{}{}", ran.out, ran.err), "connected in another folder");
 }
 
 #[test]
