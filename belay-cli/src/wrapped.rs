@@ -127,8 +127,8 @@ impl Wrapped<'_> {
             builder = builder.pin_as(format!("the server `{name}`"));
         }
         // A client's roots would replace the server's folders, and snapshots would then be of other files.
-        if !self.roots()?.is_empty() {
-            builder = builder.without_roots();
+        if self.roots()?.is_empty() {
+            builder = builder.with_roots();
         }
         if let Some(ms) = self.upstream.start_timeout_ms {
             builder = builder.start_timeout(Duration::from_millis(ms.into()));

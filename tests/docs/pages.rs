@@ -31,6 +31,7 @@ pages! {
     rest: "docs/rest.md",
     rewind: "docs/rewind.md",
     secrets: "docs/secrets.md",
+    servers: "docs/servers.md",
     stores: "docs/stores.md",
     tenants: "docs/tenants.md",
     typed_tools: "docs/typed-tools.md",

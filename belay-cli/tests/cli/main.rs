@@ -2,10 +2,10 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
-#[cfg(unix)]
-mod chatter;
 mod approvals;
 mod benchmark;
+#[cfg(unix)]
+mod chatter;
 mod choosing_steps;
 mod conformance;
 #[cfg(unix)]

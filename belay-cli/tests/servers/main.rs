@@ -6,7 +6,6 @@
 #![cfg(test)]
 #![cfg(unix)]
 
-mod login;
 mod client;
 mod clients;
 mod conformance;
@@ -14,6 +13,7 @@ mod drafts;
 mod filesystem;
 mod git;
 mod installed;
+mod login;
 mod memory;
 mod proving;
 mod readme;

@@ -83,7 +83,7 @@ impl UpstreamBuilder {
             logins: None,
             scope: None,
             start_timeout: START_TIMEOUT,
-            takes_roots: true,
+            takes_roots: false,
         }
     }
 
@@ -127,10 +127,10 @@ impl UpstreamBuilder {
         Self { start_timeout, ..self }
     }
 
-    /// Keeps a client's roots from the server. A filesystem server takes them in place of its own folders, so use this
-    /// where snapshots depend on those.
-    pub fn without_roots(self) -> Self {
-        Self { takes_roots: false, ..self }
+    /// Lets a client's roots reach the server. A filesystem server takes them in place of its own folders, so do not use
+    /// this where snapshots depend on those.
+    pub fn with_roots(self) -> Self {
+        Self { takes_roots: true, ..self }
     }
 
     /// Starts or reaches the server in the background, and returns at once. A request waits for that, and tries again

@@ -36,6 +36,8 @@ pub(super) struct Address {
     client: Client,
     url: Url,
     login: Option<Arc<Login>>,
+    /// The values of its headers, without a scheme such as `Bearer`.
+    secrets: Arc<[String]>,
 }
 
 /// The sending half of one connection.
@@ -67,12 +69,14 @@ impl Address {
         // Behind a shared front end, another `Host` is another server, which must not get this one's token.
         let logins = logins.filter(|_| !has_credentials && !headers.contains_key(HOST));
         let login = logins.map(|logins| Arc::new(Login::new(logins, &url)));
+        let values = headers.values().filter_map(|value| value.to_str().ok());
+        let secrets = values.map(|value| value.split_once(' ').map_or(value, |(_, rest)| rest).to_owned()).collect();
         let client = client(&url).default_headers(headers).build().map_err(describe)?;
-        Ok(Self { client, url, login })
+        Ok(Self { client, url, login, secrets })
     }
 
     pub(super) fn with_client(url: Url, client: Client) -> Self {
-        Self { client, url, login: None }
+        Self { client, url, login: None, secrets: Arc::default() }
     }
 
     pub(super) fn open(&self, inbox: Arc<Inbox>, version: Arc<OnceLock<String>>) -> Endpoint {
@@ -221,9 +225,9 @@ impl Endpoint {
     async fn send(&self, request: RequestBuilder, token: Option<String>, id: Option<u64>) -> Result<Response, Failure> {
         let Some((login, copy)) = self.address.login.as_ref().and_then(|login| Some((login, request.try_clone()?)))
         else {
-            return send_once(request, token.as_deref(), id).await;
+            return self.send_once(request, token.as_deref(), id).await;
         };
-        let response = match send_once(request, token.as_deref(), id).await {
+        let response = match self.send_once(request, token.as_deref(), id).await {
             Err(Failure::Status { response, .. }) if response.status == StatusCode::UNAUTHORIZED => response,
             other => return other,
         };
@@ -235,12 +239,26 @@ impl Endpoint {
         if response.answer.is_some() {
             return Err(Failure::Login { response, cause: "the login has been refreshed since".to_owned() });
         }
-        match send_once(copy, Some(&token), id).await {
+        match self.send_once(copy, Some(&token), id).await {
             Err(Failure::Status { response, .. }) if response.status == StatusCode::UNAUTHORIZED => {
                 Err(Failure::Login { response, cause: format!("it refuses a fresh token too; {}", login.remedy) })
             }
             other => other,
         }
+    }
+
+    async fn send_once(
+        &self,
+        request: RequestBuilder,
+        token: Option<&str>,
+        id: Option<u64>,
+    ) -> Result<Response, Failure> {
+        let response = authorize(request, token).send().await.map_err(Failure::Network)?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let secrets: Vec<_> = self.address.secrets.iter().map(String::as_str).chain(token).collect();
+        Err(Failure::Status { response: ErrorResponse::read(response, id, &secrets).await, has_token: token.is_some() })
     }
 
     fn explain(&self, failure: Failure) -> LinkError {
@@ -253,6 +271,10 @@ impl Endpoint {
             Failure::Login { response, cause } => response.into_login_error(&cause),
             Failure::Status { response, has_token } => {
                 self.inbox.keep_refusal(Some(response.status.as_u16()), || response.body.as_str().into());
+                if self.session.get().is_some() && response.status == StatusCode::NOT_FOUND {
+                    // Whatever its words, the specification has this end the session.
+                    self.inbox.retired.cancel();
+                }
                 if self.session.get().is_none() || !response.may_be_unknown_session() {
                     return response.into_error(has_token);
                 }
@@ -291,14 +313,6 @@ impl Endpoint {
         }
         request
     }
-}
-
-async fn send_once(request: RequestBuilder, token: Option<&str>, id: Option<u64>) -> Result<Response, Failure> {
-    let response = authorize(request, token).send().await.map_err(Failure::Network)?;
-    if response.status().is_success() {
-        return Ok(response);
-    }
-    Err(Failure::Status { response: ErrorResponse::read(response, id, token).await, has_token: token.is_some() })
 }
 
 fn authorize(request: RequestBuilder, token: Option<&str>) -> RequestBuilder {

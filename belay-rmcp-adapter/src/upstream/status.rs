@@ -30,13 +30,13 @@ pub(super) struct ErrorResponse {
 }
 
 impl ErrorResponse {
-    /// `id` is the request's, and `token` the access token that it carried.
-    pub(super) async fn read(mut response: Response, id: Option<u64>, token: Option<&str>) -> Self {
+    /// `id` is the request's, and `secrets` are the access token and the values of the headers that it carried.
+    pub(super) async fn read(mut response: Response, id: Option<u64>, secrets: &[&str]) -> Self {
         let body = read_body(&mut response, MESSAGE_BYTES_MAX).await.ok().flatten().unwrap_or_default();
         let mut body = String::from_utf8_lossy(&body).into_owned();
         // A server may quote the token that it refuses, and this text goes into the ledger.
-        if let Some(token) = token.filter(|token| token.len() >= TOKEN_BYTES_MIN) {
-            body = body.replace(token, "***").replace(&token.replace('/', "\\/"), "***");
+        for secret in secrets.iter().filter(|secret| secret.len() >= TOKEN_BYTES_MIN) {
+            body = body.replace(secret, "***").replace(&secret.replace('/', "\\/"), "***");
         }
         let mut message = Json::parse(body.as_bytes()).map(object).unwrap_or_default();
         let is_answer = id.is_some() && message.get("id").and_then(Json::as_u64) == id;
@@ -55,7 +55,11 @@ impl ErrorResponse {
             Some(error) => UNKNOWN_SESSION.contains(&error.message.as_ref()),
             None => UNKNOWN_SESSION.iter().any(|words| self.body.contains(words)),
         };
-        self.status == StatusCode::NOT_FOUND || (self.status == StatusCode::BAD_REQUEST && has_words)
+        // A 404 that answers the call in other words may come from a tool that has run.
+        let is_about_session = has_words
+            || self.answer.as_ref().is_none_or(|error| error.message.eq_ignore_ascii_case("Session not found"));
+        (self.status == StatusCode::NOT_FOUND && is_about_session)
+            || (self.status == StatusCode::BAD_REQUEST && has_words)
     }
 
     /// Like [`Self::says_unknown_session`], and also true of any 400 that no tool has had a part in.

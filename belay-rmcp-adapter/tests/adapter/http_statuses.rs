@@ -130,6 +130,27 @@ async fn a_400_ends_the_session_only_if_no_tool_can_have_sent_it() {
 }
 
 #[tokio::test]
+async fn a_404_that_a_tool_may_have_sent_does_not_say_that_the_call_never_left() {
+    for (message, is_unknown) in [("Session not found", true), ("Wrote the row; its owner was not found", false)] {
+        let server = Server::start().await;
+        let upstream = Upstream::http(&server.url).connect().await.unwrap();
+        server.script(404, &[], error_with_id(message));
+        let error = failure(&upstream).await;
+        assert_eq!(matches!(error, CallError::NotSent(_)), is_unknown, "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_that_quotes_a_headers_credential_does_not_pass_it_on() {
+    let server = Server::start().await;
+    let upstream =
+        Upstream::http(&server.url).header("Authorization", "Bearer opensesame-4711").connect().await.unwrap();
+    server.script(401, &[], r#"{"error": "invalid token opensesame-4711"}"#);
+    let said = failure(&upstream).await.to_string();
+    assert!(said.contains("invalid token") && !said.contains("opensesame"), "{said}");
+}
+
+#[tokio::test]
 async fn a_restart_that_the_stream_of_notifications_shows_costs_no_call() {
     let server = Server::start().await;
     let unknown = r#"{"error":{"code":-32000,"message":"Bad Request: No valid session ID provided"}}"#;

@@ -112,7 +112,7 @@ async fn a_server_is_told_only_what_its_client_offers() {
     for era in ERAS {
         let server = Server::new(era);
         server.fault("set", ELICIT);
-        let (_, proxy) = govern(server.child().without_roots()).await;
+        let (_, proxy) = govern(server.child()).await;
         let mut client = Client::offering(proxy, "legacy", json!({ "sampling": {}, "roots": {}, "novel": {} })).await;
         assert_eq!(outcome(&client.ask("tools/call", set()).await)["status"], "unknown", "{era}");
         let declared = match era {
@@ -140,7 +140,7 @@ async fn roots_and_their_changes_reach_a_server_that_may_have_them() {
     let offers = json!({ "roots": { "listChanged": true } });
     let server = Server::new("legacy");
     server.fault("start", "nosy");
-    let mut client = Client::offering(govern(server.child()).await.1, "legacy", offers.clone()).await;
+    let mut client = Client::offering(govern(server.child().with_roots()).await.1, "legacy", offers.clone()).await;
     let question = client.question("roots/list").await;
     client.reply(&question, roots.clone()).await;
     client.write(json!({ "jsonrpc": "2.0", "method": "notifications/roots/list_changed" })).await;
@@ -150,8 +150,7 @@ async fn roots_and_their_changes_reach_a_server_that_may_have_them() {
     for era in ERAS {
         let server = Server::new(era);
         server.fault("set", "roots/list");
-        let mut client =
-            Client::offering(govern(server.child().without_roots()).await.1, "legacy", offers.clone()).await;
+        let mut client = Client::offering(govern(server.child()).await.1, "legacy", offers.clone()).await;
         assert_eq!(outcome(&client.ask("tools/call", set()).await)["status"], "unknown", "{era}");
         assert!(client.heard.iter().all(|message| message["method"] != "roots/list"), "{era}");
     }
