@@ -127,6 +127,10 @@ impl Running {
     /// Hands a modern client's `inputResponses` to the server. A question that they leave out stays open.
     pub(super) fn reply(&mut self, responses: Option<&Json>) {
         self.caller.is_unattended.store(false, Ordering::SeqCst);
+        // Past its deadline the call has its outcome, and input must not set the tool going again.
+        if self.detached.clone().and_then(|work| work.now_or_never()).is_some() {
+            return self.drop_questions();
+        }
         for question in std::mem::take(&mut self.open) {
             match responses.and_then(|responses| responses[question.key.as_str()].as_object()) {
                 Some(response) => drop(question.reply.send(Ok(response.clone()))),

@@ -48,7 +48,8 @@ impl Link {
             let mut result = first;
             for _ in 0..ROUNDS_MAX {
                 if let Some(id) = task_id(&result, asks_for_task) {
-                    return Task { link: self, id, caller, cancels: !must_finish }.finish().await;
+                    // A task that Belay no longer follows must not act later, when the call may be taken for failed.
+                    return Task { link: self, id, caller, cancels: true }.finish().await;
                 }
                 let Some(params) = repeated.as_ref().filter(|_| is_of_type(&result, "input_required")) else {
                     return complete(result);

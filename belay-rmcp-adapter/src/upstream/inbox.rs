@@ -208,9 +208,13 @@ impl Inbox {
 
     /// Relays a server's request to the client whose call caused it. Returns the reply if that is a refusal.
     fn relay(&self, id: Json, method: Json, params: Json, during: Option<u64>) -> Option<Json> {
-        // A question during a call goes with that call, so that it ends with it.
-        let of_call = self.causing_route(during).and_then(|route| route.asker).filter(|_| method != "roots/list");
-        let Some(asker) = of_call.or_else(|| self.events.audience.only_client()) else {
+        // A question during a call goes with that call, so that it ends with it. If it may be any of several calls', the
+        // end of the wrong one must not withdraw it.
+        let only_client = self.events.audience.only_client();
+        let is_ambiguous = during.is_none() && lock(&self.waiting).values().filter(|it| it.may_ask).count() > 1;
+        let goes_with_call = method != "roots/list" && !(is_ambiguous && only_client.is_some());
+        let of_call = self.causing_route(during).and_then(|route| route.asker).filter(|_| goes_with_call);
+        let Some(asker) = of_call.or(only_client) else {
             return Some(response(id, Err(not_offered(method.as_str().unwrap_or_default()))));
         };
         let request = Json::from_iter([("method", method), ("params", params)]);
@@ -233,7 +237,12 @@ impl Inbox {
 
     /// Reports every open request as lost, for when an unreadable answer could belong to any of them.
     pub(super) fn fail_all(&self, error: impl Fn() -> LinkError) {
-        for waiter in std::mem::take(&mut *lock(&self.waiting)).into_values() {
+        let mut waiting = lock(&self.waiting);
+        for waiter in std::mem::take(&mut *waiting).into_values() {
+            // Its tool may still be running, and what that asks is not for the next client.
+            if waiter.may_ask {
+                lock(&self.abandoned).insert(waiter.client(), Instant::now());
+            }
             waiter.answer.send(Err(error())).ok();
         }
     }
@@ -315,7 +324,8 @@ impl Inbox {
                 return self.server_requests.withdraw(event.params.get("requestId").unwrap_or(&Json::Null));
             }
             notification::ELICITATION_COMPLETE => {
-                match self.causing_route(during) {
+                // It may come long after its call has ended, so only that call's own stream says whose it is.
+                match during.and_then(|_| self.causing_route(during)) {
                     Some(route) => drop(route.notifications.try_send(event)),
                     None if self.events.audience.only_client().is_some() => self.events.publish(event),
                     None => {}

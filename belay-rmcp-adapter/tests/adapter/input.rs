@@ -219,3 +219,27 @@ async fn a_caller_of_a_shared_proxy_cannot_answer_for_another() {
     assert_eq!(outcome(&call(&ana, round).await["result"])["status"], "done");
     assert_eq!(runs(&server), 1);
 }
+
+#[tokio::test]
+async fn input_that_comes_after_the_deadline_does_not_reach_the_tool() {
+    let server = Server::new("modern");
+    server.fault("set", ELICIT);
+    let upstream = server.child().connect().await.unwrap();
+    let mut limits = belay::Limits::default();
+    limits.deadline = std::time::Duration::from_secs(3);
+    let contracts = belay::load_contracts([beside("contracts.yaml")]).unwrap();
+    let governor = Governor::builder().contracts(contracts).limits(limits).transport(upstream.clone()).build().unwrap();
+    let proxy = Proxy::new(governor.start(Principal::new("agent").unwrap()).await.unwrap(), upstream);
+    let mut client = Client::offering(proxy, "modern", json!({ "elicitation": {} })).await;
+
+    let asked = client.ask("tools/call", set()).await;
+    while recorded(&governor).await != [StepStatus::Indeterminate] {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    // The next mutation gets its turn only once that call has been answered.
+    client.ask("tools/call", set()).await;
+    assert_eq!(outcome(&client.ask("tools/call", next_round(&asked)).await)["status"], "unknown");
+    // The server answers in order, so it would have had the input by now.
+    client.ask("tools/list", json!({})).await;
+    assert_eq!(server.calls("set").len(), 1);
+}
